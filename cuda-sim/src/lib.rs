@@ -1,0 +1,1 @@
+//! A simulated CUDA driver that runs programs on the CPU and reports their races.
