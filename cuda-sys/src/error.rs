@@ -1,0 +1,167 @@
+//! The error type of every layer.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::function::Function;
+use crate::status::Status;
+
+/// The result of a fallible call in any layer.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for callers to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No CUDA driver could be loaded.
+    DriverNotFound,
+    /// NVRTC or nvJitLink could not be loaded.
+    CompilerNotFound,
+    /// There is a driver, but no such device.
+    NoDevice,
+    /// The installed library or the device lacks what the call needs.
+    Unsupported,
+    /// An argument is out of range, or does not fit the others.
+    InvalidArgument,
+    /// There is not enough memory.
+    OutOfMemory,
+    /// Source code did not compile or link.
+    Compile,
+    /// An image is malformed.
+    InvalidImage,
+    /// An image is for another architecture or a newer driver.
+    IncompatibleImage,
+    /// A module has no kernel or global of that name.
+    NotFound,
+    /// A Rust type does not fit the kernel parameter or global that it stands for.
+    TypeMismatch,
+    /// The work has not finished.
+    NotReady,
+    /// The event was never recorded.
+    NotRecorded,
+    /// The event was created without timing.
+    TimingDisabled,
+    /// The host holds a guard on memory that the device was asked to use.
+    HeldByHost,
+    /// The call does not go together with a stream capture.
+    Capture,
+    /// CUDA cannot be called from here: a host callback, a forked child, an exiting process, or
+    /// a thread that the stream does not belong to.
+    Forbidden,
+    /// A fault has killed the context. All later work on its device fails too.
+    ContextDead,
+    /// Anything else. [`Error::code`] may say more.
+    Other,
+}
+
+/// Says which call failed, on what, and why.
+///
+/// Making one from a status code or a failed allocation neither allocates nor formats.
+#[derive(Clone)]
+pub struct Error(Repr);
+
+#[derive(Clone)]
+enum Repr {
+    Call(&'static Function, Status),
+    OutOfMemory { requested: usize },
+    Detailed(Box<Detail>),
+}
+
+#[derive(Clone)]
+struct Detail {
+    kind: ErrorKind,
+    before: Cow<'static, str>,
+    cause: Option<Error>,
+    /// A compiler's or the driver's log, shown on lines of its own.
+    log: String,
+}
+
+impl Error {
+    /// An error that no library call reported, such as one from your own memory resource.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        let detail = Detail { kind, before: message.into(), cause: None, log: String::new() };
+        Self(Repr::Detailed(Box::new(detail)))
+    }
+
+    /// A failure to allocate `requested` bytes.
+    pub fn out_of_memory(requested: usize) -> Self {
+        Self(Repr::OutOfMemory { requested })
+    }
+
+    #[inline]
+    pub(crate) fn from_call(function: &'static Function, status: Status) -> Self {
+        Self(Repr::Call(function, status))
+    }
+
+    /// Says what was being done, as in `"launching saxpy"`. The kind and the code stay.
+    #[cold]
+    #[must_use]
+    pub fn context(self, doing: impl Into<Cow<'static, str>>) -> Self {
+        self.context_with_log(doing, "")
+    }
+
+    /// As [`context`](Self::context), and shows `log` after the message.
+    #[cold]
+    #[must_use]
+    pub fn context_with_log(self, doing: impl Into<Cow<'static, str>>, log: &str) -> Self {
+        let (kind, log) = (self.kind(), log.trim().into());
+        let detail = Detail { kind, before: doing.into(), cause: Some(self), log };
+        Self(Repr::Detailed(Box::new(detail)))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        match &self.0 {
+            Repr::Call(_, status) => status.kind(),
+            Repr::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            Repr::Detailed(detail) => detail.kind,
+        }
+    }
+
+    /// The C function that failed, if one did.
+    pub fn call(&self) -> Option<&'static str> {
+        self.failed_call().map(|(function, _)| function.name())
+    }
+
+    /// The status code that [`call`](Self::call) returned.
+    pub fn code(&self) -> Option<u32> {
+        self.failed_call().map(|(_, status)| status.code())
+    }
+
+    fn failed_call(&self) -> Option<(&'static Function, Status)> {
+        match &self.0 {
+            Repr::Call(function, status) => Some((function, *status)),
+            Repr::OutOfMemory { .. } => None,
+            Repr::Detailed(detail) => detail.cause.as_ref()?.failed_call(),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Repr::Call(function, status) => write!(f, "{} returned {status}", function.name()),
+            Repr::OutOfMemory { requested } => write!(f, "out of memory for {requested} bytes"),
+            Repr::Detailed(detail) => {
+                f.write_str(&detail.before)?;
+                if let Some(cause) = &detail.cause {
+                    write!(f, ": {cause}")?;
+                }
+                if !detail.log.is_empty() {
+                    write!(f, "\n{}", detail.log)?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Readable, since this is what `unwrap` and a `main` that returns an error print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,52 @@
+//! Every generated struct and union has the layout that the C compiler gives it.
+
+use std::mem::offset_of;
+use std::path::Path;
+use std::{env, fs};
+
+use cuda_sys::driver;
+
+/// C expressions, each with the value that Rust has for it.
+type Facts = Vec<(String, usize)>;
+
+macro_rules! layout {
+    ($rust:ty, $c:literal, [$($($field:ident).+ = $c_field:literal,)*]) => {
+        vec![
+            (format!("sizeof({})", $c), size_of::<$rust>()),
+            (format!("_Alignof({})", $c), align_of::<$rust>()),
+            $((format!("offsetof({}, {})", $c, $c_field), offset_of!($rust, $($field).+)),)*
+        ]
+    };
+}
+
+fn check_in_c(facts: &Facts) -> Result<(), cc::Error> {
+    let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda/cuda13/nvidia/cu13/include");
+    assert!(headers.exists(), "the pinned headers are missing: run `cargo xtask setup`");
+
+    let mut source = String::from("#include <stddef.h>\n#include <cuda.h>\n");
+    for (expression, value) in facts {
+        source += &format!("_Static_assert({expression} == {value}, \"Rust has {value}\");\n");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("layout.c");
+    fs::write(&file, source).unwrap();
+
+    let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+    let mut build = cc::Build::new();
+    build.host(&target).target(&target).opt_level(0).debug(false).cargo_metadata(false);
+    build.out_dir(folder.path()).include(headers).file(file).try_compile_intermediates().map(drop)
+}
+
+#[test]
+fn layouts_match_the_c_compiler() {
+    let facts = include!("generated/layouts.rs").concat();
+    assert!(facts.len() > 500);
+    check_in_c(&facts).unwrap();
+}
+
+#[test]
+fn a_wrong_offset_is_noticed() {
+    let facts = layout!(driver::CUDA_MEMCPY2D, "CUDA_MEMCPY2D", [srcY = "srcPitch",]);
+    assert!(check_in_c(&facts[..2].to_vec()).is_ok());
+    assert!(check_in_c(&facts).is_err());
+}

@@ -1,0 +1,35 @@
+//! Running other programs from the root of the workspace.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+/// Cargo with `arguments`, which are split at white space.
+pub(crate) fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(root()).args(arguments.split_whitespace());
+    command
+}
+
+/// Runs `command` to its end and returns what it wrote to a piped standard output.
+fn finish(command: &mut Command) -> Result<Vec<u8>> {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let child = command.spawn().with_context(|| format!("could not start `{line}`"))?;
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "`{line}` failed ({})", output.status);
+    Ok(output.stdout)
+}
+
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    finish(command).map(drop)
+}
+
+pub(crate) fn read(command: &mut Command) -> Result<String> {
+    Ok(String::from_utf8(finish(command.stdout(Stdio::piped()))?)?)
+}

@@ -1,0 +1,77 @@
+//! What the headers say of each driver symbol beyond its signature: its topic and its age.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use regex::Regex;
+
+/// The oldest driver that the bindings serve, as `cuDriverGetVersion` gives it.
+const OLDEST_DRIVER: u32 = 12040;
+
+pub(super) struct Symbols {
+    /// For each unversioned name: the parameter list of each revision, by its first CUDA version.
+    revisions: BTreeMap<String, BTreeMap<u32, String>>,
+    topics: BTreeMap<String, String>,
+}
+
+/// `("cuMemAlloc", 2)` for `cuMemAlloc_v2`.
+fn split(symbol: &str) -> (&str, usize) {
+    let versioned = symbol.rsplit_once("_v").and_then(|(name, n)| Some((name, n.parse().ok()?)));
+    versioned.unwrap_or((symbol, 1))
+}
+
+impl Symbols {
+    pub(super) fn read(include: &Path) -> Result<Self> {
+        let mut revisions = BTreeMap::<String, BTreeMap<u32, String>>::new();
+        let typedefs = fs::read_to_string(include.join("cudaTypedefs.h"))?;
+        for found in Regex::new(r"PFN_(\w+)_v(\d+)\)\s*(\([^;]*\));")?.captures_iter(&typedefs) {
+            let (_, [name, version, parameters]) = found.extract();
+            revisions.entry(name.into()).or_default().insert(version.parse()?, parameters.into());
+        }
+
+        let mut topics = BTreeMap::new();
+        let mut topic = String::new();
+        let header = fs::read_to_string(include.join("cuda.h"))?;
+        let marks = Regex::new(r"\\defgroup CUDA_(\w+)|CUDAAPI\s+(cu\w+)\s*\(")?;
+        for found in marks.captures_iter(&header) {
+            if let Some(group) = found.get(1) {
+                topic = group.as_str().to_lowercase();
+            } else {
+                topics.entry(split(&found[2]).0.into()).or_insert_with(|| topic.clone());
+            }
+        }
+        Ok(Self { revisions, topics })
+    }
+
+    pub(super) fn topic(&self, symbol: &str) -> Result<&str> {
+        // The header declares a function under a macro's name, which its symbol starts with.
+        let declared = self.topics.iter().rev().find(|(name, _)| symbol.starts_with(*name));
+        Ok(declared.with_context(|| format!("{symbol} is in no group"))?.1)
+    }
+
+    /// The first driver version that has `symbol`.
+    pub(super) fn since(&self, symbol: &str) -> Result<u32> {
+        let (name, revision) = split(symbol);
+        let version = self.revisions.get(name).and_then(|all| all.keys().nth(revision - 1));
+        version.copied().with_context(|| format!("cudaTypedefs.h does not date {symbol}"))
+    }
+
+    /// C declarations of the revisions that `cuda.h` has replaced but a served driver still needs.
+    pub(super) fn older_declarations(&self) -> String {
+        let mut text = String::new();
+        for (name, revisions) in &self.revisions {
+            let replaced_in = revisions.keys().skip(1);
+            for (index, (parameters, &replaced)) in revisions.values().zip(replaced_in).enumerate()
+            {
+                if replaced > OLDEST_DRIVER {
+                    let suffix =
+                        if index == 0 { String::new() } else { format!("_v{}", index + 1) };
+                    text += &format!("#undef {name}\nCUresult {name}{suffix}{parameters};\n");
+                }
+            }
+        }
+        text
+    }
+}

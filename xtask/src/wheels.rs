@@ -1,0 +1,37 @@
+//! Fetching the pinned wheels of `xtask/wheels` into the git-ignored folder `.cuda`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::command::{root, run};
+
+/// Installs the wheels pinned in `xtask/wheels/{set}.txt`, unless they are there already, and
+/// returns their folder.
+pub(crate) fn fetch(set: &str) -> Result<PathBuf> {
+    let pins = root().join("xtask/wheels").join(set).with_extension("txt");
+    let folder = root().join(".cuda").join(set);
+    // Written last, so an interrupted or outdated download is started again.
+    let receipt = folder.join("pins.txt");
+    let wanted = fs::read(&pins)?;
+    if fs::read(&receipt).is_ok_and(|installed| installed == wanted) {
+        return Ok(folder);
+    }
+
+    eprintln!("Fetching the {set} wheels into {}", folder.display());
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    run(Command::new("python3")
+        .args(["-m", "pip", "install", "--require-hashes", "--no-deps", "--no-compile"])
+        .args(["--only-binary=:all:", "--disable-pip-version-check", "--target"])
+        .arg(&folder)
+        .arg("--requirement")
+        .arg(&pins)
+        .stdout(std::io::stderr()))
+    .context("fetching wheels needs Python 3 with pip, and a network")?;
+    fs::write(receipt, wanted)?;
+    Ok(folder)
+}
