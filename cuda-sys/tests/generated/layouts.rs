@@ -135,11 +135,11 @@
         result_out = "result_out",
     ]),
     layout!(driver::CUDA_HOST_NODE_PARAMS_st, "struct CUDA_HOST_NODE_PARAMS_st", [
-        fn_ = "fn_",
+        fn_ = "fn",
         userData = "userData",
     ]),
     layout!(driver::CUDA_HOST_NODE_PARAMS_v2_st, "struct CUDA_HOST_NODE_PARAMS_v2_st", [
-        fn_ = "fn_",
+        fn_ = "fn",
         userData = "userData",
     ]),
     layout!(driver::CUDA_KERNEL_NODE_PARAMS_st, "struct CUDA_KERNEL_NODE_PARAMS_st", [

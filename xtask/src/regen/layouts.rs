@@ -56,8 +56,12 @@ fn members(records: &Records, fields: &[&Field], prefix: &str, text: &mut String
             members(records, &records[&type_name].1, &format!("{path}."), text);
         } else {
             let named = path.split('.').filter(|part| !part.starts_with("__bindgen_anon"));
-            // bindgen renames `type`, the one field name that is a Rust keyword.
-            let named = named.map(|part| if part == "type_" { "type" } else { part });
+            // bindgen renames the fields whose names are Rust keywords.
+            let named = named.map(|part| match part {
+                "type_" => "type",
+                "fn_" => "fn",
+                part => part,
+            });
             let c_path = named.collect::<Vec<_>>().join(".");
             *text += &format!("        {path} = \"{c_path}\",\n");
         }
