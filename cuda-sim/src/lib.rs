@@ -1,3 +1,0 @@
-//! A simulated CUDA driver that runs programs on the CPU and reports their races.
-
-mod ptx;
