@@ -1,0 +1,84 @@
+//! The events that one stream has recorded, and how far it is known to have got.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use crate::Result;
+use crate::raw::{RawEvent, RawStream};
+use crate::sync::{AtomicU64, Mutex, lock};
+
+/// Older fences are reused once there are this many, so that the query usually finds them done.
+const KEPT: usize = 8;
+
+/// An event that follows all of a stream's work up to and including `epoch`.
+#[derive(Clone)]
+pub(crate) struct Fence {
+    pub(super) epoch: u64,
+    /// Never recorded again while anyone else holds it.
+    pub(super) event: Arc<RawEvent>,
+}
+
+pub(super) enum Cover {
+    Finished,
+    Recorded(Fence),
+    Missing,
+}
+
+pub(super) struct Fences {
+    /// All work up to and including this epoch has finished.
+    finished: AtomicU64,
+    /// By ascending epoch.
+    recorded: Mutex<VecDeque<Fence>>,
+}
+
+impl Fences {
+    pub(super) fn new() -> Self {
+        Self { finished: AtomicU64::new(0), recorded: Mutex::new(VecDeque::new()) }
+    }
+
+    #[inline]
+    pub(super) fn has_finished(&self, epoch: u64) -> bool {
+        epoch <= self.finished.load(Acquire)
+    }
+
+    pub(super) fn set_finished(&self, epoch: u64) {
+        self.finished.fetch_max(epoch, AcqRel);
+    }
+
+    /// The earliest fence after the work of `epoch`.
+    pub(super) fn find(&self, epoch: u64) -> Cover {
+        let recorded = lock(&self.recorded);
+        if self.has_finished(epoch) {
+            return Cover::Finished;
+        }
+        let fence = recorded.get(recorded.partition_point(|fence| fence.epoch < epoch));
+        fence.cloned().map_or(Cover::Missing, Cover::Recorded)
+    }
+
+    /// Records a fence for `epoch`. The caller holds the stream's lock.
+    pub(super) fn record(&self, stream: &RawStream, epoch: u64) -> Result<Fence> {
+        let event = match self.take_finished()? {
+            Some(event) => event,
+            None => Arc::new(stream.new_event()?),
+        };
+        // This blocks while the stream's queue is full, so the list is not locked.
+        stream.record(&event)?;
+        let fence = Fence { epoch, event };
+        lock(&self.recorded).push_back(fence.clone());
+        Ok(fence)
+    }
+
+    /// Forgets old fences that have finished, and returns the event of one.
+    fn take_finished(&self) -> Result<Option<Arc<RawEvent>>> {
+        let mut recorded = lock(&self.recorded);
+        let mut spare = None;
+        while recorded.len() >= KEPT
+            && (self.has_finished(recorded[0].epoch) || recorded[0].event.is_done()?)
+        {
+            self.set_finished(recorded[0].epoch);
+            spare = recorded.pop_front().map(|fence| fence.event);
+        }
+        Ok(spare.and_then(|mut event| Arc::get_mut(&mut event).is_some().then_some(event)))
+    }
+}

@@ -1,0 +1,25 @@
+//! Ordering between streams. `docs/ordering.md` says what users see.
+//!
+//! A stream's [`Timeline`] is cut into epochs by *fences*, which are recorded events. An
+//! allocation's [`Tracker`] holds a [`Stamp`], a timeline and an epoch, for each stream that uses
+//! it. Before conflicting work, a stream waits for the fence that ends the stamp's epoch, and that
+//! fence is recorded only then if it has not been.
+//!
+//! What keeps that right:
+//!
+//! - Work is checked, stamped and queued in one [`Turn`], which holds its stream's lock, and a
+//!   fence needs that lock too. So a fence covers all work that bears its epoch.
+//! - Epochs come from one counter, so an epoch names its stream. Nobody can get past a stamp
+//!   without ending its epoch, so a tracker stamped in the current epoch needs no second look.
+//! - A stamp replaces others only after its stream has been made to wait for them.
+//! - Locks are taken in this order: streams by ascending id, one tracker, one list of fences.
+
+mod fences;
+mod pending;
+mod timeline;
+mod tracker;
+
+pub use pending::Pending;
+pub(crate) use pending::Stamp;
+pub(crate) use timeline::{Timeline, Turn};
+pub(crate) use tracker::{Access, Tracker};

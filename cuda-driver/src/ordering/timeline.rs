@@ -1,0 +1,243 @@
+//! One stream's epochs, and the turns in which work is queued on it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fences::{Cover, Fence, Fences};
+use super::tracker::Claim;
+use super::{Access, Stamp, Tracker};
+use crate::raw::RawStream;
+use crate::sync::{Mutex, MutexGuard, lock};
+use crate::{Error, ErrorKind, Result};
+
+/// How many other streams a stream remembers having waited for. Forgetting one costs a wait.
+const REMEMBERED: usize = 32;
+
+/// A number that is never given out again, and never 0.
+fn unique() -> u64 {
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+pub(crate) struct Timeline {
+    /// Ours, since the driver reuses handles.
+    pub(crate) id: u64,
+    pub(crate) stream: RawStream,
+    pub(super) fences: Fences,
+    state: Mutex<State>,
+}
+
+struct State {
+    epoch: u64,
+    /// Whether some tracker bears `epoch`.
+    is_stamped: bool,
+    /// Whether the stream is being captured or is gone. It then takes no stamps and no fences.
+    is_suspended: bool,
+    /// Other streams' ids, each with the latest epoch that this one is ordered after.
+    waited: VecDeque<(u64, u64)>,
+}
+
+/// The sole right to queue work on a stream.
+pub(crate) struct Turn<'a> {
+    timeline: &'a Timeline,
+    state: MutexGuard<'a, State>,
+    /// Whether the work is to be followed by a fence at once.
+    is_hot: bool,
+}
+
+impl Timeline {
+    pub(crate) fn new(stream: RawStream) -> Arc<Self> {
+        let state =
+            State { epoch: unique(), is_stamped: false, is_suspended: false, waited: [].into() };
+        Arc::new(Self { id: unique(), stream, fences: Fences::new(), state: Mutex::new(state) })
+    }
+
+    /// A turn for work that uses no memory.
+    #[inline]
+    pub(crate) fn turn(&self) -> Turn<'_> {
+        // A foreign stream can vanish or be out of another thread's reach, so it is never lazy.
+        Turn { timeline: self, state: lock(&self.state), is_hot: self.stream.is_foreign }
+    }
+
+    /// A turn in which the stream is ordered after all that conflicts with `uses`, and they are
+    /// stamped. If the turn is suspended, neither has happened.
+    #[inline]
+    pub(crate) fn turn_for<'a>(
+        self: &Arc<Self>,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<Turn<'_>> {
+        let turn = self.turn();
+        if uses.clone().all(|(tracker, access)| tracker.is_stamped(turn.state.epoch, access)) {
+            return Ok(turn);
+        }
+        self.order(turn, uses)
+    }
+
+    #[inline(never)]
+    fn order<'a, 's>(
+        self: &'s Arc<Self>,
+        mut turn: Turn<'s>,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<Turn<'s>> {
+        let Some(unfenced) = turn.claim(self, uses.clone())? else { return Ok(turn) };
+        // Recording needs the other stream's lock and can block, so ours is let go meanwhile.
+        drop(turn);
+        unfenced.timeline.cover(unfenced.epoch)?;
+
+        // Streams that other threads keep stamping with are held still, or we might never win.
+        let mut rivals: Vec<Arc<Self>> = Vec::new();
+        loop {
+            let (before, after) = rivals.split_at(rivals.partition_point(|r| r.id < self.id));
+            let before = Self::hold_still(before)?;
+            let mut turn = self.turn();
+            let after = Self::hold_still(after)?;
+            let Some(unfenced) = turn.claim(self, uses.clone())? else { return Ok(turn) };
+            drop((before, turn, after));
+            unfenced.timeline.cover(unfenced.epoch)?;
+            if let Err(at) = rivals.binary_search_by_key(&unfenced.timeline.id, |r| r.id) {
+                rivals.insert(at, unfenced.timeline);
+            }
+        }
+    }
+
+    fn hold_still(timelines: &[Arc<Self>]) -> Result<Vec<Turn<'_>>> {
+        let mut turns = Vec::from_iter(timelines.iter().map(|timeline| timeline.turn()));
+        turns.iter_mut().filter(|turn| turn.is_reachable()).try_for_each(Turn::hand_off)?;
+        Ok(turns)
+    }
+
+    /// A fence after the work of `epoch`, recorded now if need be. None if that has finished.
+    pub(super) fn cover(&self, epoch: u64) -> Result<Option<Fence>> {
+        let mut turn = None;
+        loop {
+            match (self.fences.find(epoch), &mut turn) {
+                (Cover::Finished, _) => return Ok(None),
+                (Cover::Recorded(fence), _) => return Ok(Some(fence)),
+                // Whoever has the turn may be about to record it, so look again.
+                (Cover::Missing, None) => turn = Some(self.turn()),
+                (Cover::Missing, Some(turn)) if turn.is_reachable() => return turn.fence().map(Some),
+                (Cover::Missing, Some(_)) => {
+                    let message = "this memory was last used on a stream that failed to record an \
+                                   event afterwards, so there is no telling when it is free";
+                    return Err(Error::new(ErrorKind::Other, message));
+                }
+            }
+        }
+    }
+
+    /// Blocks until the stream has reached `fence`, which is one of its own.
+    pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
+        fence.event.synchronize()?;
+        self.fences.set_finished(fence.epoch);
+        Ok(())
+    }
+}
+
+impl Turn<'_> {
+    #[inline]
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.state.is_suspended
+    }
+
+    /// Hand off first, since a suspended stream can record no fence.
+    pub(crate) fn set_suspended(&mut self, is_suspended: bool) {
+        self.state.is_suspended = is_suspended;
+    }
+
+    /// Whether someone other than the stream's user may record on it.
+    fn is_reachable(&self) -> bool {
+        !self.is_suspended() && !self.timeline.stream.is_foreign
+    }
+
+    /// Ends the epoch with a fence.
+    pub(crate) fn fence(&mut self) -> Result<Fence> {
+        let fence = self.timeline.fences.record(&self.timeline.stream, self.state.epoch)?;
+        self.advance();
+        Ok(fence)
+    }
+
+    /// Gives every stamp so far its fence, so that none has to wait behind what is queued next.
+    pub(crate) fn hand_off(&mut self) -> Result<()> {
+        if self.state.is_stamped { self.fence().map(drop) } else { Ok(()) }
+    }
+
+    /// Ends the epoch with no fence, since the stream has been seen to be idle in this turn.
+    pub(crate) fn set_idle(&mut self) {
+        self.timeline.fences.set_finished(self.state.epoch);
+        self.advance();
+    }
+
+    /// Ends the turn, after its work was queued or failed to be.
+    #[inline]
+    pub(crate) fn finish(mut self, is_hot: bool) -> Result<()> {
+        if is_hot || self.is_hot { self.hand_off() } else { Ok(()) }
+    }
+
+    fn advance(&mut self) {
+        (self.state.epoch, self.state.is_stamped) = (unique(), false);
+    }
+
+    /// Waits for what conflicts with `uses` and stamps them, or returns a stamp that has no fence.
+    fn claim<'a>(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<Option<Stamp>> {
+        if self.is_suspended() {
+            return Ok(None);
+        }
+        let outcome = self.claim_each(timeline, uses);
+        if !matches!(outcome, Ok(None)) && timeline.stream.is_foreign {
+            self.hand_off()?;
+        }
+        outcome
+    }
+
+    fn claim_each<'a>(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<Option<Stamp>> {
+        let mut has_earlier_work = self.state.is_stamped;
+        let mut left = uses.clone().peekable();
+        while let Some(&(tracker, access)) = left.peek() {
+            let epoch = self.state.epoch;
+            if tracker.is_stamped(epoch, access) {
+                left.next();
+                continue;
+            }
+            let stamp = match tracker.claim(timeline, epoch, access, |s| self.is_after(s))? {
+                Claim::Behind(stamp) => stamp,
+                Claim::Granted { is_hot } => {
+                    self.state.is_stamped = true;
+                    self.is_hot |= is_hot;
+                    left.next();
+                    continue;
+                }
+            };
+            let fence = match stamp.timeline.fences.find(stamp.epoch) {
+                Cover::Finished => continue,
+                Cover::Missing => return Ok(Some(stamp)),
+                Cover::Recorded(fence) => fence,
+            };
+            // A late fence for earlier work must not land behind this wait. The epoch changes, so
+            // the uses are all stamped again.
+            if std::mem::take(&mut has_earlier_work) {
+                self.fence()?;
+                left = uses.clone().peekable();
+            }
+            timeline.stream.wait(&fence.event)?;
+            let waited = &mut self.state.waited;
+            waited.retain(|&(id, _)| id != stamp.timeline.id);
+            waited.truncate(REMEMBERED - 1);
+            waited.push_front((stamp.timeline.id, fence.epoch));
+        }
+        Ok(None)
+    }
+
+    fn is_after(&self, stamp: &Stamp) -> bool {
+        let is_covered = |&(id, epoch): &(u64, u64)| id == stamp.timeline.id && epoch >= stamp.epoch;
+        stamp.timeline.fences.has_finished(stamp.epoch) || self.state.waited.iter().any(is_covered)
+    }
+}

@@ -1,0 +1,151 @@
+//! Who has used one allocation.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Pending, Stamp, Timeline};
+use crate::sync::{AtomicU64, Mutex, lock};
+use crate::{Error, ErrorKind, Result};
+
+/// For how many uses memory stays hot after it crossed streams, at first and at most.
+const FIRST_HEAT: u16 = 16;
+const MOST_HEAT: u16 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read = 0,
+    Write = 1,
+}
+
+pub(crate) struct Tracker {
+    /// The epoch and access of the latest stamp, as `epoch << 1 | access`, or 0. Only the holder
+    /// of that epoch's stream can act on it, and that lock orders it.
+    latest: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What every use waits for: the last write, or all that the previous owner left behind.
+    writers: Pending,
+    /// Reads since then, which only a write waits for.
+    readers: Pending,
+    /// How many more uses get a fence right after them. A late fence also covers unrelated work,
+    /// which would halve the throughput of a double-buffered pipeline.
+    heat: u16,
+    /// What `heat` was last set to.
+    full_heat: u16,
+    host_guards: usize,
+}
+
+pub(super) enum Claim {
+    /// `is_hot` asks for a fence right after the work.
+    Granted { is_hot: bool },
+    /// The stream must first wait for this.
+    Behind(Stamp),
+}
+
+impl Tracker {
+    /// A tracker for memory that `earlier` work may still touch.
+    #[inline]
+    pub(crate) fn new(earlier: Pending) -> Self {
+        let latest = match &earlier.0[..] {
+            [only] => only.epoch << 1 | Access::Write as u64,
+            _ => 0,
+        };
+        let state = State { writers: earlier, ..State::default() };
+        Self { latest: AtomicU64::new(latest), state: Mutex::new(state) }
+    }
+
+    /// Whether it already bears a stamp that stands for this use.
+    #[inline]
+    pub(super) fn is_stamped(&self, epoch: u64, access: Access) -> bool {
+        let latest = self.latest.load(Relaxed);
+        latest >> 1 == epoch && latest & 1 >= access as u64
+    }
+
+    /// Stamps a use, unless it conflicts with work that the stream `is_after` not.
+    pub(super) fn claim(
+        &self,
+        timeline: &Arc<Timeline>,
+        epoch: u64,
+        access: Access,
+        is_after: impl Fn(&Stamp) -> bool,
+    ) -> Result<Claim> {
+        let state = &mut *lock(&self.state);
+        if state.host_guards > 0 {
+            let message = "the device cannot use memory while the host holds a guard on it";
+            return Err(Error::new(ErrorKind::HeldByHost, message));
+        }
+
+        let readers = if access == Access::Write { &state.readers.0[..] } else { &[] };
+        let mut has_crossed = false;
+        for stamp in state.writers.0.iter().chain(readers) {
+            if stamp.timeline.id != timeline.id {
+                if !is_after(stamp) {
+                    return Ok(Claim::Behind(stamp.clone()));
+                }
+                has_crossed = true;
+            }
+        }
+
+        let stamp = || Stamp { timeline: timeline.clone(), epoch };
+        if access == Access::Write {
+            state.readers.0.clear();
+            state.writers.0.retain(|stamp| stamp.timeline.id == timeline.id);
+            match state.writers.0.first_mut() {
+                Some(own) => own.epoch = epoch,
+                None => state.writers.0.push(stamp()),
+            }
+        } else if let Some(own) = state.readers.find(timeline) {
+            own.epoch = epoch;
+            has_crossed = false;
+        } else {
+            if state.readers.0.len() >= 8 && state.readers.0.len().is_power_of_two() {
+                state.readers.poll();
+            }
+            state.readers.0.push(stamp());
+        }
+        self.latest.store(epoch << 1 | access as u64, Relaxed);
+
+        if has_crossed {
+            // Memory that cooled and crosses again has longer stages than we allowed for.
+            if state.heat == 0 {
+                state.full_heat = (state.full_heat * 2).clamp(FIRST_HEAT, MOST_HEAT);
+            }
+            state.heat = state.full_heat;
+        }
+        let is_hot = state.heat > 0;
+        state.heat = state.heat.saturating_sub(1);
+        Ok(Claim::Granted { is_hot })
+    }
+
+    /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
+    pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
+        let mut state = lock(&self.state);
+        state.host_guards += 1;
+        self.latest.store(0, Relaxed);
+        let mut conflicts = state.writers.clone();
+        if access == Access::Write {
+            conflicts.merge(state.readers.clone());
+        }
+        drop(state);
+        conflicts.wait().inspect_err(|_| self.release_host())
+    }
+
+    pub(crate) fn release_host(&self) {
+        lock(&self.state).host_guards -= 1;
+    }
+
+    /// All the work that a free must be ordered after.
+    #[inline]
+    pub(crate) fn take_pending(&mut self) -> Pending {
+        let state = self.state.get_mut().unwrap_or_else(|poison| poison.into_inner());
+        let mut pending = mem::take(&mut state.writers);
+        if !state.readers.0.is_empty() {
+            pending.merge(mem::take(&mut state.readers));
+        }
+        pending
+    }
+}

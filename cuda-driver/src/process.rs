@@ -1,0 +1,94 @@
+//! When the driver may be called: not in a host callback, a forked child or an exiting process.
+
+use std::cell::Cell;
+use std::mem;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Mutex, Once};
+
+use cuda_sys::driver as sys;
+
+use crate::sync::lock;
+use crate::{Error, ErrorKind, Result};
+
+const RUNNING: u8 = 0;
+const FORKED: u8 = 1;
+const EXITING: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(RUNNING);
+static DEFERRED: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Starts the driver. A failure is not remembered.
+pub(crate) fn init() -> Result<()> {
+    extern "C" fn forked() {
+        STATE.store(FORKED, Relaxed);
+    }
+    extern "C" fn exiting() {
+        STATE.store(EXITING, Relaxed);
+    }
+    static HANDLERS: Once = Once::new();
+
+    check()?;
+    // SAFETY: zero is the only valid flag.
+    unsafe { sys::cuInit(0) }?;
+    // SAFETY: the handlers only store to an atomic. Being registered after the driver's own exit
+    // handlers, ours runs before them.
+    HANDLERS.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(forked));
+        libc::atexit(exiting);
+    });
+    Ok(())
+}
+
+#[inline]
+fn is_allowed() -> bool {
+    STATE.load(Relaxed) == RUNNING && !IN_CALLBACK.get()
+}
+
+/// Fails with [`ErrorKind::Forbidden`] where the driver may not be called. Call it before taking
+/// a lock: in a forked child, the lock's holder may be gone.
+#[inline]
+pub fn check() -> Result<()> {
+    if is_allowed() { Ok(()) } else { Err(refusal()) }
+}
+
+#[cold]
+fn refusal() -> Error {
+    let message = match STATE.load(Relaxed) {
+        FORKED => "CUDA cannot be used in the child of a `fork`; start a new program with `exec`",
+        EXITING => "CUDA cannot be used while the process exits",
+        _ => "CUDA cannot be used inside a host callback",
+    };
+    Error::new(ErrorKind::Forbidden, message)
+}
+
+/// Runs a destructor's `work`: now if the driver may be called, later if this is a host callback,
+/// and otherwise never.
+#[inline]
+pub fn clean_up(work: impl FnOnce() + Send + 'static) {
+    if is_allowed() {
+        work();
+    } else if STATE.load(Relaxed) == RUNNING {
+        lock(&DEFERRED).push(Box::new(work));
+    } else {
+        mem::forget(work);
+    }
+}
+
+/// Runs the destructors that host callbacks left behind. Call it with no lock held.
+pub fn run_deferred() {
+    if is_allowed() {
+        let deferred = mem::take(&mut *lock(&DEFERRED));
+        deferred.into_iter().for_each(|work| work());
+    }
+}
+
+/// Runs `callback`, which must not unwind, with driver calls forbidden.
+pub(crate) fn as_callback(callback: impl FnOnce()) {
+    let outer = IN_CALLBACK.replace(true);
+    callback();
+    IN_CALLBACK.set(outer);
+}

@@ -1,0 +1,102 @@
+//! The driver's streams and events, with no ordering of ours.
+
+use std::ptr;
+
+use cuda_sys::driver as sys;
+
+use crate::{Device, ErrorKind, Result, process};
+
+/// A handle that may go to any thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Handle<P>(P);
+
+// SAFETY: the driver's handles are names, not memory that we dereference, and using one is unsafe.
+unsafe impl<T> Send for Handle<*mut T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<*mut T> {}
+
+impl<T> Handle<*mut T> {
+    /// Wraps `raw`.
+    pub fn new(raw: *mut T) -> Self {
+        Self(raw)
+    }
+
+    /// The handle itself.
+    #[inline]
+    pub fn get(self) -> *mut T {
+        self.0
+    }
+}
+
+/// A stream that it does not own. Its `Timeline` stops calling it before it is destroyed.
+pub(crate) struct RawStream {
+    pub(crate) device: Device,
+    pub(crate) handle: Handle<sys::CUstream>,
+    /// Not created by us, so it may be a default stream, whose meaning depends on the context.
+    pub(crate) is_foreign: bool,
+}
+
+impl RawStream {
+    pub(crate) fn new_event(&self) -> Result<RawEvent> {
+        RawEvent::new(&self.device, false)
+    }
+
+    pub(crate) fn record(&self, event: &RawEvent) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.enter(|stream| unsafe { sys::cuEventRecord(event.handle.get(), stream) })
+    }
+
+    pub(crate) fn wait(&self, event: &RawEvent) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.device.enter(|| unsafe { sys::cuStreamWaitEvent(self.handle.get(), event.handle.get(), 0) })
+    }
+
+    /// Runs a launch or a record, which need no context to be current on a stream of ours.
+    #[inline]
+    pub(crate) fn enter<R>(&self, call: impl FnOnce(sys::CUstream) -> Result<R>) -> Result<R> {
+        self.device.enter_unless(!self.is_foreign, || call(self.handle.get()))
+    }
+}
+
+pub(crate) struct RawEvent {
+    pub(crate) device: Device,
+    pub(crate) handle: Handle<sys::CUevent>,
+}
+
+impl RawEvent {
+    pub(crate) fn new(device: &Device, timing: bool) -> Result<Self> {
+        let flags = if timing { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING.0 };
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is valid for a write.
+        device.enter(|| unsafe { sys::cuEventCreate(&mut raw, flags) })?;
+        Ok(Self { device: device.clone(), handle: Handle::new(raw) })
+    }
+
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        done(self.device.enter(|| unsafe { sys::cuEventQuery(self.handle.get()) }))
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        self.device.enter(|| unsafe { sys::cuEventSynchronize(self.handle.get()) })
+    }
+}
+
+impl Drop for RawEvent {
+    fn drop(&mut self) {
+        let (device, handle) = (self.device.clone(), self.handle);
+        process::clean_up(move || {
+            // SAFETY: the event is ours, and the driver keeps it for work that is still queued.
+            let _ = device.enter(|| unsafe { sys::cuEventDestroy_v2(handle.get()) });
+        });
+    }
+}
+
+/// The answer to a query.
+pub(crate) fn done(answer: Result<()>) -> Result<bool> {
+    match answer {
+        Err(error) if error.kind() == ErrorKind::NotReady => Ok(false),
+        answer => answer.map(|()| true),
+    }
+}
