@@ -165,7 +165,8 @@ impl Device {
         self.enter(|| {
             let captures = self.0.captures.read().unwrap_or_else(PoisonError::into_inner);
             if *captures > 0 {
-                let message = "a device cannot be synchronised while one of its streams is captured";
+                let message =
+                    "a device cannot be synchronised while one of its streams is captured";
                 return Err(Error::new(ErrorKind::Capture, message));
             }
             // SAFETY: the call has no arguments.

@@ -48,7 +48,8 @@ impl Properties {
             unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, device) }?;
             Result::<_>::Ok(value.cast_unsigned())
         };
-        let (mut name, mut uuid, mut total_memory) = ([0u8; 257], sys::CUuuid { bytes: [0; 16] }, 0);
+        let (mut name, mut uuid, mut total_memory) =
+            ([0u8; 257], sys::CUuuid { bytes: [0; 16] }, 0);
         // SAFETY: the pointers are valid for writes, `name` for more bytes than the driver is told.
         unsafe {
             sys::cuDeviceGetName(name.as_mut_ptr().cast(), 256, device)?;

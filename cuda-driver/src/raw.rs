@@ -48,7 +48,8 @@ impl RawStream {
 
     pub(crate) fn wait(&self, event: &RawEvent) -> Result<()> {
         // SAFETY: both handles are live.
-        self.device.enter(|| unsafe { sys::cuStreamWaitEvent(self.handle.get(), event.handle.get(), 0) })
+        self.device
+            .enter(|| unsafe { sys::cuStreamWaitEvent(self.handle.get(), event.handle.get(), 0) })
     }
 
     /// Runs a launch or a record, which need no context to be current on a stream of ours.

@@ -65,6 +65,9 @@ impl Status {
             Self::Compiler(nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY) => {
                 (ErrorKind::OutOfMemory, None)
             }
+            Self::Compiler(nvrtcResult::NVRTC_ERROR_INVALID_OPTION) => {
+                (ErrorKind::InvalidArgument, None)
+            }
             Self::Compiler(_) | Self::Linker(_) => (ErrorKind::Compile, None),
         }
     }

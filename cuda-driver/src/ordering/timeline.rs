@@ -116,7 +116,9 @@ impl Timeline {
                 (Cover::Recorded(fence), _) => return Ok(Some(fence)),
                 // Whoever has the turn may be about to record it, so look again.
                 (Cover::Missing, None) => turn = Some(self.turn()),
-                (Cover::Missing, Some(turn)) if turn.is_reachable() => return turn.fence().map(Some),
+                (Cover::Missing, Some(turn)) if turn.is_reachable() => {
+                    return turn.fence().map(Some);
+                }
                 (Cover::Missing, Some(_)) => {
                     let message = "this memory was last used on a stream that failed to record an \
                                    event afterwards, so there is no telling when it is free";
@@ -237,7 +239,8 @@ impl Turn<'_> {
     }
 
     fn is_after(&self, stamp: &Stamp) -> bool {
-        let is_covered = |&(id, epoch): &(u64, u64)| id == stamp.timeline.id && epoch >= stamp.epoch;
+        let is_covered =
+            |&(id, epoch): &(u64, u64)| id == stamp.timeline.id && epoch >= stamp.epoch;
         stamp.timeline.fences.has_finished(stamp.epoch) || self.state.waited.iter().any(is_covered)
     }
 }

@@ -1,0 +1,131 @@
+//! Kernel signatures, and the arguments that fit them.
+
+use std::any::type_name;
+use std::ffi::c_void;
+use std::ops::{Deref, DerefMut};
+use std::ptr;
+
+use crate::memory::Use;
+use crate::ordering::Access;
+use crate::{DeviceSlice, Pod};
+
+/// A type that kernels take by value. Implement it for a `#[repr(C)]` struct to pass that.
+///
+/// A struct can hold device addresses. Declare what they point to with
+/// [`Launch::reads`](crate::Launch::reads) and [`Launch::writes`](crate::Launch::writes).
+pub trait Value: Copy + 'static {}
+
+macro_rules! values {
+    ($($type:ty),*) => {$( impl Value for $type {} )*};
+}
+values!(bool, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
+values!(half::f16, half::bf16, f32, f64);
+impl<T: Value, const N: usize> Value for [T; N] {}
+
+/// The type of one kernel parameter: a [`Value`], `*const T` for memory that the kernel only
+/// reads, or `*mut T`.
+#[diagnostic::on_unimplemented(note = "a parameter is a `Value`, `*const T` or `*mut T`")]
+pub trait Param: sealed::Param {}
+
+/// An argument for a parameter of type `P`: the value itself, `&buffer` for `*const T`, or
+/// `&mut buffer` for `*mut T`. A raw pointer, such as null, is passed as it is and not tracked.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is no argument for a kernel parameter of type `{P}`",
+    note = "pass `&buffer` for `*const T`, `&mut buffer` for `*mut T`, and otherwise that very type"
+)]
+pub trait Arg<P>: sealed::Arg<P> {}
+
+/// A tuple of up to 32 [`Param`]s.
+pub trait Signature: sealed::Signature {}
+
+/// A tuple with an [`Arg`] for each parameter of `S`.
+#[diagnostic::on_unimplemented(message = "the arguments `{Self}` do not fit the signature `{S}`")]
+pub trait Args<S>: sealed::Args<S> {}
+
+pub(super) mod sealed {
+    use super::*;
+
+    pub trait Param {}
+
+    pub trait Arg<P> {
+        /// Where the driver finds a `P`, and what the kernel uses through it.
+        fn marshal(&self) -> (*const c_void, Option<Use<'_>>);
+    }
+
+    pub trait Signature {
+        /// The name and size of each type.
+        fn params() -> Vec<(&'static str, usize)>;
+    }
+
+    pub trait Args<S> {
+        fn marshal(&self) -> (impl AsMut<[*const c_void]>, impl AsRef<[Option<Use<'_>>]>);
+    }
+}
+
+macro_rules! params {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<$($generics)*> Param for $type {}
+        impl<$($generics)*> sealed::Param for $type {}
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> Arg<$type> for $type {}
+        impl<$($generics)*> sealed::Arg<$type> for $type {
+            #[inline]
+            fn marshal(&self) -> (*const c_void, Option<Use<'_>>) {
+                (ptr::from_ref(self).cast(), None)
+            }
+        }
+    )*};
+}
+params!([T: Value] T, [T] *const T, [T] *mut T);
+
+macro_rules! memory_args {
+    ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: Pod, $($generics)*> Arg<$param> for $type {}
+        impl<T: Pod, $($generics)*> sealed::Arg<$param> for $type {
+            #[inline]
+            fn marshal(&self) -> (*const c_void, Option<Use<'_>>) {
+                let memory: &DeviceSlice<T> = self;
+                (ptr::from_ref(memory.address_ref()).cast(), Some(memory.used(Access::$access)))
+            }
+        }
+    )*};
+}
+memory_args! {
+    [] &DeviceSlice<T> => *const T, Read;
+    [] &mut DeviceSlice<T> => *mut T, Write;
+    [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read;
+    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write;
+}
+
+macro_rules! tuples {
+    (@one $($param:ident $arg:ident)*) => {
+        impl<$($param: Param),*> Signature for ($($param,)*) {}
+        impl<$($param: Param),*> sealed::Signature for ($($param,)*) {
+            fn params() -> Vec<(&'static str, usize)> {
+                vec![$((type_name::<$param>(), size_of::<$param>())),*]
+            }
+        }
+
+        impl<$($param, $arg: Arg<$param>),*> Args<($($param,)*)> for ($($arg,)*) {}
+        impl<$($param, $arg: Arg<$param>),*> sealed::Args<($($param,)*)> for ($($arg,)*) {
+            #[inline]
+            #[allow(non_snake_case)]
+            fn marshal(&self) -> (impl AsMut<[*const c_void]>, impl AsRef<[Option<Use<'_>>]>) {
+                let ($($arg,)*) = self;
+                $(let $arg = sealed::Arg::<$param>::marshal($arg);)*
+                ([$($arg.0),*], [$($arg.1),*])
+            }
+        }
+    };
+    () => { tuples!(@one); };
+    ($param:ident $arg:ident $($rest:ident)*) => {
+        tuples!(@one $param $arg $($rest)*);
+        tuples!($($rest)*);
+    };
+}
+tuples! {
+    P31 A31 P30 A30 P29 A29 P28 A28 P27 A27 P26 A26 P25 A25 P24 A24 P23 A23 P22 A22 P21 A21 P20 A20
+    P19 A19 P18 A18 P17 A17 P16 A16 P15 A15 P14 A14 P13 A13 P12 A12 P11 A11 P10 A10
+    P9 A9 P8 A8 P7 A7 P6 A6 P5 A5 P4 A4 P3 A3 P2 A2 P1 A1 P0 A0
+}

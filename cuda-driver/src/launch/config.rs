@@ -1,0 +1,115 @@
+//! The shape of a launch, and its options.
+
+use std::fmt;
+
+use crate::memory::Use;
+use crate::ordering::Access;
+use crate::{DeviceSlice, Pod};
+
+/// How many blocks to run, and how many threads in each. With no blocks, a launch does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    blocks: [u32; 3],
+    threads: [u32; 3],
+}
+
+impl Grid {
+    /// `blocks` blocks of `threads` threads, along one, two or three axes, x first.
+    #[inline]
+    pub fn new<const N: usize>(blocks: [u32; N], threads: [u32; N]) -> Self {
+        const { assert!(N >= 1 && N <= 3, "a grid has one, two or three axes") };
+        let pad = |axes: [u32; N]| std::array::from_fn(|axis| axes.get(axis).copied().unwrap_or(1));
+        Self { blocks: pad(blocks), threads: pad(threads) }
+    }
+
+    /// The fewest blocks of `threads` threads that have a thread for each of `len` elements.
+    ///
+    /// ```
+    /// # use cuda_driver::Grid;
+    /// assert_eq!(Grid::cover(1000, 256), Grid::new([4], [256]));
+    /// ```
+    #[inline]
+    pub fn cover(len: usize, threads: u32) -> Self {
+        Self::tile([len], [threads])
+    }
+
+    /// As [`cover`](Self::cover), along one, two or three axes, x first.
+    ///
+    /// ```
+    /// # use cuda_driver::Grid;
+    /// assert_eq!(Grid::tile([1920, 1080], [16, 16]).blocks(), [120, 68, 1]);
+    /// ```
+    #[inline]
+    pub fn tile<const N: usize>(extent: [usize; N], threads: [u32; N]) -> Self {
+        // No device takes `u32::MAX` blocks or no threads, so the launch reports both.
+        let blocks = |axis: usize| extent[axis].div_ceil(threads[axis].max(1) as usize);
+        Self::new(std::array::from_fn(|axis| blocks(axis).try_into().unwrap_or(u32::MAX)), threads)
+    }
+
+    /// Blocks along x, y and z.
+    #[inline]
+    pub fn blocks(&self) -> [u32; 3] {
+        self.blocks
+    }
+
+    /// Threads of a block along x, y and z.
+    #[inline]
+    pub fn threads(&self) -> [u32; 3] {
+        self.threads
+    }
+}
+
+/// A [`Grid`] with options. A launch takes either.
+pub struct Launch<'a> {
+    pub(super) grid: Grid,
+    pub(super) shared_bytes: u32,
+    pub(super) uses: Vec<Use<'a>>,
+}
+
+impl<'a> Launch<'a> {
+    /// A launch of `grid` with no options yet.
+    #[inline]
+    pub fn new(grid: Grid) -> Self {
+        Self { grid, shared_bytes: 0, uses: Vec::new() }
+    }
+
+    /// Gives each block this much `extern __shared__` memory, up to the device's
+    /// [limit](crate::Properties::max_shared_bytes_per_block). More than 48 KiB needs no opt-in.
+    #[inline]
+    #[must_use]
+    pub fn shared_bytes(mut self, bytes: u32) -> Self {
+        self.shared_bytes = bytes;
+        self
+    }
+
+    /// Declares that the kernel reads `memory`, through a pointer that is no argument of its own.
+    #[must_use]
+    pub fn reads<T: Pod>(mut self, memory: &'a DeviceSlice<T>) -> Self {
+        self.uses.push(memory.used(Access::Read));
+        self
+    }
+
+    /// Declares that the kernel writes `memory`: a global, or through a pointer in a struct or table.
+    #[must_use]
+    pub fn writes<T: Pod>(mut self, memory: &'a mut DeviceSlice<T>) -> Self {
+        self.uses.push(memory.used(Access::Write));
+        self
+    }
+}
+
+impl From<Grid> for Launch<'_> {
+    #[inline]
+    fn from(grid: Grid) -> Self {
+        Self::new(grid)
+    }
+}
+
+impl fmt::Debug for Launch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { grid: Grid { blocks, threads }, shared_bytes, .. } = self;
+        write!(
+            f,
+            "{blocks:?} blocks of {threads:?} threads with {shared_bytes} dynamic shared bytes"
+        )
+    }
+}

@@ -1,0 +1,212 @@
+//! Kernels, checked at lookup and launched with no allocation.
+
+use std::any::type_name;
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{fmt, ptr};
+
+use cuda_sys::driver::{self as sys, CUfunction_attribute as Attribute};
+
+use super::{Args, Launch, Signature};
+use crate::memory::Use;
+use crate::ordering::Access;
+use crate::raw::Handle;
+use crate::{Error, ErrorKind, Module, Result, Stream};
+
+/// A kernel whose parameters are the tuple `S`. It keeps its module loaded.
+pub struct Kernel<S> {
+    function: Arc<Function>,
+    signature: PhantomData<fn(S)>,
+}
+
+struct Function {
+    module: Module,
+    raw: Handle<sys::CUfunction>,
+    name: String,
+    /// How much dynamic shared memory the driver is known to allow it.
+    allowed_shared_bytes: AtomicU32,
+}
+
+impl<S: Signature> Kernel<S> {
+    pub(crate) fn new(module: Module, raw: Handle<sys::CUfunction>, name: &str) -> Result<Self> {
+        let function = Function { module, raw, name: name.into(), allowed_shared_bytes: 0.into() };
+        function.check_params(&S::params())?;
+        Ok(Self { function: Arc::new(function), signature: PhantomData })
+    }
+
+    /// Queues the kernel on `stream`, after any other stream's conflicting work on its arguments.
+    ///
+    /// Does not block unless the stream's queue is full. The arguments can be dropped at once:
+    /// their memory lives until the kernel is done with it.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if the grid or the shared memory exceeds a limit, or the
+    /// kernel or an argument belongs to another device. [`ErrorKind::HeldByHost`] if the host holds
+    /// a guard on an argument. A fault in the kernel is reported by a later call.
+    ///
+    /// # Safety
+    ///
+    /// `S` must have the types of the kernel's parameters. With this grid and these arguments, the
+    /// kernel must have no undefined behaviour, and
+    ///
+    /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
+    /// - write only `&mut` arguments and what `launch` declares as written, within bounds.
+    #[inline]
+    #[doc(alias = "cuLaunchKernel")]
+    pub unsafe fn launch<'a>(
+        &self,
+        stream: &Stream,
+        launch: impl Into<Launch<'a>>,
+        args: impl Args<S>,
+    ) -> Result<()> {
+        let (mut params, uses) = args.marshal();
+        // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the rest.
+        unsafe { self.function.launch(stream, &launch.into(), params.as_mut(), uses.as_ref()) }
+    }
+
+    /// The name that it was looked up by.
+    pub fn name(&self) -> &str {
+        &self.function.name
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(&self) -> sys::CUfunction {
+        self.function.raw.get()
+    }
+}
+
+impl Function {
+    /// # Safety
+    ///
+    /// As [`Kernel::launch`], and `params` must point to a value for each parameter.
+    unsafe fn launch(
+        &self,
+        stream: &Stream,
+        launch: &Launch,
+        params: &mut [*const c_void],
+        uses: &[Option<Use>],
+    ) -> Result<()> {
+        let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.blocks(), launch.grid.threads());
+        if gx == 0 || gy == 0 || gz == 0 {
+            return Ok(());
+        }
+        let module = Use { memory: self.module.allocation().borrow(), access: Access::Read };
+        let uses = uses.iter().flatten().chain(&launch.uses).copied().chain([module]);
+        let (shared, params) = (launch.shared_bytes, params.as_mut_ptr().cast());
+        // SAFETY: the handles are live, and the caller vouches for the parameters and the kernel.
+        let queue = |stream| unsafe {
+            let (function, extra) = (self.raw.get(), ptr::null_mut());
+            sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
+        };
+        let launched = (|| {
+            uses.clone().try_for_each(|used| used.check_reach(stream))?;
+            if shared > self.allowed_shared_bytes.load(Ordering::Acquire) {
+                self.allow_shared(shared)?;
+            }
+            stream.submit(uses, || stream.timeline().stream.enter(queue))
+        })();
+        launched.map_err(|error| self.explain(error, launch))
+    }
+
+    /// Raises the driver's limit to all there is, so that no other handle can lower it.
+    #[cold]
+    fn allow_shared(&self, bytes: u32) -> Result<()> {
+        let device = self.module.device();
+        let fixed = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        let most = device.properties().max_shared_bytes_per_block.saturating_sub(fixed);
+        if bytes > most {
+            let message = format!("it can have at most {most} bytes of dynamic shared memory");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is live.
+        device.enter(|| unsafe { sys::cuFuncSetAttribute(self.raw.get(), limit, most as i32) })?;
+        self.allowed_shared_bytes.store(most, Ordering::Release);
+        Ok(())
+    }
+
+    fn attribute(&self, attribute: Attribute) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the function is live, and the pointer is valid for a write.
+        let get = || unsafe { sys::cuFuncGetAttribute(&mut value, attribute, self.raw.get()) };
+        self.module.device().enter(get)?;
+        Ok(value.cast_unsigned())
+    }
+
+    /// Adds the launch to `error`, and the limits if the driver may have refused over one.
+    #[cold]
+    fn explain(&self, error: Error, launch: &Launch) -> Error {
+        let mut doing = format!("launching `{}` as {launch:?}", self.name);
+        if error.kind() == ErrorKind::InvalidArgument
+            && error.call().is_some()
+            && let Ok(threads) = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+        {
+            let crate::Properties { max_grid, max_block, .. } = self.module.device().properties();
+            doing += &format!(
+                " (the limits are {max_grid:?} blocks of {max_block:?} threads, and 1 to {threads} \
+                 threads in a block)"
+            );
+        }
+        error.context(doing)
+    }
+
+    /// The size of parameter `index`, if there is one.
+    fn param(&self, index: usize) -> Result<Option<usize>> {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the function is live, and the pointers are valid for writes.
+        let get =
+            || unsafe { sys::cuFuncGetParamInfo(self.raw.get(), index, &mut offset, &mut size) };
+        match self.module.device().enter(get) {
+            Ok(()) => Ok(Some(size)),
+            Err(e) if e.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_VALUE.0) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn check_params(&self, given: &[(&str, usize)]) -> Result<()> {
+        let actual = (0..).map_while(|index| self.param(index).transpose());
+        let actual = actual.collect::<Result<Vec<_>>>()?;
+        let Some(problem) = mismatch(given, &actual) else { return Ok(()) };
+        let types = Vec::from_iter(given.iter().map(|(name, _)| *name)).join(", ");
+        let message = format!("the kernel `{}` does not take ({types}): {problem}", self.name);
+        Err(Error::new(ErrorKind::TypeMismatch, message))
+    }
+}
+
+/// The first way in which `given` differs from the sizes in `actual`. Offsets need not agree,
+/// since the driver places each argument itself.
+fn mismatch(given: &[(&str, usize)], actual: &[usize]) -> Option<String> {
+    (0..given.len().max(actual.len())).find_map(|index| {
+        let position = index + 1;
+        match (given.get(index), actual.get(index)) {
+            (Some((_, bytes)), Some(size)) if bytes == size => None,
+            (Some((name, bytes)), Some(size)) => {
+                Some(format!("parameter {position} has {size} bytes, but `{name}` has {bytes}"))
+            }
+            (Some((name, _)), None) => Some(format!(
+                "it has {} parameters, so there is no parameter {position} for `{name}`",
+                actual.len()
+            )),
+            (None, size) => Some(format!(
+                "it has {} parameters, and parameter {position}, of {} bytes, is missing",
+                actual.len(),
+                size?
+            )),
+        }
+    })
+}
+
+impl<S> Clone for Kernel<S> {
+    fn clone(&self) -> Self {
+        Self { function: self.function.clone(), signature: PhantomData }
+    }
+}
+
+impl<S> fmt::Debug for Kernel<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kernel {}{}", self.function.name, type_name::<S>())
+    }
+}

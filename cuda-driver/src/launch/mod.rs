@@ -1,0 +1,9 @@
+//! Typed kernels and their launches.
+
+mod args;
+mod config;
+mod kernel;
+
+pub use args::{Arg, Args, Param, Signature, Value};
+pub use config::{Grid, Launch};
+pub use kernel::Kernel;

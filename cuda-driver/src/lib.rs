@@ -1,0 +1,42 @@
+//! Devices, streams, events, modules, kernels, views of device memory, and copies.
+//!
+//! Work is queued on a [`Stream`] and runs later. Each allocation knows which streams use it, so
+//! a conflicting use from another stream waits by itself, and memory is never freed under queued
+//! work. Only launching a kernel and handling raw handles are `unsafe`.
+//!
+//! ```no_run
+//! use cuda_driver::{Device, OwnedSlice};
+//!
+//! let device = Device::open(0)?;
+//! let (a, b) = (device.new_stream()?, device.new_stream()?);
+//! let mut memory = OwnedSlice::<u32>::uninit(&device, 4)?;
+//! memory.fill(&a, 7)?;
+//! assert_eq!(memory.to_vec(&b)?, [7; 4]); // `b` waits for `a`
+//! # Ok::<(), cuda_driver::Error>(())
+//! ```
+
+mod callback;
+mod capture;
+mod device;
+mod event;
+pub mod ext;
+mod launch;
+mod memory;
+mod module;
+mod ordering;
+mod process;
+mod properties;
+mod raw;
+mod stream;
+mod sync;
+
+pub use bytemuck::Pod;
+pub use cuda_sys::{Arch, Error, ErrorKind, Image, Result};
+pub use device::{Device, driver_version};
+pub use event::Event;
+pub use launch::{Arg, Args, Grid, Kernel, Launch, Param, Signature, Value};
+pub use memory::{DeviceSlice, HostMut, HostRef, OwnedSlice, PinnedBuffer, View, ViewMut};
+pub use module::{GlobalType, Module};
+pub use ordering::Pending;
+pub use properties::Properties;
+pub use stream::Stream;

@@ -1,0 +1,153 @@
+//! The shared, tracked core of every buffer, view, global and module.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::ordering::{Access, Tracker};
+use crate::{Device, Error, ErrorKind, Pending, Result, Stream, process};
+
+/// What frees an allocation.
+pub trait Owner: Send + Sync + 'static {
+    /// Called once, when no handle and no graph refers to the memory any more, and only where the
+    /// driver may be called. `pending` may still touch the memory.
+    fn release(&mut self, pending: Pending);
+}
+
+/// The owner of no bytes.
+impl Owner for () {
+    fn release(&mut self, _: Pending) {}
+}
+
+#[derive(Clone)]
+pub(crate) enum Place {
+    Device(Device),
+    /// Pinned, so that every device reaches it.
+    Host,
+}
+
+struct Inner<O: Owner + ?Sized> {
+    tracker: Tracker,
+    place: Place,
+    owner: O,
+}
+
+impl<O: Owner + ?Sized> Drop for Inner<O> {
+    #[inline]
+    fn drop(&mut self) {
+        self.owner.release(self.tracker.take_pending());
+    }
+}
+
+/// A counted reference to tracked memory.
+#[derive(Clone)]
+pub(crate) struct Allocation(ManuallyDrop<Arc<Inner<dyn Owner>>>);
+
+impl Allocation {
+    #[inline]
+    pub(crate) fn new(place: Place, earlier: Pending, owner: impl Owner) -> Self {
+        Self(ManuallyDrop::new(Arc::new(Inner { tracker: Tracker::new(earlier), place, owner })))
+    }
+
+    #[inline]
+    pub(crate) fn borrow(&self) -> AllocationRef<'_> {
+        // SAFETY: an `Arc` is never null.
+        AllocationRef(
+            unsafe { NonNull::new_unchecked(Arc::as_ptr(&self.0).cast_mut()) },
+            PhantomData,
+        )
+    }
+}
+
+impl Drop for Allocation {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let inner = unsafe { ManuallyDrop::take(&mut self.0) };
+        process::clean_up(move || drop(inner));
+    }
+}
+
+/// A borrowed [`Allocation`] that does not point at the handle, so the handle can move.
+#[derive(Clone, Copy)]
+pub(crate) struct AllocationRef<'a>(NonNull<Inner<dyn Owner>>, PhantomData<&'a Allocation>);
+
+// SAFETY: it is a shared reference to an `Inner`, which is `Sync`.
+unsafe impl Send for AllocationRef<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for AllocationRef<'_> {}
+
+impl<'a> AllocationRef<'a> {
+    #[inline]
+    fn inner(self) -> &'a Inner<dyn Owner> {
+        // SAFETY: some `Allocation` keeps it alive for `'a`.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// # Safety
+    ///
+    /// The result must not be used once the last `Allocation` is gone.
+    #[inline]
+    pub(crate) unsafe fn detach(self) -> AllocationRef<'static> {
+        AllocationRef(self.0, PhantomData)
+    }
+
+    pub(crate) fn retain(self) -> Allocation {
+        // SAFETY: the pointer came from a live `Arc`, and the new one gets a count of its own.
+        unsafe {
+            Arc::increment_strong_count(self.0.as_ptr());
+            Allocation(ManuallyDrop::new(Arc::from_raw(self.0.as_ptr())))
+        }
+    }
+
+    /// Differs between any two live allocations.
+    pub(crate) fn identity(self) -> usize {
+        self.0.addr().get()
+    }
+
+    #[inline]
+    pub(crate) fn tracker(self) -> &'a Tracker {
+        &self.inner().tracker
+    }
+
+    #[inline]
+    pub(crate) fn place(self) -> &'a Place {
+        &self.inner().place
+    }
+}
+
+/// One operation's access to one allocation.
+#[derive(Clone, Copy)]
+pub struct Use<'a> {
+    pub(crate) memory: AllocationRef<'a>,
+    pub(crate) access: Access,
+}
+
+impl<'a> Use<'a> {
+    #[inline]
+    pub(crate) fn tracked(self) -> (&'a Tracker, Access) {
+        (self.memory.tracker(), self.access)
+    }
+
+    /// The host is likely to wait for such work, so it gets a fence at once.
+    #[inline]
+    pub(crate) fn is_of_host_memory(self) -> bool {
+        matches!(self.memory.place(), Place::Host)
+    }
+
+    /// Fails unless a kernel on `stream` can reach the memory.
+    #[inline]
+    pub(crate) fn check_reach(self, stream: &Stream) -> Result<()> {
+        #[cold]
+        fn refusal(device: &Device, stream: &Stream) -> Error {
+            let message =
+                format!("what belongs to {device:?} cannot be used by a kernel on {stream:?}");
+            Error::new(ErrorKind::InvalidArgument, message)
+        }
+        match self.memory.place() {
+            Place::Device(device) if device != stream.device() => Err(refusal(device, stream)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Setting every element to one value.
+
+use cuda_sys::driver as sys;
+
+use super::DeviceSlice;
+use crate::ordering::Access;
+use crate::{Pod, Result, Stream};
+
+impl<T: Pod> DeviceSlice<T> {
+    /// Queues setting every element to `value`. Does not block, unless this is host memory.
+    ///
+    /// A value that repeats every 1, 2 or 4 bytes takes one driver call. Any other is written once
+    /// and then doubled by copies.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream, and
+    /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
+    #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
+    pub fn fill(&mut self, stream: &Stream, value: T) -> Result<()> {
+        let (address, bytes, used) = (self.address(), self.byte_len(), self.used(Access::Write));
+        if bytes == 0 {
+            return Ok(());
+        }
+        used.check_reach(stream)?;
+        // SAFETY: the range is whole elements, and stays live until the stream is done with it.
+        let fill = || unsafe { fill(stream.as_raw(), address, bytes, bytemuck::bytes_of(&value)) };
+        stream
+            .submit([used].into_iter(), || stream.device().enter(fill))
+            .map_err(|error| error.context(format!("filling {bytes} bytes")))
+    }
+}
+
+/// # Safety
+///
+/// The stream and the range must be live, and `bytes` a positive multiple of the pattern's length.
+unsafe fn fill(stream: sys::CUstream, address: u64, bytes: usize, pattern: &[u8]) -> Result<()> {
+    // SAFETY: each use below stays in the range, at an address that is aligned for the word.
+    let set = |at: u64, word: &[u8], count| unsafe {
+        match *word {
+            [a, b, c, d] => {
+                sys::cuMemsetD32Async(at, u32::from_ne_bytes([a, b, c, d]), count, stream)
+            }
+            [a, b] => sys::cuMemsetD16Async(at, u16::from_ne_bytes([a, b]), count, stream),
+            _ => sys::cuMemsetD8Async(at, word[0], count, stream),
+        }
+    };
+    let width = 1 << (address | pattern.len() as u64).trailing_zeros().min(2);
+    if pattern.chunks(width).all(|word| *word == pattern[..width]) {
+        return set(address, &pattern[..width], bytes / width);
+    }
+
+    for (index, word) in pattern.chunks(width).enumerate() {
+        set(address + (index * width) as u64, word, 1)?;
+    }
+    let mut done = pattern.len();
+    while done < bytes {
+        let more = done.min(bytes - done);
+        // SAFETY: both parts are in the range, and do not overlap.
+        unsafe { sys::cuMemcpyAsync(address + done as u64, address, more, stream) }?;
+        done += more;
+    }
+    Ok(())
+}

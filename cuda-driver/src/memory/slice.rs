@@ -1,0 +1,180 @@
+//! The type that all buffers and views dereference to.
+
+use std::any::type_name;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::{fmt, ptr};
+
+use super::allocation::AllocationRef;
+use super::{Place, Use, View, ViewMut};
+use crate::ordering::Access;
+use crate::{Device, Error, ErrorKind, Pod, Result};
+
+/// Elements of one allocation, aligned for `T`. Whoever holds it keeps that allocation alive.
+#[derive(Clone, Copy)]
+pub(super) struct Span<T> {
+    pub(super) memory: AllocationRef<'static>,
+    pub(super) address: u64,
+    pub(super) len: usize,
+    pub(super) element: PhantomData<T>,
+}
+
+impl<T: Pod> Span<T> {
+    #[inline]
+    pub(super) fn as_slice(&self) -> &DeviceSlice<T> {
+        // SAFETY: a `DeviceSlice` is a `Span` followed by nothing.
+        unsafe { &*(ptr::slice_from_raw_parts(self, 0) as *const DeviceSlice<T>) }
+    }
+
+    #[inline]
+    pub(super) fn as_slice_mut(&mut self) -> &mut DeviceSlice<T> {
+        // SAFETY: as in `as_slice`.
+        unsafe { &mut *(ptr::slice_from_raw_parts_mut(self, 0) as *mut DeviceSlice<T>) }
+    }
+
+    pub(super) fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        // Wide enough that an inclusive bound cannot overflow.
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            let message = format!("{start}..{end} is no range of {} elements", self.len);
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let address = self.address + start as u64 * size_of::<T>() as u64;
+        Ok(Self { address, len: (end - start) as usize, ..self })
+    }
+
+    pub(super) fn split_at(self, mid: usize) -> Result<(Self, Self)> {
+        Ok((self.slice(..mid)?, self.slice(mid..)?))
+    }
+
+    pub(super) fn cast<U: Pod>(self) -> Result<Span<U>> {
+        let (Self { memory, address, .. }, bytes) = (self, self.as_slice().byte_len());
+        let (name, size, align) = (type_name::<U>(), size_of::<U>(), align_of::<U>());
+        let message = if bytes.checked_rem(size) != Some(0) {
+            format!("{bytes} bytes are no whole number of `{name}`, which has {size}")
+        } else if !address.is_multiple_of(align as u64) {
+            format!("address {address:#x} is not aligned to the {align} bytes that `{name}` needs")
+        } else {
+            return Ok(Span { memory, address, len: bytes / size, element: PhantomData });
+        };
+        Err(Error::new(ErrorKind::TypeMismatch, message))
+    }
+}
+
+/// Elements that a device can reach: what `[T]` is to `Vec<T>`, for every buffer and view.
+///
+/// Work that takes `&DeviceSlice` reads it, and work that takes `&mut DeviceSlice` writes it.
+/// Streams are ordered by whole allocations, so writes to two parts of one do not run together.
+#[repr(C)]
+pub struct DeviceSlice<T> {
+    pub(super) span: Span<T>,
+    /// Makes it unsized, so that `mem::swap` cannot part a span from what keeps it alive.
+    tail: [()],
+}
+
+impl<T: Pod> DeviceSlice<T> {
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.span.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.span.len == 0
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.span.len * size_of::<T>()
+    }
+
+    /// The device address of the first element, for raw calls and for tables of pointers. Work
+    /// that goes through it is not tracked unless declared, as by [`Launch::reads`](crate::Launch::reads).
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.span.address
+    }
+
+    /// The device that holds it, or `None` for host memory.
+    pub fn device(&self) -> Option<&Device> {
+        match self.span.memory.place() {
+            Place::Device(device) => Some(device),
+            Place::Host => None,
+        }
+    }
+
+    /// A view of the elements in `range`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if `range` is reversed or out of bounds.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        self.span.slice(range).map(View::new)
+    }
+
+    /// As [`slice`](Self::slice), for writing.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        self.span.slice(range).map(ViewMut::new)
+    }
+
+    /// Views of the elements before `mid`, and of the rest.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if `mid` is past the end.
+    pub fn split_at(&self, mid: usize) -> Result<(View<'_, T>, View<'_, T>)> {
+        View::new(self.span).split_at(mid)
+    }
+
+    /// As [`split_at`](Self::split_at), for writing.
+    pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
+        ViewMut::new(self.span).into_split_at(mid)
+    }
+
+    /// A view of the same bytes as elements of `U`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::TypeMismatch`] if the size or the address does not suit `U`.
+    pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
+        self.span.cast().map(View::new)
+    }
+
+    /// As [`cast`](Self::cast), for writing.
+    pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
+        self.span.cast().map(ViewMut::new)
+    }
+
+    /// Where the address is kept, which is what a launch wants.
+    #[inline]
+    pub(crate) fn address_ref(&self) -> &u64 {
+        &self.span.address
+    }
+
+    #[inline]
+    pub(crate) fn used(&self, access: Access) -> Use<'_> {
+        Use { memory: self.span.memory, access }
+    }
+}
+
+impl<T: Pod> fmt::Debug for DeviceSlice<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}; {}] at {:#x} ", type_name::<T>(), self.len(), self.address())?;
+        match self.device() {
+            Some(device) => write!(f, "on {device:?}"),
+            None => f.write_str("on the host"),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Borrowed parts of an allocation.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, RangeBounds};
+
+use super::DeviceSlice;
+use super::slice::Span;
+use crate::{Pod, Result};
+
+/// A part of a buffer, borrowed for reading.
+#[derive(Clone, Copy)]
+pub struct View<'a, T>(Span<T>, PhantomData<&'a ()>);
+
+/// A part of a buffer, borrowed for writing.
+pub struct ViewMut<'a, T>(Span<T>, PhantomData<&'a mut ()>);
+
+impl<'a, T: Pod> View<'a, T> {
+    /// The caller ties `'a` to a borrow of what holds `span`.
+    pub(super) fn new(span: Span<T>) -> Self {
+        Self(span, PhantomData)
+    }
+
+    /// As [`DeviceSlice::slice`], for as long as the buffer is borrowed.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self::new)
+    }
+
+    /// As [`DeviceSlice::split_at`], for as long as the buffer is borrowed.
+    pub fn split_at(self, mid: usize) -> Result<(Self, Self)> {
+        self.0.split_at(mid).map(|(left, right)| (Self::new(left), Self::new(right)))
+    }
+
+    /// As [`DeviceSlice::cast`], for as long as the buffer is borrowed.
+    pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
+        self.0.cast().map(View::new)
+    }
+}
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// The caller ties `'a` to a unique borrow of what holds `span`.
+    pub(super) fn new(span: Span<T>) -> Self {
+        Self(span, PhantomData)
+    }
+
+    /// As [`DeviceSlice::slice_mut`], for as long as the buffer is borrowed.
+    pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self::new)
+    }
+
+    /// As [`DeviceSlice::split_at_mut`], for as long as the buffer is borrowed.
+    pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
+        self.0.split_at(mid).map(|(left, right)| (Self::new(left), Self::new(right)))
+    }
+
+    /// As [`DeviceSlice::cast_mut`], for as long as the buffer is borrowed.
+    pub fn into_cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
+        self.0.cast().map(ViewMut::new)
+    }
+}
+
+impl<T: Pod> Deref for View<'_, T> {
+    type Target = DeviceSlice<T>;
+    #[inline]
+    fn deref(&self) -> &DeviceSlice<T> {
+        self.0.as_slice()
+    }
+}
+
+impl<T: Pod> Deref for ViewMut<'_, T> {
+    type Target = DeviceSlice<T>;
+    #[inline]
+    fn deref(&self) -> &DeviceSlice<T> {
+        self.0.as_slice()
+    }
+}
+
+impl<T: Pod> DerefMut for ViewMut<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut DeviceSlice<T> {
+        self.0.as_slice_mut()
+    }
+}
+
+impl<T: Pod> fmt::Debug for View<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: Pod> fmt::Debug for ViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

@@ -1,0 +1,237 @@
+//! Loaded device code, and what can be looked up in it.
+
+use std::any::type_name;
+use std::ffi::{CStr, CString, c_void};
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use cuda_sys::driver as sys;
+
+use crate::memory::{Allocation, Owner, Place};
+use crate::raw::Handle;
+use crate::{
+    Device, Error, ErrorKind, Image, Kernel, OwnedSlice, Pending, Pod, Result, Signature,
+    driver_version,
+};
+
+/// Device code, loaded on one device.
+///
+/// Its kernels, its globals and graphs that use them keep it loaded. Dropping the last of them
+/// blocks until the device is done with it.
+#[derive(Clone)]
+#[doc(alias = "cuModuleUnload")]
+pub struct Module {
+    device: Device,
+    raw: Handle<sys::CUmodule>,
+    /// Tracks the code and all globals as one. Every launch reads it.
+    allocation: Allocation,
+    /// C++ names, each with its symbol.
+    names: Arc<[(String, String)]>,
+}
+
+struct Loaded(Device, Handle<sys::CUmodule>);
+
+impl Owner for Loaded {
+    fn release(&mut self, pending: Pending) {
+        if pending.wait().is_ok() {
+            // SAFETY: the module is ours, and its last use has finished.
+            let _ = self.0.enter(|| unsafe { sys::cuModuleUnload(self.1.get()) });
+        }
+    }
+}
+
+/// What a global can be looked up as: one `T` of exactly its size, or `[T]` of any length.
+pub trait GlobalType: sealed::Sealed {
+    /// The elements of the resulting slice.
+    type Element: Pod;
+}
+
+mod sealed {
+    pub trait Sealed {
+        const IS_ARRAY: bool;
+    }
+}
+
+impl<T: Pod> GlobalType for T {
+    type Element = T;
+}
+
+impl<T: Pod> sealed::Sealed for T {
+    const IS_ARRAY: bool = false;
+}
+
+impl<T: Pod> GlobalType for [T] {
+    type Element = T;
+}
+
+impl<T: Pod> sealed::Sealed for [T] {
+    const IS_ARRAY: bool = true;
+}
+
+impl Module {
+    /// Loads `image`. The driver may block until running kernels have finished.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::IncompatibleImage`] if it is for another architecture or a newer driver, and
+    /// [`ErrorKind::InvalidImage`] if it is malformed, each with the driver's log.
+    #[doc(alias = "cuModuleLoadData", alias = "cuModuleLoadDataEx")]
+    pub fn load(device: &Device, image: &Image) -> Result<Self> {
+        use sys::CUjit_option as Option;
+        let mut log = vec![0u8; 16 << 10];
+        let mut options =
+            [Option::CU_JIT_ERROR_LOG_BUFFER, Option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values: [*mut c_void; 2] =
+            [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+        let (mut raw, code) = (ptr::null_mut(), image.as_bytes().as_ptr().cast());
+        // SAFETY: an `Image` is whole and ends in a NUL, and the log is as large as it is said to be.
+        let loaded = device.enter(|| unsafe {
+            sys::cuModuleLoadDataEx(&mut raw, code, 2, options.as_mut_ptr(), values.as_mut_ptr())
+        });
+        if let Err(error) = loaded {
+            let what = image.ptx_version().map_or("a cubin".into(), |v| format!("PTX {v}"));
+            let ((major, minor), arch) = (driver_version()?, device.arch());
+            let doing =
+                format!("loading {what} for {arch} with the driver of CUDA {major}.{minor}");
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
+            return Err(error.context_with_log(doing, &log.to_string_lossy()));
+        }
+        // SAFETY: the module is new.
+        let mut module = unsafe { Self::from_raw(device, raw) };
+        module.names = image.names().map(|(name, symbol)| (name.into(), symbol.into())).collect();
+        Ok(module)
+    }
+
+    /// Takes over a module, and unloads it when it is no longer used.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a module of the device's primary context that nobody else uses or unloads.
+    pub unsafe fn from_raw(device: &Device, raw: sys::CUmodule) -> Self {
+        let (device, raw) = (device.clone(), Handle::new(raw));
+        let owner = Loaded(device.clone(), raw);
+        let allocation = Allocation::new(Place::Device(device.clone()), Pending::default(), owner);
+        Self { device, raw, allocation, names: Arc::new([]) }
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(&self) -> sys::CUmodule {
+        self.raw.get()
+    }
+
+    /// The device that it is loaded on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Looks up a kernel by the name that it was compiled under, or by its symbol.
+    ///
+    /// `S` is a tuple of its parameters' types, such as `(f32, *const f32, *mut f32, u32)`. Their
+    /// number and sizes are checked against the driver's layout; that a parameter is a
+    /// `float` and not an `int`, or what a pointer points to, is not.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`], listing the kernels that there are, and
+    /// [`ErrorKind::TypeMismatch`], naming the parameter.
+    #[doc(alias = "cuModuleGetFunction", alias = "cuFuncGetParamInfo")]
+    pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        let (symbol, mut raw) = (self.symbol(name)?, ptr::null_mut());
+        // SAFETY: the module is live, the symbol is a C string, and the pointer is valid for a write.
+        let get = || unsafe { sys::cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()) };
+        self.device.enter(get).map_err(|error| {
+            let error = error.context(format!("looking up the kernel `{name}`"));
+            match (error.kind(), self.kernel_names()) {
+                (ErrorKind::NotFound, Ok(names)) => {
+                    let message = format!("the module has no kernel `{name}`; it has {names:?}");
+                    Error::new(ErrorKind::NotFound, message)
+                }
+                _ => error,
+            }
+        })?;
+        Kernel::new(self.clone(), Handle::new(raw), name)
+    }
+
+    /// The names of its kernels, sorted: C++ names where they were given, otherwise symbols.
+    #[doc(alias = "cuModuleEnumerateFunctions")]
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        self.device.enter(|| {
+            let mut count = 0;
+            // SAFETY: the module is live, and the pointer is valid for a write.
+            unsafe { sys::cuModuleGetFunctionCount(&mut count, self.as_raw()) }?;
+            let mut functions = vec![ptr::null_mut(); count as usize];
+            if count > 0 {
+                // SAFETY: there is room for `count` handles.
+                unsafe {
+                    sys::cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.as_raw())
+                }?;
+            }
+            let mut names = Vec::new();
+            for function in functions {
+                let mut symbol = ptr::null();
+                // SAFETY: on success `symbol` is a C string that lives as long as the module.
+                let symbol = unsafe {
+                    sys::cuFuncGetName(&mut symbol, function)?;
+                    CStr::from_ptr(symbol).to_string_lossy()
+                };
+                let known = self.names.iter().find(|(_, known)| *known == symbol);
+                names.push(known.map_or(symbol.into(), |(name, _)| name.clone()));
+            }
+            names.sort();
+            Ok(names)
+        })
+    }
+
+    /// Looks up a `__constant__` or `__device__` variable, as `global::<u32>("counter")` or
+    /// `global::<[f32]>("table")`.
+    ///
+    /// The result keeps the module loaded, and frees nothing. Every launch of the module counts as
+    /// reading it, so writes to it and launches are ordered, on any streams. Declare a kernel that
+    /// writes it with [`Launch::writes`](crate::Launch::writes).
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`], and [`ErrorKind::TypeMismatch`] if its size or alignment is not
+    /// that of `G`.
+    #[doc(alias = "cuModuleGetGlobal")]
+    pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
+        let (symbol, mut address, mut bytes) = (self.symbol(name)?, 0, 0);
+        // SAFETY: the module is live, the symbol is a C string, and the pointers are valid for writes.
+        let get = || unsafe {
+            sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
+        };
+        self.device.enter(get).map_err(|e| e.context(format!("looking up the global `{name}`")))?;
+
+        let (size, align) = (size_of::<G::Element>(), align_of::<G::Element>());
+        let fits = bytes.checked_rem(size) == Some(0) && (G::IS_ARRAY || bytes == size);
+        if !fits || !address.is_multiple_of(align as u64) {
+            let message = format!(
+                "the global `{name}` has {bytes} bytes at {address:#x}, which is no `{}`: `{}` has \
+                 {size} bytes and an alignment of {align}",
+                type_name::<G>(),
+                type_name::<G::Element>(),
+            );
+            return Err(Error::new(ErrorKind::TypeMismatch, message));
+        }
+        // SAFETY: the global lives as long as the module, and has these elements.
+        Ok(unsafe { OwnedSlice::new(self.allocation.clone(), address, bytes / size) })
+    }
+
+    #[inline]
+    pub(crate) fn allocation(&self) -> &Allocation {
+        &self.allocation
+    }
+
+    fn symbol(&self, name: &str) -> Result<CString> {
+        let known = self.names.iter().find(|(known, _)| known == name);
+        CString::new(known.map_or(name, |(_, symbol)| symbol)).map_err(|_| {
+            Error::new(ErrorKind::InvalidArgument, format!("the name {name:?} holds a NUL"))
+        })
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "module on {:?}", self.device)
+    }
+}

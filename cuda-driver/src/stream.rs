@@ -1,0 +1,249 @@
+//! Streams.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+use std::{fmt, mem, ptr};
+
+use cuda_sys::driver as sys;
+
+use crate::capture::Record;
+use crate::memory::Use;
+use crate::ordering::{Timeline, Turn};
+use crate::raw::{Handle, RawStream, done};
+use crate::{Device, Error, ErrorKind, Result, process};
+
+/// A queue of work on one device. Its work runs in order, and beside that of other streams.
+///
+/// Clones are the same stream. Dropping the last one does not block, and queued work still runs.
+#[derive(Clone)]
+pub struct Stream(Arc<Inner>);
+
+struct Inner {
+    timeline: Arc<Timeline>,
+    /// Set while the stream is being captured. Changes only in a turn.
+    capture: Mutex<Option<Record>>,
+    /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
+    lender: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Device {
+    /// A new stream of default priority. It does not synchronise with the legacy default stream.
+    #[doc(alias = "cuStreamCreate")]
+    pub fn new_stream(&self) -> Result<Stream> {
+        self.new_stream_with_priority(0)
+    }
+
+    /// A new stream whose kernels start before those of streams with higher numbers.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] outside [`stream_priorities`](Self::stream_priorities).
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
+        let range = self.stream_priorities()?;
+        if !range.contains(&priority) {
+            let message = format!("{self:?} has stream priorities {range:?}, not {priority}");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let (mut raw, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        // SAFETY: the pointer is valid for a write.
+        self.enter(|| unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags, priority) })?;
+        Ok(Stream::new(self, raw, false, None))
+    }
+}
+
+impl Stream {
+    fn new(
+        device: &Device,
+        raw: sys::CUstream,
+        is_foreign: bool,
+        lender: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Self {
+        let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
+        Self(Arc::new(Inner { timeline: Timeline::new(raw), capture: Mutex::new(None), lender }))
+    }
+
+    /// Takes over a stream, and destroys it when dropped.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a created stream of the device's primary context, which nobody else destroys
+    /// or captures.
+    pub unsafe fn from_raw(device: &Device, raw: sys::CUstream) -> Self {
+        Self::new(device, raw, true, None)
+    }
+
+    /// Uses another library's stream, or a default stream, and keeps `owner` until dropped.
+    ///
+    /// An event is recorded after each operation, so memory stays ordered when the stream is gone.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a stream of the device's primary context for as long as `owner` lives, and
+    /// nobody else may be capturing it when it is used through the result. A per-thread default
+    /// stream must be used from one thread only.
+    pub unsafe fn borrow_raw(
+        device: &Device,
+        raw: sys::CUstream,
+        owner: impl Any + Send + Sync,
+    ) -> Self {
+        Self::new(device, raw, true, Some(Box::new(owner)))
+    }
+
+    /// The driver's handle. Work queued through it is in stream order, but no memory knows of it.
+    /// Before queueing something that waits on another stream, call [`hand_off`](Self::hand_off).
+    #[inline]
+    pub fn as_raw(&self) -> sys::CUstream {
+        self.timeline().stream.handle.get()
+    }
+
+    /// Gives up the handle, for the caller to destroy.
+    ///
+    /// # Errors
+    ///
+    /// Gives the stream back if it has clones, is borrowed, or cannot record an event.
+    pub fn into_raw(mut self) -> Result<sys::CUstream, Self> {
+        let raw = self.as_raw();
+        let is_ours = self.0.lender.is_none() && Arc::get_mut(&mut self.0).is_some();
+        if !is_ours || self.hand_off().is_err() {
+            return Err(self);
+        }
+        Arc::get_mut(&mut self.0).expect("has no clones").lender = Some(Box::new(()));
+        Ok(raw)
+    }
+
+    /// The device that it belongs to.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.timeline().stream.device
+    }
+
+    /// Its priority. Lower numbers run first.
+    #[doc(alias = "cuStreamGetPriority")]
+    pub fn priority(&self) -> Result<i32> {
+        let mut priority = 0;
+        // SAFETY: the stream is live, and the pointer is valid for a write.
+        self.device()
+            .enter(|| unsafe { sys::cuStreamGetPriority(self.as_raw(), &mut priority) })?;
+        Ok(priority)
+    }
+
+    /// Blocks until the work queued so far has finished. Other threads can queue more meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::ContextDead`] if a kernel faulted, [`ErrorKind::Capture`] during its capture.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let fence = self.eager_turn("synchronising")?.fence()?;
+        self.timeline().wait_for(&fence)?;
+        process::run_deferred();
+        Ok(())
+    }
+
+    /// Whether all of its work has finished. Does not wait for it.
+    ///
+    /// # Errors
+    ///
+    /// As [`synchronize`](Self::synchronize).
+    #[doc(alias = "cuStreamQuery")]
+    pub fn is_idle(&self) -> Result<bool> {
+        let _turn = self.eager_turn("querying a stream")?;
+        // SAFETY: the stream is live.
+        done(self.device().enter(|| unsafe { sys::cuStreamQuery(self.as_raw()) }))
+    }
+
+    /// Marks this point, so that streams that need the memory used so far wait for nothing queued
+    /// later.
+    ///
+    /// Ordering is right without it. It helps the first time that memory goes to another stream,
+    /// if this one will have moved on to long, unrelated work by then. Does not block, and does
+    /// nothing during a capture.
+    pub fn hand_off(&self) -> Result<()> {
+        process::check()?;
+        self.timeline().turn().hand_off()
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.timeline
+    }
+
+    pub(crate) fn capture(&self) -> &Mutex<Option<Record>> {
+        &self.0.capture
+    }
+
+    /// A turn for something that cannot be captured, such as `"synchronising"`.
+    pub(crate) fn eager_turn(&self, doing: &str) -> Result<Turn<'_>> {
+        self.eager_turn_for([].into_iter(), doing)
+    }
+
+    /// As `eager_turn`, ordered for `uses`. Work on them ends with [`Turn::finish`].
+    pub(crate) fn eager_turn_for<'a>(
+        &self,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
+        doing: &str,
+    ) -> Result<Turn<'_>> {
+        process::check()?;
+        let turn = self.timeline().turn_for(uses.map(Use::tracked))?;
+        if turn.is_suspended() {
+            let message = format!("{doing} is not possible while the stream is being captured");
+            return Err(Error::new(ErrorKind::Capture, message));
+        }
+        Ok(turn)
+    }
+
+    /// Calls `queue`, which queues work on `uses`, once the stream is ordered for them. During a
+    /// capture it notes them for the graph instead.
+    #[inline]
+    pub(crate) fn submit<'a>(
+        &self,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        process::check()?;
+        let turn = self.timeline().turn_for(uses.clone().map(Use::tracked))?;
+        if turn.is_suspended() {
+            Record::note(self, uses)?;
+            return queue();
+        }
+        let queued = queue();
+        queued.and(turn.finish(uses.clone().any(Use::is_of_host_memory)))
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let (timeline, lender) = (self.timeline.clone(), self.lender.take());
+        // A capture borrows its stream, so one that is still open was forgotten.
+        mem::forget(self.capture.get_mut().map(Option::take));
+        process::clean_up(move || {
+            let (mut turn, stream) = (timeline.turn(), &timeline.stream);
+            // If memory is left with no fence, the handle must outlive it.
+            if !stream.is_foreign && turn.hand_off().is_err() {
+                return;
+            }
+            turn.set_suspended(true);
+            drop(turn);
+            if lender.is_none() {
+                // SAFETY: the stream is ours, and a suspended timeline makes no call with it.
+                let destroy = || unsafe { sys::cuStreamDestroy_v2(stream.handle.get()) };
+                let _ = stream.device.enter(destroy);
+            }
+        });
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stream {} of {:?}", self.timeline().id, self.device())
+    }
+}
