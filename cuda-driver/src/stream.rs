@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
-use std::{fmt, mem, ptr};
+use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
@@ -123,8 +123,8 @@ impl Stream {
     pub fn priority(&self) -> Result<i32> {
         let mut priority = 0;
         // SAFETY: the stream is live, and the pointer is valid for a write.
-        self.device()
-            .enter(|| unsafe { sys::cuStreamGetPriority(self.as_raw(), &mut priority) })?;
+        let get = || unsafe { sys::cuStreamGetPriority(self.as_raw(), &mut priority) };
+        self.device().enter(get)?;
         Ok(priority)
     }
 
@@ -215,8 +215,6 @@ impl Stream {
 impl Drop for Inner {
     fn drop(&mut self) {
         let (timeline, lender) = (self.timeline.clone(), self.lender.take());
-        // A capture borrows its stream, so one that is still open was forgotten.
-        mem::forget(self.capture.get_mut().map(Option::take));
         process::clean_up(move || {
             let (mut turn, stream) = (timeline.turn(), &timeline.stream);
             // If memory is left with no fence, the handle must outlive it.

@@ -54,6 +54,8 @@ impl<S: Signature> Kernel<S> {
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
     /// - write only `&mut` arguments and what `launch` declares as written, within bounds.
+    ///
+    /// During a capture, that must hold for every replay, whatever the buffers hold by then.
     #[inline]
     #[doc(alias = "cuLaunchKernel")]
     pub unsafe fn launch<'a>(

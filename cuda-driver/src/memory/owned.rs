@@ -118,8 +118,9 @@ pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
     let size = layout.size().max(1) + layout.align().saturating_sub(DRIVER_ALIGNMENT);
     let mut base = 0;
     // SAFETY: the pointer is valid for a write.
+    let allocate = || unsafe { sys::cuMemAlloc_v2(&mut base, size) };
     device
-        .enter(|| unsafe { sys::cuMemAlloc_v2(&mut base, size) })
+        .enter(allocate)
         .map_err(|error| error.context(format!("allocating {size} bytes on {device:?}")))?;
     Ok((base, base.next_multiple_of(layout.align() as u64)))
 }

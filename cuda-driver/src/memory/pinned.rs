@@ -66,8 +66,9 @@ impl<T: Pod> PinnedBuffer<T> {
             let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
             let mut base = ptr::null_mut();
             // SAFETY: the pointer is valid for a write.
+            let allocate = || unsafe { sys::cuMemHostAlloc(&mut base, size, flags) };
             device
-                .enter(|| unsafe { sys::cuMemHostAlloc(&mut base, size, flags) })
+                .enter(allocate)
                 .map_err(|error| error.context(format!("pinning {size} bytes")))?;
             let owner = Pinned(device.clone(), Handle::new(base));
             let address = base.expose_provenance().next_multiple_of(layout.align());

@@ -1,0 +1,32 @@
+//! CUDA for Rust: compile CUDA C++ at run time, allocate, copy, launch and replay graphs.
+//!
+//! Work on any number of streams is ordered by what it reads and writes, and memory is never freed
+//! under queued work. Launching is `unsafe`, since nothing checks what a kernel does.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/saxpy.rs")]
+//! ```
+//!
+//! This crate re-exports the layers, each of which can be used alone:
+//!
+//! | crate | job |
+//! |---|---|
+//! | [`cuda_driver`] | devices, streams, events, modules, kernels, views, copies |
+//! | [`cuda_nvrtc`] | source to cubin or PTX, with no GPU |
+//! | [`cuda_mem`] | buffers, memory resources, the pool |
+//! | [`cuda_graph`] | capture and replay |
+//! | [`sys`] | the C functions |
+
+mod build;
+
+pub use build::build;
+pub use cuda_driver::{
+    Arch, Arg, Args, Device, DeviceSlice, Error, ErrorKind, Event, GlobalType, Grid, HostMut,
+    HostRef, Image, Kernel, Launch, Module, OwnedSlice, Param, Pending, PinnedBuffer, Pod,
+    Properties, Result, Signature, Stream, Value, View, ViewMut, driver_version,
+};
+pub use cuda_graph::Graph;
+pub use cuda_mem::{Block, Buffer, DeviceMemory, MemoryResource, Pool, default_resource};
+pub use cuda_nvrtc::{Installation, Program, supported_archs};
+pub use cuda_sys as sys;
+pub use half::{bf16, f16};
