@@ -1,0 +1,130 @@
+//! Finding the libraries, and what is said when they are missing or odd. Needs no GPU.
+
+#[path = "support/errors.rs"]
+mod errors;
+#[path = "support/isolate.rs"]
+mod isolate;
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use cuda_core::{Arch, Device, ErrorKind, Installation, Program, driver_version, sys};
+use errors::assert_fails;
+use isolate::{is_child, isolated};
+use tempfile::TempDir;
+
+/// Runs `test` on a driver that is nothing but this C source.
+fn with_driver(source: &str, test: impl FnOnce()) {
+    if is_child() {
+        return isolated(&[], test);
+    }
+    let folder = TempDir::new().unwrap();
+    let (file, library) = (folder.path().join("driver.c"), folder.path().join("libcuda.so.1"));
+    fs::write(&file, source).unwrap();
+    let mut compile = Command::new(env::var_os("CC").unwrap_or("cc".into()));
+    assert!(
+        compile
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&library, &file])
+            .status()
+            .unwrap()
+            .success()
+    );
+    isolated(&[("CUDA_CORE_DRIVER", library.as_ref())], test);
+}
+
+#[test]
+fn no_driver_says_what_was_tried_and_what_to_install() {
+    isolated(&[("CUDA_CORE_DRIVER", "/nowhere/libcuda.so.1".as_ref())], || {
+        let words = ["Install NVIDIA's driver", "/nowhere/libcuda.so.1"];
+        assert_fails(Device::open(0), ErrorKind::DriverNotFound, &words);
+        assert_fails(Device::current(), ErrorKind::DriverNotFound, &words);
+    });
+}
+
+#[test]
+fn a_driver_with_no_gpu_is_another_error() {
+    with_driver("int cuInit(unsigned flags) { return 100; }", || {
+        assert_fails(Device::open(0), ErrorKind::NoDevice, &["cuInit", "nvidia-smi"]);
+        assert_fails(Device::list(), ErrorKind::NoDevice, &["cuInit"]);
+    });
+}
+
+#[test]
+fn a_library_that_is_no_driver_is_refused() {
+    with_driver("int unrelated(void) { return 0; }", || {
+        assert_fails(Device::open(0), ErrorKind::DriverNotFound, &["has no cuInit"]);
+    });
+}
+
+#[test]
+fn a_missing_function_fails_alone_and_names_its_version() {
+    let source = "int cuInit(unsigned flags) { return 0; }
+                  int cuDriverGetVersion(int* version) { *version = 12040; return 0; }";
+    with_driver(source, || {
+        let none = std::ptr::null_mut();
+        // SAFETY: the driver lacks the function, so nothing is called.
+        let missing = unsafe { sys::driver::cuEventElapsedTime_v2(&mut 0.0, none, none) };
+        assert_fails(missing, ErrorKind::Unsupported, &["cuEventElapsedTime_v2", "12.8"]);
+        assert_eq!(driver_version().unwrap(), (12, 4));
+    });
+}
+
+#[test]
+fn an_unknown_code_is_carried() {
+    with_driver("int cuInit(unsigned flags) { return 31337; }", || {
+        let error = Device::open(0).unwrap_err();
+        assert_eq!((error.call(), error.code()), (Some("cuInit"), Some(31337)));
+        assert_fails::<()>(Err(error), ErrorKind::Other, &["31337"]);
+    });
+}
+
+#[test]
+fn no_nvrtc_says_what_was_tried_and_what_to_install() {
+    isolated(&[("CUDA_CORE_NVRTC", "/nowhere/libnvrtc.so".as_ref())], || {
+        let words = ["pip install", "/nowhere/libnvrtc.so"];
+        assert_fails(Program::new("").to_ptx(Arch::new(9, 0)), ErrorKind::CompilerNotFound, &words);
+    });
+}
+
+/// Runs `test` with the pinned NVRTC 13 linked into `folder` of a tree that `variable` names, under
+/// its versioned name alone, and with no other place to look.
+fn with_nvrtc_in(variable: &str, folder: &str, test: impl FnOnce()) {
+    let root = TempDir::new().unwrap();
+    let folder = root.path().join(folder);
+    fs::create_dir_all(&folder).unwrap();
+    symlink(pinned_nvrtc(), folder.join("libnvrtc.so.13")).unwrap();
+    let places =
+        ["CUDA_CORE_NVRTC", "CUDA_PATH", "CUDA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"];
+    let value = |name| if name == variable { root.path().as_os_str() } else { "".as_ref() };
+    isolated(&places.map(|name| (name, value(name))), test);
+}
+
+fn pinned_nvrtc() -> PathBuf {
+    let file = "../.cuda/cuda13/nvidia/cu13/lib/libnvrtc.so.13";
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(file)
+        .canonicalize()
+        .expect("run `cargo xtask setup`")
+}
+
+fn assert_pinned_nvrtc_compiles() {
+    assert_eq!(Installation::get().unwrap().path(), pinned_nvrtc());
+    let image = Program::new("__global__ void k() {}").to_cubin(Arch::new(9, 0)).unwrap();
+    assert!(image.as_bytes().starts_with(b"\x7fELF"));
+}
+
+#[test]
+#[allow(clippy::redundant_closure, reason = "the closure's name says which test to run")]
+fn a_toolkit_with_no_unversioned_link_is_found() {
+    with_nvrtc_in("CUDA_PATH", "lib64", || assert_pinned_nvrtc_compiles());
+}
+
+#[test]
+#[allow(clippy::redundant_closure, reason = "the closure's name says which test to run")]
+fn a_wheel_off_the_loaders_path_is_found() {
+    let folder = "lib/python3.12/site-packages/nvidia/cu13/lib";
+    with_nvrtc_in("VIRTUAL_ENV", folder, || assert_pinned_nvrtc_compiles());
+}

@@ -1,0 +1,151 @@
+//! Devices, contexts and streams.
+
+use std::sync::Arc;
+use std::{ptr, thread};
+
+use cuda_core::sys::driver as sys;
+use cuda_core::{Buffer, Device, ErrorKind, Stream, driver_version};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+use crate::isolate::isolated;
+
+fn current_context() -> sys::CUcontext {
+    let mut context = ptr::null_mut();
+    // SAFETY: the pointer is valid for a write.
+    unsafe { sys::cuCtxGetCurrent(&mut context) }.unwrap();
+    context
+}
+
+/// Allocates, launches and copies on a new stream.
+fn work() {
+    let [stream] = streams();
+    let mut values = Buffer::from_slice(&stream, &[1, 2]).unwrap();
+    add(&stream, &mut values, 10).unwrap();
+    stream.synchronize().unwrap();
+    assert_eq!(values.to_vec(&stream).unwrap(), [11, 12]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_listed_device_opens_with_those_properties() {
+    assert!(driver_version().unwrap() >= (12, 4));
+    let list = Device::list().unwrap();
+    assert!(!list.is_empty() && list.len() == Device::count().unwrap());
+    for properties in &list {
+        let device = Device::open(properties.ordinal).unwrap();
+        assert_eq!(device.properties(), properties);
+        assert!(!properties.name.is_empty() && properties.uuid != [0; 16]);
+        assert_eq!((properties.warp_size, properties.max_block), (32, [1024, 1024, 64]));
+        assert!((1..=properties.total_memory).contains(&device.free_memory().unwrap()));
+    }
+    let count = list.len().to_string();
+    assert_fails(Device::open(list.len()), ErrorKind::NoDevice, &[&count]);
+    assert_fails(Device::open(1 << 32), ErrorKind::NoDevice, &["4294967296"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_open_shares_the_primary_context() {
+    let (first, mut primary) = (device(), ptr::null_mut());
+    // SAFETY: the pointer is valid for a write, and the release matches the retain.
+    unsafe {
+        sys::cuDevicePrimaryCtxRetain(&mut primary, 0).unwrap();
+        sys::cuDevicePrimaryCtxRelease_v2(0).unwrap();
+    }
+    assert_eq!((first.as_raw(), first), (primary, device()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_current_device_is_zero_until_another_is_made_current() {
+    let test = || {
+        assert_eq!(Device::current().unwrap().ordinal(), 0);
+        let last = Device::open(Device::count().unwrap() - 1).unwrap();
+        last.make_current().unwrap();
+        assert_eq!((current_context(), Device::current().unwrap()), (last.as_raw(), last));
+    };
+    thread::spawn(test).join().unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_thread_with_no_context_works_and_is_left_with_none() {
+    let test = || {
+        work();
+        assert!(current_context().is_null());
+    };
+    thread::spawn(test).join().unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_foreign_context_stays_current() {
+    isolated(&[], || {
+        let (_device, mut foreign) = (device(), ptr::null_mut());
+        // SAFETY: the pointer is valid for a write, and there are no affinity parameters.
+        unsafe { sys::cuCtxCreate_v3(&mut foreign, ptr::null_mut(), 0, 0, 0) }.unwrap();
+        work();
+        assert_eq!(current_context(), foreign);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn streams_have_the_priority_asked_for() {
+    let range = device().stream_priorities().unwrap();
+    assert!(*range.start() < 0 && range.contains(&0));
+    for priority in range.clone() {
+        let stream = device().new_stream_with_priority(priority).unwrap();
+        assert_eq!(stream.priority().unwrap(), priority);
+    }
+    let beyond = device().new_stream_with_priority(range.start() - 1);
+    assert_fails(beyond, ErrorKind::InvalidArgument, &[&format!("{range:?}")]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stream_is_idle_once_its_work_is_done() {
+    let [stream] = streams();
+    let gate = Gate::close(&stream);
+    assert!(!stream.is_idle().unwrap());
+    gate.open();
+    stream.synchronize().unwrap();
+    assert!(stream.is_idle().unwrap());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
+    let [first, other] = streams();
+    let mut values = Buffer::<u32>::uninit(&first, 64).unwrap();
+    fill_after(&first, &mut values, 1, SLOW);
+    let clone = first.clone();
+    let first = first.into_raw().unwrap_err();
+    drop(clone);
+    let raw = first.into_raw().unwrap();
+    // SAFETY: the handle was given up.
+    let second = unsafe { Stream::from_raw(&device(), raw) };
+    add(&second, &mut values, 1).unwrap();
+    drop(second);
+    assert_eq!(values.to_vec(&other).unwrap(), [2; 64]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn default_streams_can_be_borrowed_and_outlived() {
+    for handle in [sys::CU_STREAM_LEGACY.addr(), sys::CU_STREAM_PER_THREAD.addr()] {
+        let ([ours], owner) = (streams(), Arc::new(()));
+        let mut values = Buffer::<u32>::zeros(&ours, 64).unwrap();
+        let borrow = || {
+            let raw = ptr::without_provenance_mut(handle);
+            // SAFETY: default streams always exist, and only this thread uses this one.
+            let stream = unsafe { Stream::borrow_raw(&device(), raw, owner.clone()) };
+            fill_after(&stream, &mut values, 5, SLOW);
+            assert_eq!(Arc::strong_count(&owner), 2);
+        };
+        thread::scope(|scope| scope.spawn(borrow).join().unwrap());
+        assert_eq!(Arc::strong_count(&owner), 1);
+        assert_eq!(values.to_vec(&ours).unwrap(), [5; 64]);
+    }
+}

@@ -1,0 +1,180 @@
+//! Capture and replay.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+
+use cuda_core::{Buffer, DeviceMemory, Error, ErrorKind, Graph, Grid, PinnedBuffer, Pool};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+use crate::isolate::isolated;
+
+#[test]
+#[ignore = "needs a GPU"]
+fn captured_work_runs_at_each_replay_and_not_before() {
+    let [a] = streams();
+    let mut x = Buffer::zeros(&a, 64).unwrap();
+    let (graph, ()) = Graph::capture(&a, |s| (1..=3).try_for_each(|n| add(s, &mut x, n))).unwrap();
+    assert_eq!(x.to_vec(&a).unwrap(), [0; 64]);
+    (0..5).try_for_each(|_| graph.launch(&a)).unwrap();
+    drop(graph);
+    assert_eq!(x.to_vec(&a).unwrap(), [30; 64]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_empty_graph_replays() {
+    let [a] = streams();
+    let (graph, value) = Graph::capture(&a, |_| Ok(7)).unwrap();
+    assert_eq!((value, graph.launch(&a).is_ok()), (7, true));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_keeps_its_buffers_and_modules() {
+    let ([a], pool) = (streams(), Pool::new(&device()));
+    let copy = module().kernel::<(*const u32, *mut u32, u32, u32)>("slow_copy").unwrap();
+    let from = Buffer::from_slice_in(&a, &[5; 64], pool.clone()).unwrap();
+    let mut to = Buffer::zeros(&a, 64).unwrap();
+    // SAFETY: both have 64 values.
+    let work = |s: &_| unsafe { copy.launch(s, Grid::cover(64, 64), (&from, &mut to, 64, 0)) };
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    drop((copy, from));
+    let other = Buffer::<u32>::zeros_in(&a, 64, pool.clone()).unwrap();
+    graph.launch(&a).unwrap();
+    assert_eq!(to.to_vec(&a).unwrap(), [5; 64]);
+    drop((graph, other));
+    assert_eq!(pool.live_bytes(), 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_upload_is_captured_with_its_values_as_the_first_allocation() {
+    isolated(&[], || {
+        let [a] = streams();
+        let mut values = vec![1, 2, 3];
+        let work = |s: &_| {
+            let mut x = Buffer::from_slice(s, &values)?;
+            add(s, &mut x, 10).map(|()| x)
+        };
+        let (graph, x) = Graph::capture(&a, work).unwrap();
+        values.fill(0);
+        for _ in 0..2 {
+            graph.launch(&a).unwrap();
+            assert_eq!(x.to_vec(&a).unwrap(), [11, 12, 13]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_replay_is_ordered_against_other_streams() {
+    let [a, b, c] = streams();
+    let [mut from, mut to] = [(); 2].map(|()| Buffer::zeros(&a, 64).unwrap());
+    let work = |s: &_| {
+        copy_after(s, &from, &mut to, SLOW);
+        Ok(())
+    };
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    fill_after(&b, &mut from, 4, 2 * SLOW);
+    graph.launch(&c).unwrap();
+    from.fill(&b, 5).unwrap();
+    assert_eq!(to.to_vec(&a).unwrap(), [4; 64]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn threads_can_replay_one_graph_on_their_own_streams() {
+    let streams = streams::<4>();
+    let mut x = Buffer::zeros(&streams[0], 64).unwrap();
+    let (graph, ()) = Graph::capture(&streams[0], |s| add(s, &mut x, 1)).unwrap();
+    thread::scope(|scope| {
+        for stream in &streams {
+            scope.spawn(|| (0..200).try_for_each(|_| graph.launch(stream)).unwrap());
+        }
+    });
+    assert_eq!(x.to_vec(&streams[0]).unwrap(), [800; 64]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
+    let ([a], event) = (streams(), device().new_event().unwrap());
+    let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros(&a, 4).unwrap());
+    let (earlier, ()) = Graph::capture(&a, |_| Ok(())).unwrap();
+    event.record(&a).unwrap();
+    let work = |s: &cuda_core::Stream| {
+        add(s, &mut x, 1)?;
+        let refused = [
+            s.synchronize(),
+            s.is_idle().map(drop),
+            device().synchronize(),
+            x.to_vec(s).map(drop),
+            event.record(s),
+            s.wait(&event),
+            s.host_callback(|| {}),
+            earlier.launch(s),
+            Graph::capture(s, |_| Ok(())).map(drop),
+            thread::scope(|scope| scope.spawn(|| add(s, &mut y, 1)).join().unwrap()),
+            thread::spawn(|| device().synchronize()).join().unwrap(),
+        ];
+        refused.into_iter().for_each(|result| assert_fails(result, ErrorKind::Capture, &[]));
+        add(s, &mut x, 2)
+    };
+    Graph::capture(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!([x, y].map(|buffer| buffer.to_vec(&a).unwrap()), [[3; 4], [0; 4]]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn other_streams_work_on_during_a_capture() {
+    let [a, b] = streams();
+    let mut x = Buffer::uninit(&a, 64).unwrap();
+    let mut plain = Buffer::uninit_in(&a, 64, DeviceMemory::new(&device())).unwrap();
+    fill_after(&a, &mut x, 1, SLOW);
+    plain.fill(&a, 1).unwrap();
+    let work = |s: &_| {
+        add(s, &mut x, 1)?;
+        assert_eq!(x.to_vec(&b)?, [1; 64]);
+        drop((plain, module()));
+        Ok(())
+    };
+    Graph::capture(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!(x.to_vec(&b).unwrap(), [2; 64]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
+    let ([a], pool) = (streams(), Pool::new(&device()));
+    let capture = |panics: bool| {
+        Graph::capture::<()>(&a, |s| {
+            Buffer::<u32>::zeros_in(s, 64, pool.clone())?;
+            assert!(!panics, "on purpose");
+            Err(Error::new(ErrorKind::Other, "gave up"))
+        })
+    };
+    assert_fails(capture(false), ErrorKind::Other, &["gave up"]);
+    assert!(catch_unwind(AssertUnwindSafe(|| capture(true))).is_err());
+    assert_eq!(pool.live_bytes(), 0);
+    assert_eq!(Buffer::from_slice(&a, &[1]).unwrap().to_vec(&a).unwrap(), [1]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_guard_on_its_pinned_buffer_stops_a_replay() {
+    let [a] = streams();
+    let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
+    let work = |s: &_| {
+        let mut x = Buffer::uninit(s, 64)?;
+        fill_after(s, &mut x, 6, SLOW);
+        pinned.copy_from(s, &x)
+    };
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    graph.launch(&a).unwrap();
+    let guard = pinned.read().unwrap();
+    assert_eq!(*guard, [6; 64]);
+    assert_fails(graph.launch(&a), ErrorKind::HeldByHost, &[]);
+    std::mem::forget(guard);
+    assert_fails(graph.launch(&a), ErrorKind::HeldByHost, &[]);
+}

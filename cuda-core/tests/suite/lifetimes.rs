@@ -1,0 +1,174 @@
+//! Dropping things at awkward times and in awkward places.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+
+use cuda_core::{Buffer, Device, ErrorKind, Graph, OwnedSlice, PinnedBuffer, Pool, Stream};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+use crate::isolate::isolated;
+
+/// One of everything, with work queued on it.
+fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
+    let (device, module) = (stream.device(), module());
+    let (pool, event) = (Pool::new(device), device.new_event().unwrap());
+    let mut pooled = Buffer::<u32>::zeros_in(stream, 64, pool.clone()).unwrap();
+    let mut plain = OwnedSlice::uninit(device, 64).unwrap();
+    let mut pinned = PinnedBuffer::zeros(device, 64).unwrap();
+    let mut global = module.global::<u32>("counter").unwrap();
+    let kernel = module.kernel::<()>("fault").unwrap();
+    let (graph, ()) = Graph::capture(stream, |s| add(s, &mut pooled, 1)).unwrap();
+    copy_after(stream, &pooled, &mut plain, SLOW / 10);
+    pinned.copy_from(stream, &plain).unwrap();
+    global.fill(stream, 1).unwrap();
+    graph.launch(stream).unwrap();
+    event.record(stream).unwrap();
+    vec![
+        Box::new(Buffer::<u8>::zeros(stream, 1).unwrap()),
+        Box::new(stream.clone()),
+        Box::new(module),
+        Box::new(pool),
+        Box::new(event),
+        Box::new(pooled),
+        Box::new(plain),
+        Box::new(pinned),
+        Box::new(global),
+        Box::new(kernel),
+        Box::new(graph),
+    ]
+}
+
+fn assert_works() {
+    let [stream] = streams();
+    let mut x = Buffer::zeros(&stream, 1).unwrap();
+    add(&stream, &mut x, 1).unwrap();
+    assert_eq!(x.to_vec(&stream).unwrap(), [1]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn everything_drops_in_any_order_on_another_thread() {
+    let _last = Device::open(Device::count().unwrap() - 1).unwrap();
+    // There are 11 things, so each stride visits them all in another order.
+    for stride in 1..11 {
+        let mut things = Vec::from_iter(everything(&streams::<1>()[0]).into_iter().map(Some));
+        let drop_all =
+            move || (0..11).for_each(|i| drop(things[(i + 1) * stride % 11].take().unwrap()));
+        thread::spawn(drop_all).join().unwrap();
+    }
+    assert_works();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn foreign_memory_keeps_its_owner_until_its_work_is_done() {
+    let [stream] = streams();
+    let owner = Arc::new(OwnedSlice::<u32>::uninit(&device(), 64).unwrap());
+    // SAFETY: the owner holds the elements, and is not used until the handle is gone.
+    let mut foreign =
+        unsafe { OwnedSlice::from_raw(&device(), owner.address(), 64, owner.clone()) };
+    fill_after(&stream, &mut foreign, 3, SLOW);
+    assert_eq!(Arc::strong_count(&owner), 2);
+    drop(foreign);
+    assert_eq!(Arc::strong_count(&owner), 1);
+    assert_eq!(owner.to_vec(&streams::<1>()[0]).unwrap(), [3; 64]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn in_a_callback_calls_fail_and_drops_are_deferred() {
+    isolated(&[], || {
+        let ([stream], pool, (send, receive)) = (streams(), Pool::new(&device()), mpsc::channel());
+        let buffer = Buffer::<u32>::zeros_in(&stream, 64, pool.clone()).unwrap();
+        let (things, inner) = (everything(&streams::<1>()[0]), stream.clone());
+        let callback = move || {
+            let calls =
+                [buffer.to_vec(&inner).map(drop), Buffer::<u8>::uninit(&inner, 1).map(drop)];
+            drop((buffer, things));
+            send.send(calls).unwrap();
+        };
+        stream.host_callback(callback).unwrap();
+        for call in receive.recv().unwrap() {
+            assert_fails(call, ErrorKind::Forbidden, &["host callback"]);
+        }
+        assert_eq!(pool.live_bytes(), 256);
+        stream.synchronize().unwrap();
+        assert_eq!(pool.live_bytes(), 0);
+        assert_works();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_panic_stays_in_its_callback() {
+    let ([stream], (send, receive)) = (streams(), mpsc::channel());
+    stream.host_callback(|| panic!("on purpose")).unwrap();
+    stream.host_callback(move || send.send("later").unwrap()).unwrap();
+    assert_eq!(receive.recv(), Ok("later"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_outlives_main_exits_cleanly() {
+    type Things = Vec<Box<dyn Any + Send>>;
+    static GLOBAL: Mutex<Things> = Mutex::new(Vec::new());
+    thread_local!(static LOCAL: RefCell<Things> = const { RefCell::new(Vec::new()) });
+
+    /// Registered before the driver starts, so it runs after the driver has shut down.
+    extern "C" fn at_exit() {
+        assert_fails(Device::open(0), ErrorKind::Forbidden, &["exits"]);
+        GLOBAL.lock().unwrap().clear();
+    }
+
+    isolated(&[], || {
+        // SAFETY: the handler is a plain function.
+        unsafe { libc::atexit(at_exit) };
+        let [stream] = streams();
+        *GLOBAL.lock().unwrap() = everything(&stream);
+        LOCAL.set(everything(&stream));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn in_a_forked_child_calls_fail_and_drops_leak() {
+    isolated(&[], || {
+        let [stream] = streams();
+        let (things, mut status) = (everything(&stream), -1);
+        // SAFETY: the child only uses this library and the allocator, and then leaves at once.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let refused = stream.synchronize().is_err_and(|e| e.kind() == ErrorKind::Forbidden);
+                drop((things, stream));
+                libc::_exit(i32::from(!refused));
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
+        assert_works();
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn after_a_kernel_faults_errors_say_so_and_everything_drops() {
+    isolated(&[], || {
+        let ([stream], (send, receive)) = (streams(), mpsc::channel());
+        let (things, fault) = (everything(&stream), module().kernel::<()>("fault").unwrap());
+        let mut x = Buffer::uninit(&stream, 1).unwrap();
+        fill_after(&stream, &mut x, 1, 10 * SLOW);
+        // SAFETY: the kernel touches no memory.
+        unsafe { fault.launch(&stream, one_thread(), ()) }.unwrap();
+        stream.host_callback(move || send.send(()).unwrap()).unwrap();
+
+        for result in [x.to_vec(&stream).map(drop), stream.synchronize(), add(&stream, &mut x, 1)] {
+            assert_fails(result, ErrorKind::ContextDead, &["context is dead"]);
+        }
+        assert!(receive.recv().is_err(), "the callback is dropped without running");
+        drop((things, fault, x, stream));
+    });
+}

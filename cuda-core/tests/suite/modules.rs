@@ -1,0 +1,132 @@
+//! Building and loading modules, and their globals.
+
+use cuda_core::{
+    Buffer, ErrorKind, Grid, Image, Launch, Module, Program, driver_version, supported_archs,
+};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+const TEMPLATE: &str = "template <int N> __global__ void set(int* p) { *p = N; }
+                        extern \"C\" __global__ void plain() {}";
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_is_found_by_its_cpp_name_and_a_miss_lists_them_all() {
+    let [stream] = streams();
+    let module = cuda_core::build(&device(), &Program::new(TEMPLATE).kernel("set<42>")).unwrap();
+    let set = module.kernel::<(*mut i32,)>("set<42>").unwrap();
+    let mut value = Buffer::zeros(&stream, 1).unwrap();
+    // SAFETY: the kernel writes one value.
+    unsafe { set.launch(&stream, one_thread(), (&mut value,)) }.unwrap();
+    assert_eq!(value.to_vec(&stream).unwrap(), [42]);
+
+    assert_fails(
+        module.kernel::<()>("sett"),
+        ErrorKind::NotFound,
+        &["`sett`", r#"["plain", "set<42>"]"#],
+    );
+    assert_fails(module.kernel::<()>("a\0b"), ErrorKind::InvalidArgument, &["NUL"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn build_shows_the_compilers_error() {
+    let built = cuda_core::build(&device(), &Program::new("int x = not_a_real_symbol;"));
+    assert_fails(built, ErrorKind::Compile, &["program.cu(1)", "not_a_real_symbol"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn build_falls_back_to_ptx_when_the_cubin_is_of_no_use() {
+    let oldest = supported_archs().unwrap()[0];
+    assert!(oldest.major() < device().arch().major(), "the test needs a newer device");
+    let program = Program::new(TEMPLATE);
+    let cubin = program.to_cubin(oldest).unwrap();
+    assert_fails(Module::load(&device(), &cubin), ErrorKind::IncompatibleImage, &["a cubin"]);
+
+    // The last `-arch` wins, so both of `build`'s compilations are for the old architecture.
+    let program = program.flag(format!("-arch={oldest}"));
+    assert_eq!(cuda_core::build(&device(), &program).unwrap().kernel_names().unwrap(), ["plain"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn ptx_newer_than_the_driver_gives_both_versions_and_the_log() {
+    let image = Image::from_ptx(".version 99.9\n.target sm_75\n.address_size 64\n").unwrap();
+    let (major, minor) = driver_version().unwrap();
+    let words = ["PTX 99.9", &format!("CUDA {major}.{minor}"), "Unsupported .version 99.9"];
+    assert_fails(Module::load(&device(), &image), ErrorKind::IncompatibleImage, &words);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn malformed_ptx_gives_the_log() {
+    let text = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { nonsense; }";
+    let loaded = Module::load(&device(), &Image::from_ptx(text).unwrap());
+    assert_fails(loaded, ErrorKind::InvalidImage, &["line 4", "nonsense"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_global_must_have_the_size_asked_for() {
+    let ([stream], module) = (streams(), module());
+    let whole = module.global::<[u32; 4]>("constants").unwrap();
+    assert_eq!(whole.to_vec(&stream).unwrap(), [[1, 2, 3, 4]]);
+    assert_eq!(whole.cast::<u32>().unwrap().to_vec(&stream).unwrap(), [1, 2, 3, 4]);
+    assert_eq!(module.global::<[u16]>("constants").unwrap().len(), 8);
+
+    let kind = ErrorKind::TypeMismatch;
+    assert_fails(module.global::<u32>("constants"), kind, &["16 bytes", "`u32` has 4"]);
+    assert_fails(module.global::<[u32; 5]>("constants"), kind, &["16 bytes", "has 20"]);
+    assert_fails(module.global::<[u64]>("counter"), kind, &["4 bytes", "has 8"]);
+    assert_fails(module.global::<u32>("absent"), ErrorKind::NotFound, &["`absent`"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_global_frees_nothing_and_keeps_its_module() {
+    let ([stream], module) = (streams(), module());
+    module.global::<[u32]>("constants").unwrap().fill(&stream, 8).unwrap();
+    let mut constants = module.global::<[u32]>("constants").unwrap();
+    drop(module);
+    constants.slice_mut(..2).unwrap().fill(&stream, 9).unwrap();
+    assert_eq!(constants.to_vec(&stream).unwrap(), [9, 9, 8, 8]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn two_handles_to_one_global_cannot_overlap_in_a_copy() {
+    let ([stream], module) = (streams(), module());
+    let [mut one, other] = [(); 2].map(|()| module.global::<[u32]>("constants").unwrap());
+    let copied = one.slice_mut(..2).unwrap().copy_from(&stream, &other.slice(1..3).unwrap());
+    assert_fails(copied, ErrorKind::InvalidArgument, &["overlaps"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn launches_and_writes_to_a_global_wait_for_each_other() {
+    let ([a, b], module) = (streams(), module());
+    let read = module.kernel::<(*mut u32, u32)>("read_constants").unwrap();
+    let mut constants = module.global::<[u32]>("constants").unwrap();
+    let [mut delay, mut seen] = [(); 2].map(|()| Buffer::zeros(&b, 4).unwrap());
+
+    fill_after(&a, &mut delay, 0, 2 * SLOW);
+    constants.fill(&a, 7).unwrap();
+    // SAFETY: there are four constants and four values.
+    unsafe { read.launch(&b, Grid::new([1], [4]), (&mut seen, SLOW)) }.unwrap();
+    constants.fill(&a, 8).unwrap();
+    assert_eq!(seen.to_vec(&b).unwrap(), [7; 4]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_can_be_declared_to_write_a_global() {
+    let ([a, b], module) = (streams(), module());
+    let count = module.kernel::<(u32,)>("count").unwrap();
+    let mut counter = module.global::<u32>("counter").unwrap();
+    let launch = Launch::new(Grid::new([2], [32])).writes(&mut counter);
+    // SAFETY: the kernel touches only the counter, which is declared.
+    unsafe { count.launch(&a, launch, (SLOW,)) }.unwrap();
+    assert_eq!(counter.to_vec(&b).unwrap(), [64]);
+}
