@@ -1,0 +1,40 @@
+//! `cargo xtask bundle`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::command::{cargo, read, root};
+
+const MOST_BYTES: u64 = 40 << 20;
+
+/// The tests that are left out need a compiler or the source tree, and no GPU.
+const BUILD: &str = "build --release --message-format=json-render-diagnostics \
+    --package cuda-core-rs --package cuda-nvrtc --test suite --test compile --examples --bench peers";
+
+pub(crate) fn run() -> Result<()> {
+    let messages = read(&mut cargo(BUILD))?;
+    let bundle = root().join("target/bundle");
+    if bundle.exists() {
+        fs::remove_dir_all(&bundle)?;
+    }
+
+    let mut bytes = 0;
+    for line in messages.lines() {
+        let message: Value = serde_json::from_str(line)?;
+        let Some(executable) = message["executable"].as_str() else { continue };
+        let target = &message["target"];
+        let folder = bundle.join(target["kind"][0].as_str().context("a target has no kind")?);
+        fs::create_dir_all(&folder)?;
+        bytes += fs::copy(executable, folder.join(target["name"].as_str().context("no name")?))?;
+    }
+    fs::write(bundle.join("run"), include_str!("bundle.sh"))?;
+    fs::set_permissions(bundle.join("run"), fs::Permissions::from_mode(0o755))?;
+
+    let size = format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
+    ensure!(bytes < MOST_BYTES, "the bundle has {size}, and may have {}", MOST_BYTES >> 20);
+    println!("Wrote {} ({size}). Copy it to a GPU machine and start its `run`.", bundle.display());
+    Ok(())
+}

@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Runs the bundled tests, examples and benchmarks. Needs an NVIDIA GPU and NVRTC.
+set -uo pipefail
+
+usage() {
+    cat >&2 <<'END'
+usage: run test [FILTER]                  the tests and examples
+       run sanitize [FILTER]              the same under compute-sanitizer
+       run bench [FILTER] [--json FILE]   the benchmarks
+FILTER picks those whose names contain it.
+END
+    exit 2
+}
+
+here=$(cd "$(dirname "$0")" && pwd)
+task=${1:-} filter='' json=''
+shift
+while (($#)); do
+    case $1 in
+        --json) [[ $task == bench && $# -ge 2 ]] || usage; json=$2; shift ;;
+        -*) usage ;;
+        *) [[ -z $filter ]] || usage; filter=$1 ;;
+    esac
+    shift
+done
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+wrapper=() skip=() table='' ran=0 status=0
+
+# Adds a line to the table: program, exit status, passed, failed, skipped.
+row() {
+    local verdict=ok
+    (($2 == 0)) || { verdict=FAILED; status=1; }
+    ran=$((ran + $3 + $4))
+    table+=$(printf '%-20s %6s %6s %7s  %s' "$1" "$3" "$4" "$5" "$verdict")$'\n'
+}
+
+count() { grep -c -- "$1" || true; }
+
+check() {
+    local program name code all passed failed
+    for program in "$here"/test/*; do
+        name=test/${program##*/}
+        all=$("$program" --list "$filter" | count ': test$')
+        ((all > 0)) || continue
+        # One at a time, since they hold streams back and fill the device.
+        "${wrapper[@]}" "$program" --include-ignored --test-threads=1 "${skip[@]}" "$filter" 2>&1 |
+            tee "$scratch/log"
+        code=$?
+        read -r passed failed < <(
+            sed -n 's/^test result: .* \([0-9]*\) passed; \([0-9]*\) failed.*/\1 \2/p' "$scratch/log" |
+                tail -n 1
+        ) || passed=0 failed=$all
+        row "$name" "$code" "$passed" "$failed" $((all - passed - failed))
+    done
+    for program in "$here"/example/*; do
+        name=example/${program##*/}
+        [[ $name == *"$filter"* ]] || continue
+        "${wrapper[@]}" "$program" 2>&1 | tee "$scratch/log"
+        code=$?
+        if grep -q 'needs an NVIDIA GPU' "$scratch/log"; then
+            row "$name" 1 0 0 1
+        else
+            row "$name" "$code" $((code == 0)) $((code != 0)) 0
+        fi
+    done
+    printf '\n%-20s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
+    ((ran > 0)) || { echo "Nothing ran." >&2; status=1; }
+    exit "$status"
+}
+
+case $task in
+    test) check ;;
+    sanitize)
+        sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer) ||
+            { echo "compute-sanitizer is not on the PATH; it comes with the CUDA toolkit." >&2; exit 1; }
+        # Tests provoke API errors and kernel faults on purpose. A pool would hide overruns.
+        wrapper=("$sanitizer" --error-exitcode 1 --target-processes all --report-api-errors no
+            --require-cuda-init no)
+        skip=(--skip faults)
+        export CUDA_CORE_MEMORY=direct
+        check
+        ;;
+    bench)
+        [[ -z $json ]] || export BENCH_JSON=$json
+        CRITERION_HOME=$scratch "$here/bench/peers" --bench --noplot ${filter:+"$filter"}
+        ;;
+    *) usage ;;
+esac
