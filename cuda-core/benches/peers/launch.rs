@@ -75,10 +75,10 @@ pub(crate) fn allocate_launch_drop(arena: &Arena, criterion: &mut Criterion) -> 
     contest.enter("raw launch alone", saxpy.raw()?);
     contest.enter(OURS, || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, LEN)?));
     for peer in cudarc(arena, "saxpy")? {
-        let x = peer.stream.alloc_zeros(LEN)?;
+        let (name, x) = (peer.name, peer.stream.alloc_zeros(LEN)?);
         // SAFETY: any bytes are an `f32`.
         let step = move || cudarc_launch(&peer, &x, &mut unsafe { peer.stream.alloc(LEN) }?);
-        contest.enter(peer.name, step);
+        contest.enter(name, step);
     }
     Ok(contest.run(criterion))
 }
