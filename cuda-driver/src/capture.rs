@@ -24,7 +24,7 @@ pub(crate) struct Record {
 impl Record {
     /// Keeps `uses` for the graph. The caller has the turn of `stream`, which is suspended.
     #[cold]
-    pub(crate) fn note<'a>(stream: &Stream, uses: impl Iterator<Item = Use<'a>>) -> Result<()> {
+    pub(crate) fn note(stream: &Stream, uses: &[Use]) -> Result<()> {
         let mut record = lock(stream.capture());
         let Some(record) = record.as_mut().filter(|r| r.thread == thread::current().id()) else {
             return Err(Error::new(ErrorKind::Capture, "another thread is capturing this stream"));

@@ -195,20 +195,17 @@ impl Stream {
 
     /// Calls `queue`, which queues work on `uses`, once the stream is ordered for them. During a
     /// capture it notes them for the graph instead.
-    #[inline]
-    pub(crate) fn submit<'a>(
-        &self,
-        uses: impl Iterator<Item = Use<'a>> + Clone,
-        queue: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+    #[inline(always)]
+    pub(crate) fn submit(&self, uses: &[Use], queue: impl FnOnce() -> Result<()>) -> Result<()> {
         process::check()?;
-        let turn = self.timeline().turn_for(uses.clone().map(Use::tracked))?;
+        let turn = self.timeline().turn_for(uses.iter().copied().map(Use::tracked))?;
         if turn.is_suspended() {
             Record::note(self, uses)?;
-            return queue();
         }
         let queued = queue();
-        queued.and(turn.finish(uses.clone().any(Use::is_of_host_memory)))
+        let finished = turn.finish(uses.iter().copied().any(Use::is_of_host_memory));
+        queued?;
+        finished
     }
 }
 

@@ -78,6 +78,8 @@ pub(crate) fn copy_after(
 }
 
 /// Holds back a stream's later work until it is opened or dropped, or for ten seconds.
+///
+/// Under compute-sanitizer a kernel can wait for any stream, so what must overtake is no kernel.
 pub(crate) struct Gate {
     key: mpsc::Sender<()>,
     held: mpsc::Receiver<bool>,

@@ -76,7 +76,7 @@ fn a_stream_that_waits_for_another_does_not_hold_up_its_memory() {
     let [mut x] = buffers(&a);
     x.fill(&a, 2).unwrap();
     let gate = Gate::close(&a);
-    add(&b, &mut x, 1).unwrap();
+    x.fill(&b, 3).unwrap();
     assert_eq!(x.to_vec(&b).unwrap(), [3; 64]);
     gate.open();
 }

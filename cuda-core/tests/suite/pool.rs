@@ -94,7 +94,7 @@ fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
         let len = device().free_memory().unwrap() / 4 * 6 / 10;
         let mut x = take(&pool, &a, len);
         let (address, gate) = (x.address(), Gate::close(&a));
-        fill_after(&a, &mut x.slice_mut(..64).unwrap(), 1, SLOW);
+        x.slice_mut(..64).unwrap().fill(&a, 1).unwrap();
         drop(x);
 
         assert_fails(
@@ -107,6 +107,7 @@ fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
         assert_eq!(y.address(), address);
         let mut start = y.slice_mut(..64).unwrap();
         start.fill(&c, 2).unwrap();
+        assert!(!c.is_idle().unwrap());
         gate.open();
         a.synchronize().unwrap();
         assert_eq!(start.to_vec(&c).unwrap(), [2; 64]);

@@ -58,7 +58,12 @@ pub(super) mod sealed {
     }
 
     pub trait Args<S> {
-        fn marshal(&self) -> (impl AsMut<[*const c_void]>, impl AsRef<[Option<Use<'_>>]>);
+        /// Calls `launch` with where each parameter is, and with `module` and the arguments' uses.
+        fn marshal<R>(
+            &self,
+            module: Use,
+            launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R,
+        ) -> R;
     }
 }
 
@@ -110,11 +115,22 @@ macro_rules! tuples {
         impl<$($param, $arg: Arg<$param>),*> Args<($($param,)*)> for ($($arg,)*) {}
         impl<$($param, $arg: Arg<$param>),*> sealed::Args<($($param,)*)> for ($($arg,)*) {
             #[inline]
-            #[allow(non_snake_case)]
-            fn marshal(&self) -> (impl AsMut<[*const c_void]>, impl AsRef<[Option<Use<'_>>]>) {
+            #[allow(non_snake_case, unused_mut)]
+            fn marshal<R>(
+                &self,
+                module: Use,
+                launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R,
+            ) -> R {
                 let ($($arg,)*) = self;
-                $(let $arg = sealed::Arg::<$param>::marshal($arg);)*
-                ([$($arg.0),*], [$($arg.1),*])
+                let (mut uses, mut count) = ([module; 1 + <[&str]>::len(&[$(stringify!($arg)),*])], 1);
+                $(
+                    let ($arg, used) = sealed::Arg::<$param>::marshal($arg);
+                    if let Some(used) = used {
+                        uses[count] = used;
+                        count += 1;
+                    }
+                )*
+                launch(&mut [$($arg),*], &uses[..count])
             }
         }
     };

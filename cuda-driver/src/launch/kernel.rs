@@ -64,9 +64,14 @@ impl<S: Signature> Kernel<S> {
         launch: impl Into<Launch<'a>>,
         args: impl Args<S>,
     ) -> Result<()> {
-        let (mut params, uses) = args.marshal();
-        // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the rest.
-        unsafe { self.function.launch(stream, &launch.into(), params.as_mut(), uses.as_ref()) }
+        let (function, launch) = (&*self.function, launch.into());
+        let module = Use { memory: function.module.allocation().borrow(), access: Access::Read };
+        args.marshal(module, |params, uses| {
+            let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
+            let uses = all.as_deref().unwrap_or(uses);
+            // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the rest.
+            unsafe { function.launch(stream, &launch, params, uses) }
+        })
     }
 
     /// The name that it was looked up by.
@@ -89,14 +94,12 @@ impl Function {
         stream: &Stream,
         launch: &Launch,
         params: &mut [*const c_void],
-        uses: &[Option<Use>],
+        uses: &[Use],
     ) -> Result<()> {
         let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.blocks(), launch.grid.threads());
         if gx == 0 || gy == 0 || gz == 0 {
             return Ok(());
         }
-        let module = Use { memory: self.module.allocation().borrow(), access: Access::Read };
-        let uses = uses.iter().flatten().chain(&launch.uses).copied().chain([module]);
         let (shared, params) = (launch.shared_bytes, params.as_mut_ptr().cast());
         // SAFETY: the handles are live, and the caller vouches for the parameters and the kernel.
         let queue = |stream| unsafe {
@@ -104,7 +107,7 @@ impl Function {
             sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
         };
         let launched = (|| {
-            uses.clone().try_for_each(|used| used.check_reach(stream))?;
+            uses.iter().try_for_each(|used| used.check_reach(stream))?;
             if shared > self.allowed_shared_bytes.load(Ordering::Acquire) {
                 self.allow_shared(shared)?;
             }

@@ -1,9 +1,8 @@
 //! The shared, tracked core of every buffer, view, global and module.
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::ordering::{Access, Tracker};
 use crate::{Device, Error, ErrorKind, Pending, Result, Stream, process};
@@ -28,6 +27,8 @@ pub(crate) enum Place {
 }
 
 struct Inner<O: Owner + ?Sized> {
+    /// How many `Allocation`s refer to it.
+    count: AtomicUsize,
     tracker: Tracker,
     place: Place,
     owner: O,
@@ -41,37 +42,48 @@ impl<O: Owner + ?Sized> Drop for Inner<O> {
 }
 
 /// A counted reference to tracked memory.
-#[derive(Clone)]
-pub(crate) struct Allocation(ManuallyDrop<Arc<Inner<dyn Owner>>>);
+///
+/// Not an `Arc`, whose last drop takes two atomic updates where this usually takes none.
+pub(crate) struct Allocation(AllocationRef<'static>);
 
 impl Allocation {
     #[inline]
     pub(crate) fn new(place: Place, earlier: Pending, owner: impl Owner) -> Self {
-        Self(ManuallyDrop::new(Arc::new(Inner { tracker: Tracker::new(earlier), place, owner })))
+        // Allocating first lets the fields be written in place.
+        let room = Box::new_uninit();
+        let inner = Inner { count: 1.into(), tracker: Tracker::new(earlier), place, owner };
+        let inner = Box::leak(Box::write(room, inner));
+        Self(AllocationRef(NonNull::from(inner as &mut Inner<dyn Owner>), PhantomData))
     }
 
     #[inline]
     pub(crate) fn borrow(&self) -> AllocationRef<'_> {
-        // SAFETY: an `Arc` is never null.
-        AllocationRef(
-            unsafe { NonNull::new_unchecked(Arc::as_ptr(&self.0).cast_mut()) },
-            PhantomData,
-        )
+        self.0
+    }
+}
+
+impl Clone for Allocation {
+    fn clone(&self) -> Self {
+        self.0.retain()
     }
 }
 
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        let inner = unsafe { ManuallyDrop::take(&mut self.0) };
-        process::clean_up(move || drop(inner));
+        // A count of 1 cannot rise: retaining takes a borrow of some `Allocation`, and this is it.
+        let count = &self.0.inner().count;
+        if count.load(Ordering::Acquire) == 1 || count.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: it came from a box, and this was the last reference.
+            let inner = unsafe { Box::from_raw(self.0.0.as_ptr()) };
+            process::clean_up(move || drop(inner));
+        }
     }
 }
 
 /// A borrowed [`Allocation`] that does not point at the handle, so the handle can move.
 #[derive(Clone, Copy)]
-pub(crate) struct AllocationRef<'a>(NonNull<Inner<dyn Owner>>, PhantomData<&'a Allocation>);
+pub(crate) struct AllocationRef<'a>(NonNull<Inner<dyn Owner>>, PhantomData<&'a Inner<dyn Owner>>);
 
 // SAFETY: it is a shared reference to an `Inner`, which is `Sync`.
 unsafe impl Send for AllocationRef<'_> {}
@@ -94,11 +106,9 @@ impl<'a> AllocationRef<'a> {
     }
 
     pub(crate) fn retain(self) -> Allocation {
-        // SAFETY: the pointer came from a live `Arc`, and the new one gets a count of its own.
-        unsafe {
-            Arc::increment_strong_count(self.0.as_ptr());
-            Allocation(ManuallyDrop::new(Arc::from_raw(self.0.as_ptr())))
-        }
+        // It cannot overflow: at one a nanosecond, that would take five centuries.
+        self.inner().count.fetch_add(1, Ordering::Relaxed);
+        Allocation(AllocationRef(self.0, PhantomData))
     }
 
     /// Differs between any two live allocations.

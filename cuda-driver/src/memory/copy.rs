@@ -30,9 +30,7 @@ impl<T: Pod> DeviceSlice<T> {
         // SAFETY: both ranges are live, and stay so until the stream is done with them.
         let copy = || unsafe { sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) };
         stream
-            .submit([source.used(Read), self.used(Write)].into_iter(), || {
-                stream.device().enter(copy)
-            })
+            .submit(&[source.used(Read), self.used(Write)], || stream.device().enter(copy))
             .map_err(|error| error.context(format!("copying {bytes} bytes")))
     }
 

@@ -26,7 +26,7 @@ impl<T: Pod> DeviceSlice<T> {
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.
         let fill = || unsafe { fill(stream.as_raw(), address, bytes, bytemuck::bytes_of(&value)) };
         stream
-            .submit([used].into_iter(), || stream.device().enter(fill))
+            .submit(&[used], || stream.device().enter(fill))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
     }
 }

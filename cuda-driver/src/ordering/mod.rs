@@ -16,6 +16,7 @@
 
 mod fences;
 mod pending;
+mod stamps;
 mod timeline;
 mod tracker;
 

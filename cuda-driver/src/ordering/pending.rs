@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::Timeline;
 use super::fences::Cover;
+use super::stamps::Stamps;
 use crate::Result;
 
 /// The work of one stream up to the end of one epoch.
@@ -38,7 +37,7 @@ impl Stamp {
 #[derive(Clone, Default)]
 pub struct Pending(
     /// At most one for each stream.
-    pub(super) SmallVec<[Stamp; 1]>,
+    pub(super) Stamps,
 );
 
 impl Pending {
@@ -56,10 +55,21 @@ impl Pending {
     /// Adds the work of `other`. Makes no driver call.
     #[inline]
     pub fn merge(&mut self, other: Self) {
-        for stamp in other.0 {
+        match (&mut self.0, &other.0) {
+            (Stamps::One(known), Stamps::One(stamp))
+                if Arc::ptr_eq(&known.timeline, &stamp.timeline) =>
+            {
+                known.epoch = known.epoch.max(stamp.epoch);
+            }
+            _ => self.merge_all(&other.0),
+        }
+    }
+
+    fn merge_all(&mut self, stamps: &[Stamp]) {
+        for stamp in stamps {
             match self.find(&stamp.timeline) {
                 Some(known) => known.epoch = known.epoch.max(stamp.epoch),
-                None => self.0.push(stamp),
+                None => self.0.push(stamp.clone()),
             }
         }
     }

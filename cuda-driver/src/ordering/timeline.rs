@@ -62,7 +62,7 @@ impl Timeline {
 
     /// A turn in which the stream is ordered after all that conflicts with `uses`, and they are
     /// stamped. If the turn is suspended, neither has happened.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn turn_for<'a>(
         self: &Arc<Self>,
         uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,

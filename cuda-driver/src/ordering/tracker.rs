@@ -92,7 +92,7 @@ impl Tracker {
 
         let stamp = || Stamp { timeline: timeline.clone(), epoch };
         if access == Access::Write {
-            state.readers.0.clear();
+            state.readers = Pending::default();
             state.writers.0.retain(|stamp| stamp.timeline.id == timeline.id);
             match state.writers.0.first_mut() {
                 Some(own) => own.epoch = epoch,

@@ -9,36 +9,45 @@ pub(super) type Entry = (u64, u64, u32);
 
 pub(super) struct Bins {
     /// By class, each sorted with the least last, which is where most changes are.
-    bins: Vec<Vec<Entry>>,
+    bins: Box<[Vec<Entry>; CLASSES]>,
     /// A bit for each class that is not empty.
     occupied: [u64; CLASSES / 64],
 }
 
-/// Never smaller for a larger size. `size` is at least `STEPS`.
+/// Never smaller for a larger size.
 #[inline]
 fn class_of(size: u64) -> usize {
-    let power = size.ilog2();
+    let power = (size | u64::from(STEPS)).ilog2();
     (power * STEPS + (size >> (power - STEPS.ilog2())) as u32 % STEPS) as usize
+}
+
+#[inline(never)]
+fn position(bin: &[Entry], entry: Entry) -> usize {
+    bin.partition_point(|other| *other > entry)
 }
 
 impl Bins {
     pub(super) fn new() -> Self {
-        Self { bins: vec![Vec::new(); CLASSES], occupied: [0; _] }
+        Self { bins: Box::new([const { Vec::new() }; _]), occupied: [0; _] }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, entry: Entry) {
         let class = class_of(entry.0);
         let bin = &mut self.bins[class];
-        bin.insert(bin.partition_point(|other| *other > entry), entry);
+        match bin.last() {
+            Some(least) if *least < entry => bin.insert(position(bin, entry), entry),
+            _ => bin.push(entry),
+        }
         self.occupied[class / 64] |= 1 << (class % 64);
     }
 
     /// `entry` must have been inserted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, entry: Entry) {
         let class = class_of(entry.0);
-        self.remove_at(class, self.bins[class].partition_point(|other| *other > entry));
+        let bin = &self.bins[class];
+        self.remove_at(class, if bin.len() == 1 { 0 } else { position(bin, entry) });
     }
 
     /// Removes the smallest entry of at least `size`, and of those the lowest.
@@ -52,10 +61,12 @@ impl Bins {
         Some(self.remove_at(class, self.bins[class].len() - 1))
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove_at(&mut self, class: usize, at: usize) -> Entry {
-        let entry = self.bins[class].remove(at);
-        if self.bins[class].is_empty() {
+        let bin = &mut self.bins[class];
+        // `remove` calls `memmove` even with nothing to move.
+        let entry = if at + 1 == bin.len() { bin.swap_remove(at) } else { bin.remove(at) };
+        if bin.is_empty() {
             self.occupied[class / 64] &= !(1 << (class % 64));
         }
         entry
