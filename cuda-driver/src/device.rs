@@ -194,7 +194,7 @@ impl Device {
 
     /// As `enter`, but if `none_will_do`, a thread with no context stays so: the driver takes the
     /// context of a launch or a record from the stream.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn enter_unless<R>(
         &self,
         none_will_do: bool,

@@ -44,7 +44,7 @@ pub(crate) fn init() -> Result<()> {
 }
 
 #[inline]
-fn is_allowed() -> bool {
+pub(crate) fn is_allowed() -> bool {
     STATE.load(Relaxed) == RUNNING && !IN_CALLBACK.get()
 }
 
@@ -69,13 +69,14 @@ fn refusal() -> Error {
 /// and otherwise never.
 #[inline]
 pub fn clean_up(work: impl FnOnce() + Send + 'static) {
-    if is_allowed() {
-        work();
-    } else if STATE.load(Relaxed) == RUNNING {
-        lock(&DEFERRED).push(Box::new(work));
-    } else {
-        mem::forget(work);
+    #[cold]
+    fn put_off(work: impl FnOnce() + Send + 'static) {
+        match STATE.load(Relaxed) {
+            RUNNING => lock(&DEFERRED).push(Box::new(work)),
+            _ => mem::forget(work),
+        }
     }
+    if is_allowed() { work() } else { put_off(work) }
 }
 
 /// Runs the destructors that host callbacks left behind. Call it with no lock held.

@@ -53,7 +53,7 @@ impl RawStream {
     }
 
     /// Runs a launch or a record, which need no context to be current on a stream of ours.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn enter<R>(&self, call: impl FnOnce(sys::CUstream) -> Result<R>) -> Result<R> {
         self.device.enter_unless(!self.is_foreign, || call(self.handle.get()))
     }

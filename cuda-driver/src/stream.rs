@@ -195,7 +195,6 @@ impl Stream {
 
     /// Calls `queue`, which queues work on `uses`, once the stream is ordered for them. During a
     /// capture it notes them for the graph instead.
-    #[inline(always)]
     pub(crate) fn submit(&self, uses: &[Use], queue: impl FnOnce() -> Result<()>) -> Result<()> {
         process::check()?;
         let turn = self.timeline().turn_for(uses.iter().copied().map(Use::tracked))?;

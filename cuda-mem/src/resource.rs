@@ -86,9 +86,10 @@ pointers!(Arc<R>, &'static R);
 /// Fails unless `stream` is one of `device`.
 #[inline]
 pub(crate) fn check_device(device: &Device, stream: &Stream) -> Result<()> {
-    if stream.device() == device {
-        return Ok(());
+    #[cold]
+    fn refusal(device: &Device, stream: &Stream) -> Error {
+        let message = format!("memory of {device:?} cannot be allocated on {stream:?}");
+        Error::new(ErrorKind::InvalidArgument, message)
     }
-    let message = format!("memory of {device:?} cannot be allocated on {stream:?}");
-    Err(Error::new(ErrorKind::InvalidArgument, message))
+    if stream.device() == device { Ok(()) } else { Err(refusal(device, stream)) }
 }

@@ -21,7 +21,8 @@ fn current_context() -> sys::CUcontext {
 fn work() {
     let [stream] = streams();
     let mut values = Buffer::from_slice(&stream, &[1, 2]).unwrap();
-    add(&stream, &mut values, 10).unwrap();
+    // The second launch finds everything in order, and takes the short way.
+    (0..2).try_for_each(|_| add(&stream, &mut values, 5)).unwrap();
     stream.synchronize().unwrap();
     assert_eq!(values.to_vec(&stream).unwrap(), [11, 12]);
 }

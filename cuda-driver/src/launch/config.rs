@@ -46,6 +46,11 @@ impl Grid {
         Self::new(std::array::from_fn(|axis| blocks(axis).try_into().unwrap_or(u32::MAX)), threads)
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self.blocks, [0, _, _] | [_, 0, _] | [_, _, 0])
+    }
+
     /// Blocks along x, y and z.
     #[inline]
     pub fn blocks(&self) -> [u32; 3] {

@@ -13,7 +13,7 @@ use super::{Args, Launch, Signature};
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::raw::Handle;
-use crate::{Error, ErrorKind, Module, Result, Stream};
+use crate::{Error, ErrorKind, Module, Result, Stream, process};
 
 /// A kernel whose parameters are the tuple `S`. It keeps its module loaded.
 pub struct Kernel<S> {
@@ -67,10 +67,13 @@ impl<S: Signature> Kernel<S> {
         let (function, launch) = (&*self.function, launch.into());
         let module = Use { memory: function.module.allocation().borrow(), access: Access::Read };
         args.marshal(module, |params, uses| {
-            let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
-            let uses = all.as_deref().unwrap_or(uses);
             // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the rest.
-            unsafe { function.launch(stream, &launch, params, uses) }
+            unsafe {
+                if function.launch_warm(stream, &launch, params, uses) {
+                    return Ok(());
+                }
+                function.launch(stream, &launch, params, uses)
+            }
         })
     }
 
@@ -86,9 +89,43 @@ impl<S: Signature> Kernel<S> {
 }
 
 impl Function {
+    /// Launches if there is nothing to do but that, as when the stream used the same memory last.
+    /// On false, nothing has happened.
+    ///
+    /// The driver's own code pushes ours out of the CPU's caches, so every instruction here counts.
+    /// It does not even look at the current context: the driver takes the stream's, and any
+    /// refusal is tried again by `launch`.
+    ///
     /// # Safety
     ///
-    /// As [`Kernel::launch`], and `params` must point to a value for each parameter.
+    /// As `launch`.
+    #[inline(always)]
+    unsafe fn launch_warm(
+        &self,
+        stream: &Stream,
+        launch: &Launch,
+        params: &mut [*const c_void],
+        uses: &[Use],
+    ) -> bool {
+        let raw = &stream.timeline().stream;
+        if launch.grid.is_empty()
+            || !launch.uses.is_empty()
+            || raw.is_foreign
+            || !process::is_allowed()
+        {
+            return false;
+        }
+        let turn = stream.timeline().turn();
+        uses.iter().all(|used| used.is_on(&raw.device) && turn.covers(used.memory.tracker(), used.access))
+            // SAFETY: the turn covers all that it uses, and the caller vouches for the rest.
+            && unsafe { self.queue(raw.handle.get(), launch, params) }.is_ok()
+    }
+
+    /// # Safety
+    ///
+    /// As [`Kernel::launch`]. `params` must point to a value for each parameter, and `uses` must
+    /// have the module and the arguments.
+    #[inline(never)]
     unsafe fn launch(
         &self,
         stream: &Stream,
@@ -96,24 +133,40 @@ impl Function {
         params: &mut [*const c_void],
         uses: &[Use],
     ) -> Result<()> {
-        let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.blocks(), launch.grid.threads());
-        if gx == 0 || gy == 0 || gz == 0 {
+        if launch.grid.is_empty() {
             return Ok(());
         }
-        let (shared, params) = (launch.shared_bytes, params.as_mut_ptr().cast());
-        // SAFETY: the handles are live, and the caller vouches for the parameters and the kernel.
-        let queue = |stream| unsafe {
-            let (function, extra) = (self.raw.get(), ptr::null_mut());
-            sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
-        };
+        let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
+        let uses = all.as_deref().unwrap_or(uses);
+        // SAFETY: `submit` orders the stream for all that it uses, and the caller vouches for the rest.
+        let queue = |stream| unsafe { self.queue(stream, launch, params) };
         let launched = (|| {
             uses.iter().try_for_each(|used| used.check_reach(stream))?;
-            if shared > self.allowed_shared_bytes.load(Ordering::Acquire) {
-                self.allow_shared(shared)?;
+            if launch.shared_bytes > self.allowed_shared_bytes.load(Ordering::Acquire) {
+                self.allow_shared(launch.shared_bytes)?;
             }
             stream.submit(uses, || stream.timeline().stream.enter(queue))
         })();
         launched.map_err(|error| self.explain(error, launch))
+    }
+
+    /// # Safety
+    ///
+    /// As `launch`, and `stream` must be live and ordered for the launch.
+    #[inline(always)]
+    unsafe fn queue(
+        &self,
+        stream: sys::CUstream,
+        launch: &Launch,
+        params: &mut [*const c_void],
+    ) -> Result<()> {
+        let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.blocks(), launch.grid.threads());
+        let (function, shared) = (self.raw.get(), launch.shared_bytes);
+        let (params, extra) = (params.as_mut_ptr().cast(), ptr::null_mut());
+        // SAFETY: the function is live, and the caller vouches for the rest.
+        unsafe {
+            sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
+        }
     }
 
     /// Raises the driver's limit to all there is, so that no other handle can lower it.

@@ -146,17 +146,19 @@ impl<'a> Use<'a> {
         matches!(self.memory.place(), Place::Host)
     }
 
-    /// Fails unless a kernel on `stream` can reach the memory.
     #[inline]
+    pub(crate) fn is_on(self, device: &Device) -> bool {
+        matches!(self.memory.place(), Place::Device(own) if own == device)
+    }
+
+    /// Fails unless a kernel on `stream` can reach the memory.
     pub(crate) fn check_reach(self, stream: &Stream) -> Result<()> {
-        #[cold]
-        fn refusal(device: &Device, stream: &Stream) -> Error {
-            let message =
-                format!("what belongs to {device:?} cannot be used by a kernel on {stream:?}");
-            Error::new(ErrorKind::InvalidArgument, message)
-        }
         match self.memory.place() {
-            Place::Device(device) if device != stream.device() => Err(refusal(device, stream)),
+            Place::Device(device) if device != stream.device() => {
+                let message =
+                    format!("what belongs to {device:?} cannot be used by a kernel on {stream:?}");
+                Err(Error::new(ErrorKind::InvalidArgument, message))
+            }
             _ => Ok(()),
         }
     }

@@ -104,10 +104,11 @@ pub unsafe fn adopt<T: Pod>(
 /// The layout of `len` elements, or [`ErrorKind::OutOfMemory`] if its size overflows.
 #[inline]
 pub fn array_layout<T>(len: usize) -> Result<Layout> {
-    Layout::array::<T>(len).map_err(|_| {
-        let message = format!("{len} elements of `{}` exceed any memory", type_name::<T>());
-        Error::new(ErrorKind::OutOfMemory, message)
-    })
+    #[cold]
+    fn overflow(len: usize, name: &str) -> Error {
+        Error::new(ErrorKind::OutOfMemory, format!("{len} elements of `{name}` exceed any memory"))
+    }
+    Layout::array::<T>(len).map_err(|_| overflow(len, type_name::<T>()))
 }
 
 /// What the driver aligns every allocation to.

@@ -62,24 +62,11 @@ impl Timeline {
 
     /// A turn in which the stream is ordered after all that conflicts with `uses`, and they are
     /// stamped. If the turn is suspended, neither has happened.
-    #[inline(always)]
     pub(crate) fn turn_for<'a>(
         self: &Arc<Self>,
         uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
     ) -> Result<Turn<'_>> {
-        let turn = self.turn();
-        if uses.clone().all(|(tracker, access)| tracker.is_stamped(turn.state.epoch, access)) {
-            return Ok(turn);
-        }
-        self.order(turn, uses)
-    }
-
-    #[inline(never)]
-    fn order<'a, 's>(
-        self: &'s Arc<Self>,
-        mut turn: Turn<'s>,
-        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
-    ) -> Result<Turn<'s>> {
+        let mut turn = self.turn();
         let Some(unfenced) = turn.claim(self, uses.clone())? else { return Ok(turn) };
         // Recording needs the other stream's lock and can block, so ours is let go meanwhile.
         drop(turn);
@@ -140,6 +127,13 @@ impl Turn<'_> {
     #[inline]
     pub(crate) fn is_suspended(&self) -> bool {
         self.state.is_suspended
+    }
+
+    /// Whether `tracker` already bears a stamp for this use. If all of some work's do, that work
+    /// can be queued with no more ado: the stream is not suspended, and nothing asks for a fence.
+    #[inline]
+    pub(crate) fn covers(&self, tracker: &Tracker, access: Access) -> bool {
+        tracker.is_stamped(self.state.epoch, access)
     }
 
     /// Hand off first, since a suspended stream can record no fence.

@@ -5,7 +5,7 @@ mod heap;
 mod shards;
 
 use std::alloc::Layout;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, mem};
 
 use cuda_driver::{Device, Stream, ext};
@@ -35,34 +35,95 @@ pub struct Pool(Arc<Inner>);
 struct Inner {
     device: Device,
     /// Never held across a call that can block.
-    shards: Mutex<Shards>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The block that was freed last, which `shards` still counts as live. A loop that frees a
+    /// temporary and allocates it again gets it back with no merging and splitting.
+    last_freed: Option<Block>,
+    shards: Shards,
+}
+
+impl State {
+    /// Gives `block` to the shards. Returns work that they need fences for, which can block.
+    fn free(&mut self, block: Option<Block>) -> Option<Pending> {
+        let Block { token, layout, pending, .. } = block?;
+        self.shards.free(Token::from_bits(token), padded_size(layout), pending)
+    }
+
+    /// Frees `last_freed`, as `free` does.
+    fn settle(&mut self) -> Option<Pending> {
+        let block = self.last_freed.take();
+        self.free(block)
+    }
+
+    fn take_free_slabs(&mut self) -> Vec<(u64, Pending)> {
+        self.settle();
+        self.shards.take_free_slabs()
+    }
+}
+
+fn fence(parked: Option<Pending>) {
+    if let Some(pending) = parked {
+        // Without its fences the block only stays parked for longer.
+        let _ = ext::check().and_then(|()| ext::fence(&pending));
+    }
 }
 
 impl Pool {
     /// An empty pool of the device's memory.
     pub fn new(device: &Device) -> Self {
-        Self(Arc::new(Inner { device: device.clone(), shards: Mutex::default() }))
+        Self(Arc::new(Inner { device: device.clone(), state: Mutex::default() }))
     }
 
     /// The bytes that are allocated from it, each block rounded up to 256.
     pub fn live_bytes(&self) -> usize {
-        ext::lock(&self.0.shards).live_bytes() as usize
+        let state = ext::lock(&self.0.state);
+        let freed = state.last_freed.as_ref().map_or(0, |block| padded_size(block.layout));
+        (state.shards.live_bytes() - freed) as usize
     }
 
     /// The bytes that it has from the driver.
     pub fn held_bytes(&self) -> usize {
-        ext::lock(&self.0.shards).held_bytes() as usize
+        ext::lock(&self.0.state).shards.held_bytes() as usize
+    }
+
+    #[inline(never)]
+    fn place(&self, mut state: MutexGuard<State>, stream: u64, layout: Layout) -> Result<Block> {
+        let (parked, size) = (state.settle(), padded_size(layout));
+        let placed = state.shards.allocate(stream, size);
+        drop(state);
+        fence(parked);
+        let Placed { address, token, pending } = match placed {
+            Some(placed) => placed,
+            None => self.miss(stream, size)?,
+        };
+        let mask = layout.align() as u64 - 1;
+        Ok(Block { address: (address + mask) & !mask, layout, token: token.to_bits(), pending })
+    }
+
+    #[inline(never)]
+    fn displace(mut state: MutexGuard<State>, block: Block) {
+        let earlier = state.last_freed.replace(block);
+        let parked = state.free(earlier);
+        drop(state);
+        fence(parked);
     }
 
     #[cold]
     fn miss(&self, stream: u64, size: u64) -> Result<Placed> {
         ext::run_deferred();
-        let mut shards = ext::lock(&self.0.shards);
-        if let Some(placed) = shards.allocate_idle(stream, size) {
+        let mut state = ext::lock(&self.0.state);
+        let parked = state.settle();
+        let placed = state.shards.allocate_idle(stream, size);
+        let step = state.shards.held_by(stream).min(LARGEST_STEP);
+        drop(state);
+        fence(parked);
+        if let Some(placed) = placed {
             return Ok(placed);
         }
-        let step = shards.held_by(stream).min(LARGEST_STEP);
-        drop(shards);
 
         let least = size.next_multiple_of(SMALLEST_SLAB);
         let mut placed = self.grow(stream, least.max(step), size)?;
@@ -70,7 +131,7 @@ impl Pool {
             placed = self.grow(stream, least, size)?;
         }
         if let Some(placed) =
-            placed.or_else(|| ext::lock(&self.0.shards).allocate_any(stream, size))
+            placed.or_else(|| ext::lock(&self.0.state).shards.allocate_any(stream, size))
         {
             return Ok(placed);
         }
@@ -91,7 +152,7 @@ impl Pool {
         let layout = layout.filter(|layout| layout.size() <= device.properties().total_memory);
         match layout.map(|layout| ext::allocate_device(device, layout)) {
             Some(Ok((address, _))) => {
-                Ok(Some(ext::lock(&self.0.shards).grow(stream, address, slab_size, size)))
+                Ok(Some(ext::lock(&self.0.state).shards.grow(stream, address, slab_size, size)))
             }
             Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => Err(error),
             _ => Ok(None),
@@ -113,23 +174,21 @@ unsafe impl MemoryResource for Pool {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         ext::check()?;
         check_device(&self.0.device, stream)?;
-        let (stream, size) = (ext::stream_id(stream), padded_size(layout));
-        let placed = ext::lock(&self.0.shards).allocate(stream, size);
-        let Placed { address, token, pending } = match placed {
-            Some(placed) => placed,
-            None => self.miss(stream, size)?,
-        };
-        let mask = layout.align() as u64 - 1;
-        Ok(Block { address: (address + mask) & !mask, layout, token: token.to_bits(), pending })
+        let (stream, mut state) = (ext::stream_id(stream), ext::lock(&self.0.state));
+        let fits =
+            |block: &mut Block| block.layout == layout && ext::is_only_on(&block.pending, stream);
+        match state.last_freed.take_if(fits) {
+            Some(block) => Ok(block),
+            None => self.place(state, stream, layout),
+        }
     }
 
     #[inline]
     unsafe fn deallocate(&self, block: Block) {
-        let (token, size) = (Token::from_bits(block.token), padded_size(block.layout));
-        let parked = ext::lock(&self.0.shards).free(token, size, block.pending);
-        if let Some(pending) = parked {
-            // Without its fences the block only stays parked for longer.
-            let _ = ext::check().and_then(|()| ext::fence(&pending));
+        let mut state = ext::lock(&self.0.state);
+        match &mut state.last_freed {
+            vacant @ None => *vacant = Some(block),
+            Some(_) => Self::displace(state, block),
         }
     }
 
@@ -137,7 +196,7 @@ unsafe impl MemoryResource for Pool {
     fn trim(&self) {
         if ext::check().is_ok() {
             ext::run_deferred();
-            let slabs = ext::lock(&self.0.shards).take_free_slabs();
+            let slabs = ext::lock(&self.0.state).take_free_slabs();
             free_slabs(&self.0.device, slabs);
         }
     }
@@ -152,8 +211,8 @@ fn free_slabs(device: &Device, slabs: Vec<(u64, Pending)>) {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let (device, shards) = (self.device.clone(), mem::take(&mut self.shards));
-        ext::clean_up(move || free_slabs(&device, ext::lock(&shards).take_free_slabs()));
+        let (device, state) = (self.device.clone(), mem::take(&mut self.state));
+        ext::clean_up(move || free_slabs(&device, ext::lock(&state).take_free_slabs()));
     }
 }
 
