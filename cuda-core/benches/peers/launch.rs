@@ -18,6 +18,17 @@ const LEN: usize = 1 << 18;
 /// Elements that the kernel touches, so few that the device keeps up.
 const N: u32 = 32;
 
+/// Never the size of the block that was just freed, which the pool has a short way for.
+const CHANGING: &str = "cuda-core, changing sizes";
+
+fn changing_len() -> impl FnMut() -> usize {
+    let mut step = 0;
+    move || {
+        step = (step + 1) % 8;
+        LEN - step * LEN / 16
+    }
+}
+
 /// What we and the raw calls share: the very same stream, function and input.
 struct Saxpy {
     stream: Stream,
@@ -74,6 +85,8 @@ pub(crate) fn allocate_launch_drop(arena: &Arena, criterion: &mut Criterion) -> 
     let mut contest = Contest::new("allocate-launch-drop", &arena.device, BATCH);
     contest.enter("raw launch alone", saxpy.raw()?);
     contest.enter(OURS, || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, LEN)?));
+    let (saxpy, mut len) = (&saxpy, changing_len());
+    contest.enter(CHANGING, move || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, len())?));
     for peer in cudarc(arena, "saxpy")? {
         let (name, x) = (peer.name, peer.stream.alloc_zeros(LEN)?);
         // SAFETY: any bytes are an `f32`.
@@ -97,6 +110,8 @@ pub(crate) fn allocate_drop(arena: &Arena, criterion: &mut Criterion) -> Result<
         }
     });
     contest.enter(OURS, || Ok(black_box(Buffer::<f32>::uninit(&stream, LEN)).map(drop)?));
+    let (stream, mut len) = (&stream, changing_len());
+    contest.enter(CHANGING, move || Ok(black_box(Buffer::<f32>::uninit(stream, len())).map(drop)?));
     for peer in &peers {
         // SAFETY: the memory is not used.
         contest.enter(peer.name, || Ok(unsafe { peer.stream.alloc::<f32>(LEN) }.map(drop)?));

@@ -1,0 +1,9 @@
+use cuda_core::Stream;
+
+fn misuse(stream: &Stream, mut count: u32) {
+    stream.host_callback(|| count += 1).unwrap();
+}
+
+fn main() {}
+
+    // E0373

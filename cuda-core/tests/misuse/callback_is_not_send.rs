@@ -1,0 +1,9 @@
+use cuda_core::Stream;
+
+fn misuse(stream: &Stream, shared: std::rc::Rc<u32>) {
+    stream.host_callback(move || drop(shared)).unwrap();
+}
+
+fn main() {}
+
+    // E0277

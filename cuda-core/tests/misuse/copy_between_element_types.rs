@@ -1,0 +1,9 @@
+use cuda_core::{Buffer, Stream};
+
+fn misuse(stream: &Stream, x: &Buffer<f32>, y: &mut Buffer<u32>) {
+    y.copy_from(stream, x).unwrap();
+}
+
+fn main() {}
+
+    // E0308

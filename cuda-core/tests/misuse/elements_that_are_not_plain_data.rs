@@ -1,0 +1,9 @@
+use cuda_core::{Buffer, Stream};
+
+fn misuse(stream: &Stream) {
+    let _: Result<Buffer<bool>, _> = Buffer::zeros(stream, 1);
+}
+
+fn main() {}
+
+    // E0277

@@ -1,0 +1,10 @@
+use cuda_core::PinnedBuffer;
+
+fn misuse(pinned: PinnedBuffer<u32>) -> u32 {
+    let guard = pinned.read().unwrap();
+    drop(pinned);
+    guard[0]
+}
+
+fn main() {}
+    // E0505

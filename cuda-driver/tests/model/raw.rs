@@ -1,0 +1,54 @@
+//! Streams and events that run nothing, and keep vector clocks.
+
+use crate::Result;
+use crate::sync::{Mutex, lock};
+
+/// For each stream, how much of its work comes before.
+pub(crate) type Clock = [u32; 3];
+
+pub(crate) struct RawStream {
+    pub(crate) index: usize,
+    pub(crate) is_foreign: bool,
+    pub(crate) clock: Mutex<Clock>,
+}
+
+pub(crate) struct RawEvent(Mutex<Clock>);
+
+loom::thread_local! {
+    /// The work that this thread has seen finish.
+    pub(crate) static SEEN: std::cell::RefCell<Clock> = Default::default();
+}
+
+fn join(clock: &mut Clock, other: Clock) {
+    clock.iter_mut().zip(other).for_each(|(own, other)| *own = other.max(*own));
+}
+
+impl RawStream {
+    pub(crate) fn new_event(&self) -> Result<RawEvent> {
+        Ok(RawEvent(Mutex::default()))
+    }
+
+    pub(crate) fn record(&self, event: &RawEvent) -> Result<()> {
+        *lock(&event.0) = *lock(&self.clock);
+        Ok(())
+    }
+
+    pub(crate) fn wait(&self, event: &RawEvent) -> Result<()> {
+        let recorded = *lock(&event.0);
+        join(&mut lock(&self.clock), recorded);
+        Ok(())
+    }
+}
+
+impl RawEvent {
+    /// The device is as slow as it may be.
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let recorded = *lock(&self.0);
+        SEEN.with(|seen| join(&mut seen.borrow_mut(), recorded));
+        Ok(())
+    }
+}
