@@ -1,9 +1,8 @@
 use cuda_core::Stream;
 
 fn misuse(stream: &Stream, mut count: u32) {
+    // E0373
     stream.host_callback(|| count += 1).unwrap();
 }
 
 fn main() {}
-
-    // E0373

@@ -1,9 +1,8 @@
 use cuda_core::Stream;
 
 fn misuse(stream: &Stream, shared: std::rc::Rc<u32>) {
+    // E0277
     stream.host_callback(move || drop(shared)).unwrap();
 }
 
 fn main() {}
-
-    // E0277

@@ -1,9 +1,8 @@
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream, x: &Buffer<f32>, y: &mut Buffer<u32>) {
+    // E0308
     y.copy_from(stream, x).unwrap();
 }
 
 fn main() {}
-
-    // E0308

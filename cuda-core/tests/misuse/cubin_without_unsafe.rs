@@ -1,8 +1,8 @@
 use cuda_core::Image;
 
 fn misuse(bytes: Vec<u8>) -> Image {
-    Image::from_cubin(bytes)
     // E0133
+    Image::from_cubin(bytes)
 }
 
 fn main() {}

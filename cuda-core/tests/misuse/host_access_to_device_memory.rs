@@ -1,8 +1,8 @@
 use cuda_core::Buffer;
 
 fn misuse(x: &Buffer<u32>) -> u32 {
+    // E0608
     x[0]
 }
-    // E0608
 
 fn main() {}

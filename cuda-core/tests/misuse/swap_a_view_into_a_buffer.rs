@@ -1,8 +1,8 @@
 use cuda_core::{Buffer, ViewMut};
 
 fn misuse(x: &mut Buffer<u32>, mut view: ViewMut<u32>) {
-    std::mem::swap(&mut **x, &mut *view);
     // E0277
+    std::mem::swap(&mut **x, &mut *view);
 }
 
 fn main() {}
