@@ -114,6 +114,11 @@ fn assert_pinned_nvrtc_compiles() {
     assert_eq!(Installation::get().unwrap().path(), pinned_nvrtc());
     let image = Program::new("__global__ void k() {}").to_cubin(Arch::new(9, 0)).unwrap();
     assert!(image.as_bytes().starts_with(b"\x7fELF"));
+
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: the pointers are valid for writes.
+    unsafe { sys::nvjitlink::nvJitLinkVersion(&mut major, &mut minor) }.unwrap();
+    assert_eq!((major, minor), Installation::get().unwrap().version(), "the linker is its own");
 }
 
 #[test]

@@ -186,13 +186,28 @@ impl Device {
         *captures = captures.saturating_add_signed(change);
     }
 
-    /// Runs `call` with the context current.
+    /// Runs `call` with the context current, and in relaxed capture mode. Otherwise, while another
+    /// library captures in global mode, a wait or an allocation would fail and spoil that capture.
     #[inline]
     pub(crate) fn enter<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.enter_unless(false, call)
+        struct Restore(sys::CUstreamCaptureMode);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                // SAFETY: the pointer is valid for a read and a write.
+                let _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+            }
+        }
+
+        self.enter_unless(false, || {
+            let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            // SAFETY: the pointer is valid for a read and a write.
+            unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+            let _restore = Restore(mode);
+            call()
+        })
     }
 
-    /// As `enter`, but if `none_will_do`, a thread with no context stays so: the driver takes the
+    /// Runs `call` with the context current. But if `none_will_do`, a thread with no context stays so: the driver takes the
     /// context of a launch or a record from the stream.
     #[inline]
     pub(crate) fn enter_unless<R>(

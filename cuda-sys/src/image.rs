@@ -84,3 +84,26 @@ impl fmt::Debug for Image {
         write!(f, "Image({format}, {} bytes)", self.as_bytes().len())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ptx_may_start_with_a_bom_and_comments() {
+        let image = Image::from_ptx("\u{feff}// .version 1.0\r\n.version 8.4\r\n").unwrap();
+        assert_eq!(image.ptx_version(), Some("8.4"));
+        assert!(image.as_bytes().starts_with(b"//"));
+    }
+
+    #[test]
+    fn what_is_not_ptx_is_refused() {
+        for text in ["", "int x;", ".version", "\x7fELF .version 8.0", ".version 8.0\0 rest"] {
+            assert_eq!(
+                Image::from_ptx(text).unwrap_err().kind(),
+                ErrorKind::InvalidImage,
+                "{text}"
+            );
+        }
+    }
+}

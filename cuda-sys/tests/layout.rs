@@ -19,7 +19,8 @@ macro_rules! layout {
     };
 }
 
-fn check_in_c(facts: &Facts) -> Result<(), cc::Error> {
+/// `is_loud` shows the compiler's messages.
+fn check_in_c(facts: &Facts, is_loud: bool) -> Result<(), cc::Error> {
     let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda/cuda13/nvidia/cu13/include");
     assert!(headers.exists(), "the pinned headers are missing: run `cargo xtask setup`");
 
@@ -34,6 +35,7 @@ fn check_in_c(facts: &Facts) -> Result<(), cc::Error> {
     let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
     let mut build = cc::Build::new();
     build.host(&target).target(&target).opt_level(0).debug(false).cargo_metadata(false);
+    build.cargo_warnings(is_loud);
     build.out_dir(folder.path()).include(headers).file(file).try_compile_intermediates().map(drop)
 }
 
@@ -41,12 +43,12 @@ fn check_in_c(facts: &Facts) -> Result<(), cc::Error> {
 fn layouts_match_the_c_compiler() {
     let facts = include!("generated/layouts.rs").concat();
     assert!(facts.len() > 500);
-    check_in_c(&facts).unwrap();
+    check_in_c(&facts, true).unwrap();
 }
 
 #[test]
 fn a_wrong_offset_is_noticed() {
     let facts = layout!(driver::CUDA_MEMCPY2D, "CUDA_MEMCPY2D", [srcY = "srcPitch",]);
-    assert!(check_in_c(&facts[..2].to_vec()).is_ok());
-    assert!(check_in_c(&facts).is_err());
+    assert!(check_in_c(&facts[..2].to_vec(), true).is_ok());
+    assert!(check_in_c(&facts, false).is_err());
 }

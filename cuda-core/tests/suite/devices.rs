@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{ptr, thread};
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, Device, ErrorKind, Stream, driver_version};
+use cuda_core::{Buffer, Device, ErrorKind, PinnedBuffer, Stream, driver_version};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -88,6 +88,29 @@ fn a_foreign_context_stays_current() {
         unsafe { sys::cuCtxCreate_v3(&mut foreign, ptr::null_mut(), 0, 0, 0) }.unwrap();
         work();
         assert_eq!(current_context(), foreign);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_foreign_capture_in_global_mode_goes_on() {
+    isolated(&[], || {
+        let ([foreign], mut graph) = (streams(), ptr::null_mut());
+        let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        device().make_current().unwrap();
+        // SAFETY: the stream is live, and is not used until the capture ends.
+        unsafe { sys::cuStreamBeginCapture_v2(foreign.as_raw(), global) }.unwrap();
+        work();
+        thread::spawn(work).join().unwrap();
+        drop((module(), PinnedBuffer::<u8>::zeros(&device(), 1).unwrap()));
+        let mut mode = global;
+        // SAFETY: the pointers are valid, and the graph is ours.
+        unsafe {
+            sys::cuStreamEndCapture(foreign.as_raw(), &mut graph).unwrap();
+            sys::cuGraphDestroy(graph).unwrap();
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode).unwrap();
+        }
+        assert_eq!(mode, global, "the thread's own mode is as it was");
     });
 }
 
