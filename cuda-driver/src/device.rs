@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 use cuda_sys::driver as sys;
 
 use crate::sync::lock;
-use crate::{Arch, Error, ErrorKind, Properties, Result, process};
+use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process};
 
 /// The newest CUDA version that the driver serves, as major and minor. Needs no GPU.
 ///
@@ -184,6 +184,12 @@ impl Device {
     pub(crate) fn count_captures(&self, change: isize) {
         let mut captures = self.0.captures.write().unwrap_or_else(PoisonError::into_inner);
         *captures = captures.saturating_add_signed(change);
+    }
+
+    /// Blocks until `pending` has finished, and then calls `free`. If there is no telling whether
+    /// it has, `free` is not called, so the thing leaks.
+    pub(crate) fn free_after(&self, pending: &Pending, free: impl FnOnce() -> Result<()>) {
+        let _ = pending.wait().and_then(|()| self.enter(free));
     }
 
     /// Runs `call` with the context current, and in relaxed capture mode. Otherwise, while another

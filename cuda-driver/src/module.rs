@@ -33,10 +33,8 @@ struct Loaded(Device, Handle<sys::CUmodule>);
 
 impl Owner for Loaded {
     fn release(&mut self, pending: Pending) {
-        if pending.wait().is_ok() {
-            // SAFETY: the module is ours, and its last use has finished.
-            let _ = self.0.enter(|| unsafe { sys::cuModuleUnload(self.1.get()) });
-        }
+        // SAFETY: the module is ours, and its last use has finished by then.
+        self.0.free_after(&pending, || unsafe { sys::cuModuleUnload(self.1.get()) });
     }
 }
 

@@ -89,6 +89,7 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         let device = self.device.clone();
+        // Not `lock`: in a forked child, its holder may be gone.
         let executable = *self.executable.get_mut().unwrap_or_else(|poison| poison.into_inner());
         ext::clean_up(move || {
             // SAFETY: it is ours, and the driver keeps it for replays that are still queued.

@@ -132,10 +132,8 @@ pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
 ///
 /// `base` must come from [`allocate_device`], and only `pending` may still use it.
 pub unsafe fn free_device(device: &Device, base: u64, pending: &Pending) {
-    if pending.wait().is_ok() {
-        // SAFETY: the caller owns the allocation, and its last use has finished.
-        let _ = device.enter(|| unsafe { sys::cuMemFree_v2(base) });
-    }
+    // SAFETY: the caller owns the allocation, and its last use has finished by then.
+    device.free_after(pending, || unsafe { sys::cuMemFree_v2(base) });
 }
 
 impl<T: Pod> Deref for OwnedSlice<T> {

@@ -23,10 +23,8 @@ struct Pinned(Device, Handle<*mut c_void>);
 
 impl Owner for Pinned {
     fn release(&mut self, pending: Pending) {
-        if pending.wait().is_ok() {
-            // SAFETY: the allocation is ours, and its last use has finished.
-            let _ = self.0.enter(|| unsafe { sys::cuMemFreeHost(self.1.get()) });
-        }
+        // SAFETY: the allocation is ours, and its last use has finished by then.
+        self.0.free_after(&pending, || unsafe { sys::cuMemFreeHost(self.1.get()) });
     }
 }
 

@@ -198,11 +198,11 @@ impl Turn<'_> {
         let mut has_earlier_work = self.state.is_stamped;
         let mut left = uses.clone().peekable();
         while let Some(&(tracker, access)) = left.peek() {
-            let epoch = self.state.epoch;
-            if tracker.is_stamped(epoch, access) {
+            if self.covers(tracker, access) {
                 left.next();
                 continue;
             }
+            let epoch = self.state.epoch;
             let stamp = match tracker.claim(timeline, epoch, access, |s| self.is_after(s))? {
                 Claim::Behind(stamp) => stamp,
                 Claim::Granted { is_hot } => {
