@@ -3,8 +3,11 @@
 //! Work on any number of streams is ordered by what it reads and writes, and memory is never freed
 //! under queued work. Launching is `unsafe`, since nothing checks what a kernel does.
 //!
-//! ```no_run
+//! ```
+//! # mod first { pub fn run() -> cuda_core::Result<()> { main() }
 #![doc = include_str!("../examples/saxpy.rs")]
+//! # }
+//! # fn main() { cuda_sim::init(); first::run().unwrap() }
 //! ```
 //!
 //! This crate re-exports the layers, each of which can be used alone:

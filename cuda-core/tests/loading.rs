@@ -2,8 +2,6 @@
 
 #[path = "support/errors.rs"]
 mod errors;
-#[path = "support/isolate.rs"]
-mod isolate;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -11,15 +9,12 @@ use std::process::Command;
 use std::{env, fs};
 
 use cuda_core::{Arch, Device, ErrorKind, Installation, Program, driver_version, sys};
+use cuda_sim::isolate;
 use errors::assert_fails;
-use isolate::{is_child, isolated};
 use tempfile::TempDir;
 
 /// Runs `test` on a driver that is nothing but this C source.
 fn with_driver(source: &str, test: impl FnOnce()) {
-    if is_child() {
-        return isolated(&[], test);
-    }
     let folder = TempDir::new().unwrap();
     let (file, library) = (folder.path().join("driver.c"), folder.path().join("libcuda.so.1"));
     fs::write(&file, source).unwrap();
@@ -32,12 +27,12 @@ fn with_driver(source: &str, test: impl FnOnce()) {
             .unwrap()
             .success()
     );
-    isolated(&[("CUDA_CORE_DRIVER", library.as_ref())], test);
+    isolate(&[("CUDA_CORE_DRIVER", library.as_ref())], test);
 }
 
 #[test]
 fn no_driver_says_what_was_tried_and_what_to_install() {
-    isolated(&[("CUDA_CORE_DRIVER", "/nowhere/libcuda.so.1".as_ref())], || {
+    isolate(&[("CUDA_CORE_DRIVER", "/nowhere/libcuda.so.1".as_ref())], || {
         let words = ["Install NVIDIA's driver", "/nowhere/libcuda.so.1"];
         assert_fails(Device::open(0), ErrorKind::DriverNotFound, &words);
         assert_fails(Device::current(), ErrorKind::DriverNotFound, &words);
@@ -83,7 +78,7 @@ fn an_unknown_code_is_carried() {
 
 #[test]
 fn no_nvrtc_says_what_was_tried_and_what_to_install() {
-    isolated(&[("CUDA_CORE_NVRTC", "/nowhere/libnvrtc.so".as_ref())], || {
+    isolate(&[("CUDA_CORE_NVRTC", "/nowhere/libnvrtc.so".as_ref())], || {
         let words = ["pip install", "/nowhere/libnvrtc.so"];
         assert_fails(Program::new("").to_ptx(Arch::new(9, 0)), ErrorKind::CompilerNotFound, &words);
     });
@@ -99,7 +94,7 @@ fn with_nvrtc_in(variable: &str, folder: &str, test: impl FnOnce()) {
     let places =
         ["CUDA_CORE_NVRTC", "CUDA_PATH", "CUDA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"];
     let value = |name| if name == variable { root.path().as_os_str() } else { "".as_ref() };
-    isolated(&places.map(|name| (name, value(name))), test);
+    isolate(&places.map(|name| (name, value(name))), test);
 }
 
 fn pinned_nvrtc() -> PathBuf {
@@ -122,14 +117,12 @@ fn assert_pinned_nvrtc_compiles() {
 }
 
 #[test]
-#[allow(clippy::redundant_closure, reason = "the closure's name says which test to run")]
 fn a_toolkit_with_no_unversioned_link_is_found() {
-    with_nvrtc_in("CUDA_PATH", "lib64", || assert_pinned_nvrtc_compiles());
+    with_nvrtc_in("CUDA_PATH", "lib64", assert_pinned_nvrtc_compiles);
 }
 
 #[test]
-#[allow(clippy::redundant_closure, reason = "the closure's name says which test to run")]
 fn a_wheel_off_the_loaders_path_is_found() {
     let folder = "lib/python3.12/site-packages/nvidia/cu13/lib";
-    with_nvrtc_in("VIRTUAL_ENV", folder, || assert_pinned_nvrtc_compiles());
+    with_nvrtc_in("VIRTUAL_ENV", folder, assert_pinned_nvrtc_compiles);
 }

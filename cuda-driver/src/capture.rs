@@ -77,15 +77,21 @@ impl<'a> Capture<'a> {
 }
 
 fn stop(stream: &Stream) -> Result<(RawGraph, Uses)> {
-    let (mut turn, mut graph) = (stream.timeline().turn(), ptr::null_mut());
+    let (device, mut turn, mut graph) =
+        (stream.device(), stream.timeline().turn(), ptr::null_mut());
     // SAFETY: the stream is live, and the pointer is valid for a write.
-    let end = || unsafe { sys::cuStreamEndCapture(stream.as_raw(), &mut graph) };
-    // The capture is over even if it was spoiled, which is when this fails.
-    let ended = stream.device().enter(end);
+    let mut end =
+        || device.enter(|| unsafe { sys::cuStreamEndCapture(stream.as_raw(), &mut graph) });
+    let ended = end();
+    // A capture that was spoiled is over. After any other error it may still be open.
+    if ended.as_ref().is_err_and(|error| error.kind() != ErrorKind::Capture) && end().is_ok() {
+        // SAFETY: the graph is ours alone.
+        device.free(|| unsafe { sys::cuGraphDestroy(graph) });
+    }
     let record = lock(stream.capture()).take();
     turn.set_suspended(false);
     drop(turn);
-    stream.device().count_captures(-1);
+    device.count_captures(-1);
     let uses = record.into_iter().flat_map(|record| record.uses.into_values());
     ended.map(|()| (Handle::new(graph), Uses(uses.collect())))
 }
@@ -94,7 +100,7 @@ impl Drop for Capture<'_> {
     fn drop(&mut self) {
         if let Ok((graph, _)) = process::check().and_then(|()| stop(self.stream)) {
             // SAFETY: the graph is ours alone.
-            let _ = self.stream.device().enter(|| unsafe { sys::cuGraphDestroy(graph.get()) });
+            self.stream.device().free(|| unsafe { sys::cuGraphDestroy(graph.get()) });
         }
     }
 }

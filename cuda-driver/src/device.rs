@@ -6,6 +6,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
+use crate::raw::insist;
 use crate::sync::lock;
 use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process};
 
@@ -186,10 +187,17 @@ impl Device {
         *captures = captures.saturating_add_signed(change);
     }
 
+    /// Runs `free`, which destroys something, with the context current. If it fails, that leaks.
+    pub(crate) fn free(&self, free: impl Fn() -> Result<()>) {
+        let _ = insist(|| self.enter(&free));
+    }
+
     /// Blocks until `pending` has finished, and then calls `free`. If there is no telling whether
     /// it has, `free` is not called, so the thing leaks.
-    pub(crate) fn free_after(&self, pending: &Pending, free: impl FnOnce() -> Result<()>) {
-        let _ = pending.wait().and_then(|()| self.enter(free));
+    pub(crate) fn free_after(&self, pending: &Pending, free: impl Fn() -> Result<()>) {
+        if insist(|| pending.wait()).is_ok() {
+            self.free(free);
+        }
     }
 
     /// Runs `call` with the context current, and in relaxed capture mode. Otherwise, while another
@@ -200,7 +208,7 @@ impl Device {
         impl Drop for Restore {
             fn drop(&mut self) {
                 // SAFETY: the pointer is valid for a read and a write.
-                let _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+                let _ = insist(|| unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) });
             }
         }
 
@@ -213,8 +221,8 @@ impl Device {
         })
     }
 
-    /// Runs `call` with the context current. But if `none_will_do`, a thread with no context stays so: the driver takes the
-    /// context of a launch or a record from the stream.
+    /// Runs `call` with the context current. But if `none_will_do`, a thread with no context stays
+    /// so: the driver takes the context of a launch or a record from the stream.
     #[inline]
     pub(crate) fn enter_unless<R>(
         &self,
@@ -225,7 +233,7 @@ impl Device {
         impl Drop for Pushed {
             fn drop(&mut self) {
                 // SAFETY: the pointer is valid for a write, and the top context is the one pushed.
-                let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+                let _ = insist(|| unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) });
             }
         }
 

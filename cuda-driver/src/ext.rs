@@ -40,3 +40,9 @@ pub fn poll(pending: &mut Pending) -> bool {
 
 /// A graph as a capture leaves it. The receiver destroys it.
 pub type RawGraph = Handle<sys::CUgraph>;
+
+/// Runs `free`, which destroys something, with the device's context current. If it fails twice,
+/// that leaks.
+pub fn free(device: &Device, free: impl Fn() -> Result<()>) {
+    device.free(free);
+}

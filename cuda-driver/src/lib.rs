@@ -4,7 +4,8 @@
 //! a conflicting use from another stream waits by itself, and memory is never freed under queued
 //! work. Only launching a kernel and handling raw handles are `unsafe`.
 //!
-//! ```no_run
+//! ```
+//! # cuda_sim::init();
 //! use cuda_driver::{Device, OwnedSlice};
 //!
 //! let device = Device::open(0)?;

@@ -89,9 +89,15 @@ impl Drop for RawEvent {
         let (device, handle) = (self.device.clone(), self.handle);
         process::clean_up(move || {
             // SAFETY: the event is ours, and the driver keeps it for work that is still queued.
-            let _ = device.enter(|| unsafe { sys::cuEventDestroy_v2(handle.get()) });
+            device.free(|| unsafe { sys::cuEventDestroy_v2(handle.get()) });
         });
     }
+}
+
+/// Runs a `step` that frees or restores something, and again if it fails on a live context. Nobody
+/// could do anything about its error, and leaving it undone would leak or spoil later calls.
+pub(crate) fn insist(mut step: impl FnMut() -> Result<()>) -> Result<()> {
+    step().or_else(|error| if error.kind() == ErrorKind::ContextDead { Err(error) } else { step() })
 }
 
 /// The answer to a query.

@@ -9,7 +9,7 @@ use cuda_sys::driver as sys;
 use crate::capture::Record;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
-use crate::raw::{Handle, RawStream, done};
+use crate::raw::{Handle, RawStream, done, insist};
 use crate::{Device, Error, ErrorKind, Result, process};
 
 /// A queue of work on one device. Its work runs in order, and beside that of other streams.
@@ -214,15 +214,14 @@ impl Drop for Inner {
         process::clean_up(move || {
             let (mut turn, stream) = (timeline.turn(), &timeline.stream);
             // If memory is left with no fence, the handle must outlive it.
-            if !stream.is_foreign && turn.hand_off().is_err() {
+            if !stream.is_foreign && insist(|| turn.hand_off()).is_err() {
                 return;
             }
             turn.set_suspended(true);
             drop(turn);
             if lender.is_none() {
                 // SAFETY: the stream is ours, and a suspended timeline makes no call with it.
-                let destroy = || unsafe { sys::cuStreamDestroy_v2(stream.handle.get()) };
-                let _ = stream.device.enter(destroy);
+                stream.device.free(|| unsafe { sys::cuStreamDestroy_v2(stream.handle.get()) });
             }
         });
     }

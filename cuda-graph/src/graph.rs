@@ -51,11 +51,12 @@ impl Graph {
 
         let (device, mut executable) = (stream.device().clone(), ptr::null_mut());
         // SAFETY: the graph is ours alone, and an executable one does not depend on it.
-        ext::enter(&device, || unsafe {
-            let instantiated = sys::cuGraphInstantiateWithFlags(&mut executable, graph.get(), 0);
-            let _ = sys::cuGraphDestroy(graph.get());
-            instantiated
-        })?;
+        unsafe {
+            let instantiate = || sys::cuGraphInstantiateWithFlags(&mut executable, graph.get(), 0);
+            let instantiated = ext::enter(&device, instantiate);
+            ext::free(&device, || sys::cuGraphDestroy(graph.get()));
+            instantiated?;
+        }
         Ok((Self { device, executable: Mutex::new(Handle::new(executable)), uses }, value))
     }
 
@@ -93,7 +94,7 @@ impl Drop for Graph {
         let executable = *self.executable.get_mut().unwrap_or_else(|poison| poison.into_inner());
         ext::clean_up(move || {
             // SAFETY: it is ours, and the driver keeps it for replays that are still queued.
-            let _ = ext::enter(&device, || unsafe { sys::cuGraphExecDestroy(executable.get()) });
+            ext::free(&device, || unsafe { sys::cuGraphExecDestroy(executable.get()) });
         });
     }
 }

@@ -1,6 +1,7 @@
 //! Captures a stream's work once, and replays it with one driver call.
 //!
-//! ```no_run
+//! ```
+//! # cuda_sim::init();
 //! use cuda_driver::{Device, OwnedSlice};
 //! use cuda_graph::Graph;
 //!

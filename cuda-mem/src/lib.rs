@@ -1,6 +1,7 @@
 //! Who owns device memory: [`Buffer`], the [`MemoryResource`] that it comes from, and [`Pool`].
 //!
-//! ```no_run
+//! ```
+//! # cuda_sim::init();
 //! use cuda_driver::Device;
 //! use cuda_mem::{Buffer, Pool};
 //!

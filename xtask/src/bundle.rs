@@ -10,9 +10,10 @@ use crate::command::{cargo, read, root};
 
 const MOST_BYTES: u64 = 40 << 20;
 
-/// The tests that are left out need a compiler or the source tree, and no GPU.
+/// The tests that are left out use no GPU.
 const BUILD: &str = "build --release --message-format=json-render-diagnostics \
-    --package cuda-core-rs --package cuda-nvrtc --test suite --test compile --examples --bench peers";
+    --package cuda-core-rs --package cuda-nvrtc --package cuda-sim \
+    --test suite --test agreement --test compile --examples --bench peers";
 
 pub(crate) fn run() -> Result<()> {
     let messages = read(&mut cargo(BUILD))?;

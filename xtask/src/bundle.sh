@@ -24,6 +24,9 @@ while (($#)); do
     shift
 done
 
+# Without it, the tests would run on the simulator.
+export CUDA_CORE_DRIVER=${CUDA_CORE_DRIVER:-libcuda.so.1}
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 wrapper=() skip=() table='' ran=0 status=0
@@ -59,11 +62,7 @@ check() {
         [[ $name == *"$filter"* ]] || continue
         "${wrapper[@]}" "$program" 2>&1 | tee "$scratch/log"
         code=$?
-        if grep -q 'needs an NVIDIA GPU' "$scratch/log"; then
-            row "$name" 1 0 0 1
-        else
-            row "$name" "$code" $((code == 0)) $((code != 0)) 0
-        fi
+        row "$name" "$code" $((code == 0)) $((code != 0)) 0
     done
     printf '\n%-20s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
     ((ran > 0)) || { echo "Nothing ran." >&2; status=1; }

@@ -2,8 +2,14 @@
 
 use anyhow::Result;
 
-use crate::{command, setup};
+use crate::{command, setup, simulator};
 
 pub(crate) fn run() -> Result<()> {
-    command::run(&mut setup::for_programs()?.cargo("run --package cuda-core-rs --example demo"))
+    let machine = setup::for_programs()?;
+    let mut demo = machine.cargo("run --package cuda-core-rs --example demo");
+    if !machine.has_gpu {
+        demo.env(simulator::DRIVER, simulator::build()?);
+        println!("There is no GPU, so the demo runs on the simulator, which checks it for races.");
+    }
+    command::run(&mut demo)
 }

@@ -6,6 +6,7 @@ mod demo;
 #[cfg(feature = "regen")]
 mod regen;
 mod setup;
+mod simulator;
 mod test;
 mod wheels;
 
@@ -16,9 +17,9 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Tasks of the cuda-core workspace")]
 enum Task {
-    /// Run the demo, fetching NVRTC first if none is installed
+    /// Run the demo, on the simulator if there is no GPU
     Demo,
-    /// Run every test, with those that need a GPU if there is one
+    /// Run every test on the simulator, and on the GPU too if there is one
     Test,
     /// Fetch what the tests need, so that plain `cargo test` works
     Setup,

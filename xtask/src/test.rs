@@ -1,27 +1,43 @@
 //! `cargo xtask test`.
 
-use std::fs;
+use std::ffi::OsStr;
+use std::{env, fs};
 
 use anyhow::Result;
 
 use crate::command::{self, root};
-use crate::setup;
+use crate::setup::{self, Machine};
+use crate::simulator::{self, DRIVER};
+
+/// The tests that run on any driver.
+const ON_ANY_DRIVER: &str = "test --workspace --test suite --test agreement -- --include-ignored";
 
 pub(crate) fn run() -> Result<()> {
     let machine = setup::for_tests()?;
-    command::run(&mut machine.cargo("test --workspace --no-fail-fast"))?;
+    command::run(machine.cargo("test --workspace --no-fail-fast").env_remove(DRIVER))?;
+
+    // That was the laziest schedule, with the simulator linked in. This is the most eager one, with
+    // the simulator loaded as any driver is.
+    let library = simulator::build()?;
+    let mut suite = machine.cargo("test --workspace --test suite -- --include-ignored");
+    command::run(suite.env(DRIVER, &library).env("CUDA_SIM_SEED", "1"))?;
+    examples(&machine, library.as_ref())?;
+
     if !machine.has_gpu {
-        println!(
-            "There is no GPU, so the tests marked `needs a GPU` and the examples were skipped."
-        );
+        println!("The tests and examples passed on the simulator. There is no GPU to run them on.");
         return Ok(());
     }
+    let driver =
+        env::var_os(DRIVER).filter(|file| !file.is_empty()).unwrap_or("libcuda.so.1".into());
+    command::run(machine.cargo(ON_ANY_DRIVER).env(DRIVER, &driver))?;
+    examples(&machine, &driver)
+}
 
-    // One at a time, since they hold streams back and fill the device.
-    command::run(&mut machine.cargo("test --workspace --tests -- --ignored --test-threads=1"))?;
+fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
     for example in fs::read_dir(root().join("cuda-core/examples"))? {
         let name = example?.path().with_extension("");
-        command::run(machine.cargo("run --package cuda-core-rs --example").args(name.file_name()))?;
+        let mut run = machine.cargo("run --package cuda-core-rs --example");
+        command::run(run.args(name.file_name()).env(DRIVER, driver))?;
     }
     Ok(())
 }

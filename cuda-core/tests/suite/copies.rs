@@ -9,7 +9,6 @@ use crate::errors::assert_fails;
 use crate::fixture::*;
 
 #[test]
-#[ignore = "needs a GPU"]
 fn values_survive_a_round_trip_through_every_kind_of_copy() {
     let [stream] = streams();
     let values = Vec::from_iter((0..1_000_003u32).map(|i| i.wrapping_mul(2_654_435_761)));
@@ -28,7 +27,6 @@ fn values_survive_a_round_trip_through_every_kind_of_copy() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_copy_between_different_sizes_gives_both() {
     let [stream] = streams();
     let mut small = Buffer::<u32>::zeros(&stream, 4).unwrap();
@@ -47,7 +45,6 @@ fn a_copy_between_different_sizes_gives_both() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn zero_elements_are_no_ops() {
     let [stream] = streams();
     let gate = Gate::close(&stream);
@@ -63,7 +60,6 @@ fn zero_elements_are_no_ops() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_size_that_overflows_is_an_error() {
     let ([stream], len) = (streams(), (1 << 61) + 1);
     let words = ["2305843009213693953", "u64"];
@@ -74,7 +70,6 @@ fn a_size_that_overflows_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn views_reach_their_own_elements_only() {
     let [stream] = streams();
     let mut values = Buffer::from_slice(&stream, &[0u32, 1, 2, 3, 4, 5, 6, 7]).unwrap();
@@ -90,7 +85,6 @@ fn views_reach_their_own_elements_only() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_view_that_does_not_fit_is_an_error() {
     let [stream] = streams();
     let mut values = Buffer::<u32>::zeros(&stream, 7).unwrap();
@@ -115,7 +109,6 @@ fn check_fill<T: Pod + PartialEq + Debug>(value: T, offset: usize) {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn fill_takes_values_of_any_size_and_alignment() {
     check_fill(7u8, 0);
     check_fill(f16::from_f32(1.5), 0);
@@ -129,7 +122,6 @@ fn fill_takes_values_of_any_size_and_alignment() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn reading_pinned_memory_waits_for_the_download() {
     let [stream] = streams();
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
@@ -140,7 +132,6 @@ fn reading_pinned_memory_waits_for_the_download() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn writing_pinned_memory_waits_for_its_readers() {
     let [stream] = streams();
     let mut pinned = PinnedBuffer::from_slice(&device(), &[1; 64]).unwrap();
@@ -152,7 +143,6 @@ fn writing_pinned_memory_waits_for_its_readers() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_guard_keeps_the_device_out_even_when_forgotten() {
     let [stream] = streams();
     let mut pinned = PinnedBuffer::from_slice(&device(), &[1u32; 4]).unwrap();
@@ -166,7 +156,6 @@ fn a_guard_keeps_the_device_out_even_when_forgotten() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_copy_is_done_with_a_slice_of_pinned_memory_when_it_returns() {
     let [stream] = streams();
     let mut pinned = PinnedBuffer::from_slice(&device(), &[1u32; 64]).unwrap();

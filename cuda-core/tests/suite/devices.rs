@@ -5,10 +5,10 @@ use std::{ptr, thread};
 
 use cuda_core::sys::driver as sys;
 use cuda_core::{Buffer, Device, ErrorKind, PinnedBuffer, Stream, driver_version};
+use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
-use crate::isolate::isolated;
 
 fn current_context() -> sys::CUcontext {
     let mut context = ptr::null_mut();
@@ -28,8 +28,8 @@ fn work() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn every_listed_device_opens_with_those_properties() {
+    cuda_sim::init();
     assert!(driver_version().unwrap() >= (12, 4));
     let list = Device::list().unwrap();
     assert!(!list.is_empty() && list.len() == Device::count().unwrap());
@@ -46,7 +46,6 @@ fn every_listed_device_opens_with_those_properties() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn every_open_shares_the_primary_context() {
     let (first, mut primary) = (device(), ptr::null_mut());
     // SAFETY: the pointer is valid for a write, and the release matches the retain.
@@ -58,8 +57,8 @@ fn every_open_shares_the_primary_context() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn the_current_device_is_zero_until_another_is_made_current() {
+    cuda_sim::init();
     let test = || {
         assert_eq!(Device::current().unwrap().ordinal(), 0);
         let last = Device::open(Device::count().unwrap() - 1).unwrap();
@@ -70,7 +69,6 @@ fn the_current_device_is_zero_until_another_is_made_current() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_thread_with_no_context_works_and_is_left_with_none() {
     let test = || {
         work();
@@ -80,9 +78,8 @@ fn a_thread_with_no_context_works_and_is_left_with_none() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_foreign_context_stays_current() {
-    isolated(&[], || {
+    isolate(&[], || {
         let (_device, mut foreign) = (device(), ptr::null_mut());
         // SAFETY: the pointer is valid for a write, and there are no affinity parameters.
         unsafe { sys::cuCtxCreate_v3(&mut foreign, ptr::null_mut(), 0, 0, 0) }.unwrap();
@@ -92,9 +89,8 @@ fn a_foreign_context_stays_current() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_foreign_capture_in_global_mode_goes_on() {
-    isolated(&[], || {
+    isolate(&[], || {
         let ([foreign], mut graph) = (streams(), ptr::null_mut());
         let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
         device().make_current().unwrap();
@@ -115,7 +111,6 @@ fn a_foreign_capture_in_global_mode_goes_on() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn streams_have_the_priority_asked_for() {
     let range = device().stream_priorities().unwrap();
     assert!(*range.start() < 0 && range.contains(&0));
@@ -128,7 +123,6 @@ fn streams_have_the_priority_asked_for() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_stream_is_idle_once_its_work_is_done() {
     let [stream] = streams();
     let gate = Gate::close(&stream);
@@ -139,7 +133,6 @@ fn a_stream_is_idle_once_its_work_is_done() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
     let [first, other] = streams();
     let mut values = Buffer::<u32>::uninit(&first, 64).unwrap();
@@ -156,7 +149,6 @@ fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn default_streams_can_be_borrowed_and_outlived() {
     for handle in [sys::CU_STREAM_LEGACY.addr(), sys::CU_STREAM_PER_THREAD.addr()] {
         let ([ours], owner) = (streams(), Arc::new(()));

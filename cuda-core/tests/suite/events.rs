@@ -12,7 +12,6 @@ fn timing_events() -> [Event; 2] {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn elapsed_time_spans_the_work_between_two_events() {
     let ([stream], [start, end]) = (streams(), timing_events());
     let mut values = Buffer::uninit(&stream, 1).unwrap();
@@ -26,7 +25,6 @@ fn elapsed_time_spans_the_work_between_two_events() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn elapsed_time_has_three_distinct_errors() {
     let ([stream], [start, end]) = (streams(), timing_events());
     let plain = device().new_event().unwrap();
@@ -45,7 +43,6 @@ fn elapsed_time_has_three_distinct_errors() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn an_event_that_was_never_recorded_cannot_be_waited_for() {
     let ([stream], event) = (streams(), device().new_event().unwrap());
     assert_fails(stream.wait(&event), ErrorKind::NotRecorded, &[]);
@@ -54,7 +51,6 @@ fn an_event_that_was_never_recorded_cannot_be_waited_for() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_stream_waits_for_an_event() {
     let ([a, b], event) = (streams(), device().new_event().unwrap());
     let gate = Gate::close(&a);

@@ -4,13 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
 use cuda_core::{Buffer, DeviceMemory, Error, ErrorKind, Graph, Grid, PinnedBuffer, Pool};
+use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
-use crate::isolate::isolated;
 
 #[test]
-#[ignore = "needs a GPU"]
 fn captured_work_runs_at_each_replay_and_not_before() {
     let [a] = streams();
     let mut x = Buffer::zeros(&a, 64).unwrap();
@@ -22,7 +21,6 @@ fn captured_work_runs_at_each_replay_and_not_before() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn an_empty_graph_replays() {
     let [a] = streams();
     let (graph, value) = Graph::capture(&a, |_| Ok(7)).unwrap();
@@ -30,7 +28,6 @@ fn an_empty_graph_replays() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_graph_keeps_its_buffers_and_modules() {
     let ([a], pool) = (streams(), Pool::new(&device()));
     let copy = module().kernel::<(*const u32, *mut u32, u32, u32)>("slow_copy").unwrap();
@@ -48,9 +45,8 @@ fn a_graph_keeps_its_buffers_and_modules() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn an_upload_is_captured_with_its_values_as_the_first_allocation() {
-    isolated(&[], || {
+    isolate(&[], || {
         let [a] = streams();
         let mut values = vec![1, 2, 3];
         let work = |s: &_| {
@@ -67,7 +63,6 @@ fn an_upload_is_captured_with_its_values_as_the_first_allocation() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_replay_is_ordered_against_other_streams() {
     let [a, b, c] = streams();
     let [mut from, mut to] = [(); 2].map(|()| Buffer::zeros(&a, 64).unwrap());
@@ -83,7 +78,6 @@ fn a_replay_is_ordered_against_other_streams() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn threads_can_replay_one_graph_on_their_own_streams() {
     let streams = streams::<4>();
     let mut x = Buffer::zeros(&streams[0], 64).unwrap();
@@ -97,7 +91,6 @@ fn threads_can_replay_one_graph_on_their_own_streams() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
     let ([a], event) = (streams(), device().new_event().unwrap());
     let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros(&a, 4).unwrap());
@@ -126,7 +119,6 @@ fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn other_streams_work_on_during_a_capture() {
     let [a, b] = streams();
     let mut x = Buffer::uninit(&a, 64).unwrap();
@@ -144,7 +136,6 @@ fn other_streams_work_on_during_a_capture() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
     let ([a], pool) = (streams(), Pool::new(&device()));
     let capture = |panics: bool| {
@@ -161,7 +152,6 @@ fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_guard_on_its_pinned_buffer_stops_a_replay() {
     let [a] = streams();
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();

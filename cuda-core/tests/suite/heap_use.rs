@@ -29,7 +29,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 #[test]
-#[ignore = "needs a GPU"]
+#[ignore = "needs a driver with a heap of its own: a GPU's, or libcuda_sim.so"]
 fn a_launch_allocates_nothing() {
     let [stream] = streams();
     let before = ALLOCATIONS.get();

@@ -8,7 +8,6 @@ use crate::errors::assert_fails;
 use crate::fixture::*;
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_signature_that_does_not_fit_names_the_parameter() {
     let (module, kind) = (module(), ErrorKind::TypeMismatch);
     let too_wide = module.kernel::<(*mut f64, i8, f64, i16, bool, f64, *const i32)>("mixed");
@@ -21,7 +20,6 @@ fn a_signature_that_does_not_fit_names_the_parameter() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn arguments_of_every_size_arrive() {
     let [stream] = streams();
     let mixed =
@@ -42,7 +40,6 @@ fn arguments_of_every_size_arrive() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_grid_has_three_axes() {
     let [stream] = streams();
     let coordinates = module().kernel::<(*mut u32,)>("coordinates").unwrap();
@@ -55,7 +52,6 @@ fn a_grid_has_three_axes() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_grid_beyond_the_limits_is_refused_with_them() {
     let [stream] = streams();
     let mut values = Buffer::zeros(&stream, 1).unwrap();
@@ -77,7 +73,6 @@ fn a_grid_beyond_the_limits_is_refused_with_them() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn dynamic_shared_memory_goes_up_to_the_devices_limit() {
     let [stream] = streams();
     let reverse = module().kernel::<(*mut u32, u32)>("reverse").unwrap();
@@ -96,7 +91,6 @@ fn dynamic_shared_memory_goes_up_to_the_devices_limit() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn declared_uses_are_ordered_like_arguments() {
     #[derive(Clone, Copy)]
     #[repr(C)]

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use cuda_core::{Buffer, Device, ErrorKind, Graph, OwnedSlice, PinnedBuffer, Pool, Stream};
+use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
-use crate::isolate::isolated;
 
 /// One of everything, with work queued on it.
 fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
@@ -49,8 +49,8 @@ fn assert_works() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn everything_drops_in_any_order_on_another_thread() {
+    cuda_sim::init();
     let _last = Device::open(Device::count().unwrap() - 1).unwrap();
     // There are 11 things, so each stride visits them all in another order.
     for stride in 1..11 {
@@ -63,7 +63,6 @@ fn everything_drops_in_any_order_on_another_thread() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn foreign_memory_keeps_its_owner_until_its_work_is_done() {
     let [stream] = streams();
     let owner = Arc::new(OwnedSlice::<u32>::uninit(&device(), 64).unwrap());
@@ -78,9 +77,8 @@ fn foreign_memory_keeps_its_owner_until_its_work_is_done() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn in_a_callback_calls_fail_and_drops_are_deferred() {
-    isolated(&[], || {
+    isolate(&[], || {
         let ([stream], pool, (send, receive)) = (streams(), Pool::new(&device()), mpsc::channel());
         let buffer = Buffer::<u32>::zeros_in(&stream, 64, pool.clone()).unwrap();
         let (things, inner) = (everything(&streams::<1>()[0]), stream.clone());
@@ -102,7 +100,6 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_panic_stays_in_its_callback() {
     let ([stream], (send, receive)) = (streams(), mpsc::channel());
     stream.host_callback(|| panic!("on purpose")).unwrap();
@@ -111,7 +108,6 @@ fn a_panic_stays_in_its_callback() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn what_outlives_main_exits_cleanly() {
     type Things = Vec<Box<dyn Any + Send>>;
     static GLOBAL: Mutex<Things> = Mutex::new(Vec::new());
@@ -123,7 +119,7 @@ fn what_outlives_main_exits_cleanly() {
         GLOBAL.lock().unwrap().clear();
     }
 
-    isolated(&[], || {
+    isolate(&[], || {
         // SAFETY: the handler is a plain function.
         unsafe { libc::atexit(at_exit) };
         let [stream] = streams();
@@ -133,9 +129,8 @@ fn what_outlives_main_exits_cleanly() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn in_a_forked_child_calls_fail_and_drops_leak() {
-    isolated(&[], || {
+    isolate(&[], || {
         let [stream] = streams();
         let (things, mut status) = (everything(&stream), -1);
         // SAFETY: the child only uses this library and the allocator, and then leaves at once.
@@ -154,9 +149,8 @@ fn in_a_forked_child_calls_fail_and_drops_leak() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn after_a_kernel_faults_errors_say_so_and_everything_drops() {
-    isolated(&[], || {
+    isolate(&[], || {
         let ([stream], (send, receive)) = (streams(), mpsc::channel());
         let (things, fault) = (everything(&stream), module().kernel::<()>("fault").unwrap());
         let mut x = Buffer::uninit(&stream, 1).unwrap();

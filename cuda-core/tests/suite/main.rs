@@ -1,16 +1,21 @@
-//! Everything that needs a device. Tests whose names have `faults` kill their context on purpose.
+//! Everything that needs a device: the simulator's, or that of the driver in `CUDA_CORE_DRIVER`.
+//!
+//! Tests whose names have `faults` kill their context on purpose.
 
 #[path = "../support/errors.rs"]
 mod errors;
-#[path = "../support/isolate.rs"]
-mod isolate;
+#[path = "../support/fixture.rs"]
+mod fixture;
+#[path = "../support/programs.rs"]
+mod programs;
 
+mod algorithms;
 mod copies;
 mod devices;
 mod events;
-mod fixture;
 mod graphs;
 mod heap_use;
+mod instructions;
 mod launches;
 mod lifetimes;
 mod modules;

@@ -11,7 +11,6 @@ const TEMPLATE: &str = "template <int N> __global__ void set(int* p) { *p = N; }
                         extern \"C\" __global__ void plain() {}";
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_kernel_is_found_by_its_cpp_name_and_a_miss_lists_them_all() {
     let [stream] = streams();
     let module = cuda_core::build(&device(), &Program::new(TEMPLATE).kernel("set<42>")).unwrap();
@@ -30,14 +29,12 @@ fn a_kernel_is_found_by_its_cpp_name_and_a_miss_lists_them_all() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn build_shows_the_compilers_error() {
     let built = cuda_core::build(&device(), &Program::new("int x = not_a_real_symbol;"));
     assert_fails(built, ErrorKind::Compile, &["program.cu(1)", "not_a_real_symbol"]);
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn build_falls_back_to_ptx_when_the_cubin_is_of_no_use() {
     let oldest = supported_archs().unwrap()[0];
     assert!(oldest.major() < device().arch().major(), "the test needs a newer device");
@@ -51,16 +48,15 @@ fn build_falls_back_to_ptx_when_the_cubin_is_of_no_use() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn ptx_newer_than_the_driver_gives_both_versions_and_the_log() {
+    let device = device();
     let image = Image::from_ptx(".version 99.9\n.target sm_75\n.address_size 64\n").unwrap();
     let (major, minor) = driver_version().unwrap();
     let words = ["PTX 99.9", &format!("CUDA {major}.{minor}"), "Unsupported .version 99.9"];
-    assert_fails(Module::load(&device(), &image), ErrorKind::IncompatibleImage, &words);
+    assert_fails(Module::load(&device, &image), ErrorKind::IncompatibleImage, &words);
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn malformed_ptx_gives_the_log() {
     let text = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { nonsense; }";
     let loaded = Module::load(&device(), &Image::from_ptx(text).unwrap());
@@ -68,7 +64,6 @@ fn malformed_ptx_gives_the_log() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_global_must_have_the_size_asked_for() {
     let ([stream], module) = (streams(), module());
     let whole = module.global::<[u32; 4]>("constants").unwrap();
@@ -84,7 +79,6 @@ fn a_global_must_have_the_size_asked_for() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_global_frees_nothing_and_keeps_its_module() {
     let ([stream], module) = (streams(), module());
     module.global::<[u32]>("constants").unwrap().fill(&stream, 8).unwrap();
@@ -95,7 +89,6 @@ fn a_global_frees_nothing_and_keeps_its_module() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn two_handles_to_one_global_cannot_overlap_in_a_copy() {
     let ([stream], module) = (streams(), module());
     let [mut one, other] = [(); 2].map(|()| module.global::<[u32]>("constants").unwrap());
@@ -104,7 +97,6 @@ fn two_handles_to_one_global_cannot_overlap_in_a_copy() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn launches_and_writes_to_a_global_wait_for_each_other() {
     let ([a, b], module) = (streams(), module());
     let read = module.kernel::<(*mut u32, u32)>("read_constants").unwrap();
@@ -120,7 +112,6 @@ fn launches_and_writes_to_a_global_wait_for_each_other() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_kernel_can_be_declared_to_write_a_global() {
     let ([a, b], module) = (streams(), module());
     let count = module.kernel::<(u32,)>("count").unwrap();

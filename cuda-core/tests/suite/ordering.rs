@@ -12,7 +12,6 @@ fn buffers<const N: usize>(stream: &Stream) -> [Buffer<u32>; N] {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_read_waits_for_the_write() {
     let [a, b] = streams();
     let [mut x] = buffers(&a);
@@ -21,7 +20,6 @@ fn a_read_waits_for_the_write() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_write_waits_for_the_write() {
     let [a, b] = streams();
     let [mut x] = buffers(&a);
@@ -32,7 +30,6 @@ fn a_write_waits_for_the_write() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_write_waits_for_every_reader() {
     for slowest in 0..2 {
         let [a, readers @ ..] = streams::<3>();
@@ -46,7 +43,6 @@ fn a_write_waits_for_every_reader() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn readers_do_not_wait_for_each_other() {
     let [a, b] = streams();
     let [x, mut copy] = buffers(&a);
@@ -57,7 +53,6 @@ fn readers_do_not_wait_for_each_other() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn waiting_does_not_block_the_host() {
     let [a, b] = streams();
     let [mut x] = buffers(&a);
@@ -70,7 +65,6 @@ fn waiting_does_not_block_the_host() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_stream_that_waits_for_another_does_not_hold_up_its_memory() {
     let [a, b] = streams();
     let [mut x] = buffers(&a);
@@ -82,7 +76,6 @@ fn a_stream_that_waits_for_another_does_not_hold_up_its_memory() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn earlier_work_is_not_held_up_by_an_automatic_wait() {
     let [a, b, c] = streams();
     let [mut x, mut y] = buffers(&a);
@@ -103,7 +96,6 @@ fn overtakes(a: &Stream, b: &Stream, x: &Buffer<u32>) -> bool {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn memory_that_was_handed_off_crossed_or_uploaded_waits_for_nothing_later() {
     let [a, b] = streams();
     let [mut x, mut y, mut z] = buffers(&a);
@@ -123,7 +115,6 @@ fn memory_that_was_handed_off_crossed_or_uploaded_waits_for_nothing_later() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_dropped_stream_is_still_waited_for_and_its_successor_inherits_nothing() {
     let [a] = streams();
     let [mut x] = buffers(&a);
@@ -135,7 +126,6 @@ fn a_dropped_stream_is_still_waited_for_and_its_successor_inherits_nothing() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_write_waits_for_readers_on_many_short_lived_streams() {
     let [a] = streams();
     let [mut x, mut copies @ ..] = buffers::<41>(&a);
@@ -148,7 +138,6 @@ fn a_write_waits_for_readers_on_many_short_lived_streams() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn threads_can_write_the_parts_of_one_buffer_on_their_own_streams() {
     let [a, b, c] = streams();
     let mut values = Buffer::<u32>::zeros(&a, 192).unwrap();

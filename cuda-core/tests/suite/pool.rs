@@ -3,10 +3,10 @@
 use std::alloc::Layout;
 
 use cuda_core::{Buffer, DeviceMemory, ErrorKind, MemoryResource, Pool, Stream};
+use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
-use crate::isolate::isolated;
 
 /// Elements in the smallest slab.
 const SLAB: usize = (2 << 20) / 4;
@@ -16,7 +16,6 @@ fn take(pool: &Pool, stream: &Stream, len: usize) -> Buffer<u32> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_stream_reuses_its_own_memory_without_waiting() {
     let ([a], pool) = (streams(), Pool::new(&device()));
     drop(take(&pool, &a, 1));
@@ -35,7 +34,6 @@ fn a_stream_reuses_its_own_memory_without_waiting() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn reused_memory_is_ordered_on_whichever_stream_uses_it_first() {
     let ([a, b], pool) = (streams(), Pool::new(&device()));
     let mut x = take(&pool, &a, 64);
@@ -49,7 +47,6 @@ fn reused_memory_is_ordered_on_whichever_stream_uses_it_first() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn the_next_owner_is_ordered_after_the_last_user() {
     let ([a, b], pool) = (streams(), Pool::new(&device()));
     // So large that the pool reuses it rather than grow.
@@ -63,7 +60,6 @@ fn the_next_owner_is_ordered_after_the_last_user() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn the_pool_grows_rather_than_make_independent_streams_wait() {
     let ([a, b], pool) = (streams(), Pool::new(&device()));
     let gate = Gate::close(&b);
@@ -75,7 +71,6 @@ fn the_pool_grows_rather_than_make_independent_streams_wait() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn memory_that_other_streams_are_done_with_is_reused() {
     let pool = Pool::new(&device());
     for _ in 0..50 {
@@ -87,9 +82,8 @@ fn memory_that_other_streams_are_done_with_is_reused() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
-    isolated(&[], || {
+    isolate(&[], || {
         let ([a, b, c], pool) = (streams(), Pool::new(&device()));
         let len = device().free_memory().unwrap() / 4 * 6 / 10;
         let mut x = take(&pool, &a, len);
@@ -115,9 +109,8 @@ fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn free_slabs_are_returned_to_make_room() {
-    isolated(&[], || {
+    isolate(&[], || {
         let ([a], pool) = (streams(), Pool::new(&device()));
         let tenth = device().free_memory().unwrap() / 4 / 10;
         let [first, _second] = [(); 2].map(|()| take(&pool, &a, 3 * tenth));
@@ -127,7 +120,6 @@ fn free_slabs_are_returned_to_make_room() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn blocks_have_the_alignment_asked_for_and_stay_apart() {
     let [a] = streams();
     let resources: [&dyn MemoryResource; 2] =
@@ -147,9 +139,8 @@ fn blocks_have_the_alignment_asked_for_and_stay_apart() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn an_unknown_default_resource_is_an_error() {
-    isolated(&[("CUDA_CORE_MEMORY", "drect".as_ref())], || {
+    isolate(&[("CUDA_CORE_MEMORY", "drect".as_ref())], || {
         let [a] = streams();
         assert_fails(
             Buffer::<u8>::zeros(&a, 1),

@@ -128,9 +128,11 @@ unsafe fn copy_and_wait(
         // SAFETY: the caller vouches for the ranges.
         let queued = unsafe { sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) };
         // SAFETY: the stream is live.
-        let waited = unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
+        let wait = || unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
+        let waited = wait();
         if let (Ok(()), Err(error)) = (&queued, &waited)
             && !has_stopped(error)
+            && wait().is_err_and(|error| !has_stopped(&error))
         {
             eprintln!(
                 "a copy may still be using borrowed memory, so the process must end: {error}"

@@ -63,7 +63,7 @@ fn find() -> Result<Loaded> {
     };
     found.ok_or_else(|| {
         let advice = "Install NVIDIA's driver (550 or newer), or name a libcuda.so.1 in \
-                      CUDA_CORE_DRIVER.";
+                      CUDA_CORE_DRIVER. To test with no GPU, name cuda-sim's libcuda_sim.so there.";
         search.failure(ErrorKind::DriverNotFound, "The CUDA driver", advice)
     })
 }

@@ -13,6 +13,7 @@ pub(crate) fn one_thread() -> Grid {
 }
 
 pub(crate) fn device() -> Device {
+    cuda_sim::init();
     Device::open(0).unwrap()
 }
 
@@ -99,4 +100,11 @@ impl Gate {
         let _ = self.key.send(());
         assert!(self.held.recv().unwrap(), "something waited for the stream that was held back");
     }
+}
+
+/// Well-mixed bits that depend on nothing but `seed`.
+pub(crate) fn scramble(seed: u64) -> u64 {
+    let round =
+        |bits: u64, _| (bits ^ bits >> 31).wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
+    (0..4).fold(seed, round).rotate_left(32)
 }

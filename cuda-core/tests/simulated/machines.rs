@@ -1,0 +1,87 @@
+//! A second device, an old driver, a small device and recycled handles.
+
+use cuda_core::{Buffer, Device, ErrorKind, Graph, Grid, Image, Module};
+use cuda_sim::Machine;
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+#[test]
+fn copies_between_devices_are_ordered() {
+    Machine::new().devices(2).run(|sim| {
+        let ([a], b) = (streams(), Device::open(1).unwrap().new_stream().unwrap());
+        let [mut x, mut y] = [&a, &b].map(|stream| Buffer::<u32>::zeros(stream, 64).unwrap());
+        let hold = sim.hold(a.as_raw());
+        x.fill(&a, 1).unwrap();
+        y.copy_from(&b, &x).unwrap();
+        x.fill(&a, 2).unwrap();
+        assert!(!b.is_idle().unwrap());
+        drop(hold);
+        assert_eq!([y.to_vec(&b).unwrap(), x.to_vec(&b).unwrap()], [[1; 64], [2; 64]]);
+    });
+}
+
+#[test]
+fn what_belongs_to_another_device_is_refused_before_the_driver_sees_it() {
+    Machine::new().devices(2).run(|_| {
+        let ([a], b) = (streams(), Device::open(1).unwrap().new_stream().unwrap());
+        let [mut x, mut y] = [&a, &b].map(|stream| Buffer::<u32>::zeros(stream, 64).unwrap());
+        let (graph, ()) = Graph::capture(&a, |s| add(s, &mut x, 1)).unwrap();
+        let results = [
+            add(&a, &mut y, 1),
+            add(&b, &mut y, 1),
+            x.fill(&b, 1),
+            graph.launch(&b),
+            device().new_event().unwrap().record(&b),
+        ];
+        for result in results {
+            assert_fails(result, ErrorKind::InvalidArgument, &["device 0", "device 1"]);
+        }
+    });
+}
+
+#[test]
+fn the_oldest_supported_driver_has_every_function_that_is_needed() {
+    const SET: &str = ".version 8.4\n.target sm_75\n.address_size 64
+        .entry set(.param .u64 p) { .reg .u64 %p; ld.param.u64 %p, [p]; st.u32 [%p], 7; }";
+    Machine::new().driver_version(12, 4).run(|_| {
+        let (device, image) = (device(), Image::from_ptx(SET).unwrap());
+        let (stream, module) =
+            (device.new_stream().unwrap(), Module::load(&device, &image).unwrap());
+        let set = module.kernel::<(*mut u32,)>(&module.kernel_names().unwrap()[0]).unwrap();
+        let (mut x, event) =
+            (Buffer::zeros(&stream, 1).unwrap(), device.new_timing_event().unwrap());
+        // SAFETY: the kernel writes one value.
+        let work = |s: &_| unsafe { set.launch(s, Grid::cover(1, 1), (&mut x,)) };
+        Graph::capture(&stream, work).unwrap().0.launch(&stream).unwrap();
+        event.record(&stream).unwrap();
+        assert_eq!(x.to_vec(&stream).unwrap(), [7]);
+        assert!(event.elapsed_since(&event).unwrap().is_zero());
+    });
+}
+
+#[test]
+fn a_full_device_is_an_error_until_something_is_dropped() {
+    Machine::new().memory(16 << 20).run(|_| {
+        let [stream] = streams();
+        let first = Buffer::<u8>::zeros(&stream, 10 << 20).unwrap();
+        assert_fails(Buffer::<u8>::zeros(&stream, 12 << 20), ErrorKind::OutOfMemory, &[]);
+        drop(first);
+        assert_eq!(Buffer::<u8>::zeros(&stream, 12 << 20).unwrap().len(), 12 << 20);
+    });
+}
+
+#[test]
+fn a_stream_with_a_dead_ones_handle_still_waits_for_it() {
+    Machine::new().recycle_handles().run(|sim| {
+        let [a] = streams();
+        let (handle, hold) = (a.as_raw(), sim.hold(a.as_raw()));
+        let mut x = Buffer::zeros(&a, 64).unwrap();
+        drop(a);
+        let [b] = streams();
+        add(&b, &mut x, 1).unwrap();
+        assert_eq!((b.as_raw(), b.is_idle().unwrap()), (handle, false));
+        drop(hold);
+        assert_eq!(x.to_vec(&b).unwrap(), [1; 64]);
+    });
+}

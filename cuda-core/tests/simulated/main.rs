@@ -1,0 +1,17 @@
+//! The library on machines that only the simulator offers, and under its eye.
+
+#[path = "../../examples/demo.rs"]
+#[allow(dead_code, reason = "its `main` is the example's")]
+mod demo;
+#[path = "../support/errors.rs"]
+mod errors;
+#[path = "../support/fixture.rs"]
+#[allow(dead_code, reason = "the suite uses the rest")]
+mod fixture;
+#[path = "../support/programs.rs"]
+mod programs;
+
+mod calls;
+mod failures;
+mod machines;
+mod random;

@@ -1,0 +1,139 @@
+//! Copies and fills. The host waits for one only where NVIDIA's documentation promises that it does.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cuda_sys::driver::CUstream;
+
+use super::{array, streams};
+use crate::process::Locked;
+use crate::ptx::Access;
+use crate::report::{Status, ensure};
+use crate::world::{Action, Handle, Source, Target, World};
+
+// A call with no stream is `None`: it uses the legacy stream, and waits for more.
+exports! { w;
+    cuMemcpy(to: u64, from: u64, len: usize) => copy(w, any(to), any(from), len, None);
+    cuMemcpyDtoD_v2(to: u64, from: u64, len: usize) => copy(w, device(to), device(from), len, None);
+    cuMemcpyHtoD_v2(to: u64, from: *const c_void, len: usize) => copy(w, device(to), host(from), len, None);
+    cuMemcpyDtoH_v2(to: *mut c_void, from: u64, len: usize) => copy(w, host(to), device(from), len, None);
+    cuMemcpyAsync(to: u64, from: u64, len: usize, stream: CUstream)
+        => copy(w, any(to), any(from), len, Some(stream.addr()));
+    cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: CUstream)
+        => copy(w, device(to), device(from), len, Some(stream.addr()));
+    cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, len: usize, stream: CUstream)
+        => copy(w, device(to), host(from), len, Some(stream.addr()));
+    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, len: usize, stream: CUstream)
+        => copy(w, host(to), device(from), len, Some(stream.addr()));
+    cuMemsetD8_v2(to: u64, value: u8, count: usize) => fill(w, to, &[value], count, None);
+    cuMemsetD16_v2(to: u64, value: u16, count: usize) => fill(w, to, &value.to_le_bytes(), count, None);
+    cuMemsetD32_v2(to: u64, value: u32, count: usize) => fill(w, to, &value.to_le_bytes(), count, None);
+    cuMemsetD8Async(to: u64, value: u8, count: usize, stream: CUstream)
+        => fill(w, to, &[value], count, Some(stream.addr()));
+    cuMemsetD16Async(to: u64, value: u16, count: usize, stream: CUstream)
+        => fill(w, to, &value.to_le_bytes(), count, Some(stream.addr()));
+    cuMemsetD32Async(to: u64, value: u32, count: usize, stream: CUstream)
+        => fill(w, to, &value.to_le_bytes(), count, Some(stream.addr()));
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+struct End {
+    address: u64,
+    may_be_pageable: bool,
+}
+
+fn any(address: u64) -> End {
+    End { address, may_be_pageable: true }
+}
+
+fn host(pointer: *const c_void) -> End {
+    any(pointer.expose_provenance() as u64)
+}
+
+fn device(address: u64) -> End {
+    End { address, may_be_pageable: false }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Device,
+    Pinned,
+    Pageable,
+}
+
+fn place(world: &mut World, end: End, len: usize, access: Access) -> Status<Place> {
+    if end.may_be_pageable && world.space.is_pageable(end.address) {
+        return Ok(Place::Pageable);
+    }
+    Ok(if world.space.cover(end.address, len, access)?.is_on_host() {
+        Place::Pinned
+    } else {
+        Place::Device
+    })
+}
+
+/// # Safety
+///
+/// An end that is pageable must be valid for `len` bytes until the call returns, or at each launch
+/// of a graph that captures it.
+unsafe fn copy(
+    world: &mut Locked,
+    to: End,
+    from: End,
+    len: usize,
+    given: Option<Handle>,
+) -> Status {
+    let stream = world.stream(given.unwrap_or(0))?;
+    if len == 0 {
+        return Ok(());
+    }
+    let places = (place(world, to, len, Access::Write)?, place(world, from, len, Access::Read)?);
+    let is_captured = world.captured(stream)?.is_some();
+    let is_staged = places == (Place::Device, Place::Pageable) && !is_captured;
+    if is_staged && given.is_none() {
+        streams::finish(world, stream)?;
+    }
+
+    let to = if places.0 == Place::Pageable {
+        Target::Pageable(to.address)
+    } else {
+        Target::Known(to.address)
+    };
+    let first = ptr::with_exposed_provenance(from.address as usize);
+    let from = match places.1 {
+        // SAFETY: the caller vouches for the range.
+        _ if is_staged => Source::Staged(unsafe { array(first, len) }?.into()),
+        Place::Pageable => Source::Pageable(from.address),
+        _ => Source::Known(from.address),
+    };
+    world.submit(stream, format!("a copy of {len} bytes"), Action::Copy { to, from, len })?;
+
+    let waits = match places {
+        (Place::Device, Place::Device | Place::Pageable) => false,
+        (Place::Pageable, _) | (_, Place::Pageable) => true,
+        _ => given.is_none(),
+    };
+    if waits && !is_captured { streams::finish(world, stream) } else { Ok(()) }
+}
+
+fn fill(
+    world: &mut Locked,
+    to: u64,
+    pattern: &[u8],
+    count: usize,
+    given: Option<Handle>,
+) -> Status {
+    let (stream, len) = (world.stream(given.unwrap_or(0))?, count.saturating_mul(pattern.len()));
+    if len == 0 {
+        return Ok(());
+    }
+    ensure(to.is_multiple_of(pattern.len() as u64))?;
+    let place = place(world, device(to), len, Access::Write)?;
+    world.submit(
+        stream,
+        format!("a fill of {len} bytes"),
+        Action::Fill { to, pattern: pattern.into(), len },
+    )?;
+    if given.is_none() && place == Place::Pinned { streams::finish(world, stream) } else { Ok(()) }
+}

@@ -1,0 +1,107 @@
+//! Events.
+
+use cuda_sys::driver::{CUevent, CUevent_flags, CUresult, CUstream};
+
+use super::{check_flags, out, streams};
+use crate::ReportKind;
+use crate::process::Locked;
+use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status};
+use crate::world::{Event, Handle, Marker, Recording, World};
+
+const NOT_READY: CUresult = CUresult::CUDA_ERROR_NOT_READY;
+
+exports! { w;
+    cuEventCreate(event: *mut CUevent, flags: u32) => out(event)?.set_handle(create(w, flags)?);
+    cuEventDestroy_v2(event: CUevent) => context_of(w, event.addr()).and_then(|_| w.events.remove(event.addr()).map(drop));
+    cuEventRecord(event: CUevent, stream: CUstream) => record(w, event.addr(), stream.addr());
+    cuEventRecordWithFlags(event: CUevent, stream: CUstream, flags: u32)
+        => check_flags(flags, 1, 0).and_then(|()| record(w, event.addr(), stream.addr()));
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32)
+        => check_flags(flags, 1, 0).and_then(|()| wait(w, stream.addr(), event.addr()));
+    cuEventQuery(event: CUevent) => query(w, event.addr());
+    cuEventSynchronize(event: CUevent) => synchronize(w, event.addr());
+    cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent)
+        => out(milliseconds)?.set(elapsed(w, [start.addr(), end.addr()])?);
+    cuEventElapsedTime_v2(milliseconds: *mut f32, start: CUevent, end: CUevent)
+        => out(milliseconds)?.set(elapsed(w, [start.addr(), end.addr()])?);
+}
+
+fn context_of(world: &mut World, event: Handle) -> Status<Handle> {
+    let context = world.events.get(event)?.context;
+    world.usable(context)
+}
+
+fn create(world: &mut World, flags: u32) -> Status<Handle> {
+    let context = world.current()?;
+    check_flags(flags, 0b111, 0b11)?;
+    let has_timing = flags & CUevent_flags::CU_EVENT_DISABLE_TIMING.0 == 0;
+    Ok(world.events.add(Event { context, has_timing, recording: Recording::Never }))
+}
+
+fn record(world: &mut World, event: Handle, stream: Handle) -> Status {
+    let (context, stream) = (context_of(world, event)?, world.stream(stream)?);
+    if context != world.streams[stream].context {
+        let message = "is given an event and a stream of different contexts";
+        return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
+    }
+    world.events[event].recording = match world.captured(stream)? {
+        Some(captured) => Recording::Captured(captured),
+        None => Recording::Queued(world.ordered_queue(stream).map(|queue| world.mark(queue))?),
+    };
+    Ok(())
+}
+
+fn wait(world: &mut World, stream: Handle, event: Handle) -> Status {
+    let (_, stream) = (context_of(world, event)?, world.stream(stream)?);
+    match (world.events[event].recording.clone(), world.captured(stream)?) {
+        (Recording::Captured(captured), _) => return world.join_capture(stream, captured),
+        (Recording::Queued(marker), None) => {
+            let queue = world.ordered_queue(stream)?;
+            world.await_marker(queue, marker);
+        }
+        // A graph does not keep a wait for work outside of its capture.
+        (Recording::Queued(_), Some(_)) | (Recording::Never, _) => {}
+    }
+    Ok(())
+}
+
+/// The event's latest recording, for the host to ask about or to wait for.
+fn watched(world: &mut World, event: Handle) -> Status<Option<Marker>> {
+    context_of(world, event)?;
+    match world.events[event].recording.clone() {
+        Recording::Never => Ok(None),
+        Recording::Queued(marker) => world.refuse_unsafe().map(|()| Some(marker)),
+        Recording::Captured(captured) => {
+            let is_open = world.captures.contains_key(&captured.capture);
+            let code = if is_open { CUresult::CUDA_ERROR_CAPTURED_EVENT } else { INVALID_VALUE };
+            Err(world.spoil(
+                captured.capture,
+                code,
+                "is given an event that was recorded in a capture",
+            ))
+        }
+    }
+}
+
+fn query(world: &mut World, event: Handle) -> Status {
+    world.pass_query();
+    match watched(world, event)? {
+        Some(marker) if !world.is_seen_reached(&marker) => Err(NOT_READY.into()),
+        _ => Ok(()),
+    }
+}
+
+fn synchronize(world: &mut Locked, event: Handle) -> Status {
+    let context = context_of(world, event)?;
+    watched(world, event)?.map_or(Ok(()), |marker| streams::await_marker(world, &marker, context))
+}
+
+fn elapsed(world: &mut World, events: [Handle; 2]) -> Status<f32> {
+    world.pass_query();
+    let [start, end] = events.map(|event| {
+        let marker = watched(world, event)?.filter(|_| world.events[event].has_timing);
+        Status::Ok(marker.ok_or(INVALID_HANDLE)?)
+    });
+    let [start, end] = [start?, end?].map(|marker| marker.get().map(|reached| reached.time as f64));
+    Ok(((end.ok_or(NOT_READY)? - start.ok_or(NOT_READY)?) / 1e6) as f32)
+}

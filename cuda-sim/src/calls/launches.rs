@@ -1,0 +1,158 @@
+//! Kernels: their attributes, and launching them.
+
+use std::ffi::{c_char, c_void};
+use std::sync::Arc;
+
+use cuda_sys::driver::{CUfunction, CUfunction_attribute, CUlaunchConfig, CUstream};
+
+use super::{array, modules, out};
+use crate::ptx::{Kernel, Launch};
+use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status, ensure};
+use crate::world::{Action, Handle, World};
+use crate::{CUdevice_attribute as Attribute, ReportKind};
+
+exports! { w;
+    cuFuncGetName(name: *mut *const c_char, function: CUfunction)
+        => out(name)?.set(kernel(w, function.addr())?.name.as_ptr());
+    cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize) => {
+        let range = kernel(w, function.addr())?.parameters.get(index).ok_or(INVALID_VALUE)?;
+        out(offset)?.set(range.start)?;
+        out(size).map_or(Ok(()), |size| size.set(range.len()))
+    };
+    cuFuncGetAttribute(value: *mut i32, which: CUfunction_attribute, function: CUfunction)
+        => out(value)?.set(attribute(w, function.addr(), which)? as i32);
+    cuFuncSetAttribute(function: CUfunction, which: CUfunction_attribute, value: i32)
+        => set_attribute(w, function.addr(), which, value);
+    cuLaunchKernel(
+        function: CUfunction, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
+        stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void,
+    ) => {
+        let parameters = gather(kernel(w, function.addr())?, parameters, extra)?;
+        launch(w, function.addr(), [[gx, gy, gz], [bx, by, bz]], shared, stream.addr(), parameters)
+    };
+    cuLaunchKernelEx(config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void, extra: *mut *mut c_void) => {
+        let c = &array(config, 1)?[0];
+        if c.numAttrs > 0 {
+            return Err(Failure::not_modelled("is given launch attributes, which are"));
+        }
+        let parameters = gather(kernel(w, function.addr())?, parameters, extra)?;
+        let shape = [[c.gridDimX, c.gridDimY, c.gridDimZ], [c.blockDimX, c.blockDimY, c.blockDimZ]];
+        launch(w, function.addr(), shape, c.sharedMemBytes, c.hStream.addr(), parameters)
+    };
+}
+
+/// An attribute that every machine has.
+pub(super) fn limit(world: &World, attribute: Attribute) -> usize {
+    world.machine.get(attribute).expect("it has a default").max(0) as usize
+}
+
+fn kernel(world: &mut World, function: Handle) -> Status<&Kernel> {
+    let function = world.functions.get(function)?;
+    let (module, index) = (function.module, function.kernel);
+    Ok(&modules::get(world, module)?.program.kernels[index])
+}
+
+fn most_threads(world: &mut World, function: Handle) -> Status<usize> {
+    let own = kernel(world, function)?.most_threads.map_or(usize::MAX, |most| most as usize);
+    Ok(own.min(limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)))
+}
+
+fn attribute(world: &mut World, function: Handle, which: CUfunction_attribute) -> Status<usize> {
+    let fixed = kernel(world, function)?.static_shared_bytes;
+    match which {
+        CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => {
+            most_threads(world, function)
+        }
+        CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => Ok(fixed),
+        CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            Ok(world.functions[function].most_dynamic_shared_bytes)
+        }
+        _ => Err(Failure::not_modelled(&format!("is asked for {which:?}, which is"))),
+    }
+}
+
+fn set_attribute(
+    world: &mut World,
+    function: Handle,
+    which: CUfunction_attribute,
+    value: i32,
+) -> Status {
+    let fixed = kernel(world, function)?.static_shared_bytes;
+    if which != CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES {
+        return Err(Failure::not_modelled(&format!("is given {which:?}, which is")));
+    }
+    let most = limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    ensure(value >= 0 && fixed + value as usize <= most)?;
+    world.functions[function].most_dynamic_shared_bytes = value as usize;
+    Ok(())
+}
+
+/// The bytes of a launch's parameters.
+///
+/// # Safety
+///
+/// `parameters` must be null, or have a pointer to a value for each of the kernel's.
+unsafe fn gather(
+    kernel: &Kernel,
+    parameters: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Status<Vec<u8>> {
+    if !extra.is_null() {
+        return Err(Failure::not_modelled("is given its parameters in `extra`, which is"));
+    }
+    let mut bytes = vec![0; kernel.parameters.last().map_or(0, |last| last.end)];
+    // SAFETY: the caller vouches for the list and for each value. Padding in one is only copied.
+    unsafe {
+        for (range, &value) in
+            kernel.parameters.iter().zip(array(parameters, kernel.parameters.len())?)
+        {
+            ensure(!value.is_null())?;
+            libc::memcpy(bytes[range.clone()].as_mut_ptr().cast(), value, range.len());
+        }
+    }
+    Ok(bytes)
+}
+
+fn launch(
+    world: &mut World,
+    function: Handle,
+    [blocks, threads]: [[u32; 3]; 2],
+    shared: u32,
+    stream: Handle,
+    parameters: Vec<u8>,
+) -> Status {
+    let (stream, most_threads) = (world.stream(stream)?, most_threads(world, function)?);
+    let function = &world.functions[function];
+    let module = &world.modules[function.module];
+    let what =
+        format!("the kernel `{}`", module.program.kernels[function.kernel].name.to_string_lossy());
+    if module.context != world.streams[stream].context {
+        let message = format!("is given {what} and a stream of different contexts");
+        return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
+    }
+
+    // The attributes for the three axes are numbered in a row.
+    let fits = |size: [u32; 3], x: Attribute| {
+        (0..3).all(|axis| {
+            (1..=limit(world, Attribute(x.0 + axis))).contains(&(size[axis as usize] as usize))
+        })
+    };
+    ensure(fits(blocks, Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X))?;
+    ensure(fits(threads, Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X))?;
+    ensure(
+        threads.iter().map(|&count| u128::from(count)).product::<u128>() <= most_threads as u128,
+    )?;
+    ensure(shared as usize <= function.most_dynamic_shared_bytes)?;
+
+    let launch = Launch {
+        program: module.program.clone(),
+        kernel: function.kernel,
+        addresses: module.addresses.clone(),
+        blocks,
+        threads,
+        dynamic_shared_bytes: shared as usize,
+        parameters,
+        processors: limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1) as u32,
+    };
+    world.submit(stream, what, Action::Kernel(launch, Arc::downgrade(&module.life)))
+}

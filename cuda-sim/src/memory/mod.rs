@@ -1,0 +1,16 @@
+//! Memory: `space` maps addresses to `backing`, whose `history` finds races, and `reach` is one
+//! operation's way through all three.
+
+mod backing;
+mod budget;
+mod history;
+mod reach;
+mod space;
+
+pub(crate) use backing::{Backing, Fresh};
+pub(crate) use budget::{Budget, Pool};
+pub(crate) use reach::{Accessor, Reach};
+pub(crate) use space::{Kind, Mapping, Space};
+
+/// Accesses are kept track of in pages of this many bytes.
+const PAGE: u64 = 64 << 10;

@@ -1,0 +1,139 @@
+//! Damaged PTX is refused or runs to some end, and never panics.
+
+use std::sync::{Arc, LazyLock};
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const NEWEST: (u32, u32) = (9, 9);
+
+static PTX: LazyLock<String> = LazyLock::new(|| {
+    let source = r#"#include <cuda_fp16.h>
+        __constant__ int table[3] = {1, -2, 3};
+        __device__ __noinline__ double deep(int n, short* l) { return n ? deep(n - 1, l) * l[n] : 0.5; }
+        __device__ double (*pointer)(int, short*) = deep;
+        extern "C" __global__ void __launch_bounds__(64) k(float4* p, int n) {
+            __shared__ int s[40];
+            short l[4] = {1, 2, 3, 4};
+            int t = threadIdx.x;
+            s[t] = __shfl_xor_sync(~0u, t * table[t % 3], 1) + __syncthreads_count(t < n);
+            float4 v = p[t];
+            for (int i = 0; i < n; i++) v.x = fmaf(v.x, sqrtf(v.y), hexp(half(v.z)));
+            atomicAdd(&p->w, pointer(t % 4, l) + s[39 - t] + __ballot_sync(~0u, v.x > 0));
+            assert(n < 100);
+            p[t] = v;
+        }"#;
+    let image = cuda_nvrtc::Program::new(source).to_ptx(cuda_sys::Arch::new(9, 0)).unwrap();
+    image.as_ptx().unwrap().into()
+});
+
+/// Memory from address 0.
+impl Memory for Vec<u8> {
+    fn reach(&mut self, address: u64, size: usize, _: Access) -> Option<&mut [u8]> {
+        self.get_mut(address as usize..)?.get_mut(..size)
+    }
+}
+
+/// Runs the first kernel for a while. Returns whether it finished.
+fn run(program: Program) -> Result<bool, Fault> {
+    let mut memory = vec![0; 1 << 16];
+    let addresses = Vec::from_iter((1..=program.variables.len() as u64).map(|index| index << 12));
+    for (variable, &address) in program.variables.iter().zip(&addresses) {
+        let bytes = variable.initial_bytes(&addresses);
+        memory.iter_mut().skip(address as usize).zip(bytes).for_each(|(to, byte)| *to = byte);
+    }
+    let len = program.kernels[0].parameters.last().map_or(0, |last| last.end);
+    let mut grid = Grid::new(Launch {
+        program: Arc::new(program),
+        kernel: 0,
+        addresses: addresses.into(),
+        blocks: [2, 1, 1],
+        threads: [40, 1, 1],
+        dynamic_shared_bytes: 0,
+        parameters: (0..len).map(|at| if at == 8 { 2 } else { 0 }).collect(),
+        processors: 1,
+    });
+    Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))
+}
+
+#[test]
+fn the_undamaged_kernel_runs() {
+    assert!(run(Program::parse(&PTX, NEWEST).unwrap()).unwrap());
+}
+
+#[test]
+fn ptx_that_is_cut_short_anywhere_in_a_kernel_is_refused() {
+    for end in (PTX.find(".entry").unwrap()..PTX.rfind('}').unwrap()).skip(1).step_by(7) {
+        assert!(Program::parse(&PTX[..end], NEWEST).is_err(), "{}", &PTX[..end]);
+    }
+}
+
+#[test]
+fn a_refusal_gives_the_line_and_the_culprit() {
+    for (statement, log) in [
+        ("add.u32 %r0, %r1, %r2;", "`add.u32` uses `%r2`, which is not declared"),
+        ("add.u32 %r0, %r1;", "`add.u32` takes 3 operands"),
+        ("add.u32 1, %r0, %r1;", "needs a register"),
+        ("bra nowhere;", "there is no label `nowhere`"),
+        ("ld.v2.u32 %r0, [%r1];", "moves 2 values"),
+        ("mov.u32 %r0, 0x;", "expected a number"),
+        (".local .b8 big[600000];", "`big` lies beyond"),
+        ("prmt.b32.f4e %r0, %r0, %r0, %r0;", "does not model the instruction `prmt.b32.f4e`"),
+        ("tex.1d.v4.f32.s32 {a}, [b, {c}];", "does not model the instruction `tex.1d.v4.f32.s32`"),
+        ("cvt.rn.e4m3x2.f32 %r0, %r0, %r1;", "does not model the instruction `cvt.rn.e4m3x2.f32`"),
+        ("mov.u32 %r0, %clusterid.x;", "does not model the register `%clusterid`"),
+    ] {
+        let text = format!(
+            ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() {{ .reg .b32 %r<2>;\n{statement} }}"
+        );
+        let found = Program::parse(&text, NEWEST).err().expect(statement).to_string();
+        assert!(found.starts_with("line 5: ") && found.contains(log), "{found}");
+    }
+}
+
+/// The text in pieces: words, and each other character alone.
+fn pieces(text: &str) -> Vec<&str> {
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%".contains(byte);
+    let pieces = text.as_bytes().chunk_by(|a, b| is_word(a) && is_word(b));
+    pieces.map(|piece| str::from_utf8(piece).unwrap()).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 5000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn a_control_character_in_any_instruction_is_refused(at: Index, byte in 1..9u8) {
+        let ends = Vec::from_iter(PTX.match_indices(';').map(|(end, _)| end));
+        let mut text = PTX.clone();
+        text.insert(*at.get(&ends), byte.into());
+        prop_assert!(Program::parse(&text, NEWEST).is_err());
+    }
+
+    #[test]
+    fn no_damage_makes_it_panic(edits in prop::collection::vec((any::<Index>(), any::<Index>(), 0..8), 1..4)) {
+        const ODD: [&str; 12] =
+            ["", "0", "-1", "4294967296", "18446744073709551615", "{", "}", "\"", "/*", "é", "pred", "v4"];
+        let mut pieces = pieces(&PTX);
+        for (at, with, how) in edits {
+            let words = Vec::from_iter((0..pieces.len()).filter(|&at| !pieces[at].trim().is_empty()));
+            let at = *at.get(&words);
+            // A piece that starts alike is likely to parse, and so to reach the interpreter.
+            let class = |piece: &str| piece.bytes().next().map(|b| (b.is_ascii_digit(), b.is_ascii_alphabetic(), b == b'%'));
+            let alike = Vec::from_iter(pieces.iter().copied().filter(|piece| class(piece) == class(pieces[at])));
+            pieces[at] = if how < 2 { *with.get(&ODD) } else { *with.get(&alike) };
+        }
+        match Program::parse(&pieces.concat(), NEWEST) {
+            Ok(program) if !program.kernels.is_empty() => _ = run(program),
+            Ok(_) => {}
+            Err(refusal) => prop_assert!(matches!(refusal, Refusal::TooNew(..)) || refusal.to_string().starts_with("line ")),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! PTX's scalar types.
+//!
+//! A register is a `u64` whose bits above its type's width mean nothing, so whatever reads one
+//! trims or extends it first.
+
+use super::float::Format;
+use super::lex::Literal;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Predicate,
+    /// Also the untyped `.b8` to `.b64`.
+    Unsigned,
+    Signed,
+    /// One value, or two side by side if the type is twice as wide as the format.
+    Float(Format),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Type {
+    pub(super) kind: Kind,
+    pub(super) bits: u32,
+}
+
+impl Type {
+    pub(super) const U32: Self = Self { kind: Kind::Unsigned, bits: 32 };
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let (kind, bits) = match name {
+            "pred" => (Kind::Predicate, 1),
+            "f16" => (Kind::Float(Format::Half), 16),
+            "f16x2" => (Kind::Float(Format::Half), 32),
+            "bf16" => (Kind::Float(Format::Brain), 16),
+            "bf16x2" => (Kind::Float(Format::Brain), 32),
+            "f32" => (Kind::Float(Format::Single), 32),
+            "f64" => (Kind::Float(Format::Double), 64),
+            _ => match name.split_at_checked(1)? {
+                (kind @ ("b" | "u" | "s"), bits @ ("8" | "16" | "32" | "64")) => {
+                    (if kind == "s" { Kind::Signed } else { Kind::Unsigned }, bits.parse().ok()?)
+                }
+                _ => return None,
+            },
+        };
+        Some(Self { kind, bits })
+    }
+
+    pub(super) fn size(self) -> usize {
+        self.bits.div_ceil(8) as usize
+    }
+
+    pub(super) fn format(self) -> Option<Format> {
+        if let Kind::Float(format) = self.kind { Some(format) } else { None }
+    }
+
+    pub(super) fn is_pair(self) -> bool {
+        self.format().is_some_and(|format| format.bits() < self.bits)
+    }
+
+    /// The value's own bits, with zeros above.
+    #[inline]
+    pub(super) fn trim(self, value: u64) -> u64 {
+        value & (u64::MAX >> (64 - self.bits))
+    }
+
+    /// The value as the integer that the type takes it for.
+    #[inline]
+    pub(super) fn extend(self, value: u64) -> i128 {
+        let spare = 64 - self.bits;
+        match self.kind {
+            Kind::Signed => ((value << spare).cast_signed() >> spare).into(),
+            _ => self.trim(value).into(),
+        }
+    }
+
+    /// The nearest integer that the type holds.
+    pub(super) fn saturate(self, value: i128) -> u64 {
+        let (least, end) = match self.kind {
+            Kind::Signed => (-1 << (self.bits - 1), 1 << (self.bits - 1)),
+            _ => (0, 1 << self.bits),
+        };
+        value.clamp(least, end - 1) as u64
+    }
+
+    /// The bits of `literal` as an operand of this type.
+    pub(super) fn encode(self, literal: Literal) -> u64 {
+        match (literal, self.format()) {
+            (Literal::Integer(value), _) => value,
+            (Literal::Single(value), Some(Format::Double)) => f64::from(value).to_bits(),
+            (Literal::Single(value), _) => value.to_bits().into(),
+            (Literal::Double(value), Some(Format::Single)) => (value as f32).to_bits().into(),
+            (Literal::Double(value), _) => value.to_bits(),
+        }
+    }
+}

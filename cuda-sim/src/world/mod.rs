@@ -1,0 +1,151 @@
+//! The state of the simulated machine. `calls` changes it, and `schedule` runs its queued work.
+
+mod capture;
+mod clock;
+mod contexts;
+mod objects;
+mod queues;
+mod schedule;
+mod table;
+mod work;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use cuda_sys::driver::CUresult;
+
+pub(crate) use self::capture::{Capture, Captured, Graph};
+pub(crate) use self::clock::{Clock, Stamp};
+pub(crate) use self::contexts::{Context, Device, Thread};
+pub(crate) use self::objects::{Event, Executable, Function, Module, Recording};
+pub(crate) use self::queues::{Marker, Role, Stream};
+pub(crate) use self::table::Handle;
+use self::table::Table;
+pub(crate) use self::work::{Action, HostFunction, Source, Target};
+use crate::memory::{Backing, Pool, Space};
+use crate::{Machine, Report, ReportKind, process};
+
+/// A program in a loop can make the same mistake without end.
+const MOST_REPORTS: usize = 100;
+
+/// A call that a test wants to fail.
+pub(crate) struct Planned {
+    /// Empty for all.
+    pub(crate) symbols: Vec<&'static str>,
+    pub(crate) calls_left: usize,
+    pub(crate) code: CUresult,
+}
+
+pub(crate) struct World {
+    pub(crate) machine: Machine,
+    /// What is wrong with the variables. It makes `cuInit` fail.
+    pub(crate) complaint: Option<String>,
+    pub(crate) is_initialised: bool,
+    pub(crate) has_exited: bool,
+
+    pub(crate) devices: Vec<Device>,
+    pub(crate) threads: HashMap<u64, Thread>,
+    pub(crate) contexts: Table<Context>,
+    pub(crate) streams: Table<Stream>,
+    pub(crate) events: Table<Event>,
+    pub(crate) modules: Table<Module>,
+    pub(crate) functions: Table<Function>,
+    pub(crate) graphs: Table<Graph>,
+    pub(crate) executables: Table<Executable>,
+    pub(crate) pools: Table<Arc<Mutex<Pool>>>,
+    pub(crate) physical: Table<Arc<Backing>>,
+    pub(crate) space: Space,
+    pub(crate) captures: BTreeMap<u64, Capture>,
+    queues: BTreeMap<u64, queues::Queue>,
+    /// What [`Hold`](crate::Hold)s keep from being reached, each with its stream's name.
+    holds: Vec<(Marker, String)>,
+
+    pub(crate) seed: u64,
+    random: fastrand::Rng,
+    /// Simulated nanoseconds.
+    now: u64,
+    /// Numbers queues and captures, and orders what the host does.
+    serial: u64,
+    pub(crate) last_call: Instant,
+    /// How many are queued and have not started.
+    pub(crate) host_functions: usize,
+    /// How many threads wait for a change, and whether there has been one.
+    pub(crate) sleepers: usize,
+    pub(crate) has_changed: bool,
+
+    pub(crate) reports: Vec<Report>,
+    pub(crate) planned: Vec<Planned>,
+    /// Kept only for a test that can take them.
+    pub(crate) calls: Option<Vec<&'static str>>,
+}
+
+impl World {
+    pub(crate) fn new(machine: Result<Machine, String>) -> Self {
+        let seeded = machine.and_then(|machine| Ok((machine.resolve_seed()?, machine)));
+        let complaint = seeded.as_ref().err().cloned();
+        let (seed, machine) = seeded.unwrap_or_default();
+        let recycles = machine.recycles_handles;
+        let mut world = Self {
+            complaint,
+            is_initialised: false,
+            has_exited: false,
+            devices: Vec::new(),
+            threads: HashMap::new(),
+            contexts: Table::new("context", 1, recycles),
+            streams: Table::new("stream", 2, recycles),
+            events: Table::new("event", 3, recycles),
+            modules: Table::new("module", 4, recycles),
+            functions: Table::new("function", 5, recycles),
+            graphs: Table::new("graph", 6, recycles),
+            executables: Table::new("executable graph", 7, recycles),
+            pools: Table::new("memory pool", 8, recycles),
+            physical: Table::new("physical allocation", 9, recycles),
+            space: Space::new(),
+            captures: BTreeMap::new(),
+            queues: BTreeMap::new(),
+            holds: Vec::new(),
+            seed,
+            random: fastrand::Rng::with_seed(seed),
+            now: 0,
+            serial: 0,
+            last_call: Instant::now(),
+            host_functions: 0,
+            sleepers: 0,
+            has_changed: false,
+            reports: Vec::new(),
+            planned: Vec::new(),
+            calls: None,
+            machine,
+        };
+        (0..world.machine.devices).for_each(|ordinal| world.add_device(ordinal));
+        world
+    }
+
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(crate) fn report(&mut self, report: Report) {
+        let alike = self.reports.iter().filter(|known| known.kind() == report.kind());
+        if alike.count() < MOST_REPORTS && !self.reports.contains(&report) {
+            process::say(&report);
+            self.reports.push(report);
+        }
+    }
+
+    pub(crate) fn leaks(&self) -> Vec<Report> {
+        let is_default_pool = |handle| self.devices.iter().any(|device| device.pool == handle);
+        let live = (self.contexts.names(|_, context| !context.is_primary))
+            .chain(self.streams.names(|_, stream| stream.role == Role::Created))
+            .chain(self.events.names(|_, _| true))
+            .chain(self.modules.names(|_, _| true))
+            .chain(self.graphs.names(|_, _| true))
+            .chain(self.executables.names(|_, _| true))
+            .chain(self.pools.names(|handle, _| !is_default_pool(handle)))
+            .chain(self.physical.names(|_, _| true))
+            .chain(self.space.names());
+        live.map(|name| Report::new(ReportKind::Leak, format!("{name} is still live"))).collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! Events, modules and executable graphs.
+
+use std::sync::Arc;
+
+use super::{Captured, Graph, Handle, Marker, World};
+use crate::ptx::Program;
+use crate::report::Status;
+
+pub(crate) struct Event {
+    pub(crate) context: Handle,
+    pub(crate) has_timing: bool,
+    pub(crate) recording: Recording,
+}
+
+#[derive(Clone)]
+pub(crate) enum Recording {
+    Never,
+    Queued(Marker),
+    Captured(Captured),
+}
+
+pub(crate) struct Module {
+    pub(crate) context: Handle,
+    pub(crate) program: Arc<Program>,
+    /// Of each of the program's variables, or 0 for a shared one.
+    pub(crate) addresses: Arc<[u64]>,
+    /// Of each of the program's kernels.
+    pub(crate) functions: Vec<Handle>,
+    /// Graphs hold weak references to it.
+    pub(crate) life: Arc<()>,
+}
+
+pub(crate) struct Function {
+    pub(crate) module: Handle,
+    pub(crate) kernel: usize,
+    pub(crate) most_dynamic_shared_bytes: usize,
+}
+
+pub(crate) struct Executable {
+    pub(crate) graph: Graph,
+    /// The end of its latest launch, which the next one waits for.
+    pub(crate) latest: Option<Marker>,
+}
+
+impl World {
+    pub(crate) fn remove_module(&mut self, module: Handle) -> Status {
+        let Module { addresses, functions, .. } = self.modules.remove(module)?;
+        self.remove_globals(&addresses);
+        functions.into_iter().try_for_each(|function| self.functions.remove(function).map(drop))
+    }
+
+    pub(crate) fn remove_globals(&mut self, addresses: &[u64]) {
+        let serial = self.next_serial();
+        addresses
+            .iter()
+            .for_each(|&address| _ = self.space.remove(address, "cuModuleUnload", serial));
+    }
+}

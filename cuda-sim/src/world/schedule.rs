@@ -1,0 +1,56 @@
+//! When queued work runs. The seed decides, and simulated time passes only here.
+
+use std::time::Instant;
+
+use super::queues::Queue;
+use super::{Action, World};
+
+/// Simulated nanoseconds that a call takes, and that pass before a query is answered.
+const CALL_TIME: u64 = 1_000;
+const QUERY_TIME: u64 = 100_000;
+
+/// In how many calls, on average, one piece of work runs, for seeds 0, 1, 2, 3, 4 and so on.
+const LAZINESS: [u32; 4] = [64, 1, 16, 4];
+
+impl World {
+    /// Lets the device get on with its work a little, or not, as a call begins.
+    pub(crate) fn pass_call(&mut self) {
+        (self.now, self.last_call) = (self.now + CALL_TIME, Instant::now());
+        if self.random.u32(..LAZINESS[self.seed as usize % LAZINESS.len()]) == 0 {
+            self.step();
+        }
+    }
+
+    /// Makes sure that a host which keeps asking gets another answer in the end.
+    pub(crate) fn pass_query(&mut self) {
+        self.now += QUERY_TIME;
+        self.step();
+    }
+
+    /// Runs one piece of work, or else skips to when there is one. False if there will be none.
+    pub(crate) fn advance(&mut self) -> bool {
+        self.step() || {
+            let wake = self.queues.values().filter_map(|queue| self.start_time(queue)).min();
+            wake.inspect(|&time| self.now = time).is_some()
+        }
+    }
+
+    fn step(&mut self) -> bool {
+        let is_due = |queue| self.start_time(queue).is_some_and(|time| time <= self.now);
+        let due = Vec::from_iter(
+            self.queues.iter().filter(|(_, queue)| is_due(queue)).map(|(&id, _)| id),
+        );
+        self.random.choice(due).inspect(|&queue| self.run_first(queue)).is_some()
+    }
+
+    /// When the queue's first work can go on, unless it waits for something other than time.
+    fn start_time(&self, queue: &Queue) -> Option<u64> {
+        match &queue.work.front()?.action {
+            Action::Calling => None,
+            Action::Host(_) if self.has_exited => None,
+            _ if self.fault_of(queue.context).is_some() => Some(0),
+            Action::Wait(marker) => marker.get().map(|_| 0),
+            _ => Some(queue.wake),
+        }
+    }
+}

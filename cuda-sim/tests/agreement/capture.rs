@@ -1,0 +1,153 @@
+//! Captures, and what spoils them.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::thread;
+
+use crate::agree;
+use crate::raw::*;
+
+/// Makes each call in a capture of its own on `$stream`. It must return the first code, and ending
+/// the capture the second.
+macro_rules! in_capture {
+    ($stream:ident, $mode:expr; $($call:expr => $code:ident, $end:ident;)+) => {
+        returns!($(
+            cuStreamBeginCapture_v2($stream, $mode) => SUCCESS,
+            $call => $code,
+            cuStreamEndCapture($stream, &mut null_mut()) => $end
+        ),+)
+    };
+}
+
+extern "C" fn nothing(_: CUstream, _: CUresult, _: *mut c_void) {}
+
+#[test]
+fn branches_and_host_functions_run_at_each_launch() {
+    unsafe extern "C" fn double(first: *mut c_void) {
+        // SAFETY: it is pinned memory that only this graph uses.
+        unsafe { *first.cast::<u32>() *= 2 };
+    }
+    agree(&[], || {
+        let ([a, b], x, add) = (streams(), allocate(16), Kernel::new("p[t] += 1;"));
+        let pinned = made!(cuMemHostAlloc(16, 0));
+        fill(a, x, 0);
+        let graph = capture(a, || {
+            order(a, b);
+            add.launch(a, 2, x);
+            (0..2).for_each(|_| add.launch(b, 2, x + 8));
+            order(b, a);
+            ok!(cuMemcpyDtoHAsync_v2(pinned, x, 16, a), cuLaunchHostFunc(a, Some(double), pinned));
+            ok!(cuMemcpyHtoDAsync_v2(x, pinned, 16, a));
+        });
+        assert_eq!(read(a, x), [0; 4]);
+        // Launches of one graph take turns, even on two streams.
+        ok!(cuGraphLaunch(graph, a), cuGraphLaunch(graph, b));
+        assert_eq!(read(b, x), [6, 2, 4, 4]);
+    });
+}
+
+#[test]
+fn waiting_for_a_captured_stream_spoils_any_capture() {
+    agree(&[IllegalInCapture], || {
+        let ([a], event) = (streams(), event());
+        let graph = capture(a, || {});
+        in_capture! { a, RELAXED;
+            cuStreamSynchronize(a) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuStreamQuery(a) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuCtxSynchronize() => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuStreamAddCallback(a, Some(nothing), null_mut(), 0) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuGraphLaunch(graph, a) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuEventRecord(event, a).and(cuEventQuery(event)) => CAPTURED_EVENT, STREAM_CAPTURE_INVALIDATED;
+            cuStreamBeginCapture_v2(a, RELAXED) => ILLEGAL_STATE, SUCCESS;
+        }
+        returns!(
+            cuEventQuery(event) => INVALID_VALUE,
+            cuStreamWaitEvent(a, event, 0) => INVALID_VALUE,
+            cuStreamEndCapture(a, &mut null_mut()) => ILLEGAL_STATE,
+            cuStreamBeginCapture_v2(CU_STREAM_LEGACY, RELAXED) => STREAM_CAPTURE_UNSUPPORTED,
+        );
+    });
+}
+
+#[test]
+fn a_spoiled_capture_takes_no_more_work() {
+    agree(&[IllegalInCapture], || {
+        let ([a], x, mut status) = (streams(), allocate(16), CUstreamCaptureStatus(0));
+        in_capture! { a, RELAXED;
+            cuStreamQuery(a).or(cuMemsetD8Async(x, 0, 1, a)) => STREAM_CAPTURE_INVALIDATED, STREAM_CAPTURE_INVALIDATED;
+            cuStreamQuery(a).or(cuStreamIsCapturing(a, &mut status)) => SUCCESS, STREAM_CAPTURE_INVALIDATED;
+        }
+        assert_eq!(status, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+    });
+}
+
+#[test]
+fn unsafe_calls_spoil_a_capture_unless_it_is_relaxed() {
+    agree(&[IllegalInCapture], || {
+        let ([a, b], x, event) = (streams(), allocate(16), event());
+        ok!(cuEventRecord(event, b));
+        in_capture! { a, GLOBAL;
+            cuMemAlloc_v2(&mut 0, 16) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuMemFree_v2(x) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuMemHostAlloc(&mut null_mut(), 16, 0) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuStreamSynchronize(b) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuEventSynchronize(event) => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;
+            cuMemsetD8Async(x, 0, 1, b) => SUCCESS, SUCCESS;
+            cuMemCreate(&mut 0, CHUNK, &physical_properties(), 0) => SUCCESS, SUCCESS;
+        }
+        in_capture! { a, RELAXED;
+            cuMemAlloc_v2(&mut 0, 16).and(cuStreamSynchronize(b)).and(cuMemFree_v2(x)) => SUCCESS, SUCCESS;
+        }
+    });
+}
+
+#[test]
+fn a_wait_for_work_outside_the_capture_is_refused_or_dropped() {
+    agree(&[], || {
+        let ([a, b], event, never) = (streams(), event(), event());
+        ok!(cuEventRecord(event, b));
+        in_capture! { a, RELAXED;
+            cuStreamWaitEvent(a, event, 0) => SUCCESS, SUCCESS;
+            cuStreamWaitEvent(a, never, 0) => SUCCESS, SUCCESS;
+            cuEventRecord(event, b).and(cuStreamWaitEvent(a, event, 0)) => SUCCESS, SUCCESS;
+            cuEventRecord(event, a).and(cuStreamWaitEvent(b, event, 0)) => SUCCESS, SUCCESS;
+        }
+    });
+}
+
+#[test]
+fn another_thread_spoils_only_a_global_capture() {
+    agree(&[IllegalInCapture], || {
+        let [a] = streams();
+        let elsewhere = || {
+            let allocate = || {
+                open(0);
+                // SAFETY: the pointer is valid for a write.
+                unsafe { cuMemAlloc_v2(&mut 0, 16) }
+            };
+            thread::spawn(allocate).join().unwrap()
+        };
+        let local = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        in_capture!(a, GLOBAL; elsewhere() => STREAM_CAPTURE_UNSUPPORTED, STREAM_CAPTURE_INVALIDATED;);
+        in_capture!(a, local; elsewhere() => SUCCESS, SUCCESS;);
+    });
+}
+
+#[test]
+fn forks_must_be_joined_and_stay_in_their_capture() {
+    agree(&[IllegalInCapture], || {
+        let ([a, b, c, d, e, f], x, event) = (streams(), allocate(16), event());
+        let blocking = made!(cuStreamCreate(0));
+        in_capture! { a, RELAXED;
+            { order(a, b); cuMemsetD8Async(x, 0, 1, b) } => SUCCESS, STREAM_CAPTURE_UNJOINED;
+        }
+        in_capture! { c, RELAXED;
+            { order(c, d); cuStreamEndCapture(d, &mut null_mut()) } => STREAM_CAPTURE_UNMATCHED, STREAM_CAPTURE_INVALIDATED;
+        }
+        ok!(cuStreamBeginCapture_v2(f, RELAXED), cuEventRecord(event, f));
+        in_capture!(e, RELAXED; cuStreamWaitEvent(e, event, 0) => STREAM_CAPTURE_MERGE, STREAM_CAPTURE_INVALIDATED;);
+        in_capture! { blocking, RELAXED;
+            cuMemsetD8Async(x, 0, 1, CU_STREAM_LEGACY) => STREAM_CAPTURE_IMPLICIT, STREAM_CAPTURE_INVALIDATED;
+        }
+    });
+}

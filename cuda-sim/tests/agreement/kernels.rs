@@ -1,0 +1,100 @@
+//! How kernels end.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use cuda_sim::ReportKind;
+
+use crate::agree;
+use crate::raw::*;
+
+fn assert_dies(reported: &[ReportKind], body: &str, code: &str) {
+    agree(reported, || {
+        let ([a], x) = (streams(), allocate(16));
+        Kernel::new(body).launch(a, 1, x);
+        assert_eq!(
+            [code!(cuStreamSynchronize(a)), code!(cuMemAlloc_v2(&mut 0, 16))],
+            [code; 2],
+            "{body}"
+        );
+    });
+}
+
+#[test]
+fn faults_have_their_codes_and_stick() {
+    assert_dies(&[OutOfBounds], "p[-(long long)p / 4 + t] = 1;", "ILLEGAL_ADDRESS");
+    assert_dies(&[OutOfBounds], "*(unsigned*)((char*)p + 1 + t) = 1;", "MISALIGNED_ADDRESS");
+    assert_dies(&[], "assert(t == 1);", "ASSERT");
+    assert_dies(&[], "__trap();", "LAUNCH_FAILED");
+}
+
+#[test]
+fn after_faults_a_callback_runs_and_a_host_function_does_not() {
+    static CALLS: Mutex<Vec<Option<CUresult>>> = Mutex::new(Vec::new());
+    extern "C" fn function(_: *mut c_void) {
+        CALLS.lock().unwrap().push(None);
+    }
+    extern "C" fn callback(_: CUstream, status: CUresult, _: *mut c_void) {
+        CALLS.lock().unwrap().push(Some(status));
+    }
+    agree(&[], || {
+        let ([a], none) = (streams(), std::ptr::null_mut());
+        Kernel::new("for (int i = 0; i < 300; i++) __nanosleep(1000000); __trap();")
+            .launch(a, 1, 0);
+        ok!(
+            cuLaunchHostFunc(a, Some(function), none),
+            cuStreamAddCallback(a, Some(callback), none, 0)
+        );
+        while CALLS.lock().unwrap().is_empty() {
+            std::thread::yield_now();
+        }
+        assert_eq!(*CALLS.lock().unwrap(), [Some(CUresult::CUDA_ERROR_LAUNCH_FAILED)]);
+    });
+}
+
+#[test]
+fn a_kernel_and_the_host_can_wait_for_each_other_through_pinned_memory() {
+    agree(&[], || {
+        let ([a], pinned) = (streams(), made!(cuMemHostAlloc(4, 0)));
+        // SAFETY: the word is never freed, and the kernel's accesses are volatile.
+        let flag = unsafe { AtomicU32::from_ptr(pinned.cast()) };
+        flag.store(0, SeqCst);
+        let body = "volatile unsigned* flag = p; *flag = 1;
+            for (int i = 0; i < 100000000 && *flag != 2; i++) {}
+            *flag = *flag + 10;";
+        Kernel::new(body).launch(a, 1, pinned.addr() as u64);
+        while flag.load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+        flag.store(2, SeqCst);
+        ok!(cuStreamSynchronize(a));
+        assert_eq!(flag.load(SeqCst), 12);
+    });
+}
+
+#[test]
+fn a_kernel_prints() {
+    agree(&[], || {
+        use std::os::fd::AsRawFd;
+        let ([a], (mut reader, writer)) = (streams(), std::io::pipe().unwrap());
+        let kernel = Kernel::new(
+            r#"printf("%d%% %5.2f %s %llx %c|%-3u|\n", t - 1, 2.5f, "text", 1ull << 40, 'c', 7u);"#,
+        );
+        // SAFETY: the process is this test's own, and gets its standard output back.
+        unsafe {
+            let saved = libc::dup(1);
+            libc::dup2(writer.as_raw_fd(), 1);
+            kernel.launch(a, 1, 0);
+            let waited = cuStreamSynchronize(a);
+            libc::fflush(std::ptr::null_mut());
+            libc::dup2(saved, 1);
+            waited.unwrap();
+        }
+        drop(writer);
+        assert_eq!(
+            std::io::read_to_string(&mut reader).unwrap(),
+            "-1%  2.50 text 10000000000 c|7  |\n"
+        );
+    });
+}

@@ -1,0 +1,31 @@
+//! Raw calls to which the simulator and a real driver give the same answers. They run on the driver
+//! in `CUDA_CORE_DRIVER`, or else on the simulator, where its reports are checked too.
+
+#[macro_use]
+#[path = "../support/raw.rs"]
+mod raw;
+
+mod capture;
+mod contexts;
+mod kernels;
+mod memory;
+
+use cuda_sim::{Machine, ReportKind};
+
+/// Runs `test` in a process of its own, with device 0 current. `reported` has each kind of report
+/// that the simulator must make of it, in the order of their first ones.
+fn agree(reported: &[ReportKind], test: impl FnOnce()) {
+    let test = || {
+        raw::open(0);
+        test();
+    };
+    if std::env::var_os("CUDA_CORE_DRIVER").is_some_and(|file| !file.is_empty()) {
+        return cuda_sim::isolate(&[], test);
+    }
+    Machine::new().run(|sim| {
+        test();
+        let mut kinds = Vec::from_iter(sim.take_reports().iter().map(|report| report.kind()));
+        kinds.dedup();
+        assert_eq!(kinds, reported);
+    });
+}

@@ -1,0 +1,204 @@
+//! A planted bug for each of the other detectors.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cuda_sim::{Machine, ReportKind};
+
+use crate::raw::*;
+use crate::{assert_reports, on_each_schedule};
+
+/// Checks the report on a kernel that 64 threads run on what `memory` returns, which kills it.
+fn assert_kernel(body: &str, memory: impl Fn() -> u64, kind: ReportKind, words: &[&str]) {
+    Machine::new().devices(2).run(|sim| {
+        open(0);
+        let ([a], kernel) = (streams(), Kernel::new(body));
+        kernel.launch(a, 64, memory());
+        assert_ne!(code!(cuStreamSynchronize(a)), "SUCCESS");
+        assert_reports(sim, kind, &[words, &["the kernel `k`", "of the PTX"]].concat());
+    });
+}
+
+#[test]
+fn an_access_just_outside_its_memory() {
+    let check = |body, len, words| assert_kernel(body, || allocate(len), OutOfBounds, words);
+    check(
+        "p[t] = 0;",
+        252,
+        &["writes 4 bytes", "past the end of the 252 bytes", "thread [63, 0, 0]"],
+    );
+    check("p[t] = 0;", 255, &["past the end of the 255 bytes"]);
+    check("p[t] = p[t - 1];", 256, &["reads 4 bytes", "before the start", "thread [0, 0, 0]"]);
+    check(
+        "__shared__ int s[63]; s[t] = 1; __syncthreads(); *p = s[t / 2];",
+        4,
+        &["shared memory, which has 252"],
+    );
+    check("volatile int l[8]; l[t] = 1; *p = l[t / 2];", 4, &["local memory"]);
+    check("__constant__ static int c[63] = {1}; *p = c[t];", 4, &["252 bytes of a global"]);
+}
+
+#[test]
+fn an_access_that_was_not_granted() {
+    let with =
+        |flags| move || aliases().map(|address| (grant(address, CHUNK, flags), address).1)[0];
+    let (none, read) = (
+        CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE,
+        CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ,
+    );
+    assert_kernel("p[t] += 1;", with(none), OutOfBounds, &["reads", "not been granted"]);
+    assert_kernel("p[t] += 1;", with(read), OutOfBounds, &["writes", "not been granted"]);
+    let pageable = || Box::into_raw(Box::new(0u32)).addr() as u64;
+    assert_kernel("*p = 1;", pageable, OutOfBounds, &["no memory that the driver knows"]);
+}
+
+#[test]
+fn an_access_after_each_kind_of_release() {
+    let check = |by, memory: fn() -> u64, release: fn(u64)| {
+        assert_kernel(
+            "*p = 1;",
+            || Some(memory()).inspect(|&address| release(address)).unwrap(),
+            UseAfterFree,
+            &[by],
+        );
+    };
+    check("cuMemFree", || allocate(16), |x| ok!(cuMemFree_v2(x)));
+    check("cuMemUnmap", || aliases()[0], |x| ok!(cuMemUnmap(x, CHUNK)));
+    check(
+        "cuMemFreeAsync",
+        || made!(cuMemAllocAsync(16, null_mut())),
+        |x| ok!(cuMemFreeAsync(x, null_mut()), cuCtxSynchronize()),
+    );
+    check(
+        "cuMemFreeHost",
+        || <*mut c_void>::addr(made!(cuMemHostAlloc(16, 0))) as u64,
+        |x| ok!(cuMemFreeHost(x as *mut _)),
+    );
+}
+
+#[test]
+fn an_unmap_under_work_whether_or_not_that_has_run() {
+    for has_run in [true, false] {
+        on_each_schedule(|sim| {
+            let ([a], [first, second]) = (streams(), aliases());
+            let hold = (!has_run).then(|| sim.hold(a));
+            fill(a, first, 1);
+            // Nothing uses this alias.
+            ok!(cuMemUnmap(second, CHUNK));
+            assert_eq!(sim.take_reports(), []);
+            ok!(cuMemUnmap(first, CHUNK));
+            // New memory at the address does not hide it.
+            ok!(cuMemMap(first, CHUNK, 0, made!(cuMemCreate(CHUNK, &physical_properties(), 0)), 0));
+            grant(first, CHUNK, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+            drop(hold);
+            assert_reports(
+                sim,
+                UnmapUnderPendingWork,
+                &["cuMemUnmap", "a fill of 16 bytes on stream"],
+            );
+        });
+    }
+}
+
+#[test]
+fn a_free_in_the_order_of_another_stream_than_the_users() {
+    on_each_schedule(|sim| {
+        let [a, b] = streams();
+        let x = made!(cuMemAllocAsync(16, a));
+        order(a, b);
+        fill(b, x, 1);
+        assert_eq!(sim.take_reports(), []);
+        ok!(cuMemFreeAsync(x, a));
+        assert_reports(sim, UnmapUnderPendingWork, &["cuMemFreeAsync on stream", "a fill"]);
+    });
+}
+
+#[test]
+fn a_dead_handle_of_each_kind() {
+    on_each_schedule(|sim| {
+        let ([a, b], event, kernel) = (streams(), event(), Kernel::new(""));
+        let graphs = [(); 2].map(|()| capture(a, || kernel.launch(a, 1, 0)));
+        let context = made!(cuCtxCreate_v3(null_mut(), 0, 0, 0));
+        ok!(cuCtxDestroy_v2(context), cuStreamDestroy_v2(b), cuEventDestroy_v2(event));
+        ok!(cuModuleUnload(kernel.module), cuGraphExecDestroy(graphs[0]));
+        let check = |code, words: &str| {
+            assert_ne!(code, "SUCCESS");
+            assert_reports(sim, DeadHandle, &[words]);
+        };
+        check(code!(cuStreamQuery(b)), "cuStreamQuery is given the stream");
+        check(code!(cuEventRecord(event, a)), "the event");
+        check(code!(kernel.try_launch(a, 1, 0)), "the function");
+        check(code!(cuModuleUnload(kernel.module)), "the module");
+        check(code!(cuCtxPushCurrent_v2(context)), "the context");
+        check(code!(cuGraphLaunch(graphs[0], a)), "the executable graph");
+        check(code!(cuGraphLaunch(graphs[1], a)), "whose module was unloaded");
+        check(code!(cuStreamQuery(event.cast())), "which is no stream");
+    });
+}
+
+#[test]
+fn a_kernel_on_another_devices_memory() {
+    let foreign = || (open(1), allocate(16), open(0)).1;
+    assert_kernel("*p = 1;", foreign, WrongContext, &["another context"]);
+}
+
+#[test]
+fn threads_that_wait_for_each_other_in_vain() {
+    let check = |body, words| assert_kernel(body, || 0, UndefinedInKernel, &[words]);
+    check("if (t) __syncthreads(); else { __syncwarp(); *p = 0; }", "never come");
+    check("__syncwarp(1);", "not in the mask");
+}
+
+#[test]
+fn a_call_from_a_host_function() {
+    extern "C" fn call(_: *mut c_void) {
+        assert_eq!(code!(cuCtxSynchronize()), "NOT_PERMITTED");
+    }
+    on_each_schedule(|sim| {
+        ok!(cuLaunchHostFunc(null_mut(), Some(call), null_mut()), cuCtxSynchronize());
+        assert_reports(sim, CallInCallback, &["cuCtxSynchronize"]);
+    });
+}
+
+#[test]
+fn leaks_until_each_is_released() {
+    on_each_schedule(|sim| {
+        assert_eq!(sim.leaks(), []);
+        let ([a], x, event, kernel, [first, _]) =
+            (streams(), allocate(100), event(), Kernel::new(""), aliases());
+        let (graph, pooled) = (capture(a, || {}), made!(cuMemAllocAsync(8, a)));
+        let leaks = format!("{:?}", sim.leaks());
+        for what in [
+            "stream",
+            "100 bytes of device",
+            "event",
+            "module",
+            "mapped",
+            "reservation",
+            "graph",
+            "pooled",
+        ] {
+            assert!(leaks.contains(what), "no `{what}` in {leaks}");
+        }
+        ok!(
+            cuMemFreeAsync(pooled, a),
+            cuStreamDestroy_v2(a),
+            cuMemFree_v2(x),
+            cuEventDestroy_v2(event)
+        );
+        ok!(cuModuleUnload(kernel.module), cuGraphExecDestroy(graph));
+        ok!(cuMemUnmap(first, 2 * CHUNK), cuMemAddressFree(first, 2 * CHUNK));
+        assert_eq!(sim.leaks(), []);
+    });
+}
+
+#[test]
+fn what_is_not_modelled_fails_and_says_so() {
+    on_each_schedule(|sim| {
+        assert_eq!(code!(cuTexObjectDestroy(0)), "NOT_SUPPORTED");
+        assert_reports(sim, NotModelled, &["cuTexObjectDestroy is not modelled"]);
+        let ptx = c".version 8.0\n.target sm_75\n.address_size 64\n.entry k() {\nvadd4.u32.u32.u32 a, b, c, d; }";
+        assert_eq!(code!(cuModuleLoadData(&mut null_mut(), ptx.as_ptr().cast())), "NOT_SUPPORTED");
+        assert_reports(sim, NotModelled, &["line 5", "`vadd4.u32.u32.u32`"]);
+    });
+}
