@@ -71,7 +71,10 @@ fn any_failed_call_is_an_error_or_made_good_and_leaves_no_trace() {
             sim.fail_any(at + 1, INJECTED);
             let (result, working, dropping) = run_demo(sim, &device);
             let calls = [&working[..], &dropping].concat();
-            let Some(call) = calls.get(at) else { break result.unwrap() };
+            let Some(call) = calls.get(at) else {
+                result.unwrap();
+                break;
+            };
             let failed = format!("call {at}, {call}");
             match result {
                 Err(error) if error.code() == Some(INJECTED.0) => errors += 1,

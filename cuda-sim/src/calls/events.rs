@@ -59,8 +59,15 @@ fn wait(world: &mut World, stream: Handle, event: Handle) -> Status {
             let queue = world.ordered_queue(stream)?;
             world.await_marker(queue, marker);
         }
-        // A graph does not keep a wait for work outside of its capture.
-        (Recording::Queued(_), Some(_)) | (Recording::Never, _) => {}
+        (Recording::Queued(_), Some(captured)) => {
+            let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+            return Err(world.spoil(
+                captured.capture,
+                code,
+                "makes a capture wait for work outside it",
+            ));
+        }
+        (Recording::Never, _) => {}
     }
     Ok(())
 }

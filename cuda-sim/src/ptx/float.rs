@@ -101,14 +101,17 @@ impl Format {
         }
     }
 
-    pub(super) fn is_subnormal(self, bits: u64) -> bool {
-        let least_normal = match self {
+    fn least_normal(self) -> u64 {
+        match self {
             Self::Half => 1 << 10,
             Self::Brain => 1 << 7,
             Self::Single => 1 << 23,
             Self::Double => 1 << 52,
-        };
-        (1..least_normal).contains(&(bits & (self.sign() - 1)))
+        }
+    }
+
+    pub(super) fn is_subnormal(self, bits: u64) -> bool {
+        (1..self.least_normal()).contains(&(bits & (self.sign() - 1)))
     }
 
     /// Zero, with its sign, in place of a subnormal value.
@@ -125,6 +128,23 @@ impl Format {
             (Self::Double, NEAREST) => native!(operation, bits.map(f64::from_bits)),
             _ => self.compute_softly(operation, round, bits),
         }
+    }
+
+    /// With `.ftz`, a result is zero also if only a subnormal's coarser steps make it normal.
+    pub(super) fn compute_flushing(
+        self,
+        operation: Arithmetic,
+        round: Round,
+        bits: [u64; 3],
+    ) -> u64 {
+        let result = self.compute(operation, round, bits);
+        if self != Self::Single || result & !self.sign() != self.least_normal() {
+            return result;
+        }
+        let wide =
+            Self::Double.compute(operation, round, bits.map(|bits| self.widen(bits).to_bits()));
+        let doubled = self.narrow(2.0 * f64::from_bits(wide), round) & !self.sign();
+        if doubled < 2 * self.least_normal() { result & self.sign() } else { result }
     }
 
     fn compute_softly(self, operation: Arithmetic, round: Round, bits: [u64; 3]) -> u64 {

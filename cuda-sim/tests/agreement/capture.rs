@@ -102,14 +102,14 @@ fn unsafe_calls_spoil_a_capture_unless_it_is_relaxed() {
 }
 
 #[test]
-fn a_wait_for_work_outside_the_capture_is_refused_or_dropped() {
-    agree(&[], || {
-        let ([a, b], event, never) = (streams(), event(), event());
-        ok!(cuEventRecord(event, b));
+fn a_capture_cannot_wait_for_work_outside_it() {
+    agree(&[IllegalInCapture], || {
+        let ([a, b], [event, finished, never]) = (streams(), [(); 3].map(|()| event()));
+        ok!(cuEventRecord(finished, b), cuEventSynchronize(finished), cuEventRecord(event, b));
         in_capture! { a, RELAXED;
-            cuStreamWaitEvent(a, event, 0) => SUCCESS, SUCCESS;
+            cuStreamWaitEvent(a, event, 0) => STREAM_CAPTURE_ISOLATION, STREAM_CAPTURE_INVALIDATED;
+            cuStreamWaitEvent(a, finished, 0) => STREAM_CAPTURE_ISOLATION, STREAM_CAPTURE_INVALIDATED;
             cuStreamWaitEvent(a, never, 0) => SUCCESS, SUCCESS;
-            cuEventRecord(event, b).and(cuStreamWaitEvent(a, event, 0)) => SUCCESS, SUCCESS;
             cuEventRecord(event, a).and(cuStreamWaitEvent(b, event, 0)) => SUCCESS, SUCCESS;
         }
     });

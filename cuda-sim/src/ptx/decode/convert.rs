@@ -88,8 +88,15 @@ fn cvt(s: &mut Statement) -> Decoded {
     match (to.format(), from.format()) {
         _ if from.is_pair() => Err(s.unsupported()),
         (Some(format), Some(source)) => {
-            let convert =
-                move |a| edges_of(format).result(format, format.narrow(read(source, a), round));
+            // These two keep the sign and payload of a NaN.
+            let keeps_nan =
+                source == Format::Double || (source, format) == (Format::Brain, Format::Single);
+            let convert = move |a| match format.narrow(read(source, a), round) {
+                bits if keeps_nan && edges.keeps_nan() && format.widen(bits).is_nan() => {
+                    if source == Format::Brain { from.trim(a) << 16 } else { bits }
+                }
+                bits => edges_of(format).result(format, bits),
+            };
             match to.is_pair() {
                 true => s.compute(2, from, move |[a, b, ..]| convert(a) << 16 | convert(b)),
                 false => s.compute(1, from, move |[a, ..]| convert(a)),

@@ -21,6 +21,10 @@ impl Edges {
         Self { flushes: s.take("ftz"), saturates: s.take("sat"), rectifies: s.take("relu") }
     }
 
+    pub(super) fn keeps_nan(self) -> bool {
+        !self.saturates && !self.rectifies
+    }
+
     #[inline]
     pub(super) fn input(self, format: Format, bits: u64) -> u64 {
         if self.flushes { format.flush(bits) } else { bits }
@@ -67,8 +71,12 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     let round = take_rounding(s).unwrap_or(NEAREST);
     let shape = Shape { t, format, edges };
 
+    let compute = move |operation, values| match edges.flushes {
+        true => format.compute_flushing(operation, round, values),
+        false => format.compute(operation, round, values),
+    };
     let arithmetic = |s: &Statement, count, operation| {
-        shape.compute(s, count, move |values| format.compute(operation, round, values))
+        shape.compute(s, count, move |values| compute(operation, values))
     };
     let function = |s: &Statement, function: fn(f64) -> f64| match is_rough {
         true => {
@@ -84,9 +92,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         "fma" | "mad" => arithmetic(s, 3, Arithmetic::MultiplyAdd),
         "rcp" => {
             let one = format.narrow(1.0, NEAREST);
-            shape.compute(s, 1, move |[a, ..]| {
-                format.compute(Arithmetic::Divide, round, [one, a, 0])
-            })
+            shape.compute(s, 1, move |[a, ..]| compute(Arithmetic::Divide, [one, a, 0]))
         }
         "sqrt" => shape.compute(s, 1, move |[a, ..]| format.square_root(a, round)),
         "rsqrt" => function(s, |x| x.sqrt().recip()),

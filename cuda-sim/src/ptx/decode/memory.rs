@@ -37,7 +37,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         _ => Err(s.misfit(operand, "an address in brackets")),
     };
     if matches!(s.name, "atom" | "red") {
-        let (count, update) = update(s, element, space == Some("global"))?;
+        let (count, update) = update(s, element, matches!(space, None | Some("global")))?;
         let (old, at, operands) = match (s.name, &s.operands[..]) {
             ("atom", [old, at, rest @ ..]) if rest.len() == count => (s.register(old)?, at, rest),
             ("red", [at, rest @ ..]) if rest.len() == count => (SINK, at, rest),
@@ -86,7 +86,8 @@ fn update(s: &mut Statement, t: Type, is_global: bool) -> Result<(usize, Update)
             return Ok((2, Box::new(move |old, b, c| if t.trim(old ^ b) == 0 { c } else { old })));
         }
         ("add", Some(format)) => {
-            // The unit that adds in global memory has no subnormal f32.
+            // The unit that adds in global memory has no subnormal f32. A generic address is
+            // taken to be global.
             let mut edges = Edges::FLUSH;
             edges.flushes = format == Format::Single && is_global;
             Box::new(move |old, b, _| {
