@@ -33,6 +33,9 @@ impl Sim {
     /// Makes the `nth` call of `function` from now return `code`, and do nothing. The next call is
     /// number 1. The name can be as in `cuMemAlloc` or `cuMemAlloc_v2`.
     ///
+    /// With `CUDA_SUCCESS` the driver lies, which shows whether a test notices a missing wait.
+    /// Do that only to a function that writes no result, since its caller will trust one.
+    ///
     /// # Panics
     ///
     /// If the driver API has no such function, or `nth` is 0.

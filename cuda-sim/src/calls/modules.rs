@@ -147,7 +147,7 @@ fn load(world: &mut World, image: &CStr, log: &mut String) -> Status<Handle> {
 fn allocate(world: &mut World, context: Handle, variable: &Variable) -> Status<u64> {
     let (device, len) = (world.contexts[context].device, variable.size.max(1));
     match variable.space {
-        Space::Shared | Space::DynamicShared => Ok(0),
+        Space::Shared | Space::DynamicShared | Space::ReservedShared => Ok(0),
         _ if variable.is_managed => world.space.add_for_host(len, Kind::Global, context),
         _ => {
             let charge = world.devices[device].budget.charge(len)?;

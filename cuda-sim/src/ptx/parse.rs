@@ -46,6 +46,7 @@ impl Program {
         let mut parser =
             Parser { tokens: Tokens::new(text)?, program: Self::default(), symbols: [].into() };
         parser.header(newest)?;
+        parser.reserve_shared();
         while parser.tokens.peek() != Token::End {
             parser.item()?;
         }
@@ -86,6 +87,21 @@ impl<'a> Parser<'a> {
             64 => Ok(()),
             bits => Err(self.tokens.malformed(format!("addresses have 64 bits, not {bits}"))),
         }
+    }
+
+    /// The special register that holds this memory's address is as good as a variable's name.
+    fn reserve_shared(&mut self) {
+        const NAME: &str = "%reserved_smem_offset_1";
+        self.symbols.insert(NAME, Symbol::Variable(self.program.variables.len()));
+        self.program.variables.push(Variable {
+            name: NAME.into(),
+            space: Space::ReservedShared,
+            size: 1024,
+            align: 1024,
+            is_managed: false,
+            initial: Vec::new(),
+            element: 1,
+        });
     }
 
     fn item(&mut self) -> Result<(), Refusal> {
@@ -360,12 +376,15 @@ impl<'a> Parser<'a> {
                 named.iter().map(|&&i| (i, &variables[i])).filter(move |v| v.1.space == space)
             };
 
-            let mut used = 0usize;
+            kernel.shared.extend(of(Space::ReservedShared).map(|(index, _)| (index, 0)));
+            let reserved: usize =
+                of(Space::ReservedShared).map(|(_, variable)| variable.size).sum();
+            let mut used = reserved;
             for (index, variable) in of(Space::Shared) {
                 let offset = used.next_multiple_of(variable.align);
                 kernel.shared.push((index, offset));
                 used = offset + variable.size;
-                if used > MOST_STATIC_SHARED_BYTES {
+                if used - reserved > MOST_STATIC_SHARED_BYTES {
                     let problem =
                         format!("{:?} has more than 48 KiB of shared memory", kernel.name);
                     return Err(self.tokens.malformed(problem));
@@ -376,7 +395,7 @@ impl<'a> Parser<'a> {
             kernel
                 .shared
                 .extend(of(Space::DynamicShared).map(|(index, _)| (index, dynamic_offset)));
-            (kernel.static_shared_bytes, kernel.dynamic_offset) = (used, dynamic_offset);
+            (kernel.static_shared_bytes, kernel.dynamic_offset) = (used - reserved, dynamic_offset);
         }
         Ok(())
     }

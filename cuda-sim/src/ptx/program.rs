@@ -54,6 +54,8 @@ pub(crate) enum Space {
     Shared,
     /// The `extern` array that a launch sizes.
     DynamicShared,
+    /// Shared memory that the driver sets aside for cooperative groups. It counts against no limit.
+    ReservedShared,
 }
 
 pub(crate) struct Variable {

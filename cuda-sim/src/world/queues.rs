@@ -11,9 +11,6 @@ use crate::ptx::Grid;
 use crate::report::Status;
 use crate::{Report, ReportKind, process};
 
-/// Once a queue has this much work, queueing more runs some first.
-const DEPTH: usize = 1024;
-
 /// A point in a queue, which is set when the queue gets there.
 pub(crate) type Marker = Arc<OnceLock<Reached>>;
 
@@ -147,7 +144,6 @@ impl World {
         }
         let queue = self.ordered_queue(stream)?;
         self.enqueue(queue, what.into(), action);
-        while self.queue(queue).work.len() > DEPTH && self.advance() {}
         Ok(())
     }
 

@@ -12,6 +12,9 @@ const QUERY_TIME: u64 = 100_000;
 /// In how many calls, on average, one piece of work runs, for seeds 0, 1, 2, 3, 4 and so on.
 const LAZINESS: [u32; 4] = [64, 1, 16, 4];
 
+/// Work beyond this much in one queue is run whatever the seed, which bounds the memory it takes.
+const DEPTH: usize = 1024;
+
 impl World {
     /// Lets the device get on with its work a little, or not, as a call begins.
     pub(crate) fn pass_call(&mut self) {
@@ -19,6 +22,8 @@ impl World {
         if self.random.u32(..LAZINESS[self.seed as usize % LAZINESS.len()]) == 0 {
             self.step();
         }
+        let longest = self.queues.values().map(|queue| queue.work.len()).max().unwrap_or(0);
+        (DEPTH..longest).all(|_| self.advance());
     }
 
     /// Makes sure that a host which keeps asking gets another answer in the end.

@@ -301,3 +301,19 @@ fn cooperative_groups_of_eight() {
         Vec::from_iter(input.chunks(8).enumerate().flat_map(of_tile))
     );
 }
+
+#[test]
+fn cooperative_groups_of_two_warps_and_of_one_branch() {
+    let source = "#include <cooperative_groups.h>
+    #include <cooperative_groups/reduce.h>
+    namespace cg = cooperative_groups;
+    KERNEL(u32, u32) {
+        out[I] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), in[I], cg::plus<u32>());
+        auto part = cg::binary_partition(cg::tiled_partition<32>(cg::this_thread_block()), T % 32 > 9);
+        out[I] += part.shfl(T, 1);
+    }";
+    let input = words(128);
+    let second = |at: usize| (at / 32 * 32 + if at % 32 > 9 { 11 } else { 1 }) as u32;
+    let expected = (0..128).map(|at| sum(&input[at / 64 * 64..][..64]).wrapping_add(second(at)));
+    assert_eq!(map::<_, u32>(source, &input), Vec::from_iter(expected));
+}

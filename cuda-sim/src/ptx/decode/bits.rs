@@ -65,6 +65,20 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
                 bits => Type { bits, ..t }.extend(a) as u64,
             })
         }
+        "bmsk" => {
+            let wraps = s.require(&["wrap", "clamp"])? == "wrap";
+            s.compute(2, t, move |[a, b, ..]| ones(amount(b, wraps).into()) << amount(a, wraps))
+        }
+        "fns" => s.compute(3, t, |[mask, base, offset, _]| {
+            let (base, offset) = (base % 32, offset as i32);
+            let is_set = |bit: &u64| mask >> bit & 1 == 1;
+            let found = match offset {
+                0 => Some(base).filter(is_set),
+                1.. => (base..32).filter(is_set).nth(offset as usize - 1),
+                _ => (0..=base).rev().filter(is_set).nth(!offset as usize),
+            };
+            found.unwrap_or(u64::MAX)
+        }),
         "prmt" => s.compute(3, t, |[a, b, c, _]| {
             let both = b << 32 | Type::U32.trim(a);
             (0..4).fold(0, |result, place| {

@@ -46,12 +46,14 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         "sad" => s.compute(3, t, move |[a, b, c, _]| {
             c.wrapping_add(t.extend(a).abs_diff(t.extend(b)) as u64)
         }),
-        "dp4a" => {
-            let [left, right] = [t, s.take_type()?].map(|t| Type { bits: 8, ..t });
+        "dp4a" | "dp2a" => {
+            let left = Type { bits: if name == "dp4a" { 8 } else { 16 }, ..t };
+            let right = Type { bits: 8, ..s.take_type()? };
+            let skipped = if name == "dp2a" && s.require(&["lo", "hi"])? == "hi" { 16 } else { 0 };
             s.compute(3, t, move |[a, b, c, _]| {
-                let products =
-                    [0, 8, 16, 24].map(|at| left.extend(a >> at) * right.extend(b >> at));
-                c.wrapping_add(products.iter().sum::<i128>() as u64)
+                let product =
+                    |at| left.extend(a >> (at * left.bits)) * right.extend(b >> (skipped + at * 8));
+                c.wrapping_add((0..32 / left.bits).map(product).sum::<i128>() as u64)
             })
         }
         _ => Err(s.unsupported()),

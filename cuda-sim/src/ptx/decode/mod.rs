@@ -27,8 +27,8 @@ pub(super) const FIRST_FREE: Register = 2;
 const ZERO: Source = Source::Constant(0);
 
 /// PTX's other instructions, to tell them from what is no PTX at all.
-const UNMODELLED: &str = "alloca applypriority bmsk brkpt clusterlaunchcontrol cp createpolicy \
-    discard dp2a elect fns getctarank griddepcontrol istypep ldmatrix mapa mbarrier mma movmatrix \
+const UNMODELLED: &str = "alloca applypriority brkpt clusterlaunchcontrol cp createpolicy \
+    discard elect getctarank griddepcontrol istypep ldmatrix mapa mbarrier mma movmatrix \
     multimem pmevent setmaxnreg stackrestore stacksave stmatrix suld suq sured sust tcgen05 \
     tensormap tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax \
     vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
@@ -79,11 +79,13 @@ impl<'a> Statement<'a> {
             "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh"
             | "copysign" | "testp" => float::decode(self),
             "add" | "addc" | "sub" | "subc" | "mul" | "mad" | "madc" | "mul24" | "mad24"
-            | "div" | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "dp4a" => {
+            | "div" | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "dp4a" | "dp2a" => {
                 integer::decode(self)
             }
             "and" | "or" | "xor" | "not" | "cnot" | "lop3" | "shl" | "shr" | "shf" | "popc"
-            | "clz" | "bfind" | "brev" | "bfe" | "bfi" | "szext" | "prmt" => bits::decode(self),
+            | "clz" | "bfind" | "brev" | "bfe" | "bfi" | "szext" | "bmsk" | "fns" | "prmt" => {
+                bits::decode(self)
+            }
             "setp" | "set" | "selp" | "slct" => compare::decode(self),
             "mov" | "cvt" | "cvta" | "isspacep" => convert::decode(self),
             "ld" | "ldu" | "st" | "atom" | "red" | "prefetch" | "prefetchu" | "membar"

@@ -1,7 +1,7 @@
 //! `printf` and `assert`, which the driver supplies to kernels.
 
 use std::ffi::{CString, c_int};
-use std::io::Write;
+use std::io::{Write, stdout};
 
 use super::spaces::{Spaces, load};
 use super::warp::Stop;
@@ -22,7 +22,7 @@ pub(super) fn call(
     let mut caller = Caller { spaces, lane };
     if body == Body::Print {
         let (text, count) = caller.format(arguments[0], arguments[1])?;
-        let _ = std::io::stdout().write_all(&text);
+        let _ = stdout().write_all(&text).and_then(|()| stdout().flush());
         return Ok(count);
     }
     let mut text = |at| caller.text(at).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
