@@ -25,7 +25,8 @@ static CHANGED: Condvar = Condvar::new();
 static SUMMONED: Condvar = Condvar::new();
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// Makes the simulator this process's driver. Call it before any use of CUDA; more calls do nothing.
+/// Makes the simulator this process's driver. Call it before any use of CUDA; more calls do
+/// nothing.
 ///
 /// If the variable `CUDA_CORE_DRIVER` names a driver, that is used instead. So the same tests run
 /// on a GPU under `CUDA_CORE_DRIVER=libcuda.so.1`.

@@ -1,8 +1,9 @@
 //! Single PTX instructions on awkward values, against what an H200 computed.
 //!
 //! Each line of `instructions.txt` has a digest of the results, and PTX in which `(a|b)` stands for
-//! both forms, and `/` for PTX's own `|`. A failure prints the lines with the digests found; take those only from a GPU. To see
-//! which values differ, name a file in `INSTRUCTION_VALUES` on each driver, and compare the two.
+//! both forms, and `/` for PTX's own `|`. A failure prints the lines with the digests found; take
+//! those only from a GPU. To see which values differ, name a file in `INSTRUCTION_VALUES` on each
+//! driver, and compare the two.
 
 use std::fmt::Write;
 use std::{env, fs};
@@ -14,7 +15,8 @@ use crate::fixture::*;
 const THREADS: usize = 2048;
 
 /// The letters of the operands `%h1` to `%n3`, with their widths: integers, f16, bf16, pairs of
-/// those, f32, f64, and numbers below 70. Results go to `%h0`, `%r0`, `%l0`, `%d0`, `%p0` and `%q0`.
+/// those, f32, f64, and numbers below 70. Results go to `%h0`, `%r0`, `%l0`, `%d0`, `%p0` and
+/// `%q0`.
 const KINDS: [(char, u32); 10] = [
     ('h', 16),
     ('r', 32),
@@ -33,7 +35,7 @@ fn operand(kind: char, thread: usize, position: usize) -> u64 {
     let random = scramble((thread * 3 + position) as u64 * 256 + kind as u64);
     let edge = (thread < 1024).then(|| [thread, thread / 32, random as usize][position] % 32);
     let integer = |bits: u32| {
-        let Some(edge) = edge else { return (random as i64 >> (random >> 9 & 63) % 48) as u64 };
+        let Some(edge) = edge else { return (random as i64 >> ((random >> 9 & 63) % 48)) as u64 };
         let top = 1u64 << (bits - 1);
         let size = [
             0,
@@ -67,7 +69,7 @@ fn operand(kind: char, thread: usize, position: usize) -> u64 {
                     normal,
                     infinity - 1,
                     infinity,
-                    infinity | normal / 2,
+                    infinity | (normal / 2),
                     encode(1.0) + 1,
                 ][at]
             }
@@ -76,8 +78,8 @@ fn operand(kind: char, thread: usize, position: usize) -> u64 {
                     [0.5, 1.0, 1.5, 2.5, 255.5, 65_520.0, 2f64.powi(31), 2f64.powi(63)][at - 8],
                 )
             }
-            None if thread % 2 == 0 => random & (sign | (sign - 1)),
-            None => encode(f64::from(random as i16) / 256.0) ^ (random >> 16) % normal,
+            None if thread.is_multiple_of(2) => random & (sign | (sign - 1)),
+            None => encode(f64::from(random as i16) / 256.0) ^ ((random >> 16) % normal),
         }
     };
     match kind {

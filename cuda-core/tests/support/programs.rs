@@ -1,5 +1,5 @@
-//! Random programs of safe calls, on several streams and threads, beside a model that takes one step
-//! at a time.
+//! Random programs of safe calls, on several streams and threads, beside a model that takes one
+//! step at a time.
 
 use std::ops::Range;
 use std::{mem, thread};

@@ -17,11 +17,17 @@ exports! { w;
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: i32)
         => out(context)?.set_handle(retain(w, device)?);
     cuDevicePrimaryCtxRelease_v2(device: i32) => release(w, device);
-    cuCtxCreate_v3(context: *mut CUcontext, _list: *mut CUexecAffinityParam, count: i32, _flags: u32, device: i32)
+    cuCtxCreate_v3(
+        context: *mut CUcontext, _list: *mut CUexecAffinityParam, count: i32, _flags: u32,
+        device: i32,
+    )
         => out(context)?.set_handle(create(w, device, count != 0)?);
-    cuCtxCreate_v4(context: *mut CUcontext, more: *mut CUctxCreateParams, _flags: u32, device: i32) => {
-        let is_special = |more: &CUctxCreateParams| more.numExecAffinityParams != 0 || !more.cigParams.is_null();
-        out(context)?.set_handle(create(w, device, more.as_ref().is_some_and(is_special))?)
+    cuCtxCreate_v4(
+        context: *mut CUcontext, more: *mut CUctxCreateParams, _flags: u32, device: i32,
+    ) => {
+        let more = more.as_ref().copied().unwrap_or_default();
+        let is_special = more.numExecAffinityParams != 0 || !more.cigParams.is_null();
+        out(context)?.set_handle(create(w, device, is_special)?)
     };
     cuCtxDestroy_v2(context: CUcontext) => destroy(w, context.addr());
     cuCtxPushCurrent_v2(context: CUcontext) => push(w, context.addr());

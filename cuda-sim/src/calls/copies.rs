@@ -1,4 +1,5 @@
-//! Copies and fills. The host waits for one only where NVIDIA's documentation promises that it does.
+//! Copies and fills. The host waits for one only where NVIDIA's documentation promises that it
+//! does.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -15,8 +16,10 @@ use crate::world::{Action, Handle, Source, Target, World};
 exports! { w;
     cuMemcpy(to: u64, from: u64, len: usize) => copy(w, any(to), any(from), len, None);
     cuMemcpyDtoD_v2(to: u64, from: u64, len: usize) => copy(w, device(to), device(from), len, None);
-    cuMemcpyHtoD_v2(to: u64, from: *const c_void, len: usize) => copy(w, device(to), host(from), len, None);
-    cuMemcpyDtoH_v2(to: *mut c_void, from: u64, len: usize) => copy(w, host(to), device(from), len, None);
+    cuMemcpyHtoD_v2(to: u64, from: *const c_void, len: usize)
+        => copy(w, device(to), host(from), len, None);
+    cuMemcpyDtoH_v2(to: *mut c_void, from: u64, len: usize)
+        => copy(w, host(to), device(from), len, None);
     cuMemcpyAsync(to: u64, from: u64, len: usize, stream: CUstream)
         => copy(w, any(to), any(from), len, Some(stream.addr()));
     cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: CUstream)
@@ -26,8 +29,10 @@ exports! { w;
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, len: usize, stream: CUstream)
         => copy(w, host(to), device(from), len, Some(stream.addr()));
     cuMemsetD8_v2(to: u64, value: u8, count: usize) => fill(w, to, &[value], count, None);
-    cuMemsetD16_v2(to: u64, value: u16, count: usize) => fill(w, to, &value.to_le_bytes(), count, None);
-    cuMemsetD32_v2(to: u64, value: u32, count: usize) => fill(w, to, &value.to_le_bytes(), count, None);
+    cuMemsetD16_v2(to: u64, value: u16, count: usize)
+        => fill(w, to, &value.to_le_bytes(), count, None);
+    cuMemsetD32_v2(to: u64, value: u32, count: usize)
+        => fill(w, to, &value.to_le_bytes(), count, None);
     cuMemsetD8Async(to: u64, value: u8, count: usize, stream: CUstream)
         => fill(w, to, &[value], count, Some(stream.addr()));
     cuMemsetD16Async(to: u64, value: u16, count: usize, stream: CUstream)

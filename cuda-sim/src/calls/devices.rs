@@ -23,7 +23,8 @@ exports! { w;
     cuDeviceGet(device: *mut i32, ordinal: i32) => out(device)?.set(w.device(ordinal)? as i32);
     cuDeviceGetName(name: *mut c_char, room: i32, device: i32)
         => w.device(device).and_then(|_| write_text(NAME, name.cast(), room.max(0) as usize));
-    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: i32) => out(uuid)?.set(uuid_of(w.device(device)?));
+    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: i32)
+        => out(uuid)?.set(uuid_of(w.device(device)?));
     cuDeviceTotalMem_v2(bytes: *mut usize, device: i32)
         => out(bytes)?.set(w.device(device).map(|_| w.machine.memory)?);
     cuDeviceGetAttribute(value: *mut i32, which: CUdevice_attribute, device: i32)

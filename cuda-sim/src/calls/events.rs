@@ -12,7 +12,8 @@ const NOT_READY: CUresult = CUresult::CUDA_ERROR_NOT_READY;
 
 exports! { w;
     cuEventCreate(event: *mut CUevent, flags: u32) => out(event)?.set_handle(create(w, flags)?);
-    cuEventDestroy_v2(event: CUevent) => context_of(w, event.addr()).and_then(|_| w.events.remove(event.addr()).map(drop));
+    cuEventDestroy_v2(event: CUevent)
+        => context_of(w, event.addr()).and_then(|_| w.events.remove(event.addr()).map(drop));
     cuEventRecord(event: CUevent, stream: CUstream) => record(w, event.addr(), stream.addr());
     cuEventRecordWithFlags(event: CUevent, stream: CUstream, flags: u32)
         => check_flags(flags, 1, 0).and_then(|()| record(w, event.addr(), stream.addr()));

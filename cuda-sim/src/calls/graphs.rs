@@ -18,7 +18,8 @@ exports! { w;
     };
     cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode)
         => w.stream(stream.addr()).and_then(|stream| w.begin_capture(stream, valid(mode)?));
-    cuStreamIsCapturing(stream: CUstream, status: *mut CaptureStatus) => out(status)?.set(status_of(w, stream.addr())?);
+    cuStreamIsCapturing(stream: CUstream, status: *mut CaptureStatus)
+        => out(status)?.set(status_of(w, stream.addr())?);
     cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) => {
         let stream = w.stream(stream.addr())?;
         out(graph)?.set_handle(0)?;
@@ -32,8 +33,10 @@ exports! { w;
         let graph = w.graphs.get(graph.addr())?.clone();
         out(executable)?.set_handle(w.executables.add(Executable { graph, latest: None }))
     };
-    cuGraphExecDestroy(executable: CUgraphExec) => w.executables.remove(executable.addr()).map(drop);
-    cuGraphLaunch(executable: CUgraphExec, stream: CUstream) => launch(w, executable.addr(), stream.addr());
+    cuGraphExecDestroy(executable: CUgraphExec)
+        => w.executables.remove(executable.addr()).map(drop);
+    cuGraphLaunch(executable: CUgraphExec, stream: CUstream)
+        => launch(w, executable.addr(), stream.addr());
 }
 
 fn valid(mode: CUstreamCaptureMode) -> Status<CUstreamCaptureMode> {

@@ -14,7 +14,9 @@ use crate::{CUdevice_attribute as Attribute, ReportKind};
 exports! { w;
     cuFuncGetName(name: *mut *const c_char, function: CUfunction)
         => out(name)?.set(kernel(w, function.addr())?.name.as_ptr());
-    cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize) => {
+    cuFuncGetParamInfo(
+        function: CUfunction, index: usize, offset: *mut usize, size: *mut usize,
+    ) => {
         let range = kernel(w, function.addr())?.parameters.get(index).ok_or(INVALID_VALUE)?;
         out(offset)?.set(range.start)?;
         out(size).map_or(Ok(()), |size| size.set(range.len()))
@@ -30,7 +32,10 @@ exports! { w;
         let parameters = gather(kernel(w, function.addr())?, parameters, extra)?;
         launch(w, function.addr(), [[gx, gy, gz], [bx, by, bz]], shared, stream.addr(), parameters)
     };
-    cuLaunchKernelEx(config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void, extra: *mut *mut c_void) => {
+    cuLaunchKernelEx(
+        config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) => {
         let c = &array(config, 1)?[0];
         if c.numAttrs > 0 {
             return Err(Failure::not_modelled("is given launch attributes, which are"));

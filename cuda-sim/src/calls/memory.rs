@@ -18,7 +18,8 @@ pub(super) const GRANULE: usize = 512;
 exports! { w;
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => {
         let context = w.current()?;
-        let values = [(free, w.devices[w.contexts[context].device].budget.free()), (total, w.machine.memory)];
+        let budget = &w.devices[w.contexts[context].device].budget;
+        let values = [(free, budget.free()), (total, w.machine.memory)];
         values.into_iter().try_for_each(|(to, value)| out(to).map_or(Ok(()), |to| to.set(value)))
     };
     cuMemAlloc_v2(address: *mut u64, len: usize) => out(address)?.set(allocate(w, len)?);
@@ -33,19 +34,23 @@ exports! { w;
         check_flags(flags, 0b111, 0b111)?;
         out(first)?.set(pointer(allocate_for_host(w, len, Kind::Pinned)?))
     };
-    cuMemFreeHost(first: *mut c_void)
-        => release(w, first.addr() as u64, "cuMemFreeHost", |kind| matches!(kind, Kind::Pinned | Kind::Managed));
+    cuMemFreeHost(first: *mut c_void) => {
+        let fits = |kind: &Kind| matches!(kind, Kind::Pinned | Kind::Managed);
+        release(w, first.addr() as u64, "cuMemFreeHost", fits)
+    };
     cuMemHostRegister_v2(first: *mut c_void, len: usize, flags: u32) => {
         let (context, address) = (begin(w)?, first.expose_provenance() as u64);
         check_flags(flags, 0b1111, 0b11)?;
         check_unregistered(w, address, len)?;
-        w.space.map(address, Backing::lent(address as usize, len), Kind::Registered, Some(context), u64::MAX);
+        let backing = Backing::lent(address as usize, len);
+        w.space.map(address, backing, Kind::Registered, Some(context), u64::MAX);
         Ok(())
     };
     cuMemHostUnregister(first: *mut c_void) => unregister(w, first.addr() as u64);
     cuMemHostGetDevicePointer_v2(address: *mut u64, first: *mut c_void, flags: u32) => {
         w.current()?;
-        ensure(flags == 0 && w.space.find(first.addr() as u64).is_some_and(|found| found.is_on_host()))?;
+        let mapping = w.space.find(first.addr() as u64).ok_or(INVALID_VALUE)?;
+        ensure(flags == 0 && mapping.is_on_host())?;
         out(address)?.set(first.addr() as u64)
     };
 }

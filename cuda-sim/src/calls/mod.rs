@@ -1,11 +1,11 @@
 //! The driver's C functions. Each file has those of one topic, and `symbols` lists them all.
 
-/// Defines C functions. Each body has the locked world as `$world`, and runs inside `unsafe`: it may
-/// rely on what `cuda.h` requires of the arguments.
+/// Defines C functions. Each body has the locked world as `$world`, and runs inside `unsafe`: it
+/// may rely on what `cuda.h` requires of the arguments.
 macro_rules! exports {
     ($world:ident; $($name:ident($($parameter:ident: $type:ty),* $(,)?) => $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        pub(super) unsafe extern "C" fn $name($($parameter: $type),*) -> cuda_sys::driver::CUresult {
+        pub(super) unsafe extern "C" fn $name($($parameter: $type),*) -> super::CUresult {
             const _: cuda_sys::driver::$name = $name;
             #[allow(unused_unsafe, unused_variables)]
             // SAFETY: the caller meets the C function's requirements.

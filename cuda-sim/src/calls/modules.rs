@@ -23,7 +23,10 @@ const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 exports! { w;
     cuModuleLoadData(module: *mut CUmodule, image: *const c_void)
         => out(module)?.set_handle(load(w, text(image.cast())?, &mut String::new())?);
-    cuModuleLoadDataEx(module: *mut CUmodule, image: *const c_void, count: u32, options: *mut JitOption, values: *mut *mut c_void) => {
+    cuModuleLoadDataEx(
+        module: *mut CUmodule, image: *const c_void, count: u32, options: *mut JitOption,
+        values: *mut *mut c_void,
+    ) => {
         let (options, values) = (array(options, count as usize)?, array(values, count as usize)?);
         let (module, mut log) = (out(module)?, String::new());
         let loaded = load(w, text(image.cast())?, &mut log);
@@ -43,7 +46,9 @@ exports! { w;
         ensure(!functions.is_null())?;
         known.try_for_each(|(index, &handle)| out(functions.add(index))?.set_handle(handle))
     };
-    cuModuleGetGlobal_v2(address: *mut u64, size: *mut usize, module: CUmodule, name: *const c_char) => {
+    cuModuleGetGlobal_v2(
+        address: *mut u64, size: *mut usize, module: CUmodule, name: *const c_char,
+    ) => {
         let found = global(get(w, module.addr())?, text(name)?)?;
         ensure(!address.is_null() || !size.is_null())?;
         out(address).map_or(Ok(()), |address| address.set(found.0))?;

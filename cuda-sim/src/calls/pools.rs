@@ -26,7 +26,8 @@ exports! { w;
         ensure(w.devices.iter().all(|device| device.pool != pool.addr()))?;
         w.pools.remove(pool.addr()).map(drop)
     };
-    cuMemPoolTrimTo(pool: CUmemoryPool, bytes: usize) => w.pools.get(pool.addr()).map(|pool| lock(pool).trim_to(bytes));
+    cuMemPoolTrimTo(pool: CUmemoryPool, bytes: usize)
+        => w.pools.get(pool.addr()).map(|pool| lock(pool).trim_to(bytes));
     cuMemPoolGetAttribute(pool: CUmemoryPool, which: Attribute, value: *mut c_void)
         => out(value.cast())?.set(attribute(&lock(w.pools.get(pool.addr())?), which)?);
     cuMemPoolSetAttribute(pool: CUmemoryPool, which: Attribute, value: *mut c_void) => {

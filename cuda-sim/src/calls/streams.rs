@@ -11,24 +11,31 @@ use crate::report::{INVALID_HANDLE, INVALID_VALUE, Status};
 use crate::world::{Action, Handle, HostFunction, Marker, Role, Stream, World};
 
 exports! { w;
-    cuStreamCreate(stream: *mut CUstream, flags: u32) => out(stream)?.set_handle(create(w, flags, 0)?);
+    cuStreamCreate(stream: *mut CUstream, flags: u32)
+        => out(stream)?.set_handle(create(w, flags, 0)?);
     cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32)
         => out(stream)?.set_handle(create(w, flags, priority)?);
     cuStreamDestroy_v2(stream: CUstream) => destroy(w, stream.addr());
-    cuStreamGetPriority(stream: CUstream, priority: *mut i32) => out(priority)?.set(get(w, stream)?.priority);
-    cuStreamGetFlags(stream: CUstream, flags: *mut u32) => out(flags)?.set((!get(w, stream)?.is_blocking).into());
+    cuStreamGetPriority(stream: CUstream, priority: *mut i32)
+        => out(priority)?.set(get(w, stream)?.priority);
+    cuStreamGetFlags(stream: CUstream, flags: *mut u32)
+        => out(flags)?.set((!get(w, stream)?.is_blocking).into());
     cuStreamGetId(stream: CUstream, id: *mut u64) => out(id)?.set(get(w, stream)?.queue);
-    cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) => out(context)?.set_handle(get(w, stream)?.context);
+    cuStreamGetCtx(stream: CUstream, context: *mut CUcontext)
+        => out(context)?.set_handle(get(w, stream)?.context);
     cuStreamQuery(stream: CUstream) => query(w, stream.addr());
     cuStreamSynchronize(stream: CUstream) => synchronize(w, stream.addr());
     cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void) => {
-        let function = HostFunction::Plain(function.ok_or(INVALID_VALUE)?, data.expose_provenance());
+        let (function, data) = (function.ok_or(INVALID_VALUE)?, data.expose_provenance());
         let stream = w.stream(stream.addr())?;
-        w.submit(stream, "a host function", Action::Host(function))
+        w.submit(stream, "a host function", Action::Host(HostFunction::Plain(function, data)))
     };
-    cuStreamAddCallback(stream: CUstream, function: CUstreamCallback, data: *mut c_void, flags: u32) => {
+    cuStreamAddCallback(
+        stream: CUstream, function: CUstreamCallback, data: *mut c_void, flags: u32,
+    ) => {
         check_flags(flags, 0, 0)?;
-        let function = HostFunction::Callback(function.ok_or(INVALID_VALUE)?, stream.addr(), data.expose_provenance());
+        let (function, data) = (function.ok_or(INVALID_VALUE)?, data.expose_provenance());
+        let function = HostFunction::Callback(function, stream.addr(), data);
         let stream = w.stream(stream.addr())?;
         w.refuse_captured(stream)?;
         w.submit(stream, "a callback", Action::Host(function))

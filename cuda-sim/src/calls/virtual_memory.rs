@@ -13,7 +13,10 @@ use crate::world::{Handle, World};
 const GRANULARITY: usize = 2 << 20;
 
 exports! { w;
-    cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const CUmemAllocationProp, _which: CUmemAllocationGranularity_flags)
+    cuMemGetAllocationGranularity(
+        bytes: *mut usize, properties: *const CUmemAllocationProp,
+        _which: CUmemAllocationGranularity_flags,
+    )
         => out(bytes)?.set(device_of(w, &array(properties, 1)?[0]).map(|_| GRANULARITY)?);
     // The address is only a hint.
     cuMemAddressReserve(address: *mut u64, len: usize, align: usize, _hint: u64, flags: u64) => {
@@ -21,15 +24,20 @@ exports! { w;
         out(address)?.set(w.space.take(len, align.max(GRANULARITY) as u64, true)?)
     };
     cuMemAddressFree(address: u64, len: usize) => free_reservation(w, address, len);
-    cuMemCreate(handle: *mut u64, len: usize, properties: *const CUmemAllocationProp, flags: u64) => {
+    cuMemCreate(
+        handle: *mut u64, len: usize, properties: *const CUmemAllocationProp, flags: u64,
+    ) => {
         ensure(is_whole(len) && flags == 0)?;
         out(handle)?.set(create(w, len, &array(properties, 1)?[0])? as u64)
     };
-    cuMemRelease(handle: u64) => w.physical.remove(handle as Handle).map(drop).map_err(as_invalid_value);
+    cuMemRelease(handle: u64)
+        => w.physical.remove(handle as Handle).map(drop).map_err(as_invalid_value);
     cuMemMap(address: u64, len: usize, offset: usize, handle: u64, flags: u64)
         => ensure(flags == 0).and_then(|()| map(w, address, len, offset, handle as Handle));
-    cuMemUnmap(address: u64, len: usize)
-        => mapped(w, address, len).map(|starts| starts.into_iter().for_each(|start| memory::unmap(w, start, "cuMemUnmap")));
+    cuMemUnmap(address: u64, len: usize) => {
+        mapped(w, address, len)?.into_iter().for_each(|at| memory::unmap(w, at, "cuMemUnmap"));
+        Ok(())
+    };
     cuMemSetAccess(address: u64, len: usize, grants: *const CUmemAccessDesc, count: usize)
         => set_access(w, address, len, array(grants, count)?);
 }

@@ -1,4 +1,5 @@
-//! One operation's accesses: each is checked as it is made, and all are checked for races at the end.
+//! One operation's accesses: each is checked as it is made, and all are checked for races at the
+//! end.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -109,15 +110,23 @@ impl<'a> Reach<'a> {
             let history = pages.entry(window.page).or_default();
             for (access, bytes) in Access::ALL.into_iter().zip(window.touched) {
                 let Some(bytes) = bytes else { continue };
-                history.add(Use { stamp: stamp.clone(), access, bytes }, clock, horizon, |old, byte| {
-                    if !rivals.iter().any(|rival| Arc::ptr_eq(rival, &old.stamp)) {
-                        rivals.push(old.stamp.clone());
-                        let address = window.range.start / PAGE * PAGE + byte as u64;
-                        let (other, does) = (&old.stamp, old.access);
-                        let message = format!("{stamp} {access} the byte at {address:#x}, and {other} {does} it, with no order between them");
-                        self.races.push(Report::new(ReportKind::Race, message));
-                    }
-                });
+                history.add(
+                    Use { stamp: stamp.clone(), access, bytes },
+                    clock,
+                    horizon,
+                    |old, byte| {
+                        if !rivals.iter().any(|rival| Arc::ptr_eq(rival, &old.stamp)) {
+                            rivals.push(old.stamp.clone());
+                            let address = window.range.start / PAGE * PAGE + byte as u64;
+                            let (other, does) = (&old.stamp, old.access);
+                            let message = format!(
+                                "{stamp} {access} the byte at {address:#x}, and {other} {does} it, \
+                             with no order between them"
+                            );
+                            self.races.push(Report::new(ReportKind::Race, message));
+                        }
+                    },
+                );
             }
         }
         self.races

@@ -1,8 +1,8 @@
 //! The address space that all devices and the host share.
 //!
-//! Addresses come from an arena that is inaccessible to the host except where host memory lies. They
-//! have gaps between them, and come back only when the arena is used up, so a stray access hits
-//! nothing.
+//! Addresses come from an arena that is inaccessible to the host except where host memory lies.
+//! They have gaps between them, and come back only when the arena is used up, so a stray access
+//! hits nothing.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;

@@ -55,7 +55,9 @@ impl<'a> Tokens<'a> {
             };
             let (token, len) = match first {
                 _ if first.is_ascii_whitespace() => (None, 1),
-                '/' if text.starts_with("//") => (None, text.find('\n').unwrap_or(text.len())),
+                '/' if text.starts_with("//") => {
+                    (None, text.find(['\n', '\r']).unwrap_or(text.len()))
+                }
                 '/' if text.starts_with("/*") => (None, through(2, "*/")?),
                 '"' => (Some(Token::Text), through(1, "\"")?),
                 '.' => {

@@ -1,7 +1,7 @@
 //! An interpreter for PTX. It knows nothing of streams, and reaches global memory through a trait.
 //!
-//! `lex`, `parse` and `body` read the text, `decode` turns each instruction into an operation on the
-//! 32 lanes of a warp, and `run` executes those.
+//! `lex`, `parse` and `body` read the text, `decode` turns each instruction into an operation on
+//! the 32 lanes of a warp, and `run` executes those.
 
 mod body;
 mod decode;

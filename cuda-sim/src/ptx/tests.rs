@@ -65,6 +65,13 @@ fn the_undamaged_kernel_runs() {
 }
 
 #[test]
+fn line_endings_and_comments_change_nothing() {
+    for text in [PTX.replace('\n', "\r\n"), PTX.replace(";\n", "; /* é;\n } */ // ü \"\n")] {
+        assert!(run(Program::parse(&text, NEWEST).unwrap()).unwrap());
+    }
+}
+
+#[test]
 fn ptx_that_is_cut_short_anywhere_in_a_kernel_is_refused() {
     for end in (PTX.find(".entry").unwrap()..PTX.rfind('}').unwrap()).skip(1).step_by(7) {
         assert!(Program::parse(&PTX[..end], NEWEST).is_err(), "{}", &PTX[..end]);
@@ -101,6 +108,38 @@ fn pieces(text: &str) -> Vec<&str> {
     pieces.map(|piece| str::from_utf8(piece).unwrap()).collect()
 }
 
+/// Which piece to replace, with which other, and what sort that is.
+type Edit = (Index, Index, u8);
+
+fn damage(edits: &[Edit]) -> String {
+    const ODD: [&str; 12] = [
+        "",
+        "0",
+        "-1",
+        "4294967296",
+        "18446744073709551615",
+        "{",
+        "}",
+        "\"",
+        "/*",
+        "é",
+        "pred",
+        "v4",
+    ];
+    let class = |piece: &str| {
+        piece.bytes().next().map(|b| (b.is_ascii_digit(), b.is_ascii_alphabetic(), b == b'%'))
+    };
+    let mut pieces = pieces(&PTX);
+    for (at, with, sort) in edits {
+        let words = Vec::from_iter((0..pieces.len()).filter(|&at| !pieces[at].trim().is_empty()));
+        let at = *at.get(&words);
+        // A piece that starts alike is likely to parse, and so to reach the interpreter.
+        let alike = Vec::from_iter(pieces.iter().filter(|piece| class(piece) == class(pieces[at])));
+        pieces[at] = if sort % 4 == 0 { *with.get(&ODD) } else { **with.get(&alike) };
+    }
+    pieces.concat()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 5000,
@@ -118,22 +157,11 @@ proptest! {
     }
 
     #[test]
-    fn no_damage_makes_it_panic(edits in prop::collection::vec((any::<Index>(), any::<Index>(), 0..8), 1..4)) {
-        const ODD: [&str; 12] =
-            ["", "0", "-1", "4294967296", "18446744073709551615", "{", "}", "\"", "/*", "é", "pred", "v4"];
-        let mut pieces = pieces(&PTX);
-        for (at, with, how) in edits {
-            let words = Vec::from_iter((0..pieces.len()).filter(|&at| !pieces[at].trim().is_empty()));
-            let at = *at.get(&words);
-            // A piece that starts alike is likely to parse, and so to reach the interpreter.
-            let class = |piece: &str| piece.bytes().next().map(|b| (b.is_ascii_digit(), b.is_ascii_alphabetic(), b == b'%'));
-            let alike = Vec::from_iter(pieces.iter().copied().filter(|piece| class(piece) == class(pieces[at])));
-            pieces[at] = if how < 2 { *with.get(&ODD) } else { *with.get(&alike) };
-        }
-        match Program::parse(&pieces.concat(), NEWEST) {
+    fn no_damage_makes_it_panic(edits in prop::collection::vec(any::<Edit>(), 1..4)) {
+        match Program::parse(&damage(&edits), NEWEST) {
             Ok(program) if !program.kernels.is_empty() => _ = run(program),
-            Ok(_) => {}
-            Err(refusal) => prop_assert!(matches!(refusal, Refusal::TooNew(..)) || refusal.to_string().starts_with("line ")),
+            Ok(_) | Err(Refusal::TooNew(..)) => {}
+            Err(refusal) => prop_assert!(refusal.to_string().starts_with("line ")),
         }
     }
 }

@@ -204,7 +204,10 @@ impl World {
     /// Queues the graph on `queue`, with a queue of its own for each further branch, so that nodes
     /// are ordered by the graph's edges alone. Returns a marker at its end.
     pub(crate) fn launch_graph(&mut self, graph: &Graph, queue: u64) -> Status<Marker> {
-        let is_dead = |node: &&Node| matches!(&node.action, Action::Kernel(_, life) if life.strong_count() == 0);
+        let is_dead = |node: &&Node| match &node.action {
+            Action::Kernel(_, life) => life.strong_count() == 0,
+            _ => false,
+        };
         if let Some(node) = graph.nodes.iter().find(is_dead) {
             let message = format!("is given a graph with {}, whose module was unloaded", node.what);
             return Err(Failure::new(INVALID_VALUE, ReportKind::DeadHandle, message));

@@ -19,7 +19,8 @@ fn agree(reported: &[ReportKind], test: impl FnOnce()) {
         raw::open(0);
         test();
     };
-    if std::env::var_os("CUDA_CORE_DRIVER").is_some_and(|file| !file.is_empty()) {
+    let driver = std::env::var("CUDA_CORE_DRIVER").unwrap_or_default();
+    if !driver.is_empty() && !driver.ends_with("libcuda_sim.so") {
         return cuda_sim::isolate(&[], test);
     }
     Machine::new().run(|sim| {

@@ -172,8 +172,10 @@ fn swish_gate_in_bfloat() {
     );
 }
 
-/// C expressions in `x`, which is from 0.01 to 20, with their values.
-const FUNCTIONS: [(&str, fn(f64) -> f64); 20] = [
+/// A C expression in `x`, which is from 0.01 to 20, with its value.
+type Function = (&'static str, fn(f64) -> f64);
+
+const FUNCTIONS: [Function; 20] = [
     ("sin(x)", f64::sin),
     ("cos(x * 0x1p40f)", |x| (x * 2f64.powi(40)).cos()),
     ("tan(x)", f64::tan),

@@ -210,7 +210,7 @@ fn game_of_life() {
     let next = (0..600).map(|at| {
         let near = (0..9)
             .map(|step| cells[(at / 30 + step / 3 + 19) % 20 * 30 + (at + step % 3 + 29) % 30]);
-        u8::from(near.sum::<u8>() - cells[at] | cells[at] == 3)
+        u8::from((near.sum::<u8>() - cells[at]) | cells[at] == 3)
     });
     assert_eq!(
         run::<_, u8>(&program(source), Grid::tile([30, 20], [8, 8]), &cells, 600),

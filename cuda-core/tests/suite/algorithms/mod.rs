@@ -1,5 +1,5 @@
-//! Everyday kernels against the CPU. Both drivers pass these, so they agree with each other: exactly
-//! on integers, and on floats within twice the ulps that each test states.
+//! Everyday kernels against the CPU. Both drivers pass these, so they agree with each other:
+//! exactly on integers, and on floats within twice the ulps that each test states.
 
 mod floats;
 mod integers;
