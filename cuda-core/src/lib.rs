@@ -4,9 +4,9 @@
 //! under queued work. Launching is `unsafe`, since nothing checks what a kernel does.
 //!
 //! ```
-//! # mod first { pub fn run() -> cuda_core::Result<()> { main() }
+//! # mod first {
 #![doc = include_str!("../examples/saxpy.rs")]
-//! # }
+//! # pub fn run() -> cuda_core::Result<()> { main() } }
 //! # fn main() { cuda_sim::init(); first::run().unwrap() }
 //! ```
 //!
