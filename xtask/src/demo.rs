@@ -6,7 +6,7 @@ use crate::{command, setup, simulator};
 
 pub(crate) fn run() -> Result<()> {
     let machine = setup::for_programs()?;
-    let mut demo = machine.cargo("run --package cuda-core-rs --example demo");
+    let mut demo = machine.cargo("run --example demo");
     if !machine.has_gpu {
         demo.env(simulator::DRIVER, simulator::build()?);
         println!("There is no GPU, so the demo runs on the simulator, which checks it for races.");

@@ -36,7 +36,8 @@ pub(crate) fn run() -> Result<()> {
 fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
     for example in fs::read_dir(root().join("cuda-core/examples"))? {
         let name = example?.path().with_extension("");
-        let mut run = machine.cargo("run --package cuda-core-rs --example");
+        // With no package named, the features are those of the tests, so nothing is built again.
+        let mut run = machine.cargo("run --example");
         command::run(run.args(name.file_name()).env(DRIVER, driver))?;
     }
     Ok(())

@@ -21,6 +21,15 @@ fn assert_dies(reported: &[ReportKind], body: &str, code: &str) {
     });
 }
 
+/// A zero in pinned memory, for a kernel to watch through a volatile pointer, and its address.
+fn flag() -> (&'static AtomicU32, u64) {
+    let pinned = made!(cuMemHostAlloc(4, 0));
+    // SAFETY: the word is aligned, and never freed.
+    let flag = unsafe { AtomicU32::from_ptr(pinned.cast()) };
+    flag.store(0, SeqCst);
+    (flag, pinned.addr() as u64)
+}
+
 #[test]
 fn faults_have_their_codes_and_stick() {
     assert_dies(&[OutOfBounds], "p[-(long long)p / 4 + t] = 1;", "ILLEGAL_ADDRESS");
@@ -39,13 +48,14 @@ fn after_faults_a_callback_runs_and_a_host_function_does_not() {
         CALLS.lock().unwrap().push(Some(status));
     }
     agree(&[], || {
-        let ([a], none) = (streams(), std::ptr::null_mut());
-        Kernel::new("for (int i = 0; i < 300; i++) __nanosleep(1000000); __trap();")
-            .launch(a, 1, 0);
+        let ([a], none, (flag, address)) = (streams(), std::ptr::null_mut(), flag());
+        let body = "for (int i = 0; i < 100000000 && !*(volatile unsigned*)p; i++) {} __trap();";
+        Kernel::new(body).launch(a, 1, address);
         ok!(
             cuLaunchHostFunc(a, Some(function), none),
             cuStreamAddCallback(a, Some(callback), none, 0)
         );
+        flag.store(1, SeqCst);
         while CALLS.lock().unwrap().is_empty() {
             std::thread::yield_now();
         }
@@ -56,14 +66,11 @@ fn after_faults_a_callback_runs_and_a_host_function_does_not() {
 #[test]
 fn a_kernel_and_the_host_can_wait_for_each_other_through_pinned_memory() {
     agree(&[], || {
-        let ([a], pinned) = (streams(), made!(cuMemHostAlloc(4, 0)));
-        // SAFETY: the word is never freed, and the kernel's accesses are volatile.
-        let flag = unsafe { AtomicU32::from_ptr(pinned.cast()) };
-        flag.store(0, SeqCst);
+        let ([a], (flag, address)) = (streams(), flag());
         let body = "volatile unsigned* flag = p; *flag = 1;
             for (int i = 0; i < 100000000 && *flag != 2; i++) {}
             *flag = *flag + 10;";
-        Kernel::new(body).launch(a, 1, pinned.addr() as u64);
+        Kernel::new(body).launch(a, 1, address);
         while flag.load(SeqCst) == 0 {
             std::thread::yield_now();
         }
