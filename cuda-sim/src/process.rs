@@ -55,6 +55,11 @@ pub(crate) fn install(machine: Option<Machine>) {
     WORLD.get_or_init(|| start(machine));
 }
 
+/// Ignores poison, since the verdict at exit needs the locks after a test has panicked.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub(crate) fn is_forked() -> bool {
     IS_FORKED.load(Relaxed)
 }
@@ -124,7 +129,7 @@ impl Locked {
     pub(crate) fn new() -> Self {
         let world = WORLD.get_or_init(|| start(None));
         CONTENDERS.fetch_add(1, Relaxed);
-        let guard = world.lock().unwrap_or_else(PoisonError::into_inner);
+        let guard = lock(world);
         CONTENDERS.fetch_sub(1, Relaxed);
         Self(Some(guard))
     }

@@ -4,27 +4,24 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
-use crate::command::{cargo, read, root};
+use crate::command::{build, root};
 
 const MOST_BYTES: u64 = 40 << 20;
 
 /// The tests that are left out use no GPU.
-const BUILD: &str = "build --release --message-format=json-render-diagnostics \
-    --package cuda-core-rs --package cuda-nvrtc --package cuda-sim \
+const BUILD: &str = "--release --package cuda-core-rs --package cuda-nvrtc --package cuda-sim \
     --test suite --test agreement --test compile --examples --bench peers";
 
 pub(crate) fn run() -> Result<()> {
-    let messages = read(&mut cargo(BUILD))?;
+    let messages = build(BUILD)?;
     let bundle = root().join("target/bundle");
     if bundle.exists() {
         fs::remove_dir_all(&bundle)?;
     }
 
     let mut bytes = 0;
-    for line in messages.lines() {
-        let message: Value = serde_json::from_str(line)?;
+    for message in messages {
         let Some(executable) = message["executable"].as_str() else { continue };
         let target = &message["target"];
         let folder = bundle.join(target["kind"][0].as_str().context("a target has no kind")?);

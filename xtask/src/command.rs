@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
@@ -32,4 +33,11 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 
 pub(crate) fn read(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(finish(command.stdout(Stdio::piped()))?)?)
+}
+
+/// Runs `cargo build` with `arguments`, and returns what it says of each thing that it built.
+pub(crate) fn build(arguments: &str) -> Result<Vec<Value>> {
+    let mut command = cargo("build --message-format=json-render-diagnostics");
+    let messages = read(command.args(arguments.split_whitespace()))?;
+    Ok(messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }

@@ -1,10 +1,11 @@
 //! Contexts, and each thread's stack of them.
 
 use std::ops::RangeInclusive;
+use std::ptr;
 
 use cuda_sys::driver::{CUcontext, CUctxCreateParams, CUexecAffinityParam, CUresult};
 
-use super::{out, pools};
+use super::{offer, out, pools};
 use crate::process::Locked;
 use crate::report::{Failure, Status, ensure};
 use crate::world::{Context, Handle, World};
@@ -33,7 +34,7 @@ exports! { w;
     cuCtxPushCurrent_v2(context: CUcontext) => push(w, context.addr());
     cuCtxPopCurrent_v2(context: *mut CUcontext) => {
         let popped = w.thread().contexts.pop().ok_or(INVALID_CONTEXT)?;
-        out(context).map_or(Ok(()), |context| context.set_handle(popped))
+        offer(context, ptr::without_provenance_mut(popped))
     };
     cuCtxSetCurrent(context: CUcontext) => set_current(w, context.addr());
     cuCtxGetCurrent(context: *mut CUcontext)
@@ -42,8 +43,7 @@ exports! { w;
     cuCtxSynchronize() => synchronize(w);
     cuCtxGetStreamPriorityRange(least: *mut i32, greatest: *mut i32) => {
         w.current()?;
-        let ends = [(least, PRIORITIES.end()), (greatest, PRIORITIES.start())];
-        ends.into_iter().try_for_each(|(to, &value)| out(to).map_or(Ok(()), |to| to.set(value)))
+        offer(least, *PRIORITIES.end()).and(offer(greatest, *PRIORITIES.start()))
     };
 }
 

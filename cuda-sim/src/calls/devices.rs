@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use cuda_sys::driver::{CUdevice_attribute, CUresult, CUuuid};
 
@@ -43,9 +43,7 @@ fn describe(code: CUresult, text: Out<*const c_char>) -> Status {
     let Some(name) = code.name().and_then(|name| CString::new(name).ok()) else {
         return text.set(std::ptr::null()).and(Err(INVALID_VALUE.into()));
     };
-    text.set(
-        NAMES.lock().unwrap_or_else(PoisonError::into_inner).entry(code.0).or_insert(name).as_ptr(),
-    )
+    text.set(process::lock(&NAMES).entry(code.0).or_insert(name).as_ptr())
 }
 
 fn uuid_of(ordinal: usize) -> CUuuid {

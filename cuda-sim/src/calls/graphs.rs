@@ -30,7 +30,7 @@ exports! { w;
     cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64) => {
         w.current()?;
         check_flags(flags, 0b1111, 0)?;
-        let graph = w.graphs.get(graph.addr())?.clone();
+        let graph = w.graphs.get(graph.addr())?.clone().into();
         out(executable)?.set_handle(w.executables.add(Executable { graph, latest: None }))
     };
     cuGraphExecDestroy(executable: CUgraphExec)

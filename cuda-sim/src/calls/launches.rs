@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cuda_sys::driver::{CUfunction, CUfunction_attribute, CUlaunchConfig, CUstream};
 
-use super::{array, modules, out};
+use super::{array, modules, offer, out};
 use crate::ptx::{Kernel, Launch};
 use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status, ensure};
 use crate::world::{Action, Handle, World};
@@ -19,7 +19,7 @@ exports! { w;
     ) => {
         let range = kernel(w, function.addr())?.parameters.get(index).ok_or(INVALID_VALUE)?;
         out(offset)?.set(range.start)?;
-        out(size).map_or(Ok(()), |size| size.set(range.len()))
+        offer(size, range.len())
     };
     cuFuncGetAttribute(value: *mut i32, which: CUfunction_attribute, function: CUfunction)
         => out(value)?.set(attribute(w, function.addr(), which)? as i32);

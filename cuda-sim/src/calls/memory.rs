@@ -6,21 +6,20 @@ use std::ptr;
 use cuda_sys::driver::CUresult;
 
 use super::contexts::drain;
-use super::{check_flags, out, pools};
+use super::{check_flags, offer, out, pools};
 use crate::memory::{Backing, Fresh, Kind, Mapping};
 use crate::process::Locked;
 use crate::report::{INVALID_VALUE, OUT_OF_MEMORY, Status, ensure};
 use crate::world::{Clock, Handle, World};
 
 /// The driver's allocations take up a multiple of this.
-pub(super) const GRANULE: usize = 512;
+const GRANULE: usize = 512;
 
 exports! { w;
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => {
         let context = w.current()?;
         let budget = &w.devices[w.contexts[context].device].budget;
-        let values = [(free, budget.free()), (total, w.machine.memory)];
-        values.into_iter().try_for_each(|(to, value)| out(to).map_or(Ok(()), |to| to.set(value)))
+        offer(free, budget.free()).and(offer(total, w.machine.memory))
     };
     cuMemAlloc_v2(address: *mut u64, len: usize) => out(address)?.set(allocate(w, len)?);
     cuMemFree_v2(address: u64) => free(w, address);
@@ -143,6 +142,5 @@ fn release(world: &mut Locked, address: u64, by: &'static str, fits: fn(&Kind) -
 pub(super) fn unmap(world: &mut World, address: u64, by: &'static str) {
     let serial = world.next_serial();
     let removed = world.space.remove(address, by, serial);
-    let pending = removed.and_then(|mapping| mapping.check_unused(&Clock::of_host(serial)).err());
-    pending.and_then(|failure| failure.of(by)).into_iter().for_each(|report| world.report(report));
+    world.check_removal(by, removed, &Clock::of_host(serial));
 }

@@ -48,7 +48,7 @@ fn enter(name: &'static str, body: impl FnOnce(&mut Locked) -> Status) -> CUresu
         return CUresult::CUDA_SUCCESS;
     };
     let code = failure.code;
-    failure.of(name).into_iter().for_each(|report| world.report(report));
+    world.blame(name, failure);
     code
 }
 
@@ -96,6 +96,16 @@ struct Out<T>(NonNull<T>);
 /// `pointer` must be null, or valid for a write while the result lives.
 unsafe fn out<T>(pointer: *mut T) -> Status<Out<T>> {
     Ok(Out(NonNull::new(pointer).ok_or(INVALID_VALUE)?))
+}
+
+/// Writes a result that the caller may decline with a null pointer.
+///
+/// # Safety
+///
+/// As [`out`].
+unsafe fn offer<T>(pointer: *mut T, value: T) -> Status {
+    // SAFETY: the caller vouches for it.
+    unsafe { out(pointer) }.map_or(Ok(()), |to| to.set(value))
 }
 
 impl<T> Out<T> {

@@ -9,7 +9,7 @@ use cuda_sys::driver::{CUfunction, CUjit_option as JitOption, CUmodule, CUresult
 use super::contexts::drain;
 use super::launches::limit;
 use super::memory::begin;
-use super::{array, out, write_text};
+use super::{array, offer, out, write_text};
 use crate::memory::{Backing, Fresh, Kind};
 use crate::process::Locked;
 use crate::ptx::{Program, Refusal, Space, Variable};
@@ -51,8 +51,7 @@ exports! { w;
     ) => {
         let found = global(get(w, module.addr())?, text(name)?)?;
         ensure(!address.is_null() || !size.is_null())?;
-        out(address).map_or(Ok(()), |address| address.set(found.0))?;
-        out(size).map_or(Ok(()), |size| size.set(found.1))
+        offer(address, found.0).and(offer(size, found.1))
     };
 }
 

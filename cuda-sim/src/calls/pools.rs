@@ -1,7 +1,6 @@
 //! The driver's stream-ordered pools of device memory.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cuda_sys::driver::{
     CUmemAllocationType, CUmemPool_attribute as Attribute, CUmemPoolProps, CUmemoryPool, CUstream,
@@ -12,6 +11,7 @@ use super::virtual_memory::device_at;
 use super::{array, out};
 use crate::ReportKind;
 use crate::memory::{Backing, Fresh, Kind, Pool};
+use crate::process::lock;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::world::{Action, Handle, World};
 
@@ -41,10 +41,6 @@ exports! { w;
     cuMemAllocFromPoolAsync(address: *mut u64, len: usize, pool: CUmemoryPool, stream: CUstream)
         => out(address)?.set(allocate(w, len, Some(pool.addr()), stream.addr())?);
     cuMemFreeAsync(address: u64, stream: CUstream) => free(w, address, stream.addr());
-}
-
-fn lock(pool: &Arc<Mutex<Pool>>) -> MutexGuard<'_, Pool> {
-    pool.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn create(world: &mut World, properties: &CUmemPoolProps) -> Status<Handle> {

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::budget::Charge;
 use super::history::History;
+use crate::process::lock;
 use crate::report::{OUT_OF_MEMORY, Status};
 
 /// What new memory holds.
@@ -104,7 +105,7 @@ impl Backing {
     }
 
     pub(super) fn pages(&self) -> MutexGuard<'_, HashMap<u64, History>> {
-        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pages)
     }
 }
 

@@ -110,23 +110,20 @@ impl<'a> Reach<'a> {
             let history = pages.entry(window.page).or_default();
             for (access, bytes) in Access::ALL.into_iter().zip(window.touched) {
                 let Some(bytes) = bytes else { continue };
-                history.add(
-                    Use { stamp: stamp.clone(), access, bytes },
-                    clock,
-                    horizon,
-                    |old, byte| {
-                        if !rivals.iter().any(|rival| Arc::ptr_eq(rival, &old.stamp)) {
-                            rivals.push(old.stamp.clone());
-                            let address = window.range.start / PAGE * PAGE + byte as u64;
-                            let (other, does) = (&old.stamp, old.access);
-                            let message = format!(
-                                "{stamp} {access} the byte at {address:#x}, and {other} {does} it, \
-                             with no order between them"
-                            );
-                            self.races.push(Report::new(ReportKind::Race, message));
-                        }
-                    },
-                );
+                let race = |old: &Use, byte: usize| {
+                    if rivals.iter().any(|rival| Arc::ptr_eq(rival, &old.stamp)) {
+                        return;
+                    }
+                    rivals.push(old.stamp.clone());
+                    let address = window.range.start / PAGE * PAGE + byte as u64;
+                    let (other, does) = (&old.stamp, old.access);
+                    let message = format!(
+                        "{stamp} {access} the byte at {address:#x}, and {other} {does} it, \
+                         with no order between them"
+                    );
+                    self.races.push(Report::new(ReportKind::Race, message));
+                };
+                history.add(Use { stamp: stamp.clone(), access, bytes }, clock, horizon, race);
             }
         }
         self.races

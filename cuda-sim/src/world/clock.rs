@@ -5,7 +5,9 @@
 //! and channels cannot be seen from here.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use crate::process::lock;
 
 /// A sequence of operations: a stream, or a branch of a graph.
 pub(crate) struct Track {
@@ -19,12 +21,8 @@ impl Track {
         Arc::new(Self { name, sightings: Mutex::default() })
     }
 
-    fn sightings(&self) -> MutexGuard<'_, Vec<(u64, u64)>> {
-        self.sightings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn seen_by(&self, serial: u64) -> u64 {
-        let sightings = self.sightings();
+        let sightings = lock(&self.sightings);
         let earlier = sightings.partition_point(|&(when, _)| when <= serial);
         sightings[..earlier].last().map_or(0, |&(_, count)| count)
     }
@@ -101,7 +99,7 @@ impl Clock {
     /// was queued before `horizon`.
     pub(super) fn show_host(&self, serial: u64, horizon: u64) {
         for (track, count) in &self.counts {
-            let mut sightings = track.sightings();
+            let mut sightings = lock(&track.sightings);
             let past = sightings.partition_point(|&(when, _)| when <= horizon);
             sightings.drain(..past.saturating_sub(1));
             if sightings.last().is_none_or(|(_, known)| known < count) {

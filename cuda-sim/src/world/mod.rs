@@ -10,6 +10,7 @@ mod table;
 mod work;
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -23,7 +24,8 @@ pub(crate) use self::queues::{Marker, Role, Stream};
 pub(crate) use self::table::Handle;
 use self::table::Table;
 pub(crate) use self::work::{Action, HostFunction, Source, Target};
-use crate::memory::{Backing, Pool, Space};
+use crate::memory::{Backing, Mapping, Pool, Space};
+use crate::report::Failure;
 use crate::{Machine, Report, ReportKind, process};
 
 /// A program in a loop can make the same mistake without end.
@@ -132,6 +134,25 @@ impl World {
         if alike.count() < MOST_REPORTS && !self.reports.contains(&report) {
             process::say(&report);
             self.reports.push(report);
+        }
+    }
+
+    /// Reports `failure` as that of `subject`, if the program is at fault.
+    pub(crate) fn blame(&mut self, subject: impl Display, failure: Failure) {
+        if let Some(report) = failure.of(subject) {
+            self.report(report);
+        }
+    }
+
+    /// Blames `subject` if it has `removed` a mapping at `clock` with no order after some use.
+    pub(crate) fn check_removal(
+        &mut self,
+        subject: impl Display,
+        removed: Option<Mapping>,
+        clock: &Clock,
+    ) {
+        if let Some(Err(failure)) = removed.map(|mapping| mapping.check_unused(clock)) {
+            self.blame(subject, failure);
         }
     }
 

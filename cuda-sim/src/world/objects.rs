@@ -37,7 +37,7 @@ pub(crate) struct Function {
 }
 
 pub(crate) struct Executable {
-    pub(crate) graph: Graph,
+    pub(crate) graph: Arc<Graph>,
     /// The end of its latest launch, which the next one waits for.
     pub(crate) latest: Option<Marker>,
 }

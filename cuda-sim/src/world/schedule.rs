@@ -1,4 +1,4 @@
-//! When queued work runs. The seed decides, and simulated time passes only here.
+//! When queued work runs. The seed decides.
 
 use std::time::Instant;
 

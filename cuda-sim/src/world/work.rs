@@ -74,7 +74,7 @@ impl World {
 
     /// Runs the first work of a queue, or a slice of it.
     pub(super) fn run_first(&mut self, id: u64) {
-        let (horizon, queue) = (self.horizon(), self.queue(id));
+        let queue = self.queue(id);
         let (context, mut clock) = (queue.context, mem::take(&mut queue.clock));
         let mut work = queue.work.pop_front().expect("it is due");
         clock.hear_host(work.serial);
@@ -99,14 +99,10 @@ impl World {
             }
             &Action::Free(address) => {
                 let freed = self.space.remove(address, "cuMemFreeAsync", 0);
-                let pending = freed.and_then(|mapping| mapping.check_unused(&clock).err());
-                pending
-                    .and_then(|failure| failure.of(&work.stamp))
-                    .into_iter()
-                    .for_each(|r| self.report(r));
+                self.check_removal(&work.stamp, freed, &clock);
             }
             Action::Kernel(..) | Action::Copy { .. } | Action::Fill { .. } if fault.is_none() => {
-                progress = self.use_memory(&mut work, context, &clock, horizon);
+                progress = self.use_memory(&mut work, context, &clock);
             }
             _ => {}
         }
@@ -124,17 +120,13 @@ impl World {
         }
     }
 
-    fn use_memory(
-        &mut self,
-        work: &mut Work,
-        context: Handle,
-        clock: &Clock,
-        horizon: u64,
-    ) -> Progress {
+    fn use_memory(&mut self, work: &mut Work, context: Handle, clock: &Clock) -> Progress {
         // Another thread may have queued this while the context was being destroyed.
         let Some(device) = self.contexts.find(context).map(|context| context.device) else {
             return Progress::Done;
         };
+        // The work is out of its queue now, but may go back for another slice.
+        let horizon = self.horizon().min(work.serial);
         let kernel = matches!(work.action, Action::Kernel(..)).then_some((context, device));
         let mut reach = Reach::new(&mut self.space, Accessor { stamp: &work.stamp, clock, kernel });
         let outcome = match &work.action {
@@ -162,7 +154,7 @@ impl World {
         reach.finish(horizon).into_iter().for_each(|race| self.report(race));
         outcome.unwrap_or_else(|failure| {
             self.contexts[context].fault = Some(failure.code);
-            failure.of(&work.stamp).into_iter().for_each(|report| self.report(report));
+            self.blame(&work.stamp, failure);
             Progress::Done
         })
     }

@@ -15,7 +15,9 @@ pub(super) struct Edges {
 }
 
 impl Edges {
-    pub(super) const FLUSH: Self = Self { flushes: true, saturates: false, rectifies: false };
+    pub(super) fn flushing(flushes: bool) -> Self {
+        Self { flushes, saturates: false, rectifies: false }
+    }
 
     pub(super) fn take(s: &mut Statement) -> Self {
         Self { flushes: s.take("ftz"), saturates: s.take("sat"), rectifies: s.take("relu") }

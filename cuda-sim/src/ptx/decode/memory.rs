@@ -88,8 +88,7 @@ fn update(s: &mut Statement, t: Type, is_global: bool) -> Result<(usize, Update)
         ("add", Some(format)) => {
             // The unit that adds in global memory has no subnormal f32. A generic address is
             // taken to be global.
-            let mut edges = Edges::FLUSH;
-            edges.flushes = format == Format::Single && is_global;
+            let edges = Edges::flushing(format == Format::Single && is_global);
             Box::new(move |old, b, _| {
                 each_half(t, [old, b, 0], |values| {
                     let values = values.map(|value| edges.input(format, value));
