@@ -26,10 +26,13 @@ pub use build::build;
 pub use cuda_driver::{
     Arch, Arg, Args, Device, DeviceSlice, Error, ErrorKind, Event, GlobalType, Grid, HostMut,
     HostRef, Image, Kernel, Launch, Module, OwnedSlice, Param, Pending, PinnedBuffer, Pod,
-    Properties, Result, Signature, Stream, Value, View, ViewMut, driver_version,
+    Properties, Result, Shortage, Signature, Stream, Value, View, ViewMut, driver_version,
 };
 pub use cuda_graph::Graph;
-pub use cuda_mem::{Block, Buffer, DeviceMemory, MemoryResource, Pool, default_resource};
+pub use cuda_mem::{
+    Block, Buffer, DeviceMemory, MemoryResource, Pool, PoolBuilder, PoolStatistics,
+    default_resource,
+};
 pub use cuda_nvrtc::{Installation, Program, supported_archs};
 pub use cuda_sys as sys;
 pub use half::{bf16, f16};

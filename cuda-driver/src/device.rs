@@ -173,7 +173,7 @@ impl Device {
             // SAFETY: the call has no arguments.
             unsafe { sys::cuCtxSynchronize() }
         })?;
-        process::run_deferred();
+        process::after_synchronize();
         Ok(())
     }
 

@@ -5,37 +5,33 @@
 use cuda_sys::driver as sys;
 
 pub use crate::capture::{Capture, Uses, replay};
-pub use crate::memory::{Owner, adopt, allocate_device, array_layout, free_device};
-pub use crate::process::{check, clean_up, run_deferred};
-pub use crate::raw::Handle;
-pub use crate::sync::lock;
-use crate::{Device, Pending, Result, Stream};
+pub use crate::memory::{Owner, Pages, adopt, allocate_device, array_layout, free_device};
+pub use crate::ordering::{Clock, has_finished, probe};
+pub use crate::process::{check, clean_up, is_allowed, on_synchronize, run_deferred};
+pub use crate::raw::{Handle, insist};
+pub use crate::sync::{lock, try_lock};
+use crate::{Device, Result, Stream};
 
 /// Runs `call` with the device's context current.
 pub fn enter<R>(device: &Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
     device.enter(call)
 }
 
-/// A number that no other stream has had or will have.
+/// A number that no other stream has had or will have, and never 0.
 #[inline]
 pub fn stream_id(stream: &Stream) -> u64 {
     stream.timeline().id
 }
 
-/// Whether all of `pending` is on the stream with this id.
+/// A small number that no other live stream has, for indexing tables. It is reused.
 #[inline]
-pub fn is_only_on(pending: &Pending, stream: u64) -> bool {
-    pending.is_only_on(stream)
+pub fn stream_slot(stream: &Stream) -> usize {
+    stream.slot()
 }
 
-/// Records the events that [`poll`] needs. Blocks while a stream's queue is full.
-pub fn fence(pending: &Pending) -> Result<()> {
-    pending.fence()
-}
-
-/// Forgets the work that is known to have finished, and says whether that was all. Never blocks.
-pub fn poll(pending: &mut Pending) -> bool {
-    pending.poll()
+/// The clock of `stream`.
+pub fn clock(stream: &Stream) -> Clock {
+    Clock::new(stream.timeline())
 }
 
 /// A graph as a capture leaves it. The receiver destroys it.

@@ -28,11 +28,12 @@ mod ordering;
 mod process;
 mod properties;
 mod raw;
+mod slots;
 mod stream;
 mod sync;
 
 pub use bytemuck::Pod;
-pub use cuda_sys::{Arch, Error, ErrorKind, Image, Result};
+pub use cuda_sys::{Arch, Error, ErrorKind, Image, Result, Shortage};
 pub use device::{Device, driver_version};
 pub use event::Event;
 pub use launch::{Arg, Args, Grid, Kernel, Launch, Param, Signature, Value};

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::mem;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Mutex, Once};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::sync::{Mutex, Once, OnceLock};
 
 use cuda_sys::driver as sys;
 
@@ -16,6 +16,9 @@ const EXITING: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
 static DEFERRED: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
+/// Whether `DEFERRED` has anything. Changes under its lock.
+static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
+static ON_SYNCHRONIZE: OnceLock<fn()> = OnceLock::new();
 
 thread_local! {
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
@@ -43,8 +46,9 @@ pub(crate) fn init() -> Result<()> {
     Ok(())
 }
 
+/// Whether the driver may be called.
 #[inline]
-pub(crate) fn is_allowed() -> bool {
+pub fn is_allowed() -> bool {
     STATE.load(Relaxed) == RUNNING && !IN_CALLBACK.get()
 }
 
@@ -72,7 +76,11 @@ pub fn clean_up(work: impl FnOnce() + Send + 'static) {
     #[cold]
     fn put_off(work: impl FnOnce() + Send + 'static) {
         match STATE.load(Relaxed) {
-            RUNNING => lock(&DEFERRED).push(Box::new(work)),
+            RUNNING => {
+                let mut deferred = lock(&DEFERRED);
+                deferred.push(Box::new(work));
+                HAS_DEFERRED.store(true, Relaxed);
+            }
             _ => mem::forget(work),
         }
     }
@@ -80,11 +88,28 @@ pub fn clean_up(work: impl FnOnce() + Send + 'static) {
 }
 
 /// Runs the destructors that host callbacks left behind. Call it with no lock held.
+#[inline]
 pub fn run_deferred() {
-    if is_allowed() {
-        let deferred = mem::take(&mut *lock(&DEFERRED));
-        deferred.into_iter().for_each(|work| work());
+    #[cold]
+    fn take() -> Vec<Box<dyn FnOnce() + Send>> {
+        let mut deferred = lock(&DEFERRED);
+        HAS_DEFERRED.store(false, Relaxed);
+        mem::take(&mut *deferred)
     }
+    if HAS_DEFERRED.load(Relaxed) && is_allowed() {
+        take().into_iter().for_each(|work| work());
+    }
+}
+
+/// Has `hook` called, with no lock held, after each stream or device has been synchronised. There
+/// is room for one, and it stays.
+pub fn on_synchronize(hook: fn()) {
+    ON_SYNCHRONIZE.get_or_init(|| hook);
+}
+
+pub(crate) fn after_synchronize() {
+    run_deferred();
+    ON_SYNCHRONIZE.get().inspect(|hook| hook());
 }
 
 /// Runs `callback`, which must not unwind, with driver calls forbidden.

@@ -52,6 +52,11 @@ impl RawStream {
             .enter(|| unsafe { sys::cuStreamWaitEvent(self.handle.get(), event.handle.get(), 0) })
     }
 
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        done(self.device.enter(|| unsafe { sys::cuStreamQuery(self.handle.get()) }))
+    }
+
     /// Runs a launch or a record, which need no context to be current on a stream of ours.
     #[inline]
     pub(crate) fn enter<R>(&self, call: impl FnOnce(sys::CUstream) -> Result<R>) -> Result<R> {
@@ -96,12 +101,12 @@ impl Drop for RawEvent {
 
 /// Runs a `step` that frees or restores something, and again if it fails on a live context. Nobody
 /// could do anything about its error, and leaving it undone would leak or spoil later calls.
-pub(crate) fn insist(mut step: impl FnMut() -> Result<()>) -> Result<()> {
+pub fn insist(mut step: impl FnMut() -> Result<()>) -> Result<()> {
     step().or_else(|error| if error.kind() == ErrorKind::ContextDead { Err(error) } else { step() })
 }
 
 /// The answer to a query.
-pub(crate) fn done(answer: Result<()>) -> Result<bool> {
+fn done(answer: Result<()>) -> Result<bool> {
     match answer {
         Err(error) if error.kind() == ErrorKind::NotReady => Ok(false),
         answer => answer.map(|()| true),

@@ -9,8 +9,8 @@ use cuda_sys::driver as sys;
 use crate::capture::Record;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
-use crate::raw::{Handle, RawStream, done, insist};
-use crate::{Device, Error, ErrorKind, Result, process};
+use crate::raw::{Handle, RawStream, insist};
+use crate::{Device, Error, ErrorKind, Pending, Result, process, slots};
 
 /// A queue of work on one device. Its work runs in order, and beside that of other streams.
 ///
@@ -20,6 +20,7 @@ pub struct Stream(Arc<Inner>);
 
 struct Inner {
     timeline: Arc<Timeline>,
+    slot: usize,
     /// Set while the stream is being captured. Changes only in a turn.
     capture: Mutex<Option<Record>>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
@@ -60,7 +61,8 @@ impl Stream {
         lender: Option<Box<dyn Any + Send + Sync>>,
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
-        Self(Arc::new(Inner { timeline: Timeline::new(raw), capture: Mutex::new(None), lender }))
+        let (timeline, slot) = (Timeline::new(raw), slots::take());
+        Self(Arc::new(Inner { timeline, slot, capture: Mutex::new(None), lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
@@ -137,7 +139,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let fence = self.eager_turn("synchronising")?.fence()?;
         self.timeline().wait_for(&fence)?;
-        process::run_deferred();
+        process::after_synchronize();
         Ok(())
     }
 
@@ -149,8 +151,7 @@ impl Stream {
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
         let _turn = self.eager_turn("querying a stream")?;
-        // SAFETY: the stream is live.
-        done(self.device().enter(|| unsafe { sys::cuStreamQuery(self.as_raw()) }))
+        self.timeline().stream.is_idle()
     }
 
     /// Marks this point, so that streams that need the memory used so far wait for nothing queued
@@ -164,9 +165,28 @@ impl Stream {
         self.timeline().turn().hand_off()
     }
 
+    /// Adds the work queued so far to `pending`, raw calls included.
+    ///
+    /// This is for memory taken straight from a resource: call it for each stream that used a block,
+    /// before giving the block back. Does not wait for the work, and seldom calls the driver.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Capture`] during the stream's capture, since a graph can run at any time.
+    #[inline]
+    pub fn add_work_to(&self, pending: &mut Pending) -> Result<()> {
+        process::check()?;
+        if pending.add(self.timeline())? { Ok(()) } else { Err(captured("noting queued work")) }
+    }
+
     #[inline]
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
         &self.0.timeline
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> usize {
+        self.0.slot
     }
 
     pub(crate) fn capture(&self) -> &Mutex<Option<Record>> {
@@ -186,11 +206,7 @@ impl Stream {
     ) -> Result<Turn<'_>> {
         process::check()?;
         let turn = self.timeline().turn_for(uses.map(Use::tracked))?;
-        if turn.is_suspended() {
-            let message = format!("{doing} is not possible while the stream is being captured");
-            return Err(Error::new(ErrorKind::Capture, message));
-        }
-        Ok(turn)
+        if turn.is_suspended() { Err(captured(doing)) } else { Ok(turn) }
     }
 
     /// Calls `queue`, which queues work on `uses`, once the stream is ordered for them. During a
@@ -208,10 +224,17 @@ impl Stream {
     }
 }
 
+#[cold]
+fn captured(doing: &str) -> Error {
+    let message = format!("{doing} is not possible while the stream is being captured");
+    Error::new(ErrorKind::Capture, message)
+}
+
 impl Drop for Inner {
     fn drop(&mut self) {
-        let (timeline, lender) = (self.timeline.clone(), self.lender.take());
+        let (timeline, slot, lender) = (self.timeline.clone(), self.slot, self.lender.take());
         process::clean_up(move || {
+            slots::give_back(slot);
             let (mut turn, stream) = (timeline.turn(), &timeline.stream);
             // If memory is left with no fence, the handle must outlive it.
             if !stream.is_foreign && insist(|| turn.hand_off()).is_err() {

@@ -35,7 +35,7 @@ pub(crate) fn get(device: &Device) -> Result<&'static dyn MemoryResource> {
 fn create(device: &Device) -> Result<&'static dyn MemoryResource> {
     let choice = env::var_os("CUDA_CORE_MEMORY").unwrap_or_default();
     let resource: Box<dyn MemoryResource> = match choice.to_str() {
-        Some("" | "pool") => Box::new(Pool::new(device)),
+        Some("" | "pool") => Box::new(Pool::new(device)?),
         Some("direct") => Box::new(DeviceMemory::new(device)),
         _ => {
             let message = format!("CUDA_CORE_MEMORY is {choice:?}, but must be `pool` or `direct`");

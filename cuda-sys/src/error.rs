@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use crate::Shortage;
 use crate::function::Function;
 use crate::status::Status;
 
@@ -64,6 +65,7 @@ pub struct Error(Repr);
 enum Repr {
     Call(&'static Function, Status),
     OutOfMemory { requested: usize },
+    Short(Shortage),
     Detailed(Box<Detail>),
 }
 
@@ -114,7 +116,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
             Repr::Call(_, status) => status.kind(),
-            Repr::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            Repr::OutOfMemory { .. } | Repr::Short(_) => ErrorKind::OutOfMemory,
             Repr::Detailed(detail) => detail.kind,
         }
     }
@@ -129,12 +131,28 @@ impl Error {
         self.failed_call().map(|(_, status)| status.code())
     }
 
+    /// How the pool or device stood that refused an allocation, if it said.
+    pub fn shortage(&self) -> Option<&Shortage> {
+        match &self.0 {
+            Repr::Short(shortage) => Some(shortage),
+            Repr::Call(..) | Repr::OutOfMemory { .. } => None,
+            Repr::Detailed(detail) => detail.cause.as_ref()?.shortage(),
+        }
+    }
+
     fn failed_call(&self) -> Option<(&'static Function, Status)> {
         match &self.0 {
             Repr::Call(function, status) => Some((function, *status)),
-            Repr::OutOfMemory { .. } => None,
+            Repr::OutOfMemory { .. } | Repr::Short(_) => None,
             Repr::Detailed(detail) => detail.cause.as_ref()?.failed_call(),
         }
+    }
+}
+
+impl From<Shortage> for Error {
+    #[inline]
+    fn from(shortage: Shortage) -> Self {
+        Self(Repr::Short(shortage))
     }
 }
 
@@ -143,6 +161,7 @@ impl fmt::Display for Error {
         match &self.0 {
             Repr::Call(function, status) => write!(f, "{} returned {status}", function.name()),
             Repr::OutOfMemory { requested } => write!(f, "out of memory for {requested} bytes"),
+            Repr::Short(shortage) => shortage.fmt(f),
             Repr::Detailed(detail) => {
                 f.write_str(&detail.before)?;
                 if let Some(cause) = &detail.cause {

@@ -21,11 +21,13 @@ mod arch;
 mod error;
 mod image;
 mod load;
+mod shortage;
 mod status;
 
 pub use arch::Arch;
 pub use error::{Error, ErrorKind, Result};
 pub use image::Image;
+pub use shortage::Shortage;
 
 #[rustfmt::skip]
 #[allow(nonstandard_style, missing_docs, unused_imports, unsafe_op_in_unsafe_fn)]

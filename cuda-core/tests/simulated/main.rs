@@ -8,10 +8,15 @@ mod errors;
 #[path = "../support/fixture.rs"]
 #[allow(dead_code, reason = "the suite uses the rest")]
 mod fixture;
+#[path = "../support/logs.rs"]
+mod logs;
 #[path = "../support/programs.rs"]
 mod programs;
+#[path = "../support/traffic.rs"]
+mod traffic;
 
 mod calls;
 mod failures;
 mod machines;
+mod pool;
 mod random;

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
-use cuda_core::{Buffer, DeviceMemory, Error, ErrorKind, Graph, Grid, PinnedBuffer, Pool};
+use cuda_core::{Buffer, DeviceMemory, Error, ErrorKind, Graph, Grid, PinnedBuffer};
 use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
@@ -29,7 +29,7 @@ fn an_empty_graph_replays() {
 
 #[test]
 fn a_graph_keeps_its_buffers_and_modules() {
-    let ([a], pool) = (streams(), Pool::new(&device()));
+    let ([a], pool) = (streams(), pool());
     let copy = module().kernel::<(*const u32, *mut u32, u32, u32)>("slow_copy").unwrap();
     let from = Buffer::from_slice_in(&a, &[5; 64], pool.clone()).unwrap();
     let mut to = Buffer::zeros(&a, 64).unwrap();
@@ -41,7 +41,7 @@ fn a_graph_keeps_its_buffers_and_modules() {
     graph.launch(&a).unwrap();
     assert_eq!(to.to_vec(&a).unwrap(), [5; 64]);
     drop((graph, other));
-    assert_eq!(pool.live_bytes(), 0);
+    assert_eq!(pool.statistics().live_bytes, 0);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn other_streams_work_on_during_a_capture() {
 
 #[test]
 fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
-    let ([a], pool) = (streams(), Pool::new(&device()));
+    let ([a], pool) = (streams(), pool());
     let capture = |panics: bool| {
         Graph::capture::<()>(&a, |s| {
             Buffer::<u32>::zeros_in(s, 64, pool.clone())?;
@@ -147,7 +147,7 @@ fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
     };
     assert_fails(capture(false), ErrorKind::Other, &["gave up"]);
     assert!(catch_unwind(AssertUnwindSafe(|| capture(true))).is_err());
-    assert_eq!(pool.live_bytes(), 0);
+    assert_eq!(pool.statistics().live_bytes, 0);
     assert_eq!(Buffer::from_slice(&a, &[1]).unwrap().to_vec(&a).unwrap(), [1]);
 }
 

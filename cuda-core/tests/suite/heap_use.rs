@@ -1,25 +1,31 @@
-//! What the warm paths take from the host's heap.
+//! What the warm paths and the pool's bookkeeping take from the host's heap.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use cuda_core::Buffer;
+use cuda_core::{Buffer, MemoryResource, Pool};
 
 use crate::fixture::*;
 
 struct Counting;
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local! {
+ static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+ /// What this thread has allocated, less what it has freed.
+ static BYTES: Cell<isize> = const { Cell::new(0) };
+}
 
 // SAFETY: it forwards to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size() as isize);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get() - layout.size() as isize);
         // SAFETY: as above.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -42,4 +48,33 @@ fn a_launch_allocates_nothing() {
         (0..10).for_each(|_| copy_after(&stream, &from, &mut to, 0));
         assert_eq!(ALLOCATIONS.get(), before);
     }
+}
+
+#[test]
+fn a_miss_in_a_full_pool_allocates_nothing() {
+    let ([stream], pool) = (streams(), Pool::builder(&device()).limit(4 << 20).build().unwrap());
+    let take = || Buffer::<u8>::uninit_in(&stream, 4096, pool.clone()).ok();
+    let mut blocks = Vec::from_iter(std::iter::from_fn(take));
+    blocks.retain(|block| block.address() % 8192 == 0);
+    let before = ALLOCATIONS.get();
+    for size in [1 << 30, 8192, 8192, 1 << 20, 4352] {
+        assert!(pool.allocate(&stream, Layout::array::<u8>(size).unwrap()).is_err());
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+}
+
+#[test]
+#[ignore = "needs a driver with a heap of its own: a GPU's, or libcuda_sim.so"]
+fn a_pool_does_not_grow_as_streams_come_and_go() {
+    let (pool, mut marks) = (pool(), Vec::with_capacity(4));
+    for _ in 0..4 {
+        for _ in 0..200 {
+            let [a, b] = streams();
+            let _own = Buffer::<u8>::zeros_in(&a, 4096, pool.clone()).unwrap();
+            Buffer::<u8>::uninit_in(&b, 4096, pool.clone()).unwrap().fill(&a, 1).unwrap();
+            device().synchronize().unwrap();
+        }
+        marks.push((BYTES.get(), pool.statistics().held_bytes));
+    }
+    assert!(marks[3].0 - marks[1].0 < 4096 && marks[3].1 == 2 << 20, "{marks:?}");
 }

@@ -14,7 +14,7 @@ use crate::fixture::*;
 /// One of everything, with work queued on it.
 fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
     let (device, module) = (stream.device(), module());
-    let (pool, event) = (Pool::new(device), device.new_event().unwrap());
+    let (pool, event) = (Pool::new(device).unwrap(), device.new_event().unwrap());
     let mut pooled = Buffer::<u32>::zeros_in(stream, 64, pool.clone()).unwrap();
     let mut plain = OwnedSlice::uninit(device, 64).unwrap();
     let mut pinned = PinnedBuffer::zeros(device, 64).unwrap();
@@ -79,7 +79,7 @@ fn foreign_memory_keeps_its_owner_until_its_work_is_done() {
 #[test]
 fn in_a_callback_calls_fail_and_drops_are_deferred() {
     isolate(&[], || {
-        let ([stream], pool, (send, receive)) = (streams(), Pool::new(&device()), mpsc::channel());
+        let ([stream], pool, (send, receive)) = (streams(), pool(), mpsc::channel());
         let buffer = Buffer::<u32>::zeros_in(&stream, 64, pool.clone()).unwrap();
         let (things, inner) = (everything(&streams::<1>()[0]), stream.clone());
         let callback = move || {
@@ -92,9 +92,9 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
         for call in receive.recv().unwrap() {
             assert_fails(call, ErrorKind::Forbidden, &["host callback"]);
         }
-        assert_eq!(pool.live_bytes(), 256);
+        assert_eq!(pool.statistics().live_bytes, 256);
         stream.synchronize().unwrap();
-        assert_eq!(pool.live_bytes(), 0);
+        assert_eq!(pool.statistics().live_bytes, 0);
         assert_works();
     });
 }

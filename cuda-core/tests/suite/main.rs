@@ -8,6 +8,8 @@ mod errors;
 mod fixture;
 #[path = "../support/programs.rs"]
 mod programs;
+#[path = "../support/traffic.rs"]
+mod traffic;
 
 mod algorithms;
 mod copies;

@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
-use cuda_core::{Device, DeviceSlice, Grid, Image, Kernel, Module, Program, Stream};
+use cuda_core::{Device, DeviceSlice, Grid, Image, Kernel, Module, Pool, Program, Stream};
 
 /// How many microseconds the slow kernels take.
 pub(crate) const SLOW: u32 = 30_000;
@@ -15,6 +15,10 @@ pub(crate) fn one_thread() -> Grid {
 pub(crate) fn device() -> Device {
     cuda_sim::init();
     Device::open(0).unwrap()
+}
+
+pub(crate) fn pool() -> Pool {
+    Pool::new(&device()).unwrap()
 }
 
 pub(crate) fn streams<const N: usize>() -> [Stream; N] {
@@ -61,9 +65,18 @@ pub(crate) fn fill_after(
     value: u32,
     microseconds: u32,
 ) {
+    try_fill_after(stream, to, value, microseconds).unwrap();
+}
+
+pub(crate) fn try_fill_after(
+    stream: &Stream,
+    to: &mut DeviceSlice<u32>,
+    value: u32,
+    microseconds: u32,
+) -> cuda_core::Result<()> {
     let (grid, n) = (Grid::cover(to.len(), 64), to.len() as u32);
     // SAFETY: the kernel writes `n` values.
-    unsafe { KERNELS.slow_fill.launch(stream, grid, (to, value, n, microseconds)) }.unwrap();
+    unsafe { KERNELS.slow_fill.launch(stream, grid, (to, value, n, microseconds)) }
 }
 
 pub(crate) fn copy_after(

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::{mem, thread};
 
-use cuda_core::{Buffer, Graph, PinnedBuffer, Pool, Result, Stream};
+use cuda_core::{Buffer, Graph, PinnedBuffer, Result, Stream};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestError, TestRunner};
 
@@ -113,7 +113,7 @@ fn on_two_threads(
 }
 
 fn execute(steps: &[Step]) -> Result<(), TestCaseError> {
-    let (mut streams, pool) = (streams::<STREAMS>(), Pool::new(&device()));
+    let (mut streams, pool) = (streams::<STREAMS>(), pool());
     let zeros = |stream: &Stream| Buffer::<u32>::zeros_in(stream, LEN, pool.clone());
     let mut buffers = [(); BUFFERS].map(|()| zeros(&streams[0]).unwrap());
     let mut pinned = PinnedBuffer::<u32>::zeros(&device(), LEN)?;

@@ -116,7 +116,7 @@ impl Function {
             return false;
         }
         let turn = stream.timeline().turn();
-        uses.iter().all(|used| used.is_on(&raw.device) && turn.covers(used.memory.tracker(), used.access))
+        !turn.is_fence_due() && uses.iter().all(|used| used.is_on(&raw.device) && turn.covers(used.memory.tracker(), used.access))
             // SAFETY: the turn covers all that it uses, and the caller vouches for the rest.
             && unsafe { self.queue(raw.handle.get(), launch, params) }.is_ok()
     }

@@ -38,8 +38,13 @@ impl Fences {
     }
 
     #[inline]
+    pub(super) fn finished(&self) -> u64 {
+        self.finished.load(Acquire)
+    }
+
+    #[inline]
     pub(super) fn has_finished(&self, epoch: u64) -> bool {
-        epoch <= self.finished.load(Acquire)
+        epoch <= self.finished()
     }
 
     pub(super) fn set_finished(&self, epoch: u64) {
@@ -54,6 +59,21 @@ impl Fences {
         }
         let fence = recorded.get(recorded.partition_point(|fence| fence.epoch < epoch));
         fence.cloned().map_or(Cover::Missing, Cover::Recorded)
+    }
+
+    /// Whether the work of `epoch` has finished. None if it has no fence to ask.
+    pub(super) fn poll(&self, epoch: u64) -> Result<Option<bool>> {
+        Ok(match self.find(epoch) {
+            Cover::Finished => Some(true),
+            Cover::Missing => None,
+            Cover::Recorded(fence) => {
+                let is_done = fence.event.is_done()?;
+                if is_done {
+                    self.set_finished(fence.epoch);
+                }
+                Some(is_done)
+            }
+        })
     }
 
     /// Records a fence for `epoch`. The caller holds the stream's lock.

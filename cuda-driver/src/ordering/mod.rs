@@ -14,13 +14,15 @@
 //! - A stamp replaces others only after its stream has been made to wait for them.
 //! - Locks are taken in this order: streams by ascending id, one tracker, one list of fences.
 
+mod clock;
 mod fences;
 mod pending;
 mod stamps;
 mod timeline;
 mod tracker;
 
-pub use pending::Pending;
+pub use clock::Clock;
 pub(crate) use pending::Stamp;
+pub use pending::{Pending, has_finished, probe};
 pub(crate) use timeline::{Timeline, Turn};
 pub(crate) use tracker::{Access, Tracker};

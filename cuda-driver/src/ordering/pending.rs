@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Timeline;
-use super::fences::Cover;
 use super::stamps::Stamps;
 use crate::Result;
 
@@ -16,16 +15,9 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    /// Asks the driver, but records nothing: work with no fence after it counts as unfinished.
-    fn poll(&self) -> bool {
-        match self.timeline.fences.find(self.epoch) {
-            Cover::Finished => true,
-            Cover::Recorded(fence) if fence.event.is_done().unwrap_or(false) => {
-                self.timeline.fences.set_finished(fence.epoch);
-                true
-            }
-            _ => false,
-        }
+    #[inline]
+    pub(super) fn has_finished(&self) -> bool {
+        self.timeline.fences.has_finished(self.epoch)
     }
 
     fn wait(&self) -> Result<()> {
@@ -66,11 +58,13 @@ impl Pending {
     }
 
     fn merge_all(&mut self, stamps: &[Stamp]) {
-        for stamp in stamps {
-            match self.find(&stamp.timeline) {
-                Some(known) => known.epoch = known.epoch.max(stamp.epoch),
-                None => self.0.push(stamp.clone()),
-            }
+        stamps.iter().for_each(|stamp| self.include(&stamp.timeline, stamp.epoch));
+    }
+
+    fn include(&mut self, timeline: &Arc<Timeline>, epoch: u64) {
+        match self.find(timeline) {
+            Some(known) => known.epoch = known.epoch.max(epoch),
+            None => self.0.push(Stamp { timeline: timeline.clone(), epoch }),
         }
     }
 
@@ -79,22 +73,37 @@ impl Pending {
         self.0.iter_mut().find(|stamp| std::ptr::eq(&*stamp.timeline, timeline))
     }
 
-    /// Whether all of the work is on the stream with this id.
+    /// Adds all that has been queued on `timeline`. False, and nothing added, during a capture.
     #[inline]
-    pub(crate) fn is_only_on(&self, stream: u64) -> bool {
-        self.0.iter().all(|stamp| stamp.timeline.id == stream)
+    pub(crate) fn add(&mut self, timeline: &Arc<Timeline>) -> Result<bool> {
+        let Some(epoch) = timeline.stamp()? else { return Ok(false) };
+        // Usually it has the stamp already, and then nothing is written.
+        if !matches!(&self.0, Stamps::One(known) if known.epoch == epoch) {
+            self.include(timeline, epoch);
+        }
+        Ok(true)
     }
 
-    /// Records the fences that `poll` needs. Blocks while a stream's queue is full.
-    pub(crate) fn fence(&self) -> Result<()> {
-        self.0.iter().try_for_each(|stamp| stamp.timeline.cover(stamp.epoch).map(drop))
+    /// Forgets work whose fence has been reached. Takes no stream's lock.
+    pub(super) fn prune(&mut self) {
+        self.0.retain(|stamp| !matches!(stamp.timeline.fences.poll(stamp.epoch), Ok(Some(true))));
     }
+}
 
-    /// Forgets work whose fence has been reached, and says whether that was all. Never blocks.
-    pub(crate) fn poll(&mut self) -> bool {
-        self.0.retain(|stamp| !stamp.poll());
-        self.0.is_empty()
+/// Whether all of `pending` is known to have finished, but for work on the stream with id `except`,
+/// which may be 0 for none. Makes no driver call.
+pub fn has_finished(pending: &Pending, except: u64) -> bool {
+    pending.0.iter().all(|stamp| stamp.timeline.id == except || stamp.has_finished())
+}
+
+/// As [`has_finished`], but asks the driver. Never blocks.
+pub fn probe(pending: &Pending, except: u64) -> Result<bool> {
+    for stamp in pending.0.iter().filter(|stamp| stamp.timeline.id != except) {
+        if !stamp.timeline.probe(stamp.epoch)? {
+            return Ok(false);
+        }
     }
+    Ok(true)
 }
 
 impl fmt::Debug for Pending {

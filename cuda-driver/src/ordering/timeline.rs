@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::fences::{Cover, Fence, Fences};
 use super::tracker::Claim;
 use super::{Access, Stamp, Tracker};
 use crate::raw::RawStream;
-use crate::sync::{Mutex, MutexGuard, lock};
+use crate::sync::{AtomicU64, Mutex, MutexGuard, lock, try_lock};
 use crate::{Error, ErrorKind, Result};
 
 /// How many other streams a stream remembers having waited for. Forgetting one costs a wait.
@@ -25,6 +25,11 @@ pub(crate) struct Timeline {
     pub(crate) id: u64,
     pub(crate) stream: RawStream,
     pub(super) fences: Fences,
+    /// The current epoch, if it is stamped and there has been no turn since `stamp` said so; else 0.
+    /// A turn clears it before its driver calls, which the driver orders with those of other threads.
+    open: AtomicU64,
+    /// Whether someone wants to see work finish that has no fence. A hint, so it needs no ordering.
+    is_fence_due: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -50,14 +55,62 @@ impl Timeline {
     pub(crate) fn new(stream: RawStream) -> Arc<Self> {
         let state =
             State { epoch: unique(), is_stamped: false, is_suspended: false, waited: [].into() };
-        Arc::new(Self { id: unique(), stream, fences: Fences::new(), state: Mutex::new(state) })
+        let (open, is_fence_due, state) = (AtomicU64::new(0), false.into(), Mutex::new(state));
+        Arc::new(Self { id: unique(), stream, fences: Fences::new(), open, is_fence_due, state })
     }
 
     /// A turn for work that uses no memory.
     #[inline]
     pub(crate) fn turn(&self) -> Turn<'_> {
+        self.turn_with(lock(&self.state))
+    }
+
+    #[inline]
+    fn turn_with<'a>(&'a self, state: MutexGuard<'a, State>) -> Turn<'a> {
+        self.open.store(0, Relaxed);
         // A foreign stream can vanish or be out of another thread's reach, so it is never lazy.
-        Turn { timeline: self, state: lock(&self.state), is_hot: self.stream.is_foreign }
+        Turn { timeline: self, state, is_hot: self.stream.is_foreign }
+    }
+
+    /// An epoch that covers all that has been queued, tracked or not. None during a capture.
+    #[inline]
+    pub(super) fn stamp(&self) -> Result<Option<u64>> {
+        match self.open.load(Relaxed) {
+            0 => self.stamp_in_turn(),
+            epoch => Ok(Some(epoch)),
+        }
+    }
+
+    fn stamp_in_turn(&self) -> Result<Option<u64>> {
+        let mut turn = self.turn();
+        if turn.is_suspended() {
+            return Ok(None);
+        }
+        let epoch = turn.state.epoch;
+        turn.state.is_stamped = true;
+        if turn.is_hot || turn.is_fence_due() {
+            turn.fence()?;
+        } else {
+            self.open.store(epoch, Relaxed);
+        }
+        Ok(Some(epoch))
+    }
+
+    /// Whether the work of `epoch` has finished. Asks the driver, but never blocks, and so records
+    /// nothing: if a fence is missing, the stream's next turn is asked for it.
+    pub(super) fn probe(&self, epoch: u64) -> Result<bool> {
+        if let Some(has_finished) = self.fences.poll(epoch)? {
+            return Ok(has_finished);
+        }
+        if let Some(state) = try_lock(&self.state) {
+            let mut turn = self.turn_with(state);
+            if turn.is_reachable() && self.stream.is_idle()? {
+                turn.set_idle();
+                return Ok(true);
+            }
+        }
+        self.is_fence_due.store(true, Relaxed);
+        Ok(false)
     }
 
     /// A turn in which the stream is ordered after all that conflicts with `uses`, and they are
@@ -130,10 +183,17 @@ impl Turn<'_> {
     }
 
     /// Whether `tracker` already bears a stamp for this use. If all of some work's do, that work
-    /// can be queued with no more ado: the stream is not suspended, and nothing asks for a fence.
+    /// can be queued with no more ado unless a fence is due: the stream is not suspended, and no
+    /// tracker asks for a fence.
     #[inline]
     pub(crate) fn covers(&self, tracker: &Tracker, access: Access) -> bool {
         tracker.is_stamped(self.state.epoch, access)
+    }
+
+    /// Whether the epoch is to end before more work is queued.
+    #[inline]
+    pub(crate) fn is_fence_due(&self) -> bool {
+        self.timeline.is_fence_due.load(Relaxed)
     }
 
     /// Hand off first, since a suspended stream can record no fence.
@@ -160,8 +220,8 @@ impl Turn<'_> {
 
     /// Ends the epoch with no fence, since the stream has been seen to be idle in this turn.
     pub(crate) fn set_idle(&mut self) {
-        self.timeline.fences.set_finished(self.state.epoch);
         self.advance();
+        self.timeline.fences.set_finished(self.state.epoch - 1);
     }
 
     /// Ends the turn, after its work was queued or failed to be.
@@ -171,6 +231,7 @@ impl Turn<'_> {
     }
 
     fn advance(&mut self) {
+        self.timeline.is_fence_due.store(false, Relaxed);
         (self.state.epoch, self.state.is_stamped) = (unique(), false);
     }
 
@@ -182,6 +243,9 @@ impl Turn<'_> {
     ) -> Result<Option<Stamp>> {
         if self.is_suspended() {
             return Ok(None);
+        }
+        if self.is_fence_due() {
+            self.fence()?;
         }
         let outcome = self.claim_each(timeline, uses);
         if !matches!(outcome, Ok(None)) && timeline.stream.is_foreign {
@@ -235,6 +299,6 @@ impl Turn<'_> {
     fn is_after(&self, stamp: &Stamp) -> bool {
         let is_covered =
             |&(id, epoch): &(u64, u64)| id == stamp.timeline.id && epoch >= stamp.epoch;
-        stamp.timeline.fences.has_finished(stamp.epoch) || self.state.waited.iter().any(is_covered)
+        stamp.has_finished() || self.state.waited.iter().any(is_covered)
     }
 }

@@ -103,7 +103,7 @@ impl Tracker {
             has_crossed = false;
         } else {
             if state.readers.0.len() >= 8 && state.readers.0.len().is_power_of_two() {
-                state.readers.poll();
+                state.readers.prune();
             }
             state.readers.0.push(stamp());
         }

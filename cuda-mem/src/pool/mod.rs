@@ -1,224 +1,220 @@
-//! The stream-ordered pool: `heap` places, `shards` orders, and this file gets and returns slabs.
+//! The stream-ordered pool. `docs/pool.md` says what users see.
+//!
+//! It has three parts, each of which knows only the one before: `placement` says where blocks lie,
+//! `ordering` which stream may have them, and `backing` gets the memory. `miss` is the policy that
+//! joins them. The backing's lock is taken before those of `ordering`.
 
-mod bins;
-mod heap;
-mod shards;
+mod backing;
+mod builder;
+mod exclusive;
+mod miss;
+mod ordering;
+mod placement;
+#[cfg(test)]
+mod placement_tests;
+mod siblings;
+mod trim;
 
 use std::alloc::Layout;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::{fmt, mem};
 
-use cuda_driver::{Device, Stream, ext};
+use cuda_driver::Device;
 
-use self::heap::GRANULE;
-use self::shards::{Placed, Shards, Token};
+use self::backing::Backing;
+pub use self::builder::PoolBuilder;
+use self::exclusive::Exclusive;
+use self::ordering::{Books, Placed, Shards};
+use self::placement::{GRANULE, Place};
+pub(crate) use self::siblings::make_room;
 use crate::resource::check_device;
-use crate::{Block, Error, ErrorKind, MemoryResource, Pending, Result};
+use crate::{Block, MemoryResource, Result, Shortage, Stream, ext};
 
-/// The driver's own unit of allocation.
-const SMALLEST_SLAB: u64 = 2 << 20;
-/// A stream's share doubles as it grows, in steps of at most this.
-const LARGEST_STEP: u64 = 256 << 20;
+/// The token of a block of no bytes.
+const NO_PLACE: u64 = u64::MAX;
 
-/// Device memory that is kept for reuse, so that allocating and freeing make no driver call.
+type OnPressure = Box<dyn Fn(&Shortage) -> bool + Send + Sync>;
+
+/// Memory that is kept for reuse, so that allocating and freeing make no driver call.
 ///
-/// Each stream reuses what it freed, by best fit, with no wait. When that runs short the pool takes
-/// memory that other streams are done with, and then grows, so independent streams stay
-/// independent. When the device is full it hands out memory that other streams still use, ordered
-/// after them, and as a last resort blocks to return its free slabs and ask again.
+/// Each stream reuses what it freed, by best fit, with no wait and under a lock of its own. When that
+/// runs short the pool takes memory that other streams are done with, and then grows, so independent
+/// streams stay independent. When it cannot grow it hands out memory that other streams still use,
+/// ordered after just those, and then makes one block of scattered free memory.
 ///
-/// Blocks are aligned to at least 256 bytes. Clones are the same pool. Its memory goes back to the
-/// driver on [`trim`](MemoryResource::trim), and when it and all its buffers are gone.
+/// Blocks are aligned to at least 256 bytes. Clones are the same pool. Its memory goes back on
+/// [`trim`](MemoryResource::trim), and when it and all its buffers are gone, which blocks until
+/// their work has finished.
 #[derive(Clone)]
-pub struct Pool(Arc<Inner>);
+pub struct Pool(Arc<Shared>);
 
-struct Inner {
+/// Closes the pool where the driver may be called.
+struct Shared(ManuallyDrop<Core>);
+
+pub(crate) struct Core {
     device: Device,
-    /// Never held across a call that can block.
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// The block that was freed last, which `shards` still counts as live. A loop that frees a
-    /// temporary and allocates it again gets it back with no merging and splitting.
-    last_freed: Option<Block>,
     shards: Shards,
+    backing: Exclusive<Box<dyn Backing>>,
+    release_threshold: Option<u64>,
+    may_wait: bool,
+    on_pressure: Option<OnPressure>,
 }
 
-impl State {
-    /// Gives `block` to the shards. Returns work that they need fences for, which can block.
-    fn free(&mut self, block: Option<Block>) -> Option<Pending> {
-        let Block { token, layout, pending, .. } = block?;
-        self.shards.free(Token::from_bits(token), padded_size(layout), pending)
-    }
-
-    /// Frees `last_freed`, as `free` does.
-    fn settle(&mut self) -> Option<Pending> {
-        let block = self.last_freed.take();
-        self.free(block)
-    }
-
-    fn take_free_slabs(&mut self) -> Vec<(u64, Pending)> {
-        self.settle();
-        self.shards.take_free_slabs()
-    }
-}
-
-fn fence(parked: Option<Pending>) {
-    if let Some(pending) = parked {
-        // Without its fences the block only stays parked for longer.
-        let _ = ext::check().and_then(|()| ext::fence(&pending));
-    }
+/// How a [`Pool`] stands, and what it has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStatistics {
+    /// What is allocated from it, each block rounded up to 256.
+    pub live_bytes: usize,
+    /// What it has from its source, live or free.
+    pub held_bytes: usize,
+    /// The most that it has held.
+    pub peak_held_bytes: usize,
+    /// Its largest free range, whichever streams have used it.
+    pub largest_free_bytes: usize,
+    /// The most that it may hold.
+    pub limit: Option<usize>,
+    /// How many blocks it has placed in memory that other streams were done with.
+    pub trades: u64,
+    /// How many blocks it has placed in memory that other streams were still using.
+    pub waits: u64,
+    /// How much free memory it has mapped at another address.
+    pub remapped_bytes: u64,
 }
 
 impl Pool {
-    /// An empty pool of the device's memory.
-    pub fn new(device: &Device) -> Self {
-        Self(Arc::new(Inner { device: device.clone(), state: Mutex::default() }))
+    /// An empty pool of the device's memory, with no limit.
+    ///
+    /// # Errors
+    ///
+    /// Only if the driver fails to say what the device can do.
+    pub fn new(device: &Device) -> Result<Self> {
+        Self::builder(device).build()
     }
 
-    /// The bytes that are allocated from it, each block rounded up to 256.
-    pub fn live_bytes(&self) -> usize {
-        let state = ext::lock(&self.0.state);
-        let freed = state.last_freed.as_ref().map_or(0, |block| padded_size(block.layout));
-        (state.shards.live_bytes() - freed) as usize
+    /// Options for a pool that serves the device's streams.
+    pub fn builder(device: &Device) -> PoolBuilder {
+        PoolBuilder::new(device)
     }
 
-    /// The bytes that it has from the driver.
-    pub fn held_bytes(&self) -> usize {
-        ext::lock(&self.0.state).shards.held_bytes() as usize
+    fn from_core(core: Core) -> Self {
+        let shared = Arc::new(Shared(ManuallyDrop::new(core)));
+        siblings::register(&shared);
+        Self(shared)
     }
 
-    #[inline(never)]
-    fn place(&self, mut state: MutexGuard<State>, stream: u64, layout: Layout) -> Result<Block> {
-        let (parked, size) = (state.settle(), padded_size(layout));
-        let placed = state.shards.allocate(stream, size);
-        drop(state);
-        fence(parked);
-        let Placed { address, token, pending } = match placed {
-            Some(placed) => placed,
-            None => self.miss(stream, size)?,
-        };
-        let mask = layout.align() as u64 - 1;
-        Ok(Block { address: (address + mask) & !mask, layout, token: token.to_bits(), pending })
-    }
-
-    #[inline(never)]
-    fn displace(mut state: MutexGuard<State>, block: Block) {
-        let earlier = state.last_freed.replace(block);
-        let parked = state.free(earlier);
-        drop(state);
-        fence(parked);
-    }
-
-    #[cold]
-    fn miss(&self, stream: u64, size: u64) -> Result<Placed> {
-        ext::run_deferred();
-        let mut state = ext::lock(&self.0.state);
-        let parked = state.settle();
-        let placed = state.shards.allocate_idle(stream, size);
-        let step = state.shards.held_by(stream).min(LARGEST_STEP);
-        drop(state);
-        fence(parked);
-        if let Some(placed) = placed {
-            return Ok(placed);
+    /// Its figures, all of one moment. Makes no driver call, but holds its streams up briefly.
+    pub fn statistics(&self) -> PoolStatistics {
+        let mut books = Books::open(&self.0.shards);
+        let Shortage { live, held, largest_free, limit, .. } = books.shortage(0);
+        PoolStatistics {
+            live_bytes: live,
+            held_bytes: held,
+            peak_held_bytes: books.peak_held as usize,
+            largest_free_bytes: largest_free,
+            limit: (limit != usize::MAX).then_some(limit),
+            trades: books.trades,
+            waits: books.waits,
+            remapped_bytes: books.remapped,
         }
-
-        let least = size.next_multiple_of(SMALLEST_SLAB);
-        let mut placed = self.grow(stream, least.max(step), size)?;
-        if placed.is_none() && step > least {
-            placed = self.grow(stream, least, size)?;
-        }
-        if let Some(placed) =
-            placed.or_else(|| ext::lock(&self.0.state).shards.allocate_any(stream, size))
-        {
-            return Ok(placed);
-        }
-        // No trimming makes room for more than the device has.
-        if size <= self.0.device.properties().total_memory as u64 {
-            self.trim();
-            if let Some(placed) = self.grow(stream, least, size)? {
-                return Ok(placed);
-            }
-        }
-        Err(Error::out_of_memory(size as usize))
     }
 
-    /// None if the device has no room for the slab.
-    fn grow(&self, stream: u64, slab_size: u64, size: u64) -> Result<Option<Placed>> {
-        let device = &self.0.device;
-        let layout = Layout::from_size_align(slab_size as usize, GRANULE as usize).ok();
-        let layout = layout.filter(|layout| layout.size() <= device.properties().total_memory);
-        match layout.map(|layout| ext::allocate_device(device, layout)) {
-            Some(Ok((address, _))) => {
-                Ok(Some(ext::lock(&self.0.state).shards.grow(stream, address, slab_size, size)))
-            }
-            Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => Err(error),
-            _ => Ok(None),
-        }
+    /// Releases free memory until it holds at most `bytes`, as far as no live block shares a slab or
+    /// chunk with that. Blocks until the work on it has finished.
+    pub fn trim_to(&self, bytes: usize) {
+        self.0.trim_to(bytes as u64);
     }
 }
 
-/// The bytes of a range that holds `layout` wherever it starts.
-#[inline]
-fn padded_size(layout: Layout) -> u64 {
-    let padding = (layout.align() as u64).saturating_sub(GRANULE);
-    (layout.size() as u64).max(1).next_multiple_of(GRANULE) + padding
-}
-
-// SAFETY: a heap hands out each range once, with all the work that was pending when any of its
-// free ranges came back. A slab moves or is freed only after that work.
-unsafe impl MemoryResource for Pool {
-    #[inline]
-    fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+impl Core {
+    /// Serves whatever the warm path did not.
+    #[inline(never)]
+    fn allocate_slowly(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         ext::check()?;
-        check_device(&self.0.device, stream)?;
-        let (stream, mut state) = (ext::stream_id(stream), ext::lock(&self.0.state));
-        let fits =
-            |block: &mut Block| block.layout == layout && ext::is_only_on(&block.pending, stream);
-        match state.last_freed.take_if(fits) {
-            Some(block) => Ok(block),
-            None => self.place(state, stream, layout),
+        check_device(&self.device, stream)?;
+        let (size, align) = (padded(layout.size()), layout.align() as u64);
+        if size == 0 {
+            return Ok(Block { token: NO_PLACE, ..Block::new(align.max(GRANULE), layout) });
+        }
+        let place = |size| {
+            let warm = (align > GRANULE).then(|| self.shards.allocate(stream, size)).flatten();
+            warm.map_or_else(|| self.miss(stream, size, layout.size()), Ok)
+        };
+        // Blocks of one size tend to be aligned by themselves, and padding may not fit the limit.
+        let mut placed = place(size)?;
+        if placed.address & (align - 1) != 0 {
+            self.shards.free(placed.place, placed.pending);
+            let roomy = place(size + (align - GRANULE))?;
+            let start = roomy.address.next_multiple_of(align);
+            placed = self.shards.shrink(roomy, &(start..start + size));
+        }
+        Ok(block(placed, layout))
+    }
+}
+
+#[inline(always)]
+fn padded(size: usize) -> u64 {
+    (size as u64 + (GRANULE - 1)) & !(GRANULE - 1)
+}
+
+#[inline(always)]
+fn block(Placed { address, place, pending }: Placed, layout: Layout) -> Block {
+    Block { address, layout, token: place.to_bits(), pending }
+}
+
+// SAFETY: a range is in one heap and is handed out once, with all the work that was pending when any
+// part of it came back. It is unmapped only after that work, or goes to the upstream with it.
+unsafe impl MemoryResource for Pool {
+    fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+        if layout.size() > 0
+            && layout.align() as u64 <= GRANULE
+            && ext::is_allowed()
+            && let Some(placed) = self.0.shards.allocate(stream, padded(layout.size()))
+        {
+            return Ok(block(placed, layout));
+        }
+        self.0.allocate_slowly(stream, layout)
+    }
+
+    unsafe fn deallocate(&self, Block { token, pending, .. }: Block) {
+        if token != NO_PLACE {
+            self.0.shards.free(Place::from_bits(token), pending);
         }
     }
 
-    #[inline]
-    unsafe fn deallocate(&self, block: Block) {
-        let mut state = ext::lock(&self.0.state);
-        match &mut state.last_freed {
-            vacant @ None => *vacant = Some(block),
-            Some(_) => Self::displace(state, block),
-        }
-    }
-
-    /// Returns every wholly free slab to the driver, and blocks until their work has finished.
+    /// As [`trim_to(0)`](Pool::trim_to).
     fn trim(&self) {
-        if ext::check().is_ok() {
-            ext::run_deferred();
-            let slabs = ext::lock(&self.0.state).take_free_slabs();
-            free_slabs(&self.0.device, slabs);
-        }
+        self.trim_to(0);
     }
 }
 
-fn free_slabs(device: &Device, slabs: Vec<(u64, Pending)>) {
-    for (address, pending) in slabs {
-        // SAFETY: the slab came from the driver, has left its heap, and this is all its work.
-        unsafe { ext::free_device(device, address, &pending) };
+impl Deref for Shared {
+    type Target = Core;
+    #[inline]
+    fn deref(&self) -> &Core {
+        &self.0
     }
 }
 
-impl Drop for Inner {
+impl Drop for Shared {
     fn drop(&mut self) {
-        let (device, state) = (self.device.clone(), mem::take(&mut self.state));
-        ext::clean_up(move || free_slabs(&device, ext::lock(&state).take_free_slabs()));
+        // SAFETY: it is not used again.
+        let core = unsafe { ManuallyDrop::take(&mut self.0) };
+        ext::clean_up(move || {
+            core.trim_to(0);
+            // Blocks that never came back stay valid, and so must their upstream.
+            if Books::open(&core.shards).held > 0 {
+                mem::forget(core.backing);
+            }
+        });
     }
 }
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (live, held) = (self.live_bytes(), self.held_bytes());
+        let PoolStatistics { live_bytes: live, held_bytes: held, .. } = self.statistics();
         write!(f, "pool of {:?} with {live} bytes live of {held}", self.0.device)
     }
 }

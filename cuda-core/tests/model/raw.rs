@@ -1,5 +1,7 @@
 //! Streams and events that run nothing, and keep vector clocks.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
 use crate::Result;
 use crate::sync::{Mutex, lock};
 
@@ -9,7 +11,12 @@ pub(crate) type Clock = [u32; 3];
 pub(crate) struct RawStream {
     pub(crate) index: usize,
     pub(crate) is_foreign: bool,
+    /// Whether it is idle whenever it is asked, or never.
+    pub(crate) is_quick: bool,
+    pub(crate) is_destroyed: AtomicBool,
     pub(crate) clock: Mutex<Clock>,
+    /// How much of its work a query has found finished.
+    pub(crate) seen_done: AtomicU32,
 }
 
 pub(crate) struct RawEvent(Mutex<Clock>);
@@ -24,12 +31,30 @@ fn join(clock: &mut Clock, other: Clock) {
 }
 
 impl RawStream {
+    pub(crate) fn new(index: usize) -> Self {
+        let (is_foreign, is_quick, is_destroyed, clock, seen_done) = Default::default();
+        Self { index, is_foreign, is_quick, is_destroyed, clock, seen_done }
+    }
+
+    /// What a call of the driver sees.
+    fn clock(&self) -> Clock {
+        let clock = *lock(&self.clock);
+        assert!(!self.is_destroyed.load(Relaxed), "a destroyed stream is used");
+        clock
+    }
+
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        let queued = self.clock()[self.index];
+        self.seen_done.fetch_max(if self.is_quick { queued } else { 0 }, Relaxed);
+        Ok(self.is_quick)
+    }
+
     pub(crate) fn new_event(&self) -> Result<RawEvent> {
         Ok(RawEvent(Mutex::default()))
     }
 
     pub(crate) fn record(&self, event: &RawEvent) -> Result<()> {
-        *lock(&event.0) = *lock(&self.clock);
+        *lock(&event.0) = self.clock();
         Ok(())
     }
 

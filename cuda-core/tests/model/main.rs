@@ -1,0 +1,62 @@
+//! Ordering between streams, and the pool's, under loom, which tries the interleavings of their
+//! threads. The product's modules are compiled here on mock streams, so it needs no driver.
+
+#[allow(dead_code, unreachable_pub, unused_imports)]
+#[path = "../../../cuda-driver/src/ordering/mod.rs"]
+mod ordering;
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../../cuda-mem/src/pool"]
+mod pool {
+    pub(crate) mod ordering;
+    pub(crate) mod placement;
+}
+
+mod raw;
+mod reuse;
+mod uses;
+mod world;
+
+use cuda_sys::{Error, ErrorKind, Result, Shortage};
+use ordering::Pending;
+use world::Stream;
+
+mod sync {
+    pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU64};
+    pub(crate) use loom::sync::{Mutex, MutexGuard};
+
+    pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        mutex.lock().unwrap()
+    }
+
+    pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+        mutex.try_lock().ok()
+    }
+
+    pub(crate) fn back_off(_: u32) {
+        loom::thread::yield_now();
+    }
+}
+
+mod process {
+    pub(crate) fn check() -> crate::Result<()> {
+        Ok(())
+    }
+}
+
+mod ext {
+    use crate::Stream;
+    pub(crate) use crate::ordering::{Clock, has_finished, probe};
+
+    pub(crate) fn stream_id(stream: &Stream) -> u64 {
+        stream.timeline.id
+    }
+
+    pub(crate) fn stream_slot(stream: &Stream) -> usize {
+        stream.slot
+    }
+
+    pub(crate) fn clock(stream: &Stream) -> Clock {
+        Clock::new(&stream.timeline)
+    }
+}

@@ -1,0 +1,110 @@
+//! Alignment, empty blocks, and kinds of memory.
+
+use std::alloc::Layout;
+
+use cuda_core::{ErrorKind, MemoryResource};
+use cuda_sim::isolate;
+
+use super::upstreams::{Kind, Upstream};
+use super::*;
+use crate::errors::assert_fails;
+
+#[test]
+fn blocks_have_the_alignment_asked_for_and_stay_apart() {
+    let ([a], [mapped, slabs]) =
+        (streams(), both_backings().map(|options| options.build().unwrap()));
+    let resources: [&dyn MemoryResource; 3] = [&mapped, &slabs, &DeviceMemory::new(&device())];
+    for resource in resources {
+        let layouts = (0..28).map(|power| Layout::from_size_align(300, 1 << power).unwrap());
+        let mut blocks =
+            Vec::from_iter(layouts.map(|layout| resource.allocate(&a, layout).unwrap()));
+        blocks.sort_by_key(|block| block.address);
+        assert!(blocks.windows(2).all(|pair| pair[0].address + 300 <= pair[1].address));
+        assert!([0, 28 * 512].contains(&mapped.statistics().live_bytes), "padding is given back");
+        for block in blocks {
+            assert!(block.address.is_multiple_of(block.layout.align().max(256) as u64));
+            // SAFETY: the block is unchanged and unused.
+            unsafe { resource.deallocate(block) };
+        }
+        resource.trim();
+    }
+    assert_eq!([held(&mapped), held(&slabs)], [0; 2]);
+}
+
+#[test]
+fn aligned_blocks_can_fill_the_limit() {
+    let ([a], [pool, _]) = (streams(), fixed(8 * MIB));
+    let layout = Layout::from_size_align(2 * MIB, 2 * MIB).unwrap();
+    let blocks = [(); 4].map(|()| pool.allocate(&a, layout).unwrap());
+    assert_eq!(pool.statistics().largest_free_bytes, 0);
+    // SAFETY: the blocks are unchanged and unused.
+    blocks.into_iter().for_each(|block| unsafe { pool.deallocate(block) });
+}
+
+#[test]
+fn no_bytes_take_no_memory() {
+    let ([a], [pool, _]) = (streams(), fixed(0));
+    let block = pool.allocate(&a, Layout::from_size_align(0, 4096).unwrap()).unwrap();
+    assert_eq!((block.address % 4096, held(&pool)), (0, 0));
+    // SAFETY: the block is unchanged.
+    unsafe { pool.deallocate(block) };
+    assert_fails(try_take(&pool, &a, 1), ErrorKind::OutOfMemory, &[]);
+}
+
+#[test]
+fn a_kernel_writes_to_pinned_and_managed_pools() {
+    for kind in [Kind::Pinned, Kind::Managed] {
+        let ([a], upstream) = (streams(), Upstream::new(kind, 64 * MIB));
+        let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
+        let mut x = Buffer::zeros_in(&a, 1000, pool.clone()).unwrap();
+        add(&a, &mut x, 7).unwrap();
+        drop(pool);
+        assert_eq!((x.to_vec(&a).unwrap(), upstream.given()), (vec![7; 1000], 2 * MIB));
+        drop(x);
+        assert_eq!(upstream.given(), 0);
+    }
+}
+
+#[test]
+fn a_pool_of_pageable_memory_fills_its_upstream_and_empties_it() {
+    let ([a], upstream) = (streams(), Upstream::new(Kind::Pageable, 9 * MIB));
+    let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
+    let blocks = Vec::from_iter(std::iter::from_fn(|| try_take(&pool, &a, MIB).ok()));
+    assert_eq!(blocks.len(), 9);
+    drop(blocks);
+    assert_eq!(take(&pool, &a, 9 * MIB).len(), upstream.given());
+    pool.trim();
+    assert_eq!(upstream.given(), 0);
+}
+
+#[test]
+fn a_block_that_never_comes_back_keeps_its_upstream() {
+    let ([a], upstream) = (streams(), Upstream::new(Kind::Pageable, 2 * MIB));
+    let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
+    let _block = pool.allocate(&a, Layout::new::<u64>()).unwrap();
+    drop(pool);
+    assert_eq!((upstream.given(), std::sync::Arc::strong_count(&upstream)), (2 * MIB, 2));
+}
+
+#[test]
+fn the_direct_default_gives_each_buffer_an_allocation() {
+    isolate(&[("CUDA_CORE_MEMORY", "direct".as_ref())], || {
+        let [a] = streams();
+        let (x, before) =
+            (Buffer::<u8>::zeros(&a, 64 * MIB).unwrap(), device().free_memory().unwrap());
+        drop(x);
+        assert!(device().free_memory().unwrap() >= before + 64 * MIB);
+    });
+}
+
+#[test]
+fn an_unknown_default_resource_is_an_error() {
+    isolate(&[("CUDA_CORE_MEMORY", "drect".as_ref())], || {
+        let [a] = streams();
+        assert_fails(
+            Buffer::<u8>::zeros(&a, 1),
+            ErrorKind::InvalidArgument,
+            &["drect", "`direct`"],
+        );
+    });
+}

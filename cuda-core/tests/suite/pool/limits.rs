@@ -1,0 +1,217 @@
+//! Limits, full devices, and giving memory back.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cuda_core::{ErrorKind, MemoryResource, Shortage};
+use cuda_sim::isolate;
+
+use super::upstreams::{Kind, Upstream};
+use super::*;
+use crate::errors::assert_fails;
+
+#[test]
+fn a_pool_that_starts_small_can_give_its_whole_limit() {
+    for (initial, limit) in [(256, 1024), (1_000_192, 100_000_000), (0, 2 * MIB + 256)] {
+        for options in both_backings() {
+            let ([a], pool) =
+                (streams(), options.initial_size(initial).limit(limit).build().unwrap());
+            assert!((initial..=limit).contains(&held(&pool)));
+            assert_marked(&a, &mark(&a, take(&pool, &a, limit), 1), 1);
+            assert_fails(try_take(&pool, &a, limit + 1), ErrorKind::OutOfMemory, &[]);
+            assert_eq!(pool.statistics().peak_held_bytes, limit);
+        }
+    }
+}
+
+#[test]
+fn an_odd_initial_slab_does_not_strand_the_limit() {
+    let options = Pool::builder(&device()).upstream(Upstream::new(Kind::Pinned, 64 * MIB));
+    let ([a], pool) = (streams(), options.initial_size(1_000_192).limit(64 * MIB).build().unwrap());
+    assert_eq!(held(&pool), 1_000_192);
+    let _blocks = [(); 8].map(|()| take(&pool, &a, 8 * MIB));
+    assert_eq!(pool.statistics().live_bytes, 64 * MIB);
+}
+
+#[test]
+fn freed_memory_makes_room_for_a_larger_block() {
+    for options in both_backings() {
+        let ([a], pool) = (streams(), options.limit(1024 * MIB).build().unwrap());
+        drop(mark(&a, take(&pool, &a, 512 * MIB), 1));
+        assert_marked(&a, &mark(&a, take(&pool, &a, 768 * MIB), 2), 2);
+    }
+}
+
+#[test]
+fn scattered_chunks_become_one_block_under_running_work() {
+    let ([a, b], [pool, _]) = (streams(), fixed(32 * MIB + 4096));
+    let blocks = [0, 1, 2, 3, 4, 5, 6, 7].map(|value| mark(&a, take(&pool, &a, 4 * MIB), value));
+    let gate = Gate::close(&a);
+    let (kept, freed): (Vec<_>, Vec<_>) =
+        blocks.into_iter().enumerate().partition(|(at, _)| at % 2 == 1);
+    freed.into_iter().for_each(|(_, mut block)| block.fill(&a, 9).unwrap());
+
+    let mut large = take(&pool, &b, 16 * MIB + 4096);
+    large.fill(&b, 20).unwrap();
+    assert_eq!((b.is_idle().unwrap(), pool.statistics().remapped_bytes >= 16 << 20), (false, true));
+    gate.open();
+    a.synchronize().unwrap();
+    assert!(large.to_vec(&b).unwrap().iter().all(|&byte| byte == 20));
+    kept.iter().for_each(|(value, block)| assert_marked(&b, block, *value as u8));
+
+    drop((kept, large));
+    assert_marked(&a, &mark(&a, take(&pool, &a, 32 * MIB + 4096), 1), 1);
+    pool.trim();
+    assert_eq!((held(&pool), pool.statistics().peak_held_bytes), (0, 32 * MIB + 4096));
+}
+
+#[test]
+fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
+    isolate(&[], || {
+        for pool in both_backings().map(|options| options.build().unwrap()) {
+            let ([a, b, c], tenth) = (streams(), device().free_memory().unwrap() / 10);
+            let (x, _stays) = (take(&pool, &a, 6 * tenth), take(&pool, &a, 2 * tenth));
+            let (address, gate) = (x.address(), Gate::close(&a));
+            drop(mark(&a, x, 1));
+
+            for tenths in [9, 40] {
+                assert_fails(try_take(&pool, &b, tenths * tenth), ErrorKind::OutOfMemory, &[]);
+            }
+            b.synchronize().unwrap();
+            let y = mark(&c, take(&pool, &c, 6 * tenth), 2);
+            assert_eq!((y.address(), c.is_idle().unwrap()), (address, false));
+            gate.open();
+            a.synchronize().unwrap();
+            assert_marked(&c, &y, 2);
+        }
+    });
+}
+
+#[test]
+fn a_full_device_makes_one_block_of_freed_and_unused_memory() {
+    isolate(&[], || {
+        for pool in both_backings().map(|options| options.build().unwrap()) {
+            let ([a], tenth) = (streams(), device().free_memory().unwrap() / 10);
+            let [first, second] = [1, 2].map(|value| mark(&a, take(&pool, &a, 3 * tenth), value));
+            drop(first);
+            assert_marked(&a, &mark(&a, take(&pool, &a, 6 * tenth), 3), 3);
+            assert_marked(&a, &second, 2);
+        }
+    });
+}
+
+#[test]
+fn a_full_device_trims_the_other_pools() {
+    isolate(&[], || {
+        let ([a], [mapped, slabs]) =
+            (streams(), both_backings().map(|options| options.build().unwrap()));
+        let bytes = device().free_memory().unwrap() / 10 * 6;
+        for (pool, other) in [(&mapped, &slabs), (&slabs, &mapped), (&mapped, &slabs)] {
+            drop(mark(&a, take(pool, &a, bytes), 1));
+            assert_eq!(held(other), 0);
+        }
+        Buffer::<u8>::uninit_in(&a, bytes, DeviceMemory::new(&device())).unwrap();
+        assert_eq!(held(&mapped), 0);
+    });
+}
+
+#[test]
+fn a_refusal_explains_itself() {
+    for pool in fixed(4096) {
+        let [a] = streams();
+        let [first, _second, _third] = [1024, 256, 2048].map(|bytes| take(&pool, &a, bytes));
+        drop(first);
+        // The second is answered from memory.
+        for bytes in [1500, 3000] {
+            let error = try_take(&pool, &a, bytes).unwrap_err();
+            let Shortage { requested, live, held, largest_free, limit, .. } =
+                *error.shortage().unwrap();
+            assert_eq!(
+                [requested, live, held, largest_free, limit],
+                [bytes, 2304, 4096, 1024, 4096]
+            );
+            let words =
+                [&*bytes.to_string(), "2304 are live of 4096", "block is 1024", "limit is 4096"];
+            assert_fails(Err::<(), _>(error), ErrorKind::OutOfMemory, &words);
+        }
+        assert_eq!(take(&pool, &a, 1024).len(), 1024);
+    }
+}
+
+#[test]
+fn the_pressure_callback_may_free_allocate_and_trim() {
+    let (spillable, own) =
+        (Arc::new(Mutex::new(Vec::new())), Arc::new(OnceLock::<(Pool, Stream)>::new()));
+    let (victims, inside) = (spillable.clone(), Arc::downgrade(&own));
+    let callback = move |shortage: &Shortage| {
+        let own = inside.upgrade().unwrap();
+        let (pool, stream) = own.get().unwrap();
+        assert!(try_take(pool, stream, shortage.requested).is_err());
+        pool.trim();
+        victims.lock().unwrap().pop().is_some()
+    };
+    let ([a], options) = (streams(), Pool::builder(&device()).limit(8 * MIB).on_pressure(callback));
+    let (pool, _) = own.get_or_init(|| (options.build().unwrap(), a.clone()));
+    *spillable.lock().unwrap() = Vec::from([(); 4].map(|()| take(pool, &a, 2 * MIB)));
+
+    let large = take(pool, &a, 4 * MIB);
+    assert_eq!(spillable.lock().unwrap().len(), 2);
+    assert_fails(try_take(pool, &a, 6 * MIB), ErrorKind::OutOfMemory, &[]);
+    assert_eq!((spillable.lock().unwrap().len(), large.len()), (0, 4 * MIB));
+}
+
+#[test]
+fn an_upstream_may_come_back_to_its_pool() {
+    let own = Arc::new(OnceLock::<(Pool, Stream)>::new());
+    let inside = Arc::downgrade(&own);
+    let upstream = Pool::builder(&device()).limit(4 * MIB).on_pressure(move |_| {
+        let own = inside.upgrade().unwrap();
+        let (pool, stream) = own.get().unwrap();
+        pool.trim();
+        try_take(pool, stream, 8 * MIB).is_ok()
+    });
+    let ([a], options) = (streams(), Pool::builder(&device()).upstream(upstream.build().unwrap()));
+    let (pool, _) = own.get_or_init(|| (options.build().unwrap(), a.clone()));
+    drop(take(pool, &a, 2 * MIB));
+    assert_fails(try_take(pool, &a, 6 * MIB), ErrorKind::OutOfMemory, &[]);
+    assert_eq!(take(pool, &a, 4 * MIB).len(), 4 * MIB);
+}
+
+#[test]
+fn idle_memory_above_the_threshold_goes_at_a_synchronise() {
+    for options in both_backings() {
+        let ([a, b], pool) = (streams(), options.release_threshold(32 * MIB).build().unwrap());
+        let blocks = [(); 2].map(|()| take(&pool, &a, 32 * MIB));
+        let gate = Gate::close(&a);
+        drop(blocks.map(|block| mark(&a, block, 1)));
+        b.synchronize().unwrap();
+        assert_eq!(held(&pool), 64 * MIB);
+        gate.open();
+        a.synchronize().unwrap();
+        assert_eq!(held(&pool), 32 * MIB);
+    }
+}
+
+#[test]
+fn trimming_keeps_what_is_live_and_what_is_asked_for() {
+    for pool in both_backings().map(|options| options.build().unwrap()) {
+        let [a] = streams();
+        let [first, kept, last] = [32, 32, 64].map(|size| mark(&a, take(&pool, &a, size * MIB), 1));
+        drop((first, last));
+        pool.trim_to(64 * MIB);
+        assert_eq!(held(&pool), 64 * MIB);
+        pool.trim();
+        assert_eq!(held(&pool), 32 * MIB);
+        assert_marked(&a, &kept, 1);
+    }
+}
+
+#[test]
+fn bad_options_are_errors() {
+    let initial = |bytes| both_backings().map(|options| options.initial_size(bytes));
+    for options in initial(2048) {
+        assert_fails(options.limit(1024).build(), ErrorKind::InvalidArgument, &["2048", "1024"]);
+    }
+    for options in initial(1 << 50).into_iter().chain(initial(usize::MAX)) {
+        assert_fails(options.build(), ErrorKind::OutOfMemory, &[]);
+    }
+}

@@ -1,0 +1,232 @@
+//! Which stream gets which memory, and what it then waits for.
+
+use cuda_core::sys::driver as sys;
+use cuda_core::{ErrorKind, Graph, MemoryResource, Pending};
+
+use super::*;
+use crate::errors::assert_fails;
+
+#[test]
+fn a_stream_reuses_its_own_memory_without_waiting() {
+    for pool in both_backings().map(|options| options.build().unwrap()) {
+        let [a] = streams();
+        drop(take(&pool, &a, 1));
+        let gate = Gate::close(&a);
+        let addresses = [4000, 8000, 4000].map(|bytes| {
+            let x = mark(&a, take(&pool, &a, bytes), 1);
+            assert_eq!(pool.statistics().live_bytes, bytes.next_multiple_of(256));
+            x.address()
+        });
+        gate.open();
+        assert_eq!(addresses, [addresses[0]; 3]);
+        assert_eq!((pool.statistics().live_bytes, held(&pool)), (0, 2 * MIB));
+        pool.trim();
+        assert_eq!((held(&pool), pool.statistics().peak_held_bytes), (0, 2 * MIB));
+    }
+}
+
+#[test]
+fn reused_memory_is_ordered_on_whichever_stream_uses_it_first() {
+    let ([a, b], pool) = (streams(), pool());
+    // The same size again is served by a shorter way than another.
+    for len in [64, 128] {
+        let mut x = Buffer::uninit_in(&a, 64, pool.clone()).unwrap();
+        fill_after(&a, &mut x, 1, SLOW);
+        let address = x.address();
+        drop(x);
+        let mut y = Buffer::<u32>::uninit_in(&a, len, pool.clone()).unwrap();
+        y.fill(&b, 2).unwrap();
+        a.synchronize().unwrap();
+        assert_eq!((y.address(), y.to_vec(&b).unwrap()), (address, vec![2; len]));
+        drop(y);
+        pool.trim();
+    }
+}
+
+#[test]
+fn the_next_owner_is_ordered_after_the_last_user() {
+    for pool in fixed(2 * MIB) {
+        let [a, b] = streams();
+        let gate = Gate::close(&b);
+        drop(mark(&b, take(&pool, &a, 2 * MIB), 1));
+        let y = mark(&a, take(&pool, &a, 2 * MIB), 2);
+        assert_eq!((a.is_idle().unwrap(), pool.statistics().waits), (false, 1));
+        gate.open();
+        b.synchronize().unwrap();
+        assert_marked(&a, &y, 2);
+    }
+}
+
+#[test]
+fn the_pool_grows_rather_than_make_independent_streams_wait() {
+    let ([a, b], pool) = (streams(), pool());
+    let gate = Gate::close(&b);
+    drop(mark(&b, take(&pool, &a, 2 * MIB), 1));
+    drop(mark(&b, take(&pool, &b, 64 * MIB), 1));
+    for bytes in [256, 2 * MIB, 64 * MIB] {
+        assert_marked(&a, &mark(&a, take(&pool, &a, bytes), 2), 2);
+    }
+    gate.open();
+}
+
+#[test]
+fn a_busy_stream_does_not_taint_memory_that_it_never_used() {
+    for pool in fixed(64 * MIB) {
+        let [a, b] = streams();
+        let gate = Gate::close(&a);
+        drop(mark(&a, take(&pool, &a, MIB), 1));
+        assert_marked(&b, &mark(&b, take(&pool, &b, 63 * MIB), 2), 2);
+        gate.open();
+    }
+}
+
+#[test]
+fn memory_that_other_streams_are_done_with_is_reused() {
+    for pool in both_backings().map(|options| options.build().unwrap()) {
+        let [a, b, c] = streams();
+        for (owner, user) in [(&a, &a), (&b, &c), (&c, &a), (&b, &b), (&a, &c), (&a, &b)] {
+            drop(mark(user, take(&pool, owner, 8 * MIB), 1));
+            device().synchronize().unwrap();
+        }
+        assert_eq!((held(&pool), pool.statistics().waits), (8 * MIB, 0));
+    }
+}
+
+#[test]
+fn what_a_stream_has_finished_with_is_reused_while_it_goes_on_working() {
+    let ([a, b], pool) = (streams(), pool());
+    let mut other = Buffer::<u32>::zeros(&a, 64).unwrap();
+    fill_after(&a, &mut other, 1, SLOW);
+    drop(mark(&a, take(&pool, &a, 8 * MIB), 1));
+    // This finds `a` busy, and asks it for an event before its next work.
+    let _grown = take(&pool, &b, 8 * MIB);
+    let passed = device().new_event().unwrap();
+    fill_after(&a, &mut other, 2, 0);
+    passed.record(&a).unwrap();
+    fill_after(&a, &mut other, 3, 10 * SLOW);
+    passed.synchronize().unwrap();
+    let _reused = take(&pool, &b, 8 * MIB);
+    assert_eq!(held(&pool), 16 * MIB);
+}
+
+#[test]
+fn a_run_waits_for_its_owners_and_no_others() {
+    for pool in fixed(8 * MIB) {
+        let [a, b, c, d] = streams();
+        // In order of address: a, b, a block that stays, c.
+        let blocks = [&a, &b, &d, &c].map(|stream| (stream, take(&pool, stream, 2 * MIB)));
+        let (first, owners) = (blocks[0].1.address(), stall(&[&a, &b, &c]));
+        let (bystander, [x, y, _stays, z]) = (Gate::close(&c), blocks);
+        [x, y, z].into_iter().for_each(|(stream, mut block)| block.fill(stream, 1).unwrap());
+
+        let mut run = take(&pool, &d, 4 * MIB);
+        run.fill(&d, 2).unwrap();
+        assert_eq!((run.address(), d.is_idle().unwrap()), (first, false));
+        owners.open();
+        [&a, &b].into_iter().for_each(|stream| stream.synchronize().unwrap());
+        assert!(run.to_vec(&d).unwrap().iter().all(|&byte| byte == 2));
+        bystander.open();
+    }
+}
+
+#[test]
+fn one_owners_block_is_preferred_to_a_run_of_several() {
+    for pool in fixed(8 * MIB) {
+        let [a, b, c, d] = streams();
+        let sizes = [(&a, MIB), (&b, MIB), (&d, 2 * MIB), (&c, 4 * MIB)];
+        let blocks = sizes.map(|(stream, bytes)| (stream, take(&pool, stream, bytes)));
+        let (single, gate) = (blocks[3].1.address(), stall(&[&a, &b, &c]));
+        let [x, y, _stays, z] = blocks;
+        [x, y, z].into_iter().for_each(|(stream, block)| drop(mark(stream, block, 1)));
+        assert_eq!(take(&pool, &d, 2 * MIB).address(), single);
+        gate.open();
+    }
+}
+
+#[test]
+fn a_failure_adds_no_wait_and_loses_none() {
+    for pool in fixed(8 * MIB) {
+        let [a, b, c] = streams();
+        let (x, _stays) = (take(&pool, &a, 4 * MIB), take(&pool, &a, 2 * MIB));
+        let (address, gate) = (x.address(), Gate::close(&a));
+        drop(mark(&a, x, 1));
+
+        assert_fails(try_take(&pool, &b, 7 * MIB), ErrorKind::OutOfMemory, &[]);
+        assert_marked(&b, &mark(&b, take(&pool, &b, 2 * MIB), 3), 3);
+        let y = mark(&c, take(&pool, &c, 4 * MIB), 2);
+        assert_eq!((y.address(), c.is_idle().unwrap()), (address, false));
+        gate.open();
+        a.synchronize().unwrap();
+        assert_marked(&c, &y, 2);
+    }
+}
+
+#[test]
+fn a_pool_that_may_not_wait_fails_until_the_work_has_finished() {
+    for options in both_backings() {
+        let ([a, b], pool) = (streams(), options.limit(4 * MIB).may_wait(false).build().unwrap());
+        let (x, gate) = (take(&pool, &a, 4 * MIB), Gate::close(&a));
+        drop(mark(&a, x, 1));
+        assert_fails(try_take(&pool, &b, 4 * MIB), ErrorKind::OutOfMemory, &[]);
+        assert_eq!(take(&pool, &a, 4 * MIB).len(), 4 * MIB);
+        gate.open();
+        device().synchronize().unwrap();
+        assert_eq!((take(&pool, &b, 4 * MIB).len(), pool.statistics().waits), (4 * MIB, 0));
+    }
+}
+
+#[test]
+fn a_new_stream_inherits_nothing_from_a_dropped_one() {
+    let ([a], pool) = (streams(), pool());
+    let gate = Gate::close(&a);
+    let x = mark(&a, take(&pool, &a, 2 * MIB), 1);
+    let address = x.address();
+    drop((x, a));
+    let [b] = streams();
+    let y = mark(&b, take(&pool, &b, 2 * MIB), 2);
+    assert_marked(&b, &y, 2);
+    gate.open();
+    device().synchronize().unwrap();
+    assert_eq!(take(&pool, &b, 2 * MIB).address(), address);
+}
+
+#[test]
+fn memory_of_a_default_stream_is_ordered_after_its_thread_has_gone() {
+    let (legacy, per_thread) = (1, 2);
+    for (raw, pool) in [legacy, per_thread].into_iter().zip(fixed(2 * MIB)) {
+        let ([b], shared) = (streams(), pool.clone());
+        let work = move || {
+            let raw: sys::CUstream = std::ptr::without_provenance_mut(raw);
+            // SAFETY: default streams always exist, and this one stays on its thread.
+            let default = unsafe { Stream::borrow_raw(&device(), raw, ()) };
+            let mut x = Buffer::uninit_in(&default, MIB / 2, shared).unwrap();
+            fill_after(&default, &mut x.slice_mut(..64).unwrap(), 1, SLOW);
+        };
+        std::thread::spawn(work).join().unwrap();
+        let y = mark(&b, take(&pool, &b, 2 * MIB), 2);
+        device().synchronize().unwrap();
+        assert_marked(&b, &y, 2);
+    }
+}
+
+#[test]
+fn raw_work_on_a_block_is_passed_on_to_its_next_owner() {
+    let ([a, b], [pool, _]) = (streams(), fixed(2 * MIB));
+    let mut block = pool.allocate(&a, std::alloc::Layout::new::<[u8; 2 * MIB]>()).unwrap();
+    let gate = Gate::close(&a);
+    device().make_current().unwrap();
+    // SAFETY: the block is live, and goes back with the work on it.
+    unsafe {
+        sys::cuMemsetD8Async(block.address, 1, 4, a.as_raw()).unwrap();
+        a.add_work_to(&mut block.pending).unwrap();
+        pool.deallocate(block);
+    }
+    let y = mark(&b, take(&pool, &b, 2 * MIB), 2);
+    assert!(!b.is_idle().unwrap());
+    gate.open();
+    a.synchronize().unwrap();
+    assert_marked(&b, &y, 2);
+
+    let captured = Graph::capture(&a, |stream| stream.add_work_to(&mut Pending::default()));
+    assert_fails(captured.map(drop), ErrorKind::Capture, &["captured"]);
+}

@@ -1,0 +1,38 @@
+//! Many threads in a pool that is too small for them.
+
+use std::sync::Mutex;
+use std::thread;
+
+use cuda_core::MemoryResource;
+
+use super::*;
+use crate::traffic::Traffic;
+
+#[test]
+fn contending_threads_keep_their_values_and_leave_the_pool_whole() {
+    const LIMIT: usize = 96 * MIB;
+    for options in both_backings() {
+        let ([shared], pool) = (streams(), options.limit(LIMIT).build().unwrap());
+        let swapped = Mutex::new(None);
+        let work = |seed| {
+            let [own] = streams();
+            let mut traffic =
+                Traffic::new(&pool, &[own.clone(), own, shared.clone()], seed, 3 * MIB);
+            for _ in 0..400 {
+                traffic.step().unwrap();
+                // So that buffers are checked and freed by other threads too.
+                let given = traffic.live.pop_back();
+                traffic.live.extend(std::mem::replace(&mut *swapped.lock().unwrap(), given));
+            }
+            traffic.check_all().unwrap();
+        };
+        thread::scope(|scope| (0..16).for_each(|seed| _ = scope.spawn(move || work(seed))));
+        drop(swapped);
+
+        let statistics = pool.statistics();
+        assert!(statistics.trades > 0 && statistics.peak_held_bytes <= LIMIT, "{statistics:?}");
+        assert_marked(&shared, &mark(&shared, take(&pool, &shared, LIMIT), 1), 1);
+        pool.trim();
+        assert_eq!(held(&pool), 0);
+    }
+}

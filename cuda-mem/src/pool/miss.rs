@@ -1,0 +1,155 @@
+//! What a request tries, in order, when its stream's own memory does not serve it.
+
+use std::cell::Cell;
+
+use super::backing::{Backing, Request, Supply};
+use super::ordering::{Books, Placed};
+use super::{Core, siblings};
+use crate::{Result, Shortage, Stream, ext};
+
+/// This part of the device's memory may be held only so that streams need not wait for each other.
+const INDEPENDENCE_PART: u64 = 8;
+
+/// A request that the pool could not serve.
+struct Refusal {
+    shortage: Shortage,
+    /// How many more free bytes on the device might help.
+    lacking: u64,
+}
+
+impl Core {
+    /// `requested` is what the caller asked for, of which `size` is the padded form.
+    #[inline]
+    pub(super) fn miss(&self, stream: &Stream, size: u64, requested: usize) -> Result<Placed> {
+        if let Some(placed) = self.shards.unpark_and_allocate(stream, size)? {
+            return Ok(placed);
+        }
+        let mut may_trim_others = true;
+        loop {
+            ext::run_deferred();
+            let Refusal { mut shortage, lacking } = match self.attempt(stream, size)? {
+                Ok(placed) => return Ok(placed),
+                Err(refusal) => refusal,
+            };
+            shortage.requested = requested;
+            if lacking > 0
+                && may_trim_others
+                && siblings::make_room(&self.device, lacking, Some(self))
+            {
+                may_trim_others = false;
+            } else if self.report_pressure(&shortage) {
+                may_trim_others = true;
+            } else {
+                return Err(shortage.into());
+            }
+        }
+    }
+
+    #[inline]
+    fn attempt(&self, stream: &Stream, size: u64) -> Result<Result<Placed, Refusal>> {
+        let mut books = Books::open(&self.shards);
+        match books.known_refusal(size) {
+            Some(shortage) => Ok(Err(Refusal { shortage, lacking: 0 })),
+            None => self.search(&mut books, stream, size),
+        }
+    }
+
+    #[inline(never)]
+    fn search(
+        &self,
+        books: &mut Books,
+        stream: &Stream,
+        size: u64,
+    ) -> Result<Result<Placed, Refusal>> {
+        let mut backing = None;
+        let to = loop {
+            let to = books.enter(stream)?;
+            if let Some(placed) = books.take_ready(to, size)? {
+                return Ok(Ok(placed));
+            }
+            if backing.is_some() {
+                break to;
+            }
+            if let Some(held) = self.backing.try_lock() {
+                backing = Some(held);
+                break to;
+            }
+            // Whoever has the backing may be adding or putting back what this request needs.
+            backing = books.unlocked(|| self.backing.lock());
+            if backing.is_none() {
+                // The request comes from the pool's own upstream.
+                return Ok(Err(Refusal { shortage: books.shortage(size), lacking: 0 }));
+            }
+        };
+        let request = Request { stream, to, size, may_wait: self.may_wait };
+        let backing = backing.as_mut().expect("the loop ends with it");
+        Ok(match self.climb(books, &mut ***backing, &request)? {
+            Supply::Placed(placed) => Ok(placed),
+            Supply::Exhausted { lacking } => {
+                Err(Refusal { shortage: books.shortage(size), lacking })
+            }
+            Supply::AtLimit => {
+                let shortage = books.shortage(size);
+                // Otherwise it may only be that some stream has not finished yet.
+                if self.may_wait || size > books.limit - shortage.live as u64 {
+                    books.note_refusal(shortage);
+                }
+                Err(Refusal { shortage, lacking: 0 })
+            }
+        })
+    }
+
+    /// The steps after other streams' idle memory.
+    fn climb(
+        &self,
+        books: &mut Books,
+        backing: &mut dyn Backing,
+        request: &Request,
+    ) -> Result<Supply> {
+        let Request { to, size, may_wait, .. } = *request;
+        if size > books.limit - books.live() {
+            return Ok(Supply::AtLimit);
+        }
+        let allowance = self.device.properties().total_memory as u64 / INDEPENDENCE_PART;
+        let (could_wait, held) = (may_wait && books.has_run(size), books.held);
+        if (!could_wait || books.spent + size <= allowance)
+            && let placed @ Supply::Placed(_) = backing.grow(books, request)?
+        {
+            books.spent += if could_wait { books.held - held } else { 0 };
+            return Ok(placed);
+        }
+        if books.give_up_on_growth(size)
+            && let Some(placed) = books.take_ready(to, size)?
+        {
+            return Ok(Supply::Placed(placed));
+        }
+        let placed =
+            if may_wait { books.take_busy(to, size) } else { books.take_any_ready(to, size)? };
+        placed
+            .map_or_else(|| backing.rearrange(books, request), |placed| Ok(Supply::Placed(placed)))
+    }
+
+    /// Calls the pressure callback, and says whether to try again.
+    #[inline]
+    fn report_pressure(&self, shortage: &Shortage) -> bool {
+        /// Callbacks may allocate, but those of at most this many pools call each other.
+        const DEPTH: usize = 4;
+        thread_local!(static CALLING: Cell<[usize; DEPTH]> = const { Cell::new([0; DEPTH]) });
+        struct Restore([usize; DEPTH]);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CALLING.set(self.0);
+            }
+        }
+
+        let Some(callback) = &self.on_pressure else { return false };
+        let (pool, mut calling) = (std::ptr::from_ref(self).addr(), CALLING.get());
+        let _restore = Restore(calling);
+        match calling.iter_mut().find(|entry| [0, pool].contains(entry)) {
+            Some(vacant @ 0) => *vacant = pool,
+            _ => return false,
+        }
+        CALLING.set(calling);
+        callback(shortage)
+    }
+}

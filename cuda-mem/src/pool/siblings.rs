@@ -1,0 +1,48 @@
+//! All of the process's pools, for what reaches them from outside.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use cuda_driver::Device;
+
+use super::{Core, Shared};
+use crate::ext;
+
+static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+pub(super) fn register(pool: &Arc<Shared>) {
+    let mut pools = ext::lock(&POOLS);
+    pools.retain(|pool| pool.strong_count() > 0);
+    pools.push(Arc::downgrade(pool));
+    if pool.release_threshold.is_some() {
+        ext::on_synchronize(release_above_thresholds);
+    }
+}
+
+/// The newest first, since an upstream is older than the pools that it serves.
+fn all() -> Vec<Arc<Shared>> {
+    ext::lock(&POOLS).iter().rev().filter_map(Weak::upgrade).collect()
+}
+
+fn release_above_thresholds() {
+    for pool in all() {
+        pool.release_threshold.inspect(|&threshold| _ = pool.release_idle(threshold));
+    }
+}
+
+/// Trims the device's pools, but for `asker`, if they have `lacking` bytes to spare, and says
+/// whether they had. Blocks only if what is idle is not enough.
+pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> bool {
+    let mut pools = all();
+    pools.retain(|pool| {
+        pool.device == *device && !asker.is_some_and(|asker| std::ptr::eq(asker, &***pool))
+    });
+    let spare = Vec::from_iter(pools.iter().filter_map(|pool| pool.spare()));
+    if spare.iter().map(|(bytes, _)| bytes).sum::<u64>() < lacking {
+        return false;
+    }
+    let release = || pools.iter().map(|pool| pool.release_idle(0)).sum::<u64>();
+    if release() < lacking && spare.iter().all(|(_, work)| work.wait().is_ok()) {
+        release();
+    }
+    true
+}
