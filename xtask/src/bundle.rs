@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Context, Result, ensure};
 
 use crate::command::{build, root};
+use crate::peers;
 
 const MOST_BYTES: u64 = 40 << 20;
 
@@ -27,6 +28,10 @@ pub(crate) fn run() -> Result<()> {
         let folder = bundle.join(target["kind"][0].as_str().context("a target has no kind")?);
         fs::create_dir_all(&folder)?;
         bytes += fs::copy(executable, folder.join(target["name"].as_str().context("no name")?))?;
+    }
+    peers::add_to(&bundle.join("peers"))?;
+    for file in fs::read_dir(bundle.join("peers"))? {
+        bytes += file?.metadata()?.len();
     }
     fs::write(bundle.join("run"), include_str!("bundle.sh"))?;
     fs::set_permissions(bundle.join("run"), fs::Permissions::from_mode(0o755))?;

@@ -69,6 +69,15 @@ check() {
     exit "$status"
 }
 
+# Builds the shim for the PyTorch that python3 has, if it has one.
+build_torch_shim() {
+    local torch cuda=${CUDA_HOME:-/usr/local/cuda}
+    torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])' 2>/dev/null) &&
+        g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$here/peers/torch.cpp" -o "$scratch/libtorch_shim.so" \
+            -isystem "$torch/include" -isystem "$cuda/include" \
+            -L"$torch/lib" -lc10 -lc10_cuda -Wl,-rpath,"$torch/lib"
+}
+
 case $task in
     test) check ;;
     sanitize)
@@ -83,6 +92,8 @@ case $task in
         ;;
     bench)
         [[ -z $json ]] || export BENCH_JSON=$json
+        [[ ! -f $here/peers/librmm_shim.so ]] || export BENCH_RMM=$here/peers/librmm_shim.so
+        ! build_torch_shim || export BENCH_TORCH=$scratch/libtorch_shim.so
         CRITERION_HOME=$scratch "$here/bench/peers" --bench --noplot ${filter:+"$filter"}
         ;;
     *) usage ;;

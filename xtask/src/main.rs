@@ -3,6 +3,7 @@
 mod bundle;
 mod command;
 mod demo;
+mod peers;
 #[cfg(feature = "regen")]
 mod regen;
 mod setup;

@@ -95,7 +95,7 @@ impl<'a> Contest<'a> {
 }
 
 /// None if there are no values, as when the contest was filtered out.
-fn quartiles(values: impl Iterator<Item = f64>) -> Option<[f64; 3]> {
+pub(crate) fn quartiles(values: impl Iterator<Item = f64>) -> Option<[f64; 3]> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     (!values.is_empty()).then(|| [1, 2, 3].map(|quarter| values[values.len() * quarter / 4]))

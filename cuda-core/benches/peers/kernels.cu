@@ -19,3 +19,9 @@ extern "C" __global__ void consume(const unsigned* values, unsigned* sum, unsign
     atomicAdd(sum, own);
     while (now() < end) {}
 }
+
+extern "C" __global__ void linger(char* byte, unsigned ns) {
+    unsigned long long end = now() + ns;
+    while (now() < end) __nanosleep(1000);
+    *byte = 1;
+}

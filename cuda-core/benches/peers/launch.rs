@@ -66,10 +66,14 @@ fn cudarc_launch(peer: &Cudarc, x: &CudaSlice<f32>, y: &mut CudaSlice<f32>) -> R
     Ok(())
 }
 
-pub(crate) fn launch(arena: &Arena, criterion: &mut Criterion) -> Result<Vec<Row>> {
+pub(crate) fn launch(
+    name: &'static str,
+    arena: &Arena,
+    criterion: &mut Criterion,
+) -> Result<Vec<Row>> {
     let saxpy = Saxpy::new(arena)?;
     let mut y = Buffer::zeros(&saxpy.stream, LEN)?;
-    let mut contest = Contest::new("launch", &arena.device, BATCH);
+    let mut contest = Contest::new(name, &arena.device, BATCH);
     contest.enter("raw launch", saxpy.raw()?);
     contest.enter("raw launch again (the noise)", saxpy.raw()?);
     contest.enter(OURS, || saxpy.launch(&mut y));
@@ -80,9 +84,13 @@ pub(crate) fn launch(arena: &Arena, criterion: &mut Criterion) -> Result<Vec<Row
     Ok(contest.run(criterion))
 }
 
-pub(crate) fn allocate_launch_drop(arena: &Arena, criterion: &mut Criterion) -> Result<Vec<Row>> {
+pub(crate) fn allocate_launch_drop(
+    name: &'static str,
+    arena: &Arena,
+    criterion: &mut Criterion,
+) -> Result<Vec<Row>> {
     let saxpy = Saxpy::new(arena)?;
-    let mut contest = Contest::new("allocate-launch-drop", &arena.device, BATCH);
+    let mut contest = Contest::new(name, &arena.device, BATCH);
     contest.enter("raw launch alone", saxpy.raw()?);
     contest.enter(OURS, || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, LEN)?));
     let (saxpy, mut len) = (&saxpy, changing_len());
@@ -96,11 +104,15 @@ pub(crate) fn allocate_launch_drop(arena: &Arena, criterion: &mut Criterion) -> 
     Ok(contest.run(criterion))
 }
 
-pub(crate) fn allocate_drop(arena: &Arena, criterion: &mut Criterion) -> Result<Vec<Row>> {
+pub(crate) fn allocate_drop(
+    name: &'static str,
+    arena: &Arena,
+    criterion: &mut Criterion,
+) -> Result<Vec<Row>> {
     let (stream, peers) = (arena.device.new_stream()?, cudarc(arena, "saxpy")?);
     // The driver's pool gives its memory back at each synchronisation, unless some is live.
     let _live = peers[0].stream.alloc_zeros::<f32>(LEN)?;
-    let mut contest = Contest::new("allocate-drop", &arena.device, BATCH);
+    let mut contest = Contest::new(name, &arena.device, BATCH);
     contest.enter("raw, the driver's pool", || {
         let mut address = 0;
         // SAFETY: the stream is live, and the pointer is valid for a write.

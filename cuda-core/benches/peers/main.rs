@@ -1,7 +1,9 @@
-//! This library beside raw driver calls and cudarc. `docs/performance.md` has the method.
+//! This library beside raw driver calls, cudarc and other allocators. `docs/performance.md` has the method.
 //!
-//! A name on the command line picks contests. `BENCH_JSON` names a file for the figures.
+//! A part of a name on the command line picks contests, and `|` separates several.
+//! `BENCH_JSON` names a file for the figures.
 
+mod allocators;
 mod contest;
 mod launch;
 mod overlap;
@@ -22,6 +24,17 @@ struct Arena {
     module: Module,
 }
 
+type Contest = fn(&'static str, &Arena, &mut Criterion) -> Result<Vec<contest::Row>>;
+
+const CONTESTS: [(&str, Contest); 6] = [
+    ("launch", launch::launch),
+    ("allocate-launch-drop", launch::allocate_launch_drop),
+    ("allocate-drop", launch::allocate_drop),
+    ("double-buffering", overlap::double_buffering),
+    ("pool-copy", allocators::copy_speed),
+    ("pool-overlap", allocators::independent_streams),
+];
+
 fn main() -> Result<()> {
     let device = Device::open(0)?;
     device.make_current()?;
@@ -33,24 +46,22 @@ fn main() -> Result<()> {
         .measurement_time(Duration::from_secs(4))
         .sample_size(20)
         .configure_from_args();
-    let contests = [
-        launch::launch,
-        launch::allocate_launch_drop,
-        launch::allocate_drop,
-        overlap::double_buffering,
-    ];
+    let filter = env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let is_picked = |name: &str| filter.split('|').any(|part| name.contains(part));
     let mut rows = Vec::new();
-    for contest in contests {
-        rows.extend(contest(&arena, &mut criterion)?);
+    for (name, contest) in CONTESTS.into_iter().filter(|(name, _)| is_picked(name)) {
+        rows.extend(contest(name, &arena, &mut criterion)?);
     }
+    let works = allocators::run(&arena, &is_picked)?;
 
     let (gpu, (major, minor)) = (&arena.device.properties().name, driver_version()?);
     println!("\n{gpu}, driver for CUDA {major}.{minor}");
     contest::print(&rows);
+    allocators::print(&works);
     if let Some(file) = env::var_os("BENCH_JSON") {
         let rows = Vec::from_iter(rows.iter().map(contest::Row::to_json));
-        let all =
-            serde_json::json!({ "gpu": gpu, "driver": format!("{major}.{minor}"), "rows": rows });
+        let works = Vec::from_iter(works.iter().map(allocators::Row::to_json));
+        let all = serde_json::json!({ "gpu": gpu, "driver": format!("{major}.{minor}"), "rows": rows, "allocators": works });
         fs::write(file, format!("{all:#}\n"))?;
     }
     Ok(())

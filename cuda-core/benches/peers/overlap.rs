@@ -26,11 +26,15 @@ struct Job<'a> {
     nanoseconds: u32,
 }
 
-pub(crate) fn double_buffering(arena: &Arena, criterion: &mut Criterion) -> Result<Vec<Row>> {
+pub(crate) fn double_buffering(
+    name: &'static str,
+    arena: &Arena,
+    criterion: &mut Criterion,
+) -> Result<Vec<Row>> {
     let job = Job::new(arena)?;
     let [uploads, compute] = [arena.device.new_stream()?, arena.device.new_stream()?];
     let [default, own, _] = cudarc(arena, "consume")?;
-    let mut contest = Contest::new("double-buffering", &arena.device, 1);
+    let mut contest = Contest::new(name, &arena.device, 1);
     contest.enter("raw, hand-placed events", job.raw(&uploads, &compute)?);
     contest.enter(OURS, job.ours(&uploads, &compute)?);
     contest.enter("cuda-core, one stream", job.ours(&compute, &compute)?);
