@@ -64,7 +64,8 @@ impl Clock {
         Some(unsafe { ptr::read(&self.timeline) })
     }
 
-    /// The latest epoch that is known to have finished. Makes no driver call.
+    /// The latest epoch that is known to have finished. That is at least every epoch that any stream
+    /// had before this one was made. Makes no driver call.
     #[inline]
     pub fn finished(&self) -> u64 {
         self.timeline.fences.finished()

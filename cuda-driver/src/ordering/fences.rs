@@ -33,8 +33,9 @@ pub(super) struct Fences {
 }
 
 impl Fences {
-    pub(super) fn new() -> Self {
-        Self { finished: AtomicU64::new(0), recorded: Mutex::new(VecDeque::new()) }
+    /// No work bears an epoch before `first`.
+    pub(super) fn new(first: u64) -> Self {
+        Self { finished: AtomicU64::new(first - 1), recorded: Mutex::new(VecDeque::new()) }
     }
 
     #[inline]

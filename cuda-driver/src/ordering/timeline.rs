@@ -53,10 +53,17 @@ pub(crate) struct Turn<'a> {
 
 impl Timeline {
     pub(crate) fn new(stream: RawStream) -> Arc<Self> {
-        let state =
-            State { epoch: unique(), is_stamped: false, is_suspended: false, waited: [].into() };
+        let epoch = unique();
+        let state = State { epoch, is_stamped: false, is_suspended: false, waited: [].into() };
         let (open, is_fence_due, state) = (AtomicU64::new(0), false.into(), Mutex::new(state));
-        Arc::new(Self { id: unique(), stream, fences: Fences::new(), open, is_fence_due, state })
+        Arc::new(Self {
+            id: unique(),
+            stream,
+            fences: Fences::new(epoch),
+            open,
+            is_fence_due,
+            state,
+        })
     }
 
     /// A turn for work that uses no memory.
@@ -220,8 +227,8 @@ impl Turn<'_> {
 
     /// Ends the epoch with no fence, since the stream has been seen to be idle in this turn.
     pub(crate) fn set_idle(&mut self) {
+        self.timeline.fences.set_finished(self.state.epoch);
         self.advance();
-        self.timeline.fences.set_finished(self.state.epoch - 1);
     }
 
     /// Ends the turn, after its work was queued or failed to be.

@@ -191,6 +191,26 @@ fn a_new_stream_inherits_nothing_from_a_dropped_one() {
 }
 
 #[test]
+fn a_block_outlives_the_streams_that_had_its_memory() {
+    let ([old, user], pool) = (streams(), pool());
+    let mut blocks = Vec::new();
+    for round in 0..6 {
+        // Sometimes a stream is dropped with work left, and its memory goes to an older one.
+        let [a] = streams();
+        let gate = (round % 2 == 1).then(|| Gate::close(&a));
+        drop(mark(&a, take(&pool, &a, 256), 1));
+        drop(a);
+        let [b] = streams();
+        blocks.push(take(&pool, &b, 256));
+        gate.into_iter().for_each(Gate::open);
+        device().synchronize().unwrap();
+    }
+    blocks.push(take(&pool, &old, 256));
+    drop(old);
+    blocks.into_iter().for_each(|block| assert_marked(&user, &mark(&user, block, 2), 2));
+}
+
+#[test]
 fn memory_of_a_default_stream_is_ordered_after_its_thread_has_gone() {
     let (legacy, per_thread) = (1, 2);
     for (raw, pool) in [legacy, per_thread].into_iter().zip(fixed(2 * MIB)) {

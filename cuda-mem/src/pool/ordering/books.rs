@@ -150,24 +150,25 @@ impl<'a> Books<'a> {
     #[cold]
     fn assign(&mut self, stream: &Stream, former: Option<u32>) -> Result<u32> {
         self.recall();
+        let clock = ext::clock(stream);
         let index = match former {
-            Some(former) if self.atlas.get(former).is_drained()? => former,
+            Some(former) if self.atlas.get(former).suits(&clock)? => former,
             _ => {
-                let index = self.vacant_shard()?;
+                let index = self.vacant_shard(&clock)?;
                 self.orphans.extend(former);
                 index
             }
         };
-        self.shard(index).assign(ext::stream_id(stream), Some(ext::clock(stream)));
+        self.shard(index).assign(ext::stream_id(stream), Some(clock));
         self.shards.by_slot.reach(ext::stream_slot(stream)).store(index + 1, Relaxed);
         Ok(index)
     }
 
-    fn vacant_shard(&mut self) -> Result<u32> {
+    fn vacant_shard(&mut self, clock: &ext::Clock) -> Result<u32> {
         // Two tries for each orphan made, so that one stalled stream holds no others up.
         for _ in 0..self.orphans.len().min(2) {
             let orphan = self.orphans[0];
-            if self.atlas.get(orphan).is_drained()? {
+            if self.atlas.get(orphan).suits(clock)? {
                 self.orphans.pop_front();
                 return Ok(orphan);
             }

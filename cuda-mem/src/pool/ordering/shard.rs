@@ -11,6 +11,9 @@ use crate::{Pending, Result};
 /// For how many looks at the whole pool a shard stays wary after it has traded memory.
 const WARINESS: u32 = 64;
 
+/// Parked nodes keep their streams' events, so they must not pile up in a pool with room to spare.
+const FEW_PARKED: usize = 32;
+
 /// A live block.
 pub(crate) struct Placed {
     pub(crate) address: u64,
@@ -23,7 +26,7 @@ pub(crate) struct Placed {
 pub(super) struct Shard {
     /// Its stream's id, or 0.
     pub(super) stream: u64,
-    /// That stream's. The epochs of free nodes are on it, or else have finished.
+    /// That stream's. The epochs of free nodes are on it, or else are finished by it.
     clock: Option<Clock>,
     /// No free node has a later epoch.
     newest: u64,
@@ -38,6 +41,8 @@ pub(super) struct Shard {
     /// they would make this stream wait for those.
     parked: BTreeMap<u64, (u32, Pending)>,
     tickets: u64,
+    /// With this many parked, it allocates no more until it has looked which of them can be freed.
+    most_parked: usize,
     /// How much its live bytes have grown since the books took note, modulo 2^64.
     pub(super) live_change: u64,
     /// A free block of this size or more is not split without a look at the whole pool. Streams
@@ -60,6 +65,7 @@ impl Shard {
             last_freed: (0, 0),
             parked: BTreeMap::new(),
             tickets: 0,
+            most_parked: FEW_PARKED,
             live_change: 0,
             large: u64::MAX,
             wariness: 0,
@@ -67,15 +73,16 @@ impl Shard {
         }
     }
 
-    /// Gives it to another stream, or none. It must be empty or [drained](Self::is_drained).
+    /// Gives it to a stream that it [suits](Self::suits), or if it is empty to none.
     pub(super) fn assign(&mut self, stream: u64, clock: Option<Clock>) {
-        (self.stream, self.clock, self.newest) = (stream, clock, 0);
+        self.newest = if clock.is_some() { self.newest } else { 0 };
+        (self.stream, self.clock) = (stream, clock);
         self.calm();
     }
 
-    /// Whether its stream is done with all its free memory.
-    pub(super) fn is_drained(&self) -> Result<bool> {
-        self.probe(self.newest)
+    /// Whether the epochs of its free nodes have finished, and would say so on `clock` too.
+    pub(super) fn suits(&self, clock: &Clock) -> Result<bool> {
+        Ok(self.newest <= clock.finished() && self.probe(self.newest)?)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -95,7 +102,7 @@ impl Shard {
         &self.parked[&ticket].1
     }
 
-    /// Places a block in its own free memory, unless it is wary of the best fit.
+    /// Places a block in its own free memory, unless it is wary of the best fit or has parked a lot.
     #[inline(always)]
     pub(super) fn allocate(&mut self, size: u64) -> Option<Placed> {
         let (node, epoch) = match (self.last_freed, self.last_placed) {
@@ -114,7 +121,7 @@ impl Shard {
         self.settle();
         let node = self.heap.best(size)?;
         let found = self.heap.node(node).size;
-        if found >= self.large && found != size {
+        if (found >= self.large && found != size) || self.parked.len() >= self.most_parked {
             return None;
         }
         self.last_placed = Some(node);
@@ -225,6 +232,7 @@ impl Shard {
             self.heap.seize(node);
             self.store(node, pending);
         }
+        self.most_parked = FEW_PARKED.max(2 * self.parked.len());
         Ok(self.allocate(size))
     }
 
