@@ -14,6 +14,7 @@ fn copies_between_devices_are_ordered() {
         let hold = sim.hold(a.as_raw());
         x.fill(&a, 1).unwrap();
         y.copy_from(&b, &x).unwrap();
+        assert!(sim.take_calls().contains(&"cuMemcpyPeerAsync"));
         x.fill(&a, 2).unwrap();
         assert!(!b.is_idle().unwrap());
         drop(hold);

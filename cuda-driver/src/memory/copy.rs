@@ -2,7 +2,7 @@
 
 use cuda_sys::driver as sys;
 
-use super::{DeviceSlice, PinnedBuffer, Use};
+use super::{DeviceSlice, PinnedBuffer, Place, Use};
 use crate::ordering::Access::{Read, Write};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Pod, Result, Stream, process};
@@ -16,7 +16,7 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// [`ErrorKind::InvalidArgument`] if the lengths differ or the two overlap, and
     /// [`ErrorKind::HeldByHost`] if the host holds a guard on either.
-    #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync")]
+    #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         check_lengths::<T>(source.len(), self.len())?;
         let (to, from, bytes) = (self.address(), source.address(), self.byte_len());
@@ -27,10 +27,19 @@ impl<T: Pod> DeviceSlice<T> {
             let message = format!("a copy of {bytes} bytes from {from:#x} to {to:#x} overlaps");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
+        let (uses, raw) = ([source.used(Read), self.used(Write)], stream.as_raw());
         // SAFETY: both ranges are live, and stay so until the stream is done with them.
-        let copy = || unsafe { sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) };
+        let copy = || unsafe {
+            match uses.map(|used| used.memory.place()) {
+                // Of mapped memory that the stream's device cannot reach, the driver must be told.
+                [Place::Device(a), Place::Device(b)] if [a, b] != [stream.device(); 2] => {
+                    sys::cuMemcpyPeerAsync(to, b.as_raw(), from, a.as_raw(), bytes, raw)
+                }
+                _ => sys::cuMemcpyAsync(to, from, bytes, raw),
+            }
+        };
         stream
-            .submit(&[source.used(Read), self.used(Write)], || stream.device().enter(copy))
+            .submit(&uses, || stream.device().enter(copy))
             .map_err(|error| error.context(format!("copying {bytes} bytes")))
     }
 

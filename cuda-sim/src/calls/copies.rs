@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_sys::driver::CUstream;
+use cuda_sys::driver::{CUcontext, CUstream};
 
 use super::{array, streams};
 use crate::process::Locked;
@@ -28,6 +28,13 @@ exports! { w;
         => copy(w, device(to), host(from), len, Some(stream.addr()));
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, len: usize, stream: CUstream)
         => copy(w, host(to), device(from), len, Some(stream.addr()));
+    cuMemcpyPeerAsync(
+        to: u64, to_context: CUcontext, from: u64, from_context: CUcontext, len: usize,
+        stream: CUstream,
+    ) => {
+        w.usable(to_context.addr()).and(w.usable(from_context.addr()))?;
+        copy(w, device(to), device(from), len, Some(stream.addr()))
+    };
     cuMemsetD8_v2(to: u64, value: u8, count: usize) => fill(w, to, &[value], count, None);
     cuMemsetD16_v2(to: u64, value: u16, count: usize)
         => fill(w, to, &value.to_le_bytes(), count, None);

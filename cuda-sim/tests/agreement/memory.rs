@@ -44,6 +44,16 @@ fn an_upload_is_done_with_pageable_memory_when_it_returns() {
 }
 
 #[test]
+fn a_peer_copy_takes_mapped_memory() {
+    agree(&[], || {
+        let ([a], context, [mapped, _], plain) = (streams(), open(0), aliases(), allocate(16));
+        fill(a, mapped, 7);
+        ok!(cuMemcpyPeerAsync(plain, context, mapped, context, 16, a));
+        assert_eq!(read(a, plain), [7; 4]);
+    });
+}
+
+#[test]
 fn ranges_and_frees_are_checked() {
     agree(&[OutOfBounds, UseAfterFree], || {
         let ([a], x, y) = (streams(), allocate(CHUNK), allocate(16));
