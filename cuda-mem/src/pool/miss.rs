@@ -10,28 +10,42 @@ use crate::{Result, Shortage, Stream, ext};
 /// This part of the device's memory may be held only so that streams need not wait for each other.
 const INDEPENDENCE_PART: u64 = 8;
 
-/// A request that the pool could not serve.
-struct Refusal {
-    shortage: Shortage,
-    /// How many more free bytes on the device might help.
-    lacking: u64,
-}
-
 impl Core {
     /// `requested` is what the caller asked for, of which `size` is the padded form.
-    #[inline]
+    #[inline(always)]
     pub(super) fn miss(&self, stream: &Stream, size: u64, requested: usize) -> Result<Placed> {
+        ext::run_deferred();
+        match self.shards.refusal.of(size) {
+            Some(mut shortage) if self.on_pressure.is_none() => {
+                shortage.requested = requested;
+                Err(shortage.into())
+            }
+            _ => self.persist(stream, size, requested),
+        }
+    }
+
+    /// Searches for as long as other pools or the pressure callback make room.
+    #[inline(never)]
+    fn persist(&self, stream: &Stream, size: u64, requested: usize) -> Result<Placed> {
         if let Some(placed) = self.shards.unpark_and_allocate(stream, size)? {
             return Ok(placed);
         }
         let mut may_trim_others = true;
         loop {
-            ext::run_deferred();
-            let Refusal { mut shortage, lacking } = match self.attempt(stream, size)? {
-                Ok(placed) => return Ok(placed),
-                Err(refusal) => refusal,
+            let mut books = Books::open(&self.shards);
+            let lacking = match self.search(&mut books, stream, size)? {
+                Supply::Placed(placed) => return Ok(placed),
+                Supply::Exhausted { lacking } => lacking,
+                Supply::AtLimit => {
+                    // Otherwise it may only be that some stream has not finished yet.
+                    if self.may_wait || size > books.limit - books.live() {
+                        books.note_refusal(size);
+                    }
+                    0
+                }
             };
-            shortage.requested = requested;
+            let shortage = books.shortage(requested);
+            drop(books);
             if lacking > 0
                 && may_trim_others
                 && siblings::make_room(&self.device, lacking, Some(self))
@@ -45,27 +59,12 @@ impl Core {
         }
     }
 
-    #[inline]
-    fn attempt(&self, stream: &Stream, size: u64) -> Result<Result<Placed, Refusal>> {
-        let mut books = Books::open(&self.shards);
-        match books.known_refusal(size) {
-            Some(shortage) => Ok(Err(Refusal { shortage, lacking: 0 })),
-            None => self.search(&mut books, stream, size),
-        }
-    }
-
-    #[inline(never)]
-    fn search(
-        &self,
-        books: &mut Books,
-        stream: &Stream,
-        size: u64,
-    ) -> Result<Result<Placed, Refusal>> {
+    fn search(&self, books: &mut Books, stream: &Stream, size: u64) -> Result<Supply> {
         let mut backing = None;
         let to = loop {
             let to = books.enter(stream)?;
             if let Some(placed) = books.take_ready(to, size)? {
-                return Ok(Ok(placed));
+                return Ok(Supply::Placed(placed));
             }
             if backing.is_some() {
                 break to;
@@ -78,25 +77,12 @@ impl Core {
             backing = books.unlocked(|| self.backing.lock());
             if backing.is_none() {
                 // The request comes from the pool's own upstream.
-                return Ok(Err(Refusal { shortage: books.shortage(size), lacking: 0 }));
+                return Ok(Supply::Exhausted { lacking: 0 });
             }
         };
         let request = Request { stream, to, size, may_wait: self.may_wait };
         let backing = backing.as_mut().expect("the loop ends with it");
-        Ok(match self.climb(books, &mut ***backing, &request)? {
-            Supply::Placed(placed) => Ok(placed),
-            Supply::Exhausted { lacking } => {
-                Err(Refusal { shortage: books.shortage(size), lacking })
-            }
-            Supply::AtLimit => {
-                let shortage = books.shortage(size);
-                // Otherwise it may only be that some stream has not finished yet.
-                if self.may_wait || size > books.limit - shortage.live as u64 {
-                    books.note_refusal(shortage);
-                }
-                Err(Refusal { shortage, lacking: 0 })
-            }
-        })
+        self.climb(books, &mut ***backing, &request)
     }
 
     /// The steps after other streams' idle memory.
@@ -130,7 +116,6 @@ impl Core {
     }
 
     /// Calls the pressure callback, and says whether to try again.
-    #[inline]
     fn report_pressure(&self, shortage: &Shortage) -> bool {
         /// Callbacks may allocate, but those of at most this many pools call each other.
         const DEPTH: usize = 4;

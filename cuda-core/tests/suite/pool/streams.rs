@@ -176,6 +176,20 @@ fn a_pool_that_may_not_wait_fails_until_the_work_has_finished() {
 }
 
 #[test]
+fn two_hundred_streams_pass_memory_along() {
+    let ([pool, _], all) = (fixed(4 * MIB), streams::<200>());
+    let small = all.each_ref().map(|stream| mark(stream, take(&pool, stream, 4096), 1));
+    drop(small);
+    for (value, stream) in all.iter().enumerate() {
+        assert_marked(
+            stream,
+            &mark(stream, take(&pool, stream, 4 * MIB), value as u8),
+            value as u8,
+        );
+    }
+}
+
+#[test]
 fn a_new_stream_inherits_nothing_from_a_dropped_one() {
     let ([a], pool) = (streams(), pool());
     let gate = Gate::close(&a);

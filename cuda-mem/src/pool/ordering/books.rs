@@ -21,8 +21,6 @@ pub(crate) struct Ledger {
     pub(super) units: BTreeMap<u64, u64>,
     /// How many of them there are of each size.
     pub(super) unit_sizes: BTreeMap<u64, usize>,
-    /// The least request that is known to fail until something changes.
-    refused: Option<Shortage>,
     pub(super) inquiries: u64,
     /// Kept for its capacity, so that a failure allocates nothing.
     pub(super) glanced: Vec<Entry>,
@@ -125,7 +123,7 @@ impl<'a> Books<'a> {
         self.atlas.get_mut(index)
     }
 
-    /// Ends every allocation and free in the books, so `live` and `refused` are kept right here.
+    /// Ends every allocation and free that is made in the books.
     pub(super) fn send_home(&mut self, index: u32) {
         let shard = self.atlas.lend(index);
         self.shards.homes[index as usize].put(shard);
@@ -241,9 +239,9 @@ impl<'a> Books<'a> {
         self.live
     }
 
-    pub(crate) fn shortage(&mut self, size: u64) -> Shortage {
+    pub(crate) fn shortage(&mut self, requested: usize) -> Shortage {
         let mut shortage = Shortage::default();
-        (shortage.requested, shortage.live) = (size as usize, self.live() as usize);
+        (shortage.requested, shortage.live) = (requested, self.live() as usize);
         (shortage.held, shortage.limit) = (self.held as usize, self.limit as usize);
         self.survey();
         shortage.largest_free = self.atlas.largest_run() as usize;
@@ -251,17 +249,13 @@ impl<'a> Books<'a> {
     }
 
     /// Notes that a request of this size or more fails for as long as nothing is freed.
-    pub(crate) fn note_refusal(&mut self, shortage: Shortage) {
-        self.refused = Some(shortage);
-    }
-
-    #[inline]
-    pub(crate) fn known_refusal(&self, size: u64) -> Option<Shortage> {
-        self.refused.filter(|refused| size >= refused.requested as u64)
+    pub(crate) fn note_refusal(&mut self, size: u64) {
+        let shortage = self.shortage(size as usize);
+        self.shards.refusal.note(&shortage);
     }
 
     pub(super) fn forget_refusal(&mut self) {
-        self.refused = None;
+        self.shards.refusal.forget();
     }
 }
 

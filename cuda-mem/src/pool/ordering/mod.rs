@@ -11,6 +11,7 @@
 mod books;
 mod home;
 mod readiness;
+mod refusal;
 mod search;
 mod shard;
 mod shards;

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::books::Ledger;
 use super::home::{Home, Table, Visit};
+use super::refusal::Refusal;
 use super::{Books, Placed, Shard};
 use crate::pool::placement::{Place, Range};
 use crate::sync::Mutex;
@@ -16,11 +17,13 @@ pub(crate) struct Shards {
     /// slot, or 0. It is only a hint, since a shard knows its stream.
     pub(super) by_slot: Table<AtomicU32>,
     pub(super) ledger: Mutex<Ledger>,
+    pub(crate) refusal: Refusal,
 }
 
 impl Shards {
     pub(crate) fn new(limit: u64) -> Self {
-        Self { homes: Table::new(), by_slot: Table::new(), ledger: Mutex::new(Ledger::new(limit)) }
+        let (ledger, refusal) = (Mutex::new(Ledger::new(limit)), Refusal::default());
+        Self { homes: Table::new(), by_slot: Table::new(), ledger, refusal }
     }
 
     #[inline(always)]
