@@ -1,6 +1,6 @@
 //! One stream's epochs, and the turns in which work is queued on it.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -12,7 +12,7 @@ use crate::sync::{AtomicU64, Mutex, MutexGuard, lock, try_lock};
 use crate::{Error, ErrorKind, Result};
 
 /// How many other streams a stream remembers having waited for. Forgetting one costs a wait.
-const REMEMBERED: usize = 32;
+const REMEMBERED: usize = 256;
 
 /// A number that is never given out again, and never 0.
 fn unique() -> u64 {
@@ -40,7 +40,7 @@ struct State {
     /// Whether the stream is being captured or is gone. It then takes no stamps and no fences.
     is_suspended: bool,
     /// Other streams' ids, each with the latest epoch that this one is ordered after.
-    waited: VecDeque<(u64, u64)>,
+    waited: BTreeMap<u64, u64>,
 }
 
 /// The sole right to queue work on a stream.
@@ -295,17 +295,17 @@ impl Turn<'_> {
                 left = uses.clone().peekable();
             }
             timeline.stream.wait(&fence.event)?;
-            let waited = &mut self.state.waited;
-            waited.retain(|&(id, _)| id != stamp.timeline.id);
-            waited.truncate(REMEMBERED - 1);
-            waited.push_front((stamp.timeline.id, fence.epoch));
+            self.state.waited.insert(stamp.timeline.id, fence.epoch);
+        }
+        // Only now, since these uses may have needed more waits than are remembered.
+        while self.state.waited.len() > REMEMBERED {
+            self.state.waited.pop_first();
         }
         Ok(None)
     }
 
     fn is_after(&self, stamp: &Stamp) -> bool {
-        let is_covered =
-            |&(id, epoch): &(u64, u64)| id == stamp.timeline.id && epoch >= stamp.epoch;
-        stamp.has_finished() || self.state.waited.iter().any(is_covered)
+        let waited = self.state.waited.get(&stamp.timeline.id);
+        stamp.has_finished() || waited.is_some_and(|&epoch| epoch >= stamp.epoch)
     }
 }
