@@ -189,9 +189,16 @@ fn two_hundred_streams_pass_memory_along() {
     }
 }
 
+/// A stream that can be dropped while it is held back. Under compute-sanitizer, destroying one waits.
+fn lent(owner: &Stream) -> Stream {
+    // SAFETY: the owner keeps the handle alive, and nobody captures it.
+    unsafe { Stream::borrow_raw(&device(), owner.as_raw(), owner.clone()) }
+}
+
 #[test]
 fn a_new_stream_inherits_nothing_from_a_dropped_one() {
-    let ([a], pool) = (streams(), pool());
+    let ([owner], pool) = (streams(), pool());
+    let a = lent(&owner);
     let gate = Gate::close(&a);
     let x = mark(&a, take(&pool, &a, 2 * MIB), 1);
     let address = x.address();
@@ -206,11 +213,11 @@ fn a_new_stream_inherits_nothing_from_a_dropped_one() {
 
 #[test]
 fn a_block_outlives_the_streams_that_had_its_memory() {
-    let ([old, user], pool) = (streams(), pool());
+    let ([old, user, owner], pool) = (streams(), pool());
     let mut blocks = Vec::new();
     for round in 0..6 {
         // Sometimes a stream is dropped with work left, and its memory goes to an older one.
-        let [a] = streams();
+        let a = lent(&owner);
         let gate = (round % 2 == 1).then(|| Gate::close(&a));
         drop(mark(&a, take(&pool, &a, 256), 1));
         drop(a);
