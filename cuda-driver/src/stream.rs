@@ -167,8 +167,9 @@ impl Stream {
 
     /// Adds the work queued so far to `pending`, raw calls included.
     ///
-    /// This is for memory taken straight from a resource: call it for each stream that used a block,
-    /// before giving the block back. Does not wait for the work, and seldom calls the driver.
+    /// This is for memory taken straight from a resource: call it for each stream that used a
+    /// block, before giving the block back. Does not wait for the work, and seldom calls the
+    /// driver.
     ///
     /// # Errors
     ///

@@ -7,8 +7,8 @@ use std::{hint, thread};
 
 pub(crate) use cuda_driver::ext::{lock, try_lock};
 
-/// Waits a little for a thread that has a spinning lock, after so many `tries` to get it. In the end
-/// it sleeps, since that thread may need this one's core.
+/// Waits a little for a thread that has a spinning lock, after so many `tries` to get it. In the
+/// end it sleeps, since that thread may need this one's core.
 #[cold]
 pub(crate) fn back_off(tries: u32) {
     match tries {

@@ -9,8 +9,8 @@ use anyhow::Result;
 use crate::command::{root, run};
 use crate::wheels;
 
-/// Fills `folder`. RMM's shim is built here. PyTorch's goes as source, since it must suit the PyTorch
-/// that is installed where it runs.
+/// Fills `folder`. RMM's shim is built here. PyTorch's goes as source, since it must suit the
+/// PyTorch that is installed where it runs.
 pub(crate) fn add_to(folder: &Path) -> Result<()> {
     let shims = root().join("cuda-core/benches/shims");
     fs::create_dir_all(folder)?;

@@ -1,4 +1,5 @@
-//! This library beside raw driver calls, cudarc and other allocators. `docs/performance.md` has the method.
+//! This library beside raw driver calls, cudarc and other allocators. `docs/performance.md` has the
+//! method.
 //!
 //! A part of a name on the command line picks contests, and `|` separates several.
 //! `BENCH_JSON` names a file for the figures.

@@ -78,8 +78,8 @@ fn reuse_has_a_race_if_waits_do_nothing() {
     });
 }
 
-/// Runs one program, which goes on after an error, with call number `nth` failing. Returns the pool's
-/// figures if the program ended before that call.
+/// Runs one program, which goes on after an error, with call number `nth` failing. Returns the
+/// pool's figures if the program ended before that call.
 fn run_with_failure(sim: &Sim, options: PoolBuilder, nth: usize) -> Option<PoolStatistics> {
     let streams = streams::<3>();
     let expect = |outcome: Result<()>| {

@@ -67,7 +67,8 @@ impl<S: Signature> Kernel<S> {
         let (function, launch) = (&*self.function, launch.into());
         let module = Use { memory: function.module.allocation().borrow(), access: Access::Read };
         args.marshal(module, |params, uses| {
-            // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the rest.
+            // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the
+            // rest.
             unsafe {
                 if function.launch_warm(stream, &launch, params, uses) {
                     return Ok(());
@@ -138,7 +139,8 @@ impl Function {
         }
         let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
         let uses = all.as_deref().unwrap_or(uses);
-        // SAFETY: `submit` orders the stream for all that it uses, and the caller vouches for the rest.
+        // SAFETY: `submit` orders the stream for all that it uses, and the caller vouches for the
+        // rest.
         let queue = |stream| unsafe { self.queue(stream, launch, params) };
         let launched = (|| {
             uses.iter().try_for_each(|used| used.check_reach(stream))?;

@@ -10,11 +10,12 @@ use crate::Result;
 const MOST_SPARES: usize = 1024;
 
 /// Turns one stream's pending work into an epoch and back, so that a pool can tag free memory with
-/// numbers. A later epoch covers an earlier one, and 0 is no work. It does not keep the stream alive.
+/// numbers. A later epoch covers an earlier one, and 0 is no work. It does not keep the stream
+/// alive.
 pub struct Clock {
     timeline: Arc<Timeline>,
-    /// How many more references to `timeline` it owns. They came in with pending work and go out with
-    /// it again, which saves two atomic updates for each allocation.
+    /// How many more references to `timeline` it owns. They came in with pending work and go out
+    /// with it again, which saves two atomic updates for each allocation.
     spares: usize,
 }
 
@@ -64,8 +65,8 @@ impl Clock {
         Some(unsafe { ptr::read(&self.timeline) })
     }
 
-    /// The latest epoch that is known to have finished. That is at least every epoch that any stream
-    /// had before this one was made. Makes no driver call.
+    /// The latest epoch that is known to have finished. That is at least every epoch that any
+    /// stream had before this one was made. Makes no driver call.
     #[inline]
     pub fn finished(&self) -> u64 {
         self.timeline.fences.finished()

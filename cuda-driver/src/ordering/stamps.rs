@@ -1,7 +1,7 @@
 //! A list of stamps that is cheap to make, move and drop when it has just one.
 //!
-//! Every allocation and free passes one along, and this fits in two registers. `SmallVec`'s drop and
-//! iterator do not inline, and cost more than the rest of that.
+//! Every allocation and free passes one along, and this fits in two registers. `SmallVec`'s drop
+//! and iterator do not inline, and cost more than the rest of that.
 
 use std::mem;
 use std::ops::{Deref, DerefMut};

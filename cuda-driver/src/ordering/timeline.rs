@@ -25,8 +25,9 @@ pub(crate) struct Timeline {
     pub(crate) id: u64,
     pub(crate) stream: RawStream,
     pub(super) fences: Fences,
-    /// The current epoch, if it is stamped and there has been no turn since `stamp` said so; else 0.
-    /// A turn clears it before its driver calls, which the driver orders with those of other threads.
+    /// The current epoch, if it is stamped and there has been no turn since `stamp` said so; else
+    /// 0. A turn clears it before its driver calls, which the driver orders with those of other
+    /// threads.
     open: AtomicU64,
     /// Whether someone wants to see work finish that has no fence. A hint, so it needs no ordering.
     is_fence_due: AtomicBool,

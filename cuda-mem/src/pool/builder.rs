@@ -67,8 +67,8 @@ impl PoolBuilder {
         self
     }
 
-    /// Whenever a stream or a device has been synchronised, releases idle memory until the pool holds
-    /// at most `bytes`. The default is to release none.
+    /// Whenever a stream or a device has been synchronised, releases idle memory until the pool
+    /// holds at most `bytes`. The default is to release none.
     pub fn release_threshold(mut self, bytes: usize) -> Self {
         self.release_threshold = Some(bytes);
         self
@@ -93,7 +93,8 @@ impl PoolBuilder {
         self
     }
 
-    /// Makes the pool. Blocks while the initial memory is allocated. A failure leaves nothing behind.
+    /// Makes the pool. Blocks while the initial memory is allocated. A failure leaves nothing
+    /// behind.
     ///
     /// # Errors
     ///

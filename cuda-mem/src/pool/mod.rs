@@ -39,10 +39,10 @@ type OnPressure = Box<dyn Fn(&Shortage) -> bool + Send + Sync>;
 
 /// Memory that is kept for reuse, so that allocating and freeing make no driver call.
 ///
-/// Each stream reuses what it freed, by best fit, with no wait and under a lock of its own. When that
-/// runs short the pool takes memory that other streams are done with, and then grows, so independent
-/// streams stay independent. When it cannot grow it hands out memory that other streams still use,
-/// ordered after just those, and then makes one block of scattered free memory.
+/// Each stream reuses what it freed, by best fit, with no wait and under a lock of its own. When
+/// that runs short the pool takes memory that other streams are done with, and then grows, so
+/// independent streams stay independent. When it cannot grow it hands out memory that other streams
+/// still use, ordered after just those, and then makes one block of scattered free memory.
 ///
 /// Blocks are aligned to at least 256 bytes. Clones are the same pool. Its memory goes back on
 /// [`trim`](MemoryResource::trim), and when it and all its buffers are gone, which blocks until
@@ -121,8 +121,8 @@ impl Pool {
         }
     }
 
-    /// Releases free memory until it holds at most `bytes`, as far as no live block shares a slab or
-    /// chunk with that. Blocks until the work on it has finished.
+    /// Releases free memory until it holds at most `bytes`, as far as no live block shares a slab
+    /// or chunk with that. Blocks until the work on it has finished.
     pub fn trim_to(&self, bytes: usize) {
         self.0.trim_to(bytes as u64);
     }
@@ -164,8 +164,8 @@ fn block(Placed { address, place, pending }: Placed, layout: Layout) -> Block {
     Block { address, layout, token: place.to_bits(), pending }
 }
 
-// SAFETY: a range is in one heap and is handed out once, with all the work that was pending when any
-// part of it came back. It is unmapped only after that work, or goes to the upstream with it.
+// SAFETY: a range is in one heap and is handed out once, with all the work that was pending when
+// any part of it came back. It is unmapped only after that work, or goes to the upstream with it.
 unsafe impl MemoryResource for Pool {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         if layout.size() > 0

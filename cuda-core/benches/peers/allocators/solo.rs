@@ -64,8 +64,8 @@ fn tightest_limit(device: &Device, streams: &[Stream], log: &Script, row: Row) -
     Err("no limit would do".into())
 }
 
-/// Ten million operations on four streams, with sizes from 256 bytes to 32 MiB, each power of two as
-/// likely as any other. About 2,000 blocks are live. Most die young, and a few live very long.
+/// Ten million operations on four streams, with sizes from 256 bytes to 32 MiB, each power of two
+/// as likely as any other. About 2,000 blocks are live. Most die young, and a few live very long.
 fn drift(device: &Device, streams: &[Stream], row: Row) -> Result<Row> {
     let (pool, mut random) = (Ours::new(device, None)?, Rng::with_seed(1));
     let (mut script, mut live, mut slots) = (Script::default(), Vec::new(), Vec::new());

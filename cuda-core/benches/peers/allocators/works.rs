@@ -99,6 +99,20 @@ fn holes(count: usize, largest: usize) -> Work {
     Work { is_too_long_for_rmm: count > 10_000, ..work }
 }
 
+/// Frees every other block of one size in random order, and takes the holes again.
+fn making_holes(count: usize) -> Work {
+    let work = work(format!("make and fill {count} holes"), |script, random| {
+        let mut holes = Vec::from_iter((0..2 * count).map(|_| script.allocate(0, 512)));
+        holes.retain(|slot| slot % 2 == 0);
+        random.shuffle(&mut holes);
+        timed(script, |script| {
+            holes.into_iter().for_each(|hole| script.free(hole));
+            (0..count).for_each(|_| _ = script.allocate(0, 512));
+        })
+    });
+    Work { is_too_long_for_rmm: count > 10_000, ..work }
+}
+
 /// 73% of the steps allocate, unless that would pass the budget. The others free a random block.
 fn random_sizes(largest: usize) -> Work {
     work(format!("random up to {} MiB", largest / MIB), |script, random| {
@@ -145,7 +159,7 @@ pub(super) fn all() -> Result<Vec<Work>> {
     works.extend([pair(), on_threads(pair()), on_threads(churn(100, 4 * MIB, 1))]);
     works.extend([1, 64, 1024].map(|largest| random_sizes(largest * MIB)));
     works.extend([1000, 65_536, 100_000].map(|count| holes(count, 64 << 10)));
-    works.push(holes(65_536, 256));
+    works.extend([holes(65_536, 256), making_holes(1000), making_holes(100_000)]);
     for (is_busy, state) in [(false, "idle"), (true, "busy")] {
         let blocks =
             [1, 16, MOST_STREAMS].map(|n| take(format!("take from {n} {state}"), 128, 1, n));

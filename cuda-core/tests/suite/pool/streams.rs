@@ -189,7 +189,8 @@ fn two_hundred_streams_pass_memory_along() {
     }
 }
 
-/// A stream that can be dropped while it is held back. Under compute-sanitizer, destroying one waits.
+/// A stream that can be dropped while it is held back. Under compute-sanitizer, destroying one
+/// waits.
 fn lent(owner: &Stream) -> Stream {
     // SAFETY: the owner keeps the handle alive, and nobody captures it.
     unsafe { Stream::borrow_raw(&device(), owner.as_raw(), owner.clone()) }

@@ -44,8 +44,8 @@ struct Growth {
     least: u64,
     /// Its end is rounded up to a multiple of this, if there is room.
     step: u64,
-    /// Under the limit. That need not be whole pages, so a pool can have one chunk that it uses only
-    /// in part, which always comes last.
+    /// Under the limit. That need not be whole pages, so a pool can have one chunk that it uses
+    /// only in part, which always comes last.
     room: u64,
     largest_chunk: u64,
 }
@@ -171,7 +171,8 @@ impl Mapped {
             let end = (at + least).next_multiple_of(growth.step).min(gap.end).min(at + free);
             let end = end.min(limit).next_multiple_of(page);
             while at < end {
-                // Each chunk is aligned to its size, so that the device can map it with few entries.
+                // Each chunk is aligned to its size, so that the device can map it with few
+                // entries.
                 let size = self
                     .chunk_size((end - at).min(1 << at.trailing_zeros()).min(growth.largest_chunk));
                 parts.push((Part::New(size), size.min(limit - at)));

@@ -76,7 +76,8 @@ impl Backing for Slabs {
         let (bounds, refusal) = if over_limit > 0 {
             ([over_limit; 2], Supply::AtLimit)
         } else {
-            // Giving a slab back can block, so not if the upstream's own figures say that it is futile.
+            // Giving a slab back can block, so not if the upstream's own figures say that it is
+            // futile.
             let least = self.upstream_spare.map_or(0, |spare| request.size.saturating_sub(spare));
             ([least.max(1), u64::MAX], Supply::Exhausted { lacking: 0 })
         };

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicPtr, back_off};
 
-/// A `Mutex<Option<Box<T>>>` that takes one atomic update rather than two, which is a fifth of the
-/// time of a free. It spins, so nothing done under it may block.
+/// A `Mutex<Option<Box<T>>>` that takes one atomic update rather than two.
+/// It spins, so nothing done under it may block.
 #[repr(align(128))] // Two threads' homes share no cache line.
 pub(super) struct Home<T> {
     /// Null, [`in_use`], or a box that it owns.

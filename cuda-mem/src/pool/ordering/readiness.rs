@@ -62,7 +62,7 @@ impl Books<'_> {
         Ok(true)
     }
 
-    /// The first `ready_in` of `runs`.
+    /// What `ready_in` finds in the first of `runs` that has it.
     pub(super) fn find_ready(
         &self,
         runs: impl Iterator<Item = Entry>,
@@ -98,7 +98,8 @@ impl Books<'_> {
         Ok(window.filter(|window| window.size() >= size))
     }
 
-    /// The `size` bytes of `run` with the fewest pieces that are not known to be ready, and how many.
+    /// The `size` bytes of `run` with the fewest pieces that are not known to be ready, and how
+    /// many.
     pub(super) fn least_busy(&self, run: Entry, size: u64, stream: u64) -> Option<(usize, Window)> {
         let is_busy = |piece| usize::from(!self.is_known_ready(piece, stream));
         let (mut ahead, mut end, mut busy) = (self.pieces(run.place), run.address, 0_usize);

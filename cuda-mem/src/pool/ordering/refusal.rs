@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::Shortage;
 
-/// Changed only while the books are open. A reader that meets a change can get figures of two failures.
+/// Changed only while the books are open. A reader that meets a change can get figures of two
+/// failures.
 #[derive(Default)]
 pub(crate) struct Refusal {
     /// Requests of this size or more fail. 0 if none is known to.

@@ -13,8 +13,9 @@ const MOST_BUSY: u32 = 8;
 /// The same for a stream that has a fit of its own.
 const MOST_BUSY_WHEN_WARY: u32 = 1;
 
-/// A smaller request is served from a run of twice this if there is one, and leaves this much to the
-/// stream that was filling that run. Otherwise two streams take it from each other at every step.
+/// A smaller request is served from a run of twice this if there is one, and leaves this much to
+/// the stream that was filling that run. Otherwise two streams take it from each other at every
+/// step.
 const MARGIN: u64 = 1 << 20;
 
 /// What counts as a large block: this part of the pool, and at least so many bytes.
@@ -33,8 +34,8 @@ impl Books<'_> {
         self.atlas.largest_run() >= size
     }
 
-    /// Places a block for shard `to` where it need not wait, if that is quick to find, and unless the
-    /// pool [prefers growth](Self::prefers_growth).
+    /// Places a block for shard `to` where it need not wait, if that is quick to find, and unless
+    /// the pool [prefers growth](Self::prefers_growth).
     pub(crate) fn take_ready(&mut self, to: u32, size: u64) -> Result<Option<Placed>> {
         if let Some(placed) = self.shard(to).allocate(size) {
             self.send_home(to);

@@ -3,6 +3,7 @@
 use std::borrow::{Borrow, BorrowMut};
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::mem;
 
 use crate::ext::{self, Clock};
 use crate::pool::placement::{Heap, Node, Place, Range, State, Tag};
@@ -21,30 +22,39 @@ pub(crate) struct Placed {
     pub(crate) pending: Pending,
 }
 
-/// Aligned so that two threads' shards share no cache line.
-#[repr(align(128))]
+/// The block that a shard placed last, while nothing else has happened to its heap. If it is freed,
+/// the best fit for its size is the same block again. So it stays live in the heap for now, and a
+/// loop that allocates a temporary does no merging and splitting.
+#[derive(Clone, Copy)]
+struct Recent {
+    /// 0 if there is no such block, as is always so in the books.
+    size: u64,
+    address: u64,
+    place: Place,
+    /// Its epoch once it has been freed, and until then `LIVE`.
+    epoch: u64,
+}
+
+const LIVE: u64 = u64::MAX;
+
+/// Such a loop needs only the first cache line, and two threads' shards share none.
+#[repr(C, align(128))]
 pub(super) struct Shard {
     /// Its stream's id, or 0.
     pub(super) stream: u64,
     /// That stream's. The epochs of free nodes are on it, or else are finished by it.
     clock: Option<Clock>,
+    recent: Recent,
+    /// How much its live bytes have grown since the books took note, modulo 2^64.
+    pub(super) live_change: u64,
     /// No free node has a later epoch.
     newest: u64,
-    heap: Heap,
-    /// The node that it placed last, while nothing else has happened to the heap.
-    last_placed: Option<u32>,
-    /// That node's size and epoch if it has been freed, but is still live in the heap. The best fit
-    /// for that size would be the same node again, so a loop that allocates a temporary gets it with
-    /// no merging and splitting. A size of 0 is none, as it always is in the books.
-    last_freed: (u64, u64),
     /// Freed nodes that other streams may still be using, by ticket, the oldest first. In the heap
     /// they would make this stream wait for those.
     parked: BTreeMap<u64, (u32, Pending)>,
     tickets: u64,
     /// With this many parked, it allocates no more until it has looked which of them can be freed.
     most_parked: usize,
-    /// How much its live bytes have grown since the books took note, modulo 2^64.
-    pub(super) live_change: u64,
     /// A free block of this size or more is not split without a look at the whole pool. Streams
     /// that trade memory and each cut up their own large blocks hold up to twice as much.
     large: u64,
@@ -52,6 +62,7 @@ pub(super) struct Shard {
     wariness: u32,
     /// An inquiry's number, and an epoch that it found unfinished.
     pub(super) busy: Cell<(u64, u64)>,
+    heap: Heap,
 }
 
 impl Shard {
@@ -60,9 +71,8 @@ impl Shard {
             stream: 0,
             clock: None,
             newest: 0,
+            recent: Recent { size: 0, address: 0, place: Place { heap: 0, node: 0 }, epoch: LIVE },
             heap,
-            last_placed: None,
-            last_freed: (0, 0),
             parked: BTreeMap::new(),
             tickets: 0,
             most_parked: FEW_PARKED,
@@ -102,38 +112,38 @@ impl Shard {
         &self.parked[&ticket].1
     }
 
-    /// Places a block in its own free memory, unless it is wary of the best fit or has parked a lot.
+    /// Places a block in its own free memory, unless it is wary of the best fit or has parked a
+    /// lot.
     #[inline(always)]
     pub(super) fn allocate(&mut self, size: u64) -> Option<Placed> {
-        let (node, epoch) = match (self.last_freed, self.last_placed) {
-            ((freed, epoch), Some(node)) if freed == size => {
-                self.last_freed.0 = 0;
-                (node, epoch)
+        if self.recent.size != size || self.recent.epoch == LIVE {
+            self.settle();
+            let node = self.heap.best(size)?;
+            let Node { size: found, address, .. } = *self.heap.node(node);
+            if (found >= self.large && found != size) || self.parked.len() >= self.most_parked {
+                return None;
             }
-            _ => self.allocate_in_heap(size)?,
-        };
-        let pending = self.pending(epoch);
-        Some(self.hand_out(node, pending))
-    }
-
-    #[inline(always)]
-    fn allocate_in_heap(&mut self, size: u64) -> Option<(u32, u64)> {
-        self.settle();
-        let node = self.heap.best(size)?;
-        let found = self.heap.node(node).size;
-        if (found >= self.large && found != size) || self.parked.len() >= self.most_parked {
-            return None;
+            let epoch = self.heap.allocate(node, size, self.finished());
+            self.recent =
+                Recent { size, address, place: Place { heap: self.heap.index(), node }, epoch };
         }
-        self.last_placed = Some(node);
-        Some((node, self.heap.allocate(node, size, self.finished())))
+        let epoch = mem::replace(&mut self.recent.epoch, LIVE);
+        self.live_change = self.live_change.wrapping_add(size);
+        Some(Placed {
+            address: self.recent.address,
+            place: self.recent.place,
+            pending: self.pending(epoch),
+        })
     }
 
-    /// Gives `last_freed` to the heap. Call it before changing that.
+    /// Forgets `recent`, and frees it in the heap if it has been freed. Call it before changing
+    /// that.
     #[inline(always)]
     pub(super) fn settle(&mut self) {
-        if let (Some(node), (1.., epoch)) = (self.last_placed.take(), self.last_freed) {
-            self.last_freed.0 = 0;
-            self.free_in_heap(node, epoch);
+        self.recent.size = 0;
+        if self.recent.epoch != LIVE {
+            let epoch = mem::replace(&mut self.recent.epoch, LIVE);
+            self.free_in_heap(self.recent.place.node, epoch);
         }
     }
 
@@ -161,7 +171,6 @@ impl Shard {
     }
 
     /// Counts a live node as a block.
-    #[inline(always)]
     pub(super) fn hand_out(&mut self, node: u32, pending: Pending) -> Placed {
         let Node { address, size, .. } = *self.heap.node(node);
         self.live_change = self.live_change.wrapping_add(size);
@@ -170,14 +179,17 @@ impl Shard {
 
     #[inline(always)]
     pub(super) fn free(&mut self, node: u32, pending: Pending) {
-        let size = self.heap.node(node).size;
-        self.live_change = self.live_change.wrapping_sub(size);
         let epoch = self.epoch_of(pending);
-        if let (Ok(epoch), true) = (&epoch, self.last_placed == Some(node)) {
-            self.last_freed = (size, *epoch);
+        if let Ok(epoch) = epoch
+            && self.recent.place.node == node
+            && self.recent.size != 0
+        {
+            (self.recent.epoch, self.live_change) =
+                (epoch, self.live_change.wrapping_sub(self.recent.size));
             return;
         }
         self.settle();
+        self.live_change = self.live_change.wrapping_sub(self.heap.node(node).size);
         match epoch {
             Ok(epoch) => self.merge(node, epoch),
             Err(pending) => self.park(node, pending),

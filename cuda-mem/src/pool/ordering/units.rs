@@ -5,7 +5,8 @@ use crate::pool::placement::{Range, Side};
 use crate::{Pending, Result};
 
 impl Books<'_> {
-    /// Counts `range` as held, before any shard has it. No block will cross the ends of a walled one.
+    /// Counts `range` as held, before any shard has it. No block will cross the ends of a walled
+    /// one.
     pub(crate) fn add_unit(&mut self, range: &Range, is_walled: bool) {
         let size = range.end - range.start;
         self.units.insert(range.start, range.end);
@@ -61,8 +62,9 @@ impl Books<'_> {
         Ok(())
     }
 
-    /// The first of the `spare_units` outside `kept` that add up to `wanted`, or all if they do not.
-    /// None, with nothing allocated, if they come to less than `least`. Extract the last first.
+    /// The first of the `spare_units` outside `kept` that add up to `wanted`, or all if they do
+    /// not. None, with nothing allocated, if they come to less than `least`. Extract the last
+    /// first.
     pub(crate) fn pick_units(
         &mut self,
         mut inquiry: Option<&mut Inquiry>,

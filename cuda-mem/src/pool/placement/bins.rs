@@ -27,7 +27,8 @@ pub(super) struct Bins {
     /// A bit for each class that is not empty.
     occupied: [u64; CLASSES / 64],
     classes: Box<[Class; CLASSES]>,
-    /// By class, up to the highest that needed one: the nodes that are greater than all of its list.
+    /// By class, up to the highest that needed one: the nodes that are greater than all of its
+    /// list.
     crowds: Vec<Sorted>,
 }
 

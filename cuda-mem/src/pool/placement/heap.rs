@@ -23,7 +23,8 @@ struct Lists {
     free: Bins,
 }
 
-/// A heap that is being changed. With its nodes as a slice, their place and number stay in registers.
+/// A heap that is being changed. With its nodes as a slice, their place and number stay in
+/// registers.
 struct Edit<'a> {
     nodes: &'a mut [Node],
     lists: &'a mut Lists,
@@ -201,8 +202,8 @@ impl Heap {
         self.node(node).links[side as usize].index()
     }
 
-    /// The edge that an edge faces, unless a wall or nothing is there. An edge has no use for its tag,
-    /// and keeps that place in it.
+    /// The edge that an edge faces, unless a wall or nothing is there. An edge has no use for its
+    /// tag, and keeps that place in it.
     #[inline(always)]
     pub(super) fn facing(&self, edge: u32) -> Option<Place> {
         self.node(edge).tag.epoch.checked_sub(1).map(Place::from_bits)

@@ -51,12 +51,13 @@ pub(crate) struct Tag {
     pub(crate) until: u64,
 }
 
-/// The index of a node that its heap has, so that following it needs no check, which is a sixth of the
-/// work of placing a block. A heap never loses nodes, and its links are used on its own nodes only.
+/// The index of a node that its heap has, so that following it needs no check.
+/// A heap never loses nodes, and its links are used on its own nodes only.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Link(u32);
 
-/// A heap's first node, [`Node::END`], which ends every list. What is written to its links means nothing.
+/// A heap's first node, [`Node::END`], which ends every list. What is written to its links means
+/// nothing.
 pub(super) const END: Link = Link(0);
 
 impl Link {

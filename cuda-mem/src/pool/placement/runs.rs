@@ -1,6 +1,6 @@
-//! Finding runs. One of a single free node is in its heap's bins. The others, the *joint* runs, have
-//! an index here, which catches up when it is asked for, in time that goes with what has changed. So
-//! allocating and freeing within a heap pay next to nothing for it.
+//! Finding runs. One of a single free node is in its heap's bins. The others, the *joint* runs,
+//! have an index here, which catches up when it is asked for, in time that goes with what has
+//! changed. So allocating and freeing within a heap pay next to nothing for it.
 
 use std::borrow::BorrowMut;
 use std::mem;
@@ -100,8 +100,8 @@ impl<H: BorrowMut<Heap>> Atlas<H> {
         self.runs.joint.fits(size).chain(heaps.filter(|run| !self.node(run.place).is_listed))
     }
 
-    /// Finds a few free nodes whose runs are likely to hold `size`, for [`runs_around`]. It needs no
-    /// catching up, but no heap may be lent. With many heaps, it looks at those from `first` on.
+    /// Finds a few free nodes whose runs are likely to hold `size`, for [`runs_around`]. It needs
+    /// no catching up, but no heap may be lent. With many heaps, it looks at those from `first` on.
     ///
     /// [`runs_around`]: Self::runs_around
     pub(crate) fn glance(&mut self, size: u64, first: u32, found: &mut Vec<Entry>) {
@@ -185,7 +185,8 @@ impl<H: BorrowMut<Heap>> Atlas<H> {
         self.neighbour(place, side).filter(|&other| self.node(other).is_spare())
     }
 
-    /// Forgets the runs that a change to `place` may have made wrong, and notes where to look again.
+    /// Forgets the runs that a change to `place` may have made wrong, and notes where to look
+    /// again.
     fn unlist_around(&mut self, place: Place, unlisted: &mut Vec<Place>) {
         self.unlist(place);
         let state = self.node(place).state;
@@ -205,7 +206,8 @@ impl<H: BorrowMut<Heap>> Atlas<H> {
         }
     }
 
-    /// Takes the run that `place` was listed under out of the index, and says whether there was one.
+    /// Takes the run that `place` was listed under out of the index, and says whether there was
+    /// one.
     #[inline]
     fn unlist(&mut self, place: Place) -> bool {
         let was_listed = self.untouched_heap(place.heap).set_listed(place.node, false);

@@ -1,5 +1,5 @@
-//! A set of ranges in order of size and address: a sorted list of short, sorted leaves. At the sizes
-//! of a pool that is a few times faster than a `BTreeSet`.
+//! A set of ranges in order of size and address: a sorted list of short, sorted leaves. Taking and
+//! putting back the least, which a pool does most, is a pop and a push.
 
 use std::iter;
 
