@@ -117,7 +117,10 @@ impl Function {
             return false;
         }
         let turn = stream.timeline().turn();
-        !turn.is_fence_due() && uses.iter().all(|used| used.is_on(&raw.device) && turn.covers(used.memory.tracker(), used.access))
+        let is_covered =
+            |used: &Use| used.is_on(&raw.device) && turn.covers(used.memory.tracker(), used.access);
+        !turn.is_fence_due()
+            && uses.iter().all(is_covered)
             // SAFETY: the turn covers all that it uses, and the caller vouches for the rest.
             && unsafe { self.queue(raw.handle.get(), launch, params) }.is_ok()
     }

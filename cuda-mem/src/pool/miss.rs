@@ -33,18 +33,16 @@ impl Core {
         let mut may_trim_others = true;
         loop {
             let mut books = Books::open(&self.shards);
-            let lacking = match self.search(&mut books, stream, size)? {
+            let (lacking, is_at_limit) = match self.search(&mut books, stream, size)? {
                 Supply::Placed(placed) => return Ok(placed),
-                Supply::Exhausted { lacking } => lacking,
-                Supply::AtLimit => {
-                    // Otherwise it may only be that some stream has not finished yet.
-                    if self.may_wait || size > books.limit - books.live() {
-                        books.note_refusal(size);
-                    }
-                    0
-                }
+                Supply::Exhausted { lacking } => (lacking, false),
+                Supply::AtLimit => (0, true),
             };
             let shortage = books.shortage(requested);
+            // Otherwise it may only be that some stream has not finished yet.
+            if is_at_limit && (self.may_wait || size > books.limit - books.live()) {
+                books.note_refusal(size, &shortage);
+            }
             drop(books);
             if lacking > 0
                 && may_trim_others

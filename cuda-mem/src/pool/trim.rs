@@ -8,7 +8,7 @@ use crate::{Pending, Result, ext};
 impl Core {
     /// Blocks until the work on the spare units has finished, and then releases down to `keep`.
     pub(super) fn trim_to(&self, keep: u64) {
-        if ext::check().is_err() {
+        if !ext::is_allowed() {
             return;
         }
         ext::run_deferred();
@@ -50,11 +50,8 @@ impl Core {
 
     fn release(&self, backing: &mut dyn Backing, keep: u64) -> Result<u64> {
         let mut books = Books::open(&self.shards);
-        let (mut inquiry, mut units, held) = (books.inquiry(None), Vec::new(), books.held);
-        books.spare_units(Some(&mut inquiry), |unit| {
-            units.push(unit);
-            true
-        })?;
+        let (mut inquiry, held) = (books.inquiry(None), books.held);
+        let units = books.all_spare_units(Some(&mut inquiry))?;
         // The top of a run goes first, which leaves the rest of it in one piece.
         let mut left = held;
         let over = units.iter().rev().take_while(|unit| {

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::addresses::Addresses;
 use crate::ext::{self, Pages};
+use crate::pool::ordering::merged;
 use crate::pool::placement::Range;
 use crate::{ErrorKind, Pending, Result};
 
@@ -131,9 +132,7 @@ impl Chunks {
     }
 
     pub(super) fn stale_work(&self) -> Pending {
-        let mut work = Pending::default();
-        self.stale.iter().for_each(|(_, pending)| work.merge(pending.clone()));
-        work
+        merged(self.stale.iter().map(|(_, pending)| pending.clone()))
     }
 
     /// Unmaps the old addresses whose work has finished, so that they can be used again.

@@ -4,9 +4,9 @@
 use std::cmp::Reverse;
 
 use super::chunks::{Chunks, LARGEST_CHUNK, Part};
-use super::{Backing, Request, Supply, work_on};
+use super::{Backing, Request, Supply};
 use crate::ext::Pages;
-use crate::pool::ordering::{Books, Fragment, Inquiry, Window};
+use crate::pool::ordering::{Books, Fragment, Inquiry, Window, work_on};
 use crate::pool::placement::Range;
 use crate::{ErrorKind, Pending, Result};
 

@@ -11,7 +11,7 @@ mod slabs;
 pub(super) use mapped::Mapped;
 pub(super) use slabs::Slabs;
 
-use super::ordering::{Books, Fragment, Placed, Window};
+use super::ordering::{Books, Placed, Window};
 use crate::{Pending, Result, Stream};
 
 pub(super) struct Request<'a> {
@@ -47,10 +47,4 @@ pub(super) trait Backing: Send {
     fn hidden_work(&self) -> Pending {
         Pending::default()
     }
-}
-
-fn work_on<'a>(fragments: impl IntoIterator<Item = &'a Fragment>) -> Pending {
-    let mut work = Pending::default();
-    fragments.into_iter().for_each(|fragment| work.merge(fragment.pending.clone()));
-    work
 }

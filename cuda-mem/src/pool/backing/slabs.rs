@@ -5,8 +5,8 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
-use super::{Backing, Request, Supply, work_on};
-use crate::pool::ordering::{Books, Window};
+use super::{Backing, Request, Supply};
+use crate::pool::ordering::{Books, Window, work_on};
 use crate::pool::placement::GRANULE;
 use crate::{Block, ErrorKind, MemoryResource, Result, Shortage};
 

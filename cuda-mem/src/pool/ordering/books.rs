@@ -69,7 +69,18 @@ impl Window {
 pub(crate) struct Fragment {
     shard: u32,
     range: Range,
-    pub(crate) pending: Pending,
+    pending: Pending,
+}
+
+/// All the work of `parts`.
+pub(crate) fn merged(parts: impl IntoIterator<Item = Pending>) -> Pending {
+    let mut work = Pending::default();
+    parts.into_iter().for_each(|part| work.merge(part));
+    work
+}
+
+pub(crate) fn work_on<'a>(fragments: impl IntoIterator<Item = &'a Fragment>) -> Pending {
+    merged(fragments.into_iter().map(|fragment| fragment.pending.clone()))
 }
 
 /// The ledger, locked.
@@ -248,10 +259,10 @@ impl<'a> Books<'a> {
         shortage
     }
 
-    /// Notes that a request of this size or more fails for as long as nothing is freed.
-    pub(crate) fn note_refusal(&mut self, size: u64) {
-        let shortage = self.shortage(size as usize);
-        self.shards.refusal.note(&shortage);
+    /// Notes that a request of `size` or more fails for as long as nothing is freed. The books must
+    /// have been open since they gave `shortage`.
+    pub(crate) fn note_refusal(&mut self, size: u64, shortage: &Shortage) {
+        self.shards.refusal.note(size as usize, shortage);
     }
 
     pub(super) fn forget_refusal(&mut self) {

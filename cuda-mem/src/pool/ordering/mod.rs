@@ -17,7 +17,7 @@ mod shard;
 mod shards;
 mod units;
 
-pub(crate) use books::{Books, Fragment, Window};
+pub(crate) use books::{Books, Fragment, Window, merged, work_on};
 pub(crate) use readiness::Inquiry;
 pub(crate) use shard::Placed;
 use shard::Shard;

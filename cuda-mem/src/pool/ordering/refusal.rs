@@ -17,12 +17,12 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     /// Every shard must be in the books, so that whatever frees memory will call `forget`.
-    pub(super) fn note(&self, shortage: &Shortage) {
-        let Shortage { requested, live, held, largest_free, limit, .. } = *shortage;
+    pub(super) fn note(&self, least: usize, shortage: &Shortage) {
+        let Shortage { live, held, largest_free, limit, .. } = *shortage;
         for (figure, value) in self.figures.iter().zip([live, held, largest_free, limit]) {
             figure.store(value, Relaxed);
         }
-        self.least.store(requested, Release);
+        self.least.store(least, Release);
     }
 
     #[inline]

@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use super::{Books, Inquiry, Placed, Window};
+use super::{Books, Inquiry, Placed, Window, work_on};
+use crate::Result;
 use crate::pool::placement::{Place, Side, State};
-use crate::{Pending, Result};
 
 /// How many runs a search looks at, and how many times it hears from the driver that something is
 /// busy. These keep its cost flat. What it overlooks costs growth or a wait, never a failure.
@@ -91,8 +91,8 @@ impl Books<'_> {
             }
         }
         self.glanced = nodes;
-        let ((busy, window), mut pending) = (best?, Pending::default());
-        self.extract(&window).into_iter().for_each(|fragment| pending.merge(fragment.pending));
+        let (busy, window) = best?;
+        let pending = work_on(&self.extract(&window));
         self.waits += u64::from(busy > 0);
         Some(self.add_block(to, window.range, pending))
     }

@@ -1,6 +1,6 @@
 //! Units: the slabs or chunks that the pool gets from its backing, and can give up only whole.
 
-use super::{Books, Inquiry, Window};
+use super::{Books, Inquiry, Window, merged};
 use crate::pool::placement::{Range, Side};
 use crate::{Pending, Result};
 
@@ -36,7 +36,7 @@ impl Books<'_> {
 
     /// Calls `each` with every unit that is wholly spare and that `inquiry`, if any, finds ready,
     /// until it returns false. Within a run, the lowest come first.
-    pub(crate) fn spare_units(
+    fn spare_units(
         &mut self,
         mut inquiry: Option<&mut Inquiry>,
         mut each: impl FnMut(Window) -> bool,
@@ -89,21 +89,25 @@ impl Books<'_> {
         Ok((gather(wanted, &mut |unit| units.push(unit))? >= least).then_some(units))
     }
 
-    /// The bytes of all spare units, and the work on them.
-    pub(crate) fn spare_work(&mut self) -> (u64, Pending) {
-        let (mut units, mut work) = (Vec::new(), Pending::default());
+    /// Every one of the `spare_units`.
+    pub(crate) fn all_spare_units(&mut self, inquiry: Option<&mut Inquiry>) -> Result<Vec<Window>> {
+        let mut units = Vec::new();
         let add = |unit| {
             units.push(unit);
             true
         };
-        self.spare_units(None, add).expect("nothing is asked");
-        for Window { first, range } in &units {
+        self.spare_units(inquiry, add).map(|()| units)
+    }
+
+    /// The bytes of all spare units, and the work on them.
+    pub(crate) fn spare_work(&mut self) -> (u64, Pending) {
+        let units = self.all_spare_units(None).expect("nothing is asked");
+        let nodes = Vec::from_iter(units.iter().flat_map(|Window { first, range }| {
             let nodes = self.atlas.walk(*first, Side::Above);
-            let nodes = nodes.take_while(|&place| self.atlas.node(place).address < range.end);
-            for place in Vec::from_iter(nodes) {
-                work.merge(self.atlas.get_mut(place.heap).spare_work(place.node));
-            }
-        }
-        (units.iter().map(Window::size).sum(), work)
+            nodes.take_while(|&place| self.atlas.node(place).address < range.end)
+        }));
+        let work =
+            nodes.into_iter().map(|place| self.atlas.get_mut(place.heap).spare_work(place.node));
+        (units.iter().map(Window::size).sum(), merged(work))
     }
 }
