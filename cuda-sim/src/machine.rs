@@ -147,6 +147,17 @@ impl Machine {
         self.seed.map_or_else(|| Ok(from_variable()?.unwrap_or(0)), Ok)
     }
 
+    /// Whether the driver is too old to know `attribute`.
+    pub(crate) fn predates(&self, attribute: Attribute) -> bool {
+        let since = match attribute {
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+            | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED => 12_090,
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED => 13_000,
+            _ => 0,
+        };
+        self.driver_version < since
+    }
+
     /// None for an attribute that is not modelled.
     pub(crate) fn get(&self, attribute: Attribute) -> Option<i32> {
         let chosen = self.attributes.iter().find(|(known, _)| *known == attribute);
@@ -175,7 +186,8 @@ fn default_attribute(attribute: Attribute) -> Option<i32> {
         | Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X
         | Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y => 1024,
         Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z => 64,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X => i32::MAX,
+        Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X
+        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH => i32::MAX,
         Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y
         | Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z => 65_535,
         Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => 2048,
@@ -195,6 +207,12 @@ fn default_attribute(attribute: Attribute) -> Option<i32> {
         | Attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED
         | Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
         | Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES
+        | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED
         | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM => 1,
         Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
         | Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
@@ -203,8 +221,7 @@ fn default_attribute(attribute: Attribute) -> Option<i32> {
         | Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
         | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
         | Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS
-        | Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES
-        | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED => 0,
+        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => 0,
         _ => return None,
     })
 }

@@ -152,6 +152,17 @@ impl Locked {
         }
     }
 
+    /// Runs work until another process has made `is_done` true.
+    pub(crate) fn poll(&mut self, is_done: impl Fn() -> bool) {
+        while !is_done() {
+            if self.advance() {
+                self.give_way()
+            } else {
+                self.sleep(&CHANGED, Duration::from_millis(1))
+            }
+        }
+    }
+
     /// Runs all the work that can run, unless there seems to be no end to it.
     pub(crate) fn settle(&mut self) {
         let started = Instant::now();

@@ -7,6 +7,7 @@ use std::ptr;
 use cuda_sys::driver::{CUcontext, CUstream};
 
 use super::{array, streams};
+use crate::memory::{Kind, Mapping};
 use crate::process::Locked;
 use crate::ptx::Access;
 use crate::report::{Status, ensure};
@@ -50,12 +51,18 @@ exports! { w;
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
-struct End {
+pub(super) struct End {
     address: u64,
     may_be_pageable: bool,
 }
 
-fn any(address: u64) -> End {
+impl End {
+    pub(super) fn offset(self, bytes: usize) -> Self {
+        Self { address: self.address + bytes as u64, ..self }
+    }
+}
+
+pub(super) fn any(address: u64) -> End {
     End { address, may_be_pageable: true }
 }
 
@@ -63,18 +70,18 @@ fn host(pointer: *const c_void) -> End {
     any(pointer.expose_provenance() as u64)
 }
 
-fn device(address: u64) -> End {
+pub(super) fn device(address: u64) -> End {
     End { address, may_be_pageable: false }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+pub(super) enum Place {
     Device,
     Pinned,
     Pageable,
 }
 
-fn place(world: &mut World, end: End, len: usize, access: Access) -> Status<Place> {
+pub(super) fn place(world: &mut World, end: End, len: usize, access: Access) -> Status<Place> {
     if end.may_be_pageable && world.space.is_pageable(end.address) {
         return Ok(Place::Pageable);
     }
@@ -89,7 +96,7 @@ fn place(world: &mut World, end: End, len: usize, access: Access) -> Status<Plac
 ///
 /// An end that is pageable must be valid for `len` bytes until the call returns, or at each launch
 /// of a graph that captures it.
-unsafe fn copy(
+pub(super) unsafe fn copy(
     world: &mut Locked,
     to: End,
     from: End,
@@ -142,6 +149,9 @@ fn fill(
     }
     ensure(to.is_multiple_of(pattern.len() as u64))?;
     let place = place(world, device(to), len, Access::Write)?;
+    let is_shut =
+        |mapping: &mut Mapping| matches!(mapping.kind, Kind::Pooled(_)) && mapping.writers == 0;
+    ensure(!world.space.find(to).is_some_and(is_shut))?;
     world.submit(
         stream,
         format!("a fill of {len} bytes"),

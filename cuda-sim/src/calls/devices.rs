@@ -29,6 +29,8 @@ exports! { w;
         => out(bytes)?.set(w.device(device).map(|_| w.machine.memory)?);
     cuDeviceGetAttribute(value: *mut i32, which: CUdevice_attribute, device: i32)
         => out(value)?.set(attribute(w, which, device)?);
+    cuDeviceCanAccessPeer(can: *mut i32, device: i32, peer: i32)
+        => out(can)?.set((w.device(device)? != w.device(peer)?).into());
 }
 
 fn init(world: &mut World, flags: u32) -> Status {
@@ -54,6 +56,7 @@ fn uuid_of(ordinal: usize) -> CUuuid {
 
 fn attribute(world: &World, which: CUdevice_attribute, device: i32) -> Status<i32> {
     world.device(device)?;
+    ensure(!world.machine.predates(which))?;
     world
         .machine
         .get(which)

@@ -2,10 +2,12 @@
 
 use cuda_sys::driver::{CUevent, CUevent_flags, CUresult, CUstream};
 
+use super::shared_events::{self, Ticket};
 use super::{check_flags, out, streams};
 use crate::ReportKind;
+use crate::memory::{Home, Purpose, SharedFile};
 use crate::process::Locked;
-use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status};
+use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status, ensure};
 use crate::world::{Event, Handle, Marker, Recording, World};
 
 const NOT_READY: CUresult = CUresult::CUDA_ERROR_NOT_READY;
@@ -27,16 +29,20 @@ exports! { w;
         => out(milliseconds)?.set(elapsed(w, [start.addr(), end.addr()])?);
 }
 
-fn context_of(world: &mut World, event: Handle) -> Status<Handle> {
+pub(super) fn context_of(world: &mut World, event: Handle) -> Status<Handle> {
     let context = world.events.get(event)?.context;
     world.usable(context)
 }
 
 fn create(world: &mut World, flags: u32) -> Status<Handle> {
     let context = world.current()?;
-    check_flags(flags, 0b111, 0b11)?;
+    check_flags(flags, 0b111, 0b111)?;
     let has_timing = flags & CUevent_flags::CU_EVENT_DISABLE_TIMING.0 == 0;
-    Ok(world.events.add(Event { context, has_timing, recording: Recording::Never }))
+    let is_shared = flags & CUevent_flags::CU_EVENT_INTERPROCESS.0 != 0;
+    ensure(!(is_shared && has_timing))?;
+    let file = is_shared.then(|| SharedFile::create(Purpose::Event, Home::Host)).transpose()?;
+    let shared = file.map(|file| (file, 0));
+    Ok(world.events.add(Event { context, has_timing, recording: Recording::Never, shared }))
 }
 
 fn record(world: &mut World, event: Handle, stream: Handle) -> Status {
@@ -45,6 +51,7 @@ fn record(world: &mut World, event: Handle, stream: Handle) -> Status {
         let message = "is given an event and a stream of different contexts";
         return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
     }
+    shared_events::publish(world, event, stream)?;
     world.events[event].recording = match world.captured(stream)? {
         Some(captured) => Recording::Captured(captured),
         None => Recording::Queued(world.ordered_queue(stream).map(|queue| world.mark(queue))?),
@@ -54,6 +61,9 @@ fn record(world: &mut World, event: Handle, stream: Handle) -> Status {
 
 fn wait(world: &mut World, stream: Handle, event: Handle) -> Status {
     let (_, stream) = (context_of(world, event)?, world.stream(stream)?);
+    if let Some(ticket) = Ticket::foreign(&world.events[event]) {
+        return ticket.queue_wait(world, stream);
+    }
     match (world.events[event].recording.clone(), world.captured(stream)?) {
         (Recording::Captured(captured), _) => return world.join_capture(stream, captured),
         (Recording::Queued(marker), None) => {
@@ -93,14 +103,20 @@ fn watched(world: &mut World, event: Handle) -> Status<Option<Marker>> {
 
 fn query(world: &mut World, event: Handle) -> Status {
     world.pass_query();
-    match watched(world, event)? {
-        Some(marker) if !world.is_seen_reached(&marker) => Err(NOT_READY.into()),
-        _ => Ok(()),
-    }
+    let marker = watched(world, event)?;
+    let is_reached = match Ticket::foreign(&world.events[event]) {
+        Some(ticket) => ticket.is_reached(),
+        None => marker.is_none_or(|marker| world.is_seen_reached(&marker)),
+    };
+    if is_reached { Ok(()) } else { Err(NOT_READY.into()) }
 }
 
 fn synchronize(world: &mut Locked, event: Handle) -> Status {
     let context = context_of(world, event)?;
+    if let Some(ticket) = Ticket::foreign(&world.events[event]) {
+        world.poll(|| ticket.is_reached());
+        return Ok(());
+    }
     watched(world, event)?.map_or(Ok(()), |marker| streams::await_marker(world, &marker, context))
 }
 

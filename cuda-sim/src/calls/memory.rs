@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_sys::driver::CUresult;
+use cuda_sys::driver::{CUmemorytype, CUpointer_attribute as Attribute, CUresult};
 
 use super::contexts::drain;
 use super::{check_flags, offer, out, pools};
-use crate::memory::{Backing, Fresh, Kind, Mapping};
+use crate::memory::{Backing, Fresh, Kind, Mapping, Steering};
 use crate::process::Locked;
-use crate::report::{INVALID_VALUE, OUT_OF_MEMORY, Status, ensure};
+use crate::report::{Failure, INVALID_VALUE, OUT_OF_MEMORY, Status, ensure};
 use crate::world::{Clock, Handle, World};
 
 /// The driver's allocations take up a multiple of this.
@@ -25,7 +25,7 @@ exports! { w;
     cuMemFree_v2(address: u64) => free(w, address);
     cuMemAllocManaged(address: *mut u64, len: usize, flags: u32) => {
         ensure(flags == 1 || flags == 2)?;
-        out(address)?.set(allocate_for_host(w, len, Kind::Managed)?)
+        out(address)?.set(allocate_for_host(w, len, Kind::Managed(Steering::default()))?)
     };
     cuMemAllocHost_v2(first: *mut *mut c_void, len: usize)
         => out(first)?.set(pointer(allocate_for_host(w, len, Kind::Pinned)?));
@@ -34,7 +34,7 @@ exports! { w;
         out(first)?.set(pointer(allocate_for_host(w, len, Kind::Pinned)?))
     };
     cuMemFreeHost(first: *mut c_void) => {
-        let fits = |kind: &Kind| matches!(kind, Kind::Pinned | Kind::Managed);
+        let fits = |kind: &Kind| matches!(kind, Kind::Pinned | Kind::Managed(_));
         release(w, first.addr() as u64, "cuMemFreeHost", fits)
     };
     cuMemHostRegister_v2(first: *mut c_void, len: usize, flags: u32) => {
@@ -51,6 +51,18 @@ exports! { w;
         let mapping = w.space.find(first.addr() as u64).ok_or(INVALID_VALUE)?;
         ensure(flags == 0 && mapping.is_on_host())?;
         out(address)?.set(first.addr() as u64)
+    };
+    cuPointerGetAttribute(value: *mut c_void, which: Attribute, address: u64) => {
+        let mapping = w.space.find(address).ok_or(INVALID_VALUE)?;
+        let is_pinned = mapping.is_on_host() && !matches!(mapping.kind, Kind::Managed(_) | Kind::Global);
+        match which {
+            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE if is_pinned => out(value.cast())?.set(CUmemorytype::CU_MEMORYTYPE_HOST),
+            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE => out(value.cast())?.set(CUmemorytype::CU_MEMORYTYPE_DEVICE),
+            Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE if !matches!(mapping.kind, Kind::Virtual) => {
+                out(value.cast())?.set(mapping.backing.len)
+            }
+            _ => Err(Failure::not_modelled(&format!("is asked for {which:?} of {mapping}, which is"))),
+        }
     };
 }
 
@@ -75,7 +87,7 @@ fn allocate(world: &mut World, len: usize) -> Status<u64> {
         Backing::for_device(len, Fresh::Poison, Some(charge))?,
         Kind::Device,
         Some(context),
-        device,
+        1 << device,
     )
 }
 
@@ -104,7 +116,7 @@ fn unregister(world: &mut Locked, address: u64) -> Status {
 fn free(world: &mut Locked, address: u64) -> Status {
     if !world.space.find(address).is_some_and(|mapping| matches!(mapping.kind, Kind::Pooled(_))) {
         return release(world, address, "cuMemFree", |kind| {
-            matches!(kind, Kind::Device | Kind::Managed)
+            matches!(kind, Kind::Device | Kind::Managed(_))
         });
     }
     // For pooled memory it waits for nothing.

@@ -14,15 +14,19 @@ macro_rules! exports {
     )*};
 }
 
+mod compound_copies;
 mod contexts;
 mod copies;
 mod devices;
 mod events;
 mod graphs;
 mod launches;
+mod managed;
 mod memory;
 mod modules;
 mod pools;
+mod shared_events;
+mod sharing;
 mod streams;
 mod symbols;
 mod virtual_memory;

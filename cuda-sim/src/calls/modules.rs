@@ -156,7 +156,7 @@ fn allocate(world: &mut World, context: Handle, variable: &Variable) -> Status<u
         _ => {
             let charge = world.devices[device].budget.charge(len)?;
             let backing = Backing::for_device(len, Fresh::AsItIs, Some(charge))?;
-            world.space.add(backing, Kind::Global, Some(context), device)
+            world.space.add(backing, Kind::Global, Some(context), 1 << device)
         }
     }
 }

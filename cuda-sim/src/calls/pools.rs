@@ -1,16 +1,18 @@
-//! The driver's stream-ordered pools of device memory.
+//! The driver's stream-ordered pools.
 
 use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver::{
-    CUmemAllocationType, CUmemPool_attribute as Attribute, CUmemPoolProps, CUmemoryPool, CUstream,
+    CUmemAccess_flags as Grant, CUmemAccessDesc, CUmemAllocationType, CUmemLocation,
+    CUmemPool_attribute as Attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
 
 use super::memory::allocation;
-use super::virtual_memory::device_at;
-use super::{array, out};
+use super::virtual_memory::{grantees, home_at, new_home, with_bit};
+use super::{array, out, sharing};
 use crate::ReportKind;
-use crate::memory::{Backing, Fresh, Kind, Pool};
+use crate::memory::{Backing, Fresh, Home, Kind, Pool, Purpose};
 use crate::process::lock;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::world::{Action, Handle, World};
@@ -24,7 +26,18 @@ exports! { w;
         => out(pool)?.set_handle(create(w, &array(properties, 1)?[0])?);
     cuMemPoolDestroy(pool: CUmemoryPool) => {
         ensure(w.devices.iter().all(|device| device.pool != pool.addr()))?;
-        w.pools.remove(pool.addr()).map(drop)
+        let mut accounts = lock(w.pools.get(pool.addr())?);
+        accounts.handles -= 1;
+        let is_gone = accounts.handles == 0;
+        drop(accounts);
+        if is_gone { w.pools.remove(pool.addr()).map(drop) } else { Ok(()) }
+    };
+    cuMemPoolSetAccess(pool: CUmemoryPool, grants: *const CUmemAccessDesc, count: usize)
+        => set_access(w, pool.addr(), array(grants, count)?);
+    cuMemPoolGetAccess(flags: *mut Grant, pool: CUmemoryPool, location: *mut CUmemLocation) => {
+        let (asker, pool) = (home_at(w, array(location, 1)?[0])?, lock(w.pools.get(pool.addr())?));
+        let reaches = if let Home::Device(device) = asker { pool.access >> device & 1 == 1 } else { pool.home == asker };
+        out(flags)?.set(if reaches { Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE })
     };
     cuMemPoolTrimTo(pool: CUmemoryPool, bytes: usize)
         => w.pools.get(pool.addr()).map(|pool| lock(pool).trim_to(bytes));
@@ -45,15 +58,34 @@ exports! { w;
 
 fn create(world: &mut World, properties: &CUmemPoolProps) -> Status<Handle> {
     ensure(properties.allocType != CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_INVALID)?;
-    if properties.allocType != CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED
-        || properties.handleTypes.0 != 0
-    {
-        return Err(Failure::not_modelled("is asked for a managed or shareable pool, which is"));
+    if properties.allocType != CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED {
+        return Err(Failure::not_modelled("is asked for a managed pool, which is"));
     }
-    let device = device_at(world, properties.location)?;
+    let is_shareable = sharing::is_shareable(properties.handleTypes)?;
+    let (home, file) = new_home(world, properties.location, is_shareable, Purpose::Pool)?;
     let limit = if properties.maxSize == 0 { usize::MAX } else { properties.maxSize };
-    let pool = Pool::new(device, &world.devices[device].budget, limit);
+    let pool = Pool::new(home, world.budget(home)?, limit);
+    let mut accounts = lock(&pool);
+    (accounts.file, accounts.is_shareable) = (file, is_shareable);
+    drop(accounts);
     Ok(world.pools.add(pool))
+}
+
+fn set_access(world: &mut World, pool: Handle, grants: &[CUmemAccessDesc]) -> Status {
+    let (grants, pool) = (grantees(world, grants)?, world.pools.get(pool)?.clone());
+    let mut access = lock(&pool).access;
+    for (home, flags) in grants {
+        let (Home::Device(device), 0 | 3) = (home, flags.0) else {
+            return Err(Failure::not_modelled("is given the host or read-only access, which is"));
+        };
+        access = with_bit(access, device, flags.0 != 0);
+    }
+    lock(&pool).access = access;
+    world
+        .space
+        .of_pool(&pool)
+        .for_each(|mapping| (mapping.readers, mapping.writers) = (access, access));
+    Ok(())
 }
 
 fn attribute(pool: &Pool, which: Attribute) -> Status<u64> {
@@ -101,13 +133,30 @@ fn allocate(world: &mut World, len: usize, pool: Option<Handle>, stream: Handle)
     if len == 0 {
         return Ok(0);
     }
-    let (backing, mut accounts) = (Backing::for_device(len, Fresh::Poison, None)?, lock(&pool));
-    accounts.take(len)?;
-    let added = world.space.add(backing, Kind::Pooled(pool.clone()), None, accounts.device);
-    let address = added.inspect_err(|_| accounts.used -= len)?;
+    lock(&pool).take(len)?;
+    let backing = match lock(&pool).file.clone() {
+        Some(shared) => {
+            shared.append(len).and_then(|offset| Backing::in_file(&shared, offset, len, None, true))
+        }
+        None => Backing::for_device(len, Fresh::Poison, None),
+    };
+    let placed = backing.and_then(|backing| place(world, &pool, backing));
+    let address = placed.inspect_err(|_| lock(&pool).used -= len)?;
     let birth = world.enqueue(queue, "its allocation".into(), Action::Nothing);
     allocation(world, address)?.birth = Some(birth);
     Ok(address)
+}
+
+/// Gives an allocation of `pool` its address.
+pub(super) fn place(
+    world: &mut World,
+    pool: &Arc<Mutex<Pool>>,
+    backing: Arc<Backing>,
+) -> Status<u64> {
+    let (is_on_host, access) = (backing.is_on_host(), lock(pool).access);
+    let address = world.space.add(backing, Kind::Pooled(pool.clone()), None, access)?;
+    let opened = allocation(world, address)?.set_host_access(is_on_host);
+    opened.inspect_err(|_| _ = world.space.remove(address, "its failure", 0)).map(|()| address)
 }
 
 fn free(world: &mut World, address: u64, stream: Handle) -> Status {
@@ -123,6 +172,7 @@ fn free(world: &mut World, address: u64, stream: Handle) -> Status {
 pub(super) fn give_back(world: &mut World, address: u64) -> Status {
     let mapping = allocation(world, address)?;
     match &mapping.kind {
+        Kind::Pooled(pool) if lock(pool).is_imported => {}
         Kind::Pooled(pool) => lock(pool).used -= (mapping.range.end - address) as usize,
         Kind::Device => {}
         Kind::Returning => {

@@ -29,15 +29,18 @@ macro_rules! modelled {
 }
 
 modelled! { $
+    compound_copies: cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync cuMemcpyBatchAsync
+        cuMemcpyBatchAsync_v2;
     contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxCreate_v3
         cuCtxCreate_v4 cuCtxDestroy_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxSetCurrent
         cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange;
     copies: cuMemcpy cuMemcpyDtoD_v2 cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyAsync
         cuMemcpyDtoDAsync_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyPeerAsync
-        cuMemsetD8_v2
-        cuMemsetD16_v2 cuMemsetD32_v2 cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async;
+        cuMemsetD8_v2 cuMemsetD16_v2 cuMemsetD32_v2 cuMemsetD8Async cuMemsetD16Async
+        cuMemsetD32Async;
     devices: cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString cuDeviceGetCount
-        cuDeviceGet cuDeviceGetName cuDeviceGetUuid_v2 cuDeviceTotalMem_v2 cuDeviceGetAttribute;
+        cuDeviceGet cuDeviceGetName cuDeviceGetUuid_v2 cuDeviceTotalMem_v2 cuDeviceGetAttribute
+        cuDeviceCanAccessPeer;
     events: cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventRecordWithFlags
         cuStreamWaitEvent cuEventQuery cuEventSynchronize cuEventElapsedTime
         cuEventElapsedTime_v2;
@@ -46,14 +49,19 @@ modelled! { $
         cuGraphLaunch;
     launches: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute
         cuLaunchKernel cuLaunchKernelEx;
+    managed: cuMemAdvise_v2 cuMemPrefetchAsync_v2 cuMemDiscardBatchAsync cuMemRangeGetAttribute;
     memory: cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemAllocManaged cuMemAllocHost_v2
         cuMemHostAlloc cuMemFreeHost cuMemHostRegister_v2 cuMemHostUnregister
-        cuMemHostGetDevicePointer_v2;
+        cuMemHostGetDevicePointer_v2 cuPointerGetAttribute;
     modules: cuModuleLoadData cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2;
     pools: cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuMemPoolCreate cuMemPoolDestroy
         cuMemPoolTrimTo cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemAllocAsync
-        cuMemAllocFromPoolAsync cuMemFreeAsync;
+        cuMemAllocFromPoolAsync cuMemFreeAsync cuMemPoolSetAccess cuMemPoolGetAccess;
+    shared_events: cuIpcGetEventHandle cuIpcOpenEventHandle;
+    sharing: cuMemExportToShareableHandle cuMemImportFromShareableHandle
+        cuMemPoolExportToShareableHandle cuMemPoolImportFromShareableHandle cuMemPoolExportPointer
+        cuMemPoolImportPointer;
     streams: cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetPriority
         cuStreamGetFlags cuStreamGetId cuStreamGetCtx cuStreamQuery cuStreamSynchronize
         cuLaunchHostFunc cuStreamAddCallback;

@@ -1,14 +1,16 @@
-//! Address reservations, physical device memory, and mappings between them.
+//! Address reservations, physical memory, and mappings between them.
+
+use std::sync::Arc;
 
 use cuda_sys::driver::{
     CUmemAccess_flags as Grant, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationProp, CUmemAllocationType, CUmemLocation, CUmemLocationType, CUresult,
 };
 
-use super::{array, memory, out};
-use crate::memory::{Backing, Fresh, Kind};
+use super::{array, memory, out, sharing};
+use crate::memory::{Backing, Fresh, Home, Kind, Purpose, SharedFile};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Handle, World};
+use crate::world::{Handle, Physical, World};
 
 const GRANULARITY: usize = 2 << 20;
 
@@ -17,7 +19,7 @@ exports! { w;
         bytes: *mut usize, properties: *const CUmemAllocationProp,
         _which: CUmemAllocationGranularity_flags,
     )
-        => out(bytes)?.set(device_of(w, &array(properties, 1)?[0]).map(|_| GRANULARITY)?);
+        => out(bytes)?.set(home_of(w, &array(properties, 1)?[0]).map(|_| GRANULARITY)?);
     // The address is only a hint.
     cuMemAddressReserve(address: *mut u64, len: usize, align: usize, _hint: u64, flags: u64) => {
         ensure(is_whole(len) && flags == 0 && (align == 0 || align.is_power_of_two()))?;
@@ -51,20 +53,51 @@ fn as_invalid_value(failure: Failure) -> Failure {
     Failure { code: INVALID_VALUE, ..failure }
 }
 
-pub(super) fn device_at(world: &World, location: CUmemLocation) -> Status<usize> {
+pub(super) fn physical(world: &mut World, handle: Handle) -> Status<&mut Physical> {
+    world.physical.get(handle).map_err(as_invalid_value)
+}
+
+pub(super) fn add_physical(world: &mut World, backing: Arc<Backing>, is_shareable: bool) -> Handle {
+    world.physical.add(Physical { backing, is_shareable })
+}
+
+/// The host has one node.
+pub(super) fn home_at(world: &World, location: CUmemLocation) -> Status<Home> {
     match location.type_ {
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE => world.device(location.id),
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID => Err(INVALID_VALUE.into()),
-        _ => Err(Failure::not_modelled("is given a location on the host, which is")),
+        CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE => {
+            world.device(location.id).map(Home::Device)
+        }
+        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA if location.id != 0 => {
+            Err(INVALID_VALUE.into())
+        }
+        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST
+        | CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA
+        | CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT => Ok(Home::Host),
+        _ => Err(INVALID_VALUE.into()),
     }
 }
 
-fn device_of(world: &World, properties: &CUmemAllocationProp) -> Status<usize> {
+/// The home of new physical memory or of a new pool, with the file that it needs.
+pub(super) fn new_home(
+    world: &World,
+    location: CUmemLocation,
+    is_shareable: bool,
+    purpose: Purpose,
+) -> Status<(Home, Option<Arc<SharedFile>>)> {
+    let home = home_at(world, location)?;
+    ensure(match location.type_ {
+        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST => {
+            !is_shareable && world.machine.driver_version >= 13_000
+        }
+        other => other != CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT,
+    })?;
+    let file = (is_shareable || home == Home::Host).then(|| SharedFile::create(purpose, home));
+    Ok((home, file.transpose()?))
+}
+
+fn home_of(world: &World, properties: &CUmemAllocationProp) -> Status<Home> {
     ensure(properties.type_ == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
-    if properties.requestedHandleTypes.0 != 0 {
-        return Err(Failure::not_modelled("is asked for shareable memory, which is"));
-    }
-    device_at(world, properties.location)
+    home_at(world, properties.location)
 }
 
 fn free_reservation(world: &mut World, address: u64, len: usize) -> Status {
@@ -75,12 +108,17 @@ fn free_reservation(world: &mut World, address: u64, len: usize) -> Status {
 }
 
 fn create(world: &mut World, len: usize, properties: &CUmemAllocationProp) -> Status<Handle> {
-    let charge = world.devices[device_of(world, properties)?].budget.charge(len)?;
-    Ok(world.physical.add(Backing::for_device(len, Fresh::Poison, Some(charge))?))
+    let charge = Some(world.budget(home_of(world, properties)?)?.charge(len)?);
+    let is_shareable = sharing::is_shareable(properties.requestedHandleTypes)?;
+    let backing = match new_home(world, properties.location, is_shareable, Purpose::Physical)? {
+        (_, Some(shared)) => Backing::in_file(&shared, shared.append(len)?, len, charge, false)?,
+        (_, None) => Backing::for_device(len, Fresh::Poison, charge)?,
+    };
+    Ok(add_physical(world, backing, is_shareable))
 }
 
 fn map(world: &mut World, address: u64, len: usize, offset: usize, handle: Handle) -> Status {
-    let backing = world.physical.get(handle).map_err(as_invalid_value)?.clone();
+    let backing = physical(world, handle)?.backing.clone();
     ensure(is_whole(len) && address.is_multiple_of(GRANULARITY as u64))?;
     if offset != 0 || len != backing.len {
         return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into());
@@ -104,19 +142,29 @@ fn mapped(world: &mut World, address: u64, len: usize) -> Status<Vec<u64>> {
     ensure(len > 0 && at == end).map(|()| starts)
 }
 
-fn set_access(world: &mut World, address: u64, len: usize, grants: &[CUmemAccessDesc]) -> Status {
-    let devices =
-        grants.iter().map(|grant| device_at(world, grant.location)).collect::<Status<Vec<_>>>()?;
+/// Each grant's flags, and whom they are for.
+pub(super) fn grantees(world: &World, grants: &[CUmemAccessDesc]) -> Status<Vec<(Home, Grant)>> {
     ensure(!grants.is_empty() && grants.iter().all(|grant| matches!(grant.flags.0, 0 | 1 | 3)))?;
+    grants.iter().map(|grant| Ok((home_at(world, grant.location)?, grant.flags))).collect()
+}
+
+pub(super) fn with_bit(bits: u64, device: usize, is_set: bool) -> u64 {
+    bits & !(1 << device) | u64::from(is_set) << device
+}
+
+fn set_access(world: &mut World, address: u64, len: usize, grants: &[CUmemAccessDesc]) -> Status {
+    let grants = grantees(world, grants)?;
     for start in mapped(world, address, len)? {
         let mapping = memory::allocation(world, start)?;
-        for (grant, device) in grants.iter().zip(&devices) {
-            let with =
-                |bits: u64, is_set: bool| bits & !(1 << device) | u64::from(is_set) << device;
-            mapping.readers =
-                with(mapping.readers, grant.flags != Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE);
-            mapping.writers =
-                with(mapping.writers, grant.flags == Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        for &(home, flags) in &grants {
+            let may_read = flags != Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE;
+            let Home::Device(device) = home else {
+                mapping.set_host_access(may_read)?;
+                continue;
+            };
+            let may_write = flags == Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+            mapping.readers = with_bit(mapping.readers, device, may_read);
+            mapping.writers = with_bit(mapping.writers, device, may_write);
         }
     }
     Ok(())

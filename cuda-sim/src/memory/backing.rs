@@ -5,9 +5,11 @@ use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::budget::Charge;
+use super::file::HostWindow;
 use super::history::History;
+use super::{Home, SharedFile};
 use crate::process::lock;
-use crate::report::{OUT_OF_MEMORY, Status};
+use crate::report::{INVALID_VALUE, OUT_OF_MEMORY, Status};
 
 /// What new memory holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +26,13 @@ enum Origin {
     InPlace,
     /// The program's.
     Lent,
+    /// Mapped apart. The host reaches it only through a window.
+    File {
+        shared: Arc<SharedFile>,
+        offset: u64,
+        /// Whether the file's memory goes with it, as a pool's does when its maker frees it.
+        frees: bool,
+    },
 }
 
 pub(crate) struct Backing {
@@ -90,8 +99,45 @@ impl Backing {
         Self::new(first, len, Origin::Lent, Fresh::AsItIs, None)
     }
 
+    /// Memory at `offset` in a file that has room for it. It is not poisoned, since another process
+    /// may have written it.
+    pub(crate) fn in_file(
+        shared: &Arc<SharedFile>,
+        offset: u64,
+        len: usize,
+        charge: Option<Charge>,
+        frees: bool,
+    ) -> Status<Arc<Self>> {
+        // SAFETY: the system picks the range.
+        let first = unsafe { shared.map(0, offset, len) }?;
+        let origin = Origin::File { shared: shared.clone(), offset, frees };
+        Ok(Self::new(first, len, origin, Fresh::AsItIs, charge))
+    }
+
+    /// Its file, and its offset in that.
+    pub(crate) fn file(&self) -> Option<(&SharedFile, u64)> {
+        if let Origin::File { shared, offset, .. } = &self.origin {
+            Some((shared, *offset))
+        } else {
+            None
+        }
+    }
+
     pub(crate) fn is_on_host(&self) -> bool {
-        !matches!(self.origin, Origin::Apart)
+        self.file().map_or(!matches!(self.origin, Origin::Apart), |(shared, _)| {
+            shared.home() == Home::Host
+        })
+    }
+
+    /// Lets the host reach host memory that is in a file.
+    ///
+    /// # Safety
+    ///
+    /// The range must be a part of the space's arena that is this one's while the window lives.
+    pub(super) unsafe fn open_window(&self, at: u64) -> Status<HostWindow> {
+        let (shared, offset) = self.file().filter(|_| self.is_on_host()).ok_or(INVALID_VALUE)?;
+        // SAFETY: the caller vouches for the range.
+        Ok(HostWindow { first: unsafe { shared.map(at, offset, self.len) }?, len: self.len })
     }
 
     /// Sets its first bytes, before any work can use it.
@@ -113,10 +159,12 @@ impl Drop for Backing {
     fn drop(&mut self) {
         // SAFETY: the range is this one's own. A part of the arena goes back to being inaccessible.
         unsafe {
+            let first = ptr::with_exposed_provenance_mut(self.first);
+            if let Origin::File { frees: true, .. } = self.origin {
+                libc::madvise(first, self.len, libc::MADV_REMOVE);
+            }
             match self.origin {
-                Origin::Apart => {
-                    _ = libc::munmap(ptr::with_exposed_provenance_mut(self.first), self.len)
-                }
+                Origin::Apart | Origin::File { .. } => _ = libc::munmap(first, self.len),
                 Origin::InPlace => _ = map(self.first, self.len, libc::PROT_NONE),
                 Origin::Lent => {}
             }

@@ -1,8 +1,9 @@
-//! How much of a device's memory is taken, and by which pools.
+//! How much of a device's or the host's memory is taken, and by which pools.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::{Home, SharedFile};
 use crate::report::{OUT_OF_MEMORY, Status};
 
 /// It changes only under the world's lock.
@@ -49,7 +50,16 @@ impl Drop for Charge {
 /// The accounts of one of the driver's pools. Its allocations have addresses of their own, so that
 /// a use after a free is never taken for the next owner's.
 pub(crate) struct Pool {
-    pub(crate) device: usize,
+    pub(crate) home: Home,
+    /// A bit for each device that reaches it.
+    pub(crate) access: u64,
+    /// Where its memory is, if that is shareable or on the host.
+    pub(crate) file: Option<Arc<SharedFile>>,
+    pub(crate) is_shareable: bool,
+    /// Another process made it, and keeps its accounts.
+    pub(crate) is_imported: bool,
+    /// How often it has yet to be destroyed.
+    pub(crate) handles: usize,
     reserved: Charge,
     limit: usize,
     pub(crate) used: usize,
@@ -59,11 +69,16 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) fn new(device: usize, budget: &Arc<Budget>, limit: usize) -> Arc<Mutex<Self>> {
+    pub(crate) fn new(home: Home, budget: &Arc<Budget>, limit: usize) -> Arc<Mutex<Self>> {
         let reserved = Charge { budget: budget.clone(), bytes: 0 };
         let (used, most_used, most_reserved, release_threshold) = Default::default();
         Arc::new(Mutex::new(Self {
-            device,
+            home,
+            access: if let Home::Device(device) = home { 1 << device } else { 0 },
+            file: None,
+            is_shareable: false,
+            is_imported: false,
+            handles: 1,
             reserved,
             limit,
             used,

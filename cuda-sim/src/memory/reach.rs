@@ -166,15 +166,19 @@ impl<'a> Reach<'a> {
         }
 
         let devices = kernel.map_or(u64::MAX, |(_, device)| 1 << device);
-        let is_writable = mapping.writers & devices != 0;
-        let is_granted = mapping.readers & devices != 0 && (is_writable || !access.writes());
+        // A copy reaches a pool on the host that no device has been granted.
+        let is_open = kernel.is_none() && !matches!(mapping.kind, Kind::Virtual);
+        let is_writable = is_open || mapping.writers & devices != 0;
+        let is_readable = is_open || mapping.readers & devices != 0;
+        let is_granted = is_readable && (is_writable || !access.writes());
         if !is_granted && matches!(mapping.kind, Kind::Virtual) {
             let message = format!("{}, in {mapping}, where it has not been granted that", done());
             return Err(Failure::new(FAULT, ReportKind::OutOfBounds, message));
         }
         let is_foreign = kernel.zip(mapping.context).is_some_and(|((own, _), its)| own != its);
         if !is_granted || (is_foreign && !mapping.is_on_host()) {
-            let message = format!("{}, in {mapping}, which belong to another context", done());
+            let message =
+                format!("{}, in {mapping}, which belong to another context or device", done());
             return Err(Failure::new(FAULT, ReportKind::WrongContext, message));
         }
         if let Some(birth) = mapping.birth.as_ref().filter(|birth| !clock.follows(birth)) {

@@ -11,7 +11,8 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::driver::CUresult;
 
 use super::backing::map;
-use super::{Backing, PAGE, Pool};
+use super::file::HostWindow;
+use super::{Backing, Home, PAGE, Pool};
 use crate::ReportKind;
 use crate::ptx::{Access, POISON};
 use crate::report::{Failure, INVALID_VALUE, OUT_OF_MEMORY, Status};
@@ -27,17 +28,27 @@ pub(crate) enum Kind {
     Global,
     Pinned,
     Registered,
-    Managed,
+    Managed(Steering),
     Pooled(Arc<Mutex<Pool>>),
     /// Pooled, and its free is queued.
     Returning,
     Virtual,
 }
 
+/// What the program has said about managed memory.
+#[derive(Clone, Default)]
+pub(crate) struct Steering {
+    pub(crate) is_read_mostly: bool,
+    pub(crate) preferred: Option<Home>,
+    pub(crate) accessed_by: Vec<Home>,
+    pub(crate) prefetched: Option<Home>,
+}
+
 pub(crate) struct Mapping {
     pub(crate) range: Range<u64>,
     pub(crate) kind: Kind,
-    pub(super) backing: Arc<Backing>,
+    pub(crate) backing: Arc<Backing>,
+    window: Option<HostWindow>,
     /// The context that it goes with, if any.
     pub(crate) context: Option<Handle>,
     /// A bit for each device.
@@ -52,6 +63,16 @@ pub(crate) struct Mapping {
 impl Mapping {
     pub(crate) fn is_on_host(&self) -> bool {
         self.backing.is_on_host()
+    }
+
+    /// Lets the host reach it at its address, or keeps the host from that. It must be in a file.
+    pub(crate) fn set_host_access(&mut self, is_granted: bool) -> Status {
+        if !is_granted || self.window.is_none() {
+            // SAFETY: memory in a file is only mapped in the arena, and the window goes with this.
+            let open = || unsafe { self.backing.open_window(self.range.start) };
+            self.window = is_granted.then(open).transpose()?;
+        }
+        Ok(())
     }
 
     /// For unmapping or freeing it at `clock`.
@@ -72,7 +93,7 @@ impl std::fmt::Display for Mapping {
             Kind::Global => "a global",
             Kind::Pinned => "pinned memory",
             Kind::Registered => "registered memory",
-            Kind::Managed => "managed memory",
+            Kind::Managed(_) => "managed memory",
             Kind::Pooled(_) | Kind::Returning => "pooled memory",
             Kind::Virtual => "mapped memory",
         };
@@ -146,22 +167,31 @@ impl Space {
     ) -> u64 {
         let range = address..address + backing.len as u64;
         let (readers, writers) = (devices, devices);
-        let mapping =
-            Mapping { range, kind, backing, context, readers, writers, birth: None, users: vec![] };
+        let mapping = Mapping {
+            range,
+            kind,
+            backing,
+            window: None,
+            context,
+            readers,
+            writers,
+            birth: None,
+            users: vec![],
+        };
         self.mappings.insert(address, mapping);
         address
     }
 
-    /// Maps one device's memory at a new address.
+    /// Maps memory at a new address, for `devices`.
     pub(crate) fn add(
         &mut self,
         backing: Arc<Backing>,
         kind: Kind,
         context: Option<Handle>,
-        device: usize,
+        devices: u64,
     ) -> Status<u64> {
         let address = self.take(backing.len, 1, false)?;
-        Ok(self.map(address, backing, kind, context, 1 << device))
+        Ok(self.map(address, backing, kind, context, devices))
     }
 
     /// Allocates memory that the host and every device reach at one address.
@@ -212,6 +242,15 @@ impl Space {
     pub(crate) fn find(&mut self, address: u64) -> Option<&mut Mapping> {
         let (_, mapping) = self.mappings.range_mut(..=address).next_back()?;
         (address < mapping.range.end).then_some(mapping)
+    }
+
+    /// The live allocations of `pool`.
+    pub(crate) fn of_pool(
+        &mut self,
+        pool: &Arc<Mutex<Pool>>,
+    ) -> impl Iterator<Item = &mut Mapping> {
+        let is_own = |kind: &Kind| matches!(kind, Kind::Pooled(own) if Arc::ptr_eq(own, pool));
+        self.mappings.values_mut().filter(move |mapping| is_own(&mapping.kind))
     }
 
     /// Whether no byte of `range` is mapped.

@@ -9,7 +9,7 @@ use cuda_sys::driver::{CUresult, CUstreamCaptureMode};
 
 use super::{Handle, World};
 use crate::ReportKind;
-use crate::memory::{Budget, Pool};
+use crate::memory::{Budget, Home, Pool};
 use crate::report::{Failure, Status};
 
 pub(crate) struct Device {
@@ -47,7 +47,7 @@ pub(crate) struct Thread {
 impl World {
     pub(super) fn add_device(&mut self, ordinal: usize) {
         let budget = Budget::new(self.machine.memory);
-        let pool = self.pools.add(Pool::new(ordinal, &budget, usize::MAX));
+        let pool = self.pools.add(Pool::new(Home::Device(ordinal), &budget, usize::MAX));
         let primary = self.contexts.add(Context::new(ordinal, true));
         self.devices.push(Device { budget, primary, pool });
     }
@@ -71,6 +71,13 @@ impl World {
     pub(crate) fn device(&self, ordinal: i32) -> Status<usize> {
         let known = usize::try_from(ordinal).ok().filter(|&ordinal| ordinal < self.devices.len());
         Ok(known.ok_or(CUresult::CUDA_ERROR_INVALID_DEVICE)?)
+    }
+
+    pub(crate) fn budget(&self, home: Home) -> Status<&Arc<Budget>> {
+        match home {
+            Home::Device(device) => Ok(&self.devices[self.device(device as i32)?].budget),
+            Home::Host => Ok(&self.host_budget),
+        }
     }
 
     /// The thread's current context, which must be usable.

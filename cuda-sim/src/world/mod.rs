@@ -19,17 +19,18 @@ use cuda_sys::driver::CUresult;
 pub(crate) use self::capture::{Capture, Captured, Graph};
 pub(crate) use self::clock::{Clock, Stamp};
 pub(crate) use self::contexts::{Context, Device, Thread};
-pub(crate) use self::objects::{Event, Executable, Function, Module, Recording};
+pub(crate) use self::objects::{Event, Executable, Function, Module, Physical, Recording};
 pub(crate) use self::queues::{Marker, Role, Stream};
 pub(crate) use self::table::Handle;
 use self::table::Table;
 pub(crate) use self::work::{Action, HostFunction, Source, Target};
-use crate::memory::{Backing, Mapping, Pool, Space};
+use crate::memory::{Budget, Mapping, Pool, Space};
 use crate::report::Failure;
 use crate::{Machine, Report, ReportKind, process};
 
 /// A program in a loop can make the same mistake without end.
 const MOST_REPORTS: usize = 100;
+const HOST_BYTES: usize = 256 << 30;
 
 /// A call that a test wants to fail.
 pub(crate) struct Planned {
@@ -47,6 +48,8 @@ pub(crate) struct World {
     pub(crate) has_exited: bool,
 
     pub(crate) devices: Vec<Device>,
+    /// For pools and physical memory on the host.
+    host_budget: Arc<Budget>,
     pub(crate) threads: HashMap<u64, Thread>,
     pub(crate) contexts: Table<Context>,
     pub(crate) streams: Table<Stream>,
@@ -56,7 +59,7 @@ pub(crate) struct World {
     pub(crate) graphs: Table<Graph>,
     pub(crate) executables: Table<Executable>,
     pub(crate) pools: Table<Arc<Mutex<Pool>>>,
-    pub(crate) physical: Table<Arc<Backing>>,
+    pub(crate) physical: Table<Physical>,
     pub(crate) space: Space,
     pub(crate) captures: BTreeMap<u64, Capture>,
     queues: BTreeMap<u64, queues::Queue>,
@@ -93,6 +96,7 @@ impl World {
             is_initialised: false,
             has_exited: false,
             devices: Vec::new(),
+            host_budget: Budget::new(HOST_BYTES),
             threads: HashMap::new(),
             contexts: Table::new("context", 1, recycles),
             streams: Table::new("stream", 2, recycles),

@@ -1,8 +1,9 @@
-//! Events, modules and executable graphs.
+//! Events, physical memory, modules and executable graphs.
 
 use std::sync::Arc;
 
 use super::{Captured, Graph, Handle, Marker, World};
+use crate::memory::{Backing, SharedFile};
 use crate::ptx::Program;
 use crate::report::Status;
 
@@ -10,6 +11,13 @@ pub(crate) struct Event {
     pub(crate) context: Handle,
     pub(crate) has_timing: bool,
     pub(crate) recording: Recording,
+    /// If other processes can have it: with the number of this handle's latest recording.
+    pub(crate) shared: Option<(Arc<SharedFile>, u64)>,
+}
+
+pub(crate) struct Physical {
+    pub(crate) backing: Arc<Backing>,
+    pub(crate) is_shareable: bool,
 }
 
 #[derive(Clone)]
