@@ -16,7 +16,7 @@
 //! |---|---|
 //! | [`cuda_driver`] | devices, streams, events, modules, kernels, views, copies |
 //! | [`cuda_nvrtc`] | source to cubin or PTX, with no GPU |
-//! | [`cuda_mem`] | buffers, memory resources, the pool |
+//! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, sharing |
 //! | [`cuda_graph`] | capture and replay |
 //! | [`sys`] | the C functions |
 
@@ -24,14 +24,20 @@ mod build;
 
 pub use build::build;
 pub use cuda_driver::{
-    Arch, Arg, Args, Device, DeviceSlice, Error, ErrorKind, Event, GlobalType, Grid, HostMut,
-    HostRef, Image, Kernel, Launch, Module, OwnedSlice, Param, Pending, PinnedBuffer, Pod,
-    Properties, Result, Shortage, Signature, Stream, Value, View, ViewMut, driver_version,
+    Advice, Arch, Arg, Args, Batch, Device, DeviceSlice, Error, ErrorKind, Event, GlobalType, Grid,
+    HostMut, HostRef, Image, Kernel, Launch, Location, MemoryKind, Module, OwnedSlice, Param,
+    Pending, PinnedBuffer, Pod, Properties, Region, Registered, Rejected, Result, Scope, Shortage,
+    Signature, Stream, Transfer, Value, View, ViewMut, copy_threads, driver_version, scope,
+    set_copy_threads,
 };
 pub use cuda_graph::Graph;
+#[cfg(feature = "logs")]
+pub use cuda_mem::{AllocationLog, Operation};
 pub use cuda_mem::{
-    Block, Buffer, DeviceMemory, MemoryResource, Pool, PoolBuilder, PoolStatistics,
-    default_resource,
+    Block, Buffer, Descriptor, DeviceMemory, DriverPool, DriverPoolBuilder, DriverPoolStatistics,
+    ManagedMemory, Mapping, MemoryResource, PageableMemory, PhysicalMemory, PinnedMemory, Pool,
+    PoolBuilder, PoolStatistics, Reservation, VirtualMemory, VirtualVec, adaptors,
+    default_resource, set_default_resource,
 };
 pub use cuda_nvrtc::{Installation, Program, supported_archs};
 pub use cuda_sys as sys;

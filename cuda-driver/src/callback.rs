@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cuda_sys::driver as sys;
 
-use crate::{Result, Stream, process};
+use crate::raw::RawStream;
+use crate::{Error, Rejected, Result, Stream, process};
 
 impl Stream {
     /// Runs `callback` on a thread of the driver once the work queued so far has finished. Later
@@ -24,16 +25,26 @@ impl Stream {
         let mut turn = self.eager_turn("a host callback")?;
         // The callback may wait for another stream, which must not find its fence behind it.
         turn.hand_off()?;
-        let data = Box::into_raw(Box::new(callback));
-        // Unlike `cuLaunchHostFunc`, this one calls back after a fault, so the closure is dropped.
-        // SAFETY: the stream is live, and `call::<F>` takes over `data`.
-        let queue =
-            || unsafe { sys::cuStreamAddCallback(self.as_raw(), Some(call::<F>), data.cast(), 0) };
-        let queued = self.device().enter(queue);
+        let queued = queue(&self.timeline().stream, callback);
         drop(turn);
-        // SAFETY: the driver refused, so `data` is still ours.
-        queued.inspect_err(|_| drop(unsafe { Box::from_raw(data) }))
+        queued.map_err(Error::from)
     }
+}
+
+/// Queues `callback`, with no ordering of ours. The caller has the stream's turn, under which a
+/// callback that is rejected must not be dropped.
+pub(crate) fn queue<F: FnOnce() + Send + 'static>(
+    stream: &RawStream,
+    callback: F,
+) -> Result<(), Rejected<Box<F>>> {
+    let data = Box::into_raw(Box::new(callback));
+    // Unlike `cuLaunchHostFunc`, this one calls back after a fault, so the closure is dropped.
+    // SAFETY: the stream is live, and `call::<F>` takes over `data`.
+    let queue = || unsafe {
+        sys::cuStreamAddCallback(stream.handle.get(), Some(call::<F>), data.cast(), 0)
+    };
+    // SAFETY: the driver refused, so `data` is still ours.
+    stream.device.enter(queue).map_err(|error| Rejected::new(error, unsafe { Box::from_raw(data) }))
 }
 
 /// # Safety

@@ -29,6 +29,10 @@ impl Record {
         let Some(record) = record.as_mut().filter(|r| r.thread == thread::current().id()) else {
             return Err(Error::new(ErrorKind::Capture, "another thread is capturing this stream"));
         };
+        // The driver reaches it from the host, out of order, and it may be only borrowed.
+        if uses.iter().copied().any(Use::is_pageable) {
+            return Err(Error::new(ErrorKind::Capture, "a graph cannot use pageable memory"));
+        }
         for used in uses {
             let entry = record.uses.entry(used.memory.identity());
             let (_, access) = entry.or_insert_with(|| (used.memory.retain(), used.access));

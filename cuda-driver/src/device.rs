@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
-use crate::raw::insist;
+use crate::raw::{insist, known};
 use crate::sync::lock;
 use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process};
 
@@ -180,6 +180,15 @@ impl Device {
     /// The primary context. Do not destroy or reset it.
     pub fn as_raw(&self) -> sys::CUcontext {
         self.0.raw
+    }
+
+    /// None if the driver is too old to know the attribute.
+    pub(crate) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<Option<i32>> {
+        process::check()?;
+        let mut value = 0;
+        // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
+        known(unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, self.ordinal() as i32) })
+            .map(|is_known| is_known.then_some(value))
     }
 
     pub(crate) fn count_captures(&self, change: isize) {

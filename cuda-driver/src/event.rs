@@ -28,6 +28,12 @@ impl Device {
     pub fn new_timing_event(&self) -> Result<Event> {
         Event::new(self, true)
     }
+
+    /// A new event without timing that other processes can open. Since any of them may record it,
+    /// it counts as finished until one does.
+    pub fn new_shareable_event(&self) -> Result<Event> {
+        Ok(Event { raw: RawEvent::shareable(self)?, has_timing: false, is_recorded: true.into() })
+    }
 }
 
 impl Stream {
@@ -60,6 +66,11 @@ impl Event {
     pub unsafe fn from_raw(device: &Device, raw: sys::CUevent) -> Self {
         let raw = RawEvent { device: device.clone(), handle: Handle::new(raw) };
         Self { raw, has_timing: true, is_recorded: true.into() }
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.raw.device
     }
 
     /// The driver's handle. A recording made through it is not known to this `Event`.

@@ -5,16 +5,51 @@
 use cuda_sys::driver as sys;
 
 pub use crate::capture::{Capture, Uses, replay};
-pub use crate::memory::{Owner, Pages, adopt, allocate_device, array_layout, free_device};
-pub use crate::ordering::{Clock, has_finished, probe};
+pub use crate::memory::{
+    Anonymous, Owner, PageLocked, Pages, adopt, allocate_aligned, allocate_device,
+    allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,
+    nearest_node, owner, prefetch, raw_location, set_extent, work_of_sole_handle,
+};
+pub use crate::ordering::{Clock, has_finished, latest_stream, probe};
 pub use crate::process::{check, clean_up, is_allowed, on_synchronize, run_deferred};
+use crate::raw::RawStream;
 pub use crate::raw::{Handle, insist};
 pub use crate::sync::{lock, try_lock};
-use crate::{Device, Result, Stream};
+use crate::{Device, Pending, Result, Stream};
 
 /// Runs `call` with the device's context current.
 pub fn enter<R>(device: &Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
     device.enter(call)
+}
+
+/// What the device answers for `attribute`. None if the driver is too old to know it.
+pub fn attribute(device: &Device, attribute: sys::CUdevice_attribute) -> Result<Option<i32>> {
+    device.attribute(attribute)
+}
+
+/// Calls `queue` with a stream that is ordered after `pending`, and its context current. That is
+/// the one stream that has all of the work if it can be, and otherwise `spare`.
+pub fn queue_after(
+    pending: &Pending,
+    spare: &Stream,
+    queue: impl Fn(sys::CUstream) -> Result<()>,
+) -> Result<()> {
+    check()?;
+    let on = |stream: &RawStream| stream.device.enter(|| queue(stream.handle.get()));
+    pending
+        .follow(on)
+        .unwrap_or_else(|| spare.wait_for(pending).and_then(|()| on(&spare.timeline().stream)))
+}
+
+/// Calls `queue`, which queues work on `stream` that cannot be captured, and adds that work to
+/// `pending`. During a capture it does neither, and returns None.
+pub fn queue_eagerly<R>(
+    stream: &Stream,
+    pending: &mut Pending,
+    queue: impl FnOnce() -> Result<R>,
+) -> Result<Option<R>> {
+    check()?;
+    stream.timeline().queue_for(pending, queue)
 }
 
 /// A number that no other stream has had or will have, and never 0.

@@ -18,6 +18,8 @@
 
 mod callback;
 mod capture;
+mod copy;
+mod crew;
 mod device;
 mod event;
 pub mod ext;
@@ -28,17 +30,24 @@ mod ordering;
 mod process;
 mod properties;
 mod raw;
+mod rejected;
 mod slots;
 mod stream;
 mod sync;
 
 pub use bytemuck::Pod;
+pub use copy::{Batch, Region, Transfer};
+pub use crew::{copy_threads, set_copy_threads};
 pub use cuda_sys::{Arch, Error, ErrorKind, Image, Result, Shortage};
 pub use device::{Device, driver_version};
 pub use event::Event;
 pub use launch::{Arg, Args, Grid, Kernel, Launch, Param, Signature, Value};
-pub use memory::{DeviceSlice, HostMut, HostRef, OwnedSlice, PinnedBuffer, View, ViewMut};
+pub use memory::{
+    Advice, DeviceSlice, HostMut, HostRef, Location, MemoryKind, OwnedSlice, PinnedBuffer,
+    Registered, Scope, View, ViewMut, scope,
+};
 pub use module::{GlobalType, Module};
 pub use ordering::Pending;
 pub use properties::Properties;
+pub use rejected::Rejected;
 pub use stream::Stream;

@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
-use crate::memory::{Allocation, Owner, Place};
+use crate::memory::{Allocation, Owner};
 use crate::raw::Handle;
 use crate::{
     Device, Error, ErrorKind, Image, Kernel, OwnedSlice, Pending, Pod, Result, Signature,
@@ -108,7 +108,7 @@ impl Module {
     pub unsafe fn from_raw(device: &Device, raw: sys::CUmodule) -> Self {
         let (device, raw) = (device.clone(), Handle::new(raw));
         let owner = Loaded(device.clone(), raw);
-        let allocation = Allocation::new(Place::Device(device.clone()), Pending::default(), owner);
+        let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
         Self { device, raw, allocation, names: Arc::new([]) }
     }
 

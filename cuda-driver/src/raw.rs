@@ -64,6 +64,8 @@ impl RawStream {
     }
 }
 
+const NO_TIMING: u32 = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+
 pub(crate) struct RawEvent {
     pub(crate) device: Device,
     pub(crate) handle: Handle<sys::CUevent>,
@@ -71,7 +73,14 @@ pub(crate) struct RawEvent {
 
 impl RawEvent {
     pub(crate) fn new(device: &Device, timing: bool) -> Result<Self> {
-        let flags = if timing { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING.0 };
+        Self::with_flags(device, if timing { 0 } else { NO_TIMING })
+    }
+
+    pub(crate) fn shareable(device: &Device) -> Result<Self> {
+        Self::with_flags(device, NO_TIMING | sys::CUevent_flags::CU_EVENT_INTERPROCESS.0)
+    }
+
+    fn with_flags(device: &Device, flags: u32) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is valid for a write.
         device.enter(|| unsafe { sys::cuEventCreate(&mut raw, flags) })?;
@@ -103,6 +112,14 @@ impl Drop for RawEvent {
 /// could do anything about its error, and leaving it undone would leak or spoil later calls.
 pub fn insist(mut step: impl FnMut() -> Result<()>) -> Result<()> {
     step().or_else(|error| if error.kind() == ErrorKind::ContextDead { Err(error) } else { step() })
+}
+
+/// Whether the driver knew what it was asked about. It says no by calling that an invalid value.
+pub(crate) fn known(answer: Result<()>) -> Result<bool> {
+    match answer {
+        Err(e) if e.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_VALUE.0) => Ok(false),
+        answer => answer.map(|()| true),
+    }
 }
 
 /// The answer to a query.

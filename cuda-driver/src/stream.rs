@@ -1,15 +1,17 @@
 //! Streams.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex};
-use std::{fmt, ptr};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, mem, ptr};
 
 use cuda_sys::driver as sys;
 
 use crate::capture::Record;
+use crate::copy::Outbox;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
 use crate::raw::{Handle, RawStream, insist};
+use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, Pending, Result, process, slots};
 
 /// A queue of work on one device. Its work runs in order, and beside that of other streams.
@@ -23,6 +25,7 @@ struct Inner {
     slot: usize,
     /// Set while the stream is being captured. Changes only in a turn.
     capture: Mutex<Option<Record>>,
+    outbox: Mutex<Outbox>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
     lender: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -62,7 +65,8 @@ impl Stream {
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
         let (timeline, slot) = (Timeline::new(raw), slots::take());
-        Self(Arc::new(Inner { timeline, slot, capture: Mutex::new(None), lender }))
+        let (capture, outbox) = Default::default();
+        Self(Arc::new(Inner { timeline, slot, capture, outbox, lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
@@ -180,6 +184,18 @@ impl Stream {
         if pending.add(self.timeline())? { Ok(()) } else { Err(captured("noting queued work")) }
     }
 
+    /// Makes later work on this stream wait for `pending`, such as that of a block straight from a
+    /// resource. Does not block.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Capture`] during the stream's capture.
+    pub fn wait_for(&self, pending: &Pending) -> Result<()> {
+        process::check()?;
+        let waited = self.timeline().queue_for(&mut pending.clone(), || Ok(()))?;
+        waited.ok_or_else(|| captured("waiting for queued work"))
+    }
+
     #[inline]
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
         &self.0.timeline
@@ -192,6 +208,14 @@ impl Stream {
 
     pub(crate) fn capture(&self) -> &Mutex<Option<Record>> {
         &self.0.capture
+    }
+
+    pub(crate) fn is_captured(&self) -> bool {
+        lock(self.capture()).is_some()
+    }
+
+    pub(crate) fn outbox(&self) -> &Mutex<Outbox> {
+        &self.0.outbox
     }
 
     /// A turn for something that cannot be captured, such as `"synchronising"`.
@@ -226,7 +250,7 @@ impl Stream {
 }
 
 #[cold]
-fn captured(doing: &str) -> Error {
+pub(crate) fn captured(doing: &str) -> Error {
     let message = format!("{doing} is not possible while the stream is being captured");
     Error::new(ErrorKind::Capture, message)
 }
@@ -234,13 +258,15 @@ fn captured(doing: &str) -> Error {
 impl Drop for Inner {
     fn drop(&mut self) {
         let (timeline, slot, lender) = (self.timeline.clone(), self.slot, self.lender.take());
+        let outbox = mem::take(self.outbox.get_mut().unwrap_or_else(PoisonError::into_inner));
         process::clean_up(move || {
             slots::give_back(slot);
             let (mut turn, stream) = (timeline.turn(), &timeline.stream);
             // If memory is left with no fence, the handle must outlive it.
             if !stream.is_foreign && insist(|| turn.hand_off()).is_err() {
-                return;
+                return mem::forget(outbox);
             }
+            outbox.close(stream);
             turn.set_suspended(true);
             drop(turn);
             if lender.is_none() {

@@ -1,35 +1,19 @@
-//! Owned device memory.
+//! Owned memory from a resource.
 
-use std::alloc::Layout;
-use std::fmt;
-use std::ops::{Deref, DerefMut};
+use cuda_driver::{OwnedSlice, Pod, Stream, ext};
 
-use cuda_driver::{DeviceSlice, OwnedSlice, Pod, Stream, ext};
+use crate::{MemoryResource, Result, default, default_resource, loan};
 
-use crate::{Block, MemoryResource, Pending, Result, default};
-
-/// Elements in device memory. It dereferences to a [`DeviceSlice`], which copies, fills and views.
+/// Elements from a [`MemoryResource`], by default in device memory. It dereferences to a
+/// [`DeviceSlice`](cuda_driver::DeviceSlice), which copies, fills and views.
 ///
 /// It can be used on any stream, and dropped at any time on any thread: the memory's next owner is
 /// ordered after all work that uses it. With the default resource, neither allocating nor dropping
 /// blocks or calls the driver once the pool is warm.
-pub struct Buffer<T>(OwnedSlice<T>);
-
-/// A block, less its pending work, and where it goes back to.
-struct Loan<R> {
-    resource: R,
-    address: u64,
-    layout: Layout,
-    token: u64,
-}
-
-impl<R: MemoryResource> ext::Owner for Loan<R> {
-    #[inline]
-    fn release(&mut self, pending: Pending) {
-        let Self { address, layout, token, .. } = *self;
-        // SAFETY: this is the block as it came, and the tracker knows all work on it.
-        unsafe { self.resource.deallocate(Block { address, layout, token, pending }) };
-    }
+pub struct Buffer<T> {
+    memory: OwnedSlice<T>,
+    /// How many elements from its first are its alone.
+    capacity: usize,
 }
 
 impl<T: Pod> Buffer<T> {
@@ -37,10 +21,17 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory), also if the size overflows.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), also if the size overflows.
     #[inline]
     pub fn uninit(stream: &Stream, len: usize) -> Result<Self> {
-        Self::uninit_in(stream, len, default::get(stream.device())?)
+        #[inline(never)]
+        fn from_any<T: Pod>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
+            Buffer::uninit_in(stream, len, default_resource(stream.device())?)
+        }
+        match default::built_in(stream.device())? {
+            Some(resource) => Self::uninit_in(stream, len, resource),
+            None => from_any(stream, len),
+        }
     }
 
     /// Allocates `len` elements, and queues zeroing them on `stream`.
@@ -49,69 +40,131 @@ impl<T: Pod> Buffer<T> {
     ///
     /// As [`uninit`](Self::uninit).
     pub fn zeros(stream: &Stream, len: usize) -> Result<Self> {
-        Self::zeros_in(stream, len, default::get(stream.device())?)
+        Self::uninit(stream, len)?.zeroed(stream)
     }
 
-    /// Allocates a copy of `values`, and blocks until `stream` has uploaded them.
+    /// Allocates a copy of `values`. It blocks as
+    /// [`copy_from_slice`](cuda_driver::DeviceSlice::copy_from_slice) does.
     ///
     /// # Errors
     ///
-    /// As [`uninit`](Self::uninit) and [`DeviceSlice::copy_from_slice`].
+    /// As [`uninit`](Self::uninit) and `copy_from_slice`.
     pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
-        Self::from_slice_in(stream, values, default::get(stream.device())?)
+        Self::uninit(stream, values.len())?.holding(stream, values)
     }
 
-    /// As [`uninit`](Self::uninit), from `resource`.
+    /// As [`uninit`](Self::uninit), from `resource`. One that is not `Clone` goes in an `Arc`.
     #[inline]
-    pub fn uninit_in(stream: &Stream, len: usize, resource: impl MemoryResource) -> Result<Self> {
-        ext::check()?;
-        let (device, layout) = (stream.device(), ext::array_layout::<T>(len)?);
-        if layout.size() == 0 {
-            // SAFETY: no bytes need no memory.
-            return Ok(Self(unsafe { ext::adopt(device, 0, len, Pending::default(), ()) }));
-        }
-        let Block { address, layout, token, pending } = resource.allocate(stream, layout)?;
-        let loan = Loan { resource, address, layout, token };
-        // SAFETY: a resource's block fits the layout, and is valid until the loan gives it back.
-        Ok(Self(unsafe { ext::adopt(device, address, len, pending, loan) }))
+    pub fn uninit_in(
+        stream: &Stream,
+        len: usize,
+        resource: impl MemoryResource + Clone,
+    ) -> Result<Self> {
+        Ok(Self { memory: loan::borrow(stream, len, resource)?, capacity: len })
     }
 
     /// As [`zeros`](Self::zeros), from `resource`.
-    pub fn zeros_in(stream: &Stream, len: usize, resource: impl MemoryResource) -> Result<Self> {
-        let mut buffer = Self::uninit_in(stream, len, resource)?;
-        buffer.fill(stream, T::zeroed())?;
-        Ok(buffer)
+    pub fn zeros_in(
+        stream: &Stream,
+        len: usize,
+        resource: impl MemoryResource + Clone,
+    ) -> Result<Self> {
+        Self::uninit_in(stream, len, resource)?.zeroed(stream)
     }
 
     /// As [`from_slice`](Self::from_slice), from `resource`.
     pub fn from_slice_in(
         stream: &Stream,
         values: &[T],
-        resource: impl MemoryResource,
+        resource: impl MemoryResource + Clone,
     ) -> Result<Self> {
-        let mut buffer = Self::uninit_in(stream, values.len(), resource)?;
-        buffer.copy_from_slice(stream, values)?;
-        Ok(buffer)
+        Self::uninit_in(stream, values.len(), resource)?.holding(stream, values)
+    }
+
+    /// A new buffer from the same resource, with a copy of the elements queued on `stream`.
+    ///
+    /// # Errors
+    ///
+    /// As [`uninit`](Self::uninit) and [`copy_from`](cuda_driver::DeviceSlice::copy_from).
+    pub fn clone_on(&self, stream: &Stream) -> Result<Self> {
+        self.copy_with_room(stream, self.len())
+    }
+
+    /// How many elements it can have before it has to move.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Makes room for `additional` more elements, and no more than that.
+    ///
+    /// If it lacks the room, it moves to a new block from the same resource by a copy on `stream`.
+    /// Graphs that were captured before keep the old block, and go on using that.
+    ///
+    /// # Errors
+    ///
+    /// As [`clone_on`](Self::clone_on). Then nothing has changed.
+    pub fn reserve(&mut self, stream: &Stream, additional: usize) -> Result<()> {
+        let wanted = self.len().saturating_add(additional);
+        if wanted > self.capacity {
+            *self = self.copy_with_room(stream, wanted)?;
+        }
+        Ok(())
+    }
+
+    /// Makes it `len` elements long, and queues setting the new ones to `value`. It moves as by
+    /// [`reserve`](Self::reserve) if it has to.
+    ///
+    /// # Errors
+    ///
+    /// As `reserve` and [`fill`](cuda_driver::DeviceSlice::fill). Then nothing has changed.
+    pub fn resize(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
+        let old = self.len();
+        if len > self.capacity {
+            let mut moved = self.copy_with_room(stream, len)?;
+            return moved.resize(stream, len, value).map(|()| *self = moved);
+        }
+        self.set_len(len);
+        let filled = self.slice_mut(old.min(len)..).and_then(|mut new| new.fill(stream, value));
+        filled.inspect_err(|_| self.set_len(old))
+    }
+
+    /// Keeps at most the first `len` elements, and all of its memory.
+    pub fn truncate(&mut self, len: usize) {
+        self.set_len(len.min(self.len()));
+    }
+
+    /// Keeps the elements before `at`, and returns the rest with any spare room, as
+    /// [`OwnedSlice::split_off`] does. Two streams can then write the parts at once.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `at` is past the end.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        let rest = Self { memory: self.memory.split_off(at)?, capacity: self.capacity - at };
+        self.capacity = at;
+        Ok(rest)
+    }
+
+    fn zeroed(mut self, stream: &Stream) -> Result<Self> {
+        self.fill(stream, T::zeroed()).map(|()| self)
+    }
+
+    fn holding(mut self, stream: &Stream, values: &[T]) -> Result<Self> {
+        self.copy_from_slice(stream, values).map(|()| self)
+    }
+
+    fn copy_with_room(&self, stream: &Stream, capacity: usize) -> Result<Self> {
+        let mut copy = Self::uninit_in(stream, capacity, loan::lender(&self.memory))?;
+        copy.truncate(self.len());
+        copy.copy_from(stream, self).map(|()| copy)
+    }
+
+    fn set_len(&mut self, len: usize) {
+        assert!(len <= self.capacity);
+        let address = self.address();
+        // SAFETY: the elements up to the capacity are in its block, and no other part has them.
+        unsafe { ext::set_extent(&mut self.memory, address, len) };
     }
 }
 
-impl<T: Pod> Deref for Buffer<T> {
-    type Target = DeviceSlice<T>;
-    #[inline]
-    fn deref(&self) -> &DeviceSlice<T> {
-        &self.0
-    }
-}
-
-impl<T: Pod> DerefMut for Buffer<T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut DeviceSlice<T> {
-        &mut self.0
-    }
-}
-
-impl<T: Pod> fmt::Debug for Buffer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+cuda_driver::deref_to_slice!(Buffer.memory);

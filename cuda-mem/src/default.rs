@@ -1,48 +1,113 @@
 //! Each device's default resource.
 
-use std::env;
-use std::sync::{Arc, OnceLock};
+use std::alloc::Layout;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{env, mem};
 
 use cuda_driver::Device;
 
-use crate::{DeviceMemory, Error, ErrorKind, MemoryResource, Pool, Result};
+use crate::{Block, DeviceMemory, MemoryKind, MemoryResource, Pool, Result, Stream, ext, invalid};
 
-type Slot = OnceLock<Box<dyn MemoryResource>>;
+struct Slot {
+    built_in: Arc<dyn MemoryResource>,
+    current: Mutex<Arc<dyn MemoryResource>>,
+    /// Whether those differ. Changes under the lock.
+    is_replaced: AtomicBool,
+}
 
-/// By ordinal. Never dropped, so that buffers can refer to a default without counting.
-static DEFAULTS: OnceLock<Box<[Slot]>> = OnceLock::new();
+/// By ordinal. Never dropped, so that buffers can refer to a built-in resource without counting.
+static SLOTS: OnceLock<Box<[OnceLock<Slot>]>> = OnceLock::new();
 
 /// The resource that buffers on `device` come from unless they are given one.
 ///
-/// That is a [`Pool`], or [`DeviceMemory`] if the variable `CUDA_CORE_MEMORY` is `direct`.
+/// Until it is [replaced](set_default_resource), that is a [`Pool`], or [`DeviceMemory`] if the
+/// variable `CUDA_CORE_MEMORY` is `direct`.
 ///
 /// # Errors
 ///
-/// [`ErrorKind::InvalidArgument`] if the variable is set to anything but `pool` or `direct`.
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is set to anything but
+/// `pool` or `direct`.
 pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
-    Ok(Arc::new(get(device)?))
+    ext::check()?;
+    Ok(ext::lock(&slot(device)?.current).clone())
+}
+
+/// Makes `resource` the default of `device` for all threads, and returns the one before it.
+///
+/// Existing buffers keep the resource that they came from. A replaced default costs each buffer a
+/// lock and a reference count, until the first default is put back.
+///
+/// # Errors
+///
+/// As [`default_resource`], and also if kernels on `device` cannot reach the resource's memory.
+pub fn set_default_resource(
+    device: &Device,
+    resource: Arc<dyn MemoryResource>,
+) -> Result<Arc<dyn MemoryResource>> {
+    ext::check()?;
+    if !resource.is_reachable_from(device) {
+        let kind = resource.kind();
+        return Err(invalid(format!("{kind} that {device:?} cannot reach cannot be its default")));
+    }
+    let slot = slot(device)?;
+    let mut current = ext::lock(&slot.current);
+    slot.is_replaced.store(!Arc::ptr_eq(&resource, &slot.built_in), Relaxed);
+    Ok(mem::replace(&mut current, resource))
+}
+
+/// The device's first default, unless that has been replaced.
+#[inline]
+pub(crate) fn built_in(device: &Device) -> Result<Option<BuiltIn>> {
+    let slot = slot(device)?;
+    Ok((!slot.is_replaced.load(Relaxed)).then(|| BuiltIn(&*slot.built_in)))
 }
 
 #[inline]
-pub(crate) fn get(device: &Device) -> Result<&'static dyn MemoryResource> {
-    match DEFAULTS.get().and_then(|slots| slots[device.ordinal()].get()) {
-        Some(resource) => Ok(&**resource),
-        None => create(device),
-    }
+fn slot(device: &Device) -> Result<&'static Slot> {
+    SLOTS.get().and_then(|slots| slots[device.ordinal()].get()).map_or_else(|| create(device), Ok)
 }
 
 #[cold]
-fn create(device: &Device) -> Result<&'static dyn MemoryResource> {
+fn create(device: &Device) -> Result<&'static Slot> {
     let choice = env::var_os("CUDA_CORE_MEMORY").unwrap_or_default();
-    let resource: Box<dyn MemoryResource> = match choice.to_str() {
-        Some("" | "pool") => Box::new(Pool::new(device)?),
-        Some("direct") => Box::new(DeviceMemory::new(device)),
+    let built_in: Arc<dyn MemoryResource> = match choice.to_str() {
+        Some("" | "pool") => Arc::new(Pool::new(device)?),
+        Some("direct") => Arc::new(DeviceMemory::new(device)),
         _ => {
             let message = format!("CUDA_CORE_MEMORY is {choice:?}, but must be `pool` or `direct`");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
+            return Err(invalid(message));
         }
     };
     let count = Device::count()?;
-    let slots = DEFAULTS.get_or_init(|| (0..count).map(|_| Slot::new()).collect());
-    Ok(&**slots[device.ordinal()].get_or_init(|| resource))
+    let slots = SLOTS.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
+    let slot = Slot { current: built_in.clone().into(), built_in, is_replaced: false.into() };
+    Ok(slots[device.ordinal()].get_or_init(|| slot))
+}
+
+/// Saves each buffer a virtual call to learn its kind.
+#[derive(Clone, Copy)]
+pub(crate) struct BuiltIn(&'static dyn MemoryResource);
+
+// SAFETY: it forwards to a resource that lives for ever, and both that it can be have device memory.
+unsafe impl MemoryResource for BuiltIn {
+    #[inline]
+    fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+        self.0.allocate(stream, layout)
+    }
+
+    #[inline]
+    unsafe fn deallocate(&self, block: Block) {
+        // SAFETY: the block came from that resource.
+        unsafe { self.0.deallocate(block) }
+    }
+
+    #[inline]
+    fn kind(&self) -> MemoryKind {
+        MemoryKind::Device
+    }
+
+    fn is_reachable_from(&self, device: &Device) -> bool {
+        self.0.is_reachable_from(device)
+    }
 }

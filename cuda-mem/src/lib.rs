@@ -1,4 +1,5 @@
-//! Who owns device memory: [`Buffer`], the [`MemoryResource`] that it comes from, and [`Pool`].
+//! Who owns memory: [`Buffer`] and [`VirtualVec`], the [`MemoryResource`]s that buffers come from,
+//! such as [`Pool`], and the [`adaptors`] that wrap those.
 //!
 //! ```
 //! # cuda_sim::init();
@@ -15,17 +16,35 @@
 //! # Ok::<(), cuda_mem::Error>(())
 //! ```
 
+pub mod adaptors;
 mod buffer;
 mod default;
-mod direct;
+mod loan;
+#[cfg(feature = "logs")]
+mod log;
+mod nesting;
 mod pool;
 mod resource;
+mod resources;
+mod sharing;
 mod sync;
+mod virtual_memory;
 
 pub use buffer::Buffer;
-pub use cuda_driver::{Error, ErrorKind, Pending, Result, Shortage};
+pub use cuda_driver::{Error, ErrorKind, MemoryKind, Pending, Result, Shortage};
 use cuda_driver::{Stream, ext};
-pub use default::default_resource;
-pub use direct::DeviceMemory;
+pub use default::{default_resource, set_default_resource};
+#[cfg(feature = "logs")]
+pub use log::{AllocationLog, Operation};
 pub use pool::{Pool, PoolBuilder, PoolStatistics};
 pub use resource::{Block, MemoryResource};
+pub use resources::{
+    DeviceMemory, DriverPool, DriverPoolBuilder, DriverPoolStatistics, ManagedMemory,
+    PageableMemory, PinnedMemory,
+};
+pub use sharing::Descriptor;
+pub use virtual_memory::{Mapping, PhysicalMemory, Reservation, VirtualMemory, VirtualVec};
+
+fn invalid(message: impl Into<std::borrow::Cow<'static, str>>) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

@@ -3,11 +3,11 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
-use cuda_driver::{Device, Stream};
+use cuda_driver::{Device, MemoryKind, Stream};
 
 use crate::{Error, ErrorKind, Pending, Result};
 
-/// A range of device memory on its way from or to a [`MemoryResource`].
+/// A range of memory on its way from or to a [`MemoryResource`].
 #[derive(Debug)]
 #[non_exhaustive]
 #[must_use = "a block that is not given back is leaked"]
@@ -30,16 +30,20 @@ impl Block {
     }
 }
 
-/// A source of device memory.
+/// A source of memory, all of one [kind](Self::kind).
 ///
 /// Memory is freed while work on it may still be queued. A resource either waits for that work, or
 /// passes it on with the block when it hands the bytes out again.
 ///
 /// # Safety
 ///
-/// A block must be memory of the stream's device that fits its layout, overlaps no other live
-/// block, and stays valid until it is given back and its `pending` has finished. When it is handed
-/// out, its `pending` must include all unfinished work that touches it.
+/// A block must fit its layout, overlap no other live block, and stay valid until it is given back
+/// and its `pending` has finished. When it is handed out, its `pending` must include all unfinished
+/// work that touches it.
+///
+/// It must be of the resource's kind, which never changes. Device memory must be on the stream's
+/// device. Any other must be initialised, and at the same address for the host and for each device
+/// that is said to reach it.
 pub unsafe trait MemoryResource: Send + Sync + 'static {
     /// A block for `layout`, which will mostly be used on `stream`. Buffers never ask for 0 bytes.
     ///
@@ -56,9 +60,37 @@ pub unsafe trait MemoryResource: Send + Sync + 'static {
     /// unfinished work that touches it.
     unsafe fn deallocate(&self, block: Block);
 
+    /// What its blocks are, which says whether the host can reach them.
+    fn kind(&self) -> MemoryKind;
+
+    /// Whether kernels on `device` can use its blocks.
+    fn is_reachable_from(&self, device: &Device) -> bool;
+
     /// Gives memory that it keeps for reuse back to where it came from. May block.
     fn trim(&self) {}
 }
+
+/// The methods that a resource leaves to the one that it wraps.
+macro_rules! forward_questions {
+    ($this:ident => $upstream:expr) => {
+        #[inline]
+        fn kind(&self) -> cuda_driver::MemoryKind {
+            let $this = self;
+            $upstream.kind()
+        }
+
+        fn is_reachable_from(&self, device: &cuda_driver::Device) -> bool {
+            let $this = self;
+            $upstream.is_reachable_from(device)
+        }
+
+        fn trim(&self) {
+            let $this = self;
+            $upstream.trim();
+        }
+    };
+}
+pub(crate) use forward_questions;
 
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
@@ -75,9 +107,7 @@ macro_rules! pointers {
                 unsafe { (**self).deallocate(block) }
             }
 
-            fn trim(&self) {
-                (**self).trim();
-            }
+            forward_questions!(this => (**this));
         }
     )*};
 }

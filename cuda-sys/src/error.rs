@@ -1,7 +1,7 @@
 //! The error type of every layer.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::{fmt, io};
 
 use crate::Shortage;
 use crate::function::Function;
@@ -51,6 +51,8 @@ pub enum ErrorKind {
     Forbidden,
     /// A fault has killed the context. All later work on its device fails too.
     ContextDead,
+    /// Reading or writing a file or a socket failed.
+    Io,
     /// Anything else. [`Error::code`] may say more.
     Other,
 }
@@ -146,6 +148,12 @@ impl Error {
             Repr::OutOfMemory { .. } | Repr::Short(_) => None,
             Repr::Detailed(detail) => detail.cause.as_ref()?.failed_call(),
         }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::new(ErrorKind::Io, error.to_string())
     }
 }
 

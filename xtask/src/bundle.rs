@@ -12,7 +12,8 @@ const MOST_BYTES: u64 = 40 << 20;
 
 /// The tests that are left out use no GPU.
 const BUILD: &str = "--release --package cuda-core-rs --package cuda-nvrtc --package cuda-sim \
-    --test suite --test agreement --test compile --examples --bench peers";
+    --package cuda-mem --test suite --test agreement --test compile --test replay --examples \
+    --bench peers";
 
 pub(crate) fn run() -> Result<()> {
     let messages = build(BUILD)?;

@@ -69,13 +69,13 @@ check() {
     exit "$status"
 }
 
-# Builds the shim for the PyTorch that python3 has, if it has one.
+# Builds the shim $1 for the PyTorch that python3 has, if it has one. The rest are its libraries.
 build_torch_shim() {
     local torch cuda=${CUDA_HOME:-/usr/local/cuda}
     torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])' 2>/dev/null) &&
-        g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$here/peers/torch.cpp" -o "$scratch/libtorch_shim.so" \
+        g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$here/peers/$1.cpp" -o "$scratch/$1.so" \
             -isystem "$torch/include" -isystem "$cuda/include" \
-            -L"$torch/lib" -lc10 -lc10_cuda -Wl,-rpath,"$torch/lib"
+            -L"$torch/lib" -Wl,-rpath,"$torch/lib" -Wl,--no-as-needed -lc10 -lc10_cuda "${@:2}"
 }
 
 case $task in
@@ -93,7 +93,9 @@ case $task in
     bench)
         [[ -z $json ]] || export BENCH_JSON=$json
         [[ ! -f $here/peers/librmm_shim.so ]] || export BENCH_RMM=$here/peers/librmm_shim.so
-        ! build_torch_shim || export BENCH_TORCH=$scratch/libtorch_shim.so
+        ! build_torch_shim torch || export BENCH_TORCH=$scratch/torch.so
+        ! build_torch_shim torch_copies -ltorch_cpu -ltorch_cuda ||
+            export BENCH_TORCH_COPIES=$scratch/torch_copies.so
         CRITERION_HOME=$scratch "$here/bench/peers" --bench --noplot ${filter:+"$filter"}
         ;;
     *) usage ;;

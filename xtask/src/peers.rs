@@ -14,7 +14,7 @@ use crate::wheels;
 pub(crate) fn add_to(folder: &Path) -> Result<()> {
     let shims = root().join("cuda-core/benches/shims");
     fs::create_dir_all(folder)?;
-    for source in ["shim.h", "torch.cpp"] {
+    for source in ["shim.h", "torch.cpp", "torch_copies.cpp"] {
         fs::copy(shims.join(source), folder.join(source))?;
     }
     if let Err(error) = build_rmm(&shims, folder) {

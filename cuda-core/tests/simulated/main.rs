@@ -18,5 +18,6 @@ mod traffic;
 mod calls;
 mod failures;
 mod machines;
+mod memory;
 mod pool;
 mod random;

@@ -12,7 +12,6 @@ use crate::fixture::*;
 use crate::logs::{LOGS, Script, complete};
 use crate::traffic::Traffic;
 
-const MIB: usize = 1 << 20;
 const INJECTED: CUresult = CUresult::CUDA_ERROR_UNKNOWN;
 /// Not whole pages.
 const LIMIT: usize = 24 * MIB + 512;

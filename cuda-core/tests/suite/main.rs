@@ -11,16 +11,25 @@ mod programs;
 #[path = "../support/traffic.rs"]
 mod traffic;
 
+mod adaptors;
 mod algorithms;
+mod buffers;
+mod compound_copies;
 mod copies;
 mod devices;
 mod events;
 mod graphs;
 mod heap_use;
+mod host_memory;
 mod instructions;
 mod launches;
 mod lifetimes;
+mod managed;
 mod modules;
 mod ordering;
 mod pool;
 mod random;
+mod resources;
+mod sharing;
+mod staging;
+mod virtual_memory;

@@ -8,6 +8,8 @@ use cuda_core::{Device, DeviceSlice, Grid, Image, Kernel, Module, Pool, Program,
 /// How many microseconds the slow kernels take.
 pub(crate) const SLOW: u32 = 30_000;
 
+pub(crate) const MIB: usize = 1 << 20;
+
 pub(crate) fn one_thread() -> Grid {
     Grid::new([1], [1])
 }
@@ -113,6 +115,11 @@ impl Gate {
         let _ = self.key.send(());
         assert!(self.held.recv().unwrap(), "something waited for the stream that was held back");
     }
+}
+
+/// `0, 1, 2, …`
+pub(crate) fn counting(len: u32) -> Vec<u32> {
+    (0..len).collect()
 }
 
 /// Well-mixed bits that depend on nothing but `seed`.

@@ -1,10 +1,10 @@
 //! The allocation logs of `benches/logs`, and replaying such work on a resource.
 
 use std::alloc::Layout;
-use std::collections::HashMap;
 use std::error::Error;
 
 use cuda_core::{Block, MemoryResource, Stream};
+use cuda_mem::AllocationLog;
 
 macro_rules! logs {
     ($($name:literal),*) => {
@@ -41,18 +41,14 @@ impl Script {
     pub(crate) fn from_log(mut compressed: &[u8]) -> Result<Self, Box<dyn Error>> {
         let mut text = Vec::new();
         lzma_rs::xz_decompress(&mut compressed, &mut text)?;
-        let (mut script, mut slots, mut streams) =
-            (Self::default(), HashMap::new(), HashMap::new());
-        for line in str::from_utf8(&text)?.lines().skip(1) {
-            let [_, _, action, pointer, size, stream] = Vec::from_iter(line.split(','))[..] else {
-                return Err(format!("a row does not have six columns: {line}").into());
-            };
-            let next = streams.len();
-            let stream = *streams.entry(stream).or_insert(next);
-            match action {
-                "allocate" => _ = slots.insert(pointer, script.allocate(stream, size.parse()?)),
-                "free" => script.free_on(stream, slots.remove(pointer).ok_or(line)?),
-                _ => {}
+        let log = AllocationLog::read(&text[..])?;
+        // By the log's slot.
+        let (mut script, mut slots) = (Self::default(), vec![0; log.slots()]);
+        for operation in log.operations() {
+            let (stream, slot) = (operation.stream as usize, &mut slots[operation.slot as usize]);
+            match operation.is_free {
+                true => script.free_on(stream, *slot),
+                false => *slot = script.allocate(stream, operation.size),
             }
         }
         script.free_all();

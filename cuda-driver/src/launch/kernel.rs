@@ -12,7 +12,7 @@ use cuda_sys::driver::{self as sys, CUfunction_attribute as Attribute};
 use super::{Args, Launch, Signature};
 use crate::memory::Use;
 use crate::ordering::Access;
-use crate::raw::Handle;
+use crate::raw::{Handle, known};
 use crate::{Error, ErrorKind, Module, Result, Stream, process};
 
 /// A kernel whose parameters are the tuple `S`. It keeps its module loaded.
@@ -44,7 +44,7 @@ impl<S: Signature> Kernel<S> {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidArgument`] if the grid or the shared memory exceeds a limit, or the
-    /// kernel or an argument belongs to another device. [`ErrorKind::HeldByHost`] if the host holds
+    /// stream's device cannot reach the kernel or an argument. [`ErrorKind::HeldByHost`] if the host holds
     /// a guard on an argument. A fault in the kernel is reported by a later call.
     ///
     /// # Safety
@@ -222,11 +222,7 @@ impl Function {
         // SAFETY: the function is live, and the pointers are valid for writes.
         let get =
             || unsafe { sys::cuFuncGetParamInfo(self.raw.get(), index, &mut offset, &mut size) };
-        match self.module.device().enter(get) {
-            Ok(()) => Ok(Some(size)),
-            Err(e) if e.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_VALUE.0) => Ok(None),
-            Err(error) => Err(error),
-        }
+        Ok(known(self.module.device().enter(get))?.then_some(size))
     }
 
     fn check_params(&self, given: &[(&str, usize)]) -> Result<()> {

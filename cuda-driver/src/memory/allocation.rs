@@ -1,36 +1,49 @@
 //! The shared, tracked core of every buffer, view, global and module.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::ordering::{Access, Tracker};
-use crate::{Device, Error, ErrorKind, Pending, Result, Stream, process};
+use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, Stream, process};
 
 /// What frees an allocation.
 pub trait Owner: Send + Sync + 'static {
     /// Called once, when no handle and no graph refers to the memory any more, and only where the
     /// driver may be called. `pending` may still touch the memory.
     fn release(&mut self, pending: Pending);
+
+    /// What the memory is. That never changes.
+    #[inline]
+    fn kind(&self) -> MemoryKind {
+        MemoryKind::Device
+    }
+
+    /// Whether kernels on `device` can use it. Device memory is not asked about its own device.
+    fn is_reachable_from(&self, _device: &Device) -> bool {
+        matches!(self.kind(), MemoryKind::Pinned | MemoryKind::Managed)
+    }
+
+    /// Fills in `question`, if that is of a type that this owner has an answer for.
+    fn answer(&self, _question: &mut dyn Any) {}
 }
 
-/// The owner of no bytes.
-impl Owner for () {
+/// The owner of memory of this kind that needs no freeing.
+impl Owner for MemoryKind {
     fn release(&mut self, _: Pending) {}
-}
 
-#[derive(Clone)]
-pub(crate) enum Place {
-    Device(Device),
-    /// Pinned, so that every device reaches it.
-    Host,
+    fn kind(&self) -> MemoryKind {
+        *self
+    }
 }
 
 struct Inner<O: Owner + ?Sized> {
     /// How many `Allocation`s refer to it.
     count: AtomicUsize,
     tracker: Tracker,
-    place: Place,
+    /// The device that holds it, if it is device memory.
+    home: Option<Device>,
     owner: O,
 }
 
@@ -48,10 +61,10 @@ pub(crate) struct Allocation(AllocationRef<'static>);
 
 impl Allocation {
     #[inline]
-    pub(crate) fn new(place: Place, earlier: Pending, owner: impl Owner) -> Self {
+    pub(crate) fn new(home: Option<Device>, earlier: Pending, owner: impl Owner) -> Self {
         // Allocating first lets the fields be written in place.
         let room = Box::new_uninit();
-        let inner = Inner { count: 1.into(), tracker: Tracker::new(earlier), place, owner };
+        let inner = Inner { count: 1.into(), tracker: Tracker::new(earlier), home, owner };
         let inner = Box::leak(Box::write(room, inner));
         Self(AllocationRef(NonNull::from(inner as &mut Inner<dyn Owner>), PhantomData))
     }
@@ -59,6 +72,11 @@ impl Allocation {
     #[inline]
     pub(crate) fn borrow(&self) -> AllocationRef<'_> {
         self.0
+    }
+
+    /// Whether no graph and no other handle refers to it. Only a borrow of this can change that.
+    pub(crate) fn is_unique(&self) -> bool {
+        self.0.inner().count.load(Ordering::Acquire) == 1
     }
 }
 
@@ -122,8 +140,21 @@ impl<'a> AllocationRef<'a> {
     }
 
     #[inline]
-    pub(crate) fn place(self) -> &'a Place {
-        &self.inner().place
+    pub(crate) fn home(self) -> Option<&'a Device> {
+        self.inner().home.as_ref()
+    }
+
+    pub(crate) fn owner(self) -> &'a dyn Owner {
+        &self.inner().owner
+    }
+
+    #[inline]
+    pub(crate) fn kind(self) -> MemoryKind {
+        if self.home().is_some() { MemoryKind::Device } else { self.owner().kind() }
+    }
+
+    pub(crate) fn is_reachable_from(self, device: &Device) -> bool {
+        self.home() == Some(device) || self.owner().is_reachable_from(device)
     }
 }
 
@@ -143,23 +174,29 @@ impl<'a> Use<'a> {
     /// The host is likely to wait for such work, so it gets a fence at once.
     #[inline]
     pub(crate) fn is_of_host_memory(self) -> bool {
-        matches!(self.memory.place(), Place::Host)
+        self.memory.home().is_none()
     }
 
     #[inline]
     pub(crate) fn is_on(self, device: &Device) -> bool {
-        matches!(self.memory.place(), Place::Device(own) if own == device)
+        self.memory.home() == Some(device)
     }
 
     /// Fails unless a kernel on `stream` can reach the memory.
     pub(crate) fn check_reach(self, stream: &Stream) -> Result<()> {
-        match self.memory.place() {
-            Place::Device(device) if device != stream.device() => {
-                let message =
-                    format!("what belongs to {device:?} cannot be used by a kernel on {stream:?}");
-                Err(Error::new(ErrorKind::InvalidArgument, message))
-            }
-            _ => Ok(()),
+        if self.memory.is_reachable_from(stream.device()) {
+            return Ok(());
         }
+        let what = match self.memory.home() {
+            Some(device) => format!("what belongs to {device:?}"),
+            None => format!("this {}", self.memory.kind()),
+        };
+        let message = format!("{what} cannot be used by a kernel on {stream:?}");
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    #[inline]
+    pub(crate) fn is_pageable(self) -> bool {
+        self.memory.kind() == MemoryKind::Pageable
     }
 }

@@ -7,20 +7,24 @@ use crate::ordering::Access;
 use crate::{Pod, Result, Stream};
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Queues setting every element to `value`. Does not block, unless this is host memory.
+    /// Queues setting every element to `value`. Does not block, unless this is pageable memory.
     ///
     /// A value that repeats every 1, 2 or 4 bytes takes one driver call. Any other is written once
     /// and then doubled by copies.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot
+    /// reach it and it is not pageable, and
     /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
     pub fn fill(&mut self, stream: &Stream, value: T) -> Result<()> {
         let (address, bytes, used) = (self.address(), self.byte_len(), self.used(Access::Write));
         if bytes == 0 {
             return Ok(());
+        }
+        if used.is_pageable() && !stream.is_captured() {
+            return self.write().map(|mut values| values.fill(value));
         }
         used.check_reach(stream)?;
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.

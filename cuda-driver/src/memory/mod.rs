@@ -1,18 +1,36 @@
 //! Memory that streams can use.
 
 mod allocation;
-mod copy;
+mod anonymous;
 mod fill;
+mod guard;
+mod kind;
+mod managed;
 mod owned;
+mod page_locked;
 mod pages;
 mod pinned;
+mod registered;
+mod scope;
 mod slice;
+mod split;
 mod view;
 
 pub use allocation::Owner;
-pub(crate) use allocation::{Allocation, Place, Use};
-pub use owned::{OwnedSlice, adopt, allocate_device, array_layout, free_device};
-pub use pages::Pages;
-pub use pinned::{HostMut, HostRef, PinnedBuffer};
+pub(crate) use allocation::{Allocation, Use};
+pub use anonymous::Anonymous;
+pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
+pub use guard::{HostMut, HostRef, mark_exported};
+pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};
+pub use managed::{Advice, prefetch};
+pub use owned::{
+    OwnedSlice, adopt, allocate_aligned, allocate_device, allocate_managed, array_layout,
+    free_device, owner, set_extent, work_of_sole_handle,
+};
+pub use page_locked::PageLocked;
+pub use pages::{Pages, nearest_node};
+pub use pinned::PinnedBuffer;
+pub use registered::Registered;
+pub use scope::{Scope, scope};
 pub use slice::DeviceSlice;
 pub use view::{View, ViewMut};

@@ -9,8 +9,9 @@ use std::{fmt, mem};
 use cuda_sys::driver as sys;
 
 use super::slice::Span;
-use super::{Allocation, DeviceSlice, Owner, Place};
-use crate::{Device, Error, ErrorKind, Pending, Pod, Result};
+use super::{Allocation, DeviceSlice, Owner};
+use crate::ordering::Access;
+use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
 /// or an allocation straight from the driver.
@@ -18,8 +19,9 @@ use crate::{Device, Error, ErrorKind, Pending, Pod, Result};
 /// Dropping the last handle to such memory blocks until the work that uses it has finished.
 /// `cuda_mem::Buffer` never blocks, and is far cheaper to allocate.
 pub struct OwnedSlice<T> {
-    span: Span<T>,
-    _keep_alive: Allocation,
+    pub(super) span: Span<T>,
+    /// What `span` refers to.
+    pub(super) allocation: Allocation,
 }
 
 impl<T: Pod> OwnedSlice<T> {
@@ -41,7 +43,7 @@ impl<T: Pod> OwnedSlice<T> {
         let (layout, none) = (array_layout::<T>(len)?, Pending::default());
         if layout.size() == 0 {
             // SAFETY: no bytes need no memory.
-            return Ok(unsafe { adopt(device, 0, len, none, ()) });
+            return Ok(unsafe { adopt(device, 0, len, none, MemoryKind::Device) });
         }
         let (base, address) = allocate_device(device, layout)?;
         // SAFETY: the allocation fits `layout`, and lives until `Plain` frees it.
@@ -79,15 +81,16 @@ impl<T: Pod> OwnedSlice<T> {
     pub(crate) unsafe fn new(allocation: Allocation, address: u64, len: usize) -> Self {
         // SAFETY: the span is stored beside the allocation, and only ever lent out.
         let memory = unsafe { allocation.borrow().detach() };
-        Self { span: Span { memory, address, len, element: PhantomData }, _keep_alive: allocation }
+        Self { span: Span { memory, address, len, element: PhantomData }, allocation }
     }
 }
 
-/// Tracks device memory that `earlier` work may still touch.
+/// Tracks memory that `earlier` work may still touch.
 ///
 /// # Safety
 ///
-/// `address` must point to `len` aligned elements on `device` until `owner` releases them.
+/// `address` must point to `len` aligned elements until `owner` releases them. They must be what
+/// `owner` says: on `device` if they are device memory, and otherwise initialised.
 #[inline]
 pub unsafe fn adopt<T: Pod>(
     device: &Device,
@@ -96,9 +99,30 @@ pub unsafe fn adopt<T: Pod>(
     earlier: Pending,
     owner: impl Owner,
 ) -> OwnedSlice<T> {
-    let allocation = Allocation::new(Place::Device(device.clone()), earlier, owner);
+    let home = (owner.kind() == MemoryKind::Device).then(|| device.clone());
+    let allocation = Allocation::new(home, earlier, owner);
     // SAFETY: the allocation holds `owner`.
     unsafe { OwnedSlice::new(allocation, address, len) }
+}
+
+/// Makes `memory` stand for other elements of the same allocation.
+///
+/// # Safety
+///
+/// As for [`adopt`], with the owner that it has. No other handle may stand for any of them.
+pub unsafe fn set_extent<T>(memory: &mut OwnedSlice<T>, address: u64, len: usize) {
+    (memory.span.address, memory.span.len) = (address, len);
+}
+
+/// What frees `memory`.
+pub fn owner<T>(memory: &OwnedSlice<T>) -> &dyn Owner {
+    memory.allocation.borrow().owner()
+}
+
+/// All work on `memory` so far. None if a graph or another handle can add to that.
+pub fn work_of_sole_handle<T>(memory: &mut OwnedSlice<T>) -> Option<Pending> {
+    let allocation = &memory.allocation;
+    allocation.is_unique().then(|| allocation.borrow().tracker().conflicts(Access::Write))
 }
 
 /// The layout of `len` elements, or [`ErrorKind::OutOfMemory`] if its size overflows.
@@ -112,17 +136,35 @@ pub fn array_layout<T>(len: usize) -> Result<Layout> {
 }
 
 /// What the driver aligns every allocation to.
-pub(super) const DRIVER_ALIGNMENT: usize = 256;
+const DRIVER_ALIGNMENT: usize = 256;
 
 /// Allocates from the driver. Returns the address to free, and the aligned one to use.
 pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
+    // SAFETY: the pointer is valid for a write.
+    allocate_aligned(device, layout, |base, size| unsafe { sys::cuMemAlloc_v2(base, size) })
+}
+
+/// As [`allocate_device`], for managed memory. It is freed in the same way.
+pub fn allocate_managed(device: &Device, layout: Layout) -> Result<(u64, u64)> {
+    let flags = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
+    // SAFETY: the pointer is valid for a write.
+    allocate_aligned(device, layout, |base, size| unsafe {
+        sys::cuMemAllocManaged(base, size, flags)
+    })
+}
+
+/// Has `allocate`, a call of the driver's, write the address of enough bytes to fit `layout`.
+/// Returns that, and the aligned address to use.
+pub fn allocate_aligned(
+    device: &Device,
+    layout: Layout,
+    allocate: impl FnOnce(&mut u64, usize) -> Result<()>,
+) -> Result<(u64, u64)> {
     let size = layout.size().max(1) + layout.align().saturating_sub(DRIVER_ALIGNMENT);
     let mut base = 0;
-    // SAFETY: the pointer is valid for a write.
-    let allocate = || unsafe { sys::cuMemAlloc_v2(&mut base, size) };
     device
-        .enter(allocate)
-        .map_err(|error| error.context(format!("allocating {size} bytes on {device:?}")))?;
+        .enter(|| allocate(&mut base, size))
+        .map_err(|error| error.context(format!("allocating {size} bytes for {device:?}")))?;
     Ok((base, base.next_multiple_of(layout.align() as u64)))
 }
 
@@ -130,7 +172,7 @@ pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
 ///
 /// # Safety
 ///
-/// `base` must come from [`allocate_device`], and only `pending` may still use it.
+/// `base` must be what [`allocate_device`] or the like gave to free, and only `pending` may still use it.
 pub unsafe fn free_device(device: &Device, base: u64, pending: &Pending) {
     // SAFETY: the caller owns the allocation, and its last use has finished by then.
     device.free_after(pending, || unsafe { sys::cuMemFree_v2(base) });

@@ -1,35 +1,69 @@
-//! The driver's calls for virtual memory, on one device.
+//! The driver's calls for virtual memory.
 
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use crate::{Device, Result};
+use super::{full_access, handle_type, raw_location};
+use crate::{Device, Location, Result};
 
-/// Reserves addresses, creates physical memory on a device, and maps one to the other. It owns
+/// Reserves addresses, creates physical memory, and maps one to the other for a device. It owns
 /// nothing. Every size and address is a multiple of [`size`](Self::size).
+#[derive(Clone, Debug)]
 pub struct Pages {
     device: Device,
+    /// The device, or a node of the host.
+    location: Location,
+    is_shareable: bool,
     size: u64,
 }
 
 impl Pages {
-    /// None if the device has no virtual memory management.
-    #[doc(alias = "cuMemGetAllocationGranularity")]
+    /// The device's own. None if it has no virtual memory management.
     pub fn of(device: &Device) -> Result<Option<Self>> {
-        let attribute = Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
-        let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        let (mut is_supported, mut size) = (0, 0);
-        // SAFETY: the pointers are valid. A `CUdevice` is its ordinal.
-        device.enter(|| unsafe {
-            sys::cuDeviceGetAttribute(&mut is_supported, attribute, device.ordinal() as i32)?;
-            if is_supported == 0 {
-                return Ok(None);
-            }
-            sys::cuMemGetAllocationGranularity(&mut size, &properties(device), least)?;
-            Ok(Some(Self { device: device.clone(), size: size as u64 }))
-        })
+        Self::at(device, None, false)
     }
 
-    /// The device whose memory it maps.
+    /// Those of a `node` of the host, or else the device's own. None if it cannot map such pages.
+    #[doc(alias = "cuMemGetAllocationGranularity")]
+    pub fn at(device: &Device, node: Option<u16>, is_shareable: bool) -> Result<Option<Self>> {
+        let needs = [
+            (true, Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
+            (
+                node.is_some(),
+                Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+            ),
+            (
+                is_shareable,
+                Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+            ),
+        ];
+        for (is_needed, attribute) in needs {
+            // Drivers had pages on the host before they had an attribute for that.
+            if is_needed && device.attribute(attribute)? == Some(0) {
+                return Ok(None);
+            }
+        }
+        let location = node.map_or_else(|| Location::Device(device.clone()), Location::HostNode);
+        let pages = Self { device: device.clone(), location, is_shareable, size: 0 };
+        let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        let mut size = 0;
+        // SAFETY: the pointers are valid.
+        device.enter(|| unsafe {
+            sys::cuMemGetAllocationGranularity(&mut size, &pages.properties(), least)
+        })?;
+        Ok(Some(Self { size: size as u64, ..pages }))
+    }
+
+    /// The node of the host that the pages are on, if they are not the device's.
+    pub fn node(&self) -> Option<u16> {
+        if let Location::HostNode(node) = self.location { Some(node) } else { None }
+    }
+
+    /// Whether other processes can open them.
+    pub fn is_shareable(&self) -> bool {
+        self.is_shareable
+    }
+
+    /// The device that it maps for.
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -60,7 +94,7 @@ impl Pages {
     /// Creates physical memory, and returns its handle.
     #[doc(alias = "cuMemCreate")]
     pub fn create(&self, size: u64) -> Result<u64> {
-        let (mut handle, properties) = (0, properties(&self.device));
+        let (mut handle, properties) = (0, self.properties());
         // SAFETY: the pointers are valid.
         let create = || unsafe { sys::cuMemCreate(&mut handle, size as usize, &properties, 0) };
         self.device.enter(create).map(|()| handle)
@@ -88,17 +122,19 @@ impl Pages {
         self.device.enter(|| unsafe { sys::cuMemMap(address, size as usize, 0, handle, 0) })
     }
 
-    /// Lets the device read and write a range of whole mappings.
+    /// Lets the device, and the host if the pages are its own, read and write a range of whole mappings.
     ///
     /// # Safety
     ///
     /// The mappings must be the caller's.
     #[doc(alias = "cuMemSetAccess")]
     pub unsafe fn grant(&self, address: u64, size: u64) -> Result<()> {
-        let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let access = sys::CUmemAccessDesc { location: properties(&self.device).location, flags };
-        // SAFETY: the pointer is valid for one element, and the caller vouches for the range.
-        self.device.enter(|| unsafe { sys::cuMemSetAccess(address, size as usize, &access, 1) })
+        let access = [&Location::Device(self.device.clone()), &self.location].map(full_access);
+        let count = 1 + usize::from(self.node().is_some());
+        // SAFETY: the pointer is valid for `count` elements, and the caller vouches for the range.
+        self.device.enter(|| unsafe {
+            sys::cuMemSetAccess(address, size as usize, access.as_ptr(), count)
+        })
     }
 
     /// Removes a mapping. The driver does not wait for work that uses it.
@@ -112,13 +148,20 @@ impl Pages {
         let unmap = || unsafe { sys::cuMemUnmap(address, size as usize) };
         crate::raw::insist(|| self.device.enter(unmap))
     }
+
+    fn properties(&self) -> sys::CUmemAllocationProp {
+        sys::CUmemAllocationProp {
+            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: handle_type(self.is_shareable),
+            location: raw_location(&self.location),
+            ..Default::default()
+        }
+    }
 }
 
-fn properties(device: &Device) -> sys::CUmemAllocationProp {
-    let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-    sys::CUmemAllocationProp {
-        type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        location: sys::CUmemLocation { type_, id: device.ordinal() as i32 },
-        ..Default::default()
-    }
+/// The host's NUMA node that is nearest to `device`.
+pub fn nearest_node(device: &Device) -> Result<u16> {
+    let node = device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID)?;
+    // It is -1 on a host without NUMA.
+    Ok(node.and_then(|node| node.try_into().ok()).unwrap_or(0))
 }

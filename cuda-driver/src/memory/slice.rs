@@ -6,9 +6,9 @@ use std::ops::{Bound, RangeBounds};
 use std::{fmt, ptr};
 
 use super::allocation::AllocationRef;
-use super::{Place, Use, View, ViewMut};
+use super::{Use, View, ViewMut};
 use crate::ordering::Access;
-use crate::{Device, Error, ErrorKind, Pod, Result};
+use crate::{Device, Error, ErrorKind, MemoryKind, Pod, Result};
 
 /// Elements of one allocation, aligned for `T`. Whoever holds it keeps that allocation alive.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ impl<T: Pod> Span<T> {
     }
 }
 
-/// Elements that a device can reach: what `[T]` is to `Vec<T>`, for every buffer and view.
+/// Elements that streams can use: what `[T]` is to `Vec<T>`, for every buffer and view.
 ///
 /// Work that takes `&DeviceSlice` reads it, and work that takes `&mut DeviceSlice` writes it.
 /// Streams are ordered by whole allocations, so writes to two parts of one do not run together.
@@ -107,12 +107,19 @@ impl<T: Pod> DeviceSlice<T> {
         self.span.address
     }
 
-    /// The device that holds it, or `None` for host memory.
+    /// The device that holds it, or `None` unless it is device memory.
     pub fn device(&self) -> Option<&Device> {
-        match self.span.memory.place() {
-            Place::Device(device) => Some(device),
-            Place::Host => None,
-        }
+        self.span.memory.home()
+    }
+
+    /// What kind of memory it is, which says whether the host can reach it.
+    pub fn kind(&self) -> MemoryKind {
+        self.span.memory.kind()
+    }
+
+    /// Whether kernels and fills on `device` can use it. Copies need no such reach.
+    pub fn is_reachable_from(&self, device: &Device) -> bool {
+        self.span.memory.is_reachable_from(device)
     }
 
     /// A view of the elements in `range`.
@@ -169,12 +176,40 @@ impl<T: Pod> DeviceSlice<T> {
     }
 }
 
+/// Makes a buffer type dereference to, and print as, the slice that one of its fields is.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! deref_to_slice {
+    ($buffer:ident.$field:tt) => {
+        impl<T: $crate::Pod> ::std::ops::Deref for $buffer<T> {
+            type Target = $crate::DeviceSlice<T>;
+            #[inline]
+            fn deref(&self) -> &Self::Target {
+                &self.$field
+            }
+        }
+
+        impl<T: $crate::Pod> ::std::ops::DerefMut for $buffer<T> {
+            #[inline]
+            fn deref_mut(&mut self) -> &mut Self::Target {
+                &mut self.$field
+            }
+        }
+
+        impl<T: $crate::Pod> ::std::fmt::Debug for $buffer<T> {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+    };
+}
+
 impl<T: Pod> fmt::Debug for DeviceSlice<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{}; {}] at {:#x} ", type_name::<T>(), self.len(), self.address())?;
         match self.device() {
             Some(device) => write!(f, "on {device:?}"),
-            None => f.write_str("on the host"),
+            None => write!(f, "in {}", self.kind()),
         }
     }
 }

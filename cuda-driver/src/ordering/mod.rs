@@ -23,6 +23,6 @@ mod tracker;
 
 pub use clock::Clock;
 pub(crate) use pending::Stamp;
-pub use pending::{Pending, has_finished, probe};
+pub use pending::{Pending, has_finished, latest_stream, probe};
 pub(crate) use timeline::{Timeline, Turn};
 pub(crate) use tracker::{Access, Tracker};

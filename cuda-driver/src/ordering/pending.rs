@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Timeline;
 use super::stamps::Stamps;
 use crate::Result;
+use crate::raw::RawStream;
 
 /// The work of one stream up to the end of one epoch.
 #[derive(Clone)]
@@ -44,6 +45,11 @@ impl Pending {
         self.0.iter().try_for_each(Stamp::wait)
     }
 
+    /// Waits for each stream in turn, whether or not waiting for the others fails.
+    pub(crate) fn waits(&self) -> impl Iterator<Item = impl Fn() -> Result<()>> {
+        self.0.iter().map(|stamp| || stamp.wait())
+    }
+
     /// Adds the work of `other`. Makes no driver call.
     #[inline]
     pub fn merge(&mut self, other: Self) {
@@ -61,7 +67,7 @@ impl Pending {
         stamps.iter().for_each(|stamp| self.include(&stamp.timeline, stamp.epoch));
     }
 
-    fn include(&mut self, timeline: &Arc<Timeline>, epoch: u64) {
+    pub(super) fn include(&mut self, timeline: &Arc<Timeline>, epoch: u64) {
         match self.find(timeline) {
             Some(known) => known.epoch = known.epoch.max(epoch),
             None => self.0.push(Stamp { timeline: timeline.clone(), epoch }),
@@ -84,6 +90,14 @@ impl Pending {
         Ok(true)
     }
 
+    /// Calls `queue` in a turn of the one stream that has all of the work, if that can take more
+    /// at once.
+    pub(crate) fn follow<R>(&self, queue: impl FnOnce(&RawStream) -> R) -> Option<R> {
+        let [only] = &self.0[..] else { return None };
+        let _turn = only.timeline.spare_turn()?;
+        Some(queue(&only.timeline.stream))
+    }
+
     /// Forgets work whose fence has been reached. Takes no stream's lock.
     pub(super) fn prune(&mut self) {
         self.0.retain(|stamp| !matches!(stamp.timeline.fences.poll(stamp.epoch), Ok(Some(true))));
@@ -104,6 +118,11 @@ pub fn probe(pending: &Pending, except: u64) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// The id of the stream whose part of `pending` has the latest epoch.
+pub fn latest_stream(pending: &Pending) -> Option<u64> {
+    pending.0.iter().max_by_key(|stamp| stamp.epoch).map(|stamp| stamp.timeline.id)
 }
 
 impl fmt::Debug for Pending {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::fences::{Cover, Fence, Fences};
 use super::tracker::Claim;
-use super::{Access, Stamp, Tracker};
+use super::{Access, Pending, Stamp, Tracker};
 use crate::raw::RawStream;
 use crate::sync::{AtomicU64, Mutex, MutexGuard, lock, try_lock};
 use crate::{Error, ErrorKind, Result};
@@ -80,6 +80,11 @@ impl Timeline {
         Turn { timeline: self, state, is_hot: self.stream.is_foreign }
     }
 
+    /// A turn for someone other than the stream's user, if one can be had without waiting.
+    pub(super) fn spare_turn(&self) -> Option<Turn<'_>> {
+        Some(self.turn_with(try_lock(&self.state)?)).filter(Turn::is_reachable)
+    }
+
     /// An epoch that covers all that has been queued, tracked or not. None during a capture.
     #[inline]
     pub(super) fn stamp(&self) -> Result<Option<u64>> {
@@ -110,12 +115,11 @@ impl Timeline {
         if let Some(has_finished) = self.fences.poll(epoch)? {
             return Ok(has_finished);
         }
-        if let Some(state) = try_lock(&self.state) {
-            let mut turn = self.turn_with(state);
-            if turn.is_reachable() && self.stream.is_idle()? {
-                turn.set_idle();
-                return Ok(true);
-            }
+        if let Some(mut turn) = self.spare_turn()
+            && self.stream.is_idle()?
+        {
+            turn.set_idle();
+            return Ok(true);
         }
         self.is_fence_due.store(true, Relaxed);
         Ok(false)
@@ -147,6 +151,23 @@ impl Timeline {
                 rivals.insert(at, unfenced.timeline);
             }
         }
+    }
+
+    /// Calls `queue` once the stream is ordered after `pending`, and makes that the stream's work
+    /// up to here. During a capture it does neither, and returns None.
+    pub(crate) fn queue_for<R>(
+        self: &Arc<Self>,
+        pending: &mut Pending,
+        queue: impl FnOnce() -> Result<R>,
+    ) -> Result<Option<R>> {
+        let mut tracker = Tracker::new(pending.clone());
+        let turn = self.turn_for([(&tracker, Access::Write)].into_iter())?;
+        if turn.is_suspended() {
+            return Ok(None);
+        }
+        let queued = queue();
+        *pending = tracker.take_pending();
+        turn.finish(false).and(queued).map(Some)
     }
 
     fn hold_still(timelines: &[Arc<Self>]) -> Result<Vec<Turn<'_>>> {
@@ -196,6 +217,13 @@ impl Turn<'_> {
     #[inline]
     pub(crate) fn covers(&self, tracker: &Tracker, access: Access) -> bool {
         tracker.is_stamped(self.state.epoch, access)
+    }
+
+    /// Adds this turn's work to `pending`. The turn must have stamped a use, and be of `timeline`.
+    #[inline]
+    pub(crate) fn add_to(&self, timeline: &Arc<Timeline>, pending: &mut Pending) {
+        debug_assert!(self.state.is_stamped && std::ptr::eq(self.timeline, &**timeline));
+        pending.include(timeline, self.state.epoch);
     }
 
     /// Whether the epoch is to end before more work is queued.

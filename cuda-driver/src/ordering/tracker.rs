@@ -36,7 +36,19 @@ struct State {
     heat: u16,
     /// What `heat` was last set to.
     full_heat: u16,
+    /// Another process may use the memory at any time.
+    is_exported: bool,
     host_guards: usize,
+}
+
+impl State {
+    fn conflicts(&self, access: Access) -> Pending {
+        let mut conflicts = self.writers.clone();
+        if access == Access::Write {
+            conflicts.merge(self.readers.clone());
+        }
+        conflicts
+    }
 }
 
 pub(super) enum Claim {
@@ -124,18 +136,44 @@ impl Tracker {
     /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
     pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
         let mut state = lock(&self.state);
+        if state.is_exported {
+            let message = "the host can have no guard on memory that other processes can use";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
         state.host_guards += 1;
         self.latest.store(0, Relaxed);
-        let mut conflicts = state.writers.clone();
-        if access == Access::Write {
-            conflicts.merge(state.readers.clone());
-        }
+        let conflicts = state.conflicts(access);
         drop(state);
         conflicts.wait().inspect_err(|_| self.release_host())
     }
 
     pub(crate) fn release_host(&self) {
         lock(&self.state).host_guards -= 1;
+    }
+
+    /// The work so far that `access` would have to wait for.
+    pub(crate) fn conflicts(&self, access: Access) -> Pending {
+        lock(&self.state).conflicts(access)
+    }
+
+    /// Adds work that the free must be ordered after, to a tracker that takes no more uses.
+    pub(crate) fn inherit(&self, pending: Pending) {
+        lock(&self.state).writers.merge(pending);
+    }
+
+    /// Refuses guards from now on. Fails if there is one.
+    pub(crate) fn export(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        if state.host_guards > 0 {
+            let message = "memory cannot be shared while the host holds a guard on it";
+            return Err(Error::new(ErrorKind::HeldByHost, message));
+        }
+        state.is_exported = true;
+        Ok(())
+    }
+
+    pub(crate) fn is_exported(&self) -> bool {
+        lock(&self.state).is_exported
     }
 
     /// All the work that a free must be ordered after.

@@ -2,8 +2,9 @@
 
 use std::alloc::Layout;
 use std::fmt;
+use std::sync::Arc;
 
-use cuda_driver::Device;
+use cuda_driver::{Device, MemoryKind};
 
 use super::backing::{Backing, Mapped, Slabs};
 use super::exclusive::Exclusive;
@@ -31,7 +32,7 @@ use crate::{DeviceMemory, Error, ErrorKind, MemoryResource, Result, Shortage};
 #[must_use = "options do nothing until `build` is called"]
 pub struct PoolBuilder {
     device: Device,
-    upstream: Option<Box<dyn MemoryResource>>,
+    upstream: Option<Arc<dyn MemoryResource>>,
     initial_size: usize,
     limit: Option<usize>,
     release_threshold: Option<usize>,
@@ -51,7 +52,7 @@ impl PoolBuilder {
     /// Without one, the pool maps the device's memory itself, which wastes less. On a device that
     /// cannot do that, it takes slabs from [`DeviceMemory`].
     pub fn upstream(mut self, upstream: impl MemoryResource) -> Self {
-        self.upstream = Some(Box::new(upstream));
+        self.upstream = Some(Arc::new(upstream));
         self
     }
 
@@ -113,15 +114,17 @@ impl PoolBuilder {
             Layout::array::<u8>(initial_size).map_err(|_| Error::out_of_memory(initial_size))?;
 
         let slabs = |upstream| Box::new(Slabs::new(upstream, initial_size > 0));
-        let backing: Box<dyn Backing> = match upstream {
+        let backing: Box<dyn Backing> = match upstream.clone() {
             Some(upstream) => slabs(upstream),
             None => match Pages::of(&device)? {
                 Some(pages) => Box::new(Mapped::new(pages)),
-                None => slabs(Box::new(DeviceMemory::new(&device))),
+                None => slabs(Arc::new(DeviceMemory::new(&device))),
             },
         };
         let pool = Pool::from_core(Core {
             device: device.clone(),
+            kind: upstream.as_ref().map_or(MemoryKind::Device, |upstream| upstream.kind()),
+            upstream,
             shards: Shards::new(limit),
             backing: Exclusive::new(backing),
             release_threshold: self.release_threshold.map(|bytes| bytes as u64),

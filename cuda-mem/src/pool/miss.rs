@@ -1,10 +1,9 @@
 //! What a request tries, in order, when its stream's own memory does not serve it.
 
-use std::cell::Cell;
-
 use super::backing::{Backing, Request, Supply};
 use super::ordering::{Books, Placed};
 use super::{Core, siblings};
+use crate::nesting::unless_nested;
 use crate::{Result, Shortage, Stream, ext};
 
 /// This part of the device's memory may be held only so that streams need not wait for each other.
@@ -115,24 +114,7 @@ impl Core {
 
     /// Calls the pressure callback, and says whether to try again.
     fn report_pressure(&self, shortage: &Shortage) -> bool {
-        /// Callbacks may allocate, but those of at most this many pools call each other.
-        const DEPTH: usize = 4;
-        thread_local!(static CALLING: Cell<[usize; DEPTH]> = const { Cell::new([0; DEPTH]) });
-        struct Restore([usize; DEPTH]);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CALLING.set(self.0);
-            }
-        }
-
-        let Some(callback) = &self.on_pressure else { return false };
-        let (pool, mut calling) = (std::ptr::from_ref(self).addr(), CALLING.get());
-        let _restore = Restore(calling);
-        match calling.iter_mut().find(|entry| [0, pool].contains(entry)) {
-            Some(vacant @ 0) => *vacant = pool,
-            _ => return false,
-        }
-        CALLING.set(calling);
-        callback(shortage)
+        let callback = self.on_pressure.as_ref();
+        callback.and_then(|callback| unless_nested(self, || callback(shortage))).unwrap_or(false)
     }
 }

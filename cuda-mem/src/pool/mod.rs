@@ -21,7 +21,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use cuda_driver::Device;
+use cuda_driver::{Device, MemoryKind};
 
 use self::backing::Backing;
 pub use self::builder::PoolBuilder;
@@ -55,6 +55,9 @@ struct Shared(ManuallyDrop<Core>);
 
 pub(crate) struct Core {
     device: Device,
+    /// The backing has it too, but is locked while the pool grows.
+    upstream: Option<Arc<dyn MemoryResource>>,
+    kind: MemoryKind,
     shards: Shards,
     backing: Exclusive<Box<dyn Backing>>,
     release_threshold: Option<u64>,
@@ -182,6 +185,16 @@ unsafe impl MemoryResource for Pool {
         if token != NO_PLACE {
             self.0.shards.free(Place::from_bits(token), pending);
         }
+    }
+
+    #[inline]
+    fn kind(&self) -> MemoryKind {
+        self.0.kind
+    }
+
+    fn is_reachable_from(&self, device: &Device) -> bool {
+        let upstream = self.0.upstream.as_ref();
+        upstream.map_or(*device == self.0.device, |upstream| upstream.is_reachable_from(device))
     }
 
     /// As [`trim_to(0)`](Pool::trim_to).

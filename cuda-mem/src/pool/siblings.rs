@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use cuda_driver::Device;
+use cuda_driver::{Device, MemoryKind};
 
 use super::{Core, Shared};
 use crate::ext;
@@ -29,12 +29,14 @@ fn release_above_thresholds() {
     }
 }
 
-/// Trims the device's pools, but for `asker`, if they have `lacking` bytes to spare, and says
+/// Trims the pools of the device's memory, but for `asker`, if they have `lacking` bytes to spare, and says
 /// whether they had. Blocks only if what is idle is not enough.
 pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> bool {
     let mut pools = all();
     pools.retain(|pool| {
-        pool.device == *device && !asker.is_some_and(|asker| std::ptr::eq(asker, &***pool))
+        pool.kind == MemoryKind::Device
+            && pool.device == *device
+            && !asker.is_some_and(|asker| std::ptr::eq(asker, &***pool))
     });
     let spare = Vec::from_iter(pools.iter().filter_map(|pool| pool.spare()));
     if spare.iter().map(|(bytes, _)| bytes).sum::<u64>() < lacking {

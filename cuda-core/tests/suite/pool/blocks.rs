@@ -1,11 +1,12 @@
 //! Alignment, empty blocks, and kinds of memory.
 
 use std::alloc::Layout;
+use std::sync::Arc;
 
-use cuda_core::{ErrorKind, MemoryResource};
+use cuda_core::adaptors::Limited;
+use cuda_core::{ErrorKind, ManagedMemory, MemoryResource, PageableMemory, PinnedMemory};
 use cuda_sim::isolate;
 
-use super::upstreams::{Kind, Upstream};
 use super::*;
 use crate::errors::assert_fails;
 
@@ -53,37 +54,39 @@ fn no_bytes_take_no_memory() {
 
 #[test]
 fn a_kernel_writes_to_pinned_and_managed_pools() {
-    for kind in [Kind::Pinned, Kind::Managed] {
-        let ([a], upstream) = (streams(), Upstream::new(kind, 64 * MIB));
+    let ([a], managed) = (streams(), ManagedMemory::new(&device()).unwrap());
+    for upstream in
+        [Limited::new(PinnedMemory::new(&device()), 64 * MIB), Limited::new(managed, 64 * MIB)]
+    {
         let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
         let mut x = Buffer::zeros_in(&a, 1000, pool.clone()).unwrap();
         add(&a, &mut x, 7).unwrap();
         drop(pool);
-        assert_eq!((x.to_vec(&a).unwrap(), upstream.given()), (vec![7; 1000], 2 * MIB));
+        assert_eq!((x.to_vec(&a).unwrap(), upstream.live_bytes()), (vec![7; 1000], 2 * MIB));
         drop(x);
-        assert_eq!(upstream.given(), 0);
+        assert_eq!(upstream.live_bytes(), 0);
     }
 }
 
 #[test]
 fn a_pool_of_pageable_memory_fills_its_upstream_and_empties_it() {
-    let ([a], upstream) = (streams(), Upstream::new(Kind::Pageable, 9 * MIB));
+    let ([a], upstream) = (streams(), Limited::new(PageableMemory::new(), 9 * MIB));
     let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
     let blocks = Vec::from_iter(std::iter::from_fn(|| try_take(&pool, &a, MIB).ok()));
     assert_eq!(blocks.len(), 9);
     drop(blocks);
-    assert_eq!(take(&pool, &a, 9 * MIB).len(), upstream.given());
+    assert_eq!(take(&pool, &a, 9 * MIB).len(), upstream.live_bytes());
     pool.trim();
-    assert_eq!(upstream.given(), 0);
+    assert_eq!(upstream.live_bytes(), 0);
 }
 
 #[test]
 fn a_block_that_never_comes_back_keeps_its_upstream() {
-    let ([a], upstream) = (streams(), Upstream::new(Kind::Pageable, 2 * MIB));
+    let ([a], upstream) = (streams(), Arc::new(Limited::new(PageableMemory::new(), 2 * MIB)));
     let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
     let _block = pool.allocate(&a, Layout::new::<u64>()).unwrap();
     drop(pool);
-    assert_eq!((upstream.given(), std::sync::Arc::strong_count(&upstream)), (2 * MIB, 2));
+    assert_eq!((upstream.live_bytes(), Arc::strong_count(&upstream)), (2 * MIB, 2));
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cuda_core::{ErrorKind, MemoryResource, Shortage};
+use cuda_core::adaptors::Limited;
+use cuda_core::{ErrorKind, MemoryResource, PinnedMemory, Shortage};
 use cuda_sim::isolate;
 
-use super::upstreams::{Kind, Upstream};
 use super::*;
 use crate::errors::assert_fails;
 
@@ -25,7 +25,8 @@ fn a_pool_that_starts_small_can_give_its_whole_limit() {
 
 #[test]
 fn an_odd_initial_slab_does_not_strand_the_limit() {
-    let options = Pool::builder(&device()).upstream(Upstream::new(Kind::Pinned, 64 * MIB));
+    let options =
+        Pool::builder(&device()).upstream(Limited::new(PinnedMemory::new(&device()), 64 * MIB));
     let ([a], pool) = (streams(), options.initial_size(1_000_192).limit(64 * MIB).build().unwrap());
     assert_eq!(held(&pool), 1_000_192);
     let _blocks = [(); 8].map(|()| take(&pool, &a, 8 * MIB));

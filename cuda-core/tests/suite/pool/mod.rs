@@ -4,14 +4,10 @@ mod blocks;
 mod limits;
 mod streams;
 mod threads;
-#[path = "../../support/upstreams.rs"]
-mod upstreams;
 
 use cuda_core::{Buffer, DeviceMemory, Pool, PoolBuilder, Stream};
 
 use crate::fixture::*;
-
-const MIB: usize = 1 << 20;
 
 /// Options for a pool that maps its memory, and for one that takes slabs.
 fn both_backings() -> [PoolBuilder; 2] {

@@ -8,9 +8,7 @@ use crate::pool::ordering::merged;
 use crate::pool::placement::Range;
 use crate::{ErrorKind, Pending, Result};
 
-/// A large copy runs a few percent slower in chunks of 8 MiB than in these, and a fifth or more
-/// slower in chunks of 2 MiB. Larger ones gain nothing.
-pub(super) const LARGEST_CHUNK: u64 = 32 << 20;
+pub(super) const LARGEST_CHUNK: u64 = crate::virtual_memory::FAST_CHUNK as u64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Chunk {

@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::mem;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -15,7 +16,7 @@ const LEAST_STEP: u64 = 2 << 20;
 const GREATEST_STEP: u64 = 256 << 20;
 
 pub(crate) struct Slabs {
-    upstream: Box<dyn MemoryResource>,
+    upstream: Arc<dyn MemoryResource>,
     /// By address, less their pending work.
     slabs: FxHashMap<u64, Block>,
     /// Whether the next slab is the initial one, which has the size asked for.
@@ -25,7 +26,7 @@ pub(crate) struct Slabs {
 }
 
 impl Slabs {
-    pub(crate) fn new(upstream: Box<dyn MemoryResource>, has_initial_size: bool) -> Self {
+    pub(crate) fn new(upstream: Arc<dyn MemoryResource>, has_initial_size: bool) -> Self {
         let slabs = FxHashMap::default();
         Self { upstream, slabs, is_initial: has_initial_size, upstream_spare: None }
     }

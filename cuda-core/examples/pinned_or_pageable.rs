@@ -1,0 +1,56 @@
+//! Host buffers from a small pinned pool while that lasts, and from a pageable one after.
+
+use cuda_core::{
+    Buffer, Device, ErrorKind, MemoryKind, PageableMemory, PinnedMemory, Pool, Result, Stream,
+};
+
+/// Where a data tool spills its batches.
+struct HostMemory {
+    pinned: Pool,
+    pageable: Pool,
+}
+
+impl HostMemory {
+    fn new(device: &Device, pinned_bytes: usize) -> Result<Self> {
+        Ok(Self {
+            pinned: Pool::builder(device)
+                .upstream(PinnedMemory::new(device))
+                .limit(pinned_bytes)
+                .build()?,
+            pageable: Pool::builder(device).upstream(PageableMemory::new()).build()?,
+        })
+    }
+
+    /// A miss in a full pool makes no driver call, so trying the pinned one first costs little.
+    fn buffer(&self, stream: &Stream, len: usize) -> Result<Buffer<u32>> {
+        match Buffer::uninit_in(stream, len, self.pinned.clone()) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                Buffer::uninit_in(stream, len, self.pageable.clone())
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    const LEN: usize = 1 << 18;
+    let device = Device::open(0)?;
+    let stream = device.new_stream()?;
+    let host = HostMemory::new(&device, 2 * LEN * size_of::<u32>())?;
+
+    let (mut batch, mut spilled) = (Buffer::uninit(&stream, LEN)?, Vec::new());
+    for number in 0..4 {
+        batch.fill(&stream, number)?;
+        let mut copy = host.buffer(&stream, LEN)?;
+        // Into pinned memory this does not block.
+        copy.copy_from(&stream, &batch)?;
+        spilled.push(copy);
+    }
+
+    for (number, copy) in (0..).zip(&spilled) {
+        assert!(copy.read()?.iter().all(|&value| value == number));
+        assert_eq!(copy.kind(), if number < 2 { MemoryKind::Pinned } else { MemoryKind::Pageable });
+        println!("batch {number} is in {}", copy.kind());
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+use cuda_core::{Result, scope};
+
+fn misuse() -> Result<()> {
+    scope(|scope| {
+        let values = [1u32; 4];
+        // E0597
+        scope.lend(&values);
+        Ok(())
+    })
+}
+
+fn main() {}

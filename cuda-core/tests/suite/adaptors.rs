@@ -1,0 +1,189 @@
+//! What each adaptor adds, and replacing the default resource.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{fs, mem};
+
+use cuda_core::adaptors::*;
+use cuda_core::{
+    Buffer, ErrorKind, MemoryResource, PageableMemory, Result, Stream, default_resource,
+    set_default_resource,
+};
+use cuda_mem::AllocationLog;
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+fn take(
+    stream: &Stream,
+    bytes: usize,
+    resource: &(impl MemoryResource + Clone),
+) -> Result<Buffer<u8>> {
+    Buffer::uninit_in(stream, bytes, resource.clone())
+}
+
+#[test]
+fn a_limit_can_be_reached_exactly_and_not_passed() {
+    let ([a], limited) = (streams(), Limited::new(pool(), 1000));
+    let (first, _second) = (take(&a, 600, &limited).unwrap(), take(&a, 400, &limited).unwrap());
+    let shortage = *take(&a, 1, &limited).unwrap_err().shortage().unwrap();
+    assert_eq!((shortage.requested, shortage.live, shortage.limit), (1, 1000, 1000));
+    drop(first);
+    assert_eq!((take(&a, 600, &limited).unwrap().len(), limited.live_bytes()), (600, 1000));
+
+    let over_a_smaller = Limited::new(limited, 5000);
+    assert_fails(take(&a, 2000, &over_a_smaller), ErrorKind::OutOfMemory, &["limit is 1000"]);
+    assert_eq!(over_a_smaller.live_bytes(), 0);
+}
+
+#[test]
+fn aligned_blocks_are_padded_too() {
+    let ([a], counted) = (streams(), Counted::new(pool()));
+    let aligned = Aligned::new(counted.clone(), 1 << 16).unwrap();
+    let buffers = [1, 70_000].map(|bytes| take(&a, bytes, &aligned).unwrap());
+    assert_eq!(buffers.each_ref().map(|buffer| buffer.address() % (1 << 16)), [0; 2]);
+    assert_eq!(counted.counts().live_bytes, 3 << 16);
+    drop(buffers);
+    assert_eq!(counted.counts().live_bytes, 0);
+    for alignment in [0, 300] {
+        assert_fails(
+            Aligned::new(pool(), alignment),
+            ErrorKind::InvalidArgument,
+            &["power of two"],
+        );
+    }
+}
+
+#[test]
+fn counts_follow_allocations_frees_and_failures() {
+    let ([a], counted) = (streams(), Counted::new(Limited::new(pool(), 1000)));
+    drop([100, 200, 300].map(|bytes| take(&a, bytes, &counted).unwrap()));
+    let _kept = take(&a, 50, &counted).unwrap();
+    take(&a, 2000, &counted).unwrap_err();
+    let counts = counted.counts();
+    assert_eq!((counts.live_bytes, counts.peak_live_bytes, counts.total_bytes), (50, 600, 650));
+    assert_eq!(
+        (counts.live_blocks, counts.peak_live_blocks, counts.total_blocks, counts.failures),
+        (1, 3, 4, 1)
+    );
+    counted.reset_peaks();
+    assert_eq!((counted.counts().peak_live_bytes, counted.counts().peak_live_blocks), (50, 1));
+}
+
+#[test]
+fn a_forgotten_buffer_is_listed_with_a_backtrace_on_request() {
+    let [a] = streams();
+    for (tracked, has_backtrace) in [
+        (Tracked::new(PageableMemory::new()), false),
+        (Tracked::with_backtraces(PageableMemory::new()), true),
+    ] {
+        let [freed, leaked] = [10, 20].map(|bytes| take(&a, bytes, &tracked).unwrap());
+        let expected = format!("20 bytes at {:#x}", leaked.address());
+        drop(freed);
+        mem::forget(leaked);
+        let [leak] = &tracked.live_blocks()[..] else { panic!("{:?}", tracked.live_blocks()) };
+        assert!(leak.to_string().starts_with(&expected));
+        let is_captured = |trace: &Arc<std::backtrace::Backtrace>| {
+            trace.status() == std::backtrace::BacktraceStatus::Captured
+        };
+        assert_eq!(leak.backtrace.as_ref().is_some_and(is_captured), has_backtrace);
+    }
+}
+
+#[test]
+fn the_failure_callback_frees_until_there_is_room_and_does_not_nest() {
+    let ([a], cache, asked) =
+        (streams(), Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
+    let (limited, itself) = (Limited::new(pool(), 300), Arc::new(OnceLock::<OnFailure>::new()));
+    let evict = {
+        let (a, cache, asked, itself) =
+            (a.clone(), cache.clone(), asked.clone(), Arc::downgrade(&itself));
+        move |size, _: &_| {
+            asked.lock().unwrap().push(size);
+            take(&a, 999, itself.upgrade().unwrap().get().unwrap()).unwrap_err();
+            cache.lock().unwrap().pop().is_some()
+        }
+    };
+    let resource = itself.get_or_init(|| OnFailure::new(limited.clone(), evict));
+    *cache.lock().unwrap() = [100; 3].map(|bytes| take(&a, bytes, &limited).unwrap()).into();
+    let _fits = take(&a, 150, resource).unwrap();
+    assert_fails(take(&a, 200, resource), ErrorKind::OutOfMemory, &[]);
+    assert_eq!(*asked.lock().unwrap(), [150, 150, 200, 200]);
+}
+
+#[test]
+fn a_log_has_rmms_columns_and_reads_back() {
+    let ([a, b], folder) = (streams(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("log.csv");
+    let logged = Logged::to_file(Limited::new(pool(), 1000), &file).unwrap();
+    let (mut x, _kept) = (take(&a, 100, &logged).unwrap(), take(&a, 200, &logged).unwrap());
+    let address = format!("{:#x}", x.address());
+    take(&b, 900, &logged).unwrap_err();
+    x.fill(&b, 0).unwrap();
+    drop(x);
+
+    let text = fs::read_to_string(&file).unwrap();
+    let rows = Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split(','))));
+    assert_eq!(rows[0], ["Thread", "Time", "Action", "Pointer", "Size", "Stream"]);
+    assert_eq!(
+        [&rows[1][2..5], &rows[3][2..5], &rows[4][2..5]],
+        [
+            ["allocate", &address, "100"],
+            ["allocate failure", "0x0", "900"],
+            ["free", &address, "100"]
+        ]
+    );
+    assert_eq!(rows[1][1].replace(|c: char| c.is_ascii_digit(), "0"), "00:00:00.000000");
+
+    let log = AllocationLog::read(text.as_bytes()).unwrap();
+    let operations =
+        Vec::from_iter(log.operations().iter().map(|it| (it.size, it.stream, it.is_free)));
+    assert_eq!(
+        (operations, log.failures()),
+        (vec![(100, 0, false), (200, 0, false), (100, 1, true)], 1)
+    );
+}
+
+#[test]
+fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
+    struct HeaderOnly(bool);
+    impl Write for HeaderOnly {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            if mem::replace(&mut self.0, true) {
+                Err(io::ErrorKind::StorageFull.into())
+            } else {
+                Ok(bytes.len())
+            }
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let ([a], logged) = (streams(), Logged::new(pool(), HeaderOnly(false)).unwrap());
+    logged.flush().unwrap();
+    take(&a, 100, &logged).unwrap();
+    assert_fails(logged.flush(), ErrorKind::Io, &["allocation log", "storage"]);
+    assert_fails(Logged::to_file(pool(), "/no/such/log.csv"), ErrorKind::Io, &["/no/such/log.csv"]);
+}
+
+#[test]
+fn a_replaced_default_serves_new_buffers_and_lives_as_long_as_they_do() {
+    let ([a], counted) = (streams(), Counted::new(pool()));
+    let replacement: Arc<dyn MemoryResource> = Arc::new(counted.clone());
+    let (weak, mut before) = (Arc::downgrade(&replacement), Buffer::<u8>::zeros(&a, 1).unwrap());
+    let first = set_default_resource(&device(), replacement).unwrap();
+    let mut during = Buffer::<u8>::zeros(&a, 20).unwrap();
+    before.resize(&a, 300, 0).unwrap();
+    set_default_resource(&device(), first.clone()).unwrap();
+    assert!(Arc::ptr_eq(&default_resource(&device()).unwrap(), &first));
+
+    let _after = Buffer::<u8>::zeros(&a, 4000).unwrap();
+    during.resize(&a, 50, 0).unwrap();
+    assert_eq!((counted.counts().total_bytes, weak.strong_count()), (70, 1));
+    drop(during);
+    assert_eq!(weak.strong_count(), 0);
+
+    let refused = set_default_resource(&device(), Arc::new(PageableMemory::new())).map(drop);
+    assert_fails(refused, ErrorKind::InvalidArgument, &["pageable memory", "default"]);
+}

@@ -1,0 +1,151 @@
+//! Pitched and batched copies.
+
+use cuda_core::{Batch, Buffer, ErrorKind, Graph, PinnedBuffer, Region, Stream, scope};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+/// An origin and a shape.
+type End = ([usize; 3], [usize; 3]);
+
+/// What copying a box out of `0, 1, 2, …` into zeros gives.
+fn expected(extent: [usize; 3], from: End, to: End, len: usize) -> Vec<u32> {
+    let index = |(origin, shape): End, [x, y, z]: [usize; 3]| {
+        ((origin[2] + z) * shape[1] + origin[1] + y) * shape[0] + origin[0] + x
+    };
+    let mut values = vec![0; len];
+    for at in 0..extent.iter().product() {
+        let point = [at % extent[0], at / extent[0] % extent[1], at / extent[0] / extent[1]];
+        values[index(to, point)] = index(from, point) as u32;
+    }
+    values
+}
+
+#[test]
+fn boxes_land_where_they_should_in_every_kind_of_memory() {
+    let ([a, b], mut random) = (streams(), fastrand::Rng::with_seed(1));
+    for _ in 0..20 {
+        let extent = [(); 3].map(|()| random.usize(1..6));
+        let [from, to] = [(); 2].map(|()| {
+            let origin = [(); 3].map(|()| random.usize(..3));
+            (origin, [0, 1, 2].map(|axis| origin[axis] + extent[axis] + random.usize(..3)))
+        });
+        let region = Region::new(extent).source(from.0, from.1).target(to.0, to.1);
+        let (source, len) =
+            (counting(from.1.iter().product::<usize>() as u32), to.1.iter().product());
+        let on_device = Buffer::from_slice(&a, &source).unwrap();
+        let [mut near, mut up] = [(); 2].map(|()| Buffer::zeros(&a, len).unwrap());
+        let (mut pinned, mut plain) = (PinnedBuffer::zeros(&device(), len).unwrap(), vec![0; len]);
+        near.copy_region(&b, &on_device, region).unwrap();
+        pinned.copy_region(&b, &on_device, region).unwrap();
+        scope(|scope| {
+            up.copy_region(&b, &scope.lend(&source), region)?;
+            scope.lend_mut(&mut plain).copy_region(&b, &on_device, region)
+        })
+        .unwrap();
+        for result in
+            [near.to_vec(&a).unwrap(), up.to_vec(&a).unwrap(), pinned.to_vec(&a).unwrap(), plain]
+        {
+            assert_eq!(result, expected(extent, from, to, len), "{region:?}");
+        }
+    }
+}
+
+#[test]
+fn a_column_is_copied_across_the_pools_chunks_and_from_a_slice_that_ends_with_it() {
+    let ([a], pitch) = (streams(), MIB);
+    let mut image = Buffer::<u32>::uninit(&a, 3 * pitch + 2).unwrap();
+    let (column, mut back) =
+        (Buffer::from_slice(&a, &[5, 6, 7, 8]).unwrap(), Buffer::zeros(&a, 4).unwrap());
+    let work = |s: &Stream| {
+        image.copy_region(s, &column, Region::new([1, 4]).target([1, 0], [pitch, 4]))?;
+        back.copy_region(s, &image, Region::new([1, 4]).source([1, 0], [pitch, 4]))
+    };
+    Graph::capture(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!(
+        (back.to_vec(&a).unwrap(), image.get(&a, 3 * pitch + 1).unwrap()),
+        (vec![5, 6, 7, 8], 8)
+    );
+}
+
+#[test]
+fn a_box_that_does_not_fit_is_an_error() {
+    let [a] = streams();
+    let [from, mut to] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 12).unwrap());
+    for (region, words) in [
+        (Region::new([3, 2]).source([2, 0], [4, 3]), ["source", "out of bounds"]),
+        (Region::new([3, 2]).target([0, usize::MAX], [4, usize::MAX]), ["target", "out of bounds"]),
+        (Region::new([3, 2]).target([0, 0], [10, 2]), ["target", "past its 12 elements"]),
+        (Region::new([1, 3]).source([0, 0], [1 << 63, 3]), ["source", "past its 12 elements"]),
+    ] {
+        assert_fails(to.copy_region(&a, &from, region), ErrorKind::InvalidArgument, &words);
+    }
+    to.copy_region(&a, &from, Region::new([0, 100])).unwrap();
+}
+
+#[test]
+fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
+    let ([a, b], pinned) = (streams(), PinnedBuffer::from_slice(&device(), &counting(8)).unwrap());
+    let (mut x, mut y) = (Buffer::uninit(&a, 64).unwrap(), Buffer::uninit(&a, 64).unwrap());
+    let mut bytes = Buffer::<u8>::zeros(&a, 8).unwrap();
+    for (value, is_captured) in [(1, false), (2, true)] {
+        bytes.fill(&a, 0).unwrap();
+        fill_after(&a, &mut x, value, SLOW);
+        let mut work = |s: &Stream| {
+            let (mut batch, source) = (Batch::new(), pinned.cast()?);
+            batch.copy(&mut y, &x)?;
+            batch.copy_parts(
+                &mut bytes,
+                &source,
+                [(6, 4..5), (0, 28..29), (3, 0..0), (1, 8..9)],
+            )?;
+            batch.queue(s)
+        };
+        match is_captured {
+            true => Graph::capture(&b, work).unwrap().0.launch(&b).unwrap(),
+            false => work(&b).unwrap(),
+        }
+        x.fill(&a, 0).unwrap();
+        assert_eq!(
+            (y.to_vec(&a).unwrap(), bytes.to_vec(&a).unwrap()),
+            (vec![value; 64], vec![7, 2, 0, 0, 0, 0, 1, 0])
+        );
+    }
+}
+
+#[test]
+fn a_batch_takes_lent_slices() {
+    let ([a], input, mut output) = (streams(), counting(4), [0; 4]);
+    let (x, mut y) = (Buffer::from_slice(&a, &[9; 4]).unwrap(), Buffer::uninit(&a, 4).unwrap());
+    scope(|scope| {
+        let (input, mut output, mut batch) =
+            (scope.lend(&input), scope.lend_mut(&mut output), Batch::new());
+        batch.copy(&mut y, &input)?;
+        batch.copy(&mut output, &x)?;
+        batch.queue(&a)
+    })
+    .unwrap();
+    assert_eq!((output, y.to_vec(&a).unwrap()), ([9; 4], input));
+}
+
+#[test]
+fn a_bad_batch_copies_nothing() {
+    let ([a], module) = (streams(), module());
+    let (from, mut to) =
+        (Buffer::from_slice(&a, &[1u32; 4]).unwrap(), Buffer::zeros(&a, 4).unwrap());
+    for parts in [[(0, 0..1), (3, 0..2)], [(0, 0..1), (0, 3..5)], [(0, 0..1), (usize::MAX, 0..1)]] {
+        let mut batch = Batch::new();
+        assert_fails(batch.copy_parts(&mut to, &from, parts), ErrorKind::InvalidArgument, &[]);
+        batch.queue(&a).unwrap();
+    }
+    let mut batch = Batch::new();
+    batch.copy_parts(&mut to, &from, [(2, 0..2), (0, 0..3)]).unwrap();
+    assert_fails(batch.queue(&a), ErrorKind::InvalidArgument, &["overlap"]);
+
+    // Two handles to one global get past the borrow checker.
+    let [mut written, read] = [(); 2].map(|()| module.global::<[u32]>("constants").unwrap());
+    let mut batch = Batch::new();
+    batch.copy(&mut written, &from).and_then(|()| batch.copy(&mut to, &read)).unwrap();
+    assert_fails(batch.queue(&a), ErrorKind::InvalidArgument, &["overlap"]);
+    assert_eq!(to.to_vec(&a).unwrap(), [0; 4]);
+}

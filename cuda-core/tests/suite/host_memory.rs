@@ -1,0 +1,147 @@
+//! Registered vectors, scopes, transfers and pageable buffers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cuda_core::{
+    Buffer, ErrorKind, Graph, MemoryKind, PageableMemory, PinnedBuffer, Registered, Result,
+    Transfer, scope,
+};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+#[test]
+fn a_registered_vector_is_used_in_place_and_comes_back_after_its_work() {
+    let ([a], values) = (streams(), counting(1000));
+    let address = values.as_ptr();
+    let mut x = Registered::new(&device(), values).unwrap();
+    let _neighbour = Registered::new(&device(), counting(3)).unwrap();
+    assert_eq!((x.kind(), x.to_vec(&a).unwrap()), (MemoryKind::Pinned, counting(1000)));
+    fill_after(&a, &mut x, 7, SLOW);
+    let values = x.into_vec().unwrap();
+    assert_eq!((values.as_ptr(), &values[..]), (address, &[7; 1000][..]));
+    // That would be refused if it were still registered.
+    assert_eq!(Registered::new(&device(), values).unwrap().len(), 1000);
+    assert_eq!(Registered::<u8>::new(&device(), vec![]).unwrap().into_vec().unwrap(), []);
+}
+
+#[test]
+fn a_graph_keeps_a_vector_registered() {
+    let ([a], mut x) = (streams(), Registered::new(&device(), vec![1; 64]).unwrap());
+    let (graph, ()) = Graph::capture(&a, |s| add(s, &mut x, 1)).unwrap();
+    let rejected = x.into_vec().unwrap_err();
+    assert!(rejected.to_string().contains("graph"));
+    graph.launch(&a).unwrap();
+    drop(graph);
+    assert_eq!(rejected.into_inner().into_vec().unwrap(), [2; 64]);
+}
+
+#[test]
+fn large_pinned_buffers_are_zeroed_and_reached_by_kernels() {
+    let ([a], len) = (streams(), 3 * MIB + 1);
+    let mut x = PinnedBuffer::<u32>::zeros(&device(), len).unwrap();
+    add(&a, &mut x.slice_mut(len - 64..).unwrap(), 1).unwrap();
+    assert!(*x.read().unwrap() == [vec![0; len - 64], vec![1; 64]].concat());
+    assert_fails(PinnedBuffer::<u8>::zeros(&device(), 1 << 50), ErrorKind::OutOfMemory, &[]);
+}
+
+#[test]
+fn a_scope_overlaps_copies_with_slices_that_are_pinned() {
+    let ([a], mut pinned) =
+        (streams(), PinnedBuffer::from_slice(&device(), &counting(128)).unwrap());
+    let (mut x, mut guard) = (Buffer::uninit(&a, 64).unwrap(), pinned.write().unwrap());
+    let (input, output) = guard.split_at_mut(64);
+    scope(|scope| {
+        let gate = Gate::close(&a);
+        x.copy_from(&a, &scope.lend(input))?;
+        scope.lend_mut(output).copy_from(&a, &x)?;
+        gate.open();
+        Ok(())
+    })
+    .unwrap();
+    assert_eq!(output, counting(64));
+}
+
+#[test]
+fn a_scope_waits_however_it_ends() {
+    let ([a], mut pinned) = (streams(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let (mut x, mut output) = (Buffer::uninit(&a, 64).unwrap(), pinned.write().unwrap());
+    let endings: [fn() -> Result<()>; 3] = [
+        || Ok(()),
+        || Err(cuda_core::Error::out_of_memory(1)),
+        || std::panic::resume_unwind(Box::new(())),
+    ];
+    for (value, end) in (1..).zip(endings) {
+        fill_after(&a, &mut x, value, SLOW);
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            scope(|scope| scope.lend_mut(&mut output).copy_from(&a, &x).and_then(|()| end()))
+        }));
+        assert_eq!(*output, [value; 64]);
+        assert_eq!(
+            outcome.ok().map(|result| result.is_ok()),
+            [Some(true), Some(false), None][value as usize - 1]
+        );
+    }
+}
+
+#[test]
+fn a_lent_slice_is_ordered_between_streams() {
+    let ([a, b], mut relay) = (streams(), [0; 64]);
+    let [mut x, mut y] = [(); 2].map(|()| Buffer::uninit(&a, 64).unwrap());
+    fill_after(&a, &mut x, 4, SLOW);
+    scope(|scope| {
+        let mut relay = scope.lend_mut(&mut relay);
+        relay.copy_from(&a, &x).and_then(|()| y.copy_from(&b, &relay))
+    })
+    .unwrap();
+    assert_eq!(y.to_vec(&b).unwrap(), [4; 64]);
+}
+
+#[test]
+fn no_graph_and_no_kernel_gets_pageable_memory() {
+    let ([a], mut values) = (streams(), [0; 64]);
+    let mut x = Buffer::<u32>::zeros(&a, 64).unwrap();
+    let owned = Buffer::zeros_in(&a, 64, PageableMemory::new()).unwrap();
+    let captured = Graph::capture(&a, |s| scope(|scope| x.copy_from(s, &scope.lend(&values))));
+    assert_fails(captured, ErrorKind::Capture, &["pageable"]);
+    assert_fails(Graph::capture(&a, |s| x.copy_from(s, &owned)), ErrorKind::Capture, &["pageable"]);
+    let launched = scope(|scope| add(&a, &mut scope.lend_mut(&mut values), 1));
+    assert_fails(launched, ErrorKind::InvalidArgument, &["pageable"]);
+}
+
+#[test]
+fn a_copy_within_the_host_waits_for_queued_work() {
+    let ([a, b], mut pinned) = (streams(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let mut pageable = Buffer::uninit_in(&b, 64, PageableMemory::new()).unwrap();
+    fill_after(&a, &mut pinned, 1, SLOW);
+    pageable.copy_from(&b, &pinned).unwrap();
+    fill_after(&a, &mut pinned, 2, SLOW);
+    assert_eq!([&pageable.read().unwrap()[..], &pinned.to_vec(&b).unwrap()], [[1; 64], [2; 64]]);
+}
+
+#[test]
+fn a_transfer_gives_its_buffer_back_when_it_is_done() {
+    let ([a], input) = (streams(), PinnedBuffer::from_slice(&device(), &counting(64)).unwrap());
+    let (mut x, output) =
+        (Buffer::uninit(&a, 64).unwrap(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let gate = Gate::close(&a);
+    let up = Transfer::upload(&a, input, &mut x).unwrap();
+    let down = Transfer::download(&a, &x, output).unwrap();
+    assert!(!up.is_done().unwrap() && !down.is_done().unwrap());
+    gate.open();
+    let output = std::thread::spawn(move || down.wait().unwrap()).join().unwrap();
+    assert!(up.is_done().unwrap());
+    assert_eq!(*output.read().unwrap(), counting(64));
+}
+
+#[test]
+fn a_transfer_that_cannot_start_loses_nothing() {
+    let ([a], input) = (streams(), PinnedBuffer::from_slice(&device(), &[1, 2]).unwrap());
+    let mut x = Buffer::uninit(&a, 3).unwrap();
+    let rejected = Transfer::upload(&a, input, &mut x).unwrap_err();
+    assert_eq!(rejected.error().kind(), ErrorKind::InvalidArgument);
+    let input = rejected.into_inner();
+    assert_eq!(*input.read().unwrap(), [1, 2]);
+    let captured = Graph::capture(&a, |s| Ok(Transfer::upload(s, input, &mut x.slice_mut(..2)?)?));
+    assert_fails(captured, ErrorKind::Capture, &["transfer"]);
+}

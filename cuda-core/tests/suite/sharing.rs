@@ -1,0 +1,304 @@
+//! Sharing between two real processes.
+
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, io, thread};
+
+use cuda_core::{
+    Buffer, Descriptor, DriverPool, ErrorKind, MemoryKind, OwnedSlice, Pool, Result, VirtualMemory,
+    VirtualVec,
+};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+/// Runs `here` in this process, and `there` in a new one that runs the same test.
+fn in_two_processes(here: impl FnOnce(&UnixStream), there: impl FnOnce(&UnixStream)) {
+    const IS_SECOND: &str = "SUITE_IS_SECOND_PROCESS";
+    if env::var_os(IS_SECOND).is_some() {
+        let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());
+        there(&socket);
+        return signal(&socket);
+    }
+    let (socket, theirs) = UnixStream::pair().unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    let mut second = Command::new(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+        .env(IS_SECOND, "1")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    // It ends by awaiting the signal that `there` has returned.
+    here(&socket);
+    assert!(second.wait().unwrap().success());
+}
+
+fn signal(mut socket: &UnixStream) {
+    socket.write_all(b"!").unwrap();
+}
+
+fn await_signal(mut socket: &UnixStream) {
+    socket.read_exact(&mut [0]).expect("the other process goes on");
+}
+
+fn open<T: cuda_core::Pod>(descriptor: &Descriptor) -> Result<OwnedSlice<T>> {
+    // SAFETY: each test keeps its buffers until the other process is done, and the two take turns.
+    unsafe { descriptor.open(&device()) }
+}
+
+fn pools() -> [DriverPool; 2] {
+    let options = DriverPool::builder(&device()).shareable();
+    [options.clone(), options.on_host(None)].map(|options| options.build().unwrap())
+}
+
+/// Each has two pieces, and `0, 1, 2, …` at its start.
+fn vectors() -> [VirtualVec<u32>; 2] {
+    [VirtualMemory::new(&device()), VirtualMemory::on_host(&device(), None)].map(|source| {
+        let ([a], mut x) =
+            (streams(), VirtualVec::new_in(0, &source.unwrap().shareable().unwrap()).unwrap());
+        x.extend_from_slice(&a, &counting(64))
+            .and_then(|()| x.grow(&a, MIB, 9))
+            .map(|()| x)
+            .unwrap()
+    })
+}
+
+fn with_bytes(descriptor: &Descriptor, bytes: &[u8]) -> Result<Descriptor> {
+    Descriptor::from_parts(
+        bytes,
+        descriptor.files().iter().map(|file| file.try_clone().unwrap()).collect(),
+    )
+}
+
+#[test]
+fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
+    let here = |socket: &_| {
+        let ([a], [on_device, on_host]) = (streams(), pools());
+        let over_it = Pool::builder(&device()).upstream(on_device.clone()).build().unwrap();
+        let mut buffers = [
+            Buffer::zeros_in(&a, 100, on_device),
+            Buffer::zeros_in(&a, 100, on_host),
+            Buffer::zeros_in(&a, 100, over_it),
+        ]
+        .map(Result::unwrap);
+        for x in &mut buffers {
+            fill_after(&a, x, 1, SLOW);
+            // SAFETY: the buffers outlive the other process's use, during which this one waits.
+            unsafe { Descriptor::of_buffer(&x.slice(10..90).unwrap()) }
+                .unwrap()
+                .send(socket)
+                .unwrap();
+        }
+        await_signal(socket);
+        for x in buffers {
+            assert_eq!(x.to_vec(&a).unwrap(), [&[1; 10][..], &[111; 80], &[1; 10]].concat());
+        }
+    };
+    in_two_processes(here, |socket| {
+        for kind in [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Device] {
+            let ([a], descriptor) = (streams(), Descriptor::receive(socket).unwrap());
+            let [mut first, mut second] = [(); 2].map(|()| open(&descriptor).unwrap());
+            assert_eq!((first.kind(), first.len()), (kind, 80));
+            assert_fails(first.read(), ErrorKind::InvalidArgument, &[]);
+            add(&a, &mut first, 10).unwrap();
+            drop(first);
+            add(&a, &mut second, 50).unwrap();
+            drop(second);
+            add(&a, &mut open(&descriptor).unwrap(), 50).unwrap();
+        }
+    });
+}
+
+#[test]
+fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
+    let here = |socket: &_| {
+        let [a] = streams();
+        for mut x in vectors() {
+            // SAFETY: this process waits while the other one works.
+            unsafe { Descriptor::of_vec(&x) }.unwrap().send(socket).unwrap();
+            await_signal(socket);
+            x.grow(&a, 8 * MIB, 0).unwrap();
+            assert_eq!([63, MIB - 1].map(|at| x.get(&a, at).unwrap()), [63, 10]);
+            drop(x);
+            signal(socket);
+        }
+        await_signal(socket);
+    };
+    in_two_processes(here, |socket| {
+        for _ in 0..2 {
+            let ([a], descriptor) = (streams(), Descriptor::receive(socket).unwrap());
+            let [mut first, second] = [(); 2].map(|()| open(&descriptor).unwrap());
+            add(&a, &mut first.slice_mut(MIB - 64..).unwrap(), 1).unwrap();
+            drop((first, descriptor));
+            signal(socket);
+            await_signal(socket);
+            assert_eq!([63, MIB - 1].map(|at| second.get(&a, at).unwrap()), [63, 10]);
+        }
+    });
+}
+
+#[test]
+fn an_event_orders_two_processes_both_ways() {
+    let here = |socket: &_| {
+        let ([a], [pool, _], event) = (streams(), pools(), device().new_shareable_event().unwrap());
+        let mut x = Buffer::zeros_in(&a, 64, pool).unwrap();
+        // SAFETY: the buffer outlives the other process's use, and the event orders the two.
+        unsafe { Descriptor::of_buffer(&x) }.unwrap().send(socket).unwrap();
+        Descriptor::of_event(&event).unwrap().send(socket).unwrap();
+        await_signal(socket);
+        fill_after(&a, &mut x, 1, 5 * SLOW);
+        event.record(&a).unwrap();
+        signal(socket);
+        await_signal(socket);
+        event.synchronize().unwrap();
+        assert_eq!((event.is_done().unwrap(), x.to_vec(&a).unwrap()), (true, vec![2; 64]));
+        signal(socket);
+        await_signal(socket);
+    };
+    in_two_processes(here, |socket| {
+        let ([a], mut x) = (streams(), open::<u32>(&Descriptor::receive(socket).unwrap()).unwrap());
+        let descriptor = Descriptor::receive(socket).unwrap();
+        // SAFETY: the other process keeps the event until this one is done.
+        let [first, second] =
+            [(); 2].map(|()| unsafe { descriptor.open_event(&device()) }.unwrap());
+        let mut seen = Buffer::uninit(&a, 64).unwrap();
+        signal(socket);
+        await_signal(socket);
+        a.wait(&first).unwrap();
+        seen.copy_from(&a, &x).unwrap();
+        fill_after(&a, &mut x, 2, 5 * SLOW);
+        second.record(&a).unwrap();
+        signal(socket);
+        await_signal(socket);
+        assert_eq!(seen.to_vec(&a).unwrap(), [1; 64]);
+    });
+}
+
+#[test]
+fn a_damaged_descriptor_is_an_error() {
+    /// The numbers of the words that hold the size and the offset.
+    const SIZE: usize = 3;
+    const OFFSET: usize = 4;
+    let here = |socket: &_| {
+        let ([a], vectors) = (streams(), vectors());
+        let buffers = pools().map(|pool| Buffer::<u32>::zeros_in(&a, 100, pool).unwrap());
+        // SAFETY: all outlive the other process's use, and nothing writes them.
+        unsafe {
+            buffers.iter().for_each(|x| Descriptor::of_buffer(x).unwrap().send(socket).unwrap());
+            vectors.iter().for_each(|x| Descriptor::of_vec(x).unwrap().send(socket).unwrap());
+        }
+        await_signal(socket);
+    };
+    in_two_processes(here, |socket| {
+        for size in [400, 400, 4 << 20, 4 << 20] {
+            let descriptor = Descriptor::receive(socket).unwrap();
+            let bytes = descriptor.to_bytes();
+            for len in 0..bytes.len() {
+                assert_fails(
+                    with_bytes(&descriptor, &bytes[..len]),
+                    ErrorKind::InvalidArgument,
+                    &["truncated"],
+                );
+            }
+            assert_fails(
+                with_bytes(&descriptor, &[&bytes[..], &[0]].concat()),
+                ErrorKind::InvalidArgument,
+                &["too many"],
+            );
+            assert_fails(
+                Descriptor::from_parts(&bytes, vec![]),
+                ErrorKind::InvalidArgument,
+                &["files"],
+            );
+
+            let open_with = |word: usize, value: u64| {
+                let mut bytes = bytes.clone();
+                bytes[8 * word..][..8].copy_from_slice(&value.to_le_bytes());
+                open::<u8>(&with_bytes(&descriptor, &bytes)?)
+            };
+            for (word, value) in
+                [(SIZE, size + 1), (SIZE, u64::MAX), (OFFSET, 1), (OFFSET, u64::MAX)]
+            {
+                assert_fails(open_with(word, value), ErrorKind::InvalidArgument, &["claims"]);
+            }
+            assert_fails(open_with(0, 0), ErrorKind::InvalidArgument, &["no descriptor"]);
+            if descriptor.files().len() > 1 {
+                assert_fails(
+                    open_with(bytes.len() / 8 - 1, 64 << 20),
+                    ErrorKind::InvalidArgument,
+                    &["misstates"],
+                );
+            }
+            let strangers =
+                descriptor.files().iter().map(|_| fs::File::open("/dev/null").unwrap().into());
+            assert!(
+                open::<u8>(&Descriptor::from_parts(&bytes, strangers.collect()).unwrap()).is_err()
+            );
+            assert_fails(open::<[u8; 7]>(&descriptor), ErrorKind::TypeMismatch, &["[u8; 7]"]);
+            assert_eq!(open::<u8>(&descriptor).unwrap().len() as u64, size);
+        }
+    });
+}
+
+#[test]
+fn a_socket_that_ends_early_is_an_error() {
+    let [x, _] = vectors();
+    // SAFETY: nobody opens it.
+    let descriptor = unsafe { Descriptor::of_vec(&x) }.unwrap();
+    let bytes = descriptor.to_bytes();
+    let message = [&(bytes.len() as u32).to_le_bytes(), &bytes[..]].concat();
+    for sent in [&message[..0], &message[..10], &message, &[&message[..], &[0, 0]].concat()] {
+        let (mut writer, reader) = UnixStream::pair().unwrap();
+        writer.write_all(sent).unwrap();
+        drop(writer);
+        assert_fails(Descriptor::receive(&reader), ErrorKind::Io, &["receiving"]);
+        assert_fails(descriptor.send(&reader), ErrorKind::Io, &["sending"]);
+    }
+}
+
+#[test]
+fn shared_memory_gives_no_guard_and_its_own_process_can_open_it() {
+    let ([a], [_, pool]) = (streams(), pools());
+    let mut x = Buffer::from_slice_in(&a, &counting(64), pool).unwrap();
+    // SAFETY: the buffer outlives what is opened, and nothing writes it.
+    let share = |x: &Buffer<u32>| unsafe { Descriptor::of_buffer(x) };
+    let guard = x.read().unwrap();
+    assert_fails(share(&x), ErrorKind::HeldByHost, &[]);
+    drop(guard);
+    let descriptor = share(&x).unwrap();
+    assert_eq!(open::<u32>(&descriptor).unwrap().to_vec(&a).unwrap(), counting(64));
+    for part in [x.split_off(32).unwrap(), x] {
+        assert_fails(part.read(), ErrorKind::InvalidArgument, &["other processes"]);
+    }
+    assert_fails(open::<u32>(&descriptor), ErrorKind::InvalidArgument, &["freed"]);
+}
+
+#[test]
+fn what_cannot_be_shared_says_what_can() {
+    let ([a], mut vector) = (streams(), VirtualVec::<u8>::new(&device(), 1).unwrap());
+    vector.grow_uninit(1).unwrap();
+    let event = device().new_shareable_event().unwrap();
+    let descriptor = Descriptor::of_event(&event).unwrap();
+    // SAFETY: each is refused.
+    unsafe {
+        let refused = Descriptor::of_buffer(&Buffer::<u8>::zeros(&a, 1).unwrap());
+        assert_fails(refused, ErrorKind::InvalidArgument, &["shareable `DriverPool`"]);
+        assert_fails(
+            Descriptor::of_vec(&vector),
+            ErrorKind::InvalidArgument,
+            &["shareable `VirtualMemory`"],
+        );
+        assert_fails(
+            descriptor.open_event(&device()),
+            ErrorKind::InvalidArgument,
+            &["its own event"],
+        );
+    }
+    assert_fails(open::<u8>(&descriptor), ErrorKind::InvalidArgument, &["event"]);
+    let plain = Descriptor::of_event(&device().new_event().unwrap());
+    assert_fails(plain, ErrorKind::InvalidArgument, &["new_shareable_event"]);
+}

@@ -1,0 +1,89 @@
+//! Copies of one whole slice to another.
+
+use cuda_sys::driver as sys;
+
+use super::slices::copy_and_wait;
+use super::staged::{self, Direction, HostCopy};
+use super::{check_lengths, invalid, peers, prepare_pageable, submit};
+use crate::memory::Use;
+use crate::ordering::Access::{Read, Write};
+use crate::{DeviceSlice, Pod, Result, Stream};
+
+/// Bytes to copy between two tracked allocations.
+#[derive(Clone, Copy)]
+pub(super) struct Linear<'a> {
+    /// The source, and then the destination.
+    pub(super) uses: [Use<'a>; 2],
+    pub(super) from: u64,
+    pub(super) to: u64,
+    pub(super) bytes: usize,
+}
+
+impl<'a> Linear<'a> {
+    pub(super) fn new<T: Pod>(to: &'a DeviceSlice<T>, from: &'a DeviceSlice<T>) -> Self {
+        let uses = [from.used(Read), to.used(Write)];
+        Self { uses, from: from.address(), to: to.address(), bytes: to.byte_len() }
+    }
+
+    /// # Safety
+    ///
+    /// The ranges must lie in their allocations, the stream be ordered for those, and its context
+    /// be current.
+    pub(super) unsafe fn queue(self, stream: &Stream) -> Result<()> {
+        let (Self { uses: [source, target], from, to, bytes }, raw) = (self, stream.as_raw());
+        // SAFETY: both ranges are live, and stay so until the stream is done with them.
+        unsafe {
+            match peers(stream, source, target) {
+                Some([a, b]) => {
+                    sys::cuMemcpyPeerAsync(to, b.as_raw(), from, a.as_raw(), bytes, raw)
+                }
+                None => sys::cuMemcpyAsync(to, from, bytes, raw),
+            }
+        }
+    }
+
+    fn run(self, stream: &Stream) -> Result<()> {
+        let Self { uses: [source, target], from, to, bytes } = self;
+        let with_pageable = match (source.is_pageable(), target.is_pageable()) {
+            (true, false) => Some((target, Direction::Up, from, to)),
+            (false, true) => Some((source, Direction::Down, to, from)),
+            _ => None,
+        };
+        if let Some((used, direction, host, other)) = with_pageable {
+            let copy = HostCopy { direction, host: host as usize, other, bytes };
+            if let helpers @ 1.. = staged::helpers(stream, used, &copy)? {
+                prepare_pageable(stream, &self.uses)?;
+                // SAFETY: both ranges are live, and the host has waited for the pageable one.
+                return unsafe { copy_and_wait(stream, &self.uses, copy, helpers) };
+            }
+        }
+        // SAFETY: the ranges are those of slices, and `submit` does the rest.
+        submit(stream, &self.uses, || unsafe { self.queue(stream) })
+    }
+}
+
+impl<T: Pod> DeviceSlice<T> {
+    /// Queues a copy of `source`. Either may be any kind of memory, on any device.
+    ///
+    /// Does not block, unless one is pageable or both are on the host.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ or the two
+    /// overlap, [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on either,
+    /// and [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
+    #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
+    pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
+        check_lengths::<T>(source.len(), self.len())?;
+        let copy @ Linear { from, to, bytes, .. } = Linear::new(self, source);
+        if bytes == 0 {
+            return Ok(());
+        }
+        if to.abs_diff(from) < bytes as u64 {
+            return Err(invalid(format!(
+                "a copy of {bytes} bytes from {from:#x} to {to:#x} overlaps"
+            )));
+        }
+        copy.run(stream).map_err(|error| error.context(format!("copying {bytes} bytes")))
+    }
+}

@@ -1,0 +1,163 @@
+//! Large copies with pageable memory, piece by piece through pinned memory on several threads.
+//!
+//! The driver does the same on one thread, whose `memcpy` is several times slower than the bus.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use cuda_sys::driver::{self as sys, CUpointer_attribute as Attribute};
+
+use super::lanes::{CHUNK, Lane};
+use super::memcpy;
+use crate::crew::{self, Pieces};
+use crate::memory::Use;
+use crate::raw::known;
+use crate::sync::lock;
+use crate::{Result, Stream};
+
+/// Below these sizes, waking threads costs more than they gain. The driver is slower downwards.
+const LEAST_UPLOAD: usize = 16 << 20;
+const LEAST_DOWNLOAD: usize = 4 << 20;
+const LEAST_PIECE: usize = 256 << 10;
+/// A download of this size would not stay in the caches anyway.
+const LEAST_UNCACHED: usize = 32 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    /// From the host's end to the other.
+    Up,
+    Down,
+}
+
+/// A copy of which one end is ordinary host memory.
+#[derive(Clone, Copy)]
+pub(super) struct HostCopy {
+    pub(super) direction: Direction,
+    /// With exposed provenance.
+    pub(super) host: usize,
+    pub(super) other: u64,
+    pub(super) bytes: usize,
+}
+
+impl HostCopy {
+    fn part(self, Range { start, end }: Range<usize>) -> Self {
+        Self {
+            host: self.host + start,
+            other: self.other + start as u64,
+            bytes: end - start,
+            ..self
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Both ends must be valid until the stream has made the copy, and its context be current.
+    pub(super) unsafe fn queue(self, stream: &Stream) -> Result<()> {
+        let (to, from) = match self.direction {
+            _ if self.bytes == 0 => return Ok(()),
+            Direction::Up => (self.other, self.host as u64),
+            Direction::Down => (self.host as u64, self.other),
+        };
+        // SAFETY: the caller vouches for both ends.
+        unsafe { sys::cuMemcpyAsync(to, from, self.bytes, stream.as_raw()) }
+    }
+}
+
+/// How many threads should help with `copy`, whose other end is `used`. With none it is not staged.
+#[inline]
+pub(super) fn helpers(stream: &Stream, used: Use, copy: &HostCopy) -> Result<usize> {
+    let least = if copy.direction == Direction::Up { LEAST_UPLOAD } else { LEAST_DOWNLOAD };
+    // To a helper, the per-thread default stream would be another stream.
+    if copy.bytes < least
+        || !used.is_on(stream.device())
+        || stream.as_raw() == sys::CU_STREAM_PER_THREAD
+    {
+        return Ok(0);
+    }
+    let helpers = crew::copy_threads()?.min(copy.bytes / CHUNK);
+    let (mut kind, attribute) = (0u32, Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+    // SAFETY: the pointer is valid for a write of that attribute.
+    let ask = || unsafe {
+        sys::cuPointerGetAttribute((&raw mut kind).cast(), attribute, copy.host as u64)
+    };
+    // What the driver knows is pinned already, or managed.
+    Ok(if helpers == 0 || known(stream.device().enter(ask))? { 0 } else { helpers })
+}
+
+/// Makes `copy`, and returns the part of it that is left because other copies have all the lanes.
+/// Whatever the outcome, it is done with the host's end.
+///
+/// # Safety
+///
+/// Both ends must be valid, the other one until the stream is done with it.
+pub(super) unsafe fn run(stream: &Stream, copy: HostCopy, helpers: usize) -> Result<HostCopy> {
+    // Several for each thread, so that its `memcpy` and the bus overlap.
+    let size = (copy.bytes / (helpers + 1) / 4).next_power_of_two().clamp(LEAST_PIECE, CHUNK);
+    let deliver = if copy.bytes < LEAST_UNCACHED { memcpy::cached } else { memcpy::uncached };
+    let (pieces, outcome) = (Pieces::new(copy.host, copy.bytes, size), Mutex::new(Ok(())));
+    crew::share(helpers, &|| {
+        let parts = pieces.take().map(|piece| copy.part(piece));
+        // SAFETY: the caller vouches for the ends, and each piece goes to one thread.
+        let work = |lane: &Lane| unsafe {
+            match copy.direction {
+                Direction::Up => upload(stream, lane, parts),
+                Direction::Down => download(stream, lane, parts, deliver),
+            }
+        };
+        if let failure @ Err(_) = stream.device().enter(|| Lane::with(stream, work)) {
+            *lock(&outcome) = failure;
+            pieces.take().for_each(drop);
+        }
+    });
+    let outcome = lock(&outcome).clone();
+    outcome.map(|()| copy.part(pieces.rest()))
+}
+
+/// # Safety
+///
+/// As [`run`], for parts of at most a chunk.
+unsafe fn upload(
+    stream: &Stream,
+    lane: &Lane,
+    parts: impl Iterator<Item = HostCopy>,
+) -> Result<()> {
+    for (part, chunk) in parts.zip(lane.chunks.iter().cycle()) {
+        chunk.used.synchronize()?;
+        // SAFETY: the chunk is this thread's, has room, and its last copy has finished.
+        unsafe {
+            memcpy::cached(part.host, chunk.address, part.bytes);
+            HostCopy { host: chunk.address, ..part }.queue(stream)?;
+        }
+        stream.timeline().stream.record(&chunk.used)?;
+    }
+    lane.chunks.iter().try_for_each(|chunk| chunk.used.synchronize())
+}
+
+/// # Safety
+///
+/// As [`upload`].
+unsafe fn download(
+    stream: &Stream,
+    lane: &Lane,
+    parts: impl Iterator<Item = HostCopy>,
+    deliver: unsafe fn(usize, usize, usize),
+) -> Result<()> {
+    let (mut parts, mut previous) = (parts.zip(lane.chunks.iter().cycle()), None);
+    loop {
+        let next = parts.next();
+        if let Some((part, chunk)) = next {
+            // SAFETY: the chunk is this thread's, has room, and has been emptied.
+            unsafe { HostCopy { host: chunk.address, ..part }.queue(stream) }?;
+            stream.timeline().stream.record(&chunk.used)?;
+        }
+        match std::mem::replace(&mut previous, next) {
+            Some((part, chunk)) => {
+                chunk.used.synchronize()?;
+                // SAFETY: the chunk has the part's bytes by now.
+                unsafe { deliver(chunk.address, part.host, part.bytes) };
+            }
+            None if next.is_none() => return Ok(()),
+            None => {}
+        }
+    }
+}

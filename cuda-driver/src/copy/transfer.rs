@@ -1,0 +1,84 @@
+//! A copy in flight that owns its host buffer.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use crate::ordering::{Access, probe};
+use crate::stream::captured;
+use crate::{DeviceSlice, Pending, Pod, Rejected, Result, Stream, process};
+
+/// A copy that holds its host buffer `B`, and gives it back when it has finished. So it can be
+/// stored or sent to another thread, and asked whether the buffer is ready.
+///
+/// Dropping or forgetting it is safe, and the copy still runs.
+#[must_use = "dropping it drops the host's buffer"]
+pub struct Transfer<B> {
+    host: B,
+    work: Pending,
+}
+
+impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
+    /// Queues a copy of `host` into `to`. Does not block if `host` is pinned.
+    ///
+    /// # Errors
+    ///
+    /// Gives `host` back, with an error of [`DeviceSlice::copy_from`], or
+    /// [`Capture`](crate::ErrorKind::Capture) during a capture.
+    pub fn upload(stream: &Stream, host: B, to: &mut DeviceSlice<T>) -> Result<Self, Rejected<B>> {
+        Self::start(stream, host, |host| to.copy_from(stream, host))
+    }
+
+    /// As [`upload`](Self::upload), for a copy of `from` into `host`.
+    pub fn download(stream: &Stream, from: &DeviceSlice<T>, host: B) -> Result<Self, Rejected<B>>
+    where
+        B: DerefMut,
+    {
+        Self::start(stream, host, |host| host.copy_from(stream, from))
+    }
+
+    fn start(
+        stream: &Stream,
+        mut host: B,
+        copy: impl FnOnce(&mut B) -> Result<()>,
+    ) -> Result<Self, Rejected<B>> {
+        let queued = process::check().and_then(|()| match stream.is_captured() {
+            true => Err(captured("starting a transfer")),
+            false => copy(&mut host),
+        });
+        if let Err(error) = queued {
+            return Err(Rejected::new(error, host));
+        }
+        let (tracker, access) = host.used(Access::Write).tracked();
+        Ok(Self { work: tracker.conflicts(access), host })
+    }
+}
+
+impl<B> Transfer<B> {
+    /// Whether the copy, and all earlier work on the host's buffer, has finished. Does not block.
+    ///
+    /// # Errors
+    ///
+    /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
+    pub fn is_done(&self) -> Result<bool> {
+        process::check()?;
+        probe(&self.work, 0)
+    }
+
+    /// Blocks until it [is done](Self::is_done), and returns the host's buffer.
+    ///
+    /// # Errors
+    ///
+    /// As `is_done`, with the buffer.
+    pub fn wait(self) -> Result<B, Rejected<B>> {
+        match self.work.wait() {
+            Ok(()) => Ok(self.host),
+            Err(error) => Err(Rejected::new(error, self.host)),
+        }
+    }
+}
+
+impl<B: fmt::Debug> fmt::Debug for Transfer<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "transfer with {:?}", self.host)
+    }
+}

@@ -1,0 +1,101 @@
+//! A vector that has been pinned where it is.
+
+use std::any::Any;
+use std::mem::{self, ManuallyDrop};
+use std::sync::Mutex;
+
+use super::page_locked::{can_register, register, unregister};
+use super::{OwnedSlice, Owner, adopt, owner, work_of_sole_handle};
+use crate::sync::lock;
+use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Rejected, Result, process};
+
+/// A `Vec` that is pinned in place, and so can be used as a [`PinnedBuffer`](crate::PinnedBuffer)
+/// with no copy.
+///
+/// Dropping it blocks until the work that uses it has finished.
+#[doc(alias = "cuMemHostRegister", alias = "cuMemHostUnregister")]
+pub struct Registered<T>(OwnedSlice<T>);
+
+struct Registration<T> {
+    device: Device,
+    /// Registered unless it has no bytes. It must leak if it cannot be unregistered.
+    values: Mutex<ManuallyDrop<Vec<T>>>,
+}
+
+/// Asks a registration to end once this work has finished.
+struct Ending<T>(Pending, Result<Vec<T>>);
+
+impl<T: Pod + Send> Registration<T> {
+    fn end(&self, pending: &Pending) -> Result<Vec<T>> {
+        let mut values = lock(&self.values);
+        if size_of::<T>() * values.len() > 0 {
+            // SAFETY: it was registered, and both callers have the only handle and all its work.
+            unsafe { unregister(&self.device, values.as_mut_ptr().addr() as u64, pending) }?;
+        }
+        Ok(mem::take(&mut **values))
+    }
+}
+
+impl<T: Pod + Send> Owner for Registration<T> {
+    fn release(&mut self, pending: Pending) {
+        let _ = self.end(&pending);
+    }
+
+    fn kind(&self) -> MemoryKind {
+        MemoryKind::Pinned
+    }
+
+    fn answer(&self, question: &mut dyn Any) {
+        if let Some(Ending(pending, values)) = question.downcast_mut() {
+            *values = self.end(pending);
+        }
+    }
+}
+
+impl<T: Pod + Send> Registered<T> {
+    /// Pins `values`. Blocks for about as long as touching each of their pages takes.
+    ///
+    /// # Errors
+    ///
+    /// Gives the vector back, with [`ErrorKind::OutOfMemory`] if it cannot be locked, or
+    /// [`ErrorKind::Unsupported`] if the device cannot use registered memory where it is.
+    pub fn new(device: &Device, mut values: Vec<T>) -> Result<Self, Rejected<Vec<T>>> {
+        let (address, len) = (values.as_mut_ptr().expose_provenance() as u64, values.len());
+        let registered = can_register(device).and_then(|can| match (can, size_of::<T>() * len) {
+            (false, _) => {
+                let message =
+                    format!("{device:?} cannot use registered memory; use a `PinnedBuffer`");
+                Err(Error::new(ErrorKind::Unsupported, message))
+            }
+            (true, 0) => Ok(()),
+            // SAFETY: the registration keeps the vector until it has unregistered it.
+            (true, bytes) => unsafe { register(device, address, bytes) },
+        });
+        if let Err(error) = registered {
+            return Err(Rejected::new(error, values));
+        }
+        let values = Mutex::new(ManuallyDrop::new(values));
+        let registration = Registration { device: device.clone(), values };
+        // SAFETY: those are the vector's elements, and are pinned until the owner is released.
+        Ok(Self(unsafe { adopt(device, address, len, Pending::default(), registration) }))
+    }
+
+    /// Blocks until the work that uses it has finished, and unpins it.
+    ///
+    /// # Errors
+    ///
+    /// Gives itself back, with [`ErrorKind::InvalidArgument`] if a graph still uses it, or
+    /// [`ErrorKind::ContextDead`] if a kernel faulted.
+    pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
+        let ended = process::check().and_then(|()| {
+            let in_use = Error::new(ErrorKind::InvalidArgument, "a graph still uses the vector");
+            let Some(pending) = work_of_sole_handle(&mut self.0) else { return Err(in_use) };
+            let mut ending = Ending::<T>(pending, Err(in_use));
+            owner(&self.0).answer(&mut ending);
+            ending.1
+        });
+        ended.map_err(|error| Rejected::new(error, self))
+    }
+}
+
+crate::deref_to_slice!(Registered.0);

@@ -1,0 +1,59 @@
+//! A cap on live bytes.
+
+use std::alloc::Layout;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::{Shared, share};
+use crate::resource::forward_questions;
+use crate::{Block, MemoryResource, Result, Shortage, Stream, ext};
+
+/// Refuses a block that would take the live bytes over a limit. It counts the bytes asked for, and
+/// not what its upstream holds: for that, give a [`Pool`](crate::Pool) a limit.
+#[derive(Clone)]
+pub struct Limited(Arc<Shared<Quota>>);
+
+struct Quota {
+    limit: usize,
+    live: AtomicUsize,
+}
+
+impl Limited {
+    /// Allows `limit` bytes.
+    pub fn new(upstream: impl MemoryResource, limit: usize) -> Self {
+        Self(share(upstream, Quota { limit, live: 0.into() }))
+    }
+
+    /// What is allocated through it, or being allocated.
+    pub fn live_bytes(&self) -> usize {
+        self.0.state.live.load(Relaxed)
+    }
+}
+
+// SAFETY: blocks pass through unchanged.
+unsafe impl MemoryResource for Limited {
+    fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+        // What was dropped in host callbacks still counts until then.
+        ext::run_deferred();
+        let (Quota { limit, live }, size) = (&self.0.state, layout.size());
+        let within = |live: usize| live.checked_add(size).filter(|sum| sum <= limit);
+        if let Err(live) = live.fetch_update(Relaxed, Relaxed, within) {
+            let mut shortage = Shortage::default();
+            (shortage.requested, shortage.largest_free) = (size, limit - live);
+            (shortage.live, shortage.held, shortage.limit) = (live, live, *limit);
+            return Err(shortage.into());
+        }
+        self.0.upstream.allocate(stream, layout).inspect_err(|_| _ = live.fetch_sub(size, Relaxed))
+    }
+
+    unsafe fn deallocate(&self, block: Block) {
+        let size = block.layout.size();
+        // SAFETY: the block came from the upstream.
+        unsafe { self.0.upstream.deallocate(block) };
+        self.0.state.live.fetch_sub(size, Relaxed);
+    }
+
+    forward_questions!(this => this.0.upstream);
+}
+
+debug_by_name!(Limited);
