@@ -6,6 +6,8 @@
 
 mod allocators;
 mod contest;
+mod copies;
+mod growth;
 mod launch;
 mod overlap;
 mod peer;
@@ -27,13 +29,18 @@ struct Arena {
 
 type Contest = fn(&'static str, &Arena, &mut Criterion) -> Result<Vec<contest::Row>>;
 
-const CONTESTS: [(&str, Contest); 6] = [
+const CONTESTS: [(&str, Contest); 11] = [
     ("launch", launch::launch),
     ("allocate-launch-drop", launch::allocate_launch_drop),
     ("allocate-drop", launch::allocate_drop),
     ("double-buffering", overlap::double_buffering),
     ("pool-copy", allocators::copy_speed),
     ("pool-overlap", allocators::independent_streams),
+    ("copy-1GiB", copies::large),
+    ("copy-by-size", copies::by_size),
+    ("copy-batch", copies::batched),
+    ("pin", copies::pinning),
+    ("grow-16GiB", growth::grow),
 ];
 
 fn main() -> Result<()> {
@@ -58,7 +65,9 @@ fn main() -> Result<()> {
     let (gpu, (major, minor)) = (&arena.device.properties().name, driver_version()?);
     println!("\n{gpu}, driver for CUDA {major}.{minor}");
     contest::print(&rows);
-    allocators::print(&works);
+    if !works.is_empty() {
+        allocators::print(&works);
+    }
     if let Some(file) = env::var_os("BENCH_JSON") {
         let rows = Vec::from_iter(rows.iter().map(contest::Row::to_json));
         let works = Vec::from_iter(works.iter().map(allocators::Row::to_json));
