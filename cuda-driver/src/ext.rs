@@ -6,7 +6,7 @@ use cuda_sys::driver as sys;
 
 pub use crate::capture::{Capture, Uses, replay};
 pub use crate::memory::{
-    Anonymous, Owner, PageLocked, Pages, adopt, allocate_aligned, allocate_device,
+    Anonymous, Owner, PageLocked, Pages, Seams, adopt, allocate_aligned, allocate_device,
     allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,
     nearest_node, owner, prefetch, raw_location, set_extent, work_of_sole_handle,
 };

@@ -36,7 +36,7 @@ row() {
     local verdict=ok
     (($2 == 0)) || { verdict=FAILED; status=1; }
     ran=$((ran + $3 + $4))
-    table+=$(printf '%-20s %6s %6s %7s  %s' "$1" "$3" "$4" "$5" "$verdict")$'\n'
+    table+=$(printf '%-28s %6s %6s %7s  %s' "$1" "$3" "$4" "$5" "$verdict")$'\n'
 }
 
 count() { grep -c -- "$1" || true; }
@@ -64,7 +64,7 @@ check() {
         code=$?
         row "$name" "$code" $((code == 0)) $((code != 0)) 0
     done
-    printf '\n%-20s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
+    printf '\n%-28s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
     ((ran > 0)) || { echo "Nothing ran." >&2; status=1; }
     exit "$status"
 }

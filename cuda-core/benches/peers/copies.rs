@@ -6,7 +6,7 @@ use std::{env, ptr};
 
 use criterion::Criterion;
 use cuda_core::sys::driver as sys;
-use cuda_core::{Batch, Buffer, PinnedBuffer, Stream};
+use cuda_core::{Batch, Buffer, DeviceSlice, PinnedBuffer, Stream};
 use libloading::Library;
 
 use crate::contest::{Contest, Deferred, OURS, Row};
@@ -165,41 +165,40 @@ pub(crate) fn by_size(name: &'static str, arena: &Arena, _: &mut Criterion) -> R
     Ok(rows)
 }
 
-/// Every other block of 4 KiB, within the device and from pinned memory.
+/// Every other block of 4 KiB between the device and pinned memory, until finished.
 pub(crate) fn batched(name: &'static str, arena: &Arena, _: &mut Criterion) -> Result<Vec<Row>> {
     const BLOCK: usize = 4 << 10;
     const BLOCKS: usize = 512;
     let (device, stream, bytes) =
         (&arena.device, arena.device.new_stream()?, noise(2 * BLOCKS * BLOCK));
-    let (pinned, near) =
+    let race = |way, to: &mut DeviceSlice<u8>, from: &DeviceSlice<u8>| {
+        let (starts, address) = ((0..to.len()).step_by(2 * BLOCK), to.address());
+        let mut contest = Contest::new(format!("{name}, {way}"), device, 1);
+        contest.enter("a driver call for each", || {
+            // SAFETY: each block lies in both buffers.
+            let copy = |at| unsafe {
+                sys::cuMemcpyAsync(
+                    address + at as u64,
+                    from.address() + at as u64,
+                    BLOCK,
+                    stream.as_raw(),
+                )
+            };
+            Ok(starts.clone().try_for_each(copy).and_then(|()| stream.synchronize())?)
+        });
+        contest.enter(OURS, || {
+            let mut batch = Batch::new();
+            batch.copy_parts(to, from, starts.clone().map(|at| (at, at..at + BLOCK)))?;
+            Ok(batch.queue(&stream).and_then(|()| stream.synchronize())?)
+        });
+        contest.run_for(51)
+    };
+    let (mut pinned, mut near) =
         (PinnedBuffer::from_slice(device, &bytes)?, Buffer::from_slice(&stream, &bytes)?);
-    let (mut to, mut rows) = (Buffer::<u8>::uninit(&stream, bytes.len())?, Vec::new());
-    let (starts, address) = ((0..to.len()).step_by(2 * BLOCK), to.address());
-    for (source, from) in [("device", &*near), ("pinned", &*pinned)] {
-        for (until, waits) in [("queued", false), ("done", true)] {
-            let end = || if waits { stream.synchronize() } else { Ok(()) };
-            let mut contest = Contest::new(format!("{name}, {source}, {until}"), device, 1);
-            contest.enter("a driver call for each", || {
-                // SAFETY: each block lies in both buffers.
-                let copy = |at| unsafe {
-                    sys::cuMemcpyAsync(
-                        address + at as u64,
-                        from.address() + at as u64,
-                        BLOCK,
-                        stream.as_raw(),
-                    )
-                };
-                Ok(starts.clone().try_for_each(copy).and_then(|()| end())?)
-            });
-            contest.enter(OURS, || {
-                let mut batch = Batch::new();
-                batch.copy_parts(&mut to, from, starts.clone().map(|at| (at, at..at + BLOCK)))?;
-                Ok(batch.queue(&stream).and_then(|()| end())?)
-            });
-            rows.extend(contest.run_for(51));
-        }
-    }
-    Ok(rows)
+    Ok([race("up", &mut near, &pinned), race("down", &mut pinned, &near)]
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 pub(crate) fn pinning(name: &'static str, arena: &Arena, _: &mut Criterion) -> Result<Vec<Row>> {

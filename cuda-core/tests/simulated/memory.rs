@@ -95,7 +95,12 @@ fn boxes_and_batches_go_between_devices() {
         assert_eq!(y.to_vec(&b).unwrap(), [1, 3, 0, 2]);
         assert_eq!(
             copies(sim),
-            ["cuMemcpyHtoDAsync_v2", "cuMemcpy3DPeerAsync", "cuMemcpyPeerAsync", "cuMemcpyAsync"]
+            [
+                "cuMemcpyHtoDAsync_v2",
+                "cuMemcpy3DPeerAsync",
+                "cuMemcpyPeerAsync",
+                "cuMemcpyDtoHAsync_v2"
+            ]
         );
     });
 }
@@ -239,9 +244,9 @@ fn staging_is_bounded_reused_and_left_out_for_pinned_slices() {
         let calls = sim.take_calls();
         assert!(
             (1..=3).contains(&count(&calls, "cuMemHostAlloc"))
-                && count(&calls, "cuMemcpyAsync") > 6
+                && count(&calls, "cuMemcpyDtoHAsync_v2") > 6
         );
         x.copy_to_slice(&a, &mut pinned.write().unwrap()).unwrap();
-        assert_eq!(copies(sim), ["cuMemcpyAsync"]);
+        assert_eq!(copies(sim), ["cuMemcpyDtoHAsync_v2"]);
     });
 }

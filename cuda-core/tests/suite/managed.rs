@@ -17,7 +17,7 @@ fn managed(stream: &Stream, len: usize) -> Buffer<u32> {
 
 fn ask(memory: &DeviceSlice<u32>, which: Attribute) -> i32 {
     let (mut answer, address, bytes) = (0, memory.address(), memory.byte_len());
-    device().synchronize().unwrap();
+    device().synchronize().and_then(|()| device().make_current()).unwrap();
     // SAFETY: the range is managed, and there is room for one number.
     unsafe { sys::cuMemRangeGetAttribute((&raw mut answer).cast(), 4, which, address, bytes) }
         .unwrap();

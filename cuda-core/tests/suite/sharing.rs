@@ -132,6 +132,7 @@ fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
         for _ in 0..2 {
             let ([a], descriptor) = (streams(), Descriptor::receive(socket).unwrap());
             let [mut first, second] = [(); 2].map(|()| open(&descriptor).unwrap());
+            first.slice_mut(64..).unwrap().fill(&a, 9).unwrap();
             add(&a, &mut first.slice_mut(MIB - 64..).unwrap(), 1).unwrap();
             drop((first, descriptor));
             signal(socket);

@@ -97,6 +97,18 @@ fn a_graph_of_the_old_address_is_ordered_with_the_new_one_and_outlives_the_vecto
 }
 
 #[test]
+fn any_value_fills_across_its_pieces() {
+    for source in sources() {
+        let ([a], mut x) = (streams(), VirtualVec::new_in(0, &source).unwrap());
+        (1..=3).for_each(|pages| x.grow_uninit(pages * PAGE / 3).unwrap());
+        for value in [[7u32; 3], [1, 2, 3]] {
+            x.fill(&a, value).unwrap();
+            assert!(x.to_vec(&a).unwrap() == vec![value; PAGE]);
+        }
+    }
+}
+
+#[test]
 fn dropping_it_waits_for_its_work() {
     let ([a], mut x) = (streams(), VirtualVec::new(&device(), 64).unwrap());
     let mut copy = Buffer::uninit(&a, 64).unwrap();

@@ -9,8 +9,8 @@ use super::linear::Linear;
 use super::{check_lengths, invalid, peers, submit};
 use crate::{DeviceSlice, ErrorKind, Pod, Result, Stream};
 
-/// Copies that are queued together and run in any order, which for many small ones is several
-/// times faster than queueing each.
+/// Copies that are queued together and run in any order, which saves time on many small ones
+/// between the host and a device.
 ///
 /// ```
 /// # cuda_sim::init();

@@ -41,25 +41,25 @@ impl<'a> Linear<'a> {
             }
         }
     }
+}
 
-    fn run(self, stream: &Stream) -> Result<()> {
-        let Self { uses: [source, target], from, to, bytes } = self;
-        let with_pageable = match (source.is_pageable(), target.is_pageable()) {
-            (true, false) => Some((target, Direction::Up, from, to)),
-            (false, true) => Some((source, Direction::Down, to, from)),
-            _ => None,
-        };
-        if let Some((used, direction, host, other)) = with_pageable {
-            let copy = HostCopy { direction, host: host as usize, other, bytes };
-            if let helpers @ 1.. = staged::helpers(stream, used, &copy)? {
-                prepare_pageable(stream, &self.uses)?;
-                // SAFETY: both ranges are live, and the host has waited for the pageable one.
-                return unsafe { copy_and_wait(stream, &self.uses, copy, helpers) };
-            }
-        }
-        // SAFETY: the ranges are those of slices, and `submit` does the rest.
-        submit(stream, &self.uses, || unsafe { self.queue(stream) })
+/// Copies between slices of one length that are apart and not empty.
+fn run<T: Pod>(stream: &Stream, to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<()> {
+    let linear @ Linear { uses, .. } = Linear::new(to, from);
+    let with_pageable = match uses.map(Use::is_pageable) {
+        [true, false] => Some(HostCopy::new(stream, Direction::Up, from.address() as usize, to)),
+        [false, true] => Some(HostCopy::new(stream, Direction::Down, to.address() as usize, from)),
+        _ => None,
+    };
+    if let Some(copy) = with_pageable
+        && let helpers @ 1.. = staged::helpers(stream, &copy)?
+    {
+        prepare_pageable(stream, &uses)?;
+        // SAFETY: both ranges are live, and the host has waited for the pageable one.
+        return unsafe { copy_and_wait(stream, &uses, copy, helpers) };
     }
+    // SAFETY: the ranges are those of slices, and `submit` does the rest.
+    submit(stream, &uses, || unsafe { linear.queue(stream) })
 }
 
 impl<T: Pod> DeviceSlice<T> {
@@ -75,7 +75,7 @@ impl<T: Pod> DeviceSlice<T> {
     #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         check_lengths::<T>(source.len(), self.len())?;
-        let copy @ Linear { from, to, bytes, .. } = Linear::new(self, source);
+        let (to, from, bytes) = (self.address(), source.address(), self.byte_len());
         if bytes == 0 {
             return Ok(());
         }
@@ -84,6 +84,6 @@ impl<T: Pod> DeviceSlice<T> {
                 "a copy of {bytes} bytes from {from:#x} to {to:#x} overlaps"
             )));
         }
-        copy.run(stream).map_err(|error| error.context(format!("copying {bytes} bytes")))
+        run(stream, self, source).map_err(|error| error.context(format!("copying {bytes} bytes")))
     }
 }

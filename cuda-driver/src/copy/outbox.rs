@@ -16,7 +16,9 @@ use crate::{Pending, Result, Stream, callback};
 
 /// For more than this, the driver may wait for the stream itself.
 const LARGEST: usize = 64 << 10;
-const PAGE: usize = 8 * LARGEST;
+const PAGE: usize = 4 * LARGEST;
+/// How many that a burst needed are kept for the next, since new ones take page faults.
+const KEPT_PAGES: usize = 16;
 
 /// Bytes that a stream may have yet to read. Its lock is taken before the stream's.
 #[derive(Default)]
@@ -42,6 +44,10 @@ pub(super) fn suits(stream: &Stream, to: Use, bytes: usize) -> bool {
 /// `address` must be that of as many bytes of `used` as there are `values`, which [`suits`] took.
 pub(super) unsafe fn upload(stream: &Stream, used: Use, address: u64, values: &[u8]) -> Result<()> {
     let mut outbox = lock(stream.outbox());
+    // The same few bytes stay in the cache.
+    if has_finished(&outbox.work, 0) {
+        outbox.open.clear();
+    }
     if outbox.open.capacity() - outbox.open.len() < values.len() {
         outbox.turn_page(stream)?;
     }
@@ -59,6 +65,7 @@ impl Outbox {
     fn turn_page(&mut self, stream: &Stream) -> Result<()> {
         let mut spare = Vec::new();
         while let Some((_, work)) = self.full.front()
+            && (spare.capacity() == 0 || self.full.len() > KEPT_PAGES)
             && probe(work, 0)?
         {
             spare = self.full.pop_front().map_or(spare, |(page, _)| page);

@@ -36,7 +36,7 @@ impl<T: Pod> DeviceSlice<T> {
                 outbox::upload(stream, used, other, bytemuck::cast_slice(values))
             } else {
                 let host = values.as_ptr().expose_provenance();
-                copy(stream, used, HostCopy { direction: Direction::Up, host, other, bytes })
+                copy(stream, used, HostCopy::new(stream, Direction::Up, host, self))
             }
         };
         uploaded.map_err(|error| error.context(format!("uploading {bytes} bytes")))
@@ -99,11 +99,10 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// `first` must be valid for writes of `self.len()` elements.
     unsafe fn download(&self, stream: &Stream, first: *mut T) -> Result<()> {
-        let (host, other, bytes) = (first.expose_provenance(), self.address(), self.byte_len());
-        let download = HostCopy { direction: Direction::Down, host, other, bytes };
+        let download = HostCopy::new(stream, Direction::Down, first.expose_provenance(), self);
         // SAFETY: both ranges have that many bytes, and are borrowed until this returns.
         unsafe { copy(stream, self.used(Read), download) }
-            .map_err(|error| error.context(format!("downloading {bytes} bytes")))
+            .map_err(|error| error.context(format!("downloading {} bytes", download.bytes)))
     }
 }
 
@@ -120,7 +119,7 @@ unsafe fn copy(stream: &Stream, used: Use, copy: HostCopy) -> Result<()> {
         used.memory.tracker().conflicts(used.access).wait()?;
     }
     // SAFETY: the caller vouches for the ranges.
-    unsafe { copy_and_wait(stream, &[used], copy, staged::helpers(stream, used, &copy)?) }
+    unsafe { copy_and_wait(stream, &[used], copy, staged::helpers(stream, &copy)?) }
 }
 
 /// Makes `copy`, staged if it has `helpers`, and is done with both ends when it returns.

@@ -3,6 +3,7 @@
 //! The driver does the same on one thread, whose `memcpy` is several times slower than the bus.
 
 use std::ops::Range;
+use std::ptr;
 use std::sync::Mutex;
 
 use cuda_sys::driver::{self as sys, CUpointer_attribute as Attribute};
@@ -10,10 +11,9 @@ use cuda_sys::driver::{self as sys, CUpointer_attribute as Attribute};
 use super::lanes::{CHUNK, Lane};
 use super::memcpy;
 use crate::crew::{self, Pieces};
-use crate::memory::Use;
 use crate::raw::known;
 use crate::sync::lock;
-use crate::{Result, Stream};
+use crate::{DeviceSlice, Pod, Result, Stream};
 
 /// Below these sizes, waking threads costs more than they gain. The driver is slower downwards.
 const LEAST_UPLOAD: usize = 16 << 20;
@@ -32,14 +32,27 @@ pub(super) enum Direction {
 /// A copy of which one end is ordinary host memory.
 #[derive(Clone, Copy)]
 pub(super) struct HostCopy {
-    pub(super) direction: Direction,
+    direction: Direction,
     /// With exposed provenance.
-    pub(super) host: usize,
-    pub(super) other: u64,
+    host: usize,
+    other: u64,
+    /// Whether that is the memory of the stream's device.
+    is_near: bool,
     pub(super) bytes: usize,
 }
 
 impl HostCopy {
+    /// A copy of all of `other`, on `stream`.
+    pub(super) fn new<T: Pod>(
+        stream: &Stream,
+        direction: Direction,
+        host: usize,
+        other: &DeviceSlice<T>,
+    ) -> Self {
+        let is_near = other.device() == Some(stream.device());
+        Self { direction, host, other: other.address(), is_near, bytes: other.byte_len() }
+    }
+
     fn part(self, Range { start, end }: Range<usize>) -> Self {
         Self {
             host: self.host + start,
@@ -53,25 +66,27 @@ impl HostCopy {
     ///
     /// Both ends must be valid until the stream has made the copy, and its context be current.
     pub(super) unsafe fn queue(self, stream: &Stream) -> Result<()> {
-        let (to, from) = match self.direction {
-            _ if self.bytes == 0 => return Ok(()),
-            Direction::Up => (self.other, self.host as u64),
-            Direction::Down => (self.host as u64, self.other),
-        };
-        // SAFETY: the caller vouches for both ends.
-        unsafe { sys::cuMemcpyAsync(to, from, self.bytes, stream.as_raw()) }
+        let (Self { other, bytes, .. }, raw) = (self, stream.as_raw());
+        let host = ptr::with_exposed_provenance_mut(self.host);
+        // SAFETY: the caller vouches for both ends. The calls that name them save the driver a look.
+        unsafe {
+            match (self.direction, self.is_near) {
+                _ if bytes == 0 => Ok(()),
+                (Direction::Up, true) => sys::cuMemcpyHtoDAsync_v2(other, host, bytes, raw),
+                (Direction::Down, true) => sys::cuMemcpyDtoHAsync_v2(host, other, bytes, raw),
+                (Direction::Up, false) => sys::cuMemcpyAsync(other, self.host as u64, bytes, raw),
+                (Direction::Down, false) => sys::cuMemcpyAsync(self.host as u64, other, bytes, raw),
+            }
+        }
     }
 }
 
-/// How many threads should help with `copy`, whose other end is `used`. With none it is not staged.
+/// How many threads should help with `copy`. With none it is not staged.
 #[inline]
-pub(super) fn helpers(stream: &Stream, used: Use, copy: &HostCopy) -> Result<usize> {
+pub(super) fn helpers(stream: &Stream, copy: &HostCopy) -> Result<usize> {
     let least = if copy.direction == Direction::Up { LEAST_UPLOAD } else { LEAST_DOWNLOAD };
     // To a helper, the per-thread default stream would be another stream.
-    if copy.bytes < least
-        || !used.is_on(stream.device())
-        || stream.as_raw() == sys::CU_STREAM_PER_THREAD
-    {
+    if copy.bytes < least || !copy.is_near || stream.as_raw() == sys::CU_STREAM_PER_THREAD {
         return Ok(0);
     }
     let helpers = crew::copy_threads()?.min(copy.bytes / CHUNK);

@@ -6,8 +6,12 @@ use super::DeviceSlice;
 use crate::ordering::Access;
 use crate::{Pod, Result, Stream};
 
+/// Asks the owner of host memory for the addresses at which its mappings start, in ascending order.
+/// The driver refuses to fill across those, though it does on a device.
+pub struct Seams(pub Vec<u64>);
+
 impl<T: Pod> DeviceSlice<T> {
-    /// Queues setting every element to `value`. Does not block, unless this is pageable memory.
+    /// Queues setting every element to `value`. Does not block, unless this is host memory.
     ///
     /// A value that repeats every 1, 2 or 4 bytes takes one driver call. Any other is written once
     /// and then doubled by copies.
@@ -27,8 +31,13 @@ impl<T: Pod> DeviceSlice<T> {
             return self.write().map(|mut values| values.fill(value));
         }
         used.check_reach(stream)?;
+        let mut seams = Seams(Vec::new());
+        if used.is_of_host_memory() {
+            used.memory.owner().answer(&mut seams);
+        }
+        let pattern = bytemuck::bytes_of(&value);
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.
-        let fill = || unsafe { fill(stream.as_raw(), address, bytes, bytemuck::bytes_of(&value)) };
+        let fill = || unsafe { fill(stream.as_raw(), address, bytes, pattern, &seams.0) };
         stream
             .submit(&[used], || stream.device().enter(fill))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
@@ -38,7 +47,13 @@ impl<T: Pod> DeviceSlice<T> {
 /// # Safety
 ///
 /// The stream and the range must be live, and `bytes` a positive multiple of the pattern's length.
-unsafe fn fill(stream: sys::CUstream, address: u64, bytes: usize, pattern: &[u8]) -> Result<()> {
+unsafe fn fill(
+    stream: sys::CUstream,
+    address: u64,
+    bytes: usize,
+    pattern: &[u8],
+    seams: &[u64],
+) -> Result<()> {
     // SAFETY: each use below stays in the range, at an address that is aligned for the word.
     let set = |at: u64, word: &[u8], count| unsafe {
         match *word {
@@ -51,7 +66,12 @@ unsafe fn fill(stream: sys::CUstream, address: u64, bytes: usize, pattern: &[u8]
     };
     let width = 1 << (address | pattern.len() as u64).trailing_zeros().min(2);
     if pattern.chunks(width).all(|word| *word == pattern[..width]) {
-        return set(address, &pattern[..width], bytes / width);
+        let (mut at, end) = (address, address + bytes as u64);
+        for &stop in seams.iter().filter(|&&seam| address < seam && seam < end).chain([&end]) {
+            set(at, &pattern[..width], (stop - at) as usize / width)?;
+            at = stop;
+        }
+        return Ok(());
     }
 
     for (index, word) in pattern.chunks(width).enumerate() {

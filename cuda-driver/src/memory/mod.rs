@@ -20,6 +20,7 @@ pub use allocation::Owner;
 pub(crate) use allocation::{Allocation, Use};
 pub use anonymous::Anonymous;
 pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
+pub use fill::Seams;
 pub use guard::{HostMut, HostRef, mark_exported};
 pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};
 pub use managed::{Advice, prefetch};

@@ -5,15 +5,17 @@ mod pooled;
 mod socket;
 mod virtual_vec;
 
-use std::os::fd::OwnedFd;
-use std::{fmt, ptr};
+use std::any::{Any, type_name};
+use std::ffi::c_void;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::{fmt, mem, ptr};
 
 use cuda_driver::{Device, DeviceSlice, Event, OwnedSlice, Pod};
 use cuda_sys::driver as sys;
 
 use self::format::{Contents, Extent, Home, Subject, this_process};
 pub(crate) use self::pooled::{offer, withdraw};
-use crate::{Error, ErrorKind, MemoryKind, Pending, Result, VirtualVec, ext, invalid};
+use crate::{Error, ErrorKind, Mapping, MemoryKind, Pending, Result, VirtualVec, ext, invalid};
 
 /// What lets another process on this machine use a buffer, a virtual vector or an event.
 ///
@@ -121,14 +123,14 @@ impl Descriptor {
         let (address, element) = (base + offset, size_of::<T>() as u64);
         if bytes.checked_rem(element) != Some(0) || !address.is_multiple_of(align_of::<T>() as u64)
         {
-            let name = std::any::type_name::<T>();
+            let name = type_name::<T>();
             let message =
                 format!("the {bytes} shared bytes at {address:#x} are no whole, aligned `{name}`s");
             return Err(Error::new(ErrorKind::TypeMismatch, message));
         }
         let kind =
             if matches!(home, Home::Device(_)) { MemoryKind::Device } else { MemoryKind::Pinned };
-        let owner = Opened { device: device.clone(), kind, keep: Some(keep) };
+        let owner = Opened { device: device.clone(), kind, keep };
         // SAFETY: the elements lie in what the driver opened, which the owner keeps.
         let memory = unsafe {
             ext::adopt(device, address, (bytes / element) as usize, Pending::default(), owner)
@@ -195,8 +197,12 @@ impl Descriptor {
     }
 }
 
-/// Closes shared memory when it is dropped.
-type Keep = Box<dyn Send + Sync>;
+/// What keeps shared memory open until it is dropped. Memory of this very process needs nothing.
+#[derive(Default)]
+struct Keep {
+    mappings: Vec<Mapping>,
+    _opening: Option<pooled::Opening>,
+}
 
 impl format::Source {
     /// The address and size of all that the driver opens, and what keeps that open.
@@ -226,13 +232,13 @@ impl format::Source {
 struct Opened {
     device: Device,
     kind: MemoryKind,
-    keep: Option<Keep>,
+    keep: Keep,
 }
 
 impl ext::Owner for Opened {
     fn release(&mut self, pending: Pending) {
         if ext::insist(|| pending.wait()).is_err() {
-            std::mem::forget(self.keep.take());
+            mem::forget(mem::take(&mut self.keep));
         }
     }
 
@@ -243,6 +249,12 @@ impl ext::Owner for Opened {
     fn is_reachable_from(&self, device: &Device) -> bool {
         *device == self.device
     }
+
+    fn answer(&self, question: &mut dyn Any) {
+        if let Some(ext::Seams(seams)) = question.downcast_mut() {
+            seams.extend(self.keep.mappings.iter().map(Mapping::address));
+        }
+    }
 }
 
 /// Has the driver write a new file descriptor, and returns one that is closed on `exec`.
@@ -252,18 +264,17 @@ impl ext::Owner for Opened {
 /// If `export` succeeds, it must have written one that is the caller's to close.
 unsafe fn new_file(
     device: &Device,
-    export: impl FnOnce(*mut std::ffi::c_void) -> Result<()>,
+    export: impl FnOnce(*mut c_void) -> Result<()>,
 ) -> Result<OwnedFd> {
     let mut raw = -1;
     ext::enter(device, || export((&raw mut raw).cast()))?;
     // SAFETY: the caller vouches for it.
-    let file: OwnedFd = unsafe { std::os::fd::FromRawFd::from_raw_fd(raw) };
-    Ok(file.try_clone()?)
+    Ok(unsafe { OwnedFd::from_raw_fd(raw) }.try_clone()?)
 }
 
 /// A file descriptor as the driver takes it.
-fn as_handle(file: &OwnedFd) -> *mut std::ffi::c_void {
-    ptr::without_provenance_mut(std::os::fd::AsRawFd::as_raw_fd(file) as usize)
+fn as_handle(file: &OwnedFd) -> *mut c_void {
+    ptr::without_provenance_mut(file.as_raw_fd() as usize)
 }
 
 impl fmt::Debug for Descriptor {

@@ -98,7 +98,7 @@ pub(super) unsafe fn open(
     if imported.openings > 0 {
         all.insert(key, imported);
     }
-    opened.map(|()| (address, size, Box::new(Opening(key)) as Keep))
+    opened.map(|()| (address, size, Keep { _opening: Some(Opening(key)), mappings: vec![] }))
 }
 
 /// The driver would give the allocation itself, and closing that would free it.
@@ -106,7 +106,7 @@ fn open_own(device: &Device, serial: u64) -> Result<(u64, u64, Keep)> {
     let offered = ext::lock(&OFFERED);
     let (&base, own) = (offered.iter().find(|(_, offered)| offered.serial == serial))
         .ok_or_else(|| invalid("the buffer has been freed"))?;
-    own.pool.grant_access(device).map(|()| (base, own.size, Box::new(()) as Keep))
+    own.pool.grant_access(device).map(|()| (base, own.size, Keep::default()))
 }
 
 impl Imported {
@@ -161,7 +161,7 @@ impl Drop for Imported {
 }
 
 /// Counts as one of an import's openings.
-struct Opening(Key);
+pub(super) struct Opening(Key);
 
 impl Drop for Opening {
     fn drop(&mut self) {

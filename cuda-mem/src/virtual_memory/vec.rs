@@ -1,5 +1,6 @@
 //! A vector that grows by mapping memory, and never copies.
 
+use std::any::Any;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
@@ -77,6 +78,12 @@ impl ext::Owner for Keeper {
 
     fn is_reachable_from(&self, device: &Device) -> bool {
         self.0.0.device() == device
+    }
+
+    fn answer(&self, question: &mut dyn Any) {
+        if let Some(ext::Seams(seams)) = question.downcast_mut() {
+            seams.extend(ext::lock(&self.1).current.mappings.iter().map(Mapping::address));
+        }
     }
 }
 

@@ -34,6 +34,7 @@ exports! { w;
         })
     };
     cuMemRangeGetAttribute(value: *mut c_void, room: usize, which: Attribute, address: u64, len: usize) => {
+        w.current()?;
         let answer = attribute(steering(w, address, len)?, which)?;
         if room != 4 {
             return Err(Failure::not_modelled("is asked for more than one number, which is"));

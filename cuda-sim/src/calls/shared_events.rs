@@ -11,13 +11,13 @@ use cuda_sys::driver::{CUevent, CUipcEventHandle, CUresult};
 
 use super::{events, out};
 use crate::memory::{Purpose, SharedFile};
-use crate::report::{Failure, INVALID_VALUE, Status};
+use crate::report::{Failure, INVALID_HANDLE, Status};
 use crate::world::{Action, Event, Handle, HostFunction, Recording, World};
 
 exports! { w;
     cuIpcGetEventHandle(handle: *mut CUipcEventHandle, event: CUevent) => {
         events::context_of(w, event.addr())?;
-        let (shared, _) = w.events[event.addr()].shared.as_ref().ok_or(INVALID_VALUE)?;
+        let (shared, _) = w.events[event.addr()].shared.as_ref().ok_or(INVALID_HANDLE)?;
         let mut words = [0; 16];
         words[..2].copy_from_slice(&shared.name());
         out(handle.cast::<[u32; 16]>())?.set(words)

@@ -49,7 +49,7 @@ fn a_host_pool_can_be_copied_from_but_not_filled_until_access_is_granted() {
 }
 
 #[test]
-fn an_imported_handle_maps_only_whole_and_is_the_same_memory() {
+fn an_imported_handle_maps_only_whole_and_no_fill_crosses_mappings_on_the_host() {
     agree(&[], || {
         let properties = CUmemAllocationProp {
             requestedHandleTypes: FILE,
@@ -74,6 +74,14 @@ fn an_imported_handle_maps_only_whole_and_is_the_same_memory() {
             cuMemMap(y, CHUNK, 0, own, 0) => SUCCESS,
             cuMemSetAccess(x, 2 * CHUNK, &CUmemAccessDesc { location: on_node(0), flags: ALL }, 1) => SUCCESS,
         );
+        let ([a], seam) = (streams(), y - 8);
+        grant(x, 2 * CHUNK, ALL);
+        returns!(
+            cuMemsetD32Async(seam, 1, 4, a) => INVALID_VALUE,
+            cuMemsetD32Async(seam, 1, 2, a) => SUCCESS,
+            cuMemcpyAsync(allocate(16), seam, 16, a) => SUCCESS,
+            cuStreamSynchronize(a) => SUCCESS,
+        );
         // SAFETY: the host has been granted both.
         unsafe {
             (x as *mut u32).write_volatile(3);
@@ -89,7 +97,7 @@ fn only_an_event_without_timing_can_be_shared_and_not_with_its_own_process() {
             (made!(cuEventCreate(0b110)), CUipcEventHandle { reserved: [0; 64] });
         returns!(
             cuEventCreate(&mut null_mut(), 0b100) => INVALID_VALUE,
-            cuIpcGetEventHandle(&mut handle, event()) => INVALID_VALUE,
+            cuIpcGetEventHandle(&mut handle, event()) => INVALID_HANDLE,
             cuIpcGetEventHandle(&mut handle, shared) => SUCCESS,
             cuIpcOpenEventHandle(&mut null_mut(), handle) => INVALID_CONTEXT,
             cuEventQuery(shared) => SUCCESS,

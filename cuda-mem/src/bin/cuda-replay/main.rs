@@ -6,7 +6,7 @@ mod replay;
 mod subject;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -59,11 +59,12 @@ fn main() -> ExitCode {
 
 /// Says whether every allocation succeeded.
 fn run(options: &Options) -> Result<bool> {
-    let name = options.log.display().to_string();
+    let path = Some(&*options.log).filter(|&path| path != Path::new("-"));
+    let name = path.map_or("standard input".into(), |path| path.display().to_string());
     if options.html.as_ref().is_some_and(|page| is_same_file(page, &options.log)) {
         return Err(Error::new(ErrorKind::InvalidArgument, "the page would overwrite the log"));
     }
-    let log = read(&options.log).map_err(|error| error.context(name.clone()))?;
+    let log = read(path).map_err(|error| error.context(name.clone()))?;
     let device = Device::open(options.device)?;
 
     let mut outcomes = Vec::new();
@@ -92,15 +93,11 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
-fn read(path: &Path) -> Result<AllocationLog> {
-    let (source, len): (Box<dyn Read>, _) = if path == Path::new("-") {
-        (Box::new(io::stdin()), 0)
-    } else {
-        let file = File::open(path)?;
-        let len = file.metadata()?.len();
-        (Box::new(file), len)
+fn read(path: Option<&Path>) -> Result<AllocationLog> {
+    let Some(file) = path.map(File::open).transpose()? else {
+        return AllocationLog::read(io::stdin());
     };
-    AllocationLog::read(Progress::reading(source, len))
+    AllocationLog::read(Progress::reading(&file, file.metadata()?.len()))
 }
 
 fn as_text(outcome: &Outcome) -> String {

@@ -12,7 +12,6 @@ const LONG_REPLAY: u64 = 250_000;
 pub(crate) struct Progress(Option<ProgressBar>);
 
 impl Progress {
-    /// `len` is 0 if it is unknown.
     pub(crate) fn reading(source: impl Read, len: u64) -> impl Read {
         Reader(source, Self::new("reading".into(), len, LONG_READ))
     }

@@ -40,7 +40,7 @@ pub(super) fn render(outcome: &Outcome, operations: usize, top: usize, moment: &
          <path class=mark d=\"M{mark:.1} -4V{HEIGHT}\"/><text class=under x={mark:.1} y=-9>{moment}</text>\
          <text class=under x={} y={}>operations</text></svg>",
         key("least", "live"),
-        key("most", "live at some point of that stretch"),
+        key("most", "live briefly"),
         key("held", "held"),
         WIDTH + MARGIN + 40.0,
         HEIGHT + 64.0,
