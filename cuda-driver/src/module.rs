@@ -82,7 +82,8 @@ impl Module {
         let mut values: [*mut c_void; 2] =
             [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
         let (mut raw, code) = (ptr::null_mut(), image.as_bytes().as_ptr().cast());
-        // SAFETY: an `Image` is whole and ends in a NUL, and the log is as large as it is said to be.
+        // SAFETY: an `Image` is whole and ends in a NUL, and the log is as large as it is said to
+        // be.
         let loaded = device.enter(|| unsafe {
             sys::cuModuleLoadDataEx(&mut raw, code, 2, options.as_mut_ptr(), values.as_mut_ptr())
         });
@@ -135,7 +136,8 @@ impl Module {
     #[doc(alias = "cuModuleGetFunction", alias = "cuFuncGetParamInfo")]
     pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         let (symbol, mut raw) = (self.symbol(name)?, ptr::null_mut());
-        // SAFETY: the module is live, the symbol is a C string, and the pointer is valid for a write.
+        // SAFETY: the module is live, the symbol is a C string, and the pointer is valid for a
+        // write.
         let get = || unsafe { sys::cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()) };
         self.device.enter(get).map_err(|error| {
             let error = error.context(format!("looking up the kernel `{name}`"));
@@ -194,7 +196,8 @@ impl Module {
     #[doc(alias = "cuModuleGetGlobal")]
     pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
         let (symbol, mut address, mut bytes) = (self.symbol(name)?, 0, 0);
-        // SAFETY: the module is live, the symbol is a C string, and the pointers are valid for writes.
+        // SAFETY: the module is live, the symbol is a C string, and the pointers are valid for
+        // writes.
         let get = || unsafe {
             sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
         };

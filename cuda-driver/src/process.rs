@@ -52,6 +52,10 @@ pub fn is_allowed() -> bool {
     STATE.load(Relaxed) == RUNNING && !IN_CALLBACK.get()
 }
 
+pub(crate) fn is_forked() -> bool {
+    STATE.load(Relaxed) == FORKED
+}
+
 /// Fails with [`ErrorKind::Forbidden`] where the driver may not be called. Call it before taking
 /// a lock: in a forked child, the lock's holder may be gone.
 #[inline]

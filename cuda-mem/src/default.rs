@@ -35,6 +35,7 @@ pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
 
 /// Makes `resource` the default of `device` for all threads, and returns the one before it.
 ///
+/// It must serve the device's streams, which a pool that was made for another device does not.
 /// Existing buffers keep the resource that they came from. A replaced default costs each buffer a
 /// lock and a reference count, until the first default is put back.
 ///
@@ -89,7 +90,7 @@ fn create(device: &Device) -> Result<&'static Slot> {
 #[derive(Clone, Copy)]
 pub(crate) struct BuiltIn(&'static dyn MemoryResource);
 
-// SAFETY: it forwards to a resource that lives for ever, and both that it can be have device memory.
+// SAFETY: it forwards to a resource that lives for ever, and that always has device memory.
 unsafe impl MemoryResource for BuiltIn {
     #[inline]
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {

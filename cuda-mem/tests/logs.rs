@@ -154,7 +154,10 @@ proptest::proptest! {
             text[at] = if byte < 128 { b"\",;.0x \r\n"[usize::from(byte) % 9] } else { byte };
         }
         match AllocationLog::read(&text[..]) {
-            Ok(log) => assert!(log.operations().iter().all(|it| it.size == 0 || (it.slot as usize) < log.slots())),
+            Ok(log) => {
+                let mut blocks = log.operations().iter().filter(|it| it.size > 0);
+                assert!(blocks.all(|it| (it.slot as usize) < log.slots()));
+            }
             Err(error) => assert_eq!(error.kind(), ErrorKind::InvalidArgument),
         }
     }

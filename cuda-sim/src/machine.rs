@@ -11,7 +11,7 @@ const MOST_DEVICES: usize = 64;
 
 /// A machine to run a test on.
 ///
-/// By default it has one device of compute capability 9.0 with 8 GiB, and the driver of CUDA 13.0.
+/// By default it has one device of compute capability 9.0 with 80 GiB, and the driver of CUDA 13.0.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Machine {
@@ -37,7 +37,7 @@ impl Machine {
     pub fn new() -> Self {
         Self {
             devices: 1,
-            memory: 8 << 30,
+            memory: 80 << 30,
             driver_version: 13_000,
             seed: None,
             hidden: Vec::new(),

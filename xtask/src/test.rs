@@ -10,7 +10,8 @@ use crate::setup::{self, Machine};
 use crate::simulator::{self, DRIVER};
 
 /// The tests that run on any driver.
-const ON_ANY_DRIVER: &str = "test --workspace --test suite --test agreement -- --include-ignored";
+const ON_ANY_DRIVER: &str =
+    "test --workspace --test suite --test agreement --test replay -- --include-ignored";
 
 pub(crate) fn run() -> Result<()> {
     let machine = setup::for_tests()?;

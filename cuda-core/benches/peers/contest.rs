@@ -48,8 +48,8 @@ impl<'a> Contest<'a> {
         Self { name: name.into(), device, batch, contestants: Vec::new() }
     }
 
-    /// Enters `operation`. Each turn starts on an idle device, and only the calls are timed. What the
-    /// last of them returns is dropped after that.
+    /// Enters `operation`. Each turn starts on an idle device, and only the calls are timed. What
+    /// the last of them returns is dropped after that.
     pub(crate) fn enter<R>(
         &mut self,
         name: &'static str,

@@ -71,7 +71,9 @@ fn main() -> Result<()> {
     if let Some(file) = env::var_os("BENCH_JSON") {
         let rows = Vec::from_iter(rows.iter().map(contest::Row::to_json));
         let works = Vec::from_iter(works.iter().map(allocators::Row::to_json));
-        let all = serde_json::json!({ "gpu": gpu, "driver": format!("{major}.{minor}"), "rows": rows, "allocators": works });
+        let driver = format!("{major}.{minor}");
+        let all =
+            serde_json::json!({ "gpu": gpu, "driver": driver, "rows": rows, "allocators": works });
         fs::write(file, format!("{all:#}\n"))?;
     }
     Ok(())

@@ -146,24 +146,29 @@ fn a_log_has_rmms_columns_and_reads_back() {
 
 #[test]
 fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
-    struct HeaderOnly(bool);
-    impl Write for HeaderOnly {
+    type Failure = fn() -> io::Result<usize>;
+    struct FailsToFree(Failure);
+    impl Write for FailsToFree {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            if mem::replace(&mut self.0, true) {
-                Err(io::ErrorKind::StorageFull.into())
-            } else {
-                Ok(bytes.len())
-            }
+            if str::from_utf8(bytes).unwrap().contains("free") { self.0() } else { Ok(bytes.len()) }
         }
         fn flush(&mut self) -> io::Result<()> {
             Ok(())
         }
     }
 
-    let ([a], logged) = (streams(), Logged::new(pool(), HeaderOnly(false)).unwrap());
-    logged.flush().unwrap();
-    take(&a, 100, &logged).unwrap();
-    assert_fails(logged.flush(), ErrorKind::Io, &["allocation log", "storage"]);
+    let failures: [(Failure, _); 2] = [
+        (|| Err(io::ErrorKind::StorageFull.into()), "storage"),
+        (|| std::panic::resume_unwind(Box::new(())), "panicked"),
+    ];
+    for (failure, cause) in failures {
+        let ([a], pool) = (streams(), pool());
+        let logged = Logged::new(pool.clone(), FailsToFree(failure)).unwrap();
+        logged.flush().unwrap();
+        (0..2).for_each(|_| drop(take(&a, 100, &logged).unwrap()));
+        assert_fails(logged.flush(), ErrorKind::Io, &["allocation log", cause]);
+        assert_eq!(pool.statistics().live_bytes, 0);
+    }
     assert_fails(Logged::to_file(pool(), "/no/such/log.csv"), ErrorKind::Io, &["/no/such/log.csv"]);
 }
 

@@ -85,6 +85,13 @@ fn a_scope_waits_however_it_ends() {
 }
 
 #[test]
+fn no_scope_opens_where_it_could_not_wait() {
+    let ([a], (report, outcome)) = (streams(), std::sync::mpsc::channel());
+    a.host_callback(move || report.send(scope(|_| Ok(()))).unwrap()).unwrap();
+    assert_fails(outcome.recv().unwrap(), ErrorKind::Forbidden, &["callback"]);
+}
+
+#[test]
 fn a_lent_slice_is_ordered_between_streams() {
     let ([a, b], mut relay) = (streams(), [0; 64]);
     let [mut x, mut y] = [(); 2].map(|()| Buffer::uninit(&a, 64).unwrap());

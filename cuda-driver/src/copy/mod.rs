@@ -10,6 +10,8 @@ mod slices;
 mod staged;
 mod transfer;
 
+use std::thread;
+
 pub use batch::Batch;
 use cuda_sys::driver as sys;
 pub(crate) use lanes::shed as shed_lanes;
@@ -60,12 +62,18 @@ fn check_lengths<T>(from: usize, to: usize) -> Result<()> {
     Err(invalid(format!("cannot copy {from} into {to}")))
 }
 
-/// Waits for copies that use borrowed memory. If it returns, with an error or not, they have ended.
+/// Waits for copies that use borrowed memory, which no host callback can have lent. If it returns,
+/// with an error or not, they have ended.
 pub(crate) fn wait_or_abort(wait: impl Fn() -> Result<()>) -> Result<()> {
-    // Calls are forbidden in a forked child, whose memory no copy touches, and during exit.
-    let has_stopped = |error: &Error| {
-        matches!(error.kind(), ErrorKind::ContextDead | ErrorKind::Forbidden)
-            || error.code() == Some(sys::CUresult::CUDA_ERROR_DEINITIALIZED.0)
+    let has_stopped = |error: &Error| match error.kind() {
+        // No copy touches a child's memory.
+        ErrorKind::Forbidden if process::is_forked() => true,
+        // Another thread is ending the process, and its exit status should stand.
+        ErrorKind::Forbidden => loop {
+            thread::park();
+        },
+        ErrorKind::ContextDead => true,
+        _ => error.code() == Some(sys::CUresult::CUDA_ERROR_DEINITIALIZED.0),
     };
     wait().inspect_err(|error| {
         if !has_stopped(error) && wait().is_err_and(|error| !has_stopped(&error)) {

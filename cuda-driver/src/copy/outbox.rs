@@ -47,6 +47,7 @@ pub(super) unsafe fn upload(stream: &Stream, used: Use, address: u64, values: &[
     // The same few bytes stay in the cache.
     if has_finished(&outbox.work, 0) {
         outbox.open.clear();
+        outbox.full.truncate(KEPT_PAGES);
     }
     if outbox.open.capacity() - outbox.open.len() < values.len() {
         outbox.turn_page(stream)?;

@@ -163,7 +163,9 @@ impl<T: Pod> DeviceSlice<T> {
                 );
             };
             let (kind, a, b) = (CUmemorytype::CU_MEMORYTYPE_DEVICE, a.as_raw(), b.as_raw());
-            let copy = describe!(CUDA_MEMCPY3D_PEER, from, to, extent, kind, srcContext: a, dstContext: b,);
+            let copy = describe!(
+                CUDA_MEMCPY3D_PEER, from, to, extent, kind, srcContext: a, dstContext: b,
+            );
             sys::cuMemcpy3DPeerAsync(&copy, raw)
         };
         submit(stream, &uses, queue).map_err(|error| error.context(format!("copying {region:?}")))

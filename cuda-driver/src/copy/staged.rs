@@ -68,7 +68,8 @@ impl HostCopy {
     pub(super) unsafe fn queue(self, stream: &Stream) -> Result<()> {
         let (Self { other, bytes, .. }, raw) = (self, stream.as_raw());
         let host = ptr::with_exposed_provenance_mut(self.host);
-        // SAFETY: the caller vouches for both ends. The calls that name them save the driver a look.
+        // SAFETY: the caller vouches for both ends. The calls that name them save the driver a
+        // look.
         unsafe {
             match (self.direction, self.is_near) {
                 _ if bytes == 0 => Ok(()),

@@ -44,8 +44,8 @@ impl<S: Signature> Kernel<S> {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidArgument`] if the grid or the shared memory exceeds a limit, or the
-    /// stream's device cannot reach the kernel or an argument. [`ErrorKind::HeldByHost`] if the host holds
-    /// a guard on an argument. A fault in the kernel is reported by a later call.
+    /// stream's device cannot reach the kernel or an argument. [`ErrorKind::HeldByHost`] if the
+    /// host holds a guard on an argument. A fault in the kernel is reported by a later call.
     ///
     /// # Safety
     ///

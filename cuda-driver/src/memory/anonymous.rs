@@ -1,7 +1,7 @@
 //! Host memory straight from the operating system.
 
 use std::alloc::Layout;
-use std::ptr;
+use std::{fs, mem, ptr};
 
 use super::Owner;
 use crate::raw::insist;
@@ -51,10 +51,10 @@ impl Anonymous {
 
     /// # Safety
     ///
-    /// Nothing may use the pages any more.
-    pub(super) unsafe fn unmap(&self) {
+    /// Nothing may use the pages any more. A second call does nothing.
+    pub(super) unsafe fn unmap(&mut self) {
         // SAFETY: the range is ours, and unused.
-        unsafe { libc::munmap(self.base as *mut _, self.len) };
+        unsafe { libc::munmap(self.base as *mut _, mem::take(&mut self.len)) };
     }
 }
 
@@ -71,7 +71,8 @@ impl Owner for Anonymous {
     }
 }
 
-/// Asks for huge pages in a range that is about to be touched for the first time. It is only a hint.
+/// Asks for huge pages in a range that is about to be touched for the first time. It is only a
+/// hint.
 pub(crate) fn prefer_huge_pages(address: usize, len: usize) {
     let (start, end) =
         (address.next_multiple_of(HUGE_PAGE), (address + len) / HUGE_PAGE * HUGE_PAGE);
@@ -86,8 +87,16 @@ pub(super) fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// The bytes of the host's memory.
-pub(super) fn installed() -> usize {
-    // SAFETY: it only reads a setting.
-    (unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize).saturating_mul(page_size())
+/// No more bytes than these can be touched: what the host has available, and a container's limit.
+pub(super) fn available() -> usize {
+    let number = |file, key: &str| {
+        let text = fs::read_to_string(file).ok()?;
+        text.split_once(key)?.1.split_whitespace().next()?.parse::<usize>().ok()
+    };
+    let free = number("/proc/meminfo", "MemAvailable:").map(|kib| kib.saturating_mul(1024));
+    [free, number("/sys/fs/cgroup/memory.max", "")]
+        .into_iter()
+        .flatten()
+        .min()
+        .unwrap_or(usize::MAX)
 }

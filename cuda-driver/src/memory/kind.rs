@@ -66,7 +66,8 @@ pub fn full_access(location: &Location) -> sys::CUmemAccessDesc {
     sys::CUmemAccessDesc { location: raw_location(location), flags }
 }
 
-/// The kind of handle for memory that other processes can open, or else for memory that they cannot.
+/// The kind of handle for memory that other processes can open, or else for memory that they
+/// cannot.
 pub fn handle_type(is_shareable: bool) -> sys::CUmemAllocationHandleType {
     match is_shareable {
         true => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,

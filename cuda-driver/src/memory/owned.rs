@@ -172,7 +172,8 @@ pub fn allocate_aligned(
 ///
 /// # Safety
 ///
-/// `base` must be what [`allocate_device`] or the like gave to free, and only `pending` may still use it.
+/// `base` must be what [`allocate_device`] or the like gave to free, and only `pending` may still
+/// use it.
 pub unsafe fn free_device(device: &Device, base: u64, pending: &Pending) {
     // SAFETY: the caller owns the allocation, and its last use has finished by then.
     device.free_after(pending, || unsafe { sys::cuMemFree_v2(base) });

@@ -1,11 +1,11 @@
 //! Getting page-locked memory.
 
 use std::alloc::Layout;
-use std::ptr;
+use std::{mem, ptr};
 
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use super::anonymous::{installed, page_size};
+use super::anonymous::{available, page_size};
 use super::{Anonymous, HUGE_PAGE, Owner, allocate_aligned};
 use crate::raw::insist;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, crew};
@@ -25,19 +25,20 @@ enum Origin {
     /// With the address to free.
     Driver(u64),
     Registered(Anonymous),
+    Released,
 }
 
 impl PageLocked {
     /// Memory that the host's caches hold as they do any other.
     pub fn cached(device: &Device, layout: Layout) -> Result<Self> {
         // Touching more than there is would get the process killed.
-        if layout.size() > installed() {
+        if layout.size() >= LEAST_REGISTERED && layout.size() > available() {
             return Err(Error::out_of_memory(layout.size()));
         }
         if layout.size() < LEAST_REGISTERED || !can_register(device)? {
             return Self::from_driver(device, layout, 0);
         }
-        let pages = Anonymous::new(layout)?;
+        let mut pages = Anonymous::new(layout)?;
         pages.keep_from_children();
         let address = pages.address();
         // SAFETY: the pages are new, and ours until `release` has unregistered them.
@@ -89,11 +90,12 @@ impl Owner for PageLocked {
     fn release(&mut self, pending: Pending) {
         // SAFETY: the memory is ours, and its last use has finished by then.
         unsafe {
-            match &self.origin {
-                &Origin::Driver(base) => {
+            match mem::replace(&mut self.origin, Origin::Released) {
+                Origin::Released => {}
+                Origin::Driver(base) => {
                     self.device.free_after(&pending, || sys::cuMemFreeHost(base as *mut _));
                 }
-                Origin::Registered(pages) => {
+                Origin::Registered(mut pages) => {
                     if unregister(&self.device, self.address, &pending).is_ok() {
                         pages.unmap();
                     }

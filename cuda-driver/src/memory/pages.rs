@@ -122,7 +122,8 @@ impl Pages {
         self.device.enter(|| unsafe { sys::cuMemMap(address, size as usize, 0, handle, 0) })
     }
 
-    /// Lets the device, and the host if the pages are its own, read and write a range of whole mappings.
+    /// Lets the device, and the host if the pages are its own, read and write a range of whole
+    /// mappings.
     ///
     /// # Safety
     ///

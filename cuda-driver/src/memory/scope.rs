@@ -9,7 +9,7 @@ use super::{Allocation, View, ViewMut};
 use crate::copy::wait_or_abort;
 use crate::ordering::Access;
 use crate::sync::lock;
-use crate::{MemoryKind, Pending, Pod, Result};
+use crate::{MemoryKind, Pending, Pod, Result, process};
 
 /// Lends plain slices to copies, for as long as its [`scope`] lasts.
 pub struct Scope<'scope, 'env: 'scope> {
@@ -65,6 +65,8 @@ pub fn scope<'env, R>(
         }
     }
 
+    // Other threads could queue copies that this one may not wait for.
+    process::check()?;
     let scope = Scope { loans: Mutex::default(), lifetimes: PhantomData };
     let exit = Exit(&scope.loans);
     let (outcome, waited) = (body(&scope), exit.wait());

@@ -101,7 +101,8 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// The device address of the first element, for raw calls and for tables of pointers. Work
-    /// that goes through it is not tracked unless declared, as by [`Launch::reads`](crate::Launch::reads).
+    /// that goes through it is not tracked unless declared, as by
+    /// [`Launch::reads`](crate::Launch::reads).
     #[inline]
     pub fn address(&self) -> u64 {
         self.span.address

@@ -2,7 +2,8 @@
 
 use std::alloc::Layout;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -67,13 +68,14 @@ impl Logged {
     /// [`Io`](crate::ErrorKind::Io) if that or any earlier write failed. A failed write ends the
     /// log, but fails no allocation.
     pub fn flush(&self) -> Result<()> {
+        ext::check()?;
         let mut log = ext::lock(&self.0.state);
         log.failure.clone().map_or(Ok(()), Err)?;
         log.writer.flush().map_err(failure_to_write)
     }
 }
 
-fn failure_to_write(error: std::io::Error) -> Error {
+fn failure_to_write(error: io::Error) -> Error {
     Error::from(error).context("writing an allocation log")
 }
 
@@ -89,7 +91,10 @@ impl Log {
         let row =
             format!("{},{time},{action},{address:#x},{size},{stream:#x}\n", THREAD.with(|id| *id));
         if self.failure.is_none() {
-            self.failure = self.writer.write_all(row.as_bytes()).err().map(failure_to_write);
+            // This runs in destructors.
+            let written = catch_unwind(AssertUnwindSafe(|| self.writer.write_all(row.as_bytes())));
+            let written = written.unwrap_or_else(|_| Err(io::Error::other("the writer panicked")));
+            self.failure = written.err().map(failure_to_write);
         }
     }
 }

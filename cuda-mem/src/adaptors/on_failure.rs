@@ -11,6 +11,10 @@ use crate::{Block, Error, ErrorKind, MemoryResource, Result, Stream};
 type Callback = Box<dyn Fn(usize, &Error) -> bool + Send + Sync>;
 
 /// Calls back when its upstream is out of memory, so that the program can free some.
+///
+/// It belongs above a [`Pool`](crate::Pool), and not under one. There it would run while the pool
+/// can neither grow nor shrink, and what it dropped would stay in the pool. A pool has
+/// [`on_pressure`](crate::PoolBuilder::on_pressure) for that.
 #[derive(Clone)]
 pub struct OnFailure(Arc<Shared<Callback>>);
 
@@ -19,7 +23,8 @@ impl OnFailure {
     /// returns true.
     ///
     /// It runs on the allocating thread, with no lock of this adaptor's held, so it can drop or
-    /// spill buffers. If it allocates through the adaptor and that fails, it is not called for that.
+    /// spill buffers. If it allocates through the adaptor and that fails, it is not called for
+    /// that.
     pub fn new(
         upstream: impl MemoryResource,
         callback: impl Fn(usize, &Error) -> bool + Send + Sync + 'static,

@@ -39,7 +39,8 @@ impl Tracked {
         Self(share(upstream, Ledger { has_backtraces: false, live: Mutex::default() }))
     }
 
-    /// Also keeps where each was allocated, whatever `RUST_BACKTRACE` says. That takes microseconds.
+    /// Also keeps where each was allocated, whatever `RUST_BACKTRACE` says. That takes
+    /// microseconds.
     pub fn with_backtraces(upstream: impl MemoryResource) -> Self {
         Self(share(upstream, Ledger { has_backtraces: true, live: Mutex::default() }))
     }

@@ -29,8 +29,8 @@ fn release_above_thresholds() {
     }
 }
 
-/// Trims the pools of the device's memory, but for `asker`, if they have `lacking` bytes to spare, and says
-/// whether they had. Blocks only if what is idle is not enough.
+/// Trims the pools of the device's memory, but for `asker`, if they have `lacking` bytes to spare,
+/// and says whether they had. Blocks only if what is idle is not enough.
 pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> bool {
     let mut pools = all();
     pools.retain(|pool| {

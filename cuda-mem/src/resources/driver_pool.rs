@@ -272,7 +272,8 @@ impl Drop for Inner {
         let (device, raw, lender) = (self.spare.device().clone(), self.raw, self.lender.take());
         ext::clean_up(move || {
             if lender.is_none() {
-                // SAFETY: the pool is ours, and the driver keeps it for frees that are still queued.
+                // SAFETY: the pool is ours, and the driver keeps it for frees that are still
+                // queued.
                 ext::free(&device, || unsafe { sys::cuMemPoolDestroy(raw.get()) });
             }
         });

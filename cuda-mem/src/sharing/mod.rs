@@ -21,8 +21,8 @@ use crate::{Error, ErrorKind, Mapping, MemoryKind, Pending, Result, VirtualVec, 
 ///
 /// It is some bytes and some file descriptors. [`send`](Self::send) and [`receive`](Self::receive)
 /// pass both over a Unix socket, and [`to_bytes`](Self::to_bytes), [`files`](Self::files) and
-/// [`from_parts`](Self::from_parts) serve any other way. Whoever has a buffer's descriptor can reach
-/// its whole pool.
+/// [`from_parts`](Self::from_parts) serve any other way. Whoever has a buffer's descriptor can
+/// reach its whole pool.
 pub struct Descriptor {
     contents: Contents,
     files: Vec<OwnedFd>,

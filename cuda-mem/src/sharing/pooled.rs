@@ -21,7 +21,8 @@ type Key = (u64, u64);
 /// it is on the host.
 static OFFERED: Mutex<BTreeMap<u64, Offered>> = Mutex::new(BTreeMap::new());
 
-/// The driver opens an allocation once in a process: a second opening fails, or ends with the first.
+/// The driver opens an allocation once in a process: a second opening fails, or ends with the
+/// first.
 static IMPORTED: Mutex<BTreeMap<Key, Imported>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone)]

@@ -76,7 +76,8 @@ impl Reservation {
         self.0.size
     }
 
-    /// Maps all of `memory` at `offset`. It can be mapped elsewhere too. Does not wait for any work.
+    /// Maps all of `memory` at `offset`. It can be mapped elsewhere too. Does not wait for any
+    /// work.
     ///
     /// # Errors
     ///

@@ -52,7 +52,8 @@ struct Holdings {
     /// In the order of their addresses.
     pieces: Vec<PhysicalMemory>,
     current: Window,
-    /// Each with the work that may still use it. That is unknown while a graph may have the address.
+    /// Each with the work that may still use it. That is unknown while a graph may have the
+    /// address.
     former: Vec<(Window, Option<Pending>)>,
 }
 

@@ -40,13 +40,13 @@ exports! { w;
         pitched!(w, description, stream)
     };
     cuMemcpyBatchAsync(
-        to: *mut u64, from: *mut u64, lens: *mut usize, count: usize, attributes: *mut CUmemcpyAttributes,
+        to: *mut u64, from: *mut u64, lens: *mut usize, count: usize, how: *mut CUmemcpyAttributes,
         _firsts: *mut usize, groups: usize, _failed: *mut usize, stream: CUstream,
-    ) => batch(w, array(to, count)?, array(from, count)?, array(lens, count)?, array(attributes, groups)?, stream.addr());
+    ) => batch(w, [to, from], array(lens, count)?, array(how, groups)?, stream.addr());
     cuMemcpyBatchAsync_v2(
-        to: *mut u64, from: *mut u64, lens: *mut usize, count: usize, attributes: *mut CUmemcpyAttributes,
+        to: *mut u64, from: *mut u64, lens: *mut usize, count: usize, how: *mut CUmemcpyAttributes,
         _firsts: *mut usize, groups: usize, stream: CUstream,
-    ) => batch(w, array(to, count)?, array(from, count)?, array(lens, count)?, array(attributes, groups)?, stream.addr());
+    ) => batch(w, [to, from], array(lens, count)?, array(how, groups)?, stream.addr());
 }
 
 fn end(kind: CUmemorytype, host: usize, address: u64) -> Status<End> {
@@ -77,15 +77,16 @@ fn rows(
 
 /// # Safety
 ///
-/// As [`copy`], for each.
+/// As [`copy`], for each. Both arrays must have an address for each of `lens`.
 unsafe fn batch(
     world: &mut Locked,
-    to: &[u64],
-    from: &[u64],
+    [to, from]: [*mut u64; 2],
     lens: &[usize],
     attributes: &[CUmemcpyAttributes],
     given: Handle,
 ) -> Status {
+    // SAFETY: the caller vouches for both arrays.
+    let (to, from) = unsafe { (array(to, lens.len())?, array(from, lens.len())?) };
     let stream = world.stream(given)?;
     let has_order = |group: &CUmemcpyAttributes| {
         group.srcAccessOrder != Order::CU_MEMCPY_SRC_ACCESS_ORDER_INVALID

@@ -18,22 +18,29 @@ use crate::world::{Action, World};
 exports! { w;
     cuMemAdvise_v2(address: u64, len: usize, advice: Advice, location: CUmemLocation)
         => advise(w, address, len, advice, location);
-    cuMemPrefetchAsync_v2(address: u64, len: usize, to: CUmemLocation, flags: u32, stream: CUstream) => {
+    cuMemPrefetchAsync_v2(
+        address: u64, len: usize, to: CUmemLocation, flags: u32, stream: CUstream,
+    ) => {
         let (stream, home) = (w.stream(stream.addr())?, home_at(w, to)?);
         ensure(flags == 0)?;
         steering(w, address, len)?.prefetched = Some(home);
         w.submit(stream, "a prefetch", Action::Nothing)
     };
-    cuMemDiscardBatchAsync(addresses: *mut u64, lens: *mut usize, count: usize, flags: u64, stream: CUstream) => {
+    cuMemDiscardBatchAsync(
+        addresses: *mut u64, lens: *mut usize, count: usize, flags: u64, stream: CUstream,
+    ) => {
         let stream = w.stream(stream.addr())?;
         let mut ranges = array(addresses, count)?.iter().zip(array(lens, count)?);
         ensure(flags == 0 && count > 0)?;
         ranges.clone().try_for_each(|(&address, &len)| steering(w, address, len).map(drop))?;
         ranges.try_for_each(|(&to, &len)| {
-            w.submit(stream, format!("a discard of {len} bytes"), Action::Fill { to, pattern: vec![POISON], len })
+            let poison = Action::Fill { to, pattern: vec![POISON], len };
+            w.submit(stream, format!("a discard of {len} bytes"), poison)
         })
     };
-    cuMemRangeGetAttribute(value: *mut c_void, room: usize, which: Attribute, address: u64, len: usize) => {
+    cuMemRangeGetAttribute(
+        value: *mut c_void, room: usize, which: Attribute, address: u64, len: usize,
+    ) => {
         w.current()?;
         let answer = attribute(steering(w, address, len)?, which)?;
         if room != 4 {

@@ -54,16 +54,21 @@ exports! { w;
     };
     cuPointerGetAttribute(value: *mut c_void, which: Attribute, address: u64) => {
         let mapping = w.space.find(address).ok_or(INVALID_VALUE)?;
-        let is_pinned = mapping.is_on_host() && !matches!(mapping.kind, Kind::Managed(_) | Kind::Global);
         match which {
-            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE if is_pinned => out(value.cast())?.set(CUmemorytype::CU_MEMORYTYPE_HOST),
-            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE => out(value.cast())?.set(CUmemorytype::CU_MEMORYTYPE_DEVICE),
-            Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE if !matches!(mapping.kind, Kind::Virtual) => {
-                out(value.cast())?.set(mapping.backing.len)
-            }
-            _ => Err(Failure::not_modelled(&format!("is asked for {which:?} of {mapping}, which is"))),
+            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+                => out(value.cast())?.set(memory_type(mapping)),
+            Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE if !matches!(mapping.kind, Kind::Virtual)
+                => out(value.cast())?.set(mapping.backing.len),
+            _ => Err(Failure::not_modelled(&format!("is given {which:?} for {mapping}, which is"))),
         }
     };
+}
+
+fn memory_type(mapping: &Mapping) -> CUmemorytype {
+    match mapping.is_on_host() && !matches!(mapping.kind, Kind::Managed(_) | Kind::Global) {
+        true => CUmemorytype::CU_MEMORYTYPE_HOST,
+        false => CUmemorytype::CU_MEMORYTYPE_DEVICE,
+    }
 }
 
 fn pointer(address: u64) -> *mut c_void {

@@ -35,9 +35,8 @@ exports! { w;
     cuMemPoolSetAccess(pool: CUmemoryPool, grants: *const CUmemAccessDesc, count: usize)
         => set_access(w, pool.addr(), array(grants, count)?);
     cuMemPoolGetAccess(flags: *mut Grant, pool: CUmemoryPool, location: *mut CUmemLocation) => {
-        let (asker, pool) = (home_at(w, array(location, 1)?[0])?, lock(w.pools.get(pool.addr())?));
-        let reaches = if let Home::Device(device) = asker { pool.access >> device & 1 == 1 } else { pool.home == asker };
-        out(flags)?.set(if reaches { Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE })
+        let asker = home_at(w, array(location, 1)?[0])?;
+        out(flags)?.set(access(&lock(w.pools.get(pool.addr())?), asker))
     };
     cuMemPoolTrimTo(pool: CUmemoryPool, bytes: usize)
         => w.pools.get(pool.addr()).map(|pool| lock(pool).trim_to(bytes));
@@ -69,6 +68,18 @@ fn create(world: &mut World, properties: &CUmemPoolProps) -> Status<Handle> {
     (accounts.file, accounts.is_shareable) = (file, is_shareable);
     drop(accounts);
     Ok(world.pools.add(pool))
+}
+
+fn access(pool: &Pool, asker: Home) -> Grant {
+    let reaches = match asker {
+        Home::Device(device) => pool.access >> device & 1 == 1,
+        Home::Host => pool.home == Home::Host,
+    };
+    if reaches {
+        Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    } else {
+        Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE
+    }
 }
 
 fn set_access(world: &mut World, pool: Handle, grants: &[CUmemAccessDesc]) -> Status {

@@ -1,5 +1,5 @@
-//! Events that several processes have. Recordings are numbered, and host functions publish and await
-//! those numbers.
+//! Events that several processes have. Recordings are numbered, and host functions publish and
+//! await those numbers.
 
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;

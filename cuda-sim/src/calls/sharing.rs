@@ -1,22 +1,23 @@
 //! Sharing physical memory and pools with other processes that run on the simulator.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use cuda_sys::driver::{
     CUmemAllocationHandleType as HandleType, CUmemPoolPtrExportData, CUmemoryPool, CUresult,
 };
 
 use super::{array, memory, out, pools, virtual_memory};
-use crate::memory::{Backing, Home, Kind, Pool, Purpose, SharedFile};
+use crate::memory::{Backing, Home, Kind, Mapping, Pool, Purpose, SharedFile};
 use crate::process::lock;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::world::{Handle, World};
 
 exports! { w;
     cuMemExportToShareableHandle(file: *mut c_void, handle: u64, kind: HandleType, flags: u64) => {
-        ensure(is_shareable(kind)? && flags == 0)?;
         let physical = virtual_memory::physical(w, handle as Handle)?;
-        let (shared, _) = physical.backing.file().filter(|_| physical.is_shareable).ok_or(INVALID_VALUE)?;
+        ensure(is_shareable(kind)? && flags == 0 && physical.is_shareable)?;
+        let (shared, _) = physical.backing.file().ok_or(INVALID_VALUE)?;
         out(file.cast())?.set(shared.export()?)
     };
     cuMemImportFromShareableHandle(handle: *mut u64, file: *mut c_void, kind: HandleType) => {
@@ -25,12 +26,16 @@ exports! { w;
         let backing = Backing::in_file(&shared, 0, shared.len() as usize, None, false)?;
         out(handle)?.set(virtual_memory::add_physical(w, backing, true) as u64)
     };
-    cuMemPoolExportToShareableHandle(file: *mut c_void, pool: CUmemoryPool, kind: HandleType, flags: u64) => {
+    cuMemPoolExportToShareableHandle(
+        file: *mut c_void, pool: CUmemoryPool, kind: HandleType, flags: u64,
+    ) => {
         let pool = lock(w.pools.get(pool.addr())?);
         ensure(is_shareable(kind)? && flags == 0 && pool.is_shareable)?;
         out(file.cast())?.set(pool.file.as_ref().ok_or(INVALID_VALUE)?.export()?)
     };
-    cuMemPoolImportFromShareableHandle(pool: *mut CUmemoryPool, file: *mut c_void, kind: HandleType, flags: u64) => {
+    cuMemPoolImportFromShareableHandle(
+        pool: *mut CUmemoryPool, file: *mut c_void, kind: HandleType, flags: u64,
+    ) => {
         ensure(is_shareable(kind)? && flags == 0)?;
         out(pool)?.set_handle(import_pool(w, SharedFile::import(Purpose::Pool, file)?)?)
     };
@@ -40,7 +45,9 @@ exports! { w;
         let (_, offset) = mapping.backing.file().ok_or(INVALID_VALUE)?;
         out(data.cast())?.set([offset, mapping.range.end - address, 0, 0, 0, 0, 0, 0])
     };
-    cuMemPoolImportPointer(address: *mut u64, pool: CUmemoryPool, data: *mut CUmemPoolPtrExportData) => {
+    cuMemPoolImportPointer(
+        address: *mut u64, pool: CUmemoryPool, data: *mut CUmemPoolPtrExportData,
+    ) => {
         let (words, _) = array(data, 1)?[0].reserved.as_chunks();
         let [offset, len] = [words[0], words[1]].map(u64::from_ne_bytes);
         out(address)?.set(import_pointer(w, pool.addr(), offset, len)?)
@@ -57,7 +64,7 @@ pub(super) fn is_shareable(kind: HandleType) -> Status<bool> {
 }
 
 /// A pool that the process has already gets the same handle, which then counts once more.
-fn import_pool(world: &mut World, shared: std::sync::Arc<SharedFile>) -> Status<Handle> {
+fn import_pool(world: &mut World, shared: Arc<SharedFile>) -> Status<Handle> {
     for (handle, pool) in world.pools.iter() {
         let mut pool = lock(pool);
         if pool.file.as_ref().is_some_and(|own| own.is_same(&shared)) {
@@ -76,9 +83,7 @@ fn import_pointer(world: &mut World, pool: Handle, offset: u64, len: u64) -> Sta
     let pool = world.pools.get(pool)?.clone();
     let shared = lock(&pool).file.clone().ok_or(INVALID_VALUE)?;
     ensure(len > 0 && offset.checked_add(len).is_some_and(|end| end <= shared.len()))?;
-    let is_it = |mapping: &&mut crate::memory::Mapping| {
-        mapping.backing.file().is_some_and(|(_, at)| at == offset)
-    };
+    let is_it = |mapping: &&mut Mapping| mapping.backing.file().is_some_and(|(_, at)| at == offset);
     if let Some(open) = world.space.of_pool(&pool).find(is_it) {
         // A second import of device memory is the first, and is not counted.
         let is_on_host = shared.home() == Home::Host;

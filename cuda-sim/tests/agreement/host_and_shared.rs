@@ -15,6 +15,10 @@ fn on_node(id: i32) -> CUmemLocation {
     CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id }
 }
 
+fn all_for(location: CUmemLocation) -> CUmemAccessDesc {
+    CUmemAccessDesc { location, flags: ALL }
+}
+
 fn pool_at(location: CUmemLocation) -> CUmemPoolProps {
     CUmemPoolProps {
         allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -33,15 +37,17 @@ fn a_host_pool_can_be_copied_from_but_not_filled_until_access_is_granted() {
         ok!(cuMemPoolGetAccess(&mut flags, pool, &mut device));
         assert_eq!(flags, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE);
         let anywhere = CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, id: 0 };
+        let shareable = CUmemPoolProps { handleTypes: FILE, ..pool_at(anywhere) };
+        let file: *mut i32 = &mut -1;
         returns!(
             cuMemcpyAsync(plain, x, 16, a) => SUCCESS,
             cuMemsetD32Async(x, 5, 4, a) => INVALID_VALUE,
-            cuMemPoolSetAccess(pool, &CUmemAccessDesc { location: device, flags: ALL }, 1) => SUCCESS,
+            cuMemPoolSetAccess(pool, &all_for(device), 1) => SUCCESS,
             cuMemsetD32Async(x, 5, 4, a) => SUCCESS,
             cuStreamSynchronize(a) => SUCCESS,
-            cuMemPoolExportToShareableHandle((&raw mut device).cast(), pool, FILE, 0) => INVALID_VALUE,
+            cuMemPoolExportToShareableHandle(file.cast(), pool, FILE, 0) => INVALID_VALUE,
             cuMemPoolCreate(&mut null_mut(), &pool_at(on_node(999))) => INVALID_VALUE,
-            cuMemPoolCreate(&mut null_mut(), &CUmemPoolProps { handleTypes: FILE, ..pool_at(anywhere) }) => INVALID_VALUE,
+            cuMemPoolCreate(&mut null_mut(), &shareable) => INVALID_VALUE,
         );
         // SAFETY: the host reaches the pool, and the fill has finished.
         assert_eq!(unsafe { *(x as *const [u32; 4]) }, [5; 4]);
@@ -72,7 +78,7 @@ fn an_imported_handle_maps_only_whole_and_no_fill_crosses_mappings_on_the_host()
             cuMemMap(x, 2 * CHUNK, 0, imported, 0) => NOT_SUPPORTED,
             cuMemMap(x, CHUNK, 0, imported, 0) => SUCCESS,
             cuMemMap(y, CHUNK, 0, own, 0) => SUCCESS,
-            cuMemSetAccess(x, 2 * CHUNK, &CUmemAccessDesc { location: on_node(0), flags: ALL }, 1) => SUCCESS,
+            cuMemSetAccess(x, 2 * CHUNK, &all_for(on_node(0)), 1) => SUCCESS,
         );
         let ([a], seam) = (streams(), y - 8);
         grant(x, 2 * CHUNK, ALL);
@@ -111,11 +117,12 @@ fn a_pointer_that_the_driver_does_not_know_has_no_attributes_and_takes_no_advice
         let ([a], x, mut size) = (streams(), allocate(100), 0usize);
         let (value, which) =
             ((&raw mut size).cast(), CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE);
+        let advice = CUmem_advise::CU_MEM_ADVISE_SET_READ_MOSTLY;
         returns!(
             cuPointerGetAttribute(value, which, value as u64) => INVALID_VALUE,
             cuPointerGetAttribute(value, which, x + 8) => SUCCESS,
             cuMemPrefetchAsync_v2(x, 100, on_device(0), 0, a) => INVALID_VALUE,
-            cuMemAdvise_v2(x, 100, CUmem_advise::CU_MEM_ADVISE_SET_READ_MOSTLY, on_device(0)) => INVALID_VALUE,
+            cuMemAdvise_v2(x, 100, advice, on_device(0)) => INVALID_VALUE,
         );
         assert_eq!(size, 100);
     });

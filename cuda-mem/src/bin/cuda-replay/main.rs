@@ -104,7 +104,8 @@ fn as_text(outcome: &Outcome) -> String {
     let Outcome { resource, operations, peak_live, peak_held, .. } = *outcome;
     let bytes = |count| format!("{} ({count} bytes)", HumanBytes(count as u64));
     format!(
-        "{resource}: {operations} operations, {:.0} ns each\n  peak live  {}\n  peak held  {}, {:.3} times that",
+        "{resource}: {operations} operations, {:.0} ns each\n  \
+         peak live  {}\n  peak held  {}, {:.3} times that",
         outcome.nanoseconds_each(),
         bytes(peak_live),
         bytes(peak_held),

@@ -23,7 +23,8 @@ pub(super) fn render(outcome: &Outcome, operations: usize, top: usize, moment: &
     for level in (0..=top).step_by(tick) {
         let (y, label) = (y(level), bytes(level));
         shapes += &format!(
-            "<path class=grid d=\"M0 {y:.1}H{WIDTH}\"/><text class=left x=-8 y={y:.1}>{label}</text>"
+            "<path class=grid d=\"M0 {y:.1}H{WIDTH}\"/>\
+             <text class=left x=-8 y={y:.1}>{label}</text>"
         );
     }
     for operation in (0..=4).map(|quarter| operations * quarter / 4) {
@@ -36,8 +37,10 @@ pub(super) fn render(outcome: &Outcome, operations: usize, top: usize, moment: &
     }
     let mark = x(outcome.map.at);
     format!(
-        "<p>{}{}{}</p><svg role=img aria-label=\"Live and held bytes over time\" viewBox=\"-{MARGIN} -22 {} {}\">{shapes}\
-         <path class=mark d=\"M{mark:.1} -4V{HEIGHT}\"/><text class=under x={mark:.1} y=-9>{moment}</text>\
+        "<p>{}{}{}</p><svg role=img aria-label=\"Live and held bytes over time\" \
+         viewBox=\"-{MARGIN} -22 {} {}\">{shapes}\
+         <path class=mark d=\"M{mark:.1} -4V{HEIGHT}\"/>\
+         <text class=under x={mark:.1} y=-9>{moment}</text>\
          <text class=under x={} y={}>operations</text></svg>",
         key("least", "live"),
         key("most", "live briefly"),

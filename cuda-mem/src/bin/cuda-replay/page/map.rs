@@ -75,9 +75,10 @@ pub(super) fn render(map: &Map) -> String {
         (0..streams.min(COLOURS)).map(|stream| key(&format!("s{stream}"), &name(stream))),
     );
     format!(
-        "<p>After operation {}: {} live of {} held. Blocks: {}. Holes between them: {}, of {} in all, \
-         and the largest has {}. Separate ranges of addresses: {}. A row is {}; point at a block to see it.</p>\
-         <p>{keys}{}</p><svg role=img aria-label=\"Address map\" viewBox=\"-{MARGIN} -4 {} {}\">{shapes}</svg>",
+        "<p>After operation {}: {} live of {} held. Blocks: {}. Holes between them: {}, of {} in \
+         all, and the largest has {}. Separate ranges of addresses: {}. A row is {}; point at a \
+         block to see it.</p><p>{keys}{}</p>\
+         <svg role=img aria-label=\"Address map\" viewBox=\"-{MARGIN} -4 {} {}\">{shapes}</svg>",
         count(map.at),
         bytes(live as usize),
         bytes(map.held),
@@ -121,7 +122,8 @@ fn draw(Run { first, span, live, blocks }: &Run, index: usize, row: u64) -> Stri
     // Neighbours differ in shade, and a run is as faint as it is sparse.
     let opacity = [1.0, 0.78][index % 2] * *live as f64 / (span.end - span.start) as f64;
     format!(
-        "<path class=s{} opacity={opacity:.2} d=\"{}\"><title>{} {what} {address:#x}, stream {stream}</title></path>",
+        "<path class=s{} opacity={opacity:.2} d=\"{}\">\
+         <title>{} {what} {address:#x}, stream {stream}</title></path>",
         stream % COLOURS,
         outline(span, row),
         bytes(*live as usize),

@@ -46,7 +46,8 @@ pub(crate) fn render(
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Memory of {name}</title><style>{}</style></head><body>
 <h1>Memory of {name}</h1>{title}<p>{} operations on {on_streams}, replayed on {device}.</p>
-<table><tr><th>resource<th>operations<th>ns each<th>peak live<th>peak held<th>held / live</tr>{rows}</table>
+<table><tr><th>resource<th>operations<th>ns each<th>peak live<th>peak held<th>held / live</tr>
+{rows}</table>
 {sections}</body></html>
 "#,
         include_str!("style.css"),
