@@ -110,6 +110,13 @@ fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
             drop(second);
             add(&a, &mut open(&descriptor).unwrap(), 50).unwrap();
         }
+        // What was opened must leave nothing in the way of this process's own memory.
+        let [a] = streams();
+        for (pool, vector) in pools().into_iter().zip(vectors()) {
+            let mut x = Buffer::zeros_in(&a, MIB, pool).unwrap();
+            x.copy_from(&a, &vector).unwrap();
+            assert_eq!(x.get(&a, 63).unwrap(), 63);
+        }
     });
 }
 

@@ -7,7 +7,7 @@ use crate::ordering::Access;
 use crate::{Pod, Result, Stream};
 
 /// Asks the owner of host memory for the addresses at which its mappings start, in ascending order.
-/// The driver refuses to fill across those, though it does on a device.
+/// Whether the driver fills across those depends on the order in which access was granted.
 pub struct Seams(pub Vec<u64>);
 
 impl<T: Pod> DeviceSlice<T> {

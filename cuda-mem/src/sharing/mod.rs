@@ -221,7 +221,7 @@ impl format::Source {
         unsafe {
             match *self {
                 Self::Pool { serial, data } => {
-                    pooled::open(device, (process, serial), data, &files[0])
+                    pooled::open(device, home, (process, serial), data, &files[0])
                 }
                 Self::Pieces(ref sizes) => virtual_vec::open(device, home, sizes, files),
             }

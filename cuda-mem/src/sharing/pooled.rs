@@ -35,6 +35,7 @@ struct Offered {
 struct Imported {
     device: Device,
     pool: Handle<sys::CUmemoryPool>,
+    is_on_host: bool,
     /// 0 until the allocation is open.
     address: u64,
     size: u64,
@@ -84,6 +85,7 @@ pub(super) fn export(address: u64, bytes: usize) -> Result<Descriptor> {
 /// As [`Descriptor::open`].
 pub(super) unsafe fn open(
     device: &Device,
+    home: Home,
     key: Key,
     data: [u64; 8],
     file: &OwnedFd,
@@ -92,7 +94,7 @@ pub(super) unsafe fn open(
         return open_own(device, key.1);
     }
     let mut all = ext::lock(&IMPORTED);
-    let mut imported = all.remove(&key).map_or_else(|| Imported::pool(device, file), Ok)?;
+    let mut imported = all.remove(&key).map_or_else(|| Imported::pool(device, home, file), Ok)?;
     // SAFETY: the caller vouches for the data.
     let opened = ext::enter(device, || unsafe { imported.open(device, data) });
     let (address, size) = (imported.address, imported.size);
@@ -111,7 +113,7 @@ fn open_own(device: &Device, serial: u64) -> Result<(u64, u64, Keep)> {
 }
 
 impl Imported {
-    fn pool(device: &Device, file: &OwnedFd) -> Result<Self> {
+    fn pool(device: &Device, home: Home, file: &OwnedFd) -> Result<Self> {
         let (mut pool, kind) = (ptr::null_mut(), ext::handle_type(true));
         // SAFETY: the pointer is valid for a write, and the driver checks the file.
         ext::enter(device, || unsafe {
@@ -120,6 +122,7 @@ impl Imported {
         Ok(Self {
             device: device.clone(),
             pool: Handle::new(pool),
+            is_on_host: matches!(home, Home::Host(_)),
             address: 0,
             size: 0,
             openings: 0,
@@ -156,7 +159,11 @@ impl Drop for Imported {
             if self.address != 0 {
                 ext::free(&self.device, || sys::cuMemFree_v2(self.address));
             }
-            ext::free(&self.device, || sys::cuMemPoolDestroy(self.pool.get()));
+            // Driver 580 would give its addresses out again with a device's mappings left in them,
+            // and whatever pool or reservation got those would fail.
+            if !self.is_on_host {
+                ext::free(&self.device, || sys::cuMemPoolDestroy(self.pool.get()));
+            }
         }
     }
 }

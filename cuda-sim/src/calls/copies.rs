@@ -149,10 +149,10 @@ fn fill(
     }
     ensure(to.is_multiple_of(pattern.len() as u64))?;
     let place = place(world, device(to), len, Access::Write)?;
-    // On the host, it needs some device to have access, and cannot go on into the next mapping.
+    // On the host it needs some device to have access, and may not reach into the next mapping.
     let is_refused = |mapping: &mut Mapping| match mapping.kind {
         Kind::Pooled(_) => mapping.writers == 0,
-        Kind::Virtual => place == Place::Pinned && len as u64 > mapping.range.end - to,
+        Kind::Virtual => mapping.was_last_granted_to_host && len as u64 > mapping.range.end - to,
         _ => false,
     };
     ensure(!world.space.find(to).is_some_and(is_refused))?;

@@ -158,6 +158,7 @@ fn set_access(world: &mut World, address: u64, len: usize, grants: &[CUmemAccess
         let mapping = memory::allocation(world, start)?;
         for &(home, flags) in &grants {
             let may_read = flags != Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE;
+            mapping.was_last_granted_to_host = home == Home::Host;
             let Home::Device(device) = home else {
                 mapping.set_host_access(may_read)?;
                 continue;

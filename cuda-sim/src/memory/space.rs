@@ -49,6 +49,8 @@ pub(crate) struct Mapping {
     pub(crate) kind: Kind,
     pub(crate) backing: Arc<Backing>,
     window: Option<HostWindow>,
+    /// Whether the latest grant on it was the host's.
+    pub(crate) was_last_granted_to_host: bool,
     /// The context that it goes with, if any.
     pub(crate) context: Option<Handle>,
     /// A bit for each device.
@@ -172,6 +174,7 @@ impl Space {
             kind,
             backing,
             window: None,
+            was_last_granted_to_host: false,
             context,
             readers,
             writers,

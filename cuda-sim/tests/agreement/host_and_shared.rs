@@ -55,7 +55,7 @@ fn a_host_pool_can_be_copied_from_but_not_filled_until_access_is_granted() {
 }
 
 #[test]
-fn an_imported_handle_maps_only_whole_and_no_fill_crosses_mappings_on_the_host() {
+fn an_imported_handle_maps_only_whole_and_no_fill_crosses_mappings_last_granted_to_the_host() {
     agree(&[], || {
         let properties = CUmemAllocationProp {
             requestedHandleTypes: FILE,
@@ -81,8 +81,15 @@ fn an_imported_handle_maps_only_whole_and_no_fill_crosses_mappings_on_the_host()
             cuMemSetAccess(x, 2 * CHUNK, &all_for(on_node(0)), 1) => SUCCESS,
         );
         let ([a], seam) = (streams(), y - 8);
+        let device_then_host = [on_device(0), on_node(0)].map(all_for);
         grant(x, 2 * CHUNK, ALL);
         returns!(
+            cuMemsetD32Async(seam, 1, 4, a) => SUCCESS,
+            cuStreamSynchronize(a) => SUCCESS,
+            cuMemUnmap(x, 2 * CHUNK) => SUCCESS,
+            cuMemMap(x, CHUNK, 0, imported, 0) => SUCCESS,
+            cuMemMap(y, CHUNK, 0, own, 0) => SUCCESS,
+            cuMemSetAccess(x, 2 * CHUNK, device_then_host.as_ptr(), 2) => SUCCESS,
             cuMemsetD32Async(seam, 1, 4, a) => INVALID_VALUE,
             cuMemsetD32Async(seam, 1, 2, a) => SUCCESS,
             cuMemcpyAsync(allocate(16), seam, 16, a) => SUCCESS,
