@@ -125,10 +125,24 @@ fn what_has_no_header_is_refused_and_what_has_no_rows_is_empty() {
 }
 
 #[test]
-fn blocks_of_no_bytes_are_operations_with_no_slot() {
-    let text = format!("{HEADER}1,t,allocate,(nil),0,0\n1,t,allocate,0x0,0,0\n1,t,free,0x0,0,0\n");
+fn a_log_that_rmm_wrote_reads_with_its_empty_blocks_and_its_failure() {
+    // From the logging adaptor of RMM 26.10.
+    let text = "Thread,Time,Action,Pointer,Size,Stream
+23919,18:10:07.313776,allocate,0x5556d6bc4c00,1000,0
+23919,18:10:07.313811,allocate,0x5556d6bc5300,4096,0x55d0e1a0
+23919,18:10:07.313814,allocate,(nil),0,0x55d0e1a0
+23919,18:10:07.313945,allocate failure,(nil),1125899906842624,0
+23919,18:10:07.313963,free,0x5556d6bc4c00,1000,0x55d0e1a0
+23919,18:10:07.313967,free,(nil),0,0x55d0e1a0
+23919,18:10:07.313970,free,0x5556d6bc5300,4096,0x55d0e1a0
+";
     let log = AllocationLog::read(text.as_bytes()).unwrap();
-    assert_eq!((log.operations().len(), log.slots(), log.peak_live_bytes()), (3, 0, 0));
+    let sizes = Vec::from_iter(log.operations().iter().map(|it| it.size));
+    assert_eq!(sizes, [1000, 4096, 0, 1000, 0, 4096]);
+    assert_eq!(
+        (log.slots(), log.streams(), log.failures(), log.peak_live_bytes()),
+        (2, 2, 1, 5096)
+    );
 }
 
 #[test]

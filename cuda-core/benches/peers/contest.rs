@@ -147,13 +147,13 @@ impl Row {
 
 pub(crate) fn print(rows: &[Row]) {
     println!(
-        "{:28}{:32}{:>12}{:>8}  {:14}{:>6}",
+        "{:30}{:32}{:>12}{:>8}  {:14}{:>6}",
         "contest", "contestant", "ns", "ratio", "quartiles", "rounds"
     );
     for Row { contest, contestant, rounds, nanoseconds, ratio: [low, ratio, high], held } in rows {
         let spread = format!("{low:.3}..{high:.3}");
         let held = held.map_or_else(String::new, |held| format!("  holds {held:.3}"));
         let time = format!("{nanoseconds:12.0}{ratio:8.3}  {spread:14}");
-        println!("{contest:28}{contestant:32}{time}{rounds:6}{held}");
+        println!("{contest:30}{contestant:32}{time}{rounds:6}{held}");
     }
 }

@@ -17,8 +17,8 @@ use crate::{Block, Error, MemoryResource, Result, Stream, ext};
 
 const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
 
-/// Writes a row for each allocation, failure and free, in RMM's CSV format. `cuda-replay` and RMM's
-/// own tools replay such a log.
+/// Writes a row for each allocation, failure and free, in RMM's CSV format. `cuda-replay` replays
+/// such a log.
 ///
 /// A free is logged on the stream that used the block last, as far as the work that is still
 /// pending tells, and otherwise on the one that allocated it.

@@ -13,6 +13,8 @@ use crate::{ErrorKind, MemoryKind, Pending, Result, Stream, ext};
 /// A large vector maps ahead by at most this part of its size.
 const STEP_PART: usize = 22;
 const GREATEST_STEP: usize = 1 << 30;
+/// Addresses cost next to nothing, and each move maps every piece again.
+const ROOM_AFTER_MOVE: usize = 16;
 
 /// Elements that can be added to without a copy, for a KV cache or scratch space. It dereferences
 /// to a [`DeviceSlice`].
@@ -220,7 +222,7 @@ impl<T: Pod> VirtualVec<T> {
             let current = &mut holdings.current;
             current.mappings.push(current.reservation.map(self.mapped, &piece)?);
         } else {
-            let roomy = self.source.reserve(mapped.saturating_mul(2));
+            let roomy = self.source.reserve(mapped.saturating_mul(ROOM_AFTER_MOVE));
             let reservation = or_if_short(roomy, || self.source.reserve(mapped))?;
             let mappings = reservation.map_all(0, holdings.pieces.iter().chain([&piece]))?;
             let former = mem::replace(&mut holdings.current, Window { reservation, mappings });
