@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
-use crate::raw::{insist, known};
+use crate::raw::{insist, known, wait_to_free};
 use crate::sync::lock;
 use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process};
 
@@ -204,7 +204,7 @@ impl Device {
     /// Blocks until `pending` has finished, and then calls `free`. If there is no telling whether
     /// it has, `free` is not called, so the thing leaks.
     pub(crate) fn free_after(&self, pending: &Pending, free: impl Fn() -> Result<()>) {
-        if insist(|| pending.wait()).is_ok() {
+        if wait_to_free(pending).is_ok() {
             self.free(free);
         }
     }

@@ -13,7 +13,7 @@ pub use crate::memory::{
 pub use crate::ordering::{Clock, has_finished, latest_stream, probe};
 pub use crate::process::{check, clean_up, is_allowed, on_synchronize, run_deferred};
 use crate::raw::RawStream;
-pub use crate::raw::{Handle, insist};
+pub use crate::raw::{Handle, insist, wait_to_free};
 pub use crate::sync::{lock, try_lock};
 use crate::{Device, Pending, Result, Stream};
 

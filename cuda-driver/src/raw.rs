@@ -4,7 +4,7 @@ use std::ptr;
 
 use cuda_sys::driver as sys;
 
-use crate::{Device, ErrorKind, Result, process};
+use crate::{Device, ErrorKind, Pending, Result, process};
 
 /// A handle that may go to any thread.
 #[derive(Clone, Copy, Debug)]
@@ -112,6 +112,12 @@ impl Drop for RawEvent {
 /// could do anything about its error, and leaving it undone would leak or spoil later calls.
 pub fn insist(mut step: impl FnMut() -> Result<()>) -> Result<()> {
     step().or_else(|error| if error.kind() == ErrorKind::ContextDead { Err(error) } else { step() })
+}
+
+/// Blocks until `pending` has finished, so that what it uses can be freed. After an error there is
+/// no telling whether it has, and that must leak.
+pub fn wait_to_free(pending: &Pending) -> Result<()> {
+    insist(|| pending.wait())
 }
 
 /// Whether the driver knew what it was asked about. It says no by calling that an invalid value.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cuda_driver::{Device, MemoryKind, Stream};
 
-use crate::{Error, ErrorKind, Pending, Result};
+use crate::{Error, ErrorKind, Pending, Result, Shortage};
 
 /// A range of memory on its way from or to a [`MemoryResource`].
 #[derive(Debug)]
@@ -112,6 +112,14 @@ macro_rules! pointers {
     )*};
 }
 pointers!(Arc<R>, &'static R);
+
+/// The refusal of a source that has `live` bytes allocated of `limit`, and knows of no holes.
+pub(crate) fn refusal_at_limit(requested: usize, live: usize, held: usize, limit: usize) -> Error {
+    let mut shortage = Shortage::default();
+    (shortage.requested, shortage.largest_free) = (requested, limit - live);
+    (shortage.live, shortage.held, shortage.limit) = (live, held, limit);
+    shortage.into()
+}
 
 /// Fails unless `stream` is one of `device`.
 #[inline]

@@ -36,10 +36,8 @@ fn prepare_pageable(stream: &Stream, uses: &[Use]) -> Result<()> {
         return Ok(());
     }
     stream.hand_off()?;
-    let on_host = uses.iter().filter(|used| used.is_of_host_memory());
-    on_host
-        .map(|used| used.tracked())
-        .try_for_each(|(memory, access)| memory.conflicts(access).wait())
+    let mut on_host = uses.iter().filter(|used| used.is_of_host_memory());
+    on_host.try_for_each(|used| used.conflicts().wait())
 }
 
 /// The devices of a copy's two ends, if the driver has to be told them. It cannot tell by itself

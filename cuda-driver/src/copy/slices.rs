@@ -116,7 +116,7 @@ unsafe fn copy(stream: &Stream, used: Use, copy: HostCopy) -> Result<()> {
     process::check()?;
     // Between two places on the host, the driver may copy at once and out of stream order.
     if used.is_of_host_memory() && !stream.is_captured() {
-        used.memory.tracker().conflicts(used.access).wait()?;
+        used.conflicts().wait()?;
     }
     // SAFETY: the caller vouches for the ranges.
     unsafe { copy_and_wait(stream, &[used], copy, staged::helpers(stream, &copy)?) }

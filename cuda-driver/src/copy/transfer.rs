@@ -48,8 +48,7 @@ impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
         if let Err(error) = queued {
             return Err(Rejected::new(error, host));
         }
-        let (tracker, access) = host.used(Access::Write).tracked();
-        Ok(Self { work: tracker.conflicts(access), host })
+        Ok(Self { work: host.used(Access::Write).conflicts(), host })
     }
 }
 

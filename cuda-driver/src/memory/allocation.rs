@@ -171,6 +171,11 @@ impl<'a> Use<'a> {
         (self.memory.tracker(), self.access)
     }
 
+    /// The work so far that it would have to wait for.
+    pub(crate) fn conflicts(self) -> Pending {
+        self.memory.tracker().conflicts(self.access)
+    }
+
     /// The host is likely to wait for such work, so it gets a fence at once.
     #[inline]
     pub(crate) fn is_of_host_memory(self) -> bool {

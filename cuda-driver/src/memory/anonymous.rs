@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::{fs, mem, ptr};
 
 use super::Owner;
-use crate::raw::insist;
+use crate::raw::wait_to_free;
 use crate::{Error, MemoryKind, Pending, Result};
 
 /// Faulting in and pinning go by the page, and are many times faster in these.
@@ -60,7 +60,7 @@ impl Anonymous {
 
 impl Owner for Anonymous {
     fn release(&mut self, pending: Pending) {
-        if insist(|| pending.wait()).is_ok() {
+        if wait_to_free(&pending).is_ok() {
             // SAFETY: no handle is left, and the last work has finished.
             unsafe { self.unmap() };
         }

@@ -36,9 +36,9 @@ impl<T: Pod> DeviceSlice<T> {
 /// Blocks until all work on `memory` has finished, and has it give no guard from now on.
 pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     process::check()?;
-    let tracker = memory.span.memory.tracker();
-    tracker.conflicts(Access::Write).wait()?;
-    tracker.export()
+    let used = memory.used(Access::Write);
+    used.conflicts().wait()?;
+    used.memory.tracker().export()
 }
 
 /// Keeps streams off an allocation.

@@ -11,6 +11,7 @@ use cuda_sys::driver as sys;
 use super::slice::Span;
 use super::{Allocation, DeviceSlice, Owner};
 use crate::ordering::Access;
+use crate::raw::wait_to_free;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
@@ -65,7 +66,7 @@ impl<T: Pod> OwnedSlice<T> {
         struct Foreign<O>(Option<O>);
         impl<O: Any + Send + Sync> Owner for Foreign<O> {
             fn release(&mut self, pending: Pending) {
-                if pending.wait().is_err() {
+                if wait_to_free(&pending).is_err() {
                     mem::forget(self.0.take());
                 }
             }

@@ -7,7 +7,7 @@ use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
 use super::anonymous::{available, page_size};
 use super::{Anonymous, HUGE_PAGE, Owner, allocate_aligned};
-use crate::raw::insist;
+use crate::raw::{insist, wait_to_free};
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, crew};
 
 /// From this size, registering huge pages is faster than asking the driver.
@@ -153,7 +153,7 @@ pub(super) unsafe fn register(device: &Device, address: u64, len: usize) -> Resu
 ///
 /// `address` must have been registered by the caller, and only `pending` may still use it.
 pub(super) unsafe fn unregister(device: &Device, address: u64, pending: &Pending) -> Result<()> {
-    insist(|| pending.wait())?;
+    wait_to_free(pending)?;
     // SAFETY: the caller vouches for the address, and its work has finished.
     insist(|| device.enter(|| unsafe { sys::cuMemHostUnregister(address as *mut _) }))
 }

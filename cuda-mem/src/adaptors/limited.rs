@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Shared, share};
-use crate::resource::forward_questions;
-use crate::{Block, MemoryResource, Result, Shortage, Stream, ext};
+use crate::resource::{forward_questions, refusal_at_limit};
+use crate::{Block, MemoryResource, Result, Stream, ext};
 
 /// Refuses a block that would take the live bytes over a limit. It counts the bytes asked for, and
 /// not what its upstream holds: for that, give a [`Pool`](crate::Pool) a limit.
@@ -38,10 +38,7 @@ unsafe impl MemoryResource for Limited {
         let (Quota { limit, live }, size) = (&self.0.state, layout.size());
         let within = |live: usize| live.checked_add(size).filter(|sum| sum <= limit);
         if let Err(live) = live.fetch_update(Relaxed, Relaxed, within) {
-            let mut shortage = Shortage::default();
-            (shortage.requested, shortage.largest_free) = (size, limit - live);
-            (shortage.live, shortage.held, shortage.limit) = (live, live, *limit);
-            return Err(shortage.into());
+            return Err(refusal_at_limit(size, live, live, *limit));
         }
         self.0.upstream.allocate(stream, layout).inspect_err(|_| _ = live.fetch_sub(size, Relaxed))
     }

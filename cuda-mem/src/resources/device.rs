@@ -4,8 +4,8 @@ use std::alloc::Layout;
 
 use cuda_driver::{Device, Stream, ext};
 
-use crate::resource::check_device;
-use crate::{Block, ErrorKind, MemoryKind, MemoryResource, Result, Shortage, pool};
+use crate::resource::{check_device, refusal_at_limit};
+use crate::{Block, ErrorKind, MemoryKind, MemoryResource, Result, pool};
 
 /// Asks the driver for every block, and blocks on every free until the memory's work has finished.
 ///
@@ -68,8 +68,6 @@ pub(crate) fn retry_with_room<R>(
     if pool::make_room(device, size.saturating_sub(free).max(1) as u64, None) {
         return allocate();
     }
-    let (total, mut shortage) = (device.properties().total_memory, Shortage::default());
-    (shortage.requested, shortage.largest_free) = (size, free);
-    (shortage.live, shortage.held, shortage.limit) = (total - free, total, total);
-    Err(shortage.into())
+    let total = device.properties().total_memory;
+    Err(refusal_at_limit(size, total - free, total, total))
 }

@@ -237,7 +237,7 @@ struct Opened {
 
 impl ext::Owner for Opened {
     fn release(&mut self, pending: Pending) {
-        if ext::insist(|| pending.wait()).is_err() {
+        if ext::wait_to_free(&pending).is_err() {
             mem::forget(mem::take(&mut self.keep));
         }
     }

@@ -70,7 +70,7 @@ struct Keeper(VirtualMemory, Arc<Mutex<Holdings>>);
 impl ext::Owner for Keeper {
     fn release(&mut self, pending: Pending) {
         // The driver unmaps under running kernels.
-        if ext::insist(|| pending.wait()).is_err() {
+        if ext::wait_to_free(&pending).is_err() {
             mem::forget(self.1.clone());
         }
     }
