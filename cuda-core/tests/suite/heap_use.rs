@@ -37,17 +37,21 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 #[ignore = "needs a driver with a heap of its own: a GPU's, or libcuda_sim.so"]
 fn a_launch_allocates_nothing() {
-    let [stream] = streams();
-    let before = ALLOCATIONS.get();
-    let [from, mut to] = [(); 2].map(|()| Buffer::zeros(&stream, 64).unwrap());
-    assert!(ALLOCATIONS.get() > before, "the counter works");
-    for _ in 0..3 {
-        // A new epoch, so that the first launch has to stamp its arguments.
-        stream.synchronize().unwrap();
+    // A stream's first launch adds it to the module's readers, and whether that list has to grow
+    // depends on the streams of earlier tests.
+    cuda_sim::isolate(&[], || {
+        let [stream] = streams();
         let before = ALLOCATIONS.get();
-        (0..10).for_each(|_| copy_after(&stream, &from, &mut to, 0));
-        assert_eq!(ALLOCATIONS.get(), before);
-    }
+        let [from, mut to] = [(); 2].map(|()| Buffer::zeros(&stream, 64).unwrap());
+        assert!(ALLOCATIONS.get() > before, "the counter works");
+        for _ in 0..3 {
+            // A new epoch, so that the first launch has to stamp its arguments.
+            stream.synchronize().unwrap();
+            let before = ALLOCATIONS.get();
+            (0..10).for_each(|_| copy_after(&stream, &from, &mut to, 0));
+            assert_eq!(ALLOCATIONS.get(), before);
+        }
+    });
 }
 
 #[test]
