@@ -1,28 +1,48 @@
 //! From source to a loaded module.
 
+use cuda_nvrtc::ext::Recipe;
+
 use crate::{
-    Device, ErrorKind, Installation, Module, Program, Result, driver_version, supported_archs,
+    Device, ErrorKind, Installation, Linker, Module, Program, Result, driver_version,
+    supported_archs,
 };
 
-/// Compiles `program` for `device` and loads it. Blocks for both.
+/// What [`build`] takes: a [`Program`] or a [`Linker`].
+pub trait Buildable: Recipe {}
+
+impl Buildable for Program {}
+impl Buildable for Linker {}
+
+/// Compiles or links `code` for `device`, and loads it. Blocks for both. With a hit in the
+/// [cache](crate::Cache), NVRTC is not even loaded.
 ///
-/// It loads a cubin. If NVRTC is too old to know the device, or the driver has no use for the
-/// cubin, it loads PTX, which the driver translates.
+/// It loads a cubin, from 9.0 on with the [instructions](crate::Arch::specific) that the device alone
+/// has. It loads PTX, which the driver translates, in two cases:
+///
+/// - NVRTC is too old to know the device. Options for the assembler are then refused.
+/// - The driver has no use for the cubin, as the simulator has not. Those options have then been
+///   checked, but have no effect.
 ///
 /// # Errors
 ///
-/// As [`Program::to_cubin`] and [`Module::load`].
-pub fn build(device: &Device, program: &Program) -> Result<Module> {
+/// As [`Program::to_cubin`], [`Linker::to_cubin`] and [`Module::load`].
+pub fn build(device: &Device, code: &impl Buildable) -> Result<Module> {
     Installation::for_driver(driver_version()?.0)?;
-    let known = supported_archs()?.into_iter().filter(|&arch| arch <= device.arch()).max();
-    // For a device older than all that NVRTC knows, compiling says which those are.
-    let arch = known.unwrap_or(device.arch());
-    if arch == device.arch() {
-        match Module::load(device, &program.to_cubin(arch)?) {
-            Err(e)
-                if matches!(e.kind(), ErrorKind::IncompatibleImage | ErrorKind::InvalidImage) => {}
-            loaded => return loaded,
+    let arch = device.arch();
+    let cubin = match code.cubin(if arch.major() >= 9 { arch.specific() } else { arch }) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            let older = supported_archs()?.into_iter().filter(|&known| known < arch).max();
+            return Module::load(device, &code.ptx(older.ok_or(error)?)?);
         }
+        cubin => cubin?,
+    };
+    match Module::load(device, &cubin) {
+        Err(e) if matches!(e.kind(), ErrorKind::IncompatibleImage | ErrorKind::InvalidImage) => {
+            let mut code = code.clone();
+            code.forget_assembler();
+            let ptx = code.ptx(arch).map_err(|error| error.context(format!("{e}\nMaking PTX")))?;
+            Module::load(device, &ptx)
+        }
+        loaded => loaded,
     }
-    Module::load(device, &program.to_ptx(arch)?)
 }

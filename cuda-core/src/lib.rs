@@ -15,14 +15,14 @@
 //! | crate | job |
 //! |---|---|
 //! | [`cuda_driver`] | devices, streams, events, modules, kernels, views, copies |
-//! | [`cuda_nvrtc`] | source to cubin or PTX, with no GPU |
+//! | [`cuda_nvrtc`] | the compiler, the linker and their cache, with no GPU |
 //! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, sharing |
 //! | [`cuda_graph`] | capture and replay |
 //! | [`sys`] | the C functions |
 
 mod build;
 
-pub use build::build;
+pub use build::{Buildable, build};
 pub use cuda_driver::{
     Advice, Arch, Arg, Args, Batch, Device, DeviceSlice, Error, ErrorKind, Event, GlobalType, Grid,
     HostMut, HostRef, Image, Kernel, Launch, Location, MemoryKind, Module, OwnedSlice, Param,
@@ -39,6 +39,9 @@ pub use cuda_mem::{
     PoolBuilder, PoolStatistics, Reservation, VirtualMemory, VirtualVec, adaptors,
     default_resource, set_default_resource,
 };
-pub use cuda_nvrtc::{Installation, Program, supported_archs};
+pub use cuda_nvrtc::{
+    Cache, CacheStatistics, CompileOption, Diagnostic, Format, Installation, LinkOption, Linker,
+    Program, Severity, supported_archs,
+};
 pub use cuda_sys as sys;
 pub use half::{bf16, f16};

@@ -113,7 +113,11 @@ fn assert_pinned_nvrtc_compiles() {
     let (mut major, mut minor) = (0, 0);
     // SAFETY: the pointers are valid for writes.
     unsafe { sys::nvjitlink::nvJitLinkVersion(&mut major, &mut minor) }.unwrap();
-    assert_eq!((major, minor), Installation::get().unwrap().version(), "the linker is its own");
+    assert_eq!(
+        (major, minor),
+        Installation::get().unwrap().version().unwrap(),
+        "the linker is its own"
+    );
 }
 
 #[test]

@@ -34,11 +34,12 @@ mod rejected;
 mod slots;
 mod stream;
 mod sync;
+mod types;
 
 pub use bytemuck::Pod;
 pub use copy::{Batch, Region, Transfer};
 pub use crew::{copy_threads, set_copy_threads};
-pub use cuda_sys::{Arch, Error, ErrorKind, Image, Result, Shortage};
+pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity, Shortage};
 pub use device::{Device, driver_version};
 pub use event::Event;
 pub use launch::{Arg, Args, Grid, Kernel, Launch, Param, Signature, Value};

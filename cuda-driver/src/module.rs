@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{self, CppType, Name, Passing};
 
 use crate::memory::{Allocation, Owner};
 use crate::raw::Handle;
+use crate::types::RustType;
 use crate::{
-    Device, Error, ErrorKind, Image, Kernel, OwnedSlice, Pending, Pod, Result, Signature,
+    Device, Error, ErrorKind, Format, Image, Kernel, OwnedSlice, Pending, Pod, Result, Signature,
     driver_version,
 };
 
@@ -25,8 +27,7 @@ pub struct Module {
     raw: Handle<sys::CUmodule>,
     /// Tracks the code and all globals as one. Every launch reads it.
     allocation: Allocation,
-    /// C++ names, each with its symbol.
-    names: Arc<[(String, String)]>,
+    names: Arc<[Name]>,
 }
 
 struct Loaded(Device, Handle<sys::CUmodule>);
@@ -72,10 +73,16 @@ impl Module {
     /// # Errors
     ///
     /// [`ErrorKind::IncompatibleImage`] if it is for another architecture or a newer driver, and
-    /// [`ErrorKind::InvalidImage`] if it is malformed, each with the driver's log.
+    /// [`ErrorKind::InvalidImage`] if it is malformed, each with the driver's log. Also that if
+    /// its [`Format`] has to be linked first.
     #[doc(alias = "cuModuleLoadData", alias = "cuModuleLoadDataEx")]
     pub fn load(device: &Device, image: &Image) -> Result<Self> {
         use sys::CUjit_option as Option;
+        let format = image.format();
+        if !matches!(format, Format::Ptx | Format::Cubin | Format::Fatbin) {
+            let message = format!("this image ({format}) cannot be loaded until it is linked");
+            return Err(Error::new(ErrorKind::InvalidImage, message));
+        }
         let mut log = vec![0u8; 16 << 10];
         let mut options =
             [Option::CU_JIT_ERROR_LOG_BUFFER, Option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
@@ -88,7 +95,7 @@ impl Module {
             sys::cuModuleLoadDataEx(&mut raw, code, 2, options.as_mut_ptr(), values.as_mut_ptr())
         });
         if let Err(error) = loaded {
-            let what = image.ptx_version().map_or("a cubin".into(), |v| format!("PTX {v}"));
+            let what = image.ptx_version().map_or(format!("a {format}"), |v| format!("PTX {v}"));
             let ((major, minor), arch) = (driver_version()?, device.arch());
             let doing =
                 format!("loading {what} for {arch} with the driver of CUDA {major}.{minor}");
@@ -97,7 +104,7 @@ impl Module {
         }
         // SAFETY: the module is new.
         let mut module = unsafe { Self::from_raw(device, raw) };
-        module.names = image.names().map(|(name, symbol)| (name.into(), symbol.into())).collect();
+        module.names = ext::names(image).into();
         Ok(module)
     }
 
@@ -126,15 +133,32 @@ impl Module {
     /// Looks up a kernel by the name that it was compiled under, or by its symbol.
     ///
     /// `S` is a tuple of its parameters' types, such as `(f32, *const f32, *mut f32, u32)`. Their
-    /// number and sizes are checked against the driver's layout; that a parameter is a
-    /// `float` and not an `int`, or what a pointer points to, is not.
+    /// number and sizes are checked against the driver's layout.
+    ///
+    /// If the kernel was named when it was compiled, they are checked against its C++ types too.
+    /// Scalars must agree in kind, sign and size, also behind a pointer, and `*const` needs a pointer
+    /// to `const`. Structs are checked by size.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NotFound`], listing the kernels that there are, and
-    /// [`ErrorKind::TypeMismatch`], naming the parameter.
+    /// [`ErrorKind::TypeMismatch`], naming the parameter and both types.
     #[doc(alias = "cuModuleGetFunction", alias = "cuFuncGetParamInfo")]
     pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        self.find_kernel(name, self.types(name))
+    }
+
+    /// As [`kernel`](Self::kernel), but checks only the number and sizes of the parameters, for a
+    /// caller who means to pass one type as another.
+    pub fn kernel_by_size<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        self.find_kernel(name, None)
+    }
+
+    fn find_kernel<S: Signature>(
+        &self,
+        name: &str,
+        types: Option<&[CppType]>,
+    ) -> Result<Kernel<S>> {
         let (symbol, mut raw) = (self.symbol(name)?, ptr::null_mut());
         // SAFETY: the module is live, the symbol is a C string, and the pointer is valid for a
         // write.
@@ -149,7 +173,7 @@ impl Module {
                 _ => error,
             }
         })?;
-        Kernel::new(self.clone(), Handle::new(raw), name)
+        Kernel::new(self.clone(), Handle::new(raw), name, types)
     }
 
     /// The names of its kernels, sorted: C++ names where they were given, otherwise symbols.
@@ -174,8 +198,8 @@ impl Module {
                     sys::cuFuncGetName(&mut symbol, function)?;
                     CStr::from_ptr(symbol).to_string_lossy()
                 };
-                let known = self.names.iter().find(|(_, known)| *known == symbol);
-                names.push(known.map_or(symbol.into(), |(name, _)| name.clone()));
+                let known = self.names.iter().find(|known| known.symbol == symbol);
+                names.push(known.map_or(symbol.into(), |known| known.name.clone()));
             }
             names.sort();
             Ok(names)
@@ -192,9 +216,25 @@ impl Module {
     /// # Errors
     ///
     /// [`ErrorKind::NotFound`], and [`ErrorKind::TypeMismatch`] if its size or alignment is not
-    /// that of `G`.
+    /// that of `G`. If it was named when it was compiled, its C++ type is checked as a kernel's are.
     #[doc(alias = "cuModuleGetGlobal")]
     pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
+        self.find_global::<G>(name, self.types(name).and_then(<[_]>::first))
+    }
+
+    /// As [`global`](Self::global), but checks only the size and the alignment.
+    pub fn global_by_size<G: GlobalType + ?Sized>(
+        &self,
+        name: &str,
+    ) -> Result<OwnedSlice<G::Element>> {
+        self.find_global::<G>(name, None)
+    }
+
+    fn find_global<G: GlobalType + ?Sized>(
+        &self,
+        name: &str,
+        cpp: Option<&CppType>,
+    ) -> Result<OwnedSlice<G::Element>> {
         let (symbol, mut address, mut bytes) = (self.symbol(name)?, 0, 0);
         // SAFETY: the module is live, the symbol is a C string, and the pointers are valid for
         // writes.
@@ -203,6 +243,12 @@ impl Module {
         };
         self.device.enter(get).map_err(|e| e.context(format!("looking up the global `{name}`")))?;
 
+        let element = RustType::new::<G::Element, G::Element>(Passing::Value);
+        if let Some((cpp, why)) = cpp.and_then(|cpp| Some((cpp, element.misfit_as_global(cpp)?))) {
+            let (cpp, rust) = (&cpp.name, type_name::<G>());
+            let message = format!("the global `{name}` is `{cpp}`, not `{rust}`: {why}");
+            return Err(Error::new(ErrorKind::TypeMismatch, message));
+        }
         let (size, align) = (size_of::<G::Element>(), align_of::<G::Element>());
         let fits = bytes.checked_rem(size) == Some(0) && (G::IS_ARRAY || bytes == size);
         if !fits || !address.is_multiple_of(align as u64) {
@@ -223,9 +269,13 @@ impl Module {
         &self.allocation
     }
 
+    fn types(&self, name: &str) -> Option<&[CppType]> {
+        Name::find(&self.names, name)?.types.as_deref()
+    }
+
     fn symbol(&self, name: &str) -> Result<CString> {
-        let known = self.names.iter().find(|(known, _)| known == name);
-        CString::new(known.map_or(name, |(_, symbol)| symbol)).map_err(|_| {
+        let known = Name::find(&self.names, name);
+        CString::new(known.map_or(name, |known| &known.symbol)).map_err(|_| {
             Error::new(ErrorKind::InvalidArgument, format!("the name {name:?} holds a NUL"))
         })
     }

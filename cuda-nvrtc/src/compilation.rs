@@ -1,13 +1,20 @@
 //! One run of NVRTC.
 
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::ptr;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{panic, ptr, thread};
 
 use cuda_sys::nvrtc as sys;
 
-use crate::{Arch, Error, ErrorKind, Image, Result};
+use crate::flags::Flags;
+use crate::foreign::{self, CStrings, c_string};
+use crate::{Arch, Error, ErrorKind, Format, Image, Installation, Result};
 
-/// The architectures that this process's NVRTC compiles for, oldest first.
+/// The architectures that this process's NVRTC compiles for, oldest first. Loads NVRTC.
+///
+/// Their [specific](Arch::specific) and [family](Arch::family) forms are not listed.
 ///
 /// # Errors
 ///
@@ -23,119 +30,122 @@ pub fn supported_archs() -> Result<Vec<Arch>> {
     Ok(numbers.into_iter().map(|n| Arch::new((n / 10) as u8, (n % 10) as u8)).collect())
 }
 
-/// A program that has compiled.
-pub(crate) struct Compilation(sys::nvrtcProgram);
+pub(crate) fn check_supported(arch: Arch) -> Result<()> {
+    let mut known = supported_archs()?;
+    let specific = known.iter().filter(|arch| arch.major() >= 9).map(|arch| arch.specific());
+    let family = known.iter().filter(|arch| arch.major() >= 10).map(|arch| arch.family());
+    known.extend(Vec::from_iter(specific.chain(family)));
+    if known.contains(&arch) {
+        return Ok(());
+    }
+    known.sort();
+    let (nvrtc, known) = (Installation::get()?, Vec::from_iter(known.iter().map(Arch::to_string)));
+    let message = format!("{nvrtc:?} cannot compile for {arch}, only for {}", known.join(", "));
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
 
-impl Compilation {
-    pub(crate) fn run(
-        source: &str,
-        file_name: &str,
-        names: &[String],
-        flags: &[Vec<u8>],
-    ) -> Result<Self> {
-        let (source, file) = (c_string("the source", source)?, c_string("the name", file_name)?);
-        let flags = flags.iter().map(|flag| c_string("a flag", flag));
-        let flags = flags.collect::<Result<Vec<_>>>()?;
-        let flags = Vec::from_iter(flags.iter().map(|flag| flag.as_ptr()));
+/// What NVRTC is given.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) source: &'a [u8],
+    pub(crate) file_name: &'a Path,
+    pub(crate) headers: &'a BTreeMap<Vec<u8>, Vec<u8>>,
+    pub(crate) expressions: &'a [String],
+    pub(crate) flags: &'a Flags,
+    pub(crate) format: Format,
+}
 
-        let (mut raw, none) = (ptr::null_mut(), ptr::null());
-        // SAFETY: both are C strings, and there are no headers.
-        unsafe {
-            sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), file.as_ptr(), 0, none, none)
-        }?;
-        let this = Self(raw);
-        for name in names {
-            let name = c_string("a kernel's name", name)?;
-            // SAFETY: the program is live, and copies the C string.
-            unsafe { sys::nvrtcAddNameExpression(raw, name.as_ptr()) }?;
-        }
-        // SAFETY: the program is live, and `flags` holds that many C strings.
-        let compile =
-            || unsafe { sys::nvrtcCompileProgram(raw, flags.len() as c_int, flags.as_ptr()) };
-        match keeping_locale(compile) {
-            Ok(()) => Ok(this),
-            Err(error) => {
-                let log = this.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
-                let doing = format!("compiling {file_name}");
-                Err(error.context_with_log(doing, &log.unwrap_or_default()))
+/// What it answers.
+pub(crate) struct Answer {
+    pub(crate) log: String,
+    /// With the symbol of each expression.
+    pub(crate) output: Result<(Image, Vec<String>)>,
+}
+
+impl Request<'_> {
+    pub(crate) fn run(self) -> Answer {
+        let compile = || match Handle::new(self) {
+            Ok(handle) => {
+                let output = handle.compile(self);
+                Answer { log: handle.log(), output }
             }
-        }
-    }
-
-    pub(crate) fn cubin(&self) -> Result<Image> {
-        let bytes = self.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?;
-        if bytes.is_empty() {
-            let message = "NVRTC made no cubin: a flag asks for another kind of output";
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        // SAFETY: this is the whole cubin, as NVRTC made it.
-        Ok(unsafe { Image::from_cubin(bytes) })
-    }
-
-    pub(crate) fn ptx(&self) -> Result<Image> {
-        let text = self.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
-        if text.is_empty() {
-            let message = "NVRTC made no PTX: a flag asks for another kind of output";
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        Image::from_ptx(&text)
-    }
-
-    /// The symbol of one of the names that it was compiled with.
-    pub(crate) fn symbol(&self, name: &str) -> Result<String> {
-        let (name, mut symbol) = (c_string("a kernel's name", name)?, ptr::null());
-        // SAFETY: the program is live, and on success `symbol` is a C string that it owns.
-        unsafe {
-            sys::nvrtcGetLoweredName(self.0, name.as_ptr(), &mut symbol)?;
-            Ok(CStr::from_ptr(symbol).to_string_lossy().into())
-        }
-    }
-
-    fn text(&self, size: Getter<usize>, get: Getter<c_char>) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.output(size, get)?).trim_end_matches('\0').into())
-    }
-
-    fn output(&self, size: Getter<usize>, get: Getter<c_char>) -> Result<Vec<u8>> {
-        let mut len = 0;
-        // SAFETY: the program is live, and the pointer is valid for a write.
-        unsafe { size(self.0, &mut len) }?;
-        let mut bytes = vec![0u8; len];
-        if len > 0 {
-            // SAFETY: there is room for as much as NVRTC said.
-            unsafe { get(self.0, bytes.as_mut_ptr().cast()) }?;
-        }
-        Ok(bytes)
+            Err(error) => Answer { log: String::new(), output: Err(error) },
+        };
+        let _locale = foreign::KeptLocale::new();
+        thread::scope(|scope| match foreign::deep_thread().spawn_scoped(scope, compile) {
+            Ok(thread) => thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
+            Err(_) => compile(),
+        })
     }
 }
 
-type Getter<T> = unsafe fn(sys::nvrtcProgram, *mut T) -> Result<()>;
+struct Handle(sys::nvrtcProgram);
 
-impl Drop for Compilation {
+impl Handle {
+    fn new(request: Request) -> Result<Self> {
+        let source = c_string("the source", request.source)?;
+        let file = c_string("the file's name", request.file_name.as_os_str().as_bytes())?;
+        let names = CStrings::new("a header's name", request.headers.keys())?;
+        let texts = CStrings::new("a header", request.headers.values())?;
+        let (mut raw, count) = (ptr::null_mut(), names.pointers.len() as c_int);
+        let (names, texts) = (names.pointers.as_ptr(), texts.pointers.as_ptr());
+        // SAFETY: all are C strings, which it copies, and there are that many headers.
+        unsafe {
+            sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), file.as_ptr(), count, texts, names)
+        }?;
+        Ok(Self(raw))
+    }
+
+    fn compile(&self, request: Request) -> Result<(Image, Vec<String>)> {
+        let expressions = CStrings::new("a name", request.expressions.iter())?;
+        for &expression in &expressions.pointers {
+            // SAFETY: the program is live, and copies the C string.
+            unsafe { sys::nvrtcAddNameExpression(self.0, expression) }?;
+        }
+        let flags = CStrings::new("an option", request.flags.iter())?;
+        let (count, flags) = (flags.pointers.len() as c_int, flags.pointers.as_ptr());
+        // SAFETY: the program is live, and `flags` holds that many C strings.
+        unsafe { sys::nvrtcCompileProgram(self.0, count, flags) }?;
+
+        let symbol = |&expression| {
+            let mut symbol = ptr::null();
+            // SAFETY: the program is live, and on success `symbol` is a C string that it owns.
+            unsafe {
+                sys::nvrtcGetLoweredName(self.0, expression, &mut symbol)?;
+                Ok(CStr::from_ptr(symbol).to_string_lossy().into())
+            }
+        };
+        let image = self.image(request.format)?;
+        Ok((image, expressions.pointers.iter().map(symbol).collect::<Result<_>>()?))
+    }
+
+    fn image(&self, format: Format) -> Result<Image> {
+        let getters: foreign::Getters<_, _> = match format {
+            Format::Ptx => (sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
+            Format::LtoIr => (sys::nvrtcGetLTOIRSize, sys::nvrtcGetLTOIR),
+            _ => (sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
+        };
+        // SAFETY: the program is live, and the getters are a pair.
+        let bytes = unsafe { foreign::output(self.0, getters) }?;
+        if bytes.len() <= 1 {
+            let message = format!("NVRTC made no {format}: a flag asks for another kind of output");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        // SAFETY: this is the whole output, as NVRTC made it.
+        unsafe { Image::from_bytes(bytes) }
+    }
+
+    fn log(&self) -> String {
+        // SAFETY: the program is live, and the getters are a pair.
+        foreign::text(unsafe {
+            foreign::output(self.0, (sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog))
+        })
+    }
+}
+
+impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the program is live, and nothing points into it any more.
         let _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
     }
-}
-
-fn c_string(what: &str, bytes: impl AsRef<[u8]>) -> Result<CString> {
-    CString::new(bytes.as_ref()).map_err(|error| {
-        let message = format!("{what} holds a NUL at byte {}", error.nul_position());
-        Error::new(ErrorKind::InvalidArgument, message)
-    })
-}
-
-/// NVRTC 12.4 leaves the C locale of the whole process changed.
-fn keeping_locale<R>(compile: impl FnOnce() -> R) -> R {
-    // SAFETY: a null locale only asks. The answer is null or a C string, copied at once.
-    let current = || unsafe {
-        let name = libc::setlocale(libc::LC_ALL, ptr::null());
-        (!name.is_null()).then(|| CStr::from_ptr(name).to_owned())
-    };
-    let before = current();
-    let result = compile();
-    if let Some(before) = before.filter(|before| current().as_ref() != Some(before)) {
-        // SAFETY: the name is a C string. NVRTC has just made the same call.
-        unsafe { libc::setlocale(libc::LC_ALL, before.as_ptr()) };
-    }
-    result
 }

@@ -14,7 +14,8 @@ fn main() {
 
     report("driver", major.map(|major| format!("{major}.{}", version % 1000 / 10)));
     report("gpus", started.map(|()| gpus.to_string()));
-    report("nvrtc", nvrtc.map(|nvrtc| nvrtc.path().display().to_string()));
+    let loaded = nvrtc.and_then(|nvrtc| nvrtc.version().map(|_| nvrtc.path()));
+    report("nvrtc", loaded.map(|path| path.display().to_string()));
 }
 
 fn report(what: &str, found: cuda_sys::Result<String>) {

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::{fmt, io};
 
-use crate::Shortage;
 use crate::function::Function;
 use crate::status::Status;
+use crate::{Diagnostic, Shortage, diagnostic};
 
 /// The result of a fallible call in any layer.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -142,6 +142,13 @@ impl Error {
         }
     }
 
+    /// What the compiler, the linker or the driver's assembler said, as data.
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let Repr::Detailed(detail) = &self.0 else { return Vec::new() };
+        let earlier = detail.cause.iter().flat_map(Self::diagnostics);
+        earlier.chain(diagnostic::parse(&detail.log)).collect()
+    }
+
     fn failed_call(&self) -> Option<(&'static Function, Status)> {
         match &self.0 {
             Repr::Call(function, status) => Some((function, *status)),
@@ -172,8 +179,11 @@ impl fmt::Display for Error {
             Repr::Short(shortage) => shortage.fmt(f),
             Repr::Detailed(detail) => {
                 f.write_str(&detail.before)?;
-                if let Some(cause) = &detail.cause {
-                    write!(f, ": {cause}")?;
+                let log_says_why = detail.kind == ErrorKind::Compile && !detail.log.is_empty();
+                match &detail.cause {
+                    Some(Self(Repr::Call(..))) if log_says_why => f.write_str(" failed:")?,
+                    Some(cause) => write!(f, ": {cause}")?,
+                    None => {}
                 }
                 if !detail.log.is_empty() {
                     write!(f, "\n{}", detail.log)?;

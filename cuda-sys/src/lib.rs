@@ -18,15 +18,19 @@ compile_error!("cuda-sys supports 64-bit Linux only");
 #[macro_use]
 mod function;
 mod arch;
+mod diagnostic;
 mod error;
+#[doc(hidden)]
+pub mod ext;
 mod image;
 mod load;
 mod shortage;
 mod status;
 
 pub use arch::Arch;
+pub use diagnostic::{Diagnostic, Severity};
 pub use error::{Error, ErrorKind, Result};
-pub use image::Image;
+pub use image::{Format, Image};
 pub use shortage::Shortage;
 
 #[rustfmt::skip]

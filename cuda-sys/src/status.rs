@@ -65,7 +65,12 @@ impl Status {
             Self::Compiler(nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY) => {
                 (ErrorKind::OutOfMemory, None)
             }
-            Self::Compiler(nvrtcResult::NVRTC_ERROR_INVALID_OPTION) => {
+            Self::Compiler(
+                nvrtcResult::NVRTC_ERROR_TIME_FILE_WRITE_FAILED
+                | nvrtcResult::NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED,
+            ) => (ErrorKind::Io, None),
+            Self::Compiler(nvrtcResult::NVRTC_ERROR_INVALID_OPTION)
+            | Self::Linker(nvJitLinkResult::NVJITLINK_ERROR_UNRECOGNIZED_OPTION) => {
                 (ErrorKind::InvalidArgument, None)
             }
             Self::Compiler(_) | Self::Linker(_) => (ErrorKind::Compile, None),

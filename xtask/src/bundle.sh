@@ -29,6 +29,7 @@ export CUDA_CORE_DRIVER=${CUDA_CORE_DRIVER:-libcuda.so.1}
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+export CUDA_CORE_CACHE=$scratch/cache
 wrapper=() skip=() table='' ran=0 status=0
 
 # Adds a line to the table: program, exit status, passed, failed, skipped.
@@ -45,6 +46,8 @@ check() {
     local program name code all passed failed
     for program in "$here"/test/*; do
         name=test/${program##*/}
+        # It uses no GPU, so the sanitizer has nothing to look at.
+        [[ $task != sanitize || $name != test/compile ]] || continue
         all=$("$program" --list "$filter" | count ': test$')
         ((all > 0)) || continue
         # One at a time, since they hold streams back and fill the device.

@@ -10,11 +10,32 @@ use anyhow::Result;
 use crate::command::{self, read, root};
 use crate::wheels;
 
+/// An NVRTC that is pinned in `xtask/wheels`.
+struct Pinned {
+    set: &'static str,
+    /// Its installation, under `.cuda`.
+    folder: &'static str,
+    file: &'static str,
+}
+
+const PINNED: [Pinned; 2] = [
+    Pinned { set: "cuda13", folder: "cuda13/nvidia/cu13", file: "libnvrtc.so.13" },
+    Pinned { set: "cuda12", folder: "cuda12/nvidia/cuda_nvrtc", file: "libnvrtc.so.12" },
+];
+
+impl Pinned {
+    fn library(&self) -> PathBuf {
+        root().join(".cuda").join(self.folder).join("lib").join(self.file)
+    }
+}
+
 /// What this machine has.
 pub(crate) struct Machine {
     pub(crate) has_gpu: bool,
     /// Where NVRTC was fetched to, if the machine has none of its own.
     fetched: Option<PathBuf>,
+    /// The library that programs will load.
+    nvrtc: PathBuf,
 }
 
 impl Machine {
@@ -25,6 +46,12 @@ impl Machine {
         command.envs(self.fetched.iter().map(|folder| ("CUDA_PATH", folder)));
         command
     }
+
+    /// The libraries of the pinned NVRTCs, but for one that programs load anyway.
+    pub(crate) fn other_nvrtcs(&self) -> impl Iterator<Item = PathBuf> {
+        let own = self.nvrtc.canonicalize().ok();
+        PINNED.iter().map(Pinned::library).filter(move |file| file.canonicalize().ok() != own)
+    }
 }
 
 /// Fetches the NVRTC that suits the driver, unless the library finds one.
@@ -32,26 +59,24 @@ pub(crate) fn for_programs() -> Result<Machine> {
     let report = read(&mut command::cargo("run --quiet --package cuda-sys-rs --example locate"))?;
     let found = |what: &str| report.lines().find_map(|line| line.strip_prefix(what));
     let has_gpu = found("gpus: ").is_some_and(|count| count != "0");
-    if found("nvrtc: ").is_some() {
-        return Ok(Machine { has_gpu, fetched: None });
+    if let Some(nvrtc) = found("nvrtc: ") {
+        return Ok(Machine { has_gpu, fetched: None, nvrtc: nvrtc.into() });
     }
 
     // A 12.x driver cannot load what NVRTC 13 makes.
-    let (set, folder) = match found("driver: 12.") {
-        Some(_) => ("cuda12", "cuda12/nvidia/cuda_nvrtc"),
-        None => ("cuda13", "cuda13/nvidia/cu13"),
-    };
-    wheels::fetch(set)?;
+    let pinned = if found("driver: 12.").is_some() { &PINNED[1] } else { &PINNED[0] };
+    wheels::fetch(pinned.set)?;
     let link = root().join(".cuda/nvrtc");
     if link.is_symlink() {
         fs::remove_file(&link)?;
     }
-    symlink(folder, &link)?;
-    Ok(Machine { has_gpu, fetched: Some(link) })
+    symlink(pinned.folder, &link)?;
+    Ok(Machine { has_gpu, fetched: Some(link), nvrtc: pinned.library() })
 }
 
-/// Also fetches the pinned headers and NVRTC, which some tests use whatever is installed.
+/// Also fetches the pinned headers and both NVRTCs, which some tests use whatever is
+/// installed.
 pub(crate) fn for_tests() -> Result<Machine> {
-    wheels::fetch("cuda13")?;
+    PINNED.iter().try_for_each(|pinned| wheels::fetch(pinned.set).map(drop))?;
     for_programs()
 }

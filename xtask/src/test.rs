@@ -15,12 +15,25 @@ const ON_ANY_DRIVER: &str =
 
 pub(crate) fn run() -> Result<()> {
     let machine = setup::for_tests()?;
+    // An image from before a change to the compiler layer could hide a fault in it.
+    let cache = root().join("target/compile-cache");
+    if cache.exists() {
+        fs::remove_dir_all(cache)?;
+    }
     command::run(machine.cargo("test --workspace --no-fail-fast").env_remove(DRIVER))?;
+
+    for nvrtc in machine.other_nvrtcs() {
+        for tests in ["--test compile", "--test suite -- building:: signatures::"] {
+            let mut run = machine.cargo(&format!("test --workspace {tests}"));
+            command::run(run.env_remove(DRIVER).env("CUDA_CORE_NVRTC", &nvrtc))?;
+        }
+    }
 
     // That was the laziest schedule, with the simulator linked in. This is the most eager one, with
     // the simulator loaded as any driver is.
     let library = simulator::build()?;
-    let mut suite = machine.cargo("test --workspace --test suite -- --include-ignored");
+    let mut suite =
+        machine.cargo("test --workspace --test suite -- --include-ignored --skip on_a_gpu");
     command::run(suite.env(DRIVER, &library).env("CUDA_SIM_SEED", "1"))?;
     examples(&machine, library.as_ref())?;
 

@@ -2,7 +2,7 @@ use cuda_core::Image;
 
 fn misuse(bytes: Vec<u8>) -> Image {
     // E0133
-    Image::from_cubin(bytes)
+    Image::from_bytes(bytes).unwrap()
 }
 
 fn main() {}

@@ -1,6 +1,7 @@
 //! A second device, an old driver, a small device and recycled handles.
 
-use cuda_core::{Buffer, Device, ErrorKind, Graph, Grid, Image, Module};
+use cuda_core::sys::driver::CUdevice_attribute as Attribute;
+use cuda_core::{Buffer, CompileOption, Device, ErrorKind, Graph, Grid, Image, Module, Program};
 use cuda_sim::Machine;
 
 use crate::errors::assert_fails;
@@ -84,5 +85,25 @@ fn a_stream_with_a_dead_ones_handle_still_waits_for_it() {
         assert_eq!((b.as_raw(), b.is_idle().unwrap()), (handle, false));
         drop(hold);
         assert_eq!(x.to_vec(&b).unwrap(), [1; 64]);
+    });
+}
+
+#[test]
+fn a_device_that_nvrtc_does_not_know_gets_ptx_if_it_is_newer() {
+    let program = Program::new("__global__ void k() {}").kernel("k");
+    let machine = |major| {
+        Machine::new().attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major)
+    };
+    machine(25).run(|_| {
+        assert_eq!(cuda_core::build(&device(), &program).unwrap().kernel_names().unwrap(), ["k"]);
+        let tuned = program.clone().option(CompileOption::MaxRegisters(32));
+        assert_fails(cuda_core::build(&device(), &tuned), ErrorKind::InvalidArgument, &["PTX"]);
+    });
+    machine(3).run(|_| {
+        assert_fails(
+            cuda_core::build(&device(), &program),
+            ErrorKind::Unsupported,
+            &["sm_30", "sm_90"],
+        );
     });
 }

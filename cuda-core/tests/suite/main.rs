@@ -1,6 +1,7 @@
 //! Everything that needs a device: the simulator's, or that of the driver in `CUDA_CORE_DRIVER`.
 //!
-//! Tests whose names have `faults` kill their context on purpose.
+//! Tests whose names have `faults` kill their context on purpose. Those with `on_a_gpu` need
+//! machine code, which the simulator does not run.
 
 #[path = "../support/errors.rs"]
 mod errors;
@@ -14,6 +15,7 @@ mod traffic;
 mod adaptors;
 mod algorithms;
 mod buffers;
+mod building;
 mod compound_copies;
 mod copies;
 mod devices;
@@ -31,5 +33,6 @@ mod pool;
 mod random;
 mod resources;
 mod sharing;
+mod signatures;
 mod staging;
 mod virtual_memory;

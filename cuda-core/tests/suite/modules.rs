@@ -29,22 +29,15 @@ fn a_kernel_is_found_by_its_cpp_name_and_a_miss_lists_them_all() {
 }
 
 #[test]
-fn build_shows_the_compilers_error() {
-    let built = cuda_core::build(&device(), &Program::new("int x = not_a_real_symbol;"));
-    assert_fails(built, ErrorKind::Compile, &["program.cu(1)", "not_a_real_symbol"]);
-}
-
-#[test]
-fn build_falls_back_to_ptx_when_the_cubin_is_of_no_use() {
+fn an_older_architectures_ptx_loads_and_its_cubin_does_not() {
     let oldest = supported_archs().unwrap()[0];
     assert!(oldest.major() < device().arch().major(), "the test needs a newer device");
     let program = Program::new(TEMPLATE);
     let cubin = program.to_cubin(oldest).unwrap();
     assert_fails(Module::load(&device(), &cubin), ErrorKind::IncompatibleImage, &["a cubin"]);
 
-    // The last `-arch` wins, so both of `build`'s compilations are for the old architecture.
-    let program = program.flag(format!("-arch={oldest}"));
-    assert_eq!(cuda_core::build(&device(), &program).unwrap().kernel_names().unwrap(), ["plain"]);
+    let ptx = program.to_ptx(oldest).unwrap();
+    assert_eq!(Module::load(&device(), &ptx).unwrap().kernel_names().unwrap(), ["plain"]);
 }
 
 #[test]

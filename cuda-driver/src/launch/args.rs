@@ -1,12 +1,14 @@
 //! Kernel signatures, and the arguments that fit them.
 
-use std::any::type_name;
 use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
 
+use cuda_sys::ext::Passing;
+
 use crate::memory::Use;
 use crate::ordering::Access;
+use crate::types::RustType;
 use crate::{DeviceSlice, Pod};
 
 /// A type that kernels take by value. Implement it for a `#[repr(C)]` struct to pass that.
@@ -45,7 +47,9 @@ pub trait Args<S>: sealed::Args<S> {}
 pub(super) mod sealed {
     use super::*;
 
-    pub trait Param {}
+    pub trait Param {
+        fn describe() -> RustType;
+    }
 
     pub trait Arg<P> {
         /// Where the driver finds a `P`, and what the kernel uses through it.
@@ -53,8 +57,7 @@ pub(super) mod sealed {
     }
 
     pub trait Signature {
-        /// The name and size of each type.
-        fn params() -> Vec<(&'static str, usize)>;
+        fn params() -> Vec<RustType>;
     }
 
     pub trait Args<S> {
@@ -68,9 +71,13 @@ pub(super) mod sealed {
 }
 
 macro_rules! params {
-    ($([$($generics:tt)*] $type:ty),*) => {$(
+    ($([$($generics:tt)*] $type:ty => $passing:ident),*) => {$(
         impl<$($generics)*> Param for $type {}
-        impl<$($generics)*> sealed::Param for $type {}
+        impl<$($generics)*> sealed::Param for $type {
+            fn describe() -> RustType {
+                RustType::new::<Self, T>(Passing::$passing)
+            }
+        }
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> Arg<$type> for $type {}
         impl<$($generics)*> sealed::Arg<$type> for $type {
@@ -81,7 +88,7 @@ macro_rules! params {
         }
     )*};
 }
-params!([T: Value] T, [T] *const T, [T] *mut T);
+params!([T: Value] T => Value, [T] *const T => Read, [T] *mut T => Write);
 
 macro_rules! memory_args {
     ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident;)*) => {$(
@@ -107,8 +114,8 @@ macro_rules! tuples {
     (@one $($param:ident $arg:ident)*) => {
         impl<$($param: Param),*> Signature for ($($param,)*) {}
         impl<$($param: Param),*> sealed::Signature for ($($param,)*) {
-            fn params() -> Vec<(&'static str, usize)> {
-                vec![$((type_name::<$param>(), size_of::<$param>())),*]
+            fn params() -> Vec<RustType> {
+                vec![$($param::describe()),*]
             }
         }
 

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{self as sys, CUfunction_attribute as Attribute};
+use cuda_sys::ext::CppType;
 
-use super::{Args, Launch, Signature};
+use super::{Args, Launch, Signature, signature};
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::raw::{Handle, known};
@@ -30,9 +31,15 @@ struct Function {
 }
 
 impl<S: Signature> Kernel<S> {
-    pub(crate) fn new(module: Module, raw: Handle<sys::CUfunction>, name: &str) -> Result<Self> {
+    pub(crate) fn new(
+        module: Module,
+        raw: Handle<sys::CUfunction>,
+        name: &str,
+        types: Option<&[CppType]>,
+    ) -> Result<Self> {
         let function = Function { module, raw, name: name.into(), allowed_shared_bytes: 0.into() };
-        function.check_params(&S::params())?;
+        let sizes = (0..).map_while(|index| function.param(index).transpose());
+        signature::check(name, &S::params(), &sizes.collect::<Result<Vec<_>>>()?, types)?;
         Ok(Self { function: Arc::new(function), signature: PhantomData })
     }
 
@@ -49,8 +56,9 @@ impl<S: Signature> Kernel<S> {
     ///
     /// # Safety
     ///
-    /// `S` must have the types of the kernel's parameters. With this grid and these arguments, the
-    /// kernel must have no undefined behaviour, and
+    /// `S` must have the types of the kernel's parameters, as far as the [lookup](Module::kernel) has
+    /// not checked that. With this grid and these arguments, the kernel must have no undefined
+    /// behaviour, and
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
     /// - write only `&mut` arguments and what `launch` declares as written, within bounds.
@@ -224,38 +232,6 @@ impl Function {
             || unsafe { sys::cuFuncGetParamInfo(self.raw.get(), index, &mut offset, &mut size) };
         Ok(known(self.module.device().enter(get))?.then_some(size))
     }
-
-    fn check_params(&self, given: &[(&str, usize)]) -> Result<()> {
-        let actual = (0..).map_while(|index| self.param(index).transpose());
-        let actual = actual.collect::<Result<Vec<_>>>()?;
-        let Some(problem) = mismatch(given, &actual) else { return Ok(()) };
-        let types = Vec::from_iter(given.iter().map(|(name, _)| *name)).join(", ");
-        let message = format!("the kernel `{}` does not take ({types}): {problem}", self.name);
-        Err(Error::new(ErrorKind::TypeMismatch, message))
-    }
-}
-
-/// The first way in which `given` differs from the sizes in `actual`. Offsets need not agree,
-/// since the driver places each argument itself.
-fn mismatch(given: &[(&str, usize)], actual: &[usize]) -> Option<String> {
-    (0..given.len().max(actual.len())).find_map(|index| {
-        let position = index + 1;
-        match (given.get(index), actual.get(index)) {
-            (Some((_, bytes)), Some(size)) if bytes == size => None,
-            (Some((name, bytes)), Some(size)) => {
-                Some(format!("parameter {position} has {size} bytes, but `{name}` has {bytes}"))
-            }
-            (Some((name, _)), None) => Some(format!(
-                "it has {} parameters, so there is no parameter {position} for `{name}`",
-                actual.len()
-            )),
-            (None, size) => Some(format!(
-                "it has {} parameters, and parameter {position}, of {} bytes, is missing",
-                actual.len(),
-                size?
-            )),
-        }
-    })
 }
 
 impl<S> Clone for Kernel<S> {

@@ -3,6 +3,7 @@
 mod args;
 mod config;
 mod kernel;
+mod signature;
 
 pub use args::{Arg, Args, Param, Signature, Value};
 pub use config::{Grid, Launch};

@@ -1,14 +1,17 @@
 //! Finding and loading the libraries.
 
 pub(crate) mod driver;
+pub(crate) mod located;
 pub(crate) mod nvjitlink;
 pub(crate) mod nvrtc;
 mod places;
+mod system;
 
 use std::env;
 use std::error::Error as _;
 use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr;
 
@@ -32,6 +35,28 @@ impl Loaded {
             Ok(library) => Ok(Self(ManuallyDrop::new(library))),
             Err(error) => Err(error.source().map_or_else(|| error.to_string(), |e| e.to_string())),
         }
+    }
+
+    /// Opens `file`, if it has `telltale`. With no folder it goes to the system loader.
+    fn with(telltale: &CStr, file: &Path) -> Result<Self, String> {
+        let library = Self::open(file.as_os_str(), 0)?;
+        if library.symbol(telltale).is_null() {
+            return Err(format!("{} has no {}", file.display(), telltale.to_string_lossy()));
+        }
+        Ok(library)
+    }
+
+    /// The file that a symbol comes from, with links followed.
+    fn file_of(&self, name: &CStr) -> Option<PathBuf> {
+        // SAFETY: `Dl_info` is four pointers, and `dladdr` accepts any address. When it succeeds,
+        // `dli_fname` is a C string that lives while the library is loaded, which is for good.
+        let file = unsafe {
+            let mut info: libc::Dl_info = mem::zeroed();
+            (libc::dladdr(self.symbol(name), &mut info) != 0)
+                .then(|| CStr::from_ptr(info.dli_fname))
+        };
+        let path = Path::new(OsStr::from_bytes(file?.to_bytes()));
+        Some(path.canonicalize().unwrap_or_else(|_| path.into()))
     }
 
     /// Null if the library lacks it.
@@ -58,15 +83,8 @@ impl Search {
         self.tried += &format!("\n  {place}: {outcome}");
     }
 
-    /// A `file` with no folder goes to the system loader.
     fn open(&mut self, place: &str, file: &Path) -> Option<Loaded> {
-        let outcome = match Loaded::open(file.as_os_str(), 0) {
-            Ok(library) if !library.symbol(self.telltale).is_null() => return Some(library),
-            Ok(_) => format!("{} has no {}", file.display(), self.telltale.to_string_lossy()),
-            Err(reason) => reason,
-        };
-        self.note(place, &outcome);
-        None
+        Loaded::with(self.telltale, file).map_err(|reason| self.note(place, &reason)).ok()
     }
 
     fn failure(self, kind: ErrorKind, what: &str, advice: &str) -> Error {

@@ -1,35 +1,36 @@
 //! Finding NVRTC, and what is installed with it.
 
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fmt, mem};
 
+use super::located::Located;
 use super::{Loaded, Search, places, variable};
 use crate::function::Library;
 use crate::{ErrorKind, Result};
 
 pub(crate) static LIBRARY: Library =
-    Library { name: "this NVRTC", symbol: |name| Ok(Installation::get()?.library.symbol(name)) };
+    Library { name: "this NVRTC", symbol: |name| Installation::get()?.symbol(name) };
 
 /// The major versions that the bindings serve, best first.
 const MAJORS: [u32; 2] = [13, 12];
 const TELLTALE: &CStr = c"nvrtcVersion";
 
-/// The NVRTC of this process, with its headers. The first one loaded stays.
+/// The NVRTC of this process, with its headers. The first one found stays. It is loaded when
+/// something needs compiling, which a hit in the cache does not.
 ///
 /// `CUDA_CORE_NVRTC` names the library file outright. Otherwise the first of these wins: one that
 /// is already in the process, `CUDA_PATH`, `CUDA_HOME`, NVIDIA's wheels in the active Python
 /// environment, conda, the system loader, `/usr/local/cuda`.
 pub struct Installation {
-    library: Loaded,
-    path: PathBuf,
-    version: (u32, u32),
+    pub(crate) library: Located,
+    /// Set once it is loaded, with its builtins.
+    version: OnceLock<(u32, u32)>,
 }
 
 impl Installation {
-    /// Loads NVRTC, unless it is loaded.
+    /// Finds NVRTC, unless it has been found.
     ///
     /// # Errors
     ///
@@ -54,46 +55,65 @@ impl Installation {
             );
             return Err(search.failure(ErrorKind::CompilerNotFound, "NVRTC", &advice));
         };
-        Ok(CHOSEN.get_or_init(|| Self::complete(library)))
-    }
-
-    fn complete(library: Loaded) -> Self {
-        let address = library.symbol(TELLTALE);
-        let (mut major, mut minor) = (0i32, 0i32);
-        // SAFETY: the search saw that the library has `nvrtcVersion`, and the pointers are valid.
-        unsafe {
-            mem::transmute::<*mut c_void, crate::nvrtc::nvrtcVersion>(address)(
-                &mut major, &mut minor,
-            )
-        };
-        let path = file_of(address);
-        // NVRTC opens its builtins by bare name, which fails off the loader's path unless they
-        // are loaded already. Where they are not beside it, they are on that path.
-        let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"));
-        let _ = Loaded::open(builtins.as_os_str(), 0);
-        Self { library, path, version: (major.cast_unsigned(), minor.cast_unsigned()) }
+        Ok(CHOSEN.get_or_init(|| Self { library, version: OnceLock::new() }))
     }
 
     /// The library file.
     pub fn path(&self) -> &Path {
-        &self.path
+        self.library.path()
     }
 
-    /// The major and minor version.
-    pub fn version(&self) -> (u32, u32) {
-        self.version
+    /// The major and minor version. Loads NVRTC.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::CompilerNotFound`] with the reason, if the file does not load.
+    #[doc(alias = "nvrtcVersion")]
+    pub fn version(&self) -> Result<(u32, u32)> {
+        let address = self.library.symbol(TELLTALE)?;
+        Ok(*self.version.get_or_init(|| {
+            let (mut major, mut minor) = (0i32, 0i32);
+            // SAFETY: loading saw that the library has `nvrtcVersion`, and the pointers are valid.
+            unsafe {
+                mem::transmute::<*mut c_void, crate::nvrtc::nvrtcVersion>(address)(
+                    &mut major, &mut minor,
+                )
+            };
+            // NVRTC opens its builtins by bare name, which fails off the loader's path unless they
+            // are loaded already. Where they are not beside it, they are on that path.
+            let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
+            let _ = Loaded::open(self.path().with_file_name(builtins).as_os_str(), 0);
+            (major.cast_unsigned(), minor.cast_unsigned())
+        }))
+    }
+
+    /// The major version. Loads NVRTC only if the file's name does not give it.
+    pub(super) fn major(&self) -> Result<u32> {
+        let name = self.path().file_name().unwrap_or_default().to_string_lossy();
+        let named =
+            name.split_once(".so.").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+        named.map_or_else(|| Ok(self.version()?.0), Ok)
+    }
+
+    fn symbol(&self, name: &CStr) -> Result<*mut c_void> {
+        self.version()?;
+        self.library.symbol(name)
     }
 
     /// The folders of the CUDA headers that were installed with it.
     pub fn include_folders(&self) -> Vec<PathBuf> {
         let parts = self.parts(&["cuda_runtime", "cuda_cccl", "cuda_nvcc"]);
         let folders = parts.flat_map(|part| [part.join("include"), part.join("include/cccl")]);
-        folders.filter(|folder| folder.is_dir()).collect()
+        // Debian keeps the libraries in `/usr/lib/<machine>`, and the headers with everyone else's.
+        let shared = self.path().ancestors().nth(3).map(|prefix| prefix.join("include"));
+        let shared = shared.filter(|folder| folder.join("cuda_fp16.h").exists());
+        let folders = Vec::from_iter(folders.filter(|folder| folder.is_dir()));
+        if folders.is_empty() { Vec::from_iter(shared) } else { folders }
     }
 
     /// The installation's root, then those of `wheels`: CUDA 12's wheels have a folder each.
     pub(super) fn parts(&self, wheels: &[&str]) -> impl Iterator<Item = PathBuf> {
-        let root = self.path.ancestors().nth(2).unwrap_or(Path::new("/"));
+        let root = self.path().ancestors().nth(2).unwrap_or(Path::new("/"));
         let wheels = if root.ends_with("cuda_nvrtc") { wheels } else { &[] };
         [root.into()].into_iter().chain(wheels.iter().map(|wheel| root.with_file_name(wheel)))
     }
@@ -101,14 +121,15 @@ impl Installation {
 
 impl fmt::Debug for Installation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "NVRTC {}.{} at {}", self.version.0, self.version.1, self.path.display())
+        let version = self.version.get().map(|(major, minor)| format!(" {major}.{minor}"));
+        write!(f, "NVRTC{} at {}", version.unwrap_or_default(), self.path().display())
     }
 }
 
-fn find(search: &mut Search, newest: u32) -> Option<Loaded> {
+fn find(search: &mut Search, newest: u32) -> Option<Located> {
     const VARIABLE: &str = "CUDA_CORE_NVRTC";
     if let Some(file) = variable(VARIABLE) {
-        return search.open(VARIABLE, &file);
+        return search.locate(VARIABLE, &file);
     }
     let majors = MAJORS.iter().filter(|&&major| major <= newest);
     let names: Vec<_> = majors.map(|major| format!("libnvrtc.so.{major}")).collect();
@@ -117,12 +138,12 @@ fn find(search: &mut Search, newest: u32) -> Option<Loaded> {
             search.note(place, "none");
         }
         let files = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
-        files.into_iter().find_map(|file| search.open(place, &file))
+        files.into_iter().find_map(|file| search.locate(place, &file))
     };
 
     let present = names.iter().find_map(|name| Loaded::open(name.as_ref(), libc::RTLD_NOLOAD).ok());
     present
-        .filter(|library| !library.symbol(TELLTALE).is_null())
+        .and_then(|library| Located::of(library, TELLTALE))
         .or_else(|| {
             search.note("this process", "not loaded");
             let places = places::before_system();
@@ -130,16 +151,4 @@ fn find(search: &mut Search, newest: u32) -> Option<Loaded> {
         })
         .or_else(|| in_folders(search, "the system loader", &[PathBuf::new()]))
         .or_else(|| in_folders(search, "the toolkit", &places::toolkit("/usr/local/cuda".as_ref())))
-}
-
-/// The file that `address` was loaded from, with links followed.
-fn file_of(address: *mut c_void) -> PathBuf {
-    // SAFETY: `Dl_info` is four pointers, and `dladdr` accepts any address. When it succeeds,
-    // `dli_fname` is a C string that lives while the library is loaded, which is for good.
-    let name = unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        if libc::dladdr(address, &mut info) == 0 { c"" } else { CStr::from_ptr(info.dli_fname) }
-    };
-    let path = Path::new(OsStr::from_bytes(name.to_bytes()));
-    path.canonicalize().unwrap_or_else(|_| path.into())
 }

@@ -1,0 +1,135 @@
+//! From source, through the compiler, the linker and the cache, to results.
+
+use std::fs;
+
+use cuda_core::{Buffer, Cache, CompileOption, ErrorKind, Image, Linker, Module, Program, f16};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+const LIBRARY: &str = "__device__ float apply(float); extern __constant__ float offset;
+    template <class T> __global__ void map(T* p) { *p = apply(*p) + offset; }";
+const OFFSET: &str = "__constant__ float offset = 100;";
+const TWICE: &str = "__device__ float apply(float x) { return 2 * x; }";
+
+fn library() -> Program {
+    Program::new(LIBRARY).kernel("map<float>")
+}
+
+fn map(module: &Module, value: f32) -> f32 {
+    let [stream] = streams();
+    let mut values = Buffer::from_slice(&stream, &[value]).unwrap();
+    let map = module.kernel::<(*mut f32,)>("map<float>").unwrap();
+    // SAFETY: the kernel touches one value.
+    unsafe { map.launch(&stream, one_thread(), (&mut values,)) }.unwrap();
+    values.to_vec(&stream).unwrap()[0]
+}
+
+#[test]
+fn build_shows_the_compilers_error() {
+    let built = cuda_core::build(&device(), &Program::new("int x = not_a_real_symbol;"));
+    assert_fails(built, ErrorKind::Compile, &["program.cu(1)", "not_a_real_symbol"]);
+}
+
+#[test]
+fn a_second_process_runs_a_template_without_loading_nvrtc() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let run = |is_loaded| {
+        let source =
+            "#include <cuda_fp16.h>\ntemplate <int N> __global__ void set(__half* p) { *p = N; }";
+        let device = device();
+        let module = cuda_core::build(&device, &Program::new(source).kernel("set<42>")).unwrap();
+        assert_eq!(fs::read_to_string("/proc/self/maps").unwrap().contains("libnvrtc"), is_loaded);
+        assert_eq!(Cache::global().unwrap().statistics().misses > 0, is_loaded);
+
+        assert_fails(
+            module.kernel::<(*mut u16,)>("set<42>"),
+            ErrorKind::TypeMismatch,
+            &["__half*"],
+        );
+        let (set, stream) = (module.kernel::<(*mut f16,)>("set<42>"), device.new_stream().unwrap());
+        let mut value = Buffer::zeros(&stream, 1).unwrap();
+        // SAFETY: the kernel writes one value.
+        unsafe { set.unwrap().launch(&stream, one_thread(), (&mut value,)) }.unwrap();
+        assert_eq!(value.to_vec(&stream).unwrap(), [f16::from_f32(42.0)]);
+    };
+    for is_loaded in [true, false] {
+        cuda_sim::isolate(&[("CUDA_CORE_CACHE", folder.path().as_ref())], || run(is_loaded));
+    }
+}
+
+#[test]
+fn linked_programs_run_and_keep_their_types() {
+    let linker = Linker::new().program(library()).program(Program::new(TWICE));
+    let linker = linker.program(Program::new(OFFSET).global("offset"));
+    let (module, [stream]) = (cuda_core::build(&device(), &linker).unwrap(), streams());
+    assert_eq!(map(&module, 3.0), 106.0);
+    module.global::<f32>("offset").unwrap().fill(&stream, 0.5).unwrap();
+    assert_eq!(map(&module, 3.0), 6.5);
+    assert_fails(module.kernel::<(*mut f64,)>("map<float>"), ErrorKind::TypeMismatch, &["float*"]);
+    assert_fails(module.global::<i32>("offset"), ErrorKind::TypeMismatch, &["float"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_kind_of_input_links_and_runs_on_a_gpu() {
+    let arch = device().arch();
+    let in_each_format = |program: Program| {
+        let program = program.option(CompileOption::Relocatable);
+        [program.to_ptx(arch), program.to_cubin(arch), program.to_lto_ir(arch)].map(Result::unwrap)
+    };
+    let from_nvcc: [&[u8]; 3] = [
+        include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/twice.fatbin"),
+        include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/twice.o"),
+        include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/libtwice.a"),
+    ];
+    // SAFETY: they are as nvcc made them.
+    let from_nvcc = from_nvcc.map(|bytes| unsafe { Image::from_bytes(bytes.into()) }.unwrap());
+    for twice in in_each_format(Program::new(TWICE)).into_iter().chain(from_nvcc) {
+        let offsets = in_each_format(Program::new(OFFSET)).into_iter().rev();
+        for (library, offset) in in_each_format(library()).into_iter().zip(offsets) {
+            let linker = Linker::new().image(library).image(offset).image(twice.clone());
+            assert_eq!(
+                map(&cuda_core::build(&device(), &linker).unwrap(), 4.0),
+                108.0,
+                "{linker:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_must_be_linked_first_is_not_loaded() {
+    let image = Program::new(TWICE).to_lto_ir(device().arch()).unwrap();
+    assert_fails(Module::load(&device(), &image), ErrorKind::InvalidImage, &["LTO-IR", "linked"]);
+}
+
+#[test]
+fn build_takes_options_for_the_assembler_and_has_them_checked() {
+    let program = Program::new("__global__ void k() {}").kernel("k");
+    let tuned = program.clone().option(CompileOption::MaxRegisters(32)).flag("-Xptxas").flag("-O1");
+    assert_eq!(cuda_core::build(&device(), &tuned).unwrap().kernel_names().unwrap(), ["k"]);
+    let wrong = program.option(CompileOption::Ptxas("-nonsense".into()));
+    assert_fails(cuda_core::build(&device(), &wrong), ErrorKind::Compile, &["nonsense"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn build_allows_all_the_instructions_that_there_are_on_a_gpu() {
+    let source = "extern \"C\" __global__ void k(int* p) {
+        #if __CUDA_ARCH__ != 900 || defined(__CUDA_ARCH_FEAT_SM90_ALL)
+        *p = __CUDA_ARCH__;
+        #endif
+    }";
+    let (module, [stream]) =
+        (cuda_core::build(&device(), &Program::new(source)).unwrap(), streams());
+    let (kernel, mut arch) =
+        (module.kernel::<(*mut i32,)>("k").unwrap(), Buffer::zeros(&stream, 1).unwrap());
+    // SAFETY: the kernel writes one value.
+    unsafe { kernel.launch(&stream, one_thread(), (&mut arch,)) }.unwrap();
+    let own = device().arch();
+    assert_eq!(
+        arch.to_vec(&stream).unwrap(),
+        [i32::from(own.major()) * 100 + i32::from(own.minor()) * 10]
+    );
+}

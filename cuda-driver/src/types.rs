@@ -1,0 +1,122 @@
+//! Whether a Rust type can stand for a C++ one. `docs/compiling.md` has the rules as a table.
+
+use std::any::type_name;
+use std::ffi::c_void;
+
+use cuda_sys::ext::{CppType, Passing};
+use half::{bf16, f16};
+
+/// A kernel parameter or a global, as Rust declares it. Public only because `Param` names it.
+#[derive(Clone, Copy)]
+pub struct RustType {
+    pub(crate) name: &'static str,
+    pub(crate) bytes: usize,
+    passing: Passing,
+    /// The name and size of the value, or of what it points to.
+    data: (&'static str, usize),
+}
+
+/// What the bits of a scalar mean.
+#[derive(Clone, Copy, PartialEq)]
+enum Meaning {
+    Bool,
+    Signed,
+    Unsigned,
+    /// Either, as a `char` or an `enum` is.
+    Integer,
+    Float,
+    BrainFloat,
+}
+
+impl RustType {
+    pub(crate) fn new<Whole, Data>(passing: Passing) -> Self {
+        let data = (type_name::<Data>(), size_of::<Data>());
+        Self { name: type_name::<Whole>(), bytes: size_of::<Whole>(), passing, data }
+    }
+
+    /// Why it cannot be a parameter of type `cpp`, if it cannot.
+    pub(crate) fn misfit_as_parameter(&self, cpp: &CppType) -> Option<String> {
+        match (self.passing, cpp.passing) {
+            (Passing::Value, Passing::Value) => self.misfit(cpp, true),
+            // A struct may wrap an address. Its size is checked against the driver's layout.
+            (Passing::Value, _) if meaning_in_rust(self.data.0).is_none() => None,
+            (Passing::Value, _) | (_, Passing::Value) => Some("only one is a pointer".into()),
+            (Passing::Read, Passing::Write) => {
+                Some("the kernel may write there, so use `*mut` or make it `const`".into())
+            }
+            _ if [type_name::<c_void>(), type_name::<()>()].contains(&self.data.0) => None,
+            _ => self.misfit(cpp, false),
+        }
+    }
+
+    /// Why it cannot be an element of a global of type `cpp`, if it cannot.
+    pub(crate) fn misfit_as_global(&self, cpp: &CppType) -> Option<String> {
+        self.misfit(cpp, false)
+    }
+
+    /// Arrays on either side count as their elements, so that `[f32; 3]` is as good as `f32`.
+    fn misfit(&self, cpp: &CppType, is_by_value: bool) -> Option<String> {
+        let (element, sizes) = without_bounds(self.data);
+        let (bytes, expected) = (sizes[sizes.len() - 1], cpp.element_bytes as usize);
+        if expected == 0 || cpp.element == "void" {
+            return None;
+        }
+        match (meaning_in_rust(element), meaning_in_cpp(cpp)) {
+            (Some(ours), Some(theirs)) => {
+                let agree = match (ours, theirs) {
+                    (Meaning::Signed | Meaning::Unsigned, Meaning::Integer) => true,
+                    // Memory cannot hold a `bool`, which is no `Pod`.
+                    (Meaning::Unsigned, Meaning::Bool) => !is_by_value,
+                    _ => ours == theirs,
+                };
+                (!agree || bytes != expected)
+                    .then(|| format!("`{element}` is no `{}`", cpp.element))
+            }
+            _ if sizes.contains(&expected) => None,
+            (None, _) if bytes == cpp.bytes as usize => None,
+            _ => Some(format!("`{}` has {expected} bytes, and `{element}` {bytes}", cpp.element)),
+        }
+    }
+}
+
+/// The element of an array such as `[[f32; 4]; 2]`, and the size of each level, outermost first.
+/// With no specialisation, only the name tells. One that is spelled otherwise counts as a struct.
+fn without_bounds((mut name, bytes): (&str, usize)) -> (&str, Vec<usize>) {
+    let mut sizes = vec![bytes];
+    while let Some((element, len)) = name.strip_prefix('[').and_then(|rest| rest.rsplit_once("; "))
+        && let Some(len) = len.strip_suffix(']').and_then(|len| len.parse().ok())
+        && let Some(bytes) = sizes[sizes.len() - 1].checked_div(len)
+    {
+        name = element;
+        sizes.push(bytes);
+    }
+    (name, sizes)
+}
+
+fn meaning_in_rust(name: &str) -> Option<Meaning> {
+    macro_rules! one_of {
+        ($($type:ty),*) => { [$(type_name::<$type>()),*].contains(&name) };
+    }
+    let meanings = [
+        (one_of!(bool), Meaning::Bool),
+        (one_of!(i8, i16, i32, i64, i128, isize), Meaning::Signed),
+        (one_of!(u8, u16, u32, u64, u128, usize), Meaning::Unsigned),
+        (one_of!(f16, f32, f64), Meaning::Float),
+        (one_of!(bf16), Meaning::BrainFloat),
+    ];
+    meanings.into_iter().find_map(|(is_it, meaning)| is_it.then_some(meaning))
+}
+
+fn meaning_in_cpp(cpp: &CppType) -> Option<Meaning> {
+    Some(match cpp.element.as_str() {
+        "bool" => Meaning::Bool,
+        "signed char" | "short" | "int" | "long" | "long long" | "__int128" => Meaning::Signed,
+        "char" | "wchar_t" | "char8_t" | "char16_t" | "char32_t" => Meaning::Integer,
+        "__half" | "float" | "double" => Meaning::Float,
+        "__nv_bfloat16" => Meaning::BrainFloat,
+        // Memory holds an address as a number.
+        name if name.starts_with("unsigned ") || name.ends_with('*') => Meaning::Unsigned,
+        _ if cpp.is_enum => Meaning::Integer,
+        _ => return None,
+    })
+}

@@ -1,0 +1,250 @@
+//! The cache notices any change to what a program could include.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use cuda_nvrtc::{Cache, CompileOption, Program};
+
+use crate::support::*;
+
+/// A program with the include folders `first` and `second`, whose own folder is `src`.
+fn including(folder: &Folder, start: &str) -> Program {
+    let program = Program::new(format!("{start}{STORE}")).file_name(folder.join("src/main.cu"));
+    program.include_folder(folder.join("first")).include_folder(folder.join("second"))
+}
+
+fn define(folder: &Folder, header: &str, value: u32) {
+    folder.write(header, format!("#define VALUE {value}"));
+}
+
+/// Asserts that each change in turn is a miss that gives 1, 2, 3…, and is followed by hits.
+#[track_caller]
+fn assert_noticed(folder: &Folder, program: Program, changes: &[&dyn Fn(u32)]) {
+    let lasting = folder.cache();
+    for (value, change) in (1..).zip(changes) {
+        change(value);
+        let before = counts(&lasting);
+        for cache in [&lasting, &lasting] {
+            assert_eq!(stored(&program.clone().cache(cache)), value, "{program:?}");
+        }
+        assert_eq!(counts(&lasting), [before[0] + 1, 0, before[2] + 1], "{value}: {program:?}");
+        let new = folder.cache();
+        assert_eq!((stored(&program.clone().cache(&new)), counts(&new)), (value, [0, 1, 0]));
+    }
+}
+
+/// As `assert_noticed`, where each change defines `VALUE` in one of `headers`.
+#[track_caller]
+fn assert_each_noticed(folder: &Folder, program: Program, headers: &[&str]) {
+    let changes = Vec::from_iter(headers.iter().map(|name| |value| define(folder, name, value)));
+    assert_noticed(folder, program, &Vec::from_iter(changes.iter().map(|c| c as &dyn Fn(u32))));
+}
+
+#[test]
+fn a_header_that_changes_or_is_shadowed_is_a_miss() {
+    let folder = Folder::new();
+    let headers = ["second/a/b/v.h", "second/a/b/v.h", "first/a/b/v.h", "src/a/b/v.h"];
+    assert_each_noticed(&folder, including(&folder, "#include \"a/b/v.h\""), &headers);
+}
+
+#[test]
+fn so_is_one_that_another_includes() {
+    let folder = Folder::new();
+    folder.write("second/lib/outer.h", "#include \"deep/middle.h\"");
+    folder.write("second/lib/deep/middle.h", "#include \"v.h\"");
+    let headers = ["second/v.h", "first/v.h", "second/lib/deep/v.h", "second/lib/deep/v.h"];
+    assert_each_noticed(&folder, including(&folder, "#include <lib/outer.h>"), &headers);
+}
+
+#[test]
+fn so_is_one_that_goes_or_becomes_something_else() {
+    let folder = Folder::new();
+    let header = folder.join("first/v.h");
+    [2, 3, 4]
+        .iter()
+        .zip(["second/v.h", "three.h", "four.h"])
+        .for_each(|(&v, h)| define(&folder, h, v));
+    let relink = |target| {
+        fs::remove_dir(&header).or_else(|_| fs::remove_file(&header)).unwrap();
+        symlink(folder.join(target), &header).unwrap();
+    };
+    let changes: [&dyn Fn(u32); 4] = [
+        &|value| define(&folder, "first/v.h", value),
+        &|_| fs::remove_file(&header).and_then(|()| fs::create_dir(&header)).unwrap(),
+        &|_| relink("three.h"),
+        &|_| relink("four.h"),
+    ];
+    assert_noticed(&folder, including(&folder, "#include <v.h>"), &changes);
+}
+
+#[test]
+fn every_spelling_of_an_include_is_seen() {
+    let spellings = [
+        "  #\tinclude<v.h>",
+        "/* a */ # /* b\n */ include /* c */ \"v.h\"",
+        "#inc\\\nlude \\\r\n<v.h>",
+        "%:include <v.h>",
+        "??=inc??/\nlude <v.h>",
+        "#include <next.h>",
+        "#include \"../first/v.h\"",
+        "#include \"memory.h\"",
+        "#define NAME \"v.h\"\n#include NAME",
+        "#include FROM_A_FLAG // comment",
+    ];
+    for spelling in spellings {
+        let folder = Folder::new();
+        folder.write("src/empty", "");
+        folder.write("zero/next.h", "#include_next <v.h>");
+        let program =
+            Program::new(format!("{spelling}{STORE}")).file_name(folder.join("src/main.cu"));
+        let program =
+            program.include_folder(folder.join("zero")).include_folder(folder.join("first"));
+        let program = program.header("memory.h", "#include <v.h>").define("FROM_A_FLAG", "\"v.h\"");
+        assert_each_noticed(
+            &folder,
+            program.option(CompileOption::Standard(11)),
+            &["first/v.h"; 2],
+        );
+    }
+}
+
+#[test]
+fn every_spelling_of_a_flag_is_seen() {
+    let spellings = [
+        "-I{}|-include|v.h",
+        "-I|{}|-include=v.h",
+        "-I={}|--pre-include=v.h",
+        "-I {}|--pre-include|v.h",
+        "--include-path|{}|--pre-include=v.h",
+    ];
+    for spelling in spellings {
+        let folder = Folder::new();
+        let flags = spelling.replace("{}", folder.join("first").to_str().unwrap());
+        let program = flags.split('|').fold(Program::new(STORE), Program::flag);
+        assert_each_noticed(&folder, program, &["first/v.h"; 2]);
+    }
+}
+
+#[test]
+fn a_header_that_is_only_asked_about_is_seen() {
+    let tests = [
+        "#if __has_include(<optional.h>)",
+        "#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<optional.h>)",
+        "#define HAS_INCLUDE_OF_MINE __has_include(\"optional.h\")\n#if HAS_INCLUDE_OF_MINE",
+        "#define HAVE(x) __has_include(x)\n#if HAVE(\"optional.h\")",
+    ];
+    for test in tests {
+        let folder = Folder::new();
+        let program =
+            including(&folder, &format!("{test}\n#define VALUE 2\n#else\n#define VALUE 1\n#endif"));
+        assert_noticed(
+            &folder,
+            program,
+            &[&|_| (), &|_| _ = folder.write("second/optional.h", "")],
+        );
+    }
+}
+
+#[test]
+fn a_computed_include_takes_in_the_whole_folders() {
+    let folder = Folder::new();
+    let start = "#define TEXT(x) #x\n#define PATH(a, b) TEXT(a/b.h)\n#include PATH(dir, v)";
+    let headers = ["second/dir/v.h", "second/dir/v.h", "first/dir/v.h", "src/dir/v.h"];
+    assert_each_noticed(&folder, including(&folder, start), &headers);
+
+    let folder = Folder::new();
+    let program =
+        including(&folder, "#define PATH <NAME.h>\n#include PATH").define("NAME", "outer");
+    folder.write("first/outer.h", "#include \"../outside/v.h\"");
+    assert_each_noticed(&folder, program, &["outside/v.h"; 2]);
+
+    let folder = Folder::new();
+    let program = including(&folder, "#define SAME(x) x\n#include SAME(PATH)");
+    let program = program.define("PATH", format!("\"{}\"", folder.join("outside/v.h").display()));
+    assert_each_noticed(&folder, program, &["outside/v.h"; 2]);
+}
+
+#[test]
+fn headers_that_include_each_other_through_their_parent_are_cached() {
+    let folder = Folder::new();
+    folder.write("first/a/a.h", "#ifndef A\n#define A\n#include \"../b/b.h\"\n#endif");
+    folder.write("first/b/b.h", "#include \"../a/a.h\"\n#include \"v.h\"");
+    assert_each_noticed(&folder, including(&folder, "#include <a/a.h>"), &["first/b/v.h"; 2]);
+}
+
+#[test]
+fn a_change_that_keeps_size_and_time_is_a_miss_and_a_mere_touch_is_not() {
+    let folder = Folder::new();
+    let (header, program) = (folder.join("first/v.h"), including(&folder, "#include <v.h>"));
+    let compile = || {
+        let cache = folder.cache();
+        (stored(&program.clone().cache(&cache)), counts(&cache)[0])
+    };
+    define(&folder, "first/v.h", 1);
+    // Until then it would be read each time, whatever its times.
+    thread::sleep(Duration::from_millis(4100));
+    assert_eq!(compile(), (1, 1));
+
+    let time = header.metadata().unwrap().modified().unwrap();
+    define(&folder, "first/v.h", 2);
+    File::open(&header).unwrap().set_modified(time).unwrap();
+    assert_eq!(compile(), (2, 1));
+
+    fs::remove_file(&header).unwrap();
+    define(&folder, "first/v.h", 2);
+    folder.write("first/unrelated.h", "");
+    assert_eq!(compile(), (2, 0));
+}
+
+#[test]
+fn a_header_that_changes_under_the_compiler_leaves_no_wrong_entry() {
+    let folder = Folder::new();
+    let program = including(&folder, "#include <v.h>");
+    let publish = |value| {
+        define(&folder, "draft", value);
+        fs::rename(folder.join("draft"), folder.join("first/v.h")).unwrap();
+    };
+    define(&folder, "first/v.h", 1);
+    for _ in 0..20 {
+        let (cache, is_done) = (folder.cache(), AtomicBool::new(false));
+        thread::scope(|scope| {
+            let values =
+                [1, 2].into_iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed));
+            scope.spawn(|| values.for_each(publish));
+            let compiled = program.clone().cache(&cache).to_ptx(ARCH);
+            is_done.store(true, Ordering::Relaxed);
+            compiled.unwrap();
+        });
+        let kept = folder.entries().pop().map(|file| (fs::read(&file).unwrap(), file));
+        for value in [1, 2] {
+            publish(value);
+            kept.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+            assert_eq!(stored(&program.clone().cache(&folder.cache())), value);
+        }
+        fs::remove_dir_all(folder.join("cache")).unwrap();
+    }
+}
+
+#[test]
+fn a_folder_with_no_end_is_compiled_each_time() {
+    let folder = Folder::new();
+    define(&folder, "first/v.h", 1);
+    for name in ["first/a", "first/b"] {
+        symlink(".", folder.join(name)).unwrap();
+    }
+    let cache = Cache::in_memory(1 << 30);
+    let program = including(&folder, "#define SAME(x) x\n#include SAME(\"v.h\")").cache(&cache);
+    assert_eq!(([stored(&program), stored(&program)], counts(&cache)), ([1, 1], [2, 0, 0]));
+}
+
+#[test]
+fn cudas_own_headers_are_cached_and_can_be_shadowed() {
+    let folder = Folder::new();
+    let start = "#define VALUE 1\n#include <cuda_fp16.h>\n#include <cooperative_groups.h>";
+    let shadow =
+        |_| _ = folder.write("second/cooperative_groups.h", "#undef VALUE\n#define VALUE 2");
+    assert_noticed(&folder, including(&folder, start), &[&|_| (), &shadow]);
+}

@@ -1,0 +1,153 @@
+//! Sources and headers, in memory and in files.
+
+use std::ffi::CStr;
+use std::{fs, ptr, thread};
+
+use cuda_nvrtc::{Cache, ErrorKind, Installation, Program};
+
+use crate::support::*;
+
+#[test]
+fn a_bom_crlf_and_non_ascii_comments_compile() {
+    let (folder, source) = (Folder::new(), format!("\u{feff}// größe 尺寸\r\n{CLEAR}\r\n"));
+    let latin_1 = [b"// gr\xf6\xdfe\n", CLEAR.as_bytes()].concat();
+    let files = [folder.write("a b.cu", &source), folder.write("latin.cu", latin_1)];
+    let programs = files.map(|file| Program::from_file(file).unwrap().cache(&Cache::off()));
+    for program in programs.into_iter().chain([program(source)]) {
+        assert!(ptx(program.kernel("clear")).contains(".entry clear"));
+    }
+}
+
+#[test]
+fn a_file_finds_the_headers_beside_it_and_is_named_in_errors() {
+    let folder = Folder::new();
+    folder.write("my kernels/value.h", "#define VALUE 7");
+    let good = folder.write("my kernels/good.cu", format!("#include \"value.h\"{STORE}"));
+    assert_eq!(stored(&Program::from_file(good).unwrap().cache(&Cache::off())), 7);
+
+    let bad = folder.write("my kernels/bad.cu", STORE);
+    let error = Program::from_file(&bad).unwrap().to_ptx(ARCH).unwrap_err();
+    assert_eq!(error.diagnostics()[0].file(), bad.to_str());
+}
+
+#[test]
+fn a_file_that_cannot_be_read_says_why() {
+    let folder = Folder::new();
+    assert_fails(Program::from_file(folder.join("no.cu")), ErrorKind::Io, &["no.cu"]);
+    assert_fails(Program::from_file(&folder.path), ErrorKind::Io, &["directory"]);
+    let wide = Vec::from_iter("\u{feff}int x;".encode_utf16().flat_map(u16::to_le_bytes));
+    let wide = Program::from_file(folder.write("wide.cu", wide));
+    assert_fails(wide, ErrorKind::InvalidArgument, &["wide.cu", "UTF-16"]);
+}
+
+#[test]
+fn a_header_in_memory_comes_before_the_folders_and_those_come_in_order() {
+    let folder = Folder::new();
+    folder.write("a/value.h", "#define VALUE 1");
+    folder.write("b/value.h", "#define VALUE 2");
+    let program = program(format!("#include <value.h>{STORE}"));
+    let program = program.include_folder(folder.join("b")).include_folder(folder.join("a"));
+    assert_eq!(stored(&program), 2);
+    let program = program.header("value.h", "#define VALUE 3");
+    assert_eq!(stored(&program), 3);
+    assert_eq!(stored(&program.header("value.h", "\u{feff}#define VALUE 4")), 4);
+}
+
+#[test]
+fn a_header_file_may_start_with_a_bom() {
+    let folder = Folder::new();
+    folder.write("lib/outer.h", "\u{feff}#pragma once\r\n#include \"inner.h\"\r\nstruct Once {};");
+    folder.write("lib/inner.h", "\u{feff}#define VALUE 5");
+    let source = format!("#include <lib/outer.h>\n#include \"lib/outer.h\"{STORE}");
+    assert_eq!(stored(&program(source).include_folder(&folder.path)), 5);
+}
+
+const INSTALLED: [(&str, &str, &str); 5] = [
+    ("cuda_fp16.h", "(__half* p) { p[0] = p[1] + p[2]; }", "add.f16"),
+    ("cuda_bf16.h", "(__nv_bfloat16* p) { p[0] = p[1] + p[2]; }", "bf16"),
+    ("cooperative_groups.h", "() { cooperative_groups::this_thread_block().sync(); }", ".sync"),
+    ("cuda/std/cstdint", "(cuda::std::uint16_t* p) { *p = 1; }", "st.global.u16"),
+    ("cuda/std/array", "(cuda::std::array<double, 3>* p) { p->fill(1); }", "+16]"),
+];
+
+#[test]
+fn installed_headers_need_no_set_up() {
+    for (header, kernel, expected) in INSTALLED {
+        let text = ptx(program(format!("#include <{header}>\n__global__ void k{kernel}")));
+        assert!(text.contains(expected), "{text}");
+    }
+}
+
+#[test]
+fn an_installation_that_lacks_a_part_says_what_to_install() {
+    let folder = Folder::new();
+    let copy = folder.join("bare/lib/libnvrtc.so");
+    if folder.is_ours() {
+        let nvrtc = Installation::get().unwrap();
+        let (major, minor) = nvrtc.version().unwrap();
+        let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
+        fs::copy(nvrtc.path(), folder.write("bare/lib/libnvrtc.so", "")).unwrap();
+        fs::copy(nvrtc.path().with_file_name(&builtins), copy.with_file_name(builtins)).unwrap();
+    }
+    folder.isolate(&[("CUDA_CORE_NVRTC", &copy)], || {
+        let suffix = if nvrtc_is_at_least(13, 0) { "" } else { "-cu12" };
+        for (header, ..) in INSTALLED {
+            let wheel = if header.starts_with("cuda/") { "cccl" } else { "runtime" };
+            let advice = format!("pip install nvidia-cuda-{wheel}{suffix} ");
+            let compiled = program(format!("#include <{header}>")).to_ptx(ARCH);
+            assert_fails(compiled, ErrorKind::Compile, &[header, &advice]);
+        }
+        let linked = cuda_nvrtc::Linker::new().program(program(CLEAR)).to_cubin(ARCH);
+        assert_fails(linked, ErrorKind::CompilerNotFound, &["pip install nvidia-nvjitlink"]);
+    });
+}
+
+#[test]
+fn a_host_header_points_to_its_counterpart() {
+    for (header, other) in [("stdint.h", "cstdint"), ("cmath", "cmath"), ("limits", "limits")] {
+        let compiled = program(format!("#include <{header}>")).to_ptx(ARCH);
+        assert_fails(compiled, ErrorKind::Compile, &[&format!("Include <cuda/std/{other}>")]);
+    }
+    let error = program("#include <mine.h>").to_ptx(ARCH).unwrap_err();
+    assert_eq!(error.diagnostics().len(), 1, "{error}");
+}
+
+#[test]
+fn a_nul_in_any_input_is_an_error() {
+    let good = Program::new(format!("#include \"h\"\n{CLEAR}")).header("h", "");
+    let programs = [
+        Program::new("int x;\0"),
+        Program::new("#include \"a\0b\""),
+        good.clone().file_name("a\0"),
+        good.clone().kernel("clear\0"),
+        good.clone().global("g\0"),
+        good.clone().header("h\0", ""),
+        good.clone().header("h", "\0"),
+        good.clone().include_folder("\0"),
+        good.clone().define("A", "\0"),
+        good.flag("-DA\0"),
+    ];
+    for program in programs {
+        assert_fails(program.to_ptx(ARCH), ErrorKind::InvalidArgument, &["NUL"]);
+    }
+}
+
+#[test]
+fn deep_source_compiles_on_a_small_stack() {
+    let cases = Vec::from_iter((0..1000).map(|n| format!("if (false) *p = {n}; else ")));
+    let source = format!("__global__ void k(int* p) {{ {} *p = 4711; }}", cases.concat());
+    let compile = || ptx(program(source));
+    let text = thread::Builder::new().stack_size(128 << 10).spawn(compile).unwrap().join().unwrap();
+    assert!(text.contains("4711"));
+}
+
+#[test]
+fn parallel_compilations_leave_the_locale_alone() {
+    Folder::new().isolate(&[], || {
+        // SAFETY: no other thread of this process is running, and the name is a C string.
+        let set = |name| unsafe { CStr::from_ptr(libc::setlocale(libc::LC_ALL, name)).to_owned() };
+        let before = set(c"C.UTF-8".as_ptr());
+        thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| ptx(program(CLEAR)))));
+        assert_eq!(set(ptr::null()), before);
+    });
+}

@@ -1,0 +1,233 @@
+//! Linking.
+
+use cuda_nvrtc::LinkOption::*;
+use cuda_nvrtc::{Arch, Cache, CompileOption, ErrorKind, Format, Image, Linker, Program, Severity};
+
+use crate::support::*;
+
+pub(crate) const LIBRARY: &str = "__device__ float apply(float);
+    template <class T> __global__ void map(T* p) { p[0] = apply(p[1]) / sqrtf(p[2]); p[3] += p[4] * p[5]; }";
+pub(crate) const USERS: &str = "__device__ float apply(float x) { return x + 4096; }";
+
+/// Each defines `apply`.
+pub(crate) fn from_nvcc() -> [Image; 3] {
+    let files: [&[u8]; 3] = [
+        include_bytes!("nvcc/twice.fatbin"),
+        include_bytes!("nvcc/twice.o"),
+        include_bytes!("nvcc/libtwice.a"),
+    ];
+    // SAFETY: they are as nvcc made them.
+    files.map(|bytes| unsafe { Image::from_bytes(bytes.into()) }.unwrap())
+}
+
+fn library() -> Program {
+    program(LIBRARY).kernel("map<float>")
+}
+
+fn linker(images: &[&Image]) -> Linker {
+    images
+        .iter()
+        .fold(Linker::new().cache(&Cache::off()), |linker, &image| linker.image(image.clone()))
+}
+
+/// As PTX, a cubin and LTO-IR.
+fn in_each_format(program: Program) -> [Image; 3] {
+    let program = program.option(CompileOption::Relocatable);
+    [program.to_ptx(ARCH), program.to_cubin(ARCH), program.to_lto_ir(ARCH)].map(Result::unwrap)
+}
+
+fn mentions(image: &Image, text: &str) -> bool {
+    image.as_bytes().windows(text.len()).any(|part| part == text.as_bytes())
+}
+
+#[test]
+fn lto_inlines_a_function_of_another_program() {
+    let linker = linker(&[]).program(library()).program(program(USERS));
+    let image = linker.to_ptx(ARCH).unwrap();
+    let text = image.as_ptx().unwrap();
+    assert!(text.contains("0f45800000") && !text.contains("apply"), "{text}");
+    assert!(!mentions(&linker.to_cubin(ARCH).unwrap(), "apply"));
+}
+
+#[test]
+fn every_kind_of_input_links_with_every_other() {
+    let definitions = Vec::from_iter(in_each_format(program(USERS)).into_iter().chain(from_nvcc()));
+    let formats = Vec::from_iter(definitions.iter().map(|image| image.format().to_string()));
+    assert_eq!(formats, ["PTX", "cubin", "LTO-IR", "fatbin", "object", "library"]);
+    for library in in_each_format(library()) {
+        for definition in &definitions {
+            let image = linker(&[&library, definition]).to_cubin(ARCH).unwrap();
+            assert_eq!(image.format(), Format::Cubin);
+            assert!(mentions(&image, ".text._Z3mapIfEvPT_"), "{library:?} {definition:?}");
+            let is_inlined = [&library, definition].map(Image::format) == [Format::LtoIr; 2];
+            assert_eq!(
+                mentions(&image, ".text._Z5applyf"),
+                !is_inlined,
+                "{library:?} {definition:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_result_keeps_names_types_and_warnings() {
+    let users =
+        program("__device__ int calls; __device__ float apply(float x) { int unused; return x; }");
+    let image =
+        linker(&[]).program(library()).program(users.global("calls")).to_cubin(ARCH).unwrap();
+    assert_eq!(
+        Vec::from_iter(image.names()),
+        [("map<float>", "_Z3mapIfEvPT_"), ("calls", "calls")]
+    );
+    assert_eq!(
+        (image.types("map<float>"), image.types("calls")),
+        (Some(vec!["float*"]), Some(vec!["int"]))
+    );
+    assert_eq!(image.diagnostics()[0].number(), Some(177));
+}
+
+#[test]
+fn an_undefined_function_is_named_and_gives_no_image() {
+    let words = ["'_Z5applyf' (apply(float))"];
+    for library in in_each_format(library()) {
+        assert_fails(linker(&[&library]).to_cubin(ARCH), ErrorKind::Compile, &words);
+    }
+    let to_ptx = linker(&[]).program(library()).to_ptx(ARCH);
+    assert_eq!(to_ptx.as_ref().unwrap_err().diagnostics()[0].severity(), Severity::Error);
+    assert_fails(to_ptx, ErrorKind::Compile, &words);
+}
+
+#[test]
+fn an_undefined_variable_is_named_and_gives_no_image() {
+    let user =
+        program("extern __device__ int missing; __global__ void k(int* p) { *p = missing; }");
+    for image in in_each_format(user.clone()) {
+        assert_fails(linker(&[&image]).to_cubin(ARCH), ErrorKind::Compile, &["'missing'"]);
+    }
+    assert_fails(linker(&[]).program(user).to_ptx(ARCH), ErrorKind::Compile, &["'missing'"]);
+}
+
+#[test]
+fn what_the_driver_provides_and_what_is_inline_are_no_faults() {
+    let shared = "inline __device__ __noinline__ int both() { return 1; }
+        static __device__ int own; extern __shared__ int dynamic[];
+        __global__ void NAME(int* p) { printf(\"%d\", both() + own++ + dynamic[*p]); assert(*p); }";
+    let [a, b] =
+        ["a", "b"].map(|name| in_each_format(program(shared).define("NAME", name).file_name(name)));
+    for (a, b) in a.iter().zip(&b) {
+        assert!(mentions(&linker(&[a, b]).to_cubin(ARCH).unwrap(), "vprintf"));
+    }
+    assert!(mentions(&linker(&[&a[2], &b[2]]).to_ptx(ARCH).unwrap(), "vprintf"));
+}
+
+#[test]
+fn a_second_definition_is_named_and_gives_no_image() {
+    for (source, name) in [(USERS, "'_Z5applyf'"), ("__device__ int twin = 1;", "'twin'")] {
+        let images = in_each_format(program(source));
+        for (first, second) in images.iter().flat_map(|a| images.iter().map(move |b| (a, b))) {
+            // NVRTC 12 names it only on stderr if just one of the two is LTO-IR.
+            let is_mixed = (first.format() == Format::LtoIr) != (second.format() == Format::LtoIr);
+            let words = if is_mixed && !nvrtc_is_at_least(13, 0) { "twice" } else { name };
+            assert_fails(linker(&[first, second]).to_cubin(ARCH), ErrorKind::Compile, &[words]);
+        }
+    }
+}
+
+#[test]
+fn a_bad_input_is_named() {
+    let old = program(USERS).option(CompileOption::Relocatable).to_cubin(Arch::new(8, 0)).unwrap();
+    let linked = linker(&[]).program(library()).image(old).to_cubin(ARCH);
+    assert_fails(linked, ErrorKind::InvalidArgument, &["input 2 (cubin) is for sm_80"]);
+    let broken = Image::from_ptx(".version 8.0\n.target sm_80\nnonsense;").unwrap();
+    assert_fails(
+        linker(&[&broken]).to_cubin(ARCH),
+        ErrorKind::Compile,
+        &["input 1 (PTX)", "line 3"],
+    );
+    let wrong = linker(&[]).program(program("oops").file_name("user.cu")).to_cubin(ARCH);
+    assert_fails(wrong, ErrorKind::Compile, &["user.cu"]);
+
+    let [ptx, ..] = in_each_format(program(USERS));
+    assert_fails(linker(&[&ptx]).to_ptx(ARCH), ErrorKind::InvalidArgument, &["input 1 (PTX)"]);
+    assert_fails(linker(&[&ptx]).to_cubin(Arch::new(99, 9)), ErrorKind::Unsupported, &["sm_90"]);
+    assert_fails(linker(&[]).to_cubin(ARCH), ErrorKind::InvalidArgument, &["nothing to link"]);
+}
+
+#[test]
+fn options_apply() {
+    let plain = linker(&[]).program(library()).program(program(USERS));
+    let cases = [
+        (FlushToZero(true), ".ftz"),
+        (PreciseDivision(false), "div.full"),
+        (FusedMultiplyAdd(false), "mul.rn"),
+    ];
+    for (option, mark) in cases {
+        let outputs = [&plain, &plain.clone().option(option)].map(|l| l.to_ptx(ARCH).unwrap());
+        assert_eq!(outputs.map(|image| mentions(&image, mark)), [false, true], "{mark}");
+    }
+    let cases = [
+        (LineInfo, CompileOption::LineInfo, "debug_line"),
+        (DebugInfo, CompileOption::DebugInfo, "debug_info"),
+    ];
+    for (option, compiled_with, section) in cases {
+        let plain = linker(&[]).program(program(CLEAR).option(compiled_with));
+        assert!(mentions(&plain.option(option).to_cubin(ARCH).unwrap(), section));
+    }
+    let hungry = linker(&[]).program(program(crate::options::HUNGRY)).option(Ptxas("-v".into()));
+    let limited = hungry.option(MaxRegisters(40)).option(MaxRegisters(32)).to_cubin(ARCH).unwrap();
+    assert!(limited.log().contains("Used 32 registers"), "{}", limited.log());
+}
+
+#[test]
+fn an_option_that_would_have_no_effect_is_refused() {
+    let ([ptx, _, lto_ir], kind) = (in_each_format(program(USERS)), ErrorKind::InvalidArgument);
+    assert_fails(
+        linker(&[&ptx]).option(FlushToZero(true)).to_cubin(ARCH),
+        kind,
+        &["-ftz=1", "LTO-IR"],
+    );
+    assert_fails(
+        linker(&[&lto_ir]).option(MaxRegisters(32)).to_ptx(ARCH),
+        kind,
+        &["-maxrregcount"],
+    );
+    assert_fails(linker(&[&ptx]).flag("-no-such-flag").to_cubin(ARCH), kind, &["-no-such-flag"]);
+    assert_fails(linker(&[&ptx]).flag("-arch=sm_80").to_cubin(ARCH), kind, &["-arch=sm_80"]);
+    assert_fails(linker(&[&ptx]).flag("-g\0").to_cubin(ARCH), kind, &["NUL"]);
+    assert_fails(linker(&[&ptx]).option(Lto).to_cubin(ARCH), ErrorKind::Compile, &["NO_MODULE"]);
+}
+
+#[test]
+fn a_link_is_cached_by_its_inputs_and_options() {
+    let folder = Folder::new();
+    let link = |users: &str, flush| {
+        let (cache, library) = (folder.cache(), Program::new(LIBRARY).kernel("map<float>"));
+        let linker = Linker::new().cache(&cache).program(library).program(Program::new(users));
+        let image = linker.option(FlushToZero(flush)).to_ptx(ARCH).unwrap();
+        assert_eq!(
+            (mentions(&image, ".ftz"), image.types("map<float>")),
+            (flush, Some(vec!["float*"]))
+        );
+        counts(&cache)
+    };
+    assert_eq!(link(USERS, false), [3, 0, 0]);
+    assert_eq!(link(USERS, false), [0, 3, 0]);
+    assert_eq!(link(USERS, true), [1, 2, 0]);
+    assert_eq!(link(&USERS.replace("4096", "2"), true), [2, 1, 0]);
+}
+
+#[test]
+fn linking_goes_on_from_any_thread_after_a_bad_input() {
+    Folder::new().isolate(&[], || {
+        let mut cubin = in_each_format(program(USERS))[1].as_bytes().to_vec();
+        // The size of an address, which leaves every offset right.
+        cubin[4] = 1;
+        // SAFETY: as above.
+        let odd = unsafe { Image::from_bytes(cubin) }.unwrap();
+        let good =
+            || linker(&[]).program(library()).program(program(USERS)).to_cubin(ARCH).unwrap();
+        good();
+        assert_fails(linker(&[&odd]).to_cubin(ARCH), ErrorKind::Compile, &["input 1 (cubin)"]);
+        std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(good)));
+    });
+}

@@ -1,0 +1,78 @@
+//! Recovering C++ types. Checking Rust's against them takes a module, so `cuda-core` tests that.
+
+use cuda_nvrtc::{CompileOption, Severity};
+
+use crate::support::*;
+
+const SOURCE: &str = r#"
+struct Point { float x, y; };
+struct Opaque;
+enum class Mode : short { A };
+namespace ops {
+template <class T, int N> struct Row { T cells[N]; };
+template <class T, int N> __global__ void reduce(const T* __restrict__ in, Row<T, N>* out) {}
+__constant__ float table[4][2];
+}
+typedef unsigned long long size;
+extern "C" __global__ void every(float a, const Point p, Mode m, size n, bool b, void* v, Opaque* o,
+    const float* const* rows, volatile int* flag, float (*tiles)[4], int& r, void (*f)(int)) {}
+__global__ void none() {}
+__global__ void twice(int) {}
+__global__ void twice(float) {}
+__device__ Point* origin;
+"#;
+
+#[test]
+fn kernels_and_globals_have_their_true_types() {
+    let all = "float, Point, Mode, unsigned long long, bool, void*, Opaque*, \
+        float const* const*, int volatile*, float (*) [4], int&, void (*)(int)";
+    let kernels = [
+        ("every", all),
+        ("&none", ""),
+        ("ops::reduce<double, 256>", "const double*, ops::Row<double, 256>*"),
+        ("(void(*)(float))twice", "float"),
+    ];
+    let globals = [("ops::table", "float [4][2]"), ("origin", "Point*")];
+    let named = kernels.iter().fold(program(SOURCE), |program, (name, _)| program.kernel(*name));
+    let named = globals.iter().fold(named, |program, (name, _)| program.global(*name));
+    for standard in [11, 14, 17, 20] {
+        let image = named.clone().option(CompileOption::Standard(standard)).to_ptx(ARCH).unwrap();
+        assert_eq!(image.log(), "");
+        for (name, types) in kernels.iter().chain(&globals) {
+            assert_eq!(image.types(name).expect(name).join(", "), *types, "C++{standard}");
+        }
+        assert_eq!(image.types("ops::reduce<double,256>"), image.types("ops::reduce<double, 256>"));
+        assert_eq!(image.types("twice"), None);
+    }
+}
+
+#[test]
+fn asking_leaves_the_code_as_it_is() {
+    let compiled =
+        [program(CLEAR), program(CLEAR).kernel("clear")].map(|p| p.to_cubin(ARCH).unwrap());
+    assert_eq!(compiled[0].as_bytes(), compiled[1].as_bytes());
+    assert_eq!(compiled.each_ref().map(|image| image.types("clear")), [None, Some(vec!["int*"])]);
+}
+
+#[test]
+fn the_sources_macros_and_last_line_do_no_harm() {
+    for end in
+        ["\n#define T 1\n#define N 2\n#define size 3\n#define type 4", " // no newline", " // \\"]
+    {
+        let image = program(format!("{CLEAR}{end}")).kernel("clear").to_ptx(ARCH).unwrap();
+        assert_eq!(image.types("clear"), Some(vec!["int*"]), "{end}");
+    }
+}
+
+#[test]
+fn types_that_cannot_be_recovered_are_a_warning() {
+    let never_complete = "template <class T> struct Handle { typename T::missing field; };
+                          __global__ void clear(Handle<int>* p) {}";
+    for program in [program(CLEAR).option(CompileOption::Standard(3)), program(never_complete)] {
+        let image = program.kernel("clear").to_ptx(ARCH).unwrap();
+        assert_eq!((image.types("clear"), image.names().count()), (None, 1));
+        let [warning] = &image.diagnostics()[..] else { panic!("{}", image.log()) };
+        assert_eq!(warning.severity(), Severity::Warning);
+        assert!(warning.message().contains("`clear` could not be recovered"));
+    }
+}
