@@ -39,7 +39,7 @@ impl RustType {
         match (self.passing, cpp.passing) {
             (Passing::Value, Passing::Value) => self.misfit(cpp, true),
             // A struct may wrap an address. Its size is checked against the driver's layout.
-            (Passing::Value, _) if meaning_in_rust(self.data.0).is_none() => None,
+            (Passing::Value, _) if meaning_in_rust(without_bounds(self.data).0).is_none() => None,
             (Passing::Value, _) | (_, Passing::Value) => Some("only one is a pointer".into()),
             (Passing::Read, Passing::Write) => {
                 Some("the kernel may write there, so use `*mut` or make it `const`".into())
@@ -54,14 +54,15 @@ impl RustType {
         self.misfit(cpp, false)
     }
 
-    /// Arrays on either side count as their elements, so that `[f32; 3]` is as good as `f32`.
+    /// Arrays and CUDA's vector types count as their elements, so `[f32; 3]` is as good as `f32`.
     fn misfit(&self, cpp: &CppType, is_by_value: bool) -> Option<String> {
         let (element, sizes) = without_bounds(self.data);
         let (bytes, expected) = (sizes[sizes.len() - 1], cpp.element_bytes as usize);
         if expected == 0 || cpp.element == "void" {
             return None;
         }
-        match (meaning_in_rust(element), meaning_in_cpp(cpp)) {
+        let (scalar, lanes) = vector(&cpp.element).unwrap_or((&cpp.element, 1));
+        match (meaning_in_rust(element), meaning_in_cpp(scalar, cpp.is_enum)) {
             (Some(ours), Some(theirs)) => {
                 let agree = match (ours, theirs) {
                     (Meaning::Signed | Meaning::Unsigned, Meaning::Integer) => true,
@@ -69,8 +70,8 @@ impl RustType {
                     (Meaning::Unsigned, Meaning::Bool) => !is_by_value,
                     _ => ours == theirs,
                 };
-                (!agree || bytes != expected)
-                    .then(|| format!("`{element}` is no `{}`", cpp.element))
+                (!agree || bytes * lanes != expected)
+                    .then(|| format!("`{element}` is no `{scalar}`"))
             }
             _ if sizes.contains(&expected) => None,
             (None, _) if bytes == cpp.bytes as usize => None,
@@ -107,8 +108,26 @@ fn meaning_in_rust(name: &str) -> Option<Meaning> {
     meanings.into_iter().find_map(|(is_it, meaning)| is_it.then_some(meaning))
 }
 
-fn meaning_in_cpp(cpp: &CppType) -> Option<Meaning> {
-    Some(match cpp.element.as_str() {
+/// The scalar of a type such as `float4` or `ulong4_32a`, and how many it has.
+fn vector(name: &str) -> Option<(&str, usize)> {
+    let name = name.trim_end_matches("_16a").trim_end_matches("_32a");
+    let (stem, lanes) = name.split_at_checked(name.len().checked_sub(1)?)?;
+    let scalar = match stem {
+        "short" | "int" | "long" | "float" | "double" | "__half" | "__nv_bfloat16" => stem,
+        "char" => "signed char",
+        "longlong" => "long long",
+        "uchar" => "unsigned char",
+        "ushort" => "unsigned short",
+        "uint" => "unsigned int",
+        "ulong" => "unsigned long",
+        "ulonglong" => "unsigned long long",
+        _ => return None,
+    };
+    Some((scalar, lanes.parse().ok().filter(|lanes| (1..=4).contains(lanes))?))
+}
+
+fn meaning_in_cpp(name: &str, is_enum: bool) -> Option<Meaning> {
+    Some(match name {
         "bool" => Meaning::Bool,
         "signed char" | "short" | "int" | "long" | "long long" | "__int128" => Meaning::Signed,
         "char" | "wchar_t" | "char8_t" | "char16_t" | "char32_t" => Meaning::Integer,
@@ -116,7 +135,7 @@ fn meaning_in_cpp(cpp: &CppType) -> Option<Meaning> {
         "__nv_bfloat16" => Meaning::BrainFloat,
         // Memory holds an address as a number.
         name if name.starts_with("unsigned ") || name.ends_with('*') => Meaning::Unsigned,
-        _ if cpp.is_enum => Meaning::Integer,
+        _ if is_enum => Meaning::Integer,
         _ => return None,
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{panic, ptr, thread};
+use std::ptr;
 
 use cuda_sys::nvrtc as sys;
 
@@ -64,17 +64,12 @@ pub(crate) struct Answer {
 
 impl Request<'_> {
     pub(crate) fn run(self) -> Answer {
-        let compile = || match Handle::new(self) {
+        foreign::call(|| match Handle::new(self) {
             Ok(handle) => {
                 let output = handle.compile(self);
                 Answer { log: handle.log(), output }
             }
             Err(error) => Answer { log: String::new(), output: Err(error) },
-        };
-        let _locale = foreign::KeptLocale::new();
-        thread::scope(|scope| match foreign::deep_thread().spawn_scoped(scope, compile) {
-            Ok(thread) => thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
-            Err(_) => compile(),
         })
     }
 }

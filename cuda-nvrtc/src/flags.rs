@@ -16,12 +16,18 @@ pub(crate) const DEFINE: Spellings = &["--define-macro", "-D"];
 pub(crate) const PCH: Spellings = &["--pch", "-pch"];
 pub(crate) const REPORTS: Spellings = &["--optimization-info", "-opt-info"];
 pub(crate) const NO_CACHE: Spellings = &["--no-cache", "-no-cache"];
+/// What a link settles for all its LTO-IR, as the compiler and the linker spell it.
+pub(crate) const SETTLED_BY_LINK: [(Spellings, Spellings); 3] = [
+    (&["--ftz", "-ftz"], &["-ftz"]),
+    (&["--prec-div", "-prec-div"], &["-prec-div"]),
+    (&["--fmad", "-fmad"], &["-fma"]),
+];
 /// These put the working directory into the image.
 pub(crate) const DEBUG: Spellings = &["--device-debug", "-G", "--generate-line-info", "-lineinfo"];
 
 const ARCH: Spellings = &["--gpu-architecture", "-arch"];
 const PTXAS: Spellings = &["--ptxas-options", "-Xptxas"];
-const ASSEMBLER: Spellings = &[
+pub(crate) const ASSEMBLER: Spellings = &[
     "--ptxas-options",
     "-Xptxas",
     "--maxrregcount",
@@ -94,17 +100,25 @@ impl Flags {
         self.values(flag).next().is_some()
     }
 
+    /// The last value of a flag that is on or off.
+    pub(crate) fn switch(&self, flag: Spellings) -> Option<bool> {
+        self.values(flag).last().map(|value| matches!(value, b"true" | b"1"))
+    }
+
     pub(crate) fn can_be_cached(&self) -> bool {
-        let names_a_file = |argument| {
-            let argument = String::from_utf8_lossy(argument);
-            argument.contains("-options-file") || argument.contains("-optf")
-        };
-        !self.has(UNCACHED) && !self.values(PTXAS).any(names_a_file)
+        !self.has(UNCACHED) && self.for_ptxas(&["-options-file", "-optf"]).is_none()
+    }
+
+    /// The first argument for the assembler that has one of `parts`.
+    fn for_ptxas(&self, parts: &[&str]) -> Option<String> {
+        let mut arguments =
+            self.values(PTXAS).map(|each| String::from_utf8_lossy(each).into_owned());
+        arguments.find(|argument| parts.iter().any(|part| argument.contains(part)))
     }
 
     /// Refuses what would have no effect on a `format`, or would override the architecture.
     pub(crate) fn check(&self, format: Format) -> Result<()> {
-        if let Some(flag) = self.find(ARCH) {
+        if let Some(flag) = self.find(ARCH).or_else(|| self.for_ptxas(&["-arch", "-gpu-name"])) {
             return Err(refusal(&flag, "would override the architecture that is asked for"));
         }
         let mut useless = ONLY_FOR.iter().filter(|(_, formats)| !formats.contains(&format));

@@ -1,8 +1,10 @@
 //! What NVRTC and nvJitLink both need from their caller.
 
 use std::ffi::{CStr, CString, c_char};
+use std::ptr;
 use std::sync::{Mutex, PoisonError};
-use std::{ptr, thread};
+
+use corosensei::stack::DefaultStack;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -12,24 +14,32 @@ pub(crate) const WITH_OWN_CACHE: (u32, u32) = (12, 9);
 
 /// They recurse over the syntax tree, and raise the limit of only the main thread's stack. A chain
 /// of 3,000 `else if` overflows any other Rust thread's. Pages cost nothing until they are touched.
-pub(crate) fn deep_thread() -> thread::Builder {
-    thread::Builder::new().name("nvrtc".into()).stack_size(512 << 20)
+const STACK_BYTES: usize = 512 << 20;
+
+/// Runs a compilation or a link on a deep stack, and keeps the C locale as it is. A new thread would
+/// start with cold caches, which adds a twentieth to a small compilation.
+pub(crate) fn call<R>(work: impl FnOnce() -> R) -> R {
+    let _locale = KeptLocale::new();
+    match DefaultStack::new(STACK_BYTES) {
+        Ok(stack) => corosensei::on_stack(stack, work),
+        Err(_) => work(),
+    }
 }
 
 /// NVRTC 12.4 leaves the locale of the whole process changed. The last of the calls that overlap
 /// puts back what the first found.
-pub(crate) struct KeptLocale(());
+struct KeptLocale;
 
 static CALLS_AND_LOCALE: Mutex<(usize, Option<CString>)> = Mutex::new((0, None));
 
 impl KeptLocale {
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         let (calls, before) = &mut *CALLS_AND_LOCALE.lock().unwrap_or_else(PoisonError::into_inner);
         if *calls == 0 {
             *before = locale();
         }
         *calls += 1;
-        Self(())
+        Self
     }
 }
 

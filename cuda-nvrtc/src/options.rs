@@ -38,7 +38,8 @@ pub enum CompileOption {
     SplitCompile(u32),
 
     /// `--use_fast_math`: approximate functions, division and roots, and denormals flushed. The next
-    /// four override it.
+    /// four override it. A link has one setting each of `--ftz`, `--prec-div` and `--fmad`, so its
+    /// programs must agree in them, and LTO-IR on its own cannot have them.
     FastMath,
     /// `--ftz`: flushes `float` denormals to zero.
     FlushToZero(bool),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs};
 
-use crate::flags::Flags;
+use crate::flags::{self, Flags};
 use crate::includes::without_bom;
 use crate::job::Job;
 use crate::{Arch, Cache, CompileOption, Error, ErrorKind, Format, Image, Result};
@@ -155,6 +155,12 @@ impl Program {
     /// As [`to_cubin`](Self::to_cubin).
     #[doc(alias = "nvrtcGetLTOIR")]
     pub fn to_lto_ir(&self, arch: Arch) -> Result<Image> {
+        if let Some(flag) =
+            flags::SETTLED_BY_LINK.iter().find_map(|(flag, _)| self.flags.find(flag))
+        {
+            let why = "would be lost in LTO-IR; give the program itself to a `Linker`";
+            return Err(flags::refusal(&flag, why));
+        }
         self.compile(Format::LtoIr, arch, None)
     }
 

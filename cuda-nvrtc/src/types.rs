@@ -61,7 +61,8 @@ fn read_row(row: &str) -> Option<CppType> {
         Some(rest) if !element.ends_with('*') => format!("const {element}{rest}"),
         _ => whole.into(),
     };
-    let passing = match (is_pointer, is_const) {
+    let is_function = bytes == 0 && element.ends_with(')');
+    let passing = match (is_pointer, is_const || is_function) {
         (0, _) => Passing::Value,
         (_, true) => Passing::Read,
         (_, false) => Passing::Write,

@@ -53,16 +53,19 @@ cases! {
     "__half": f16 => bf16, u16, f32;
     "__nv_bfloat16": bf16 => f16, u16;
     "Pair": Pair, [u32; 2], u64 => Meters, [f32; 3], *const Pair;
-    "float4": [f32; 4] => f32, [f32; 3];
+    "float4": [f32; 4] => f32, [f32; 3], [i32; 4];
     "float*": *mut f32, *mut [f32; 3], *mut Meters, *mut c_void, Address
-        => *const f32, *mut f64, *mut i32, *mut Pair, *const c_void, u64, Meters;
+        => *const f32, *mut f64, *mut i32, *mut Pair, *const c_void, u64, Meters, [f32; 2];
     "const float*": *const f32, *mut f32 => *const f64, *const u32, *const [f64; 2];
     "const volatile int*": *const i32 => *const u32;
     "volatile int*": *mut i32 => *const i32;
     "const __half*": *const f16 => *const bf16, *const f32;
     "bool*": *mut u8, *mut bool => *mut i8, *mut u32;
     "Pair*": *mut Pair, *mut [Pair; 2], *mut [f32; 2] => *mut f32, *mut Meters, *const Pair;
-    "const float4*": *const [f32; 4] => *const f32;
+    "const float4*": *const [f32; 4], *const f32, *const Quad => *const [f64; 2], *const Pair;
+    "__half2*": *mut f16, *mut [f16; 2] => *mut bf16, *mut f32;
+    "uchar4": [u8; 4] => [i8; 4];
+    "void (*)(int)": *const c_void => u32;
     "const Tile*": *const [f32; 4], *const f32, *const Quad => *const [i32; 4], *const Pair;
     "const Row*": *const u64, *const usize, *const *const f32 => *const f64, *const f32;
     "Row*": *mut u64 => *const u64;

@@ -174,6 +174,10 @@ impl Cache {
                 memory.land(&key, &flight);
                 return outcome.image.clone();
             }
+            // If that could not be kept, nor can ours, and the others need not wait for it.
+            if outcome.dependencies.is_none() {
+                return make().image;
+            }
             // Even a flight that we waited for may have set out before a header changed.
             if outcome.is_current() {
                 lock(&self.0.statistics).memory_hits += 1;

@@ -90,7 +90,7 @@ pub(super) fn outward_paths(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let bare = |line| <[u8]>::split(line, |byte| b"\"<>(), \t\r".contains(byte));
     lines.flat_map(move |line| quoted(line).chain(bare(line))).filter(|path| match path {
         [b'/', next, ..] => !b"/* ".contains(next),
-        _ => memmem::find(path, b"../").is_some(),
+        _ => path.split(|&byte| byte == b'/').any(|part| part == b".."),
     })
 }
 

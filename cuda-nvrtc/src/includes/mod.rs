@@ -205,18 +205,19 @@ impl Scan {
         Ok(())
     }
 
-    /// A computed include could name anything in the folders, or a path that a directive spells.
+    /// A computed include could name anything in the folders, or under a path that a directive spells.
     fn fingerprint(&mut self, texts: &[(PathBuf, Vec<u8>)]) -> io::Result<()> {
         if self.computing.is_empty() {
             return Ok(());
         }
-        let computing = Vec::from_iter(self.computing.iter().cloned());
-        for path in texts.iter().flat_map(|(_, text)| directives::outward_paths(text)) {
-            computing.iter().try_for_each(|folder| self.want(folder, Wanted::Quoted(path)))?;
-        }
+        let mut open =
+            [Vec::from_iter(self.computing.iter().cloned()), self.folders.clone()].concat();
+        let outward = texts.iter().flat_map(|(_, text)| directives::outward_paths(text));
+        let outward = outward.flat_map(|path| open.iter().map(|folder| folder.join(path_of(path))));
+        open.extend(FxHashSet::from_iter(outward));
 
         // All are listed before any is read, since they may prove too many.
-        let (mut open, mut files) = ([computing, self.folders.clone()].concat(), Vec::new());
+        let mut files = Vec::new();
         let mut bytes = self.bytes;
         while let Some(folder) = open.pop() {
             let path = if folder.as_os_str().is_empty() { Path::new(".") } else { &folder };
@@ -262,7 +263,9 @@ impl Scan {
         for (path, text) in self.marked.drain(..) {
             let bytes = path.as_os_str().as_bytes();
             let own = [b"./", bytes].concat().split_off(if path.is_absolute() { 2 } else { 0 });
-            for (name, _) in self.names.iter().filter(|(_, files)| files[..] == [path.as_path()]) {
+            let is_it = |other: &PathBuf| other.canonicalize().ok() == path.canonicalize().ok();
+            let is_alone = |files: &[PathBuf]| files.contains(&path) && files.iter().all(is_it);
+            for (name, _) in self.names.iter().filter(|(_, files)| is_alone(files)) {
                 headers.insert(name.clone(), [b"#include \"", &own[..], b"\"\n"].concat());
                 headers.insert(own.clone(), text.clone());
             }

@@ -10,7 +10,7 @@ pub use options::LinkOption;
 
 use crate::cache::{Key, Made, digest};
 use crate::compilation::check_supported;
-use crate::flags::{Flags, Spellings, refusal};
+use crate::flags::{ASSEMBLER, Flags, SETTLED_BY_LINK, Spellings, refusal};
 use crate::includes::Dependencies;
 use crate::{Arch, Cache, Error, ErrorKind, Format, Image, Program, Result, foreign};
 
@@ -180,10 +180,36 @@ impl Linker {
         if format == Format::Ptx || find(&[Format::LtoIr]).is_some() {
             flags.set("-lto");
         }
+        self.adopt_settings(&mut flags)?;
+        let is_assembled = inputs.iter().all(|input| input.image.format() == Format::Cubin);
+        if let Some(flag) = flags.find(ASSEMBLER).filter(|_| is_assembled) {
+            return Err(refusal(&flag, "has no effect, since every input is a cubin"));
+        }
         match flags.find(ONLY_WITH_LTO).filter(|_| !flags.has(LTO)) {
             Some(flag) => Err(refusal(&flag, "has no effect, since no input is LTO-IR")),
             None => Ok(flags),
         }
+    }
+
+    /// nvJitLink would ignore what the programs were compiled with.
+    fn adopt_settings(&self, flags: &mut Flags) -> Result<()> {
+        for (in_program, in_link) in SETTLED_BY_LINK {
+            let asked = Vec::from_iter(self.parts.iter().filter_map(|part| match part {
+                Part::Program(program) => Some(program.flags.switch(in_program)),
+                Part::Image(image) => (image.format() == Format::LtoIr).then_some(None),
+            }));
+            let own = flags.switch(in_link);
+            let Some(value) = own.or_else(|| asked.iter().find_map(|&value| value)) else {
+                continue;
+            };
+            if asked.iter().any(|each| each.or(own) != Some(value)) {
+                let why =
+                    "holds for a whole link, so the linker or all its programs must set it alike";
+                return Err(refusal(in_program[0], why));
+            }
+            flags.set(format!("{}={}", in_link[0], u8::from(value)));
+        }
+        Ok(())
     }
 
     fn run(&self, inputs: &[Input], format: Format, arch: Arch) -> Result<Image> {

@@ -20,7 +20,8 @@ pub enum LinkOption {
     DebugInfo,
     /// `-lineinfo`: line numbers for profilers and compute-sanitizer.
     LineInfo,
-    /// `-ftz`: flushes `float` denormals to zero. This and the rest need link-time optimisation.
+    /// `-ftz`: flushes `float` denormals to zero. This and the rest need link-time optimisation,
+    /// and do not undo a program's [`FastMath`](crate::CompileOption::FastMath).
     FlushToZero(bool),
     /// `-prec-div`: rounds `float` division exactly. Roots are settled when compiling.
     PreciseDivision(bool),

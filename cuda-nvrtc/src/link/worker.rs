@@ -6,6 +6,7 @@
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use crate::{Error, ErrorKind, Result, foreign};
 
@@ -21,9 +22,9 @@ pub(super) fn run<R: Send + 'static>(
 ) -> Result<R> {
     let mut holder = HOLDER.lock().unwrap_or_else(PoisonError::into_inner);
     let worker = holder.clone().map_or_else(start, Ok)?;
-    let (_locale, (report, result)) = (foreign::KeptLocale::new(), mpsc::channel());
+    let (report, result) = mpsc::channel();
     // If the task is not run, it is dropped, and the wait ends.
-    let _ = worker.send(Box::new(move || _ = report.send(link())));
+    let _ = worker.send(Box::new(move || _ = report.send(foreign::call(link))));
     let result =
         result.recv().map_err(|_| Error::new(ErrorKind::Other, "the linker's thread died"))?;
     if keeps_lock(&result) {
@@ -35,7 +36,9 @@ pub(super) fn run<R: Send + 'static>(
 /// The thread ends with the last sender.
 fn start() -> Result<Sender<Task>> {
     let (worker, tasks) = mpsc::channel::<Task>();
-    let started = foreign::deep_thread().spawn(move || tasks.iter().for_each(|task| task()));
+    let started = thread::Builder::new()
+        .name("nvJitLink".into())
+        .spawn(move || tasks.iter().for_each(|task| task()));
     started.map_err(|error| Error::from(error).context("starting a thread to link on"))?;
     Ok(worker)
 }

@@ -168,6 +168,21 @@ fn a_computed_include_takes_in_the_whole_folders() {
 }
 
 #[test]
+fn so_does_one_whose_folder_is_a_macro() {
+    for is_absolute in [true, false] {
+        let folder = Folder::new();
+        folder.write("src/empty", "");
+        // The name of the test's own folder is no C++.
+        let outside = tempfile::TempDir::new().unwrap();
+        symlink(outside.path(), folder.join("outside")).unwrap();
+        let path = if is_absolute { outside.path() } else { "../outside".as_ref() };
+        let start = "#define TEXT(x) #x\n#define PATH(x) TEXT(x)\n#include PATH(FOLDER/v.h)";
+        let program = including(&folder, start).define("FOLDER", path.display());
+        assert_each_noticed(&folder, program, &["outside/v.h"; 2]);
+    }
+}
+
+#[test]
 fn headers_that_include_each_other_through_their_parent_are_cached() {
     let folder = Folder::new();
     folder.write("first/a/a.h", "#ifndef A\n#define A\n#include \"../b/b.h\"\n#endif");

@@ -59,7 +59,9 @@ fn a_header_file_may_start_with_a_bom() {
     folder.write("lib/outer.h", "\u{feff}#pragma once\r\n#include \"inner.h\"\r\nstruct Once {};");
     folder.write("lib/inner.h", "\u{feff}#define VALUE 5");
     let source = format!("#include <lib/outer.h>\n#include \"lib/outer.h\"{STORE}");
-    assert_eq!(stored(&program(source).include_folder(&folder.path)), 5);
+    let program = program(source).include_folder(&folder.path);
+    assert_eq!(stored(&program), 5);
+    assert_eq!(stored(&program.include_folder(folder.join("lib/.."))), 5);
 }
 
 const INSTALLED: [(&str, &str, &str); 5] = [

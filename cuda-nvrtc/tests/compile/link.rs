@@ -179,8 +179,38 @@ fn options_apply() {
 }
 
 #[test]
+fn a_programs_floating_point_options_hold_in_a_link_or_are_refused() {
+    let cases = [
+        (CompileOption::FlushToZero(true), FlushToZero(true), FlushToZero(false), "fma.rn.ftz"),
+        (
+            CompileOption::PreciseDivision(false),
+            PreciseDivision(false),
+            PreciseDivision(true),
+            "div.full",
+        ),
+        (
+            CompileOption::FusedMultiplyAdd(false),
+            FusedMultiplyAdd(false),
+            FusedMultiplyAdd(true),
+            "mul.rn",
+        ),
+    ];
+    for (option, same, opposite, mark) in cases {
+        let (library, kind) = (library().option(option.clone()), ErrorKind::InvalidArgument);
+        assert_fails(library.to_lto_ir(ARCH), kind, &["lost"]);
+        let both = linker(&[]).program(library.clone()).program(program(USERS).option(option));
+        assert!(mentions(&both.to_ptx(ARCH).unwrap(), mark));
+        assert_fails(both.option(opposite).to_ptx(ARCH), kind, &["whole link"]);
+
+        let one = linker(&[]).program(library).program(program(USERS));
+        assert_fails(one.to_ptx(ARCH), kind, &["whole link"]);
+        assert!(mentions(&one.option(same).to_ptx(ARCH).unwrap(), mark));
+    }
+}
+
+#[test]
 fn an_option_that_would_have_no_effect_is_refused() {
-    let ([ptx, _, lto_ir], kind) = (in_each_format(program(USERS)), ErrorKind::InvalidArgument);
+    let ([ptx, cubin, lto_ir], kind) = (in_each_format(program(USERS)), ErrorKind::InvalidArgument);
     assert_fails(
         linker(&[&ptx]).option(FlushToZero(true)).to_cubin(ARCH),
         kind,
@@ -191,6 +221,7 @@ fn an_option_that_would_have_no_effect_is_refused() {
         kind,
         &["-maxrregcount"],
     );
+    assert_fails(linker(&[&cubin]).option(MaxRegisters(32)).to_cubin(ARCH), kind, &["every input"]);
     assert_fails(linker(&[&ptx]).flag("-no-such-flag").to_cubin(ARCH), kind, &["-no-such-flag"]);
     assert_fails(linker(&[&ptx]).flag("-arch=sm_80").to_cubin(ARCH), kind, &["-arch=sm_80"]);
     assert_fails(linker(&[&ptx]).flag("-g\0").to_cubin(ARCH), kind, &["NUL"]);

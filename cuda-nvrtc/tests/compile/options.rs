@@ -277,6 +277,8 @@ fn an_option_that_the_output_would_ignore_is_refused() {
     assert_fails(program(CLEAR).option(OptimizeLtoIr).to_cubin(ARCH), kind, &["--gen-opt-lto"]);
     assert_fails(program(CLEAR).option(ExtensibleWholeProgram).to_lto_ir(ARCH), kind, &["whole"]);
     assert_fails(program(CLEAR).flag("-arch=sm_80").to_cubin(ARCH), kind, &["-arch=sm_80"]);
+    let retargeted = program(CLEAR).option(Ptxas("--gpu-name=sm_90a".into()));
+    assert_fails(retargeted.to_cubin(ARCH), kind, &["--gpu-name"]);
 }
 
 #[test]

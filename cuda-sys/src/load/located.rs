@@ -2,7 +2,7 @@
 //! need not load it.
 
 use std::ffi::{CStr, c_void};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -59,7 +59,10 @@ impl Located {
     /// For a library that is loaded already. None if it lacks `telltale`.
     pub(super) fn of(library: Loaded, telltale: &'static CStr) -> Option<Self> {
         let path = library.file_of(telltale)?;
-        let edition = edition(&path).unwrap_or_default();
+        // A file that was replaced after it was loaded says nothing of what runs.
+        let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
+        let is_replaced = maps.contains(&format!("{} (deleted)", path.display()));
+        let edition = edition(&path).ok().filter(|_| !is_replaced).unwrap_or_default();
         Some(Self { path, edition, telltale, loaded: library.into() })
     }
 
