@@ -16,8 +16,8 @@ impl Buildable for Linker {}
 /// Compiles or links `code` for `device`, and loads it. Blocks for both. With a hit in the
 /// [cache](crate::Cache), NVRTC is not even loaded.
 ///
-/// It loads a cubin, from 9.0 on with the [instructions](crate::Arch::specific) that the device alone
-/// has. It loads PTX, which the driver translates, in two cases:
+/// It loads a cubin, from 9.0 on with the [instructions](crate::Arch::specific) that the device
+/// alone has. It loads PTX, which the driver translates, in two cases:
 ///
 /// - NVRTC is too old to know the device. Options for the assembler are then refused.
 /// - The driver has no use for the cubin, as the simulator has not. Those options have then been

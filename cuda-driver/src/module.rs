@@ -136,8 +136,8 @@ impl Module {
     /// number and sizes are checked against the driver's layout.
     ///
     /// If the kernel was named when it was compiled, they are checked against its C++ types too.
-    /// Scalars must agree in kind, sign and size, also behind a pointer, and `*const` needs a pointer
-    /// to `const`. Structs are checked by size.
+    /// Scalars must agree in kind, sign and size, also behind a pointer, and `*const` needs a
+    /// pointer to `const`. Structs are checked by size.
     ///
     /// # Errors
     ///
@@ -216,7 +216,8 @@ impl Module {
     /// # Errors
     ///
     /// [`ErrorKind::NotFound`], and [`ErrorKind::TypeMismatch`] if its size or alignment is not
-    /// that of `G`. If it was named when it was compiled, its C++ type is checked as a kernel's are.
+    /// that of `G`. If it was named when it was compiled, its C++ type is checked as a kernel's
+    /// are.
     #[doc(alias = "cuModuleGetGlobal")]
     pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
         self.find_global::<G>(name, self.types(name).and_then(<[_]>::first))

@@ -16,8 +16,8 @@ pub(crate) const WITH_OWN_CACHE: (u32, u32) = (12, 9);
 /// of 3,000 `else if` overflows any other Rust thread's. Pages cost nothing until they are touched.
 const STACK_BYTES: usize = 512 << 20;
 
-/// Runs a compilation or a link on a deep stack, and keeps the C locale as it is. A new thread would
-/// start with cold caches, which adds a twentieth to a small compilation.
+/// Runs a compilation or a link on a deep stack, and keeps the C locale as it is. A new thread
+/// would start with cold caches, which adds a twentieth to a small compilation.
 pub(crate) fn call<R>(work: impl FnOnce() -> R) -> R {
     let _locale = KeptLocale::new();
     match DefaultStack::new(STACK_BYTES) {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use crate::flags::Flags;
 
-/// An option for [`Program::option`](crate::Program::option). Each says the flag that it stands for.
+/// An option for [`Program::option`](crate::Program::option). Each says the flag that it stands
+/// for.
 ///
 /// One that this NVRTC is too old for, or that the kind of output has no use for, fails the
 /// compilation with [`ErrorKind::InvalidArgument`](crate::ErrorKind::InvalidArgument).
@@ -15,7 +16,8 @@ pub enum CompileOption {
     Relocatable,
     /// `--extensible-whole-program`: a whole program that may call the device runtime.
     ExtensibleWholeProgram,
-    /// `--Ofast-compile`: gives up optimisations for time, from 1 (few) to 3 (most). Newer than 12.4.
+    /// `--Ofast-compile`: gives up optimisations for time, from 1 (few) to 3 (most). Newer than
+    /// 12.4.
     FastCompile(u8),
     /// `--maxrregcount`: the most registers for a thread. For cubins only.
     MaxRegisters(u8),
@@ -37,9 +39,9 @@ pub enum CompileOption {
     /// takes it only for LTO-IR.
     SplitCompile(u32),
 
-    /// `--use_fast_math`: approximate functions, division and roots, and denormals flushed. The next
-    /// four override it. A link has one setting each of `--ftz`, `--prec-div` and `--fmad`, so its
-    /// programs must agree in them, and LTO-IR on its own cannot have them.
+    /// `--use_fast_math`: approximate functions, division and roots, and denormals flushed. The
+    /// next four override it. A link has one setting each of `--ftz`, `--prec-div` and `--fmad`, so
+    /// its programs must agree in them, and LTO-IR on its own cannot have them.
     FastMath,
     /// `--ftz`: flushes `float` denormals to zero.
     FlushToZero(bool),

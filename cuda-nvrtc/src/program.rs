@@ -48,12 +48,17 @@ impl Program {
     }
 
     fn of(source: &[u8], file_name: PathBuf) -> Self {
+        let mut source = without_bom(source).to_vec();
+        // NVRTC ends no line at a lone CR, so the first comment would swallow such a source.
+        if !source.contains(&b'\n') {
+            source.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
         let (headers, names, flags) = Default::default();
-        Self { source: without_bom(source).into(), file_name, headers, names, flags, cache: None }
+        Self { source, file_name, headers, names, flags, cache: None }
     }
 
-    /// What diagnostics call the source, and whose folder `#include "…"` looks in first. The default
-    /// is `program.cu`, in the working directory.
+    /// What diagnostics call the source, and whose folder `#include "…"` looks in first. The
+    /// default is `program.cu`, in the working directory.
     #[must_use]
     pub fn file_name(mut self, name: impl Into<PathBuf>) -> Self {
         self.file_name = name.into();
@@ -131,8 +136,8 @@ impl Program {
     ///   as data. If one of CUDA's headers is missing, it says what to install.
     /// - [`ErrorKind::CompilerNotFound`], listing every place tried.
     /// - [`ErrorKind::Unsupported`] if this NVRTC does not know `arch`.
-    /// - [`ErrorKind::InvalidArgument`] for a NUL in any input, or an option that this NVRTC or this
-    ///   kind of output cannot apply.
+    /// - [`ErrorKind::InvalidArgument`] for a NUL in any input, or an option that this NVRTC or
+    ///   this kind of output cannot apply.
     #[doc(alias = "nvrtcCompileProgram", alias = "nvrtcGetCUBIN")]
     pub fn to_cubin(&self, arch: Arch) -> Result<Image> {
         self.compile(Format::Cubin, arch, None)

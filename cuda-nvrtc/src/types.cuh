@@ -1,9 +1,9 @@
 
 
 #line 1 "<__cuda_core>"
-// This follows the source. `__ask` is never defined, so it adds nothing to the image, but the symbol
-// of each of its instances spells out the types of one kernel or global. The names are reserved
-// ones, so that no macro of the source replaces them.
+// This follows the source. `__ask` is never defined, so it adds nothing to the image, but the
+// symbol of each of its instances spells out the types of one kernel or global. The names are
+// reserved ones, so that no macro of the source replaces them.
 namespace __cuda_core {
 template <class...> struct __row;
 template <unsigned long...> struct __numbers;
@@ -29,7 +29,8 @@ template <class __T> struct __parameter : __describe<__T> {};
 template <class __T> struct __parameter<__T*> : __describe<__T*, 1, __T> {};
 template <class __T> struct __parameter<__T&> : __describe<__T&, 1, __T> {};
 
-template <class... __T> __device__ __row<typename __parameter<__T>::__type...>* __of(void (*)(__T...), int);
+template <class... __T>
+__device__ __row<typename __parameter<__T>::__type...>* __of(void (*)(__T...), int);
 template <class __T> __device__ typename __describe<__T>::__type* __of(__T*, ...);
 template <class> __global__ void __ask();
 }

@@ -56,8 +56,8 @@ impl<S: Signature> Kernel<S> {
     ///
     /// # Safety
     ///
-    /// `S` must have the types of the kernel's parameters, as far as the [lookup](Module::kernel) has
-    /// not checked that. With this grid and these arguments, the kernel must have no undefined
+    /// `S` must have the types of the kernel's parameters, as far as the [lookup](Module::kernel)
+    /// has not checked that. With this grid and these arguments, the kernel must have no undefined
     /// behaviour, and
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;

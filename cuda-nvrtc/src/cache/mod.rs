@@ -83,8 +83,9 @@ pub(crate) struct Made {
 impl Cache {
     /// The cache that programs and linkers use unless they are given another.
     ///
-    /// Its folder is `cuda-core` in `XDG_CACHE_HOME` or `~/.cache`. `CUDA_CORE_CACHE` names another,
-    /// or is `off`. It holds 1,024 MiB, or `CUDA_CORE_CACHE_MIB`. The variables are read once.
+    /// Its folder is `cuda-core` in `XDG_CACHE_HOME` or `~/.cache`. `CUDA_CORE_CACHE` names
+    /// another, or is `off`. It holds 1,024 MiB, or `CUDA_CORE_CACHE_MIB`. The variables are read
+    /// once.
     ///
     /// # Errors
     ///

@@ -6,12 +6,16 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{iter, thread};
 
 use crate::cache::digest;
 
 /// For this long after a change, another may leave a file's times as they are. FAT counts in twos.
 const UNSETTLED_SECONDS: i64 = 3;
+/// Each costs a system call, and a hit costs little else. This many pay for starting a thread.
+const PATHS_FOR_A_THREAD: usize = 700;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Dependencies(pub(crate) Vec<(PathBuf, State)>);
@@ -50,19 +54,31 @@ pub(crate) enum Verdict {
 impl Dependencies {
     /// Compares them with the disk, and brings the stamps of unchanged contents up to date.
     pub(crate) fn check(&mut self) -> Verdict {
-        let mut worst = Verdict::Same;
-        for (path, state) in &mut self.0 {
-            worst = worst.max(match (state, look(path)) {
-                (State::Absent, Ok(None)) => Verdict::Same,
-                (State::Folder, Ok(Some(now))) if now.is_dir() => Verdict::Same,
-                (State::Read(contents), Ok(Some(now))) => contents.check(path, &now),
-                _ => Verdict::Changed,
-            });
-            if worst == Verdict::Changed {
-                break;
-            }
+        let helpers = (self.0.len() / PATHS_FOR_A_THREAD).min(7);
+        let batches = Mutex::new(self.0.chunks_mut(64));
+        let work = || {
+            let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let verdicts = iter::from_fn(next).flatten().map(|(path, state)| state.check(path));
+            verdicts.max().unwrap_or(Verdict::Same)
+        };
+        thread::scope(|scope| {
+            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+            let helpers = Vec::from_iter((0..helpers).filter_map(start));
+            let theirs =
+                helpers.into_iter().map(|helper| helper.join().unwrap_or(Verdict::Changed));
+            theirs.fold(work(), Verdict::max)
+        })
+    }
+}
+
+impl State {
+    fn check(&mut self, path: &Path) -> Verdict {
+        match (self, look(path)) {
+            (Self::Absent, Ok(None)) => Verdict::Same,
+            (Self::Folder, Ok(Some(now))) if now.is_dir() => Verdict::Same,
+            (Self::Read(contents), Ok(Some(now))) => contents.check(path, &now),
+            _ => Verdict::Changed,
         }
-        worst
     }
 }
 

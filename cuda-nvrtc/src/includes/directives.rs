@@ -82,7 +82,8 @@ pub(super) fn definitions(text: &[u8]) -> impl Iterator<Item = (&[u8], Wanted<'_
     })
 }
 
-/// Paths in directives that may lead out of the include folders: absolute ones, and those with `..`.
+/// Paths in directives that may lead out of the include folders: absolute ones, and those with
+/// `..`.
 pub(super) fn outward_paths(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = memchr_iter(b'#', text).filter(|&at| starts_a_directive(&text[..=at]));
     let lines = lines.filter_map(|at| text[at..].split(|&byte| byte == b'\n').next());

@@ -205,7 +205,8 @@ impl Scan {
         Ok(())
     }
 
-    /// A computed include could name anything in the folders, or under a path that a directive spells.
+    /// A computed include could name anything in the folders, or under a path that a directive
+    /// spells.
     fn fingerprint(&mut self, texts: &[(PathBuf, Vec<u8>)]) -> io::Result<()> {
         if self.computing.is_empty() {
             return Ok(());

@@ -226,7 +226,8 @@ impl Linker {
         let image = image.map_err(|error| {
             let notes = if log.contains(session::BAD_INPUT) {
                 format!(
-                    "note: an input must be relocatable code for {arch}, and define nothing twice"
+                    "note: an input must be relocatable code for {arch}, define nothing twice, \
+                     and match the others' declarations"
                 )
             } else if error.call() == Some("nvJitLinkComplete") && !log.contains('\'') {
                 symbols::undefined(inputs)

@@ -49,7 +49,8 @@ impl Handle {
         }
         let flags = CStrings::new("an option", flags.iter())?;
         let (count, flags) = (flags.pointers.len() as u32, flags.pointers.as_ptr());
-        // SAFETY: `flags` holds that many C strings. Even a failure can leave a handle, for its log.
+        // SAFETY: `flags` holds that many C strings. Even a failure can leave a handle, for its
+        // log.
         unsafe { sys::nvJitLinkCreate(&mut self.0, count, flags) }?;
 
         let names = inputs.iter().map(|input| c_string("an input's name", input.name.as_str()));

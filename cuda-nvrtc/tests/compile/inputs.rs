@@ -13,7 +13,8 @@ fn a_bom_crlf_and_non_ascii_comments_compile() {
     let latin_1 = [b"// gr\xf6\xdfe\n", CLEAR.as_bytes()].concat();
     let files = [folder.write("a b.cu", &source), folder.write("latin.cu", latin_1)];
     let programs = files.map(|file| Program::from_file(file).unwrap().cache(&Cache::off()));
-    for program in programs.into_iter().chain([program(source)]) {
+    for program in programs.into_iter().chain([program(source.replace('\n', "")), program(source)])
+    {
         assert!(ptx(program.kernel("clear")).contains(".entry clear"));
     }
 }

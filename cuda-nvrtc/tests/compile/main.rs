@@ -1,4 +1,5 @@
-//! Compiling and linking with the real NVRTC and nvJitLink. `cargo xtask test` runs it with 13 and 12.
+//! Compiling and linking with the real NVRTC and nvJitLink. `cargo xtask test` runs it with 13 and
+//! 12.
 
 #[path = "../support.rs"]
 mod support;

@@ -49,7 +49,8 @@ impl<'a> Elf<'a> {
         Some(end(32, 54)?.max(end(40, 58)?).max(64))
     }
 
-    /// Its global symbols, leaving out weak ones and shared memory. None if it has no table of them.
+    /// Its global symbols, leaving out weak ones and shared memory. None if it has no table of
+    /// them.
     pub fn symbols(self) -> Option<Vec<Symbol<'a>>> {
         let sections = self.0.get(number(self.0, 40, 8)?..)?.chunks_exact(64);
         let mut sections = sections.take(number(self.0, 60, 2)?);

@@ -15,8 +15,8 @@ pub(super) fn candidates(name: &Path) -> Vec<PathBuf> {
     listed.chain(cached(&cache, name).unwrap_or_default()).collect()
 }
 
-/// glibc's cache has a header of 48 bytes with the count at 20, then 24 bytes for each library, with
-/// the offsets of its name at 4 and its path at 8. An older table may come before all that.
+/// glibc's cache has a header of 48 bytes with the count at 20, then 24 bytes for each library,
+/// with the offsets of its name at 4 and its path at 8. An older table may come before all that.
 fn cached(cache: &[u8], name: &Path) -> Option<Vec<PathBuf>> {
     const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
     let cache = &cache[cache.windows(MAGIC.len()).position(|bytes| bytes == MAGIC)?..];
