@@ -66,6 +66,15 @@ impl<'a> Contest<'a> {
             device.synchronize()?;
             Ok(elapsed.as_secs_f64() * 1e9 / f64::from(batch))
         };
+        self.enter_timed(name, turn);
+    }
+
+    /// Enters a contestant that says how many nanoseconds its operation took.
+    pub(crate) fn enter_timed(
+        &mut self,
+        name: &'static str,
+        turn: impl FnMut() -> Result<f64> + 'a,
+    ) {
         self.contestants.push((name, Box::new(turn)));
     }
 

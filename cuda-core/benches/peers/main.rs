@@ -5,6 +5,7 @@
 //! `BENCH_JSON` names a file for the figures.
 
 mod allocators;
+mod compiling;
 mod contest;
 mod copies;
 mod growth;
@@ -29,7 +30,7 @@ struct Arena {
 
 type Contest = fn(&'static str, &Arena, &mut Criterion) -> Result<Vec<contest::Row>>;
 
-const CONTESTS: [(&str, Contest); 11] = [
+const CONTESTS: [(&str, Contest); 14] = [
     ("launch", launch::launch),
     ("allocate-launch-drop", launch::allocate_launch_drop),
     ("allocate-drop", launch::allocate_drop),
@@ -41,9 +42,15 @@ const CONTESTS: [(&str, Contest); 11] = [
     ("copy-batch", copies::batched),
     ("pin", copies::pinning),
     ("grow-16GiB", growth::grow),
+    ("compile-start", compiling::start_up),
+    ("compile-miss", compiling::miss),
+    ("compile-8-threads", compiling::parallel),
 ];
 
 fn main() -> Result<()> {
+    if let Ok(library) = env::var(compiling::SERVE) {
+        return compiling::serve(&library);
+    }
     let device = Device::open(0)?;
     device.make_current()?;
     let image = Program::new(include_str!("kernels.cu")).to_ptx(device.arch())?;
