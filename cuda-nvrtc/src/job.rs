@@ -1,6 +1,7 @@
 //! Compiling a program for one target, through the cache.
 
 use std::env;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuda_sys::ext::{self, Located, Name};
@@ -16,6 +17,8 @@ pub(crate) struct Job<'a> {
     format: Format,
     arch: Arch,
     compiler: &'static Located,
+    /// The installation's include folders.
+    installed: Vec<PathBuf>,
     /// The program's, the target's and the installation's.
     flags: Flags,
     /// Those, and the ones that NVRTC takes from the environment.
@@ -31,19 +34,18 @@ impl<'a> Job<'a> {
         if format == Format::LtoIr {
             flags.set("-dlto");
         }
-        for folder in Installation::get()?.include_folders() {
-            flags.add_path("-I", &folder);
-        }
+        let installed = Installation::get()?.include_folders();
+        installed.iter().for_each(|folder| flags.add_path("-I", folder));
         let mut all_flags = flags.clone();
         let appended = env::var_os("NVRTC_APPEND_FLAGS").unwrap_or_default();
         appended.to_string_lossy().split_whitespace().for_each(|flag| all_flags.add(flag));
-        Ok(Self { program, format, arch, compiler: ext::compiler()?, flags, all_flags })
+        Ok(Self { program, format, arch, compiler: ext::compiler()?, installed, flags, all_flags })
     }
 
     pub(crate) fn run(&self, cache: &Cache) -> Result<Image> {
         let key = self.all_flags.can_be_cached().then(|| self.key()).flatten();
         cache.get(key, || {
-            let found = includes::find(self.program, &self.all_flags);
+            let found = includes::find(self.program, &self.all_flags, &self.installed);
             let image = self.compile(&found);
             let dependencies = found.dependencies.filter(|_| self.compiler.is_unchanged());
             Made { image, dependencies }

@@ -40,9 +40,11 @@ pub(crate) struct Found {
     pub(crate) stand_ins: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
-pub(crate) fn find(program: &Program, flags: &Flags) -> Found {
+/// `installed` are those of the include folders that came with NVRTC.
+pub(crate) fn find(program: &Program, flags: &Flags, installed: &[PathBuf]) -> Found {
     let folders = flags.values(flags::INCLUDE_FOLDER).map(|folder| path_of(folder).into());
-    let mut scan = Scan { folders: folders.collect(), ..Scan::default() };
+    let mut scan =
+        Scan { folders: folders.collect(), installed: installed.into(), ..Scan::default() };
     let is_whole = scan.run(program, flags).is_ok();
     Found {
         digest: (is_whole && flags.has(flags::PCH)).then(|| scan.digest(program)),
@@ -56,6 +58,7 @@ pub(crate) fn find(program: &Program, flags: &Flags) -> Found {
 #[derive(Default)]
 struct Scan {
     folders: Vec<PathBuf>,
+    installed: Vec<PathBuf>,
     seen: FxHashMap<OsString, State>,
     /// Folders on the way to a candidate that do exist.
     passed: FxHashSet<OsString>,
@@ -168,11 +171,16 @@ impl Scan {
         Ok(!is_absent)
     }
 
-    fn read_file(&mut self, path: &Path, found: &Metadata) -> io::Result<()> {
+    fn note_file(&mut self, path: &Path, found: &Metadata) -> io::Result<Vec<u8>> {
         self.bytes += found.len();
         within_bounds(self.seen.len(), self.bytes)?;
         let (contents, text) = Contents::read(path, found)?;
         self.note(path, State::Read(contents))?;
+        Ok(text)
+    }
+
+    fn read_file(&mut self, path: &Path, found: &Metadata) -> io::Result<()> {
+        let text = self.note_file(path, found)?;
         if text.starts_with(BOM) {
             self.marked.push((path.into(), without_bom(&text).into()));
         }
@@ -240,7 +248,16 @@ impl Scan {
             }
             within_bounds(self.seen.len() + files.len(), bytes)?;
         }
-        files.iter().try_for_each(|(path, found)| self.read_file(path, found))
+        for (path, found) in files {
+            // CUDA's own headers include nothing outside the folders, and are many to scan.
+            let climbs = path.iter().any(|part| part == "..");
+            if !climbs && self.installed.iter().any(|folder| path.starts_with(folder)) {
+                self.note_file(&path, &found)?;
+            } else {
+                self.read_file(&path, &found)?;
+            }
+        }
+        Ok(())
     }
 
     fn digest(&self, program: &Program) -> u128 {
