@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use corosensei::stack::DefaultStack;
 
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// The first release whose own cache can be turned off. That cache starts the driver, which takes
@@ -34,7 +35,7 @@ static CALLS_AND_LOCALE: Mutex<(usize, Option<CString>)> = Mutex::new((0, None))
 
 impl KeptLocale {
     fn new() -> Self {
-        let (calls, before) = &mut *CALLS_AND_LOCALE.lock().unwrap_or_else(PoisonError::into_inner);
+        let (calls, before) = &mut *lock(&CALLS_AND_LOCALE);
         if *calls == 0 {
             *before = locale();
         }
@@ -45,7 +46,7 @@ impl KeptLocale {
 
 impl Drop for KeptLocale {
     fn drop(&mut self) {
-        let (calls, before) = &mut *CALLS_AND_LOCALE.lock().unwrap_or_else(PoisonError::into_inner);
+        let (calls, before) = &mut *lock(&CALLS_AND_LOCALE);
         *calls -= 1;
         if let Some(name) = before.as_ref().filter(|_| *calls == 0 && locale() != *before) {
             // SAFETY: the name is a C string. NVRTC has just made the same call.

@@ -29,6 +29,7 @@ mod job;
 mod link;
 mod options;
 mod program;
+mod sync;
 mod types;
 
 pub use cache::{Cache, CacheStatistics};

@@ -1,10 +1,11 @@
 //! The cache's part in memory, which is also where threads that want the same image meet.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Key;
 use crate::includes::{Dependencies, Verdict};
+use crate::sync::lock;
 use crate::{Image, Result};
 
 /// What the first thread to ask for a key came up with. The others wait for it.
@@ -89,8 +90,4 @@ impl Memory {
             table.bytes -= table.slots.remove(key).map_or(0, |slot| slot.bytes);
         }
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

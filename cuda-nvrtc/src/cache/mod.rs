@@ -11,10 +11,11 @@ use std::{env, fmt};
 
 use cuda_sys::ext::Located;
 use disk::Disk;
-use memory::{Memory, Outcome, lock};
+use memory::{Memory, Outcome};
 pub(crate) use wire::{Writer, digest};
 
 use crate::includes::{Dependencies, Verdict};
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Image, Result};
 
 const MOST_IN_MEMORY: u64 = 64 << 20;

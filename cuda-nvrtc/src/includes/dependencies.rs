@@ -6,11 +6,12 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{iter, thread};
 
 use crate::cache::digest;
+use crate::sync::lock;
 
 /// For this long after a change, another may leave a file's times as they are. FAT counts in twos.
 const UNSETTLED_SECONDS: i64 = 3;
@@ -57,7 +58,7 @@ impl Dependencies {
         let helpers = (self.0.len() / PATHS_FOR_A_THREAD).min(7);
         let batches = Mutex::new(self.0.chunks_mut(64));
         let work = || {
-            let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let next = || lock(&batches).next();
             let verdicts = iter::from_fn(next).flatten().map(|(path, state)| state.check(path));
             verdicts.max().unwrap_or(Verdict::Same)
         };

@@ -62,9 +62,8 @@ struct Scan {
     seen: FxHashMap<OsString, State>,
     /// Folders on the way to a candidate that do exist.
     passed: FxHashSet<OsString>,
-    /// Texts yet to be read for directives, and those that have been, each with its folder.
+    /// Texts yet to be read for directives, each with its folder.
     unread: Vec<(PathBuf, Vec<u8>)>,
-    read: Vec<(PathBuf, Vec<u8>)>,
     bytes: u64,
     /// Files that were reached through `..`, by their true folder. A cycle makes ever longer paths.
     climbed: FxHashSet<PathBuf>,
@@ -92,16 +91,15 @@ impl Scan {
             self.want(Path::new(""), Wanted::Quoted(header))?;
             self.want(folder_of(&program.file_name), Wanted::Quoted(header))?;
         }
+        let mut read = Vec::new();
         // New texts can define macros anew, and those can name new texts.
         while !self.unread.is_empty() {
             while let Some((folder, text)) = self.unread.pop() {
                 directives::wanted(&text).try_for_each(|wanted| self.want(&folder, wanted))?;
-                self.read.push((folder, text));
+                read.push((folder, text));
             }
-            let read = std::mem::take(&mut self.read);
             self.follow_macros(&read)?;
             self.fingerprint(&read)?;
-            self.read = read;
         }
         Ok(())
     }

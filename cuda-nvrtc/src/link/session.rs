@@ -6,7 +6,7 @@ use cuda_sys::nvjitlink::{self as sys, nvJitLinkInputType as Type};
 
 use super::{Input, worker};
 use crate::flags::{self, Flags};
-use crate::foreign::{self, CStrings, c_string};
+use crate::foreign::{self, CStrings};
 use crate::{Error, ErrorKind, Format, Image, Result};
 
 /// What the log says of an input that assembles, but does not go with the others.
@@ -53,9 +53,8 @@ impl Handle {
         // log.
         unsafe { sys::nvJitLinkCreate(&mut self.0, count, flags) }?;
 
-        let names = inputs.iter().map(|input| c_string("an input's name", input.name.as_str()));
-        let names = names.collect::<Result<Vec<_>>>()?;
-        for (Input { image, .. }, name) in inputs.iter().zip(&names) {
+        let names = CStrings::new("an input's name", inputs.iter().map(|input| &input.name))?;
+        for (Input { image, .. }, &name) in inputs.iter().zip(&names.pointers) {
             let kind = match image.format() {
                 Format::Ptx => Type::NVJITLINK_INPUT_PTX,
                 Format::Cubin => Type::NVJITLINK_INPUT_CUBIN,
@@ -69,7 +68,7 @@ impl Handle {
             let len = image.as_bytes().len() + usize::from(image.format() == Format::Ptx);
             let code = image.as_bytes().as_ptr().cast();
             // SAFETY: the handle is live, and an `Image` is well formed and followed by a NUL.
-            unsafe { sys::nvJitLinkAddData(self.0, kind, code, len, name.as_ptr()) }?;
+            unsafe { sys::nvJitLinkAddData(self.0, kind, code, len, name) }?;
         }
         // SAFETY: the handle is live, and so are the inputs and their names.
         unsafe { sys::nvJitLinkComplete(self.0) }

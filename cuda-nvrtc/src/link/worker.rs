@@ -4,10 +4,11 @@
 //! So links take turns, and from then on they all go to that thread. But 13.0 can crash over an
 //! error in an input on a thread that has linked before. So until then each link has a new thread.
 
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result, foreign};
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -20,7 +21,7 @@ pub(super) fn run<R: Send + 'static>(
     link: impl FnOnce() -> R + Send + 'static,
     keeps_lock: impl FnOnce(&R) -> bool,
 ) -> Result<R> {
-    let mut holder = HOLDER.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut holder = lock(&HOLDER);
     let worker = holder.clone().map_or_else(start, Ok)?;
     let (report, result) = mpsc::channel();
     // If the task is not run, it is dropped, and the wait ends.
