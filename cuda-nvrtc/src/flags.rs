@@ -47,6 +47,12 @@ const UNCACHED: Spellings = &[
     "-use-pch",
 ];
 
+/// These do nothing without one of `WITH_PCH`.
+const ABOUT_PCH: Spellings =
+    &["--pch-dir", "-pch-dir", "--instantiate-templates-in-pch", "-instantiate-templates-in-pch"];
+const WITH_PCH: Spellings =
+    &["--pch", "-pch", "--create-pch", "-create-pch", "--use-pch", "-use-pch"];
+
 /// Flags that a tool would take and then ignore, unless it makes one of these formats.
 const ONLY_FOR: [(Spellings, &[Format]); 3] = [
     (ASSEMBLER, &[Format::Cubin]),
@@ -120,6 +126,9 @@ impl Flags {
     pub(crate) fn check(&self, format: Format) -> Result<()> {
         if let Some(flag) = self.find(ARCH).or_else(|| self.for_ptxas(&["-arch", "-gpu-name"])) {
             return Err(refusal(&flag, "would override the architecture that is asked for"));
+        }
+        if let Some(flag) = self.find(ABOUT_PCH).filter(|_| !self.has(WITH_PCH)) {
+            return Err(refusal(&flag, "has no effect, since no precompiled header is asked for"));
         }
         let mut useless = ONLY_FOR.iter().filter(|(_, formats)| !formats.contains(&format));
         match useless.find_map(|(flag, formats)| Some((self.find(flag)?, formats[0]))) {

@@ -282,6 +282,14 @@ fn an_option_that_the_output_would_ignore_is_refused() {
 }
 
 #[test]
+fn an_option_about_precompiled_headers_is_refused_without_them() {
+    for option in [PchFolder(".".into()), InstantiateTemplatesInPch(false)] {
+        let refused = program(CLEAR).option(option).to_cubin(ARCH);
+        assert_fails(refused, ErrorKind::InvalidArgument, &["no precompiled header"]);
+    }
+}
+
+#[test]
 fn a_value_out_of_range_is_refused() {
     for option in [Standard(98), JumpTableDensity(200), FastCompile(4)] {
         assert_fails(
