@@ -49,6 +49,17 @@ exports! { w;
     ) => batch(w, [to, from], array(lens, count)?, array(how, groups)?, stream.addr());
 }
 
+/// The destination, the source and the length of a node's copy.
+pub(super) fn only_row(c: &CUDA_MEMCPY3D) -> Status<(End, End, usize)> {
+    if [c.Height, c.Depth] != [1; 2] || [c.srcY, c.srcZ, c.dstY, c.dstZ] != [0; 4] {
+        return Err(Failure::not_modelled("is given a pitched copy, which is"));
+    }
+    let from = end(c.srcMemoryType, c.srcHost.expose_provenance(), c.srcDevice)?;
+    let to = end(c.dstMemoryType, c.dstHost.expose_provenance(), c.dstDevice)?;
+    ensure(c.WidthInBytes > 0)?;
+    Ok((to.offset(c.dstXInBytes), from.offset(c.srcXInBytes), c.WidthInBytes))
+}
+
 fn end(kind: CUmemorytype, host: usize, address: u64) -> Status<End> {
     match kind {
         CUmemorytype::CU_MEMORYTYPE_HOST => Ok(any(host as u64)),

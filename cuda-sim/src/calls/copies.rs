@@ -3,6 +3,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use cuda_sys::driver::{CUcontext, CUstream};
 
@@ -92,6 +93,24 @@ pub(super) fn place(world: &mut World, end: End, len: usize, access: Access) -> 
     })
 }
 
+/// The description and the work of a copy that reads its source when it runs.
+pub(super) fn unstaged(
+    world: &mut World,
+    to: End,
+    from: End,
+    len: usize,
+) -> Status<(Arc<str>, Action)> {
+    let to = match place(world, to, len, Access::Write)? {
+        Place::Pageable => Target::Pageable(to.address),
+        _ => Target::Known(to.address),
+    };
+    let from = match place(world, from, len, Access::Read)? {
+        Place::Pageable => Source::Pageable(from.address),
+        _ => Source::Known(from.address),
+    };
+    Ok((format!("a copy of {len} bytes").into(), Action::Copy { to, from, len }))
+}
+
 /// # Safety
 ///
 /// An end that is pageable must be valid for `len` bytes until the call returns, or at each launch
@@ -114,19 +133,12 @@ pub(super) unsafe fn copy(
         streams::finish(world, stream)?;
     }
 
-    let to = if places.0 == Place::Pageable {
-        Target::Pageable(to.address)
-    } else {
-        Target::Known(to.address)
-    };
-    let first = ptr::with_exposed_provenance(from.address as usize);
-    let from = match places.1 {
+    let ((what, mut action), first) = (unstaged(world, to, from, len)?, from.address as usize);
+    if let (Action::Copy { from, .. }, true) = (&mut action, is_staged) {
         // SAFETY: the caller vouches for the range.
-        _ if is_staged => Source::Staged(unsafe { array(first, len) }?.into()),
-        Place::Pageable => Source::Pageable(from.address),
-        _ => Source::Known(from.address),
-    };
-    world.submit(stream, format!("a copy of {len} bytes"), Action::Copy { to, from, len })?;
+        *from = Source::Staged(unsafe { array(ptr::with_exposed_provenance(first), len) }?.into());
+    }
+    world.submit(stream, what, action)?;
 
     let waits = match places {
         (Place::Device, Place::Device | Place::Pageable) => false,
@@ -143,12 +155,26 @@ fn fill(
     count: usize,
     given: Option<Handle>,
 ) -> Status {
-    let (stream, len) = (world.stream(given.unwrap_or(0))?, count.saturating_mul(pattern.len()));
-    if len == 0 {
+    let stream = world.stream(given.unwrap_or(0))?;
+    if count == 0 {
         return Ok(());
     }
+    let (what, action) = fill_action(world, to, pattern, count)?;
+    world.submit(stream, what, action)?;
+    let waits = given.is_none() && place(world, device(to), 1, Access::Write)? == Place::Pinned;
+    if waits { streams::finish(world, stream) } else { Ok(()) }
+}
+
+/// The description and the work of a fill.
+pub(super) fn fill_action(
+    world: &mut World,
+    to: u64,
+    pattern: &[u8],
+    count: usize,
+) -> Status<(Arc<str>, Action)> {
+    let len = count.saturating_mul(pattern.len());
     ensure(to.is_multiple_of(pattern.len() as u64))?;
-    let place = place(world, device(to), len, Access::Write)?;
+    place(world, device(to), len, Access::Write)?;
     // On the host it needs some device to have access, and may not reach into the next mapping.
     let is_refused = |mapping: &mut Mapping| match mapping.kind {
         Kind::Pooled(_) => mapping.writers == 0,
@@ -156,10 +182,5 @@ fn fill(
         _ => false,
     };
     ensure(!world.space.find(to).is_some_and(is_refused))?;
-    world.submit(
-        stream,
-        format!("a fill of {len} bytes"),
-        Action::Fill { to, pattern: pattern.into(), len },
-    )?;
-    if given.is_none() && place == Place::Pinned { streams::finish(world, stream) } else { Ok(()) }
+    Ok((format!("a fill of {len} bytes").into(), Action::Fill { to, pattern: pattern.into(), len }))
 }

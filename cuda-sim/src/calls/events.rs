@@ -8,7 +8,7 @@ use crate::ReportKind;
 use crate::memory::{Home, Purpose, SharedFile};
 use crate::process::Locked;
 use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status, ensure};
-use crate::world::{Event, Handle, Marker, Recording, World};
+use crate::world::{Event, Handle, Job, Marker, Recording, World};
 
 const NOT_READY: CUresult = CUresult::CUDA_ERROR_NOT_READY;
 
@@ -18,9 +18,15 @@ exports! { w;
         => context_of(w, event.addr()).and_then(|_| w.events.remove(event.addr()).map(drop));
     cuEventRecord(event: CUevent, stream: CUstream) => record(w, event.addr(), stream.addr());
     cuEventRecordWithFlags(event: CUevent, stream: CUstream, flags: u32)
-        => check_flags(flags, 1, 0).and_then(|()| record(w, event.addr(), stream.addr()));
+        => match check_flags(flags, 1, 1).map(|()| flags)? {
+            0 => record(w, event.addr(), stream.addr()),
+            _ => add_node(w, stream.addr(), event.addr(), Job::Record),
+        };
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32)
-        => check_flags(flags, 1, 0).and_then(|()| wait(w, stream.addr(), event.addr()));
+        => match check_flags(flags, 1, 1).map(|()| flags)? {
+            0 => wait(w, stream.addr(), event.addr()),
+            _ => add_node(w, stream.addr(), event.addr(), Job::Wait),
+        };
     cuEventQuery(event: CUevent) => query(w, event.addr());
     cuEventSynchronize(event: CUevent) => synchronize(w, event.addr());
     cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent)
@@ -43,6 +49,18 @@ fn create(world: &mut World, flags: u32) -> Status<Handle> {
     let file = is_shared.then(|| SharedFile::create(Purpose::Event, Home::Host)).transpose()?;
     let shared = file.map(|file| (file, 0));
     Ok(world.events.add(Event { context, has_timing, recording: Recording::Never, shared }))
+}
+
+/// For an event that is external to a capture.
+fn add_node(
+    world: &mut World,
+    stream: Handle,
+    event: Handle,
+    job: fn(Handle) -> Job<Handle>,
+) -> Status {
+    let (_, stream) = (context_of(world, event)?, world.stream(stream)?);
+    world.captured(stream)?.ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
+    world.capture(stream, job(event), false)
 }
 
 fn record(world: &mut World, event: Handle, stream: Handle) -> Status {

@@ -3,7 +3,9 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUfunction, CUfunction_attribute, CUlaunchConfig, CUstream};
+use cuda_sys::driver::{
+    CUfunction, CUfunction_attribute, CUlaunchAttributeID as Id, CUlaunchConfig, CUstream,
+};
 
 use super::{array, modules, offer, out};
 use crate::ptx::{Kernel, Launch};
@@ -29,20 +31,27 @@ exports! { w;
         function: CUfunction, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void,
     ) => {
-        let parameters = gather(kernel(w, function.addr())?, parameters, extra)?;
-        launch(w, function.addr(), [[gx, gy, gz], [bx, by, bz]], shared, stream.addr(), parameters)
+        let shape = [[gx, gy, gz], [bx, by, bz]];
+        let action = action(w, function.addr(), shape, shared, [parameters, extra]);
+        launch(w, function.addr(), stream.addr(), action, false)
     };
     cuLaunchKernelEx(
         config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
         extra: *mut *mut c_void,
     ) => {
         let c = &array(config, 1)?[0];
-        if c.numAttrs > 0 {
-            return Err(Failure::not_modelled("is given launch attributes, which are"));
+        let (attributes, mut is_programmatic) = (array(c.attrs, c.numAttrs as usize)?, false);
+        for attribute in attributes {
+            match attribute.id {
+                Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
+                    is_programmatic = attribute.value.programmaticStreamSerializationAllowed != 0;
+                }
+                other => check_attribute(other)?,
+            }
         }
-        let parameters = gather(kernel(w, function.addr())?, parameters, extra)?;
         let shape = [[c.gridDimX, c.gridDimY, c.gridDimZ], [c.blockDimX, c.blockDimY, c.blockDimZ]];
-        launch(w, function.addr(), shape, c.sharedMemBytes, c.hStream.addr(), parameters)
+        let action = action(w, function.addr(), shape, c.sharedMemBytes, [parameters, extra]);
+        launch(w, function.addr(), c.hStream.addr(), action, is_programmatic)
     };
 }
 
@@ -118,23 +127,60 @@ unsafe fn gather(
     Ok(bytes)
 }
 
+/// Hints make no difference here.
+pub(super) fn check_attribute(id: Id) -> Status {
+    match id {
+        Id::CU_LAUNCH_ATTRIBUTE_IGNORE
+        | Id::CU_LAUNCH_ATTRIBUTE_PRIORITY
+        | Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW => Ok(()),
+        other => Err(Failure::not_modelled(&format!("is given {other:?}, which is"))),
+    }
+}
+
+/// A programmatic launch starts no earlier than any other.
 fn launch(
+    world: &mut World,
+    function: Handle,
+    stream: Handle,
+    action: Status<(Arc<str>, Action)>,
+    is_programmatic: bool,
+) -> Status {
+    let stream = world.stream(stream)?;
+    let captured = world.captured(stream)?;
+    // A launch that is refused spoils its capture.
+    let (what, action) = action.inspect_err(|failure| {
+        captured.iter().for_each(|captured| _ = world.spoil(captured.capture, failure.code, ""));
+    })?;
+    if world.modules[world.functions[function].module].context != world.streams[stream].context {
+        let message = format!("is given {what} and a stream of different contexts");
+        return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
+    }
+    if captured.is_none() {
+        return world.submit(stream, what, action);
+    }
+    let job = world.job(what, action);
+    world.capture(stream, job, is_programmatic)
+}
+
+/// A launch's description and its work.
+///
+/// # Safety
+///
+/// As [`gather`].
+pub(super) unsafe fn action(
     world: &mut World,
     function: Handle,
     [blocks, threads]: [[u32; 3]; 2],
     shared: u32,
-    stream: Handle,
-    parameters: Vec<u8>,
-) -> Status {
-    let (stream, most_threads) = (world.stream(stream)?, most_threads(world, function)?);
+    [parameters, extra]: [*mut *mut c_void; 2],
+) -> Status<(Arc<str>, Action)> {
+    // SAFETY: the caller vouches for them.
+    let parameters = unsafe { gather(kernel(world, function)?, parameters, extra) }?;
+    let most_threads = most_threads(world, function)?;
     let function = &world.functions[function];
     let module = &world.modules[function.module];
     let what =
         format!("the kernel `{}`", module.program.kernels[function.kernel].name.to_string_lossy());
-    if module.context != world.streams[stream].context {
-        let message = format!("is given {what} and a stream of different contexts");
-        return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
-    }
 
     // The attributes for the three axes are numbered in a row.
     let fits = |size: [u32; 3], x: Attribute| {
@@ -157,7 +203,8 @@ fn launch(
         threads,
         dynamic_shared_bytes: shared as usize,
         parameters,
+        conditions: None,
         processors: limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1) as u32,
     };
-    world.submit(stream, what, Action::Kernel(launch, Arc::downgrade(&module.life)))
+    Ok((what.into(), Action::Kernel(launch, Arc::downgrade(&module.life))))
 }

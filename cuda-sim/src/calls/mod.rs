@@ -14,16 +14,19 @@ macro_rules! exports {
     )*};
 }
 
+mod captures;
 mod compound_copies;
 mod contexts;
 mod copies;
 mod devices;
 mod events;
+mod executables;
 mod graphs;
 mod launches;
 mod managed;
 mod memory;
 mod modules;
+mod nodes;
 mod pools;
 mod shared_events;
 mod sharing;

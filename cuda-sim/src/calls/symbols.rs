@@ -29,6 +29,9 @@ macro_rules! modelled {
 }
 
 modelled! { $
+    captures: cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph
+        cuStreamIsCapturing cuStreamGetCaptureInfo_v3 cuStreamUpdateCaptureDependencies_v2
+        cuStreamEndCapture;
     compound_copies: cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync cuMemcpyBatchAsync
         cuMemcpyBatchAsync_v2;
     contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxCreate_v3
@@ -44,9 +47,11 @@ modelled! { $
     events: cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventRecordWithFlags
         cuStreamWaitEvent cuEventQuery cuEventSynchronize cuEventElapsedTime
         cuEventElapsedTime_v2;
-    graphs: cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamIsCapturing
-        cuStreamEndCapture cuGraphDestroy cuGraphInstantiateWithFlags cuGraphExecDestroy
-        cuGraphLaunch;
+    executables: cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphLaunch cuGraphUpload
+        cuGraphExecUpdate_v2 cuGraphExecNodeSetParams cuGraphNodeSetEnabled;
+    graphs: cuGraphCreate cuGraphDestroy cuGraphClone cuGraphNodeFindInClone
+        cuGraphConditionalHandleCreate cuGraphAddNode_v2 cuGraphDestroyNode
+        cuGraphAddDependencies_v2 cuGraphRemoveDependencies_v2 cuGraphGetNodes cuGraphGetEdges_v2;
     launches: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute
         cuLaunchKernel cuLaunchKernelEx;
     managed: cuMemAdvise_v2 cuMemPrefetchAsync_v2 cuMemDiscardBatchAsync cuMemRangeGetAttribute;
@@ -55,6 +60,9 @@ modelled! { $
         cuMemHostGetDevicePointer_v2 cuPointerGetAttribute;
     modules: cuModuleLoadData cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2;
+    nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
+        cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams
+        cuGraphChildGraphNodeGetGraph;
     pools: cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuMemPoolCreate cuMemPoolDestroy
         cuMemPoolTrimTo cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemAllocAsync
         cuMemAllocFromPoolAsync cuMemFreeAsync cuMemPoolSetAccess cuMemPoolGetAccess;

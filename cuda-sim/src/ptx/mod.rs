@@ -15,7 +15,7 @@ mod types;
 
 pub(crate) use error::{Cause, Fault, Refusal};
 pub(crate) use program::{Access, Kernel, Program, Space, Variable};
-pub(crate) use run::{Grid, Launch, Memory, Progress};
+pub(crate) use run::{Conditions, Grid, Launch, Memory, Progress};
 
 /// What memory holds before anything is written to it.
 pub(crate) const POISON: u8 = 0xCD;

@@ -308,6 +308,7 @@ impl<'a> Parser<'a> {
             body: match name {
                 "vprintf" if parameters.len() == 2 => Body::Print,
                 "__assertfail" if parameters.len() == 5 => Body::FailAssertion,
+                "cudaGraphSetConditional" if parameters.len() == 2 => Body::SetCondition,
                 _ => Body::Missing,
             },
             variables: Vec::new(),

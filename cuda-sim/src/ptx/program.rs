@@ -116,6 +116,7 @@ pub(super) enum Body {
     Code(usize),
     Print,
     FailAssertion,
+    SetCondition,
 }
 
 /// A row of a function's registers.

@@ -54,6 +54,7 @@ fn run(program: Program) -> Result<bool, Fault> {
         threads: [40, 1, 1],
         dynamic_shared_bytes: 0,
         parameters: (0..len).map(|at| if at == 8 { 2 } else { 0 }).collect(),
+        conditions: None,
         processors: 1,
     });
     Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))

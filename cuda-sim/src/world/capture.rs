@@ -1,35 +1,24 @@
-//! Stream capture with its rules, and launching what was captured.
+//! Stream capture with its rules.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use cuda_sys::driver::{CUresult, CUstreamCaptureMode as Mode};
+use cuda_sys::driver::{CUgraphEdgeData, CUgraphNodeType, CUresult, CUstreamCaptureMode as Mode};
 
-use super::{Action, Handle, Marker, Role, World};
+use super::{Handle, Job, Role, World};
 use crate::ReportKind;
 use crate::report::{Failure, INVALID_VALUE, Status};
 
 const UNSUPPORTED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
-#[derive(Clone)]
-pub(crate) struct Graph {
-    pub(crate) context: Handle,
-    /// Each comes after those that it depends on.
-    nodes: Vec<Node>,
-}
-
-#[derive(Clone)]
-struct Node {
-    what: Arc<str>,
-    action: Action,
-    after: Vec<usize>,
-}
-
 pub(crate) struct Capture {
     pub(super) origin: Handle,
     thread: u64,
     mode: Mode,
-    graph: Graph,
+    context: Handle,
+    pub(crate) graph: Handle,
+    /// The nodes that its streams have added.
+    added: Vec<Handle>,
     pub(crate) is_spoiled: bool,
 }
 
@@ -37,7 +26,15 @@ pub(crate) struct Capture {
 #[derive(Clone)]
 pub(crate) struct Captured {
     pub(crate) capture: u64,
-    after: Vec<usize>,
+    pub(crate) after: Vec<Handle>,
+    /// An array that the program has been given.
+    pub(crate) lent_edges: Vec<CUgraphEdgeData>,
+}
+
+impl Captured {
+    fn new(capture: u64, after: Vec<Handle>) -> Self {
+        Self { capture, after, lent_edges: Vec::new() }
+    }
 }
 
 fn illegal(code: CUresult, message: impl Into<String>) -> Failure {
@@ -45,7 +42,13 @@ fn illegal(code: CUresult, message: impl Into<String>) -> Failure {
 }
 
 impl World {
-    pub(crate) fn begin_capture(&mut self, stream: Handle, mode: Mode) -> Status {
+    /// Into `graph`, or else into a new one.
+    pub(crate) fn begin_capture(
+        &mut self,
+        stream: Handle,
+        mode: Mode,
+        graph: Option<Handle>,
+    ) -> Status {
         if self.streams[stream].role == Role::Legacy {
             return Err(UNSUPPORTED.into());
         }
@@ -56,15 +59,24 @@ impl World {
             ));
         }
         let (id, thread) = (self.next_serial(), self.thread().number);
-        let graph = Graph { context: self.streams[stream].context, nodes: Vec::new() };
-        self.captures
-            .insert(id, Capture { origin: stream, thread, mode, graph, is_spoiled: false });
-        self.streams[stream].capture = Some(Captured { capture: id, after: Vec::new() });
+        let (context, graph) =
+            (self.streams[stream].context, graph.unwrap_or_else(|| self.add_graph(None)));
+        let capture = Capture {
+            origin: stream,
+            thread,
+            mode,
+            context,
+            graph,
+            added: Vec::new(),
+            is_spoiled: false,
+        };
+        self.captures.insert(id, capture);
+        self.streams[stream].capture = Some(Captured::new(id, Vec::new()));
         Ok(())
     }
 
-    pub(crate) fn end_capture(&mut self, stream: Handle) -> Status<Graph> {
-        let Some(Captured { capture: id, mut after }) = self.streams[stream].capture.clone() else {
+    pub(crate) fn end_capture(&mut self, stream: Handle) -> Status<Handle> {
+        let Some(Captured { capture: id, after, .. }) = self.streams[stream].capture.clone() else {
             return Err(CUresult::CUDA_ERROR_ILLEGAL_STATE.into());
         };
         if self.captures[&id].origin != stream {
@@ -75,7 +87,17 @@ impl World {
                 "is given a stream on which the capture did not begin",
             ));
         }
-        let Capture { thread, mode, graph, is_spoiled, .. } = self.close_capture(id);
+        let capture = self.close_capture(id);
+        let ended = self.check_ended(&capture, after);
+        // Even a conditional's body goes, and leaves its node with a dead handle.
+        if ended.is_err() {
+            self.remove_graph(capture.graph)?;
+        }
+        ended.map(|()| capture.graph)
+    }
+
+    fn check_ended(&mut self, capture: &Capture, mut after: Vec<Handle>) -> Status {
+        let &Capture { thread, mode, is_spoiled, .. } = capture;
         if mode != Mode::CU_STREAM_CAPTURE_MODE_RELAXED && thread != self.thread().number {
             let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
             return Err(illegal(code, "is called by another thread than began the capture"));
@@ -84,19 +106,21 @@ impl World {
             return Err(INVALIDATED.into());
         }
 
-        let mut is_joined = vec![false; graph.nodes.len()];
+        let mut joined = HashSet::new();
         while let Some(node) = after.pop() {
-            if !std::mem::replace(&mut is_joined[node], true) {
-                after.extend(&graph.nodes[node].after);
+            if joined.insert(node) {
+                after.extend(self.nodes.get(node)?.after.iter().map(|&(before, _)| before));
             }
         }
-        match is_joined.iter().position(|is_joined| !is_joined) {
-            None => Ok(graph),
-            Some(node) => Err(illegal(
-                CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
-                format!("finds {} on a stream that has not been joined", graph.nodes[node].what),
-            )),
-        }
+        let Some(&node) = capture.added.iter().find(|node| !joined.contains(node)) else {
+            return Ok(());
+        };
+        let what = match &self.nodes.get(node)?.job {
+            Job::Work { what, .. } => what,
+            _ => "an event",
+        };
+        let message = format!("finds {what} on a stream that has not been joined");
+        Err(illegal(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED, message))
     }
 
     pub(super) fn close_capture(&mut self, id: u64) -> Capture {
@@ -118,11 +142,24 @@ impl World {
         }
     }
 
-    pub(super) fn capture(&mut self, stream: Handle, what: Arc<str>, action: Action) -> Status {
-        let Captured { capture, after } = self.captured(stream)?.expect("it is being captured");
-        let nodes = &mut self.captures.get_mut(&capture).expect("it is open").graph.nodes;
-        nodes.push(Node { what, action, after });
-        self.streams[stream].capture = Some(Captured { capture, after: vec![nodes.len() - 1] });
+    /// Adds a node. If it `is_programmatic`, so are its edges from kernels.
+    pub(crate) fn capture(
+        &mut self,
+        stream: Handle,
+        job: Job<Handle>,
+        is_programmatic: bool,
+    ) -> Status {
+        let Captured { capture, after, .. } = self.captured(stream)?.expect("it is being captured");
+        let edge = |before| {
+            let is_kernel =
+                self.nodes.get(before)?.job.type_() == CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL;
+            let type_ = u8::from(is_programmatic && is_kernel);
+            Ok((before, CUgraphEdgeData { from_port: type_, type_, ..Default::default() }))
+        };
+        let after = after.into_iter().map(edge).collect::<Status<_>>()?;
+        let node = self.add_node(self.captures[&capture].graph, job, after);
+        self.captures.get_mut(&capture).expect("it is open").added.push(node);
+        self.streams[stream].capture = Some(Captured::new(capture, vec![node]));
         Ok(())
     }
 
@@ -176,7 +213,7 @@ impl World {
     /// For a call that waits for all of a context's streams.
     pub(crate) fn refuse_any_capture(&mut self, context: Handle) -> Status {
         self.refuse_while(
-            |capture| capture.graph.context == context,
+            |capture| capture.context == context,
             "waits for a stream that is being captured",
         )
     }
@@ -199,49 +236,5 @@ impl World {
             0 => Ok(()),
             _ => Err(illegal(UNSUPPORTED, message)),
         }
-    }
-
-    /// Queues the graph on `queue`, with a queue of its own for each further branch, so that nodes
-    /// are ordered by the graph's edges alone. Returns a marker at its end.
-    pub(crate) fn launch_graph(&mut self, graph: &Graph, queue: u64) -> Status<Marker> {
-        let is_dead = |node: &&Node| match &node.action {
-            Action::Kernel(_, life) => life.strong_count() == 0,
-            _ => false,
-        };
-        if let Some(node) = graph.nodes.iter().find(is_dead) {
-            let message = format!("is given a graph with {}, whose module was unloaded", node.what);
-            return Err(Failure::new(INVALID_VALUE, ReportKind::DeadHandle, message));
-        }
-
-        let (start, name) = (self.mark(queue), self.queue(queue).track.name.clone());
-        // Each branch's queue and its latest node, and a marker after each node.
-        let (mut branches, mut ends) = (vec![(queue, None)], Vec::<Marker>::new());
-        for (index, node) in graph.nodes.iter().enumerate() {
-            let continues =
-                |latest: Option<usize>| latest.is_none_or(|latest| node.after.contains(&latest));
-            let at =
-                branches.iter().position(|&(_, latest)| continues(latest)).unwrap_or_else(|| {
-                    let own = self.add_queue(
-                        graph.context,
-                        format!("branch {} of a graph on {name}", branches.len()),
-                    );
-                    self.await_marker(own, start.clone());
-                    branches.push((own, None));
-                    branches.len() - 1
-                });
-            let (own, latest) = branches[at];
-            for &earlier in node.after.iter().filter(|&&earlier| Some(earlier) != latest) {
-                self.await_marker(own, ends[earlier].clone());
-            }
-            self.enqueue(own, node.what.clone(), node.action.clone());
-            ends.push(self.mark(own));
-            branches[at].1 = Some(index);
-        }
-        for &(own, _) in &branches[1..] {
-            let end = self.mark(own);
-            self.await_marker(queue, end);
-            self.close_queue(own);
-        }
-        Ok(self.mark(queue))
     }
 }

@@ -3,8 +3,11 @@
 mod capture;
 mod clock;
 mod contexts;
+mod graph;
 mod objects;
+mod plan;
 mod queues;
+mod replay;
 mod schedule;
 mod table;
 mod work;
@@ -16,10 +19,12 @@ use std::time::Instant;
 
 use cuda_sys::driver::CUresult;
 
-pub(crate) use self::capture::{Capture, Captured, Graph};
+pub(crate) use self::capture::{Capture, Captured};
 pub(crate) use self::clock::{Clock, Stamp};
 pub(crate) use self::contexts::{Context, Device, Thread};
-pub(crate) use self::objects::{Event, Executable, Function, Module, Physical, Recording};
+pub(crate) use self::graph::{Graph, Job, Node};
+pub(crate) use self::objects::{Event, Function, Module, Physical, Recording};
+pub(crate) use self::plan::{Executable, Plan, Step};
 pub(crate) use self::queues::{Marker, Role, Stream};
 pub(crate) use self::table::Handle;
 use self::table::Table;
@@ -57,6 +62,7 @@ pub(crate) struct World {
     pub(crate) modules: Table<Module>,
     pub(crate) functions: Table<Function>,
     pub(crate) graphs: Table<Graph>,
+    pub(crate) nodes: Table<Node>,
     pub(crate) executables: Table<Executable>,
     pub(crate) pools: Table<Arc<Mutex<Pool>>>,
     pub(crate) physical: Table<Physical>,
@@ -72,6 +78,8 @@ pub(crate) struct World {
     now: u64,
     /// Numbers queues and captures, and orders what the host does.
     serial: u64,
+    /// While the device queues work of its own: when the host queued what that is part of.
+    backdated: Option<u64>,
     pub(crate) last_call: Instant,
     /// How many are queued and have not started.
     pub(crate) host_functions: usize,
@@ -104,6 +112,7 @@ impl World {
             modules: Table::new("module", 4, recycles),
             functions: Table::new("function", 5, recycles),
             graphs: Table::new("graph", 6, recycles),
+            nodes: Table::new("graph node", 10, recycles),
             executables: Table::new("executable graph", 7, recycles),
             pools: Table::new("memory pool", 8, recycles),
             physical: Table::new("physical allocation", 9, recycles),
@@ -115,6 +124,7 @@ impl World {
             random: fastrand::Rng::with_seed(seed),
             now: 0,
             serial: 0,
+            backdated: None,
             last_call: Instant::now(),
             host_functions: 0,
             sleepers: 0,
@@ -166,7 +176,7 @@ impl World {
             .chain(self.streams.names(|_, stream| stream.role == Role::Created))
             .chain(self.events.names(|_, _| true))
             .chain(self.modules.names(|_, _| true))
-            .chain(self.graphs.names(|_, _| true))
+            .chain(self.graphs.names(|_, graph| graph.parent.is_none()))
             .chain(self.executables.names(|_, _| true))
             .chain(self.pools.names(|handle, _| !is_default_pool(handle)))
             .chain(self.physical.names(|_, _| true))

@@ -1,8 +1,8 @@
-//! Events, physical memory, modules and executable graphs.
+//! Events, physical memory and modules.
 
 use std::sync::Arc;
 
-use super::{Captured, Graph, Handle, Marker, World};
+use super::{Captured, Handle, Marker, World};
 use crate::memory::{Backing, SharedFile};
 use crate::ptx::Program;
 use crate::report::Status;
@@ -42,12 +42,6 @@ pub(crate) struct Function {
     pub(crate) module: Handle,
     pub(crate) kernel: usize,
     pub(crate) most_dynamic_shared_bytes: usize,
-}
-
-pub(crate) struct Executable {
-    pub(crate) graph: Arc<Graph>,
-    /// The end of its latest launch, which the next one waits for.
-    pub(crate) latest: Option<Marker>,
 }
 
 impl World {

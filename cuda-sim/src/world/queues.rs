@@ -108,7 +108,8 @@ impl World {
         for id in
             Vec::from_iter(self.captures.iter().filter(|c| c.1.origin == stream).map(|c| *c.0))
         {
-            self.close_capture(id);
+            let graph = self.close_capture(id).graph;
+            self.remove_graph(graph)?;
         }
         Ok(())
     }
@@ -140,7 +141,8 @@ impl World {
         action: Action,
     ) -> Status {
         if self.streams[stream].capture.is_some() {
-            return self.capture(stream, what.into(), action);
+            let job = self.job(what.into(), action);
+            return self.capture(stream, job, false);
         }
         let queue = self.ordered_queue(stream)?;
         self.enqueue(queue, what.into(), action);
@@ -176,7 +178,7 @@ impl World {
             process::summon_tender();
         }
         self.has_changed = true;
-        let (serial, thread) = (self.serial, self.thread().name.clone());
+        let (serial, thread) = (self.backdated.unwrap_or(self.serial), self.thread().name.clone());
         let queue = self.queue(queue);
         queue.queued += 1;
         let stamp =

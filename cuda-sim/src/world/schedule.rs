@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::queues::Queue;
+use super::replay::Branch;
 use super::{Action, World};
 
 /// Simulated nanoseconds that a call takes, and that pass before a query is answered.
@@ -53,6 +54,7 @@ impl World {
         match &queue.work.front()?.action {
             Action::Calling => None,
             Action::Host(_) if self.has_exited => None,
+            Action::Branch(Branch { running: Some((_, end)), .. }) => end.get().map(|_| 0),
             _ if self.fault_of(queue.context).is_some() => Some(0),
             Action::Wait(marker) => marker.get().map(|_| 0),
             _ => Some(queue.wake),

@@ -7,6 +7,7 @@ use std::{mem, ptr, slice, thread};
 use cuda_sys::driver::{CUresult, CUstream};
 
 use super::queues::{Reached, Work};
+use super::replay::Branch;
 use super::{Clock, Handle, Marker, World};
 use crate::ReportKind;
 use crate::memory::{Accessor, Reach};
@@ -40,6 +41,7 @@ pub(crate) enum Action {
     Calling,
     Record(Marker),
     Wait(Marker),
+    Branch(Branch),
     Nothing,
 }
 
@@ -82,6 +84,11 @@ impl World {
 
         let fault = self.fault_of(context);
         let mut progress = Progress::Done;
+        if let Action::Branch(branch) = &mut work.action
+            && self.take_branch(branch, context, &mut clock, work.serial)
+        {
+            progress = Progress::PausedUntil(0);
+        }
         match &work.action {
             Action::Record(marker) => {
                 _ = marker.set(Reached { clock: clock.clone(), time: self.now })

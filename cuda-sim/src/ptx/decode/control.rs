@@ -9,6 +9,7 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
     s.take_any(match s.name {
         "brx" => &["idx"],
         "nanosleep" => &["u32"],
+        "griddepcontrol" => &["wait", "launch_dependents"],
         _ => &[],
     });
     // A branch gets its targets when the function's labels are all known.
@@ -18,6 +19,8 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
         ("brx", [index, Operand::Unknown(_)]) => branch(s.source(index, Type::U32)?),
         ("ret", []) => Operation::Return,
         ("exit", []) => Operation::Exit,
+        // No kernel starts before those ahead of it have finished.
+        ("griddepcontrol", []) => Operation::Nothing,
         ("trap", []) => Operation::Trap,
         ("nanosleep", [time]) => Operation::Sleep(s.source(time, Type::U32)?),
         ("call", [Operand::List(results), rest @ ..]) => call(s, results, rest)?,

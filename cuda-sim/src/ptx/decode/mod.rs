@@ -28,7 +28,7 @@ const ZERO: Source = Source::Constant(0);
 
 /// PTX's other instructions, to tell them from what is no PTX at all.
 const UNMODELLED: &str = "alloca applypriority brkpt clusterlaunchcontrol cp createpolicy \
-    discard elect getctarank griddepcontrol istypep ldmatrix mapa mbarrier mma movmatrix \
+    discard elect getctarank istypep ldmatrix mapa mbarrier mma movmatrix \
     multimem pmevent setmaxnreg stackrestore stacksave stmatrix suld suq sured sust tcgen05 \
     tensormap tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax \
     vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
@@ -93,7 +93,9 @@ impl<'a> Statement<'a> {
             "shfl" | "vote" | "match" | "redux" | "activemask" | "bar" | "barrier" => {
                 warp::decode(self)
             }
-            "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" => control::decode(self),
+            "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" | "griddepcontrol" => {
+                control::decode(self)
+            }
             _ => Err(self.malformed("is no instruction")),
         };
         match operation {

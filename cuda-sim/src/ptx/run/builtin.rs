@@ -1,8 +1,9 @@
-//! `printf` and `assert`, which the driver supplies to kernels.
+//! `printf`, `assert` and `cudaGraphSetConditional`, which the driver supplies to kernels.
 
 use std::ffi::{CString, c_int};
 use std::io::{Write, stdout};
 
+use super::Launch;
 use super::spaces::{Spaces, load};
 use super::warp::Stop;
 use crate::ptx::program::Body;
@@ -16,9 +17,17 @@ struct Caller<'a> {
 pub(super) fn call(
     body: Body,
     arguments: &[u64],
+    launch: &Launch,
     spaces: Spaces,
     lane: usize,
 ) -> Result<u64, Stop> {
+    if body == Body::SetCondition {
+        let mut values = launch.conditions.as_deref().map(crate::process::lock);
+        let value =
+            values.as_mut().and_then(|all| all.get_mut(arguments[0].wrapping_sub(1) as usize));
+        let stray = (lane, Cause::Undefined("sets a conditional that its graph does not have"));
+        return value.map(|value| *value = arguments[1] as u32).map(|()| 0).ok_or(stray);
+    }
     let mut caller = Caller { spaces, lane };
     if body == Body::Print {
         let (text, count) = caller.format(arguments[0], arguments[1])?;

@@ -41,8 +41,9 @@ impl Warp {
                 let frame = &self.local[lane][caller.first_byte..];
                 let arguments =
                     Vec::from_iter(call.arguments.iter().map(|at| load(&frame[at.clone()])));
+                let launch = context.launch;
                 let spaces = Spaces::new(&mut self.local, path, block, context);
-                let result = builtin::call(function.body, &arguments, spaces, lane)?;
+                let result = builtin::call(function.body, &arguments, launch, spaces, lane)?;
                 for at in &call.results {
                     store(&mut self.local[lane][caller.first_byte..][at.clone()], result);
                 }

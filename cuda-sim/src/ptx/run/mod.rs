@@ -11,7 +11,7 @@ mod spaces;
 mod step;
 mod warp;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use self::block::Block;
 use super::{Access, Fault, Program};
@@ -26,6 +26,9 @@ pub(crate) trait Memory {
     fn reach(&mut self, address: u64, size: usize, access: Access) -> Option<&mut [u8]>;
 }
 
+/// The values of the conditional handles of one launch of a graph, which count from 1.
+pub(crate) type Conditions = Arc<Mutex<Vec<u32>>>;
+
 #[derive(Clone)]
 pub(crate) struct Launch {
     pub(crate) program: Arc<Program>,
@@ -36,6 +39,7 @@ pub(crate) struct Launch {
     pub(crate) threads: [u32; 3],
     pub(crate) dynamic_shared_bytes: usize,
     pub(crate) parameters: Vec<u8>,
+    pub(crate) conditions: Option<Conditions>,
     pub(crate) processors: u32,
 }
 
