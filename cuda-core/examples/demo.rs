@@ -65,8 +65,9 @@ pub(crate) fn run(device: &Device, len: usize, say: &mut dyn FnMut(String)) -> R
 
     let (graph, ()) =
         Graph::capture(&stream, |s| (0..4).try_for_each(|_| saxpy(s, 0.1, &x, &mut y)))?;
+    let executable = graph.instantiate()?;
     drop(x); // The graph keeps it.
-    (0..3).try_for_each(|_| graph.launch(&stream))?;
+    (0..3).try_for_each(|_| executable.launch(&stream))?;
     (0..12).for_each(|_| cpu_saxpy(0.1, &cpu_x, &mut cpu_y));
     check(&y.to_vec(&stream)?, &cpu_y)?;
     say("graph     4 launches captured, and replayed 3 times: ok".into());

@@ -16,8 +16,8 @@
 //! |---|---|
 //! | [`cuda_driver`] | devices, streams, events, modules, kernels, views, copies |
 //! | [`cuda_nvrtc`] | the compiler, the linker and their cache, with no GPU |
-//! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, sharing |
-//! | [`cuda_graph`] | capture and replay |
+//! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, arenas, sharing |
+//! | [`cuda_graph`] | captured and explicit graphs, conditionals, automatic replay |
 //! | [`sys`] | the C functions |
 
 mod build;
@@ -30,14 +30,16 @@ pub use cuda_driver::{
     Signature, Stream, Transfer, Value, View, ViewMut, copy_threads, driver_version, scope,
     set_copy_threads,
 };
-pub use cuda_graph::Graph;
+pub use cuda_graph::{
+    Conditional, Executable, Graph, Node, NodeKind, Steps, StepsStatistics, Task,
+};
 #[cfg(feature = "logs")]
 pub use cuda_mem::{AllocationLog, Operation};
 pub use cuda_mem::{
-    Block, Buffer, Descriptor, DeviceMemory, DriverPool, DriverPoolBuilder, DriverPoolStatistics,
-    ManagedMemory, Mapping, MemoryResource, PageableMemory, PhysicalMemory, PinnedMemory, Pool,
-    PoolBuilder, PoolStatistics, Reservation, VirtualMemory, VirtualVec, adaptors,
-    default_resource, set_default_resource,
+    Arena, Block, Buffer, Descriptor, DeviceMemory, DriverPool, DriverPoolBuilder,
+    DriverPoolStatistics, ManagedMemory, Mapping, MemoryResource, PageableMemory, PhysicalMemory,
+    PinnedMemory, Pool, PoolBuilder, PoolStatistics, Reservation, VirtualMemory, VirtualVec,
+    adaptors, default_resource, set_default_resource,
 };
 pub use cuda_nvrtc::{
     Cache, CacheStatistics, CompileOption, Diagnostic, Format, Installation, LinkOption, Linker,

@@ -3,10 +3,13 @@
 use std::ffi::c_void;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver as sys;
 
+use crate::capture::Uses;
 use crate::raw::RawStream;
+use crate::sync::lock;
 use crate::{Error, Rejected, Result, Stream, process};
 
 impl Stream {
@@ -17,11 +20,19 @@ impl Stream {
     /// and what is dropped there is freed at the next `synchronize` or when a pool runs short. A
     /// panic goes no further than the callback. If a kernel faults first, it is dropped unrun.
     ///
+    /// During a capture the graph keeps it, and each replay calls it. Otherwise it is called once.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::Capture`](crate::ErrorKind::Capture) during the stream's capture.
+    /// [`ErrorKind::Capture`](crate::ErrorKind::Capture) in the body of a conditional.
     #[doc(alias = "cuStreamAddCallback", alias = "cuLaunchHostFunc")]
-    pub fn host_callback<F: FnOnce() + Send + 'static>(&self, callback: F) -> Result<()> {
+    pub fn host_callback(&self, callback: impl FnMut() + Send + 'static) -> Result<()> {
+        if self.is_captured() {
+            let (sys::CUDA_HOST_NODE_PARAMS_v2 { fn_, userData }, uses) = host_node(callback);
+            // SAFETY: the stream is live, and the graph keeps what the function is called with.
+            let queue = || unsafe { sys::cuLaunchHostFunc(self.as_raw(), fn_, userData) };
+            return self.submit(&Vec::from_iter(uses.iter()), || self.device().enter(queue));
+        }
         let mut turn = self.eager_turn("a host callback")?;
         // The callback may wait for another stream, which must not find its fence behind it.
         turn.hand_off()?;
@@ -29,6 +40,22 @@ impl Stream {
         drop(turn);
         queued.map_err(Error::from)
     }
+}
+
+/// What has a host node call `callback`, and what keeps that alive.
+pub fn host_node<F: FnMut() + Send + 'static>(
+    callback: F,
+) -> (sys::CUDA_HOST_NODE_PARAMS_v2, Uses) {
+    unsafe extern "C" fn call_again<F: FnMut()>(data: *mut c_void) {
+        // SAFETY: the graph's uses keep it until every replay has finished.
+        let callback = unsafe { &*data.cast::<Mutex<F>>() };
+        contain(|| lock(callback)());
+    }
+    // Clones of a graph can run together.
+    let callback = Arc::new(Mutex::new(callback));
+    let data = Arc::as_ptr(&callback).cast_mut().cast();
+    let params = sys::CUDA_HOST_NODE_PARAMS_v2 { fn_: Some(call_again::<F>), userData: data };
+    (params, Uses::keeping(callback))
 }
 
 /// Queues `callback`, with no ordering of ours. The caller has the stream's turn, under which a
@@ -53,11 +80,14 @@ pub(crate) fn queue<F: FnOnce() + Send + 'static>(
 unsafe extern "C" fn call<F: FnOnce()>(_: sys::CUstream, status: sys::CUresult, data: *mut c_void) {
     // SAFETY: the caller gives up the box.
     let callback = unsafe { Box::from_raw(data.cast::<F>()) };
-    let run = AssertUnwindSafe(move || {
+    contain(move || {
         if status == sys::CUresult::CUDA_SUCCESS {
             callback();
         }
     });
+}
+
+fn contain(callback: impl FnOnce()) {
     // The panic hook has reported a panic already, and dropping its payload could panic again.
-    process::as_callback(|| mem::forget(catch_unwind(run)));
+    process::as_callback(|| mem::forget(catch_unwind(AssertUnwindSafe(callback))));
 }

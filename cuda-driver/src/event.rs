@@ -1,18 +1,27 @@
 //! Events, for timing and for ordering that memory does not imply.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use cuda_sys::driver as sys;
 
+use crate::capture::{self, Uses};
 use crate::raw::{Handle, RawEvent};
 use crate::{Device, Error, ErrorKind, Result, Stream};
 
 /// A point in a stream's work. Memory needs none to be used on several streams.
+///
+/// During a capture, [recording](Self::record) it marks a point for forks and joins.
 pub struct Event {
-    raw: RawEvent,
+    /// Graphs keep it too.
+    raw: Arc<RawEvent>,
     has_timing: bool,
+    /// Whether the host or another process is likely to look at it, so that a graph records it.
+    is_watched: bool,
+    /// The id of the capture that has its latest recording, or 0.
+    capture: AtomicU64,
     /// The driver takes an event that was never recorded to be finished.
     is_recorded: AtomicBool,
 }
@@ -21,18 +30,18 @@ impl Device {
     /// A new event without timing, which is several times cheaper to record than one with.
     #[doc(alias = "cuEventCreate")]
     pub fn new_event(&self) -> Result<Event> {
-        Event::new(self, false)
+        Ok(Event::new(RawEvent::new(self, false)?, false, false))
     }
 
     /// A new event for [`Event::elapsed_since`].
     pub fn new_timing_event(&self) -> Result<Event> {
-        Event::new(self, true)
+        Ok(Event::new(RawEvent::new(self, true)?, true, false))
     }
 
     /// A new event without timing that other processes can open. Since any of them may record it,
     /// it counts as finished until one does.
     pub fn new_shareable_event(&self) -> Result<Event> {
-        Ok(Event { raw: RawEvent::shareable(self)?, has_timing: false, is_recorded: true.into() })
+        Ok(Event::new(RawEvent::shareable(self)?, false, true))
     }
 }
 
@@ -40,21 +49,38 @@ impl Stream {
     /// Makes later work on this stream wait for the latest recording of `event`, which may be
     /// another device's. Does not block.
     ///
+    /// If that is in an open capture, this is a fork or a join, as by [`follow`](Self::follow).
+    /// Otherwise, if the stream is being captured, each replay waits for what is then the latest.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::NotRecorded`], or [`ErrorKind::Capture`] during the stream's capture.
+    /// [`ErrorKind::NotRecorded`], and [`ErrorKind::Capture`] if it would join two captures, or
+    /// reach into or out of the body of a conditional.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
-        let event = event.recorded()?;
+        let capture = event.capture.load(Ordering::Acquire);
+        if capture != 0 && capture::wait_for_mark(self, capture, event.key())? {
+            return Ok(());
+        }
+        let raw = event.recorded()?;
+        if self.is_captured() {
+            let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL.0;
+            // SAFETY: both handles are live.
+            return event.add_node(self, || unsafe {
+                sys::cuStreamWaitEvent(self.as_raw(), event.as_raw(), flags)
+            });
+        }
         let mut turn = self.eager_turn("waiting for an event")?;
         turn.hand_off()?;
-        self.timeline().stream.wait(event)
+        self.timeline().stream.wait(raw)
     }
 }
 
 impl Event {
-    fn new(device: &Device, has_timing: bool) -> Result<Self> {
-        Ok(Self { raw: RawEvent::new(device, has_timing)?, has_timing, is_recorded: false.into() })
+    /// One that `is_shared` may be recorded without our knowledge.
+    fn new(raw: RawEvent, has_timing: bool, is_shared: bool) -> Self {
+        let (is_watched, is_recorded) = (has_timing || is_shared, is_shared.into());
+        Self { raw: Arc::new(raw), has_timing, is_watched, capture: 0.into(), is_recorded }
     }
 
     /// Takes over an event, and destroys it when dropped. It counts as recorded and as having
@@ -64,8 +90,7 @@ impl Event {
     ///
     /// `raw` must be an event of the device's primary context that nobody else destroys.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUevent) -> Self {
-        let raw = RawEvent { device: device.clone(), handle: Handle::new(raw) };
-        Self { raw, has_timing: true, is_recorded: true.into() }
+        Self::new(RawEvent { device: device.clone(), handle: Handle::new(raw) }, true, true)
     }
 
     /// The device that it belongs to.
@@ -78,17 +103,23 @@ impl Event {
         self.raw.handle.get()
     }
 
-    /// Gives up the handle, for the caller to destroy.
+    /// Gives up the handle, for the caller to destroy once no graph has the event.
     pub fn into_raw(self) -> sys::CUevent {
-        std::mem::ManuallyDrop::new(self).as_raw()
+        let raw = self.as_raw();
+        std::mem::forget(Arc::try_unwrap(self.raw));
+        raw
     }
 
     /// Sets the event to the end of the work queued on `stream` so far. Does not block.
     ///
+    /// During a capture, it marks a point that other streams can [wait](Stream::wait) for. Each
+    /// replay records it if it has timing or is shareable, and until the first it counts as
+    /// finished. Any other event counts as not recorded once the capture has ended.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] for another device's stream, [`ErrorKind::Capture`] during
-    /// its capture.
+    /// [`ErrorKind::InvalidArgument`] for another device's stream, and [`ErrorKind::Capture`] if a
+    /// replay would have to record it in the body of a conditional.
     #[doc(alias = "cuEventRecord")]
     pub fn record(&self, stream: &Stream) -> Result<()> {
         if *stream.device() != self.raw.device {
@@ -96,10 +127,33 @@ impl Event {
                 format!("an event of {:?} cannot be recorded on {stream:?}", self.raw.device);
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        let _turn = stream.eager_turn("recording an event")?;
-        stream.timeline().stream.record(&self.raw)?;
-        self.is_recorded.store(true, Ordering::Release);
-        Ok(())
+        if !stream.is_captured() {
+            let _turn = stream.eager_turn("recording an event")?;
+            return stream.timeline().stream.record(&self.raw).map(|()| self.set_recorded(true, 0));
+        }
+        if self.is_watched {
+            let flags = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
+            // SAFETY: both handles are live.
+            self.add_node(stream, || unsafe {
+                sys::cuEventRecordWithFlags(self.as_raw(), stream.as_raw(), flags)
+            })?;
+        }
+        capture::mark(stream, self.key()).map(|capture| self.set_recorded(self.is_watched, capture))
+    }
+
+    fn set_recorded(&self, is_recorded: bool, capture: u64) {
+        self.is_recorded.store(is_recorded, Ordering::Release);
+        self.capture.store(capture, Ordering::Release);
+    }
+
+    /// Differs between any two live events.
+    fn key(&self) -> usize {
+        Arc::as_ptr(&self.raw).addr()
+    }
+
+    fn add_node(&self, stream: &Stream, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        let uses = event_node(self, false);
+        stream.submit(&Vec::from_iter(uses.iter()), || stream.device().enter(queue))
     }
 
     /// Whether the work before it has finished. Does not block.
@@ -151,10 +205,24 @@ impl Event {
 
     fn recorded(&self) -> Result<&RawEvent> {
         if !self.is_recorded.load(Ordering::Acquire) {
-            return Err(Error::new(ErrorKind::NotRecorded, "the event was never recorded"));
+            let message = match self.capture.load(Ordering::Acquire) {
+                0 => "the event was never recorded",
+                _ => {
+                    "the event was last recorded in a capture, and a graph records only events with timing"
+                }
+            };
+            return Err(Error::new(ErrorKind::NotRecorded, message));
         }
         Ok(&self.raw)
     }
+}
+
+/// What keeps `event` alive for a node. If that `records` it, it counts as recorded from now on.
+pub fn event_node(event: &Event, records: bool) -> Uses {
+    if records {
+        event.set_recorded(true, 0);
+    }
+    Uses::keeping(event.raw.clone())
 }
 
 impl fmt::Debug for Event {

@@ -4,11 +4,20 @@
 
 use cuda_sys::driver as sys;
 
-pub use crate::capture::{Capture, Uses, replay};
+pub use crate::callback::host_node;
+pub use crate::capture::{
+    Birth, Capture, Captured, Leased, Note, Placed, RawGraph, Uses, abandon, add_node, arena_of,
+    capture_body, follows, graph_of, last_node, place, users_of,
+};
+pub use crate::copy::check_copy;
+pub use crate::event::event_node;
+pub use crate::launch::{KernelCall, LaunchOptions, parameter_sizes};
+pub use crate::linger::{drop_after, finish_lingering};
 pub use crate::memory::{
     Anonymous, Owner, PageLocked, Pages, Seams, adopt, allocate_aligned, allocate_device,
     allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,
-    nearest_node, owner, prefetch, raw_location, set_extent, work_of_sole_handle,
+    nearest_node, owner, prefetch, raw_location, repeating_word, retain, set_extent,
+    work_of_sole_handle,
 };
 pub use crate::ordering::{Clock, has_finished, latest_stream, probe};
 pub use crate::process::{check, clean_up, is_allowed, on_synchronize, run_deferred};
@@ -68,9 +77,6 @@ pub fn stream_slot(stream: &Stream) -> usize {
 pub fn clock(stream: &Stream) -> Clock {
     Clock::new(stream.timeline())
 }
-
-/// A graph as a capture leaves it. The receiver destroys it.
-pub type RawGraph = Handle<sys::CUgraph>;
 
 /// Runs `free`, which destroys something, with the device's context current. If it fails twice,
 /// that leaks.

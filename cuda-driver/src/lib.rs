@@ -24,6 +24,7 @@ mod device;
 mod event;
 pub mod ext;
 mod launch;
+mod linger;
 mod memory;
 mod module;
 mod ordering;

@@ -1,6 +1,6 @@
 //! Loaded device code, and what can be looked up in it.
 
-use std::any::type_name;
+use std::any::{Any, type_name};
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::{fmt, ptr};
@@ -8,6 +8,7 @@ use std::{fmt, ptr};
 use cuda_sys::driver as sys;
 use cuda_sys::ext::{self, CppType, Name, Passing};
 
+use crate::capture::IsModule;
 use crate::memory::{Allocation, Owner};
 use crate::raw::Handle;
 use crate::types::RustType;
@@ -36,6 +37,12 @@ impl Owner for Loaded {
     fn release(&mut self, pending: Pending) {
         // SAFETY: the module is ours, and its last use has finished by then.
         self.0.free_after(&pending, || unsafe { sys::cuModuleUnload(self.1.get()) });
+    }
+
+    fn answer(&self, question: &mut dyn Any) {
+        if let Some(IsModule(is_module)) = question.downcast_mut() {
+            *is_module = true;
+        }
     }
 }
 

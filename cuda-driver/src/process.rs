@@ -113,6 +113,7 @@ pub fn on_synchronize(hook: fn()) {
 
 pub(crate) fn after_synchronize() {
     run_deferred();
+    crate::linger::drop_finished();
     ON_SYNCHRONIZE.get().inspect(|hook| hook());
 }
 

@@ -46,6 +46,12 @@ impl RawStream {
         self.enter(|stream| unsafe { sys::cuEventRecord(event.handle.get(), stream) })
     }
 
+    /// A new event, recorded now.
+    pub(crate) fn mark(&self) -> Result<RawEvent> {
+        let event = self.new_event()?;
+        self.record(&event).map(|()| event)
+    }
+
     pub(crate) fn wait(&self, event: &RawEvent) -> Result<()> {
         // SAFETY: both handles are live.
         self.device

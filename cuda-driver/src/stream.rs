@@ -1,17 +1,17 @@
 //! Streams.
 
 use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, mem, ptr};
 
 use cuda_sys::driver as sys;
 
-use crate::capture::Record;
+use crate::capture::{self, SparePages};
 use crate::copy::Outbox;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
 use crate::raw::{Handle, RawStream, insist};
-use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, Pending, Result, process, slots};
 
 /// A queue of work on one device. Its work runs in order, and beside that of other streams.
@@ -23,8 +23,10 @@ pub struct Stream(Arc<Inner>);
 struct Inner {
     timeline: Arc<Timeline>,
     slot: usize,
-    /// Set while the stream is being captured. Changes only in a turn.
-    capture: Mutex<Option<Record>>,
+    /// One more than its number in the capture that it is part of, or 0. Changes only in a turn, on
+    /// the capturing thread. Others that see it late find the turn suspended.
+    seat: AtomicUsize,
+    spare_pages: SparePages,
     outbox: Mutex<Outbox>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
     lender: Option<Box<dyn Any + Send + Sync>>,
@@ -65,8 +67,8 @@ impl Stream {
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
         let (timeline, slot) = (Timeline::new(raw), slots::take());
-        let (capture, outbox) = Default::default();
-        Self(Arc::new(Inner { timeline, slot, capture, outbox, lender }))
+        let (seat, spare_pages, outbox) = Default::default();
+        Self(Arc::new(Inner { timeline, slot, seat, spare_pages, outbox, lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
@@ -169,6 +171,24 @@ impl Stream {
         self.timeline().turn().hand_off()
     }
 
+    /// Makes later work on this stream wait for all that is queued on `other`. Does not block.
+    ///
+    /// Memory needs no such call. But if `other` is being captured, this is a *fork*: the stream
+    /// becomes part of the capture until that ends, when all forks are joined.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Capture`] if this stream is being captured and `other` is not in the same
+    /// capture and the same conditional's body.
+    #[doc(alias = "fork", alias = "join")]
+    pub fn follow(&self, other: &Self) -> Result<()> {
+        if self.is_captured() && !other.is_captured() {
+            return Err(captured("following a stream outside the capture"));
+        }
+        let event = other.device().new_event()?;
+        event.record(other).and_then(|()| self.wait(&event))
+    }
+
     /// Adds the work queued so far to `pending`, raw calls included.
     ///
     /// This is for memory taken straight from a resource: call it for each stream that used a
@@ -206,12 +226,25 @@ impl Stream {
         self.0.slot
     }
 
-    pub(crate) fn capture(&self) -> &Mutex<Option<Record>> {
-        &self.0.capture
+    #[inline]
+    pub(crate) fn seat(&self) -> Option<usize> {
+        self.0.seat.load(Relaxed).checked_sub(1)
     }
 
-    pub(crate) fn is_captured(&self) -> bool {
-        lock(self.capture()).is_some()
+    pub(crate) fn set_seat(&self, seat: Option<usize>) {
+        self.0.seat.store(seat.map_or(0, |seat| seat + 1), Relaxed);
+    }
+
+    /// Whether its work goes into a graph instead of running. Makes no driver call, and so does not
+    /// know of another library's capture.
+    #[inline]
+    #[doc(alias = "cuStreamIsCapturing")]
+    pub fn is_captured(&self) -> bool {
+        self.seat().is_some()
+    }
+
+    pub(crate) fn spare_pages(&self) -> &SparePages {
+        &self.0.spare_pages
     }
 
     pub(crate) fn outbox(&self) -> &Mutex<Outbox> {
@@ -237,10 +270,13 @@ impl Stream {
     /// Calls `queue`, which queues work on `uses`, once the stream is ordered for them. During a
     /// capture it notes them for the graph instead.
     pub(crate) fn submit(&self, uses: &[Use], queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.is_captured() {
+            return capture::submit(self, uses, 0, None, queue);
+        }
         process::check()?;
         let turn = self.timeline().turn_for(uses.iter().copied().map(Use::tracked))?;
         if turn.is_suspended() {
-            Record::note(self, uses)?;
+            return Err(captured("another thread's use"));
         }
         let queued = queue();
         let finished = turn.finish(uses.iter().copied().any(Use::is_of_host_memory));

@@ -1,100 +1,282 @@
-//! Captured graphs, ready to replay.
+//! Graphs that can be built and edited.
 
-use std::sync::Mutex;
-use std::{fmt, ptr};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fmt, mem};
 
-use cuda_driver::ext::{self, Capture, Handle, Uses};
-use cuda_driver::{Device, Stream};
+use cuda_driver::Device;
+use cuda_driver::ext::{self, Handle, RawGraph};
 use cuda_sys::driver as sys;
 
-use crate::{Error, ErrorKind, Result};
+use crate::table::Table;
+use crate::{Error, ErrorKind, NodeKind, Result, Task, invalid, raw};
 
-/// Captured work that can be replayed on any stream of its device.
+/// Nodes of work on one device, and the edges that order them. To run it,
+/// [`instantiate`](Self::instantiate) it.
 ///
-/// It keeps alive every buffer and module that it uses, and each replay is ordered against other
-/// streams' uses of them. It can be dropped while replays are queued.
+/// Each node keeps alive what it uses, for as long as it is in the graph. No method blocks, but for
+/// dropping the last handle to something whose drop does.
+///
+/// ```
+/// # cuda_sim::init();
+/// use cuda_driver::Device;
+/// use cuda_graph::{Graph, Task};
+/// use cuda_mem::Buffer;
+///
+/// let device = Device::open(0)?;
+/// let stream = device.new_stream()?;
+/// let (mut x, mut y) = (Buffer::uninit(&stream, 2)?, Buffer::uninit(&stream, 2)?);
+///
+/// let mut graph = Graph::new(&device)?;
+/// let fill = graph.add(Task::fill(&mut x, 7)?, &[])?;
+/// let copy = graph.add(Task::copy(&mut y, &x)?, &[])?;
+/// assert_eq!(graph.edges()?, [(fill, copy)]); // The copy reads what the fill writes.
+///
+/// graph.instantiate()?.launch(&stream)?;
+/// assert_eq!(y.to_vec(&stream)?, [7, 7]);
+/// # Ok::<(), cuda_graph::Error>(())
+/// ```
 pub struct Graph {
     device: Device,
-    /// The driver lets one thread at a time use a graph.
-    executable: Mutex<Handle<sys::CUgraphExec>>,
-    uses: Uses,
+    raw: Handle<sys::CUgraph>,
+    pub(crate) table: Arc<Mutex<Table>>,
+}
+
+/// Names a node of one [`Graph`], and of the executables that are made from that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub(crate) graph: u64,
+    pub(crate) index: usize,
 }
 
 impl Graph {
-    /// Calls `work`, and turns what it queues on `stream` into a graph instead of running it.
-    /// Returns the graph and what `work` returned.
-    ///
-    /// Launches, copies and fills are captured. Buffers can be allocated and dropped: those that
-    /// the graph uses stay allocated for as long as it lives, and hold nothing until it has run.
-    /// Work on other streams runs as usual.
-    ///
-    /// What cannot be captured returns [`ErrorKind::Capture`] and leaves the capture intact:
-    /// synchronising, downloading into a slice, events, host callbacks, replaying a graph, and any
-    /// use of `stream` by another thread.
+    /// A graph with no nodes.
+    #[doc(alias = "cuGraphCreate")]
+    pub fn new(device: &Device) -> Result<Self> {
+        // SAFETY: the pointer is valid for a write, and the graph is ours.
+        let raw = unsafe {
+            RawGraph::new(
+                device,
+                ext::enter(device, || raw::answer(|raw| sys::cuGraphCreate(raw, 0)))?,
+            )
+        };
+        Ok(Self::from_table(Table::new(device, raw)))
+    }
+
+    pub(crate) fn from_table(table: Table) -> Self {
+        Self {
+            device: table.device.clone(),
+            raw: Handle::new(table.raw.get()),
+            table: Arc::new(table.into()),
+        }
+    }
+
+    /// Adds a node that runs after `after`, and after each earlier node whose use of memory
+    /// conflicts with its own, as work on two streams would.
     ///
     /// # Errors
     ///
-    /// The error of `work`, after which, as after a panic, the stream is usable again.
-    /// [`ErrorKind::Capture`] if `stream` is being captured already or is the legacy default stream.
-    #[doc(
-        alias = "cuStreamBeginCapture",
-        alias = "cuStreamEndCapture",
-        alias = "cuGraphInstantiate"
-    )]
-    pub fn capture<R>(
-        stream: &Stream,
-        work: impl FnOnce(&Stream) -> Result<R>,
-    ) -> Result<(Self, R)> {
-        let capture = Capture::begin(stream)?;
-        let value = work(stream)?;
-        let (graph, uses) = capture.end()?;
-
-        let (device, mut executable) = (stream.device().clone(), ptr::null_mut());
-        // SAFETY: the graph is ours alone, and an executable one does not depend on it.
-        unsafe {
-            let instantiate = || sys::cuGraphInstantiateWithFlags(&mut executable, graph.get(), 0);
-            let instantiated = ext::enter(&device, instantiate);
-            ext::free(&device, || sys::cuGraphDestroy(graph.get()));
-            instantiated?;
-        }
-        Ok((Self { device, executable: Mutex::new(Handle::new(executable)), uses }, value))
+    /// [`ErrorKind::InvalidArgument`] for a node of another graph or body,
+    /// or memory that the device cannot reach. [`ErrorKind::Capture`] for pageable
+    /// memory, and for a host or event node in the body of a conditional.
+    #[doc(alias = "cuGraphAddNode")]
+    pub fn add(&mut self, mut task: Task, after: &[Node]) -> Result<Node> {
+        let mut table = self.lock()?;
+        task.check(&self.device, table.open.is_some())?;
+        // SAFETY: the parameters are the task's, whose uses the node gets.
+        let add = |params: &mut _| unsafe { table.add(params, &task.uses, task.options(), after) };
+        let index = task
+            .with_params(&self.device, add)
+            .map_err(|error| error.context(format!("adding a {task:?}")))?;
+        table.entry_mut(index).uses = mem::take(&mut task.uses);
+        Ok(table.node(index))
     }
 
-    /// Queues a replay on `stream`. Does not block. Replays of one graph never run together.
+    /// Makes `node` do `task` instead, and lets go of what it used. Executables do not change.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::HeldByHost`] if the host holds a guard on memory that it uses,
-    /// [`ErrorKind::InvalidArgument`] for another device's stream, and [`ErrorKind::Capture`] if
-    /// `stream` is being captured.
-    #[doc(alias = "cuGraphLaunch", alias = "replay")]
-    pub fn launch(&self, stream: &Stream) -> Result<()> {
-        if *stream.device() != self.device {
-            let message = format!("a {self:?} cannot be replayed on {stream:?}");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        ext::replay(stream, &self.uses, || {
-            let executable = ext::lock(&self.executable);
-            // SAFETY: the handles are live, and so is all that the graph uses. Each of its launches
-            // was vouched for when it was captured.
-            unsafe { sys::cuGraphLaunch(executable.get(), stream.as_raw()) }
-        })
+    /// As [`add`](Self::add), and if the task is of another kind than the node, or has other launch
+    /// options than its shared memory.
+    ///
+    /// # Safety
+    ///
+    /// No edge is added. The edges must order the node against all whose use of memory conflicts
+    /// with that of `task`.
+    #[doc(alias = "cuGraphNodeSetParams")]
+    pub unsafe fn set(&mut self, node: Node, mut task: Task) -> Result<()> {
+        let mut table = self.lock()?;
+        let index = table.index(node)?;
+        let entry = table.entry_mut(index);
+        entry.check_change(&self.device, &task)?;
+        // SAFETY: the parameters are the task's, whose uses the node gets.
+        let set = |params: &mut _| unsafe { sys::cuGraphNodeSetParams(entry.raw.get(), params) };
+        ext::enter(&self.device, || task.with_params(&self.device, set))
+            .map_err(|error| error.context(format!("changing {node:?}")))?;
+        mem::swap(&mut entry.uses, &mut task.uses);
+        table.users = None;
+        Ok(())
     }
 
-    /// The driver's executable graph. A replay through it is not tracked.
-    pub fn as_raw(&self) -> sys::CUgraphExec {
-        ext::lock(&self.executable).get()
+    /// Removes a node and its edges, and lets go of what it used. A conditional takes its bodies
+    /// and its test with it. Executables keep the node, but can no longer change it.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph,
+    /// and while a conditional is being added.
+    ///
+    /// # Safety
+    ///
+    /// Nodes whose uses of memory conflict must stay ordered without it. In a captured graph,
+    /// buffers that did not live together may share their bytes.
+    #[doc(alias = "cuGraphDestroyNode")]
+    pub unsafe fn remove(&mut self, node: Node) -> Result<()> {
+        let mut released = Vec::new();
+        let mut table = self.finished()?;
+        let index = table.index(node)?;
+        // SAFETY: as the caller promises.
+        unsafe { table.remove(index, &mut released) }
+    }
+
+    /// Makes `to` run after `from`. Does nothing if there is such an edge.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if it would make a cycle, or the two
+    /// are not of this graph and of the same body.
+    #[doc(alias = "cuGraphAddDependencies")]
+    pub fn add_edge(&mut self, from: Node, to: Node) -> Result<()> {
+        let mut table = self.lock()?;
+        let (from, to) = (table.index(from)?, table.index(to)?);
+        table.add_edge(from, to)
+    }
+
+    /// Removes the edge from `from` to `to`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if there is none.
+    ///
+    /// # Safety
+    ///
+    /// As [`remove`](Self::remove).
+    #[doc(alias = "cuGraphRemoveDependencies")]
+    pub unsafe fn remove_edge(&mut self, from: Node, to: Node) -> Result<()> {
+        let mut table = self.lock()?;
+        let (from, to) = (table.index(from)?, table.index(to)?);
+        // SAFETY: as the caller promises.
+        unsafe { table.remove_edge(from, to) }
+    }
+
+    /// Its nodes in the order in which they were added, less those in conditionals' bodies.
+    #[doc(alias = "cuGraphGetNodes")]
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        let table = self.lock()?;
+        Ok(table.within(None).map(|index| table.node(index)).collect())
+    }
+
+    /// Each edge as the node that runs first and the one that follows, bodies included.
+    #[doc(alias = "cuGraphGetEdges")]
+    pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
+        let table = self.lock()?;
+        let edges = table
+            .live()
+            .flat_map(|(to, entry)| entry.after.iter().map(move |&(from, _)| (from, to)));
+        Ok(edges.map(|(from, to)| (table.node(from), table.node(to))).collect())
+    }
+
+    /// What `node` does, with its parameters.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph.
+    #[doc(alias = "cuGraphNodeGetType", alias = "cuGraphKernelNodeGetParams")]
+    pub fn kind(&self, node: Node) -> Result<NodeKind> {
+        let table = self.lock()?;
+        table.kind(table.index(node)?)
+    }
+
+    /// A copy that can be edited by itself. It uses the same memory, arena included.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unsupported`] if it has, or has had, a conditional.
+    #[doc(alias = "cuGraphClone")]
+    pub fn try_clone(&self) -> Result<Self> {
+        let table = self.finished()?;
+        // SAFETY: the graph is live, and locked.
+        let mut clone =
+            Table::new(&self.device, unsafe { raw::duplicate(&self.device, self.raw.get()) }?);
+        (clone.original, clone.entries, clone.loose) =
+            (Some((table.id, table.entries.len())), table.entries.clone(), table.loose.clone());
+        ext::enter(&self.device, || {
+            clone.entries.iter_mut().flatten().try_for_each(|entry| {
+                // SAFETY: the node is one of the graph that was just cloned.
+                let find = |found: &mut _| unsafe {
+                    sys::cuGraphNodeFindInClone(found, entry.raw.get(), clone.raw.get())
+                };
+                raw::answer(find).map(|found| entry.raw = Handle::new(found))
+            })
+        })?;
+        Ok(Self::from_table(clone))
+    }
+
+    /// This clone's node for `original`, which is one of the graph that it was cloned from.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if it has none.
+    #[doc(alias = "cuGraphNodeFindInClone")]
+    pub fn counterpart(&self, original: Node) -> Result<Node> {
+        let table = self.lock()?;
+        match table.original {
+            Some((graph, count)) if graph == original.graph && original.index < count => {
+                table.index(table.node(original.index)).map(|index| table.node(index))
+            }
+            _ => Err(invalid(format!("this graph was not cloned from one with {original:?}"))),
+        }
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The driver's graph, to read. It must not be changed, nor used by two threads together.
+    pub fn as_raw(&self) -> sys::CUgraph {
+        self.raw.get()
+    }
+
+    pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Table>> {
+        ext::check().map(|()| ext::lock(&self.table))
+    }
+
+    /// As `lock`, if the graph is fit to run.
+    pub(crate) fn finished(&self) -> Result<MutexGuard<'_, Table>> {
+        let table = self.lock()?;
+        match table.open {
+            None if table.is_spoiled => Err(Error::new(
+                ErrorKind::Other,
+                "an edit of this graph failed, and could not be undone",
+            )),
+            None => Ok(table),
+            Some(_) => {
+                Err(invalid("that is not possible while a conditional is being added to the graph"))
+            }
+        }
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        let device = self.device.clone();
-        // Not `lock`: in a forked child, its holder may be gone.
-        let executable = *self.executable.get_mut().unwrap_or_else(|poison| poison.into_inner());
+        // Executables keep the table for its nodes' names, and must not keep their memory by that.
+        let table = self.table.clone();
         ext::clean_up(move || {
-            // SAFETY: it is ours, and the driver keeps it for replays that are still queued.
-            ext::free(&device, || unsafe { sys::cuGraphExecDestroy(executable.get()) });
+            let mut table = ext::lock(&table);
+            let mut released = vec![mem::take(&mut table.loose)];
+            released
+                .extend(table.entries.iter_mut().flatten().map(|entry| mem::take(&mut entry.uses)));
+            drop(table);
         });
     }
 }
@@ -102,5 +284,11 @@ impl Drop for Graph {
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "graph of {:?}", self.device)
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {} of graph {}", self.index, self.graph)
     }
 }

@@ -1,20 +1,48 @@
-//! Captures a stream's work once, and replays it with one driver call.
+//! Graphs: work that is described once, and replayed with one driver call.
+//!
+//! A [`Graph`] is captured from a stream or built from [`Task`]s, and can be edited. An
+//! [`Executable`] replays it. [`Steps`] does all of that by itself, for work that changes from call
+//! to call. All three keep alive what their work uses, and are ordered against other streams by it.
 //!
 //! ```
 //! # cuda_sim::init();
-//! use cuda_driver::{Device, OwnedSlice};
+//! use cuda_driver::Device;
 //! use cuda_graph::Graph;
+//! use cuda_mem::Buffer;
 //!
-//! let device = Device::open(0)?;
-//! let stream = device.new_stream()?;
-//! let mut memory = OwnedSlice::<u32>::uninit(&device, 4)?;
-//! let (graph, ()) = Graph::capture(&stream, |stream| memory.fill(stream, 7))?;
-//! graph.launch(&stream)?;
-//! assert_eq!(memory.to_vec(&stream)?, [7; 4]);
+//! let stream = Device::open(0)?.new_stream()?;
+//! let mut input = Buffer::from_slice(&stream, &[1, 2])?;
+//! let (graph, output) = Graph::capture(&stream, |stream| input.clone_on(stream))?;
+//! let executable = graph.instantiate()?;
+//!
+//! input.fill(&stream, 7)?;
+//! executable.launch(&stream)?;
+//! assert_eq!(output.to_vec(&stream)?, [7, 7]);
 //! # Ok::<(), cuda_graph::Error>(())
 //! ```
 
+mod captured;
+mod conditional;
+mod dot;
+mod edges;
+mod executable;
 mod graph;
+mod instance;
+mod kind;
+mod raw;
+mod steps;
+mod table;
+mod task;
 
+pub use conditional::Conditional;
+pub use cuda_mem::Arena;
 pub use cuda_sys::{Error, ErrorKind, Result};
-pub use graph::Graph;
+pub use executable::Executable;
+pub use graph::{Graph, Node};
+pub use kind::NodeKind;
+pub use steps::{Steps, StepsStatistics};
+pub use task::Task;
+
+fn invalid(message: impl Into<std::borrow::Cow<'static, str>>) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

@@ -2,7 +2,8 @@
 
 use cuda_driver::{OwnedSlice, Pod, Stream, ext};
 
-use crate::{MemoryResource, Result, default, default_resource, loan};
+use crate::loan::Lender;
+use crate::{MemoryResource, Result, arena, default, default_resource, loan};
 
 /// Elements from a [`MemoryResource`], by default in device memory. It dereferences to a
 /// [`DeviceSlice`](cuda_driver::DeviceSlice), which copies, fills and views.
@@ -19,6 +20,8 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     /// Allocates `len` elements on the stream's device. Their values are arbitrary.
     ///
+    /// While the stream is being captured, they come from the capture's [`Arena`](crate::Arena).
+    ///
     /// # Errors
     ///
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), also if the size overflows.
@@ -26,11 +29,16 @@ impl<T: Pod> Buffer<T> {
     pub fn uninit(stream: &Stream, len: usize) -> Result<Self> {
         #[inline(never)]
         fn from_any<T: Pod>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
+            if stream.is_captured()
+                && let Some(memory) = arena::allocate(stream, len)?
+            {
+                return Ok(Buffer { memory, capacity: len });
+            }
             Buffer::uninit_in(stream, len, default_resource(stream.device())?)
         }
         match default::built_in(stream.device())? {
-            Some(resource) => Self::uninit_in(stream, len, resource),
-            None => from_any(stream, len),
+            Some(resource) if !stream.is_captured() => Self::uninit_in(stream, len, resource),
+            _ => from_any(stream, len),
         }
     }
 
@@ -53,7 +61,8 @@ impl<T: Pod> Buffer<T> {
         Self::uninit(stream, values.len())?.holding(stream, values)
     }
 
-    /// As [`uninit`](Self::uninit), from `resource`. One that is not `Clone` goes in an `Arc`.
+    /// As [`uninit`](Self::uninit), from `resource`, also during a capture. One that is not `Clone`
+    /// goes in an `Arc`.
     #[inline]
     pub fn uninit_in(
         stream: &Stream,
@@ -82,6 +91,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// A new buffer from the same resource, with a copy of the elements queued on `stream`.
+    /// The first default resource and arenas stand in for each other as in [`uninit`](Self::uninit).
     ///
     /// # Errors
     ///
@@ -154,7 +164,13 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn copy_with_room(&self, stream: &Stream, capacity: usize) -> Result<Self> {
-        let mut copy = Self::uninit_in(stream, capacity, loan::lender(&self.memory))?;
+        let mut copy = match loan::lender(&self.memory) {
+            Lender::Other(resource) => Self::uninit_in(stream, capacity, resource),
+            Lender::BuiltIn(first) if !stream.is_captured() => {
+                Self::uninit_in(stream, capacity, first)
+            }
+            Lender::BuiltIn(_) | Lender::Arena => Self::uninit(stream, capacity),
+        }?;
         copy.truncate(self.len());
         copy.copy_from(stream, self).map(|()| copy)
     }

@@ -14,6 +14,8 @@ struct Slot {
     current: Mutex<Arc<dyn MemoryResource>>,
     /// Whether those differ. Changes under the lock.
     is_replaced: AtomicBool,
+    /// Whether the device can map memory, and each buffer need not be an allocation of the driver's.
+    has_arenas: bool,
 }
 
 /// By ordinal. Never dropped, so that buffers can refer to a built-in resource without counting.
@@ -64,6 +66,13 @@ pub(crate) fn built_in(device: &Device) -> Result<Option<BuiltIn>> {
     Ok((!slot.is_replaced.load(Relaxed)).then(|| BuiltIn(&*slot.built_in)))
 }
 
+/// Whether a buffer of the device's default can come from an arena instead.
+pub(crate) fn yields_to_arenas(device: &Device) -> Result<bool> {
+    let slot = slot(device)?;
+    let is_replaced = slot.is_replaced.load(Relaxed);
+    Ok(slot.has_arenas && (!is_replaced || default_resource(device)?.kind() == MemoryKind::Device))
+}
+
 #[inline]
 fn slot(device: &Device) -> Result<&'static Slot> {
     SLOTS.get().and_then(|slots| slots[device.ordinal()].get()).map_or_else(|| create(device), Ok)
@@ -82,7 +91,9 @@ fn create(device: &Device) -> Result<&'static Slot> {
     };
     let count = Device::count()?;
     let slots = SLOTS.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
-    let slot = Slot { current: built_in.clone().into(), built_in, is_replaced: false.into() };
+    let has_arenas = choice != "direct" && ext::Pages::of(device)?.is_some();
+    let slot =
+        Slot { current: built_in.clone().into(), built_in, is_replaced: false.into(), has_arenas };
     Ok(slots[device.ordinal()].get_or_init(|| slot))
 }
 

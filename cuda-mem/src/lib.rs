@@ -1,5 +1,5 @@
 //! Who owns memory: [`Buffer`] and [`VirtualVec`], the [`MemoryResource`]s that buffers come from,
-//! such as [`Pool`], and the [`adaptors`] that wrap those.
+//! such as [`Pool`], the [`adaptors`] that wrap those, and the [`Arena`]s of graphs.
 //!
 //! ```
 //! # cuda_sim::init();
@@ -17,6 +17,7 @@
 //! ```
 
 pub mod adaptors;
+mod arena;
 mod buffer;
 mod default;
 mod loan;
@@ -30,6 +31,10 @@ mod sharing;
 mod sync;
 mod virtual_memory;
 
+pub use arena::Arena;
+/// For `cuda-graph`, which pins this crate's version. Not covered by the compatibility promise.
+#[doc(hidden)]
+pub use arena::capture;
 pub use buffer::Buffer;
 pub use cuda_driver::{Error, ErrorKind, MemoryKind, Pending, Result, Shortage};
 use cuda_driver::{Stream, ext};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cuda_driver::{Device, OwnedSlice, Pod};
 
+use crate::default::BuiltIn;
 use crate::{Block, MemoryKind, MemoryResource, Pending, Result, Stream, ext};
 
 /// A block, less its pending work, and where it goes back to. One of no bytes was never asked for.
@@ -16,8 +17,12 @@ struct Loan<R> {
     token: u64,
 }
 
-/// Asks a loan for its resource.
-struct Lender(Option<Arc<dyn MemoryResource>>);
+/// Where a buffer came from. An `Option` of it asks an owner for that.
+pub(crate) enum Lender {
+    BuiltIn(BuiltIn),
+    Arena,
+    Other(Arc<dyn MemoryResource>),
+}
 
 impl<R: MemoryResource + Clone> ext::Owner for Loan<R> {
     #[inline]
@@ -39,12 +44,14 @@ impl<R: MemoryResource + Clone> ext::Owner for Loan<R> {
     }
 
     fn answer(&self, question: &mut dyn Any) {
-        if let Some(Lender(lender)) = question.downcast_mut() {
-            // A buffer that keeps growing must not wrap its resource again each time.
-            let shared =
-                (&self.resource as &dyn Any).downcast_ref::<Arc<dyn MemoryResource>>().cloned();
-            *lender = Some(shared.unwrap_or_else(|| Arc::new(self.resource.clone())));
-        }
+        let Some(lender) = question.downcast_mut::<Option<Lender>>() else { return };
+        let resource = &self.resource as &dyn Any;
+        // A buffer that keeps growing must not wrap its resource again each time.
+        let shared = || resource.downcast_ref::<Arc<dyn MemoryResource>>().cloned();
+        *lender = Some(match resource.downcast_ref() {
+            Some(&built_in) => Lender::BuiltIn(built_in),
+            None => Lender::Other(shared().unwrap_or_else(|| Arc::new(self.resource.clone()))),
+        });
     }
 }
 
@@ -67,9 +74,9 @@ pub(crate) fn borrow<T: Pod>(
     Ok(unsafe { ext::adopt(stream.device(), address, len, pending, loan) })
 }
 
-/// The resource of memory that came from [`borrow`].
-pub(crate) fn lender<T>(memory: &OwnedSlice<T>) -> Arc<dyn MemoryResource> {
-    let mut lender = Lender(None);
+/// The source of a buffer's memory.
+pub(crate) fn lender<T>(memory: &OwnedSlice<T>) -> Lender {
+    let mut lender = None;
     ext::owner(memory).answer(&mut lender);
-    lender.0.expect("it is a loan, or a part of one")
+    lender.expect("it is a loan, a block of an arena, or a part of one")
 }

@@ -46,6 +46,8 @@ pub enum ErrorKind {
     HeldByHost,
     /// The call does not go together with a stream capture.
     Capture,
+    /// An executable graph cannot be updated to match another graph. It is as it was.
+    GraphMismatch,
     /// CUDA cannot be called from here: a host callback, a forked child, an exiting process, or
     /// a thread that the stream does not belong to.
     Forbidden,

@@ -111,6 +111,7 @@ fn driver_meaning(status: CUresult) -> (ErrorKind, Option<&'static str>) {
             (K::InvalidImage, None)
         }
         C::CUDA_ERROR_NOT_FOUND => (K::NotFound, None),
+        C::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE => (K::GraphMismatch, None),
         C::CUDA_ERROR_NOT_READY => (K::NotReady, None),
         C::CUDA_ERROR_NOT_SUPPORTED | C::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER => {
             (K::Unsupported, None)

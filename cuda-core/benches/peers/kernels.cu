@@ -25,3 +25,7 @@ extern "C" __global__ void linger(char* byte, unsigned ns) {
     while (now() < end) __nanosleep(1000);
     *byte = 1;
 }
+
+extern "C" __global__ void blend(float a, const float* x, const float* y, float* z) {
+    z[threadIdx.x] = a * x[threadIdx.x] + y[threadIdx.x];
+}

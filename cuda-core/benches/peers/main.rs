@@ -8,6 +8,7 @@ mod allocators;
 mod compiling;
 mod contest;
 mod copies;
+mod graphs;
 mod growth;
 mod launch;
 mod overlap;
@@ -30,7 +31,7 @@ struct Arena {
 
 type Contest = fn(&'static str, &Arena, &mut Criterion) -> Result<Vec<contest::Row>>;
 
-const CONTESTS: [(&str, Contest); 14] = [
+const CONTESTS: [(&str, Contest); 16] = [
     ("launch", launch::launch),
     ("allocate-launch-drop", launch::allocate_launch_drop),
     ("allocate-drop", launch::allocate_drop),
@@ -42,6 +43,8 @@ const CONTESTS: [(&str, Contest); 14] = [
     ("copy-batch", copies::batched),
     ("pin", copies::pinning),
     ("grow-16GiB", growth::grow),
+    ("graph-replay", graphs::replay),
+    ("graph-steps", graphs::steps),
     ("compile-start", compiling::start_up),
     ("compile-miss", compiling::miss),
     ("compile-8-threads", compiling::parallel),

@@ -1,8 +1,9 @@
 //! Uses of tracked memory.
 
 use crate::ordering::Access::{self, Read, Write};
-use crate::ordering::Tracker;
+use crate::ordering::{Lease, Tracker};
 use crate::raw::{RawStream, SEEN};
+use crate::sync::{Mutex, lock};
 use crate::world::{self, History};
 use crate::{ErrorKind, Pending, Result, Stream};
 
@@ -15,9 +16,21 @@ struct Memory {
 struct World {
     streams: [Stream; 3],
     memory: [Memory; 2],
+    /// Of two graphs, which both make `LEASED` uses.
+    leases: [Mutex<Option<Lease>>; 2],
 }
 
+const LEASED: [Access; 2] = [Write, Read];
+
 impl World {
+    fn replay(&self, graph: usize, stream: usize) -> Result<()> {
+        let (mut lease, stream) = (lock(&self.leases[graph]), &self.streams[stream]);
+        let lease = lease.get_or_insert_with(|| Lease::new(LEASED.len()));
+        let turn = lease.turn(&stream.timeline, |at| (&self.memory[at].tracker, LEASED[at]))?;
+        stream.queue(self.memory.iter().map(|memory| &memory.history).zip(LEASED));
+        turn.finish(false)
+    }
+
     fn submit(&self, stream: usize, uses: &[(usize, Access)]) -> Result<()> {
         let used = |&(at, access): &(usize, Access)| {
             (&self.memory[at].tracker, &self.memory[at].history, access)
@@ -34,11 +47,15 @@ fn explore(first: fn(&World) -> Result<()>, threads: &'static [fn(&World) -> Res
         };
         let memory =
             |()| Memory { tracker: Tracker::new(Pending::default()), history: History::default() };
-        let world = World { streams: [0, 1, 2].map(stream), memory: [(); 2].map(memory) };
+        let (streams, memory) = ([0, 1, 2].map(stream), [(); 2].map(memory));
+        let world = World { streams, memory, leases: Default::default() };
         first(&world).map(|()| world)
     };
     // A free is ordered after every user.
     world::explore(make, threads, |world| {
+        for lease in world.leases.iter().filter_map(|lease| lock(lease).take()) {
+            lease.end(world.memory.iter().map(|memory| &memory.tracker));
+        }
         for memory in &mut world.memory {
             memory.tracker = Tracker::new(memory.tracker.take_pending());
         }
@@ -94,6 +111,46 @@ fn the_host_sees_all_work_before_its_guard_and_none_gets_in_after() {
                 w.memory[0].tracker.hold_for_host(Read)?;
                 w.memory[0].history.assert_ordered(SEEN.with(|seen| *seen.borrow()), Read);
                 w.memory[0].tracker.release_host();
+                Ok(())
+            },
+        ],
+    );
+}
+
+#[test]
+fn replays_meet_a_writer_of_what_they_read_and_a_reader_of_what_they_write() {
+    explore(
+        |w| w.replay(0, 0).and_then(|()| w.streams[0].timeline.turn().hand_off()),
+        &[|w| w.replay(0, 0), |w| w.submit(1, &[(0, Read), (1, Write)])],
+    );
+}
+
+#[test]
+fn a_replay_on_a_foreign_stream_meets_its_last_stream_on_the_fast_path() {
+    explore(|w| w.replay(0, 0), &[|w| w.replay(0, 2), |w| w.submit(0, &[(0, Write)])]);
+}
+
+#[test]
+fn two_graphs_that_were_stamped_in_one_epoch_meet_on_two_streams() {
+    explore(
+        |w| w.replay(0, 0).and(w.replay(1, 0)).and(w.streams[0].timeline.turn().hand_off()),
+        &[|w| w.replay(0, 1), |w| w.replay(1, 0)],
+    );
+}
+
+#[test]
+fn no_replay_gets_in_after_a_guard() {
+    explore(
+        |w| w.submit(0, &[(1, Write)]),
+        &[
+            |w| {
+                let refusal = (0..2).find_map(|_| w.replay(0, 0).err());
+                refusal.filter(|error| error.kind() != ErrorKind::HeldByHost).map_or(Ok(()), Err)
+            },
+            |w| {
+                w.memory[1].tracker.hold_for_host(Write)?;
+                w.memory[1].history.assert_ordered(SEEN.with(|seen| *seen.borrow()), Write);
+                w.memory[1].tracker.release_host();
                 Ok(())
             },
         ],

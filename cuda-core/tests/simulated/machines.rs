@@ -1,7 +1,7 @@
 //! A second device, an old driver, a small device and recycled handles.
 
 use cuda_core::sys::driver::CUdevice_attribute as Attribute;
-use cuda_core::{Buffer, CompileOption, Device, ErrorKind, Graph, Grid, Image, Module, Program};
+use cuda_core::{Buffer, CompileOption, Device, ErrorKind, Grid, Image, Module, Program};
 use cuda_sim::Machine;
 
 use crate::errors::assert_fails;
@@ -28,7 +28,7 @@ fn what_belongs_to_another_device_is_refused_before_the_driver_sees_it() {
     Machine::new().devices(2).run(|_| {
         let ([a], b) = (streams(), Device::open(1).unwrap().new_stream().unwrap());
         let [mut x, mut y] = [&a, &b].map(|stream| Buffer::<u32>::zeros(stream, 64).unwrap());
-        let (graph, ()) = Graph::capture(&a, |s| add(s, &mut x, 1)).unwrap();
+        let (graph, ()) = captured(&a, |s| add(s, &mut x, 1)).unwrap();
         let results = [
             add(&a, &mut y, 1),
             add(&b, &mut y, 1),
@@ -55,7 +55,7 @@ fn the_oldest_supported_driver_has_every_function_that_is_needed() {
             (Buffer::zeros(&stream, 1).unwrap(), device.new_timing_event().unwrap());
         // SAFETY: the kernel writes one value.
         let work = |s: &_| unsafe { set.launch(s, Grid::cover(1, 1), (&mut x,)) };
-        Graph::capture(&stream, work).unwrap().0.launch(&stream).unwrap();
+        captured(&stream, work).unwrap().0.launch(&stream).unwrap();
         event.record(&stream).unwrap();
         assert_eq!(x.to_vec(&stream).unwrap(), [7]);
         assert!(event.elapsed_since(&event).unwrap().is_zero());

@@ -17,6 +17,7 @@ mod traffic;
 
 mod calls;
 mod failures;
+mod graphs;
 mod machines;
 mod memory;
 mod pool;

@@ -14,14 +14,15 @@ fn random_programs_have_no_race_under_any_schedule() {
         Machine::new()
             .seed(seed)
             .recycle_handles()
-            .run(|sim| programs::run(|| audit(sim)).unwrap());
+            .run(|sim| programs::run(true, || audit(sim)).unwrap());
     }
 }
 
 #[test]
 fn they_fail_when_one_wait_in_each_does_nothing() {
     Machine::new().seed(1).run(|sim| {
-        let failure = programs::run(|| {
+        // Some of the shorter programs would kill the context.
+        let failure = programs::run(false, || {
             sim.fail("cuStreamWaitEvent", 1, CUresult::CUDA_SUCCESS);
             audit(sim)
         });

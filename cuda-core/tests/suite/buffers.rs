@@ -1,7 +1,7 @@
 //! Resizing, cloning, splitting and single elements.
 
 use cuda_core::adaptors::Limited;
-use cuda_core::{Buffer, ErrorKind, Graph, PinnedMemory, Pool, bf16, f16};
+use cuda_core::{Buffer, ErrorKind, PinnedMemory, Pool, bf16, f16};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -57,7 +57,7 @@ fn a_graph_keeps_the_block_that_a_buffer_moved_out_of() {
     let [a] = streams();
     let (mut x, mut y) =
         (Buffer::from_slice(&a, &[3; 64]).unwrap(), Buffer::uninit(&a, 64).unwrap());
-    let (graph, ()) = Graph::capture(&a, |s| y.copy_from(s, &x)).unwrap();
+    let (graph, ()) = captured(&a, |s| y.copy_from(s, &x)).unwrap();
     x.resize(&a, 1000, 0).unwrap();
     let _others = [(); 4].map(|()| Buffer::from_slice(&a, &[4; 64]).unwrap());
     graph.launch(&a).unwrap();
@@ -101,7 +101,7 @@ fn split_memory_is_freed_with_its_last_part_and_after_the_work_of_all() {
 fn the_parts_of_what_a_graph_uses_stay_ordered_with_its_replays() {
     let [a, b] = streams();
     let mut first = Buffer::zeros_in(&a, 64, PinnedMemory::new(&device())).unwrap();
-    let (graph, ()) = Graph::capture(&a, |s| try_fill_after(s, &mut first, 7, SLOW)).unwrap();
+    let (graph, ()) = captured(&a, |s| try_fill_after(s, &mut first, 7, SLOW)).unwrap();
     let second = first.split_off(32).unwrap();
     graph.launch(&a).unwrap();
     assert_eq!(second.to_vec(&b).unwrap(), [7; 32]);

@@ -1,6 +1,6 @@
 //! Pitched and batched copies.
 
-use cuda_core::{Batch, Buffer, ErrorKind, Graph, PinnedBuffer, Region, Stream, scope};
+use cuda_core::{Batch, Buffer, ErrorKind, PinnedBuffer, Region, Stream, scope};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -61,7 +61,7 @@ fn a_column_is_copied_across_the_pools_chunks_and_from_a_slice_that_ends_with_it
         image.copy_region(s, &column, Region::new([1, 4]).target([1, 0], [pitch, 4]))?;
         back.copy_region(s, &image, Region::new([1, 4]).source([1, 0], [pitch, 4]))
     };
-    Graph::capture(&a, work).unwrap().0.launch(&a).unwrap();
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
     assert_eq!(
         (back.to_vec(&a).unwrap(), image.get(&a, 3 * pitch + 1).unwrap()),
         (vec![5, 6, 7, 8], 8)
@@ -102,7 +102,7 @@ fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
             batch.queue(s)
         };
         match is_captured {
-            true => Graph::capture(&b, work).unwrap().0.launch(&b).unwrap(),
+            true => captured(&b, work).unwrap().0.launch(&b).unwrap(),
             false => work(&b).unwrap(),
         }
         x.fill(&a, 0).unwrap();

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use cuda_core::{Buffer, MemoryResource, Pool};
+use cuda_core::{Buffer, MemoryResource, Pool, Steps, Stream};
 
 use crate::fixture::*;
 
@@ -83,4 +83,41 @@ fn a_pool_does_not_grow_as_streams_come_and_go() {
     // What is kept of one stream takes about 400 bytes.
     assert!(after - before < 200_000, "{before} and then {after}");
     assert_eq!(pool.statistics().held_bytes, 64 << 20);
+}
+
+/// What the C library's allocator has handed out, to us and to the driver.
+fn heap_bytes() -> usize {
+    // SAFETY: it only reads the allocator's counters.
+    let info = unsafe { libc::mallinfo2() };
+    info.uordblks + info.hblkhd
+}
+
+#[test]
+#[ignore = "needs a driver with a heap of its own: a GPU's, or libcuda_sim.so"]
+fn ten_thousand_rounds_of_capture_replay_and_drop_leave_memory_flat() {
+    cuda_sim::isolate(&[], || {
+        let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+        let mut sum = Buffer::zeros(&a, 4).unwrap();
+        let mut work = |s: &Stream| {
+            b.follow(s)?;
+            let mut temporary = Buffer::from_slice(&b, &[0; 4])?;
+            temporary.copy_from(&b, &sum).and(add(&b, &mut temporary, 1))?;
+            sum.copy_from(s, &temporary).and(s.host_callback(|| {}))
+        };
+        let [before, after] = [500, 10_000].map(|rounds| {
+            for round in 0..rounds {
+                captured(&a, &mut work).unwrap().0.launch(&a).unwrap();
+                steps.run(&a, &mut work).unwrap();
+                if round % 4 == 3 {
+                    a.synchronize().unwrap();
+                }
+            }
+            (BYTES.get(), heap_bytes(), device().free_memory().unwrap())
+        });
+        println!("our heap, the process's heap, free device memory: {before:?}, then {after:?}");
+        assert_eq!(sum.to_vec(&a).unwrap(), [21_000; 4]);
+        // Less than the smallest allocation for each round.
+        assert!(after.0 - before.0 < 50_000 && after.1 < before.1 + 150_000);
+        assert!(after.2 + 8 * MIB >= before.2);
+    });
 }

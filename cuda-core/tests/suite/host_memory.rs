@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cuda_core::{
-    Buffer, ErrorKind, Graph, MemoryKind, PageableMemory, PinnedBuffer, Registered, Result,
-    Transfer, scope,
+    Buffer, ErrorKind, MemoryKind, PageableMemory, PinnedBuffer, Registered, Result, Transfer,
+    scope,
 };
 
 use crate::errors::assert_fails;
@@ -28,7 +28,7 @@ fn a_registered_vector_is_used_in_place_and_comes_back_after_its_work() {
 #[test]
 fn a_graph_keeps_a_vector_registered() {
     let ([a], mut x) = (streams(), Registered::new(&device(), vec![1; 64]).unwrap());
-    let (graph, ()) = Graph::capture(&a, |s| add(s, &mut x, 1)).unwrap();
+    let (graph, ()) = captured(&a, |s| add(s, &mut x, 1)).unwrap();
     let rejected = x.into_vec().unwrap_err();
     assert!(rejected.to_string().contains("graph"));
     graph.launch(&a).unwrap();
@@ -109,9 +109,9 @@ fn no_graph_and_no_kernel_gets_pageable_memory() {
     let ([a], mut values) = (streams(), [0; 64]);
     let mut x = Buffer::<u32>::zeros(&a, 64).unwrap();
     let owned = Buffer::zeros_in(&a, 64, PageableMemory::new()).unwrap();
-    let captured = Graph::capture(&a, |s| scope(|scope| x.copy_from(s, &scope.lend(&values))));
-    assert_fails(captured, ErrorKind::Capture, &["pageable"]);
-    assert_fails(Graph::capture(&a, |s| x.copy_from(s, &owned)), ErrorKind::Capture, &["pageable"]);
+    let lent = captured(&a, |s| scope(|scope| x.copy_from(s, &scope.lend(&values))));
+    assert_fails(lent, ErrorKind::Capture, &["pageable"]);
+    assert_fails(captured(&a, |s| x.copy_from(s, &owned)), ErrorKind::Capture, &["pageable"]);
     let launched = scope(|scope| add(&a, &mut scope.lend_mut(&mut values), 1));
     assert_fails(launched, ErrorKind::InvalidArgument, &["pageable"]);
 }
@@ -149,6 +149,6 @@ fn a_transfer_that_cannot_start_loses_nothing() {
     assert_eq!(rejected.error().kind(), ErrorKind::InvalidArgument);
     let input = rejected.into_inner();
     assert_eq!(*input.read().unwrap(), [1, 2]);
-    let captured = Graph::capture(&a, |s| Ok(Transfer::upload(s, input, &mut x.slice_mut(..2)?)?));
+    let captured = captured(&a, |s| Ok(Transfer::upload(s, input, &mut x.slice_mut(..2)?)?));
     assert_fails(captured, ErrorKind::Capture, &["transfer"]);
 }

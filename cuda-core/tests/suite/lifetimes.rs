@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
-use cuda_core::{Buffer, Device, ErrorKind, Graph, OwnedSlice, PinnedBuffer, Pool, Stream};
+use cuda_core::{Buffer, Device, ErrorKind, OwnedSlice, PinnedBuffer, Pool, Stream};
 use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
@@ -20,7 +20,7 @@ fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
     let mut pinned = PinnedBuffer::zeros(device, 64).unwrap();
     let mut global = module.global::<u32>("counter").unwrap();
     let kernel = module.kernel::<()>("fault").unwrap();
-    let (graph, ()) = Graph::capture(stream, |s| add(s, &mut pooled, 1)).unwrap();
+    let (graph, ()) = captured(stream, |s| add(s, &mut pooled, 1)).unwrap();
     copy_after(stream, &pooled, &mut plain, SLOW / 10);
     pinned.copy_from(stream, &plain).unwrap();
     global.fill(stream, 1).unwrap();
@@ -82,7 +82,9 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
         let ([stream], pool, (send, receive)) = (streams(), pool(), mpsc::channel());
         let buffer = Buffer::<u32>::zeros_in(&stream, 64, pool.clone()).unwrap();
         let (things, inner) = (everything(&streams::<1>()[0]), stream.clone());
+        let mut owned = Some((buffer, things));
         let callback = move || {
+            let (buffer, things) = owned.take().unwrap();
             let calls =
                 [buffer.to_vec(&inner).map(drop), Buffer::<u8>::uninit(&inner, 1).map(drop)];
             drop((buffer, things));

@@ -2,7 +2,7 @@
 
 use cuda_core::adaptors::Prefetching;
 use cuda_core::sys::driver::{self as sys, CUmem_range_attribute as Attribute};
-use cuda_core::{Advice, Buffer, DeviceSlice, ErrorKind, Graph, Location, ManagedMemory, Stream};
+use cuda_core::{Advice, Buffer, DeviceSlice, ErrorKind, Location, ManagedMemory, Stream};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -66,7 +66,7 @@ fn a_prefetch_moves_pages_and_keeps_values() {
         ErrorKind::InvalidArgument,
         &["prefetching"],
     );
-    assert_fails(Graph::capture(&a, |s| x.prefetch(s, &Location::Host)), ErrorKind::Capture, &[]);
+    assert_fails(captured(&a, |s| x.prefetch(s, &Location::Host)), ErrorKind::Capture, &[]);
 
     let prefetching = Prefetching::new(ManagedMemory::new(&device()).unwrap()).unwrap();
     assert_eq!(ask(&Buffer::uninit_in(&a, 4096, prefetching).unwrap(), last), 0);

@@ -2,5 +2,5 @@
 
 #[test]
 fn streams_and_threads_never_change_a_programs_result() {
-    crate::programs::run(|| Ok(())).unwrap();
+    crate::programs::run(true, || Ok(())).unwrap();
 }

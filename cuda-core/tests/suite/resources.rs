@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use cuda_core::adaptors::*;
 use cuda_core::{
-    Buffer, DeviceMemory, DriverPool, ErrorKind, Graph, ManagedMemory, MemoryKind, MemoryResource,
+    Buffer, DeviceMemory, DriverPool, ErrorKind, ManagedMemory, MemoryKind, MemoryResource,
     PageableMemory, PinnedMemory, Pool, Stream,
 };
 
@@ -191,7 +191,7 @@ fn serves_a_capture(a: &Stream, resource: &Resource) {
         add(s, &mut temporary, 3)?;
         temporary.clone_on(s)
     };
-    let (graph, mut result) = Graph::capture(a, work).unwrap();
+    let (graph, mut result) = captured(a, work).unwrap();
     for _ in 0..2 {
         result.fill(a, 0).unwrap();
         graph.launch(a).unwrap();
@@ -204,7 +204,8 @@ fn lives_as_long_as_its_buffers(a: &Stream, resource: Resource) {
         (Arc::downgrade(&resource), Buffer::from_slice_in(a, &[4; 10], resource).unwrap());
     assert_eq!((x.to_vec(a).unwrap(), weak.strong_count()), (vec![4; 10], 1));
     // Dropping in a callback must wait for a place where the driver may be called.
-    a.host_callback(move || drop(x)).unwrap();
+    let mut x = Some(x);
+    a.host_callback(move || drop(x.take())).unwrap();
     a.synchronize().unwrap();
     assert_eq!(weak.strong_count(), 0);
 }
@@ -270,6 +271,6 @@ fn a_stream_can_wait_for_a_raw_blocks_work() {
     b.wait_for(&pending).unwrap();
     assert!(!b.is_idle().unwrap());
     gate.open();
-    let refused = Graph::capture(&b, |s| s.wait_for(&pending));
+    let refused = captured(&b, |s| s.wait_for(&pending));
     assert_fails(refused, ErrorKind::Capture, &["waiting"]);
 }

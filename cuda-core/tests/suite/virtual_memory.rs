@@ -1,7 +1,7 @@
 //! Reservations, mappings, and the vector that is built from them.
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, ErrorKind, Graph, MemoryKind, OwnedSlice, VirtualMemory, VirtualVec};
+use cuda_core::{Buffer, ErrorKind, MemoryKind, OwnedSlice, VirtualMemory, VirtualVec};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -26,7 +26,7 @@ fn within_its_reservation_it_grows_in_place_with_no_wait_and_graphs_stay_valid()
         let ([a], mut x) = (streams(), VirtualVec::new_in(8 * PAGE, source).unwrap());
         let address = x.address();
         x.grow(&a, 64, 1).unwrap();
-        let (graph, ()) = Graph::capture(&a, |s| add(s, &mut x, 1)).unwrap();
+        let (graph, ()) = captured(&a, |s| add(s, &mut x, 1)).unwrap();
         graph.launch(&a).unwrap();
         let gate = Gate::close(&a);
         for len in [65, PAGE + 1, 8 * PAGE] {
@@ -84,7 +84,7 @@ fn a_graph_of_the_old_address_is_ordered_with_the_new_one_and_outlives_the_vecto
     let mut copy = Buffer::uninit(&a, 64).unwrap();
     x.grow(&a, 64, 0).unwrap();
     let work = |s: &_| copy.copy_from(s, &x).and_then(|()| try_fill_after(s, &mut x, 5, SLOW));
-    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    let (graph, ()) = captured(&a, work).unwrap();
     for pages in 2..6 {
         x.grow(&b, pages * PAGE, 1).unwrap();
         device().synchronize().unwrap();

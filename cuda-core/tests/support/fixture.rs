@@ -3,7 +3,9 @@
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
-use cuda_core::{Device, DeviceSlice, Grid, Image, Kernel, Module, Pool, Program, Stream};
+use cuda_core::{
+    Device, DeviceSlice, Executable, Graph, Grid, Image, Kernel, Module, Pool, Program, Stream,
+};
 
 /// How many microseconds the slow kernels take.
 pub(crate) const SLOW: u32 = 30_000;
@@ -91,6 +93,15 @@ pub(crate) fn copy_after(
     let (grid, n) = (Grid::cover(to.len(), 64), to.len() as u32);
     // SAFETY: the kernel touches `n` values of each.
     unsafe { KERNELS.slow_copy.launch(stream, grid, (from, to, n, microseconds)) }.unwrap();
+}
+
+/// Captures `work`, and instantiates its graph.
+pub(crate) fn captured<R>(
+    stream: &Stream,
+    work: impl FnOnce(&Stream) -> cuda_core::Result<R>,
+) -> cuda_core::Result<(Executable, R)> {
+    let (graph, value) = Graph::capture(stream, work)?;
+    Ok((graph.instantiate()?, value))
 }
 
 /// Holds back a stream's later work until it is opened or dropped, or for ten seconds.

@@ -1,119 +1,275 @@
-//! What a stream notes while it is captured, and how a replay stands in for that work.
+//! Capturing streams. `docs/graphs.md` says what users see.
+//!
+//! A capture belongs to one thread, which keeps its [`Record`], so that noting work takes no lock.
+//! Its streams are suspended meanwhile: real ordering changes only when a graph is replayed.
 
-use std::collections::HashMap;
+mod blocks;
+mod forks;
+mod hazards;
+mod record;
+mod scopes;
+mod uploads;
+mod uses;
+
+use std::any::Any;
+use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ptr;
-use std::thread::{self, ThreadId};
+use std::sync::Arc;
 
+pub use blocks::{Birth, Placed, arena_of, follows, place, users_of};
 use cuda_sys::driver as sys;
+pub(crate) use forks::{mark, wait_for_mark};
+use record::Record;
+pub use record::{Captured, Note};
+pub(crate) use uploads::{SparePages, upload};
+pub(crate) use uses::IsModule;
+pub use uses::{Leased, Uses};
 
-use crate::ext::RawGraph;
-use crate::memory::{Allocation, Use};
-use crate::ordering::Access;
+use crate::memory::Use;
 use crate::raw::Handle;
-use crate::sync::lock;
-use crate::{Error, ErrorKind, Result, Stream, process};
+use crate::{Device, DeviceSlice, Error, ErrorKind, Result, Stream, process};
 
-pub(crate) struct Record {
-    thread: ThreadId,
-    /// The strongest access to each allocation, by its identity.
-    uses: HashMap<usize, (Allocation, Access)>,
+thread_local! {
+    /// This thread's open captures. It has no destructor, so that it serves those of others.
+    static OPEN: RefCell<ManuallyDrop<Vec<Record>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-impl Record {
-    /// Keeps `uses` for the graph. The caller has the turn of `stream`, which is suspended.
-    #[cold]
-    pub(crate) fn note(stream: &Stream, uses: &[Use]) -> Result<()> {
-        let mut record = lock(stream.capture());
-        let Some(record) = record.as_mut().filter(|r| r.thread == thread::current().id()) else {
-            return Err(Error::new(ErrorKind::Capture, "another thread is capturing this stream"));
-        };
-        // The driver reaches it from the host, out of order, and it may be only borrowed.
-        if uses.iter().copied().any(Use::is_pageable) {
-            return Err(Error::new(ErrorKind::Capture, "a graph cannot use pageable memory"));
-        }
-        for used in uses {
-            let entry = record.uses.entry(used.memory.identity());
-            let (_, access) = entry.or_insert_with(|| (used.memory.retain(), used.access));
-            *access = used.access.max(*access);
-        }
+fn refusal(message: &'static str) -> Error {
+    Error::new(ErrorKind::Capture, message)
+}
+
+/// Calls `visit` with the capture of `stream`, and its number among the members. `visit` must not
+/// drop the last handle to anything, since that can run a user's code.
+#[inline]
+fn with_record<R>(
+    stream: &Stream,
+    visit: impl FnOnce(&mut Record, usize) -> Result<R>,
+) -> Result<R> {
+    process::check()?;
+    let Some(member) = stream.seat() else {
+        return Err(refusal("this stream is not being captured"));
+    };
+    OPEN.with_borrow_mut(|open| {
+        let record = open.iter_mut().rfind(|record| record.has(member, stream));
+        let record = record.ok_or_else(|| refusal("another thread is capturing this stream"))?;
+        record.check_is_current(member)?;
+        visit(record, member)
+    })
+}
+
+fn check_use(used: Use, is_in_body: bool) -> Result<()> {
+    // The driver reaches it from the host, out of order, and it may be only borrowed.
+    if used.is_pageable() {
+        return Err(refusal("a graph cannot use pageable memory"));
+    }
+    if is_in_body && used.is_of_host_or_event_node() {
+        return Err(refusal(
+            "the body of a conditional can have no host callback and no event node",
+        ));
+    }
+    Ok(())
+}
+
+/// Calls `queue`, which adds work on `uses` to the capture of `stream`, once the stream is ordered
+/// for them. `shape` tells it from work that would better have a graph of its own.
+pub(crate) fn submit(
+    stream: &Stream,
+    uses: &[Use],
+    shape: usize,
+    note: Option<Note>,
+    queue: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    with_record(stream, |record, member| record.submit(member, uses, shape, note, queue))
+}
+
+/// The graph that work on `stream` goes into.
+pub fn graph_of(stream: &Stream) -> Result<sys::CUgraph> {
+    with_record(stream, |_, _| Ok(Frontier::of(stream)?.graph))
+}
+
+/// The node that the next work on `stream` follows, if there is just one.
+pub fn last_node(stream: &Stream) -> Result<Option<Handle<sys::CUgraphNode>>> {
+    with_record(stream, |_, _| Ok(Frontier::of(stream)?.only_node()))
+}
+
+/// Adds a node after the captured work of `stream`. `note` is given the parameters as the driver
+/// left them, and what it returns is kept with the node.
+///
+/// # Safety
+///
+/// `params` must be as `cuGraphAddNode` requires, and `uses` keep alive all that they refer to.
+pub unsafe fn add_node(
+    stream: &Stream,
+    uses: &Uses,
+    params: &mut sys::CUgraphNodeParams,
+    note: impl FnOnce(&sys::CUgraphNodeParams) -> Option<Note>,
+) -> Result<()> {
+    with_record(stream, |record, member| {
+        record.notes_nodes |= params.type_ == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        record.submit(member, &Vec::from_iter(uses.iter()), params.type_.0 as usize, None, || {
+            let (Frontier { graph, nodes, edges, count }, mut node) =
+                (Frontier::of(stream)?, ptr::null_mut());
+            let set = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
+            // SAFETY: the frontier is fresh, and the caller vouches for the parameters.
+            stream.device().enter(|| unsafe {
+                sys::cuGraphAddNode_v2(&mut node, graph, nodes, edges, count, params)?;
+                sys::cuStreamUpdateCaptureDependencies_v2(stream.as_raw(), &mut node, ptr::null(), 1, set.0)
+            })
+        })?;
+        record.annotate(note(params));
         Ok(())
+    })
+}
+
+/// Calls `work` with a new stream that is captured into `body`. If it fails, so does the capture.
+///
+/// # Safety
+///
+/// `body` must be one of the conditional node that was last added on `stream`, with no work since.
+pub unsafe fn capture_body(
+    stream: &Stream,
+    body: sys::CUgraph,
+    is_loop: bool,
+    work: impl FnOnce(&Stream) -> Result<()>,
+) -> Result<()> {
+    struct Open<'a>(&'a Stream, bool);
+    impl Drop for Open<'_> {
+        fn drop(&mut self) {
+            let _ = with_record(self.0, |record, _| record.close_body(self.1));
+        }
+    }
+
+    let head = stream.device().new_stream()?;
+    // SAFETY: the caller vouches for the body.
+    with_record(stream, |record, member| unsafe {
+        record.open_body(member, &head, body, is_loop)
+    })?;
+    let open = Open(&head, false);
+    work(&head)?;
+    mem::forget(open);
+    with_record(&head, |record, _| record.close_body(true))
+}
+
+/// Makes the capture of `stream` fail when it ends, since part of a conditional is missing.
+pub fn abandon(stream: &Stream) {
+    let _ = with_record(stream, |record, _| {
+        record.abandon();
+        Ok(())
+    });
+}
+
+/// The nodes that a captured stream's next work comes after. They are the driver's, until the next
+/// call with the stream.
+struct Frontier {
+    graph: sys::CUgraph,
+    nodes: *const sys::CUgraphNode,
+    edges: *const sys::CUgraphEdgeData,
+    count: usize,
+}
+
+impl Frontier {
+    fn of(stream: &Stream) -> Result<Self> {
+        let (mut status, mut graph) = (sys::CUstreamCaptureStatus(0), ptr::null_mut());
+        let (mut nodes, mut edges, mut count, id) = (ptr::null(), ptr::null(), 0, ptr::null_mut());
+        // SAFETY: the stream is live, and the pointers are null or valid for writes.
+        stream.timeline().stream.enter(|raw| unsafe {
+            sys::cuStreamGetCaptureInfo_v3(
+                raw,
+                &mut status,
+                id,
+                &mut graph,
+                &mut nodes,
+                &mut edges,
+                &mut count,
+            )
+        })?;
+        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
+            return Err(refusal("a call that the driver refused has spoiled the capture"));
+        }
+        Ok(Self { graph, nodes, edges, count })
+    }
+
+    fn only_node(&self) -> Option<Handle<sys::CUgraphNode>> {
+        // SAFETY: the array has `count` nodes.
+        (self.count == 1).then(|| Handle::new(unsafe { *self.nodes }))
     }
 }
 
-/// Every allocation and module that a capture saw, kept alive.
-pub struct Uses(Vec<(Allocation, Access)>);
+/// A graph of the driver's, which is destroyed when this is dropped.
+pub struct RawGraph(Device, Handle<sys::CUgraph>);
+
+impl RawGraph {
+    /// # Safety
+    ///
+    /// `raw` must be a graph that nobody else destroys.
+    pub unsafe fn new(device: &Device, raw: sys::CUgraph) -> Self {
+        Self(device.clone(), Handle::new(raw))
+    }
+
+    /// The handle.
+    pub fn get(&self) -> sys::CUgraph {
+        self.1.get()
+    }
+}
+
+impl Drop for RawGraph {
+    fn drop(&mut self) {
+        let (device, graph) = (self.0.clone(), self.1);
+        // SAFETY: the graph is ours, and no executable one depends on it.
+        process::clean_up(move || device.free(|| unsafe { sys::cuGraphDestroy(graph.get()) }));
+    }
+}
 
 /// An open capture. Dropping it ends the capture and discards the graph.
-pub struct Capture<'a> {
-    stream: &'a Stream,
+pub struct Capture {
+    id: u64,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl<'a> Capture<'a> {
-    /// Starts to capture `stream`, for this thread.
-    pub fn begin(stream: &'a Stream) -> Result<Self> {
+impl Capture {
+    /// Starts to capture `stream`, for this thread. `memory` is that of `arena`, if it has any yet.
+    /// Only if `notes_nodes` can the result say [which node is which](Captured::operations).
+    pub fn begin(
+        stream: &Stream,
+        arena: Arc<dyn Any + Send + Sync>,
+        memory: Option<&DeviceSlice<u8>>,
+        notes_nodes: bool,
+    ) -> Result<Self> {
         process::check()?;
         // Counted outside the turn, since this waits for any `Device::synchronize` to return.
         stream.device().count_captures(1);
-        Self::start(stream).inspect_err(|_| stream.device().count_captures(-1))?;
-        Ok(Self { stream, stays_on_its_thread: PhantomData })
+        let record = Record::begin(stream, arena, memory, notes_nodes);
+        let record = record.inspect_err(|_| stream.device().count_captures(-1))?;
+        let id = record.id;
+        OPEN.with_borrow_mut(|open| open.push(record));
+        Ok(Self { id, stays_on_its_thread: PhantomData })
     }
 
-    fn start(stream: &Stream) -> Result<()> {
-        let mut turn = stream.eager_turn("starting a capture")?;
-        turn.hand_off()?;
-        // In the other modes, what any thread does with other streams can spoil the capture.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is live.
-        stream.device().enter(|| unsafe { sys::cuStreamBeginCapture_v2(stream.as_raw(), mode) })?;
-        turn.set_suspended(true);
-        *lock(stream.capture()) = Some(Record { thread: thread::current().id(), uses: [].into() });
-        Ok(())
+    /// Joins its streams, and ends the capture.
+    pub fn end(self) -> Result<(RawGraph, Captured)> {
+        ManuallyDrop::new(self).stop()
     }
 
-    /// Ends the capture.
-    pub fn end(self) -> Result<(RawGraph, Uses)> {
+    fn stop(&self) -> Result<(RawGraph, Captured)> {
         process::check()?;
-        stop(ManuallyDrop::new(self).stream)
+        let record = OPEN.with_borrow_mut(|open| {
+            let at = open.iter().position(|record| record.id == self.id).expect("it is open");
+            let record = open.remove(at);
+            open.shrink_to_fit();
+            record
+        });
+        let device = record.device().clone();
+        let ended = record.end();
+        device.count_captures(-1);
+        ended
     }
 }
 
-fn stop(stream: &Stream) -> Result<(RawGraph, Uses)> {
-    let (device, mut turn, mut graph) =
-        (stream.device(), stream.timeline().turn(), ptr::null_mut());
-    // SAFETY: the stream is live, and the pointer is valid for a write.
-    let mut end =
-        || device.enter(|| unsafe { sys::cuStreamEndCapture(stream.as_raw(), &mut graph) });
-    let ended = end();
-    // A capture that was spoiled is over. After any other error it may still be open.
-    if ended.as_ref().is_err_and(|error| error.kind() != ErrorKind::Capture) && end().is_ok() {
-        // SAFETY: the graph is ours alone.
-        device.free(|| unsafe { sys::cuGraphDestroy(graph) });
-    }
-    let record = lock(stream.capture()).take();
-    turn.set_suspended(false);
-    drop(turn);
-    device.count_captures(-1);
-    let uses = record.into_iter().flat_map(|record| record.uses.into_values());
-    ended.map(|()| (Handle::new(graph), Uses(uses.collect())))
-}
-
-impl Drop for Capture<'_> {
+impl Drop for Capture {
     fn drop(&mut self) {
-        if let Ok((graph, _)) = process::check().and_then(|()| stop(self.stream)) {
-            // SAFETY: the graph is ours alone.
-            self.stream.device().free(|| unsafe { sys::cuGraphDestroy(graph.get()) });
-        }
+        let _ = self.stop();
     }
-}
-
-/// Calls `launch`, which queues a graph on `stream`, as a use of all that the graph uses.
-pub fn replay(stream: &Stream, uses: &Uses, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-    let uses =
-        uses.0.iter().map(|(memory, access)| Use { memory: memory.borrow(), access: *access });
-    let turn = stream.eager_turn_for(uses.clone(), "replaying a graph")?;
-    let queued = stream.device().enter(launch);
-    queued.and(turn.finish(uses.clone().any(Use::is_of_host_memory)))
 }

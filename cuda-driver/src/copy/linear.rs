@@ -43,6 +43,16 @@ impl<'a> Linear<'a> {
     }
 }
 
+/// Fails unless the two have one length and are apart.
+pub fn check_copy<T: Pod>(to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<()> {
+    check_lengths::<T>(from.len(), to.len())?;
+    let (bytes, to, from) = (to.byte_len(), to.address(), from.address());
+    if to.abs_diff(from) < bytes as u64 {
+        return Err(invalid(format!("a copy of {bytes} bytes from {from:#x} to {to:#x} overlaps")));
+    }
+    Ok(())
+}
+
 /// Copies between slices of one length that are apart and not empty.
 fn run<T: Pod>(stream: &Stream, to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<()> {
     let linear @ Linear { uses, .. } = Linear::new(to, from);
@@ -74,15 +84,10 @@ impl<T: Pod> DeviceSlice<T> {
     /// and [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
     #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
-        check_lengths::<T>(source.len(), self.len())?;
-        let (to, from, bytes) = (self.address(), source.address(), self.byte_len());
+        check_copy(self, source)?;
+        let bytes = self.byte_len();
         if bytes == 0 {
             return Ok(());
-        }
-        if to.abs_diff(from) < bytes as u64 {
-            return Err(invalid(format!(
-                "a copy of {bytes} bytes from {from:#x} to {to:#x} overlaps"
-            )));
         }
         run(stream, self, source).map_err(|error| error.context(format!("copying {bytes} bytes")))
     }

@@ -15,6 +15,7 @@ use std::thread;
 pub use batch::Batch;
 use cuda_sys::driver as sys;
 pub(crate) use lanes::shed as shed_lanes;
+pub use linear::check_copy;
 pub(crate) use outbox::Outbox;
 pub use region::Region;
 pub use transfer::Transfer;

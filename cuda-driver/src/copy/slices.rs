@@ -9,7 +9,7 @@ use super::staged::{self, Direction, HostCopy};
 use super::{check_lengths, outbox, wait_or_abort};
 use crate::memory::{Use, prefer_huge_pages};
 use crate::ordering::Access::{Read, Write};
-use crate::{DeviceSlice, Error, PinnedBuffer, Pod, Result, Stream, process};
+use crate::{DeviceSlice, Error, Pod, Result, Stream, capture, process};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Uploads `values`, which can be reused as soon as this returns.
@@ -27,7 +27,10 @@ impl<T: Pod> DeviceSlice<T> {
         check_lengths::<T>(values.len(), self.len())?;
         process::check()?;
         if stream.is_captured() {
-            return self.copy_from(stream, &PinnedBuffer::from_slice(stream.device(), values)?);
+            return match size_of_val(values) {
+                0 => Ok(()),
+                _ => capture::upload(stream, &mut self.cast_mut()?, bytemuck::cast_slice(values)),
+            };
         }
         let (used, other, bytes) = (self.used(Write), self.address(), self.byte_len());
         // SAFETY: both ranges have that many bytes, and are borrowed until this returns.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::options::{LaunchOptions, Window};
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::{DeviceSlice, Pod};
@@ -17,8 +18,6 @@ impl Grid {
     /// `blocks` blocks of `threads` threads, along one, two or three axes, x first.
     #[inline]
     pub fn new<const N: usize>(blocks: [u32; N], threads: [u32; N]) -> Self {
-        const { assert!(N >= 1 && N <= 3, "a grid has one, two or three axes") };
-        let pad = |axes: [u32; N]| std::array::from_fn(|axis| axes.get(axis).copied().unwrap_or(1));
         Self { blocks: pad(blocks), threads: pad(threads) }
     }
 
@@ -64,18 +63,25 @@ impl Grid {
     }
 }
 
-/// A [`Grid`] with options. A launch takes either.
+#[inline]
+fn pad<const N: usize>(axes: [u32; N]) -> [u32; 3] {
+    const { assert!(N >= 1 && N <= 3, "a grid has one, two or three axes") };
+    std::array::from_fn(|axis| axes.get(axis).copied().unwrap_or(1))
+}
+
+/// A [`Grid`] with options, which combine freely. A launch takes either.
 pub struct Launch<'a> {
     pub(super) grid: Grid,
     pub(super) shared_bytes: u32,
     pub(super) uses: Vec<Use<'a>>,
+    pub(super) options: Option<LaunchOptions>,
 }
 
 impl<'a> Launch<'a> {
     /// A launch of `grid` with no options yet.
     #[inline]
     pub fn new(grid: Grid) -> Self {
-        Self { grid, shared_bytes: 0, uses: Vec::new() }
+        Self { grid, shared_bytes: 0, uses: Vec::new(), options: None }
     }
 
     /// Gives each block this much `extern __shared__` memory, up to the device's
@@ -85,6 +91,54 @@ impl<'a> Launch<'a> {
     pub fn shared_bytes(mut self, bytes: u32) -> Self {
         self.shared_bytes = bytes;
         self
+    }
+
+    /// Groups the grid's blocks into clusters of this many along each axis, at most 8 in all. The
+    /// grid still counts blocks, and must be a whole number of clusters. Needs compute capability
+    /// 9.0.
+    #[must_use]
+    #[doc(alias = "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION")]
+    pub fn blocks_per_cluster<const N: usize>(mut self, blocks: [u32; N]) -> Self {
+        self.options.get_or_insert_default().blocks_per_cluster = Some(pad(blocks));
+        self
+    }
+
+    /// Runs all blocks at once, so that they can wait for each other. A grid that is too large for
+    /// that is refused, with the largest that fits.
+    #[must_use]
+    #[doc(alias = "cuLaunchCooperativeKernel")]
+    pub fn cooperative(mut self) -> Self {
+        self.options.get_or_insert_default().is_cooperative = true;
+        self
+    }
+
+    /// Lets the kernel start before the kernels ahead of it have finished. It must call
+    /// `cudaGridDependencySynchronize()`, and before that touch no memory that earlier work writes,
+    /// and write none at all.
+    #[must_use]
+    #[doc(alias = "PDL", alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION")]
+    pub fn programmatic(mut self) -> Self {
+        self.options.get_or_insert_default().is_programmatic = true;
+        self
+    }
+
+    /// Gives it one of the [streams' priorities](crate::Device::stream_priorities), in place of
+    /// that of its stream.
+    #[must_use]
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.options.get_or_insert_default().priority = Some(priority);
+        self
+    }
+
+    /// Asks that this `share` of `memory`, from 0 to 1, stay in the part of the L2 cache that the
+    /// context has set aside for that. It counts as a read. A later window replaces this one.
+    #[must_use]
+    #[doc(alias = "CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW")]
+    pub fn l2_window<T: Pod>(mut self, memory: &'a DeviceSlice<T>, share: f32) -> Self {
+        let window =
+            Window { address: memory.address(), bytes: memory.byte_len(), share: share.to_bits() };
+        self.options.get_or_insert_default().window = Some(window);
+        self.reads(memory)
     }
 
     /// Declares that the kernel reads `memory`, through a pointer that is no argument of its own.

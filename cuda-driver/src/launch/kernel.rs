@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::ffi::c_void;
+use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,12 +10,13 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver::{self as sys, CUfunction_attribute as Attribute};
 use cuda_sys::ext::CppType;
+use rustc_hash::FxBuildHasher;
 
-use super::{Args, Launch, Signature, signature};
+use super::{Args, Launch, LaunchOptions, Signature, signature};
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::raw::{Handle, known};
-use crate::{Error, ErrorKind, Module, Result, Stream, process};
+use crate::{Error, ErrorKind, Module, Result, Stream, capture, process};
 
 /// A kernel whose parameters are the tuple `S`. It keeps its module loaded.
 pub struct Kernel<S> {
@@ -22,10 +24,14 @@ pub struct Kernel<S> {
     signature: PhantomData<fn(S)>,
 }
 
-struct Function {
-    module: Module,
-    raw: Handle<sys::CUfunction>,
+pub(super) struct Function {
+    pub(super) module: Module,
+    pub(super) raw: Handle<sys::CUfunction>,
     name: String,
+    /// Of its parameters.
+    pub(super) sizes: Vec<usize>,
+    /// In a block.
+    pub(super) most_threads: u32,
     /// How much dynamic shared memory the driver is known to allow it.
     allowed_shared_bytes: AtomicU32,
 }
@@ -37,9 +43,14 @@ impl<S: Signature> Kernel<S> {
         name: &str,
         types: Option<&[CppType]>,
     ) -> Result<Self> {
-        let function = Function { module, raw, name: name.into(), allowed_shared_bytes: 0.into() };
-        let sizes = (0..).map_while(|index| function.param(index).transpose());
-        signature::check(name, &S::params(), &sizes.collect::<Result<Vec<_>>>()?, types)?;
+        // SAFETY: the module is live.
+        let sizes = module.device().enter(|| unsafe { parameter_sizes(raw.get()) })?;
+        let (most_threads, allowed_shared_bytes) = Default::default();
+        let mut function =
+            Function { module, raw, name: name.into(), sizes, most_threads, allowed_shared_bytes };
+        function.most_threads =
+            function.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        signature::check(name, &S::params(), &function.sizes, types)?;
         Ok(Self { function: Arc::new(function), signature: PhantomData })
     }
 
@@ -50,7 +61,7 @@ impl<S: Signature> Kernel<S> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if the grid or the shared memory exceeds a limit, or the
+    /// [`ErrorKind::InvalidArgument`] if the grid or an option exceeds a limit, or the
     /// stream's device cannot reach the kernel or an argument. [`ErrorKind::HeldByHost`] if the
     /// host holds a guard on an argument. A fault in the kernel is reported by a later call.
     ///
@@ -61,11 +72,12 @@ impl<S: Signature> Kernel<S> {
     /// behaviour, and
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
-    /// - write only `&mut` arguments and what `launch` declares as written, within bounds.
+    /// - write only `&mut` arguments and what `launch` declares as written, within bounds;
+    /// - if it is [`programmatic`](Launch::programmatic), keep to what that says.
     ///
     /// During a capture, that must hold for every replay, whatever the buffers hold by then.
     #[inline]
-    #[doc(alias = "cuLaunchKernel")]
+    #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
     pub unsafe fn launch<'a>(
         &self,
         stream: &Stream,
@@ -73,8 +85,7 @@ impl<S: Signature> Kernel<S> {
         args: impl Args<S>,
     ) -> Result<()> {
         let (function, launch) = (&*self.function, launch.into());
-        let module = Use { memory: function.module.allocation().borrow(), access: Access::Read };
-        args.marshal(module, |params, uses| {
+        args.marshal(function.module_use(), |params, uses| {
             // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the
             // rest.
             unsafe {
@@ -97,7 +108,18 @@ impl<S: Signature> Kernel<S> {
     }
 }
 
+impl<S> Kernel<S> {
+    pub(super) fn function(&self) -> &Function {
+        &self.function
+    }
+}
+
 impl Function {
+    #[inline(always)]
+    pub(super) fn module_use(&self) -> Use<'_> {
+        Use { memory: self.module.allocation().borrow(), access: Access::Read }
+    }
+
     /// Launches if there is nothing to do but that, as when the stream used the same memory last.
     /// On false, nothing has happened.
     ///
@@ -119,14 +141,17 @@ impl Function {
         let raw = &stream.timeline().stream;
         if launch.grid.is_empty()
             || !launch.uses.is_empty()
+            || launch.options.is_some()
             || raw.is_foreign
+            || stream.is_captured()
             || !process::is_allowed()
         {
             return false;
         }
         let turn = stream.timeline().turn();
-        let is_covered =
-            |used: &Use| used.is_on(&raw.device) && turn.covers(used.memory.tracker(), used.access);
+        let is_covered = |used: &Use| {
+            used.is_on(&raw.device) && turn.covers(used.memory.own_tracker(), used.access)
+        };
         !turn.is_fence_due()
             && uses.iter().all(is_covered)
             // SAFETY: the turn covers all that it uses, and the caller vouches for the rest.
@@ -152,13 +177,23 @@ impl Function {
         let uses = all.as_deref().unwrap_or(uses);
         // SAFETY: `submit` orders the stream for all that it uses, and the caller vouches for the
         // rest.
-        let queue = |stream| unsafe { self.queue(stream, launch, params) };
-        let launched = (|| {
-            uses.iter().try_for_each(|used| used.check_reach(stream))?;
-            if launch.shared_bytes > self.allowed_shared_bytes.load(Ordering::Acquire) {
-                self.allow_shared(launch.shared_bytes)?;
+        let queue = |stream| unsafe {
+            match &launch.options {
+                None => self.queue(stream, launch, params),
+                Some(options) => self.queue_with(options, stream, launch, params),
             }
-            stream.submit(uses, || stream.timeline().stream.enter(queue))
+        };
+        let launched = (|| {
+            uses.iter().try_for_each(|used| used.check_reach(stream.device()))?;
+            self.check_limits(launch)?;
+            let queue = || stream.timeline().stream.enter(queue);
+            if !stream.is_captured() {
+                return stream.submit(uses, queue);
+            }
+            let shape =
+                FxBuildHasher.hash_one((self.raw.get(), launch.options.map(|o| o.priority)));
+            let note = launch.options.map(|options| Box::new(options) as _);
+            capture::submit(stream, uses, shape as usize, note, queue)
         })();
         launched.map_err(|error| self.explain(error, launch))
     }
@@ -182,9 +217,42 @@ impl Function {
         }
     }
 
+    /// # Safety
+    ///
+    /// As `queue`.
+    unsafe fn queue_with(
+        &self,
+        options: &LaunchOptions,
+        stream: sys::CUstream,
+        launch: &Launch,
+        params: &mut [*const c_void],
+    ) -> Result<()> {
+        let (mut config, mut attributes) =
+            (sys::CUlaunchConfig::default(), Vec::from_iter(options.attributes()));
+        [config.gridDimX, config.gridDimY, config.gridDimZ] = launch.grid.blocks();
+        [config.blockDimX, config.blockDimY, config.blockDimZ] = launch.grid.threads();
+        (config.sharedMemBytes, config.hStream) = (launch.shared_bytes, stream);
+        (config.attrs, config.numAttrs) = (attributes.as_mut_ptr(), attributes.len() as u32);
+        // SAFETY: the function is live, and the caller vouches for the rest.
+        unsafe {
+            sys::cuLaunchKernelEx(
+                &config,
+                self.raw.get(),
+                params.as_mut_ptr().cast(),
+                ptr::null_mut(),
+            )
+        }
+    }
+
+    #[inline]
+    pub(super) fn allow_shared(&self, bytes: u32) -> Result<()> {
+        let is_allowed = bytes <= self.allowed_shared_bytes.load(Ordering::Acquire);
+        if is_allowed { Ok(()) } else { self.allow_all_shared(bytes) }
+    }
+
     /// Raises the driver's limit to all there is, so that no other handle can lower it.
     #[cold]
-    fn allow_shared(&self, bytes: u32) -> Result<()> {
+    fn allow_all_shared(&self, bytes: u32) -> Result<()> {
         let device = self.module.device();
         let fixed = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
         let most = device.properties().max_shared_bytes_per_block.saturating_sub(fixed);
@@ -207,31 +275,26 @@ impl Function {
         Ok(value.cast_unsigned())
     }
 
-    /// Adds the launch to `error`, and the limits if the driver may have refused over one.
     #[cold]
-    fn explain(&self, error: Error, launch: &Launch) -> Error {
-        let mut doing = format!("launching `{}` as {launch:?}", self.name);
-        if error.kind() == ErrorKind::InvalidArgument
-            && error.call().is_some()
-            && let Ok(threads) = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
-        {
-            let crate::Properties { max_grid, max_block, .. } = self.module.device().properties();
-            doing += &format!(
-                " (the limits are {max_grid:?} blocks of {max_block:?} threads, and 1 to {threads} \
-                 threads in a block)"
-            );
-        }
-        error.context(doing)
+    pub(super) fn explain(&self, error: Error, launch: &Launch) -> Error {
+        error.context(format!("launching `{}` as {launch:?}", self.name))
     }
+}
 
-    /// The size of parameter `index`, if there is one.
-    fn param(&self, index: usize) -> Result<Option<usize>> {
+/// The size of each of a kernel's parameters.
+///
+/// # Safety
+///
+/// `function` must be live, and its context current.
+pub unsafe fn parameter_sizes(function: sys::CUfunction) -> Result<Vec<usize>> {
+    let size = |index| {
         let (mut offset, mut size) = (0, 0);
-        // SAFETY: the function is live, and the pointers are valid for writes.
-        let get =
-            || unsafe { sys::cuFuncGetParamInfo(self.raw.get(), index, &mut offset, &mut size) };
-        Ok(known(self.module.device().enter(get))?.then_some(size))
-    }
+        // SAFETY: the caller vouches for the function, and the pointers are valid for writes.
+        let answer =
+            known(unsafe { sys::cuFuncGetParamInfo(function, index, &mut offset, &mut size) });
+        answer.map(|is_known| is_known.then_some(size)).transpose()
+    };
+    (0..).map_while(size).collect()
 }
 
 impl<S> Clone for Kernel<S> {

@@ -1,10 +1,15 @@
 //! Typed kernels and their launches.
 
 mod args;
+mod call;
 mod config;
 mod kernel;
+mod limits;
+mod options;
 mod signature;
 
 pub use args::{Arg, Args, Param, Signature, Value};
+pub use call::KernelCall;
 pub use config::{Grid, Launch};
-pub use kernel::Kernel;
+pub use kernel::{Kernel, parameter_sizes};
+pub use options::LaunchOptions;

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::capture::Placed;
 use crate::ordering::{Access, Tracker};
-use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, Stream, process};
+use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, process};
 
 /// What frees an allocation.
 pub trait Owner: Send + Sync + 'static {
@@ -23,6 +24,12 @@ pub trait Owner: Send + Sync + 'static {
     /// Whether kernels on `device` can use it. Device memory is not asked about its own device.
     fn is_reachable_from(&self, _device: &Device) -> bool {
         matches!(self.kind(), MemoryKind::Pinned | MemoryKind::Managed)
+    }
+
+    /// Some if it is a block of an arena.
+    #[inline]
+    fn placed(&self) -> Option<&Placed> {
+        None
     }
 
     /// Fills in `question`, if that is of a type that this owner has an answer for.
@@ -135,7 +142,24 @@ impl<'a> AllocationRef<'a> {
     }
 
     #[inline]
+    pub(crate) fn placed(self) -> Option<&'a Placed> {
+        self.owner().placed()
+    }
+
+    /// The arena's memory if this is a block of one, and otherwise itself.
+    #[inline]
+    pub(crate) fn whole(self) -> Self {
+        self.placed().map_or(self, |placed| placed.whole.borrow())
+    }
+
+    #[inline]
     pub(crate) fn tracker(self) -> &'a Tracker {
+        self.whole().own_tracker()
+    }
+
+    /// That of an arena's block never bears a stamp.
+    #[inline]
+    pub(crate) fn own_tracker(self) -> &'a Tracker {
         &self.inner().tracker
     }
 
@@ -153,6 +177,7 @@ impl<'a> AllocationRef<'a> {
         if self.home().is_some() { MemoryKind::Device } else { self.owner().kind() }
     }
 
+    #[inline]
     pub(crate) fn is_reachable_from(self, device: &Device) -> bool {
         self.home() == Some(device) || self.owner().is_reachable_from(device)
     }
@@ -187,16 +212,17 @@ impl<'a> Use<'a> {
         self.memory.home() == Some(device)
     }
 
-    /// Fails unless a kernel on `stream` can reach the memory.
-    pub(crate) fn check_reach(self, stream: &Stream) -> Result<()> {
-        if self.memory.is_reachable_from(stream.device()) {
+    /// Fails unless a kernel on `device` can reach the memory.
+    #[inline]
+    pub(crate) fn check_reach(self, device: &Device) -> Result<()> {
+        if self.memory.is_reachable_from(device) {
             return Ok(());
         }
         let what = match self.memory.home() {
-            Some(device) => format!("what belongs to {device:?}"),
+            Some(home) => format!("what belongs to {home:?}"),
             None => format!("this {}", self.memory.kind()),
         };
-        let message = format!("{what} cannot be used by a kernel on {stream:?}");
+        let message = format!("{what} cannot be used by a kernel on {device:?}");
         Err(Error::new(ErrorKind::InvalidArgument, message))
     }
 

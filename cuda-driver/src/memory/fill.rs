@@ -30,7 +30,7 @@ impl<T: Pod> DeviceSlice<T> {
         if used.is_pageable() && !stream.is_captured() {
             return self.write().map(|mut values| values.fill(value));
         }
-        used.check_reach(stream)?;
+        used.check_reach(stream.device())?;
         let mut seams = Seams(Vec::new());
         if used.is_of_host_memory() {
             used.memory.owner().answer(&mut seams);
@@ -42,6 +42,16 @@ impl<T: Pod> DeviceSlice<T> {
             .submit(&[used], || stream.device().enter(fill))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
     }
+}
+
+fn word_size(address: u64, pattern: &[u8]) -> usize {
+    1 << (address | pattern.len() as u64).trailing_zeros().min(2)
+}
+
+/// The 1, 2 or 4 bytes that the driver can repeat from `address` on to make `pattern`, if any.
+pub fn repeating_word(address: u64, pattern: &[u8]) -> Option<&[u8]> {
+    let mut words = pattern.chunks(word_size(address, pattern));
+    words.next().filter(|&first| words.all(|word| word == first))
 }
 
 /// # Safety
@@ -64,8 +74,8 @@ unsafe fn fill(
             _ => sys::cuMemsetD8Async(at, word[0], count, stream),
         }
     };
-    let width = 1 << (address | pattern.len() as u64).trailing_zeros().min(2);
-    if pattern.chunks(width).all(|word| *word == pattern[..width]) {
+    let width = word_size(address, pattern);
+    if repeating_word(address, pattern).is_some() {
         let (mut at, end) = (address, address + bytes as u64);
         for &stop in seams.iter().filter(|&&seam| address < seam && seam < end).chain([&end]) {
             set(at, &pattern[..width], (stop - at) as usize / width)?;

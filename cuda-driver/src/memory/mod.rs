@@ -17,16 +17,16 @@ mod split;
 mod view;
 
 pub use allocation::Owner;
-pub(crate) use allocation::{Allocation, Use};
+pub(crate) use allocation::{Allocation, AllocationRef, Use};
 pub use anonymous::Anonymous;
 pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
-pub use fill::Seams;
+pub use fill::{Seams, repeating_word};
 pub use guard::{HostMut, HostRef, mark_exported};
 pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};
 pub use managed::{Advice, prefetch};
 pub use owned::{
     OwnedSlice, adopt, allocate_aligned, allocate_device, allocate_managed, array_layout,
-    free_device, owner, set_extent, work_of_sole_handle,
+    free_device, owner, retain, set_extent, work_of_sole_handle,
 };
 pub use page_locked::PageLocked;
 pub use pages::{Pages, nearest_node};

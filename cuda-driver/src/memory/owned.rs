@@ -115,6 +115,12 @@ pub unsafe fn set_extent<T>(memory: &mut OwnedSlice<T>, address: u64, len: usize
     (memory.span.address, memory.span.len) = (address, len);
 }
 
+/// Another handle to the elements of `memory`, for the library to read them through.
+pub fn retain<T: Pod>(memory: &DeviceSlice<T>) -> OwnedSlice<T> {
+    // SAFETY: a slice's elements are in its allocation.
+    unsafe { OwnedSlice::new(memory.span.memory.retain(), memory.address(), memory.len()) }
+}
+
 /// What frees `memory`.
 pub fn owner<T>(memory: &OwnedSlice<T>) -> &dyn Owner {
     memory.allocation.borrow().owner()

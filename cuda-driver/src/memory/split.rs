@@ -38,7 +38,7 @@ impl<T: Pod> OwnedSlice<T> {
     /// freed when both parts are gone.
     ///
     /// The parts are ordered after earlier work, but not with each other, so two streams can write
-    /// them at once. If a graph or another handle refers to the memory too, they stay one
+    /// them at once. If a graph, an arena or another handle refers to the memory too, they stay one
     /// allocation, whose writes take turns.
     ///
     /// # Errors
@@ -48,7 +48,8 @@ impl<T: Pod> OwnedSlice<T> {
         process::check()?;
         let (head, tail) = self.span.split_at(at)?;
         let memory = self.allocation.borrow();
-        let [first, second] = if self.allocation.is_unique() && !memory.tracker().is_exported() {
+        let is_shared = memory.placed().is_some() || memory.tracker().is_exported();
+        let [first, second] = if self.allocation.is_unique() && !is_shared {
             // Parts of a part refer to the same whole, so that no chain grows.
             let mut whole = Whole(None);
             memory.owner().answer(&mut whole);

@@ -12,16 +12,19 @@
 //! - Epochs come from one counter, so an epoch names its stream. Nobody can get past a stamp
 //!   without ending its epoch, so a tracker stamped in the current epoch needs no second look.
 //! - A stamp replaces others only after its stream has been made to wait for them.
-//! - Locks are taken in this order: streams by ascending id, one tracker, one list of fences.
+//! - Locks are taken in this order: streams by ascending id, one tracker, one lease or one
+//!   list of fences.
 
 mod clock;
 mod fences;
+mod lease;
 mod pending;
 mod stamps;
 mod timeline;
 mod tracker;
 
 pub use clock::Clock;
+pub(crate) use lease::Lease;
 pub(crate) use pending::Stamp;
 pub use pending::{Pending, has_finished, latest_stream, probe};
 pub(crate) use timeline::{Timeline, Turn};

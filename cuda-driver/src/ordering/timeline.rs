@@ -211,6 +211,10 @@ impl Turn<'_> {
         self.state.is_suspended
     }
 
+    pub(super) fn epoch(&self) -> u64 {
+        self.state.epoch
+    }
+
     /// Whether `tracker` already bears a stamp for this use. If all of some work's do, that work
     /// can be queued with no more ado unless a fence is due: the stream is not suspended, and no
     /// tracker asks for a fence.

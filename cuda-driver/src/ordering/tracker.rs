@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::lease::Share;
 use super::{Pending, Stamp, Timeline};
 use crate::sync::{AtomicU64, Mutex, lock};
 use crate::{Error, ErrorKind, Result};
@@ -31,6 +32,9 @@ struct State {
     writers: Pending,
     /// Reads since then, which only a write waits for.
     readers: Pending,
+    /// Work that stands beside those two, and has to be settled before they are looked at.
+    #[allow(clippy::box_collection, reason = "it keeps every allocation small")]
+    shares: Option<Box<Vec<Share>>>,
     /// How many more uses get a fence right after them. A late fence also covers unrelated work,
     /// which would halve the throughput of a double-buffered pipeline.
     heat: u16,
@@ -42,7 +46,17 @@ struct State {
 }
 
 impl State {
-    fn conflicts(&self, access: Access) -> Pending {
+    #[inline]
+    fn settle(&mut self, is_due: impl Fn(&Share) -> bool) {
+        let Some(shares) = &mut self.shares else { return };
+        for share in shares.extract_if(.., |share| is_due(share)) {
+            let is_write = share.access == Access::Write;
+            share.settle(if is_write { &mut self.writers } else { &mut self.readers });
+        }
+    }
+
+    fn conflicts(&mut self, access: Access) -> Pending {
+        self.settle(|share| share.conflicts_with(access));
         let mut conflicts = self.writers.clone();
         if access == Access::Write {
             conflicts.merge(self.readers.clone());
@@ -91,6 +105,7 @@ impl Tracker {
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }
 
+        state.settle(|share| share.conflicts_with(access));
         let readers = if access == Access::Write { &state.readers.0[..] } else { &[] };
         let mut has_crossed = false;
         for stamp in state.writers.0.iter().chain(readers) {
@@ -133,6 +148,22 @@ impl Tracker {
         Ok(Claim::Granted { is_hot })
     }
 
+    /// Lets `share` stand for the use that has just been stamped. False if the host has got in.
+    pub(super) fn add_share(&self, share: Share) -> bool {
+        let mut state = lock(&self.state);
+        // There was no claim to do this if the tracker bore the stamp already.
+        state.settle(|other| other.is_rival_of(&share));
+        let is_free = state.host_guards == 0;
+        if is_free {
+            state.shares.get_or_insert_default().push(share);
+        }
+        is_free
+    }
+
+    pub(super) fn settle(&self, is_due: impl Fn(&Share) -> bool) {
+        lock(&self.state).settle(is_due);
+    }
+
     /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
     pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
         let mut state = lock(&self.state);
@@ -142,6 +173,7 @@ impl Tracker {
         }
         state.host_guards += 1;
         self.latest.store(0, Relaxed);
+        state.settle(|_| true);
         let conflicts = state.conflicts(access);
         drop(state);
         conflicts.wait().inspect_err(|_| self.release_host())
@@ -176,7 +208,7 @@ impl Tracker {
         lock(&self.state).is_exported
     }
 
-    /// All the work that a free must be ordered after.
+    /// All the work that a free must be ordered after. Any lease has ended by then.
     #[inline]
     pub(crate) fn take_pending(&mut self) -> Pending {
         let state = self.state.get_mut().unwrap_or_else(|poison| poison.into_inner());

@@ -30,9 +30,10 @@ fn release_above_thresholds() {
 }
 
 /// Trims the pools of the device's memory, but for `asker`, if they have `lacking` bytes to spare,
-/// and says whether they had. Blocks only if what is idle is not enough.
+/// and lets go of dropped arenas. Says whether either gave anything. Blocks for the arenas' work,
+/// and for the pools' if what is idle is not enough.
 pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> bool {
-    let mut pools = all();
+    let (has_freed, mut pools) = (ext::finish_lingering(), all());
     pools.retain(|pool| {
         pool.kind == MemoryKind::Device
             && pool.device == *device
@@ -40,7 +41,7 @@ pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> 
     });
     let spare = Vec::from_iter(pools.iter().filter_map(|pool| pool.spare()));
     if spare.iter().map(|(bytes, _)| bytes).sum::<u64>() < lacking {
-        return false;
+        return has_freed;
     }
     let release = || pools.iter().map(|pool| pool.release_idle(0)).sum::<u64>();
     if release() < lacking && spare.iter().all(|(_, work)| work.wait().is_ok()) {

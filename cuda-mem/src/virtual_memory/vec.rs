@@ -15,6 +15,8 @@ const STEP_PART: usize = 22;
 const GREATEST_STEP: usize = 1 << 30;
 /// Addresses cost next to nothing, and each move maps every piece again.
 const ROOM_AFTER_MOVE: usize = 16;
+/// Few enough that a process can have thousands of arenas.
+const ARENA_ADDRESSES: usize = 4 << 30;
 
 /// Elements that can be added to without a copy, for a KV cache or scratch space. It dereferences
 /// to a [`DeviceSlice`].
@@ -46,6 +48,8 @@ pub struct VirtualVec<T> {
     source: VirtualMemory,
     /// The bytes of all pieces.
     mapped: usize,
+    /// An arena's maps no step ahead, and nobody waits for it to be unmapped.
+    is_arena: bool,
     /// Shared with the allocation, which a graph may keep for longer.
     holdings: Arc<Mutex<Holdings>>,
 }
@@ -65,27 +69,33 @@ struct Window {
     mappings: Vec<Mapping>,
 }
 
-struct Keeper(VirtualMemory, Arc<Mutex<Holdings>>);
+struct Keeper {
+    source: VirtualMemory,
+    holdings: Arc<Mutex<Holdings>>,
+    is_arena: bool,
+}
 
 impl ext::Owner for Keeper {
     fn release(&mut self, pending: Pending) {
         // The driver unmaps under running kernels.
-        if ext::wait_to_free(&pending).is_err() {
-            mem::forget(self.1.clone());
+        if self.is_arena {
+            ext::drop_after(pending, self.holdings.clone());
+        } else if ext::wait_to_free(&pending).is_err() {
+            mem::forget(self.holdings.clone());
         }
     }
 
     fn kind(&self) -> MemoryKind {
-        self.0.kind()
+        self.source.kind()
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
-        self.0.0.device() == device
+        self.source.0.device() == device
     }
 
     fn answer(&self, question: &mut dyn Any) {
         if let Some(ext::Seams(seams)) = question.downcast_mut() {
-            seams.extend(ext::lock(&self.1).current.mappings.iter().map(Mapping::address));
+            seams.extend(ext::lock(&self.holdings).current.mappings.iter().map(Mapping::address));
         }
     }
 }
@@ -103,6 +113,14 @@ impl<T: Pod> VirtualVec<T> {
 
     /// As [`new`](Self::new), from `source`, which may be the host's memory or shareable.
     pub fn new_in(reserved: usize, source: &VirtualMemory) -> Result<Self> {
+        Self::with_role(reserved, source, false)
+    }
+
+    pub(crate) fn for_arena(device: &Device) -> Result<Self> {
+        Self::with_role(ARENA_ADDRESSES, &VirtualMemory::new(device)?, true)
+    }
+
+    fn with_role(reserved: usize, source: &VirtualMemory, is_arena: bool) -> Result<Self> {
         if align_of::<T>() > source.page_size() {
             return Err(crate::invalid(
                 "a virtual vector's elements cannot be aligned to more than a page",
@@ -111,11 +129,11 @@ impl<T: Pod> VirtualVec<T> {
         let reservation = source.reserve(ext::array_layout::<T>(reserved)?.size())?;
         let (address, current) = (reservation.address(), Window { reservation, mappings: vec![] });
         let holdings = Arc::new(Mutex::new(Holdings { pieces: vec![], current, former: vec![] }));
-        let keeper = Keeper(source.clone(), holdings.clone());
+        let keeper = Keeper { source: source.clone(), holdings: holdings.clone(), is_arena };
         // SAFETY: it has no elements yet.
         let elements =
             unsafe { ext::adopt(source.0.device(), address, 0, Pending::default(), keeper) };
-        Ok(Self { elements, source: source.clone(), mapped: 0, holdings })
+        Ok(Self { elements, source: source.clone(), mapped: 0, is_arena, holdings })
     }
 
     /// How many elements it has memory for.
@@ -246,7 +264,7 @@ impl<T: Pod> VirtualVec<T> {
         // A power of two, so that pieces are aligned to it.
         let chunk = 1 << (self.mapped / 8).clamp(1, FAST_CHUNK).ilog2();
         let step = (self.mapped / STEP_PART).min(GREATEST_STEP) / chunk * chunk;
-        needed.max(self.mapped + step).next_multiple_of(chunk)
+        needed.max(self.mapped + if self.is_arena { 0 } else { step }).next_multiple_of(chunk)
     }
 
     /// The piece that takes it to `wanted` bytes, or at least to `needed`.

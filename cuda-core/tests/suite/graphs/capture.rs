@@ -6,14 +6,14 @@ use std::thread;
 use cuda_core::{Buffer, DeviceMemory, Error, ErrorKind, Graph, Grid, PinnedBuffer};
 use cuda_sim::isolate;
 
+use super::*;
 use crate::errors::assert_fails;
-use crate::fixture::*;
 
 #[test]
 fn captured_work_runs_at_each_replay_and_not_before() {
     let [a] = streams();
     let mut x = Buffer::zeros(&a, 64).unwrap();
-    let (graph, ()) = Graph::capture(&a, |s| (1..=3).try_for_each(|n| add(s, &mut x, n))).unwrap();
+    let (graph, ()) = captured(&a, |s| (1..=3).try_for_each(|n| add(s, &mut x, n))).unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), [0; 64]);
     (0..5).try_for_each(|_| graph.launch(&a)).unwrap();
     drop(graph);
@@ -23,7 +23,7 @@ fn captured_work_runs_at_each_replay_and_not_before() {
 #[test]
 fn an_empty_graph_replays() {
     let [a] = streams();
-    let (graph, value) = Graph::capture(&a, |_| Ok(7)).unwrap();
+    let (graph, value) = captured(&a, |_| Ok(7)).unwrap();
     assert_eq!((value, graph.launch(&a).is_ok()), (7, true));
 }
 
@@ -35,7 +35,7 @@ fn a_graph_keeps_its_buffers_and_modules() {
     let mut to = Buffer::zeros(&a, 64).unwrap();
     // SAFETY: both have 64 values.
     let work = |s: &_| unsafe { copy.launch(s, Grid::cover(64, 64), (&from, &mut to, 64, 0)) };
-    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    let (graph, ()) = captured(&a, work).unwrap();
     drop((copy, from));
     let other = Buffer::<u32>::zeros_in(&a, 64, pool.clone()).unwrap();
     graph.launch(&a).unwrap();
@@ -53,7 +53,7 @@ fn an_upload_is_captured_with_its_values_as_the_first_allocation() {
             let mut x = Buffer::from_slice(s, &values)?;
             add(s, &mut x, 10).map(|()| x)
         };
-        let (graph, x) = Graph::capture(&a, work).unwrap();
+        let (graph, x) = captured(&a, work).unwrap();
         values.fill(0);
         for _ in 0..2 {
             graph.launch(&a).unwrap();
@@ -70,7 +70,7 @@ fn a_replay_is_ordered_against_other_streams() {
         copy_after(s, &from, &mut to, SLOW);
         Ok(())
     };
-    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    let (graph, ()) = captured(&a, work).unwrap();
     fill_after(&b, &mut from, 4, 2 * SLOW);
     graph.launch(&c).unwrap();
     from.fill(&b, 5).unwrap();
@@ -81,7 +81,7 @@ fn a_replay_is_ordered_against_other_streams() {
 fn threads_can_replay_one_graph_on_their_own_streams() {
     let streams = streams::<4>();
     let mut x = Buffer::zeros(&streams[0], 64).unwrap();
-    let (graph, ()) = Graph::capture(&streams[0], |s| add(s, &mut x, 1)).unwrap();
+    let (graph, ()) = captured(&streams[0], |s| add(s, &mut x, 1)).unwrap();
     thread::scope(|scope| {
         for stream in &streams {
             scope.spawn(|| (0..200).try_for_each(|_| graph.launch(stream)).unwrap());
@@ -92,10 +92,9 @@ fn threads_can_replay_one_graph_on_their_own_streams() {
 
 #[test]
 fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
-    let ([a], event) = (streams(), device().new_event().unwrap());
+    let [a] = streams();
     let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros(&a, 4).unwrap());
-    let (earlier, ()) = Graph::capture(&a, |_| Ok(())).unwrap();
-    event.record(&a).unwrap();
+    let (earlier, ()) = captured(&a, |_| Ok(())).unwrap();
     let work = |s: &cuda_core::Stream| {
         add(s, &mut x, 1)?;
         let refused = [
@@ -103,18 +102,16 @@ fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
             s.is_idle().map(drop),
             device().synchronize(),
             x.to_vec(s).map(drop),
-            event.record(s),
-            s.wait(&event),
-            s.host_callback(|| {}),
+            earlier.upload(s),
             earlier.launch(s),
-            Graph::capture(s, |_| Ok(())).map(drop),
+            captured(s, |_| Ok(())).map(drop),
             thread::scope(|scope| scope.spawn(|| add(s, &mut y, 1)).join().unwrap()),
             thread::spawn(|| device().synchronize()).join().unwrap(),
         ];
         refused.into_iter().for_each(|result| assert_fails(result, ErrorKind::Capture, &[]));
         add(s, &mut x, 2)
     };
-    Graph::capture(&a, work).unwrap().0.launch(&a).unwrap();
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
     assert_eq!([x, y].map(|buffer| buffer.to_vec(&a).unwrap()), [[3; 4], [0; 4]]);
 }
 
@@ -131,7 +128,7 @@ fn other_streams_work_on_during_a_capture() {
         drop((plain, module()));
         Ok(())
     };
-    Graph::capture(&a, work).unwrap().0.launch(&a).unwrap();
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
     assert_eq!(x.to_vec(&b).unwrap(), [2; 64]);
 }
 
@@ -160,11 +157,63 @@ fn a_guard_on_its_pinned_buffer_stops_a_replay() {
         fill_after(s, &mut x, 6, SLOW);
         pinned.copy_from(s, &x)
     };
-    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    let (graph, ()) = captured(&a, work).unwrap();
     graph.launch(&a).unwrap();
     let guard = pinned.read().unwrap();
     assert_eq!(*guard, [6; 64]);
     assert_fails(graph.launch(&a), ErrorKind::HeldByHost, &[]);
     std::mem::forget(guard);
     assert_fails(graph.launch(&a), ErrorKind::HeldByHost, &[]);
+}
+
+#[test]
+fn uploads_of_any_size_keep_their_own_values() {
+    let [a] = streams();
+    let lens = [0, 1, 3, 10_000, 10_000, 100_000, 5, 9 * MIB as u32];
+    let values = |len| Vec::from_iter((0..len).map(|at| at ^ len));
+    let work = |s: &Stream| lens.iter().map(|&len| Buffer::from_slice(s, &values(len))).collect();
+    for _ in 0..2 {
+        let (graph, buffers): (_, Vec<_>) = captured(&a, work).unwrap();
+        graph.launch(&a).unwrap();
+        drop(graph);
+        assert!(buffers.iter().zip(lens).all(|(x, len)| x.to_vec(&a).unwrap() == values(len)));
+    }
+}
+
+#[test]
+fn callbacks_children_and_foreign_calls_run_at_each_replay() {
+    let ([a], (callback, count)) = (streams(), counter());
+    let [mut x, mut y] = zeros(&a);
+    let (child, ()) =
+        Graph::capture(&a, |s| add(s, &mut y, 1).and(s.host_callback(callback))).unwrap();
+    assert_fails(child.embed(&a), ErrorKind::Capture, &["not being captured"]);
+    let work = |s: &Stream| {
+        foreign_fill(s, &mut x, 7).and(add(s, &mut x, 1))?;
+        s.host_callback(|| panic!("on purpose"))?;
+        child.embed(s).and(child.embed(s))
+    };
+    let (graph, ()) = captured(&a, work).unwrap();
+    drop(child);
+    (0..3).try_for_each(|_| graph.launch(&a)).and(a.synchronize()).unwrap();
+    assert_eq!((value(&a, &x), value(&a, &y), count.load(SeqCst)), (8, 6, 6));
+}
+
+#[test]
+fn other_threads_work_allocate_capture_and_drop_during_a_capture() {
+    let [a, b] = streams();
+    let [mut x, y] = zeros(&a);
+    let elsewhere = || -> Result<_> {
+        let mut plain = Buffer::zeros_in(&b, 64, DeviceMemory::new(&device()))?;
+        let (graph, copy) = captured(&b, |s| add(s, &mut plain, 3).and(y.clone_on(s)))?;
+        graph.launch(&b).and(b.synchronize())?;
+        drop((graph, y, module(), PinnedBuffer::<u8>::zeros(&device(), 1)?));
+        Ok([value(&b, &plain), value(&b, &copy)])
+    };
+    let work = |s: &Stream| {
+        add(s, &mut x, 1)?;
+        assert_eq!(thread::scope(|scope| scope.spawn(elsewhere).join().unwrap())?, [3, 0]);
+        add(s, &mut x, 1)
+    };
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!(value(&a, &x), 2);
 }

@@ -1,7 +1,7 @@
 //! Which stream gets which memory, and what it then waits for.
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{ErrorKind, Graph, MemoryResource, Pending};
+use cuda_core::{ErrorKind, MemoryResource, Pending};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -269,6 +269,6 @@ fn raw_work_on_a_block_is_passed_on_to_its_next_owner() {
     a.synchronize().unwrap();
     assert_marked(&b, &y, 2);
 
-    let captured = Graph::capture(&a, |stream| stream.add_work_to(&mut Pending::default()));
+    let captured = captured(&a, |stream| stream.add_work_to(&mut Pending::default()));
     assert_fails(captured.map(drop), ErrorKind::Capture, &["captured"]);
 }

@@ -1,0 +1,181 @@
+//! Allocating during captures.
+
+use std::thread;
+
+use cuda_core::{Arena, ErrorKind};
+
+use super::*;
+use crate::errors::assert_fails;
+
+/// Adds 1 to a copy of `input`, `count` times over, each time in a new buffer.
+fn chain(stream: &Stream, input: &Buffer<u32>, count: u32) -> Result<Buffer<u32>> {
+    (0..count).try_fold(input.clone_on(stream)?, |last, _| {
+        let mut next = last.clone_on(stream)?;
+        add(stream, &mut next.slice_mut(..64)?, 1).map(|()| next)
+    })
+}
+
+#[test]
+fn a_dropped_buffer_serves_later_ones_and_a_kept_one_holds_each_result() {
+    let ([a], arena) = (streams(), Arena::new(&device()));
+    let mut input = Buffer::zeros(&a, MIB / 4).unwrap();
+    let (graph, result) = Graph::capture_in(&a, &arena, |s| chain(s, &input, 20)).unwrap();
+    assert_eq!(arena.held_bytes(), 2 * MIB);
+    let executable = graph.instantiate().unwrap();
+    drop((graph, arena));
+    for first in [5, 7] {
+        input.fill(&a, first).and(executable.launch(&a)).unwrap();
+        assert_eq!(result.get(&a, 63).unwrap(), first + 20);
+    }
+    drop(executable);
+    assert_eq!(result.clone_on(&a).unwrap().get(&a, 0).unwrap(), 27);
+}
+
+#[test]
+fn branches_share_no_bytes_until_they_are_joined() {
+    let [a, b] = streams();
+    let [mut x, mut y] = zeros(&a);
+    let through_temporary = |stream: &Stream, to: &mut Buffer<u32>, number| {
+        let mut temporary = Buffer::uninit(stream, 64)?;
+        fill_after(stream, &mut temporary, number, SLOW);
+        to.copy_from(stream, &temporary).map(|()| temporary.address())
+    };
+    let work = |s: &Stream| {
+        b.follow(s)?;
+        let [first, second] = [through_temporary(&b, &mut x, 1)?, through_temporary(s, &mut y, 2)?];
+        assert_ne!(first, second);
+        assert_eq!(Buffer::<u32>::uninit(&b, 64)?.address(), first);
+        s.follow(&b)?;
+        assert_eq!(Buffer::<u32>::uninit(s, 128)?.address(), first);
+        Ok(())
+    };
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    assert_eq!(edges(&graph, &graph.nodes().unwrap()), [(0, 1), (2, 3)]);
+    drop(b);
+    run(&graph, &a);
+    assert_eq!([value(&a, &x), value(&a, &y)], [1, 2]);
+}
+
+#[test]
+fn a_block_that_goes_to_another_branch_follows_its_last_owner() {
+    let [a, b] = streams();
+    let [mut x] = zeros(&a);
+    let work = |s: &Stream| {
+        b.follow(s)?;
+        let mut old = Buffer::uninit(s, 64)?;
+        old.fill(s, 1)?;
+        copy_after(s, &old, &mut x, SLOW);
+        let address = old.address();
+        thread::spawn(|| drop(old)).join().unwrap();
+        let mut new = Buffer::uninit(s, 64)?;
+        assert_eq!(new.address(), address);
+        new.fill(&b, 2).map(|()| new)
+    };
+    let (graph, new) = captured(&a, work).unwrap();
+    graph.launch(&a).unwrap();
+    assert_eq!([value(&a, &x), value(&a, &new)], [1, 2]);
+}
+
+#[test]
+fn graphs_that_share_an_arena_need_as_much_as_the_largest_and_take_turns() {
+    let (streams, arena) = (streams::<3>(), Arena::new(&device()));
+    let mut outputs = zeros::<3>(&streams[0]);
+    let graphs = Vec::from_iter(outputs.iter_mut().zip([2, 6, 4]).map(|(output, size)| {
+        let work = |s: &Stream| {
+            let mut scratch = Buffer::uninit(s, size * MIB / 4)?;
+            scratch.slice_mut(..64)?.fill(s, size as u32)?;
+            copy_after(s, &scratch.slice(..64)?, output, SLOW);
+            Ok(())
+        };
+        Graph::capture_in(&streams[0], &arena, work).unwrap().0.instantiate().unwrap()
+    }));
+    assert_eq!(arena.held_bytes(), 6 * MIB);
+    for _ in 0..2 {
+        graphs.iter().zip(&streams).try_for_each(|(graph, stream)| graph.launch(stream)).unwrap();
+    }
+    assert_eq!(outputs.each_ref().map(|output| value(&streams[0], output)), [2, 6, 4]);
+}
+
+#[test]
+fn a_result_is_not_placed_over_and_is_ordered_against_every_graph_of_its_arena() {
+    let ([a, b], arena) = (streams(), Arena::new(&device()));
+    let [mut copy] = zeros(&a);
+    let scribble = |s: &Stream| Buffer::<u32>::uninit(s, 64)?.fill(s, 9);
+    let (earlier, ()) = Graph::capture_in(&a, &arena, scribble).unwrap();
+    let (graph, mut result) =
+        Graph::capture_in(&a, &arena, |s| Buffer::from_slice(s, &[3; 128])).unwrap();
+    let rest = result.split_off(64).unwrap();
+    let (later, ()) = Graph::capture_in(&a, &arena, scribble).unwrap();
+    [&graph, &later].into_iter().for_each(|graph| run(graph, &a));
+    copy_after(&b, &result, &mut copy, SLOW);
+    run(&earlier, &a);
+    assert_eq!([&copy, &result, &rest].map(|buffer| value(&b, buffer)), [3, 9, 3]);
+}
+
+#[test]
+fn an_arena_serves_one_capture_at_a_time_and_no_parent_with_its_child() {
+    let ([a, b], arena) = (streams(), Arena::new(&device()));
+    let (child, result) =
+        Graph::capture_in(&a, &arena, |s| Buffer::from_slice(s, &[4; 64])).unwrap();
+    let work = |s: &Stream| {
+        assert_fails(Graph::capture_in(&b, &arena, |_| Ok(())), ErrorKind::Capture, &["arena"]);
+        assert_fails(child.embed(s), ErrorKind::Capture, &["shares its arena"]);
+        assert_fails(Buffer::<u8>::uninit(s, 1 << 50), ErrorKind::OutOfMemory, &[]);
+        result.clone_on(s)
+    };
+    let (graph, copy) = Graph::capture_in(&a, &arena, work).unwrap();
+    [&child, &graph].into_iter().for_each(|graph| run(graph, &a));
+    assert_eq!(value(&b, &copy), 4);
+}
+
+#[test]
+fn a_branch_that_reads_a_childs_result_follows_the_child() {
+    let [a, b] = streams();
+    let produce = |s: &Stream| {
+        let mut result = Buffer::uninit(s, 64)?;
+        try_fill_after(s, &mut result, 8, SLOW).map(|()| result)
+    };
+    let (child, result) = Graph::capture(&a, produce).unwrap();
+    let work = |s: &Stream| b.follow(s).and(child.embed(s)).and(result.clone_on(&b));
+    let (graph, copy) = captured(&a, work).unwrap();
+    drop((child, result));
+    graph.launch(&a).unwrap();
+    assert_eq!(value(&a, &copy), 8);
+}
+
+#[test]
+fn an_arena_that_outgrows_its_addresses_keeps_its_blocks() {
+    let [a] = streams();
+    let work = |s: &Stream| {
+        let first = Buffer::from_slice(s, &[6; 64])?;
+        let mut large = Buffer::<u32>::uninit(s, 1 << 30)?;
+        let mut end = large.slice_mut((1 << 30) - 64..)?;
+        end.copy_from(s, &first)?;
+        drop(first);
+        let mut second = Buffer::uninit(s, 64)?;
+        second.copy_from(s, &end).and(add(s, &mut second, 1)).map(|()| second)
+    };
+    let (graph, second) = captured(&a, work).unwrap();
+    graph.launch(&a).unwrap();
+    assert_eq!(value(&a, &second), 7);
+}
+
+#[test]
+fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
+    // Freeing what other tests have left could wait.
+    cuda_sim::isolate(&[], || {
+        let ([a], (callback, count)) = (streams(), counter());
+        let [mut x] = zeros(&a);
+        let work = |s: &Stream| {
+            x.copy_from(s, &Buffer::from_slice(s, &[5; 64])?).and(s.host_callback(callback))
+        };
+        let (graph, ()) = captured(&a, work).unwrap();
+        let gate = Gate::close(&a);
+        graph.launch(&a).unwrap();
+        drop(graph);
+        assert_eq!(Arc::strong_count(&count), 2);
+        gate.open();
+        a.synchronize().unwrap();
+        assert_eq!((value(&a, &x), count.load(SeqCst), Arc::strong_count(&count)), (5, 1, 1));
+    });
+}

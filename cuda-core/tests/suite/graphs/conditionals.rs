@@ -1,0 +1,276 @@
+//! Branches and loops, both captured and explicit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cuda_core::{Conditional, Error, ErrorKind, Executable, NodeKind, Steps};
+
+use super::*;
+use crate::errors::assert_fails;
+
+const MINUS_ONE: u32 = u32::MAX;
+
+fn scalar(stream: &Stream, value: u32) -> Buffer<u32> {
+    Buffer::from_slice(stream, &[value]).unwrap()
+}
+
+/// In both forms: adds 1, has body number `n` add `10^(n + 1)`, and copies the sum.
+fn both_forms(
+    stream: &Stream,
+    conditional: &Conditional,
+    [x, copy]: &mut [Buffer<u32>; 2],
+) -> [Executable; 2] {
+    let amount = |number| 10u32.pow(number + 1);
+    let work = |s: &Stream| {
+        x.fill(s, 1)?;
+        conditional.capture(s, |s, number| add(s, x, amount(number)))?;
+        copy.copy_from(s, x)
+    };
+    let (from_capture, ()) = captured(stream, work).unwrap();
+    let mut graph = Graph::new(&device()).unwrap();
+    graph.add(Task::fill(x, 1).unwrap(), &[]).unwrap();
+    graph
+        .add_conditional(conditional, &[], |graph, number| {
+            graph.add(adding(x, amount(number)), &[]).map(drop)
+        })
+        .unwrap();
+    graph.add(Task::copy(copy, x).unwrap(), &[]).unwrap();
+    [from_capture, graph.instantiate().unwrap()]
+}
+
+#[test]
+fn a_branch_goes_by_the_value_at_each_replay_and_later_nodes_run_anyway() {
+    let [a] = streams();
+    let (mut choice, mut buffers) = (scalar(&a, 0), zeros(&a));
+    let kinds = [
+        (Conditional::when(&choice), [1, 11, 11, 11]),
+        (Conditional::if_else(&choice), [101, 11, 11, 11]),
+        (Conditional::switch(&choice, 3), [11, 101, 1001, 1]),
+    ];
+    for (conditional, sums) in kinds {
+        for graph in both_forms(&a, &conditional.unwrap(), &mut buffers) {
+            for (chosen, sum) in (0..).zip(sums) {
+                choice.fill(&a, chosen).and(graph.launch(&a)).unwrap();
+                assert_eq!(value(&a, &buffers[1]), sum);
+            }
+        }
+    }
+}
+
+#[test]
+fn loops_nest_with_branches_and_may_not_run_at_all() {
+    let [a] = streams();
+    let ([mut outer, mut inner], [mut x]) = ([0, 0].map(|value| scalar(&a, value)), zeros(&a));
+    let [rounds, steps] = [&outer, &inner].map(|left| Conditional::repeat_while(left).unwrap());
+    let unless_last = Conditional::when(&outer).unwrap();
+    let work = |s: &Stream| {
+        rounds.capture(s, |s, _| {
+            inner.copy_from(s, &outer).and(add(s, &mut outer, MINUS_ONE))?;
+            steps.capture(s, |s, _| add(s, &mut x, 1).and(add(s, &mut inner, MINUS_ONE)))?;
+            unless_last.capture(s, |s, _| add(s, &mut x, 100))
+        })
+    };
+    let (from_capture, ()) = Graph::capture(&a, work).unwrap();
+    let mut explicit = Graph::new(&device()).unwrap();
+    let round = |graph: &mut Graph, _| {
+        graph.add(Task::copy(&mut inner, &outer)?, &[])?;
+        graph.add(adding(&mut outer, MINUS_ONE), &[])?;
+        graph.add_conditional(&steps, &[], |graph, _| {
+            graph
+                .add(adding(&mut x, 1), &[])
+                .and(graph.add(adding(&mut inner, MINUS_ONE), &[]))
+                .map(drop)
+        })?;
+        graph
+            .add_conditional(&unless_last, &[], |graph, _| {
+                graph.add(adding(&mut x, 100), &[]).map(drop)
+            })
+            .map(drop)
+    };
+    explicit.add_conditional(&rounds, &[], round).unwrap();
+    for graph in [from_capture, explicit] {
+        for (count, sum) in [(4, 310), (0, 0), (1, 1)] {
+            x.fill(&a, 0).and(outer.fill(&a, count)).unwrap();
+            run(&graph, &a);
+            assert_eq!(value(&a, &x), sum);
+        }
+    }
+}
+
+#[test]
+fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
+    let [a, b, c] = streams();
+    let ([mut x, mut y, mut z], yes) = (zeros(&a), scalar(&a, 1));
+    let work = |s: &Stream| {
+        b.follow(s)?;
+        fill_after(&b, &mut x, 3, SLOW);
+        let when = Conditional::when(&yes)?;
+        when.capture(s, |s, _| {
+            when.capture(s, |s, _| {
+                c.follow(s)?;
+                copy_after(&c, &x, &mut y, SLOW);
+                Ok(())
+            })
+        })?;
+        z.copy_from(&b, &y)
+    };
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!(value(&c, &z), 3);
+}
+
+#[test]
+fn what_a_loop_reads_is_not_placed_over_in_its_body() {
+    let [a] = streams();
+    let (mut left, [mut x]) = (scalar(&a, 3), zeros(&a));
+    let work = |s: &Stream| {
+        let mut constant = Some(Buffer::from_slice(s, &[5; 64])?);
+        let address = constant.as_ref().unwrap().address();
+        Conditional::repeat_while(&left)?.capture(s, |s, _| {
+            x.copy_from(s, &constant.take().unwrap())?;
+            Buffer::<u32>::zeros(s, 64).and(add(s, &mut left, MINUS_ONE))
+        })?;
+        assert_eq!(Buffer::<u32>::uninit(s, 64)?.address(), address);
+        Ok(())
+    };
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!(value(&a, &x), 5);
+}
+
+#[test]
+fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
+    let ([a, b], timing) = (streams(), device().new_timing_event().unwrap());
+    let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+    let when = Conditional::when(&yes).unwrap();
+    let (with_callback, ()) = Graph::capture(&a, |s| s.host_callback(|| {})).unwrap();
+    assert_fails(when.capture(&a, |_, _| Ok(())), ErrorKind::Capture, &["not being captured"]);
+    let work = |outer: &Stream| {
+        b.follow(outer)?;
+        when.capture(outer, |s, _| {
+            let refused = [
+                s.synchronize(),
+                device().synchronize(),
+                x.to_vec(s).map(drop),
+                s.host_callback(|| {}),
+                timing.record(s),
+                with_callback.embed(s),
+                add(outer, &mut x, 1),
+                b.follow(s),
+                s.follow(&b),
+            ];
+            refused.into_iter().for_each(|result| assert_fails(result, ErrorKind::Capture, &[]));
+            // SAFETY: it is refused.
+            let too_wide = unsafe { KERNELS.add.launch(s, Grid::new([1], [2000]), (&mut x, 1, 1)) };
+            assert_fails(too_wide, ErrorKind::InvalidArgument, &["limits"]);
+            add(s, &mut x, 2)
+        })
+    };
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    let executable = graph.instantiate().unwrap();
+    for refused in
+        [graph.instantiate().map(drop), graph.try_clone().map(drop), Task::child(&graph).map(drop)]
+    {
+        assert_fails(refused, ErrorKind::Unsupported, &["conditional"]);
+    }
+    assert_fails(Conditional::when(&x), ErrorKind::InvalidArgument, &["64"]);
+    assert_fails(Conditional::switch(&yes, 0), ErrorKind::InvalidArgument, &[]);
+    executable.launch(&b).unwrap();
+    assert_eq!(value(&a, &x), 2);
+}
+
+#[test]
+fn a_body_that_fails_fails_its_capture_even_if_that_is_ignored() {
+    let [a] = streams();
+    let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+    let forever = Conditional::repeat_while(&yes).unwrap();
+    let failures: [fn(&Stream) -> Result<()>; 2] =
+        [|_| Err(Error::new(ErrorKind::Other, "gave up")), |_| panic!("on purpose")];
+    for fail in failures {
+        let work = |s: &Stream| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| forever.capture(s, |s, _| fail(s))));
+            assert!(!matches!(outcome, Ok(Ok(()))));
+            Ok(())
+        };
+        assert_fails(Graph::capture(&a, work), ErrorKind::Capture, &["incomplete"]);
+    }
+    add(&a, &mut x, 1).and(device().synchronize()).unwrap();
+    assert_eq!(value(&a, &x), 1);
+}
+
+#[test]
+fn a_raw_call_that_spoils_a_body_crashes_nothing() {
+    cuda_sim::isolate(&[], || {
+        let [a] = streams();
+        let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+        let spoil = |s: &Stream, _| {
+            let (function, none) = (KERNELS.add.as_raw(), std::ptr::null_mut());
+            // SAFETY: the driver refuses a launch with no arguments.
+            unsafe { sys::cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, s.as_raw(), none, none) }
+                .unwrap_err();
+            Ok(())
+        };
+        let outcome =
+            Graph::capture(&a, |s| Ok(Conditional::when(&yes)?.capture(s, spoil).is_ok()));
+        assert_fails(outcome, ErrorKind::Capture, &["incomplete"]);
+        add(&a, &mut x, 1).unwrap();
+        assert_eq!(value(&a, &x), 1);
+    });
+}
+
+#[test]
+fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs() {
+    let ([a], pool) = (streams(), pool());
+    let ([mut x], mut graph) = (zeros(&a), Graph::new(&device()).unwrap());
+    let yes = Buffer::from_slice_in(&a, &[1], pool.clone()).unwrap();
+    let forever = Conditional::repeat_while(&yes).unwrap();
+    let first = graph.add(adding(&mut x, 1), &[]).unwrap();
+    let failed = graph.add_conditional(&forever, &[first], |graph, _| {
+        let inner = graph.add(adding(&mut x, 10), &[])?;
+        assert_fails(graph.add(Task::empty(), &[first]), ErrorKind::InvalidArgument, &["body"]);
+        assert_fails(graph.add_edge(first, inner), ErrorKind::InvalidArgument, &["body"]);
+        assert_fails(graph.instantiate(), ErrorKind::InvalidArgument, &["being added"]);
+        graph.add(Task::host(|| {}), &[]).map(drop)
+    });
+    assert_fails(failed, ErrorKind::Capture, &["host callback"]);
+    let node = graph
+        .add_conditional(&forever, &[], |graph, _| {
+            graph.add_conditional(&forever, &[], |_, _| Ok(())).map(drop)
+        })
+        .unwrap();
+    // SAFETY: nothing depends on it.
+    unsafe { graph.remove(node) }.unwrap();
+
+    let (mut from_capture, ()) =
+        Graph::capture(&a, |s| forever.capture(s, |s, _| add(s, &mut x, 100))).unwrap();
+    // SAFETY: as above.
+    unsafe { from_capture.remove(from_capture.nodes().unwrap()[1]) }.unwrap();
+    drop((forever, yes));
+    assert_eq!((graph.nodes().unwrap(), from_capture.nodes().unwrap()), (vec![first], vec![]));
+    assert_eq!(pool.statistics().live_bytes, 0);
+    [&graph, &from_capture].into_iter().for_each(|graph| run(graph, &a));
+    assert_eq!(value(&a, &x), 1);
+}
+
+#[test]
+fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
+    let [a] = streams();
+    let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+    let work = |s: &Stream| Conditional::when(&yes)?.capture(s, |s, _| add(s, &mut x, 1));
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    let kind = graph.kind(graph.nodes().unwrap()[1]).unwrap();
+    let NodeKind::Conditional { bodies, .. } = kind else { panic!("{kind:?}") };
+    let mut executable = graph.instantiate().unwrap();
+    // SAFETY: no other node uses it.
+    unsafe { executable.set(bodies[0][0], adding(&mut x, 1000)) }
+        .and(executable.launch(&a))
+        .unwrap();
+
+    let mut steps = Steps::new(&device());
+    for count in [2, 0, 3] {
+        let step = |s: &Stream| {
+            let mut left = Buffer::from_slice(s, &[count])?;
+            Conditional::repeat_while(&left)?
+                .capture(s, |s, _| add(s, &mut x, count).and(add(s, &mut left, MINUS_ONE)))
+        };
+        steps.run(&a, step).unwrap();
+    }
+    assert_eq!((value(&a, &x), steps.statistics().instantiations), (1013, 1));
+}

@@ -1,0 +1,181 @@
+//! Changing executable graphs, and their order against other streams from replay to replay.
+
+use cuda_core::{DeviceMemory, ErrorKind, PinnedBuffer};
+
+use super::*;
+use crate::errors::assert_fails;
+
+#[test]
+fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier_ones() {
+    let ([a, b], pool) = (streams(), pool());
+    let old = Buffer::from_slice_in(&a, &[1; 64], pool.clone()).unwrap();
+    let (new, [mut x, mut sum]) = (Buffer::from_slice(&a, &[2; 64]).unwrap(), zeros(&a));
+    let mut graph = Graph::new(&device()).unwrap();
+    let copy = graph.add(Task::copy(&mut x, &old).unwrap(), &[]).unwrap();
+    let kernel = graph.add(adding(&mut x, 10), &[]).unwrap();
+    let mut executable = graph.instantiate().unwrap();
+    executable.upload(&b).unwrap();
+    let address = old.address();
+    drop((graph, old));
+
+    let gate = Gate::close(&a);
+    executable.launch(&a).and(sum.copy_from(&a, &x)).unwrap();
+    // SAFETY: the two nodes are ordered.
+    unsafe {
+        executable.set(copy, Task::copy(&mut x, &new).unwrap()).unwrap();
+        executable.set(kernel, adding(&mut x, 20)).unwrap();
+    }
+    assert_eq!(pool.statistics().live_bytes, 0);
+    let mut next_owner = Buffer::<u32>::uninit_in(&a, 64, pool).unwrap();
+    assert_eq!(next_owner.address(), address);
+    next_owner.fill(&b, 99).and(executable.launch(&a)).unwrap();
+    gate.open();
+    assert_eq!([value(&b, &sum), value(&b, &x)], [11, 22]);
+}
+
+#[test]
+fn callbacks_events_fills_and_children_can_be_changed() {
+    let ([a], [(first, old_count), (second, new_count)]) = (streams(), [counter(), counter()]);
+    let [mut x, mut y] = zeros(&a);
+    let events = [(); 2].map(|()| device().new_event().unwrap());
+    let child =
+        |to: &mut Buffer<u32>, amount| Task::child(&Graph::capture(&a, |s| add(s, to, amount))?.0);
+    let old = [
+        Task::fill(&mut x, 1).unwrap(),
+        child(&mut x, 2).unwrap(),
+        Task::host(first),
+        Task::record(&events[0]),
+    ];
+    let new = [
+        Task::fill(&mut y, 3).unwrap(),
+        child(&mut y, 4).unwrap(),
+        Task::host(second),
+        Task::record(&events[1]),
+    ];
+    let (mut graph, mut nodes) = (Graph::new(&device()).unwrap(), Vec::new());
+    for task in old {
+        nodes.push(graph.add(task, &nodes).unwrap());
+    }
+    let mut executable = graph.instantiate().unwrap();
+    drop(graph);
+    executable.launch(&a).unwrap();
+    // SAFETY: all nodes are ordered.
+    nodes
+        .into_iter()
+        .zip(new)
+        .try_for_each(|(node, task)| unsafe { executable.set(node, task) })
+        .unwrap();
+    executable.launch(&a).and(events[1].synchronize()).unwrap();
+    assert_eq!([old_count.load(SeqCst), new_count.load(SeqCst)], [1, 1]);
+    assert_eq!([value(&a, &x), value(&a, &y)], [3, 7]);
+    a.synchronize().unwrap();
+}
+
+#[test]
+fn a_disabled_node_does_nothing_until_it_is_enabled() {
+    let [a] = streams();
+    let ([mut x], mut graph) = (zeros(&a), Graph::new(&device()).unwrap());
+    let nodes = [1, 10, 100].map(|amount| graph.add(adding(&mut x, amount), &[]).unwrap());
+    let empty = graph.add(Task::empty(), &[]).unwrap();
+    let mut executable = graph.instantiate().unwrap();
+    for (is_enabled, sum) in [(false, 101), (true, 212)] {
+        executable.set_enabled(nodes[1], is_enabled).and(executable.launch(&a)).unwrap();
+        assert_eq!(value(&a, &x), sum);
+    }
+
+    let late = graph.add(adding(&mut x, 1), &[]).unwrap();
+    let stranger = graph.try_clone().unwrap().counterpart(nodes[0]).unwrap();
+    // SAFETY: the graph does not run again.
+    unsafe { graph.remove(nodes[2]) }.unwrap();
+    for (node, words) in [
+        (empty, "`empty`"),
+        (late, "added after"),
+        (stranger, "another graph"),
+        (nodes[2], "removed"),
+    ] {
+        assert_fails(executable.set_enabled(node, false), ErrorKind::InvalidArgument, &[words]);
+    }
+    executable.launch(&a).unwrap();
+    assert_eq!(value(&a, &x), 323);
+}
+
+#[test]
+fn an_update_takes_the_new_captures_buffers_and_lets_the_old_ones_go() {
+    let ([a], pool) = (streams(), pool());
+    let capture = |len: usize, number| {
+        let from = Buffer::from_slice_in(&a, &vec![number; len], pool.clone())?;
+        Graph::capture(&a, |s| {
+            let mut to = Buffer::uninit(s, len)?;
+            copy_after(s, &from, &mut to, SLOW);
+            add(s, &mut to, number).map(|()| to)
+        })
+    };
+    let (graph, mut first) = capture(64, 1).unwrap();
+    let (nodes, mut executable) = (graph.nodes().unwrap(), graph.instantiate().unwrap());
+    drop(graph);
+    executable.launch(&a).unwrap();
+    let (graph, second) = capture(640, 2).unwrap();
+    executable.update(&graph).unwrap();
+    drop(graph);
+    assert_eq!(pool.statistics().live_bytes, 640 * 4);
+    executable.launch(&a).unwrap();
+    assert_eq!([value(&a, &first), value(&a, &second)], [2, 4]);
+
+    // SAFETY: the nodes are ordered.
+    unsafe { executable.set(nodes[1], adding(&mut first, 30)) }.and(executable.launch(&a)).unwrap();
+    assert_eq!([value(&a, &first), value(&a, &second)], [32, 2]);
+}
+
+#[test]
+fn a_refused_update_says_why_and_the_old_graph_still_runs() {
+    // The default resource has to be mapped memory.
+    cuda_sim::isolate(&[("CUDA_CORE_MEMORY", "pool".as_ref())], || {
+        let [a] = streams();
+        let [mut x, mut y] = zeros(&a);
+        let mut plain = Buffer::zeros_in(&a, 64, DeviceMemory::new(&device())).unwrap();
+        let (mut executable, ()) = captured(&a, |s| add(s, &mut x, 1).and(y.fill(s, 1))).unwrap();
+        let others = [
+            Graph::capture(&a, |s| add(s, &mut x, 9).and(y.fill(s, 9)).and(y.fill(s, 9))),
+            Graph::capture(&a, |s| add(s, &mut x, 9).and(add(s, &mut y, 9))),
+            Graph::capture(&a, |s| add(s, &mut x, 9).and(plain.fill(s, 9))),
+        ];
+        let reasons: [&[&str]; 3] =
+            [&["number of nodes"], &["another kind", "node 1", "add"], &["kind of memory", "fill"]];
+        for (other, words) in others.into_iter().zip(reasons) {
+            assert_fails(executable.update(&other.unwrap().0), ErrorKind::GraphMismatch, words);
+        }
+        executable.launch(&a).unwrap();
+        assert_eq!([&x, &y, &plain].map(|buffer| value(&a, buffer)), [1, 1, 0]);
+    });
+}
+
+#[test]
+fn later_replays_are_ordered_as_the_first_is() {
+    let [a, b, c] = streams();
+    let [mut from, mut to, mut seen] = zeros(&a);
+    let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
+    let work = |s: &Stream| {
+        copy_after(s, &from, &mut to, SLOW);
+        pinned.copy_from(s, &to)
+    };
+    let (graph, ()) = captured(&a, work).unwrap();
+    for (round, stream) in [&a, &a, &c, &a].into_iter().enumerate() {
+        let number = round as u32 + 1;
+        fill_after(&b, &mut from, number, SLOW / 2);
+        // Only the last of these stands between the other stream's uses.
+        (0..3).try_for_each(|_| graph.launch(stream).and(stream.hand_off())).unwrap();
+        from.fill(&b, 0).and(seen.copy_from(&b, &to)).and(to.fill(&b, 0)).unwrap();
+        assert_eq!((pinned.read().unwrap()[0], value(&b, &seen)), (number, number));
+    }
+}
+
+#[test]
+fn two_graphs_that_write_one_buffer_take_turns_on_any_streams() {
+    let [a, b] = streams();
+    let [mut x] = zeros(&a);
+    let (slow, ()) = captured(&a, |s| try_fill_after(s, &mut x, 1, SLOW)).unwrap();
+    let (quick, ()) = captured(&a, |s| x.fill(s, 2)).unwrap();
+    quick.launch(&a).and(slow.launch(&a)).and(a.synchronize()).unwrap();
+    slow.launch(&a).and(quick.launch(&b)).unwrap();
+    assert_eq!(value(&a, &x), 2);
+}

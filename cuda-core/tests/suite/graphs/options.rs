@@ -1,0 +1,126 @@
+//! Launch options: on a stream, captured, and in explicit nodes.
+
+use cuda_core::{ErrorKind, Kernel, Launch, Program};
+
+use super::*;
+use crate::errors::assert_fails;
+
+const SOURCE: &str = r#"
+extern "C" __global__ void increment(unsigned* x) {
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    x[blockIdx.x] += 1;
+}"#;
+
+const FOR_HARDWARE: &str = r#"
+extern "C" __global__ void add_cluster_size(unsigned* x) {
+    unsigned blocks;
+    asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+    x[blockIdx.x] += blocks;
+}
+
+// The driver says where a cooperative grid meets, and gives any other grid no such place.
+extern "C" __global__ void add_if_cooperative(unsigned* x) {
+    unsigned high, low;
+    asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
+    x[blockIdx.x] += (high | low) != 0;
+}"#;
+
+fn kernel(source: &str, name: &str) -> Kernel<(*mut u32,)> {
+    cuda_core::build(&device(), &Program::new(source)).unwrap().kernel(name).unwrap()
+}
+
+fn eight_blocks<'a>() -> Launch<'a> {
+    Launch::new(Grid::new([8], [1]))
+}
+
+/// Launches twice in each of the three ways. Returns what each block has added, and both graphs.
+fn in_every_way<'a>(
+    kernel: &Kernel<(*mut u32,)>,
+    launch: impl Fn() -> Launch<'a>,
+) -> (u32, [Graph; 2]) {
+    let [a] = streams();
+    let (mut x, mut explicit) = (Buffer::zeros(&a, 8).unwrap(), Graph::new(&device()).unwrap());
+    for _ in 0..2 {
+        // SAFETY: each of the 8 blocks touches its own element, after any wait that it needs.
+        explicit.add(unsafe { Task::kernel(kernel, launch(), (&mut x,)) }.unwrap(), &[]).unwrap();
+    }
+    // SAFETY: as above.
+    let mut twice =
+        |s: &Stream| (0..2).try_for_each(|_| unsafe { kernel.launch(s, launch(), (&mut x,)) });
+    twice(&a).unwrap();
+    let graphs = [Graph::capture(&a, twice).unwrap().0, explicit];
+    graphs.iter().for_each(|graph| run(&graph.try_clone().unwrap(), &a));
+    (value(&a, &x), graphs)
+}
+
+#[test]
+fn programmatic_launches_priorities_and_windows_combine() {
+    let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
+    let ([mut table], highest) = (zeros(&a), *device().stream_priorities().unwrap().start());
+    let launch = || {
+        eight_blocks()
+            .programmatic()
+            .priority(highest)
+            .l2_window(&table, 0.5)
+            .shared_bytes(64 << 10)
+    };
+    let (sum, graphs) = in_every_way(&increment, launch);
+    assert_eq!(sum, 6);
+    let (_, [plain, _]) = in_every_way(&increment, || eight_blocks().programmatic());
+    for mut graph in graphs {
+        assert!(graph.to_dot().unwrap().contains("node0 -> node1 [style=dashed]"));
+        assert_fails(
+            graph.instantiate().unwrap().update(&plain),
+            ErrorKind::GraphMismatch,
+            &["priorities"],
+        );
+        let nodes = graph.nodes().unwrap();
+        // SAFETY: the graph does not run again.
+        unsafe {
+            let other = Task::kernel(&increment, eight_blocks(), (&mut table,)).unwrap();
+            assert_fails(graph.set(nodes[0], other), ErrorKind::InvalidArgument, &["options"]);
+            graph.remove_edge(nodes[0], nodes[1]).unwrap();
+        }
+    }
+}
+
+#[test]
+fn bad_options_are_refused_before_they_can_spoil_a_capture() {
+    let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
+    let [mut x, table] = zeros(&a);
+    let work = |s: &Stream| {
+        // SAFETY: each of the 8 blocks touches its own element.
+        let mut launch = |launch| unsafe { increment.launch(s, launch, (&mut x,)) };
+        for (bad, words) in [
+            (eight_blocks().blocks_per_cluster([3]), "[3, 1, 1]"),
+            (eight_blocks().blocks_per_cluster([0]), "divides"),
+            (eight_blocks().priority(1000), "1000"),
+            (eight_blocks().l2_window(&table, f32::NAN), "NaN"),
+            (eight_blocks().shared_bytes(1 << 20), "shared"),
+            (Launch::new(Grid::new([1, 70_000], [1, 1])), "limits"),
+        ] {
+            assert_fails(launch(bad), ErrorKind::InvalidArgument, &["increment", words]);
+        }
+        launch(eight_blocks())
+    };
+    captured(&a, work).unwrap().0.launch(&a).unwrap();
+    assert_eq!(x.get(&a, 7).unwrap(), 1);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn clusters_and_cooperative_launches_on_a_gpu() {
+    let clustered = kernel(FOR_HARDWARE, "add_cluster_size");
+    assert_eq!(in_every_way(&clustered, || eight_blocks().blocks_per_cluster([2])).0, 12);
+    let cooperating = kernel(FOR_HARDWARE, "add_if_cooperative");
+    assert_eq!(in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
+    assert_eq!(in_every_way(&cooperating, eight_blocks).0, 0);
+
+    let ([a], most) = (streams(), 2 * device().properties().sm_count);
+    let mut x = Buffer::zeros(&a, most as usize + 1).unwrap();
+    let launch = |blocks| Launch::new(Grid::new([blocks], [1024])).cooperative();
+    // SAFETY: it is refused.
+    let refused = unsafe { cooperating.launch(&a, launch(most + 1), (&mut x,)) };
+    assert_fails(refused, ErrorKind::InvalidArgument, &[&format!("at most {most} ")]);
+}

@@ -1,0 +1,173 @@
+//! What a graph keeps alive, and how a replay stands in for its work.
+
+use std::any::Any;
+use std::mem;
+
+use crate::linger::drop_after;
+use crate::memory::{Allocation, Owner, Use};
+use crate::ordering::{Access, Lease, Turn};
+use crate::stream::captured;
+use crate::{Device, DeviceSlice, MemoryKind, Pending, Pod, Result, Stream, process};
+
+const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
+
+/// Allocations, modules, callbacks and events that some work uses, kept alive. Dropping it may
+/// block, and may drop a user's closure, so hold no lock then.
+#[derive(Clone, Default)]
+pub struct Uses(pub(crate) Vec<(Allocation, Access)>);
+
+/// Owns what a host or event node needs.
+struct Kept(Option<Box<dyn Send + Sync>>);
+
+/// Asks whether an allocation is [`Kept`].
+struct IsKept(bool);
+
+/// Asks whether an allocation is a module.
+pub(crate) struct IsModule(pub(crate) bool);
+
+impl Owner for Kept {
+    fn release(&mut self, pending: Pending) {
+        drop_after(pending, self.0.take());
+    }
+
+    fn kind(&self) -> MemoryKind {
+        MemoryKind::Pinned
+    }
+
+    fn answer(&self, question: &mut dyn Any) {
+        if let Some(IsKept(is_kept)) = question.downcast_mut() {
+            *is_kept = true;
+        }
+    }
+}
+
+impl Use<'_> {
+    /// Whether it is of a callback or an event, which no conditional's body can have.
+    pub(crate) fn is_of_host_or_event_node(self) -> bool {
+        let mut question = IsKept(false);
+        self.memory.owner().answer(&mut question);
+        question.0
+    }
+}
+
+impl Uses {
+    /// Keeps `thing` until the work has finished.
+    pub(crate) fn keeping(thing: impl Send + Sync + 'static) -> Self {
+        let kept = Allocation::new(None, Pending::default(), Kept(Some(Box::new(thing))));
+        Self(vec![(kept, Access::Read)])
+    }
+
+    pub(crate) fn of(uses: &[Use]) -> Self {
+        Self(uses.iter().map(|used| (used.memory.retain(), used.access)).collect())
+    }
+
+    /// Of work that writes `to`, and reads `from`.
+    pub fn of_slices<T: Pod>(to: &mut DeviceSlice<T>, from: Option<&DeviceSlice<T>>) -> Self {
+        let from = from.map(|from| from.used(Access::Read));
+        Self::of(&Vec::from_iter(from.into_iter().chain([to.used(Access::Write)])))
+    }
+
+    /// Each allocation of `all` once, with its strongest access.
+    pub fn union<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut uses = Vec::from_iter(all.into_iter().flat_map(Self::iter));
+        uses.sort_unstable_by_key(|used| (used.memory.identity(), used.access == Access::Read));
+        uses.dedup_by_key(|used| used.memory.identity());
+        Self::of(&uses)
+    }
+
+    /// For each use, a number that is the same for all that may overlap it, and whether it writes.
+    pub fn accesses(&self) -> impl Iterator<Item = (usize, bool)> {
+        self.iter().map(|used| (used.memory.whole().identity(), used.access == Access::Write))
+    }
+
+    /// Fails unless a graph of `device` can have the work, in a conditional's body if `is_in_body`.
+    pub fn check(&self, device: &Device, is_in_body: bool) -> Result<()> {
+        self.iter().try_for_each(|used| {
+            super::check_use(used, is_in_body).and_then(|()| used.check_reach(device))
+        })
+    }
+
+    /// Lets go of all but the modules.
+    pub fn keep_modules(&mut self) {
+        self.0.retain(|(allocation, _)| {
+            let mut question = IsModule(false);
+            allocation.borrow().owner().answer(&mut question);
+            question.0
+        });
+    }
+
+    /// Calls `launch`, which queues a graph on `stream`, as a use of all of it.
+    pub fn replay(&self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
+        let turn = || stream.eager_turn_for(self.iter(), REPLAYING);
+        replay(stream, self.involves_host(), turn, launch)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Use<'_>> + Clone {
+        (0..self.0.len()).map(|index| self.get(index))
+    }
+
+    fn get(&self, index: usize) -> Use<'_> {
+        Use { memory: self.0[index].0.borrow(), access: self.0[index].1 }
+    }
+
+    fn involves_host(&self) -> bool {
+        self.iter().any(Use::is_of_host_memory)
+    }
+}
+
+impl PartialEq for Uses {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |used: Use| (used.memory.identity(), used.access);
+        self.iter().map(key).eq(other.iter().map(key))
+    }
+}
+
+/// [`Uses`] that are replayed many times. A replay costs nothing for those that only it has used
+/// since the last.
+pub struct Leased {
+    uses: Uses,
+    involves_host: bool,
+    /// None once it is being dropped.
+    lease: Option<Lease>,
+}
+
+impl Leased {
+    /// Takes over `uses`.
+    pub fn new(uses: Uses) -> Self {
+        Self { involves_host: uses.involves_host(), lease: Some(Lease::new(uses.0.len())), uses }
+    }
+
+    /// As [`Uses::replay`].
+    pub fn replay(&mut self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (uses, lease) = (&self.uses, self.lease.as_mut().expect("it is not being dropped"));
+        let turn = || {
+            let turn = lease.turn(stream.timeline(), |index| uses.get(index).tracked())?;
+            if turn.is_suspended() { Err(captured(REPLAYING)) } else { Ok(turn) }
+        };
+        replay(stream, self.involves_host, turn, launch)
+    }
+}
+
+impl Drop for Leased {
+    fn drop(&mut self) {
+        let (uses, lease) = (mem::take(&mut self.uses), self.lease.take());
+        process::clean_up(move || {
+            lease.into_iter().for_each(|l| l.end(uses.iter().map(|used| used.memory.tracker())));
+        });
+    }
+}
+
+fn replay<'a>(
+    stream: &'a Stream,
+    involves_host: bool,
+    turn: impl FnOnce() -> Result<Turn<'a>>,
+    launch: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    process::check()?;
+    // A host or event node may wait for another stream, which must not find its fence behind it.
+    if involves_host {
+        stream.hand_off()?;
+    }
+    let turn = turn()?;
+    stream.device().enter(launch).and(turn.finish(involves_host))
+}

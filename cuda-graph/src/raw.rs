@@ -1,0 +1,98 @@
+//! The driver's lists and tagged parameters, in forms that Rust can use.
+//!
+//! The context must be current, and no other thread may be using the graph.
+
+use std::{mem, ptr};
+
+use cuda_driver::Device;
+use cuda_driver::ext::{self, RawGraph};
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+
+use crate::Result;
+
+/// Parameters of type `type_`, with the member of the union that `set` fills in.
+pub(crate) fn params(
+    type_: Type,
+    set: impl FnOnce(&mut sys::CUgraphNodeParams_st__bindgen_ty_1),
+) -> sys::CUgraphNodeParams {
+    // SAFETY: it is plain data, and the driver wants its unused bytes to be zeros.
+    let mut params = sys::CUgraphNodeParams { type_, ..unsafe { mem::zeroed() } };
+    set(&mut params.__bindgen_anon_1);
+    params
+}
+
+/// What `get` writes, if it succeeds.
+pub(crate) fn answer<T: Default>(get: impl FnOnce(&mut T) -> Result<()>) -> Result<T> {
+    let mut value = T::default();
+    get(&mut value).map(|()| value)
+}
+
+/// # Safety
+///
+/// `graph` must be live.
+pub(crate) unsafe fn duplicate(device: &Device, graph: sys::CUgraph) -> Result<RawGraph> {
+    // SAFETY: the caller vouches for the graph, and the clone is ours.
+    unsafe {
+        let clone = ext::enter(device, || answer(|clone| sys::cuGraphClone(clone, graph)));
+        let doing = "copying a graph, which is not possible with a conditional in it";
+        Ok(RawGraph::new(
+            device,
+            clone.map_err(|error| match error.kind() {
+                crate::ErrorKind::Unsupported => error.context(doing),
+                _ => error,
+            })?,
+        ))
+    }
+}
+
+/// # Safety
+///
+/// `graph` must be live.
+pub(crate) unsafe fn nodes(graph: sys::CUgraph) -> Result<Vec<sys::CUgraphNode>> {
+    // SAFETY: the caller vouches for the graph, and there is room for `count` nodes.
+    unsafe {
+        let mut count = answer(|count| sys::cuGraphGetNodes(graph, ptr::null_mut(), count))?;
+        let mut nodes = vec![ptr::null_mut(); count];
+        if count > 0 {
+            sys::cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count)?;
+        }
+        Ok(nodes)
+    }
+}
+
+/// Each edge's two ends and its data.
+///
+/// # Safety
+///
+/// `graph` must be live.
+pub(crate) unsafe fn edges(
+    graph: sys::CUgraph,
+) -> Result<Vec<(sys::CUgraphNode, sys::CUgraphNode, sys::CUgraphEdgeData)>> {
+    // SAFETY: the caller vouches for the graph, and each array has room for `count` entries.
+    unsafe {
+        let none = ptr::null_mut();
+        let mut count =
+            answer(|count| sys::cuGraphGetEdges_v2(graph, none, none, ptr::null_mut(), count))?;
+        let (mut from, mut to) = (vec![ptr::null_mut(); count], vec![ptr::null_mut(); count]);
+        let mut data = vec![sys::CUgraphEdgeData::default(); count];
+        if count > 0 {
+            sys::cuGraphGetEdges_v2(
+                graph,
+                from.as_mut_ptr(),
+                to.as_mut_ptr(),
+                data.as_mut_ptr(),
+                &mut count,
+            )?;
+        }
+        Ok((0..count).map(|at| (from[at], to[at], data[at])).collect())
+    }
+}
+
+/// # Safety
+///
+/// `node` must be live.
+pub(crate) unsafe fn type_of(node: sys::CUgraphNode) -> Result<Type> {
+    let mut type_ = Type::CU_GRAPH_NODE_TYPE_EMPTY;
+    // SAFETY: the caller vouches for the node, and the pointer is valid for a write.
+    unsafe { sys::cuGraphNodeGetType(node, &mut type_) }.map(|()| type_)
+}

@@ -1,0 +1,227 @@
+//! What a node is to do.
+
+use std::fmt;
+
+use cuda_driver::ext::{self, Handle, KernelCall, LaunchOptions, RawGraph, Uses};
+use cuda_driver::{Args, Device, DeviceSlice, Event, Kernel, Launch, Pod, Signature};
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+
+use crate::{Graph, Result, invalid, raw};
+
+/// The work of one node, for [`Graph::add`] and for changing a node.
+///
+/// It keeps alive what it uses, and borrows nothing. Making one does not block. Work on no elements
+/// is an [empty](Self::empty) task.
+#[must_use = "a task does nothing until it is given to a graph"]
+pub struct Task {
+    pub(crate) work: Work,
+    pub(crate) uses: Uses,
+}
+
+pub(crate) enum Work {
+    Kernel(KernelCall),
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: usize,
+    },
+    Fill(sys::CUDA_MEMSET_NODE_PARAMS),
+    Host(sys::CUhostFn, Handle<*mut std::ffi::c_void>),
+    /// With the event's device.
+    Record(Handle<sys::CUevent>, Device),
+    Wait(Handle<sys::CUevent>),
+    /// With its device, and whether a kernel in it has a priority.
+    Child(RawGraph, Device, bool),
+    Empty,
+}
+
+impl Task {
+    /// A launch, with any of the options of [`Launch`].
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the launch exceeds a limit.
+    ///
+    /// # Safety
+    ///
+    /// As [`Kernel::launch`], for every replay, whatever the buffers hold by then.
+    #[doc(alias = "cuGraphAddKernelNode")]
+    pub unsafe fn kernel<'a, S: Signature>(
+        kernel: &Kernel<S>,
+        launch: impl Into<Launch<'a>>,
+        args: impl Args<S>,
+    ) -> Result<Self> {
+        let call = KernelCall::new(kernel, &launch.into(), args)?;
+        Ok(call.map_or_else(Self::empty, |(call, uses)| Self { work: Work::Kernel(call), uses }))
+    }
+
+    /// A copy of `from` into `to`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ or the two
+    /// overlap.
+    #[doc(alias = "cuGraphAddMemcpyNode")]
+    pub fn copy<T: Pod>(to: &mut DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<Self> {
+        ext::check_copy(to, from)?;
+        let work = Work::Copy { to: to.address(), from: from.address(), bytes: to.byte_len() };
+        Ok(if to.byte_len() == 0 {
+            Self::empty()
+        } else {
+            Self { work, uses: Uses::of_slices(to, Some(from)) }
+        })
+    }
+
+    /// Setting every element of `to` to `value`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the value repeats every 1, 2
+    /// or 4 bytes. Any other takes several nodes, which a captured [`fill`](DeviceSlice::fill) adds.
+    #[doc(alias = "cuGraphAddMemsetNode")]
+    pub fn fill<T: Pod>(to: &mut DeviceSlice<T>, value: T) -> Result<Self> {
+        if to.byte_len() == 0 {
+            return Ok(Self::empty());
+        }
+        let word = ext::repeating_word(to.address(), bytemuck::bytes_of(&value)).ok_or_else(|| {
+            invalid("one node can only fill with a value that repeats every 1, 2 or 4 bytes; capture the fill instead")
+        })?;
+        let fill = sys::CUDA_MEMSET_NODE_PARAMS {
+            dst: to.address(),
+            pitch: 0,
+            value: word.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)),
+            elementSize: word.len() as u32,
+            width: to.byte_len() / word.len(),
+            height: 1,
+        };
+        Ok(Self { work: Work::Fill(fill), uses: Uses::of_slices(to, None) })
+    }
+
+    /// A call of `callback`, under the rules of
+    /// [`Stream::host_callback`](cuda_driver::Stream::host_callback).
+    #[doc(alias = "cuGraphAddHostNode")]
+    pub fn host(callback: impl FnMut() + Send + 'static) -> Self {
+        let (params, uses) = ext::host_node(callback);
+        Self { work: Work::Host(params.fn_, Handle::new(params.userData)), uses }
+    }
+
+    /// A recording of `event`. If that has none, it counts as finished until the first replay.
+    #[doc(alias = "cuGraphAddEventRecordNode")]
+    pub fn record(event: &Event) -> Self {
+        let work = Work::Record(Handle::new(event.as_raw()), event.device().clone());
+        Self { work, uses: ext::event_node(event, true) }
+    }
+
+    /// A wait for what is the latest recording of `event` when the graph is launched, if any.
+    #[doc(alias = "cuGraphAddEventWaitNode")]
+    pub fn wait(event: &Event) -> Self {
+        Self { work: Work::Wait(Handle::new(event.as_raw())), uses: ext::event_node(event, false) }
+    }
+
+    /// All of `graph`, as it is now.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if it has a conditional.
+    #[doc(alias = "cuGraphAddChildGraphNode")]
+    pub fn child(graph: &Graph) -> Result<Self> {
+        let table = graph.finished()?;
+        // SAFETY: the graph is live, and locked.
+        let copy = unsafe { raw::duplicate(&table.device, table.raw.get()) }?;
+        Ok(Self {
+            work: Work::Child(copy, table.device.clone(), table.has_priorities()),
+            uses: table.uses(),
+        })
+    }
+
+    /// Nothing, for other nodes to meet at.
+    #[doc(alias = "cuGraphAddEmptyNode")]
+    pub fn empty() -> Self {
+        Self { work: Work::Empty, uses: Uses::default() }
+    }
+
+    /// Fails unless a graph of `device` can have it.
+    pub(crate) fn check(&self, device: &Device, is_in_body: bool) -> Result<()> {
+        self.check_device(device).and_then(|()| self.uses.check(device, is_in_body))
+    }
+
+    pub(crate) fn check_device(&self, device: &Device) -> Result<()> {
+        match &self.work {
+            Work::Record(_, own) | Work::Child(_, own, _) if own != device => {
+                Err(invalid(format!("a {self:?} of {own:?} cannot be in a graph of {device:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What the node has to keep whatever else is changed. A child has a priority if any of its
+    /// kernels has.
+    pub(crate) fn options(&self) -> LaunchOptions {
+        match &self.work {
+            Work::Kernel(call) => call.options,
+            &Work::Child(.., has_priorities) => child_options(has_priorities),
+            _ => LaunchOptions::default(),
+        }
+    }
+
+    /// Calls `visit` with the driver's description of it, which is valid until that returns.
+    pub(crate) fn with_params<R>(
+        &self,
+        device: &Device,
+        visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
+    ) -> R {
+        let (ctx, type_) = (device.as_raw(), self.type_());
+        let mut params = match self.work {
+            Work::Kernel(ref call) => {
+                return call
+                    .with_params(|kernel| visit(&mut raw::params(type_, |p| p.kernel = kernel)));
+            }
+            Work::Copy { to, from, bytes } => raw::params(type_, |p| {
+                let (mut copy, unified) =
+                    (sys::CUDA_MEMCPY3D::default(), sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED);
+                (copy.srcMemoryType, copy.srcDevice) = (unified, from);
+                (copy.dstMemoryType, copy.dstDevice) = (unified, to);
+                (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
+                (p.memcpy.copyCtx, p.memcpy.copyParams) = (ctx, copy);
+            }),
+            Work::Fill(fill) => raw::params(type_, |p| {
+                (p.memset.dst, p.memset.value, p.memset.elementSize) =
+                    (fill.dst, fill.value, fill.elementSize);
+                (p.memset.width, p.memset.height, p.memset.ctx) = (fill.width, 1, ctx);
+            }),
+            Work::Host(function, data) => {
+                raw::params(type_, |p| (p.host.fn_, p.host.userData) = (function, data.get()))
+            }
+            Work::Record(event, _) => raw::params(type_, |p| p.eventRecord.event = event.get()),
+            Work::Wait(event) => raw::params(type_, |p| p.eventWait.event = event.get()),
+            Work::Child(ref graph, ..) => raw::params(type_, |p| p.graph.graph = graph.get()),
+            Work::Empty => raw::params(type_, |_| {}),
+        };
+        visit(&mut params)
+    }
+
+    pub(crate) fn type_(&self) -> Type {
+        match self.work {
+            Work::Kernel(_) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
+            Work::Copy { .. } => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
+            Work::Fill(_) => Type::CU_GRAPH_NODE_TYPE_MEMSET,
+            Work::Host(..) => Type::CU_GRAPH_NODE_TYPE_HOST,
+            Work::Record(..) => Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+            Work::Wait(_) => Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT,
+            Work::Child(..) => Type::CU_GRAPH_NODE_TYPE_GRAPH,
+            Work::Empty => Type::CU_GRAPH_NODE_TYPE_EMPTY,
+        }
+    }
+}
+
+fn child_options(has_priorities: bool) -> LaunchOptions {
+    let mut options = LaunchOptions::default();
+    options.priority = has_priorities.then_some(0);
+    options
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} task", crate::kind::noun(self.type_()))
+    }
+}
