@@ -6,13 +6,14 @@ use cuda_sys::driver as sys;
 
 pub use crate::callback::host_node;
 pub use crate::capture::{
-    Birth, Capture, Captured, Leased, Note, Placed, RawGraph, Uses, abandon, add_node, arena_of,
-    capture_body, follows, graph_of, last_node, place, users_of,
+    Birth, Capture, Captured, Involvement, Leased, Note, Placed, Purpose, RawGraph, Uses, Withheld,
+    abandon, add_node, arena_of, capture_body, follows, graph_of, involvement, last_node, place,
+    users_of,
 };
 pub use crate::copy::check_copy;
 pub use crate::event::event_node;
-pub use crate::launch::{KernelCall, LaunchOptions, parameter_sizes};
-pub use crate::linger::{drop_after, finish_lingering};
+pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
+pub use crate::linger::{drop_after, finish_lingering, lingering_bytes};
 pub use crate::memory::{
     Anonymous, Owner, PageLocked, Pages, Seams, adopt, allocate_aligned, allocate_device,
     allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,

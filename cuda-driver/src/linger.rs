@@ -2,15 +2,20 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::ordering::probe;
 use crate::raw::wait_to_free;
 use crate::sync::lock;
-use crate::{ErrorKind, Pending};
+use crate::{Device, ErrorKind, Pending, Result};
 
-type Lingering = (Pending, Box<dyn Send>);
+struct Lingering {
+    pending: Pending,
+    thing: Box<dyn Send>,
+    holds: Option<(Device, usize)>,
+}
 
 static WAITING: Mutex<VecDeque<Lingering>> = Mutex::new(VecDeque::new());
 /// The length of `WAITING`. Changes under its lock.
@@ -21,10 +26,13 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 const ASKED: usize = 3;
 
 /// Drops `thing` once `pending` has finished: now, or else in a later call of this or after a
-/// synchronisation. Does not block. Call it where the driver may be called, with no lock held.
-pub fn drop_after(pending: Pending, thing: impl Send + 'static) {
+/// synchronisation. `holds` is the device memory that it has, if any.
+///
+/// Does not wait for the work. Call it where the driver may be called, with no lock held.
+pub fn drop_after(pending: Pending, thing: impl Send + 'static, holds: Option<(Device, usize)>) {
     ask_about(ASKED);
-    drop_if_finished((pending, Box::new(thing)));
+    let lingering = Lingering { pending, thing: Box::new(thing), holds };
+    lingering.drop_if(|pending| probe(pending, 0));
 }
 
 /// Drops all whose work has finished.
@@ -33,25 +41,40 @@ pub(crate) fn drop_finished() {
     ask_about(usize::MAX);
 }
 
-/// Blocks until all that [`drop_after`] was given can be dropped, and says whether there was any.
-pub fn finish_lingering() -> bool {
-    let all = Vec::from_iter((0..COUNT.load(Relaxed)).map_while(|_| change(VecDeque::pop_front)));
-    let count = all.len();
-    all.into_iter().filter(|(pending, _)| wait_to_free(pending).is_err()).for_each(mem::forget);
-    count > 0
+/// How much of the device's memory waits to be dropped.
+pub fn lingering_bytes(device: &Device) -> usize {
+    lock(&WAITING).iter().map(|lingering| lingering.bytes_of(device)).sum()
+}
+
+/// Blocks until those can be dropped, and drops them.
+pub fn finish_lingering(device: &Device) {
+    let take = |waiting: &mut VecDeque<Lingering>| {
+        waiting.remove(waiting.iter().position(|l| l.bytes_of(device) > 0)?)
+    };
+    for lingering in (0..COUNT.load(Relaxed)).map_while(|_| change(take)) {
+        lingering.drop_if(|pending| wait_to_free(pending).map(|()| true));
+    }
 }
 
 #[inline]
 fn ask_about(most: usize) {
-    let count = COUNT.load(Relaxed).min(most);
-    (0..count).map_while(|_| change(VecDeque::pop_front)).for_each(drop_if_finished);
+    for lingering in (0..COUNT.load(Relaxed).min(most)).map_while(|_| change(VecDeque::pop_front)) {
+        lingering.drop_if(|pending| probe(pending, 0));
+    }
 }
 
-fn drop_if_finished(lingering: Lingering) {
-    match probe(&lingering.0, 0) {
-        Ok(true) => {}
-        Err(error) if error.kind() == ErrorKind::ContextDead => mem::forget(lingering),
-        _ => change(|waiting| waiting.push_back(lingering)),
+impl Lingering {
+    fn bytes_of(&self, device: &Device) -> usize {
+        self.holds.as_ref().filter(|(own, _)| own == device).map_or(0, |&(_, bytes)| bytes)
+    }
+
+    fn drop_if(self, has_finished: impl FnOnce(&Pending) -> Result<bool>) {
+        match has_finished(&self.pending) {
+            // It may be a user's closure, and unwinding would drop things whose work goes on.
+            Ok(true) => mem::forget(catch_unwind(AssertUnwindSafe(|| drop(self.thing)))),
+            Err(error) if error.kind() == ErrorKind::ContextDead => mem::forget(self),
+            _ => change(|waiting| waiting.push_back(self)),
+        }
     }
 }
 

@@ -14,6 +14,9 @@ const RUNNING: u8 = 0;
 const FORKED: u8 = 1;
 const EXITING: u8 = 2;
 
+const IN_CALLBACK: u32 = 1;
+const CAPTURING: u32 = 2;
+
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
 static DEFERRED: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
 /// Whether `DEFERRED` has anything. Changes under its lock.
@@ -21,7 +24,8 @@ static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
 static ON_SYNCHRONIZE: OnceLock<fn()> = OnceLock::new();
 
 thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+    /// `IN_CALLBACK`, and `CAPTURING` for each open capture, so that a launch looks at one word.
+    static DOING: Cell<u32> = const { Cell::new(0) };
 }
 
 /// Starts the driver. A failure is not remembered.
@@ -49,7 +53,22 @@ pub(crate) fn init() -> Result<()> {
 /// Whether the driver may be called.
 #[inline]
 pub fn is_allowed() -> bool {
-    STATE.load(Relaxed) == RUNNING && !IN_CALLBACK.get()
+    STATE.load(Relaxed) == RUNNING && DOING.get() & IN_CALLBACK == 0
+}
+
+/// Whether the driver may be called, and this thread has no capture open.
+#[inline]
+pub(crate) fn is_ordinary() -> bool {
+    STATE.load(Relaxed) == RUNNING && DOING.get() == 0
+}
+
+#[inline]
+pub(crate) fn is_capturing() -> bool {
+    DOING.get() >= CAPTURING
+}
+
+pub(crate) fn set_open_captures(count: usize) {
+    DOING.set(DOING.get() & IN_CALLBACK | (count as u32 * CAPTURING));
 }
 
 pub(crate) fn is_forked() -> bool {
@@ -119,7 +138,7 @@ pub(crate) fn after_synchronize() {
 
 /// Runs `callback`, which must not unwind, with driver calls forbidden.
 pub(crate) fn as_callback(callback: impl FnOnce()) {
-    let outer = IN_CALLBACK.replace(true);
+    let outer = DOING.replace(DOING.get() | IN_CALLBACK);
     callback();
-    IN_CALLBACK.set(outer);
+    DOING.set(outer);
 }

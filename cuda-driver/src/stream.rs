@@ -7,7 +7,7 @@ use std::{fmt, mem, ptr};
 
 use cuda_sys::driver as sys;
 
-use crate::capture::{self, SparePages};
+use crate::capture;
 use crate::copy::Outbox;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
@@ -26,7 +26,6 @@ struct Inner {
     /// One more than its number in the capture that it is part of, or 0. Changes only in a turn, on
     /// the capturing thread. Others that see it late find the turn suspended.
     seat: AtomicUsize,
-    spare_pages: SparePages,
     outbox: Mutex<Outbox>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
     lender: Option<Box<dyn Any + Send + Sync>>,
@@ -67,8 +66,8 @@ impl Stream {
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
         let (timeline, slot) = (Timeline::new(raw), slots::take());
-        let (seat, spare_pages, outbox) = Default::default();
-        Self(Arc::new(Inner { timeline, slot, seat, spare_pages, outbox, lender }))
+        let (seat, outbox) = Default::default();
+        Self(Arc::new(Inner { timeline, slot, seat, outbox, lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
@@ -174,7 +173,8 @@ impl Stream {
     /// Makes later work on this stream wait for all that is queued on `other`. Does not block.
     ///
     /// Memory needs no such call. But if `other` is being captured, this is a *fork*: the stream
-    /// becomes part of the capture until that ends, when all forks are joined.
+    /// becomes part of the capture until that, or the conditional's body that it is in, ends. Then
+    /// all forks are joined.
     ///
     /// # Errors
     ///
@@ -243,10 +243,6 @@ impl Stream {
         self.seat().is_some()
     }
 
-    pub(crate) fn spare_pages(&self) -> &SparePages {
-        &self.0.spare_pages
-    }
-
     pub(crate) fn outbox(&self) -> &Mutex<Outbox> {
         &self.0.outbox
     }
@@ -262,7 +258,7 @@ impl Stream {
         uses: impl Iterator<Item = Use<'a>> + Clone,
         doing: &str,
     ) -> Result<Turn<'_>> {
-        process::check()?;
+        process::check().and(capture::check_outside(Some(self), uses.clone()))?;
         let turn = self.timeline().turn_for(uses.map(Use::tracked))?;
         if turn.is_suspended() { Err(captured(doing)) } else { Ok(turn) }
     }
@@ -273,7 +269,7 @@ impl Stream {
         if self.is_captured() {
             return capture::submit(self, uses, 0, None, queue);
         }
-        process::check()?;
+        process::check().and(capture::check_outside(Some(self), uses.iter().copied()))?;
         let turn = self.timeline().turn_for(uses.iter().copied().map(Use::tracked))?;
         if turn.is_suspended() {
             return Err(captured("another thread's use"));

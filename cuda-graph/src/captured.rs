@@ -20,7 +20,8 @@ impl Graph {
     /// [child graphs](Self::embed) and other libraries' calls are captured. Other streams work on
     /// as usual, unless they are [forked](Stream::follow). Buffers can be allocated and dropped:
     /// they come from an [`Arena`] of the graph's own, and those that are kept hold each replay's
-    /// results.
+    /// results. Allocate inputs before the capture, since a buffer from the arena may share its
+    /// bytes with earlier ones.
     ///
     /// What cannot be captured returns [`Capture`](crate::ErrorKind::Capture) and leaves the
     /// capture intact: synchronising, downloading into a slice, pageable memory, replaying a graph,
@@ -48,7 +49,7 @@ impl Graph {
         arena: &Arena,
         work: impl FnOnce(&Stream) -> Result<R>,
     ) -> Result<(Self, R)> {
-        let (raw, captured, value) = cuda_mem::capture(stream, arena, true, work)?;
+        let (raw, captured, value) = cuda_mem::capture(stream, arena, ext::Purpose::Editing, work)?;
         let mut table = Table::new(stream.device(), raw);
         ext::enter(stream.device(), || table.read(captured))?;
         Ok((Self::from_table(table), value))

@@ -33,6 +33,9 @@ const TEST: &str = ".version 8.0
     ret;
 }";
 
+/// Far more than any use needs, and few enough to refuse a wild number.
+const MOST_BODIES: u32 = 1 << 16;
+
 type Test = Kernel<(u64, *const u32)>;
 
 /// A branch or a loop in a graph, which goes by one `u32` in memory that the device reaches.
@@ -99,16 +102,17 @@ impl Conditional {
         Self::new(value, Type::CU_GRAPH_COND_TYPE_WHILE, 1)
     }
 
-    /// Runs the one of `count` bodies whose number is the value, if there is one. Needs CUDA 12.8.
+    /// Runs the one of `count` bodies, at most 65,536, whose number is the value, if there is one.
+    /// Needs CUDA 12.8.
     pub fn switch(value: &DeviceSlice<u32>, count: u32) -> Result<Self> {
         Self::new(value, Type::CU_GRAPH_COND_TYPE_SWITCH, count)
     }
 
     fn new(value: &DeviceSlice<u32>, type_: Type, count: u32) -> Result<Self> {
-        if value.len() != 1 || count == 0 {
+        if value.len() != 1 || !(1..=MOST_BODIES).contains(&count) {
             let len = value.len();
             return Err(invalid(format!(
-                "a conditional has 1 value and some bodies, not {len} and {count}"
+                "a conditional has 1 value and 1 to {MOST_BODIES} bodies, not {len} and {count}"
             )));
         }
         if (count > 1 || type_ == Type::CU_GRAPH_COND_TYPE_SWITCH) && driver_version()? < (12, 8) {
@@ -262,7 +266,8 @@ impl Graph {
         let (handle, index) = unsafe {
             let handle = new_handle(&device, table.graph_of(table.open))?;
             let mut params = conditional.params(&device, handle);
-            let index = table.add(&mut params, &Uses::default(), LaunchOptions::default(), &[])?;
+            let added = table.add(&mut params, &Uses::default(), LaunchOptions::default(), &[]);
+            let index = added.inspect_err(|_| table.is_spoiled = true)?;
             table.entry_mut(index).bodies = Some(conditional.bodies(&params));
             (handle, index)
         };

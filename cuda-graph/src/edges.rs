@@ -90,9 +90,7 @@ impl Table {
                     self.mark_with_ancestors(rival, &mut is_followed);
                     direct.push(rival);
                 }
-                Some((rival, Some(own)))
-                    if !self.leads_to(rival, own) && !self.leads_to(own, rival) =>
-                {
+                Some((rival, Some(own))) if !self.leads_to(rival, own) => {
                     self.add_edge(rival, own)?;
                 }
                 _ => {}

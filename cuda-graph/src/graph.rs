@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, mem};
 
 use cuda_driver::Device;
-use cuda_driver::ext::{self, Handle, RawGraph};
+use cuda_driver::ext::{self, Handle};
 use cuda_sys::driver as sys;
 
 use crate::table::Table;
@@ -52,13 +52,7 @@ impl Graph {
     /// A graph with no nodes.
     #[doc(alias = "cuGraphCreate")]
     pub fn new(device: &Device) -> Result<Self> {
-        // SAFETY: the pointer is valid for a write, and the graph is ours.
-        let raw = unsafe {
-            RawGraph::new(
-                device,
-                ext::enter(device, || raw::answer(|raw| sys::cuGraphCreate(raw, 0)))?,
-            )
-        };
+        let raw = ext::enter(device, || raw::new_graph(device))?;
         Ok(Self::from_table(Table::new(device, raw)))
     }
 

@@ -22,6 +22,7 @@
 //! ```
 
 mod captured;
+mod chain;
 mod conditional;
 mod dot;
 mod edges;

@@ -5,7 +5,7 @@
 use std::{mem, ptr};
 
 use cuda_driver::Device;
-use cuda_driver::ext::{self, RawGraph};
+use cuda_driver::ext::{self, Calls, RawGraph};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
 use crate::Result;
@@ -19,6 +19,42 @@ pub(crate) fn params(
     let mut params = sys::CUgraphNodeParams { type_, ..unsafe { mem::zeroed() } };
     set(&mut params.__bindgen_anon_1);
     params
+}
+
+pub(crate) fn copy_params(device: &Device, copy: sys::CUDA_MEMCPY3D) -> sys::CUgraphNodeParams {
+    params(Type::CU_GRAPH_NODE_TYPE_MEMCPY, |p| {
+        (p.memcpy.copyCtx, p.memcpy.copyParams) = (device.as_raw(), copy)
+    })
+}
+
+/// Of a fill of one row.
+pub(crate) fn fill_params(
+    device: &Device,
+    fill: sys::CUDA_MEMSET_NODE_PARAMS,
+) -> sys::CUgraphNodeParams {
+    params(Type::CU_GRAPH_NODE_TYPE_MEMSET, |p| {
+        (p.memset.dst, p.memset.value, p.memset.elementSize) =
+            (fill.dst, fill.value, fill.elementSize);
+        (p.memset.width, p.memset.height, p.memset.ctx) = (fill.width, 1, device.as_raw());
+    })
+}
+
+/// Calls `visit` with the parameters of one of `calls`, which are valid until that returns.
+pub(crate) fn with_call<R>(
+    calls: &Calls,
+    index: usize,
+    visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
+) -> R {
+    calls.with_params(index, |kernel| {
+        visit(&mut params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |p| p.kernel = kernel))
+    })
+}
+
+pub(crate) fn new_graph(device: &Device) -> Result<RawGraph> {
+    // SAFETY: the pointer is valid for a write, and the graph is ours.
+    unsafe {
+        answer(|graph| sys::cuGraphCreate(graph, 0)).map(|graph| RawGraph::new(device, graph))
+    }
 }
 
 /// What `get` writes, if it succeeds.

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 
-use cuda_driver::ext::{LaunchOptions, RawGraph, Uses};
+use cuda_driver::ext::{self, Captured, LaunchOptions, Purpose, RawGraph, Uses};
 use cuda_driver::{Device, Stream};
 
+use crate::chain::{Chain, Line};
 use crate::instance::{Instance, Refusal};
 use crate::{Arena, ErrorKind, Result};
 
 const USUAL_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("it is not 0");
 
-/// Runs steps of many small kernels as graphs, with no change to their code.
+/// Runs steps of many small kernels as graphs.
 ///
 /// Each call captures the step anew, which costs far less than launching it, and updates an
 /// executable that it has kept. So it stays right when scalars, buffers and grids change, and when
@@ -38,23 +39,31 @@ pub struct Steps {
     limit: NonZeroUsize,
     /// The latest first.
     kept: Vec<Kept>,
+    /// False after a step that is known to be no [`Line`], since the next is likely to be the same.
+    expects_line: bool,
     updates: u64,
     instantiations: u64,
 }
 
 /// It is never launched again without an update, so it needs none of its memory.
 struct Kept {
-    instance: Instance,
+    form: Form,
     shape: u64,
     /// The driver compares their kernels with the new ones.
     modules: Uses,
+}
+
+enum Form {
+    Chain(Chain),
+    /// With whether steps of its shape are known to be no lines.
+    Whole(Instance, bool),
 }
 
 /// What a [`Steps`] holds, and what it has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StepsStatistics {
-    /// How many executables it keeps.
+    /// For how many paths it keeps executables.
     pub kept: usize,
     /// How many steps have updated one, which is fast.
     pub updates: u64,
@@ -65,27 +74,35 @@ pub struct StepsStatistics {
 }
 
 impl Steps {
-    /// For the streams of `device`. It keeps up to 8 executables. Makes no driver call.
+    /// For the streams of `device`. It keeps executables for up to 8 paths. Makes no driver call.
     pub fn new(device: &Device) -> Self {
         Self::with_limit(device, USUAL_LIMIT)
     }
 
-    /// As [`new`](Self::new), with up to `limit` executables: one for each path that steps take.
+    /// As [`new`](Self::new), with executables for up to `limit` of the paths that steps take.
     /// The one that has gone unused for longest makes room.
     pub fn with_limit(device: &Device, limit: NonZeroUsize) -> Self {
-        Self { arena: Arena::new(device), limit, kept: Vec::new(), updates: 0, instantiations: 0 }
+        Self {
+            arena: Arena::new(device),
+            limit,
+            kept: Vec::new(),
+            expects_line: true,
+            updates: 0,
+            instantiations: 0,
+        }
     }
 
-    /// Calls `step` once, under [capture](crate::Graph::capture), and queues its work on `stream`
-    /// as one graph. Does not block. Buffers that it returns keep their values through later steps.
+    /// Calls `step` once, under [capture](crate::Graph::capture), and queues its work on
+    /// `stream`. Does not wait for it. Buffers that it returns keep their values through later steps.
     ///
-    /// None of the work runs before `step` has returned, so `step` cannot wait for any of it. If
-    /// `stream` is being captured already, `step` is just called.
+    /// None of the work runs before `step` has returned, so `step` cannot wait for any of it, and a
+    /// use of the same memory by the host or by a stream that it has not [forked](Stream::follow) is
+    /// refused where the order matters. If `stream` is being captured already, `step` is just called.
     ///
     /// # Errors
     ///
     /// As `Graph::capture` and [`Executable::launch`](crate::Executable::launch). Then none of the
-    /// work runs.
+    /// work runs, unless it is the driver that fails midway.
     pub fn run<R>(
         &mut self,
         stream: &Stream,
@@ -94,19 +111,12 @@ impl Steps {
         if stream.is_captured() {
             return step(stream);
         }
-        let (graph, captured, value) = cuda_mem::capture(stream, &self.arena, false, step)?;
-        let mut options = captured.notes().filter_map(|note| note.downcast_ref::<LaunchOptions>());
-        let has_priorities = options.any(|options| options.priority.is_some());
-        drop(options);
-        let (shape, mut uses) = (captured.shape(), captured.into_uses());
-
-        // SAFETY: the graph is ours alone, and `uses` has all that it uses.
-        let kept = unsafe { self.executable(stream.device(), &graph, shape, has_priorities) }?;
-        // SAFETY: as above, and `replay` orders the stream for that.
-        let launched = uses.replay(stream, || unsafe { kept.instance.launch(stream) });
-        uses.keep_modules();
-        kept.modules = uses;
-        launched.map(|()| value)
+        let purpose = if self.expects_line { Purpose::Patching } else { Purpose::Running };
+        let (graph, captured, value) = cuda_mem::capture(stream, &self.arena, purpose, step)?;
+        // SAFETY: the graph is from that capture, and ours alone.
+        let is_new = unsafe { self.queue(stream, &graph, captured) }?;
+        *(if is_new { &mut self.instantiations } else { &mut self.updates }) += 1;
+        Ok(value)
     }
 
     /// Its figures. Makes no driver call.
@@ -120,47 +130,104 @@ impl Steps {
         }
     }
 
-    /// An executable that does what `graph` does.
+    /// Says whether it had to instantiate.
     ///
     /// # Safety
     ///
-    /// As [`Instance::new`].
-    unsafe fn executable(
+    /// `captured` must be from the capture of `graph`, which no other thread uses.
+    unsafe fn queue(
         &mut self,
-        device: &Device,
+        stream: &Stream,
         graph: &RawGraph,
+        mut captured: Captured,
+    ) -> Result<bool> {
+        let (device, shape, count) =
+            (stream.device(), captured.shape(), captured.operation_count());
+        let has_priorities =
+            (captured.notes().filter_map(|note| note.downcast_ref::<LaunchOptions>()))
+                .any(|options| options.priority.is_some());
+        let (withheld, mut uses) = (captured.take_withheld(), captured.into_uses());
+        let is_known =
+            |kept: &Kept| kept.shape == shape && matches!(kept.form, Form::Whole(_, true));
+        let is_no_line = withheld.is_some() || self.kept.iter().any(is_known);
+        // A copy between devices names its contexts, which its node does not tell.
+        let is_local = || uses.check(device, false).is_ok();
+        // SAFETY: the caller vouches for the graph, and `uses` has all that it uses.
+        let take = |withheld| unsafe { Line::take(device, graph, withheld, count, is_local) };
+        let line = withheld.map_or(Ok(None), |withheld| ext::enter(device, || take(withheld)))?;
+        self.expects_line = line.is_some() || !is_no_line;
+
+        let mut is_new;
+        let launched = if let Some(line) = line {
+            let fits =
+                |kept: &mut Kept| Ok(matches!(&kept.form, Form::Chain(chain) if chain.fits(&line)));
+            is_new = self.bring_forward(shape, fits, || Ok(Form::Chain(Chain::new(&line))))?;
+            let Form::Chain(chain) = &mut self.kept[0].form else { unreachable!("it fits") };
+            // SAFETY: `replay` orders the stream for all that it uses, and the old modules are kept.
+            let launch = || unsafe { chain.launch(line, stream) };
+            uses.replay(stream, || launch().map(|has_made| is_new |= has_made))
+        } else {
+            // SAFETY: the graph is complete, and `uses` has all that it uses.
+            let update = |kept: &mut Kept| unsafe { kept.update(graph, has_priorities) };
+            // SAFETY: as above.
+            let make = || unsafe { Instance::new(device, graph.get(), has_priorities) };
+            is_new = self.bring_forward(shape, update, || Ok(Form::Whole(make()?, false)))?;
+            let Form::Whole(instance, is_known) = &mut self.kept[0].form else {
+                unreachable!("it is whole")
+            };
+            *is_known = is_no_line;
+            // SAFETY: `replay` orders the stream for all that it uses.
+            uses.replay(stream, || unsafe { instance.launch(stream) })
+        };
+        uses.keep_modules();
+        // After a failure, some of its nodes may still have the old kernels.
+        let modules = &mut self.kept[0].modules;
+        *modules = if launched.is_ok() { uses } else { Uses::union([&*modules, &uses]) };
+        launched.map(|()| is_new)
+    }
+
+    /// Puts first the latest of this shape that `serves`, or else a new one. Says whether it is new.
+    fn bring_forward(
+        &mut self,
         shape: u64,
-        has_priorities: bool,
-    ) -> Result<&mut Kept> {
+        mut serves: impl FnMut(&mut Kept) -> Result<bool>,
+        make: impl FnOnce() -> Result<Form>,
+    ) -> Result<bool> {
         // One that would have to go is tried too, since other kernels may be all that differs.
         let doomed = self.limit.get() - 1;
-        for at in 0..self.kept.len() {
-            if self.kept[at].shape != shape && at != doomed {
-                continue;
-            }
-            // SAFETY: the caller vouches for the graph.
-            match unsafe { self.kept[at].instance.update(graph.get(), has_priorities) } {
-                Err(Refusal(error, _)) if error.kind() == ErrorKind::GraphMismatch => {}
-                Err(Refusal(error, _)) => return Err(error),
-                Ok(()) => {
-                    self.updates += 1;
-                    self.kept[..=at].rotate_right(1);
-                    self.kept[0].shape = shape;
-                    return Ok(&mut self.kept[0]);
-                }
+        for (at, kept) in self.kept.iter_mut().enumerate() {
+            if (kept.shape == shape || at == doomed) && serves(kept)? {
+                kept.shape = shape;
+                self.kept[..=at].rotate_right(1);
+                return Ok(false);
             }
         }
-        // SAFETY: as above.
-        let instance = unsafe { Instance::new(device, graph.get(), has_priorities) }?;
-        self.instantiations += 1;
+        let form = make()?;
         self.kept.truncate(doomed);
-        self.kept.insert(0, Kept { instance, shape, modules: Uses::default() });
-        Ok(&mut self.kept[0])
+        self.kept.insert(0, Kept { form, shape, modules: Uses::default() });
+        Ok(true)
+    }
+}
+
+impl Kept {
+    /// Says whether it now does what `graph` does.
+    ///
+    /// # Safety
+    ///
+    /// As [`Instance::update`].
+    unsafe fn update(&mut self, graph: &RawGraph, has_priorities: bool) -> Result<bool> {
+        let Form::Whole(instance, _) = &mut self.form else { return Ok(false) };
+        // SAFETY: as the caller promises.
+        match unsafe { instance.update(graph.get(), has_priorities) } {
+            Ok(()) => Ok(true),
+            Err(Refusal(error, _)) if error.kind() == ErrorKind::GraphMismatch => Ok(false),
+            Err(Refusal(error, _)) => Err(error),
+        }
     }
 }
 
 impl fmt::Debug for Steps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "steps with {} executables and an {:?}", self.kept.len(), self.arena)
+        write!(f, "steps with {} paths and an {:?}", self.kept.len(), self.arena)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cuda_driver::ext::{self, Handle, KernelCall, LaunchOptions, RawGraph, Uses};
+use cuda_driver::ext::{self, Calls, Handle, LaunchOptions, RawGraph, Uses};
 use cuda_driver::{Args, Device, DeviceSlice, Event, Kernel, Launch, Pod, Signature};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
@@ -19,7 +19,7 @@ pub struct Task {
 }
 
 pub(crate) enum Work {
-    Kernel(KernelCall),
+    Kernel(Calls, LaunchOptions),
     Copy {
         to: u64,
         from: u64,
@@ -51,8 +51,11 @@ impl Task {
         launch: impl Into<Launch<'a>>,
         args: impl Args<S>,
     ) -> Result<Self> {
-        let call = KernelCall::new(kernel, &launch.into(), args)?;
-        Ok(call.map_or_else(Self::empty, |(call, uses)| Self { work: Work::Kernel(call), uses }))
+        let call = Calls::one(kernel, &launch.into(), args)?;
+        Ok(call.map_or_else(Self::empty, |(call, options, uses)| Self {
+            work: Work::Kernel(call, options),
+            uses,
+        }))
     }
 
     /// A copy of `from` into `to`.
@@ -157,9 +160,9 @@ impl Task {
     /// What the node has to keep whatever else is changed. A child has a priority if any of its
     /// kernels has.
     pub(crate) fn options(&self) -> LaunchOptions {
-        match &self.work {
-            Work::Kernel(call) => call.options,
-            &Work::Child(.., has_priorities) => child_options(has_priorities),
+        match self.work {
+            Work::Kernel(_, options) => options,
+            Work::Child(.., has_priorities) => child_options(has_priorities),
             _ => LaunchOptions::default(),
         }
     }
@@ -170,25 +173,18 @@ impl Task {
         device: &Device,
         visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
     ) -> R {
-        let (ctx, type_) = (device.as_raw(), self.type_());
+        let type_ = self.type_();
         let mut params = match self.work {
-            Work::Kernel(ref call) => {
-                return call
-                    .with_params(|kernel| visit(&mut raw::params(type_, |p| p.kernel = kernel)));
-            }
-            Work::Copy { to, from, bytes } => raw::params(type_, |p| {
-                let (mut copy, unified) =
-                    (sys::CUDA_MEMCPY3D::default(), sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED);
+            Work::Kernel(ref call, _) => return raw::with_call(call, 0, visit),
+            Work::Copy { to, from, bytes } => {
+                let mut copy = sys::CUDA_MEMCPY3D::default();
+                let unified = sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED;
                 (copy.srcMemoryType, copy.srcDevice) = (unified, from);
                 (copy.dstMemoryType, copy.dstDevice) = (unified, to);
                 (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
-                (p.memcpy.copyCtx, p.memcpy.copyParams) = (ctx, copy);
-            }),
-            Work::Fill(fill) => raw::params(type_, |p| {
-                (p.memset.dst, p.memset.value, p.memset.elementSize) =
-                    (fill.dst, fill.value, fill.elementSize);
-                (p.memset.width, p.memset.height, p.memset.ctx) = (fill.width, 1, ctx);
-            }),
+                raw::copy_params(device, copy)
+            }
+            Work::Fill(fill) => raw::fill_params(device, fill),
             Work::Host(function, data) => {
                 raw::params(type_, |p| (p.host.fn_, p.host.userData) = (function, data.get()))
             }
@@ -202,7 +198,7 @@ impl Task {
 
     pub(crate) fn type_(&self) -> Type {
         match self.work {
-            Work::Kernel(_) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
+            Work::Kernel(..) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
             Work::Copy { .. } => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
             Work::Fill(_) => Type::CU_GRAPH_NODE_TYPE_MEMSET,
             Work::Host(..) => Type::CU_GRAPH_NODE_TYPE_HOST,

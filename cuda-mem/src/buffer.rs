@@ -1,9 +1,10 @@
 //! Owned memory from a resource.
 
+use cuda_driver::ext::Involvement;
 use cuda_driver::{OwnedSlice, Pod, Stream, ext};
 
 use crate::loan::Lender;
-use crate::{MemoryResource, Result, arena, default, default_resource, loan};
+use crate::{Error, ErrorKind, MemoryResource, Result, arena, default, default_resource, loan};
 
 /// Elements from a [`MemoryResource`], by default in device memory. It dereferences to a
 /// [`DeviceSlice`](cuda_driver::DeviceSlice), which copies, fills and views.
@@ -24,7 +25,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     ///
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), also if the size overflows.
+    /// [`ErrorKind::OutOfMemory`], also if the size overflows.
     #[inline]
     pub fn uninit(stream: &Stream, len: usize) -> Result<Self> {
         #[inline(never)]
@@ -108,15 +109,17 @@ impl<T: Pod> Buffer<T> {
     /// Makes room for `additional` more elements, and no more than that.
     ///
     /// If it lacks the room, it moves to a new block from the same resource by a copy on `stream`.
-    /// Graphs that were captured before keep the old block, and go on using that.
+    /// Graphs that were captured before keep the old block, and go on using that. During a
+    /// capture it moves at once, unless it was allocated in that capture.
     ///
     /// # Errors
     ///
-    /// As [`clone_on`](Self::clone_on). Then nothing has changed.
+    /// As [`clone_on`](Self::clone_on), and [`ErrorKind::Capture`] if it would have
+    /// to move at once and the capture has work on it. Then nothing has changed.
     pub fn reserve(&mut self, stream: &Stream, additional: usize) -> Result<()> {
         let wanted = self.len().saturating_add(additional);
         if wanted > self.capacity {
-            *self = self.copy_with_room(stream, wanted)?;
+            *self = self.moved(stream, wanted)?;
         }
         Ok(())
     }
@@ -130,7 +133,7 @@ impl<T: Pod> Buffer<T> {
     pub fn resize(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
         let old = self.len();
         if len > self.capacity {
-            let mut moved = self.copy_with_room(stream, len)?;
+            let mut moved = self.moved(stream, len)?;
             return moved.resize(stream, len, value).map(|()| *self = moved);
         }
         self.set_len(len);
@@ -148,7 +151,7 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `at` is past the end.
+    /// [`ErrorKind::InvalidArgument`] if `at` is past the end.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         let rest = Self { memory: self.memory.split_off(at)?, capacity: self.capacity - at };
         self.capacity = at;
@@ -161,6 +164,20 @@ impl<T: Pod> Buffer<T> {
 
     fn holding(mut self, stream: &Stream, values: &[T]) -> Result<Self> {
         self.copy_from_slice(stream, values).map(|()| self)
+    }
+
+    fn moved(&self, stream: &Stream, capacity: usize) -> Result<Self> {
+        // A captured copy may never run, and the elements would be lost.
+        match stream.is_captured().then(|| ext::involvement(stream, self)).transpose()? {
+            None | Some(Involvement::Placed) => self.copy_with_room(stream, capacity),
+            Some(Involvement::None) => {
+                self.copy_with_room(&stream.device().new_stream()?, capacity)
+            }
+            Some(Involvement::Used) => {
+                let message = "a buffer cannot move once a capture has work on it; reserve before";
+                Err(Error::new(ErrorKind::Capture, message))
+            }
+        }
     }
 
     fn copy_with_room(&self, stream: &Stream, capacity: usize) -> Result<Self> {

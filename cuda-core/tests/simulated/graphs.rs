@@ -40,13 +40,18 @@ fn an_arena_holds_little_more_than_a_recorded_job_has_live() {
 
 #[test]
 fn a_full_device_gets_a_dropped_arena_back_once_its_replay_has_finished() {
-    Machine::new().memory(256 * MIB).run(|_| {
+    Machine::new().memory(256 * MIB).run(|sim| {
         let [a] = streams();
         let work = |s: &Stream| {
             try_fill_after(s, &mut Buffer::uninit(s, 50 * MIB)?.slice_mut(..1)?, 1, SLOW)
         };
         (0..3).for_each(|_| captured(&a, work).unwrap().0.launch(&a).unwrap());
         assert_eq!(Buffer::<u8>::uninit(&a, 200 * MIB).unwrap().len(), 200 * MIB);
+
+        // What cannot fit anyway waits for nothing.
+        let _hold = sim.hold(a.as_raw());
+        captured(&a, work).unwrap().0.launch(&a).unwrap();
+        assert_fails(Buffer::<u8>::uninit(&a, 300 * MIB), ErrorKind::OutOfMemory, &[]);
     });
 }
 
@@ -88,6 +93,26 @@ fn a_warm_step_neither_pins_nor_maps_nor_waits() {
             assert_eq!(sim.take_calls().iter().any(is_slow), round == 0);
             a.synchronize().unwrap();
         }
+    });
+}
+
+#[test]
+fn a_step_that_is_one_line_sets_only_the_launches_that_have_changed() {
+    Machine::new().run(|sim| {
+        let ([a], mut steps) = (streams(), Steps::new(&device()));
+        let mut x = Buffer::zeros(&a, 1).unwrap();
+        let counts = [5, 5, 6].map(|amount| {
+            sim.take_calls();
+            steps
+                .run(&a, |s| {
+                    (0..50).try_for_each(|at| add(s, &mut x, if at % 20 == 0 { amount } else { 1 }))
+                })
+                .unwrap();
+            let calls = sim.take_calls();
+            ["cuLaunchKernel", "cuGraphExecNodeSetParams"]
+                .map(|name| calls.iter().filter(|&&call| call == name).count())
+        });
+        assert_eq!((counts, x.get(&a, 0).unwrap()), ([[0, 0], [0, 0], [0, 3]], 3 * 47 + 3 * 16));
     });
 }
 
@@ -135,7 +160,7 @@ fn no_part_of_another_device_gets_into_a_graph() {
     });
 }
 
-/// Uses most of what graphs have, and returns a sum that is 113 if all of it has run in order.
+/// Uses most of what graphs have, and returns a sum that is 116 if all of it has run in order.
 fn tour([a, b]: &[Stream; 2], pool: &cuda_core::Pool) -> Result<u32> {
     let mut x = Buffer::from_slice_in(a, &[1], pool.clone())?;
     let when = Conditional::when(&x)?;
@@ -147,7 +172,8 @@ fn tour([a, b]: &[Stream; 2], pool: &cuda_core::Pool) -> Result<u32> {
         x.copy_from(b, &temporary)?;
         s.host_callback(|| {})
     };
-    Steps::new(a.device()).run(a, &mut work)?;
+    let mut steps = Steps::new(a.device());
+    steps.run(a, &mut work)?;
     let (mut graph, ()) = Graph::capture(a, &mut work)?;
     let mut child = Graph::new(a.device())?;
     let launch = cuda_core::Launch::new(one_thread()).priority(0);
@@ -156,6 +182,7 @@ fn tour([a, b]: &[Stream; 2], pool: &cuda_core::Pool) -> Result<u32> {
     graph.add_conditional(&when, &[], |graph, _| graph.add(Task::child(&child)?, &[]).map(drop))?;
     graph.instantiate()?.launch(b)?;
     child.try_clone()?.instantiate()?.launch(a)?;
+    (1..=2).try_for_each(|n| steps.run(a, |s| add(s, &mut x, n).and(s.host_callback(|| {}))))?;
     x.get(a, 0)
 }
 
@@ -164,7 +191,7 @@ fn any_failed_call_gives_an_error_or_the_right_result_and_leaves_the_streams_usa
     Machine::new().run(|sim| {
         let (streams, pool) = (streams(), pool());
         device().make_current().unwrap();
-        assert_eq!(tour(&streams, &pool).unwrap(), 113);
+        assert_eq!(tour(&streams, &pool).unwrap(), 116);
         let mut errors = 0;
         for nth in 1.. {
             sim.take_calls();
@@ -173,7 +200,7 @@ fn any_failed_call_gives_an_error_or_the_right_result_and_leaves_the_streams_usa
             let Some(call) = calls.get(nth - 1) else { break };
             errors += usize::from(outcome.is_err());
             assert!(
-                outcome.as_ref().is_err() || outcome.as_ref().is_ok_and(|&sum| sum == 113),
+                outcome.as_ref().is_err() || outcome.as_ref().is_ok_and(|&sum| sum == 116),
                 "call {nth}, {call}"
             );
             let idle = streams.iter().try_for_each(Stream::synchronize).and(device().synchronize());

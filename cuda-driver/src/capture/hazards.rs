@@ -88,7 +88,10 @@ impl Record {
         let to = self.seen.operations[conditional].node.map_or(ptr::null_mut(), |node| node.get());
         // SAFETY: both nodes are of that graph, which may be added to while it is captured.
         let add = || unsafe { sys::cuGraphAddDependencies_v2(graph, &node, &to, ptr::null(), 1) };
-        stream.device().enter(add)?;
+        // A fork from an early mark does not know of the edges that the conditional has got since.
+        if !self.follows(parent, operation) {
+            stream.device().enter(add)?;
+        }
         let inside = self.members.iter_mut().enumerate();
         for (_, inner) in inside.filter(|(index, inner)| *index == parent || inner.depth > depth) {
             inner.raise(owner, operation + 1);

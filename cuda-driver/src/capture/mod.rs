@@ -6,10 +6,12 @@
 mod blocks;
 mod forks;
 mod hazards;
+mod outside;
 mod record;
 mod scopes;
 mod uploads;
 mod uses;
+mod withheld;
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -21,11 +23,15 @@ use std::sync::Arc;
 pub use blocks::{Birth, Placed, arena_of, follows, place, users_of};
 use cuda_sys::driver as sys;
 pub(crate) use forks::{mark, wait_for_mark};
+pub(crate) use outside::check_outside;
+pub use outside::{Involvement, involvement};
 use record::Record;
 pub use record::{Captured, Note};
-pub(crate) use uploads::{SparePages, upload};
+pub(crate) use uploads::upload;
 pub(crate) use uses::IsModule;
 pub use uses::{Leased, Uses};
+pub use withheld::Withheld;
+pub(crate) use withheld::launch;
 
 use crate::memory::Use;
 use crate::raw::Handle;
@@ -109,16 +115,10 @@ pub unsafe fn add_node(
 ) -> Result<()> {
     with_record(stream, |record, member| {
         record.notes_nodes |= params.type_ == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
-        record.submit(member, &Vec::from_iter(uses.iter()), params.type_.0 as usize, None, || {
-            let (Frontier { graph, nodes, edges, count }, mut node) =
-                (Frontier::of(stream)?, ptr::null_mut());
-            let set = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
-            // SAFETY: the frontier is fresh, and the caller vouches for the parameters.
-            stream.device().enter(|| unsafe {
-                sys::cuGraphAddNode_v2(&mut node, graph, nodes, edges, count, params)?;
-                sys::cuStreamUpdateCaptureDependencies_v2(stream.as_raw(), &mut node, ptr::null(), 1, set.0)
-            })
-        })?;
+        let (uses, shape) = (Vec::from_iter(uses.iter()), params.type_.0 as usize);
+        // SAFETY: the frontier is fresh, and the caller vouches for the parameters.
+        let add = || unsafe { Frontier::of(stream)?.add(stream, params) }.map(drop);
+        record.submit(member, &uses, shape, None, add)?;
         record.annotate(note(params));
         Ok(())
     })
@@ -192,6 +192,33 @@ impl Frontier {
         Ok(Self { graph, nodes, edges, count })
     }
 
+    /// Adds a node after it, which the stream's next work follows.
+    ///
+    /// # Safety
+    ///
+    /// It must be the latest of `stream`, and `params` be as `cuGraphAddNode` requires.
+    unsafe fn add(
+        self,
+        stream: &Stream,
+        params: &mut sys::CUgraphNodeParams,
+    ) -> Result<Handle<sys::CUgraphNode>> {
+        let (Self { graph, nodes, edges, count }, mut node) = (self, ptr::null_mut());
+        let set =
+            sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
+        // SAFETY: as the caller promises.
+        stream.device().enter(|| unsafe {
+            sys::cuGraphAddNode_v2(&mut node, graph, nodes, edges, count, params)?;
+            sys::cuStreamUpdateCaptureDependencies_v2(
+                stream.as_raw(),
+                &mut node,
+                ptr::null(),
+                1,
+                set,
+            )
+        })?;
+        Ok(Handle::new(node))
+    }
+
     fn only_node(&self) -> Option<Handle<sys::CUgraphNode>> {
         // SAFETY: the array has `count` nodes.
         (self.count == 1).then(|| Handle::new(unsafe { *self.nodes }))
@@ -223,6 +250,17 @@ impl Drop for RawGraph {
     }
 }
 
+/// What a capture's graph is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To be kept, so the result says [which node is which](Captured::operations).
+    Editing,
+    /// To run once.
+    Running,
+    /// The same, and launches may be [withheld](Captured::take_withheld) from it.
+    Patching,
+}
+
 /// An open capture. Dropping it ends the capture and discards the graph.
 pub struct Capture {
     id: u64,
@@ -231,20 +269,22 @@ pub struct Capture {
 
 impl Capture {
     /// Starts to capture `stream`, for this thread. `memory` is that of `arena`, if it has any yet.
-    /// Only if `notes_nodes` can the result say [which node is which](Captured::operations).
     pub fn begin(
         stream: &Stream,
         arena: Arc<dyn Any + Send + Sync>,
         memory: Option<&DeviceSlice<u8>>,
-        notes_nodes: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
         process::check()?;
         // Counted outside the turn, since this waits for any `Device::synchronize` to return.
         stream.device().count_captures(1);
-        let record = Record::begin(stream, arena, memory, notes_nodes);
+        let record = Record::begin(stream, arena, memory, purpose);
         let record = record.inspect_err(|_| stream.device().count_captures(-1))?;
         let id = record.id;
-        OPEN.with_borrow_mut(|open| open.push(record));
+        OPEN.with_borrow_mut(|open| {
+            open.push(record);
+            process::set_open_captures(open.len());
+        });
         Ok(Self { id, stays_on_its_thread: PhantomData })
     }
 
@@ -259,6 +299,7 @@ impl Capture {
             let at = open.iter().position(|record| record.id == self.id).expect("it is open");
             let record = open.remove(at);
             open.shrink_to_fit();
+            process::set_open_captures(open.len());
             record
         });
         let device = record.device().clone();

@@ -12,7 +12,8 @@ use rustc_hash::{FxHashMap, FxHasher};
 use super::forks::Mark;
 use super::scopes::Scope;
 use super::uploads::OpenPage;
-use super::{Frontier, RawGraph, Uses, check_use, refusal};
+use super::{Frontier, Purpose, RawGraph, Uses, Withheld, check_use, refusal};
+use crate::launch::Calls;
 use crate::memory::{Allocation, AllocationRef, Use};
 use crate::ordering::Access;
 use crate::raw::Handle;
@@ -27,6 +28,7 @@ pub type Note = Box<dyn Any + Send + Sync>;
 pub(super) struct Record {
     /// Never 0, and never given out again.
     pub(super) id: u64,
+    pub(super) purpose: Purpose,
     /// The first is the stream that it began on.
     pub(super) members: Vec<Member>,
     /// Streams whose scope has closed. They are dropped with the record, when nothing is borrowed.
@@ -100,6 +102,7 @@ pub struct Captured {
     pub(super) memories: Vec<Memory>,
     pub(super) arena_memory: Option<Allocation>,
     pub(super) has_blocks: bool,
+    pub(super) withheld: Option<Withheld>,
     shape: FxHasher,
 }
 
@@ -108,7 +111,7 @@ impl Record {
         stream: &Stream,
         arena: Arc<dyn Any + Send + Sync>,
         memory: Option<&DeviceSlice<u8>>,
-        notes_nodes: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let seen = Captured {
@@ -117,16 +120,21 @@ impl Record {
             memories: Vec::with_capacity(3 * USUAL_OPERATIONS),
             arena_memory: memory.map(|memory| memory.used(Access::Write).memory.retain()),
             has_blocks: false,
+            withheld: (purpose == Purpose::Patching).then(|| Withheld {
+                calls: Calls::with_room_for(USUAL_OPERATIONS),
+                runs: Vec::new(),
+            }),
             shape: FxHasher::default(),
         };
         let mut record = Self {
             id: NEXT.fetch_add(1, Relaxed),
+            purpose,
             members: Vec::new(),
             left: Vec::new(),
             scopes: Vec::new(),
             known: FxHashMap::with_capacity_and_hasher(3 * USUAL_OPERATIONS, Default::default()),
             seen,
-            notes_nodes,
+            notes_nodes: purpose == Purpose::Editing,
             marks: FxHashMap::default(),
             arena,
             page: None,
@@ -252,6 +260,16 @@ impl Captured {
                 });
             (operation.node.map(Handle::get), Uses(uses.collect()), operation.note.take())
         })
+    }
+
+    /// How many calls of ours it has seen.
+    pub fn operation_count(&self) -> usize {
+        self.operations.len()
+    }
+
+    /// Some if it was for [`Purpose::Patching`].
+    pub fn take_withheld(&mut self) -> Option<Withheld> {
+        self.withheld.take()
     }
 
     /// The notes of all operations.

@@ -1,11 +1,11 @@
 //! Pinned copies of the slices that a capture uploads.
 //!
-//! Pinning is slow and unpinning waits for running kernels, so small uploads share a page, and a
-//! stream keeps pages for its next captures.
+//! Pinning is slow and unpinning waits for running kernels, so small uploads share a page, and
+//! pages are kept for later captures.
 
 use std::alloc::Layout;
 use std::ptr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Mutex;
 
 use super::with_record;
 use crate::linger::drop_after;
@@ -14,13 +14,12 @@ use crate::sync::lock;
 use crate::{DeviceSlice, Error, MemoryKind, OwnedSlice, Pending, Result, Stream, process};
 
 const SMALLEST_PAGE: usize = 64 << 10;
-/// The most bytes that a stream keeps. A larger upload has a page of just its size.
+/// The most bytes that are kept. A larger upload has a page of just its size.
 const KEPT: usize = 32 << 20;
 const ALIGNMENT: usize = 64;
 
 /// Pages that no graph uses any more.
-#[derive(Default)]
-pub(crate) struct SparePages(Arc<Mutex<Vec<Page>>>);
+static SPARES: Mutex<Vec<Page>> = Mutex::new(Vec::new());
 
 /// The page that a capture fills, and how many of its bytes are taken.
 pub(super) struct OpenPage(OwnedSlice<u8>, usize);
@@ -32,15 +31,14 @@ struct Page {
 }
 
 /// Gives its page back when it is dropped.
-struct Lent(Option<Page>, Weak<Mutex<Vec<Page>>>);
+struct Lent(Option<Page>);
 
 /// Captures an upload of `values` as they are now.
 pub(crate) fn upload(stream: &Stream, to: &mut DeviceSlice<u8>, values: &[u8]) -> Result<()> {
-    let (open, origin) =
-        with_record(stream, |record, _| Ok((record.page.take(), record.stream(0).clone())))?;
+    let open = with_record(stream, |record, _| Ok(record.page.take()))?;
     let OpenPage(page, at) = match open.filter(|open| open.1 + values.len() <= open.0.len()) {
         Some(open) => open,
-        None => OpenPage(new_page(&origin, values.len())?, 0),
+        None => OpenPage(new_page(stream, values.len())?, 0),
     };
     let from = page.slice(at..at + values.len())?;
     let first = ptr::with_exposed_provenance_mut::<u8>(from.address() as usize);
@@ -53,8 +51,7 @@ pub(crate) fn upload(stream: &Stream, to: &mut DeviceSlice<u8>, values: &[u8]) -
 
 fn new_page(stream: &Stream, bytes: usize) -> Result<OwnedSlice<u8>> {
     let size = if bytes > KEPT { bytes } else { bytes.max(SMALLEST_PAGE).next_power_of_two() };
-    let spares = &stream.spare_pages().0;
-    let spare = lock(spares).extract_if(.., |page| page.size == size).next();
+    let spare = lock(&SPARES).extract_if(.., |page| page.size == size).next();
     let page = match spare {
         Some(page) => page,
         None => {
@@ -64,14 +61,14 @@ fn new_page(stream: &Stream, bytes: usize) -> Result<OwnedSlice<u8>> {
         }
     };
     let address = page.memory.as_ref().map_or(0, PageLocked::address);
-    let lent = Lent(Some(page), Arc::downgrade(spares));
+    let lent = Lent(Some(page));
     // SAFETY: the page has that many bytes, and nothing reads one before it is written.
     Ok(unsafe { adopt(stream.device(), address, size, Pending::default(), lent) })
 }
 
 impl Owner for Lent {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, Self(self.0.take(), self.1.clone()));
+        drop_after(pending, Self(self.0.take()), None);
     }
 
     fn kind(&self) -> MemoryKind {
@@ -81,8 +78,7 @@ impl Owner for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        let Some(spares) = self.1.upgrade() else { return };
-        let mut spares = lock(&spares);
+        let mut spares = lock(&SPARES);
         let held = spares.iter().map(|page| page.size).sum::<usize>();
         spares.extend(self.0.take_if(|page| held + page.size <= KEPT));
     }

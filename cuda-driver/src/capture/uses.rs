@@ -27,7 +27,7 @@ pub(crate) struct IsModule(pub(crate) bool);
 
 impl Owner for Kept {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, self.0.take());
+        drop_after(pending, self.0.take(), None);
     }
 
     fn kind(&self) -> MemoryKind {
@@ -141,6 +141,7 @@ impl Leased {
     pub fn replay(&mut self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         let (uses, lease) = (&self.uses, self.lease.as_mut().expect("it is not being dropped"));
         let turn = || {
+            super::check_outside(Some(stream), uses.iter())?;
             let turn = lease.turn(stream.timeline(), |index| uses.get(index).tracked())?;
             if turn.is_suspended() { Err(captured(REPLAYING)) } else { Ok(turn) }
         };

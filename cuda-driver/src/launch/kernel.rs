@@ -2,7 +2,6 @@
 
 use std::any::type_name;
 use std::ffi::c_void;
-use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,9 +9,8 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver::{self as sys, CUfunction_attribute as Attribute};
 use cuda_sys::ext::CppType;
-use rustc_hash::FxBuildHasher;
 
-use super::{Args, Launch, LaunchOptions, Signature, signature};
+use super::{Args, Calls, Launch, LaunchOptions, Signature, signature};
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::raw::{Handle, known};
@@ -143,8 +141,7 @@ impl Function {
             || !launch.uses.is_empty()
             || launch.options.is_some()
             || raw.is_foreign
-            || stream.is_captured()
-            || !process::is_allowed()
+            || !process::is_ordinary()
         {
             return false;
         }
@@ -175,25 +172,31 @@ impl Function {
         }
         let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
         let uses = all.as_deref().unwrap_or(uses);
-        // SAFETY: `submit` orders the stream for all that it uses, and the caller vouches for the
-        // rest.
-        let queue = |stream| unsafe {
-            match &launch.options {
-                None => self.queue(stream, launch, params),
-                Some(options) => self.queue_with(options, stream, launch, params),
+        let mut add = |withheld: Option<&mut Calls>| {
+            // SAFETY: `submit` or the capture orders the stream for all that it uses, and the
+            // caller vouches for the rest.
+            unsafe {
+                if let Some(calls) = withheld {
+                    calls.push(self, launch, params);
+                    return Ok(());
+                }
+                stream.timeline().stream.enter(|stream| match &launch.options {
+                    None => self.queue(stream, launch, params),
+                    Some(options) => self.queue_with(options, stream, launch, params),
+                })
             }
         };
         let launched = (|| {
             uses.iter().try_for_each(|used| used.check_reach(stream.device()))?;
             self.check_limits(launch)?;
-            let queue = || stream.timeline().stream.enter(queue);
-            if !stream.is_captured() {
-                return stream.submit(uses, queue);
+            let shape = self.raw.get().addr();
+            match launch.options {
+                _ if !stream.is_captured() => stream.submit(uses, || add(None)),
+                None => capture::launch(stream, uses, shape, add),
+                Some(options) => {
+                    capture::submit(stream, uses, !shape, Some(Box::new(options)), || add(None))
+                }
             }
-            let shape =
-                FxBuildHasher.hash_one((self.raw.get(), launch.options.map(|o| o.priority)));
-            let note = launch.options.map(|options| Box::new(options) as _);
-            capture::submit(stream, uses, shape as usize, note, queue)
         })();
         launched.map_err(|error| self.explain(error, launch))
     }

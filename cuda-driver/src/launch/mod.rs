@@ -9,7 +9,7 @@ mod options;
 mod signature;
 
 pub use args::{Arg, Args, Param, Signature, Value};
-pub use call::KernelCall;
+pub use call::Calls;
 pub use config::{Grid, Launch};
 pub use kernel::{Kernel, parameter_sizes};
 pub use options::LaunchOptions;

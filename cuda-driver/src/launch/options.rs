@@ -5,7 +5,7 @@ use std::mem;
 use cuda_sys::driver::{self as sys, CUlaunchAttributeID as Id};
 
 /// What a [`Launch`](crate::Launch) asks for beyond its shape.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is documented on its method of `Launch`")]
 pub struct LaunchOptions {
     pub blocks_per_cluster: Option<[u32; 3]>,
@@ -15,7 +15,7 @@ pub struct LaunchOptions {
     pub(super) window: Option<Window>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Window {
     pub(super) address: u64,
     pub(super) bytes: usize,

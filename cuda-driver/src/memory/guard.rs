@@ -6,7 +6,7 @@ use std::{fmt, ptr};
 
 use super::DeviceSlice;
 use crate::ordering::{Access, Tracker};
-use crate::{Error, ErrorKind, Pod, Result, process};
+use crate::{Error, ErrorKind, Pod, Result, capture, process};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Blocks until queued writes have finished, and lends the elements to the host.
@@ -51,6 +51,7 @@ impl<'a> Hold<'a> {
             let message = format!("the host cannot reach {memory:?}; copy it with `to_vec`");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
+        capture::check_outside(None, [memory.used(access)].into_iter())?;
         let (tracker, access) = memory.used(access).tracked();
         tracker.hold_for_host(access).map(|()| Self(tracker))
     }

@@ -65,12 +65,11 @@ impl Arena {
     }
 }
 
-/// Captures what `work` queues on `stream`, with its allocations in `arena`. `notes_nodes` is for
-/// [`ext::Capture::begin`].
+/// Captures what `work` queues on `stream`, with its allocations in `arena`.
 pub fn capture<R>(
     stream: &Stream,
     arena: &Arena,
-    notes_nodes: bool,
+    purpose: ext::Purpose,
     work: impl FnOnce(&Stream) -> Result<R>,
 ) -> Result<(ext::RawGraph, ext::Captured, R)> {
     struct InUse<'a>(&'a AtomicBool);
@@ -90,8 +89,7 @@ pub fn capture<R>(
     let _in_use = InUse(&arena.0.is_capturing);
     let mut state = ext::lock(&arena.0.state);
     state.ranges.forget_users();
-    let capture =
-        ext::Capture::begin(stream, arena.0.clone(), state.memory.as_deref(), notes_nodes)?;
+    let capture = ext::Capture::begin(stream, arena.0.clone(), state.memory.as_deref(), purpose)?;
     drop(state);
     let value = work(stream)?;
     capture.end().map(|(graph, captured)| (graph, captured, value))

@@ -29,22 +29,25 @@ fn release_above_thresholds() {
     }
 }
 
-/// Trims the pools of the device's memory, but for `asker`, if they have `lacking` bytes to spare,
-/// and lets go of dropped arenas. Says whether either gave anything. Blocks for the arenas' work,
-/// and for the pools' if what is idle is not enough.
+/// Trims the pools of the device's memory, but for `asker`, and frees dropped arenas, if those have
+/// `lacking` bytes to spare, and says whether they had. Blocks only if what is idle is not enough.
 pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> bool {
-    let (has_freed, mut pools) = (ext::finish_lingering(), all());
+    let (in_arenas, mut pools) = (ext::lingering_bytes(device) as u64, all());
     pools.retain(|pool| {
         pool.kind == MemoryKind::Device
             && pool.device == *device
             && !asker.is_some_and(|asker| std::ptr::eq(asker, &***pool))
     });
     let spare = Vec::from_iter(pools.iter().filter_map(|pool| pool.spare()));
-    if spare.iter().map(|(bytes, _)| bytes).sum::<u64>() < lacking {
-        return has_freed;
+    if spare.iter().map(|(bytes, _)| bytes).sum::<u64>() + in_arenas < lacking {
+        return false;
     }
     let release = || pools.iter().map(|pool| pool.release_idle(0)).sum::<u64>();
-    if release() < lacking && spare.iter().all(|(_, work)| work.wait().is_ok()) {
+    let released = release();
+    if released < lacking {
+        ext::finish_lingering(device);
+    }
+    if released + in_arenas < lacking && spare.iter().all(|(_, work)| work.wait().is_ok()) {
         release();
     }
     true

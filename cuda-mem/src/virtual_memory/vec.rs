@@ -79,7 +79,12 @@ impl ext::Owner for Keeper {
     fn release(&mut self, pending: Pending) {
         // The driver unmaps under running kernels.
         if self.is_arena {
-            ext::drop_after(pending, self.holdings.clone());
+            let bytes = ext::lock(&self.holdings).pieces.iter().map(PhysicalMemory::size).sum();
+            ext::drop_after(
+                pending,
+                self.holdings.clone(),
+                Some((self.source.0.device().clone(), bytes)),
+            );
         } else if ext::wait_to_free(&pending).is_err() {
             mem::forget(self.holdings.clone());
         }

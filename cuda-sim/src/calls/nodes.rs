@@ -3,9 +3,10 @@
 use std::{mem, ptr};
 
 use cuda_sys::driver::{
-    CUDA_CONDITIONAL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS,
-    CUgraph, CUgraphConditionalNodeType as Branching, CUgraphNode, CUgraphNodeParams,
-    CUgraphNodeType as Type, CUkernelNodeAttrID, CUkernelNodeAttrValue, CUmemorytype,
+    CUDA_CONDITIONAL_NODE_PARAMS, CUDA_HOST_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D,
+    CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType as Branching, CUgraphNode,
+    CUgraphNodeParams, CUgraphNodeType as Type, CUkernelNodeAttrID, CUkernelNodeAttrValue,
+    CUmemorytype,
 };
 
 use super::{array, compound_copies, copies, launches, out};
@@ -32,6 +33,8 @@ exports! { w;
         => out(params)?.set(copy_params(w.nodes.get(node.addr())?)?);
     cuGraphMemsetNodeGetParams(node: CUgraphNode, params: *mut CUDA_MEMSET_NODE_PARAMS)
         => out(params)?.set(fill_params(w.nodes.get(node.addr())?)?);
+    cuGraphHostNodeGetParams(node: CUgraphNode, params: *mut CUDA_HOST_NODE_PARAMS)
+        => out(params)?.set(host_params(w.nodes.get(node.addr())?)?);
     cuGraphChildGraphNodeGetGraph(node: CUgraphNode, graph: *mut CUgraph) => {
         let Job::Child(child) = w.nodes.get(node.addr())?.job else { return Err(INVALID_VALUE.into()) };
         out(graph)?.set_handle(child)
@@ -179,6 +182,17 @@ fn copy_params(node: &Node) -> Status<CUDA_MEMCPY3D> {
     (params.dstMemoryType, params.dstDevice) = (CUmemorytype::CU_MEMORYTYPE_UNIFIED, *to);
     (params.WidthInBytes, params.Height, params.Depth) = (*len, 1, 1);
     Ok(params)
+}
+
+fn host_params(node: &Node) -> Status<CUDA_HOST_NODE_PARAMS> {
+    let Job::Work { action: Action::Host(HostFunction::Plain(function, data)), .. } = node.job
+    else {
+        return Err(INVALID_VALUE.into());
+    };
+    Ok(CUDA_HOST_NODE_PARAMS {
+        fn_: Some(function),
+        userData: ptr::with_exposed_provenance_mut(data),
+    })
 }
 
 fn fill_params(node: &Node) -> Status<CUDA_MEMSET_NODE_PARAMS> {

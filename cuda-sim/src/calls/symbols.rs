@@ -62,7 +62,7 @@ modelled! { $
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2;
     nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
         cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams
-        cuGraphChildGraphNodeGetGraph;
+        cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph;
     pools: cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuMemPoolCreate cuMemPoolDestroy
         cuMemPoolTrimTo cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemAllocAsync
         cuMemAllocFromPoolAsync cuMemFreeAsync cuMemPoolSetAccess cuMemPoolGetAccess;

@@ -31,7 +31,7 @@ pub(crate) struct Node {
 /// What a node does, with its inner graphs as `G`s.
 #[derive(Clone)]
 pub(crate) enum Job<G> {
-    /// `is_mapped` is for the destination and the source, and no update can change it.
+    /// `is_mapped` is for the destination and the source of a copy, and no update can change it.
     Work {
         what: Arc<str>,
         action: Action,
@@ -93,7 +93,6 @@ impl<G> Job<G> {
 impl World {
     pub(crate) fn job(&mut self, what: Arc<str>, action: Action) -> Job<Handle> {
         let ends = match action {
-            Action::Fill { to, .. } => [Some(to), None],
             Action::Copy { ref to, ref from, .. } => [
                 if let &Target::Known(to) = to { Some(to) } else { None },
                 if let &Source::Known(from) = from { Some(from) } else { None },

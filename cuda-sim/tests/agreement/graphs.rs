@@ -88,11 +88,14 @@ fn a_graph_with_a_conditional_has_one_executable_no_clone_and_cannot_lose_it() {
 #[test]
 fn an_update_is_all_or_nothing_and_the_first_graph_still_names_the_nodes() {
     agree(&[], || {
-        let ([a], x, [mapped, _]) = (streams(), allocate(32), aliases());
+        let ([a], x, [mapped, _]) = (streams(), allocate(48), aliases());
         let build = |value, second| {
-            let graph = made!(cuGraphCreate(0));
-            let node = add(graph, &[], &mut filling(x, value));
-            add(graph, &[node], &mut filling(second, value));
+            let mut graph = null_mut();
+            ok!(cuStreamBeginCapture_v2(a, RELAXED));
+            fill(a, x, value);
+            ok!(cuMemcpyAsync(second + 16, second, 16, a), cuStreamEndCapture(a, &mut graph));
+            let (mut node, mut count) = (null_mut(), 1);
+            ok!(cuGraphGetNodes(graph, &mut node, &mut count));
             (graph, node)
         };
         let [(graph, node), (misfit, _), (fit, its_node)] =

@@ -179,3 +179,46 @@ fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
         assert_eq!((value(&a, &x), count.load(SeqCst), Arc::strong_count(&count)), (5, 1, 1));
     });
 }
+
+#[test]
+fn a_block_is_for_its_captures_streams_alone_until_that_ends() {
+    let [a, b] = streams();
+    let work = |s: &Stream| {
+        let mut block = Buffer::zeros(s, 64)?;
+        assert_fails(block.fill(&b, 7), ErrorKind::Capture, &["arena"]);
+        Ok(block)
+    };
+    let (_, mut block) = Graph::capture(&a, work).unwrap();
+    block.fill(&b, 7).unwrap();
+    assert_eq!(value(&a, &block), 7);
+}
+
+#[test]
+fn a_callback_whose_drop_panics_frees_nothing_early() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    cuda_sim::isolate(&[], || {
+        let ([a], bomb) = (streams(), Bomb);
+        let [mut x] = zeros(&a);
+        let (first, ()) =
+            captured(&a, |s| s.host_callback(move || _ = std::hint::black_box(&bomb))).unwrap();
+        let (second, ()) = captured(&a, |s| {
+            Buffer::zeros(s, 64).and_then(|mut own| own.fill(s, 3).and(x.copy_from(s, &own)))
+        })
+        .unwrap();
+        let gate = Gate::close(&a);
+        first.launch(&a).unwrap();
+        drop(first);
+        gate.open();
+        assert_eq!(value(&a, &x), 0);
+        let gate = Gate::close(&a);
+        second.launch(&a).unwrap();
+        drop(second);
+        gate.open();
+        assert_eq!(value(&a, &x), 3);
+    });
+}

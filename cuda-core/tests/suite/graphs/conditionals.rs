@@ -98,7 +98,7 @@ fn loops_nest_with_branches_and_may_not_run_at_all() {
 
 #[test]
 fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
-    let [a, b, c] = streams();
+    let ([a, b, c], early) = (streams(), device().new_event().unwrap());
     let ([mut x, mut y, mut z], yes) = (zeros(&a), scalar(&a, 1));
     let work = |s: &Stream| {
         b.follow(s)?;
@@ -106,12 +106,13 @@ fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
         let when = Conditional::when(&yes)?;
         when.capture(s, |s, _| {
             when.capture(s, |s, _| {
-                c.follow(s)?;
+                early.record(s).and(z.copy_from(s, &x)).and(c.wait(&early))?;
                 copy_after(&c, &x, &mut y, SLOW);
                 Ok(())
             })
         })?;
-        z.copy_from(&b, &y)
+        assert_fails(z.copy_from(&c, &y), ErrorKind::Capture, &["`follow` again"]);
+        c.follow(&b).and(z.copy_from(&c, &y))
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
     assert_eq!(value(&c, &z), 3);
@@ -171,7 +172,9 @@ fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
         assert_fails(refused, ErrorKind::Unsupported, &["conditional"]);
     }
     assert_fails(Conditional::when(&x), ErrorKind::InvalidArgument, &["64"]);
-    assert_fails(Conditional::switch(&yes, 0), ErrorKind::InvalidArgument, &[]);
+    for count in [0, u32::MAX] {
+        assert_fails(Conditional::switch(&yes, count), ErrorKind::InvalidArgument, &["bodies"]);
+    }
     executable.launch(&b).unwrap();
     assert_eq!(value(&a, &x), 2);
 }
@@ -201,9 +204,12 @@ fn a_raw_call_that_spoils_a_body_crashes_nothing() {
         let [a] = streams();
         let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
         let spoil = |s: &Stream, _| {
-            let (function, none) = (KERNELS.add.as_raw(), std::ptr::null_mut());
-            // SAFETY: the driver refuses a launch with no arguments.
-            unsafe { sys::cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, s.as_raw(), none, none) }
+            let (mut address, mut one, none) = (x.address(), 1u32, std::ptr::null_mut());
+            let mut arguments =
+                [(&raw mut address).cast(), (&raw mut one).cast(), (&raw mut one).cast()];
+            let (add, arguments, raw) = (KERNELS.add.as_raw(), arguments.as_mut_ptr(), s.as_raw());
+            // SAFETY: the driver refuses so many threads.
+            unsafe { sys::cuLaunchKernel(add, 1, 1, 1, 2000, 1, 1, 0, raw, arguments, none) }
                 .unwrap_err();
             Ok(())
         };
@@ -218,15 +224,18 @@ fn a_raw_call_that_spoils_a_body_crashes_nothing() {
 #[test]
 fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs() {
     let ([a], pool) = (streams(), pool());
-    let ([mut x], mut graph) = (zeros(&a), Graph::new(&device()).unwrap());
+    let ([mut x, mut y], mut graph) = (zeros(&a), Graph::new(&device()).unwrap());
     let yes = Buffer::from_slice_in(&a, &[1], pool.clone()).unwrap();
     let forever = Conditional::repeat_while(&yes).unwrap();
     let first = graph.add(adding(&mut x, 1), &[]).unwrap();
+    let reader = graph.add(adding(&mut y, 1), &[]).unwrap();
     let failed = graph.add_conditional(&forever, &[first], |graph, _| {
         let inner = graph.add(adding(&mut x, 10), &[])?;
         assert_fails(graph.add(Task::empty(), &[first]), ErrorKind::InvalidArgument, &["body"]);
         assert_fails(graph.add_edge(first, inner), ErrorKind::InvalidArgument, &["body"]);
         assert_fails(graph.instantiate(), ErrorKind::InvalidArgument, &["being added"]);
+        graph.add_edge(graph.nodes()?[2], reader)?;
+        assert_fails(graph.add(adding(&mut y, 1), &[]), ErrorKind::InvalidArgument, &["cycle"]);
         graph.add(Task::host(|| {}), &[]).map(drop)
     });
     assert_fails(failed, ErrorKind::Capture, &["host callback"]);
@@ -243,7 +252,10 @@ fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs()
     // SAFETY: as above.
     unsafe { from_capture.remove(from_capture.nodes().unwrap()[1]) }.unwrap();
     drop((forever, yes));
-    assert_eq!((graph.nodes().unwrap(), from_capture.nodes().unwrap()), (vec![first], vec![]));
+    assert_eq!(
+        (graph.nodes().unwrap(), from_capture.nodes().unwrap()),
+        (vec![first, reader], vec![])
+    );
     assert_eq!(pool.statistics().live_bytes, 0);
     [&graph, &from_capture].into_iter().for_each(|graph| run(graph, &a));
     assert_eq!(value(&a, &x), 1);
@@ -272,5 +284,5 @@ fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
         };
         steps.run(&a, step).unwrap();
     }
-    assert_eq!((value(&a, &x), steps.statistics().instantiations), (1013, 1));
+    assert_eq!((value(&a, &x), steps.statistics().instantiations), (1013, 2));
 }

@@ -132,20 +132,22 @@ fn a_refused_update_says_why_and_the_old_graph_still_runs() {
     cuda_sim::isolate(&[("CUDA_CORE_MEMORY", "pool".as_ref())], || {
         let [a] = streams();
         let [mut x, mut y] = zeros(&a);
-        let mut plain = Buffer::zeros_in(&a, 64, DeviceMemory::new(&device())).unwrap();
-        let (mut executable, ()) = captured(&a, |s| add(s, &mut x, 1).and(y.fill(s, 1))).unwrap();
+        let [mut plain, also_plain] = [(); 2]
+            .map(|()| Buffer::<u32>::zeros_in(&a, 64, DeviceMemory::new(&device())).unwrap());
+        let (mut executable, ()) =
+            captured(&a, |s| add(s, &mut x, 1).and(y.copy_from(s, &x))).unwrap();
         let others = [
-            Graph::capture(&a, |s| add(s, &mut x, 9).and(y.fill(s, 9)).and(y.fill(s, 9))),
+            Graph::capture(&a, |s| add(s, &mut x, 9).and(y.copy_from(s, &x)).and(y.fill(s, 9))),
             Graph::capture(&a, |s| add(s, &mut x, 9).and(add(s, &mut y, 9))),
-            Graph::capture(&a, |s| add(s, &mut x, 9).and(plain.fill(s, 9))),
+            Graph::capture(&a, |s| add(s, &mut x, 9).and(plain.copy_from(s, &also_plain))),
         ];
         let reasons: [&[&str]; 3] =
-            [&["number of nodes"], &["another kind", "node 1", "add"], &["kind of memory", "fill"]];
+            [&["number of nodes"], &["another kind", "node 1", "add"], &["kind of memory", "copy"]];
         for (other, words) in others.into_iter().zip(reasons) {
             assert_fails(executable.update(&other.unwrap().0), ErrorKind::GraphMismatch, words);
         }
         executable.launch(&a).unwrap();
-        assert_eq!([&x, &y, &plain].map(|buffer| value(&a, buffer)), [1, 1, 0]);
+        assert_eq!([&x, &y].map(|buffer| value(&a, buffer)), [1, 1]);
     });
 }
 

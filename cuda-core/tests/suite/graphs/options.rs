@@ -19,7 +19,7 @@ extern "C" __global__ void add_cluster_size(unsigned* x) {
     x[blockIdx.x] += blocks;
 }
 
-// The driver says where a cooperative grid meets, and gives any other grid no such place.
+// The driver says where a cooperative grid meets, which is nowhere until there has been one.
 extern "C" __global__ void add_if_cooperative(unsigned* x) {
     unsigned high, low;
     asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
@@ -114,8 +114,8 @@ fn clusters_and_cooperative_launches_on_a_gpu() {
     let clustered = kernel(FOR_HARDWARE, "add_cluster_size");
     assert_eq!(in_every_way(&clustered, || eight_blocks().blocks_per_cluster([2])).0, 12);
     let cooperating = kernel(FOR_HARDWARE, "add_if_cooperative");
-    assert_eq!(in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
     assert_eq!(in_every_way(&cooperating, eight_blocks).0, 0);
+    assert_eq!(in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
 
     let ([a], most) = (streams(), 2 * device().properties().sm_count);
     let mut x = Buffer::zeros(&a, most as usize + 1).unwrap();

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use cuda_core::{Error, ErrorKind, Steps};
+use cuda_core::{DeviceMemory, Error, ErrorKind, PinnedBuffer, Steps};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -63,7 +63,7 @@ fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_ho
             steps.run(&a, |s| {
                 let (mut first, mut second) =
                     log.slice_mut(2 * number as usize..)?.into_split_at(1)?;
-                first.set(s, 0, number)?;
+                first.set(s, 0, 0).and(add(s, &mut first, number))?;
                 // It takes another path that only the driver sees.
                 (0..=number % 2)
                     .try_for_each(|_| foreign_fill(s, &mut second.slice_mut(..1)?, 50 + number))?;
@@ -78,7 +78,8 @@ fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_ho
         assert!(
             counts.iter().all(|count| (count.load(SeqCst), Arc::strong_count(count)) == (1, 1))
         );
-        assert_eq!(steps.statistics().instantiations, 2);
+        // One for each path, and one for the step that found out about the foreign calls.
+        assert_eq!(steps.statistics().instantiations, 3);
     });
 }
 
@@ -110,4 +111,113 @@ fn a_step_that_fails_runs_nothing_and_one_in_a_capture_is_part_of_that() {
     let (graph, ()) = captured(&a, |s| steps.run(s, |s| add(s, &mut x, 10))).unwrap();
     steps.run(&a, |s| add(s, &mut x, 100)).and(graph.launch(&a)).and(graph.launch(&a)).unwrap();
     assert_eq!(value(&a, &x), 120);
+}
+
+#[test]
+fn a_long_step_stays_right_whichever_of_its_nodes_change() {
+    let ([a], mut steps) = (streams(), Steps::new(&device()));
+    let (mut sums, mut model) = (Buffer::zeros(&a, 150).unwrap(), [0; 150]);
+    let sources = [
+        Buffer::from_slice(&a, &[1]),
+        Buffer::from_slice_in(&a, &[2], DeviceMemory::new(&device())),
+    ]
+    .map(Result::unwrap);
+    let ([mut copied], (callback, count)) = (zeros(&a), counter());
+    let callback = Arc::new(std::sync::Mutex::new(callback));
+    for round in 0..8 {
+        // Each launch keeps its arguments for one, two or three rounds.
+        let launch =
+            |at: usize| (at..=at + (round / 3 + at) % 2, (at + round / (at % 3 + 1)) as u32);
+        let step = |s: &Stream| {
+            (0..149).try_for_each(|at| {
+                let callback = callback.clone();
+                match at {
+                    40 => copied.slice_mut(round..=round)?.copy_from(s, &sources[round / 2 % 2])?,
+                    41 => copied.slice_mut(8 + round..)?.fill(s, round as u32)?,
+                    90 => s.host_callback(move || callback.lock().unwrap()())?,
+                    _ => {}
+                }
+                add(s, &mut sums.slice_mut(launch(at).0)?, launch(at).1)
+            })
+        };
+        steps.run(&a, step).unwrap();
+        (0..149)
+            .map(launch)
+            .for_each(|(range, amount)| model[range].iter_mut().for_each(|sum| *sum += amount));
+    }
+    assert_eq!(sums.to_vec(&a).unwrap(), model);
+    assert_eq!(copied.to_vec(&a).unwrap()[..16], [1, 1, 2, 2, 1, 1, 2, 2, 0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!((count.load(SeqCst), steps.statistics().kept), (8, 1));
+}
+
+#[test]
+fn a_foreign_fork_that_turns_up_in_a_late_step_is_in_its_place() {
+    let ([a, b], mut steps, event) =
+        (streams(), Steps::new(&device()), device().new_event().unwrap());
+    device().make_current().unwrap();
+    let [mut x, mut y] = zeros(&a);
+    for (number, is_foreign) in (1..).zip([false, false, true, true, false, false, true]) {
+        let step = |s: &Stream| {
+            add(s, &mut y, 1)?;
+            fill_after(s, &mut x, number, 2000);
+            match is_foreign {
+                false => y.copy_from(s, &x)?,
+                // SAFETY: the handles are live, and the step uses both buffers before and after.
+                true => unsafe {
+                    sys::cuEventRecord(event.as_raw(), s.as_raw())?;
+                    sys::cuStreamWaitEvent(b.as_raw(), event.as_raw(), 0)?;
+                    sys::cuMemcpyAsync(y.address(), x.address(), 256, b.as_raw())?;
+                    sys::cuEventRecord(event.as_raw(), b.as_raw())?;
+                    sys::cuStreamWaitEvent(s.as_raw(), event.as_raw(), 0)?;
+                },
+            }
+            add(s, &mut x, 10).and(add(s, &mut y, 100))
+        };
+        steps.run(&a, step).unwrap();
+        assert_eq!([value(&a, &x), value(&a, &y)], [number + 10, number + 100]);
+    }
+}
+
+#[test]
+fn what_would_overtake_a_steps_work_is_refused() {
+    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+    let [mut written, mut read, mut other] = zeros(&b);
+    let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
+    let (graph, ()) = captured(&a, |s| add(s, &mut written, 1)).unwrap();
+    // So that the next launch on it has nothing to check.
+    add(&b, &mut read, 2).unwrap();
+    let step = |s: &Stream| {
+        pinned.write()?.fill(9);
+        written.copy_from(s, &read).and(pinned.copy_from(s, &written))?;
+        let refused = [
+            add(&b, &mut read, 1),
+            written.to_vec(&b).map(drop),
+            graph.launch(&b),
+            pinned.read().map(drop),
+        ];
+        refused
+            .into_iter()
+            .for_each(|result| assert_fails(result, ErrorKind::Capture, &["overtake"]));
+        other.copy_from(&b, &read)
+    };
+    steps.run(&a, step).unwrap();
+    assert_eq!((pinned.read().unwrap()[0], value(&a, &other)), (2, 2));
+}
+
+#[test]
+fn a_buffer_that_grows_in_a_step_that_fails_keeps_its_values() {
+    let ([a], mut steps) = (streams(), Steps::new(&device()));
+    let [mut x, mut used] = [5, 6].map(|value| Buffer::from_slice(&a, &[value; 64]).unwrap());
+    let step = |s: &Stream| {
+        x.reserve(s, 1000).and(add(s, &mut used, 1))?;
+        used.resize(s, 1000, 0)
+    };
+    assert_fails(steps.run(&a, step), ErrorKind::Capture, &["move"]);
+    assert_eq!([value(&a, &x), value(&a, &used)], [5, 6]);
+    let step = |s: &Stream| {
+        let mut own = Buffer::from_slice(s, &[5; 64])?;
+        own.resize(s, 2000, 5).and(x.resize(s, 2000, 0)).and(x.copy_from(s, &own))
+    };
+    steps.run(&a, step).unwrap();
+    assert_eq!((x.len(), value(&a, &x)), (2000, 5));
 }

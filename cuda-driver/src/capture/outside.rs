@@ -1,0 +1,77 @@
+//! Refusing work that would run at once, where its thread means it to follow captured work.
+
+use super::record::Record;
+use super::{OPEN, Purpose, refusal, with_record};
+use crate::memory::Use;
+use crate::ordering::Access;
+use crate::{DeviceSlice, Pod, Result, Stream, process};
+
+/// Fails if `uses` by `stream`, or else by the host, clash with one of this thread's captures.
+#[inline]
+pub(crate) fn check_outside<'a>(
+    stream: Option<&Stream>,
+    uses: impl Iterator<Item = Use<'a>>,
+) -> Result<()> {
+    if !process::is_capturing() || stream.is_some_and(Stream::is_captured) {
+        return Ok(());
+    }
+    let check = |used| {
+        OPEN.with_borrow(|open| {
+            open.iter().try_for_each(|record| record.check_outside(stream, used))
+        })
+    };
+    { uses }.try_for_each(check)
+}
+
+/// What a capture has had to do with some memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Involvement {
+    /// Nothing.
+    None,
+    /// It has work on it.
+    Used,
+    /// It has placed it in its arena.
+    Placed,
+}
+
+/// What the capture of `stream` has had to do with `memory`.
+pub fn involvement<T: Pod>(stream: &Stream, memory: &DeviceSlice<T>) -> Result<Involvement> {
+    let used = memory.used(Access::Read);
+    with_record(stream, |record, _| {
+        Ok(match (record.has_placed(used), record.known.contains_key(&used.memory.identity())) {
+            (true, _) => Involvement::Placed,
+            (_, true) => Involvement::Used,
+            _ => Involvement::None,
+        })
+    })
+}
+
+impl Record {
+    fn has_placed(&self, used: Use) -> bool {
+        used.memory.placed().is_some_and(|placed| placed.birth.capture == self.id)
+    }
+
+    fn check_outside(&self, stream: Option<&Stream>, used: Use) -> Result<()> {
+        if stream.is_some_and(|stream| self.left.contains(stream)) {
+            return Err(refusal(
+                "this stream's fork ended with a conditional's body; use `follow` again",
+            ));
+        }
+        if self.has_placed(used) {
+            return Err(refusal(
+                "until its capture has ended, a buffer from an arena is for the capture's streams alone; use `follow`",
+            ));
+        }
+        // A graph that is kept runs at some other time anyway.
+        let known =
+            self.known.get(&used.memory.identity()).filter(|_| self.purpose != Purpose::Editing);
+        if known.is_some_and(|&at| {
+            used.access == Access::Write || self.seen.memories[at].last_write.is_some()
+        }) {
+            return Err(refusal(
+                "this would overtake the step's work on the same memory, which has yet to run; use `follow`",
+            ));
+        }
+        Ok(())
+    }
+}

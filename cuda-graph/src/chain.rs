@@ -1,0 +1,275 @@
+//! A step that is one line of launches, copies, fills and callbacks, changed node by node.
+//!
+//! That spares the driver capturing the launches, and skips those that are as they were. The line
+//! is cut into executables of growing length, so that the device runs one while the next is changed.
+
+use std::ops::Range;
+use std::ptr;
+
+use cuda_driver::ext::{Calls, Handle, RawGraph, Withheld};
+use cuda_driver::{Device, Stream};
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+
+use crate::instance::Instance;
+use crate::{ErrorKind, Result, raw};
+
+/// The nodes of the first segment. Changing a node takes about 0.7 times as long as running a small
+/// kernel, so each segment can be 1.4 times as long as the one before.
+const FIRST_SEGMENT: usize = 14;
+
+/// The work of a step, in order.
+pub(crate) struct Line {
+    items: Vec<Item>,
+    calls: Calls,
+}
+
+enum Item {
+    Call(usize),
+    Captured(Box<sys::CUgraphNodeParams>),
+}
+
+/// Executables that between them do what the latest line did.
+pub(crate) struct Chain {
+    types: Vec<Type>,
+    /// None where there is none yet, or a change to it has failed.
+    segments: Vec<(Range<usize>, Option<Segment>)>,
+    /// What the segments' kernels are set to. Empty if that is not known.
+    calls: Calls,
+}
+
+struct Segment {
+    instance: Instance,
+    nodes: Vec<Handle<sys::CUgraphNode>>,
+    /// The driver names the executable's nodes by its.
+    _graph: RawGraph,
+}
+
+impl Line {
+    /// The line of a capture that is just `operations` calls of ours with one node each, and that
+    /// `is_local` to the device. For any other, it puts the withheld launches into the graph.
+    ///
+    /// # Safety
+    ///
+    /// As the functions of [`raw`]. `withheld` must be from the capture of `graph`, and its kernels
+    /// be loaded.
+    pub(crate) unsafe fn take(
+        device: &Device,
+        graph: &RawGraph,
+        withheld: Withheld,
+        operations: usize,
+        is_local: impl FnOnce() -> bool,
+    ) -> Result<Option<Self>> {
+        let has_nodes = |items: &[Item]| items.iter().any(|item| matches!(item, Item::Captured(_)));
+        // SAFETY: as the caller promises.
+        unsafe {
+            match Self::items(device, graph, &withheld)? {
+                Some(items) if items.len() == operations && (!has_nodes(&items) || is_local()) => {
+                    Ok(Some(Self { items, calls: withheld.calls }))
+                }
+                _ => complete(graph, &withheld).map(|()| None),
+            }
+        }
+    }
+
+    /// None unless the nodes are in one line, and can all be changed.
+    ///
+    /// # Safety
+    ///
+    /// As `take`.
+    unsafe fn items(
+        device: &Device,
+        graph: &RawGraph,
+        withheld: &Withheld,
+    ) -> Result<Option<Vec<Item>>> {
+        // SAFETY: the caller vouches for the graph.
+        let nodes = unsafe { raw::nodes(graph.get()) }?;
+        if nodes.len() > 1 {
+            // SAFETY: as above.
+            let edges = unsafe { raw::edges(graph.get()) }?;
+            let pairs = nodes.windows(2).map(|pair| (pair[0], pair[1]));
+            if !edges.into_iter().map(|(from, to, _)| (from, to)).eq(pairs) {
+                return Ok(None);
+            }
+        }
+        let (mut items, mut runs) = (Vec::new(), withheld.runs.iter().peekable());
+        for node in nodes {
+            if let Some((_, run)) = runs.next_if(|(empty, _)| empty.get() == node) {
+                items.extend(run.clone().map(Item::Call));
+                continue;
+            }
+            // SAFETY: it is a node of the graph.
+            let Some(params) = unsafe { changeable_params(device, node) }? else {
+                return Ok(None);
+            };
+            items.push(Item::Captured(params.into()));
+        }
+        Ok(Some(items))
+    }
+
+    fn types(&self) -> impl Iterator<Item = Type> {
+        self.items.iter().map(|item| match item {
+            Item::Call(_) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
+            Item::Captured(params) => params.type_,
+        })
+    }
+
+    fn with_params<R>(
+        &self,
+        item: &Item,
+        visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
+    ) -> R {
+        match item {
+            &Item::Call(index) => raw::with_call(&self.calls, index, visit),
+            Item::Captured(params) => visit(&mut params.clone()),
+        }
+    }
+}
+
+/// None unless an executable's node can be set to them.
+///
+/// # Safety
+///
+/// As the functions of [`raw`]. `node` must be live.
+unsafe fn changeable_params(
+    device: &Device,
+    node: sys::CUgraphNode,
+) -> Result<Option<sys::CUgraphNodeParams>> {
+    // SAFETY: each call is given a node of its type, and a pointer that is valid for a write.
+    unsafe {
+        Ok(match raw::type_of(node)? {
+            Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
+                let copy = raw::answer(|copy| sys::cuGraphMemcpyNodeGetParams(node, copy))?;
+                (copy.Height.max(copy.Depth) <= 1).then(|| raw::copy_params(device, copy))
+            }
+            Type::CU_GRAPH_NODE_TYPE_MEMSET => {
+                let fill = raw::answer(|fill| sys::cuGraphMemsetNodeGetParams(node, fill))?;
+                (fill.height <= 1).then(|| raw::fill_params(device, fill))
+            }
+            type_ @ Type::CU_GRAPH_NODE_TYPE_HOST => {
+                let host = raw::answer(|host| sys::cuGraphHostNodeGetParams(node, host))?;
+                Some(raw::params(type_, |p| {
+                    (p.host.fn_, p.host.userData) = (host.fn_, host.userData)
+                }))
+            }
+            _ => None,
+        })
+    }
+}
+
+/// Puts the withheld launches into `graph`, each run before its empty node.
+///
+/// # Safety
+///
+/// As [`Line::take`].
+unsafe fn complete(graph: &RawGraph, withheld: &Withheld) -> Result<()> {
+    let mut before = rustc_hash::FxHashMap::<_, Vec<_>>::default();
+    // SAFETY: the caller vouches for the graph, and all nodes are its own.
+    unsafe {
+        raw::edges(graph.get())?
+            .into_iter()
+            .for_each(|(from, to, _)| before.entry(to).or_default().push(from));
+        withheld.runs.iter().try_for_each(|(empty, run)| {
+            let last = run.clone().try_fold(
+                before.remove(&empty.get()).unwrap_or_default(),
+                |after, index| {
+                    raw::with_call(&withheld.calls, index, |params| add(graph, &after, params))
+                        .map(|node| vec![node])
+                },
+            )?;
+            sys::cuGraphAddDependencies_v2(graph.get(), &last[0], &empty.get(), ptr::null(), 1)
+        })
+    }
+}
+
+/// # Safety
+///
+/// As `cuGraphAddNode`.
+unsafe fn add(
+    graph: &RawGraph,
+    after: &[sys::CUgraphNode],
+    params: &mut sys::CUgraphNodeParams,
+) -> Result<sys::CUgraphNode> {
+    // SAFETY: as the caller promises.
+    raw::answer(|node| unsafe {
+        sys::cuGraphAddNode_v2(node, graph.get(), after.as_ptr(), ptr::null(), after.len(), params)
+    })
+}
+
+impl Chain {
+    /// One with no executables yet.
+    pub(crate) fn new(line: &Line) -> Self {
+        let (mut segments, mut start, mut len, count) =
+            (Vec::new(), 0, FIRST_SEGMENT, line.items.len());
+        while start < count {
+            // A short last segment would cost more than it gains.
+            let end = if count - start < len + len / 2 { count } else { start + len };
+            segments.push((start..end, None));
+            (start, len) = (end, len * 7 / 5);
+        }
+        Self { types: line.types().collect(), segments, calls: Calls::default() }
+    }
+
+    pub(crate) fn fits(&self, line: &Line) -> bool {
+        line.types().eq(self.types.iter().copied())
+    }
+
+    /// Queues `line`, which it [`fits`](Self::fits). Says whether it had to instantiate for that.
+    ///
+    /// # Safety
+    ///
+    /// As [`Instance::launch`], for all that the line uses. The last line's kernels must be loaded.
+    pub(crate) unsafe fn launch(&mut self, line: Line, stream: &Stream) -> Result<bool> {
+        let (known, mut is_new) = (std::mem::take(&mut self.calls), false);
+        for (range, slot) in &mut self.segments {
+            let items = &line.items[range.clone()];
+            // SAFETY: the segment has a node of the same type for each item, and the caller vouches
+            // for those.
+            unsafe {
+                let changed = slot
+                    .take()
+                    .map(|segment| segment.change(&line, items, &known).map(|()| segment));
+                let segment = match changed {
+                    Some(Ok(segment)) => segment,
+                    Some(Err(error)) if error.kind() != ErrorKind::InvalidArgument => {
+                        return Err(error);
+                    }
+                    // A copy may have moved to another kind of memory.
+                    _ => Segment::new(stream.device(), &line, items).inspect(|_| is_new = true)?,
+                };
+                slot.insert(segment).instance.launch(stream)?;
+            }
+        }
+        self.calls = line.calls;
+        Ok(is_new)
+    }
+}
+
+impl Segment {
+    /// # Safety
+    ///
+    /// All that the items use must be live, and the context current.
+    unsafe fn new(device: &Device, line: &Line, items: &[Item]) -> Result<Self> {
+        let (graph, mut nodes) = (raw::new_graph(device)?, Vec::new());
+        for item in items {
+            let after = &nodes[nodes.len().saturating_sub(1)..];
+            // SAFETY: the graph is ours, and the caller vouches for the item.
+            nodes.push(line.with_params(item, |params| unsafe { add(&graph, after, params) })?);
+        }
+        // SAFETY: as above.
+        let instance = unsafe { Instance::new(device, graph.get(), false) }?;
+        Ok(Self { instance, nodes: nodes.into_iter().map(Handle::new).collect(), _graph: graph })
+    }
+
+    /// # Safety
+    ///
+    /// As `new`, and it must have a node for each item. `known` must be what its kernels are set to.
+    unsafe fn change(&self, line: &Line, items: &[Item], known: &Calls) -> Result<()> {
+        let differs = |(item, _): &(&Item, _)| !matches!(**item, Item::Call(index) if line.calls.agree_on(known, index));
+        items.iter().zip(&self.nodes).filter(differs).try_for_each(|(item, node)| {
+            // SAFETY: the node is the executable's, and the caller vouches for the item.
+            line.with_params(item, |params| unsafe {
+                sys::cuGraphExecNodeSetParams(self.instance.get(), node.get(), params)
+            })
+        })
+    }
+}
