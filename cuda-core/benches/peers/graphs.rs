@@ -190,10 +190,17 @@ pub(crate) fn steps(
     criterion: &mut Criterion,
 ) -> Result<Vec<Row>> {
     let (stream, raw) = (&arena.device.new_stream()?, RawLaunch::new()?);
+    let fork = &arena.device.new_stream()?;
     let mut contest = Contest::new(name, &arena.device, BATCH);
     let (mut model, mut steps) = (Model::new(arena, stream)?, Steps::new(&arena.device));
     contest.enter(OURS, move || {
         Ok(steps.run(stream, |s| model.step(s)).and_then(|()| stream.synchronize())?)
+    });
+    let (mut model, mut steps) = (Model::new(arena, stream)?, Steps::new(&arena.device));
+    contest.enter("cuda-core, forked", move || {
+        // Any fork or foreign call has the driver capture the whole step.
+        steps.run(stream, |s| model.step(s).and_then(|()| fork.follow(s)))?;
+        Ok(stream.synchronize()?)
     });
     let mut model = Model::new(arena, stream)?;
     let executable = Graph::capture(stream, |s| model.step(s))?.0.instantiate()?;

@@ -27,6 +27,12 @@ fn helpers() -> usize {
         .count()
 }
 
+/// Threads start, take their names and end in their own time.
+fn has_helpers(count: usize) -> bool {
+    let pause = || thread::sleep(std::time::Duration::from_millis(10));
+    (0..1000).inspect(|_| pause()).any(|_| helpers() == count)
+}
+
 #[test]
 fn small_uploads_do_not_wait_and_keep_their_own_bytes() {
     const LEN: usize = 10_000;
@@ -59,7 +65,7 @@ fn staged_copies_keep_every_byte_at_any_size_and_offset() {
             x.slice(1..=len).unwrap().copy_to_slice(&a, &mut target[skew..][..len]).unwrap();
             assert!(target == [&vec![1; skew], &source[skew..], &[1]].concat());
         }
-        assert_eq!(helpers(), 3);
+        assert!(has_helpers(3));
     });
 }
 
@@ -73,7 +79,7 @@ fn pageable_buffers_are_staged_too() {
         x.copy_from(&a, &host).unwrap();
         host.fill(&a, 0).unwrap();
         host.copy_from(&a, &x).unwrap();
-        assert!(*host.read().unwrap() == source && helpers() == 2);
+        assert!(*host.read().unwrap() == source && has_helpers(2));
     });
 }
 
@@ -91,7 +97,7 @@ fn more_callers_than_threads_share_them() {
                 });
             }
         });
-        assert_eq!(helpers(), 1);
+        assert!(has_helpers(1));
     });
 }
 
@@ -105,12 +111,7 @@ fn the_threads_can_be_sized_and_turned_off() {
         for count in [0, 3, 1, 0] {
             set_copy_threads(count).unwrap();
             assert!(x.to_vec(&a).unwrap() == vec![0; 8 * MIB]);
-            // Threads start and end in their own time.
-            let pause = |_: &_| {
-                thread::sleep(std::time::Duration::from_millis(10));
-                helpers() == count
-            };
-            assert_eq!((copy_threads().unwrap(), (0..1000).find(pause).is_some()), (count, true));
+            assert_eq!((copy_threads().unwrap(), has_helpers(count)), (count, true));
         }
     });
 }

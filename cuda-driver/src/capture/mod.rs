@@ -114,7 +114,7 @@ pub unsafe fn add_node(
     note: impl FnOnce(&sys::CUgraphNodeParams) -> Option<Note>,
 ) -> Result<()> {
     with_record(stream, |record, member| {
-        record.notes_nodes |= params.type_ == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        record.notes_nodes = true;
         let (uses, shape) = (Vec::from_iter(uses.iter()), params.type_.0 as usize);
         // SAFETY: the frontier is fresh, and the caller vouches for the parameters.
         let add = || unsafe { Frontier::of(stream)?.add(stream, params) }.map(drop);
@@ -171,13 +171,14 @@ struct Frontier {
 }
 
 impl Frontier {
+    #[inline]
     fn of(stream: &Stream) -> Result<Self> {
         let (mut status, mut graph) = (sys::CUstreamCaptureStatus(0), ptr::null_mut());
         let (mut nodes, mut edges, mut count, id) = (ptr::null(), ptr::null(), 0, ptr::null_mut());
         // SAFETY: the stream is live, and the pointers are null or valid for writes.
-        stream.timeline().stream.enter(|raw| unsafe {
+        let mut ask = || unsafe {
             sys::cuStreamGetCaptureInfo_v3(
-                raw,
+                stream.as_raw(),
                 &mut status,
                 id,
                 &mut graph,
@@ -185,7 +186,9 @@ impl Frontier {
                 &mut edges,
                 &mut count,
             )
-        })?;
+        };
+        // Only a default stream's meaning depends on the context.
+        if stream.timeline().stream.is_foreign { stream.device().enter(ask) } else { ask() }?;
         if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
             return Err(refusal("a call that the driver refused has spoiled the capture"));
         }

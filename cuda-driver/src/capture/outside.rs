@@ -38,7 +38,7 @@ pub enum Involvement {
 pub fn involvement<T: Pod>(stream: &Stream, memory: &DeviceSlice<T>) -> Result<Involvement> {
     let used = memory.used(Access::Read);
     with_record(stream, |record, _| {
-        Ok(match (record.has_placed(used), record.known.contains_key(&used.memory.identity())) {
+        Ok(match (record.has_placed(used), record.access_to(used).is_some()) {
             (true, _) => Involvement::Placed,
             (_, true) => Involvement::Used,
             _ => Involvement::None,
@@ -47,8 +47,12 @@ pub fn involvement<T: Pod>(stream: &Stream, memory: &DeviceSlice<T>) -> Result<I
 }
 
 impl Record {
-    fn has_placed(&self, used: Use) -> bool {
-        used.memory.placed().is_some_and(|placed| placed.birth.capture == self.id)
+    /// The capture's strongest access so far.
+    fn access_to(&self, used: Use) -> Option<Access> {
+        let identity = used.memory.identity();
+        let noted = self.known.get(&identity).map(|&at| self.seen.memories[at].access());
+        let early = self.seen.early.iter().filter(|early| early.memory.identity() == identity);
+        early.map(|early| early.access).chain(noted).max()
     }
 
     fn check_outside(&self, stream: Option<&Stream>, used: Use) -> Result<()> {
@@ -63,11 +67,9 @@ impl Record {
             ));
         }
         // A graph that is kept runs at some other time anyway.
-        let known =
-            self.known.get(&used.memory.identity()).filter(|_| self.purpose != Purpose::Editing);
-        if known.is_some_and(|&at| {
-            used.access == Access::Write || self.seen.memories[at].last_write.is_some()
-        }) {
+        let is_step = self.purpose != Purpose::Editing;
+        if is_step && self.access_to(used).is_some_and(|own| own.max(used.access) == Access::Write)
+        {
             return Err(refusal(
                 "this would overtake the step's work on the same memory, which has yet to run; use `follow`",
             ));

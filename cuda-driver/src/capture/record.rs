@@ -38,9 +38,11 @@ pub(super) struct Record {
     pub(super) seen: Captured,
     /// Indices into `seen.memories`, by the allocations' identities.
     pub(super) known: FxHashMap<usize, usize>,
-    /// Whether operations ask for their nodes. Until a mark or a conditional is made, all that comes later
+    /// Whether operations ask for their nodes. Until a mark, a child or a conditional is made, all that comes later
     /// follows them anyway.
     pub(super) notes_nodes: bool,
+    /// The first use of the latest early operation.
+    last_first: Option<(usize, Access)>,
     pub(super) marks: FxHashMap<usize, Mark>,
     pub(super) arena: Arc<dyn Any + Send + Sync>,
     pub(super) page: Option<OpenPage>,
@@ -95,8 +97,18 @@ pub(super) struct Memory {
     pub(super) inherited: Vec<usize>,
 }
 
+impl Memory {
+    pub(super) fn access(&self) -> Access {
+        if self.last_write.is_some() { Access::Write } else { Access::Read }
+    }
+}
+
 /// All that the work of a capture uses.
 pub struct Captured {
+    /// What was used while nodes were not noted, maybe more than once. That work has no entry in
+    /// `operations`, since all that comes later follows it.
+    pub(super) early: Uses,
+    count: usize,
     pub(super) operations: Vec<Operation>,
     pub(super) touches: Vec<Touch>,
     pub(super) memories: Vec<Memory>,
@@ -115,9 +127,11 @@ impl Record {
     ) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let seen = Captured {
-            operations: Vec::with_capacity(USUAL_OPERATIONS),
-            touches: Vec::with_capacity(4 * USUAL_OPERATIONS),
-            memories: Vec::with_capacity(3 * USUAL_OPERATIONS),
+            early: Uses(Vec::with_capacity(4 * USUAL_OPERATIONS)),
+            count: 0,
+            operations: Vec::new(),
+            touches: Vec::new(),
+            memories: Vec::new(),
             arena_memory: memory.map(|memory| memory.used(Access::Write).memory.retain()),
             has_blocks: false,
             withheld: (purpose == Purpose::Patching).then(|| Withheld {
@@ -132,9 +146,10 @@ impl Record {
             members: Vec::new(),
             left: Vec::new(),
             scopes: Vec::new(),
-            known: FxHashMap::with_capacity_and_hasher(3 * USUAL_OPERATIONS, Default::default()),
+            known: FxHashMap::default(),
             seen,
             notes_nodes: purpose == Purpose::Editing,
+            last_first: None,
             marks: FxHashMap::default(),
             arena,
             page: None,
@@ -182,7 +197,10 @@ impl Record {
         note: Option<Note>,
         queue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        uses.iter().try_for_each(|&used| self.check(used))?;
+        if !self.notes_nodes && note.is_none() {
+            return self.note_early(uses, shape).and_then(|()| queue());
+        }
+        self.admit_work(uses, shape ^ member)?;
         let (operation, first) = (self.seen.operations.len(), self.seen.touches.len());
         let ordered = uses.iter().try_for_each(|used| {
             let memory = match used.memory.placed() {
@@ -205,7 +223,6 @@ impl Record {
         let (touches, note) = (first..self.seen.touches.len(), note.filter(|_| queued.is_ok()));
         self.seen.operations.push(Operation { member, node, touches, note });
         self.members[member].clock[member] = operation + 1;
-        self.seen.shape.write_usize(shape ^ member);
         // Later work was to be ordered through it.
         if self.notes_nodes && (queued.is_err() || node.is_none()) && self.members.len() > 1 {
             self.abandon();
@@ -213,9 +230,41 @@ impl Record {
         queued.and(frontier.map(drop))
     }
 
+    /// Keeps `uses` for work that needs no order but that of its stream.
+    #[inline]
+    pub(super) fn note_early(&mut self, uses: &[Use], shape: usize) -> Result<()> {
+        self.admit_work(uses, shape)?;
+        // A launch's first use is its module, which is mostly that of the launch before.
+        let key = |used: &Use| (used.memory.identity(), used.access);
+        let first = uses.first().filter(|&&used| !self.has_placed(used)).map(key);
+        let is_repeated =
+            std::mem::replace(&mut self.last_first, first) == first && first.is_some();
+        for used in uses.iter().skip(is_repeated.into()) {
+            if !self.has_placed(*used) {
+                self.seen.early.0.push((used.memory.retain(), used.access));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn has_placed(&self, used: Use) -> bool {
+        self.seen.has_blocks
+            && used.memory.placed().is_some_and(|placed| placed.birth.capture == self.id)
+    }
+
+    /// Counts an operation, unless the graph cannot have it.
+    #[inline]
+    fn admit_work(&mut self, uses: &[Use], shape: usize) -> Result<()> {
+        uses.iter().try_for_each(|&used| self.check(used))?;
+        self.seen.count += 1;
+        self.seen.shape.write_usize(shape);
+        Ok(())
+    }
+
     /// Gives the latest operation its note.
     pub(super) fn annotate(&mut self, note: Option<Note>) {
-        self.seen.operations.last_mut().expect("one was just added").note = note;
+        self.seen.operations.last_mut().expect("one was just noted").note = note;
     }
 
     #[inline]
@@ -264,7 +313,7 @@ impl Captured {
 
     /// How many calls of ours it has seen.
     pub fn operation_count(&self) -> usize {
-        self.operations.len()
+        self.count
     }
 
     /// Some if it was for [`Purpose::Patching`].
@@ -283,12 +332,12 @@ impl Captured {
         Uses(Vec::from_iter(memory.map(|memory| (memory, Access::Write))))
     }
 
-    /// What all of it uses.
+    /// What all of it uses, some perhaps more than once.
     pub fn into_uses(self) -> Uses {
-        let mut uses = self.arena();
-        uses.0.reserve(self.memories.len());
+        let (mut arena, mut uses) = (self.arena(), self.early);
+        uses.0.append(&mut arena.0);
         uses.0.extend(self.memories.into_iter().filter_map(|memory| {
-            let access = if memory.last_write.is_some() { Access::Write } else { Access::Read };
+            let access = memory.access();
             Some((memory.allocation?, access))
         }));
         uses

@@ -36,7 +36,7 @@ pub(crate) fn launch(
         if record.notes_nodes || record.seen.withheld.is_none() {
             return record.submit(member, uses, shape, None, || add(None));
         }
-        record.submit(member, uses, shape, None, || Ok(()))?;
+        record.note_early(uses, shape)?;
         record.withhold(stream, add)
     })
 }

@@ -74,7 +74,13 @@ impl Calls {
         for (&param, &size) in params.iter().zip(&function.sizes) {
             self.starts.push(self.arguments.len());
             // SAFETY: the caller vouches for the value.
-            self.arguments.extend_from_slice(unsafe { slice::from_raw_parts(param.cast(), size) });
+            let value = unsafe { slice::from_raw_parts(param.cast(), size) };
+            // The usual sizes need no call.
+            match size {
+                4 => self.arguments.extend_from_slice(&value[..4]),
+                8 => self.arguments.extend_from_slice(&value[..8]),
+                _ => self.arguments.extend_from_slice(value),
+            }
         }
         let (bytes, starts) = (first_byte..self.arguments.len(), first_start..self.starts.len());
         let Launch { grid, shared_bytes, .. } = *launch;

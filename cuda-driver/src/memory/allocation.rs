@@ -215,15 +215,17 @@ impl<'a> Use<'a> {
     /// Fails unless a kernel on `device` can reach the memory.
     #[inline]
     pub(crate) fn check_reach(self, device: &Device) -> Result<()> {
-        if self.memory.is_reachable_from(device) {
-            return Ok(());
-        }
+        if self.memory.is_reachable_from(device) { Ok(()) } else { Err(self.out_of_reach(device)) }
+    }
+
+    #[cold]
+    fn out_of_reach(self, device: &Device) -> Error {
         let what = match self.memory.home() {
             Some(home) => format!("what belongs to {home:?}"),
             None => format!("this {}", self.memory.kind()),
         };
         let message = format!("{what} cannot be used by a kernel on {device:?}");
-        Err(Error::new(ErrorKind::InvalidArgument, message))
+        Error::new(ErrorKind::InvalidArgument, message)
     }
 
     #[inline]

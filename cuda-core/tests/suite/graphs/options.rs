@@ -86,6 +86,24 @@ fn programmatic_launches_priorities_and_windows_combine() {
 }
 
 #[test]
+fn steps_can_mix_plain_launches_with_ones_that_have_options() {
+    let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
+    let (mut x, mut steps) = (Buffer::zeros(&a, 8).unwrap(), cuda_core::Steps::new(&device()));
+    for round in 0..6 {
+        let launches = [
+            eight_blocks(),
+            eight_blocks().programmatic(),
+            eight_blocks(),
+            eight_blocks().priority(-(round % 2)),
+        ];
+        // SAFETY: each of the 8 blocks touches its own element, after its wait.
+        let mut launch = |s: &Stream, launch| unsafe { increment.launch(s, launch, (&mut x,)) };
+        steps.run(&a, |s| launches.into_iter().try_for_each(|each| launch(s, each))).unwrap();
+    }
+    assert_eq!(value(&a, &x), 24);
+}
+
+#[test]
 fn bad_options_are_refused_before_they_can_spoil_a_capture() {
     let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
     let [mut x, table] = zeros(&a);
