@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::ptr;
 
-use cuda_driver::ext::{Calls, Handle, RawGraph, Withheld};
+use cuda_driver::ext::{Calls, Handle, RawGraph, Uses, Withheld};
 use cuda_driver::{Device, Stream};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
@@ -21,6 +21,8 @@ const FIRST_SEGMENT: usize = 14;
 pub(crate) struct Line {
     items: Vec<Item>,
     calls: Calls,
+    /// Where each item's uses end. What comes after the last is the arena.
+    ends: Vec<usize>,
 }
 
 enum Item {
@@ -63,8 +65,11 @@ impl Line {
         // SAFETY: as the caller promises.
         unsafe {
             match Self::items(device, graph, &withheld)? {
-                Some(items) if items.len() == operations && (!has_nodes(&items) || is_local()) => {
-                    Ok(Some(Self { items, calls: withheld.calls }))
+                Some(items)
+                    if [items.len(), withheld.ends.len()] == [operations; 2]
+                        && (!has_nodes(&items) || is_local()) =>
+                {
+                    Ok(Some(Self { items, calls: withheld.calls, ends: withheld.ends }))
                 }
                 _ => complete(graph, &withheld).map(|()| None),
             }
@@ -104,6 +109,12 @@ impl Line {
             items.push(Item::Captured(params.into()));
         }
         Ok(Some(items))
+    }
+
+    /// The indices of all that these items use.
+    fn uses_of(&self, items: &Range<usize>, all: &Uses) -> [Range<usize>; 2] {
+        let start = |item: usize| item.checked_sub(1).map_or(0, |before| self.ends[before]);
+        [start(items.start)..start(items.end), start(self.items.len())..all.count()]
     }
 
     fn types(&self) -> impl Iterator<Item = Type> {
@@ -217,14 +228,19 @@ impl Chain {
     ///
     /// # Safety
     ///
-    /// As [`Instance::launch`], for all that the line uses. The last line's kernels must be loaded.
-    pub(crate) unsafe fn launch(&mut self, line: Line, stream: &Stream) -> Result<bool> {
+    /// `uses` must be those of the line's capture. The last line's kernels must be loaded.
+    pub(crate) unsafe fn launch(
+        &mut self,
+        line: Line,
+        uses: &Uses,
+        stream: &Stream,
+    ) -> Result<bool> {
         let (known, mut is_new) = (std::mem::take(&mut self.calls), false);
         for (range, slot) in &mut self.segments {
             let items = &line.items[range.clone()];
-            // SAFETY: the segment has a node of the same type for each item, and the caller vouches
-            // for those.
-            unsafe {
+            // SAFETY: the segment has a node of the same type for each item, and `replay_part`
+            // orders the stream for what they use.
+            uses.replay_part(stream, line.uses_of(range, uses), || unsafe {
                 let changed = slot
                     .take()
                     .map(|segment| segment.change(&line, items, &known).map(|()| segment));
@@ -236,8 +252,8 @@ impl Chain {
                     // A copy may have moved to another kind of memory.
                     _ => Segment::new(stream.device(), &line, items).inspect(|_| is_new = true)?,
                 };
-                slot.insert(segment).instance.launch(stream)?;
-            }
+                slot.insert(segment).instance.launch(stream)
+            })?;
         }
         self.calls = line.calls;
         Ok(is_new)

@@ -163,9 +163,8 @@ impl Steps {
                 |kept: &mut Kept| Ok(matches!(&kept.form, Form::Chain(chain) if chain.fits(&line)));
             is_new = self.bring_forward(shape, fits, || Ok(Form::Chain(Chain::new(&line))))?;
             let Form::Chain(chain) = &mut self.kept[0].form else { unreachable!("it fits") };
-            // SAFETY: `replay` orders the stream for all that it uses, and the old modules are kept.
-            let launch = || unsafe { chain.launch(line, stream) };
-            uses.replay(stream, || launch().map(|has_made| is_new |= has_made))
+            // SAFETY: the uses are the capture's, and the old modules are kept.
+            unsafe { chain.launch(line, &uses, stream) }.map(|has_made| is_new |= has_made)
         } else {
             // SAFETY: the graph is complete, and `uses` has all that it uses.
             let update = |kept: &mut Kept| unsafe { kept.update(graph, has_priorities) };

@@ -14,7 +14,7 @@ struct Slot {
     current: Mutex<Arc<dyn MemoryResource>>,
     /// Whether those differ. Changes under the lock.
     is_replaced: AtomicBool,
-    /// Whether the device can map memory, and each buffer need not be an allocation of the driver's.
+    /// Whether the device can map memory.
     has_arenas: bool,
 }
 
@@ -91,7 +91,7 @@ fn create(device: &Device) -> Result<&'static Slot> {
     };
     let count = Device::count()?;
     let slots = SLOTS.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
-    let has_arenas = choice != "direct" && ext::Pages::of(device)?.is_some();
+    let has_arenas = ext::Pages::of(device)?.is_some();
     let slot =
         Slot { current: built_in.clone().into(), built_in, is_replaced: false.into(), has_arenas };
     Ok(slots[device.ordinal()].get_or_init(|| slot))

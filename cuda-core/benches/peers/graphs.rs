@@ -190,16 +190,17 @@ pub(crate) fn steps(
     criterion: &mut Criterion,
 ) -> Result<Vec<Row>> {
     let (stream, raw) = (&arena.device.new_stream()?, RawLaunch::new()?);
-    let fork = &arena.device.new_stream()?;
     let mut contest = Contest::new(name, &arena.device, BATCH);
     let (mut model, mut steps) = (Model::new(arena, stream)?, Steps::new(&arena.device));
     contest.enter(OURS, move || {
         Ok(steps.run(stream, |s| model.step(s)).and_then(|()| stream.synchronize())?)
     });
     let (mut model, mut steps) = (Model::new(arena, stream)?, Steps::new(&arena.device));
-    contest.enter("cuda-core, forked", move || {
-        // Any fork or foreign call has the driver capture the whole step.
-        steps.run(stream, |s| model.step(s).and_then(|()| fork.follow(s)))?;
+    let scratch = Buffer::<u32>::zeros(stream, 1)?;
+    contest.enter("cuda-core, with a foreign call", move || {
+        // SAFETY: nothing else uses the element, and the device is idle before it is dropped.
+        let fill = || unsafe { sys::cuMemsetD32Async(scratch.address(), 1, 1, stream.as_raw()) };
+        steps.run(stream, |s| model.step(s).and_then(|()| fill()))?;
         Ok(stream.synchronize()?)
     });
     let mut model = Model::new(arena, stream)?;

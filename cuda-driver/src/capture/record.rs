@@ -41,8 +41,6 @@ pub(super) struct Record {
     /// Whether operations ask for their nodes. Until a mark, a child or a conditional is made, all that comes later
     /// follows them anyway.
     pub(super) notes_nodes: bool,
-    /// The first use of the latest early operation.
-    last_first: Option<(usize, Access)>,
     pub(super) marks: FxHashMap<usize, Mark>,
     pub(super) arena: Arc<dyn Any + Send + Sync>,
     pub(super) page: Option<OpenPage>,
@@ -137,6 +135,7 @@ impl Record {
             withheld: (purpose == Purpose::Patching).then(|| Withheld {
                 calls: Calls::with_room_for(USUAL_OPERATIONS),
                 runs: Vec::new(),
+                ends: Vec::with_capacity(USUAL_OPERATIONS),
             }),
             shape: FxHasher::default(),
         };
@@ -149,7 +148,6 @@ impl Record {
             known: FxHashMap::default(),
             seen,
             notes_nodes: purpose == Purpose::Editing,
-            last_first: None,
             marks: FxHashMap::default(),
             arena,
             page: None,
@@ -234,16 +232,13 @@ impl Record {
     #[inline]
     pub(super) fn note_early(&mut self, uses: &[Use], shape: usize) -> Result<()> {
         self.admit_work(uses, shape)?;
-        // A launch's first use is its module, which is mostly that of the launch before.
-        let key = |used: &Use| (used.memory.identity(), used.access);
-        let first = uses.first().filter(|&&used| !self.has_placed(used)).map(key);
-        let is_repeated =
-            std::mem::replace(&mut self.last_first, first) == first && first.is_some();
-        for used in uses.iter().skip(is_repeated.into()) {
+        for used in uses {
             if !self.has_placed(*used) {
                 self.seen.early.0.push((used.memory.retain(), used.access));
             }
         }
+        let end = self.seen.early.0.len();
+        self.seen.withheld.iter_mut().for_each(|withheld| withheld.ends.push(end));
         Ok(())
     }
 
@@ -332,7 +327,7 @@ impl Captured {
         Uses(Vec::from_iter(memory.map(|memory| (memory, Access::Write))))
     }
 
-    /// What all of it uses, some perhaps more than once.
+    /// What all of it uses, some perhaps more than once, and its early work's first.
     pub fn into_uses(self) -> Uses {
         let (mut arena, mut uses) = (self.arena(), self.early);
         uses.0.append(&mut arena.0);

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::mem;
+use std::ops::Range;
 
 use crate::linger::drop_after;
 use crate::memory::{Allocation, Owner, Use};
@@ -89,17 +90,39 @@ impl Uses {
 
     /// Lets go of all but the modules.
     pub fn keep_modules(&mut self) {
+        let mut last = 0;
         self.0.retain(|(allocation, _)| {
             let mut question = IsModule(false);
             allocation.borrow().owner().answer(&mut question);
-            question.0
+            let identity = allocation.borrow().identity();
+            question.0 && mem::replace(&mut last, identity) != identity
         });
     }
 
     /// Calls `launch`, which queues a graph on `stream`, as a use of all of it.
     pub fn replay(&self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        let turn = || stream.eager_turn_for(self.iter(), REPLAYING);
-        replay(stream, self.involves_host(), turn, launch)
+        self.replay_part(stream, [0..self.0.len(), 0..0], launch)
+    }
+
+    /// As [`replay`](Self::replay), for a graph that has the uses at the indices in `parts`. One
+    /// that starts from the first is refused for a guard on any.
+    pub fn replay_part(
+        &self,
+        stream: &Stream,
+        parts: [Range<usize>; 2],
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let later = if parts[0].start == 0 { parts[0].end..self.0.len() } else { 0..0 };
+        let guarded = Vec::from_iter(later.filter(|&index| self.get(index).is_of_host_memory()));
+        let indices = parts.into_iter().flatten().chain(guarded.iter().copied());
+        let uses = indices.map(|index| self.get(index));
+        let involves_host = uses.clone().any(Use::is_of_host_memory);
+        replay(stream, involves_host, || stream.eager_turn_for(uses, REPLAYING), launch)
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Use<'_>> + Clone {
@@ -108,10 +131,6 @@ impl Uses {
 
     fn get(&self, index: usize) -> Use<'_> {
         Use { memory: self.0[index].0.borrow(), access: self.0[index].1 }
-    }
-
-    fn involves_host(&self) -> bool {
-        self.iter().any(Use::is_of_host_memory)
     }
 }
 
@@ -134,7 +153,8 @@ pub struct Leased {
 impl Leased {
     /// Takes over `uses`.
     pub fn new(uses: Uses) -> Self {
-        Self { involves_host: uses.involves_host(), lease: Some(Lease::new(uses.0.len())), uses }
+        let involves_host = uses.iter().any(Use::is_of_host_memory);
+        Self { involves_host, lease: Some(Lease::new(uses.0.len())), uses }
     }
 
     /// As [`Uses::replay`].

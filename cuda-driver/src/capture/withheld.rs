@@ -20,6 +20,9 @@ pub struct Withheld {
     pub calls: Calls,
     /// Each run's empty node, and its calls.
     pub runs: Vec<(Handle<sys::CUgraphNode>, Range<usize>)>,
+    /// For each operation before the first that had to be noted, withheld or not, where its own end
+    /// among the capture's [uses](super::Captured::into_uses).
+    pub ends: Vec<usize>,
 }
 
 /// As [`submit`](super::submit), for a launch with no options. `add` has the driver capture it, or
@@ -48,7 +51,7 @@ impl Record {
         stream: &Stream,
         add: impl FnOnce(Option<&mut Calls>) -> Result<()>,
     ) -> Result<()> {
-        let Withheld { calls, runs } = self.seen.withheld.as_mut().expect("it withholds");
+        let Withheld { calls, runs, .. } = self.seen.withheld.as_mut().expect("it withholds");
         let (frontier, next) = (Frontier::of(stream)?, calls.len());
         match runs.last_mut() {
             Some((node, run)) if frontier.only_node().map(Handle::get) == Some(node.get()) => {

@@ -9,7 +9,8 @@ use crate::errors::assert_fails;
 fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier_ones() {
     let ([a, b], pool) = (streams(), pool());
     let old = Buffer::from_slice_in(&a, &[1; 64], pool.clone()).unwrap();
-    let (new, [mut x, mut sum]) = (Buffer::from_slice(&a, &[2; 64]).unwrap(), zeros(&a));
+    let (new, [mut x, mut sum]) =
+        (Buffer::from_slice_in(&a, &[2; 64], crate::fixture::pool()).unwrap(), zeros(&a));
     let mut graph = Graph::new(&device()).unwrap();
     let copy = graph.add(Task::copy(&mut x, &old).unwrap(), &[]).unwrap();
     let kernel = graph.add(adding(&mut x, 10), &[]).unwrap();

@@ -221,3 +221,23 @@ fn a_buffer_that_grows_in_a_step_that_fails_keeps_its_values() {
     steps.run(&a, step).unwrap();
     assert_eq!((x.len(), value(&a, &x)), (2000, 5));
 }
+
+#[test]
+fn late_work_of_a_long_step_waits_for_other_streams_and_a_guard_stops_all_of_it() {
+    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+    let ([mut x, mut late], mut pinned) = (zeros(&a), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let mut run = |late: &Buffer<u32>, pinned: &PinnedBuffer<u32>, from_host: bool| {
+        steps.run(&a, |s| {
+            (0..60).try_for_each(|_| add(s, &mut x, 1))?;
+            let mut temporary = Buffer::uninit(s, 64)?;
+            temporary.copy_from(s, if from_host { pinned } else { late }).map(|()| temporary)
+        })
+    };
+    fill_after(&b, &mut late, 7, SLOW);
+    let result = run(&late, &pinned, false).unwrap();
+    late.fill(&b, 8).unwrap();
+    assert_eq!(value(&b, &result), 7);
+    std::mem::forget(pinned.write().unwrap());
+    assert_fails(run(&late, &pinned, true), ErrorKind::HeldByHost, &[]);
+    assert_eq!(value(&b, &x), 60);
+}
