@@ -208,7 +208,8 @@ impl Event {
             let message = match self.capture.load(Ordering::Acquire) {
                 0 => "the event was never recorded",
                 _ => {
-                    "the event was last recorded in a capture, and a graph records only events with timing"
+                    "the event was last recorded in a capture, and a graph records only events \
+                     with timing"
                 }
             };
             return Err(Error::new(ErrorKind::NotRecorded, message));

@@ -16,12 +16,12 @@ impl Graph {
     /// Calls `work`, and turns what it queues on `stream` into a graph instead of running it.
     /// Returns the graph and what `work` returned.
     ///
-    /// Launches, copies, fills, uploads, host callbacks, events, [conditionals](crate::Conditional),
-    /// [child graphs](Self::embed) and other libraries' calls are captured. Other streams work on
-    /// as usual, unless they are [forked](Stream::follow). Buffers can be allocated and dropped:
-    /// they come from an [`Arena`] of the graph's own, and those that are kept hold each replay's
-    /// results. Allocate inputs before the capture, since a buffer from the arena may share its
-    /// bytes with earlier ones.
+    /// Launches, copies, fills, uploads, host callbacks, events,
+    /// [conditionals](crate::Conditional), [child graphs](Self::embed) and other libraries' calls
+    /// are captured. Other streams work on as usual, unless they are [forked](Stream::follow).
+    /// Buffers can be allocated and dropped: they come from an [`Arena`] of the graph's own, and
+    /// those that are kept hold each replay's results. Allocate inputs before the capture, since a
+    /// buffer from the arena may share its bytes with earlier ones.
     ///
     /// What cannot be captured returns [`Capture`](crate::ErrorKind::Capture) and leaves the
     /// capture intact: synchronising, downloading into a slice, pageable memory, replaying a graph,

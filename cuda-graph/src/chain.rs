@@ -1,7 +1,8 @@
 //! A step that is one line of launches, copies, fills and callbacks, changed node by node.
 //!
 //! That spares the driver capturing the launches, and skips those that are as they were. The line
-//! is cut into executables of growing length, so that the device runs one while the next is changed.
+//! is cut into executables of growing length, so that the device runs one while the next is
+//! changed.
 
 use std::ops::Range;
 use std::ptr;
@@ -13,9 +14,9 @@ use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 use crate::instance::Instance;
 use crate::{ErrorKind, Result, raw};
 
-/// The nodes of the first segment. Changing a node takes about 0.7 times as long as running a small
-/// kernel, so each segment can be 1.4 times as long as the one before.
-const FIRST_SEGMENT: usize = 14;
+/// The nodes of the first segment, which the device has to wait for. Each later one is half as long
+/// again as the one before, since every cut costs the host and the device a few microseconds.
+const FIRST_SEGMENT: usize = 6;
 
 /// The work of a step, in order.
 pub(crate) struct Line {
@@ -215,7 +216,7 @@ impl Chain {
             // A short last segment would cost more than it gains.
             let end = if count - start < len + len / 2 { count } else { start + len };
             segments.push((start..end, None));
-            (start, len) = (end, len * 7 / 5);
+            (start, len) = (end, len + len / 2);
         }
         Self { types: line.types().collect(), segments, calls: Calls::default() }
     }
@@ -278,14 +279,18 @@ impl Segment {
 
     /// # Safety
     ///
-    /// As `new`, and it must have a node for each item. `known` must be what its kernels are set to.
+    /// As `new`, and it must have a node for each item. `known` must be what its kernels are set
+    /// to.
     unsafe fn change(&self, line: &Line, items: &[Item], known: &Calls) -> Result<()> {
-        let differs = |(item, _): &(&Item, _)| !matches!(**item, Item::Call(index) if line.calls.agree_on(known, index));
-        items.iter().zip(&self.nodes).filter(differs).try_for_each(|(item, node)| {
-            // SAFETY: the node is the executable's, and the caller vouches for the item.
-            line.with_params(item, |params| unsafe {
-                sys::cuGraphExecNodeSetParams(self.instance.get(), node.get(), params)
-            })
-        })
+        let is_kept =
+            |item: &Item| matches!(*item, Item::Call(at) if line.calls.agree_on(known, at));
+        items.iter().zip(&self.nodes).filter(|(item, _)| !is_kept(item)).try_for_each(
+            |(item, node)| {
+                // SAFETY: the node is the executable's, and the caller vouches for the item.
+                line.with_params(item, |params| unsafe {
+                    sys::cuGraphExecNodeSetParams(self.instance.get(), node.get(), params)
+                })
+            },
+        )
     }
 }

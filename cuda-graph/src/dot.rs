@@ -95,7 +95,7 @@ impl Picture {
         self.count += nodes.len();
         for node in nodes {
             // SAFETY: as above.
-            self.node(&names[&node], &unsafe { kind::read(node) }?, node)?;
+            self.node(&names[&node], &unsafe { kind::read(node, Default::default()) }?, node)?;
         }
         edges.iter().for_each(|(from, to, data)| self.edge(&names[from], &names[to], data));
         Ok(())

@@ -62,7 +62,8 @@ impl Table {
             let index = self.index(node)?;
             if self.entry(index).body != self.open {
                 return Err(invalid(format!(
-                    "no edge can enter or leave the body of a conditional, as one from {node:?} would"
+                    "no edge can enter or leave the body of a conditional, as one from {node:?} \
+                     would"
                 )));
             }
             if !direct.contains(&index) {

@@ -49,7 +49,10 @@ impl Graph {
         // SAFETY: the graph is locked, and keeps what it uses.
         let instance = unsafe { Instance::new(&device, table.raw.get(), table.has_priorities()) };
         let instance = instance.map_err(|error| match error.kind() {
-            ErrorKind::Unsupported => error.context("instantiating a graph, which can have one executable at a time if it has a conditional"),
+            ErrorKind::Unsupported => error.context(
+                "instantiating a graph, which can have one \
+             executable at a time if it has a conditional",
+            ),
             _ => error,
         })?;
         let uses = table.entries.iter().map(|entry| entry.as_ref().map(|entry| entry.uses.clone()));

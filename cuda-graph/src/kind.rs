@@ -3,7 +3,8 @@
 use std::ffi::CStr;
 use std::{fmt, ptr, slice};
 
-use cuda_driver::{Grid, ext};
+use cuda_driver::Grid;
+use cuda_driver::ext::{self, LaunchOptions};
 use cuda_sys::driver::{
     self as sys, CUgraphConditionalNodeType as Branching, CUgraphNodeType as Type,
 };
@@ -26,6 +27,15 @@ pub enum NodeKind {
         shared_bytes: u32,
         /// The bytes of each. Empty if another library passed them in one piece.
         arguments: Vec<Vec<u8>>,
+        /// As it was given to [`Launch`](cuda_driver::Launch), like the next three. Another
+        /// library's launch has none of them.
+        blocks_per_cluster: Option<[u32; 3]>,
+        /// Whether its blocks run at once.
+        is_cooperative: bool,
+        /// Whether it may start early.
+        is_programmatic: bool,
+        /// Its own priority.
+        priority: Option<i32>,
     },
     /// A copy.
     #[non_exhaustive]
@@ -108,7 +118,7 @@ impl Table {
         let entry = self.entry(index);
         let Some(bodies) = &entry.bodies else {
             // SAFETY: the node is live, and so is its module.
-            return ext::enter(&self.device, || unsafe { read(entry.raw.get()) });
+            return ext::enter(&self.device, || unsafe { read(entry.raw.get(), entry.options) });
         };
         let body =
             |number| self.within(Some((index, number))).map(|inner| self.node(inner)).collect();
@@ -123,12 +133,13 @@ impl Table {
 /// # Safety
 ///
 /// As the functions of [`raw`]. `node` must be live, and so must its module if it is a kernel.
-pub(crate) unsafe fn read(node: sys::CUgraphNode) -> Result<NodeKind> {
+pub(crate) unsafe fn read(node: sys::CUgraphNode, options: LaunchOptions) -> Result<NodeKind> {
     // SAFETY: each call is given a node of its type, and a pointer that is valid for a write.
     unsafe {
         Ok(match raw::type_of(node)? {
             Type::CU_GRAPH_NODE_TYPE_KERNEL => {
-                kernel(&raw::answer(|params| sys::cuGraphKernelNodeGetParams_v2(node, params))?)?
+                let params = raw::answer(|params| sys::cuGraphKernelNodeGetParams_v2(node, params));
+                kernel(&params?, options)?
             }
             Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
                 let copy: sys::CUDA_MEMCPY3D =
@@ -170,10 +181,13 @@ pub(crate) unsafe fn read(node: sys::CUgraphNode) -> Result<NodeKind> {
 /// # Safety
 ///
 /// `params` must be what the driver has just given for a node whose module is live.
-unsafe fn kernel(params: &sys::CUDA_KERNEL_NODE_PARAMS) -> Result<NodeKind> {
+unsafe fn kernel(
+    params: &sys::CUDA_KERNEL_NODE_PARAMS,
+    options: LaunchOptions,
+) -> Result<NodeKind> {
     let (mut function, mut symbol, mut arguments) = (params.func, ptr::null(), Vec::new());
-    // SAFETY: the function is live, its name is a C string, and the node has a value for each of its
-    // parameters.
+    // SAFETY: the function is live, its name is a C string, and the node has a value for each of
+    // its parameters.
     let symbol = unsafe {
         if function.is_null() {
             sys::cuKernelGetFunction(&mut function, params.kern)?;
@@ -198,7 +212,18 @@ unsafe fn kernel(params: &sys::CUDA_KERNEL_NODE_PARAMS) -> Result<NodeKind> {
         [params.gridDimX, params.gridDimY, params.gridDimZ],
         [params.blockDimX, params.blockDimY, params.blockDimZ],
     );
-    Ok(NodeKind::Kernel { name, grid, shared_bytes: params.sharedMemBytes, arguments })
+    let LaunchOptions { blocks_per_cluster, is_cooperative, is_programmatic, priority, .. } =
+        options;
+    Ok(NodeKind::Kernel {
+        name,
+        grid,
+        shared_bytes: params.sharedMemBytes,
+        arguments,
+        blocks_per_cluster,
+        is_cooperative,
+        is_programmatic,
+        priority,
+    })
 }
 
 impl fmt::Display for NodeKind {

@@ -93,11 +93,13 @@ impl Steps {
     }
 
     /// Calls `step` once, under [capture](crate::Graph::capture), and queues its work on
-    /// `stream`. Does not wait for it. Buffers that it returns keep their values through later steps.
+    /// `stream`. Does not wait for it. Buffers that it returns keep their values through later
+    /// steps.
     ///
     /// None of the work runs before `step` has returned, so `step` cannot wait for any of it, and a
-    /// use of the same memory by the host or by a stream that it has not [forked](Stream::follow) is
-    /// refused where the order matters. If `stream` is being captured already, `step` is just called.
+    /// use of the same memory by the host or by a stream that it has not [forked](Stream::follow)
+    /// is refused where the order matters. If `stream` is being captured already, `step` is just
+    /// called.
     ///
     /// # Errors
     ///
@@ -185,7 +187,8 @@ impl Steps {
         launched.map(|()| is_new)
     }
 
-    /// Puts first the latest of this shape that `serves`, or else a new one. Says whether it is new.
+    /// Puts first the latest of this shape that `serves`, or else a new one. Says whether it is
+    /// new.
     fn bring_forward(
         &mut self,
         shape: u64,

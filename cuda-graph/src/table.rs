@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cuda_driver::Device;
 use cuda_driver::ext::{self, Handle, LaunchOptions, RawGraph, Uses};
-use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID as Id};
 
 use crate::conditional::Bodies;
 use crate::edges::Users;
@@ -164,7 +164,7 @@ impl Table {
         );
         let is_kernel = params.type_ == Type::CU_GRAPH_NODE_TYPE_KERNEL;
         let is_nodes = |attribute: &sys::CUlaunchAttribute| {
-            is_kernel && attribute.id != sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            is_kernel && attribute.id != Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         };
 
         // SAFETY: the nodes are of that graph, and the caller vouches for the parameters.

@@ -80,15 +80,20 @@ impl Task {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the value repeats every 1, 2
-    /// or 4 bytes. Any other takes several nodes, which a captured [`fill`](DeviceSlice::fill) adds.
+    /// or 4 bytes. Any other takes several nodes, which a captured [`fill`](DeviceSlice::fill)
+    /// adds.
     #[doc(alias = "cuGraphAddMemsetNode")]
     pub fn fill<T: Pod>(to: &mut DeviceSlice<T>, value: T) -> Result<Self> {
         if to.byte_len() == 0 {
             return Ok(Self::empty());
         }
-        let word = ext::repeating_word(to.address(), bytemuck::bytes_of(&value)).ok_or_else(|| {
-            invalid("one node can only fill with a value that repeats every 1, 2 or 4 bytes; capture the fill instead")
-        })?;
+        let word =
+            ext::repeating_word(to.address(), bytemuck::bytes_of(&value)).ok_or_else(|| {
+                invalid(
+                    "one node can only fill with a value that repeats every 1, 2 or 4 bytes; \
+             capture the fill instead",
+                )
+            })?;
         let fill = sys::CUDA_MEMSET_NODE_PARAMS {
             dst: to.address(),
             pitch: 0,

@@ -92,7 +92,8 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// A new buffer from the same resource, with a copy of the elements queued on `stream`.
-    /// The first default resource and arenas stand in for each other as in [`uninit`](Self::uninit).
+    /// The first default resource and arenas stand in for each other as in
+    /// [`uninit`](Self::uninit).
     ///
     /// # Errors
     ///

@@ -89,7 +89,8 @@ case $task in
         # Tests provoke API errors and kernel faults on purpose. A pool would hide overruns.
         wrapper=("$sanitizer" --error-exitcode 1 --target-processes all --report-api-errors no
             --require-cuda-init no)
-        skip=(--skip faults)
+        # The second measures the process's heap, which the sanitizer uses too.
+        skip=(--skip faults --skip memory_flat)
         export CUDA_CORE_MEMORY=direct
         check
         ;;

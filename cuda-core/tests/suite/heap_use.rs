@@ -104,7 +104,8 @@ fn ten_thousand_rounds_of_capture_replay_and_drop_leave_memory_flat() {
             temporary.copy_from(&b, &sum).and(add(&b, &mut temporary, 1))?;
             sum.copy_from(s, &temporary).and(s.host_callback(|| {}))
         };
-        let [before, after] = [500, 10_000].map(|rounds| {
+        // The first rounds fill what is bounded, such as the simulator's 4,096 latest frees.
+        let [before, after] = [4200, 10_000].map(|rounds| {
             for round in 0..rounds {
                 captured(&a, &mut work).unwrap().0.launch(&a).unwrap();
                 steps.run(&a, &mut work).unwrap();
@@ -115,7 +116,7 @@ fn ten_thousand_rounds_of_capture_replay_and_drop_leave_memory_flat() {
             (BYTES.get(), heap_bytes(), device().free_memory().unwrap())
         });
         println!("our heap, the process's heap, free device memory: {before:?}, then {after:?}");
-        assert_eq!(sum.to_vec(&a).unwrap(), [21_000; 4]);
+        assert_eq!(sum.to_vec(&a).unwrap(), [28_400; 4]);
         // Less than the smallest allocation for each round.
         assert!(after.0 - before.0 < 50_000 && after.1 < before.1 + 150_000);
         assert!(after.2 + 8 * MIB >= before.2);

@@ -63,7 +63,8 @@ impl Record {
         }
         if self.has_placed(used) {
             return Err(refusal(
-                "until its capture has ended, a buffer from an arena is for the capture's streams alone; use `follow`",
+                "until its capture has ended, a buffer from an arena is for the capture's streams \
+                 alone; use `follow`",
             ));
         }
         // A graph that is kept runs at some other time anyway.
@@ -71,7 +72,8 @@ impl Record {
         if is_step && self.access_to(used).is_some_and(|own| own.max(used.access) == Access::Write)
         {
             return Err(refusal(
-                "this would overtake the step's work on the same memory, which has yet to run; use `follow`",
+                "this would overtake the step's work on the same memory, which has yet to run; \
+                 use `follow`",
             ));
         }
         Ok(())

@@ -38,8 +38,8 @@ pub(super) struct Record {
     pub(super) seen: Captured,
     /// Indices into `seen.memories`, by the allocations' identities.
     pub(super) known: FxHashMap<usize, usize>,
-    /// Whether operations ask for their nodes. Until a mark, a child or a conditional is made, all that comes later
-    /// follows them anyway.
+    /// Whether operations ask for their nodes. Until a mark, a child or a conditional is made, all
+    /// that comes later follows them anyway.
     pub(super) notes_nodes: bool,
     pub(super) marks: FxHashMap<usize, Mark>,
     pub(super) arena: Arc<dyn Any + Send + Sync>,

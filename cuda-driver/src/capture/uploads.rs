@@ -42,7 +42,8 @@ pub(crate) fn upload(stream: &Stream, to: &mut DeviceSlice<u8>, values: &[u8]) -
     };
     let from = page.slice(at..at + values.len())?;
     let first = ptr::with_exposed_provenance_mut::<u8>(from.address() as usize);
-    // SAFETY: the range is in the page, and only this capture's graph has that, which cannot run yet.
+    // SAFETY: the range is in the page, and only this capture's graph has that, which cannot run
+    // yet.
     unsafe { first.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
     to.copy_from(stream, &from)?;
     let open = OpenPage(page, (at + values.len()).next_multiple_of(ALIGNMENT));

@@ -20,8 +20,8 @@ pub struct Withheld {
     pub calls: Calls,
     /// Each run's empty node, and its calls.
     pub runs: Vec<(Handle<sys::CUgraphNode>, Range<usize>)>,
-    /// For each operation before the first that had to be noted, withheld or not, where its own end
-    /// among the capture's [uses](super::Captured::into_uses).
+    /// Where the uses of each early operation, withheld or not, end among
+    /// [those of the capture](super::Captured::into_uses).
     pub ends: Vec<usize>,
 }
 

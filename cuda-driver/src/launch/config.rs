@@ -148,7 +148,8 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Declares that the kernel writes `memory`: a global, or through a pointer in a struct or table.
+    /// Declares that the kernel writes `memory`: a global, or through a pointer in a struct or
+    /// table.
     #[must_use]
     pub fn writes<T: Pod>(mut self, memory: &'a mut DeviceSlice<T>) -> Self {
         self.uses.push(memory.used(Access::Write));

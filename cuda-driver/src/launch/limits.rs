@@ -27,7 +27,8 @@ impl Function {
         let fits = (0..3).all(|x| blocks[x] <= max_grid[x] && threads[x] <= max_block[x]);
         ensure(fits && (1..=most.into()).contains(&product(threads)), || {
             format!(
-                "the limits are {max_grid:?} blocks of {max_block:?} threads, and 1 to {most} threads in a block"
+                "the limits are {max_grid:?} blocks of {max_block:?} threads, and 1 to {most} \
+                 threads in a block"
             )
         })?;
         self.allow_shared(launch.shared_bytes)?;
@@ -44,7 +45,8 @@ impl Function {
             let divides = (0..3).all(|axis| blocks[axis].checked_rem(cluster[axis]) == Some(0));
             ensure(divides && product(cluster) <= LARGEST_CLUSTER, || {
                 format!(
-                    "a cluster has 1 to {LARGEST_CLUSTER} blocks and divides the grid, which {cluster:?} does not"
+                    "a cluster has 1 to {LARGEST_CLUSTER} blocks and divides the grid, which \
+                     {cluster:?} does not"
                 )
             })?;
             require(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, "clusters")?;
@@ -70,7 +72,8 @@ impl Function {
             let most = require(limit, "windows in its L2 cache")?;
             ensure(bytes <= most && (0.0..=1.0).contains(&share), || {
                 format!(
-                    "an L2 window has at most {most} bytes and a share from 0 to 1, not {bytes} and {share}"
+                    "an L2 window has at most {most} bytes and a share from 0 to 1, not {bytes} \
+                     and {share}"
                 )
             })?;
         }

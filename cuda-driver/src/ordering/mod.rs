@@ -5,6 +5,9 @@
 //! it. Before conflicting work, a stream waits for the fence that ends the stamp's epoch, and that
 //! fence is recorded only then if it has not been.
 //!
+//! A graph, which uses the same memory again and again, holds it by a [`Lease`] in place of a stamp
+//! on each tracker.
+//!
 //! What keeps that right:
 //!
 //! - Work is checked, stamped and queued in one [`Turn`], which holds its stream's lock, and a

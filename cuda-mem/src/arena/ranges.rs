@@ -114,14 +114,16 @@ mod tests {
                     continue;
                 }
                 let is_ready = |range: Range<usize>| {
-                    bytes[range].iter().all(|byte| byte.is_some_and(|user| user.unwrap_or(0) % 2 == 0))
+                    let is_even = |user: Option<usize>| user.unwrap_or(0).is_multiple_of(2);
+                    bytes[range].iter().all(|byte| byte.is_some_and(is_even))
                 };
                 let block = ranges.find(size, 1 << shift, |users| users[0] % 2 == 0).unwrap();
                 prop_assert!(is_ready(block.clone()) && block.start.is_multiple_of(1 << shift));
                 let lowest = (0..).step_by(1 << shift).find(|&at| is_ready(at..at + size)).unwrap();
                 prop_assert!(block.end <= ranges.end || block.start == lowest);
 
-                let mut users = Vec::from_iter(bytes[block.clone()].iter().filter_map(|byte| (*byte)?));
+                let users = bytes[block.clone()].iter().filter_map(|byte| (*byte)?);
+                let mut users = Vec::from_iter(users);
                 users.sort_by(|a, b| b.cmp(a));
                 users.dedup();
                 prop_assert_eq!(ranges.take(&block), users);

@@ -36,7 +36,8 @@ exports! { w;
     cuGraphHostNodeGetParams(node: CUgraphNode, params: *mut CUDA_HOST_NODE_PARAMS)
         => out(params)?.set(host_params(w.nodes.get(node.addr())?)?);
     cuGraphChildGraphNodeGetGraph(node: CUgraphNode, graph: *mut CUgraph) => {
-        let Job::Child(child) = w.nodes.get(node.addr())?.job else { return Err(INVALID_VALUE.into()) };
+        let job = &w.nodes.get(node.addr())?.job;
+        let &Job::Child(child) = job else { return Err(INVALID_VALUE.into()) };
         out(graph)?.set_handle(child)
     };
 }

@@ -98,7 +98,8 @@ impl Plan {
         })
     }
 
-    /// This with the parameters of `new`, or else the reason and the node of `new` that is at fault.
+    /// This with the parameters of `new`, or else the reason and the node of `new` that is at
+    /// fault.
     pub(crate) fn updated(&self, new: &Self) -> Result<Self, (Reason, Handle)> {
         if self.0.len() != new.0.len() {
             return Err((Reason::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 0));

@@ -1,4 +1,5 @@
-//! Explicit graphs, conditionals and updates, where the driver's rules are not what one might guess.
+//! Explicit graphs, conditionals and updates, where the driver's rules are not what one might
+//! guess.
 
 use std::ptr::{null, null_mut};
 

@@ -1,6 +1,6 @@
 //! Launch options: on a stream, captured, and in explicit nodes.
 
-use cuda_core::{ErrorKind, Kernel, Launch, Program};
+use cuda_core::{ErrorKind, Kernel, Launch, NodeKind, Program};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -76,6 +76,11 @@ fn programmatic_launches_priorities_and_windows_combine() {
             &["priorities"],
         );
         let nodes = graph.nodes().unwrap();
+        let kind = graph.kind(nodes[1]).unwrap();
+        let NodeKind::Kernel { is_programmatic, priority, shared_bytes, .. } = kind else {
+            panic!("{kind:?}")
+        };
+        assert_eq!((is_programmatic, priority, shared_bytes), (true, Some(highest), 64 << 10));
         // SAFETY: the graph does not run again.
         unsafe {
             let other = Task::kernel(&increment, eight_blocks(), (&mut table,)).unwrap();
