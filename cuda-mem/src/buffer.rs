@@ -116,7 +116,8 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     ///
     /// As [`clone_on`](Self::clone_on), and [`ErrorKind::Capture`] if it would have
-    /// to move at once and the capture has work on it. Then nothing has changed.
+    /// to move at once and the capture has work on it, or in a conditional's body that it is older
+    /// than. Then nothing has changed.
     pub fn reserve(&mut self, stream: &Stream, additional: usize) -> Result<()> {
         let wanted = self.len().saturating_add(additional);
         if wanted > self.capacity {
@@ -175,7 +176,7 @@ impl<T: Pod> Buffer<T> {
                 self.copy_with_room(&stream.device().new_stream()?, capacity)
             }
             Some(Involvement::Used) => {
-                let message = "a buffer cannot move once a capture has work on it; reserve before";
+                let message = "a buffer cannot move at this point of a capture; reserve earlier";
                 Err(Error::new(ErrorKind::Capture, message))
             }
         }

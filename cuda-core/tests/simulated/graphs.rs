@@ -117,6 +117,25 @@ fn a_step_that_is_one_line_sets_only_the_launches_that_have_changed() {
 }
 
 #[test]
+fn a_step_that_ignores_a_failed_call_is_still_ordered_for_all_its_memory() {
+    Machine::new().run(|sim| {
+        let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+        let mut buffers = [(); 20].map(|()| Buffer::<u32>::zeros(&a, 1).unwrap());
+        let mut wide = Buffer::<u64>::zeros(&a, 1).unwrap();
+        buffers.iter_mut().for_each(|buffer| fill_after(&b, buffer, 1, SLOW));
+        sim.fail("cuMemsetD32Async", 1, CUresult::CUDA_ERROR_UNKNOWN);
+        // No node, and later two, which adds up to one for each call.
+        let step = |s: &Stream| {
+            assert!(buffers[0].fill(s, 9).is_err());
+            buffers.iter_mut().try_for_each(|buffer| add(s, buffer, 1)).and(wide.fill(s, 5))
+        };
+        steps.run(&a, step).unwrap();
+        assert_eq!(buffers.map(|buffer| buffer.get(&b, 0).unwrap()), [2; 20]);
+        assert_eq!(sim.take_calls().iter().filter(|&&call| call == "cuGraphLaunch").count(), 1);
+    });
+}
+
+#[test]
 fn an_old_driver_has_if_and_while_and_says_what_the_others_need() {
     Machine::new().driver_version(12, 4).run(|_| {
         let stream = device().new_stream().unwrap();

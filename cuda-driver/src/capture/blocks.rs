@@ -51,10 +51,13 @@ pub fn users_of(stream: &Stream, birth: Birth) -> Result<Option<Vec<usize>>> {
             return Ok(Some(Vec::new()));
         }
         let users = record.conflicts(birth.memory, Access::Write);
-        let mut loops = record.scopes.iter().filter_map(|s| s.older_memories.zip(s.parent));
-        let is_needed = loops.any(|(older, (_, start))| {
-            birth.memory < older && users.iter().any(|&user| user > start)
-        });
+        let loops = record
+            .scopes
+            .iter()
+            .filter(|scope| scope.is_loop && birth.memory < scope.older_memories);
+        let is_needed = loops
+            .filter_map(|scope| scope.parent)
+            .any(|(_, start)| users.iter().any(|&user| user > start));
         Ok((!is_needed).then_some(users))
     })
 }

@@ -28,9 +28,9 @@ pub(crate) fn check_outside<'a>(
 pub enum Involvement {
     /// Nothing.
     None,
-    /// It has work on it.
+    /// It has work on it, or has placed it outside the conditional's body that is open.
     Used,
-    /// It has placed it in its arena.
+    /// It has placed it in its arena, within any body that is open.
     Placed,
 }
 
@@ -38,10 +38,11 @@ pub enum Involvement {
 pub fn involvement<T: Pod>(stream: &Stream, memory: &DeviceSlice<T>) -> Result<Involvement> {
     let used = memory.used(Access::Read);
     with_record(stream, |record, _| {
-        Ok(match (record.has_placed(used), record.access_to(used).is_some()) {
-            (true, _) => Involvement::Placed,
-            (_, true) => Involvement::Used,
-            _ => Involvement::None,
+        let older = record.scopes.last().map_or(0, |scope| scope.older_memories);
+        Ok(match used.memory.placed().filter(|_| record.has_placed(used)) {
+            Some(placed) if placed.birth.memory >= older => Involvement::Placed,
+            None if record.access_to(used).is_none() => Involvement::None,
+            _ => Involvement::Used,
         })
     })
 }
@@ -49,10 +50,16 @@ pub fn involvement<T: Pod>(stream: &Stream, memory: &DeviceSlice<T>) -> Result<I
 impl Record {
     /// The capture's strongest access so far.
     fn access_to(&self, used: Use) -> Option<Access> {
-        let identity = used.memory.identity();
-        let noted = self.known.get(&identity).map(|&at| self.seen.memories[at].access());
-        let early = self.seen.early.iter().filter(|early| early.memory.identity() == identity);
-        early.map(|early| early.access).chain(noted).max()
+        let (identity, whole) = (used.memory.identity(), used.memory.whole().identity());
+        // Only a graph writes a whole arena. A read of it stands for that of some other block.
+        let overlaps = |own: &Use| {
+            [own.memory, own.memory.whole()].iter().any(|own| own.identity() == identity)
+                || (own.memory.identity() == whole && own.access == Access::Write)
+        };
+        let noted = self.seen.memories.iter().filter_map(|memory| {
+            Some(Use { memory: memory.allocation.as_ref()?.borrow(), access: memory.access() })
+        });
+        self.seen.early.iter().chain(noted).filter(overlaps).map(|own| own.access).max()
     }
 
     fn check_outside(&self, stream: Option<&Stream>, used: Use) -> Result<()> {

@@ -196,7 +196,8 @@ impl Record {
         queue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         if !self.notes_nodes && note.is_none() {
-            return self.note_early(uses, shape).and_then(|()| queue());
+            self.note_early(uses, shape)?;
+            return queue().inspect_err(|_| self.note_early_failure());
         }
         self.admit_work(uses, shape ^ member)?;
         let (operation, first) = (self.seen.operations.len(), self.seen.touches.len());
@@ -240,6 +241,11 @@ impl Record {
         let end = self.seen.early.0.len();
         self.seen.withheld.iter_mut().for_each(|withheld| withheld.ends.push(end));
         Ok(())
+    }
+
+    /// It may have added no node, so nodes and operations no longer go one to one.
+    pub(super) fn note_early_failure(&mut self) {
+        self.seen.withheld.iter_mut().for_each(|withheld| withheld.ends.clear());
     }
 
     #[inline]

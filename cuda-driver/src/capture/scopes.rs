@@ -17,8 +17,9 @@ pub(super) struct Scope {
     pub(super) head: usize,
     /// For a body: the member that has its conditional, and that operation.
     pub(super) parent: Option<(usize, usize)>,
-    /// For the body of a loop: how many memories were known before it.
-    pub(super) older_memories: Option<usize>,
+    /// How many memories were known before it.
+    pub(super) older_memories: usize,
+    pub(super) is_loop: bool,
 }
 
 impl Record {
@@ -45,7 +46,7 @@ impl Record {
         // SAFETY: the stream is live.
         let begin = || unsafe { sys::cuStreamBeginCapture_v2(stream.as_raw(), MODE) };
         let head = self.admit(stream, 0, Vec::new(), begin)?;
-        self.scopes.push(Scope { head, parent: None, older_memories: None });
+        self.scopes.push(Scope { head, parent: None, older_memories: 0, is_loop: false });
         Ok(())
     }
 
@@ -66,8 +67,13 @@ impl Record {
             sys::cuStreamBeginCaptureToGraph(head.as_raw(), body, none, ptr::null(), 0, MODE)
         };
         let head = self.admit(head, self.scopes.len(), clock, begin)?;
-        let older_memories = is_loop.then_some(self.seen.memories.len());
-        self.scopes.push(Scope { head, parent: Some((parent, conditional)), older_memories });
+        let older_memories = self.seen.memories.len();
+        self.scopes.push(Scope {
+            head,
+            parent: Some((parent, conditional)),
+            older_memories,
+            is_loop,
+        });
         Ok(())
     }
 

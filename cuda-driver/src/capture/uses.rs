@@ -105,7 +105,7 @@ impl Uses {
     }
 
     /// As [`replay`](Self::replay), for a graph that has the uses at the indices in `parts`. One
-    /// that starts from the first is refused for a guard on any.
+    /// that starts from the first is refused if any other would be.
     pub fn replay_part(
         &self,
         stream: &Stream,
@@ -113,6 +113,7 @@ impl Uses {
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let later = if parts[0].start == 0 { parts[0].end..self.0.len() } else { 0..0 };
+        super::check_outside(Some(stream), later.clone().map(|index| self.get(index)))?;
         let guarded = Vec::from_iter(later.filter(|&index| self.get(index).is_of_host_memory()));
         let indices = parts.into_iter().flatten().chain(guarded.iter().copied());
         let uses = indices.map(|index| self.get(index));

@@ -21,7 +21,7 @@ pub struct Withheld {
     /// Each run's empty node, and its calls.
     pub runs: Vec<(Handle<sys::CUgraphNode>, Range<usize>)>,
     /// Where the uses of each early operation, withheld or not, end among
-    /// [those of the capture](super::Captured::into_uses).
+    /// [those of the capture](super::Captured::into_uses). It has too few if one has failed.
     pub ends: Vec<usize>,
 }
 
@@ -40,7 +40,7 @@ pub(crate) fn launch(
             return record.submit(member, uses, shape, None, || add(None));
         }
         record.note_early(uses, shape)?;
-        record.withhold(stream, add)
+        record.withhold(stream, add).inspect_err(|_| record.note_early_failure())
     })
 }
 

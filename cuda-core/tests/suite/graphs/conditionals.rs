@@ -145,9 +145,11 @@ fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
     assert_fails(when.capture(&a, |_, _| Ok(())), ErrorKind::Capture, &["not being captured"]);
     let work = |outer: &Stream| {
         b.follow(outer)?;
+        let mut older = Buffer::<u32>::zeros(outer, 1)?;
         when.capture(outer, |s, _| {
             let refused = [
                 s.synchronize(),
+                older.reserve(s, 1),
                 device().synchronize(),
                 x.to_vec(s).map(drop),
                 s.host_callback(|| {}),

@@ -241,3 +241,28 @@ fn late_work_of_a_long_step_waits_for_other_streams_and_a_guard_stops_all_of_it(
     assert_fails(run(&late, &pinned, true), ErrorKind::HeldByHost, &[]);
     assert_eq!(value(&b, &x), 60);
 }
+
+#[test]
+fn neither_a_childs_result_nor_a_step_inside_a_step_can_overtake() {
+    let ([a, b], [mut outer, mut inner]) = (streams(), [(); 2].map(|()| Steps::new(&device())));
+    let [mut x, mut y] = zeros(&a);
+    let (child, mut result) = Graph::capture(&a, |s| Buffer::from_slice(s, &[4; 64])).unwrap();
+    let executable = child.instantiate().unwrap();
+    let step = |s: &Stream| {
+        x.copy_from(s, &result)?;
+        assert_fails(executable.launch(&b), ErrorKind::Capture, &["overtake"]);
+        let late_read =
+            |t: &Stream| (0..30).try_for_each(|_| add(t, &mut y, 1)).and(y.copy_from(t, &x));
+        assert_fails(inner.run(&b, late_read), ErrorKind::Capture, &["overtake"]);
+        Ok(())
+    };
+    outer.run(&a, step).unwrap();
+    let step = |s: &Stream| {
+        child.embed(s)?;
+        assert_fails(result.to_vec(&b), ErrorKind::Capture, &["overtake"]);
+        assert_fails(result.reserve(s, 1), ErrorKind::Capture, &["move"]);
+        Ok(())
+    };
+    outer.run(&a, step).unwrap();
+    assert_eq!([value(&b, &result), value(&b, &y)], [4, 0]);
+}
