@@ -180,31 +180,16 @@ unsafe fn complete(graph: &RawGraph, withheld: &Withheld) -> Result<()> {
         raw::edges(graph.get())?
             .into_iter()
             .for_each(|(from, to, _)| before.entry(to).or_default().push(from));
-        withheld.runs.iter().try_for_each(|(empty, run)| {
-            let last = run.clone().try_fold(
-                before.remove(&empty.get()).unwrap_or_default(),
-                |after, index| {
-                    raw::with_call(&withheld.calls, index, |params| add(graph, &after, params))
-                        .map(|node| vec![node])
-                },
-            )?;
-            sys::cuGraphAddDependencies_v2(graph.get(), &last[0], &empty.get(), ptr::null(), 1)
-        })
+        for (empty, run) in &withheld.runs {
+            let mut after = before.remove(&empty.get()).unwrap_or_default();
+            for index in run.clone() {
+                let add = |params: &mut _| raw::add_node(graph.get(), &after, &[], params);
+                after = vec![raw::with_call(&withheld.calls, index, add)?];
+            }
+            sys::cuGraphAddDependencies_v2(graph.get(), &after[0], &empty.get(), ptr::null(), 1)?;
+        }
     }
-}
-
-/// # Safety
-///
-/// As `cuGraphAddNode`.
-unsafe fn add(
-    graph: &RawGraph,
-    after: &[sys::CUgraphNode],
-    params: &mut sys::CUgraphNodeParams,
-) -> Result<sys::CUgraphNode> {
-    // SAFETY: as the caller promises.
-    raw::answer(|node| unsafe {
-        sys::cuGraphAddNode_v2(node, graph.get(), after.as_ptr(), ptr::null(), after.len(), params)
-    })
+    Ok(())
 }
 
 impl Chain {
@@ -270,7 +255,8 @@ impl Segment {
         for item in items {
             let after = &nodes[nodes.len().saturating_sub(1)..];
             // SAFETY: the graph is ours, and the caller vouches for the item.
-            nodes.push(line.with_params(item, |params| unsafe { add(&graph, after, params) })?);
+            let add = |params: &mut _| unsafe { raw::add_node(graph.get(), after, &[], params) };
+            nodes.push(line.with_params(item, add)?);
         }
         // SAFETY: as above.
         let instance = unsafe { Instance::new(device, graph.get(), false) }?;

@@ -289,8 +289,9 @@ impl Graph {
         for number in 0..conditional.count {
             self.lock()?.open = Some((index, number as usize));
             body(self, number)?;
-            let ends = self.lock().and_then(|table| table.index(node).map(|_| table.ends()))?;
+            self.lock()?.index(node)?;
             if conditional.is_loop() {
+                let ends = self.lock()?.ends();
                 self.add(test()?, &ends)?;
             }
         }

@@ -57,6 +57,24 @@ pub(crate) fn new_graph(device: &Device) -> Result<RawGraph> {
     }
 }
 
+/// Adds a node after `after`, by edges with `data`, or plain ones if that is empty.
+///
+/// # Safety
+///
+/// As `cuGraphAddNode`. `data` must be empty, or have an entry for each of `after`.
+pub(crate) unsafe fn add_node(
+    graph: sys::CUgraph,
+    after: &[sys::CUgraphNode],
+    data: &[sys::CUgraphEdgeData],
+    params: &mut sys::CUgraphNodeParams,
+) -> Result<sys::CUgraphNode> {
+    let data = if data.is_empty() { ptr::null() } else { data.as_ptr() };
+    // SAFETY: as the caller promises.
+    answer(|node| unsafe {
+        sys::cuGraphAddNode_v2(node, graph, after.as_ptr(), data, after.len(), params)
+    })
+}
+
 /// What `get` writes, if it succeeds.
 pub(crate) fn answer<T: Default>(get: impl FnOnce(&mut T) -> Result<()>) -> Result<T> {
     let mut value = T::default();

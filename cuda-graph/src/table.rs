@@ -167,19 +167,9 @@ impl Table {
             is_kernel && attribute.id != Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         };
 
-        // SAFETY: the nodes are of that graph, and the caller vouches for the parameters.
-        let add = |node: &mut _| unsafe {
-            sys::cuGraphAddNode_v2(
-                node,
-                graph,
-                before.as_ptr(),
-                data.as_ptr(),
-                before.len(),
-                params,
-            )
-        };
         let node = ext::enter(&self.device, || {
-            let node = raw::answer(add)?;
+            // SAFETY: the nodes are of that graph, and the caller vouches for the parameters.
+            let node = unsafe { raw::add_node(graph, &before, &data, params) }?;
             // SAFETY: the node is a kernel, and new.
             let set = |attribute: sys::CUlaunchAttribute| unsafe {
                 sys::cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)

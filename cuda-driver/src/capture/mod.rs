@@ -135,10 +135,10 @@ pub unsafe fn capture_body(
     is_loop: bool,
     work: impl FnOnce(&Stream) -> Result<()>,
 ) -> Result<()> {
-    struct Open<'a>(&'a Stream, bool);
+    struct Open<'a>(&'a Stream);
     impl Drop for Open<'_> {
         fn drop(&mut self) {
-            let _ = with_record(self.0, |record, _| record.close_body(self.1));
+            let _ = with_record(self.0, |record, _| record.close_body(false));
         }
     }
 
@@ -147,7 +147,7 @@ pub unsafe fn capture_body(
     with_record(stream, |record, member| unsafe {
         record.open_body(member, &head, body, is_loop)
     })?;
-    let open = Open(&head, false);
+    let open = Open(&head);
     work(&head)?;
     mem::forget(open);
     with_record(&head, |record, _| record.close_body(true))

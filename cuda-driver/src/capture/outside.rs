@@ -10,7 +10,7 @@ use crate::{DeviceSlice, Pod, Result, Stream, process};
 #[inline]
 pub(crate) fn check_outside<'a>(
     stream: Option<&Stream>,
-    uses: impl Iterator<Item = Use<'a>>,
+    mut uses: impl Iterator<Item = Use<'a>>,
 ) -> Result<()> {
     if !process::is_capturing() || stream.is_some_and(Stream::is_captured) {
         return Ok(());
@@ -20,7 +20,7 @@ pub(crate) fn check_outside<'a>(
             open.iter().try_for_each(|record| record.check_outside(stream, used))
         })
     };
-    { uses }.try_for_each(check)
+    uses.try_for_each(check)
 }
 
 /// What a capture has had to do with some memory.

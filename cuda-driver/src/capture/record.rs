@@ -106,6 +106,7 @@ pub struct Captured {
     /// What was used while nodes were not noted, maybe more than once. That work has no entry in
     /// `operations`, since all that comes later follows it.
     pub(super) early: Uses,
+    early_notes: Vec<Note>,
     count: usize,
     pub(super) operations: Vec<Operation>,
     pub(super) touches: Vec<Touch>,
@@ -126,6 +127,7 @@ impl Record {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let seen = Captured {
             early: Uses(Vec::with_capacity(4 * USUAL_OPERATIONS)),
+            early_notes: Vec::new(),
             count: 0,
             operations: Vec::new(),
             touches: Vec::new(),
@@ -195,9 +197,11 @@ impl Record {
         note: Option<Note>,
         queue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        if !self.notes_nodes && note.is_none() {
+        if !self.notes_nodes {
             self.note_early(uses, shape)?;
-            return queue().inspect_err(|_| self.note_early_failure());
+            queue().inspect_err(|_| self.note_early_failure())?;
+            self.seen.early_notes.extend(note);
+            return Ok(());
         }
         self.admit_work(uses, shape ^ member)?;
         let (operation, first) = (self.seen.operations.len(), self.seen.touches.len());
@@ -217,13 +221,13 @@ impl Record {
 
         // Even if it fails it is an operation, since some of its nodes may have been added.
         let queued = ordered.and_then(|()| queue());
-        let frontier = self.notes_nodes.then(|| Frontier::of(self.stream(member))).transpose();
-        let node = frontier.as_ref().ok().and_then(|frontier| frontier.as_ref()?.only_node());
+        let frontier = Frontier::of(self.stream(member));
+        let node = frontier.as_ref().ok().and_then(Frontier::only_node);
         let (touches, note) = (first..self.seen.touches.len(), note.filter(|_| queued.is_ok()));
         self.seen.operations.push(Operation { member, node, touches, note });
         self.members[member].clock[member] = operation + 1;
         // Later work was to be ordered through it.
-        if self.notes_nodes && (queued.is_err() || node.is_none()) && self.members.len() > 1 {
+        if (queued.is_err() || node.is_none()) && self.members.len() > 1 {
             self.abandon();
         }
         queued.and(frontier.map(drop))
@@ -324,7 +328,8 @@ impl Captured {
 
     /// The notes of all operations.
     pub fn notes(&self) -> impl Iterator<Item = &Note> {
-        self.operations.iter().filter_map(|operation| operation.note.as_ref())
+        let later = self.operations.iter().filter_map(|operation| operation.note.as_ref());
+        self.early_notes.iter().chain(later)
     }
 
     /// The arena, if the capture took memory from it. Raw calls may use that too.
