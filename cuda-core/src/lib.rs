@@ -14,21 +14,25 @@
 //!
 //! | crate | job |
 //! |---|---|
-//! | [`cuda_driver`] | devices, streams, events, modules, kernels, views, copies |
+//! | [`cuda_driver`] | devices, streams, events, futures, kernels, textures, views, copies |
 //! | [`cuda_nvrtc`] | the compiler, the linker and their cache, with no GPU |
 //! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, arenas, sharing |
 //! | [`cuda_graph`] | captured and explicit graphs, conditionals, automatic replay |
 //! | [`sys`] | the C functions |
 
 mod build;
+#[cfg(feature = "nvtx")]
+pub mod nvtx;
 
 pub use build::{Buildable, build};
 pub use cuda_driver::{
-    Advice, Arch, Arg, Args, Batch, Device, DeviceSlice, Error, ErrorKind, Event, GlobalType, Grid,
-    HostMut, HostRef, Image, Kernel, Launch, Location, MemoryKind, Module, OwnedSlice, Param,
-    Pending, PinnedBuffer, Pod, Properties, Region, Registered, Rejected, Result, Scope, Shortage,
-    Signature, Stream, Transfer, Value, View, ViewMut, copy_threads, driver_version, scope,
-    set_copy_threads,
+    Advice, Arch, Arg, ArgList, Args, Array, ArrayShape, Batch, Binding, ClusterScheduling,
+    Completion, Device, DeviceSlice, Dynamic, Edge, Error, ErrorKind, Event, GlobalType, Grid,
+    HostMut, HostRef, Image, InPlace, Kernel, KernelAttributes, Launch, Limit, Location,
+    MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending, PinnedBuffer, Pod,
+    Properties, Region, Registered, Rejected, Result, Sampling, Scope, Shortage, Signal, Signature,
+    Stream, Surface, TensorLayout, TensorMap, Texel, Texture, Transfer, Until, Value, View,
+    ViewMut, copy_threads, driver_version, scope, set_copy_threads,
 };
 pub use cuda_graph::{
     Conditional, Executable, Graph, Node, NodeKind, Steps, StepsStatistics, Task,

@@ -1,5 +1,7 @@
 //! Finding the libraries, and what is said when they are missing or odd. Needs no GPU.
 
+#[path = "support/c.rs"]
+mod c;
 #[path = "support/errors.rs"]
 mod errors;
 
@@ -16,17 +18,7 @@ use tempfile::TempDir;
 /// Runs `test` on a driver that is nothing but this C source.
 fn with_driver(source: &str, test: impl FnOnce()) {
     let folder = TempDir::new().unwrap();
-    let (file, library) = (folder.path().join("driver.c"), folder.path().join("libcuda.so.1"));
-    fs::write(&file, source).unwrap();
-    let mut compile = Command::new(env::var_os("CC").unwrap_or("cc".into()));
-    assert!(
-        compile
-            .args(["-shared", "-fPIC", "-o"])
-            .args([&library, &file])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let library = c::library(&folder, "libcuda.so.1", source);
     isolate(&[("CUDA_CORE_DRIVER", library.as_ref())], test);
 }
 

@@ -6,6 +6,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
+use crate::peers::Peers;
 use crate::raw::{insist, known, wait_to_free};
 use crate::sync::lock;
 use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process};
@@ -38,6 +39,7 @@ struct Context {
     /// How many streams are being captured. Synchronising holds it for reading, which keeps a
     /// capture from starting.
     captures: RwLock<usize>,
+    peers: Peers,
 }
 
 // SAFETY: any thread may use a context, and this one is never destroyed.
@@ -91,7 +93,8 @@ impl Device {
         // SAFETY: the pointer is valid for a write.
         unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, handle) }
             .map_err(|error| error.context(format!("opening device {ordinal}")))?;
-        let device = Self(Box::leak(Box::new(Context { raw, properties, captures: 0.into() })));
+        let context = Context { raw, properties, captures: 0.into(), peers: Peers::default() };
+        let device = Self(Box::leak(Box::new(context)));
         opened.push(device.clone());
         Ok(device)
     }
@@ -163,16 +166,9 @@ impl Device {
     /// device's streams is being captured, since this would spoil the capture.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.enter(|| {
-            let captures = self.0.captures.read().unwrap_or_else(PoisonError::into_inner);
-            if *captures > 0 {
-                let message =
-                    "a device cannot be synchronised while one of its streams is captured";
-                return Err(Error::new(ErrorKind::Capture, message));
-            }
-            // SAFETY: the call has no arguments.
-            unsafe { sys::cuCtxSynchronize() }
-        })?;
+        // SAFETY: the call has no arguments.
+        let synchronize = || unsafe { sys::cuCtxSynchronize() };
+        self.enter_uncaptured("a device cannot be synchronised", synchronize)?;
         process::after_synchronize();
         Ok(())
     }
@@ -189,6 +185,38 @@ impl Device {
         // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
         known(unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, self.ordinal() as i32) })
             .map(|is_known| is_known.then_some(value))
+    }
+
+    /// The value of `attribute`, unless that says that the device has no `feature`.
+    pub(crate) fn require(
+        &self,
+        attribute: sys::CUdevice_attribute,
+        feature: &str,
+    ) -> Result<usize> {
+        match self.attribute(attribute)? {
+            Some(value @ 1..) => Ok(value as usize),
+            _ => Err(Error::new(ErrorKind::Unsupported, format!("{self:?} has no {feature}"))),
+        }
+    }
+
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.0.peers
+    }
+
+    /// As `enter`, for a `call` that may wait for the whole device, and so would spoil a capture.
+    pub(crate) fn enter_uncaptured(
+        &self,
+        refusal: &str,
+        call: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.enter(|| {
+            let captures = self.0.captures.read().unwrap_or_else(PoisonError::into_inner);
+            if *captures > 0 {
+                let message = format!("{refusal} while one of its streams is captured");
+                return Err(Error::new(ErrorKind::Capture, message));
+            }
+            call()
+        })
     }
 
     pub(crate) fn count_captures(&self, change: isize) {

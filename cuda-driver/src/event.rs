@@ -1,15 +1,17 @@
 //! Events, for timing and for ordering that memory does not imply.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cuda_sys::driver as sys;
 
 use crate::capture::{self, Uses};
+use crate::completion::{Place, Recording};
 use crate::raw::{Handle, RawEvent};
-use crate::{Device, Error, ErrorKind, Result, Stream};
+use crate::sync::lock;
+use crate::{Completion, Device, Error, ErrorKind, Result, Stream, process};
 
 /// A point in a stream's work. Memory needs none to be used on several streams.
 ///
@@ -24,6 +26,9 @@ pub struct Event {
     capture: AtomicU64,
     /// The driver takes an event that was never recorded to be finished.
     is_recorded: AtomicBool,
+    /// Whether only `record` records it, and no graph or other process.
+    is_ours: AtomicBool,
+    recording: Mutex<Recording>,
 }
 
 impl Device {
@@ -80,7 +85,8 @@ impl Event {
     /// One that `is_shared` may be recorded without our knowledge.
     fn new(raw: RawEvent, has_timing: bool, is_shared: bool) -> Self {
         let (is_watched, is_recorded) = (has_timing || is_shared, is_shared.into());
-        Self { raw: Arc::new(raw), has_timing, is_watched, capture: 0.into(), is_recorded }
+        let (raw, is_ours, recording) = (Arc::new(raw), (!is_shared).into(), Mutex::default());
+        Self { raw, has_timing, is_watched, capture: 0.into(), is_recorded, is_ours, recording }
     }
 
     /// Takes over an event, and destroys it when dropped. It counts as recorded and as having
@@ -128,10 +134,12 @@ impl Event {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         if !stream.is_captured() {
-            let _turn = stream.eager_turn("recording an event")?;
-            return stream.timeline().stream.record(&self.raw).map(|()| self.set_recorded(true, 0));
+            let (turn, timeline) = (stream.eager_turn("recording an event")?, stream.timeline());
+            let record = || timeline.stream.record(&self.raw).map(|()| self.set_recorded(true, 0));
+            return lock(&self.recording).replace(Some(Place::new(timeline, &turn)), record);
         }
         if self.is_watched {
+            self.give_to_graph();
             let flags = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
             // SAFETY: both handles are live.
             self.add_node(stream, || unsafe {
@@ -139,6 +147,14 @@ impl Event {
             })?;
         }
         capture::mark(stream, self.key()).map(|capture| self.set_recorded(self.is_watched, capture))
+    }
+
+    /// A replay may record it at any time from now on.
+    fn give_to_graph(&self) {
+        self.is_ours.store(false, Ordering::Release);
+        if process::is_allowed() {
+            let _ = lock(&self.recording).replace(None, || Ok(()));
+        }
     }
 
     fn set_recorded(&self, is_recorded: bool, capture: u64) {
@@ -174,6 +190,18 @@ impl Event {
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.recorded()?.synchronize()
+    }
+
+    /// A future of the work before its latest recording. Does not block. Recording it again leaves
+    /// the future as it is, unless a graph or another process does that.
+    ///
+    /// # Errors
+    ///
+    /// The future gives those of [`is_done`](Self::is_done).
+    pub fn finished(&self) -> Completion {
+        Completion::new(process::check().and_then(|()| self.recorded()).map(|_| {
+            vec![lock(&self.recording).watch(&self.raw, self.is_ours.load(Ordering::Acquire))]
+        }))
     }
 
     /// The device's time from `start` to this event, good to about half a microsecond. Does not
@@ -221,6 +249,7 @@ impl Event {
 /// What keeps `event` alive for a node. If that `records` it, it counts as recorded from now on.
 pub fn event_node(event: &Event, records: bool) -> Uses {
     if records {
+        event.give_to_graph();
         event.set_recorded(true, 0);
     }
     Uses::keeping(event.raw.clone())

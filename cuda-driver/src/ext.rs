@@ -21,6 +21,7 @@ pub use crate::memory::{
     work_of_sole_handle,
 };
 pub use crate::ordering::{Clock, has_finished, latest_stream, probe};
+pub use crate::peers::{reaches, require_path};
 pub use crate::process::{check, clean_up, is_allowed, on_synchronize, run_deferred};
 use crate::raw::RawStream;
 pub use crate::raw::{Handle, insist, wait_to_free};

@@ -140,7 +140,8 @@ impl Module {
     /// Looks up a kernel by the name that it was compiled under, or by its symbol.
     ///
     /// `S` is a tuple of its parameters' types, such as `(f32, *const f32, *mut f32, u32)`. Their
-    /// number and sizes are checked against the driver's layout.
+    /// number and sizes are checked against the driver's layout. With
+    /// [`Dynamic`](crate::Dynamic), the arguments of each launch are checked instead.
     ///
     /// If the kernel was named when it was compiled, they are checked against its C++ types too.
     /// Scalars must agree in kind, sign and size, also behind a pointer, and `*const` needs a

@@ -41,6 +41,13 @@ pub struct Properties {
 }
 
 impl Properties {
+    /// The [`uuid`](Self::uuid) as NVML, `nvidia-smi` and `CUDA_VISIBLE_DEVICES` spell that of a
+    /// whole GPU: `GPU-` and five groups of hexadecimal digits.
+    pub fn uuid_text(&self) -> String {
+        let hex = format!("{:032x}", u128::from_be_bytes(self.uuid));
+        format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-"))
+    }
+
     pub(crate) fn query(ordinal: usize, device: sys::CUdevice) -> Result<Self> {
         let attribute = |attribute| {
             let mut value = 0;

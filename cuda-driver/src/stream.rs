@@ -9,10 +9,13 @@ use cuda_sys::driver as sys;
 
 use crate::capture;
 use crate::copy::Outbox;
+use crate::error::ensure;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
 use crate::raw::{Handle, RawStream, insist};
-use crate::{Device, Error, ErrorKind, Pending, Result, process, slots};
+use crate::{Device, Error, ErrorKind, Partition, Pending, Result, process, slots};
+
+pub(crate) const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
 /// A queue of work on one device. Its work runs in order, and beside that of other streams.
 ///
@@ -22,6 +25,7 @@ pub struct Stream(Arc<Inner>);
 
 struct Inner {
     timeline: Arc<Timeline>,
+    partition: Option<Partition>,
     slot: usize,
     /// One more than its number in the capture that it is part of, or 0. Changes only in a turn, on
     /// the capturing thread. Others that see it late find the turn suspended.
@@ -45,21 +49,32 @@ impl Device {
     /// [`ErrorKind::InvalidArgument`] outside [`stream_priorities`](Self::stream_priorities).
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        let range = self.stream_priorities()?;
-        if !range.contains(&priority) {
-            let message = format!("{self:?} has stream priorities {range:?}, not {priority}");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        let (mut raw, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0);
         // SAFETY: the pointer is valid for a write.
-        self.enter(|| unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags, priority) })?;
-        Ok(Stream::new(self, raw, false, None))
+        Stream::create(self, None, priority, |raw| unsafe {
+            sys::cuStreamCreateWithPriority(raw, NON_BLOCKING, priority)
+        })
     }
 }
 
 impl Stream {
+    /// Checks `priority`, and has `create` write the handle of a new stream.
+    pub(crate) fn create(
+        device: &Device,
+        partition: Option<&Partition>,
+        priority: i32,
+        create: impl FnOnce(&mut sys::CUstream) -> Result<()>,
+    ) -> Result<Self> {
+        let (range, mut raw) = (device.stream_priorities()?, ptr::null_mut());
+        ensure(range.contains(&priority), || {
+            format!("{device:?} has stream priorities {range:?}, not {priority}")
+        })?;
+        device.enter(|| create(&mut raw))?;
+        Ok(Self::new(device, partition.cloned(), raw, false, None))
+    }
+
     fn new(
         device: &Device,
+        partition: Option<Partition>,
         raw: sys::CUstream,
         is_foreign: bool,
         lender: Option<Box<dyn Any + Send + Sync>>,
@@ -67,7 +82,7 @@ impl Stream {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
         let (timeline, slot) = (Timeline::new(raw), slots::take());
         let (seat, outbox) = Default::default();
-        Self(Arc::new(Inner { timeline, slot, seat, outbox, lender }))
+        Self(Arc::new(Inner { timeline, partition, slot, seat, outbox, lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
@@ -77,7 +92,7 @@ impl Stream {
     /// `raw` must be a created stream of the device's primary context, which nobody else destroys
     /// or captures.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUstream) -> Self {
-        Self::new(device, raw, true, None)
+        Self::new(device, None, raw, true, None)
     }
 
     /// Uses another library's stream, or a default stream, and keeps `owner` until dropped.
@@ -94,7 +109,7 @@ impl Stream {
         raw: sys::CUstream,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self::new(device, raw, true, Some(Box::new(owner)))
+        Self::new(device, None, raw, true, Some(Box::new(owner)))
     }
 
     /// The driver's handle. Work queued through it is in stream order, but no memory knows of it.
@@ -123,6 +138,12 @@ impl Stream {
     #[inline]
     pub fn device(&self) -> &Device {
         &self.timeline().stream.device
+    }
+
+    /// The SMs that its kernels run on, unless that is all of the device's.
+    #[inline]
+    pub fn partition(&self) -> Option<&Partition> {
+        self.0.partition.as_ref()
     }
 
     /// Its priority. Lower numbers run first.

@@ -34,6 +34,16 @@ impl RustType {
         Self { name: type_name::<Whole>(), bytes: size_of::<Whole>(), passing, data }
     }
 
+    /// A value that only its size is known of.
+    pub(crate) fn opaque(name: &'static str, bytes: usize) -> Self {
+        Self { name, bytes, passing: Passing::Value, data: (name, bytes) }
+    }
+
+    /// A `Whole` that a kernel gets as a `Raw`.
+    pub(crate) fn passed_as<Whole, Raw>() -> Self {
+        Self { name: type_name::<Whole>(), ..Self::new::<Raw, Raw>(Passing::Value) }
+    }
+
     /// Why it cannot be a parameter of type `cpp`, if it cannot.
     pub(crate) fn misfit_as_parameter(&self, cpp: &CppType) -> Option<String> {
         match (self.passing, cpp.passing) {

@@ -141,6 +141,10 @@ impl Conditional {
         mut body: impl FnMut(&Stream, u32) -> Result<()>,
     ) -> Result<()> {
         let (graph, device) = (ext::graph_of(stream)?, stream.device());
+        if let Some(partition) = stream.partition() {
+            let message = format!("a conditional cannot be kept to {partition:?}");
+            return Err(crate::Error::new(crate::ErrorKind::Unsupported, message));
+        }
         let kernel = self.test_for(device)?;
         // SAFETY: the graph is being captured by this thread.
         let handle = unsafe { new_handle(device, graph) }?;

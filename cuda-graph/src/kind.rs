@@ -79,7 +79,8 @@ pub enum NodeKind {
         /// The nodes of each body.
         bodies: Vec<Vec<Node>>,
     },
-    /// A kind that only another library can have added.
+    /// A [wait for](cuda_driver::Stream::wait_value) or a write of a value, or a kind that only
+    /// another library can have added.
     #[non_exhaustive]
     Other {
         /// What it is.
@@ -99,6 +100,7 @@ pub(crate) fn noun(type_: Type) -> &'static str {
         Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD => "record",
         Type::CU_GRAPH_NODE_TYPE_MEM_ALLOC => "allocation",
         Type::CU_GRAPH_NODE_TYPE_MEM_FREE => "free",
+        Type::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP => "value",
         Type::CU_GRAPH_NODE_TYPE_CONDITIONAL => "conditional",
         _ => "other",
     }

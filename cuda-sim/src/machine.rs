@@ -21,6 +21,7 @@ pub struct Machine {
     pub(crate) driver_version: u32,
     pub(crate) seed: Option<u64>,
     pub(crate) hidden: Vec<&'static str>,
+    pub(crate) has_peers: bool,
     pub(crate) recycles_handles: bool,
     pub(crate) reports_leaks: bool,
     attributes: Vec<(Attribute, i32)>,
@@ -41,6 +42,7 @@ impl Machine {
             driver_version: 13_000,
             seed: None,
             hidden: Vec::new(),
+            has_peers: true,
             recycles_handles: false,
             reports_leaks: false,
             attributes: Vec::new(),
@@ -55,6 +57,12 @@ impl Machine {
     pub fn devices(mut self, count: usize) -> Self {
         assert!(count <= MOST_DEVICES, "a machine has at most {MOST_DEVICES} devices, not {count}");
         self.devices = count;
+        self
+    }
+
+    /// Lets no device's kernels reach the memory of another. By default all can be given access.
+    pub fn without_peer_access(mut self) -> Self {
+        self.has_peers = false;
         self
     }
 
@@ -214,6 +222,7 @@ fn default_attribute(attribute: Attribute) -> Option<i32> {
         | Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES
         | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
         | Attribute::CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
         | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM => 1,
         Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
         | Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
@@ -221,6 +230,8 @@ fn default_attribute(attribute: Attribute) -> Option<i32> {
         | Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
         | Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
         | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
+        | Attribute::CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH
         | Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS
         | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => 0,
         _ => return None,

@@ -5,6 +5,7 @@ use crate::{Image, Result};
 
 pub use crate::image::elf::{Elf, Symbol};
 pub use crate::image::names::{CppType, Name, Passing};
+pub use crate::load::driver::driver_file;
 pub use crate::load::located::Located;
 
 /// All that `image` knows of its names.

@@ -113,9 +113,11 @@ fn driver_meaning(status: CUresult) -> (ErrorKind, Option<&'static str>) {
         C::CUDA_ERROR_NOT_FOUND => (K::NotFound, None),
         C::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE => (K::GraphMismatch, None),
         C::CUDA_ERROR_NOT_READY => (K::NotReady, None),
-        C::CUDA_ERROR_NOT_SUPPORTED | C::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER => {
-            (K::Unsupported, None)
-        }
+        C::CUDA_ERROR_NOT_SUPPORTED
+        | C::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER
+        | C::CUDA_ERROR_UNSUPPORTED_LIMIT
+        | C::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
+        | C::CUDA_ERROR_TOO_MANY_PEERS => (K::Unsupported, None),
         C::CUDA_ERROR_DEINITIALIZED | C::CUDA_ERROR_NOT_PERMITTED => (K::Forbidden, None),
         C::CUDA_ERROR_ILLEGAL_ADDRESS
         | C::CUDA_ERROR_MISALIGNED_ADDRESS

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use crate::command::{build, root};
 use crate::peers;
 
-const MOST_BYTES: u64 = 40 << 20;
+const MOST_BYTES: u64 = 56 << 20;
 
 /// The tests that are left out use no GPU.
 const BUILD: &str = "--release --package cuda-core-rs --package cuda-nvrtc --package cuda-sim \
     --package cuda-mem --test suite --test agreement --test compile --test replay --examples \
-    --bench peers";
+    --bin cuda-doctor --bench peers";
 
 pub(crate) fn run() -> Result<()> {
     let messages = build(BUILD)?;

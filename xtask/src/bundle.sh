@@ -60,12 +60,13 @@ check() {
         ) || passed=0 failed=$all
         row "$name" "$code" "$passed" "$failed" $((all - passed - failed))
     done
-    for program in "$here"/example/*; do
-        name=example/${program##*/}
+    for program in "$here"/example/* "$here"/bin/cuda-doctor; do
+        name=${program#"$here"/}
         [[ $name == *"$filter"* ]] || continue
         "${wrapper[@]}" "$program" 2>&1 | tee "$scratch/log"
         code=$?
-        row "$name" "$code" $((code == 0)) $((code != 0)) 0
+        # An example says so that the device lacks what it needs.
+        if ((code == 77)); then row "$name" 0 0 0 1; else row "$name" "$code" $((code == 0)) $((code != 0)) 0; fi
     done
     printf '\n%-28s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
     ((ran > 0)) || { echo "Nothing ran." >&2; status=1; }

@@ -1,7 +1,7 @@
 //! Running other programs from the root of the workspace.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -17,22 +17,31 @@ pub(crate) fn cargo(arguments: &str) -> Command {
     command
 }
 
-/// Runs `command` to its end and returns what it wrote to a piped standard output.
-fn finish(command: &mut Command) -> Result<Vec<u8>> {
+/// What an example exits with if the device lacks what it needs.
+const SKIPPED: i32 = 77;
+
+/// Runs `command` to its end, with success or the status that is `allowed`.
+fn finish(command: &mut Command, allowed: Option<i32>) -> Result<Output> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let child = command.spawn().with_context(|| format!("could not start `{line}`"))?;
     let output = child.wait_with_output()?;
-    ensure!(output.status.success(), "`{line}` failed ({})", output.status);
-    Ok(output.stdout)
+    let is_allowed = allowed.is_some() && output.status.code() == allowed;
+    ensure!(output.status.success() || is_allowed, "`{line}` failed ({})", output.status);
+    Ok(output)
 }
 
 pub(crate) fn run(command: &mut Command) -> Result<()> {
-    finish(command).map(drop)
+    finish(command, None).map(drop)
+}
+
+/// Says whether it ran, or was skipped.
+pub(crate) fn run_example(command: &mut Command) -> Result<bool> {
+    Ok(finish(command, Some(SKIPPED))?.status.success())
 }
 
 pub(crate) fn read(command: &mut Command) -> Result<String> {
-    Ok(String::from_utf8(finish(command.stdout(Stdio::piped()))?)?)
+    Ok(String::from_utf8(finish(command.stdout(Stdio::piped()), None)?.stdout)?)
 }
 
 /// Runs `cargo build` with `arguments`, and returns what it says of each thing that it built.

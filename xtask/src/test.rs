@@ -38,7 +38,7 @@ pub(crate) fn run() -> Result<()> {
     examples(&machine, library.as_ref())?;
 
     if !machine.has_gpu {
-        println!("The tests and examples passed on the simulator. There is no GPU to run them on.");
+        println!("All that the simulator can run has passed. There is no GPU for the rest.");
         return Ok(());
     }
     let driver =
@@ -48,11 +48,18 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
+    let mut skipped = Vec::new();
     for example in fs::read_dir(root().join("cuda-core/examples"))? {
         let name = example?.path().with_extension("");
         // With no package named, the features are those of the tests, so nothing is built again.
         let mut run = machine.cargo("run --example");
-        command::run(run.args(name.file_name()).env(DRIVER, driver))?;
+        run.args(name.file_name()).env(DRIVER, driver).env("CUDA_SIM_DEVICES", "4");
+        if !command::run_example(&mut run)? {
+            skipped.extend(name.file_name().map(|name| name.to_string_lossy().into_owned()));
+        }
+    }
+    if !skipped.is_empty() {
+        println!("Skipped the examples that need more of the device: {}.", skipped.join(", "));
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 //! `BENCH_JSON` names a file for the figures.
 
 mod allocators;
+mod awaiting;
 mod compiling;
 mod contest;
 mod copies;
@@ -31,11 +32,13 @@ struct Arena {
 
 type Contest = fn(&'static str, &Arena, &mut Criterion) -> Result<Vec<contest::Row>>;
 
-const CONTESTS: [(&str, Contest); 16] = [
+const CONTESTS: [(&str, Contest); 18] = [
     ("launch", launch::launch),
     ("allocate-launch-drop", launch::allocate_launch_drop),
     ("allocate-drop", launch::allocate_drop),
     ("double-buffering", overlap::double_buffering),
+    ("await-wake", awaiting::wake_up),
+    ("await-cpu", awaiting::processor_time),
     ("pool-copy", allocators::copy_speed),
     ("pool-overlap", allocators::independent_streams),
     ("copy-1GiB", copies::large),

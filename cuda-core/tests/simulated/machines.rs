@@ -1,7 +1,10 @@
 //! A second device, an old driver, a small device and recycled handles.
 
 use cuda_core::sys::driver::CUdevice_attribute as Attribute;
-use cuda_core::{Buffer, CompileOption, Device, ErrorKind, Grid, Image, Module, Program};
+use cuda_core::{
+    Array, Buffer, CompileOption, Device, ErrorKind, Grid, Image, Module, Program, Sampling,
+    TensorLayout, TensorMap, Texture,
+};
 use cuda_sim::Machine;
 
 use crate::errors::assert_fails;
@@ -105,5 +108,21 @@ fn a_device_that_nvrtc_does_not_know_gets_ptx_if_it_is_newer() {
             ErrorKind::Unsupported,
             &["sm_30", "sm_90"],
         );
+    });
+}
+
+#[test]
+fn hardware_that_is_missing_is_named() {
+    Machine::new().driver_version(12, 4).run(|_| {
+        let (device, kind) = (device(), ErrorKind::Unsupported);
+        let memory = Buffer::<f32>::zeros(&device.new_stream().unwrap(), 64).unwrap();
+        assert_fails(Array::<f32>::uninit(&device, [8]), kind, &["no textures"]);
+        assert_fails(Texture::of_slice(&memory, Sampling::new()), kind, &["no textures"]);
+        assert_fails(
+            TensorMap::new(&device, &memory, &TensorLayout::tiled(&[64], &[16])),
+            kind,
+            &["no tensor maps"],
+        );
+        assert_fails(device.partition(&[2]).unwrap()[0].new_stream(), kind, &["12.5"]);
     });
 }

@@ -20,5 +20,6 @@ mod failures;
 mod graphs;
 mod machines;
 mod memory;
+mod peers;
 mod pool;
 mod random;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{ptr, thread};
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, Device, ErrorKind, PinnedBuffer, Stream, driver_version};
+use cuda_core::{Buffer, Device, ErrorKind, Limit, PinnedBuffer, Stream, driver_version};
 use cuda_sim::isolate;
 
 use crate::errors::assert_fails;
@@ -164,4 +164,60 @@ fn default_streams_can_be_borrowed_and_outlived() {
         assert_eq!(Arc::strong_count(&owner), 1);
         assert_eq!(values.to_vec(&ours).unwrap(), [5; 64]);
     }
+}
+
+#[test]
+fn limits_are_read_and_set_but_not_during_a_capture() {
+    cuda_sim::isolate(&[], || {
+        let (device, [stream]) = (device(), streams());
+        for (limit, value) in [
+            (Limit::StackBytes, 2048),
+            (Limit::PrintfBytes, 32 << 20),
+            (Limit::HeapBytes, 64 << 20),
+            (Limit::PendingLaunches, 4096),
+            (Limit::L2FetchBytes, 32),
+            (Limit::PersistingL2Bytes, 0),
+        ] {
+            assert_ne!(device.limit(limit).unwrap(), value);
+            device.set_limit(limit, value).unwrap();
+            assert_eq!(device.limit(limit).unwrap(), value, "{limit:?}");
+        }
+        assert_fails(
+            device.set_limit(Limit::L2FetchBytes, 4096),
+            ErrorKind::InvalidArgument,
+            &["L2FetchBytes", "4096"],
+        );
+        let (_, set) =
+            captured(&stream, |_| Ok(device.set_limit(Limit::StackBytes, 4096))).unwrap();
+        assert_fails(set, ErrorKind::Capture, &["limits"]);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_gets_the_heap_that_was_set_on_a_gpu() {
+    let source = "__global__ void take(unsigned* got, size_t bytes) { void* p = malloc(bytes); *got = p != 0; free(p); }";
+    cuda_sim::isolate(&[], || {
+        device().set_limit(Limit::HeapBytes, 64 * MIB).unwrap();
+        let ([a], take) = (streams(), compiled::<(*mut u32, usize)>(source, "take"));
+        let mut got = cuda_core::Buffer::zeros(&a, 1).unwrap();
+        for (bytes, expected) in [(32 * MIB, 1), (128 * MIB, 0)] {
+            // SAFETY: the kernel writes one value.
+            unsafe { take.launch(&a, one_thread(), (&mut got, bytes)) }.unwrap();
+            assert_eq!(got.get(&a, 0).unwrap(), expected);
+        }
+        assert_fails(
+            device().set_limit(Limit::HeapBytes, MIB),
+            ErrorKind::InvalidArgument,
+            &["HeapBytes"],
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn nvml_opens_the_same_device_by_its_uuid_on_a_gpu() {
+    let (device, nvml) = (device(), nvml_wrapper::Nvml::init().unwrap());
+    let same = nvml.device_by_uuid(device.properties().uuid_text()).unwrap();
+    assert_eq!(same.name().unwrap(), device.properties().name);
 }

@@ -1,7 +1,7 @@
 //! Everything that needs a device: the simulator's, or that of the driver in `CUDA_CORE_DRIVER`.
 //!
 //! Tests whose names have `faults` kill their context on purpose. Those with `on_a_gpu` need
-//! machine code, which the simulator does not run.
+//! machine code or hardware that the simulator does not have.
 
 #[path = "../support/errors.rs"]
 mod errors;
@@ -14,6 +14,8 @@ mod traffic;
 
 mod adaptors;
 mod algorithms;
+mod arguments;
+mod awaiting;
 mod buffers;
 mod building;
 mod compound_copies;
@@ -28,11 +30,16 @@ mod launches;
 mod lifetimes;
 mod managed;
 mod modules;
+mod occupancy;
 mod ordering;
+mod partitions;
 mod pool;
 mod random;
 mod resources;
 mod sharing;
+mod signals;
 mod signatures;
 mod staging;
+mod tensor_maps;
+mod textures;
 mod virtual_memory;

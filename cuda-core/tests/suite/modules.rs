@@ -114,3 +114,49 @@ fn a_kernel_can_be_declared_to_write_a_global() {
     unsafe { count.launch(&a, launch, (SLOW,)) }.unwrap();
     assert_eq!(counter.to_vec(&b).unwrap(), [64]);
 }
+
+/// Loads `bytes` from a file, and returns what its kernel `set` writes.
+fn run_from_file(bytes: &[u8]) -> cuda_core::Result<i32> {
+    let ([stream], file) = (streams(), tempfile::NamedTempFile::new()?);
+    std::fs::write(&file, bytes)?;
+    // SAFETY: the bytes are a compiler's, or the start of them.
+    let set = Module::load(&device(), &unsafe { Image::from_file(&file) }?)?
+        .kernel::<(*mut i32,)>("set")?;
+    let mut value = Buffer::zeros(&stream, 1)?;
+    // SAFETY: the kernel writes one value.
+    unsafe { set.launch(&stream, one_thread(), (&mut value,)) }?;
+    value.get(&stream, 0)
+}
+
+/// As PTX, a cubin and a fatbin.
+fn images() -> [Vec<u8>; 3] {
+    let (program, arch) = (
+        Program::new(include_str!("../../../cuda-nvrtc/tests/compile/nvcc/set.cu")),
+        device().arch(),
+    );
+    let fatbin = include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/set.fatbin");
+    let [ptx, cubin] = [program.to_ptx(arch), program.to_cubin(arch)].map(Result::unwrap);
+    [ptx.as_bytes(), cubin.as_bytes(), fatbin].map(Vec::from)
+}
+
+#[test]
+fn a_file_that_is_cut_short_is_an_error() {
+    let images = images();
+    assert_eq!(run_from_file(&images[0]).unwrap(), 42);
+    for image in images {
+        for len in [0, 3, 40, image.len() / 2, image.len() - 16] {
+            let error = run_from_file(&image[..len]).unwrap_err();
+            // PTX can end between two declarations.
+            assert!(
+                matches!(error.kind(), ErrorKind::InvalidImage | ErrorKind::NotFound),
+                "{len}: {error}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_format_runs_from_a_file_on_a_gpu() {
+    assert_eq!(images().map(|image| run_from_file(&image).unwrap()), [42; 3]);
+}

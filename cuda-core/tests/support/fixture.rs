@@ -38,6 +38,11 @@ pub(crate) fn module() -> Module {
     Module::load(&device(), &IMAGE).unwrap()
 }
 
+/// The kernel `name` of `source`, with its C++ types checked.
+pub(crate) fn compiled<S: cuda_core::Signature>(source: &str, name: &str) -> Kernel<S> {
+    cuda_core::build(&device(), &Program::new(source).kernel(name)).unwrap().kernel(name).unwrap()
+}
+
 pub(crate) struct Kernels {
     pub(crate) add: Kernel<(*mut u32, u32, u32)>,
     slow_fill: Kernel<(*mut u32, u32, u32, u32)>,

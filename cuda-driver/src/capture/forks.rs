@@ -61,6 +61,9 @@ impl Record {
                     "the legacy default stream and those of other devices cannot join a capture",
                 ));
             }
+            if stream.partition().is_some() && self.scopes.len() > 1 {
+                return Err(refusal("a partition's stream cannot join the body of a conditional"));
+            }
             return self.admit(stream, self.scopes.len() - 1, mark.clock.clone(), wait).map(drop);
         };
         self.check_is_current(member)?;

@@ -71,9 +71,10 @@ fn check_use(used: Use, is_in_body: bool) -> Result<()> {
     if used.is_pageable() {
         return Err(refusal("a graph cannot use pageable memory"));
     }
-    if is_in_body && used.is_of_host_or_event_node() {
+    if is_in_body && used.reaches_outside_its_graph() {
         return Err(refusal(
-            "the body of a conditional can have no host callback and no event node",
+            "the body of a conditional can have no host callback, no event node, and no wait for or \
+             write of a value",
         ));
     }
     Ok(())

@@ -134,10 +134,13 @@ impl Record {
             memories: Vec::new(),
             arena_memory: memory.map(|memory| memory.used(Access::Write).memory.retain()),
             has_blocks: false,
-            withheld: (purpose == Purpose::Patching).then(|| Withheld {
-                calls: Calls::with_room_for(USUAL_OPERATIONS),
-                runs: Vec::new(),
-                ends: Vec::with_capacity(USUAL_OPERATIONS),
+            // A node that is added by hand runs on all SMs.
+            withheld: (purpose == Purpose::Patching && stream.partition().is_none()).then(|| {
+                Withheld {
+                    calls: Calls::with_room_for(USUAL_OPERATIONS),
+                    runs: Vec::new(),
+                    ends: Vec::with_capacity(USUAL_OPERATIONS),
+                }
             }),
             shape: FxHasher::default(),
         };
@@ -321,7 +324,7 @@ impl Captured {
         self.count
     }
 
-    /// Some if it was for [`Purpose::Patching`].
+    /// None unless it was for [`Purpose::Patching`].
     pub fn take_withheld(&mut self) -> Option<Withheld> {
         self.withheld.take()
     }

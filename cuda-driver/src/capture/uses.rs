@@ -1,14 +1,12 @@
 //! What a graph keeps alive, and how a replay stands in for its work.
 
-use std::any::Any;
 use std::mem;
 use std::ops::Range;
 
-use crate::linger::drop_after;
-use crate::memory::{Allocation, Owner, Use};
+use crate::memory::{Allocation, Use, keep_for_node};
 use crate::ordering::{Access, Lease, Turn};
 use crate::stream::captured;
-use crate::{Device, DeviceSlice, MemoryKind, Pending, Pod, Result, Stream, process};
+use crate::{Device, DeviceSlice, Pod, Result, Stream, process};
 
 const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
 
@@ -17,45 +15,14 @@ const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
 #[derive(Clone, Default)]
 pub struct Uses(pub(crate) Vec<(Allocation, Access)>);
 
-/// Owns what a host or event node needs.
-struct Kept(Option<Box<dyn Send + Sync>>);
-
-/// Asks whether an allocation is [`Kept`].
-struct IsKept(bool);
-
 /// Asks whether an allocation is a module.
 pub(crate) struct IsModule(pub(crate) bool);
 
-impl Owner for Kept {
-    fn release(&mut self, pending: Pending) {
-        drop_after(pending, self.0.take(), None);
-    }
-
-    fn kind(&self) -> MemoryKind {
-        MemoryKind::Pinned
-    }
-
-    fn answer(&self, question: &mut dyn Any) {
-        if let Some(IsKept(is_kept)) = question.downcast_mut() {
-            *is_kept = true;
-        }
-    }
-}
-
-impl Use<'_> {
-    /// Whether it is of a callback or an event, which no conditional's body can have.
-    pub(crate) fn is_of_host_or_event_node(self) -> bool {
-        let mut question = IsKept(false);
-        self.memory.owner().answer(&mut question);
-        question.0
-    }
-}
-
 impl Uses {
-    /// Keeps `thing` until the work has finished.
+    /// Of a node that waits for or wakes something outside its graph. Keeps `thing` until the work
+    /// has finished.
     pub(crate) fn keeping(thing: impl Send + Sync + 'static) -> Self {
-        let kept = Allocation::new(None, Pending::default(), Kept(Some(Box::new(thing))));
-        Self(vec![(kept, Access::Read)])
+        Self(vec![(keep_for_node(thing), Access::Read)])
     }
 
     pub(crate) fn of(uses: &[Use]) -> Self {

@@ -18,8 +18,10 @@ pub(crate) use lanes::shed as shed_lanes;
 pub use linear::check_copy;
 pub(crate) use outbox::Outbox;
 pub use region::Region;
+pub(crate) use region::{Side, Storage, copy_box};
 pub use transfer::Transfer;
 
+use crate::error::invalid;
 use crate::memory::Use;
 use crate::{Device, Error, ErrorKind, Result, Stream, process};
 
@@ -48,11 +50,7 @@ fn peers<'a>(stream: &Stream, from: Use<'a>, to: Use<'a>) -> Option<[&'a Device;
     (ends != [stream.device(); 2]).then_some(ends)
 }
 
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidArgument, message)
-}
-
-fn check_lengths<T>(from: usize, to: usize) -> Result<()> {
+pub(crate) fn check_lengths<T>(from: usize, to: usize) -> Result<()> {
     if from == to {
         return Ok(());
     }

@@ -1,11 +1,13 @@
 //! Copies of a box from one array of two or three dimensions to another.
 
 use std::array;
+use std::ops::Range;
 
 use cuda_sys::driver::{self as sys, CUmemorytype};
 
 use super::{invalid, peers, submit};
-use crate::ordering::Access::{Read, Write};
+use crate::memory::Use;
+use crate::ordering::Access::{self, Read, Write};
 use crate::{DeviceSlice, Pod, Result, Stream};
 
 /// A box to copy, and where it lies in the source and in the target.
@@ -39,13 +41,32 @@ struct End<const N: usize> {
     shape: [usize; N],
 }
 
-/// One end as the driver takes it, in bytes.
-struct Pitched {
-    /// Of the box's first byte, and of the one after its last.
-    start: u64,
-    end: u64,
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct Side<'a> {
+    pub(crate) used: Use<'a>,
+    pub(crate) storage: Storage,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Storage {
+    /// With its length in elements.
+    Linear(u64, usize),
+    /// With its extent.
+    Array(sys::CUarray, [usize; 3]),
+}
+
+/// Where the box lies in one end, as the driver takes that.
+#[derive(Default)]
+struct Located {
+    /// In linear memory: its first byte to the one after its last, the bytes from row to row, and
+    /// the rows from slice to slice.
+    bytes: Range<u64>,
     pitch: usize,
     rows: usize,
+    /// Or else the array, and the box's origin in that, with x in bytes.
+    array: Option<sys::CUarray>,
+    origin: [usize; 3],
 }
 
 impl<const N: usize> Region<N> {
@@ -67,14 +88,18 @@ impl<const N: usize> Region<N> {
     }
 }
 
+fn padded<const N: usize>(axes: [usize; N], with: usize) -> [usize; 3] {
+    array::from_fn(|axis| *axes.get(axis).unwrap_or(&with))
+}
+
 impl<const N: usize> End<N> {
     /// None if the box is empty.
-    fn locate<T: Pod>(
+    fn locate<T>(
         self,
         name: &str,
         extent: [usize; N],
-        memory: &DeviceSlice<T>,
-    ) -> Result<Option<Pitched>> {
+        storage: Storage,
+    ) -> Result<Option<Located>> {
         let Self { origin, shape } = self;
         let refuse = |why| {
             invalid(format!("a box of {extent:?} at {origin:?} in a {name} of {shape:?} {why}"))
@@ -87,21 +112,31 @@ impl<const N: usize> End<N> {
         if extent.contains(&0) || size_of::<T>() == 0 {
             return Ok(None);
         }
+        let (address, len) = match storage {
+            Storage::Linear(address, len) => (address, len),
+            Storage::Array(array, own) => {
+                let mut origin = padded(origin, 0);
+                if (0..3).any(|axis| origin[axis] + padded(extent, 1)[axis] > own[axis]) {
+                    return Err(refuse(format!("reaches past its extent of {own:?}")));
+                }
+                origin[0] *= size_of::<T>();
+                return Ok(Some(Located { array: Some(array), origin, ..Located::default() }));
+            }
+        };
         let index = |point: [usize; N]| {
             (0..N).rev().try_fold(0usize, |index, axis| {
                 index.checked_mul(shape[axis])?.checked_add(point[axis])
             })
         };
         let last = index(array::from_fn(|axis| origin[axis] + extent[axis] - 1));
-        let (Some(first), Some(last), Some(pitch)) = (
-            index(origin),
-            last.filter(|&last| last < memory.len()),
-            shape[0].checked_mul(size_of::<T>()),
-        ) else {
-            return Err(refuse(format!("reaches past its {} elements", memory.len())));
+        let (Some(first), Some(last), Some(pitch)) =
+            (index(origin), last.filter(|&last| last < len), shape[0].checked_mul(size_of::<T>()))
+        else {
+            return Err(refuse(format!("reaches past its {len} elements")));
         };
-        let address = |index| memory.address() + (index * size_of::<T>()) as u64;
-        Ok(Some(Pitched { start: address(first), end: address(last + 1), pitch, rows: shape[1] }))
+        let address = |index| address + (index * size_of::<T>()) as u64;
+        let bytes = address(first)..address(last + 1);
+        Ok(Some(Located { bytes, pitch, rows: shape[1], ..Located::default() }))
     }
 }
 
@@ -109,12 +144,20 @@ impl<const N: usize> End<N> {
 macro_rules! describe {
     ($type:ident, $from:ident, $to:ident, $extent:ident, $kind:expr, $($more:tt)*) => {
         sys::$type {
-            srcMemoryType: $kind,
-            srcDevice: $from.start,
+            srcMemoryType: $from.array.map_or($kind, |_| CUmemorytype::CU_MEMORYTYPE_ARRAY),
+            srcArray: $from.array.unwrap_or_default(),
+            srcXInBytes: $from.origin[0],
+            srcY: $from.origin[1],
+            srcZ: $from.origin[2],
+            srcDevice: $from.bytes.start,
             srcPitch: $from.pitch,
             srcHeight: $from.rows,
-            dstMemoryType: $kind,
-            dstDevice: $to.start,
+            dstMemoryType: $to.array.map_or($kind, |_| CUmemorytype::CU_MEMORYTYPE_ARRAY),
+            dstArray: $to.array.unwrap_or_default(),
+            dstXInBytes: $to.origin[0],
+            dstY: $to.origin[1],
+            dstZ: $to.origin[2],
+            dstDevice: $to.bytes.start,
             dstPitch: $to.pitch,
             dstHeight: $to.rows,
             WidthInBytes: $extent[0],
@@ -141,33 +184,45 @@ impl<T: Pod> DeviceSlice<T> {
         source: &DeviceSlice<T>,
         region: Region<N>,
     ) -> Result<()> {
-        let from = region.source.locate("source", region.extent, source)?;
-        let Some((from, to)) = from.zip(region.target.locate("target", region.extent, self)?)
-        else {
-            return Ok(());
-        };
-        if from.start < to.end && to.start < from.end {
-            return Err(invalid(format!("{source:?} and {self:?} overlap")));
-        }
-        let mut extent: [usize; 3] = array::from_fn(|axis| *region.extent.get(axis).unwrap_or(&1));
-        extent[0] *= size_of::<T>();
-
-        let (uses, raw) = ([source.used(Read), self.used(Write)], stream.as_raw());
-        // SAFETY: both boxes lie in their slices, which stay live until the stream is done.
-        let queue = || unsafe {
-            let Some([a, b]) = peers(stream, uses[0], uses[1]) else {
-                let kind = CUmemorytype::CU_MEMORYTYPE_UNIFIED;
-                return sys::cuMemcpy3DAsync_v2(
-                    &describe!(CUDA_MEMCPY3D, from, to, extent, kind,),
-                    raw,
-                );
-            };
-            let (kind, a, b) = (CUmemorytype::CU_MEMORYTYPE_DEVICE, a.as_raw(), b.as_raw());
-            let copy = describe!(
-                CUDA_MEMCPY3D_PEER, from, to, extent, kind, srcContext: a, dstContext: b,
-            );
-            sys::cuMemcpy3DPeerAsync(&copy, raw)
-        };
-        submit(stream, &uses, queue).map_err(|error| error.context(format!("copying {region:?}")))
+        copy_box::<T, N>(stream, source.side(Read), self.side(Write), region)
     }
+
+    pub(crate) fn side(&self, access: Access) -> Side<'_> {
+        Side { used: self.used(access), storage: Storage::Linear(self.address(), self.len()) }
+    }
+}
+
+/// Queues a copy of a box of `T`s.
+pub(crate) fn copy_box<T, const N: usize>(
+    stream: &Stream,
+    source: Side,
+    target: Side,
+    region: Region<N>,
+) -> Result<()> {
+    let from = region.source.locate::<T>("source", region.extent, source.storage)?;
+    let to = region.target.locate::<T>("target", region.extent, target.storage)?;
+    let Some((from, to)) = from.zip(to) else { return Ok(()) };
+    if from.bytes.start < to.bytes.end && to.bytes.start < from.bytes.end {
+        return Err(invalid(format!("the bytes {:x?} and {:x?} overlap", from.bytes, to.bytes)));
+    }
+    let mut extent = padded(region.extent, 1);
+    extent[0] *= size_of::<T>();
+
+    let (uses, raw) = ([source.used, target.used], stream.as_raw());
+    // SAFETY: both boxes lie in their ends, which stay live until the stream is done.
+    let queue = || unsafe {
+        let Some([a, b]) = peers(stream, uses[0], uses[1]) else {
+            let kind = CUmemorytype::CU_MEMORYTYPE_UNIFIED;
+            return sys::cuMemcpy3DAsync_v2(
+                &describe!(CUDA_MEMCPY3D, from, to, extent, kind,),
+                raw,
+            );
+        };
+        let (kind, a, b) = (CUmemorytype::CU_MEMORYTYPE_DEVICE, a.as_raw(), b.as_raw());
+        let copy = describe!(
+            CUDA_MEMCPY3D_PEER, from, to, extent, kind, srcContext: a, dstContext: b,
+        );
+        sys::cuMemcpy3DPeerAsync(&copy, raw)
+    };
+    submit(stream, &uses, queue).map_err(|error| error.context(format!("copying {region:?}")))
 }

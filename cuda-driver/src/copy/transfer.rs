@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::ordering::{Access, probe};
 use crate::stream::captured;
-use crate::{DeviceSlice, Pending, Pod, Rejected, Result, Stream, process};
+use crate::{Completion, DeviceSlice, Pending, Pod, Rejected, Result, Stream, process};
 
 /// A copy that holds its host buffer `B`, and gives it back when it has finished. So it can be
 /// stored or sent to another thread, and asked whether the buffer is ready.
@@ -69,7 +69,19 @@ impl<B> Transfer<B> {
     ///
     /// As `is_done`, with the buffer.
     pub fn wait(self) -> Result<B, Rejected<B>> {
-        match self.work.wait() {
+        let outcome = self.work.wait();
+        self.end(outcome)
+    }
+
+    /// As [`wait`](Self::wait), but as a future, which waits as a [`Completion`] does. Dropping it
+    /// drops the transfer.
+    pub async fn finished(self) -> Result<B, Rejected<B>> {
+        let outcome = Completion::of(&self.work).await;
+        self.end(outcome)
+    }
+
+    fn end(self, outcome: Result<()>) -> Result<B, Rejected<B>> {
+        match outcome {
             Ok(()) => Ok(self.host),
             Err(error) => Err(Rejected::new(error, self.host)),
         }

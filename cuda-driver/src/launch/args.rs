@@ -1,15 +1,17 @@
 //! Kernel signatures, and the arguments that fit them.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
-use std::ptr;
+use std::{fmt, ptr};
 
 use cuda_sys::ext::Passing;
 
+use super::signature::Parameters;
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::types::RustType;
-use crate::{DeviceSlice, Pod};
+use crate::{DeviceSlice, Pod, Result};
 
 /// A type that kernels take by value. Implement it for a `#[repr(C)]` struct to pass that.
 ///
@@ -25,24 +27,46 @@ values!(half::f16, half::bf16, f32, f64);
 impl<T: Value, const N: usize> Value for [T; N] {}
 
 /// The type of one kernel parameter: a [`Value`], `*const T` for memory that the kernel only
-/// reads, or `*mut T`.
-#[diagnostic::on_unimplemented(note = "a parameter is a `Value`, `*const T` or `*mut T`")]
+/// reads, `*mut T`, a [`Texture`](crate::Texture), a [`Surface`](crate::Surface) or a
+/// [`TensorMap`](crate::TensorMap).
+#[diagnostic::on_unimplemented(
+    note = "a parameter is a `Value`, `*const T`, `*mut T`, `Texture`, `Surface` or `TensorMap`"
+)]
 pub trait Param: sealed::Param {}
 
-/// An argument for a parameter of type `P`: the value itself, `&buffer` for `*const T`, or
-/// `&mut buffer` for `*mut T`. A raw pointer, such as null, is passed as it is and not tracked.
+/// An argument for a parameter of type `P`: the value itself, `&buffer` for `*const T`,
+/// `&mut buffer` for `*mut T`, an [`InPlace`] for either, or a reference to a
+/// [`Binding`](crate::Binding). A raw pointer, such as null, is passed as it is and not tracked.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is no argument for a kernel parameter of type `{P}`",
     note = "pass `&buffer` for `*const T`, `&mut buffer` for `*mut T`, and otherwise that very type"
 )]
 pub trait Arg<P>: sealed::Arg<P> {}
 
-/// A tuple of up to 32 [`Param`]s.
+/// A tuple of up to 32 [`Param`]s, or [`Dynamic`](crate::Dynamic).
 pub trait Signature: sealed::Signature {}
 
-/// A tuple with an [`Arg`] for each parameter of `S`.
+/// A tuple with an [`Arg`] for each parameter of `S`, or an [`&ArgList`](crate::ArgList).
 #[diagnostic::on_unimplemented(message = "the arguments `{Self}` do not fit the signature `{S}`")]
 pub trait Args<S>: sealed::Args<S> {}
+
+/// One slice as several arguments of a launch, both `*const T` and `*mut T`. It counts as written.
+#[derive(Clone, Copy)]
+pub struct InPlace<'a, T>(&'a DeviceSlice<T>);
+
+impl<T: Pod> DeviceSlice<T> {
+    /// Itself as both the input and the output of a kernel that allows for that, as in
+    /// `let x = x.in_place();` and then `(x, x, len)`.
+    pub fn in_place(&mut self) -> InPlace<'_, T> {
+        InPlace(self)
+    }
+}
+
+impl<T: Pod> fmt::Debug for InPlace<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 pub(super) mod sealed {
     use super::*;
@@ -53,14 +77,21 @@ pub(super) mod sealed {
 
     pub trait Arg<P> {
         /// Where the driver finds a `P`, and what the kernel uses through it.
-        fn marshal(&self) -> (*const c_void, Option<Use<'_>>);
+        fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]);
     }
 
     pub trait Signature {
-        fn params() -> Vec<RustType>;
+        /// None if each launch has its own.
+        fn params() -> Option<Vec<RustType>>;
     }
 
     pub trait Args<S> {
+        /// Fails unless they fit, if the lookup has not seen to that.
+        #[inline(always)]
+        fn check(&self, _: &Parameters) -> Result<()> {
+            Ok(())
+        }
+
         /// Calls `launch` with where each parameter is, and with `module` and the arguments' uses.
         fn marshal<R>(
             &self,
@@ -82,8 +113,8 @@ macro_rules! params {
         impl<$($generics)*> Arg<$type> for $type {}
         impl<$($generics)*> sealed::Arg<$type> for $type {
             #[inline]
-            fn marshal(&self) -> (*const c_void, Option<Use<'_>>) {
-                (ptr::from_ref(self).cast(), None)
+            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+                (ptr::from_ref(self).cast(), [None; 2])
             }
         }
     )*};
@@ -91,14 +122,15 @@ macro_rules! params {
 params!([T: Value] T => Value, [T] *const T => Read, [T] *mut T => Write);
 
 macro_rules! memory_args {
-    ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident;)*) => {$(
+    ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident $(in $field:tt)?;)*) => {$(
         #[diagnostic::do_not_recommend]
         impl<T: Pod, $($generics)*> Arg<$param> for $type {}
         impl<T: Pod, $($generics)*> sealed::Arg<$param> for $type {
             #[inline]
-            fn marshal(&self) -> (*const c_void, Option<Use<'_>>) {
-                let memory: &DeviceSlice<T> = self;
-                (ptr::from_ref(memory.address_ref()).cast(), Some(memory.used(Access::$access)))
+            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+                let memory: &DeviceSlice<T> = &(*self)$(.$field)?;
+                let used = memory.used(Access::$access);
+                (ptr::from_ref(memory.address_ref()).cast(), [Some(used), None])
             }
         }
     )*};
@@ -108,14 +140,16 @@ memory_args! {
     [] &mut DeviceSlice<T> => *mut T, Write;
     [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read;
     [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write;
+    [] InPlace<'_, T> => *const T, Write in 0;
+    [] InPlace<'_, T> => *mut T, Write in 0;
 }
 
 macro_rules! tuples {
     (@one $($param:ident $arg:ident)*) => {
         impl<$($param: Param),*> Signature for ($($param,)*) {}
         impl<$($param: Param),*> sealed::Signature for ($($param,)*) {
-            fn params() -> Vec<RustType> {
-                vec![$($param::describe()),*]
+            fn params() -> Option<Vec<RustType>> {
+                Some(vec![$($param::describe()),*])
             }
         }
 
@@ -129,15 +163,22 @@ macro_rules! tuples {
                 launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R,
             ) -> R {
                 let ($($arg,)*) = self;
-                let (mut uses, mut count) = ([module; 1 + <[&str]>::len(&[$(stringify!($arg)),*])], 1);
+                let mut uses = [MaybeUninit::uninit(); 1 + 2 * <[&str]>::len(&[$(stringify!($arg)),*])];
+                uses[0].write(module);
+                let mut count = 1;
                 $(
-                    let ($arg, used) = sealed::Arg::<$param>::marshal($arg);
-                    if let Some(used) = used {
-                        uses[count] = used;
+                    let ($arg, [first, second]) = sealed::Arg::<$param>::marshal($arg);
+                    if let Some(used) = first {
+                        uses[count].write(used);
+                        count += 1;
+                    }
+                    if let Some(used) = second {
+                        uses[count].write(used);
                         count += 1;
                     }
                 )*
-                launch(&mut [$($arg),*], &uses[..count])
+                // SAFETY: that many have been written.
+                launch(&mut [$($arg),*], unsafe { uses[..count].assume_init_ref() })
             }
         }
     };

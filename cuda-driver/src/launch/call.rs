@@ -40,12 +40,13 @@ impl Calls {
         args: impl Args<S>,
     ) -> Result<Option<(Self, LaunchOptions, Uses)>> {
         let (function, mut calls) = (kernel.function(), Self::default());
+        args.check(&function.parameters)?;
         if launch.grid.is_empty() {
             return Ok(None);
         }
-        function.check_limits(launch).map_err(|error| function.explain(error, launch))?;
+        function.check_limits(launch, None).map_err(|error| function.explain(error, launch))?;
         let uses = args.marshal(function.module_use(), |params, uses| {
-            // SAFETY: the lookup checked `S`, which `params` follows.
+            // SAFETY: the arguments' sizes have been checked.
             unsafe { calls.push(function, launch, params) };
             Uses::of(&[uses, &launch.uses].concat())
         });
@@ -71,7 +72,7 @@ impl Calls {
         params: &[*const c_void],
     ) {
         let (first_byte, first_start) = (self.arguments.len(), self.starts.len());
-        for (&param, &size) in params.iter().zip(&function.sizes) {
+        for (&param, &size) in params.iter().zip(&function.parameters.sizes) {
             self.starts.push(self.arguments.len());
             // SAFETY: the caller vouches for the value.
             let value = unsafe { slice::from_raw_parts(param.cast(), size) };

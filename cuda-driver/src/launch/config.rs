@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use cuda_sys::driver as sys;
+
 use super::options::{LaunchOptions, Window};
 use crate::memory::Use;
 use crate::ordering::Access;
-use crate::{DeviceSlice, Pod};
+use crate::{Binding, DeviceSlice, Pod};
 
 /// How many blocks to run, and how many threads in each. With no blocks, a launch does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,9 +95,9 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Groups the grid's blocks into clusters of this many along each axis, at most 8 in all. The
-    /// grid still counts blocks, and must be a whole number of clusters. Needs compute capability
-    /// 9.0.
+    /// Groups the grid's blocks into clusters of this many along each axis. The grid still counts
+    /// blocks, and must be a whole number of clusters. Needs compute capability 9.0. Every such
+    /// device takes 8 blocks in a cluster. Some take more, which needs no opt-in.
     #[must_use]
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION")]
     pub fn blocks_per_cluster<const N: usize>(mut self, blocks: [u32; N]) -> Self {
@@ -130,8 +132,8 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Asks that this `share` of `memory`, from 0 to 1, stay in the part of the L2 cache that the
-    /// context has set aside for that. It counts as a read. A later window replaces this one.
+    /// Asks that this `share` of `memory`, from 0 to 1, stay in the part of the L2 cache that is
+    /// [set aside](crate::Limit::PersistingL2Bytes) for that. It counts as a read. A later window replaces this one.
     #[must_use]
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW")]
     pub fn l2_window<T: Pod>(mut self, memory: &'a DeviceSlice<T>, share: f32) -> Self {
@@ -154,6 +156,28 @@ impl<'a> Launch<'a> {
     pub fn writes<T: Pod>(mut self, memory: &'a mut DeviceSlice<T>) -> Self {
         self.uses.push(memory.used(Access::Write));
         self
+    }
+
+    /// Declares that the kernel uses `binding`, through a raw handle in a struct or table.
+    #[must_use]
+    pub fn uses(mut self, binding: &'a impl Binding) -> Self {
+        self.uses.extend(binding.bound().uses().into_iter().flatten());
+        self
+    }
+
+    /// Calls `visit` with the driver's description of it, which is valid until that returns.
+    pub(super) fn with_config<R>(
+        &self,
+        stream: sys::CUstream,
+        visit: impl FnOnce(&sys::CUlaunchConfig) -> R,
+    ) -> R {
+        let mut attributes = Vec::from_iter(self.options.unwrap_or_default().attributes());
+        let mut config = sys::CUlaunchConfig::default();
+        [config.gridDimX, config.gridDimY, config.gridDimZ] = self.grid.blocks;
+        [config.blockDimX, config.blockDimY, config.blockDimZ] = self.grid.threads;
+        (config.sharedMemBytes, config.hStream) = (self.shared_bytes, stream);
+        (config.attrs, config.numAttrs) = (attributes.as_mut_ptr(), attributes.len() as u32);
+        visit(&config)
     }
 }
 

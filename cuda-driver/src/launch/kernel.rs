@@ -4,19 +4,20 @@ use std::any::type_name;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fmt, ptr};
 
-use cuda_sys::driver::{self as sys, CUfunction_attribute as Attribute};
+use cuda_sys::driver as sys;
 use cuda_sys::ext::CppType;
 
-use super::{Args, Calls, Launch, LaunchOptions, Signature, signature};
+use super::attributes::Bounds;
+use super::signature::Parameters;
+use super::{Args, Calls, Launch, Signature};
 use crate::memory::Use;
 use crate::ordering::Access;
 use crate::raw::{Handle, known};
-use crate::{Error, ErrorKind, Module, Result, Stream, capture, process};
+use crate::{Error, Module, Result, Stream, capture, process};
 
-/// A kernel whose parameters are the tuple `S`. It keeps its module loaded.
+/// A kernel whose parameters are the [`Signature`] `S`. It keeps its module loaded.
 pub struct Kernel<S> {
     function: Arc<Function>,
     signature: PhantomData<fn(S)>,
@@ -25,13 +26,8 @@ pub struct Kernel<S> {
 pub(super) struct Function {
     pub(super) module: Module,
     pub(super) raw: Handle<sys::CUfunction>,
-    name: String,
-    /// Of its parameters.
-    pub(super) sizes: Vec<usize>,
-    /// In a block.
-    pub(super) most_threads: u32,
-    /// How much dynamic shared memory the driver is known to allow it.
-    allowed_shared_bytes: AtomicU32,
+    pub(super) parameters: Parameters,
+    pub(super) bounds: Bounds,
 }
 
 impl<S: Signature> Kernel<S> {
@@ -43,12 +39,10 @@ impl<S: Signature> Kernel<S> {
     ) -> Result<Self> {
         // SAFETY: the module is live.
         let sizes = module.device().enter(|| unsafe { parameter_sizes(raw.get()) })?;
-        let (most_threads, allowed_shared_bytes) = Default::default();
-        let mut function =
-            Function { module, raw, name: name.into(), sizes, most_threads, allowed_shared_bytes };
-        function.most_threads =
-            function.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-        signature::check(name, &S::params(), &function.sizes, types)?;
+        let parameters = Parameters { kernel: name.into(), sizes, types: types.map(Vec::from) };
+        S::params().map_or(Ok(()), |given| parameters.check(&given))?;
+        let mut function = Function { module, raw, parameters, bounds: Bounds::default() };
+        function.bounds = function.read_bounds()?;
         Ok(Self { function: Arc::new(function), signature: PhantomData })
     }
 
@@ -59,9 +53,10 @@ impl<S: Signature> Kernel<S> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if the grid or an option exceeds a limit, or the
-    /// stream's device cannot reach the kernel or an argument. [`ErrorKind::HeldByHost`] if the
-    /// host holds a guard on an argument. A fault in the kernel is reported by a later call.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the grid or an option exceeds a limit, or the
+    /// stream's device cannot reach the kernel or an argument. [`HeldByHost`](crate::ErrorKind::HeldByHost) if the
+    /// host holds a guard on an argument, and [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an
+    /// [`ArgList`](crate::ArgList) does not fit. A fault in the kernel is reported by a later call.
     ///
     /// # Safety
     ///
@@ -70,7 +65,8 @@ impl<S: Signature> Kernel<S> {
     /// behaviour, and
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
-    /// - write only `&mut` arguments and what `launch` declares as written, within bounds;
+    /// - write only `&mut` and [in-place](crate::InPlace) arguments, what `launch` declares as
+    ///   written, and [bindings](crate::Binding) that allow it, within bounds;
     /// - if it is [`programmatic`](Launch::programmatic), keep to what that says.
     ///
     /// During a capture, that must hold for every replay, whatever the buffers hold by then.
@@ -83,9 +79,9 @@ impl<S: Signature> Kernel<S> {
         args: impl Args<S>,
     ) -> Result<()> {
         let (function, launch) = (&*self.function, launch.into());
+        args.check(&function.parameters)?;
         args.marshal(function.module_use(), |params, uses| {
-            // SAFETY: the lookup checked `S`, which `params` follows. The caller vouches for the
-            // rest.
+            // SAFETY: the arguments' sizes have been checked. The caller vouches for the rest.
             unsafe {
                 if function.launch_warm(stream, &launch, params, uses) {
                     return Ok(());
@@ -97,7 +93,12 @@ impl<S: Signature> Kernel<S> {
 
     /// The name that it was looked up by.
     pub fn name(&self) -> &str {
-        &self.function.name
+        &self.function.parameters.kernel
+    }
+
+    /// The size of each of its parameters, as the driver has them.
+    pub fn parameter_sizes(&self) -> &[usize] {
+        &self.function.parameters.sizes
     }
 
     /// The driver's handle.
@@ -182,13 +183,13 @@ impl Function {
                 }
                 stream.timeline().stream.enter(|stream| match &launch.options {
                     None => self.queue(stream, launch, params),
-                    Some(options) => self.queue_with(options, stream, launch, params),
+                    Some(_) => self.queue_with_options(stream, launch, params),
                 })
             }
         };
         let launched = (|| {
             uses.iter().try_for_each(|used| used.check_reach(stream.device()))?;
-            self.check_limits(launch)?;
+            self.check_limits(launch, Some(stream))?;
             let shape = self.raw.get().addr();
             match launch.options {
                 _ if !stream.is_captured() => stream.submit(uses, || add(None)),
@@ -223,64 +224,22 @@ impl Function {
     /// # Safety
     ///
     /// As `queue`.
-    unsafe fn queue_with(
+    unsafe fn queue_with_options(
         &self,
-        options: &LaunchOptions,
         stream: sys::CUstream,
         launch: &Launch,
         params: &mut [*const c_void],
     ) -> Result<()> {
-        let (mut config, mut attributes) =
-            (sys::CUlaunchConfig::default(), Vec::from_iter(options.attributes()));
-        [config.gridDimX, config.gridDimY, config.gridDimZ] = launch.grid.blocks();
-        [config.blockDimX, config.blockDimY, config.blockDimZ] = launch.grid.threads();
-        (config.sharedMemBytes, config.hStream) = (launch.shared_bytes, stream);
-        (config.attrs, config.numAttrs) = (attributes.as_mut_ptr(), attributes.len() as u32);
+        let (function, params) = (self.raw.get(), params.as_mut_ptr().cast());
         // SAFETY: the function is live, and the caller vouches for the rest.
-        unsafe {
-            sys::cuLaunchKernelEx(
-                &config,
-                self.raw.get(),
-                params.as_mut_ptr().cast(),
-                ptr::null_mut(),
-            )
-        }
-    }
-
-    #[inline]
-    pub(super) fn allow_shared(&self, bytes: u32) -> Result<()> {
-        let is_allowed = bytes <= self.allowed_shared_bytes.load(Ordering::Acquire);
-        if is_allowed { Ok(()) } else { self.allow_all_shared(bytes) }
-    }
-
-    /// Raises the driver's limit to all there is, so that no other handle can lower it.
-    #[cold]
-    fn allow_all_shared(&self, bytes: u32) -> Result<()> {
-        let device = self.module.device();
-        let fixed = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-        let most = device.properties().max_shared_bytes_per_block.saturating_sub(fixed);
-        if bytes > most {
-            let message = format!("it can have at most {most} bytes of dynamic shared memory");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is live.
-        device.enter(|| unsafe { sys::cuFuncSetAttribute(self.raw.get(), limit, most as i32) })?;
-        self.allowed_shared_bytes.store(most, Ordering::Release);
-        Ok(())
-    }
-
-    fn attribute(&self, attribute: Attribute) -> Result<u32> {
-        let mut value = 0;
-        // SAFETY: the function is live, and the pointer is valid for a write.
-        let get = || unsafe { sys::cuFuncGetAttribute(&mut value, attribute, self.raw.get()) };
-        self.module.device().enter(get)?;
-        Ok(value.cast_unsigned())
+        launch.with_config(stream, |config| unsafe {
+            sys::cuLaunchKernelEx(config, function, params, ptr::null_mut())
+        })
     }
 
     #[cold]
     pub(super) fn explain(&self, error: Error, launch: &Launch) -> Error {
-        error.context(format!("launching `{}` as {launch:?}", self.name))
+        error.context(format!("launching `{}` as {launch:?}", self.parameters.kernel))
     }
 }
 
@@ -308,6 +267,6 @@ impl<S> Clone for Kernel<S> {
 
 impl<S> fmt::Debug for Kernel<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "kernel {}{}", self.function.name, type_name::<S>())
+        write!(f, "kernel {}{}", self.function.parameters.kernel, type_name::<S>())
     }
 }

@@ -4,6 +4,7 @@ mod allocation;
 mod anonymous;
 mod fill;
 mod guard;
+mod kept;
 mod kind;
 mod managed;
 mod owned;
@@ -22,6 +23,7 @@ pub use anonymous::Anonymous;
 pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
 pub use fill::{Seams, repeating_word};
 pub use guard::{HostMut, HostRef, mark_exported};
+pub(crate) use kept::{keep, keep_for_node};
 pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};
 pub use managed::{Advice, prefetch};
 pub use owned::{

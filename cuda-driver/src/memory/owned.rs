@@ -39,6 +39,10 @@ impl<T: Pod> OwnedSlice<T> {
                 // SAFETY: this is the address that the driver gave, and nothing else uses it.
                 unsafe { free_device(&self.0, self.1, &pending) };
             }
+
+            fn is_reachable_from(&self, device: &Device) -> bool {
+                crate::peers::reaches(device, &self.0)
+            }
         }
 
         let (layout, none) = (array_layout::<T>(len)?, Pending::default());

@@ -119,22 +119,32 @@ impl Pages {
     #[doc(alias = "cuMemMap")]
     pub unsafe fn map(&self, address: u64, size: u64, handle: u64) -> Result<()> {
         // SAFETY: the caller vouches for both.
-        self.device.enter(|| unsafe { sys::cuMemMap(address, size as usize, 0, handle, 0) })
+        self.device.enter(|| unsafe { sys::cuMemMap(address, size as usize, 0, handle, 0) })?;
+        if self.node().is_none() {
+            self.device.peers().add_mapping(address, size);
+        }
+        Ok(())
     }
 
-    /// Lets the device, and the host if the pages are its own, read and write a range of whole
-    /// mappings.
+    /// Lets the device read and write a range of whole mappings, and with it its peers or the host,
+    /// whose pages they are.
     ///
     /// # Safety
     ///
     /// The mappings must be the caller's.
     #[doc(alias = "cuMemSetAccess")]
     pub unsafe fn grant(&self, address: u64, size: u64) -> Result<()> {
-        let access = [&Location::Device(self.device.clone()), &self.location].map(full_access);
-        let count = 1 + usize::from(self.node().is_some());
-        // SAFETY: the pointer is valid for `count` elements, and the caller vouches for the range.
+        let mut locations = vec![Location::Device(self.device.clone())];
+        match self.node() {
+            Some(_) => locations.push(self.location.clone()),
+            None => {
+                locations.extend(self.device.peers().devices().into_iter().map(Location::Device))
+            }
+        }
+        let access = Vec::from_iter(locations.iter().map(full_access));
+        // SAFETY: the pointer is valid for that many, and the caller vouches for the range.
         self.device.enter(|| unsafe {
-            sys::cuMemSetAccess(address, size as usize, access.as_ptr(), count)
+            sys::cuMemSetAccess(address, size as usize, access.as_ptr(), access.len())
         })
     }
 
@@ -145,6 +155,8 @@ impl Pages {
     /// The range must be a whole mapping of the caller's, and all work on it must have finished.
     #[doc(alias = "cuMemUnmap")]
     pub unsafe fn unmap(&self, address: u64, size: u64) -> Result<()> {
+        crate::process::check()?;
+        self.device.peers().remove_mapping(address);
         // SAFETY: the caller vouches for the range.
         let unmap = || unsafe { sys::cuMemUnmap(address, size as usize) };
         crate::raw::insist(|| self.device.enter(unmap))

@@ -14,9 +14,9 @@ const KEPT: usize = 8;
 /// An event that follows all of a stream's work up to and including `epoch`.
 #[derive(Clone)]
 pub(crate) struct Fence {
-    pub(super) epoch: u64,
+    pub(crate) epoch: u64,
     /// Never recorded again while anyone else holds it.
-    pub(super) event: Arc<RawEvent>,
+    pub(crate) event: Arc<RawEvent>,
 }
 
 pub(super) enum Cover {

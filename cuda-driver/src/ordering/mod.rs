@@ -27,6 +27,7 @@ mod timeline;
 mod tracker;
 
 pub use clock::Clock;
+pub(crate) use fences::Fence;
 pub(crate) use lease::Lease;
 pub(crate) use pending::Stamp;
 pub use pending::{Pending, has_finished, latest_stream, probe};

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Timeline;
 use super::stamps::Stamps;
+use super::{Fence, Timeline};
 use crate::Result;
 use crate::raw::RawStream;
 
@@ -48,6 +48,14 @@ impl Pending {
     /// Waits for each stream in turn, whether or not waiting for the others fails.
     pub(crate) fn waits(&self) -> impl Iterator<Item = impl Fn() -> Result<()>> {
         self.0.iter().map(|stamp| || stamp.wait())
+    }
+
+    /// A fence after each stream's part, unless that is known to have finished.
+    pub(crate) fn fences(&self) -> Result<Vec<(Arc<Timeline>, Fence)>> {
+        let fence = |Stamp { timeline, epoch }: &Stamp| {
+            timeline.cover(*epoch).map(|fence| Some((timeline.clone(), fence?))).transpose()
+        };
+        self.0.iter().filter_map(fence).collect()
     }
 
     /// Adds the work of `other`. Makes no driver call.

@@ -31,6 +31,8 @@ pub(crate) struct Timeline {
     open: AtomicU64,
     /// Whether someone wants to see work finish that has no fence. A hint, so it needs no ordering.
     is_fence_due: AtomicBool,
+    /// The nanoseconds that a future last waited for it, if that was long. Also a hint.
+    pub(crate) usual_wait: std::sync::atomic::AtomicU64,
     state: Mutex<State>,
 }
 
@@ -63,6 +65,7 @@ impl Timeline {
             fences: Fences::new(epoch),
             open,
             is_fence_due,
+            usual_wait: 0.into(),
             state,
         })
     }
@@ -200,8 +203,13 @@ impl Timeline {
     /// Blocks until the stream has reached `fence`, which is one of its own.
     pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
         fence.event.synchronize()?;
-        self.fences.set_finished(fence.epoch);
+        self.set_reached(fence.epoch);
         Ok(())
+    }
+
+    /// The stream has been seen to reach the fence of `epoch`.
+    pub(crate) fn set_reached(&self, epoch: u64) {
+        self.fences.set_finished(epoch);
     }
 }
 
@@ -211,7 +219,7 @@ impl Turn<'_> {
         self.state.is_suspended
     }
 
-    pub(super) fn epoch(&self) -> u64 {
+    pub(crate) fn epoch(&self) -> u64 {
         self.state.epoch
     }
 

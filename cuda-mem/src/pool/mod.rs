@@ -194,7 +194,8 @@ unsafe impl MemoryResource for Pool {
 
     fn is_reachable_from(&self, device: &Device) -> bool {
         let upstream = self.0.upstream.as_ref();
-        upstream.map_or(*device == self.0.device, |upstream| upstream.is_reachable_from(device))
+        let own = || ext::reaches(device, &self.0.device);
+        upstream.map_or_else(own, |upstream| upstream.is_reachable_from(device))
     }
 
     /// As [`trim_to(0)`](Pool::trim_to).

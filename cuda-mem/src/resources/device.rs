@@ -44,7 +44,7 @@ unsafe impl MemoryResource for DeviceMemory {
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
-        *device == self.0
+        ext::reaches(device, &self.0)
     }
 }
 

@@ -11,7 +11,7 @@ use cuda_sys::driver::{self as sys, CUmemPool_attribute as Attribute};
 
 use super::{DriverPoolBuilder, retry_with_room};
 use crate::resource::check_device;
-use crate::{Block, Error, ErrorKind, MemoryKind, MemoryResource, Pending, Result, sharing};
+use crate::{Block, ErrorKind, MemoryKind, MemoryResource, Pending, Result, sharing};
 
 /// The driver grows a pool by about this much more than it is asked for.
 const STEP: usize = 32 << 20;
@@ -126,26 +126,14 @@ impl DriverPool {
     /// # Errors
     ///
     /// [`ErrorKind::Unsupported`] if `device` has no path to the pool's device.
-    #[doc(alias = "cuMemPoolSetAccess", alias = "cuDeviceCanAccessPeer")]
+    #[doc(alias = "cuMemPoolSetAccess")]
     pub fn grant_access(&self, device: &Device) -> Result<()> {
         let (own, access) = (self.device(), ext::full_access(&Location::Device(device.clone())));
-        let mut has_path = 1;
-        // SAFETY: the pool is live, and the pointers are valid. A `CUdevice` is its ordinal.
-        ext::enter(own, || unsafe {
-            if self.0.kind == MemoryKind::Device && device != own {
-                sys::cuDeviceCanAccessPeer(
-                    &mut has_path,
-                    device.ordinal() as i32,
-                    own.ordinal() as i32,
-                )?;
-            }
-            if has_path == 0 {
-                let message =
-                    format!("{device:?} cannot reach the memory of {own:?}; copy it instead");
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
-            sys::cuMemPoolSetAccess(self.as_raw(), &access, 1)
-        })
+        if self.0.kind == MemoryKind::Device {
+            ext::require_path(device, own)?;
+        }
+        // SAFETY: the pool is live, and the pointer is valid.
+        ext::enter(own, || unsafe { sys::cuMemPoolSetAccess(self.as_raw(), &access, 1) })
     }
 
     /// Has it keep up to `bytes` whenever a stream, event or device is synchronised.

@@ -95,7 +95,8 @@ impl ext::Owner for Keeper {
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
-        self.source.0.device() == device
+        let home = self.source.0.device();
+        if self.kind() == MemoryKind::Device { ext::reaches(device, home) } else { device == home }
     }
 
     fn answer(&self, question: &mut dyn Any) {

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::ptr;
 
-use cuda_sys::driver::{CUcontext, CUctxCreateParams, CUexecAffinityParam, CUresult};
+use cuda_sys::driver::{CUcontext, CUctxCreateParams, CUexecAffinityParam, CUlimit, CUresult};
 
-use super::{offer, out, pools};
+use super::{check_flags, offer, out, pools};
 use crate::process::Locked;
 use crate::report::{Failure, Status, ensure};
 use crate::world::{Context, Handle, World};
@@ -45,6 +45,40 @@ exports! { w;
         w.current()?;
         offer(least, *PRIORITIES.end()).and(offer(greatest, *PRIORITIES.start()))
     };
+    cuCtxGetLimit(value: *mut usize, which: CUlimit) => out(value)?.set(*limit(w, which)?.0);
+    cuCtxSetLimit(which: CUlimit, value: usize) => {
+        let (limit, most) = limit(w, which)?;
+        ensure(value <= most).map(|()| *limit = value)
+    };
+    cuCtxEnablePeerAccess(peer: CUcontext, flags: u32)
+        => check_flags(flags, 0, 0).and_then(|()| enable_peer_access(w, peer.addr()));
+}
+
+/// A limit of the current context, and the most that it can be. Both start as on an H100.
+fn limit(world: &mut World, which: CUlimit) -> Status<(&mut usize, usize)> {
+    let context = world.current()?;
+    let (first, most) = match which {
+        CUlimit::CU_LIMIT_STACK_SIZE => (1024, 511 << 10),
+        CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE => (8_650_752, usize::MAX),
+        CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE => (8 << 20, usize::MAX),
+        CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => (2048, usize::MAX),
+        CUlimit::CU_LIMIT_MAX_L2_FETCH_GRANULARITY => (64, 128),
+        CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE => (9_830_400, 32_768_000),
+        _ => return Err(CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT.into()),
+    };
+    Ok((world.contexts[context].limits.entry(which.0).or_insert(first), most))
+}
+
+fn enable_peer_access(world: &mut World, peer: Handle) -> Status {
+    let (own, peer) = (world.current()?, world.usable(peer)?);
+    if world.contexts[own].device == world.contexts[peer].device || !world.machine.has_peers {
+        return Err(CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED.into());
+    }
+    if world.contexts[own].peers.contains(&peer) {
+        return Err(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED.into());
+    }
+    world.contexts[own].peers.push(peer);
+    Ok(())
 }
 
 fn retain(world: &mut World, device: i32) -> Status<Handle> {

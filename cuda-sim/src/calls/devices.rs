@@ -30,7 +30,18 @@ exports! { w;
     cuDeviceGetAttribute(value: *mut i32, which: CUdevice_attribute, device: i32)
         => out(value)?.set(attribute(w, which, device)?);
     cuDeviceCanAccessPeer(can: *mut i32, device: i32, peer: i32)
-        => out(can)?.set((w.device(device)? != w.device(peer)?).into());
+        => out(can)?.set((w.device(device)? != w.device(peer)? && w.machine.has_peers).into());
+}
+
+/// An attribute that every machine has.
+pub(super) fn limit(world: &World, attribute: CUdevice_attribute) -> usize {
+    world.machine.get(attribute).expect("it has a default").max(0) as usize
+}
+
+/// As in 90.
+pub(super) fn capability(world: &World) -> usize {
+    10 * limit(world, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        + limit(world, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 }
 
 fn init(world: &mut World, flags: u32) -> Status {

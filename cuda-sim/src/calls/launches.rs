@@ -1,32 +1,19 @@
-//! Kernels: their attributes, and launching them.
+//! Launching kernels.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use cuda_sys::driver::{
-    CUfunction, CUfunction_attribute, CUlaunchAttributeID as Id, CUlaunchConfig, CUstream,
-};
+use cuda_sys::driver::{CUfunction, CUlaunchAttributeID as Id, CUlaunchConfig, CUstream};
 
-use super::{array, modules, offer, out};
+use super::array;
+use super::devices::limit;
+use super::functions::{kernel, most_threads};
 use crate::ptx::{Kernel, Launch};
-use crate::report::{Failure, INVALID_HANDLE, INVALID_VALUE, Status, ensure};
+use crate::report::{Failure, INVALID_HANDLE, Status, ensure};
 use crate::world::{Action, Handle, World};
 use crate::{CUdevice_attribute as Attribute, ReportKind};
 
 exports! { w;
-    cuFuncGetName(name: *mut *const c_char, function: CUfunction)
-        => out(name)?.set(kernel(w, function.addr())?.name.as_ptr());
-    cuFuncGetParamInfo(
-        function: CUfunction, index: usize, offset: *mut usize, size: *mut usize,
-    ) => {
-        let range = kernel(w, function.addr())?.parameters.get(index).ok_or(INVALID_VALUE)?;
-        out(offset)?.set(range.start)?;
-        offer(size, range.len())
-    };
-    cuFuncGetAttribute(value: *mut i32, which: CUfunction_attribute, function: CUfunction)
-        => out(value)?.set(attribute(w, function.addr(), which)? as i32);
-    cuFuncSetAttribute(function: CUfunction, which: CUfunction_attribute, value: i32)
-        => set_attribute(w, function.addr(), which, value);
     cuLaunchKernel(
         function: CUfunction, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void,
@@ -53,52 +40,6 @@ exports! { w;
         let action = action(w, function.addr(), shape, c.sharedMemBytes, [parameters, extra]);
         launch(w, function.addr(), c.hStream.addr(), action, is_programmatic)
     };
-}
-
-/// An attribute that every machine has.
-pub(super) fn limit(world: &World, attribute: Attribute) -> usize {
-    world.machine.get(attribute).expect("it has a default").max(0) as usize
-}
-
-fn kernel(world: &mut World, function: Handle) -> Status<&Kernel> {
-    let function = world.functions.get(function)?;
-    let (module, index) = (function.module, function.kernel);
-    Ok(&modules::get(world, module)?.program.kernels[index])
-}
-
-fn most_threads(world: &mut World, function: Handle) -> Status<usize> {
-    let own = kernel(world, function)?.most_threads.map_or(usize::MAX, |most| most as usize);
-    Ok(own.min(limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)))
-}
-
-fn attribute(world: &mut World, function: Handle, which: CUfunction_attribute) -> Status<usize> {
-    let fixed = kernel(world, function)?.static_shared_bytes;
-    match which {
-        CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => {
-            most_threads(world, function)
-        }
-        CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => Ok(fixed),
-        CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
-            Ok(world.functions[function].most_dynamic_shared_bytes)
-        }
-        _ => Err(Failure::not_modelled(&format!("is asked for {which:?}, which is"))),
-    }
-}
-
-fn set_attribute(
-    world: &mut World,
-    function: Handle,
-    which: CUfunction_attribute,
-    value: i32,
-) -> Status {
-    let fixed = kernel(world, function)?.static_shared_bytes;
-    if which != CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES {
-        return Err(Failure::not_modelled(&format!("is given {which:?}, which is")));
-    }
-    let most = limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-    ensure(value >= 0 && fixed + value as usize <= most)?;
-    world.functions[function].most_dynamic_shared_bytes = value as usize;
-    Ok(())
 }
 
 /// The bytes of a launch's parameters.
@@ -148,12 +89,15 @@ fn launch(
     let stream = world.stream(stream)?;
     let captured = world.captured(stream)?;
     // A launch that is refused spoils its capture.
-    let (what, action) = action.inspect_err(|failure| {
+    let (what, mut action) = action.inspect_err(|failure| {
         captured.iter().for_each(|captured| _ = world.spoil(captured.capture, failure.code, ""));
     })?;
     if world.modules[world.functions[function].module].context != world.streams[stream].context {
         let message = format!("is given {what} and a stream of different contexts");
         return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
+    }
+    if let Action::Kernel(launch, _) = &mut action {
+        launch.partition.clone_from(&world.streams[stream].partition);
     }
     if captured.is_none() {
         return world.submit(stream, what, action);
@@ -204,6 +148,7 @@ pub(super) unsafe fn action(
         dynamic_shared_bytes: shared as usize,
         parameters,
         conditions: None,
+        partition: None,
         processors: limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1) as u32,
     };
     Ok((what.into(), Action::Kernel(launch, Arc::downgrade(&module.life))))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cuda_sys::driver::{CUfunction, CUjit_option as JitOption, CUmodule, CUresult};
 
 use super::contexts::drain;
-use super::launches::limit;
+use super::devices::{capability, limit};
 use super::memory::begin;
 use super::{array, offer, out, write_text};
 use crate::memory::{Backing, Fresh, Kind};
@@ -108,8 +108,7 @@ fn parse(world: &World, image: &CStr, log: &mut String) -> Status<Program> {
             ),
         }
     })?;
-    let own = 10 * limit(world, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-        + limit(world, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    let own = capability(world);
     if program.target as usize > own {
         *log = format!("the PTX is for sm_{}, and the device is sm_{own}", program.target);
         return Err(CUresult::CUDA_ERROR_INVALID_PTX.into());
@@ -135,7 +134,13 @@ fn load(world: &mut World, image: &CStr, log: &mut String) -> Status<Handle> {
     Ok(world.modules.add_with(|module| {
         let functions = program.kernels.iter().enumerate().map(|(kernel, found)| {
             let most_dynamic_shared_bytes = most.saturating_sub(found.static_shared_bytes);
-            world.functions.add(Function { module, kernel, most_dynamic_shared_bytes })
+            world.functions.add(Function {
+                module,
+                kernel,
+                most_dynamic_shared_bytes,
+                carveout: -1,
+                policy: 0,
+            })
         });
         Module {
             context,

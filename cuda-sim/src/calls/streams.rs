@@ -49,6 +49,15 @@ fn get(world: &mut World, stream: CUstream) -> Status<&Stream> {
 
 fn create(world: &mut World, flags: u32, priority: i32) -> Status<Handle> {
     let context = world.current()?;
+    create_in(world, context, flags, priority)
+}
+
+pub(super) fn create_in(
+    world: &mut World,
+    context: Handle,
+    flags: u32,
+    priority: i32,
+) -> Status<Handle> {
     check_flags(flags, 1, 1)?;
     let priority = priority.clamp(*PRIORITIES.start(), *PRIORITIES.end());
     Ok(world.add_stream(context, Role::Created, flags == 0, priority))

@@ -36,7 +36,8 @@ modelled! { $
         cuMemcpyBatchAsync_v2;
     contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxCreate_v3
         cuCtxCreate_v4 cuCtxDestroy_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxSetCurrent
-        cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange;
+        cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange cuCtxGetLimit
+        cuCtxSetLimit cuCtxEnablePeerAccess;
     copies: cuMemcpy cuMemcpyDtoD_v2 cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyAsync
         cuMemcpyDtoDAsync_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyPeerAsync
         cuMemsetD8_v2 cuMemsetD16_v2 cuMemsetD32_v2 cuMemsetD8Async cuMemsetD16Async
@@ -49,11 +50,12 @@ modelled! { $
         cuEventElapsedTime_v2;
     executables: cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphLaunch cuGraphUpload
         cuGraphExecUpdate_v2 cuGraphExecNodeSetParams cuGraphNodeSetEnabled;
+    functions: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute
+        cuOccupancyMaxActiveBlocksPerMultiprocessor;
     graphs: cuGraphCreate cuGraphDestroy cuGraphClone cuGraphNodeFindInClone
         cuGraphConditionalHandleCreate cuGraphAddNode_v2 cuGraphDestroyNode
         cuGraphAddDependencies_v2 cuGraphRemoveDependencies_v2 cuGraphGetNodes cuGraphGetEdges_v2;
-    launches: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute
-        cuLaunchKernel cuLaunchKernelEx;
+    launches: cuLaunchKernel cuLaunchKernelEx;
     managed: cuMemAdvise_v2 cuMemPrefetchAsync_v2 cuMemDiscardBatchAsync cuMemRangeGetAttribute;
     memory: cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemAllocManaged cuMemAllocHost_v2
         cuMemHostAlloc cuMemFreeHost cuMemHostRegister_v2 cuMemHostUnregister
@@ -63,6 +65,8 @@ modelled! { $
     nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
         cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams
         cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph;
+    partitions: cuDeviceGetDevResource cuDevSmResourceSplitByCount cuDevResourceGenerateDesc
+        cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate;
     pools: cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuMemPoolCreate cuMemPoolDestroy
         cuMemPoolTrimTo cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemAllocAsync
         cuMemAllocFromPoolAsync cuMemFreeAsync cuMemPoolSetAccess cuMemPoolGetAccess;
@@ -73,6 +77,7 @@ modelled! { $
     streams: cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetPriority
         cuStreamGetFlags cuStreamGetId cuStreamGetCtx cuStreamQuery cuStreamSynchronize
         cuLaunchHostFunc cuStreamAddCallback;
+    values: cuStreamWaitValue64_v2 cuStreamWriteValue64_v2;
     virtual_memory: cuMemGetAllocationGranularity cuMemAddressReserve cuMemAddressFree
         cuMemCreate cuMemRelease cuMemMap cuMemUnmap cuMemSetAccess;
 }

@@ -22,6 +22,8 @@ pub(crate) struct Accessor<'a> {
     pub(crate) clock: &'a Clock,
     /// A kernel's context and device. A copy or a fill reaches the memory of all.
     pub(crate) kernel: Option<(Handle, usize)>,
+    /// The contexts that its own has been given access to.
+    pub(crate) peers: &'a [Handle],
 }
 
 /// The part of one mapping that lies in one page.
@@ -148,7 +150,7 @@ impl<'a> Reach<'a> {
 
     #[cold]
     fn open(&mut self, address: u64, size: usize, access: Access) -> Status<usize> {
-        let Accessor { stamp, clock, kernel } = self.accessor;
+        let Accessor { stamp, clock, kernel, peers } = self.accessor;
         let done = || match kernel {
             Some(_) => format!("{access} {size} bytes at {address:#x}"),
             None => format!("{access} at {address:#x}"),
@@ -168,6 +170,10 @@ impl<'a> Reach<'a> {
         let devices = kernel.map_or(u64::MAX, |(_, device)| 1 << device);
         // A copy reaches a pool on the host that no device has been granted.
         let is_open = kernel.is_none() && !matches!(mapping.kind, Kind::Virtual);
+        // Mappings and pools have grants of their own.
+        let is_of_peer = matches!(mapping.kind, Kind::Device)
+            && mapping.context.is_some_and(|its| peers.contains(&its));
+        let is_open = is_open || is_of_peer;
         let is_writable = is_open || mapping.writers & devices != 0;
         let is_readable = is_open || mapping.readers & devices != 0;
         let is_granted = is_readable && (is_writable || !access.writes());
@@ -176,7 +182,7 @@ impl<'a> Reach<'a> {
             return Err(Failure::new(FAULT, ReportKind::OutOfBounds, message));
         }
         let is_foreign = kernel.zip(mapping.context).is_some_and(|((own, _), its)| own != its);
-        if !is_granted || (is_foreign && !mapping.is_on_host()) {
+        if !is_granted || (is_foreign && !is_of_peer && !mapping.is_on_host()) {
             let message =
                 format!("{}, in {mapping}, which belong to another context or device", done());
             return Err(Failure::new(FAULT, ReportKind::WrongContext, message));

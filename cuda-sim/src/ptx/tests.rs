@@ -56,6 +56,7 @@ fn run(program: Program) -> Result<bool, Fault> {
         parameters: (0..len).map(|at| if at == 8 { 2 } else { 0 }).collect(),
         conditions: None,
         processors: 1,
+        partition: None,
     });
     Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))
 }

@@ -25,6 +25,10 @@ pub(crate) struct Context {
     pub(crate) retains: usize,
     /// What a kernel died of. Every later call returns it.
     pub(crate) fault: Option<CUresult>,
+    /// The contexts whose plain allocations its kernels reach.
+    pub(crate) peers: Vec<Handle>,
+    /// Those that have been set. They are only noted.
+    pub(crate) limits: HashMap<u32, usize>,
     /// The legacy stream under 0, and each thread's under its number, once they have been used.
     pub(super) default_streams: HashMap<u64, Handle>,
 }
@@ -32,8 +36,16 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(device: usize, is_primary: bool) -> Self {
         let retains = usize::from(!is_primary);
-        Self { device, is_primary, retains, fault: None, default_streams: HashMap::new() }
+        let (peers, limits, default_streams) = Default::default();
+        Self { device, is_primary, retains, fault: None, peers, limits, default_streams }
     }
+}
+
+/// A green context.
+#[derive(Clone)]
+pub(crate) struct Partition {
+    pub(crate) context: Handle,
+    pub(crate) sms: Arc<[u32]>,
 }
 
 pub(crate) struct Thread {
@@ -117,7 +129,7 @@ impl World {
         self.space.remove_all_of(context, serial);
         let context = self.contexts.get(context)?;
         (context.retains, context.fault) = (0, None);
-        context.default_streams.clear();
+        (context.peers, context.limits, context.default_streams) = Default::default();
         Ok(())
     }
 }

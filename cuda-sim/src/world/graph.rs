@@ -54,6 +54,9 @@ impl<G> Job<G> {
             Self::Work { action: Action::Kernel(..), .. } => Type::CU_GRAPH_NODE_TYPE_KERNEL,
             Self::Work { action: Action::Copy { .. }, .. } => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
             Self::Work { action: Action::Fill { .. }, .. } => Type::CU_GRAPH_NODE_TYPE_MEMSET,
+            Self::Work { action: Action::WaitValue(..) | Action::WriteValue(..), .. } => {
+                Type::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
+            }
             Self::Work { .. } => Type::CU_GRAPH_NODE_TYPE_HOST,
             Self::Record(_) => Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
             Self::Wait(_) => Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT,

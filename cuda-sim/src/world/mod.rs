@@ -21,7 +21,7 @@ use cuda_sys::driver::CUresult;
 
 pub(crate) use self::capture::{Capture, Captured};
 pub(crate) use self::clock::{Clock, Stamp};
-pub(crate) use self::contexts::{Context, Device, Thread};
+pub(crate) use self::contexts::{Context, Device, Partition, Thread};
 pub(crate) use self::graph::{Graph, Job, Node};
 pub(crate) use self::objects::{Event, Function, Module, Physical, Recording};
 pub(crate) use self::plan::{Executable, Plan, Step};
@@ -57,6 +57,9 @@ pub(crate) struct World {
     host_budget: Arc<Budget>,
     pub(crate) threads: HashMap<u64, Thread>,
     pub(crate) contexts: Table<Context>,
+    pub(crate) partitions: Table<Partition>,
+    /// The SMs for a partition. The driver has no call that frees one.
+    pub(crate) descriptions: Table<Arc<[u32]>>,
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Event>,
     pub(crate) modules: Table<Module>,
@@ -107,6 +110,8 @@ impl World {
             host_budget: Budget::new(HOST_BYTES),
             threads: HashMap::new(),
             contexts: Table::new("context", 1, recycles),
+            partitions: Table::new("green context", 11, recycles),
+            descriptions: Table::new("resource description", 12, recycles),
             streams: Table::new("stream", 2, recycles),
             events: Table::new("event", 3, recycles),
             modules: Table::new("module", 4, recycles),

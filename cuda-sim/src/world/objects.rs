@@ -42,6 +42,9 @@ pub(crate) struct Function {
     pub(crate) module: Handle,
     pub(crate) kernel: usize,
     pub(crate) most_dynamic_shared_bytes: usize,
+    /// Hints, which are only noted.
+    pub(crate) carveout: i32,
+    pub(crate) policy: i32,
 }
 
 impl World {

@@ -33,6 +33,8 @@ pub(crate) struct Stream {
     /// Whether it takes turns with the legacy stream.
     pub(crate) is_blocking: bool,
     pub(crate) priority: i32,
+    /// The SMs that its kernels run on, unless that is all.
+    pub(crate) partition: Option<Arc<[u32]>>,
     pub(crate) queue: u64,
     pub(crate) capture: Option<Captured>,
 }
@@ -90,6 +92,7 @@ impl World {
             role,
             is_blocking,
             priority,
+            partition: None,
             queue: 0,
             capture: None,
         });

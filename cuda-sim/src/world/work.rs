@@ -8,7 +8,7 @@ use cuda_sys::driver::{CUresult, CUstream};
 
 use super::queues::{Reached, Work};
 use super::replay::Branch;
-use super::{Clock, Handle, Marker, World};
+use super::{Clock, Context, Handle, Marker, World};
 use crate::ReportKind;
 use crate::memory::{Accessor, Reach};
 use crate::process::Locked;
@@ -18,6 +18,8 @@ use crate::report::{Failure, Status};
 /// Bytes that a copy or a fill moves in a simulated nanosecond, and at a time.
 const BANDWIDTH: usize = 1000;
 const PIECE: usize = 1 << 20;
+/// Simulated nanoseconds between two looks at a value that is waited for.
+const POLLING_TIME: u64 = 100_000;
 
 #[derive(Clone)]
 pub(crate) enum Action {
@@ -34,6 +36,9 @@ pub(crate) enum Action {
         pattern: Vec<u8>,
         len: usize,
     },
+    /// Goes on once the function is true of the number at the address and this one.
+    WaitValue(u64, fn(u64, u64) -> bool, u64),
+    WriteValue(u64, u64),
     /// A free in stream order.
     Free(u64),
     Host(HostFunction),
@@ -108,7 +113,13 @@ impl World {
                 let freed = self.space.remove(address, "cuMemFreeAsync", 0);
                 self.check_removal(&work.stamp, freed, &clock);
             }
-            Action::Kernel(..) | Action::Copy { .. } | Action::Fill { .. } if fault.is_none() => {
+            Action::Kernel(..)
+            | Action::Copy { .. }
+            | Action::Fill { .. }
+            | Action::WaitValue(..)
+            | Action::WriteValue(..)
+                if fault.is_none() =>
+            {
                 progress = self.use_memory(&mut work, context, &clock);
             }
             _ => {}
@@ -129,13 +140,14 @@ impl World {
 
     fn use_memory(&mut self, work: &mut Work, context: Handle, clock: &Clock) -> Progress {
         // Another thread may have queued this while the context was being destroyed.
-        let Some(device) = self.contexts.find(context).map(|context| context.device) else {
+        let Some(&Context { device, ref peers, .. }) = self.contexts.find(context) else {
             return Progress::Done;
         };
         // The work is out of its queue now, but may go back for another slice.
         let horizon = self.horizon().min(work.serial);
         let kernel = matches!(work.action, Action::Kernel(..)).then_some((context, device));
-        let mut reach = Reach::new(&mut self.space, Accessor { stamp: &work.stamp, clock, kernel });
+        let mut reach =
+            Reach::new(&mut self.space, Accessor { stamp: &work.stamp, clock, kernel, peers });
         let outcome = match &work.action {
             Action::Kernel(launch, _) => {
                 let grid = work.grid.get_or_insert_with(|| Box::new(Grid::new(launch.clone())));
@@ -155,6 +167,19 @@ impl World {
                         .for_each(|part| part.copy_from_slice(&run[..part.len()]));
                 };
                 reach.visit(*to, *len, Access::Write, fill).map(|()| Progress::Done)
+            }
+            &Action::WaitValue(address, holds, wanted) => {
+                let mut found = [0; 8];
+                let read = reach
+                    .visit(address, 8, Access::AtomicRead, |_, bytes| found.copy_from_slice(bytes));
+                read.map(|()| match holds(u64::from_ne_bytes(found), wanted) {
+                    true => Progress::Done,
+                    false => Progress::PausedUntil(self.now + POLLING_TIME),
+                })
+            }
+            &Action::WriteValue(address, value) => {
+                let write = |_, bytes: &mut [u8]| bytes.copy_from_slice(&value.to_ne_bytes());
+                reach.visit(address, 8, Access::AtomicWrite, write).map(|()| Progress::Done)
             }
             _ => unreachable!("nothing else uses memory"),
         };

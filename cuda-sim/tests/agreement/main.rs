@@ -7,6 +7,7 @@ mod raw;
 
 mod capture;
 mod contexts;
+mod controls;
 mod graphs;
 mod host_and_shared;
 mod kernels;

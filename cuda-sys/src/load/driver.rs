@@ -1,7 +1,7 @@
 //! Finding the driver.
 
 use std::ffi::{CStr, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::{Loaded, Search, variable};
@@ -50,6 +50,11 @@ pub fn symbol(name: &CStr) -> Result<*mut c_void> {
         Source::File(library) => library.symbol(name),
         Source::Table(table) => table(name),
     })
+}
+
+/// The driver's file, once it has been loaded from one.
+pub fn driver_file() -> Option<PathBuf> {
+    if let Source::File(library) = SOURCE.get()? { library.file_of(c"cuInit") } else { None }
 }
 
 fn find() -> Result<Loaded> {

@@ -1,6 +1,6 @@
 //! Launch options: on a stream, captured, and in explicit nodes.
 
-use cuda_core::{ErrorKind, Kernel, Launch, NodeKind, Program};
+use cuda_core::{ErrorKind, Kernel, Launch, NodeKind};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -25,10 +25,6 @@ extern "C" __global__ void add_if_cooperative(unsigned* x) {
     asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
     x[blockIdx.x] += (high | low) != 0;
 }"#;
-
-fn kernel(source: &str, name: &str) -> Kernel<(*mut u32,)> {
-    cuda_core::build(&device(), &Program::new(source)).unwrap().kernel(name).unwrap()
-}
 
 fn eight_blocks<'a>() -> Launch<'a> {
     Launch::new(Grid::new([8], [1]))
@@ -56,7 +52,7 @@ fn in_every_way<'a>(
 
 #[test]
 fn programmatic_launches_priorities_and_windows_combine() {
-    let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
+    let ([a], increment) = (streams(), compiled::<(*mut u32,)>(SOURCE, "increment"));
     let ([mut table], highest) = (zeros(&a), *device().stream_priorities().unwrap().start());
     let launch = || {
         eight_blocks()
@@ -92,7 +88,7 @@ fn programmatic_launches_priorities_and_windows_combine() {
 
 #[test]
 fn steps_can_mix_plain_launches_with_ones_that_have_options() {
-    let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
+    let ([a], increment) = (streams(), compiled::<(*mut u32,)>(SOURCE, "increment"));
     let (mut x, mut steps) = (Buffer::zeros(&a, 8).unwrap(), cuda_core::Steps::new(&device()));
     for round in 0..6 {
         let launches = [
@@ -110,7 +106,7 @@ fn steps_can_mix_plain_launches_with_ones_that_have_options() {
 
 #[test]
 fn bad_options_are_refused_before_they_can_spoil_a_capture() {
-    let ([a], increment) = (streams(), kernel(SOURCE, "increment"));
+    let ([a], increment) = (streams(), compiled::<(*mut u32,)>(SOURCE, "increment"));
     let [mut x, table] = zeros(&a);
     let work = |s: &Stream| {
         // SAFETY: each of the 8 blocks touches its own element.
@@ -134,9 +130,9 @@ fn bad_options_are_refused_before_they_can_spoil_a_capture() {
 #[test]
 #[ignore = "needs a GPU"]
 fn clusters_and_cooperative_launches_on_a_gpu() {
-    let clustered = kernel(FOR_HARDWARE, "add_cluster_size");
+    let clustered = compiled(FOR_HARDWARE, "add_cluster_size");
     assert_eq!(in_every_way(&clustered, || eight_blocks().blocks_per_cluster([2])).0, 12);
-    let cooperating = kernel(FOR_HARDWARE, "add_if_cooperative");
+    let cooperating = compiled(FOR_HARDWARE, "add_if_cooperative");
     assert_eq!(in_every_way(&cooperating, eight_blocks).0, 0);
     assert_eq!(in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
 

@@ -41,6 +41,8 @@ pub(crate) struct Launch {
     pub(crate) parameters: Vec<u8>,
     pub(crate) conditions: Option<Conditions>,
     pub(crate) processors: u32,
+    /// Those that it runs on, unless that is all.
+    pub(crate) partition: Option<Arc<[u32]>>,
 }
 
 pub(crate) enum Progress {

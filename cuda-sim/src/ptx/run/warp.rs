@@ -207,7 +207,10 @@ impl Warp {
                 Special::Blocks(axis) => launch.blocks[axis].into(),
                 Special::Warp => self.number.into(),
                 Special::ActiveLanes => path.lanes.into(),
-                Special::Processor => block.number % u64::from(launch.processors),
+                Special::Processor => match &launch.partition {
+                    Some(sms) => sms[block.number as usize % sms.len()].into(),
+                    None => block.number % u64::from(launch.processors),
+                },
                 Special::Processors => launch.processors.into(),
                 Special::Time(shift) => *context.now >> shift,
                 Special::DynamicSharedBytes => launch.dynamic_shared_bytes as u64,

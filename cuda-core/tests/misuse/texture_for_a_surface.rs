@@ -1,0 +1,8 @@
+use cuda_core::{Grid, Kernel, Stream, Surface, Texture};
+
+fn misuse(kernel: Kernel<(Surface,)>, stream: &Stream, grid: Grid, texture: Texture) {
+    // E0277
+    unsafe { kernel.launch(stream, grid, (&texture,)) }.unwrap();
+}
+
+fn main() {}

@@ -1,0 +1,156 @@
+//! Every kind of argument, in tuples and in lists.
+
+use std::ptr;
+
+use cuda_core::{ArgList, Buffer, Dynamic, ErrorKind, Graph, Grid, Kernel, Task, Value, bf16, f16};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+const KINDS: &str = r#"
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+struct Padded { char small; double large; };
+struct Three { float at[3]; };
+__global__ void kinds(double* to, bool flag, __half half, Padded padded, __nv_bfloat16 brain,
+                      Three three, const int* maybe) {
+    double all[] = {double(flag), __half2float(half), double(padded.small), padded.large,
+                    __bfloat162float(brain), three.at[0], three.at[2], maybe ? *maybe : -1.0};
+    for (int i = 0; i < 8; i++) to[i] = all[i];
+}"#;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Padded {
+    small: i8,
+    large: f64,
+}
+impl Value for Padded {}
+
+/// `weigh`, which gives the sum of its `count` numbers, each times its position.
+fn weighing(count: u32) -> String {
+    let each = |form: fn(u32) -> String| String::from_iter((1..=count).map(form));
+    let (parameters, terms) = (each(|i| format!(", int a{i}")), each(|i| format!("+ {i} * a{i}")));
+    format!("__global__ void weigh(int* to {parameters}) {{ *to = {terms}; }}")
+}
+
+#[test]
+fn every_kind_of_value_arrives_in_a_tuple_and_in_a_list() {
+    let [a] = streams();
+    let (half, brain) = (f16::from_f32(1.5), bf16::from_f32(-384.0));
+    let (padded, three) = (Padded { small: 7, large: 1e100 }, [0.25f32, 0.0, 0.75]);
+    let expected = [1.0, 1.5, 7.0, 1e100, -384.0, 0.25, 0.75, -1.0];
+    let [mut x, mut y] = [(); 2].map(|()| Buffer::<f64>::zeros(&a, 8).unwrap());
+
+    let typed =
+        compiled::<(*mut f64, bool, f16, Padded, bf16, [f32; 3], *const i32)>(KINDS, "kinds");
+    // SAFETY: the kernel writes 8 values, and follows no null pointer.
+    unsafe {
+        typed.launch(&a, one_thread(), (&mut x, true, half, padded, brain, three, ptr::null()))
+    }
+    .unwrap();
+    assert_eq!(x.to_vec(&a).unwrap(), expected);
+
+    let (dynamic, mut list) = (compiled::<Dynamic>(KINDS, "kinds"), ArgList::new());
+    assert_eq!(dynamic.parameter_sizes(), [8, 1, 2, 16, 2, 12, 8]);
+    list.push(&mut y).push(true).push(half).push(padded).push(brain);
+    list.push_bytes(&three.map(f32::to_ne_bytes).concat()).push(ptr::null::<i32>());
+    // SAFETY: as above.
+    unsafe { dynamic.launch(&a, one_thread(), &list) }.unwrap();
+    assert_eq!(y.to_vec(&a).unwrap(), expected);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_tuple_has_32_arguments() {
+    type I = i32;
+    type Weigh = Kernel<(
+        *mut I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I,
+        I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I,
+    )>;
+    let ([a], weigh): (_, Weigh) = (streams(), compiled(&weighing(31), "weigh"));
+    let mut sum = Buffer::zeros(&a, 1).unwrap();
+    let args = (
+        &mut sum, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
+        16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31,
+    );
+    // SAFETY: the kernel writes one value.
+    unsafe { weigh.launch(&a, one_thread(), args) }.unwrap();
+    assert_eq!(sum.get(&a, 0).unwrap(), (1..=31).map(|i| i * i).sum::<i32>());
+}
+
+#[test]
+fn a_list_has_any_number_and_serves_streams_captures_and_tasks() {
+    let ([a], weigh) = (streams(), compiled::<Dynamic>(&weighing(100), "weigh"));
+    let (mut sum, mut list) = (Buffer::<i32>::zeros(&a, 1).unwrap(), ArgList::new());
+    list.push(&mut sum);
+    (1..=100i32).for_each(|number| _ = list.push(number));
+
+    // SAFETY: the kernel writes one value.
+    let launch = |stream: &_| unsafe { weigh.launch(stream, one_thread(), &list) };
+    let mut explicit = Graph::new(&device()).unwrap();
+    // SAFETY: as above.
+    explicit.add(unsafe { Task::kernel(&weigh, one_thread(), &list) }.unwrap(), &[]).unwrap();
+    let graphs = [explicit.instantiate().unwrap(), captured(&a, launch).unwrap().0];
+    for graph in graphs.iter().map(Some).chain([None]) {
+        sum.fill(&a, 0).unwrap();
+        graph.map_or_else(|| launch(&a), |graph| graph.launch(&a)).unwrap();
+        assert_eq!(sum.get(&a, 0).unwrap(), 338_350);
+    }
+}
+
+#[test]
+fn a_list_that_does_not_fit_is_refused_before_any_launch() {
+    let ([a], source) = (streams(), "__global__ void set(float* to, float value) { *to = value; }");
+    let (mut x, mut wide) =
+        (Buffer::<f32>::zeros(&a, 1).unwrap(), Buffer::<f64>::zeros(&a, 1).unwrap());
+    let (set, by_size) =
+        (compiled::<Dynamic>(source, "set"), module().kernel::<Dynamic>("add").unwrap());
+    let new = ArgList::new;
+    for (kernel, list, words) in [
+        (&set, &*new().push(&mut x).push(1f64), ["parameter 2 is `float`", "`f64`"]),
+        (&set, new().push(&mut wide).push(1f32), ["parameter 1 is `float*`", "`*mut f64`"]),
+        (&set, new().push(&x).push(1f32), ["parameter 1", "may write"]),
+        (&set, new().push(&mut x), ["parameter 2", "missing"]),
+        (&set, new().push(&mut x).push(1f32).push(0u8), ["2 parameters", "`u8`"]),
+        (&set, new().push(&mut x).push_bytes(&[]), ["parameter 2", "4 bytes"]),
+        (&by_size, new().push(&mut x).push(1u32).push(1u64), ["parameter 3 has 4", "`u64` has 8"]),
+    ] {
+        // SAFETY: both are refused.
+        let (launched, task) = unsafe {
+            (kernel.launch(&a, one_thread(), list), Task::kernel(kernel, one_thread(), list))
+        };
+        assert_fails(launched, ErrorKind::TypeMismatch, &words);
+        assert_fails(task, ErrorKind::TypeMismatch, &words);
+    }
+    assert_eq!(x.get(&a, 0).unwrap(), 0.0);
+}
+
+#[test]
+fn a_list_keeps_and_orders_its_memory() {
+    let ([a, b], copy) = (streams(), module().kernel::<Dynamic>("slow_copy").unwrap());
+    let [mut from, mut to] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 32).unwrap());
+    let mut list = ArgList::new();
+    list.push(&from).push(&mut to).push(32u32).push(SLOW);
+    fill_after(&a, &mut from, 5, 2 * SLOW);
+    drop(from);
+    let _next_owner = Buffer::<u32>::zeros(&a, 32).unwrap();
+    // SAFETY: both have 32 values.
+    unsafe { copy.launch(&b, Grid::cover(32, 32), &list) }.unwrap();
+    assert_eq!(to.to_vec(&a).unwrap(), [5; 32]);
+}
+
+#[test]
+fn one_buffer_is_input_and_output_in_place() {
+    let source = "__global__ void twice(const unsigned* from, unsigned* to) {
+        __nanosleep(1000000);
+        to[threadIdx.x] = 2 * from[threadIdx.x];
+    }";
+    let ([a, b], twice) = (streams(), compiled::<(*const u32, *mut u32)>(source, "twice"));
+    let mut x = Buffer::zeros(&a, 32).unwrap();
+    fill_after(&a, &mut x, 4, SLOW);
+    let both = x.in_place();
+    // SAFETY: each thread reads its own value before it writes that.
+    unsafe { twice.launch(&b, Grid::cover(32, 32), (both, both)) }.unwrap();
+    assert_eq!(x.to_vec(&a).unwrap(), [8; 32]);
+}

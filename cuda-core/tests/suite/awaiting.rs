@@ -1,0 +1,255 @@
+//! Futures of streams, events and transfers.
+
+use std::mem;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use cuda_core::{Buffer, Completion, ErrorKind, PinnedBuffer, Result, Transfer};
+use cuda_sim::isolate;
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+/// The least that an executor can be.
+struct Task {
+    waker: Waker,
+    wakes: mpsc::Receiver<()>,
+}
+
+struct Notify(mpsc::Sender<()>);
+
+impl Wake for Notify {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.send(());
+    }
+}
+
+impl Task {
+    fn new() -> Self {
+        let (notify, wakes) = mpsc::channel();
+        Self { waker: Arc::new(Notify(notify)).into(), wakes }
+    }
+
+    fn poll<F: Future + Unpin>(&self, future: &mut F) -> Poll<F::Output> {
+        Pin::new(future).poll(&mut Context::from_waker(&self.waker))
+    }
+
+    fn await_wake(&self) {
+        self.wakes.recv_timeout(Duration::from_secs(10)).expect("the task is woken");
+    }
+}
+
+fn block_on<F: Future>(future: F) -> F::Output {
+    let (task, mut future) = (Task::new(), pin!(future));
+    loop {
+        match task.poll(&mut future) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => task.await_wake(),
+        }
+    }
+}
+
+/// `future`, gone to sleep.
+fn asleep(future: Completion) -> Completion {
+    let mut future = future.spin_for(Duration::ZERO);
+    assert!(Task::new().poll(&mut future).is_pending());
+    future
+}
+
+#[test]
+fn streams_events_and_transfers_are_awaited_spinning_or_asleep() {
+    let ([a], event) = (streams(), device().new_event().unwrap());
+    let mut x = Buffer::zeros(&a, 64).unwrap();
+    for spin in [Duration::ZERO, Duration::MAX] {
+        fill_after(&a, &mut x, 1, SLOW);
+        block_on(a.finished().spin_for(spin)).unwrap();
+        assert!(a.is_idle().unwrap());
+
+        fill_after(&a, &mut x, 2, SLOW);
+        event.record(&a).unwrap();
+        block_on(event.finished().spin_for(spin)).unwrap();
+        assert!(event.is_done().unwrap());
+    }
+    let host = PinnedBuffer::<u32>::zeros(&device(), 64).unwrap();
+    fill_after(&a, &mut x, 3, SLOW);
+    let host = block_on(Transfer::download(&a, &x, host).unwrap().finished()).unwrap();
+    assert!(a.is_idle().unwrap());
+    assert_eq!(*host.read().unwrap(), [3; 64]);
+}
+
+#[test]
+fn a_sleeping_future_is_woken_once_and_through_its_latest_waker() {
+    let ([a], [old, new]) = (streams(), [Task::new(), Task::new()]);
+    let gate = Gate::close(&a);
+    let mut future = a.finished().spin_for(Duration::ZERO);
+    assert!(old.poll(&mut future).is_pending() && new.poll(&mut future).is_pending());
+    assert!(new.wakes.recv_timeout(Duration::from_millis(50)).is_err());
+    gate.open();
+    new.await_wake();
+    assert!(matches!(new.poll(&mut future), Poll::Ready(Ok(()))));
+    assert_eq!(old.wakes.try_iter().chain(new.wakes.try_iter()).count(), 0);
+}
+
+#[test]
+fn a_future_waits_for_no_later_work_whichever_sleeps_first() {
+    let ([a, b], event) = (streams(), device().new_event().unwrap());
+    let mut x = Buffer::zeros(&a, 1).unwrap();
+    fill_after(&a, &mut x, 1, 5 * SLOW);
+    event.record(&a).unwrap();
+    let early = [a.finished(), event.finished()];
+    let gates = [Gate::close(&a), Gate::close(&b)];
+    let late = [asleep(a.finished()), asleep(b.finished())];
+    early.into_iter().for_each(|future| block_on(future.spin_for(Duration::ZERO)).unwrap());
+    gates.into_iter().for_each(Gate::open);
+    late.into_iter().for_each(|future| block_on(future).unwrap());
+}
+
+#[test]
+fn a_future_keeps_to_the_recording_that_it_was_made_for() {
+    let ([a, b], event) = (streams(), device().new_event().unwrap());
+    let gate = Gate::close(&a);
+    event.record(&a).unwrap();
+    let mut held = event.finished();
+    event.record(&b).unwrap();
+    event.synchronize().unwrap();
+    assert!(Task::new().poll(&mut held).is_pending());
+
+    let free = event.finished();
+    event.record(&a).unwrap();
+    drop(event);
+    block_on(free).unwrap();
+    gate.open();
+    block_on(held).unwrap();
+}
+
+#[test]
+fn an_event_that_a_graph_records_is_awaited() {
+    let ([a], event) = (streams(), device().new_timing_event().unwrap());
+    let mut x = Buffer::zeros(&a, 1).unwrap();
+    let work = |s: &_| try_fill_after(s, &mut x, 1, SLOW).and_then(|()| event.record(s));
+    let (graph, ()) = captured(&a, work).unwrap();
+    let gate = Gate::close(&a);
+    graph.launch(&a).unwrap();
+    let future = asleep(event.finished());
+    gate.open();
+    block_on(future).unwrap();
+    assert!(event.is_done().unwrap());
+}
+
+#[test]
+fn dropping_or_forgetting_a_future_leaves_the_work_alone() {
+    let ([a], task) = (streams(), Task::new());
+    let (mut x, mut host) =
+        (Buffer::zeros(&a, 64).unwrap(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    host.write().unwrap().fill(9u32);
+    let mut delay = Buffer::zeros(&a, 1).unwrap();
+    fill_after(&a, &mut delay, 1, 5 * SLOW);
+    let mut dropped = a.finished().spin_for(Duration::ZERO);
+    assert!(task.poll(&mut dropped).is_pending());
+    let Task { waker, wakes } = task;
+    drop((waker, dropped));
+    assert_eq!(wakes.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the task is let go");
+
+    mem::forget(asleep(a.finished()));
+    let mut upload = Box::pin(Transfer::upload(&a, host, &mut x).unwrap().finished());
+    assert!(Task::new().poll(&mut upload).is_pending());
+    drop(upload);
+    block_on(a.finished()).unwrap();
+    assert_eq!(x.to_vec(&a).unwrap(), [9; 64]);
+}
+
+#[test]
+fn a_waker_may_use_the_device_or_panic() {
+    struct Inline(Mutex<Option<mpsc::Sender<Result<bool>>>>);
+    impl Wake for Inline {
+        fn wake(self: Arc<Self>) {
+            let [stream] = streams();
+            self.0.lock().unwrap().take().unwrap().send(stream.is_idle()).unwrap();
+            panic!("this goes no further");
+        }
+    }
+    let [a] = streams();
+    for _ in 0..2 {
+        let ((send, answer), gate) = (mpsc::channel(), Gate::close(&a));
+        let task = Task { waker: Arc::new(Inline(Some(send).into())).into(), ..Task::new() };
+        let mut future = a.finished().spin_for(Duration::ZERO);
+        assert!(task.poll(&mut future).is_pending());
+        gate.open();
+        assert!(answer.recv_timeout(Duration::from_secs(10)).unwrap().unwrap());
+    }
+}
+
+#[test]
+fn what_cannot_be_awaited_is_an_error_of_the_future() {
+    let [a] = streams();
+    assert_fails(block_on(device().new_event().unwrap().finished()), ErrorKind::NotRecorded, &[]);
+    let (_, future) = captured(&a, |stream| Ok(stream.finished())).unwrap();
+    assert_fails(block_on(future), ErrorKind::Capture, &["awaiting"]);
+}
+
+#[test]
+fn ten_thousand_waits_are_in_flight_under_tokio() {
+    const WAITS: usize = 10_000;
+    let streams = streams::<8>();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+    let signal = cuda_core::Signal::new(&device()).unwrap();
+    let mut counts = streams.each_ref().map(|stream| Buffer::zeros(stream, 1).unwrap());
+    for (stream, count) in streams.iter().zip(&mut counts) {
+        stream.wait_value(&signal, cuda_core::Until::Equal(1)).unwrap();
+        add(stream, count, 1).unwrap();
+    }
+
+    let (report, polled) = mpsc::channel();
+    let tasks = Vec::from_iter((0..WAITS).map(|number| {
+        let (stream, report) = (streams[number % 8].clone(), report.clone());
+        let future = if number % 3 == 0 {
+            let event = device().new_event().unwrap();
+            event.record(&stream).unwrap();
+            event.finished()
+        } else {
+            stream.finished()
+        };
+        let signal = signal.clone();
+        runtime.spawn(async move {
+            let future = asleep(future);
+            report.send(()).unwrap();
+            future
+                .await
+                .map(|()| signal.on_host().unwrap().load(std::sync::atomic::Ordering::Acquire))
+        })
+    }));
+    drop(report);
+    let in_flight =
+        (0..WAITS).map_while(|_| polled.recv_timeout(Duration::from_secs(60)).ok()).count();
+    signal.on_host().unwrap().store(1, std::sync::atomic::Ordering::Release);
+    assert_eq!(in_flight, WAITS);
+    for task in tasks {
+        assert_eq!(runtime.block_on(task).unwrap().unwrap(), 1, "none is ready before its work");
+    }
+    assert!(streams.iter().zip(&counts).all(|(stream, count)| count.get(stream, 0).unwrap() == 1));
+}
+
+#[test]
+fn when_a_kernel_faults_every_future_gives_the_error() {
+    isolate(&[], || {
+        let ([a], fault) = (streams(), module().kernel::<()>("fault").unwrap());
+        let (x, event) = (Buffer::<u32>::zeros(&a, 1).unwrap(), device().new_event().unwrap());
+        let (host, gate) = (PinnedBuffer::zeros(&device(), 1).unwrap(), Gate::close(&a));
+        // SAFETY: the kernel touches no memory.
+        unsafe { fault.launch(&a, one_thread(), ()) }.unwrap();
+        event.record(&a).unwrap();
+        let futures =
+            [asleep(a.finished()), asleep(event.finished()), a.finished().spin_for(Duration::MAX)];
+        let download = Transfer::download(&a, &x, host).unwrap();
+        gate.open();
+        for future in futures {
+            assert_fails(block_on(future), ErrorKind::ContextDead, &["context is dead"]);
+        }
+        let rejected = block_on(download.finished()).unwrap_err();
+        assert_eq!(rejected.error().kind(), ErrorKind::ContextDead);
+        assert_eq!(rejected.into_inner().len(), 1);
+        assert_fails(block_on(a.finished()), ErrorKind::ContextDead, &[]);
+    });
+}

@@ -1,0 +1,139 @@
+//! Streams that have some of the SMs.
+
+use std::collections::BTreeSet;
+
+use cuda_core::{
+    Buffer, Conditional, DeviceSlice, ErrorKind, Grid, Kernel, Launch, Partition, Result, Steps,
+    Stream,
+};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+const BLOCKS: u32 = 1024;
+
+const WHERE: &str = r#"
+__global__ void where(unsigned* sms) {
+    __nanosleep(20000);
+    asm("mov.u32 %0, %%smid;" : "=r"(sms[blockIdx.x]));
+}"#;
+
+struct Probe(Kernel<(*mut u32,)>);
+
+impl Probe {
+    fn new() -> Self {
+        Self(compiled(WHERE, "where"))
+    }
+
+    fn launch(&self, stream: &Stream, sms: &mut DeviceSlice<u32>) -> Result<()> {
+        // SAFETY: there is a value for each block.
+        unsafe { self.0.launch(stream, Grid::new([sms.len() as u32], [1]), (sms,)) }
+    }
+}
+
+/// The SMs that `work` has written down.
+fn seen(stream: &Stream, work: impl FnOnce(&mut Buffer<u32>) -> Result<()>) -> BTreeSet<u32> {
+    let mut sms = Buffer::uninit(stream, BLOCKS as usize).unwrap();
+    sms.fill(stream, u32::MAX).and_then(|()| work(&mut sms)).unwrap();
+    sms.to_vec(stream).unwrap().into_iter().collect()
+}
+
+/// An eighth, a quarter and the rest.
+fn three() -> [Partition; 3] {
+    let all = device().properties().sm_count;
+    device().partition(&[all / 8, all / 4]).unwrap().try_into().unwrap()
+}
+
+#[test]
+fn partitions_stay_apart_and_cover_the_device() {
+    let (partitions, probe, all) = (three(), Probe::new(), device().properties().sm_count);
+    assert!(partitions[0].sm_count() >= all / 8 && partitions[1].sm_count() >= all / 4);
+    assert_eq!(partitions, three());
+
+    let (mut taken, [whole]) = (BTreeSet::new(), streams());
+    for partition in &partitions {
+        let stream = partition.new_stream_with_priority(-1).unwrap();
+        assert_eq!((stream.partition(), stream.priority().unwrap()), (Some(partition), -1));
+        // The second launch takes the short way.
+        let own = seen(&whole, |sms| (0..2).try_for_each(|_| probe.launch(&stream, sms)));
+        assert_eq!(own.len(), partition.sm_count() as usize);
+        assert!(own.is_disjoint(&taken), "{own:?} and {taken:?}");
+        taken.extend(own);
+    }
+    assert_eq!(taken, seen(&whole, |sms| probe.launch(&whole, sms)));
+    assert_eq!((taken.len(), whole.partition()), (all as usize, None));
+}
+
+#[test]
+fn memory_is_ordered_between_partitions() {
+    let ([whole], [a, b, _]) = (streams(), three().map(|part| part.new_stream().unwrap()));
+    let [mut x, mut y] = [&a, &b].map(|stream| Buffer::zeros(stream, 64).unwrap());
+    fill_after(&a, &mut x, 6, 2 * SLOW);
+    copy_after(&b, &x, &mut y, SLOW);
+    drop((a, b, x));
+    assert_eq!(y.to_vec(&whole).unwrap(), [6; 64]);
+}
+
+#[test]
+fn graphs_keep_the_sms_that_they_were_captured_on() {
+    let ([whole], [a, b, _]) = (streams(), three().map(|part| part.new_stream().unwrap()));
+    let (probe, mut steps) = (Probe::new(), Steps::new(&device()));
+    for stream in [&whole, &a, &b, &a, &whole] {
+        let eager = seen(stream, |sms| probe.launch(stream, sms));
+        let stepped = seen(stream, |sms| steps.run(stream, |s| probe.launch(s, sms)));
+        let replayed = seen(stream, |sms| captured(stream, |s| probe.launch(s, sms))?.0.launch(&b));
+        let forked = seen(stream, |sms| {
+            steps.run(&whole, |s| {
+                if s != stream {
+                    stream.follow(s)?;
+                }
+                probe.launch(stream, sms)
+            })
+        });
+        assert_eq!([&stepped, &replayed, &forked], [&eager; 3], "{stream:?}");
+    }
+
+    let flag = Buffer::zeros(&a, 1).unwrap();
+    let branch = |s: &Stream| Conditional::when(&flag)?.capture(s, |s, _| b.follow(s));
+    assert_fails(captured(&a, branch), ErrorKind::Unsupported, &["conditional"]);
+    assert_fails(captured(&whole, branch), ErrorKind::Capture, &["partition"]);
+}
+
+#[test]
+fn a_split_that_cannot_be_made_is_refused() {
+    let (device, kind) = (device(), ErrorKind::InvalidArgument);
+    let all = device.properties().sm_count;
+    assert_fails(device.partition(&[0]), kind, &["at least one"]);
+    for counts in [&[all + 1][..], &[all, 1], &[u32::MAX], &[1; 200]] {
+        assert_fails(device.partition(counts), kind, &[&format!("it has {all}")]);
+    }
+    assert_fails(three()[0].new_stream_with_priority(100), kind, &["priorities"]);
+    let whole = Vec::from_iter(device.partition(&[all]).unwrap().iter().map(Partition::sm_count));
+    assert_eq!(whole, [all]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cooperative_grids_and_clusters_fit_their_partition_on_a_gpu() {
+    let (partition, Probe(kernel)) = (three()[0].clone(), Probe::new());
+    let stream = partition.new_stream().unwrap();
+    let mut sms = Buffer::zeros(&stream, BLOCKS as usize).unwrap();
+    // SAFETY: there is a value for each block.
+    let mut launch = |launch| unsafe { kernel.launch(&stream, launch, (&mut sms,)) };
+    let blocks = |count| Launch::new(Grid::new([count], [1024]));
+    let most = 2 * partition.sm_count();
+    launch(blocks(most).cooperative()).unwrap();
+    assert_fails(
+        launch(blocks(most + 1).cooperative()),
+        ErrorKind::InvalidArgument,
+        &[&format!("at most {most} ")],
+    );
+    launch(blocks(64).blocks_per_cluster([2])).unwrap();
+    assert_fails(
+        launch(blocks(64).blocks_per_cluster([64])),
+        ErrorKind::InvalidArgument,
+        &["at most"],
+    );
+    let used = BTreeSet::from_iter(sms.slice(..64).unwrap().to_vec(&stream).unwrap());
+    assert!(used.len() <= partition.sm_count() as usize);
+}

@@ -1,0 +1,130 @@
+//! Streams that wait for values and write them.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread;
+use std::time::Duration;
+
+use cuda_core::{Buffer, Conditional, ErrorKind, PinnedBuffer, Signal, Steps, Stream, Until};
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
+
+fn signal() -> Signal {
+    Signal::new(&device()).unwrap()
+}
+
+fn get(signal: &Signal) -> u64 {
+    signal.on_host().unwrap().load(Acquire)
+}
+
+fn set(signal: &Signal, value: u64) {
+    signal.on_host().unwrap().store(value, Release);
+}
+
+/// Whether it still has work once the device has had time for any that can run.
+fn is_stuck(stream: &Stream) -> bool {
+    (0..20).all(|_| {
+        thread::sleep(Duration::from_millis(1));
+        !stream.is_idle().unwrap()
+    })
+}
+
+#[test]
+fn a_stream_waits_for_the_host_and_answers() {
+    let ([a], [go, done]) = (streams(), [signal(), signal()]);
+    let mut x = Buffer::zeros(&a, 1).unwrap();
+    for (round, (until, not_yet, enough)) in (1..).zip([
+        (Until::AtLeast(1 << 40), (1 << 40) - 1, (1 << 40) + 5),
+        (Until::AtLeast(2), u64::MAX, 2),
+        (Until::Equal(7), 8, 7),
+        (Until::AnyBit(0b110 << 32), 1 << 32, 1 << 34),
+    ]) {
+        set(&go, not_yet);
+        a.wait_value(&go, until).unwrap();
+        x.fill(&a, round).unwrap();
+        a.write_value(&done, round).unwrap();
+        let before = (is_stuck(&a), get(&done));
+        set(&go, enough);
+        assert_eq!(before, (true, round - 1), "{until:?}");
+        assert_eq!((x.get(&a, 0).unwrap(), get(&done)), (round, round));
+    }
+}
+
+#[test]
+fn a_signal_in_device_memory_goes_from_a_kernel_or_a_stream_to_another() {
+    let source = "__global__ void raise(volatile unsigned long long* signal) { *signal = 2; }";
+    let ([a, b], raise) = (streams(), compiled::<(*mut u64,)>(source, "raise"));
+    let mut memory = Buffer::<u64>::zeros(&a, 2).unwrap();
+    let flag = Signal::in_memory(&mut memory.slice_mut(1..).unwrap()).unwrap();
+    assert!(flag.on_host().is_none());
+    b.write_value(&flag, 0).unwrap();
+    b.synchronize().unwrap();
+
+    let gate = Gate::close(&a);
+    a.write_value(&flag, 1).unwrap();
+    b.wait_value(&flag, Until::AtLeast(1)).unwrap();
+    assert!(is_stuck(&b));
+    gate.open();
+    // SAFETY: the kernel writes the signal.
+    unsafe { raise.launch(&a, one_thread(), (&flag,)) }.unwrap();
+    b.wait_value(&flag, Until::Equal(2)).unwrap();
+    drop(flag);
+    b.synchronize().and(a.synchronize()).unwrap();
+    assert_eq!(memory.to_vec(&b).unwrap(), [0, 2]);
+}
+
+#[test]
+fn work_before_a_wait_is_not_held_back_from_other_streams() {
+    let ([a, b], go) = (streams(), signal());
+    let mut x = Buffer::zeros(&a, 4).unwrap();
+    x.fill(&a, 3u32).unwrap();
+    a.wait_value(&go, Until::Equal(1)).unwrap();
+    x.fill(&b, 4).unwrap();
+    let was_stuck = (0..100).all(|_| is_stuck(&b));
+    set(&go, 1);
+    assert!(!was_stuck);
+    assert_eq!(x.to_vec(&a).unwrap(), [4; 4]);
+}
+
+#[test]
+fn a_dropped_signal_is_not_reused_under_queued_work() {
+    let [a] = streams();
+    let gate = Gate::close(&a);
+    a.write_value(&signal(), 9).unwrap();
+    let others = [(); 100].map(|()| signal());
+    gate.open();
+    a.synchronize().unwrap();
+    assert_eq!((others.each_ref().map(get), get(&signal())), ([0; 100], 0));
+}
+
+#[test]
+fn graphs_wait_for_values_and_write_them() {
+    let ([a], [go, done]) = (streams(), [signal(), signal()]);
+    let (mut x, mut steps) = (Buffer::zeros(&a, 1).unwrap(), Steps::new(&device()));
+    for round in 1..4 {
+        let step = |s: &Stream| {
+            s.wait_value(&go, Until::AtLeast(round))?;
+            x.fill(s, round as u32)?;
+            s.write_value(&done, round)
+        };
+        steps.run(&a, step).unwrap();
+        let before = (is_stuck(&a), get(&done));
+        set(&go, round);
+        assert_eq!(before, (true, round - 1));
+        assert_eq!((x.get(&a, 0).unwrap(), get(&done)), (round as u32, round));
+    }
+    let in_body = |s: &Stream| Conditional::when(&x)?.capture(s, |s, _| s.write_value(&done, 0));
+    assert_fails(captured(&a, in_body), ErrorKind::Capture, &["conditional", "value"]);
+}
+
+#[test]
+fn bad_signals_and_waits_are_refused() {
+    let ([a], kind) = (streams(), ErrorKind::InvalidArgument);
+    assert_fails(Signal::in_memory(&mut Buffer::zeros(&a, 2).unwrap()), kind, &["one element"]);
+    assert_fails(
+        Signal::in_memory(&mut PinnedBuffer::zeros(&device(), 1).unwrap()),
+        kind,
+        &["pinned"],
+    );
+    assert_fails(a.wait_value(&signal(), Until::AnyBit(0)), kind, &["never end"]);
+}

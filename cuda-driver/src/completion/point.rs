@@ -1,0 +1,117 @@
+//! One recording of an event, as futures wait for it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use crate::Result;
+use crate::ordering::{Fence, Timeline, Turn};
+use crate::raw::RawEvent;
+use crate::sync::lock;
+
+/// Never 0, and never given out again.
+pub(super) fn next_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// Where a point lies in its stream.
+#[derive(Clone)]
+pub(crate) struct Place {
+    timeline: Arc<Timeline>,
+    epoch: u64,
+    /// Within the epoch, which ends with `FENCE`.
+    number: u64,
+}
+
+const FENCE: u64 = u64::MAX;
+
+impl Place {
+    /// Of an event that is recorded in `turn`, which is one of `timeline`.
+    pub(crate) fn new(timeline: &Arc<Timeline>, turn: &Turn) -> Self {
+        Self { timeline: timeline.clone(), epoch: turn.epoch(), number: next_number() }
+    }
+}
+
+pub(crate) struct Point {
+    /// Replaced by a copy before it is recorded again.
+    event: Mutex<Arc<RawEvent>>,
+    /// None if a graph or another process may have recorded it.
+    place: Option<Place>,
+}
+
+impl Point {
+    pub(super) fn at_fence(timeline: Arc<Timeline>, Fence { epoch, event }: Fence) -> Arc<Self> {
+        let place = Some(Place { timeline, epoch, number: FENCE });
+        Arc::new(Self { event: event.into(), place })
+    }
+
+    /// A line, and its rank in that. The points of one line are reached in that order.
+    pub(super) fn position(&self) -> (u64, [u64; 2]) {
+        match &self.place {
+            Some(place) => (place.timeline.id, [place.epoch, place.number]),
+            // A line of its own, far from those of streams.
+            None => (!next_number(), [0; 2]),
+        }
+    }
+
+    pub(super) fn is_reached(&self) -> Result<bool> {
+        let is_reached = lock(&self.event).is_done()?;
+        if is_reached && let Some(Place { timeline, epoch, number: FENCE }) = &self.place {
+            timeline.set_reached(*epoch);
+        }
+        Ok(is_reached)
+    }
+
+    pub(super) fn usual_wait(&self) -> Duration {
+        let place = self.place.as_ref();
+        Duration::from_nanos(place.map_or(0, |place| place.timeline.usual_wait.load(Relaxed)))
+    }
+
+    pub(super) fn set_usual_wait(&self, wait: Duration) {
+        if let Some(place) = &self.place {
+            place.timeline.usual_wait.store(wait.as_nanos() as u64, Relaxed);
+        }
+    }
+}
+
+/// The latest recording of an event.
+#[derive(Default)]
+pub(crate) struct Recording {
+    place: Option<Place>,
+    /// While futures wait for it.
+    point: Weak<Point>,
+}
+
+impl Recording {
+    /// `is_ours` unless a graph or another process may record the event.
+    pub(crate) fn watch(&mut self, event: &Arc<RawEvent>, is_ours: bool) -> Arc<Point> {
+        let place = self.place.clone().filter(|_| is_ours);
+        let point = self.point.upgrade();
+        let point = point.unwrap_or_else(|| Arc::new(Point { event: event.clone().into(), place }));
+        self.point = Arc::downgrade(&point);
+        point
+    }
+
+    /// Calls `record`, which may give the event a new recording at `place`. Any futures so far keep
+    /// to the old one, through a stream that waits for it and records an event of their own.
+    pub(crate) fn replace(
+        &mut self,
+        place: Option<Place>,
+        record: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if let Some(point) = self.point.upgrade() {
+            let mut event = lock(&point.event);
+            *event = Arc::new(if event.is_done()? {
+                // The driver takes one that was never recorded to be finished.
+                RawEvent::new(&event.device, false)?
+            } else {
+                let side = event.device.new_stream()?;
+                let side = &side.timeline().stream;
+                side.wait(&event).and_then(|()| side.mark())?
+            });
+        }
+        self.point = Weak::new();
+        record().map(|()| self.place = place)
+    }
+}

@@ -1,0 +1,39 @@
+//! The elements of arrays and textures.
+
+use cuda_sys::driver::CUarray_format as Format;
+
+use crate::Pod;
+
+/// An element of an array or a texture: an integer of 8, 16 or 32 bits, an `f16` or an `f32`, or an
+/// array of 2 or 4 of those.
+pub trait Texel: Pod + Channels {}
+
+pub trait Channels {
+    const FORMAT: Format;
+    const COUNT: u32;
+}
+
+macro_rules! texels {
+    (@one $type:ty, $format:ident, $count:literal) => {
+        impl Texel for $type {}
+        impl Channels for $type {
+            const FORMAT: Format = Format::$format;
+            const COUNT: u32 = $count;
+        }
+    };
+    ($($type:ty => $format:ident,)*) => {$(
+        texels!(@one $type, $format, 1);
+        texels!(@one [$type; 2], $format, 2);
+        texels!(@one [$type; 4], $format, 4);
+    )*};
+}
+texels! {
+    u8 => CU_AD_FORMAT_UNSIGNED_INT8,
+    u16 => CU_AD_FORMAT_UNSIGNED_INT16,
+    u32 => CU_AD_FORMAT_UNSIGNED_INT32,
+    i8 => CU_AD_FORMAT_SIGNED_INT8,
+    i16 => CU_AD_FORMAT_SIGNED_INT16,
+    i32 => CU_AD_FORMAT_SIGNED_INT32,
+    half::f16 => CU_AD_FORMAT_HALF,
+    f32 => CU_AD_FORMAT_FLOAT,
+}

@@ -1,0 +1,1 @@
+extern "C" __global__ void set(int* p) { *p = 42; }
