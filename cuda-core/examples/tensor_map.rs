@@ -29,7 +29,8 @@ fn run() -> Result<()> {
 
     let module = cuda_core::build(&device, &Program::new(SOURCE).kernel("add_tile"))?;
     let add_tile = module.kernel::<(TensorMap,)>("add_tile")?;
-    // SAFETY: a block has a thread for each value of its tile, and the map clips that to the matrix.
+    // SAFETY: a block has a thread for each value of its tile, and the map clips that to the
+    // matrix.
     unsafe { add_tile.launch(&stream, Grid::tile(shape, tile), (&map,)) }?;
 
     let values = matrix.to_vec(&stream)?;

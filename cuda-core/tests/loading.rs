@@ -7,7 +7,6 @@ mod errors;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, fs};
 
 use cuda_core::{Arch, Device, ErrorKind, Installation, Program, driver_version, sys};

@@ -49,8 +49,8 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the value is too large or the limit
-    /// is fixed by now, [`OutOfMemory`](crate::ErrorKind::OutOfMemory), and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the value is too large or the
+    /// limit is fixed by now, [`OutOfMemory`](crate::ErrorKind::OutOfMemory), and
     /// [`Capture`](crate::ErrorKind::Capture) while any of the device's streams is being captured.
     #[doc(alias = "cuCtxSetLimit")]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {

@@ -63,7 +63,8 @@ impl Device {
         let (mut all, mut rest) = Default::default();
         let mut count = self.properties().sm_count;
         let mut groups = vec![sys::CUdevResource::default(); count as usize];
-        // SAFETY: the pointers are valid, the first for `count` groups. A `CUdevice` is its ordinal.
+        // SAFETY: the pointers are valid, the first for `count` groups. A `CUdevice` is its
+        // ordinal.
         unsafe {
             sys::cuDeviceGetDevResource(
                 self.ordinal() as i32,

@@ -101,7 +101,8 @@ impl Signal {
         is_there.then(|| unsafe { AtomicU64::from_ptr(number) })
     }
 
-    /// Its device address. Declare a kernel's use of that with [`Launch::uses`](crate::Launch::uses).
+    /// Its device address. Declare a kernel's use of that with
+    /// [`Launch::uses`](crate::Launch::uses).
     pub fn address(&self) -> u64 {
         self.raw
     }
@@ -126,7 +127,8 @@ impl Stream {
             Until::AnyBit(bits) => (bits, Test::CU_STREAM_WAIT_VALUE_AND),
         };
         ensure(until != Until::AnyBit(0), || "a wait for any of no bits would never end".into())?;
-        // Whoever is to change the signal may need earlier work, and must not find its fence behind.
+        // Whoever is to change the signal may need earlier work, and must not find its fence
+        // behind.
         self.hand_off()?;
         // SAFETY: the stream is live, and the signal is kept until it has got past this.
         self.use_signal(signal, || unsafe {

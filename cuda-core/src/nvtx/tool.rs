@@ -1,8 +1,8 @@
 //! Attaching to a profiler.
 //!
 //! NVTX 3 has no library to load. A profiler names one of its own in a variable, and each copy of
-//! NVTX in the process offers that tables to put functions in. Doing so here needs no C compiler and
-//! no libclang, which NVIDIA's crate does.
+//! NVTX in the process offers that tables to put functions in. Doing so here needs no C compiler
+//! and no libclang, which NVIDIA's crate does.
 
 use std::ffi::{c_char, c_void};
 use std::marker::PhantomData;

@@ -73,8 +73,8 @@ fn check_use(used: Use, is_in_body: bool) -> Result<()> {
     }
     if is_in_body && used.reaches_outside_its_graph() {
         return Err(refusal(
-            "the body of a conditional can have no host callback, no event node, and no wait for or \
-             write of a value",
+            "the body of a conditional can have no host callback, no event node, and no wait for \
+             or write of a value",
         ));
     }
     Ok(())

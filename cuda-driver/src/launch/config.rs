@@ -133,7 +133,8 @@ impl<'a> Launch<'a> {
     }
 
     /// Asks that this `share` of `memory`, from 0 to 1, stay in the part of the L2 cache that is
-    /// [set aside](crate::Limit::PersistingL2Bytes) for that. It counts as a read. A later window replaces this one.
+    /// [set aside](crate::Limit::PersistingL2Bytes) for that. It counts as a read. A later window
+    /// replaces this one.
     #[must_use]
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW")]
     pub fn l2_window<T: Pod>(mut self, memory: &'a DeviceSlice<T>, share: f32) -> Self {

@@ -53,10 +53,11 @@ impl<S: Signature> Kernel<S> {
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the grid or an option exceeds a limit, or the
-    /// stream's device cannot reach the kernel or an argument. [`HeldByHost`](crate::ErrorKind::HeldByHost) if the
-    /// host holds a guard on an argument, and [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an
-    /// [`ArgList`](crate::ArgList) does not fit. A fault in the kernel is reported by a later call.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the grid or an option exceeds a
+    /// limit, or the stream's device cannot reach the kernel or an argument.
+    /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on an argument, and
+    /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an [`ArgList`](crate::ArgList) does not
+    /// fit. A fault in the kernel is reported by a later call.
     ///
     /// # Safety
     ///

@@ -1,5 +1,5 @@
-//! What `cuda.h` asks of a tensor map. The driver says only that some value is invalid, and does not
-//! know where the memory ends.
+//! What `cuda.h` asks of a tensor map. The driver says only that some value is invalid, and does
+//! not know where the memory ends.
 
 use std::any::{TypeId, type_name};
 use std::fmt::Debug;

@@ -24,7 +24,14 @@ impl World {
             self.step();
         }
         let longest = self.queues.values().map(|queue| queue.work.len()).max().unwrap_or(0);
-        (DEPTH..longest).all(|_| self.advance());
+        (DEPTH..longest).all(|_| self.advance() && !self.only_awaits_values());
+    }
+
+    /// Such waits may never end, and looking again in the same call would show nothing new.
+    fn only_awaits_values(&self) -> bool {
+        let live = self.queues.values().filter(|queue| self.start_time(queue).is_some());
+        live.filter_map(|queue| queue.work.front())
+            .all(|work| matches!(work.action, Action::WaitValue(..)))
     }
 
     /// Makes sure that a host which keeps asking gets another answer in the end.
