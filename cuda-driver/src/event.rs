@@ -109,8 +109,10 @@ impl Event {
         self.raw.handle.get()
     }
 
-    /// Gives up the handle, for the caller to destroy once no graph has the event.
+    /// Gives up the handle, for the caller to destroy once no graph has the event. Its futures go
+    /// on without it, unless this is called in a host callback.
     pub fn into_raw(self) -> sys::CUevent {
+        self.give_away();
         let raw = self.as_raw();
         std::mem::forget(Arc::try_unwrap(self.raw));
         raw
@@ -139,7 +141,7 @@ impl Event {
             return lock(&self.recording).replace(Some(Place::new(timeline, &turn)), record);
         }
         if self.is_watched {
-            self.give_to_graph();
+            self.give_away();
             let flags = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
             // SAFETY: both handles are live.
             self.add_node(stream, || unsafe {
@@ -149,8 +151,8 @@ impl Event {
         capture::mark(stream, self.key()).map(|capture| self.set_recorded(self.is_watched, capture))
     }
 
-    /// A replay may record it at any time from now on.
-    fn give_to_graph(&self) {
+    /// A replay, or a new owner, may record it at any time from now on.
+    fn give_away(&self) {
         self.is_ours.store(false, Ordering::Release);
         if process::is_allowed() {
             let _ = lock(&self.recording).replace(None, || Ok(()));
@@ -192,8 +194,9 @@ impl Event {
         self.recorded()?.synchronize()
     }
 
-    /// A future of the work before its latest recording. Does not block. Recording it again leaves
-    /// the future as it is, unless a graph or another process does that.
+    /// A future of the work before its latest recording. Recording it again leaves the future as it
+    /// is, unless a graph or another process does that. Does not block, unless another thread is
+    /// recording it on a stream whose queue is full.
     ///
     /// # Errors
     ///
@@ -249,7 +252,7 @@ impl Event {
 /// What keeps `event` alive for a node. If that `records` it, it counts as recorded from now on.
 pub fn event_node(event: &Event, records: bool) -> Uses {
     if records {
-        event.give_to_graph();
+        event.give_away();
         event.set_recorded(true, 0);
     }
     Uses::keeping(event.raw.clone())

@@ -19,7 +19,7 @@ use crate::{Device, DeviceSlice, MemoryKind, Result, Stream, process};
 /// and that the host or a kernel may change at any time. A kernel takes `&signal` for a `*mut u64`.
 ///
 /// Unlike other memory it orders nothing by itself, or no write could overtake a wait. Clones are
-/// the same signal, and dropping one does not block.
+/// the same signal.
 #[derive(Clone)]
 pub struct Signal {
     /// Its address.
@@ -66,7 +66,8 @@ impl Drop for Slot {
 }
 
 impl Signal {
-    /// A signal of 0 in pinned memory, for the host and the streams of all devices.
+    /// A signal of 0 in pinned memory, for the host and the streams of all devices. Dropping it
+    /// does not block.
     pub fn new(device: &Device) -> Result<Self> {
         let slot = Slot::take(device)?;
         let raw = slot.0;
@@ -80,7 +81,8 @@ impl Signal {
     }
 
     /// A signal in one element of device memory, such as memory that processes share. Each use of
-    /// the signal counts as a read of that, so a write to its allocation waits for them all.
+    /// the signal counts as a read of that, so a write to its allocation waits for them all. It
+    /// keeps the allocation, so dropping it may block if dropping that may.
     ///
     /// # Errors
     ///

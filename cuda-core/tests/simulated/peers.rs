@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cuda_core::{
     Buffer, Device, DeviceMemory, DeviceSlice, ErrorKind, Grid, Kernel, Module, OwnedSlice,
-    Program, Result, Signal, Steps, Stream, Until, VirtualVec,
+    Program, Result, Signal, Steps, Stream, Until, VirtualMemory, VirtualVec,
 };
 use cuda_sim::{CUresult, Machine};
 
@@ -168,5 +168,17 @@ fn steps_events_and_signals_cross_devices() {
             drop(hold);
             b.stream.synchronize().unwrap();
         }
+    });
+}
+
+#[test]
+fn a_mapping_in_the_addresses_of_another_device_is_forgotten_when_it_goes() {
+    Machine::new().devices(2).run(|_| {
+        let [a, b] = [0, 1].map(Gpu::open);
+        let addresses = VirtualMemory::new(&a.device).unwrap().reserve(2 * MIB).unwrap();
+        let memory = VirtualMemory::new(&b.device).unwrap().create(2 * MIB).unwrap();
+        drop(addresses.map(0, &memory).unwrap());
+        a.device.enable_peer_access(&b.device).unwrap();
+        assert_eq!(a.read(&b.filled(32, 7)).unwrap(), [7; 32]);
     });
 }

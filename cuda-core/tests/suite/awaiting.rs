@@ -125,6 +125,19 @@ fn a_future_keeps_to_the_recording_that_it_was_made_for() {
 }
 
 #[test]
+fn a_future_outlives_the_raw_handle_of_its_event() {
+    let ([a], event) = (streams(), device().new_event().unwrap());
+    let gate = Gate::close(&a);
+    event.record(&a).unwrap();
+    let mut future = event.finished();
+    // SAFETY: the handle was given up just now.
+    drop(unsafe { cuda_core::Event::from_raw(&device(), event.into_raw()) });
+    assert!(Task::new().poll(&mut future).is_pending());
+    gate.open();
+    block_on(future).unwrap();
+}
+
+#[test]
 fn an_event_that_a_graph_records_is_awaited() {
     let ([a], event) = (streams(), device().new_timing_event().unwrap());
     let mut x = Buffer::zeros(&a, 1).unwrap();

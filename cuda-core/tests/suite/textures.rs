@@ -277,3 +277,16 @@ fn copies_surfaces_and_textures_are_ordered_and_kept_on_a_gpu() {
     let _next_owner = Texture::of_array(&array([4, 2], &[0u32; 8]), Sampling::new()).unwrap();
     assert_eq!(to.to_vec(&a).unwrap(), [30, 32, 34, 36, 30, 32, 34, 36]);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_array_goes_with_its_last_handle_and_in_no_later_call_on_a_gpu() {
+    let ([a], add_x) = (streams(), compiled::<(Surface,)>(SURFACES, "add_x"));
+    let mut image = array([4, 2], &[0u32; 8]);
+    let surface = Surface::of_array(&mut image).unwrap();
+    // SAFETY: the grid is the size of the image.
+    unsafe { add_x.launch(&a, Grid::new([1, 1], [4, 2]), (&surface,)) }.unwrap();
+    drop((surface, image));
+    assert!(a.is_idle().unwrap());
+    a.synchronize().unwrap();
+}

@@ -6,6 +6,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver as sys;
 
+use super::objects::Objects;
 use super::{ArrayShape, Texel, require_textures};
 use crate::copy::{Side, Storage, check_lengths, copy_box};
 use crate::error::{ensure, invalid};
@@ -40,6 +41,7 @@ pub(super) struct Texels<T> {
     allocation: Allocation,
     shape: ArrayShape,
     pub(super) suits_surfaces: bool,
+    pub(super) objects: Objects,
     element: PhantomData<T>,
 }
 
@@ -47,12 +49,16 @@ struct Created<H> {
     device: Device,
     raw: Handle<*mut H>,
     destroy: unsafe fn(*mut H) -> Result<()>,
+    objects: Objects,
 }
 
 impl<H: 'static> Owner for Created<H> {
     fn release(&mut self, pending: Pending) {
         // SAFETY: it is ours, and its last use has finished by then.
-        self.device.free_after(&pending, || unsafe { (self.destroy)(self.raw.get()) });
+        self.device.free_after(&pending, || unsafe {
+            self.objects.destroy();
+            (self.destroy)(self.raw.get())
+        });
     }
 }
 
@@ -78,10 +84,10 @@ impl<T: Texel> Texels<T> {
         });
         let doing = || format!("making an array of {shape:?} `{}`", type_name::<T>());
         let suits_surfaces = created.map_err(|error| error.context(doing()))?;
-        let (device, raw) = (device.clone(), Handle::new(raw));
-        let owner = Created { device: device.clone(), raw, destroy };
+        let (device, raw, objects) = (device.clone(), Handle::new(raw), Objects::default());
+        let owner = Created { device: device.clone(), raw, destroy, objects: objects.clone() };
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
-        Ok((raw, Self { device, allocation, shape, suits_surfaces, element: PhantomData }))
+        Ok((raw, Self { device, allocation, shape, suits_surfaces, objects, element: PhantomData }))
     }
 
     pub(super) fn used(&self, access: Access) -> Use<'_> {

@@ -1,5 +1,6 @@
 //! The handles that kernels sample and write through.
 
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::{fmt, mem};
 
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute, CUresourcetype as Type};
@@ -8,8 +9,9 @@ use super::sampling::Source;
 use super::{Array, Mipmap, Sampling, Texel, require_textures};
 use crate::error::{ensure, invalid};
 use crate::launch::Bound;
-use crate::memory::{Allocation, Use, keep};
+use crate::memory::{Use, keep};
 use crate::ordering::Access;
+use crate::sync::lock;
 use crate::{Device, DeviceSlice, Result};
 
 /// A kernel's `cudaTextureObject_t`: a [binding](crate::Binding) that reads an array, a mipmap or a
@@ -35,29 +37,59 @@ struct Object {
     device: Device,
     raw: u64,
     destroy: unsafe fn(u64) -> Result<()>,
-    /// The driver's object points to the driver's array.
-    _array: Option<Allocation>,
+    destroyed: Once,
+}
+
+impl Object {
+    /// # Safety
+    ///
+    /// Its last use must have finished.
+    unsafe fn destroy(&self) {
+        // SAFETY: it is ours, and the caller vouches for its uses.
+        self.destroyed.call_once(|| self.device.free(|| unsafe { (self.destroy)(self.raw) }));
+    }
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and its last use has finished.
-        self.device.free(|| unsafe { (self.destroy)(self.raw) });
+        // SAFETY: it was kept until its uses had finished.
+        unsafe { self.destroy() }
+    }
+}
+
+/// The objects of one array, which point to it and so must go first. They do not keep it, or
+/// whichever call found their kernels finished would have to wait for all other work on the array.
+#[derive(Clone, Default)]
+pub(super) struct Objects(Arc<Mutex<Vec<Weak<Object>>>>);
+
+impl Objects {
+    fn add(&self, object: &Arc<Object>) {
+        let mut all = lock(&self.0);
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(object));
+    }
+
+    /// # Safety
+    ///
+    /// The array's last use must have finished. Each use of an object is one of those.
+    pub(super) unsafe fn destroy(&self) {
+        // SAFETY: the caller vouches for their uses.
+        lock(&self.0).iter().filter_map(Weak::upgrade).for_each(|one| unsafe { one.destroy() });
     }
 }
 
 fn bind(
     device: &Device,
     used: Use,
-    is_of_array: bool,
+    of_array: Option<&Objects>,
     create: impl FnOnce(&mut u64) -> Result<()>,
     destroy: unsafe fn(u64) -> Result<()>,
 ) -> Result<(u64, Bound)> {
     let mut raw = 0;
     device.enter(|| create(&mut raw))?;
-    let _array = is_of_array.then(|| used.memory.retain());
-    let object = keep(Some(device), Object { device: device.clone(), raw, destroy, _array });
-    Ok((raw, Bound::new(used, Some(object))))
+    let object = Arc::new(Object { device: device.clone(), raw, destroy, destroyed: Once::new() });
+    of_array.inspect(|objects| objects.add(&object));
+    Ok((raw, Bound::new(used, Some(keep(Some(device), object)))))
 }
 
 fn resource(
@@ -101,7 +133,13 @@ impl Texture {
     pub fn of_array<T: Texel>(array: &Array<T>, sampling: Sampling) -> Result<Self> {
         let (sampling, used) =
             (sampling.describe::<T>(Source::Image, 1)?, array.texels.used(Access::Read));
-        Self::new(array.device(), used, &array_resource(array), &sampling)
+        Self::new(
+            array.device(),
+            used,
+            Some(&array.texels.objects),
+            &array_resource(array),
+            &sampling,
+        )
     }
 
     /// As [`of_array`](Self::of_array), for all levels of `mipmap`.
@@ -110,7 +148,8 @@ impl Texture {
         let resource = resource(Type::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, |to| {
             to.res.mipmap.hMipmappedArray = mipmap.as_raw();
         });
-        Self::new(&mipmap.texels.device, mipmap.texels.used(Access::Read), &resource, &sampling)
+        let (texels, objects) = (&mipmap.texels, Some(&mipmap.texels.objects));
+        Self::new(&texels.device, texels.used(Access::Read), objects, &resource, &sampling)
     }
 
     /// A texture of `memory`, for `tex1Dfetch`.
@@ -131,7 +170,7 @@ impl Texture {
                 (memory.address(), memory.byte_len());
             (to.res.linear.format, to.res.linear.numChannels) = (T::FORMAT, T::COUNT);
         });
-        Self::new(device, memory.used(Access::Read), &resource, &sampling)
+        Self::new(device, memory.used(Access::Read), None, &resource, &sampling)
     }
 
     /// A texture of two axes over `memory`, whose rows start `pitch` elements apart.
@@ -171,20 +210,20 @@ impl Texture {
             (to.res.pitch2D.width, to.res.pitch2D.height) = (width, height);
             (to.res.pitch2D.format, to.res.pitch2D.numChannels) = (T::FORMAT, T::COUNT);
         });
-        Self::new(device, memory.used(Access::Read), &resource, &sampling)
+        Self::new(device, memory.used(Access::Read), None, &resource, &sampling)
     }
 
     fn new(
         device: &Device,
         used: Use,
+        of_array: Option<&Objects>,
         resource: &sys::CUDA_RESOURCE_DESC,
         sampling: &sys::CUDA_TEXTURE_DESC,
     ) -> Result<Self> {
-        let arrays = [Type::CU_RESOURCE_TYPE_ARRAY, Type::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY];
-        let (is_of_array, view) = (arrays.contains(&resource.resType), std::ptr::null());
+        let view = std::ptr::null();
         // SAFETY: the pointers are valid or null, and `used` keeps what the resource names.
         let create = |raw: &mut _| unsafe { sys::cuTexObjectCreate(raw, resource, sampling, view) };
-        let (raw, bound) = bind(device, used, is_of_array, create, sys::cuTexObjectDestroy)?;
+        let (raw, bound) = bind(device, used, of_array, create, sys::cuTexObjectDestroy)?;
         Ok(Self { raw, bound })
     }
 
@@ -207,7 +246,8 @@ impl Surface {
         let (used, resource) = (array.texels.used(Access::Write), array_resource(array));
         // SAFETY: the pointers are valid, and `used` keeps the array.
         let create = |raw: &mut _| unsafe { sys::cuSurfObjectCreate(raw, &resource) };
-        let (raw, bound) = bind(array.device(), used, true, create, sys::cuSurfObjectDestroy)?;
+        let objects = Some(&array.texels.objects);
+        let (raw, bound) = bind(array.device(), used, objects, create, sys::cuSurfObjectDestroy)?;
         Ok(Self { raw, bound })
     }
 

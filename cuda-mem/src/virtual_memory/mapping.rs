@@ -33,6 +33,8 @@ pub struct PhysicalMemory {
 /// [`OwnedSlice::from_raw`](cuda_driver::OwnedSlice::from_raw), which keeps it until that is done.
 pub struct Mapping {
     reservation: Reservation,
+    /// Those of the memory, which may be another device's than the reservation.
+    pages: Pages,
     address: u64,
     size: usize,
 }
@@ -121,7 +123,7 @@ impl Reservation {
         let address = self.address() + offset as u64;
         // SAFETY: the handle and the range are ours, and the driver refuses a range that is mapped.
         unsafe { pages.map(address, size as u64, handle) }?;
-        Ok(Mapping { reservation: self.clone(), address, size })
+        Ok(Mapping { reservation: self.clone(), pages: pages.clone(), address, size })
     }
 }
 
@@ -162,11 +164,11 @@ impl Drop for PhysicalMemory {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        let (reservation, address, size) =
-            (self.reservation.clone(), self.address, self.size as u64);
+        let (reservation, pages, address, size) =
+            (self.reservation.clone(), self.pages.clone(), self.address, self.size as u64);
         ext::clean_up(move || {
             // SAFETY: it is a whole mapping. Whoever queued work on it promised to keep it so long.
-            if unsafe { reservation.0.pages.unmap(address, size) }.is_err() {
+            if unsafe { pages.unmap(address, size) }.is_err() {
                 mem::forget(reservation);
             }
         });
