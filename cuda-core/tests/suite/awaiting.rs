@@ -99,10 +99,11 @@ fn a_future_waits_for_no_later_work_whichever_sleeps_first() {
     fill_after(&a, &mut x, 1, 5 * SLOW);
     event.record(&a).unwrap();
     let early = [a.finished(), event.finished()];
-    let gates = [Gate::close(&a), Gate::close(&b)];
+    let gate = Gate::close(&a);
+    b.follow(&a).unwrap();
     let late = [asleep(a.finished()), asleep(b.finished())];
     early.into_iter().for_each(|future| block_on(future.spin_for(Duration::ZERO)).unwrap());
-    gates.into_iter().for_each(Gate::open);
+    gate.open();
     late.into_iter().for_each(|future| block_on(future).unwrap());
 }
 

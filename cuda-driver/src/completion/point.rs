@@ -1,13 +1,13 @@
 //! One recording of an event, as futures wait for it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-use crate::Result;
 use crate::ordering::{Fence, Timeline, Turn};
 use crate::raw::RawEvent;
 use crate::sync::lock;
+use crate::{Result, Stream};
 
 /// Never 0, and never given out again.
 pub(super) fn next_number() -> u64 {
@@ -38,12 +38,17 @@ pub(crate) struct Point {
     event: Mutex<Arc<RawEvent>>,
     /// None if a graph or another process may have recorded it.
     place: Option<Place>,
+    /// What records the copy. Under compute-sanitizer, destroying it would wait for its work.
+    side: OnceLock<Stream>,
 }
 
 impl Point {
+    fn new(event: Arc<RawEvent>, place: Option<Place>) -> Arc<Self> {
+        Arc::new(Self { event: event.into(), place, side: OnceLock::new() })
+    }
+
     pub(super) fn at_fence(timeline: Arc<Timeline>, Fence { epoch, event }: Fence) -> Arc<Self> {
-        let place = Some(Place { timeline, epoch, number: FENCE });
-        Arc::new(Self { event: event.into(), place })
+        Self::new(event, Some(Place { timeline, epoch, number: FENCE }))
     }
 
     /// A line, and its rank in that. The points of one line are reached in that order.
@@ -87,8 +92,7 @@ impl Recording {
     /// `is_ours` unless a graph or another process may record the event.
     pub(crate) fn watch(&mut self, event: &Arc<RawEvent>, is_ours: bool) -> Arc<Point> {
         let place = self.place.clone().filter(|_| is_ours);
-        let point = self.point.upgrade();
-        let point = point.unwrap_or_else(|| Arc::new(Point { event: event.clone().into(), place }));
+        let point = self.point.upgrade().unwrap_or_else(|| Point::new(event.clone(), place));
         self.point = Arc::downgrade(&point);
         point
     }
@@ -107,7 +111,7 @@ impl Recording {
                 RawEvent::new(&event.device, false)?
             } else {
                 let side = event.device.new_stream()?;
-                let side = &side.timeline().stream;
+                let side = &point.side.get_or_init(|| side).timeline().stream;
                 side.wait(&event).and_then(|()| side.mark())?
             });
         }
