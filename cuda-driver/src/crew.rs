@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::{env, iter, mem, thread};
 
+use crate::error::invalid;
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Result, copy, process};
+use crate::{Result, copy, process};
 
 /// More add nothing: with the calling thread, these fill a PCIe 5 bus.
 const MOST_BY_DEFAULT: usize = 11;
@@ -46,7 +47,7 @@ static LEFT: Condvar = Condvar::new();
 ///
 /// # Errors
 ///
-/// [`ErrorKind::InvalidArgument`] if the variable is no number up to 256.
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is no number up to 256.
 pub fn copy_threads() -> Result<usize> {
     process::check()?;
     let mut crew = lock(&CREW);
@@ -63,7 +64,7 @@ fn default_size() -> Result<usize> {
     let size = value.to_str().and_then(|text| text.parse().ok()).filter(|&size| size <= MOST);
     size.ok_or_else(|| {
         let message = format!("CUDA_CORE_COPY_THREADS is {value:?}, but must be 0 to {MOST}");
-        Error::new(ErrorKind::InvalidArgument, message)
+        invalid(message)
     })
 }
 
@@ -75,12 +76,12 @@ fn default_size() -> Result<usize> {
 ///
 /// # Errors
 ///
-/// [`ErrorKind::InvalidArgument`] if `count` is over 256.
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `count` is over 256.
 pub fn set_copy_threads(count: usize) -> Result<()> {
     process::check()?;
     if count > MOST {
         let message = format!("there can be at most {MOST} copy threads, not {count}");
-        return Err(Error::new(ErrorKind::InvalidArgument, message));
+        return Err(invalid(message));
     }
     lock(&CREW).size = Some(count);
     OFFERED.notify_all();

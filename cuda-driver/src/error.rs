@@ -1,9 +1,12 @@
 //! Refusing bad arguments.
 
+use std::borrow::Cow;
+
 use crate::{Error, ErrorKind, Result};
 
+/// An [`ErrorKind::InvalidArgument`].
 #[cold]
-pub(crate) fn invalid(message: String) -> Error {
+pub fn invalid(message: impl Into<Cow<'static, str>>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 

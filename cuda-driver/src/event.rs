@@ -9,6 +9,7 @@ use cuda_sys::driver as sys;
 
 use crate::capture::{self, Uses};
 use crate::completion::{Place, Recording};
+use crate::error::invalid;
 use crate::raw::{Handle, RawEvent};
 use crate::sync::lock;
 use crate::{Completion, Device, Error, ErrorKind, Result, Stream, process};
@@ -133,7 +134,7 @@ impl Event {
         if *stream.device() != self.raw.device {
             let message =
                 format!("an event of {:?} cannot be recorded on {stream:?}", self.raw.device);
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
+            return Err(invalid(message));
         }
         if !stream.is_captured() {
             let (turn, timeline) = (stream.eager_turn("recording an event")?, stream.timeline());
@@ -230,7 +231,7 @@ impl Event {
         })?;
         Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).map_err(|_| {
             let message = format!("the start is {} ms after the end", -milliseconds);
-            Error::new(ErrorKind::InvalidArgument, message)
+            invalid(message)
         })
     }
 

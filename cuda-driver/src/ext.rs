@@ -11,6 +11,7 @@ pub use crate::capture::{
     users_of,
 };
 pub use crate::copy::check_copy;
+pub use crate::error::invalid;
 pub use crate::event::event_node;
 pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
 pub use crate::linger::{drop_after, finish_lingering, lingering_bytes};

@@ -9,6 +9,7 @@ use cuda_sys::driver as sys;
 use cuda_sys::ext::{self, CppType, Name, Passing};
 
 use crate::capture::IsModule;
+use crate::error::invalid;
 use crate::memory::{Allocation, Owner};
 use crate::raw::Handle;
 use crate::types::RustType;
@@ -284,9 +285,8 @@ impl Module {
 
     fn symbol(&self, name: &str) -> Result<CString> {
         let known = Name::find(&self.names, name);
-        CString::new(known.map_or(name, |known| &known.symbol)).map_err(|_| {
-            Error::new(ErrorKind::InvalidArgument, format!("the name {name:?} holds a NUL"))
-        })
+        CString::new(known.map_or(name, |known| &known.symbol))
+            .map_err(|_| invalid(format!("the name {name:?} holds a NUL")))
     }
 }
 

@@ -36,6 +36,7 @@ mod table;
 mod task;
 
 pub use conditional::Conditional;
+use cuda_driver::ext::invalid;
 pub use cuda_mem::Arena;
 pub use cuda_sys::{Error, ErrorKind, Result};
 pub use executable::Executable;
@@ -43,7 +44,3 @@ pub use graph::{Graph, Node};
 pub use kind::NodeKind;
 pub use steps::{Steps, StepsStatistics};
 pub use task::Task;
-
-fn invalid(message: impl Into<std::borrow::Cow<'static, str>>) -> Error {
-    Error::new(ErrorKind::InvalidArgument, message)
-}

@@ -36,6 +36,7 @@ pub use arena::Arena;
 #[doc(hidden)]
 pub use arena::capture;
 pub use buffer::Buffer;
+use cuda_driver::ext::invalid;
 pub use cuda_driver::{Error, ErrorKind, MemoryKind, Pending, Result, Shortage};
 use cuda_driver::{Stream, ext};
 pub use default::{default_resource, set_default_resource};
@@ -49,7 +50,3 @@ pub use resources::{
 };
 pub use sharing::Descriptor;
 pub use virtual_memory::{Mapping, PhysicalMemory, Reservation, VirtualMemory, VirtualVec};
-
-fn invalid(message: impl Into<std::borrow::Cow<'static, str>>) -> Error {
-    Error::new(ErrorKind::InvalidArgument, message)
-}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cuda_driver::{Device, MemoryKind, Stream};
 
-use crate::{Error, ErrorKind, Pending, Result, Shortage};
+use crate::{Error, Pending, Result, Shortage, invalid};
 
 /// A range of memory on its way from or to a [`MemoryResource`].
 #[derive(Debug)]
@@ -49,7 +49,8 @@ pub unsafe trait MemoryResource: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OutOfMemory`], or [`ErrorKind::InvalidArgument`] for another device's stream.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), or
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block>;
 
     /// Takes a block back. Cannot fail: a resource that cannot free it leaks it.
@@ -127,7 +128,7 @@ pub(crate) fn check_device(device: &Device, stream: &Stream) -> Result<()> {
     #[cold]
     fn refusal(device: &Device, stream: &Stream) -> Error {
         let message = format!("memory of {device:?} cannot be allocated on {stream:?}");
-        Error::new(ErrorKind::InvalidArgument, message)
+        invalid(message)
     }
     if stream.device() == device { Ok(()) } else { Err(refusal(device, stream)) }
 }

@@ -6,8 +6,9 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::capture::Placed;
+use crate::error::invalid;
 use crate::ordering::{Access, Tracker};
-use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, process};
+use crate::{Device, Error, MemoryKind, Pending, Result, process};
 
 /// What frees an allocation.
 pub trait Owner: Send + Sync + 'static {
@@ -225,7 +226,7 @@ impl<'a> Use<'a> {
             None => format!("this {}", self.memory.kind()),
         };
         let message = format!("{what} cannot be used by a kernel on {device:?}");
-        Error::new(ErrorKind::InvalidArgument, message)
+        invalid(message)
     }
 
     #[inline]

@@ -5,18 +5,21 @@ use std::ptr::NonNull;
 use std::{fmt, ptr};
 
 use super::DeviceSlice;
+use crate::error::invalid;
 use crate::ordering::{Access, Tracker};
-use crate::{Error, ErrorKind, Pod, Result, capture, process};
+use crate::{Pod, Result, capture, process};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Blocks until queued writes have finished, and lends the elements to the host.
     ///
-    /// While the guard lives, any use of the allocation by a stream is [`ErrorKind::HeldByHost`].
+    /// While the guard lives, any use of the allocation by a stream is
+    /// [`HeldByHost`](crate::ErrorKind::HeldByHost).
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] for device memory and for memory that is shared between
-    /// processes, and [`ErrorKind::ContextDead`] if a kernel faulted.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory and for memory that
+    /// is shared between processes, and [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel
+    /// faulted.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
         Ok(HostRef { values: self.on_host(), _hold: Hold::new(self, Access::Read)? })
     }
@@ -49,7 +52,7 @@ impl<'a> Hold<'a> {
         process::check()?;
         if !memory.kind().is_reachable_from_host() {
             let message = format!("the host cannot reach {memory:?}; copy it with `to_vec`");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
+            return Err(invalid(message));
         }
         capture::check_outside(None, [memory.used(access)].into_iter())?;
         let (tracker, access) = memory.used(access).tracked();

@@ -4,8 +4,9 @@ use cuda_sys::driver::{self as sys, CUmem_advise as Raw};
 
 use super::anonymous::page_size;
 use super::{DeviceSlice, Use, raw_location};
+use crate::error::invalid;
 use crate::ordering::Access;
-use crate::{Device, Error, ErrorKind, Location, MemoryKind, Pod, Result, Stream};
+use crate::{Device, Location, MemoryKind, Pod, Result, Stream};
 
 /// How managed memory will be used. It changes speed, and never values.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +32,8 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] for another kind of memory, or a node that the host lacks.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another kind of memory, or a node
+    /// that the host lacks.
     #[doc(alias = "cuMemAdvise")]
     pub fn advise(&self, device: &Device, advice: &Advice) -> Result<()> {
         // The driver tracks access by the host, not by its nodes.
@@ -57,7 +59,8 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// # Errors
     ///
-    /// As [`advise`](Self::advise), and [`ErrorKind::Capture`] during the stream's capture.
+    /// As [`advise`](Self::advise), and [`Capture`](crate::ErrorKind::Capture) during the stream's
+    /// capture.
     #[doc(alias = "cuMemPrefetchAsync")]
     pub fn prefetch(&self, stream: &Stream, location: &Location) -> Result<()> {
         self.if_managed("prefetching", Access::Read, |used| {
@@ -74,7 +77,8 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// # Errors
     ///
-    /// As [`prefetch`](Self::prefetch), and [`ErrorKind::Unsupported`] before CUDA 13.0.
+    /// As [`prefetch`](Self::prefetch), and [`Unsupported`](crate::ErrorKind::Unsupported) before
+    /// CUDA 13.0.
     ///
     /// # Safety
     ///
@@ -107,7 +111,7 @@ impl<T: Pod> DeviceSlice<T> {
         let outcome = match (self.kind(), self.byte_len()) {
             (MemoryKind::Managed, 0) => Ok(()),
             (MemoryKind::Managed, _) => call(self.used(access)),
-            _ => Err(Error::new(ErrorKind::InvalidArgument, "that is only for managed memory")),
+            _ => Err(invalid("that is only for managed memory")),
         };
         outcome.map_err(|error| error.context(format!("{doing} {self:?}")))
     }

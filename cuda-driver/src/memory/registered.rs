@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use super::page_locked::{can_register, register, unregister};
 use super::{OwnedSlice, Owner, adopt, owner, work_of_sole_handle};
+use crate::error::invalid;
 use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Rejected, Result, process};
 
@@ -88,7 +89,7 @@ impl<T: Pod + Send> Registered<T> {
     /// [`ErrorKind::ContextDead`] if a kernel faulted.
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
         let ended = process::check().and_then(|()| {
-            let in_use = Error::new(ErrorKind::InvalidArgument, "a graph still uses the vector");
+            let in_use = invalid("a graph still uses the vector");
             let Some(pending) = work_of_sole_handle(&mut self.0) else { return Err(in_use) };
             let mut ending = Ending::<T>(pending, Err(in_use));
             owner(&self.0).answer(&mut ending);

@@ -7,6 +7,7 @@ use std::{fmt, ptr};
 
 use super::allocation::AllocationRef;
 use super::{Use, View, ViewMut};
+use crate::error::invalid;
 use crate::ordering::Access;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pod, Result};
 
@@ -46,7 +47,7 @@ impl<T: Pod> Span<T> {
         };
         if start > end || end > self.len as u128 {
             let message = format!("{start}..{end} is no range of {} elements", self.len);
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
+            return Err(invalid(message));
         }
         let address = self.address + start as u64 * size_of::<T>() as u64;
         Ok(Self { address, len: (end - start) as usize, ..self })

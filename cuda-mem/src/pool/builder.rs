@@ -12,7 +12,7 @@ use super::ordering::Shards;
 use super::placement::GRANULE;
 use super::{Core, OnPressure, Pool};
 use crate::ext::Pages;
-use crate::{DeviceMemory, Error, ErrorKind, MemoryResource, Result, Shortage};
+use crate::{DeviceMemory, Error, MemoryResource, Result, Shortage, invalid};
 
 /// The options of a new [`Pool`], from [`Pool::builder`].
 ///
@@ -99,15 +99,15 @@ impl PoolBuilder {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if the initial size is over the limit, and
-    /// [`ErrorKind::OutOfMemory`] if it cannot be had.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the initial size is over the
+    /// limit, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if it cannot be had.
     pub fn build(self) -> Result<Pool> {
         let Self { device, upstream, initial_size, may_wait, on_pressure, .. } = self;
         let limit = self.limit.map_or(u64::MAX, |limit| limit as u64 / GRANULE * GRANULE);
         if let Some(limit) = self.limit.filter(|&limit| initial_size > limit) {
             let message =
                 format!("a pool cannot start with {initial_size} bytes under a limit of {limit}");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
+            return Err(invalid(message));
         }
         let initial_size = initial_size.min(limit as usize);
         let initial =
