@@ -21,6 +21,7 @@
 //! | [`sys`] | the C functions |
 
 mod build;
+pub mod dlpack;
 #[cfg(feature = "nvtx")]
 pub mod nvtx;
 
@@ -28,11 +29,11 @@ pub use build::{Buildable, build};
 pub use cuda_driver::{
     Advice, Arch, Arg, ArgList, Args, Array, ArrayShape, Batch, Binding, ClusterScheduling,
     Completion, Device, DeviceSlice, Dynamic, Edge, Error, ErrorKind, Event, GlobalType, Grid,
-    HostMut, HostRef, Image, InPlace, Kernel, KernelAttributes, Launch, Limit, Location,
+    HostMut, HostRef, Image, InPlace, Kernel, KernelAttributes, Launch, Lend, Limit, Location,
     MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending, PinnedBuffer, Pod,
-    Properties, Region, Registered, Rejected, Result, Sampling, Scope, Shortage, Signal, Signature,
-    Stream, Surface, TensorLayout, TensorMap, Texel, Texture, Transfer, Until, Value, View,
-    ViewMut, copy_threads, driver_version, scope, set_copy_threads,
+    PointerInfo, Properties, Region, Registered, Rejected, Result, Sampling, Scope, Shortage,
+    Signal, Signature, Stream, Surface, TensorLayout, TensorMap, Texel, Texture, Transfer, Until,
+    Value, View, ViewMut, copy_threads, driver_version, scope, set_copy_threads,
 };
 pub use cuda_graph::{
     Conditional, Executable, Graph, Node, NodeKind, Steps, StepsStatistics, Task,

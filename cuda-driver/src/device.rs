@@ -1,11 +1,13 @@
-//! Devices and their primary contexts.
+//! Devices and their contexts.
 
+use std::any::Any;
 use std::ops::RangeInclusive;
 use std::sync::{Mutex, PoisonError, RwLock};
-use std::{fmt, ptr};
+use std::{fmt, mem, ptr};
 
 use cuda_sys::driver as sys;
 
+use crate::error::ensure;
 use crate::peers::Peers;
 use crate::raw::{insist, known, wait_to_free};
 use crate::sync::lock;
@@ -26,7 +28,14 @@ pub fn driver_version() -> Result<(u32, u32)> {
     Ok((version / 1000, version % 1000 / 10))
 }
 
-/// A GPU, through its primary context, which PyTorch, cuBLAS and cudarc use too.
+/// How many contexts a process can open or borrow.
+pub const MOST_CONTEXTS: usize = 256;
+
+/// By index.
+static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+
+/// A GPU, through its primary context, which PyTorch, cuBLAS and cudarc use too, or through one that
+/// is [borrowed](Self::borrow_raw).
 ///
 /// Once opened, the context lives as long as the process. Every call works from any thread, and
 /// leaves the thread's current context as it found it.
@@ -35,6 +44,8 @@ pub struct Device(&'static Context);
 
 struct Context {
     raw: sys::CUcontext,
+    index: usize,
+    is_primary: bool,
     properties: Properties,
     /// How many streams are being captured. Synchronising holds it for reading, which keeps a
     /// capture from starting.
@@ -76,10 +87,9 @@ impl Device {
     /// As [`count`](Self::count), and [`ErrorKind::NoDevice`] if `ordinal` is too large.
     #[doc(alias = "cuDeviceGet", alias = "cuDevicePrimaryCtxRetain", alias = "cuInit")]
     pub fn open(ordinal: usize) -> Result<Self> {
-        static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         process::check()?;
         let mut opened = lock(&OPENED);
-        if let Some(device) = opened.iter().find(|device| device.ordinal() == ordinal) {
+        if let Some(device) = opened.iter().find(|it| it.0.is_primary && it.ordinal() == ordinal) {
             return Ok(device.clone());
         }
 
@@ -88,18 +98,72 @@ impl Device {
             let message = format!("there is no device {ordinal}: the driver sees {count}");
             return Err(Error::new(ErrorKind::NoDevice, message));
         }
-        let (handle, mut raw) = (handle(ordinal)?, ptr::null_mut());
-        let properties = Properties::query(ordinal, handle)?;
-        // SAFETY: the pointer is valid for a write.
-        unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, handle) }
-            .map_err(|error| error.context(format!("opening device {ordinal}")))?;
-        let context = Context { raw, properties, captures: 0.into(), peers: Peers::default() };
-        let device = Self(Box::leak(Box::new(context)));
-        opened.push(device.clone());
+        Self::add(&mut opened, ordinal, None)
+    }
+
+    /// Uses another library's context. If that is a device's primary one, this is
+    /// [`open`](Self::open), and `owner` is dropped. May block.
+    ///
+    /// Any other context is a `Device` of its own, with the same [`ordinal`](Self::ordinal) and its
+    /// own default resource. Memory goes between the two by copies. Since a `Device` lives as long
+    /// as the process, the `owner` that it was first borrowed with is never dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if `raw` is null, and [`ErrorKind::Unsupported`] beyond 256
+    /// contexts.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a context for as long as `owner` lives.
+    #[doc(alias = "cuCtxCreate", alias = "context")]
+    pub unsafe fn borrow_raw(raw: sys::CUcontext, owner: impl Any + Send + Sync) -> Result<Self> {
+        process::init()?;
+        ensure(!raw.is_null(), || "a null pointer is no context".into())?;
+        let mut opened = lock(&OPENED);
+        if let Some(device) = opened.iter().find(|device| device.as_raw() == raw) {
+            return Ok(device.clone());
+        }
+        let mut ordinal = 0;
+        // SAFETY: the caller vouches for the context.
+        let pushed = unsafe { Pushed::new(raw) }?;
+        // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
+        unsafe { sys::cuCtxGetDevice(&mut ordinal) }?;
+        drop(pushed);
+        if is_primary(ordinal, raw)? {
+            return Self::add(&mut opened, ordinal as usize, None);
+        }
+        let device = Self::add(&mut opened, ordinal as usize, Some(raw))?;
+        mem::forget(owner);
         Ok(device)
     }
 
-    /// Opens the device of this thread's current context, or device 0 if it has none.
+    /// Adds the context that is `borrowed`, or else the primary one.
+    fn add(
+        opened: &mut Vec<Self>,
+        ordinal: usize,
+        borrowed: Option<sys::CUcontext>,
+    ) -> Result<Self> {
+        let (index, is_primary) = (opened.len(), borrowed.is_none());
+        if index == MOST_CONTEXTS {
+            let message = format!("a process can use at most {MOST_CONTEXTS} contexts");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let (handle, mut raw) = (handle(ordinal)?, borrowed.unwrap_or(ptr::null_mut()));
+        let properties = Properties::query(ordinal, handle)?;
+        if is_primary {
+            // SAFETY: the pointer is valid for a write.
+            unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, handle) }
+                .map_err(|error| error.context(format!("opening device {ordinal}")))?;
+        }
+        let (captures, peers) = Default::default();
+        let context = Context { raw, index, is_primary, properties, captures, peers };
+        opened.push(Self(Box::leak(Box::new(context))));
+        Ok(opened[index].clone())
+    }
+
+    /// Opens the device of this thread's current context, or device 0 if it has none. If that
+    /// context has been [borrowed](Self::borrow_raw), it is the result.
     ///
     /// # Errors
     ///
@@ -107,8 +171,11 @@ impl Device {
     #[doc(alias = "cuCtxGetDevice")]
     pub fn current() -> Result<Self> {
         process::init()?;
-        let mut ordinal = 0;
-        if !current_context()?.is_null() {
+        let (current, mut ordinal) = (current_context()?, 0);
+        if let Some(device) = lock(&OPENED).iter().find(|device| device.as_raw() == current) {
+            return Ok(device.clone());
+        }
+        if !current.is_null() {
             // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
             unsafe { sys::cuCtxGetDevice(&mut ordinal) }?;
         }
@@ -173,9 +240,14 @@ impl Device {
         Ok(())
     }
 
-    /// The primary context. Do not destroy or reset it.
+    /// The context. Do not destroy or reset it.
     pub fn as_raw(&self) -> sys::CUcontext {
         self.0.raw
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> usize {
+        self.0.index
     }
 
     /// None if the driver is too old to know the attribute.
@@ -266,25 +338,51 @@ impl Device {
         none_will_do: bool,
         call: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        struct Pushed;
-        impl Drop for Pushed {
-            fn drop(&mut self) {
-                // SAFETY: the pointer is valid for a write, and the top context is the one pushed.
-                let _ = insist(|| unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) });
-            }
-        }
-
         process::check()?;
         let current = current_context()?;
         let _pushed = if current == self.0.raw || (none_will_do && current.is_null()) {
             None
         } else {
             // SAFETY: the context is live.
-            unsafe { sys::cuCtxPushCurrent_v2(self.0.raw) }?;
-            Some(Pushed)
+            Some(unsafe { Pushed::new(self.0.raw) }?)
         };
         call()
     }
+}
+
+/// Pops a context when it is dropped.
+struct Pushed;
+
+impl Pushed {
+    /// # Safety
+    ///
+    /// `context` must be live.
+    #[inline]
+    unsafe fn new(context: sys::CUcontext) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe { sys::cuCtxPushCurrent_v2(context) }.map(|()| Self)
+    }
+}
+
+impl Drop for Pushed {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is valid for a write, and the top context is the one pushed.
+        let _ = insist(|| unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) });
+    }
+}
+
+/// Asks without making the primary context, which takes time and memory.
+fn is_primary(device: sys::CUdevice, context: sys::CUcontext) -> Result<bool> {
+    let (mut is_active, mut primary) = (0, ptr::null_mut());
+    // SAFETY: the pointers are valid for writes, and the release is of the reference just taken.
+    unsafe {
+        sys::cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active)?;
+        if is_active != 0 {
+            sys::cuDevicePrimaryCtxRetain(&mut primary, device)?;
+            sys::cuDevicePrimaryCtxRelease_v2(device)?;
+        }
+    }
+    Ok(primary == context)
 }
 
 fn handle(ordinal: usize) -> Result<sys::CUdevice> {
@@ -313,6 +411,7 @@ impl Eq for Device {}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "device {} ({})", self.ordinal(), self.0.properties.name)
+        write!(f, "device {} ({})", self.ordinal(), self.0.properties.name)?;
+        if self.0.is_primary { Ok(()) } else { write!(f, " in the context {:?}", self.0.raw) }
     }
 }

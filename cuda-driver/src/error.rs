@@ -10,7 +10,8 @@ pub fn invalid(message: impl Into<Cow<'static, str>>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
+/// Fails as [`invalid`] unless it `holds`.
 #[inline]
-pub(crate) fn ensure(holds: bool, message: impl FnOnce() -> String) -> Result<()> {
+pub fn ensure(holds: bool, message: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(invalid(message())) }
 }

@@ -95,7 +95,7 @@ impl Event {
     ///
     /// # Safety
     ///
-    /// `raw` must be an event of the device's primary context that nobody else destroys.
+    /// `raw` must be an event of the device's context that nobody else destroys.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUevent) -> Self {
         Self::new(RawEvent { device: device.clone(), handle: Handle::new(raw) }, true, true)
     }

@@ -1,4 +1,4 @@
-//! What `cuda-mem` and `cuda-graph` need from this crate.
+//! What `cuda-mem`, `cuda-graph` and `cuda-core` need from this crate.
 //!
 //! They pin its exact version. **Nothing here is covered by its compatibility promise.**
 
@@ -11,8 +11,10 @@ pub use crate::capture::{
     users_of,
 };
 pub use crate::copy::check_copy;
-pub use crate::error::invalid;
+pub use crate::device::MOST_CONTEXTS;
+pub use crate::error::{ensure, invalid};
 pub use crate::event::event_node;
+pub use crate::foreign::{Export, Shared};
 pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
 pub use crate::linger::{drop_after, finish_lingering, lingering_bytes};
 pub use crate::memory::{
@@ -32,6 +34,12 @@ use crate::{Device, Pending, Result, Stream};
 /// Runs `call` with the device's context current.
 pub fn enter<R>(device: &Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
     device.enter(call)
+}
+
+/// A number below [`MOST_CONTEXTS`] that no other device or borrowed context has.
+#[inline]
+pub fn device_index(device: &Device) -> usize {
+    device.index()
 }
 
 /// What the device answers for `attribute`. None if the driver is too old to know it.

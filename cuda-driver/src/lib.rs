@@ -25,6 +25,7 @@ mod device;
 mod error;
 mod event;
 pub mod ext;
+mod foreign;
 mod launch;
 mod limit;
 mod linger;
@@ -52,6 +53,7 @@ pub use crew::{copy_threads, set_copy_threads};
 pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity, Shortage};
 pub use device::{Device, driver_version};
 pub use event::Event;
+pub use foreign::{Lend, PointerInfo};
 pub use launch::{
     Arg, ArgList, Args, Binding, ClusterScheduling, Dynamic, Grid, InPlace, Kernel,
     KernelAttributes, Launch, Param, Signature, Value,

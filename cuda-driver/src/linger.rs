@@ -35,6 +35,12 @@ pub fn drop_after(pending: Pending, thing: impl Send + 'static, holds: Option<(D
     lingering.drop_if(|pending| probe(pending, 0));
 }
 
+/// Drops `thing` in a later call of [`drop_after`], or after a synchronisation.
+pub(crate) fn drop_later(thing: impl Send + 'static) {
+    let lingering = Lingering { pending: Pending::default(), thing: Box::new(thing), holds: None };
+    change(|waiting| waiting.push_back(lingering));
+}
+
 /// Drops all whose work has finished.
 #[inline]
 pub(crate) fn drop_finished() {

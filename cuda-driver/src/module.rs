@@ -120,7 +120,7 @@ impl Module {
     ///
     /// # Safety
     ///
-    /// `raw` must be a module of the device's primary context that nobody else uses or unloads.
+    /// `raw` must be a module of the device's context that nobody else uses or unloads.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUmodule) -> Self {
         let (device, raw) = (device.clone(), Handle::new(raw));
         let owner = Loaded(device.clone(), raw);

@@ -43,7 +43,7 @@ impl Device {
     pub fn can_access_peer(&self, peer: &Self) -> Result<bool> {
         process::check()?;
         let (own, other, mut can) = (self.ordinal() as i32, peer.ordinal() as i32, 1);
-        if own != other {
+        if self != peer {
             // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
             unsafe { sys::cuDeviceCanAccessPeer(&mut can, own, other) }?;
         }

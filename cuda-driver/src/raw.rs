@@ -63,6 +63,30 @@ impl RawStream {
         done(self.device.enter(|| unsafe { sys::cuStreamQuery(self.handle.get()) }))
     }
 
+    /// Whether it is of the device's context, or of a partition of that.
+    pub(crate) fn is_of_its_device(&self) -> Result<bool> {
+        let (stream, mut context, mut green) =
+            (self.handle.get(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the stream is live, and the pointers are valid for writes.
+        self.device.enter(|| unsafe {
+            sys::cuStreamGetCtx(stream, &mut context)?;
+            if context != self.device.as_raw() {
+                // A driver that is too old for this call has no partition's streams either.
+                let _ = sys::cuStreamGetCtx_v2(stream, &mut context, &mut green);
+            }
+            Ok(context == self.device.as_raw())
+        })
+    }
+
+    /// Whether anyone is capturing it. Fails for the legacy stream while it would join a capture.
+    pub(crate) fn is_capturing(&self) -> Result<bool> {
+        let mut status = sys::CUstreamCaptureStatus(0);
+        // SAFETY: the stream is live, and the pointer is valid for a write.
+        self.device
+            .enter(|| unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) })?;
+        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     /// Runs a launch or a record, which need no context to be current on a stream of ours.
     #[inline]
     pub(crate) fn enter<R>(&self, call: impl FnOnce(sys::CUstream) -> Result<R>) -> Result<R> {

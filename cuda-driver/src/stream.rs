@@ -1,7 +1,7 @@
 //! Streams.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, mem, ptr};
 
@@ -30,6 +30,8 @@ struct Inner {
     /// One more than its number in the capture that it is part of, or 0. Changes only in a turn, on
     /// the capturing thread. Others that see it late find the turn suspended.
     seat: AtomicUsize,
+    /// How many calls of `with_raw` are under way. It rises before their turns.
+    foreign_calls: AtomicIsize,
     outbox: Mutex<Outbox>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
     lender: Option<Box<dyn Any + Send + Sync>>,
@@ -53,6 +55,16 @@ impl Device {
         Stream::create(self, None, priority, |raw| unsafe {
             sys::cuStreamCreateWithPriority(raw, NON_BLOCKING, priority)
         })
+    }
+
+    /// The legacy default stream, on which PyTorch and CuPy work unless they are told otherwise.
+    /// It synchronises with every stream that was not made non-blocking, as ours are. Makes no
+    /// driver call.
+    ///
+    /// It counts as [borrowed](Stream::borrow_raw), and cannot be captured.
+    #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
+    pub fn legacy_stream(&self) -> Stream {
+        Stream::new(self, None, sys::CU_STREAM_LEGACY, true, Some(Box::new(())))
     }
 }
 
@@ -81,16 +93,16 @@ impl Stream {
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
         let (timeline, slot) = (Timeline::new(raw), slots::take());
-        let (seat, outbox) = Default::default();
-        Self(Arc::new(Inner { timeline, partition, slot, seat, outbox, lender }))
+        let (seat, foreign_calls, outbox) = Default::default();
+        Self(Arc::new(Inner { timeline, partition, slot, seat, foreign_calls, outbox, lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
     ///
     /// # Safety
     ///
-    /// `raw` must be a created stream of the device's primary context, which nobody else destroys
-    /// or captures.
+    /// `raw` must be a created stream of the device's context, which nobody else destroys or
+    /// captures.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUstream) -> Self {
         Self::new(device, None, raw, true, None)
     }
@@ -99,21 +111,36 @@ impl Stream {
     ///
     /// An event is recorded after each operation, so memory stays ordered when the stream is gone.
     ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if it is of another context than the device's, and
+    /// [`ErrorKind::Capture`] if it is being captured.
+    ///
     /// # Safety
     ///
-    /// `raw` must be a stream of the device's primary context for as long as `owner` lives, and
-    /// nobody else may be capturing it when it is used through the result. A per-thread default
-    /// stream must be used from one thread only.
+    /// `raw` must be a stream for as long as `owner` lives, and nobody else may be capturing it
+    /// when work is queued through the result. A per-thread default stream must be used from one
+    /// thread only.
+    #[doc(alias = "cuStreamGetCtx", alias = "ExternalStream")]
     pub unsafe fn borrow_raw(
         device: &Device,
         raw: sys::CUstream,
         owner: impl Any + Send + Sync,
-    ) -> Self {
-        Self::new(device, None, raw, true, Some(Box::new(owner)))
+    ) -> Result<Self> {
+        let foreign =
+            RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign: true };
+        ensure(foreign.is_of_its_device()?, || {
+            format!("the stream {raw:?} is not of the context of {device:?}")
+        })?;
+        if foreign.is_capturing()? {
+            return Err(captured("borrowing a stream"));
+        }
+        Ok(Self::new(device, None, raw, true, Some(Box::new(owner))))
     }
 
-    /// The driver's handle. Work queued through it is in stream order, but no memory knows of it.
-    /// Before queueing something that waits on another stream, call [`hand_off`](Self::hand_off).
+    /// The driver's handle. Work queued through it is in stream order, but no memory knows of it,
+    /// as it does with [`with_raw`](Self::with_raw). Before queueing something that waits on
+    /// another stream, call [`hand_off`](Self::hand_off).
     #[inline]
     pub fn as_raw(&self) -> sys::CUstream {
         self.timeline().stream.handle.get()
@@ -262,6 +289,15 @@ impl Stream {
     #[doc(alias = "cuStreamIsCapturing")]
     pub fn is_captured(&self) -> bool {
         self.seat().is_some()
+    }
+
+    pub(crate) fn count_foreign_calls(&self, change: isize) {
+        self.0.foreign_calls.fetch_add(change, Relaxed);
+    }
+
+    /// Exact in a turn.
+    pub(crate) fn has_foreign_call(&self) -> bool {
+        self.0.foreign_calls.load(Relaxed) > 0
     }
 
     pub(crate) fn outbox(&self) -> &Mutex<Outbox> {

@@ -1,5 +1,7 @@
 //! Owned memory from a resource.
 
+use std::any::type_name;
+
 use cuda_driver::ext::Involvement;
 use cuda_driver::{OwnedSlice, Pod, Stream, ext};
 
@@ -60,6 +62,24 @@ impl<T: Pod> Buffer<T> {
     /// As [`uninit`](Self::uninit) and `copy_from_slice`.
     pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
         Self::uninit(stream, values.len())?.holding(stream, values)
+    }
+
+    /// As [`from_slice`](Self::from_slice), for elements in the host's byte order that need not be
+    /// aligned, as in a file.
+    ///
+    /// # Errors
+    ///
+    /// Also [`ErrorKind::TypeMismatch`] unless `bytes` are a whole number of elements.
+    pub fn from_bytes(stream: &Stream, bytes: &[u8]) -> Result<Self> {
+        let (len, size) = (bytes.len(), size_of::<T>());
+        if len.checked_rem(size) != Some(0) {
+            let name = type_name::<T>();
+            let message = format!("{len} bytes are no whole number of `{name}`, which has {size}");
+            return Err(Error::new(ErrorKind::TypeMismatch, message));
+        }
+        let mut buffer = Self::uninit(stream, len / size)?;
+        buffer.cast_mut()?.copy_from_slice(stream, bytes)?;
+        Ok(buffer)
     }
 
     /// As [`uninit`](Self::uninit), from `resource`, also during a capture. One that is not `Clone`

@@ -18,8 +18,8 @@ struct Slot {
     has_arenas: bool,
 }
 
-/// By ordinal. Never dropped, so that buffers can refer to a built-in resource without counting.
-static SLOTS: OnceLock<Box<[OnceLock<Slot>]>> = OnceLock::new();
+/// Never dropped, so that buffers can refer to a built-in resource without counting.
+static SLOTS: [OnceLock<Slot>; ext::MOST_CONTEXTS] = [const { OnceLock::new() }; _];
 
 /// The resource that buffers on `device` come from unless they are given one.
 ///
@@ -75,7 +75,7 @@ pub(crate) fn yields_to_arenas(device: &Device) -> Result<bool> {
 
 #[inline]
 fn slot(device: &Device) -> Result<&'static Slot> {
-    SLOTS.get().and_then(|slots| slots[device.ordinal()].get()).map_or_else(|| create(device), Ok)
+    SLOTS[ext::device_index(device)].get().map_or_else(|| create(device), Ok)
 }
 
 #[cold]
@@ -89,12 +89,10 @@ fn create(device: &Device) -> Result<&'static Slot> {
             return Err(invalid(message));
         }
     };
-    let count = Device::count()?;
-    let slots = SLOTS.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
     let has_arenas = ext::Pages::of(device)?.is_some();
     let slot =
         Slot { current: built_in.clone().into(), built_in, is_replaced: false.into(), has_arenas };
-    Ok(slots[device.ordinal()].get_or_init(|| slot))
+    Ok(SLOTS[ext::device_index(device)].get_or_init(|| slot))
 }
 
 /// Saves each buffer a virtual call to learn its kind.

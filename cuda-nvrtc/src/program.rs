@@ -77,6 +77,12 @@ impl Program {
         self
     }
 
+    /// As [`kernel`](Self::kernel), for each of `names`.
+    #[must_use]
+    pub fn kernels(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        names.into_iter().fold(self, Self::kernel)
+    }
+
     /// Names a `__device__` or `__constant__` variable, as [`kernel`](Self::kernel) does a kernel.
     #[must_use]
     pub fn global(mut self, name: impl Into<String>) -> Self {

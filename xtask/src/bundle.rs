@@ -2,18 +2,22 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{build, root};
+use crate::command::{self, build, library, root};
 use crate::peers;
 
 const MOST_BYTES: u64 = 56 << 20;
 
 /// The tests that are left out use no GPU.
-const BUILD: &str = "--release --package cuda-core-rs --package cuda-nvrtc --package cuda-sim \
-    --package cuda-mem --test suite --test agreement --test compile --test replay --examples \
-    --bin cuda-doctor --bench peers";
+const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
+    --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
+
+/// Each has a copy of the library, so they travel packed.
+const PACKED: [&str; 3] = ["example", "gpt2", "python"];
 
 pub(crate) fn run() -> Result<()> {
     let messages = build(BUILD)?;
@@ -22,23 +26,50 @@ pub(crate) fn run() -> Result<()> {
         fs::remove_dir_all(&bundle)?;
     }
 
-    let mut bytes = 0;
-    for message in messages {
+    for message in &messages {
         let Some(executable) = message["executable"].as_str() else { continue };
         let target = &message["target"];
-        let folder = bundle.join(target["kind"][0].as_str().context("a target has no kind")?);
-        fs::create_dir_all(&folder)?;
-        bytes += fs::copy(executable, folder.join(target["name"].as_str().context("no name")?))?;
+        let name = target["name"].as_str().context("a target has no name")?;
+        let folder = match (target["kind"][0].as_str().context("a target has no kind")?, name) {
+            // It is the set-up's.
+            ("example", "locate") => continue,
+            ("bin", "gpt2") => "gpt2",
+            (kind, _) => kind,
+        };
+        add(executable, &bundle.join(folder).join(name))?;
     }
+    add(library(&messages, "librust_kernels.so")?, &bundle.join("python/rust_kernels.so"))?;
+    add("examples/python/tests/test_extension.py", &bundle.join("python/test_extension.py"))?;
+    add("examples/gpt2/compare.py", &bundle.join("gpt2/compare.py"))?;
+    for file in fs::read_dir(root().join("examples/gpt2/tests/tiny"))? {
+        let file = file?;
+        add(file.path(), &bundle.join("gpt2/tiny").join(file.file_name()))?;
+    }
+    let mut pack = Command::new("tar");
+    command::run(pack.current_dir(&bundle).args(["-czf", "examples.tar.gz"]).args(PACKED))?;
+    PACKED.iter().try_for_each(|folder| fs::remove_dir_all(bundle.join(folder)))?;
+
     peers::add_to(&bundle.join("peers"))?;
-    for file in fs::read_dir(bundle.join("peers"))? {
-        bytes += file?.metadata()?.len();
-    }
     fs::write(bundle.join("run"), include_str!("bundle.sh"))?;
     fs::set_permissions(bundle.join("run"), fs::Permissions::from_mode(0o755))?;
 
+    let bytes = size_of(&bundle)?;
     let size = format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
     ensure!(bytes < MOST_BYTES, "the bundle has {size}, and may have {}", MOST_BYTES >> 20);
     println!("Wrote {} ({size}). Copy it to a GPU machine and start its `run`.", bundle.display());
     Ok(())
+}
+
+fn add(from: impl AsRef<Path>, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().context("a file has no folder")?)?;
+    fs::copy(root().join(from), to)?;
+    Ok(())
+}
+
+fn size_of(path: &Path) -> Result<u64> {
+    if path.is_dir() {
+        fs::read_dir(path)?.map(|entry| size_of(&entry?.path())).sum()
+    } else {
+        Ok(path.metadata()?.len())
+    }
 }

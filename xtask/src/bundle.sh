@@ -30,6 +30,7 @@ export CUDA_CORE_DRIVER=${CUDA_CORE_DRIVER:-libcuda.so.1}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export CUDA_CORE_CACHE=$scratch/cache
+tar -xzf "$here/examples.tar.gz" -C "$scratch" || exit
 wrapper=() skip=() table='' ran=0 status=0
 
 # Adds a line to the table: program, exit status, passed, failed, skipped.
@@ -41,6 +42,71 @@ row() {
 }
 
 count() { grep -c -- "$1" || true; }
+
+# The folder of the package $1, if python3 has it.
+package() {
+    python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null
+}
+
+# Runs the command after the name $1 as one check. It exits with 77 if the machine lacks what it needs.
+single() {
+    [[ $1 == *"$filter"* ]] || return
+    "${@:2}" 2>&1
+    local code=$?
+    if ((code == 77)); then row "$1" 0 0 0 1; else row "$1" "$code" $((code == 0)) $((code != 0)) 0; fi
+}
+
+# Runs a command that also finds the cuBLAS and the NCCL of Python's wheels.
+with_wheels() {
+    local folder path=${LD_LIBRARY_PATH:-}
+    for folder in "$(package nvidia)"/{cu13,cublas,nccl}/lib; do
+        [[ ! -d $folder ]] || path+=${path:+:}$folder
+        # cudarc knows it by no other name.
+        [[ ! -f $folder/libnccl.so.2 ]] || ln -sf "$folder/libnccl.so.2" "$scratch/libnccl.so"
+    done
+    LD_LIBRARY_PATH=$path${path:+:}$scratch "$@"
+}
+
+# Starts a command once for each GPU, as a launcher would, with NCCL on loopback.
+for_each_gpu() {
+    local ranks rank started=() code=0
+    ranks=$(nvidia-smi -L 2>/dev/null | count '^GPU')
+    ((ranks > 0)) || ranks=1
+    for ((rank = 0; rank < ranks; rank++)); do
+        RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$ranks MASTER_ADDR=127.0.0.1 NCCL_SOCKET_IFNAME=lo \
+            NCCL_IB_DISABLE=1 "$@" &
+        started+=($!)
+    done
+    for rank in "${started[@]}"; do wait "$rank" || code=$?; done
+    return "$code"
+}
+
+tiny_gpt2() {
+    local folder=$scratch/gpt2/tiny
+    "${wrapper[@]}" "$scratch/gpt2/gpt2" "$folder" 'The quick brown fox jumps over' --tokens 12 "$@" |
+        tee "$scratch/log" && grep -qxFf "$folder/text.txt" "$scratch/log"
+}
+
+# Has compare.py do the task $1 with a full-size model.
+full_gpt2() {
+    package transformers >/dev/null || { echo "Skipped gpt2: python3 has no transformers."; return 77; }
+    python3 "$scratch/gpt2/compare.py" "$1" "$scratch/gpt2/gpt2"
+}
+
+python_extension() {
+    local name=python/test_extension tests=() code all failed skipped
+    [[ $name == *"$filter"* ]] || return
+    command -v python3 >/dev/null || { row "$name" 0 0 0 1; return; }
+    # The others look at which streams are busy, which the sanitizer changes.
+    [[ $task != sanitize ]] || tests=(Alone)
+    "${wrapper[@]}" python3 "$scratch/python/test_extension.py" -v "${tests[@]}" 2>&1 | tee "$scratch/log"
+    code=$?
+    all=$(sed -n 's/^Ran \([0-9]*\) test.*/\1/p' "$scratch/log")
+    failed=$(sed -n 's/^\(FAIL\|ERROR\): [^ ]* \([^ ]*\).*/\2/p' "$scratch/log" | sort -u | count .)
+    skipped=$(count '\.\.\. skipped' <"$scratch/log")
+    [[ -n $all ]] || all=1 failed=1
+    row "$name" "$code" $((all - failed - skipped)) "$failed" "$skipped"
+}
 
 check() {
     local program name code all passed failed
@@ -60,14 +126,19 @@ check() {
         ) || passed=0 failed=$all
         row "$name" "$code" "$passed" "$failed" $((all - passed - failed))
     done
-    for program in "$here"/example/* "$here"/bin/cuda-doctor; do
-        name=${program#"$here"/}
-        [[ $name == *"$filter"* ]] || continue
-        "${wrapper[@]}" "$program" 2>&1 | tee "$scratch/log"
-        code=$?
-        # An example says so that the device lacks what it needs.
-        if ((code == 77)); then row "$name" 0 0 0 1; else row "$name" "$code" $((code == 0)) $((code != 0)) 0; fi
+    for program in "$scratch"/example/*; do
+        name=example/${program##*/}
+        case $name in
+            */cublas) single "$name" with_wheels "${wrapper[@]}" "$program" ;;
+            */nccl) single "$name" with_wheels for_each_gpu "${wrapper[@]}" "$program" ;;
+            *) single "$name" "${wrapper[@]}" "$program" ;;
+        esac
     done
+    single bin/cuda-doctor "${wrapper[@]}" "$here/bin/cuda-doctor"
+    single gpt2/tiny tiny_gpt2
+    single gpt2/tiny-eager tiny_gpt2 --eager
+    [[ $task == sanitize ]] || single gpt2/full-size full_gpt2 check
+    python_extension
     printf '\n%-28s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
     ((ran > 0)) || { echo "Nothing ran." >&2; status=1; }
     exit "$status"
@@ -76,7 +147,7 @@ check() {
 # Builds the shim $1 for the PyTorch that python3 has, if it has one. The rest are its libraries.
 build_torch_shim() {
     local torch cuda=${CUDA_HOME:-/usr/local/cuda}
-    torch=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])' 2>/dev/null) &&
+    torch=$(package torch) &&
         g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$here/peers/$1.cpp" -o "$scratch/$1.so" \
             -isystem "$torch/include" -isystem "$cuda/include" \
             -L"$torch/lib" -Wl,-rpath,"$torch/lib" -Wl,--no-as-needed -lc10 -lc10_cuda "${@:2}"
@@ -97,11 +168,14 @@ case $task in
         ;;
     bench)
         [[ -z $json ]] || export BENCH_JSON=$json
-        [[ ! -f $here/peers/librmm_shim.so ]] || export BENCH_RMM=$here/peers/librmm_shim.so
-        ! build_torch_shim torch || export BENCH_TORCH=$scratch/torch.so
-        ! build_torch_shim torch_copies -ltorch_cpu -ltorch_cuda ||
-            export BENCH_TORCH_COPIES=$scratch/torch_copies.so
-        CRITERION_HOME=$scratch "$here/bench/peers" --bench --noplot ${filter:+"$filter"}
+        if [[ $filter != gpt2 ]]; then
+            [[ ! -f $here/peers/librmm_shim.so ]] || export BENCH_RMM=$here/peers/librmm_shim.so
+            ! build_torch_shim torch || export BENCH_TORCH=$scratch/torch.so
+            ! build_torch_shim torch_copies -ltorch_cpu -ltorch_cuda ||
+                export BENCH_TORCH_COPIES=$scratch/torch_copies.so
+            CRITERION_HOME=$scratch "$here/bench/peers" --bench --noplot ${filter:+"$filter"} || exit
+        fi
+        [[ -n $filter && "|$filter|" != *'|gpt2|'* ]] || full_gpt2 bench || (($? == 77))
         ;;
     *) usage ;;
 esac

@@ -1,6 +1,6 @@
 //! Running other programs from the root of the workspace.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -49,4 +49,11 @@ pub(crate) fn build(arguments: &str) -> Result<Vec<Value>> {
     let mut command = cargo("build --message-format=json-render-diagnostics");
     let messages = read(command.args(arguments.split_whitespace()))?;
     Ok(messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}
+
+/// The file of that `name` among all that a build has made.
+pub(crate) fn library(messages: &[Value], name: &str) -> Result<PathBuf> {
+    let files = messages.iter().filter_map(|message| message["filenames"].as_array()).flatten();
+    let file = files.filter_map(Value::as_str).find(|file| file.ends_with(name));
+    file.map(PathBuf::from).with_context(|| format!("cargo built no {name}"))
 }

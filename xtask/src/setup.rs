@@ -41,7 +41,17 @@ pub(crate) struct Machine {
 impl Machine {
     /// Cargo, for programs that need NVRTC.
     pub(crate) fn cargo(&self, arguments: &str) -> Command {
-        let mut command = command::cargo(arguments);
+        self.with_nvrtc(command::cargo(arguments))
+    }
+
+    /// Another program that needs NVRTC.
+    pub(crate) fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(root());
+        self.with_nvrtc(command)
+    }
+
+    fn with_nvrtc(&self, mut command: Command) -> Command {
         // `.cargo/config.toml` points there too, but gives way to a `CUDA_HOME` that is set.
         command.envs(self.fetched.iter().map(|folder| ("CUDA_PATH", folder)));
         command

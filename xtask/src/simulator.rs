@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
 
 use crate::command;
 
@@ -12,8 +11,5 @@ pub(crate) const DRIVER: &str = "CUDA_CORE_DRIVER";
 
 /// Builds `libcuda_sim.so`, and returns its path.
 pub(crate) fn build() -> Result<PathBuf> {
-    let messages = command::build("--package cuda-sim")?;
-    let files = messages.iter().filter_map(|message| message["filenames"].as_array()).flatten();
-    let library = files.filter_map(Value::as_str).find(|file| file.ends_with("libcuda_sim.so"));
-    library.map(PathBuf::from).context("cargo built no libcuda_sim.so")
+    command::library(&command::build("--package cuda-sim")?, "libcuda_sim.so")
 }

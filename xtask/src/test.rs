@@ -59,7 +59,18 @@ fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
         }
     }
     if !skipped.is_empty() {
-        println!("Skipped the examples that need more of the device: {}.", skipped.join(", "));
+        println!("Skipped the examples that need more of the machine: {}.", skipped.join(", "));
     }
-    Ok(())
+    python_extension(machine, driver)
+}
+
+fn python_extension(machine: &Machine, driver: &OsStr) -> Result<()> {
+    // With the tests' features, little is built again.
+    let built = command::build("--workspace --lib --tests")?;
+    let folder = root().join("target/python");
+    fs::create_dir_all(&folder)?;
+    fs::copy(command::library(&built, "librust_kernels.so")?, folder.join("rust_kernels.so"))?;
+    let mut tests = machine.program("python3");
+    tests.args(["-B", "examples/python/tests/test_extension.py"]);
+    command::run(tests.env("PYTHONPATH", folder).env(DRIVER, driver))
 }

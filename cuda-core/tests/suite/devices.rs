@@ -156,7 +156,7 @@ fn default_streams_can_be_borrowed_and_outlived() {
         let borrow = || {
             let raw = ptr::without_provenance_mut(handle);
             // SAFETY: default streams always exist, and only this thread uses this one.
-            let stream = unsafe { Stream::borrow_raw(&device(), raw, owner.clone()) };
+            let stream = unsafe { Stream::borrow_raw(&device(), raw, owner.clone()) }.unwrap();
             fill_after(&stream, &mut values, 5, SLOW);
             assert_eq!(Arc::strong_count(&owner), 2);
         };

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 use cuda_core::{Buffer, Device, ErrorKind, OwnedSlice, PinnedBuffer, Pool, Stream};
@@ -60,20 +60,6 @@ fn everything_drops_in_any_order_on_another_thread() {
         thread::spawn(drop_all).join().unwrap();
     }
     assert_works();
-}
-
-#[test]
-fn foreign_memory_keeps_its_owner_until_its_work_is_done() {
-    let [stream] = streams();
-    let owner = Arc::new(OwnedSlice::<u32>::uninit(&device(), 64).unwrap());
-    // SAFETY: the owner holds the elements, and is not used until the handle is gone.
-    let mut foreign =
-        unsafe { OwnedSlice::from_raw(&device(), owner.address(), 64, owner.clone()) };
-    fill_after(&stream, &mut foreign, 3, SLOW);
-    assert_eq!(Arc::strong_count(&owner), 2);
-    drop(foreign);
-    assert_eq!(Arc::strong_count(&owner), 1);
-    assert_eq!(owner.to_vec(&streams::<1>()[0]).unwrap(), [3; 64]);
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod graphs;
 mod heap_use;
 mod host_memory;
 mod instructions;
+mod interop;
 mod launches;
 mod lifetimes;
 mod managed;

@@ -1,7 +1,8 @@
 //! Reservations, mappings, and the vector that is built from them.
 
-use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, ErrorKind, MemoryKind, OwnedSlice, VirtualMemory, VirtualVec};
+use cuda_core::{
+    Buffer, ErrorKind, MemoryKind, OwnedSlice, PointerInfo, VirtualMemory, VirtualVec,
+};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -14,10 +15,7 @@ fn sources() -> [VirtualMemory; 2] {
 }
 
 fn is_mapped(address: u64) -> bool {
-    let (mut kind, which) = (0u32, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
-    // SAFETY: the pointer is valid for a write of that attribute.
-    unsafe { sys::cuPointerGetAttribute((&raw mut kind).cast(), which, address) }.is_ok()
-        && kind != 0
+    PointerInfo::of(address).unwrap().is_some()
 }
 
 #[test]
@@ -184,7 +182,7 @@ fn memory_can_be_mapped_twice_and_outlives_its_handles() {
         drop((reservation, memory));
         // SAFETY: each mapping holds the element, and one stream uses both.
         let [mut first, second] =
-            mappings.map(|it| unsafe { OwnedSlice::from_raw(&device(), it.address(), 1, it) });
+            mappings.map(|it| unsafe { OwnedSlice::borrow_raw(&a, it.address(), 1, it) }.unwrap());
         first.fill(&a, 8u32).unwrap();
         assert_eq!(second.get(&a, 0).unwrap(), 8);
     }

@@ -46,7 +46,7 @@ pub(crate) fn compiled<S: cuda_core::Signature>(source: &str, name: &str) -> Ker
 pub(crate) struct Kernels {
     pub(crate) add: Kernel<(*mut u32, u32, u32)>,
     slow_fill: Kernel<(*mut u32, u32, u32, u32)>,
-    slow_copy: Kernel<(*const u32, *mut u32, u32, u32)>,
+    pub(crate) slow_copy: Kernel<(*const u32, *mut u32, u32, u32)>,
 }
 
 pub(crate) static KERNELS: LazyLock<Kernels> = LazyLock::new(|| {

@@ -19,13 +19,20 @@ impl Member {
 }
 
 impl Record {
-    /// Orders `member` after what conflicts with an access by the next operation, and notes that.
+    /// Orders `member` after what conflicts with an access by the next operation.
+    #[inline]
+    pub(super) fn order_for(&mut self, member: usize, memory: usize, access: Access) -> Result<()> {
+        if self.members.len() == 1 {
+            return Ok(());
+        }
+        let conflicts = self.conflicts(memory, access);
+        conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier))
+    }
+
+    /// As `order_for`, and notes the access.
     #[inline]
     pub(super) fn touch(&mut self, member: usize, memory: usize, access: Access) -> Result<()> {
-        if self.members.len() > 1 {
-            let conflicts = self.conflicts(memory, access);
-            conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier))?;
-        }
+        self.order_for(member, memory, access)?;
         let (index, seen) = (self.seen.touches.len(), &mut self.seen);
         let (operation, state) = (seen.operations.len(), &mut seen.memories[memory]);
         let previous = state.last_touch.replace(index);

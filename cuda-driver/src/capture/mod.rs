@@ -4,6 +4,7 @@
 //! Its streams are suspended meanwhile: real ordering changes only when a graph is replayed.
 
 mod blocks;
+mod calls;
 mod forks;
 mod hazards;
 mod outside;
@@ -21,6 +22,7 @@ use std::ptr;
 use std::sync::Arc;
 
 pub use blocks::{Birth, Placed, arena_of, follows, place, users_of};
+pub(crate) use calls::{CallStart, begin_call, end_call};
 use cuda_sys::driver as sys;
 pub(crate) use forks::{mark, wait_for_mark};
 pub(crate) use outside::check_outside;
@@ -221,6 +223,15 @@ impl Frontier {
             )
         })?;
         Ok(Handle::new(node))
+    }
+
+    /// # Safety
+    ///
+    /// It must be the latest of `stream`.
+    unsafe fn add_empty(self, stream: &Stream) -> Result<Handle<sys::CUgraphNode>> {
+        let type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY;
+        // SAFETY: as the caller promises, and an empty node's parameters are all zeros.
+        unsafe { self.add(stream, &mut sys::CUgraphNodeParams { type_, ..mem::zeroed() }) }
     }
 
     fn only_node(&self) -> Option<Handle<sys::CUgraphNode>> {

@@ -202,25 +202,14 @@ impl Record {
     ) -> Result<()> {
         if !self.notes_nodes {
             self.note_early(uses, shape)?;
-            queue().inspect_err(|_| self.note_early_failure())?;
+            queue().inspect_err(|_| self.lose_count_of_nodes())?;
             self.seen.early_notes.extend(note);
             return Ok(());
         }
         self.admit_work(uses, shape ^ member)?;
         let (operation, first) = (self.seen.operations.len(), self.seen.touches.len());
-        let ordered = uses.iter().try_for_each(|used| {
-            let memory = match used.memory.placed() {
-                Some(placed) if placed.birth.capture == self.id => placed.birth.memory,
-                // An older block conflicts with a child graph that has its arena.
-                Some(placed) => {
-                    let whole = self.memory(placed.whole.borrow());
-                    self.touch(member, whole, Access::Read)?;
-                    self.memory(used.memory)
-                }
-                None => self.memory(used.memory),
-            };
-            self.touch(member, memory, used.access)
-        });
+        let ordered = self
+            .for_each_memory(uses, |record, memory, access| record.touch(member, memory, access));
 
         // Even if it fails it is an operation, since some of its nodes may have been added.
         let queued = ordered.and_then(|()| queue());
@@ -234,6 +223,38 @@ impl Record {
             self.abandon();
         }
         queued.and(frontier.map(drop))
+    }
+
+    /// Orders `member` for `uses`, which are submitted once their work has been captured.
+    pub(super) fn order_ahead(&mut self, member: usize, uses: &[Use]) -> Result<()> {
+        uses.iter().try_for_each(|&used| self.check(used))?;
+        if !self.notes_nodes {
+            return Ok(());
+        }
+        self.for_each_memory(uses, |record, memory, access| {
+            record.order_for(member, memory, access)
+        })
+    }
+
+    #[inline]
+    fn for_each_memory(
+        &mut self,
+        uses: &[Use],
+        visit: impl Fn(&mut Self, usize, Access) -> Result<()>,
+    ) -> Result<()> {
+        uses.iter().try_for_each(|used| {
+            let memory = match used.memory.placed() {
+                Some(placed) if placed.birth.capture == self.id => placed.birth.memory,
+                // An older block conflicts with a child graph that has its arena.
+                Some(placed) => {
+                    let whole = self.memory(placed.whole.borrow());
+                    visit(self, whole, Access::Read)?;
+                    self.memory(used.memory)
+                }
+                None => self.memory(used.memory),
+            };
+            visit(self, memory, used.access)
+        })
     }
 
     /// Keeps `uses` for work that needs no order but that of its stream.
@@ -250,8 +271,8 @@ impl Record {
         Ok(())
     }
 
-    /// It may have added no node, so nodes and operations no longer go one to one.
-    pub(super) fn note_early_failure(&mut self) {
+    /// Nodes and operations no longer go one to one.
+    pub(super) fn lose_count_of_nodes(&mut self) {
         self.seen.withheld.iter_mut().for_each(|withheld| withheld.ends.clear());
     }
 

@@ -32,6 +32,9 @@ impl Record {
         enter: impl FnOnce() -> Result<()>,
     ) -> Result<usize> {
         let mut turn = stream.eager_turn("starting or joining a capture")?;
+        if stream.has_foreign_call() {
+            return Err(refusal("a stream cannot start or join a capture during its `with_raw`"));
+        }
         turn.hand_off()?;
         stream.device().enter(enter)?;
         let index = self.members.len();
@@ -98,7 +101,9 @@ impl Record {
         if self.fate == Fate::Corrupt {
             mem::forget(graph);
         }
-        Err(refusal("the capture is incomplete, since a conditional or a forked call has failed"))
+        Err(refusal(
+            "the capture is incomplete, since a conditional, forked or foreign call failed",
+        ))
     }
 
     /// Joins the innermost scope's streams and sets them free. Says whether all could be joined,

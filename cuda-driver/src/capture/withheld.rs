@@ -21,7 +21,8 @@ pub struct Withheld {
     /// Each run's empty node, and its calls.
     pub runs: Vec<(Handle<sys::CUgraphNode>, Range<usize>)>,
     /// Where the uses of each early operation, withheld or not, end among
-    /// [those of the capture](super::Captured::into_uses). It has too few if one has failed.
+    /// [those of the capture](super::Captured::into_uses). It has too few if one has failed, or is
+    /// a foreign call.
     pub ends: Vec<usize>,
 }
 
@@ -40,7 +41,7 @@ pub(crate) fn launch(
             return record.submit(member, uses, shape, None, || add(None));
         }
         record.note_early(uses, shape)?;
-        record.withhold(stream, add).inspect_err(|_| record.note_early_failure())
+        record.withhold(stream, add).inspect_err(|_| record.lose_count_of_nodes())
     })
 }
 
@@ -57,15 +58,8 @@ impl Record {
             Some((node, run)) if frontier.only_node().map(Handle::get) == Some(node.get()) => {
                 run.end += 1
             }
-            _ => {
-                let type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY;
-                // SAFETY: an empty node's parameters are all zeros.
-                let node = unsafe {
-                    frontier
-                        .add(stream, &mut sys::CUgraphNodeParams { type_, ..std::mem::zeroed() })
-                }?;
-                runs.push((node, next..next + 1));
-            }
+            // SAFETY: the frontier is fresh.
+            _ => runs.push((unsafe { frontier.add_empty(stream) }?, next..next + 1)),
         }
         add(Some(calls))
     }

@@ -33,15 +33,15 @@ struct Shelf {
     count: usize,
 }
 
-/// By ordinal.
+/// By the index of the device.
 static SHELVES: Mutex<Vec<Shelf>> = Mutex::new(Vec::new());
 
 fn on_shelf<R>(device: &Device, change: impl FnOnce(&mut Shelf) -> R) -> R {
     let mut shelves = lock(&SHELVES);
-    if shelves.len() <= device.ordinal() {
-        shelves.resize_with(device.ordinal() + 1, Shelf::default);
+    if shelves.len() <= device.index() {
+        shelves.resize_with(device.index() + 1, Shelf::default);
     }
-    change(&mut shelves[device.ordinal()])
+    change(&mut shelves[device.index()])
 }
 
 /// How many lanes a device may have when there are that many `helpers`.

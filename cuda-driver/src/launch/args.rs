@@ -36,7 +36,8 @@ pub trait Param: sealed::Param {}
 
 /// An argument for a parameter of type `P`: the value itself, `&buffer` for `*const T`,
 /// `&mut buffer` for `*mut T`, an [`InPlace`] for either, or a reference to a
-/// [`Binding`](crate::Binding). A raw pointer, such as null, is passed as it is and not tracked.
+/// [`Binding`](crate::Binding). An `Option` of a buffer is null if it is `None`. A raw pointer is
+/// passed as it is and not tracked.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is no argument for a kernel parameter of type `{P}`",
     note = "pass `&buffer` for `*const T`, `&mut buffer` for `*mut T`, and otherwise that very type"
@@ -143,6 +144,21 @@ memory_args! {
     [] InPlace<'_, T> => *const T, Write in 0;
     [] InPlace<'_, T> => *mut T, Write in 0;
 }
+
+macro_rules! optional_args {
+    ($($param:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T, A: Arg<$param>> Arg<$param> for Option<A> {}
+        impl<T, A: Arg<$param>> sealed::Arg<$param> for Option<A> {
+            #[inline]
+            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+                let null = (ptr::from_ref::<u64>(&0).cast(), [None; 2]);
+                self.as_ref().map_or(null, sealed::Arg::<$param>::marshal)
+            }
+        }
+    )*};
+}
+optional_args!(*const T, *mut T);
 
 macro_rules! tuples {
     (@one $($param:ident $arg:ident)*) => {

@@ -18,7 +18,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory and for memory that
-    /// is shared between processes, and [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel
+    /// is shared with other processes or libraries, and [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel
     /// faulted.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
         Ok(HostRef { values: self.on_host(), _hold: Hold::new(self, Access::Read)? })

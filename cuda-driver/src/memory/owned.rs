@@ -1,24 +1,23 @@
 //! Handles that keep their memory alive, and plain device allocations.
 
 use std::alloc::Layout;
-use std::any::{Any, type_name};
+use std::any::type_name;
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, mem};
 
 use cuda_sys::driver as sys;
 
 use super::slice::Span;
 use super::{Allocation, DeviceSlice, Owner};
 use crate::ordering::Access;
-use crate::raw::wait_to_free;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
 /// or an allocation straight from the driver.
 ///
-/// Dropping the last handle to such memory blocks until the work that uses it has finished.
-/// `cuda_mem::Buffer` never blocks, and is far cheaper to allocate.
+/// Dropping the last handle to a module or to such an allocation blocks until the work that uses it
+/// has finished. `cuda_mem::Buffer` never blocks, and is far cheaper to allocate.
 pub struct OwnedSlice<T> {
     pub(super) span: Span<T>,
     /// What `span` refers to.
@@ -53,30 +52,6 @@ impl<T: Pod> OwnedSlice<T> {
         let (base, address) = allocate_device(device, layout)?;
         // SAFETY: the allocation fits `layout`, and lives until `Plain` frees it.
         Ok(unsafe { adopt(device, address, len, none, Plain(device.clone(), base)) })
-    }
-
-    /// Uses another library's device memory, and drops `owner` once it is no longer used.
-    ///
-    /// # Safety
-    ///
-    /// While `owner` lives, `address` must point to `len` aligned elements in the device's primary
-    /// context. The caller orders any other use of them with ours.
-    pub unsafe fn from_raw(
-        device: &Device,
-        address: u64,
-        len: usize,
-        owner: impl Any + Send + Sync,
-    ) -> Self {
-        struct Foreign<O>(Option<O>);
-        impl<O: Any + Send + Sync> Owner for Foreign<O> {
-            fn release(&mut self, pending: Pending) {
-                if wait_to_free(&pending).is_err() {
-                    mem::forget(self.0.take());
-                }
-            }
-        }
-        // SAFETY: the caller vouches for the memory while `owner` lives.
-        unsafe { adopt(device, address, len, Pending::default(), Foreign(Some(owner))) }
     }
 
     /// # Safety

@@ -40,8 +40,8 @@ struct State {
     heat: u16,
     /// What `heat` was last set to.
     full_heat: u16,
-    /// Another process may use the memory at any time.
-    is_exported: bool,
+    /// How many other processes, libraries or handles may use the memory at any time.
+    exports: u32,
     host_guards: usize,
 }
 
@@ -167,8 +167,9 @@ impl Tracker {
     /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
     pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
         let mut state = lock(&self.state);
-        if state.is_exported {
-            let message = "the host can have no guard on memory that other processes can use";
+        if state.exports > 0 {
+            let message =
+                "the host can have no guard on memory that other processes or libraries can use";
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         state.host_guards += 1;
@@ -193,19 +194,25 @@ impl Tracker {
         lock(&self.state).writers.merge(pending);
     }
 
-    /// Refuses guards from now on. Fails if there is one.
+    /// Refuses guards until `end_export`. Fails if there is one.
     pub(crate) fn export(&self) -> Result<()> {
         let mut state = lock(&self.state);
         if state.host_guards > 0 {
             let message = "memory cannot be shared while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }
-        state.is_exported = true;
+        state.exports = state.exports.saturating_add(1);
         Ok(())
     }
 
+    pub(crate) fn end_export(&self) {
+        let mut state = lock(&self.state);
+        // Once the count has been lost, it stays exported.
+        state.exports -= u32::from(state.exports != u32::MAX);
+    }
+
     pub(crate) fn is_exported(&self) -> bool {
-        lock(&self.state).is_exported
+        lock(&self.state).exports > 0
     }
 
     /// All the work that a free must be ordered after. Any lease has ended by then.

@@ -30,7 +30,7 @@ pub struct PhysicalMemory {
 /// the host's.
 ///
 /// Dropping it unmaps at once. To queue work on it, hand it to
-/// [`OwnedSlice::from_raw`](cuda_driver::OwnedSlice::from_raw), which keeps it until that is done.
+/// [`OwnedSlice::borrow_raw`](cuda_driver::OwnedSlice::borrow_raw), which keeps it for that work.
 pub struct Mapping {
     reservation: Reservation,
     /// Those of the memory, which may be another device's than the reservation.

@@ -26,7 +26,7 @@ pub(crate) const FAST_CHUNK: usize = 32 << 20;
 /// let memory = VirtualMemory::new(&device)?;
 /// let mapping = memory.reserve(1 << 30)?.map(0, &memory.create(4)?)?;
 /// // SAFETY: the mapping holds the element, and nothing else uses it.
-/// let mut value = unsafe { OwnedSlice::from_raw(&device, mapping.address(), 1, mapping) };
+/// let mut value = unsafe { OwnedSlice::borrow_raw(&stream, mapping.address(), 1, mapping) }?;
 /// value.fill(&stream, 7)?;
 /// assert_eq!(value.get(&stream, 0)?, 7);
 /// # Ok::<(), cuda_mem::Error>(())

@@ -18,6 +18,10 @@ exports! { w;
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: i32)
         => out(context)?.set_handle(retain(w, device)?);
     cuDevicePrimaryCtxRelease_v2(device: i32) => release(w, device);
+    cuDevicePrimaryCtxGetState(device: i32, flags: *mut u32, is_active: *mut i32) => {
+        let primary = w.devices[w.device(device)?].primary;
+        out(flags)?.set(0).and(out(is_active)?.set((w.contexts[primary].retains > 0).into()))
+    };
     cuCtxCreate_v3(
         context: *mut CUcontext, _list: *mut CUexecAffinityParam, count: i32, _flags: u32,
         device: i32,

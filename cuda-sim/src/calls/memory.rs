@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_sys::driver::{CUmemorytype, CUpointer_attribute as Attribute, CUresult};
+use cuda_sys::driver::CUresult;
 
 use super::contexts::drain;
 use super::{check_flags, offer, out, pools};
 use crate::memory::{Backing, Fresh, Kind, Mapping, Steering};
 use crate::process::Locked;
-use crate::report::{Failure, INVALID_VALUE, OUT_OF_MEMORY, Status, ensure};
+use crate::report::{INVALID_VALUE, OUT_OF_MEMORY, Status, ensure};
 use crate::world::{Clock, Handle, World};
 
 /// The driver's allocations take up a multiple of this.
@@ -52,23 +52,6 @@ exports! { w;
         ensure(flags == 0 && mapping.is_on_host())?;
         out(address)?.set(first.addr() as u64)
     };
-    cuPointerGetAttribute(value: *mut c_void, which: Attribute, address: u64) => {
-        let mapping = w.space.find(address).ok_or(INVALID_VALUE)?;
-        match which {
-            Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-                => out(value.cast())?.set(memory_type(mapping)),
-            Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE if !matches!(mapping.kind, Kind::Virtual)
-                => out(value.cast())?.set(mapping.backing.len),
-            _ => Err(Failure::not_modelled(&format!("is given {which:?} for {mapping}, which is"))),
-        }
-    };
-}
-
-fn memory_type(mapping: &Mapping) -> CUmemorytype {
-    match mapping.is_on_host() && !matches!(mapping.kind, Kind::Managed(_) | Kind::Global) {
-        true => CUmemorytype::CU_MEMORYTYPE_HOST,
-        false => CUmemorytype::CU_MEMORYTYPE_DEVICE,
-    }
 }
 
 fn pointer(address: u64) -> *mut c_void {

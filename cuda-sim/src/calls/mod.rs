@@ -29,6 +29,7 @@ mod memory;
 mod modules;
 mod nodes;
 mod partitions;
+mod pointers;
 mod pools;
 mod shared_events;
 mod sharing;

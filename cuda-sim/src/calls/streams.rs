@@ -1,11 +1,12 @@
 //! Streams and host functions.
 
 use std::ffi::c_void;
+use std::ptr;
 
-use cuda_sys::driver::{CUcontext, CUhostFn, CUresult, CUstream, CUstreamCallback};
+use cuda_sys::driver::{CUcontext, CUgreenCtx, CUhostFn, CUresult, CUstream, CUstreamCallback};
 
 use super::contexts::PRIORITIES;
-use super::{check_flags, out, pools};
+use super::{check_flags, offer, out, pools};
 use crate::process::Locked;
 use crate::report::{INVALID_HANDLE, INVALID_VALUE, Status};
 use crate::world::{Action, Handle, HostFunction, Marker, Role, Stream, World};
@@ -23,6 +24,8 @@ exports! { w;
     cuStreamGetId(stream: CUstream, id: *mut u64) => out(id)?.set(get(w, stream)?.queue);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext)
         => out(context)?.set_handle(get(w, stream)?.context);
+    cuStreamGetCtx_v2(stream: CUstream, context: *mut CUcontext, green: *mut CUgreenCtx)
+        => out(context)?.set_handle(get(w, stream)?.context).and(offer(green, ptr::null_mut()));
     cuStreamQuery(stream: CUstream) => query(w, stream.addr());
     cuStreamSynchronize(stream: CUstream) => synchronize(w, stream.addr());
     cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void) => {

@@ -34,10 +34,10 @@ modelled! { $
         cuStreamEndCapture;
     compound_copies: cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync cuMemcpyBatchAsync
         cuMemcpyBatchAsync_v2;
-    contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxCreate_v3
-        cuCtxCreate_v4 cuCtxDestroy_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxSetCurrent
-        cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange cuCtxGetLimit
-        cuCtxSetLimit cuCtxEnablePeerAccess;
+    contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxGetState
+        cuCtxCreate_v3 cuCtxCreate_v4 cuCtxDestroy_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
+        cuCtxSetCurrent cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange
+        cuCtxGetLimit cuCtxSetLimit cuCtxEnablePeerAccess;
     copies: cuMemcpy cuMemcpyDtoD_v2 cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyAsync
         cuMemcpyDtoDAsync_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyPeerAsync
         cuMemsetD8_v2 cuMemsetD16_v2 cuMemsetD32_v2 cuMemsetD8Async cuMemsetD16Async
@@ -59,7 +59,7 @@ modelled! { $
     managed: cuMemAdvise_v2 cuMemPrefetchAsync_v2 cuMemDiscardBatchAsync cuMemRangeGetAttribute;
     memory: cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemAllocManaged cuMemAllocHost_v2
         cuMemHostAlloc cuMemFreeHost cuMemHostRegister_v2 cuMemHostUnregister
-        cuMemHostGetDevicePointer_v2 cuPointerGetAttribute;
+        cuMemHostGetDevicePointer_v2;
     modules: cuModuleLoadData cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2;
     nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
@@ -67,6 +67,7 @@ modelled! { $
         cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph;
     partitions: cuDeviceGetDevResource cuDevSmResourceSplitByCount cuDevResourceGenerateDesc
         cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate;
+    pointers: cuPointerGetAttribute cuPointerGetAttributes;
     pools: cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuMemPoolCreate cuMemPoolDestroy
         cuMemPoolTrimTo cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemAllocAsync
         cuMemAllocFromPoolAsync cuMemFreeAsync cuMemPoolSetAccess cuMemPoolGetAccess;
@@ -75,8 +76,8 @@ modelled! { $
         cuMemPoolExportToShareableHandle cuMemPoolImportFromShareableHandle cuMemPoolExportPointer
         cuMemPoolImportPointer;
     streams: cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetPriority
-        cuStreamGetFlags cuStreamGetId cuStreamGetCtx cuStreamQuery cuStreamSynchronize
-        cuLaunchHostFunc cuStreamAddCallback;
+        cuStreamGetFlags cuStreamGetId cuStreamGetCtx cuStreamGetCtx_v2 cuStreamQuery
+        cuStreamSynchronize cuLaunchHostFunc cuStreamAddCallback;
     values: cuStreamWaitValue64_v2 cuStreamWriteValue64_v2;
     virtual_memory: cuMemGetAllocationGranularity cuMemAddressReserve cuMemAddressFree
         cuMemCreate cuMemRelease cuMemMap cuMemUnmap cuMemSetAccess;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::budget::Charge;
+use super::budget::{Budget, Charge};
 use super::file::HostWindow;
 use super::history::History;
 use super::{Home, SharedFile};
@@ -43,7 +43,7 @@ pub(crate) struct Backing {
     pub(super) fresh: Fresh,
     /// For each page that has been used.
     pages: Mutex<HashMap<u64, History>>,
-    _charge: Option<Charge>,
+    charge: Option<Charge>,
 }
 
 /// Maps zeros that take up no memory until they are written.
@@ -68,7 +68,7 @@ impl Backing {
         fresh: Fresh,
         charge: Option<Charge>,
     ) -> Arc<Self> {
-        Arc::new(Self { first, len, origin, fresh, pages: Mutex::default(), _charge: charge })
+        Arc::new(Self { first, len, origin, fresh, pages: Mutex::default(), charge })
     }
 
     pub(crate) fn for_device(
@@ -121,6 +121,10 @@ impl Backing {
         } else {
             None
         }
+    }
+
+    pub(crate) fn is_charged_to(&self, budget: &Arc<Budget>) -> bool {
+        self.charge.as_ref().is_some_and(|charge| charge.is_to(budget))
     }
 
     pub(crate) fn is_on_host(&self) -> bool {

@@ -33,6 +33,10 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
+    pub(super) fn is_to(&self, budget: &Arc<Budget>) -> bool {
+        Arc::ptr_eq(&self.budget, budget)
+    }
+
     fn resize(&mut self, bytes: usize) -> Status {
         let free = (self.budget.free() + self.bytes).checked_sub(bytes).ok_or(OUT_OF_MEMORY)?;
         self.budget.free.store(free, Relaxed);

@@ -193,7 +193,7 @@ fn two_hundred_streams_pass_memory_along() {
 /// waits.
 fn lent(owner: &Stream) -> Stream {
     // SAFETY: the owner keeps the handle alive, and nobody captures it.
-    unsafe { Stream::borrow_raw(&device(), owner.as_raw(), owner.clone()) }
+    unsafe { Stream::borrow_raw(&device(), owner.as_raw(), owner.clone()) }.unwrap()
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn memory_of_a_default_stream_is_ordered_after_its_thread_has_gone() {
         let work = move || {
             let raw: sys::CUstream = std::ptr::without_provenance_mut(raw);
             // SAFETY: default streams always exist, and this one stays on its thread.
-            let default = unsafe { Stream::borrow_raw(&device(), raw, ()) };
+            let default = unsafe { Stream::borrow_raw(&device(), raw, ()) }.unwrap();
             let mut x = Buffer::uninit_in(&default, MIB / 2, shared).unwrap();
             fill_after(&default, &mut x.slice_mut(..64).unwrap(), 1, SLOW);
         };

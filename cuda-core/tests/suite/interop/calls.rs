@@ -1,0 +1,211 @@
+//! `with_raw`.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{ptr, thread};
+
+use cuda_core::sys::driver as sys;
+use cuda_core::{
+    Buffer, DeviceSlice, ErrorKind, Graph, Grid, PinnedBuffer, Pool, Result, Signal, Steps, Stream,
+    Task, Until, scope,
+};
+
+use super::*;
+use crate::errors::assert_fails;
+
+fn foreign_copy(stream: &Stream, from: &DeviceSlice<u32>, to: &mut DeviceSlice<u32>) -> Result<()> {
+    // SAFETY: both have `LEN` values.
+    stream.with_raw((from, to), |stream, (from, to)| unsafe { raw_copy(stream, from, to) })
+}
+
+#[test]
+fn a_foreign_call_is_ordered_as_a_launch_is() {
+    let [a, b, c] = streams();
+    let (mut x, mut y) = (filled(&a, 0), filled(&a, 0));
+    fill_after(&a, &mut x, 1, SLOW);
+    foreign_copy(&b, &x, &mut y).unwrap();
+    x.fill(&a, 2).unwrap();
+    assert_all(&c, &y, 1);
+    assert_all(&c, &x, 2);
+}
+
+#[test]
+fn the_next_owner_of_lent_memory_waits_for_the_call() {
+    let ([a, b], page) = (streams(), 2 * MIB);
+    let pool = Pool::builder(&device()).limit(page).build().unwrap();
+    let (x, mut y) = (Buffer::from_slice_in(&a, &[1; LEN], pool.clone()).unwrap(), filled(&b, 0));
+    foreign_copy(&b, &x, &mut y).unwrap();
+    drop(x);
+    let _all = Buffer::<u8>::zeros_in(&a, page, pool).unwrap();
+    assert_all(&b, &y, 1);
+}
+
+#[test]
+fn the_call_has_the_stream_the_addresses_and_the_context_on_any_thread() {
+    let [a] = streams();
+    let (x, mut many) = (filled(&a, 0), [filled(&a, 0), filled(&a, 0)]);
+    let (part, addresses) = (x.slice(3..).unwrap(), many.each_ref().map(|it| it.address()));
+    let call = || {
+        a.with_raw((&part, Vec::from_iter(&mut many), ()), |stream, (part, many, ())| {
+            let mut context = ptr::null_mut();
+            // SAFETY: the pointer is valid for a write.
+            unsafe { sys::cuCtxGetCurrent(&mut context) }.unwrap();
+            assert_eq!((stream, context), (a.as_raw(), device().as_raw()));
+            (part as u64, Vec::from_iter(many.into_iter().map(|it: *mut u32| it as u64)))
+        })
+    };
+    let seen = thread::scope(|scope| scope.spawn(call).join().unwrap()).unwrap();
+    assert_eq!(seen, (x.address() + 12, addresses.into()));
+}
+
+#[test]
+fn calls_nest_and_can_use_the_library() {
+    let [a, b, c] = streams();
+    let (x, mut y, mut z) = (filled(&c, 1), filled(&c, 0), filled(&c, 0));
+    let group = |first, (x_for_a, y)| {
+        b.with_raw((&x, &mut z), |second, (x_for_b, z)| {
+            // These end the epochs in which the streams were ordered.
+            drop(filled(&a, 9));
+            a.synchronize().and(b.synchronize()).unwrap();
+            // SAFETY: all have `LEN` values.
+            unsafe { (raw_copy(first, x_for_a, y), raw_copy(second, x_for_b, z)) };
+        })
+    };
+    a.with_raw((&x, &mut y), group).unwrap().unwrap();
+    assert_all(&c, &y, 1);
+    assert_all(&c, &z, 1);
+}
+
+#[test]
+fn work_that_was_queued_before_a_panic_is_tracked() {
+    let [a, b] = streams();
+    let (x, mut y) = (filled(&a, 1), filled(&a, 0));
+    let call = |stream, (x, y)| {
+        a.synchronize().unwrap();
+        // SAFETY: both have `LEN` values.
+        unsafe { raw_copy(stream, x, y) };
+        panic!("the other library gives up")
+    };
+    assert!(catch_unwind(AssertUnwindSafe(|| a.with_raw((&x, &mut y), call))).is_err());
+    assert_all(&b, &y, 1);
+    Graph::capture(&a, |_| Ok(())).unwrap();
+}
+
+#[test]
+fn earlier_work_is_not_held_up_by_a_call_that_waits() {
+    let ([a, b], flag) = (streams(), Signal::new(&device()).unwrap());
+    let mut x = filled(&a, 1);
+    let (address, at_least) =
+        (flag.address(), sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ);
+    // SAFETY: the flag outlives the wait.
+    let wait = |stream, ()| unsafe { sys::cuStreamWaitValue64_v2(stream, address, 1, at_least.0) };
+    a.with_raw((), wait).unwrap().unwrap();
+    x.fill(&b, 2).and(b.write_value(&flag, 1)).unwrap();
+    a.wait_value(&flag, Until::AtLeast(1)).and(a.synchronize()).unwrap();
+    assert_all(&a, &x, 2);
+}
+
+#[test]
+fn what_cannot_be_lent_is_refused_before_the_call() {
+    let [a] = streams();
+    let pinned = PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap();
+    let guard = pinned.read().unwrap();
+    assert_fails(a.with_raw(&pinned, |_, _| unreachable!()), ErrorKind::HeldByHost, &["guard"]);
+    drop(guard);
+    let plain = scope(|scope| a.with_raw(&scope.lend(&[1u32]), |_, _| unreachable!()));
+    assert_fails::<()>(plain, ErrorKind::InvalidArgument, &["pageable"]);
+
+    let during = |_, _| (pinned.read().map(drop), Graph::capture(&a, |_| Ok(())).map(drop));
+    let (guard, capture) = a.with_raw(&pinned, during).unwrap();
+    assert_fails(guard, ErrorKind::InvalidArgument, &["guard"]);
+    assert_fails(capture, ErrorKind::Capture, &["with_raw"]);
+    assert_eq!(pinned.read().unwrap()[..], [0; LEN]);
+}
+
+#[test]
+fn a_graph_keeps_and_orders_the_memory_of_a_foreign_call() {
+    let ([a, b], pool) = (streams(), pool());
+    let (mut x, mut y) = (filled(&a, 0), filled(&a, 0));
+    let mut between = Buffer::zeros_in(&a, LEN, pool.clone()).unwrap();
+    let work =
+        |s: &Stream| foreign_copy(s, &x, &mut between).and(foreign_copy(s, &between, &mut y));
+    let (graph, ()) = Graph::capture(&a, work).unwrap();
+    assert_eq!(graph.nodes().unwrap().len(), 2);
+    let executable = graph.instantiate().unwrap();
+    drop((graph, between));
+    assert_ne!(pool.statistics().live_bytes, 0);
+    for value in 1..3 {
+        fill_after(&b, &mut x, value, SLOW);
+        executable.launch(&a).unwrap();
+        assert_all(&b, &y, value);
+    }
+    drop(executable);
+    assert_eq!(pool.statistics().live_bytes, 0);
+}
+
+#[test]
+fn forks_and_later_nodes_are_ordered_with_a_call_of_any_number_of_nodes() {
+    let ([a, b, theirs], event) = (streams(), device().new_event().unwrap());
+    let [mut x, mut y, mut z] = [0; 3].map(|value| filled(&a, value));
+    // SAFETY: the handles are live.
+    let follow = |later, earlier| unsafe {
+        sys::cuEventRecord(event.as_raw(), earlier).unwrap();
+        sys::cuStreamWaitEvent(later, event.as_raw(), 0).unwrap();
+    };
+    let work = |s: &Stream| {
+        b.follow(s)?;
+        // One with no node, and one that ends on two.
+        b.with_raw(&mut z, |_, _| ())?;
+        fill_after(s, &mut x, 1, SLOW);
+        // SAFETY: all have `LEN` values, and the other stream is joined.
+        b.with_raw((&x, &mut y, &mut z), |stream, (x, y, z)| unsafe {
+            follow(theirs.as_raw(), stream);
+            raw_copy(theirs.as_raw(), x, y);
+            raw_copy(stream, x, z);
+            follow(stream, theirs.as_raw());
+        })?;
+        add(s, &mut y, 10)
+    };
+    let (mut graph, ()) = Graph::capture(&a, work).unwrap();
+    // SAFETY: the kernel touches `LEN` values.
+    let more =
+        unsafe { Task::kernel(&KERNELS.add, Grid::cover(LEN, 64), (&mut z, 20, LEN as u32)) };
+    graph.add(more.unwrap(), &[]).unwrap();
+    graph.instantiate().unwrap().launch(&a).unwrap();
+    assert_all(&b, &y, 11);
+    assert_all(&b, &z, 21);
+}
+
+#[test]
+fn steps_track_foreign_calls_and_their_temporaries() {
+    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+    for number in 0..4 {
+        let mut x = filled(&b, 0);
+        fill_after(&b, &mut x, number, SLOW);
+        let step = |s: &Stream| {
+            let (mut first, mut second) = (Buffer::zeros(s, LEN)?, Buffer::uninit(s, LEN)?);
+            foreign_copy(s, &x, &mut first).and(add(s, &mut first, 10))?;
+            foreign_copy(s, &first, &mut second).map(|()| second)
+        };
+        let y = steps.run(&a, step).unwrap();
+        x.fill(&b, 99).unwrap();
+        assert_all(&b, &y, number + 10);
+    }
+    assert!(steps.statistics().updates >= 2, "{:?}", steps.statistics());
+}
+
+#[test]
+fn a_step_is_ordered_when_its_calls_have_as_many_nodes_between_them() {
+    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+    let (mut early, mut late) = (filled(&a, 0), filled(&a, 0));
+    fill_after(&b, &mut late, 1, SLOW);
+    // SAFETY: it has `LEN` values.
+    let fill = |stream, to: *mut u32| unsafe { sys::cuMemsetD32Async(to as u64, 2, LEN, stream) };
+    let step = |s: &Stream| {
+        (0..10).try_for_each(|_| s.with_raw((), |_, ()| ()))?;
+        s.with_raw(&mut late, |stream, late| (0..11).try_for_each(|_| fill(stream, late)))??;
+        add(s, &mut early, 3)
+    };
+    steps.run(&a, step).unwrap();
+    assert_all(&b, &late, 2);
+    assert_all(&b, &early, 3);
+}

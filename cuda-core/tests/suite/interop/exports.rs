@@ -1,0 +1,155 @@
+//! Our memory, as a DLPack consumer sees it.
+
+use std::{slice, thread};
+
+use cuda_core::dlpack::{Abi, Managed, Tensor};
+use cuda_core::{Buffer, ErrorKind, Graph, ManagedMemory, PinnedBuffer, Pool};
+use cuda_sim::isolate;
+use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned, DLTensor};
+
+use super::*;
+use crate::errors::assert_fails;
+
+const ABIS: [Abi; 2] = [Abi::Versioned, Abi::Legacy];
+
+fn header(managed: &Managed) -> DLTensor {
+    // SAFETY: it points to that struct.
+    unsafe {
+        match managed.abi() {
+            Abi::Legacy => (*managed.as_raw().cast::<DLManagedTensor>()).dl_tensor,
+            _ => (*managed.as_raw().cast::<DLManagedTensorVersioned>()).dl_tensor,
+        }
+    }
+}
+
+/// A tensor of ones, which its producer is still writing. It alone keeps its memory.
+fn exported(pool: &Pool, producer: &Stream, consumer: &Stream, abi: Abi) -> Managed {
+    let mut x = Buffer::uninit_in(producer, LEN, pool.clone()).unwrap();
+    fill_after(producer, &mut x, 1, SLOW);
+    Tensor::new(&mut x, &[LEN]).unwrap().export(consumer, abi).unwrap()
+}
+
+#[test]
+fn the_struct_describes_the_view() {
+    let [a] = streams();
+    let mut x = Buffer::<f64>::zeros(&a, 12).unwrap();
+    let mut tensor = Tensor::new(&mut x, &[12]).unwrap();
+    tensor.set_layout(&[3, 2], &[1, -6], 56).unwrap();
+    for abi in ABIS {
+        let managed = tensor.export(&a, abi).unwrap();
+        let DLTensor { data, device, ndim, dtype, shape, strides, byte_offset } = header(&managed);
+        assert_eq!((data as u64, byte_offset, ndim), (x.address() + 56, 0, 2));
+        assert_eq!((device.device_type.0, device.device_id), (2, 0));
+        assert_eq!((dtype.code, dtype.bits, dtype.lanes), (2, 64, 1));
+        // SAFETY: both have a value for each axis.
+        let axes = [shape, strides].map(|first| unsafe { slice::from_raw_parts(first, 2) });
+        assert_eq!(axes, [[3, 2], [1, -6]]);
+    }
+    tensor.set_layout(&[0], &[1], 8).unwrap();
+    assert!(header(&tensor.export(&a, Abi::Versioned).unwrap()).data.is_null());
+
+    let pinned = PinnedBuffer::<u8>::zeros(&device(), 1).unwrap();
+    let managed = Buffer::<u8>::zeros_in(&a, 1, ManagedMemory::new(&device()).unwrap()).unwrap();
+    let kinds = [&*pinned, &managed].map(|it| Tensor::read_only(it, &[]).unwrap().dlpack_device());
+    assert_eq!(kinds, [(3, 0), (13, 0)]);
+}
+
+#[test]
+fn read_only_is_a_flag_that_the_legacy_struct_lacks() {
+    let [a] = streams();
+    let mut x = filled(&a, 0);
+    let tensors = [Tensor::new(&mut x, &[LEN]).unwrap(), Tensor::read_only(&x, &[LEN]).unwrap()];
+    for (flags, mut tensor) in (0..).zip(tensors) {
+        let managed = tensor.export(&a, Abi::Versioned).unwrap();
+        // SAFETY: it points to that struct.
+        let raw = unsafe { *managed.as_raw().cast::<DLManagedTensorVersioned>() };
+        assert_eq!((raw.version.major, raw.flags), (1, flags));
+        assert_eq!(Tensor::import(managed, &a).unwrap().is_read_only(), flags == 1);
+    }
+    let legacy = Tensor::read_only(&x, &[LEN]).unwrap().export(&a, Abi::Legacy);
+    assert_fails(legacy, ErrorKind::InvalidArgument, &["read-only", "versioned"]);
+}
+
+#[test]
+fn the_consumer_follows_the_producer_and_the_next_owner_follows_the_consumer() {
+    for abi in ABIS {
+        let ([producer, consumer], page) = (streams(), 2 * MIB);
+        let pool = Pool::builder(&device()).limit(page).build().unwrap();
+        let (managed, y) = (exported(&pool, &producer, &consumer, abi), filled(&consumer, 0));
+        device().make_current().unwrap();
+        // SAFETY: both have `LEN` values, and the deleter is called after the copy is queued.
+        unsafe {
+            raw_copy(consumer.as_raw(), header(&managed).data.cast(), y.address() as *mut u32)
+        };
+        assert_ne!(pool.statistics().live_bytes, 0);
+        thread::spawn(|| drop(managed)).join().unwrap();
+        assert_eq!(pool.statistics().live_bytes, 0);
+        let _all = Buffer::<u8>::zeros_in(&producer, page, pool).unwrap();
+        assert_all(&consumer, &y, 1);
+    }
+}
+
+#[test]
+fn a_per_thread_consumer_is_waited_for_when_another_thread_deletes() {
+    let [ours] = streams();
+    // SAFETY: default streams always exist, and only this thread uses this one.
+    let consumer = unsafe { Stream::borrow_raw(&device(), sys::CU_STREAM_PER_THREAD, ()) }.unwrap();
+    let (x, mut y) = (filled(&consumer, 1), filled(&ours, 0));
+    let managed = Tensor::new(&mut y, &[LEN]).unwrap().export(&consumer, Abi::Versioned).unwrap();
+    device().make_current().unwrap();
+    // SAFETY: both have `LEN` values, and outlive the copy.
+    unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
+    thread::spawn(|| drop(managed)).join().unwrap();
+    assert_all(&ours, &y, 1);
+}
+
+#[test]
+fn a_deleter_during_a_capture_or_in_a_callback_frees_later() {
+    isolate(&[], || {
+        let ([a, theirs], pool) = (streams(), pool());
+        let assert_freed_later = || {
+            assert_ne!(pool.statistics().live_bytes, 0);
+            a.synchronize().unwrap();
+            assert_eq!(pool.statistics().live_bytes, 0);
+        };
+        let managed = exported(&pool, &a, &a, Abi::Versioned);
+        let (graph, ()) = Graph::capture(&a, |_| Ok(drop(managed))).unwrap();
+        assert!(graph.nodes().unwrap().is_empty());
+        assert_freed_later();
+
+        // SAFETY: the clone keeps the stream, and no work is queued during the capture.
+        let borrowed =
+            unsafe { Stream::borrow_raw(&device(), theirs.as_raw(), theirs.clone()) }.unwrap();
+        let managed = exported(&pool, &a, &borrowed, Abi::Legacy);
+        under_foreign_capture(&theirs, || drop(managed));
+        assert_freed_later();
+
+        let mut managed = Some(exported(&pool, &a, &a, Abi::Versioned));
+        let (done, wait) = std::sync::mpsc::channel();
+        a.host_callback(move || done.send(drop(managed.take())).unwrap()).unwrap();
+        wait.recv().unwrap();
+        assert_freed_later();
+    });
+}
+
+#[test]
+fn nothing_is_exported_to_a_stream_that_is_being_captured() {
+    let [a] = streams();
+    let mut tensor = Tensor::new(&mut filled(&a, 0), &[LEN]).unwrap();
+    let exported = Graph::capture(&a, |s| tensor.export(s, Abi::Versioned));
+    assert_fails(exported, ErrorKind::Capture, &["exporting"]);
+}
+
+#[test]
+fn guards_come_back_with_the_deleter_and_wait_for_the_consumer() {
+    let [consumer] = streams();
+    let (x, mut pinned) =
+        (filled(&consumer, 1), PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap());
+    let managed = Tensor::new(&mut pinned, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
+    assert_fails(pinned.read(), ErrorKind::InvalidArgument, &["libraries"]);
+    device().make_current().unwrap();
+    // SAFETY: both have `LEN` values, and outlive the copy.
+    unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
+    drop(managed);
+    assert_eq!(pinned.read().unwrap()[..], [1u32; LEN]);
+}

@@ -1,0 +1,57 @@
+//! Working beside other libraries, which raw driver calls stand in for.
+
+mod calls;
+mod exports;
+mod handles;
+mod imports;
+mod tensors;
+
+use std::ptr;
+
+use cuda_core::sys::driver as sys;
+use cuda_core::{Buffer, DeviceSlice, Stream};
+
+use crate::fixture::*;
+
+const LEN: usize = 64;
+
+fn filled(stream: &Stream, value: u32) -> Buffer<u32> {
+    Buffer::from_slice(stream, &[value; LEN]).unwrap()
+}
+
+#[track_caller]
+fn assert_all(stream: &Stream, values: &DeviceSlice<u32>, value: u32) {
+    assert_eq!(values.to_vec(stream).unwrap(), [value; LEN]);
+}
+
+/// Queues a slow copy of `LEN` values that the library knows nothing of.
+///
+/// # Safety
+///
+/// The stream's context must be current, and both ranges live until the copy has run.
+unsafe fn raw_copy(stream: sys::CUstream, mut from: *const u32, mut to: *mut u32) {
+    let (mut len, mut microseconds) = (LEN as u32, SLOW);
+    let mut params = [
+        (&raw mut from).cast(),
+        (&raw mut to).cast(),
+        (&raw mut len).cast(),
+        (&raw mut microseconds).cast(),
+    ];
+    let (kernel, params, none) = (KERNELS.slow_copy.as_raw(), params.as_mut_ptr(), ptr::null_mut());
+    // SAFETY: those are the kernel's parameters, and the caller vouches for the memory.
+    unsafe { sys::cuLaunchKernel(kernel, 1, 1, 1, len, 1, 1, 0, stream, params, none) }.unwrap();
+}
+
+/// Calls `work` while another library captures `stream`, and asserts that the capture survives.
+fn under_foreign_capture(stream: &Stream, work: impl FnOnce()) {
+    let (mode, mut graph) =
+        (sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL, ptr::null_mut());
+    device().make_current().unwrap();
+    // SAFETY: the stream is live, the pointer is valid for a write, and the graph is ours.
+    unsafe {
+        sys::cuStreamBeginCapture_v2(stream.as_raw(), mode).unwrap();
+        work();
+        sys::cuStreamEndCapture(stream.as_raw(), &mut graph).unwrap();
+        sys::cuGraphDestroy(graph).unwrap();
+    }
+}

@@ -1,0 +1,11 @@
+//! Sharing memory with other libraries in the process. `docs/interop.md` says what users see.
+
+mod borrowed;
+mod call;
+mod export;
+mod lend;
+mod pointer;
+
+pub use export::{Export, Shared};
+pub use lend::Lend;
+pub use pointer::PointerInfo;
