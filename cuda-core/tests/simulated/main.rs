@@ -18,6 +18,7 @@ mod traffic;
 mod calls;
 mod failures;
 mod graphs;
+mod interop;
 mod machines;
 mod memory;
 mod peers;

@@ -154,3 +154,21 @@ fn one_buffer_is_input_and_output_in_place() {
     unsafe { twice.launch(&b, Grid::cover(32, 32), (both, both)) }.unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), [8; 32]);
 }
+
+#[test]
+fn an_optional_buffer_is_null_or_is_ordered() {
+    let source = "__global__ void pass(const unsigned* from, unsigned* to, unsigned* spare) {
+        *(to ? to : spare) = from ? *from : 9;
+    }";
+    let (pass, [a, b]) = (compiled::<(*const u32, *mut u32, *mut u32)>(source, "pass"), streams());
+    for (reads, writes) in [(true, true), (true, false), (false, true)] {
+        let [mut from, mut to, mut spare] = [(); 3].map(|()| Buffer::zeros(&b, 1).unwrap());
+        fill_after(&b, &mut from, 5, SLOW);
+        let arguments = (reads.then_some(&from), writes.then_some(&mut to), &mut spare);
+        // SAFETY: the kernel touches one value of each that is not null.
+        unsafe { pass.launch(&a, one_thread(), arguments) }.unwrap();
+        let (written, other) = if writes { (to, spare) } else { (spare, to) };
+        let values = [written, other].map(|it| it.get(&b, 0).unwrap());
+        assert_eq!(values, [if reads { 5 } else { 9 }, 0]);
+    }
+}

@@ -161,3 +161,15 @@ fn halves_are_elements() {
     y.set(&a, 1, bf16::PI).unwrap();
     assert_eq!(y.to_vec(&a).unwrap(), [bf16::ZERO, bf16::PI]);
 }
+
+#[test]
+fn bytes_need_no_alignment_but_must_be_whole_elements() {
+    let ([a], file) = (streams(), [&[0][..], &7u32.to_ne_bytes(), &9u32.to_ne_bytes()].concat());
+    assert_eq!(Buffer::<u32>::from_bytes(&a, &file[1..]).unwrap().to_vec(&a).unwrap(), [7, 9]);
+    assert!(Buffer::<u32>::from_bytes(&a, &[]).unwrap().is_empty());
+    assert_fails(
+        Buffer::<u32>::from_bytes(&a, &file),
+        ErrorKind::TypeMismatch,
+        &["9 bytes", "u32"],
+    );
+}
