@@ -100,7 +100,15 @@ unsafe fn layout(raw: &DLTensor, data_type: DataType) -> Result<Layout> {
     ensure(shape.iter().all(|&count| count >= 0), || format!("its shape is {shape:?}"))?;
     let shape = Vec::from_iter(shape.into_iter().map(|count| count as usize));
     // Before 1.2, null strides stood for row-major ones.
-    let strides =
-        (!raw.strides.is_null()).then(|| Vec::from_iter(read(raw.strides).map(|it| it as isize)));
+    let strides = (!raw.strides.is_null())
+        .then(|| Vec::from_iter(read(raw.strides).map(|it| signed(it, data_type.size()))));
     Layout::new(&shape, strides.as_deref(), data_type.size())
+}
+
+/// CuPy 14 divides a negative stride's bytes by the element's `size` as if they had no sign. No
+/// memory is large enough for the positive stride that results.
+fn signed(stride: i64, size: usize) -> isize {
+    let bytes = (stride as usize).checked_mul(size).map(usize::cast_signed);
+    let exact = bytes.filter(|bytes| bytes % size as isize == 0);
+    exact.map_or(stride as isize, |bytes| bytes / size as isize)
 }

@@ -126,12 +126,14 @@ type Change = fn(&mut Producer);
 fn every_legal_form_is_taken() {
     let ([a], memory) = (streams(), memory());
     // With the strides, and where the bytes start, how many they are, and the offset in them.
-    let forms: [(Change, &[isize], [usize; 3]); 8] = [
+    let forms: [(Change, &[isize], [usize; 3]); 9] = [
         (|p| p.raw().strides = ptr::null_mut(), &[8, 1], [0, 256, 0]),
         (|p| p.versioned.deleter = None, &[8, 1], [0, 256, 0]),
         (|p| p.versioned.flags = !1, &[8, 1], [0, 256, 0]),
         (|p| p.strides = [1, 8], &[1, 8], [0, 256, 0]),
         (|p| (p.strides, p.raw().byte_offset) = ([-8, 1], 224), &[-8, 1], [0, 256, 224]),
+        // As CuPy gives -1.
+        (|p| (p.strides, p.raw().byte_offset) = ([8, (1 << 62) - 1], 28), &[8, -1], [0, 256, 28]),
         (|p| (p.strides, p.raw().byte_offset) = ([0, 2], 8), &[0, 2], [8, 60, 0]),
         (|p| (p.shape, p.strides) = ([1, 2], [i64::MIN, 3]), &[isize::MIN, 3], [0, 16, 0]),
         (|p| (p.raw().ndim, p.raw().shape) = (0, ptr::null_mut()), &[], [0, 4, 0]),
