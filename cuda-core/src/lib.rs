@@ -51,4 +51,5 @@ pub use cuda_nvrtc::{
     Program, Severity, supported_archs,
 };
 pub use cuda_sys as sys;
+#[cfg(feature = "half")]
 pub use half::{bf16, f16};

@@ -105,7 +105,8 @@ impl Device {
     /// [`open`](Self::open), and `owner` is dropped. May block.
     ///
     /// Any other context is a `Device` of its own, with the same [`ordinal`](Self::ordinal) and its
-    /// own default resource. Memory goes between the two by copies. Since a `Device` lives as long
+    /// own default resource. It has no partitions, and memory goes between the two by copies.
+    /// Since a `Device` lives as long
     /// as the process, the `owner` that it was first borrowed with is never dropped.
     ///
     /// # Errors
@@ -243,6 +244,10 @@ impl Device {
     /// The context. Do not destroy or reset it.
     pub fn as_raw(&self) -> sys::CUcontext {
         self.0.raw
+    }
+
+    pub(crate) fn is_primary(&self) -> bool {
+        self.0.is_primary
     }
 
     #[inline]

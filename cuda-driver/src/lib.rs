@@ -24,6 +24,7 @@ mod crew;
 mod device;
 mod error;
 mod event;
+#[doc(hidden)]
 pub mod ext;
 mod foreign;
 mod launch;

@@ -1,5 +1,6 @@
 //! Dropping something once its work has finished, with nobody waiting for that.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -35,12 +36,6 @@ pub fn drop_after(pending: Pending, thing: impl Send + 'static, holds: Option<(D
     lingering.drop_if(|pending| probe(pending, 0));
 }
 
-/// Drops `thing` in a later call of [`drop_after`], or after a synchronisation.
-pub(crate) fn drop_later(thing: impl Send + 'static) {
-    let lingering = Lingering { pending: Pending::default(), thing: Box::new(thing), holds: None };
-    change(|waiting| waiting.push_back(lingering));
-}
-
 /// Drops all whose work has finished.
 #[inline]
 pub(crate) fn drop_finished() {
@@ -64,14 +59,24 @@ pub fn finish_lingering(device: &Device) {
 
 #[inline]
 fn ask_about(most: usize) {
-    for lingering in (0..COUNT.load(Relaxed).min(most)).map_while(|_| change(VecDeque::pop_front)) {
+    thread_local! {
+        /// A thing's own drop can come here, which must not nest as deep as the list is long.
+        static IS_ASKING: Cell<bool> = const { Cell::new(false) };
+    }
+    let count = COUNT.load(Relaxed).min(most);
+    if count == 0 || IS_ASKING.replace(true) {
+        return;
+    }
+    for lingering in (0..count).map_while(|_| change(VecDeque::pop_front)) {
         lingering.drop_if(|pending| probe(pending, 0));
     }
+    IS_ASKING.set(false);
 }
 
 impl Lingering {
     fn bytes_of(&self, device: &Device) -> usize {
-        self.holds.as_ref().filter(|(own, _)| own == device).map_or(0, |&(_, bytes)| bytes)
+        let held = self.holds.as_ref().filter(|(own, _)| own.ordinal() == device.ordinal());
+        held.map_or(0, |&(_, bytes)| bytes)
     }
 
     fn drop_if(self, has_finished: impl FnOnce(&Pending) -> Result<bool>) {

@@ -9,7 +9,7 @@ use crate::error::ensure;
 use crate::raw::Handle;
 use crate::stream::NON_BLOCKING;
 use crate::sync::lock;
-use crate::{Device, Result, Stream, process};
+use crate::{Device, Error, ErrorKind, Result, Stream, process};
 
 /// Some of a device's SMs. Kernels on its streams run on those alone, and use the device's modules,
 /// memory and events as any others do.
@@ -40,10 +40,14 @@ impl Device {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a count of 0, or more than there
-    /// are.
+    /// are. [`Unsupported`](ErrorKind::Unsupported) for a borrowed context.
     #[doc(alias = "cuDevSmResourceSplitByCount", alias = "cuGreenCtxCreate")]
     pub fn partition(&self, sm_counts: &[u32]) -> Result<Vec<Partition>> {
         process::check()?;
+        if !self.is_primary() {
+            let message = format!("{self:?} cannot be split, since it is not the primary one");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let mut splits = lock(&SPLITS);
         let known = splits.iter().find(|(asked, all)| asked == sm_counts && all[0].device == *self);
         if let Some((_, greens)) = known {

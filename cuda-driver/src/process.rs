@@ -96,21 +96,23 @@ fn refusal() -> Error {
 /// and otherwise never.
 #[inline]
 pub fn clean_up(work: impl FnOnce() + Send + 'static) {
-    #[cold]
-    fn put_off(work: impl FnOnce() + Send + 'static) {
-        match STATE.load(Relaxed) {
-            RUNNING => {
-                let mut deferred = lock(&DEFERRED);
-                deferred.push(Box::new(work));
-                HAS_DEFERRED.store(true, Relaxed);
-            }
-            _ => mem::forget(work),
-        }
-    }
     if is_allowed() { work() } else { put_off(work) }
 }
 
-/// Runs the destructors that host callbacks left behind. Call it with no lock held.
+/// Leaves a destructor's `work` to [`run_deferred`].
+#[cold]
+pub(crate) fn put_off(work: impl FnOnce() + Send + 'static) {
+    match STATE.load(Relaxed) {
+        RUNNING => {
+            let mut deferred = lock(&DEFERRED);
+            deferred.push(Box::new(work));
+            HAS_DEFERRED.store(true, Relaxed);
+        }
+        _ => mem::forget(work),
+    }
+}
+
+/// Runs the destructors that have been put off. Call it with no lock held.
 #[inline]
 pub fn run_deferred() {
     #[cold]

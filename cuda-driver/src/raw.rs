@@ -4,6 +4,7 @@ use std::ptr;
 
 use cuda_sys::driver as sys;
 
+use crate::stream::captured;
 use crate::{Device, ErrorKind, Pending, Result, process};
 
 /// A handle that may go to any thread.
@@ -78,13 +79,14 @@ impl RawStream {
         })
     }
 
-    /// Whether anyone is capturing it. Fails for the legacy stream while it would join a capture.
-    pub(crate) fn is_capturing(&self) -> Result<bool> {
+    /// Fails if anyone is capturing it, or it is the legacy stream and would join a capture.
+    pub(crate) fn refuse_capturing(&self, doing: &str) -> Result<()> {
         let mut status = sys::CUstreamCaptureStatus(0);
         // SAFETY: the stream is live, and the pointer is valid for a write.
         self.device
             .enter(|| unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) })?;
-        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        let is_free = status == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        if is_free { Ok(()) } else { Err(captured(doing)) }
     }
 
     /// Runs a launch or a record, which need no context to be current on a stream of ours.

@@ -1,7 +1,7 @@
 //! Streams.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, mem, ptr};
 
@@ -10,6 +10,7 @@ use cuda_sys::driver as sys;
 use crate::capture;
 use crate::copy::Outbox;
 use crate::error::ensure;
+use crate::foreign::Users;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
 use crate::raw::{Handle, RawStream, insist};
@@ -30,8 +31,7 @@ struct Inner {
     /// One more than its number in the capture that it is part of, or 0. Changes only in a turn, on
     /// the capturing thread. Others that see it late find the turn suspended.
     seat: AtomicUsize,
-    /// How many calls of `with_raw` are under way. It rises before their turns.
-    foreign_calls: AtomicIsize,
+    users: Users,
     outbox: Mutex<Outbox>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
     lender: Option<Box<dyn Any + Send + Sync>>,
@@ -63,8 +63,9 @@ impl Device {
     ///
     /// It counts as [borrowed](Stream::borrow_raw), and cannot be captured.
     #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
-    pub fn legacy_stream(&self) -> Stream {
-        Stream::new(self, None, sys::CU_STREAM_LEGACY, true, Some(Box::new(())))
+    pub fn legacy_stream(&self) -> Result<Stream> {
+        process::check()?;
+        Ok(Stream::new(self, None, sys::CU_STREAM_LEGACY, true, Some(Box::new(()))))
     }
 }
 
@@ -93,8 +94,8 @@ impl Stream {
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
         let (timeline, slot) = (Timeline::new(raw), slots::take());
-        let (seat, foreign_calls, outbox) = Default::default();
-        Self(Arc::new(Inner { timeline, partition, slot, seat, foreign_calls, outbox, lender }))
+        let (seat, users, outbox) = Default::default();
+        Self(Arc::new(Inner { timeline, partition, slot, seat, users, outbox, lender }))
     }
 
     /// Takes over a stream, and destroys it when dropped.
@@ -132,9 +133,7 @@ impl Stream {
         ensure(foreign.is_of_its_device()?, || {
             format!("the stream {raw:?} is not of the context of {device:?}")
         })?;
-        if foreign.is_capturing()? {
-            return Err(captured("borrowing a stream"));
-        }
+        foreign.refuse_capturing("borrowing a stream")?;
         Ok(Self::new(device, None, raw, true, Some(Box::new(owner))))
     }
 
@@ -291,13 +290,8 @@ impl Stream {
         self.seat().is_some()
     }
 
-    pub(crate) fn count_foreign_calls(&self, change: isize) {
-        self.0.foreign_calls.fetch_add(change, Relaxed);
-    }
-
-    /// Exact in a turn.
-    pub(crate) fn has_foreign_call(&self) -> bool {
-        self.0.foreign_calls.load(Relaxed) > 0
+    pub(crate) fn users(&self) -> &Users {
+        &self.0.users
     }
 
     pub(crate) fn outbox(&self) -> &Mutex<Outbox> {

@@ -4,7 +4,6 @@ use std::any::type_name;
 use std::ffi::c_void;
 
 use cuda_sys::ext::{CppType, Passing};
-use half::{bf16, f16};
 
 /// A kernel parameter or a global, as Rust declares it. Public only because `Param` names it.
 #[derive(Clone, Copy)]
@@ -112,8 +111,11 @@ fn meaning_in_rust(name: &str) -> Option<Meaning> {
         (one_of!(bool), Meaning::Bool),
         (one_of!(i8, i16, i32, i64, i128, isize), Meaning::Signed),
         (one_of!(u8, u16, u32, u64, u128, usize), Meaning::Unsigned),
-        (one_of!(f16, f32, f64), Meaning::Float),
-        (one_of!(bf16), Meaning::BrainFloat),
+        (one_of!(f32, f64), Meaning::Float),
+        #[cfg(feature = "half")]
+        (one_of!(half::f16), Meaning::Float),
+        #[cfg(feature = "half")]
+        (one_of!(half::bf16), Meaning::BrainFloat),
     ];
     meanings.into_iter().find_map(|(is_it, meaning)| is_it.then_some(meaning))
 }

@@ -1,5 +1,6 @@
 //! This process's place in a job, from the variables that launchers set.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::thread;
@@ -73,12 +74,22 @@ impl Job {
         let host = if self.is_local() { &self.host } else { "0.0.0.0" };
         let listener = TcpListener::bind((host, self.port))?;
         listener.set_nonblocking(true)?;
-        (1..self.size).try_for_each(|_| retry(|| listener.accept())?.0.write_all(bytes))
+        let mut missing = BTreeSet::from_iter(1..self.size);
+        while !missing.is_empty() {
+            let (mut other, mut rank) = (retry(|| listener.accept())?.0, [0; 2]);
+            other.set_read_timeout(Some(Duration::from_secs(5)))?;
+            // Whatever else connects is left unanswered.
+            if other.read_exact(&mut rank).is_ok() && missing.remove(&u16::from_le_bytes(rank)) {
+                other.write_all(bytes)?;
+            }
+        }
+        Ok(())
     }
 
     fn receive(&self, bytes: &mut [u8]) -> io::Result<()> {
         let mut root = retry(|| TcpStream::connect((&*self.host, self.port)))?;
         root.set_read_timeout(Some(PATIENCE))?;
+        root.write_all(&self.rank.to_le_bytes())?;
         root.read_exact(bytes)
     }
 }
@@ -153,7 +164,10 @@ mod tests {
             job(&variables).unwrap().broadcast(&mut bytes).map(|()| bytes)
         };
         thread::scope(|scope| {
-            for thread in [3, 2, 0, 1].map(|number| scope.spawn(move || rank(number))) {
+            let early = [3, 2, 0].map(|number| scope.spawn(move || rank(number)));
+            // A stray connection takes no rank's place.
+            retry(|| TcpStream::connect(("127.0.0.1", free))).unwrap();
+            for thread in early.into_iter().chain([scope.spawn(|| rank(1))]) {
                 assert_eq!(thread.join().unwrap(), Ok([7; 128]));
             }
         });

@@ -5,7 +5,7 @@ use std::fmt;
 use cuda_driver::ext::ensure;
 use dlpack_ffi::DLDataTypeCode as Code;
 
-use crate::{Error, ErrorKind, Pod, Result, bf16, f16};
+use crate::{Error, ErrorKind, Pod, Result};
 
 /// The type of a tensor's elements, as DLPack describes it. Each is a whole number of bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,8 +33,12 @@ macro_rules! elements {
 elements! {
     kDLInt: i8, i16, i32, i64;
     kDLUInt: u8, u16, u32, u64;
-    kDLFloat: f16, f32, f64;
-    kDLBfloat: bf16;
+    kDLFloat: f32, f64;
+}
+#[cfg(feature = "half")]
+elements! {
+    kDLFloat: half::f16;
+    kDLBfloat: half::bf16;
 }
 
 impl DataType {

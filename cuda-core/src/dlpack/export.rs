@@ -7,7 +7,7 @@ use cuda_driver::ext::{Export, ensure};
 use dlpack_ffi::{self as ffi, DLDeviceType as DeviceType};
 
 use super::{Abi, Managed, Tensor};
-use crate::{MemoryKind, Result, Stream};
+use crate::{DeviceSlice, MemoryKind, Result, Stream};
 
 /// The consumer is given a pointer to its first field.
 #[repr(C)]
@@ -20,7 +20,29 @@ struct Parcel<H> {
 struct Contents {
     shape: Vec<i64>,
     strides: Vec<i64>,
-    _memory: Export,
+    memory: Export,
+}
+
+/// Its address is the `manager_ctx` of our parcels, and of nobody else's.
+static OURS: u8 = 0;
+
+/// The memory of a tensor that we exported, and None for any other. Its version must be known.
+pub(super) fn own_memory(managed: &Managed) -> Option<&DeviceSlice<u8>> {
+    let (raw, ours) = (managed.as_raw(), (&raw const OURS).cast_mut().cast());
+    // SAFETY: it points to that struct, which with our mark is the start of a parcel.
+    let contents = unsafe {
+        match managed.abi() {
+            Abi::Legacy => {
+                let raw = raw.cast::<Parcel<ffi::DLManagedTensor>>();
+                ((*raw).header.manager_ctx == ours).then(|| &(*raw).contents)
+            }
+            Abi::Versioned => {
+                let raw = raw.cast::<Parcel<ffi::DLManagedTensorVersioned>>();
+                ((*raw).header.manager_ctx == ours).then(|| &(*raw).contents)
+            }
+        }
+    };
+    contents.map(|contents| contents.memory.bytes())
 }
 
 impl Tensor {
@@ -28,9 +50,10 @@ impl Tensor {
     /// conflicting work so far.
     ///
     /// The result keeps the memory and `consumer` alive until its deleter is called, which any
-    /// thread may do, and which does not block. All that is queued on `consumer` by then counts as a
-    /// use of the memory, so the next owner waits for it. To use the memory ourselves before that,
-    /// [`follow`](Stream::follow) `consumer` first.
+    /// thread may do, and which blocks only as dropping the buffer would. All that is queued on
+    /// `consumer` by then counts as a use of the memory, so the next owner waits for it. In a host
+    /// callback, or while another library captures `consumer`, that is put off until the next
+    /// `synchronize`. To use the memory ourselves before, [`follow`](Stream::follow) `consumer`.
     ///
     /// # Errors
     ///
@@ -45,7 +68,7 @@ impl Tensor {
         let mut contents = Contents {
             shape: self.shape().iter().map(|&count| count as i64).collect(),
             strides: self.strides().iter().map(|&stride| stride as i64).collect(),
-            _memory: Export::new(self.bytes(), !self.is_read_only(), consumer)?,
+            memory: Export::new(self.bytes(), !self.is_read_only(), consumer)?,
         };
         let (device_type, device_id) = self.dlpack_device();
         let address = if self.is_empty() { 0 } else { self.address() as usize };
@@ -59,7 +82,7 @@ impl Tensor {
             shape: contents.shape.as_mut_ptr(),
             strides: contents.strides.as_mut_ptr(),
         };
-        let manager_ctx = ptr::null_mut();
+        let manager_ctx = (&raw const OURS).cast_mut().cast();
         let raw = match abi {
             Abi::Legacy => {
                 let header = ffi::DLManagedTensor { dl_tensor, manager_ctx, deleter: Some(delete) };

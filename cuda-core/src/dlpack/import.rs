@@ -3,6 +3,7 @@
 use cuda_driver::ext::{ensure, invalid};
 use dlpack_ffi::{self as ffi, DLDeviceType as DeviceType, DLTensor};
 
+use super::export::own_memory;
 use super::layout::{Layout, MOST_AXES};
 use super::{Abi, DataType, Managed, Tensor};
 use crate::{Error, ErrorKind, OwnedSlice, Result, Stream};
@@ -14,14 +15,15 @@ impl Tensor {
     /// The deleter is called as [`OwnedSlice::borrow_raw`] drops its owner: once, after our work on
     /// the tensor has finished, and with nobody waiting for that. The producer sees that work in
     /// the order of the stream that it was queued on. Two imports of the same memory know nothing
-    /// of each other.
+    /// of each other, but a tensor that we exported comes back as the memory that it was, with all
+    /// its uses in order.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidArgument`] if it is malformed, is on another device than `stream`, or
     /// reaches beyond the memory that the driver knows. [`ErrorKind::Unsupported`] for a major
     /// version other than 1, another kind of device, or elements that are no whole bytes.
-    /// [`ErrorKind::Capture`] during the stream's capture. The deleter has then been called.
+    /// [`ErrorKind::Capture`] for another library's during the stream's capture. The deleter has then been called.
     #[doc(alias = "from_dlpack")]
     pub fn import(managed: Managed, stream: &Stream) -> Result<Self> {
         Self::unwrap(managed, stream).map_err(|error| error.context("importing a DLPack tensor"))
@@ -43,10 +45,18 @@ impl Tensor {
         })?;
         // Here, since the deleter of borrowed memory would wait for the stream.
         layout.check_alignment(lowest, data_type)?;
+        if let Some(own) = own_memory(&managed).filter(|_| bytes > 0) {
+            ensure(own.is_reachable_from(stream.device()), || {
+                format!("{own:?} is out of the reach of {stream:?}")
+            })?;
+            let start = lowest.wrapping_sub(own.address()) as usize;
+            let part = own.slice(start..start.saturating_add(bytes))?;
+            return Self::over(&part, layout, data_type, is_read_only);
+        }
         // An empty tensor's pointer can be anything, and its memory has to suit every type.
         let lowest = if bytes == 0 { 0 } else { lowest };
-        // SAFETY: the producer lends those bytes until the deleter is called, and the tensor refuses
-        // writes if it is read-only.
+        // SAFETY: the producer lends those bytes until the deleter is called, and the tensor
+        // refuses writes if it is read-only.
         let memory = unsafe { OwnedSlice::<u8>::borrow_raw(stream, lowest, bytes, managed) }?;
         Self::over(&memory, layout, data_type, is_read_only)
     }
@@ -66,7 +76,11 @@ fn header(managed: &Managed) -> Result<(DLTensor, bool)> {
             let message = format!("it is of version {major}.{minor}, and only 1.x is known");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        Ok(((*raw).dl_tensor, (*raw).flags & u64::from(ffi::DLPACK_FLAG_BITMASK_READ_ONLY) != 0))
+        let (tensor, has) = ((*raw).dl_tensor, |flag: u32| (*raw).flags & u64::from(flag) != 0);
+        if has(ffi::DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) && tensor.dtype.bits < 8 {
+            return Err(Error::new(ErrorKind::Unsupported, "its values are padded to whole bytes"));
+        }
+        Ok((tensor, has(ffi::DLPACK_FLAG_BITMASK_READ_ONLY)))
     }
 }
 

@@ -62,7 +62,8 @@ impl Managed {
     /// `raw` must point to the struct that `abi` names. Nobody else may call its deleter, and any
     /// thread must be able to. Until then it must not change, its shape and strides must be null or
     /// have a value for each axis, and those of its elements that lie in memory that the driver
-    /// knows must be the producer's to lend.
+    /// knows must be the producer's to lend. If it is [imported](super::Tensor::import), they must
+    /// be ready on that stream, and within the reach of its device.
     pub unsafe fn from_raw(raw: *mut c_void, abi: Abi) -> Result<Self> {
         let valid = NonNull::new(raw).filter(|raw| raw.cast::<DLManagedTensor>().is_aligned());
         let raw = valid.ok_or_else(|| invalid(format!("{raw:?} points to no DLPack tensor")))?;

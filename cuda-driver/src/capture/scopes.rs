@@ -32,10 +32,7 @@ impl Record {
         enter: impl FnOnce() -> Result<()>,
     ) -> Result<usize> {
         let mut turn = stream.eager_turn("starting or joining a capture")?;
-        if stream.has_foreign_call() {
-            return Err(refusal("a stream cannot start or join a capture during its `with_raw`"));
-        }
-        turn.hand_off()?;
+        stream.prepare_for_capture(&mut turn)?;
         stream.device().enter(enter)?;
         let index = self.members.len();
         turn.set_suspended(true);

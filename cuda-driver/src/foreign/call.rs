@@ -5,6 +5,7 @@
 
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuda_sys::driver as sys;
 
@@ -28,17 +29,20 @@ impl Stream {
     ///
     /// let device = Device::open(0)?;
     /// let (ours, other) = (device.new_stream()?, device.new_stream()?);
-    /// let (mut a, mut c) = (OwnedSlice::uninit(&device, 4)?, OwnedSlice::<u32>::uninit(&device, 4)?);
-    /// a.fill(&other, 7u32)?;
+    /// let mut a = OwnedSlice::<u32>::uninit(&device, 4)?;
+    /// let mut c = OwnedSlice::<u32>::uninit(&device, 4)?;
+    /// a.fill(&other, 7)?;
     /// // SAFETY: both have 16 bytes, and the copy is queued on the stream.
-    /// ours.with_raw((&a, &mut c), |s, (a, c)| unsafe { cuMemcpyAsync(c as u64, a as u64, 16, s) })??;
+    /// ours.with_raw((&a, &mut c), |stream, (a, c)| unsafe {
+    ///     cuMemcpyAsync(c as u64, a as u64, 16, stream)
+    /// })??;
     /// assert_eq!(c.to_vec(&other)?, [7; 4]);
     /// # Ok::<(), cuda_driver::Error>(())
     /// ```
     ///
     /// Only work that is on this stream, or joined to it, when `call` returns or panics is covered.
-    /// For a group of calls on several streams, nest one `with_raw` in another. Meanwhile the host
-    /// gets no guard on `memory`, and no capture can start on the stream.
+    /// For a group of calls on several streams, nest one `with_raw` in another. Outside a capture,
+    /// none can start on the stream meanwhile, and the host gets no guard on `memory`.
     ///
     /// # Errors
     ///
@@ -75,7 +79,7 @@ struct Open<'a> {
 impl<'a> Open<'a> {
     fn new(stream: &'a Stream, uses: &'a [Use<'a>]) -> Result<Self> {
         uses.iter().try_for_each(|used| used.check_reach(stream.device()))?;
-        stream.count_foreign_calls(1);
+        stream.users().calls.fetch_add(1, Relaxed);
         let mut open = Self { stream, uses, start: None, unguarded: Vec::new() };
         if stream.is_captured() {
             open.start = Some(capture::begin_call(stream, uses)?);
@@ -99,6 +103,6 @@ impl<'a> Open<'a> {
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        self.stream.count_foreign_calls(-1);
+        self.stream.users().calls.fetch_sub(1, Relaxed);
     }
 }

@@ -1,14 +1,14 @@
 //! Memory that another library uses for as long as it likes.
 
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuda_sys::driver as sys;
 
 use crate::error::ensure;
 use crate::memory::{Allocation, Use, retain};
 use crate::ordering::Access;
-use crate::stream::captured;
-use crate::{DeviceSlice, ErrorKind, OwnedSlice, Pod, Result, Stream, linger, process};
+use crate::{DeviceSlice, ErrorKind, OwnedSlice, Pod, Result, Stream, process};
 
 /// Keeps the host from taking a guard on some memory.
 pub(super) struct Unguarded(Option<Allocation>);
@@ -58,7 +58,7 @@ impl Shared {
 }
 
 /// Memory that another library uses on a stream. All that is queued there by the time that this is
-/// dropped counts as a use of it. Dropping it does not block.
+/// dropped counts as a use of it.
 pub struct Export(Option<Loan>);
 
 struct Loan {
@@ -70,38 +70,54 @@ struct Loan {
 impl Export {
     /// Orders `consumer` to read `memory`, or to write it too. Does not block.
     pub fn new(memory: &DeviceSlice<u8>, is_written: bool, consumer: &Stream) -> Result<Self> {
-        let access = if is_written { Access::Write } else { Access::Read };
-        memory.used(access).check_reach(consumer.device())?;
-        let mut loan = Loan { memory: Shared::new(memory)?, access, consumer: consumer.clone() };
-        loan.count_as_use()?;
-        // To the thread that drops this, it would be another stream. The legacy one follows it.
-        if consumer.as_raw() == sys::CU_STREAM_PER_THREAD {
-            loan.consumer = consumer.device().legacy_stream();
+        let (access, raw) =
+            (if is_written { Access::Write } else { Access::Read }, &consumer.timeline().stream);
+        let (used, memory) = (memory.used(access), Shared::new(memory)?);
+        used.check_reach(consumer.device())?;
+        if raw.is_foreign {
+            raw.refuse_capturing(EXPORTING)?;
         }
+        // To the thread that drops this, it would be another stream. The legacy one follows it.
+        let kept = match consumer.as_raw() {
+            sys::CU_STREAM_PER_THREAD => consumer.device().legacy_stream()?,
+            _ => consumer.clone(),
+        };
+        kept.users().exports.fetch_add(1, Relaxed);
+        let loan = Loan { memory, access, consumer: kept };
+        // The consumer's work may wait for another stream, which must not find its fence behind it.
+        consumer.eager_turn_for([used].into_iter(), EXPORTING)?.finish(true)?;
         Ok(Self(Some(loan)))
+    }
+
+    /// The memory.
+    pub fn bytes(&self) -> &DeviceSlice<u8> {
+        self.0.as_ref().expect("it is not being dropped").memory.bytes()
     }
 }
 
+const EXPORTING: &str = "exporting memory";
+
 impl Loan {
-    fn count_as_use(&self) -> Result<()> {
-        let Self { memory, access, consumer } = self;
-        let (used, raw) = (memory.bytes.used(*access), &consumer.timeline().stream);
-        if consumer.is_captured() || (raw.is_foreign && raw.is_capturing()?) {
-            return Err(captured("exporting memory"));
+    /// The consumer is not made to wait for anything, since it has done with the memory.
+    fn end(self) {
+        match self.consumer.work_so_far() {
+            Ok(work) => self.memory.bytes.used(self.access).memory.tracker().add(work, self.access),
+            Err(error) if error.kind() == ErrorKind::ContextDead => mem::forget(self),
+            // As when a garbage collector runs during another library's capture.
+            Err(_) => process::put_off(|| self.end()),
         }
-        // The consumer's work may wait for another stream, as any foreign call may.
-        consumer.submit(&[used], || Ok(())).and_then(|()| consumer.hand_off())
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.consumer.users().exports.fetch_sub(1, Relaxed);
     }
 }
 
 impl Drop for Export {
     fn drop(&mut self) {
-        let Some(loan) = self.0.take() else { return };
-        process::clean_up(move || match loan.count_as_use() {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::ContextDead => mem::forget(loan),
-            // As when a garbage collector runs during a capture.
-            Err(_) => linger::drop_later(Self(Some(loan))),
-        });
+        let loan = self.0.take();
+        process::clean_up(|| loan.into_iter().for_each(Loan::end));
     }
 }

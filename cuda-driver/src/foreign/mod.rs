@@ -5,7 +5,9 @@ mod call;
 mod export;
 mod lend;
 mod pointer;
+mod users;
 
 pub use export::{Export, Shared};
 pub use lend::Lend;
 pub use pointer::PointerInfo;
+pub(crate) use users::Users;

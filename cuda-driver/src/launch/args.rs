@@ -22,8 +22,9 @@ pub trait Value: Copy + 'static {}
 macro_rules! values {
     ($($type:ty),*) => {$( impl Value for $type {} )*};
 }
-values!(bool, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
-values!(half::f16, half::bf16, f32, f64);
+values!(bool, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64);
+#[cfg(feature = "half")]
+values!(half::f16, half::bf16);
 impl<T: Value, const N: usize> Value for [T; N] {}
 
 /// The type of one kernel parameter: a [`Value`], `*const T` for memory that the kernel only

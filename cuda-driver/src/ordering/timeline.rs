@@ -261,6 +261,13 @@ impl Turn<'_> {
         Ok(fence)
     }
 
+    /// Ends the epoch of `timeline`, whose turn this is, and returns all its work so far.
+    pub(crate) fn fence_all(&mut self, timeline: &Arc<Timeline>) -> Result<Pending> {
+        let mut work = Pending::default();
+        work.include(timeline, self.state.epoch);
+        self.fence().map(|_| work)
+    }
+
     /// Gives every stamp so far its fence, so that none has to wait behind what is queued next.
     pub(crate) fn hand_off(&mut self) -> Result<()> {
         if self.state.is_stamped { self.fence().map(drop) } else { Ok(()) }

@@ -194,6 +194,14 @@ impl Tracker {
         lock(&self.state).writers.merge(pending);
     }
 
+    /// Adds a use that has been queued already, in whatever order with the others.
+    pub(crate) fn add(&self, work: Pending, access: Access) {
+        let state = &mut *lock(&self.state);
+        self.latest.store(0, Relaxed);
+        state.settle(|_| true);
+        if access == Access::Write { &mut state.writers } else { &mut state.readers }.merge(work);
+    }
+
     /// Refuses guards until `end_export`. Fails if there is one.
     pub(crate) fn export(&self) -> Result<()> {
         let mut state = lock(&self.state);

@@ -10,7 +10,6 @@ use cuda_sys::driver::{
     CUtensorMapInterleave as Interleave, CUtensorMapL2promotion as Promotion,
     CUtensorMapSwizzle as Swizzle,
 };
-use half::{bf16, f16};
 
 use super::layout::{TensorLayout, Window};
 use crate::error::{ensure, invalid};
@@ -100,8 +99,10 @@ impl TensorLayout {
     fn element<T: Pod>(&self) -> Result<Type> {
         let name = type_name::<T>();
         let floats = [
-            (TypeId::of::<f16>(), Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT16),
-            (TypeId::of::<bf16>(), Type::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16),
+            #[cfg(feature = "half")]
+            (TypeId::of::<half::f16>(), Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT16),
+            #[cfg(feature = "half")]
+            (TypeId::of::<half::bf16>(), Type::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16),
             (TypeId::of::<f32>(), Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT32),
             (TypeId::of::<f64>(), Type::CU_TENSOR_MAP_DATA_TYPE_FLOAT64),
         ];

@@ -34,6 +34,9 @@ texels! {
     i8 => CU_AD_FORMAT_SIGNED_INT8,
     i16 => CU_AD_FORMAT_SIGNED_INT16,
     i32 => CU_AD_FORMAT_SIGNED_INT32,
-    half::f16 => CU_AD_FORMAT_HALF,
     f32 => CU_AD_FORMAT_FLOAT,
+}
+#[cfg(feature = "half")]
+texels! {
+    half::f16 => CU_AD_FORMAT_HALF,
 }

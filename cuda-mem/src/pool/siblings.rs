@@ -35,7 +35,7 @@ pub(crate) fn make_room(device: &Device, lacking: u64, asker: Option<&Core>) -> 
     let (in_arenas, mut pools) = (ext::lingering_bytes(device) as u64, all());
     pools.retain(|pool| {
         pool.kind == MemoryKind::Device
-            && pool.device == *device
+            && pool.device.ordinal() == device.ordinal()
             && !asker.is_some_and(|asker| std::ptr::eq(asker, &***pool))
     });
     let spare = Vec::from_iter(pools.iter().filter_map(|pool| pool.spare()));

@@ -42,8 +42,19 @@ impl Stream {
 #[pyclass]
 struct Tensor {
     tensor: dlpack::Tensor,
+    device: Device,
     /// The stream that it was made on.
-    home: cuda_core::Stream,
+    home: Option<Py<PyAny>>,
+}
+
+impl Tensor {
+    fn on(tensor: dlpack::Tensor, device: Device, home: Option<Object>) -> Self {
+        Self { tensor, device, home: home.map(|home| home.clone().unbind()) }
+    }
+
+    fn home(&self, py: Python<'_>) -> PyResult<cuda_core::Stream> {
+        stream_of(self.home.as_ref().map(|home| home.bind(py)), &self.device)
+    }
 }
 
 #[pymethods]
@@ -52,9 +63,11 @@ impl Tensor {
     #[new]
     #[pyo3(signature = (values, *, stream = None))]
     fn new(values: Vec<f32>, stream: Option<Object>) -> PyResult<Self> {
-        let home = stream_of(stream, &Device::current().map_err(raise)?)?;
-        let mut buffer = Buffer::from_slice(&home, &values).map_err(raise)?;
-        Ok(Self { tensor: dlpack::Tensor::new(&mut buffer, &[values.len()]).map_err(raise)?, home })
+        let device = Device::current().map_err(raise)?;
+        let mut buffer =
+            Buffer::from_slice(&stream_of(stream, &device)?, &values).map_err(raise)?;
+        let tensor = dlpack::Tensor::new(&mut buffer, &[values.len()]).map_err(raise)?;
+        Ok(Self::on(tensor, device, stream))
     }
 
     /// The address of its first element.
@@ -65,8 +78,8 @@ impl Tensor {
 
     /// Its values in row-major order.
     fn values(&self, py: Python<'_>) -> PyResult<Vec<f32>> {
-        let download = || scaled(&self.home, &self.tensor, 1.0)?.elements()?.to_vec(&self.home);
-        py.detach(download).map_err(raise)
+        let home = self.home(py)?;
+        py.detach(|| scaled(&home, &self.tensor, 1.0)?.elements()?.to_vec(&home)).map_err(raise)
     }
 
     fn __dlpack_device__(&self) -> (u32, i32) {
@@ -86,20 +99,20 @@ impl Tensor {
             return Err(PyBufferError::new_err("this tensor is only shared, and never copied"));
         }
         let abi = if matches!(max_version, Some((1.., _))) { Abi::Versioned } else { Abi::Legacy };
-        let (device, stream) = (self.home.device(), stream.unwrap_or(1));
+        let stream = stream.unwrap_or(1);
         if stream == 0 || stream < -1 {
             return Err(PyValueError::new_err("a stream is -1, 1, 2 or a handle"));
         }
         // A number keeps no stream alive until the deleter runs, and only the legacy one needs
         // nothing to. For any other, the memory is freed in the order of the tensor's own stream,
         // as PyTorch's and CuPy's is.
-        let kept = if stream == 1 { device.legacy_stream() } else { self.home.clone() };
+        let kept = if stream == 1 { stream_of(None, &self.device) } else { self.home(py) }?;
         let managed = self.tensor.export(&kept, abi);
         let managed = managed.map_err(|error| PyBufferError::new_err(error.to_string()))?;
         if stream > 1 {
             let raw = ptr::with_exposed_provenance_mut(stream as usize);
             // SAFETY: the consumer vouches for the stream during this call.
-            let theirs = unsafe { cuda_core::Stream::borrow_raw(device, raw, ()) };
+            let theirs = unsafe { cuda_core::Stream::borrow_raw(&self.device, raw, ()) };
             theirs.and_then(|theirs| theirs.follow(&kept)).map_err(raise)?;
         }
         protocols::capsule(py, managed)
@@ -115,8 +128,8 @@ fn scaled(stream: &cuda_core::Stream, x: &dlpack::Tensor, factor: f32) -> Result
 #[pyfunction]
 #[pyo3(signature = (x, *, stream = None))]
 fn from_dlpack(x: Object, stream: Option<Object>) -> PyResult<Tensor> {
-    let home = stream_of(stream, &device_of(x)?)?;
-    Ok(Tensor { tensor: import(x, &home)?, home })
+    let device = device_of(x)?;
+    Ok(Tensor::on(import(x, &stream_of(stream, &device)?)?, device, stream))
 }
 
 /// Queues `factor * x` on `stream`, into `out` or else into a new tensor, and returns that.
@@ -128,12 +141,14 @@ fn scale_tensor(
     out: Option<Object>,
     stream: Option<Object>,
 ) -> PyResult<Py<PyAny>> {
-    let (py, Tensor { tensor: x, home }) = (x.py(), from_dlpack(x, stream)?);
+    let (py, device) = (x.py(), device_of(x)?);
+    let ours = stream_of(stream, &device)?;
+    let x = import(x, &ours)?;
     let Some(out) = out else {
-        let tensor = scaled(&home, &x, factor).map_err(raise)?;
-        return Ok(Py::new(py, Tensor { tensor, home })?.into_any());
+        let tensor = scaled(&ours, &x, factor).map_err(raise)?;
+        return Ok(Py::new(py, Tensor::on(tensor, device, stream))?.into_any());
     };
-    scale::scale(&home, &x, factor, &mut import(out, &home)?).map_err(raise)?;
+    scale::scale(&ours, &x, factor, &mut import(out, &ours)?).map_err(raise)?;
     Ok(out.clone().unbind())
 }
 

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
 use cuda_core::dlpack::{Abi, Managed, Tensor};
+use cuda_core::sys::driver::CU_STREAM_PER_THREAD;
 use cuda_core::{Device, ErrorKind, Stream};
 use pyo3::exceptions::{PyBufferError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::ffi;
@@ -28,13 +29,18 @@ pub(crate) fn raise(error: cuda_core::Error) -> PyErr {
 /// The stream behind an object with `__cuda_stream__`, which is kept alive. With none, the legacy
 /// default stream.
 pub(crate) fn stream_of(object: Option<&Bound<'_, PyAny>>, device: &Device) -> PyResult<Stream> {
-    let Some(object) = object else { return Ok(device.legacy_stream()) };
+    let Some(object) = object else { return device.legacy_stream().map_err(raise) };
     let (version, handle): (u32, usize) = object.call_method0("__cuda_stream__")?.extract()?;
     if version != 0 {
         return Err(PyValueError::new_err(format!("__cuda_stream__ has version {version}, not 0")));
     }
     let (raw, owner) = (ptr::with_exposed_provenance_mut(handle), object.clone().unbind());
-    // SAFETY: the protocol promises a stream for as long as the object lives.
+    // Python's objects go from thread to thread. The legacy stream is in order with all of theirs.
+    if raw == CU_STREAM_PER_THREAD {
+        return stream_of(None, device);
+    }
+    // SAFETY: the protocol promises a stream for as long as the object lives. Each call of ours
+    // borrows it anew, and so finds out if it is being captured.
     unsafe { Stream::borrow_raw(device, raw, owner) }.map_err(raise)
 }
 

@@ -44,9 +44,8 @@ class Alone(unittest.TestCase):
                 self.assertEqual(rust.scale(view, 2, stream=used_on).values(), [2, 4, 6])
 
     def test_a_result_goes_into_out(self):
-        stream = rust.Stream()
-        x, y = rust.Tensor([1, 2], stream=stream), rust.Tensor([0, 0], stream=stream)
-        self.assertIs(rust.scale(x, 3, out=y, stream=stream), y)
+        x, y = rust.Tensor([1, 2]), rust.Tensor([0, 0], stream=rust.Stream())
+        self.assertIs(rust.scale(x, 3, out=y, stream=rust.Stream()), y)
         self.assertEqual(y.values(), [3, 6])
 
     def test_the_consumer_picks_the_struct(self):
@@ -238,8 +237,10 @@ class WithPyTorch(WithALibrary, unittest.TestCase):
 
     def test_its_capture_is_refused_and_survives_a_deleter(self):
         x, doomed = self.counting(3), self.lib.from_dlpack(rust.Tensor([1]))
-        graph = self.lib.cuda.CUDAGraph()
-        with self.lib.cuda.graph(graph):
+        graph, stream = self.lib.cuda.CUDAGraph(), self.new_stream()
+        earlier = rust.Tensor([1], stream=stream)
+        with self.lib.cuda.graph(graph, stream=stream):
+            self.assertRaisesRegex(RuntimeError, "captured", earlier.values)
             with self.assertRaisesRegex(RuntimeError, "captured"):
                 rust.scale(x, 2, stream=self.current())
             del doomed

@@ -3,7 +3,9 @@
 use std::{slice, thread};
 
 use cuda_core::dlpack::{Abi, Managed, Tensor};
-use cuda_core::{Buffer, ErrorKind, Graph, ManagedMemory, PinnedBuffer, Pool};
+use cuda_core::{
+    Buffer, ErrorKind, Graph, ManagedMemory, MemoryResource, PinnedBuffer, Pool, Signal, Until,
+};
 use cuda_sim::isolate;
 use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned, DLTensor};
 
@@ -104,18 +106,14 @@ fn a_per_thread_consumer_is_waited_for_when_another_thread_deletes() {
 }
 
 #[test]
-fn a_deleter_during_a_capture_or_in_a_callback_frees_later() {
+fn a_deleter_during_a_foreign_capture_or_in_a_callback_frees_later() {
     isolate(&[], || {
         let ([a, theirs], pool) = (streams(), pool());
         let assert_freed_later = || {
             assert_ne!(pool.statistics().live_bytes, 0);
-            a.synchronize().unwrap();
+            pool.trim();
             assert_eq!(pool.statistics().live_bytes, 0);
         };
-        let managed = exported(&pool, &a, &a, Abi::Versioned);
-        let (graph, ()) = Graph::capture(&a, |_| Ok(drop(managed))).unwrap();
-        assert!(graph.nodes().unwrap().is_empty());
-        assert_freed_later();
 
         // SAFETY: the clone keeps the stream, and no work is queued during the capture.
         let borrowed =
@@ -152,4 +150,44 @@ fn guards_come_back_with_the_deleter_and_wait_for_the_consumer() {
     unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
     drop(managed);
     assert_eq!(pinned.read().unwrap()[..], [1u32; LEN]);
+}
+
+#[test]
+fn a_deleter_during_our_capture_counts_the_work_before_it() {
+    let [consumer, ours] = streams();
+    let (x, mut y) = (filled(&consumer, 1), filled(&ours, 0));
+    let managed = Tensor::new(&mut y, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
+    device().make_current().unwrap();
+    // SAFETY: both have `LEN` values, and outlive the copy.
+    unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
+    let work = |_: &Stream| {
+        drop(managed);
+        assert_all(&ours, &y, 1);
+        Ok(())
+    };
+    assert_eq!(Graph::capture(&consumer, work).unwrap().0.nodes().unwrap(), []);
+}
+
+#[test]
+fn the_deleter_does_not_make_the_consumer_wait_for_our_later_work() {
+    let ([consumer, ours], flag) = (streams(), Signal::new(&device()).unwrap());
+    let mut x = filled(&ours, 0);
+    let managed = Tensor::new(&mut x, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
+    ours.wait_value(&flag, Until::AtLeast(1)).and(x.fill(&ours, 1)).unwrap();
+    drop(managed);
+    consumer.write_value(&flag, 1).unwrap();
+    assert_all(&consumer, &x, 1);
+}
+
+#[test]
+fn our_own_export_comes_back_in_order_with_its_buffer() {
+    let [a, b] = streams();
+    let mut x = filled(&a, 0);
+    fill_after(&a, &mut x, 1, SLOW);
+    let mut tensor = Tensor::new(&mut x, &[LEN]).unwrap();
+    tensor.set_layout(&[2], &[-3], 20).unwrap();
+    let mut again = Tensor::import(tensor.export(&a, Abi::Versioned).unwrap(), &b).unwrap();
+    assert_eq!((again.address(), again.bytes().len()), (x.address() + 20, 16));
+    fill_after(&b, &mut again.elements_mut().unwrap(), 2, SLOW);
+    assert_eq!(x.to_vec(&a).unwrap()[..8], [1, 1, 2, 2, 2, 2, 1, 1]);
 }

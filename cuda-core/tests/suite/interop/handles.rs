@@ -134,7 +134,7 @@ fn a_partitions_stream_can_be_borrowed() {
 
 #[test]
 fn the_legacy_stream_is_ordered_with_ours_and_cannot_be_captured() {
-    let ([ours], legacy) = (streams(), device().legacy_stream());
+    let ([ours], legacy) = (streams(), device().legacy_stream().unwrap());
     let mut x = filled(&ours, 0);
     fill_after(&legacy, &mut x, 1, SLOW);
     assert_all(&ours, &x, 1);
@@ -177,6 +177,7 @@ fn another_context_is_a_device_of_its_own() {
         assert_eq!((&again, &Device::current().unwrap()), (&other, &other));
         assert_eq!((other.as_raw(), other.ordinal(), Arc::strong_count(&owner)), (raw, 0, 2));
         assert_ne!(other, device());
+        assert_fails(other.partition(&[8]), ErrorKind::Unsupported, &["primary"]);
         assert!(!other.can_access_peer(&device()).unwrap());
 
         let source = r#"extern "C" __global__ void twice(unsigned* x) { x[threadIdx.x] *= 2; }"#;
@@ -201,4 +202,22 @@ fn another_context_is_a_device_of_its_own() {
         let mismatched = unsafe { Stream::borrow_raw(&device(), theirs.as_raw(), ()) };
         assert_fails(mismatched, ErrorKind::InvalidArgument, &["not of the context"]);
     });
+}
+
+#[test]
+fn many_owners_that_hold_borrowed_memory_go_without_nesting() {
+    let ([stream], owner) = (streams(), Arc::new(OwnedSlice::<u32>::uninit(&device(), 1).unwrap()));
+    let (gate, address) = (Gate::close(&stream), owner.address());
+    // Each may record an event, and a stream that is held back takes about a thousand.
+    for _ in 0..500 {
+        // SAFETY: each owner holds the element, which nothing uses.
+        unsafe {
+            let inner = OwnedSlice::<u32>::borrow_raw(&stream, address, 1, owner.clone()).unwrap();
+            OwnedSlice::<u32>::borrow_raw(&stream, address, 1, inner).unwrap();
+        }
+    }
+    gate.open();
+    let small = thread::Builder::new().stack_size(256 << 10);
+    small.spawn(move || stream.synchronize().unwrap()).unwrap().join().unwrap();
+    assert_eq!(Arc::strong_count(&owner), 1);
 }

@@ -209,7 +209,10 @@ fn a_malformed_tensor_is_an_error_and_is_deleted_once() {
     assert_fails(Graph::capture(&a, |s| producer.import(Abi::Legacy, s)), ErrorKind::Capture, &[]);
     producer.versioned.version.major = 2;
     assert_fails(producer.import(Abi::Versioned, &a), Unsupported, &["2.99"]);
-    assert_eq!(producer.deletions(), 2);
+    (producer.versioned.version.major, producer.versioned.flags) = (1, 4);
+    producer.raw().dtype = ffi::DLDataType { code: 17, bits: 4, lanes: 2 };
+    assert_fails(producer.import(Abi::Versioned, &a), Unsupported, &["padded"]);
+    assert_eq!(producer.deletions(), 3);
     for address in [0, 4] {
         // SAFETY: each is refused.
         let managed =
