@@ -12,14 +12,15 @@ use crate::flags::Flags;
 use crate::foreign::{self, CStrings, c_string};
 use crate::{Arch, Error, ErrorKind, Format, Image, Installation, Result};
 
-/// The architectures that this process's NVRTC compiles for, oldest first. Loads NVRTC.
+/// The architectures that this process's NVRTC compiles for, oldest first. Loads NVRTC if need be,
+/// and blocks for that.
 ///
 /// Their [specific](Arch::specific) and [family](Arch::family) forms are not listed.
 ///
 /// # Errors
 ///
 /// [`ErrorKind::CompilerNotFound`], listing every place tried.
-#[doc(alias = "nvrtcGetSupportedArchs")]
+#[doc(alias = "nvrtcGetSupportedArchs", alias = "nvrtcGetNumSupportedArchs")]
 pub fn supported_archs() -> Result<Vec<Arch>> {
     let mut count = 0;
     // SAFETY: the pointer is valid for a write.

@@ -14,7 +14,7 @@ use crate::{Arch, Cache, CompileOption, Error, ErrorKind, Format, Image, Result}
 /// The headers that were installed with NVRTC, such as `cuda_fp16.h`, can be included with no
 /// set-up. Compiling blocks. Threads compile different programs in parallel, and the same one once.
 #[derive(Clone)]
-#[doc(alias = "nvrtcCreateProgram")]
+#[doc(alias = "nvrtcCreateProgram", alias = "nvrtcDestroyProgram")]
 pub struct Program {
     pub(crate) source: Vec<u8>,
     pub(crate) file_name: PathBuf,
@@ -31,7 +31,8 @@ impl Program {
         Self::of(source.into().as_bytes(), "program.cu".into())
     }
 
-    /// A program of one source file, which is read now. `#include "…"` looks in its folder first.
+    /// A program of one source file, which is read now. Blocks for that. `#include "…"` looks in
+    /// its folder first.
     ///
     /// # Errors
     ///
@@ -134,7 +135,8 @@ impl Program {
         self
     }
 
-    /// Compiles to machine code for `arch`, which may be a device's.
+    /// Compiles to machine code for `arch`, which may be a device's. Blocks until the compiler or
+    /// the cache has given the image.
     ///
     /// # Errors
     ///
@@ -143,28 +145,31 @@ impl Program {
     /// - [`ErrorKind::CompilerNotFound`], listing every place tried.
     /// - [`ErrorKind::Unsupported`] if this NVRTC does not know `arch`.
     /// - [`ErrorKind::InvalidArgument`] for a NUL in any input, or an option that this NVRTC or
-    ///   this kind of output cannot apply.
-    #[doc(alias = "nvrtcCompileProgram", alias = "nvrtcGetCUBIN")]
+    ///   this kind of output cannot apply. Also as [`Cache::global`], if it has no other cache.
+    #[doc(alias = "nvrtcCompileProgram", alias = "nvrtcGetCUBIN", alias = "nvrtcGetCUBINSize")]
     pub fn to_cubin(&self, arch: Arch) -> Result<Image> {
         self.compile(Format::Cubin, arch, None)
     }
 
-    /// Compiles to PTX, which the driver translates for `arch` or any later architecture.
+    /// Compiles to PTX, which the driver translates for `arch` or any later architecture. Blocks
+    /// until the compiler or the cache has given the image.
     ///
     /// # Errors
     ///
     /// As [`to_cubin`](Self::to_cubin).
-    #[doc(alias = "nvrtcGetPTX")]
+    #[doc(alias = "nvrtcGetPTX", alias = "nvrtcGetPTXSize")]
     pub fn to_ptx(&self, arch: Arch) -> Result<Image> {
         self.compile(Format::Ptx, arch, None)
     }
 
-    /// Compiles to LTO-IR, for a [`Linker`](crate::Linker).
+    /// Compiles to LTO-IR, for a [`Linker`](crate::Linker). Blocks until the compiler or the cache
+    /// has given the image.
     ///
     /// # Errors
     ///
-    /// As [`to_cubin`](Self::to_cubin).
-    #[doc(alias = "nvrtcGetLTOIR")]
+    /// As [`to_cubin`](Self::to_cubin), and [`ErrorKind::InvalidArgument`] with `--ftz`,
+    /// `--prec-div` or `--fmad`, which LTO-IR would lose.
+    #[doc(alias = "nvrtcGetLTOIR", alias = "nvrtcGetLTOIRSize")]
     pub fn to_lto_ir(&self, arch: Arch) -> Result<Image> {
         if let Some(flag) =
             flags::SETTLED_BY_LINK.iter().find_map(|(flag, _)| self.flags.find(flag))

@@ -145,6 +145,7 @@ impl Error {
     }
 
     /// What the compiler, the linker or the driver's assembler said, as data.
+    #[doc(alias = "nvJitLinkGetErrorLog", alias = "nvJitLinkGetErrorLogSize")]
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         let Repr::Detailed(detail) = &self.0 else { return Vec::new() };
         let earlier = detail.cause.iter().flat_map(Self::diagnostics);

@@ -73,6 +73,13 @@ macro_rules! functions {
         #[doc = concat!("Calls `", stringify!($name), "`.")]
         $(#[doc = concat!("Needs driver version ", $since, ".")])?
         ///
+        /// # Errors
+        ///
+        /// Any status but success, as the [kind](crate::ErrorKind) that it means.
+        /// [`DriverNotFound`](crate::ErrorKind::DriverNotFound) or
+        /// [`CompilerNotFound`](crate::ErrorKind::CompilerNotFound) if its library cannot be
+        /// loaded, and [`Unsupported`](crate::ErrorKind::Unsupported) if that lacks the function.
+        ///
         /// # Safety
         ///
         /// The arguments must meet the C function's requirements.

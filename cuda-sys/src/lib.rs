@@ -3,6 +3,7 @@
 //! Nothing is linked. A library is found when one of its functions is first called, and each
 //! function is resolved under its exact versioned symbol, so one binary serves drivers from 12.4
 //! on. Functions keep their C names and parameters, and return a [`Result`] in place of a status.
+//! Each blocks as its C function does.
 //!
 //! ```
 //! let (mut major, mut minor) = (0, 0);

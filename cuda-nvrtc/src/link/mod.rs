@@ -36,7 +36,7 @@ const ONLY_WITH_LTO: Spellings =
 /// # Ok::<(), cuda_nvrtc::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-#[doc(alias = "nvJitLinkCreate")]
+#[doc(alias = "nvJitLinkCreate", alias = "nvJitLinkDestroy")]
 pub struct Linker {
     parts: Vec<Part>,
     pub(crate) flags: Flags,
@@ -99,24 +99,29 @@ impl Linker {
         self
     }
 
-    /// Links to machine code for `arch`.
+    /// Links to machine code for `arch`. Blocks until the linker or the cache has given the image.
     ///
     /// # Errors
     ///
     /// As [`Program::to_cubin`]. A symbol that is not defined, or is defined twice, is an
-    /// [`ErrorKind::Compile`] that names it.
+    /// [`ErrorKind::Compile`] that names it. [`ErrorKind::CompilerNotFound`] is also for nvJitLink,
+    /// and [`ErrorKind::InvalidArgument`] also for no inputs, a cubin that does not suit `arch`, or
+    /// programs that differ in what a link sets once. [`ErrorKind::Io`] if no thread can be started
+    /// to link on.
     #[doc(alias = "nvJitLinkComplete", alias = "nvJitLinkGetLinkedCubin")]
+    #[doc(alias = "nvJitLinkGetLinkedCubinSize")]
     pub fn to_cubin(&self, arch: Arch) -> Result<Image> {
         self.link(Format::Cubin, arch)
     }
 
-    /// Links to PTX, which takes link-time optimisation of every input.
+    /// Links to PTX, which takes link-time optimisation of every input. Blocks until the linker or
+    /// the cache has given the image.
     ///
     /// # Errors
     ///
     /// As [`to_cubin`](Self::to_cubin), and [`ErrorKind::InvalidArgument`] if an input is PTX or a
     /// cubin.
-    #[doc(alias = "nvJitLinkGetLinkedPtx")]
+    #[doc(alias = "nvJitLinkGetLinkedPtx", alias = "nvJitLinkGetLinkedPtxSize")]
     pub fn to_ptx(&self, arch: Arch) -> Result<Image> {
         self.link(Format::Ptx, arch)
     }

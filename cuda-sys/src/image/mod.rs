@@ -62,11 +62,11 @@ impl Image {
         }
     }
 
-    /// As [`from_bytes`](Self::from_bytes), with the contents of a file.
+    /// As [`from_bytes`](Self::from_bytes), with the contents of a file. Blocks while that is read.
     ///
     /// # Errors
     ///
-    /// Also [`ErrorKind::Io`].
+    /// As `from_bytes`, and [`ErrorKind::Io`] if the file cannot be read.
     ///
     /// # Safety
     ///
@@ -104,6 +104,7 @@ impl Image {
 
     /// What the compiler and the linker printed while they made it, such as warnings.
     #[doc(alias = "nvrtcGetProgramLog", alias = "nvJitLinkGetInfoLog")]
+    #[doc(alias = "nvrtcGetProgramLogSize", alias = "nvJitLinkGetInfoLogSize")]
     pub fn log(&self) -> &str {
         &self.log
     }

@@ -30,7 +30,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// Finds NVRTC, unless it has been found.
+    /// Finds NVRTC, unless it has been found. Blocks while it searches the disk.
     ///
     /// # Errors
     ///
@@ -41,6 +41,10 @@ impl Installation {
 
     /// As [`get`](Self::get), but a search passes over versions whose output a driver of this
     /// `major` version cannot load.
+    ///
+    /// # Errors
+    ///
+    /// As `get`.
     pub fn for_driver(major: u32) -> Result<&'static Self> {
         static CHOSEN: OnceLock<Installation> = OnceLock::new();
         if let Some(chosen) = CHOSEN.get() {
@@ -63,7 +67,7 @@ impl Installation {
         self.library.path()
     }
 
-    /// The major and minor version. Loads NVRTC.
+    /// The major and minor version. Loads NVRTC if need be, and blocks for that.
     ///
     /// # Errors
     ///
