@@ -48,6 +48,7 @@ static LEFT: Condvar = Condvar::new();
 /// # Errors
 ///
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is no number up to 256.
+/// Large copies and large pinned allocations then fail in the same way.
 pub fn copy_threads() -> Result<usize> {
     process::check()?;
     let mut crew = lock(&CREW);

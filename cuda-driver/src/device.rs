@@ -34,12 +34,14 @@ pub const MOST_CONTEXTS: usize = 256;
 /// By index.
 static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 
-/// A GPU, through its primary context, which PyTorch, cuBLAS and cudarc use too, or through one that
-/// is [borrowed](Self::borrow_raw).
+/// A GPU, through its primary context, which PyTorch, cuBLAS and cudarc use too, or through one
+/// that is [borrowed](Self::borrow_raw).
 ///
 /// Once opened, the context lives as long as the process. Every call works from any thread, and
 /// leaves the thread's current context as it found it.
 #[derive(Clone)]
+#[doc(alias = "cuCtxPushCurrent", alias = "cuCtxPopCurrent")]
+#[doc(alias = "cuDevicePrimaryCtxRelease")]
 pub struct Device(&'static Context);
 
 struct Context {
@@ -80,11 +82,13 @@ impl Device {
         (0..Self::count()?).map(|ordinal| Properties::query(ordinal, handle(ordinal)?)).collect()
     }
 
-    /// Opens device number `ordinal`. Opening it again makes no driver call.
+    /// Opens device number `ordinal`. Blocks while the driver starts and makes the context. Opening
+    /// it again makes no driver call.
     ///
     /// # Errors
     ///
     /// As [`count`](Self::count), and [`ErrorKind::NoDevice`] if `ordinal` is too large.
+    /// [`ErrorKind::Unsupported`] beyond 256 contexts.
     #[doc(alias = "cuDeviceGet", alias = "cuDevicePrimaryCtxRetain", alias = "cuInit")]
     pub fn open(ordinal: usize) -> Result<Self> {
         process::check()?;
@@ -102,17 +106,16 @@ impl Device {
     }
 
     /// Uses another library's context. If that is a device's primary one, this is
-    /// [`open`](Self::open), and `owner` is dropped. May block.
+    /// [`open`](Self::open), and `owner` is dropped. It may block as `open` does.
     ///
     /// Any other context is a `Device` of its own, with the same [`ordinal`](Self::ordinal) and its
-    /// own default resource. It has no partitions, and memory goes between the two by copies.
-    /// Since a `Device` lives as long
-    /// as the process, the `owner` that it was first borrowed with is never dropped.
+    /// own default resource. It has no partitions, and memory goes between the two by copies. Since
+    /// a `Device` lives as long as the process, the `owner` that it was first borrowed with is
+    /// never dropped.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if `raw` is null, and [`ErrorKind::Unsupported`] beyond 256
-    /// contexts.
+    /// As `open`, and [`ErrorKind::InvalidArgument`] if `raw` is null.
     ///
     /// # Safety
     ///
@@ -169,7 +172,7 @@ impl Device {
     /// # Errors
     ///
     /// As [`open`](Self::open).
-    #[doc(alias = "cuCtxGetDevice")]
+    #[doc(alias = "cuCtxGetDevice", alias = "cuCtxGetCurrent")]
     pub fn current() -> Result<Self> {
         process::init()?;
         let (current, mut ordinal) = (current_context()?, 0);
@@ -185,6 +188,10 @@ impl Device {
 
     /// Makes this the thread's current device, for [`current`](Self::current), raw calls and
     /// other libraries. Nothing else in this library needs it.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuCtxSetCurrent")]
     pub fn make_current(&self) -> Result<()> {
         process::check()?;
@@ -209,6 +216,10 @@ impl Device {
     }
 
     /// The bytes of device memory that no process holds. What pools keep for reuse is held.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuMemGetInfo")]
     pub fn free_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
@@ -218,6 +229,10 @@ impl Device {
     }
 
     /// The priorities that a stream can have. Lower numbers run first, and the default is 0.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuCtxGetStreamPriorityRange")]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
         let (mut least, mut greatest) = (0, 0);

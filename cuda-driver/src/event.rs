@@ -17,6 +17,7 @@ use crate::{Completion, Device, Error, ErrorKind, Result, Stream, process};
 /// A point in a stream's work. Memory needs none to be used on several streams.
 ///
 /// During a capture, [recording](Self::record) it marks a point for forks and joins.
+#[doc(alias = "cuEventDestroy")]
 pub struct Event {
     /// Graphs keep it too.
     raw: Arc<RawEvent>,
@@ -34,18 +35,30 @@ pub struct Event {
 
 impl Device {
     /// A new event without timing, which is several times cheaper to record than one with.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuEventCreate")]
     pub fn new_event(&self) -> Result<Event> {
         Ok(Event::new(RawEvent::new(self, false)?, false, false))
     }
 
     /// A new event for [`Event::elapsed_since`].
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     pub fn new_timing_event(&self) -> Result<Event> {
         Ok(Event::new(RawEvent::new(self, true)?, true, false))
     }
 
     /// A new event without timing that other processes can open. Since any of them may record it,
     /// it counts as finished until one does.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     pub fn new_shareable_event(&self) -> Result<Event> {
         Ok(Event::new(RawEvent::shareable(self)?, false, true))
     }
@@ -129,7 +142,7 @@ impl Event {
     ///
     /// [`ErrorKind::InvalidArgument`] for another device's stream, and [`ErrorKind::Capture`] if a
     /// replay would have to record it in the body of a conditional.
-    #[doc(alias = "cuEventRecord")]
+    #[doc(alias = "cuEventRecord", alias = "cuEventRecordWithFlags")]
     pub fn record(&self, stream: &Stream) -> Result<()> {
         if *stream.device() != self.raw.device {
             let message =

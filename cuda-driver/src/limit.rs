@@ -37,6 +37,10 @@ impl Limit {
 
 impl Device {
     /// What `limit` is now.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuCtxGetLimit")]
     pub fn limit(&self, limit: Limit) -> Result<usize> {
         let mut value = 0;

@@ -138,7 +138,8 @@ impl Module {
         &self.device
     }
 
-    /// Looks up a kernel by the name that it was compiled under, or by its symbol.
+    /// Looks up a kernel by the name that it was compiled under, or by its symbol. The driver may
+    /// load its code only now, and then block as in [`load`](Self::load).
     ///
     /// `S` is a tuple of its parameters' types, such as `(f32, *const f32, *mut f32, u32)`. Their
     /// number and sizes are checked against the driver's layout. With
@@ -152,6 +153,7 @@ impl Module {
     ///
     /// [`ErrorKind::NotFound`], listing the kernels that there are, and
     /// [`ErrorKind::TypeMismatch`], naming the parameter and both types.
+    /// [`ErrorKind::InvalidArgument`] if `name` holds a NUL.
     #[doc(alias = "cuModuleGetFunction", alias = "cuFuncGetParamInfo")]
     pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         self.find_kernel(name, self.types(name))
@@ -159,6 +161,10 @@ impl Module {
 
     /// As [`kernel`](Self::kernel), but checks only the number and sizes of the parameters, for a
     /// caller who means to pass one type as another.
+    ///
+    /// # Errors
+    ///
+    /// As `kernel`.
     pub fn kernel_by_size<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         self.find_kernel(name, None)
     }
@@ -186,7 +192,12 @@ impl Module {
     }
 
     /// The names of its kernels, sorted: C++ names where they were given, otherwise symbols.
-    #[doc(alias = "cuModuleEnumerateFunctions")]
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
+    #[doc(alias = "cuModuleEnumerateFunctions", alias = "cuModuleGetFunctionCount")]
+    #[doc(alias = "cuFuncGetName")]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
         self.device.enter(|| {
             let mut count = 0;
@@ -226,13 +237,17 @@ impl Module {
     ///
     /// [`ErrorKind::NotFound`], and [`ErrorKind::TypeMismatch`] if its size or alignment is not
     /// that of `G`. If it was named when it was compiled, its C++ type is checked as a kernel's
-    /// are.
+    /// are. [`ErrorKind::InvalidArgument`] if `name` holds a NUL.
     #[doc(alias = "cuModuleGetGlobal")]
     pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
         self.find_global::<G>(name, self.types(name).and_then(<[_]>::first))
     }
 
     /// As [`global`](Self::global), but checks only the size and the alignment.
+    ///
+    /// # Errors
+    ///
+    /// As `global`.
     pub fn global_by_size<G: GlobalType + ?Sized>(
         &self,
         name: &str,

@@ -17,7 +17,7 @@ use crate::{Device, Error, ErrorKind, Result, Stream, process};
 /// A graph's kernels run on the SMs of the stream that they were captured on, whichever stream
 /// replays it. Like its device, a partition lives as long as the process.
 #[derive(Clone)]
-#[doc(alias = "green context", alias = "CUgreenCtx")]
+#[doc(alias = "green context", alias = "CUgreenCtx", alias = "cuGreenCtxDestroy")]
 pub struct Partition(&'static Green);
 
 struct Green {
@@ -42,6 +42,7 @@ impl Device {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a count of 0, or more than there
     /// are. [`Unsupported`](ErrorKind::Unsupported) for a borrowed context.
     #[doc(alias = "cuDevSmResourceSplitByCount", alias = "cuGreenCtxCreate")]
+    #[doc(alias = "cuDeviceGetDevResource", alias = "cuDevResourceGenerateDesc")]
     pub fn partition(&self, sm_counts: &[u32]) -> Result<Vec<Partition>> {
         process::check()?;
         if !self.is_primary() {
@@ -140,12 +141,20 @@ impl Drop for Green {
 
 impl Partition {
     /// A new stream of default priority.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unsupported`] before the driver of CUDA 12.5.
     #[doc(alias = "cuGreenCtxStreamCreate")]
     pub fn new_stream(&self) -> Result<Stream> {
         self.new_stream_with_priority(0)
     }
 
     /// As [`Device::new_stream_with_priority`].
+    ///
+    /// # Errors
+    ///
+    /// As that, and as [`new_stream`](Self::new_stream).
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
         // SAFETY: the partition is live, and the pointer is valid for a write.
         Stream::create(self.device(), Some(self), priority, |raw| unsafe {

@@ -39,6 +39,10 @@ impl Peers {
 
 impl Device {
     /// Whether the hardware lets its kernels use the memory of `peer`. It can always use its own.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuDeviceCanAccessPeer")]
     pub fn can_access_peer(&self, peer: &Self) -> Result<bool> {
         process::check()?;
@@ -51,7 +55,8 @@ impl Device {
     }
 
     /// Lets its kernels use the buffers of `peer`, those that exist included, for as long as the
-    /// process lives. It works one way, and a second call does nothing. May block.
+    /// process lives. It works one way, and a second call does nothing. The driver may block until
+    /// running kernels have finished.
     ///
     /// Copies need no such access, but with it they do not go through the host. A `DriverPool`
     /// grants its own, and arenas, arrays, globals and memory from elsewhere stay out of reach.
@@ -82,7 +87,11 @@ impl Device {
     }
 }
 
-/// Fails unless the hardware lets kernels on `device` use the memory of `home`.
+/// Checks that the hardware lets kernels on `device` use the memory of `home`.
+///
+/// # Errors
+///
+/// [`ErrorKind::Unsupported`] if it does not.
 pub fn require_path(device: &Device, home: &Device) -> Result<()> {
     if device.can_access_peer(home)? {
         return Ok(());

@@ -68,6 +68,10 @@ impl Drop for Slot {
 impl Signal {
     /// A signal of 0 in pinned memory, for the host and the streams of all devices. Dropping it
     /// does not block.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if no page can be pinned for it.
     pub fn new(device: &Device) -> Result<Self> {
         let slot = Slot::take(device)?;
         let raw = slot.0;
@@ -120,7 +124,8 @@ impl Stream {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot reach
-    /// the signal, and [`Capture`](crate::ErrorKind::Capture) in the body of a conditional.
+    /// the signal or `until` is `AnyBit(0)`, and [`Capture`](crate::ErrorKind::Capture) in the body
+    /// of a conditional.
     #[doc(alias = "cuStreamWaitValue64")]
     pub fn wait_value(&self, signal: &Signal, until: Until) -> Result<()> {
         let (value, test) = match until {

@@ -22,6 +22,7 @@ pub(crate) const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING
 ///
 /// Clones are the same stream. Dropping the last one does not block, and queued work still runs.
 #[derive(Clone)]
+#[doc(alias = "cuStreamDestroy")]
 pub struct Stream(Arc<Inner>);
 
 struct Inner {
@@ -39,6 +40,10 @@ struct Inner {
 
 impl Device {
     /// A new stream of default priority. It does not synchronise with the legacy default stream.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuStreamCreate")]
     pub fn new_stream(&self) -> Result<Stream> {
         self.new_stream_with_priority(0)
@@ -62,6 +67,10 @@ impl Device {
     /// driver call.
     ///
     /// It counts as [borrowed](Stream::borrow_raw), and cannot be captured.
+    ///
+    /// # Errors
+    ///
+    /// Only [`ErrorKind::Forbidden`], [where the driver may not be called](crate#errors).
     #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
     pub fn legacy_stream(&self) -> Result<Stream> {
         process::check()?;
@@ -173,6 +182,10 @@ impl Stream {
     }
 
     /// Its priority. Lower numbers run first.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {
         let mut priority = 0;
@@ -212,6 +225,10 @@ impl Stream {
     /// Ordering is right without it. It helps the first time that memory goes to another stream,
     /// if this one will have moved on to long, unrelated work by then. Does not block, and does
     /// nothing during a capture.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     pub fn hand_off(&self) -> Result<()> {
         process::check()?;
         self.timeline().turn().hand_off()
@@ -226,7 +243,9 @@ impl Stream {
     /// # Errors
     ///
     /// [`ErrorKind::Capture`] if this stream is being captured and `other` is not in the same
-    /// capture and the same conditional's body.
+    /// capture and the same conditional's body. Also if it would be a fork and this stream cannot
+    /// join: it is the legacy default stream or another device's, or a partition's in the body of a
+    /// conditional.
     #[doc(alias = "fork", alias = "join")]
     pub fn follow(&self, other: &Self) -> Result<()> {
         if self.is_captured() && !other.is_captured() {
@@ -285,7 +304,7 @@ impl Stream {
     /// Whether its work goes into a graph instead of running. Makes no driver call, and so does not
     /// know of another library's capture.
     #[inline]
-    #[doc(alias = "cuStreamIsCapturing")]
+    #[doc(alias = "cuStreamIsCapturing", alias = "cuStreamGetCaptureInfo")]
     pub fn is_captured(&self) -> bool {
         self.seat().is_some()
     }

@@ -23,6 +23,9 @@ const USUAL_SPIN: Duration = Duration::from_millis(1);
 
 /// A future that is ready when some queued work has finished, or has faulted. It runs on any
 /// executor. Dropping or forgetting it is safe, and the work still runs.
+///
+/// Besides the errors of the call that made it, it gives [`Io`](crate::ErrorKind::Io) if the thread
+/// that wakes futures cannot be started.
 #[must_use = "a future does nothing unless it is awaited"]
 pub struct Completion {
     /// Those that have not been reached yet. It waits for the last.

@@ -43,7 +43,12 @@ impl<'a> Linear<'a> {
     }
 }
 
-/// Fails unless the two have one length and are apart.
+/// Checks that `from` can be copied into `to`.
+///
+/// # Errors
+///
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the two have one length and are
+/// apart.
 pub fn check_copy<T: Pod>(to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<()> {
     check_lengths::<T>(from.len(), to.len())?;
     let (bytes, to, from) = (to.byte_len(), to.address(), from.address());
@@ -75,7 +80,8 @@ fn run<T: Pod>(stream: &Stream, to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> R
 impl<T: Pod> DeviceSlice<T> {
     /// Queues a copy of `source`. Either may be any kind of memory, on any device.
     ///
-    /// Does not block, unless one is pageable or both are on the host.
+    /// Does not block, unless one is pageable or both are on the host. Then it may, until the copy
+    /// has finished.
     ///
     /// # Errors
     ///

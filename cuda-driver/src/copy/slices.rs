@@ -14,9 +14,10 @@ use crate::{DeviceSlice, Error, Pod, Result, Stream, capture, process};
 impl<T: Pod> DeviceSlice<T> {
     /// Uploads `values`, which can be reused as soon as this returns.
     ///
-    /// Up to 64 KiB for device memory are set aside and queued. For more, it blocks until the
-    /// stream has made the copy, with which [other threads](crate::copy_threads) may help. During a
-    /// capture, the graph keeps a copy of the values, and each replay uploads that.
+    /// Up to 64 KiB for the memory of the stream's device are set aside and queued, which does not
+    /// block, unless the stream is from a raw handle. Otherwise it blocks until the stream has made
+    /// the copy, with which [other threads](crate::copy_threads) may help. During a capture, the
+    /// graph keeps a copy of the values, and each replay uploads that.
     ///
     /// # Errors
     ///

@@ -10,7 +10,8 @@ use crate::{Completion, DeviceSlice, Pending, Pod, Rejected, Result, Stream, pro
 /// A copy that holds its host buffer `B`, and gives it back when it has finished. So it can be
 /// stored or sent to another thread, and asked whether the buffer is ready.
 ///
-/// Dropping or forgetting it is safe, and the copy still runs.
+/// Dropping or forgetting it is safe, and the copy still runs. Dropping it drops the buffer, and
+/// blocks if that does.
 #[must_use = "dropping it drops the host's buffer"]
 pub struct Transfer<B> {
     host: B,
@@ -18,7 +19,8 @@ pub struct Transfer<B> {
 }
 
 impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
-    /// Queues a copy of `host` into `to`. Does not block if `host` is pinned.
+    /// Queues a copy of `host` into `to`. It blocks as [`DeviceSlice::copy_from`] does, so not
+    /// between pinned and device memory.
     ///
     /// # Errors
     ///
@@ -29,6 +31,10 @@ impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
     }
 
     /// As [`upload`](Self::upload), for a copy of `from` into `host`.
+    ///
+    /// # Errors
+    ///
+    /// As `upload`.
     pub fn download(stream: &Stream, from: &DeviceSlice<T>, host: B) -> Result<Self, Rejected<B>>
     where
         B: DerefMut,
@@ -75,6 +81,10 @@ impl<B> Transfer<B> {
 
     /// As [`wait`](Self::wait), but as a future, which waits as a [`Completion`] does. Dropping it
     /// drops the transfer.
+    ///
+    /// # Errors
+    ///
+    /// Those of `wait` and of a `Completion`.
     pub async fn finished(self) -> Result<B, Rejected<B>> {
         let outcome = Completion::of(&self.work).await;
         self.end(outcome)

@@ -42,7 +42,9 @@ impl<T: Pod> OwnedSlice<T> {
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `address` is misaligned or on
     /// another device, or the driver has no memory for the first or the last element.
-    /// [`Capture`](crate::ErrorKind::Capture) during the stream's capture. `owner` is then dropped.
+    /// [`Capture`](crate::ErrorKind::Capture) during the stream's capture.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the size overflows. After any error
+    /// `owner` is dropped.
     ///
     /// # Safety
     ///

@@ -2,6 +2,7 @@
 
 mod borrowed;
 mod call;
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod export;
 mod lend;
 mod pointer;

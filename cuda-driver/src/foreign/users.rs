@@ -32,8 +32,8 @@ impl Stream {
         turn.hand_off()
     }
 
-    /// All that has been queued, tracked or not, on a stream that has an export. Fails while another
-    /// library captures it.
+    /// All that has been queued, tracked or not, on a stream that has an export. Fails while
+    /// another library captures it.
     pub(super) fn work_so_far(&self) -> Result<Pending> {
         let (mut work, raw) = (Pending::default(), &self.timeline().stream);
         if !self.is_captured() && raw.is_foreign {

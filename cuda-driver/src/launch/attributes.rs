@@ -72,6 +72,10 @@ pub(super) struct Bounds {
 
 impl<S> Kernel<S> {
     /// Asks the driver for them.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     #[doc(alias = "cuFuncGetAttribute")]
     pub fn attributes(&self) -> Result<KernelAttributes> {
         let function = self.function();
@@ -111,6 +115,10 @@ impl<S> Kernel<S> {
     }
 
     /// Says where the blocks of its clusters should go. It holds for every handle to the kernel.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
     pub fn set_cluster_scheduling(&self, scheduling: ClusterScheduling) -> Result<()> {
         self.function().set_attribute(POLICY, POLICIES[scheduling as usize].1.0.cast_signed())
     }

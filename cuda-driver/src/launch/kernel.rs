@@ -17,7 +17,8 @@ use crate::ordering::Access;
 use crate::raw::{Handle, known};
 use crate::{Error, Module, Result, Stream, capture, process};
 
-/// A kernel whose parameters are the [`Signature`] `S`. It keeps its module loaded.
+/// A kernel whose parameters are the [`Signature`] `S`. It keeps its module loaded, so dropping it
+/// may block as dropping a [`Module`] does.
 pub struct Kernel<S> {
     function: Arc<Function>,
     signature: PhantomData<fn(S)>,
@@ -57,7 +58,9 @@ impl<S: Signature> Kernel<S> {
     /// limit, or the stream's device cannot reach the kernel or an argument.
     /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on an argument, and
     /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an [`ArgList`](crate::ArgList) does not
-    /// fit. A fault in the kernel is reported by a later call.
+    /// fit. [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no clusters,
+    /// cooperative launches or L2 windows, and the launch needs them. A fault in the kernel is
+    /// reported by a later call.
     ///
     /// # Safety
     ///
@@ -245,6 +248,10 @@ impl Function {
 }
 
 /// The size of each of a kernel's parameters.
+///
+/// # Errors
+///
+/// Only the [common ones](crate#errors).
 ///
 /// # Safety
 ///

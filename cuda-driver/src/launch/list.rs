@@ -25,7 +25,8 @@ impl sealed::Signature for Dynamic {
 /// Any number of arguments, for a kernel that was looked up as [`Dynamic`].
 ///
 /// Each launch checks them as a [lookup](crate::Module::kernel) checks a tuple. The list keeps
-/// their memory alive and borrows nothing, so it can be launched again and again.
+/// their memory alive and borrows nothing, so it can be launched again and again. Dropping it may
+/// block if dropping that memory may.
 #[derive(Clone, Default)]
 pub struct ArgList {
     types: Vec<RustType>,

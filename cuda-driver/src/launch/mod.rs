@@ -3,6 +3,7 @@
 mod args;
 mod attributes;
 mod binding;
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod call;
 mod config;
 mod kernel;

@@ -75,7 +75,8 @@ impl<S> Kernel<S> {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no launch on `stream` can have
-    /// such blocks or clusters.
+    /// such blocks or clusters. [`Unsupported`](crate::ErrorKind::Unsupported) for clusters on a
+    /// device that has none.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn resident_blocks<'a>(
         &self,

@@ -12,14 +12,15 @@ pub struct Seams(pub Vec<u64>);
 
 impl<T: Pod> DeviceSlice<T> {
     /// Queues setting every element to `value`. Does not block, unless this is host memory.
+    /// Pageable memory is filled by the host, which blocks until the work on it has finished.
     ///
     /// A value that repeats every 1, 2 or 4 bytes takes one driver call. Any other is written once
     /// and then doubled by copies.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot
-    /// reach it and it is not pageable, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot reach
+    /// it, which for pageable memory matters only during a capture.
     /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
     pub fn fill(&mut self, stream: &Stream, value: T) -> Result<()> {

@@ -18,13 +18,19 @@ impl<T: Pod> DeviceSlice<T> {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory and for memory that
-    /// is shared with other processes or libraries, and [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel
-    /// faulted.
+    /// is shared with other processes or libraries, and
+    /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
+    /// [`Capture`](crate::ErrorKind::Capture) if this thread is capturing a step whose work on it
+    /// has to come first, or the capture that it was allocated in is still open.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
         Ok(HostRef { values: self.on_host(), _hold: Hold::new(self, Access::Read)? })
     }
 
     /// As [`read`](Self::read), for writing, so it waits for queued reads too.
+    ///
+    /// # Errors
+    ///
+    /// As `read`.
     pub fn write(&mut self) -> Result<HostMut<'_, T>> {
         Ok(HostMut { values: self.on_host(), _hold: Hold::new(self, Access::Write)? })
     }
@@ -37,6 +43,10 @@ impl<T: Pod> DeviceSlice<T> {
 }
 
 /// Blocks until all work on `memory` has finished, and has it give no guard from now on.
+///
+/// # Errors
+///
+/// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
 pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     process::check()?;
     let used = memory.used(Access::Write);

@@ -119,6 +119,10 @@ impl<T: Pod> DeviceSlice<T> {
 
 /// Queues a prefetch, with no ordering of ours.
 ///
+/// # Errors
+///
+/// Only the [common ones](crate#errors).
+///
 /// # Safety
 ///
 /// The range must be managed memory, and stay live until the stream is done with it.

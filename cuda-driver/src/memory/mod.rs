@@ -1,6 +1,7 @@
 //! Memory that streams can use.
 
 mod allocation;
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod anonymous;
 mod fill;
 mod guard;
@@ -8,7 +9,9 @@ mod kept;
 mod kind;
 mod managed;
 mod owned;
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod page_locked;
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod pages;
 mod pinned;
 mod registered;

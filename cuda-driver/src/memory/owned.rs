@@ -17,7 +17,9 @@ use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 /// or an allocation straight from the driver.
 ///
 /// Dropping the last handle to a module or to such an allocation blocks until the work that uses it
-/// has finished. `cuda_mem::Buffer` never blocks, and is far cheaper to allocate.
+/// has finished, and the driver may wait for other kernels too. A `cuda_mem::Buffer` from the
+/// default pool does not block, and is far cheaper to allocate.
+#[doc(alias = "cuMemFree")]
 pub struct OwnedSlice<T> {
     pub(super) span: Span<T>,
     /// What `span` refers to.
@@ -30,7 +32,7 @@ impl<T: Pod> OwnedSlice<T> {
     /// # Errors
     ///
     /// [`ErrorKind::OutOfMemory`], also if the size overflows.
-    #[doc(alias = "cuMemAlloc", alias = "cuMemFree")]
+    #[doc(alias = "cuMemAlloc")]
     pub fn uninit(device: &Device, len: usize) -> Result<Self> {
         struct Plain(Device, u64);
         impl Owner for Plain {
@@ -111,7 +113,11 @@ pub fn work_of_sole_handle<T>(memory: &mut OwnedSlice<T>) -> Option<Pending> {
     allocation.is_unique().then(|| allocation.borrow().tracker().conflicts(Access::Write))
 }
 
-/// The layout of `len` elements, or [`ErrorKind::OutOfMemory`] if its size overflows.
+/// The layout of `len` elements.
+///
+/// # Errors
+///
+/// [`ErrorKind::OutOfMemory`] if its size overflows.
 #[inline]
 pub fn array_layout<T>(len: usize) -> Result<Layout> {
     #[cold]
@@ -125,12 +131,20 @@ pub fn array_layout<T>(len: usize) -> Result<Layout> {
 const DRIVER_ALIGNMENT: usize = 256;
 
 /// Allocates from the driver. Returns the address to free, and the aligned one to use.
+///
+/// # Errors
+///
+/// [`ErrorKind::OutOfMemory`].
 pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
     // SAFETY: the pointer is valid for a write.
     allocate_aligned(device, layout, |base, size| unsafe { sys::cuMemAlloc_v2(base, size) })
 }
 
 /// As [`allocate_device`], for managed memory. It is freed in the same way.
+///
+/// # Errors
+///
+/// As `allocate_device`.
 pub fn allocate_managed(device: &Device, layout: Layout) -> Result<(u64, u64)> {
     let flags = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
     // SAFETY: the pointer is valid for a write.
@@ -141,6 +155,10 @@ pub fn allocate_managed(device: &Device, layout: Layout) -> Result<(u64, u64)> {
 
 /// Has `allocate`, a call of the driver's, write the address of enough bytes to fit `layout`.
 /// Returns that, and the aligned address to use.
+///
+/// # Errors
+///
+/// That of `allocate`.
 pub fn allocate_aligned(
     device: &Device,
     layout: Layout,

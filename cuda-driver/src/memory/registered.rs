@@ -85,8 +85,8 @@ impl<T: Pod + Send> Registered<T> {
     ///
     /// # Errors
     ///
-    /// Gives itself back, with [`ErrorKind::InvalidArgument`] if a graph still uses it, or
-    /// [`ErrorKind::ContextDead`] if a kernel faulted.
+    /// Gives itself back, with [`ErrorKind::InvalidArgument`] if a graph or another handle still
+    /// uses it, or [`ErrorKind::ContextDead`] if a kernel faulted.
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
         let ended = process::check().and_then(|()| {
             let in_use = invalid("a graph still uses the vector");

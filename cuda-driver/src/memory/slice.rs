@@ -105,6 +105,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// that goes through it is not tracked unless declared, as by
     /// [`Launch::reads`](crate::Launch::reads).
     #[inline]
+    #[doc(alias = "cuMemHostGetDevicePointer")]
     pub fn address(&self) -> u64 {
         self.span.address
     }
@@ -134,6 +135,10 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// As [`slice`](Self::slice), for writing.
+    ///
+    /// # Errors
+    ///
+    /// As `slice`.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
         self.span.slice(range).map(ViewMut::new)
     }
@@ -148,6 +153,10 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// As [`split_at`](Self::split_at), for writing.
+    ///
+    /// # Errors
+    ///
+    /// As `split_at`.
     pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
         ViewMut::new(self.span).into_split_at(mid)
     }
@@ -162,6 +171,10 @@ impl<T: Pod> DeviceSlice<T> {
     }
 
     /// As [`cast`](Self::cast), for writing.
+    ///
+    /// # Errors
+    ///
+    /// As `cast`.
     pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
         self.span.cast().map(ViewMut::new)
     }

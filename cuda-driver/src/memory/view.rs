@@ -22,16 +22,28 @@ impl<'a, T: Pod> View<'a, T> {
     }
 
     /// As [`DeviceSlice::slice`], for as long as the buffer is borrowed.
+    ///
+    /// # Errors
+    ///
+    /// As [`DeviceSlice::slice`].
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self::new)
     }
 
     /// As [`DeviceSlice::split_at`], for as long as the buffer is borrowed.
+    ///
+    /// # Errors
+    ///
+    /// As [`DeviceSlice::split_at`].
     pub fn split_at(self, mid: usize) -> Result<(Self, Self)> {
         self.0.split_at(mid).map(|(left, right)| (Self::new(left), Self::new(right)))
     }
 
     /// As [`DeviceSlice::cast`], for as long as the buffer is borrowed.
+    ///
+    /// # Errors
+    ///
+    /// As [`DeviceSlice::cast`].
     pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
         self.0.cast().map(View::new)
     }
@@ -44,16 +56,28 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     }
 
     /// As [`DeviceSlice::slice_mut`], for as long as the buffer is borrowed.
+    ///
+    /// # Errors
+    ///
+    /// As [`DeviceSlice::slice`].
     pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self::new)
     }
 
     /// As [`DeviceSlice::split_at_mut`], for as long as the buffer is borrowed.
+    ///
+    /// # Errors
+    ///
+    /// As [`DeviceSlice::split_at`].
     pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
         self.0.split_at(mid).map(|(left, right)| (Self::new(left), Self::new(right)))
     }
 
     /// As [`DeviceSlice::cast_mut`], for as long as the buffer is borrowed.
+    ///
+    /// # Errors
+    ///
+    /// As [`DeviceSlice::cast`].
     pub fn into_cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
         self.0.cast().map(ViewMut::new)
     }

@@ -18,6 +18,7 @@
 //! - Locks are taken in this order: streams by ascending id, one tracker, one lease or one
 //!   list of fences.
 
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod clock;
 mod fences;
 mod lease;

@@ -119,6 +119,10 @@ pub fn has_finished(pending: &Pending, except: u64) -> bool {
 }
 
 /// As [`has_finished`], but asks the driver. Never blocks.
+///
+/// # Errors
+///
+/// Only the [common ones](crate#errors).
 pub fn probe(pending: &Pending, except: u64) -> Result<bool> {
     for stamp in pending.0.iter().filter(|stamp| stamp.timeline.id != except) {
         if !stamp.timeline.probe(stamp.epoch)? {

@@ -16,6 +16,8 @@ use crate::{Device, DeviceSlice, Pod, Result};
 
 /// A kernel's `const __grid_constant__ CUtensorMap`: a [binding](crate::Binding) for
 /// `cp.async.bulk.tensor`. Needs compute capability 9.0.
+///
+/// It keeps its memory alive, so dropping it may block if dropping that may.
 #[derive(Clone)]
 #[doc(alias = "TMA", alias = "cuTensorMapEncodeTiled", alias = "cuTensorMapEncodeIm2col")]
 pub struct TensorMap {
@@ -41,6 +43,10 @@ impl TensorMap {
     }
 
     /// As [`new`](Self::new), for kernels that also store or reduce into `memory`.
+    ///
+    /// # Errors
+    ///
+    /// As `new`.
     pub fn new_mut<T: Pod>(
         device: &Device,
         memory: &mut DeviceSlice<T>,

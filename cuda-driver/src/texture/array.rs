@@ -20,7 +20,7 @@ use crate::{Device, DeviceSlice, Pending, Region, Result, Stream, scope};
 ///
 /// It comes straight from the driver, so dropping the last thing that keeps it may block until the
 /// device is idle.
-#[doc(alias = "CUarray")]
+#[doc(alias = "CUarray", alias = "cuArrayDestroy")]
 pub struct Array<T> {
     raw: Handle<sys::CUarray>,
     pub(super) texels: Texels<T>,
@@ -28,7 +28,7 @@ pub struct Array<T> {
 
 /// Arrays that each halve the one before, for a texture to blend. Streams are ordered by the whole.
 /// It is dropped as an [`Array`] is.
-#[doc(alias = "CUmipmappedArray")]
+#[doc(alias = "CUmipmappedArray", alias = "cuMipmappedArrayDestroy")]
 pub struct Mipmap<T> {
     raw: Handle<sys::CUmipmappedArray>,
     levels: u32,
@@ -102,6 +102,7 @@ impl<T: Texel> Array<T> {
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a shape that is empty or beyond
     /// the device's limits, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no textures.
     #[doc(alias = "cuArray3DCreate")]
     pub fn uninit(device: &Device, shape: impl Into<ArrayShape>) -> Result<Self> {
         // SAFETY: the pointers are valid.
@@ -130,13 +131,18 @@ impl<T: Texel> Array<T> {
     ///
     /// # Errors
     ///
-    /// As that.
+    /// As that, and [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's
+    /// stream.
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         check_lengths::<T>(source.len(), self.len())?;
         self.copy_region_from(stream, source, Region::new(self.shape().extent()))
     }
 
     /// As [`copy_from`](Self::copy_from), the other way.
+    ///
+    /// # Errors
+    ///
+    /// As `copy_from`.
     pub fn copy_to(&self, stream: &Stream, target: &mut DeviceSlice<T>) -> Result<()> {
         check_lengths::<T>(self.len(), target.len())?;
         self.copy_region_to(stream, target, Region::new(self.shape().extent()))
@@ -144,6 +150,11 @@ impl<T: Texel> Array<T> {
 
     /// As [`DeviceSlice::copy_region`], into a box of the array. The box must lie within both the
     /// array and the shape that `region` gives it.
+    ///
+    /// # Errors
+    ///
+    /// As that, and [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's
+    /// stream.
     pub fn copy_region_from<const N: usize>(
         &mut self,
         stream: &Stream,
@@ -159,6 +170,10 @@ impl<T: Texel> Array<T> {
     }
 
     /// As [`copy_region_from`](Self::copy_region_from), the other way.
+    ///
+    /// # Errors
+    ///
+    /// As `copy_region_from`.
     pub fn copy_region_to<const N: usize>(
         &self,
         stream: &Stream,
@@ -173,12 +188,20 @@ impl<T: Texel> Array<T> {
         )
     }
 
-    /// As [`copy_from`](Self::copy_from), from a plain slice. Blocks, and cannot be captured.
+    /// As [`copy_from`](Self::copy_from), from a plain slice. Blocks until the copy has finished.
+    ///
+    /// # Errors
+    ///
+    /// As `copy_from`, and [`Capture`](crate::ErrorKind::Capture) during a capture.
     pub fn copy_from_slice(&mut self, stream: &Stream, values: &[T]) -> Result<()> {
         scope(|scope| self.copy_from(stream, &scope.lend(values)))
     }
 
-    /// All of its elements, x fastest. Blocks, and cannot be captured.
+    /// All of its elements, x fastest. Blocks until the copy has finished.
+    ///
+    /// # Errors
+    ///
+    /// As [`copy_from_slice`](Self::copy_from_slice).
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); self.len()];
         scope(|scope| self.copy_to(stream, &mut scope.lend_mut(&mut values)))?;

@@ -16,8 +16,10 @@ use crate::{Device, DeviceSlice, Result};
 
 /// A kernel's `cudaTextureObject_t`: a [binding](crate::Binding) that reads an array, a mipmap or a
 /// slice. Clones are the same texture.
+///
+/// It keeps what it reads alive, so dropping it may block if dropping that may.
 #[derive(Clone)]
-#[doc(alias = "cuTexObjectCreate")]
+#[doc(alias = "cuTexObjectCreate", alias = "cuTexObjectDestroy")]
 pub struct Texture {
     pub(crate) raw: sys::CUtexObject,
     pub(crate) bound: Bound,
@@ -25,8 +27,10 @@ pub struct Texture {
 
 /// A kernel's `cudaSurfaceObject_t`: a [binding](crate::Binding) that reads and writes an array.
 /// Clones are the same surface.
+///
+/// It keeps the array alive, so dropping it may block as dropping that does.
 #[derive(Clone)]
-#[doc(alias = "cuSurfObjectCreate")]
+#[doc(alias = "cuSurfObjectCreate", alias = "cuSurfObjectDestroy")]
 pub struct Surface {
     pub(crate) raw: sys::CUsurfObject,
     pub(crate) bound: Bound,
@@ -143,6 +147,10 @@ impl Texture {
     }
 
     /// As [`of_array`](Self::of_array), for all levels of `mipmap`.
+    ///
+    /// # Errors
+    ///
+    /// As `of_array`.
     pub fn of_mipmap<T: Texel>(mipmap: &Mipmap<T>, sampling: Sampling) -> Result<Self> {
         let sampling = sampling.describe::<T>(Source::Mipmap, mipmap.levels())?;
         let resource = resource(Type::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, |to| {
@@ -158,6 +166,7 @@ impl Texture {
     ///
     /// As [`of_array`](Self::of_array), and unless that is device memory within the device's limit,
     /// at an address that it takes. That is a multiple of 512 on an H100, where buffers have 256.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no textures.
     pub fn of_slice<T: Texel>(memory: &DeviceSlice<T>, sampling: Sampling) -> Result<Self> {
         let (sampling, device) = (sampling.describe::<T>(Source::Slice, 1)?, home(memory)?);
         let limit = Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH;
