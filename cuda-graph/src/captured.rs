@@ -27,10 +27,16 @@ impl Graph {
     /// capture intact: synchronising, downloading into a slice, pageable memory, replaying a graph,
     /// and any use of its streams by another thread.
     ///
+    /// Starting blocks while another thread is in
+    /// [`Device::synchronize`](cuda_driver::Device::synchronize) or
+    /// [`set_limit`](cuda_driver::Device::set_limit).
+    ///
     /// # Errors
     ///
     /// The error of `work`, after which, as after a panic, every stream is usable again. `Capture`
-    /// if `stream` is being captured already or is the legacy default stream.
+    /// if `stream` is being captured already, is in a [`with_raw`](Stream::with_raw) or is the
+    /// legacy default stream, and if a conditional, forked or foreign call has failed and left the
+    /// capture incomplete.
     #[doc(alias = "cuStreamBeginCapture", alias = "cuStreamEndCapture")]
     pub fn capture<R>(
         stream: &Stream,
@@ -43,7 +49,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// As `capture`, and if the arena is another device's or is serving another capture.
+    /// As `capture`. [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the arena is another
+    /// device's, and `Capture` if it is serving another capture.
     pub fn capture_in<R>(
         stream: &Stream,
         arena: &Arena,
@@ -55,12 +62,13 @@ impl Graph {
         Ok((Self::from_table(table), value))
     }
 
-    /// Adds this graph, as it is now, to the capture of `stream`, as a child.
+    /// Adds this graph, as it is now, to the capture of `stream`, as a child. Does not block.
     ///
     /// # Errors
     ///
     /// As [`Task::child`], and [`Capture`](crate::ErrorKind::Capture) unless the stream is being
     /// captured, or if the two graphs share an arena.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
     pub fn embed(&self, stream: &Stream) -> Result<()> {
         let task = Task::child(self)?;
         task.check_device(stream.device())?;

@@ -45,7 +45,8 @@ type Test = Kernel<(u64, *const u32)>;
 /// node. Conditionals can be nested. A graph that has one can have one executable at a time, and
 /// cannot be cloned or be a child.
 ///
-/// It keeps the memory alive without borrowing it, so a body can write the value.
+/// It keeps the memory alive without borrowing it, so a body can write the value. Dropping it may
+/// block if dropping that memory may.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -63,11 +64,6 @@ type Test = Kernel<(u64, *const u32)>;
 /// assert_eq!(x.get(&stream, 0)?, 20);
 /// # Ok::<(), cuda_graph::Error>(())
 /// ```
-///
-/// # Errors
-///
-/// Each constructor fails with [`ErrorKind::InvalidArgument`] unless `value` has one element, and
-/// with [`ErrorKind::Unsupported`] if the driver is too old.
 #[doc(alias = "cuGraphConditionalHandleCreate", alias = "cudaGraphSetConditional")]
 pub struct Conditional {
     value: OwnedSlice<u32>,
@@ -87,23 +83,40 @@ pub(crate) struct Bodies {
 
 impl Conditional {
     /// Runs its one body if the value is not 0.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] unless `value` has one element.
     #[doc(alias = "if")]
     pub fn when(value: &DeviceSlice<u32>) -> Result<Self> {
         Self::new(value, Type::CU_GRAPH_COND_TYPE_IF, 1)
     }
 
     /// Runs body 0 if the value is not 0, and otherwise body 1. Needs CUDA 12.8.
+    ///
+    /// # Errors
+    ///
+    /// As [`when`](Self::when), and [`ErrorKind::Unsupported`] with an older driver.
     pub fn if_else(value: &DeviceSlice<u32>) -> Result<Self> {
         Self::new(value, Type::CU_GRAPH_COND_TYPE_IF, 2)
     }
 
     /// Runs its one body for as long as the value is not 0, which is looked at before each round.
+    ///
+    /// # Errors
+    ///
+    /// As [`when`](Self::when).
     pub fn repeat_while(value: &DeviceSlice<u32>) -> Result<Self> {
         Self::new(value, Type::CU_GRAPH_COND_TYPE_WHILE, 1)
     }
 
     /// Runs the one of `count` bodies, at most 65,536, whose number is the value, if there is one.
     /// Needs CUDA 12.8.
+    ///
+    /// # Errors
+    ///
+    /// As [`if_else`](Self::if_else), and [`ErrorKind::InvalidArgument`] if `count` is 0 or too
+    /// large.
     pub fn switch(value: &DeviceSlice<u32>, count: u32) -> Result<Self> {
         Self::new(value, Type::CU_GRAPH_COND_TYPE_SWITCH, count)
     }
@@ -128,12 +141,14 @@ impl Conditional {
     /// is captured into that body and with its number. Meanwhile the capture's other streams take
     /// no work.
     ///
-    /// The first conditional on a device loads a module, and so may block.
+    /// The first conditional on a device loads a module, and so may block until running kernels
+    /// have finished.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Capture`] unless the stream is being captured. After an error of `body`, the
-    /// capture fails when it ends.
+    /// [`ErrorKind::Capture`] unless the stream is being captured. [`ErrorKind::Unsupported`] for a
+    /// partition's stream, and [`ErrorKind::InvalidArgument`] if the stream's device cannot reach
+    /// the value. After an error of `body`, the capture fails when it ends.
     #[doc(alias = "cuStreamBeginCaptureToGraph")]
     pub fn capture(
         &self,
@@ -251,7 +266,8 @@ impl Graph {
     /// Adds `conditional`, whose value is read after `after`, and returns its node. `body` is
     /// called once for each body, with its number. What it adds to the graph goes into that body.
     ///
-    /// The first conditional on a device loads a module, and so may block.
+    /// The first conditional on a device loads a module, and so may block until running kernels
+    /// have finished.
     ///
     /// # Errors
     ///

@@ -9,6 +9,10 @@ use crate::{Graph, NodeKind, Result, kind, raw};
 impl Graph {
     /// The graph in the DOT language, with demangled kernel names and the sizes of grids, copies
     /// and fills. Bodies and children are drawn as boxes, and programmatic edges dashed.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](cuda_driver#errors).
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> Result<String> {
         let (table, mut picture) = (self.lock()?, Picture::default());

@@ -22,7 +22,9 @@ const CAN_BE_DISABLED: [Type; 3] = [
 ///
 /// It keeps alive all that its nodes use, and each replay is ordered against other streams' uses of
 /// that. It can be changed or dropped while replays are queued: they run as they were, and what
-/// they use lives until they have finished.
+/// they use lives until they have finished. That blocks only if it lets go of the last handle to
+/// something whose drop does.
+#[doc(alias = "cuGraphExecDestroy")]
 pub struct Executable {
     device: Device,
     instance: Instance,
@@ -42,8 +44,10 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if the graph has a conditional and an executable already.
-    #[doc(alias = "cuGraphInstantiate")]
+    /// [`ErrorKind::Unsupported`] if the graph has a conditional and an executable already. A graph
+    /// that is not fit to run gives [`ErrorKind::InvalidArgument`] while a conditional is being
+    /// added to it, and [`ErrorKind::Other`] after an edit that failed and could not be undone.
+    #[doc(alias = "cuGraphInstantiate", alias = "cuGraphInstantiateWithFlags")]
     pub fn instantiate(&self) -> Result<Executable> {
         let (table, device) = (self.finished()?, self.device().clone());
         // SAFETY: the graph is locked, and keeps what it uses.
@@ -107,7 +111,8 @@ impl Executable {
     ///
     /// # Errors
     ///
-    /// As [`Graph::set`], and if a copy or a fill moves to another kind of memory.
+    /// As [`Graph::set`], and [`ErrorKind::InvalidArgument`] if a copy or a fill moves to another
+    /// kind of memory, or the node is newer than the executable.
     ///
     /// # Safety
     ///
@@ -156,7 +161,9 @@ impl Executable {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::GraphMismatch`], with the reason. After any error nothing has changed.
+    /// [`ErrorKind::GraphMismatch`], with the reason. [`ErrorKind::InvalidArgument`] for another
+    /// device's graph, and as [`Graph::instantiate`] for one that is not fit to run. After any
+    /// error nothing has changed.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         if *graph.device() != self.device {

@@ -13,8 +13,9 @@ use crate::{Error, ErrorKind, NodeKind, Result, Task, invalid, raw};
 /// Nodes of work on one device, and the edges that order them. To run it,
 /// [`instantiate`](Self::instantiate) it.
 ///
-/// Each node keeps alive what it uses, for as long as it is in the graph. No method blocks, but for
-/// dropping the last handle to something whose drop does.
+/// Each node keeps alive what it uses, for as long as it is in the graph. So dropping the graph, or
+/// changing or removing a node, blocks if it lets go of the last handle to something whose drop
+/// does.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -35,6 +36,7 @@ use crate::{Error, ErrorKind, NodeKind, Result, Task, invalid, raw};
 /// assert_eq!(y.to_vec(&stream)?, [7, 7]);
 /// # Ok::<(), cuda_graph::Error>(())
 /// ```
+#[doc(alias = "cuGraphDestroy")]
 pub struct Graph {
     device: Device,
     raw: Handle<sys::CUgraph>,
@@ -50,6 +52,10 @@ pub struct Node {
 
 impl Graph {
     /// A graph with no nodes.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](cuda_driver#errors).
     #[doc(alias = "cuGraphCreate")]
     pub fn new(device: &Device) -> Result<Self> {
         let raw = ext::enter(device, || raw::new_graph(device))?;
@@ -116,8 +122,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph,
-    /// and while a conditional is being added.
+    /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph, and while a conditional is
+    /// being added. [`ErrorKind::Other`] after an edit that failed and could not be undone.
     ///
     /// # Safety
     ///
@@ -163,6 +169,10 @@ impl Graph {
     }
 
     /// Its nodes in the order in which they were added, less those in conditionals' bodies.
+    ///
+    /// # Errors
+    ///
+    /// Only [`ErrorKind::Forbidden`], [where the driver may not be called](cuda_driver#errors).
     #[doc(alias = "cuGraphGetNodes")]
     pub fn nodes(&self) -> Result<Vec<Node>> {
         let table = self.lock()?;
@@ -170,6 +180,10 @@ impl Graph {
     }
 
     /// Each edge as the node that runs first and the one that follows, bodies included.
+    ///
+    /// # Errors
+    ///
+    /// Only [`ErrorKind::Forbidden`], [where the driver may not be called](cuda_driver#errors).
     #[doc(alias = "cuGraphGetEdges")]
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
         let table = self.lock()?;
@@ -185,6 +199,7 @@ impl Graph {
     ///
     /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph.
     #[doc(alias = "cuGraphNodeGetType", alias = "cuGraphKernelNodeGetParams")]
+    #[doc(alias = "cuGraphMemcpyNodeGetParams", alias = "cuGraphMemsetNodeGetParams")]
     pub fn kind(&self, node: Node) -> Result<NodeKind> {
         let table = self.lock()?;
         table.kind(table.index(node)?)
@@ -194,7 +209,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if it has, or has had, a conditional.
+    /// [`ErrorKind::Unsupported`] if it has, or has had, a conditional. Also as
+    /// [`instantiate`](Self::instantiate) for a graph that is not fit to run.
     #[doc(alias = "cuGraphClone")]
     pub fn try_clone(&self) -> Result<Self> {
         let table = self.finished()?;

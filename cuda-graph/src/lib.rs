@@ -4,6 +4,9 @@
 //! [`Executable`] replays it. [`Steps`] does all of that by itself, for work that changes from call
 //! to call. All three keep alive what their work uses, and are ordered against other streams by it.
 //!
+//! Any call that reaches the driver can also give the [common errors](cuda_driver#errors), and none
+//! waits for the device unless its docs say that it [blocks](cuda_driver#blocking).
+//!
 //! ```
 //! # cuda_sim::init();
 //! use cuda_driver::Device;

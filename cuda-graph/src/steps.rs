@@ -16,7 +16,8 @@ const USUAL_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("it is not 0");
 ///
 /// Each call captures the step anew, which costs far less than launching it, and updates an
 /// executable that it has kept. So it stays right when scalars, buffers and grids change, and when
-/// the step takes another path.
+/// the step takes another path. It keeps its executables' modules loaded, so dropping it may block
+/// as dropping a module does.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -92,9 +93,9 @@ impl Steps {
         }
     }
 
-    /// Calls `step` once, under [capture](crate::Graph::capture), and queues its work on
-    /// `stream`. Does not wait for it. Buffers that it returns keep their values through later
-    /// steps.
+    /// Calls `step` once, under [capture](crate::Graph::capture), and queues its work on `stream`.
+    /// Does not block, unless starting the capture does, or it lets go of the last handle to
+    /// something whose drop does. Buffers that it returns keep their values through later steps.
     ///
     /// None of the work runs before `step` has returned, so `step` cannot wait for any of it, and a
     /// use of the same memory by the host or by a stream that it has not [forked](Stream::follow)

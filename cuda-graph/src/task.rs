@@ -10,8 +10,8 @@ use crate::{Graph, Result, invalid, raw};
 
 /// The work of one node, for [`Graph::add`] and for changing a node.
 ///
-/// It keeps alive what it uses, and borrows nothing. Making one does not block. Work on no elements
-/// is an [empty](Self::empty) task.
+/// It keeps alive what it uses, and borrows nothing. Making one does not block, but dropping it may
+/// if dropping what it uses may. Work on no elements is an [empty](Self::empty) task.
 #[must_use = "a task does nothing until it is given to a graph"]
 pub struct Task {
     pub(crate) work: Work,
@@ -41,11 +41,13 @@ impl Task {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the launch exceeds a limit.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) and
+    /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) as for [`Kernel::launch`].
     ///
     /// # Safety
     ///
     /// As [`Kernel::launch`], for every replay, whatever the buffers hold by then.
-    #[doc(alias = "cuGraphAddKernelNode")]
+    #[doc(alias = "cuGraphAddKernelNode", alias = "cuGraphKernelNodeSetAttribute")]
     pub unsafe fn kernel<'a, S: Signature>(
         kernel: &Kernel<S>,
         launch: impl Into<Launch<'a>>,
@@ -130,7 +132,8 @@ impl Task {
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if it has a conditional.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if it has a conditional. Also as
+    /// [`instantiate`](Graph::instantiate) for a graph that is not fit to run.
     #[doc(alias = "cuGraphAddChildGraphNode")]
     pub fn child(graph: &Graph) -> Result<Self> {
         let table = graph.finished()?;

@@ -13,7 +13,8 @@ use crate::{Error, ErrorKind, MemoryResource, Result, arena, default, default_re
 ///
 /// It can be used on any stream, and dropped at any time on any thread: the memory's next owner is
 /// ordered after all work that uses it. With the default resource, neither allocating nor dropping
-/// blocks or calls the driver once the pool is warm.
+/// blocks or calls the driver once the pool is warm. With another, they block if its allocating and
+/// freeing do.
 pub struct Buffer<T> {
     memory: OwnedSlice<T>,
     /// How many elements from its first are its alone.
@@ -21,13 +22,16 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
-    /// Allocates `len` elements on the stream's device. Their values are arbitrary.
+    /// Allocates `len` elements on the stream's device. Their values are arbitrary. It blocks as
+    /// the default resource does: a [`Pool`](crate::Pool) only if memory has to be given back
+    /// first.
     ///
     /// While the stream is being captured, they come from the capture's [`Arena`](crate::Arena).
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OutOfMemory`], also if the size overflows.
+    /// [`ErrorKind::OutOfMemory`], also if the size overflows. Otherwise as [`default_resource`],
+    /// and as that resource's [`allocate`](MemoryResource::allocate).
     #[inline]
     pub fn uninit(stream: &Stream, len: usize) -> Result<Self> {
         #[inline(never)]
@@ -45,11 +49,12 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
-    /// Allocates `len` elements, and queues zeroing them on `stream`.
+    /// Allocates `len` elements, and queues zeroing them on `stream`. Does not block, unless
+    /// [`uninit`](Self::uninit) does.
     ///
     /// # Errors
     ///
-    /// As [`uninit`](Self::uninit).
+    /// As `uninit` and [`fill`](cuda_driver::DeviceSlice::fill).
     pub fn zeros(stream: &Stream, len: usize) -> Result<Self> {
         Self::uninit(stream, len)?.zeroed(stream)
     }
@@ -83,7 +88,12 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// As [`uninit`](Self::uninit), from `resource`, also during a capture. One that is not `Clone`
-    /// goes in an `Arc`.
+    /// goes in an `Arc`. It blocks if the resource does.
+    ///
+    /// # Errors
+    ///
+    /// Those of the resource's [`allocate`](MemoryResource::allocate), and
+    /// [`ErrorKind::OutOfMemory`] if the size overflows.
     #[inline]
     pub fn uninit_in(
         stream: &Stream,
@@ -94,6 +104,10 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// As [`zeros`](Self::zeros), from `resource`.
+    ///
+    /// # Errors
+    ///
+    /// As [`uninit_in`](Self::uninit_in) and [`fill`](cuda_driver::DeviceSlice::fill).
     pub fn zeros_in(
         stream: &Stream,
         len: usize,
@@ -103,6 +117,11 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// As [`from_slice`](Self::from_slice), from `resource`.
+    ///
+    /// # Errors
+    ///
+    /// As [`uninit_in`](Self::uninit_in) and
+    /// [`copy_from_slice`](cuda_driver::DeviceSlice::copy_from_slice).
     pub fn from_slice_in(
         stream: &Stream,
         values: &[T],
@@ -111,9 +130,9 @@ impl<T: Pod> Buffer<T> {
         Self::uninit_in(stream, values.len(), resource)?.holding(stream, values)
     }
 
-    /// A new buffer from the same resource, with a copy of the elements queued on `stream`.
-    /// The first default resource and arenas stand in for each other as in
-    /// [`uninit`](Self::uninit).
+    /// A new buffer from the same resource, with a copy of the elements queued on `stream`. The
+    /// first default resource and arenas stand in for each other as in [`uninit`](Self::uninit).
+    /// Does not block, unless the resource does or it is host memory.
     ///
     /// # Errors
     ///
@@ -130,8 +149,9 @@ impl<T: Pod> Buffer<T> {
     /// Makes room for `additional` more elements, and no more than that.
     ///
     /// If it lacks the room, it moves to a new block from the same resource by a copy on `stream`.
-    /// Graphs that were captured before keep the old block, and go on using that. During a
-    /// capture it moves at once, unless it was allocated in that capture.
+    /// Graphs that were captured before keep the old block, and go on using that. During a capture
+    /// it moves at once, unless it was allocated in that capture. Moving blocks only as
+    /// [`clone_on`](Self::clone_on) and dropping do.
     ///
     /// # Errors
     ///
@@ -147,7 +167,8 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Makes it `len` elements long, and queues setting the new ones to `value`. It moves as by
-    /// [`reserve`](Self::reserve) if it has to.
+    /// [`reserve`](Self::reserve) if it has to. Does not block, unless that or
+    /// [`fill`](cuda_driver::DeviceSlice::fill) does.
     ///
     /// # Errors
     ///

@@ -1,6 +1,9 @@
 //! Who owns memory: [`Buffer`] and [`VirtualVec`], the [`MemoryResource`]s that buffers come from,
 //! such as [`Pool`], the [`adaptors`] that wrap those, and the [`Arena`]s of graphs.
 //!
+//! Any call that reaches the driver can also give the [common errors](cuda_driver#errors), and none
+//! waits for the device unless its docs say that it [blocks](cuda_driver#blocking).
+//!
 //! ```
 //! # cuda_sim::init();
 //! use cuda_driver::Device;

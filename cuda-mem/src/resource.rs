@@ -46,6 +46,7 @@ impl Block {
 /// that is said to reach it.
 pub unsafe trait MemoryResource: Send + Sync + 'static {
     /// A block for `layout`, which will mostly be used on `stream`. Buffers never ask for 0 bytes.
+    /// It may block, which each resource says.
     ///
     /// # Errors
     ///
@@ -53,7 +54,8 @@ pub unsafe trait MemoryResource: Send + Sync + 'static {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block>;
 
-    /// Takes a block back. Cannot fail: a resource that cannot free it leaks it.
+    /// Takes a block back. Cannot fail: a resource that cannot free it leaks it. It may block until
+    /// `pending` has finished.
     ///
     /// # Safety
     ///
@@ -67,7 +69,8 @@ pub unsafe trait MemoryResource: Send + Sync + 'static {
     /// Whether kernels on `device` can use its blocks.
     fn is_reachable_from(&self, device: &Device) -> bool;
 
-    /// Gives memory that it keeps for reuse back to where it came from. May block.
+    /// Gives memory that it keeps for reuse back to where it came from. May block until the work on
+    /// that has finished.
     fn trim(&self) {}
 }
 

@@ -21,7 +21,8 @@ const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
 /// such a log.
 ///
 /// A free is logged on the stream that used the block last, as far as the work that is still
-/// pending tells, and otherwise on the one that allocated it.
+/// pending tells, and otherwise on the one that allocated it. Each allocation and free blocks until
+/// its row is written.
 #[derive(Clone)]
 pub struct Logged(Arc<Shared<Mutex<Log>>>);
 
@@ -61,7 +62,7 @@ impl Logged {
         log.map_err(|error| error.context(format!("creating {}", path.display())))
     }
 
-    /// Flushes the writer.
+    /// Flushes the writer. Blocks for as long as that takes.
     ///
     /// # Errors
     ///

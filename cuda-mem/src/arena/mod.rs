@@ -66,6 +66,12 @@ impl Arena {
 }
 
 /// Captures what `work` queues on `stream`, with its allocations in `arena`.
+///
+/// # Errors
+///
+/// That of `work`. [`ErrorKind::InvalidArgument`] if the arena is another device's, and
+/// [`ErrorKind::Capture`] if it or the stream is in another capture, or this one is left
+/// incomplete.
 pub fn capture<R>(
     stream: &Stream,
     arena: &Arena,

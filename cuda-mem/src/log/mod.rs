@@ -58,7 +58,8 @@ struct Pairing {
 }
 
 impl AllocationLog {
-    /// Reads a log, also as a spreadsheet or Windows would have saved it.
+    /// Reads a log, also as a spreadsheet or Windows would have saved it. Blocks until `source`
+    /// ends.
     ///
     /// # Errors
     ///

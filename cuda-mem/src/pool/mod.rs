@@ -44,6 +44,10 @@ type OnPressure = Box<dyn Fn(&Shortage) -> bool + Send + Sync>;
 /// independent streams stay independent. When it cannot grow it hands out memory that other streams
 /// still use, ordered after just those, and then makes one block of scattered free memory.
 ///
+/// Freeing does not block. Allocating does if memory has to be given back first, to an upstream
+/// that waits when it frees or by the other pools of a full device, until the work on that memory
+/// has finished.
+///
 /// Blocks are aligned to at least 256 bytes. Clones are the same pool. Its memory goes back on
 /// [`trim`](MemoryResource::trim), and when it and all its buffers are gone, which blocks until
 /// their work has finished.

@@ -9,8 +9,10 @@ use crate::{Block, ErrorKind, MemoryKind, MemoryResource, Result, pool};
 
 /// Asks the driver for every block, and blocks on every free until the memory's work has finished.
 ///
-/// Slow, but compute-sanitizer sees where each buffer ends.
+/// Slow, but compute-sanitizer sees where each buffer ends. On a full device, allocating trims its
+/// pools, and may block as that does.
 #[derive(Clone, Debug)]
+#[doc(alias = "cuMemAlloc", alias = "cuMemFree")]
 pub struct DeviceMemory(Device);
 
 impl DeviceMemory {

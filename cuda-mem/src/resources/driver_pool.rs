@@ -18,11 +18,12 @@ const STEP: usize = 32 << 20;
 
 /// One of the driver's stream-ordered pools, of device memory or of pinned host memory.
 ///
-/// Neither allocating nor freeing blocks, but each is a driver call, so [`Pool`](crate::Pool) is
-/// faster. Use this one to share freed memory with other libraries, or buffers with other devices
-/// and processes. Clones are the same pool.
+/// Freeing does not block, and allocating blocks only on a full device, where it trims the device's
+/// [`Pool`](crate::Pool)s. But each is a driver call, so a `Pool` is faster. Use this one to share
+/// freed memory with other libraries, or buffers with other devices and processes. Clones are the
+/// same pool.
 #[derive(Clone)]
-#[doc(alias = "cuMemAllocFromPoolAsync", alias = "cuMemFreeAsync")]
+#[doc(alias = "cuMemAllocFromPoolAsync", alias = "cuMemFreeAsync", alias = "cuMemPoolDestroy")]
 pub struct DriverPool(Arc<Inner>);
 
 struct Inner {
@@ -91,6 +92,10 @@ impl DriverPool {
 
     /// Borrows another library's pool as it is, and keeps `owner` until it is no longer used.
     ///
+    /// # Errors
+    ///
+    /// Only the [common ones](cuda_driver#errors).
+    ///
     /// # Safety
     ///
     /// `raw` must be a pool of the device's memory for as long as `owner` lives.
@@ -137,6 +142,10 @@ impl DriverPool {
     }
 
     /// Has it keep up to `bytes` whenever a stream, event or device is synchronised.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](cuda_driver#errors).
     #[doc(alias = "cuMemPoolSetAttribute")]
     pub fn set_release_threshold(&self, mut bytes: usize) -> Result<()> {
         let (which, value) =
@@ -148,6 +157,10 @@ impl DriverPool {
     }
 
     /// Its figures, which the driver gives one at a time.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](cuda_driver#errors).
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn statistics(&self) -> Result<DriverPoolStatistics> {
         Ok(DriverPoolStatistics {
@@ -161,6 +174,10 @@ impl DriverPool {
 
     /// Releases free memory until it holds about `bytes`. What was freed on a stream counts as free
     /// once that has been synchronised. Blocks until frees that several streams held up are done.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](cuda_driver#errors).
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_to(&self, bytes: usize) -> Result<()> {
         // SAFETY: the stream and the pool are live.

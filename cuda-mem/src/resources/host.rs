@@ -58,6 +58,8 @@ unsafe impl MemoryResource for PinnedMemory {
 /// Ordinary host memory, in whole pages from the operating system. It can be copied to and from,
 /// but no kernel reaches it. As a [`Pool`](crate::Pool)'s upstream, it is what to fall back on when
 /// pinned memory runs out.
+///
+/// Freeing blocks until the memory's work has finished.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PageableMemory;

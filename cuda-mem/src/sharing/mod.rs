@@ -37,7 +37,8 @@ impl Descriptor {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidArgument`] for any other memory or none, and [`ErrorKind::HeldByHost`]
-    /// if the host holds a guard on it.
+    /// if the host holds a guard on it. [`ErrorKind::Io`] if its file descriptor cannot be
+    /// duplicated.
     ///
     /// # Safety
     ///
@@ -53,7 +54,12 @@ impl Descriptor {
     /// Describes the elements that a vector of [shareable](crate::VirtualMemory::shareable) memory
     /// has now. It can go on growing, and be dropped: those who opened it keep the memory.
     ///
-    /// It blocks and fails as [`of_buffer`](Self::of_buffer).
+    /// As with [`of_buffer`](Self::of_buffer), it blocks until the work on it so far has finished,
+    /// and the host then gets no guard.
+    ///
+    /// # Errors
+    ///
+    /// As `of_buffer`.
     ///
     /// # Safety
     ///
@@ -93,6 +99,7 @@ impl Descriptor {
     ///
     /// [`ErrorKind::InvalidArgument`] if it describes an event, another device's memory, or more
     /// bytes than there are. [`ErrorKind::TypeMismatch`] if they are no whole, aligned elements.
+    /// [`ErrorKind::Unsupported`] if it is a vector's, and `device` cannot map such memory.
     ///
     /// # Safety
     ///
@@ -100,6 +107,7 @@ impl Descriptor {
     /// [`of_buffer`](Self::of_buffer). The caller orders uses of the result with all other uses of
     /// the memory, those through another opening included.
     #[doc(alias = "cuMemPoolImportPointer", alias = "cuMemImportFromShareableHandle")]
+    #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub unsafe fn open<T: Pod>(&self, device: &Device) -> Result<OwnedSlice<T>> {
         ext::check()?;
         let Subject::Memory(extent, source) = &self.contents.subject else {

@@ -11,6 +11,7 @@ use crate::{Result, invalid};
 /// A range of addresses, which takes no memory. It is freed when it and its mappings are gone.
 /// Clones are the same range.
 #[derive(Clone)]
+#[doc(alias = "cuMemAddressFree")]
 pub struct Reservation(Arc<Addresses>);
 
 struct Addresses {
@@ -20,6 +21,7 @@ struct Addresses {
 }
 
 /// Memory with no address yet. It is freed when it and its mappings are gone.
+#[doc(alias = "cuMemRelease")]
 pub struct PhysicalMemory {
     pub(crate) pages: Pages,
     pub(crate) handle: u64,
@@ -31,6 +33,7 @@ pub struct PhysicalMemory {
 ///
 /// Dropping it unmaps at once. To queue work on it, hand it to
 /// [`OwnedSlice::borrow_raw`](cuda_driver::OwnedSlice::borrow_raw), which keeps it for that work.
+#[doc(alias = "cuMemUnmap")]
 pub struct Mapping {
     reservation: Reservation,
     /// Those of the memory, which may be another device's than the reservation.

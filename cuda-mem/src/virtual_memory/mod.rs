@@ -76,6 +76,7 @@ impl VirtualMemory {
     }
 
     /// What every size is rounded up to, and every offset is a multiple of.
+    #[doc(alias = "cuMemGetAllocationGranularity")]
     pub fn page_size(&self) -> usize {
         self.0.size() as usize
     }

@@ -23,8 +23,8 @@ const ARENA_ADDRESSES: usize = 4 << 30;
 ///
 /// It reserves addresses, and maps memory into them as it grows, so it holds little more than its
 /// size. Within the reservation its address stays the same. Beyond that it maps the same memory
-/// into a larger one. Either way growing waits for no work, and graphs that use it stay valid and
-/// see the same elements.
+/// into a larger one. Either way growing waits for none of its work, and graphs that use it stay
+/// valid and see the same elements.
 ///
 /// Dropping it blocks until the work that uses it has finished.
 ///
@@ -112,12 +112,17 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// # Errors
     ///
-    /// As [`VirtualMemory::new`] and [`VirtualMemory::reserve`].
+    /// As [`VirtualMemory::new`] and [`VirtualMemory::reserve`]. [`ErrorKind::InvalidArgument`] if
+    /// `T` is aligned to more than a page.
     pub fn new(device: &Device, reserved: usize) -> Result<Self> {
         Self::new_in(reserved, &VirtualMemory::new(device)?)
     }
 
     /// As [`new`](Self::new), from `source`, which may be the host's memory or shareable.
+    ///
+    /// # Errors
+    ///
+    /// As `new`.
     pub fn new_in(reserved: usize, source: &VirtualMemory) -> Result<Self> {
         Self::with_role(reserved, source, false)
     }
@@ -153,7 +158,8 @@ impl<T: Pod> VirtualVec<T> {
         bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
     }
 
-    /// Gets memory for `additional` more elements.
+    /// Gets memory for `additional` more elements. Does not block, unless the device is full: then
+    /// it trims the device's pools, which may wait for the work on their free memory.
     ///
     /// # Errors
     ///
@@ -164,7 +170,8 @@ impl<T: Pod> VirtualVec<T> {
         if bytes > self.mapped { self.map_more(bytes) } else { Ok(()) }
     }
 
-    /// Makes it at least `len` elements long. The values of new ones are arbitrary.
+    /// Makes it at least `len` elements long. The values of new ones are arbitrary. It blocks only
+    /// as [`reserve`](Self::reserve) does.
     ///
     /// # Errors
     ///
@@ -173,7 +180,8 @@ impl<T: Pod> VirtualVec<T> {
         self.append(len.saturating_sub(self.len()), |_| Ok(()))
     }
 
-    /// Makes it at least `len` elements long, and queues setting the new ones to `value`.
+    /// Makes it at least `len` elements long, and queues setting the new ones to `value`. Does not
+    /// block, unless [`reserve`](Self::reserve) or [`fill`](DeviceSlice::fill) does.
     ///
     /// # Errors
     ///
@@ -183,7 +191,8 @@ impl<T: Pod> VirtualVec<T> {
         self.append(len.saturating_sub(self.len()), |mut new| new.fill(stream, value))
     }
 
-    /// Appends `source`, by [`copy_from`](DeviceSlice::copy_from).
+    /// Appends `source`, by [`copy_from`](DeviceSlice::copy_from). It blocks as that and
+    /// [`reserve`](Self::reserve) do.
     ///
     /// # Errors
     ///
@@ -192,7 +201,8 @@ impl<T: Pod> VirtualVec<T> {
         self.append(source.len(), |mut new| new.copy_from(stream, source))
     }
 
-    /// Appends `values`, by [`copy_from_slice`](DeviceSlice::copy_from_slice).
+    /// Appends `values`, by [`copy_from_slice`](DeviceSlice::copy_from_slice). It blocks as that
+    /// and [`reserve`](Self::reserve) do.
     ///
     /// # Errors
     ///
