@@ -19,6 +19,30 @@
 //! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, arenas, sharing |
 //! | [`cuda_graph`] | captured and explicit graphs, conditionals, automatic replay |
 //! | [`sys`] | the C functions |
+//!
+//! # Errors
+//!
+//! A function's docs name the errors that are its own. Any call that reaches the driver can also
+//! give these common ones:
+//!
+//! - [`ErrorKind::Forbidden`] in a host callback, in a forked child, and while the process exits.
+//! - [`ErrorKind::ContextDead`] once a kernel has faulted, perhaps one that was queued long before.
+//! - [`ErrorKind::Unsupported`] if the driver is too old to have a function that it needs.
+//! - Whichever kind the driver's own failure is of, such as [`ErrorKind::OutOfMemory`] or
+//!   [`ErrorKind::Other`]. [`Error::call`] and [`Error::code`] say more.
+//!
+//! A call that queues work can also give [`ErrorKind::HeldByHost`] if the host holds a
+//! [guard](DeviceSlice::read) on its memory, and [`ErrorKind::Capture`] if another thread is
+//! capturing the stream, or the work clashes with a capture that this thread has open.
+//!
+//! # Blocking
+//!
+//! A call does not wait for the device unless its docs say that it blocks. Two things hold even
+//! where they say that it does not:
+//!
+//! - Whatever queues work or needs an event on a stream waits while that stream's queue of about
+//!   1,000 is full, and while another thread's copy with ordinary host memory blocks on it.
+//! - Whatever lets go of the last handle to a module or to memory blocks as dropping that would.
 
 mod build;
 pub mod dlpack;

@@ -45,6 +45,10 @@ impl Sim {
     }
 
     /// As [`fail`](Self::fail), counting the calls of all functions.
+    ///
+    /// # Panics
+    ///
+    /// If `nth` is 0.
     #[track_caller]
     pub fn fail_any(&self, nth: usize, code: CUresult) {
         plan(Vec::new(), nth, code);

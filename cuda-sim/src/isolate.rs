@@ -17,7 +17,8 @@ thread_local! {
 }
 
 /// Runs `part` of a test in a new process, which has these environment `variables` too. That is for
-/// what a process can do only once, such as choosing a driver or faulting a context.
+/// what a process can do only once, such as choosing a driver or faulting a context. Blocks until
+/// that process has ended.
 ///
 /// The new process runs the same test up to this call, leaving out the earlier isolated parts, and
 /// exits after `part`. So call it on the test's own thread, and do not use CUDA before it.

@@ -111,7 +111,7 @@ impl Machine {
     }
 
     /// Runs `test` on this machine, in a process of its own as by [`isolate`](crate::isolate()),
-    /// whatever driver the calling process has.
+    /// whatever driver the calling process has. Blocks until the new one has ended.
     ///
     /// # Panics
     ///

@@ -16,8 +16,8 @@ pub struct DataType {
     lanes: u16,
 }
 
-/// A Rust type that stands for a [`DataType`] of its size. Implement it for one of your own, such as
-/// an 8-bit float.
+/// A Rust type that stands for a [`DataType`] of its size. Implement it for one of your own, such
+/// as an 8-bit float.
 pub trait Element: Pod {
     /// That type.
     const TYPE: DataType;

@@ -47,7 +47,7 @@ pub(super) fn own_memory(managed: &Managed) -> Option<&DeviceSlice<u8>> {
 
 impl Tensor {
     /// Wraps it for a library that works on the stream `consumer`, and makes that wait for our
-    /// conflicting work so far.
+    /// conflicting work so far. Does not block.
     ///
     /// The result keeps the memory and `consumer` alive until its deleter is called, which any
     /// thread may do, and which blocks only as dropping the buffer would. All that is queued on

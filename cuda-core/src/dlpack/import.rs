@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, OwnedSlice, Result, Stream};
 
 impl Tensor {
     /// Takes a tensor that its producer has made ready on `stream`. Every use of the result, on any
-    /// stream, is ordered after what is queued there now.
+    /// stream, is ordered after what is queued there now. Does not block.
     ///
     /// The deleter is called as [`OwnedSlice::borrow_raw`] drops its owner: once, after our work on
     /// the tensor has finished, and with nobody waiting for that. The producer sees that work in
@@ -23,7 +23,8 @@ impl Tensor {
     /// [`ErrorKind::InvalidArgument`] if it is malformed, is on another device than `stream`, or
     /// reaches beyond the memory that the driver knows. [`ErrorKind::Unsupported`] for a major
     /// version other than 1, another kind of device, or elements that are no whole bytes.
-    /// [`ErrorKind::Capture`] for another library's during the stream's capture. The deleter has then been called.
+    /// [`ErrorKind::Capture`] for another library's during the stream's capture. The deleter has
+    /// then been called.
     #[doc(alias = "from_dlpack")]
     pub fn import(managed: Managed, stream: &Stream) -> Result<Self> {
         Self::unwrap(managed, stream).map_err(|error| error.context("importing a DLPack tensor"))

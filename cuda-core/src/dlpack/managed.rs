@@ -37,7 +37,8 @@ impl Abi {
     }
 }
 
-/// A tensor on its way between two libraries. Dropping it calls the deleter.
+/// A tensor on its way between two libraries. Dropping it calls the deleter, and blocks if that
+/// does.
 #[derive(Debug)]
 #[doc(alias = "DLManagedTensor", alias = "DLManagedTensorVersioned")]
 pub struct Managed {

@@ -13,7 +13,7 @@ use crate::{DeviceSlice, Error, ErrorKind, Pod, Result, View, ViewMut};
 ///
 /// It keeps that memory alive and borrows nothing. Its uses are ordered with those of the buffer
 /// that it was made from, on which the host gets no [guard](DeviceSlice::read) while it lives. No
-/// method blocks.
+/// method blocks, but dropping it may if dropping that buffer may.
 ///
 /// The element at `[i, j]` starts `byte_offset + size * (i * strides[0] + j * strides[1])` bytes
 /// into [`bytes`](Self::bytes), and all elements lie within that. Strides can be negative or 0.
@@ -33,11 +33,16 @@ impl Tensor {
     ///
     /// [`ErrorKind::InvalidArgument`] unless `shape` has just as many elements, for more than 64
     /// axes, and for pageable memory. [`ErrorKind::HeldByHost`] if the host holds a guard on it.
+    /// [`ErrorKind::TypeMismatch`] if `T` does not have the size of its [`TYPE`](Element::TYPE).
     pub fn new<T: Element>(memory: &mut DeviceSlice<T>, shape: &[usize]) -> Result<Self> {
         Ok(Self { is_read_only: false, ..Self::read_only(memory, shape)? })
     }
 
     /// As [`new`](Self::new), for reading alone.
+    ///
+    /// # Errors
+    ///
+    /// As `new`.
     pub fn read_only<T: Element>(memory: &DeviceSlice<T>, shape: &[usize]) -> Result<Self> {
         check_size::<T>()?;
         let layout = Layout::new(shape, None, size_of::<T>())?;
@@ -166,6 +171,10 @@ impl Tensor {
     }
 
     /// As [`elements`](Self::elements) and [`bytes_mut`](Self::bytes_mut).
+    ///
+    /// # Errors
+    ///
+    /// As `elements` and `bytes_mut`.
     pub fn elements_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
         self.check_type::<T>()?;
         self.bytes_mut()?.cast_mut()
