@@ -18,7 +18,7 @@ fn saxpy(criterion: &mut Criterion) {
     let kernel = module.kernel::<(f32, *const f32, *mut f32, u32)>("saxpy").unwrap();
     let [x, mut y] = [(); 2].map(|()| Buffer::from_slice(&stream, &vec![1.0; LEN]).unwrap());
     let mut run = || {
-        // SAFETY: the kernel touches the first `n` elements of `x` and `y`, and both have that many.
+        // SAFETY: the kernel touches the first `n` elements of `x` and `y`, and both have them.
         unsafe { kernel.launch(&stream, Grid::cover(LEN, 256), (2.0, &x, &mut y, LEN as u32)) }?;
         stream.synchronize()
     };

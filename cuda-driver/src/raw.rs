@@ -83,8 +83,8 @@ impl RawStream {
     pub(crate) fn refuse_capturing(&self, doing: &str) -> Result<()> {
         let mut status = sys::CUstreamCaptureStatus(0);
         // SAFETY: the stream is live, and the pointer is valid for a write.
-        self.device
-            .enter(|| unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) })?;
+        let ask = || unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) };
+        self.device.enter(ask)?;
         let is_free = status == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         if is_free { Ok(()) } else { Err(captured(doing)) }
     }

@@ -90,8 +90,8 @@ impl Managed {
 impl Drop for Managed {
     fn drop(&mut self) {
         let raw = self.as_raw();
-        // SAFETY: the struct is of that kind and ours to delete. Every major version has its deleter
-        // in the same place.
+        // SAFETY: the struct is of that kind and ours to delete. Every major version has its
+        // deleter in the same place.
         unsafe {
             match self.abi {
                 Abi::Versioned => {

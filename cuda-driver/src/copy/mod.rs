@@ -19,6 +19,7 @@ pub use linear::check_copy;
 pub(crate) use outbox::Outbox;
 pub use region::Region;
 pub(crate) use region::{Side, Storage, copy_box};
+pub(crate) use slices::with_room_for;
 pub use transfer::Transfer;
 
 use crate::error::invalid;

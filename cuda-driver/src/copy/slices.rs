@@ -66,8 +66,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// As [`copy_to_slice`](Self::copy_to_slice), and
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
-        let mut values = Vec::<T>::new();
-        values.try_reserve_exact(self.len()).map_err(|_| Error::out_of_memory(self.byte_len()))?;
+        let mut values = with_room_for::<T>(self.len())?;
         prefer_huge_pages(values.as_ptr().addr(), self.byte_len());
         // SAFETY: there is room for the elements, and any bytes are a `Pod`.
         unsafe {
@@ -160,4 +159,11 @@ pub(super) unsafe fn copy_and_wait(
         turn.set_idle();
     }
     copied.and(turn.finish(false))
+}
+
+/// An empty vector for a download. The device may have more memory than the host.
+pub(crate) fn with_room_for<T>(len: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len * size_of::<T>()))?;
+    Ok(values)
 }

@@ -20,7 +20,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot reach
-    /// it, which for pageable memory matters only during a capture.
+    /// it, and [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
     /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
     pub fn fill(&mut self, stream: &Stream, value: T) -> Result<()> {
@@ -28,10 +28,12 @@ impl<T: Pod> DeviceSlice<T> {
         if bytes == 0 {
             return Ok(());
         }
-        if used.is_pageable() && !stream.is_captured() {
+        // A capture has its own refusal for pageable memory.
+        if !used.is_pageable() {
+            used.check_reach(stream.device())?;
+        } else if !stream.is_captured() {
             return self.write().map(|mut values| values.fill(value));
         }
-        used.check_reach(stream.device())?;
         let mut seams = Seams(Vec::new());
         if used.is_of_host_memory() {
             used.memory.owner().answer(&mut seams);

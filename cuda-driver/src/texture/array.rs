@@ -8,7 +8,7 @@ use cuda_sys::driver as sys;
 
 use super::objects::Objects;
 use super::{ArrayShape, Texel, require_textures};
-use crate::copy::{Side, Storage, check_lengths, copy_box};
+use crate::copy::{Side, Storage, check_lengths, copy_box, with_room_for};
 use crate::error::{ensure, invalid};
 use crate::memory::{Allocation, Owner, Use};
 use crate::ordering::Access;
@@ -201,9 +201,11 @@ impl<T: Texel> Array<T> {
     ///
     /// # Errors
     ///
-    /// As [`copy_from_slice`](Self::copy_from_slice).
+    /// As [`copy_from_slice`](Self::copy_from_slice), and
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); self.len()];
+        let mut values = with_room_for(self.len())?;
+        values.resize(self.len(), T::zeroed());
         scope(|scope| self.copy_to(stream, &mut scope.lend_mut(&mut values)))?;
         Ok(values)
     }

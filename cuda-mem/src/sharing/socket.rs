@@ -19,7 +19,8 @@ use crate::{Error, Result, invalid};
 const MOST_BYTES: u32 = 1 << 20;
 
 impl Descriptor {
-    /// Writes it to a blocking `socket`, for [`receive`](Self::receive) at the other end.
+    /// Writes it to a blocking `socket`, for [`receive`](Self::receive) at the other end. Blocks
+    /// while the socket is full.
     ///
     /// # Errors
     ///

@@ -110,9 +110,13 @@ fn bad_edits_are_refused_and_change_nothing() {
     for (result, words) in refused {
         assert_fails(result, ErrorKind::InvalidArgument, &[words]);
     }
-    let pageable = Buffer::zeros_in(&a, 64, PageableMemory::new()).unwrap();
+    let mut pageable = Buffer::zeros_in(&a, 64, PageableMemory::new()).unwrap();
     let copy = Task::copy(&mut x, &pageable).unwrap();
     assert_fails(graph.add(copy, &[]), ErrorKind::Capture, &["pageable"]);
+    let fill = Task::fill(&mut pageable, 1).and_then(|fill| graph.add(fill, &[]));
+    assert_fails(fill, ErrorKind::Capture, &["pageable"]);
+    let captured = Graph::capture(&a, |a| pageable.fill(a, 1));
+    assert_fails(captured, ErrorKind::Capture, &["pageable"]);
 
     assert_eq!(
         (graph.nodes().unwrap(), edges(&graph, &nodes)),
