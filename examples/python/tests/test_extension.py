@@ -4,8 +4,10 @@ import ctypes
 import gc
 import importlib.util
 import os
+import re
 import threading
 import unittest
+from pathlib import Path
 
 import rust_kernels as rust
 
@@ -297,6 +299,18 @@ class WithCuPy(WithALibrary, unittest.TestCase):
         gc.collect()
         del x
         self.assertEqual(rust.Tensor([3]).values(), [3])
+
+
+@needs("torch")
+@needs("cupy")
+class Tutorial(unittest.TestCase):
+    def test_its_snippet_holds(self):
+        here = Path(__file__).parent
+        # A bundle has the page beside this file.
+        page = next(filter(Path.exists, [here / "tutorial.md", here / "../../../docs/tutorial.md"]))
+        (snippet,) = re.findall("```python(.*?)```", page.read_text(), re.DOTALL)
+        self.assertIn("\nassert ", snippet)
+        exec(snippet, {})  # noqa: S102
 
 
 if __name__ == "__main__":
