@@ -20,6 +20,17 @@
 //! | [`cuda_graph`] | captured and explicit graphs, conditionals, automatic replay |
 //! | [`sys`] | the C functions |
 //!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `half` | `f16` and `bf16`, as elements and kernel parameters |
+//! | `logs` | `AllocationLog`, which reads allocation logs |
+//! | `nvtx` | ranges and names for profilers |
+//! | `cli` | the program `cuda-doctor` |
+//!
 //! # Errors
 //!
 //! A function's docs name the errors that are its own. Any call that reaches the driver can also
@@ -43,6 +54,8 @@
 //! - Whatever queues work or needs an event on a stream waits while that stream's queue of about
 //!   1,000 is full, and while another thread's copy with ordinary host memory blocks on it.
 //! - Whatever lets go of the last handle to a module or to memory blocks as dropping that would.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod build;
 pub mod dlpack;

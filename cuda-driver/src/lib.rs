@@ -40,6 +40,8 @@
 //!   1,000 is full, and while another thread's copy with ordinary host memory blocks on it.
 //! - Whatever lets go of the last handle to a module or to memory blocks as dropping that would.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod callback;
 #[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod capture;

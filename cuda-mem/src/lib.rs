@@ -19,6 +19,8 @@
 //! # Ok::<(), cuda_mem::Error>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod adaptors;
 mod arena;
 mod buffer;

@@ -21,7 +21,7 @@ macro_rules! layout {
 
 /// `is_loud` shows the compiler's messages.
 fn check_in_c(facts: &Facts, is_loud: bool) -> Result<(), cc::Error> {
-    let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda/cuda13/nvidia/cu13/include");
+    let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda/headers/include");
     assert!(headers.exists(), "the pinned headers are missing: run `cargo xtask setup`");
 
     let mut source = String::from("#include <stddef.h>\n#include <cuda.h>\n");

@@ -19,12 +19,10 @@ const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --
 /// Each has a copy of the library, so they travel packed.
 const PACKED: [&str; 3] = ["example", "gpt2", "python"];
 
-pub(crate) fn run() -> Result<()> {
+pub(crate) fn run(runs_it: bool) -> Result<()> {
     let messages = build(BUILD)?;
     let bundle = root().join("target/bundle");
-    if bundle.exists() {
-        fs::remove_dir_all(&bundle)?;
-    }
+    command::clear(&bundle)?;
 
     for message in &messages {
         let Some(executable) = message["executable"].as_str() else { continue };
@@ -40,6 +38,7 @@ pub(crate) fn run() -> Result<()> {
     }
     add(library(&messages, "librust_kernels.so")?, &bundle.join("python/rust_kernels.so"))?;
     add("examples/python/tests/test_extension.py", &bundle.join("python/test_extension.py"))?;
+    add("docs/tutorial.md", &bundle.join("python/tutorial.md"))?;
     add("examples/gpt2/compare.py", &bundle.join("gpt2/compare.py"))?;
     for file in fs::read_dir(root().join("examples/gpt2/tests/tiny"))? {
         let file = file?;
@@ -57,6 +56,11 @@ pub(crate) fn run() -> Result<()> {
     let size = format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
     ensure!(bytes < MOST_BYTES, "the bundle has {size}, and may have {}", MOST_BYTES >> 20);
     println!("Wrote {} ({size}). Copy it to a GPU machine and start its `run`.", bundle.display());
+    if runs_it {
+        for task in ["test", "sanitize", "bench --json target/bench.json"] {
+            command::run(&mut command::program(bundle.join("run"), task))?;
+        }
+    }
     Ok(())
 }
 

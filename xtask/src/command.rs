@@ -1,20 +1,44 @@
 //! Running other programs from the root of the workspace.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-pub(crate) fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+static ROOT: OnceLock<PathBuf> = OnceLock::new();
+
+/// Settles on the workspace that the working directory is in.
+pub(crate) fn find_root() -> Result<()> {
+    let manifest = read(&mut cargo("locate-project --workspace --message-format plain"))?;
+    ROOT.get_or_init(|| Path::new(manifest.trim_end()).ancestors().nth(1).into_iter().collect());
+    Ok(())
 }
 
-/// Cargo with `arguments`, which are split at white space.
-pub(crate) fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+pub(crate) fn root() -> &'static Path {
+    ROOT.get().map_or(Path::new("."), PathBuf::as_path)
+}
+
+/// `program` with `arguments`, which are split at white space.
+pub(crate) fn program(program: impl AsRef<OsStr>, arguments: &str) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(root()).args(arguments.split_whitespace());
     command
+}
+
+pub(crate) fn cargo(arguments: &str) -> Command {
+    program(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), arguments)
+}
+
+/// Removes `folder` with all that is in it, if it is there.
+pub(crate) fn clear(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder).with_context(|| format!("removing {}", folder.display()))?;
+    }
+    Ok(())
 }
 
 /// What an example exits with if the device lacks what it needs.

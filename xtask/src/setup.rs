@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::command::{self, read, root};
 use crate::wheels;
@@ -44,14 +44,8 @@ impl Machine {
         self.with_nvrtc(command::cargo(arguments))
     }
 
-    /// Another program that needs NVRTC.
-    pub(crate) fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
-        command.current_dir(root());
-        self.with_nvrtc(command)
-    }
-
-    fn with_nvrtc(&self, mut command: Command) -> Command {
+    /// Lets any other `command` find NVRTC.
+    pub(crate) fn with_nvrtc(&self, mut command: Command) -> Command {
         // `.cargo/config.toml` points there too, but gives way to a `CUDA_HOME` that is set.
         command.envs(self.fetched.iter().map(|folder| ("CUDA_PATH", folder)));
         command
@@ -88,5 +82,21 @@ pub(crate) fn for_programs() -> Result<Machine> {
 /// installed.
 pub(crate) fn for_tests() -> Result<Machine> {
     PINNED.iter().try_for_each(|pinned| wheels::fetch(pinned.set).map(drop))?;
+    headers()?;
     for_programs()
+}
+
+/// Fetches the headers that the bindings come from, and returns their folder.
+pub(crate) fn headers() -> Result<PathBuf> {
+    let wheels = wheels::fetch("headers")?;
+    // The wheels of each major version unpack into a folder named after it.
+    let folders = fs::read_dir(wheels.join("nvidia"))?.filter_map(|entry| Some(entry.ok()?.path()));
+    let mut installations = folders.filter(|folder| folder.join("include/cuda.h").exists());
+    let installation = installations.next().context("the pinned wheels have no cuda.h")?;
+    command::clear(&installation.join("lib"))?;
+    let link = wheels.join("include");
+    if !link.is_symlink() {
+        symlink(installation.strip_prefix(&wheels)?.join("include"), &link)?;
+    }
+    Ok(link)
 }

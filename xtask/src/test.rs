@@ -16,10 +16,7 @@ const ON_ANY_DRIVER: &str =
 pub(crate) fn run() -> Result<()> {
     let machine = setup::for_tests()?;
     // An image from before a change to the compiler layer could hide a fault in it.
-    let cache = root().join("target/compile-cache");
-    if cache.exists() {
-        fs::remove_dir_all(cache)?;
-    }
+    command::clear(&root().join("target/compile-cache"))?;
     command::run(machine.cargo("test --workspace --no-fail-fast").env_remove(DRIVER))?;
 
     for nvrtc in machine.other_nvrtcs() {
@@ -36,6 +33,7 @@ pub(crate) fn run() -> Result<()> {
         machine.cargo("test --workspace --test suite -- --include-ignored --skip on_a_gpu");
     command::run(suite.env(DRIVER, &library).env("CUDA_SIM_SEED", "1"))?;
     examples(&machine, library.as_ref())?;
+    command::run(&mut command::cargo("test --package xtask --features upkeep"))?;
 
     if !machine.has_gpu {
         println!("All that the simulator can run has passed. There is no GPU for the rest.");
@@ -70,7 +68,7 @@ fn python_extension(machine: &Machine, driver: &OsStr) -> Result<()> {
     let folder = root().join("target/python");
     fs::create_dir_all(&folder)?;
     fs::copy(command::library(&built, "librust_kernels.so")?, folder.join("rust_kernels.so"))?;
-    let mut tests = machine.program("python3");
-    tests.args(["-B", "examples/python/tests/test_extension.py"]);
+    let tests = command::program("python3", "-B examples/python/tests/test_extension.py");
+    let mut tests = machine.with_nvrtc(tests);
     command::run(tests.env("PYTHONPATH", folder).env(DRIVER, driver))
 }

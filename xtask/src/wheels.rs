@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{root, run};
+use crate::command::{clear, root, run};
 
 /// Installs the wheels pinned in `xtask/wheels/{set}.txt`, unless they are there already, and
 /// returns their folder.
@@ -15,17 +15,18 @@ pub(crate) fn fetch(set: &str) -> Result<PathBuf> {
     let folder = root().join(".cuda").join(set);
     // Written last, so an interrupted or outdated download is started again.
     let receipt = folder.join("pins.txt");
-    let wanted = fs::read(&pins)?;
-    if fs::read(&receipt).is_ok_and(|installed| installed == wanted) {
+    let wanted = fs::read_to_string(&pins).with_context(|| pins.display().to_string())?;
+    if fs::read_to_string(&receipt).is_ok_and(|installed| installed == wanted) {
         return Ok(folder);
     }
 
     eprintln!("Fetching the {set} wheels into {}", folder.display());
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
-    }
+    clear(&folder)?;
+    // A set with hashes lists every wheel. One without names a release, which pins its parts.
+    let is_listed = wanted.contains("--hash=");
     run(Command::new("python3")
-        .args(["-m", "pip", "install", "--require-hashes", "--no-deps", "--no-compile"])
+        .args(["-m", "pip", "install", "--no-compile"])
+        .args(if is_listed { &["--require-hashes", "--no-deps"][..] } else { &[] })
         .args(["--only-binary=:all:", "--disable-pip-version-check", "--target"])
         .arg(&folder)
         .arg("--requirement")

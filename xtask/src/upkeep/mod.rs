@@ -1,0 +1,35 @@
+//! The tasks that keep generated files fresh and guard a release, and what they share.
+
+mod build_time;
+mod chart;
+mod crates;
+mod doc;
+mod files;
+mod first_program;
+mod generated;
+mod git;
+mod notes;
+mod package;
+mod regen;
+mod release;
+mod rustdoc;
+mod semver;
+mod stubs;
+
+use anyhow::Result;
+
+use crate::Upkeep;
+
+pub(crate) fn run(task: Upkeep) -> Result<()> {
+    match task {
+        Upkeep::Regen(check) => regen::run(check),
+        Upkeep::Stubs(check) => stubs::run(check),
+        Upkeep::Chart(check) => chart::run(check),
+        Upkeep::Doc => doc::run(),
+        Upkeep::Notes { base, release } => notes::run(base.as_deref(), release),
+        Upkeep::Semver { base } => semver::run(&base),
+        Upkeep::Package => package::run(),
+        Upkeep::Release { tag, publish } => release::run(&tag, publish),
+        Upkeep::BuildTime => build_time::run(),
+    }
+}

@@ -1,0 +1,42 @@
+use std::fs;
+
+use serde_json::Value;
+
+use crate::workspace::{Workspace, ours};
+
+const FIGURES: &str = "docs/performance.json";
+
+fn figures() -> Value {
+    fs::read_to_string(ours().join(FIGURES)).unwrap().parse().unwrap()
+}
+
+#[test]
+fn bars_follow_the_figures() {
+    let (workspace, mut figures) = (Workspace::new(), figures());
+    workspace.write(FIGURES, &figures.to_string());
+    workspace.passes("chart", &[]);
+    workspace.passes("chart --check", &[]);
+
+    for (row, time) in [(0, 2e6), (1, 1e6)] {
+        assert_eq!(figures["rows"][row]["contest"], "launch");
+        figures["rows"][row]["median_ns"] = time.into();
+    }
+    figures["rows"][1]["contestant"] = "<half>".into();
+    workspace.write(FIGURES, &figures.to_string());
+    workspace.fails("chart --check", &["run `cargo xtask chart`"]);
+    workspace.passes("chart", &[]);
+    let chart = workspace.read("docs/performance.svg");
+    let bar = chart.lines().find(|line| line.contains("&lt;half&gt;")).unwrap();
+    assert!(bar.contains("width='95.0'") && bar.ends_with(">1000</text>"), "{bar}");
+}
+
+#[test]
+fn figures_that_are_missing_or_damaged_are_an_error() {
+    let (workspace, mut figures) = (Workspace::new(), figures());
+    workspace.fails("chart", &["reading", FIGURES]);
+    workspace.write(FIGURES, "{");
+    workspace.fails("chart", &["not from a whole"]);
+    figures["allocators"] = Value::Null;
+    workspace.write(FIGURES, &figures.to_string());
+    workspace.fails("chart", &["no times for `log gpt2-train`"]);
+}

@@ -1,0 +1,60 @@
+use crate::workspace::{LIBRARY, Workspace, manifest};
+
+#[test]
+fn the_guide_the_files_that_it_names_and_the_reference_are_one_site() {
+    let workspace = Workspace::new();
+    workspace.append("README.md", "[how](docs/use.md#a-bright-idea-1) [code](lamp/src)\n");
+    workspace.write("docs/use.md", "# A `bright` idea!\n## A bright idea\n![](bulb.svg) [up](..)");
+    workspace.write("docs/bulb.svg", "<svg/>");
+    // It comes first by name, and links to one that must be documented before it.
+    let depends = manifest("desk") + "[dependencies]\nlamp = { path = '../../lamp' }\n";
+    workspace.write("crates/desk/Cargo.toml", &depends);
+    workspace.write("crates/desk/src/lib.rs", "//! Has [`lamp::watts`] and [`lamp::Bulb::0`].");
+    workspace.append(LIBRARY, "mod private { pub struct Bulb(pub u8); }\npub use private::Bulb;");
+    workspace.passes("doc", &["index.html"]);
+
+    let page = |name: &str| workspace.read(&format!("target/site/{name}"));
+    assert!(page("index.html").contains(r#"href="docs/use.html#a-bright-idea-1""#));
+    assert!(page("docs/use.html").contains(r#"href="../reference/lamp/index.html""#));
+    assert!(page("lamp/src/lib.rs.html").contains("-&gt; u32"));
+    assert!(page("reference/desk/index.html").contains("../lamp/fn.watts.html"));
+    assert_eq!(page("docs/bulb.svg"), "<svg/>");
+}
+
+#[test]
+fn every_broken_link_is_named() {
+    let workspace = Workspace::new();
+    let links = "[a](gone.md) [b](../README.md#shade) [c](../../README.md) [d](../target)";
+    workspace.write("docs/use.md", links);
+    workspace.replace(LIBRARY, "Light.", "[Light](fn.lumens.html).");
+    let faults = [
+        "docs/use.md links to gone.md, which is missing",
+        "docs/use.html links to ../index.html#shade, which has no such anchor",
+        "links to ../../README.md, which is missing",
+        "links to ../target, which is missing",
+        "reference/lamp/index.html links to fn.lumens.html, which is missing",
+    ];
+    workspace.fails("doc", &faults);
+}
+
+#[test]
+fn a_warning_fails_it_even_behind_a_feature() {
+    let workspace = Workspace::new();
+    let lints = "[features]\ndim = []\n[lints.rust]\nmissing_docs = 'warn'\n";
+    workspace.append("lamp/Cargo.toml", lints);
+    workspace.append(LIBRARY, "#[cfg(feature = \"dim\")] pub fn dim() {}\n");
+    workspace.fails("doc", &["missing documentation for a function"]);
+}
+
+#[test]
+fn a_c_function_that_a_layer_calls_needs_an_alias_on_a_public_item() {
+    let workspace = Workspace::new();
+    workspace
+        .write("crates/sys/Cargo.toml", &(manifest("cuda-sys-rs") + "[lib]\nname = 'cuda_sys'"));
+    workspace.write("crates/sys/src/lib.rs", "#![allow(non_snake_case)] pub fn cuGlow_v2() {}");
+    workspace.append("lamp/Cargo.toml", "[dependencies]\ncuda-sys-rs.path = '../crates/sys'");
+    workspace.append(LIBRARY, "#[doc(alias = \"cuGlow\")] fn glow() { cuda_sys::cuGlow_v2() }");
+    workspace.fails("doc", &[r#"no public item has #[doc(alias = "cuGlow")]"#]);
+    workspace.replace(LIBRARY, "fn glow", "pub fn glow");
+    workspace.passes("doc", &[]);
+}

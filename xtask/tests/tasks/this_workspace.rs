@@ -1,0 +1,50 @@
+//! Rules for the real workspace.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use crate::workspace::{ours, outcome};
+
+/// Our crates that a user of `package` builds, with every feature on.
+fn layers_under(package: &str) -> BTreeSet<String> {
+    let options = "tree --locked --all-features --edges normal,build --prefix none --package";
+    let mut tree = Command::new(env!("CARGO"));
+    let (is_ok, tree) = outcome(tree.current_dir(ours()).args(options.split(' ')).arg(package));
+    assert!(is_ok, "{tree}");
+    let names = tree.lines().filter_map(|line| line.split(' ').next());
+    names.filter(|name| name.starts_with("cuda") && *name != package).map(String::from).collect()
+}
+
+#[test]
+fn each_layer_pulls_in_only_those_below_it() {
+    for (package, below) in [
+        ("cuda-sys-rs", ""),
+        ("cuda-nvrtc", "cuda-sys-rs"),
+        ("cuda-driver", "cuda-sys-rs"),
+        ("cuda-sim", "cuda-sys-rs"),
+        ("cuda-mem", "cuda-driver cuda-sys-rs"),
+        ("cuda-graph", "cuda-driver cuda-mem cuda-sys-rs"),
+        ("cuda-core-rs", "cuda-driver cuda-graph cuda-mem cuda-nvrtc cuda-sys-rs"),
+    ] {
+        assert_eq!(Vec::from_iter(layers_under(package)).join(" "), below, "under {package}");
+    }
+}
+
+#[test]
+fn workflows_call_nothing_but_tasks_that_exist() {
+    let mut calls = 0;
+    for file in fs::read_dir(ours().join(".github/workflows")).unwrap() {
+        let text = fs::read_to_string(file.unwrap().path()).unwrap();
+        let steps = text.lines().map(|line| line.trim_start_matches([' ', '-']));
+        for line in steps.filter_map(|step| step.strip_prefix("run: ")) {
+            let task = line.strip_prefix("cargo xtask ").unwrap_or_else(|| panic!("{line}"));
+            // Wrong words before `--help` are an error.
+            let mut help = Command::new(env!("CARGO_BIN_EXE_xtask"));
+            let (is_ok, said) = outcome(help.args(task.split(' ')).arg("--help"));
+            assert!(is_ok, "{line}: {said}");
+            calls += 1;
+        }
+    }
+    assert!(calls >= 5);
+}
