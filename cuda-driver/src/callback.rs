@@ -28,7 +28,7 @@ impl Stream {
     #[doc(alias = "cuStreamAddCallback", alias = "cuLaunchHostFunc")]
     pub fn host_callback(&self, callback: impl FnMut() + Send + 'static) -> Result<()> {
         if self.is_captured() {
-            let (sys::CUDA_HOST_NODE_PARAMS_v2 { fn_, userData }, uses) = host_node(callback);
+            let (sys::CUDA_HOST_NODE_PARAMS_v2 { fn_, userData, .. }, uses) = host_node(callback);
             // SAFETY: the stream is live, and the graph keeps what the function is called with.
             let queue = || unsafe { sys::cuLaunchHostFunc(self.as_raw(), fn_, userData) };
             return self.submit(&Vec::from_iter(uses.iter()), || self.device().enter(queue));
@@ -54,7 +54,9 @@ pub fn host_node<F: FnMut() + Send + 'static>(
     // Clones of a graph can run together.
     let callback = Arc::new(Mutex::new(callback));
     let data = Arc::as_ptr(&callback).cast_mut().cast();
-    let params = sys::CUDA_HOST_NODE_PARAMS_v2 { fn_: Some(call_again::<F>), userData: data };
+    // Later headers have more fields.
+    let mut params = sys::CUDA_HOST_NODE_PARAMS_v2 { userData: data, ..Default::default() };
+    params.fn_ = Some(call_again::<F>);
     (params, Uses::keeping(callback))
 }
 

@@ -7,6 +7,7 @@ pub use crate::image::elf::{Elf, Symbol};
 pub use crate::image::names::{CppType, Name, Passing};
 pub use crate::load::driver::driver_file;
 pub use crate::load::located::Located;
+pub use crate::location::location_id;
 
 /// All that `image` knows of its names.
 pub fn names(image: &Image) -> &[Name] {

@@ -25,6 +25,7 @@ mod error;
 pub mod ext;
 mod image;
 mod load;
+mod location;
 mod shortage;
 mod status;
 

@@ -4,17 +4,18 @@ use std::mem::offset_of;
 use std::path::Path;
 use std::{env, fs};
 
-use cuda_sys::driver;
-
 /// C expressions, each with the value that Rust has for it.
 type Facts = Vec<(String, usize)>;
 
 macro_rules! layout {
-    ($rust:ty, $c:literal, [$($($field:ident).+ = $c_field:literal,)*]) => {
+    ($library:ident::$rust:ident, $c:literal, [$($($field:ident).+ = $c_field:literal,)*]) => {
         vec![
-            (format!("sizeof({})", $c), size_of::<$rust>()),
-            (format!("_Alignof({})", $c), align_of::<$rust>()),
-            $((format!("offsetof({}, {})", $c, $c_field), offset_of!($rust, $($field).+)),)*
+            (format!("sizeof({})", $c), size_of::<cuda_sys::$library::$rust>()),
+            (format!("_Alignof({})", $c), align_of::<cuda_sys::$library::$rust>()),
+            $((
+                format!("offsetof({}, {})", $c, $c_field),
+                offset_of!(cuda_sys::$library::$rust, $($field).+),
+            ),)*
         ]
     };
 }
@@ -24,7 +25,8 @@ fn check_in_c(facts: &Facts, is_loud: bool) -> Result<(), cc::Error> {
     let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda/headers/include");
     assert!(headers.exists(), "the pinned headers are missing: run `cargo xtask setup`");
 
-    let mut source = String::from("#include <stddef.h>\n#include <cuda.h>\n");
+    let includes = ["stddef", "cuda", "nvrtc", "nvJitLink"];
+    let mut source = includes.map(|header| format!("#include <{header}.h>\n")).concat();
     for (expression, value) in facts {
         source += &format!("_Static_assert({expression} == {value}, \"Rust has {value}\");\n");
     }

@@ -57,7 +57,7 @@ pub fn raw_location(location: &Location) -> sys::CUmemLocation {
         Location::Host => (Type::CU_MEM_LOCATION_TYPE_HOST, 0),
         Location::HostNode(node) => (Type::CU_MEM_LOCATION_TYPE_HOST_NUMA, i32::from(*node)),
     };
-    sys::CUmemLocation { type_, id }
+    sys::CUmemLocation::new(type_, id)
 }
 
 /// What lets `location` read and write.

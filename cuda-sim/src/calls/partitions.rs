@@ -67,11 +67,9 @@ fn resource(sms: Range<u32>) -> CUdevResource {
     if !sms.is_empty() {
         resource.type_ = Type::CU_DEV_RESOURCE_TYPE_SM;
         resource._internal_padding[..4].copy_from_slice(&sms.start.to_ne_bytes());
-        resource.__bindgen_anon_1.sm = CUdevSmResource {
-            smCount: sms.len() as u32,
-            minSmPartitionSize: GROUP,
-            smCoscheduledAlignment: GROUP,
-        };
+        let mut sm = CUdevSmResource { smCount: sms.len() as u32, ..Default::default() };
+        (sm.minSmPartitionSize, sm.smCoscheduledAlignment) = (GROUP, GROUP);
+        resource.__bindgen_anon_1.sm = sm;
     }
     resource
 }

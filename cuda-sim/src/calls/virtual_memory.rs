@@ -6,6 +6,7 @@ use cuda_sys::driver::{
     CUmemAccess_flags as Grant, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationProp, CUmemAllocationType, CUmemLocation, CUmemLocationType, CUresult,
 };
+use cuda_sys::ext::location_id;
 
 use super::{array, memory, out, sharing};
 use crate::memory::{Backing, Fresh, Home, Kind, Purpose, SharedFile};
@@ -65,9 +66,9 @@ pub(super) fn add_physical(world: &mut World, backing: Arc<Backing>, is_shareabl
 pub(super) fn home_at(world: &World, location: CUmemLocation) -> Status<Home> {
     match location.type_ {
         CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE => {
-            world.device(location.id).map(Home::Device)
+            world.device(location_id(location)).map(Home::Device)
         }
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA if location.id != 0 => {
+        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA if location_id(location) != 0 => {
             Err(INVALID_VALUE.into())
         }
         CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST

@@ -12,7 +12,7 @@ const FILE: CUmemAllocationHandleType =
 const ALL: CUmemAccess_flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 
 fn on_node(id: i32) -> CUmemLocation {
-    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id }
+    CUmemLocation::new(CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id)
 }
 
 fn all_for(location: CUmemLocation) -> CUmemAccessDesc {
@@ -36,7 +36,7 @@ fn a_host_pool_can_be_copied_from_but_not_filled_until_access_is_granted() {
         let mut flags = ALL;
         ok!(cuMemPoolGetAccess(&mut flags, pool, &mut device));
         assert_eq!(flags, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE);
-        let anywhere = CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, id: 0 };
+        let anywhere = CUmemLocation::new(CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, 0);
         let shareable = CUmemPoolProps { handleTypes: FILE, ..pool_at(anywhere) };
         let file: *mut i32 = &mut -1;
         returns!(

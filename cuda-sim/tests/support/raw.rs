@@ -97,7 +97,7 @@ pub(crate) fn read(stream: CUstream, address: u64) -> [u32; 4] {
 }
 
 pub(crate) fn on_device(device: i32) -> CUmemLocation {
-    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: device }
+    CUmemLocation::new(CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, device)
 }
 
 pub(crate) fn physical_properties() -> CUmemAllocationProp {

@@ -70,7 +70,7 @@ impl Driver {
         let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
         let properties = sys::CUmemPoolProps {
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            location: sys::CUmemLocation { type_, id: device.ordinal() as i32 },
+            location: sys::CUmemLocation::new(type_, device.ordinal() as i32),
             maxSize: capacity.map_or(0, |bytes| bytes.next_multiple_of(32 << 20)),
             ..Default::default()
         };

@@ -1,6 +1,6 @@
 //! Turns bindgen's `extern` declarations into entries of `cuda-sys`'s `functions!` macro.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use regex::Regex;
@@ -27,8 +27,13 @@ pub(super) fn by_topic(
     // nvJitLink's declared names differ by release, but every release exports the plain ones.
     let release_specific = Regex::new(r"__(nvJitLink\w+?)_\d+_\d+")?;
     let mut topics = BTreeMap::<String, String>::new();
+    let mut seen = BTreeSet::new();
     for signature in signatures(items) {
         let symbol = signature.ident.to_string();
+        // Some releases declare both names.
+        if !seen.insert(release_specific.replace(&symbol, "$1").into_owned()) {
+            continue;
+        }
         let (topic, since) = match library {
             "driver" => (symbols.topic(&symbol)?, format!(", since {}", symbols.since(&symbol)?)),
             _ => ("functions", String::new()),

@@ -30,13 +30,24 @@ pub(super) fn list(library: &str, items: &[Item]) -> String {
             // A tag declared inside another record gets that record's name in front.
             let inner = records.keys().find_map(|outer| name.strip_prefix(&format!("{outer}_CU")));
             let tag = inner.map_or(name.clone(), |rest| format!("CU{rest}"));
-            let c_name = if tagged { format!("{keyword} {tag}") } else { tag };
+            // Any other name may be either, so go by a typedef for it if there is one.
+            let untagged = || typedef_for(items, name).unwrap_or_else(|| tag.clone());
+            let c_name = if tagged { format!("{keyword} {tag}") } else { untagged() };
             text += &format!("    layout!({library}::{name}, \"{c_name}\", [\n");
             members(&records, fields, "", &mut text);
             text += "    ]),\n";
         }
     }
     text
+}
+
+fn typedef_for(items: &[Item], record: &str) -> Option<String> {
+    items.iter().find_map(|item| match item {
+        Item::Type(alias) if alias.ty.to_token_stream().to_string() == record => {
+            Some(alias.ident.to_string())
+        }
+        _ => None,
+    })
 }
 
 fn field_name(field: &Field) -> String {
