@@ -124,7 +124,11 @@ fn a_deleter_during_a_foreign_capture_or_in_a_callback_frees_later() {
 
         let mut managed = Some(exported(&pool, &a, &a, Abi::Versioned));
         let (done, wait) = std::sync::mpsc::channel();
-        a.host_callback(move || done.send(drop(managed.take())).unwrap()).unwrap();
+        let delete = move || {
+            drop(managed.take());
+            done.send(()).unwrap();
+        };
+        a.host_callback(delete).unwrap();
         wait.recv().unwrap();
         assert_freed_later();
     });
