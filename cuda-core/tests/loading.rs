@@ -14,6 +14,9 @@ use cuda_sim::isolate;
 use errors::assert_fails;
 use tempfile::TempDir;
 
+/// Where pip puts NVRTC 13, under a Python's prefix.
+const WHEEL: &str = "lib/python3.12/site-packages/nvidia/cu13/lib";
+
 /// Runs `test` on a driver that is nothing but this C source.
 fn with_driver(source: &str, test: impl FnOnce()) {
     let folder = TempDir::new().unwrap();
@@ -79,12 +82,28 @@ fn no_nvrtc_says_what_was_tried_and_what_to_install() {
 /// its versioned name alone, and with no other place to look.
 fn with_nvrtc_in(variable: &str, folder: &str, test: impl FnOnce()) {
     let root = TempDir::new().unwrap();
-    let folder = root.path().join(folder);
-    fs::create_dir_all(&folder).unwrap();
-    symlink(pinned_nvrtc(), folder.join("libnvrtc.so.13")).unwrap();
-    let places =
-        ["CUDA_CORE_NVRTC", "CUDA_PATH", "CUDA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"];
-    let value = |name| if name == variable { root.path().as_os_str() } else { "".as_ref() };
+    link(&root.path().join(folder), "libnvrtc.so.13", &pinned_nvrtc());
+    with_only(variable, root.path(), test);
+}
+
+fn link(folder: &Path, name: &str, target: &Path) {
+    fs::create_dir_all(folder).unwrap();
+    symlink(target, folder.join(name)).unwrap();
+}
+
+/// Runs `test` with every variable that leads to an NVRTC empty, but for `variable`.
+fn with_only(variable: &str, path: &Path, test: impl FnOnce()) {
+    let places = [
+        "CUDA_CORE_NVRTC",
+        "CUDA_PATH",
+        "CUDA_HOME",
+        "VIRTUAL_ENV",
+        "CONDA_PREFIX",
+        "PYTHONPATH",
+        "HOME",
+        "PATH",
+    ];
+    let value = |name| if name == variable { path.as_os_str() } else { "".as_ref() };
     isolate(&places.map(|name| (name, value(name))), test);
 }
 
@@ -118,6 +137,36 @@ fn a_toolkit_with_no_unversioned_link_is_found() {
 
 #[test]
 fn a_wheel_off_the_loaders_path_is_found() {
-    let folder = "lib/python3.12/site-packages/nvidia/cu13/lib";
-    with_nvrtc_in("VIRTUAL_ENV", folder, assert_pinned_nvrtc_compiles);
+    with_nvrtc_in("VIRTUAL_ENV", WHEEL, assert_pinned_nvrtc_compiles);
+}
+
+/// The wheel is installed in `prefix`, and the `python3` in `on_path` is a link to `program`.
+fn assert_wheel_is_found(prefix: &str, on_path: &str, program: &str) {
+    let root = TempDir::new().unwrap();
+    let [prefix, on_path, program] = [prefix, on_path, program].map(|path| root.path().join(path));
+    link(&prefix.join(WHEEL), "libnvrtc.so.13", &pinned_nvrtc());
+    fs::create_dir_all(program.parent().unwrap()).unwrap();
+    fs::write(&program, "").unwrap();
+    link(&on_path, "python3", &program);
+    with_only("PATH", &on_path, assert_pinned_nvrtc_compiles);
+}
+
+#[test]
+fn a_wheel_behind_pyenvs_shim_is_found() {
+    assert_wheel_is_found("pyenv/versions/3.12.1", "pyenv/shims", "bin/manager");
+}
+
+#[test]
+fn a_wheel_behind_a_shim_of_mise_or_asdf_is_found() {
+    assert_wheel_is_found("mise/installs/python/3.12.1", "mise/shims", "bin/manager");
+}
+
+#[test]
+fn a_wheel_of_a_linked_python_is_found() {
+    assert_wheel_is_found("opt/python", "bin", "opt/python/bin/python3.12");
+}
+
+#[test]
+fn a_wheel_of_an_environment_that_is_only_on_the_path_is_found() {
+    assert_wheel_is_found("venv", "venv/bin", "usr/bin/python3.12");
 }

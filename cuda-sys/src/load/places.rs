@@ -30,22 +30,40 @@ fn site_packages() -> Vec<PathBuf> {
     if prefixes.is_empty() {
         prefixes.extend(variable("HOME").map(|home| home.join(".local")));
         let bin = listed("PATH").into_iter().find(|folder| folder.join("python3").exists());
-        prefixes.extend(bin.as_deref().and_then(Path::parent).map(PathBuf::from));
+        prefixes.extend(bin.as_deref().map(prefixes_behind).unwrap_or_default());
         prefixes.push("/usr/local".into());
     }
 
     let mut sites = listed("PYTHONPATH");
     sites.retain(|folder| folder.is_absolute());
     for prefix in prefixes {
-        let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
-        let mut versions: Vec<_> = entries
-            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"))
-            .map(|entry| entry.path())
-            .collect();
-        versions.sort();
+        let versions = entries(&prefix.join("lib"), "python3");
         let folders =
             versions.iter().flat_map(|v| [v.join("site-packages"), v.join("dist-packages")]);
         sites.extend(folders.filter(|folder| folder.is_dir()));
     }
     sites
+}
+
+/// Where the `python3` in the folder `bin` may be installed.
+fn prefixes_behind(bin: &Path) -> Vec<PathBuf> {
+    let Some(root) = bin.parent() else { return Vec::new() };
+    if bin.ends_with("shims") {
+        // Those of pyenv, then of asdf and mise. Only the manager knows which version is active,
+        // but the wheels hold no Python code, so any version's will do.
+        return ["versions", "installs/python"].map(|all| entries(&root.join(all), "")).concat();
+    }
+    let program = bin.join("python3").canonicalize().unwrap_or_default();
+    let linked = program.ancestors().nth(2).filter(|&linked| linked != root);
+    [root].into_iter().chain(linked).map(PathBuf::from).collect()
+}
+
+/// What `folder` holds whose name begins with `start`, sorted.
+fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = (folder.read_dir().into_iter().flatten().flatten())
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(start.as_bytes()))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort();
+    paths
 }
