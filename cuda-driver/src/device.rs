@@ -256,6 +256,20 @@ impl Device {
         Ok(())
     }
 
+    /// Checks that the device can still be used, as a server's health check would. It waits for no
+    /// work, and takes about a microsecond.
+    ///
+    /// A fault shows only in calls that reach the driver. Opening a device again, allocating from a
+    /// warm pool and taking a guard on idle memory do not, so they succeed on a dead device too.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::ContextDead`] once the driver has noticed a fault.
+    #[doc(alias = "is_alive", alias = "cudaPeekAtLastError")]
+    pub fn check_alive(&self) -> Result<()> {
+        self.query_health().map_err(|error| self.diagnose(error))
+    }
+
     /// The context. Do not destroy or reset it.
     pub fn as_raw(&self) -> sys::CUcontext {
         self.0.raw
@@ -333,41 +347,76 @@ impl Device {
     /// library captures in global mode, a wait or an allocation would fail and spoil that capture.
     #[inline]
     pub(crate) fn enter<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
-        struct Restore(sys::CUstreamCaptureMode);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                // SAFETY: the pointer is valid for a read and a write.
-                let _ = insist(|| unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) });
-            }
-        }
+        self.with_context(|| in_relaxed_mode(call))
+    }
 
-        self.enter_unless(false, || {
-            let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-            // SAFETY: the pointer is valid for a read and a write.
-            unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }?;
-            let _restore = Restore(mode);
-            call()
+    /// Runs `call` with the context current, and leaves the capture mode as it is.
+    #[inline]
+    pub(crate) fn with_context<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
+        let outcome = self.push().and_then(|_pushed| call());
+        outcome.map_err(|error| self.diagnose(error))
+    }
+
+    /// Whether the thread has no other context current.
+    #[inline]
+    pub(crate) fn is_current_or_none_is(&self) -> Result<bool> {
+        process::check()?;
+        let current = current_context().map_err(|error| self.diagnose(error))?;
+        Ok(current == self.0.raw || current.is_null())
+    }
+
+    /// Makes the context current until the result is dropped.
+    #[inline]
+    fn push(&self) -> Result<Option<Pushed>> {
+        process::check()?;
+        if current_context()? == self.0.raw {
+            return Ok(None);
+        }
+        // SAFETY: the context is live.
+        unsafe { Pushed::new(self.0.raw) }.map(Some)
+    }
+
+    /// Turns `error` into [`ErrorKind::ContextDead`] if the context has died of it. Codes such as
+    /// `CUDA_ERROR_UNKNOWN` stand both for failures that pass and for ones that do not.
+    #[cold]
+    pub(crate) fn diagnose(&self, error: Error) -> Error {
+        let may_be_fatal = error.kind() == ErrorKind::Other && error.code().is_some();
+        if !may_be_fatal || !self.query_health().is_err_and(|again| again.code() == error.code()) {
+            return error;
+        }
+        let message = "the context is dead, and only a new process can use the device again";
+        error.explained(ErrorKind::ContextDead, message)
+    }
+
+    /// Makes calls that succeed at once on any context that is alive.
+    fn query_health(&self) -> Result<()> {
+        let _pushed = self.push()?;
+        let mut event = ptr::null_mut();
+        // SAFETY: the pointer is valid for a write, and the event is used only here.
+        in_relaxed_mode(|| unsafe {
+            sys::cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
+            let queried = sys::cuEventQuery(event);
+            queried.and(insist(|| sys::cuEventDestroy_v2(event)))
         })
     }
+}
 
-    /// Runs `call` with the context current. But if `none_will_do`, a thread with no context stays
-    /// so: the driver takes the context of a launch or a record from the stream.
-    #[inline]
-    pub(crate) fn enter_unless<R>(
-        &self,
-        none_will_do: bool,
-        call: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
-        process::check()?;
-        let current = current_context()?;
-        let _pushed = if current == self.0.raw || (none_will_do && current.is_null()) {
-            None
-        } else {
-            // SAFETY: the context is live.
-            Some(unsafe { Pushed::new(self.0.raw) }?)
-        };
-        call()
+/// Runs `call` with the thread in relaxed capture mode.
+#[inline]
+fn in_relaxed_mode<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
+    struct Restore(sys::CUstreamCaptureMode);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the pointer is valid for a read and a write.
+            let _ = insist(|| unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) });
+        }
     }
+
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the pointer is valid for a read and a write.
+    unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+    let _restore = Restore(mode);
+    call()
 }
 
 /// Pops a context when it is dropped.

@@ -18,7 +18,7 @@ pub use crate::foreign::{Export, Shared};
 pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
 pub use crate::linger::{drop_after, finish_lingering, lingering_bytes};
 pub use crate::memory::{
-    Anonymous, Owner, PageLocked, Pages, Seams, adopt, allocate_aligned, allocate_device,
+    Anonymous, Owner, PageLocked, Pages, adopt, allocate_aligned, allocate_device,
     allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,
     nearest_node, owner, prefetch, raw_location, repeating_word, retain, set_extent,
     work_of_sole_handle,

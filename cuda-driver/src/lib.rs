@@ -22,7 +22,8 @@
 //! give these common ones:
 //!
 //! - [`ErrorKind::Forbidden`] in a host callback, in a forked child, and while the process exits.
-//! - [`ErrorKind::ContextDead`] once a kernel has faulted, perhaps one that was queued long before.
+//! - [`ErrorKind::ContextDead`] once a kernel has faulted, perhaps one that was queued long before,
+//!   or the device has failed. [`Device::check_alive`] asks about that.
 //! - [`ErrorKind::Unsupported`] if the driver is too old to have a function that it needs.
 //! - Whichever kind the driver's own failure is of, such as [`ErrorKind::OutOfMemory`] or
 //!   [`ErrorKind::Other`]. [`Error::call`] and [`Error::code`] say more.

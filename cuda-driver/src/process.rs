@@ -40,7 +40,16 @@ pub(crate) fn init() -> Result<()> {
 
     check()?;
     // SAFETY: zero is the only valid flag.
-    unsafe { sys::cuInit(0) }?;
+    unsafe { sys::cuInit(0) }.map_err(|error| {
+        if error.code() != Some(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED.0) {
+            return error;
+        }
+        // Our handler cannot know of a fork that came before our first call.
+        error.context(
+            "starting CUDA, which cannot be done in the child of a `fork` if any library had \
+             started it in the parent; that is the likely cause, so start a new program with `exec`",
+        )
+    })?;
     // SAFETY: the handlers only store to an atomic. Being registered after the driver's own exit
     // handlers, ours runs before them.
     HANDLERS.call_once(|| unsafe {

@@ -5,7 +5,7 @@ use std::ptr;
 use cuda_sys::driver as sys;
 
 use crate::stream::captured;
-use crate::{Device, ErrorKind, Pending, Result, process};
+use crate::{Device, Error, ErrorKind, Pending, Result, process};
 
 /// A handle that may go to any thread.
 #[derive(Clone, Copy, Debug)]
@@ -89,10 +89,22 @@ impl RawStream {
         if is_free { Ok(()) } else { Err(captured(doing)) }
     }
 
-    /// Runs a launch or a record, which need no context to be current on a stream of ours.
+    /// Runs a launch or an event record. Do not use it for copies.
+    ///
+    /// Drivers take the context of such calls from the stream, so a thread that has no context
+    /// saves making one current. NVIDIA does not promise that, so `call` is repeated with the
+    /// context if the driver asks for one.
     #[inline]
-    pub(crate) fn enter<R>(&self, call: impl FnOnce(sys::CUstream) -> Result<R>) -> Result<R> {
-        self.device.enter_unless(!self.is_foreign, || call(self.handle.get()))
+    pub(crate) fn enter(&self, mut call: impl FnMut(sys::CUstream) -> Result<()>) -> Result<()> {
+        let stream = self.handle.get();
+        // A default stream's meaning depends on the context, and a refused call can end a capture.
+        if !self.is_foreign && !process::is_capturing() && self.device.is_current_or_none_is()? {
+            match call(stream) {
+                Err(error) if lacks_context(&error) => {}
+                outcome => return outcome.map_err(|error| self.device.diagnose(error)),
+            }
+        }
+        self.device.with_context(|| call(stream))
     }
 }
 
@@ -158,6 +170,11 @@ pub(crate) fn known(answer: Result<()>) -> Result<bool> {
         Err(e) if e.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_VALUE.0) => Ok(false),
         answer => answer.map(|()| true),
     }
+}
+
+/// Whether the driver refused a call because the thread has no current context.
+pub(crate) fn lacks_context(error: &Error) -> bool {
+    error.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_CONTEXT.0)
 }
 
 /// The answer to a query.

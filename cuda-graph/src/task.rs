@@ -153,7 +153,11 @@ impl Task {
 
     /// Fails unless a graph of `device` can have it.
     pub(crate) fn check(&self, device: &Device, is_in_body: bool) -> Result<()> {
-        self.check_device(device).and_then(|()| self.uses.check(device, is_in_body))
+        self.check_device(device)?;
+        match self.work {
+            Work::Copy { .. } => self.uses.check_copy(device),
+            _ => self.uses.check(device, is_in_body),
+        }
     }
 
     pub(crate) fn check_device(&self, device: &Device) -> Result<()> {

@@ -23,6 +23,7 @@ pub struct Machine {
     pub(crate) hidden: Vec<&'static str>,
     pub(crate) has_peers: bool,
     pub(crate) recycles_handles: bool,
+    is_strict: Option<bool>,
     pub(crate) reports_leaks: bool,
     attributes: Vec<(Attribute, i32)>,
 }
@@ -44,6 +45,7 @@ impl Machine {
             hidden: Vec::new(),
             has_peers: true,
             recycles_handles: false,
+            is_strict: None,
             reports_leaks: false,
             attributes: Vec::new(),
         }
@@ -110,6 +112,14 @@ impl Machine {
         self
     }
 
+    /// Makes the driver do no more than NVIDIA documents, where real ones do more. Every call that
+    /// takes a stream then needs a current context, and `cuMemGetInfo` gives only an estimate, which
+    /// is too low. The default is the variable `CUDA_SIM_STRICT`, or else false.
+    pub fn strict(mut self, is_strict: bool) -> Self {
+        self.is_strict = Some(is_strict);
+        self
+    }
+
     /// Runs `test` on this machine, in a process of its own as by [`isolate`](crate::isolate()),
     /// whatever driver the calling process has. Blocks until the new one has ended.
     ///
@@ -137,13 +147,12 @@ impl Machine {
             let (major, minor) = text.split_once('.')?;
             major.parse().ok().zip(minor.parse().ok())
         };
-        let switch = |text: &str| ["0", "1"].contains(&text).then_some(text == "1");
 
         machine.devices =
             variable("CUDA_SIM_DEVICES", "0 to 64", count)?.unwrap_or(machine.devices);
         machine.memory =
             variable("CUDA_SIM_MEMORY_MIB", "a number", mebibytes)?.unwrap_or(machine.memory);
-        machine.reports_leaks = variable("CUDA_SIM_LEAKS", "0 or 1", switch)?.unwrap_or(false);
+        machine.reports_leaks = switch("CUDA_SIM_LEAKS")?;
         if let Some((major, minor)) = variable("CUDA_SIM_DRIVER_VERSION", "like 12.4", version)? {
             machine = machine.driver_version(major, minor);
         }
@@ -153,6 +162,10 @@ impl Machine {
     pub(crate) fn resolve_seed(&self) -> Result<u64, String> {
         let from_variable = || variable("CUDA_SIM_SEED", "a number", |text| text.parse().ok());
         self.seed.map_or_else(|| Ok(from_variable()?.unwrap_or(0)), Ok)
+    }
+
+    pub(crate) fn resolve_strictness(&self) -> Result<bool, String> {
+        self.is_strict.map_or_else(|| switch("CUDA_SIM_STRICT"), Ok)
     }
 
     /// Whether the driver is too old to know `attribute`.
@@ -181,6 +194,12 @@ fn variable<T>(
     let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
     let parsed = value.to_str().and_then(parse);
     parsed.map(Some).ok_or_else(|| format!("{name} is {value:?}, but must be {form}"))
+}
+
+/// A variable that is 0 or 1, and off unless it is set.
+fn switch(name: &str) -> Result<bool, String> {
+    let parse = |text: &str| ["0", "1"].contains(&text).then_some(text == "1");
+    Ok(variable(name, "0 or 1", parse)?.unwrap_or(false))
 }
 
 /// The limits are those of an H100. A feature is there only if it is modelled.
@@ -222,6 +241,8 @@ fn default_attribute(attribute: Attribute) -> Option<i32> {
         | Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES
         | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
         | Attribute::CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED
+        | Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
         | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
         | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM => 1,
         Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR

@@ -116,6 +116,15 @@ impl Error {
         Self(Repr::Detailed(Box::new(detail)))
     }
 
+    /// Says what the error has turned out to mean, and gives it that `kind`. The code stays.
+    #[doc(hidden)]
+    #[cold]
+    #[must_use]
+    pub fn explained(self, kind: ErrorKind, meaning: &'static str) -> Self {
+        let detail = Detail { kind, before: meaning.into(), cause: Some(self), log: String::new() };
+        Self(Repr::Detailed(Box::new(detail)))
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {

@@ -9,7 +9,7 @@ use crate::raw::RawStream;
 use crate::world::{History, explore};
 use crate::{Pending, Result, Stream};
 
-const SIZE: u64 = 256;
+const SIZE: u64 = 512;
 
 /// Stream 2 has the slot of stream 0, so it is used only once that has been dropped.
 struct World {

@@ -84,7 +84,7 @@ fn the_parts_of_a_split_follow_earlier_work_and_not_each_other() {
 
 #[test]
 fn split_memory_is_freed_with_its_last_part_and_after_the_work_of_all() {
-    let ([a, b, c], pool) = (streams(), Pool::builder(&device()).limit(256).build().unwrap());
+    let ([a, b, c], pool) = (streams(), Pool::builder(&device()).limit(512).build().unwrap());
     let mut first = Buffer::<u32>::uninit_in(&a, 64, pool.clone()).unwrap();
     let mut second = first.split_off(32).unwrap();
     fill_after(&a, &mut first, 1, 2 * SLOW);

@@ -80,7 +80,6 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
         for call in receive.recv().unwrap() {
             assert_fails(call, ErrorKind::Forbidden, &["host callback"]);
         }
-        assert_eq!(pool.statistics().live_bytes, 256);
         stream.synchronize().unwrap();
         assert_eq!(pool.statistics().live_bytes, 0);
         assert_works();

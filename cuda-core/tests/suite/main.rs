@@ -30,6 +30,7 @@ mod interop;
 mod launches;
 mod lifetimes;
 mod managed;
+mod mappings;
 mod modules;
 mod occupancy;
 mod ordering;

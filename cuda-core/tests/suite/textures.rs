@@ -1,6 +1,5 @@
 //! Arrays, mipmaps, textures and surfaces.
 
-use cuda_core::adaptors::Aligned;
 use cuda_core::{
     Array, ArrayShape, Buffer, Edge, ErrorKind, Grid, Launch, Mipmap, PinnedBuffer, Region,
     Sampling, Steps, Stream, Surface, Texel, Texture, f16,
@@ -58,7 +57,7 @@ fn floats(len: usize) -> Vec<f32> {
 }
 
 fn aligned<T: Texel>(stream: &Stream, values: &[T]) -> Buffer<T> {
-    let resource = Arc::new(Aligned::new(pool(), 512).unwrap());
+    let resource = Arc::new(pool());
     let mut buffer = Buffer::uninit_in(stream, values.len(), resource).unwrap();
     buffer.copy_from_slice(stream, values).unwrap();
     buffer

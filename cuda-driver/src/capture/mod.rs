@@ -36,7 +36,7 @@ pub use withheld::Withheld;
 pub(crate) use withheld::launch;
 
 use crate::memory::Use;
-use crate::raw::Handle;
+use crate::raw::{Handle, lacks_context};
 use crate::{Device, DeviceSlice, Error, ErrorKind, Result, Stream, process};
 
 thread_local! {
@@ -191,7 +191,11 @@ impl Frontier {
             )
         };
         // Only a default stream's meaning depends on the context.
-        if stream.timeline().stream.is_foreign { stream.device().enter(ask) } else { ask() }?;
+        let answer = (!stream.timeline().stream.is_foreign).then(&mut ask);
+        match answer {
+            Some(answer) if !answer.as_ref().is_err_and(lacks_context) => answer?,
+            _ => stream.device().enter(ask)?,
+        }
         if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
             return Err(refusal("a call that the driver refused has spoiled the capture"));
         }

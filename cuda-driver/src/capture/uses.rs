@@ -55,6 +55,12 @@ impl Uses {
         })
     }
 
+    /// As [`check`](Self::check), for the source and the target of a copy, which need less reach.
+    pub fn check_copy(&self, device: &Device) -> Result<()> {
+        self.iter().try_for_each(|used| super::check_use(used, false))?;
+        crate::copy::check_path_for_graph(device, self.get(0), self.get(1))
+    }
+
     /// Lets go of all but the modules.
     pub fn keep_modules(&mut self) {
         let mut last = 0;

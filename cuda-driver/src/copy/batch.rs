@@ -6,7 +6,7 @@ use std::ops::Range;
 use cuda_sys::driver as sys;
 
 use super::linear::Linear;
-use super::{check_lengths, invalid, peers, submit};
+use super::{check_lengths, check_path, invalid, peers, submit};
 use crate::{DeviceSlice, ErrorKind, Pod, Result, Stream};
 
 /// Copies that are queued together and run in any order, which saves time on many small ones
@@ -88,6 +88,7 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         self.check_apart()?;
+        self.0.iter().try_for_each(|copy| check_path(stream, copy.uses))?;
         let mut uses = Vec::from_iter(self.0.iter().flat_map(|copy| copy.uses));
         uses.sort_by_key(|used| (used.memory.identity(), used.access));
         uses.dedup_by_key(|used| (used.memory.identity(), used.access));

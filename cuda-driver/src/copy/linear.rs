@@ -4,7 +4,7 @@ use cuda_sys::driver as sys;
 
 use super::slices::copy_and_wait;
 use super::staged::{self, Direction, HostCopy};
-use super::{check_lengths, invalid, peers, prepare_pageable, submit};
+use super::{check_lengths, check_path, invalid, peers, prepare_pageable, submit};
 use crate::memory::Use;
 use crate::ordering::Access::{Read, Write};
 use crate::{DeviceSlice, Pod, Result, Stream};
@@ -61,6 +61,7 @@ pub fn check_copy<T: Pod>(to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<
 /// Copies between slices of one length that are apart and not empty.
 fn run<T: Pod>(stream: &Stream, to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<()> {
     let linear @ Linear { uses, .. } = Linear::new(to, from);
+    check_path(stream, uses)?;
     let with_pageable = match uses.map(Use::is_pageable) {
         [true, false] => Some(HostCopy::new(stream, Direction::Up, from.address() as usize, to)),
         [false, true] => Some(HostCopy::new(stream, Direction::Down, to.address() as usize, from)),
@@ -87,7 +88,8 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ or the two
     /// overlap, [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on either,
-    /// and [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
+    /// and, during a capture, [`Capture`](crate::ErrorKind::Capture) for pageable memory and for two
+    /// devices of which neither has [access](crate::Device::enable_peer_access) to the other.
     #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         check_copy(self, source)?;

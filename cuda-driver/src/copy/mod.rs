@@ -46,9 +46,36 @@ fn prepare_pageable(stream: &Stream, uses: &[Use]) -> Result<()> {
 
 /// The devices of a copy's two ends, if the driver has to be told them. It cannot tell by itself
 /// for mapped memory that the stream's device does not reach.
+///
+/// The calls that take those devices cannot be captured, so a capture makes a plain copy.
 fn peers<'a>(stream: &Stream, from: Use<'a>, to: Use<'a>) -> Option<[&'a Device; 2]> {
     let ends = [from.memory.home()?, to.memory.home()?];
-    (ends != [stream.device(); 2]).then_some(ends)
+    (ends != [stream.device(); 2] && !stream.is_captured()).then_some(ends)
+}
+
+/// Fails unless a graph of `device` can copy between the two. Unlike a stream, a graph cannot send
+/// a copy between two devices through the host.
+pub(crate) fn check_path_for_graph(device: &Device, from: Use, to: Use) -> Result<()> {
+    let (Some(source), Some(target)) = (from.memory.home(), to.memory.home()) else {
+        return Ok(());
+    };
+    let reaches = |device: &Device, end: Use| {
+        let is_same_gpu = end.memory.home().is_some_and(|home| home.ordinal() == device.ordinal());
+        is_same_gpu || end.memory.is_reachable_from(device)
+    };
+    if [source, target, device].into_iter().any(|by| reaches(by, from) && reaches(by, to)) {
+        return Ok(());
+    }
+    let message = format!(
+        "a graph cannot copy from {source:?} to {target:?}, since neither reaches the other's \
+         memory; call `enable_peer_access`, or copy outside the graph"
+    );
+    Err(Error::new(ErrorKind::Capture, message))
+}
+
+/// As [`check_path_for_graph`], if `stream` is being captured.
+fn check_path(stream: &Stream, [from, to]: [Use; 2]) -> Result<()> {
+    if stream.is_captured() { check_path_for_graph(stream.device(), from, to) } else { Ok(()) }
 }
 
 pub(crate) fn check_lengths<T>(from: usize, to: usize) -> Result<()> {

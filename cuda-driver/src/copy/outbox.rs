@@ -58,8 +58,10 @@ pub(super) unsafe fn upload(stream: &Stream, used: Use, address: u64, values: &[
     let turn = stream.eager_turn_for([used].into_iter(), "an upload from another thread")?;
     turn.add_to(stream.timeline(), &mut outbox.work);
     // SAFETY: the stream is ordered for the destination, and the outbox keeps the source.
-    let queue = |raw| unsafe { sys::cuMemcpyHtoDAsync_v2(address, kept, values.len(), raw) };
-    stream.timeline().stream.enter(queue).and(turn.finish(false))
+    let queue =
+        || unsafe { sys::cuMemcpyHtoDAsync_v2(address, kept, values.len(), stream.as_raw()) };
+    // With no context current, the driver refuses a copy that crosses from one mapping to the next.
+    stream.device().with_context(queue).and(turn.finish(false))
 }
 
 impl Outbox {

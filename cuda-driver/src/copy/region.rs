@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cuda_sys::driver::{self as sys, CUmemorytype};
 
-use super::{invalid, peers, submit};
+use super::{check_path, invalid, peers, submit};
 use crate::memory::Use;
 use crate::ordering::Access::{self, Read, Write};
 use crate::{DeviceSlice, Pod, Result, Stream};
@@ -209,6 +209,7 @@ pub(crate) fn copy_box<T, const N: usize>(
     extent[0] *= size_of::<T>();
 
     let (uses, raw) = ([source.used, target.used], stream.as_raw());
+    check_path(stream, uses)?;
     // SAFETY: both boxes lie in their ends, which stay live until the stream is done.
     let queue = || unsafe {
         let Some([a, b]) = peers(stream, uses[0], uses[1]) else {

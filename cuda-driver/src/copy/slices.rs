@@ -142,7 +142,8 @@ pub(super) unsafe fn copy_and_wait(
         stream.eager_turn_for(uses.iter().copied(), "a copy with ordinary host memory")?;
     let copied = stream.device().enter(|| {
         // SAFETY: the stream is live.
-        let wait = || unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
+        let synchronize = || unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
+        let wait = || synchronize().map_err(|error| stream.device().diagnose(error));
         if helpers > 0 {
             // Threads and pinned memory are not tied up behind the stream's earlier work.
             wait()?;

@@ -6,14 +6,13 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Mutex;
 
-use cuda_sys::driver::{self as sys, CUpointer_attribute as Attribute};
+use cuda_sys::driver as sys;
 
 use super::lanes::{CHUNK, Lane};
 use super::memcpy;
 use crate::crew::{self, Pieces};
-use crate::raw::known;
 use crate::sync::lock;
-use crate::{DeviceSlice, Pod, Result, Stream};
+use crate::{DeviceSlice, Pod, PointerInfo, Result, Stream};
 
 /// Below these sizes, waking threads costs more than they gain. The driver is slower downwards.
 const LEAST_UPLOAD: usize = 16 << 20;
@@ -91,13 +90,8 @@ pub(super) fn helpers(stream: &Stream, copy: &HostCopy) -> Result<usize> {
         return Ok(0);
     }
     let helpers = crew::copy_threads()?.min(copy.bytes / CHUNK);
-    let (mut kind, attribute) = (0u32, Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
-    // SAFETY: the pointer is valid for a write of that attribute.
-    let ask = || unsafe {
-        sys::cuPointerGetAttribute((&raw mut kind).cast(), attribute, copy.host as u64)
-    };
     // What the driver knows is pinned already, or managed.
-    Ok(if helpers == 0 || known(stream.device().enter(ask))? { 0 } else { helpers })
+    Ok(if helpers == 0 || PointerInfo::of(copy.host as u64)?.is_some() { 0 } else { helpers })
 }
 
 /// Makes `copy`, and returns the part of it that is left because other copies have all the lanes.

@@ -51,7 +51,7 @@ impl Stream {
     /// may not be ordered after that of `call`.
     pub fn with_raw<M: Lend, R>(
         &self,
-        memory: M,
+        mut memory: M,
         call: impl FnOnce(sys::CUstream, M::Raw) -> R,
     ) -> Result<R> {
         process::check()?;

@@ -19,20 +19,21 @@ pub trait Lend: Sealed {
     type Raw;
 
     #[doc(hidden)]
-    fn lend<'a>(&'a self, uses: &mut Vec<Use<'a>>) -> Self::Raw;
+    fn lend<'a>(&'a mut self, uses: &mut Vec<Use<'a>>) -> Self::Raw;
 }
 
 pub trait Sealed {}
 
 macro_rules! slices {
-    ($([$($generics:tt)*] $type:ty => $raw:ty, $access:ident;)*) => {$(
+    ($([$($generics:tt)*] $type:ty => $raw:ty, $access:ident, |$arg:ident| $slice:expr;)*) => {$(
         impl<T: Pod, $($generics)*> Sealed for $type {}
         #[diagnostic::do_not_recommend]
         impl<T: Pod, $($generics)*> Lend for $type {
             type Raw = $raw;
 
-            fn lend<'a>(&'a self, uses: &mut Vec<Use<'a>>) -> $raw {
-                let memory: &DeviceSlice<T> = self;
+            fn lend<'a>(&'a mut self, uses: &mut Vec<Use<'a>>) -> $raw {
+                let $arg = self;
+                let memory: &DeviceSlice<T> = $slice;
                 uses.push(memory.used(Access::$access));
                 ptr::with_exposed_provenance_mut::<T>(memory.address() as usize)
             }
@@ -40,18 +41,18 @@ macro_rules! slices {
     )*};
 }
 slices! {
-    [] &DeviceSlice<T> => *const T, Read;
-    [] &mut DeviceSlice<T> => *mut T, Write;
-    [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read;
-    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write;
+    [] &DeviceSlice<T> => *const T, Read, |arg| arg;
+    [] &mut DeviceSlice<T> => *mut T, Write, |arg| arg;
+    [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read, |arg| B::deref(arg);
+    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write, |arg| B::deref_mut(arg);
 }
 
 impl<L: Lend> Sealed for Vec<L> {}
 impl<L: Lend> Lend for Vec<L> {
     type Raw = Vec<L::Raw>;
 
-    fn lend<'a>(&'a self, uses: &mut Vec<Use<'a>>) -> Self::Raw {
-        self.iter().map(|each| each.lend(uses)).collect()
+    fn lend<'a>(&'a mut self, uses: &mut Vec<Use<'a>>) -> Self::Raw {
+        self.iter_mut().map(|each| each.lend(uses)).collect()
     }
 }
 
@@ -62,7 +63,7 @@ macro_rules! tuples {
             type Raw = ($($each::Raw,)*);
 
             #[allow(non_snake_case, unused_variables, clippy::unused_unit)]
-            fn lend<'a>(&'a self, uses: &mut Vec<Use<'a>>) -> Self::Raw {
+            fn lend<'a>(&'a mut self, uses: &mut Vec<Use<'a>>) -> Self::Raw {
                 let ($($each,)*) = self;
                 ($($each.lend(uses),)*)
             }

@@ -79,7 +79,10 @@ pub(super) mod sealed {
 
     pub trait Arg<P> {
         /// Where the driver finds a `P`, and what the kernel uses through it.
-        fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]);
+        ///
+        /// It takes `&mut self` to call `DerefMut` for memory that is written: a wrapper that copies
+        /// on write gives other memory there than through `Deref`.
+        fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]);
     }
 
     pub trait Signature {
@@ -96,7 +99,7 @@ pub(super) mod sealed {
 
         /// Calls `launch` with where each parameter is, and with `module` and the arguments' uses.
         fn marshal<R>(
-            &self,
+            &mut self,
             module: Use,
             launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R,
         ) -> R;
@@ -115,7 +118,7 @@ macro_rules! params {
         impl<$($generics)*> Arg<$type> for $type {}
         impl<$($generics)*> sealed::Arg<$type> for $type {
             #[inline]
-            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+            fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]) {
                 (ptr::from_ref(self).cast(), [None; 2])
             }
         }
@@ -124,13 +127,14 @@ macro_rules! params {
 params!([T: Value] T => Value, [T] *const T => Read, [T] *mut T => Write);
 
 macro_rules! memory_args {
-    ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident $(in $field:tt)?;)*) => {$(
+    ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident, |$arg:ident| $slice:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
         impl<T: Pod, $($generics)*> Arg<$param> for $type {}
         impl<T: Pod, $($generics)*> sealed::Arg<$param> for $type {
             #[inline]
-            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
-                let memory: &DeviceSlice<T> = &(*self)$(.$field)?;
+            fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+                let $arg = self;
+                let memory: &DeviceSlice<T> = $slice;
                 let used = memory.used(Access::$access);
                 (ptr::from_ref(memory.address_ref()).cast(), [Some(used), None])
             }
@@ -138,12 +142,12 @@ macro_rules! memory_args {
     )*};
 }
 memory_args! {
-    [] &DeviceSlice<T> => *const T, Read;
-    [] &mut DeviceSlice<T> => *mut T, Write;
-    [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read;
-    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write;
-    [] InPlace<'_, T> => *const T, Write in 0;
-    [] InPlace<'_, T> => *mut T, Write in 0;
+    [] &DeviceSlice<T> => *const T, Read, |arg| arg;
+    [] &mut DeviceSlice<T> => *mut T, Write, |arg| arg;
+    [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read, |arg| B::deref(arg);
+    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write, |arg| B::deref_mut(arg);
+    [] InPlace<'_, T> => *const T, Write, |arg| arg.0;
+    [] InPlace<'_, T> => *mut T, Write, |arg| arg.0;
 }
 
 macro_rules! optional_args {
@@ -152,9 +156,9 @@ macro_rules! optional_args {
         impl<T, A: Arg<$param>> Arg<$param> for Option<A> {}
         impl<T, A: Arg<$param>> sealed::Arg<$param> for Option<A> {
             #[inline]
-            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+            fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]) {
                 let null = (ptr::from_ref::<u64>(&0).cast(), [None; 2]);
-                self.as_ref().map_or(null, sealed::Arg::<$param>::marshal)
+                self.as_mut().map_or(null, sealed::Arg::<$param>::marshal)
             }
         }
     )*};
@@ -175,7 +179,7 @@ macro_rules! tuples {
             #[inline]
             #[allow(non_snake_case, unused_mut)]
             fn marshal<R>(
-                &self,
+                &mut self,
                 module: Use,
                 launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R,
             ) -> R {

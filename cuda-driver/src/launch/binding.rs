@@ -64,7 +64,7 @@ macro_rules! bindings {
         impl Arg<$param> for &$type {}
         impl sealed::Arg<$param> for &$type {
             #[inline]
-            fn marshal(&self) -> (*const c_void, [Option<Use<'_>>; 2]) {
+            fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]) {
                 (ptr::from_ref(&self.raw).cast(), self.bound.uses())
             }
         }

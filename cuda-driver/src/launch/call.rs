@@ -37,7 +37,7 @@ impl Calls {
     pub fn one<S>(
         kernel: &Kernel<S>,
         launch: &Launch,
-        args: impl Args<S>,
+        mut args: impl Args<S>,
     ) -> Result<Option<(Self, LaunchOptions, Uses)>> {
         let (function, mut calls) = (kernel.function(), Self::default());
         args.check(&function.parameters)?;

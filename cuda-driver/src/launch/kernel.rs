@@ -80,7 +80,7 @@ impl<S: Signature> Kernel<S> {
         &self,
         stream: &Stream,
         launch: impl Into<Launch<'a>>,
-        args: impl Args<S>,
+        mut args: impl Args<S>,
     ) -> Result<()> {
         let (function, launch) = (&*self.function, launch.into());
         args.check(&function.parameters)?;

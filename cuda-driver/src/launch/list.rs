@@ -42,8 +42,8 @@ impl ArgList {
     }
 
     /// Adds an argument for a parameter of type `P`, which is usually inferred.
-    pub fn push<P: Param>(&mut self, arg: impl Arg<P>) -> &mut Self {
-        let (type_, (value, uses)) = (P::describe(), sealed::Arg::<P>::marshal(&arg));
+    pub fn push<P: Param>(&mut self, mut arg: impl Arg<P>) -> &mut Self {
+        let (type_, (value, uses)) = (P::describe(), sealed::Arg::<P>::marshal(&mut arg));
         // SAFETY: an argument shows a value of the size that its parameter describes.
         self.values.extend_from_slice(unsafe { slice::from_raw_parts(value.cast(), type_.bytes) });
         self.types.push(type_);
@@ -66,7 +66,11 @@ impl sealed::Args<Dynamic> for &ArgList {
         parameters.check(&self.types)
     }
 
-    fn marshal<R>(&self, module: Use, launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R) -> R {
+    fn marshal<R>(
+        &mut self,
+        module: Use,
+        launch: impl FnOnce(&mut [*const c_void], &[Use]) -> R,
+    ) -> R {
         let mut next = self.values.as_ptr();
         let mut params = Vec::from_iter(self.types.iter().map(|type_| {
             let value = next;

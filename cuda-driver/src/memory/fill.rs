@@ -6,10 +6,6 @@ use super::DeviceSlice;
 use crate::ordering::Access;
 use crate::{Pod, Result, Stream};
 
-/// Asks the owner of host memory for the addresses at which its mappings start, in ascending order.
-/// Whether the driver fills across those depends on the order in which access was granted.
-pub struct Seams(pub Vec<u64>);
-
 impl<T: Pod> DeviceSlice<T> {
     /// Queues setting every element to `value`. Does not block, unless this is host memory.
     /// Pageable memory is filled by the host, which blocks until the work on it has finished.
@@ -34,13 +30,9 @@ impl<T: Pod> DeviceSlice<T> {
         } else if !stream.is_captured() {
             return self.write().map(|mut values| values.fill(value));
         }
-        let mut seams = Seams(Vec::new());
-        if used.is_of_host_memory() {
-            used.memory.owner().answer(&mut seams);
-        }
         let pattern = bytemuck::bytes_of(&value);
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.
-        let fill = || unsafe { fill(stream.as_raw(), address, bytes, pattern, &seams.0) };
+        let fill = || unsafe { fill(stream.as_raw(), address, bytes, pattern) };
         stream
             .submit(&[used], || stream.device().enter(fill))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
@@ -60,13 +52,7 @@ pub fn repeating_word(address: u64, pattern: &[u8]) -> Option<&[u8]> {
 /// # Safety
 ///
 /// The stream and the range must be live, and `bytes` a positive multiple of the pattern's length.
-unsafe fn fill(
-    stream: sys::CUstream,
-    address: u64,
-    bytes: usize,
-    pattern: &[u8],
-    seams: &[u64],
-) -> Result<()> {
+unsafe fn fill(stream: sys::CUstream, address: u64, bytes: usize, pattern: &[u8]) -> Result<()> {
     // SAFETY: each use below stays in the range, at an address that is aligned for the word.
     let set = |at: u64, word: &[u8], count| unsafe {
         match *word {
@@ -79,12 +65,7 @@ unsafe fn fill(
     };
     let width = word_size(address, pattern);
     if repeating_word(address, pattern).is_some() {
-        let (mut at, end) = (address, address + bytes as u64);
-        for &stop in seams.iter().filter(|&&seam| address < seam && seam < end).chain([&end]) {
-            set(at, &pattern[..width], (stop - at) as usize / width)?;
-            at = stop;
-        }
-        return Ok(());
+        return set(address, &pattern[..width], bytes / width);
     }
 
     for (index, word) in pattern.chunks(width).enumerate() {

@@ -24,7 +24,7 @@ pub use allocation::Owner;
 pub(crate) use allocation::{Allocation, AllocationRef, Use};
 pub use anonymous::Anonymous;
 pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
-pub use fill::{Seams, repeating_word};
+pub use fill::repeating_word;
 pub use guard::{HostMut, HostRef, mark_exported};
 pub(crate) use kept::{keep, keep_for_node};
 pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};

@@ -13,6 +13,8 @@ pub struct Pages {
     /// The device, or a node of the host.
     location: Location,
     is_shareable: bool,
+    /// Whether network cards can reach them, as they can the driver's plain allocations.
+    allows_rdma: bool,
     size: u64,
 }
 
@@ -43,7 +45,9 @@ impl Pages {
             }
         }
         let location = node.map_or_else(|| Location::Device(device.clone()), Location::HostNode);
-        let pages = Self { device: device.clone(), location, is_shareable, size: 0 };
+        let rdma = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+        let allows_rdma = node.is_none() && device.attribute(rdma)? == Some(1);
+        let pages = Self { device: device.clone(), location, is_shareable, allows_rdma, size: 0 };
         let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         let mut size = 0;
         // SAFETY: the pointers are valid.
@@ -134,13 +138,13 @@ impl Pages {
     /// The mappings must be the caller's.
     #[doc(alias = "cuMemSetAccess")]
     pub unsafe fn grant(&self, address: u64, size: u64) -> Result<()> {
-        let mut locations = vec![Location::Device(self.device.clone())];
-        match self.node() {
-            Some(_) => locations.push(self.location.clone()),
-            None => {
-                locations.extend(self.device.peers().devices().into_iter().map(Location::Device))
-            }
-        }
+        let mut locations = match self.node() {
+            Some(_) => vec![self.location.clone()],
+            None => self.device.peers().devices().into_iter().map(Location::Device).collect(),
+        };
+        // The device comes last: the driver refuses a fill that crosses from one mapping into the
+        // next if the host was the last to be given access.
+        locations.push(Location::Device(self.device.clone()));
         let access = Vec::from_iter(locations.iter().map(full_access));
         // SAFETY: the pointer is valid for that many, and the caller vouches for the range.
         self.device.enter(|| unsafe {
@@ -163,12 +167,14 @@ impl Pages {
     }
 
     fn properties(&self) -> sys::CUmemAllocationProp {
-        sys::CUmemAllocationProp {
+        let mut properties = sys::CUmemAllocationProp {
             type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: handle_type(self.is_shareable),
             location: raw_location(&self.location),
             ..Default::default()
-        }
+        };
+        properties.allocFlags.gpuDirectRDMACapable = self.allows_rdma.into();
+        properties
     }
 }
 

@@ -120,8 +120,8 @@ fn home<T: Texel>(memory: &DeviceSlice<T>) -> Result<&Device> {
     let align = device.require(Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, "textures")?;
     ensure(memory.address().is_multiple_of(align as u64), || {
         format!(
-            "a texture starts at a multiple of {align} bytes, which {memory:?} does not; allocate \
-             it through `adaptors::Aligned`"
+            "a texture starts at a multiple of {align} bytes, which {memory:?} does not; start \
+             it where its buffer does, or allocate through `adaptors::Aligned`"
         )
     })?;
     Ok(device)
@@ -165,7 +165,7 @@ impl Texture {
     /// # Errors
     ///
     /// As [`of_array`](Self::of_array), and unless that is device memory within the device's limit,
-    /// at an address that it takes. That is a multiple of 512 on an H100, where buffers have 256.
+    /// at an address that it takes. That is a multiple of 512 on an H100, as every buffer's is.
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no textures.
     pub fn of_slice<T: Texel>(memory: &DeviceSlice<T>, sampling: Sampling) -> Result<Self> {
         let (sampling, device) = (sampling.describe::<T>(Source::Slice, 1)?, home(memory)?);

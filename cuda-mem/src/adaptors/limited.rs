@@ -1,6 +1,7 @@
 //! A cap on live bytes.
 
 use std::alloc::Layout;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -16,6 +17,18 @@ pub struct Limited(Arc<Shared<Quota>>);
 struct Quota {
     limit: usize,
     live: AtomicUsize,
+}
+
+/// Gives bytes back to the quota when it is dropped, which it is also if the upstream panics.
+struct Refund<'a> {
+    live: &'a AtomicUsize,
+    size: usize,
+}
+
+impl Drop for Refund<'_> {
+    fn drop(&mut self) {
+        self.live.fetch_sub(self.size, Relaxed);
+    }
 }
 
 impl Limited {
@@ -40,14 +53,14 @@ unsafe impl MemoryResource for Limited {
         if let Err(live) = live.fetch_update(Relaxed, Relaxed, within) {
             return Err(refusal_at_limit(size, live, live, *limit));
         }
-        self.0.upstream.allocate(stream, layout).inspect_err(|_| _ = live.fetch_sub(size, Relaxed))
+        let refund = Refund { live, size };
+        self.0.upstream.allocate(stream, layout).inspect(|_| mem::forget(refund))
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        let size = block.layout.size();
+        let _refund = Refund { live: &self.0.state.live, size: block.layout.size() };
         // SAFETY: the block came from the upstream.
         unsafe { self.0.upstream.deallocate(block) };
-        self.0.state.live.fetch_sub(size, Relaxed);
     }
 
     forward_questions!(this => this.0.upstream);

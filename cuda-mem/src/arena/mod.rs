@@ -16,7 +16,7 @@ use crate::loan::Lender;
 use crate::{Error, ErrorKind, Pending, Result, Stream, VirtualVec, default, ext, invalid};
 
 /// What every block is aligned to, as the driver's and the pool's are.
-const GRANULE: usize = 256;
+const GRANULE: usize = 512;
 
 /// The device memory of the buffers that are allocated during captures.
 ///

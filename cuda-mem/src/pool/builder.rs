@@ -62,7 +62,7 @@ impl PoolBuilder {
         self
     }
 
-    /// Never holds more than `bytes`, rounded down to 256. The default is no limit.
+    /// Never holds more than `bytes`, rounded down to 512. The default is no limit.
     pub fn limit(mut self, bytes: usize) -> Self {
         self.limit = Some(bytes);
         self

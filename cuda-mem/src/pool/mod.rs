@@ -48,8 +48,8 @@ type OnPressure = Box<dyn Fn(&Shortage) -> bool + Send + Sync>;
 /// that waits when it frees or by the other pools of a full device, until the work on that memory
 /// has finished.
 ///
-/// Blocks are aligned to at least 256 bytes. Clones are the same pool. Its memory goes back on
-/// [`trim`](MemoryResource::trim), and when it and all its buffers are gone, which blocks until
+/// Blocks are aligned to at least 512 bytes, as textures need. Clones are the same pool. Its memory
+/// goes back on [`trim`](MemoryResource::trim), and when it and all its buffers are gone, which blocks until
 /// their work has finished.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
@@ -73,7 +73,7 @@ pub(crate) struct Core {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStatistics {
-    /// What is allocated from it, each block rounded up to 256.
+    /// What is allocated from it, each block rounded up to 512.
     pub live_bytes: usize,
     /// What it has from its source, live or free.
     pub held_bytes: usize,

@@ -5,7 +5,7 @@ mod pooled;
 mod socket;
 mod virtual_vec;
 
-use std::any::{Any, type_name};
+use std::any::type_name;
 use std::ffi::c_void;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{fmt, mem, ptr};
@@ -208,7 +208,7 @@ impl Descriptor {
 /// What keeps shared memory open until it is dropped. Memory of this very process needs nothing.
 #[derive(Default)]
 struct Keep {
-    mappings: Vec<Mapping>,
+    _mappings: Vec<Mapping>,
     _opening: Option<pooled::Opening>,
 }
 
@@ -256,12 +256,6 @@ impl ext::Owner for Opened {
 
     fn is_reachable_from(&self, device: &Device) -> bool {
         *device == self.device
-    }
-
-    fn answer(&self, question: &mut dyn Any) {
-        if let Some(ext::Seams(seams)) = question.downcast_mut() {
-            seams.extend(self.keep.mappings.iter().map(Mapping::address));
-        }
     }
 }
 

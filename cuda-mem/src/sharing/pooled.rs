@@ -101,7 +101,7 @@ pub(super) unsafe fn open(
     if imported.openings > 0 {
         all.insert(key, imported);
     }
-    opened.map(|()| (address, size, Keep { _opening: Some(Opening(key)), mappings: vec![] }))
+    opened.map(|()| (address, size, Keep { _opening: Some(Opening(key)), _mappings: vec![] }))
 }
 
 /// The driver would give the allocation itself, and closing that would free it.

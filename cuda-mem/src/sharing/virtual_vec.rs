@@ -66,5 +66,5 @@ pub(super) unsafe fn open(
         ErrorKind::Unsupported => invalid(format!("the descriptor misstates a size: {error}")),
         _ => error,
     })?;
-    Ok((reservation.address(), total, Keep { mappings, _opening: None }))
+    Ok((reservation.address(), total, Keep { _mappings: mappings, _opening: None }))
 }

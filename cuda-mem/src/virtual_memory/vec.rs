@@ -1,6 +1,5 @@
 //! A vector that grows by mapping memory, and never copies.
 
-use std::any::Any;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
@@ -97,12 +96,6 @@ impl ext::Owner for Keeper {
     fn is_reachable_from(&self, device: &Device) -> bool {
         let home = self.source.0.device();
         if self.kind() == MemoryKind::Device { ext::reaches(device, home) } else { device == home }
-    }
-
-    fn answer(&self, question: &mut dyn Any) {
-        if let Some(ext::Seams(seams)) = question.downcast_mut() {
-            seams.extend(ext::lock(&self.holdings).current.mappings.iter().map(Mapping::address));
-        }
     }
 }
 

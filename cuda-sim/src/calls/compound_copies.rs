@@ -6,7 +6,7 @@ use cuda_sys::driver::{
 };
 
 use super::array;
-use super::copies::{End, any, copy, device, place};
+use super::copies::{End, any, check_peer_copy, copy, device, place};
 use crate::process::Locked;
 use crate::ptx::Access;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
@@ -36,7 +36,7 @@ exports! { w;
     };
     cuMemcpy3DPeerAsync(description: *const CUDA_MEMCPY3D_PEER, stream: CUstream) => {
         let description = &array(description, 1)?[0];
-        w.usable(description.srcContext.addr()).and(w.usable(description.dstContext.addr()))?;
+        check_peer_copy(w, [description.dstContext, description.srcContext], stream)?;
         pitched!(w, description, stream)
     };
     cuMemcpyBatchAsync(

@@ -34,7 +34,7 @@ exports! { w;
         to: u64, to_context: CUcontext, from: u64, from_context: CUcontext, len: usize,
         stream: CUstream,
     ) => {
-        w.usable(to_context.addr()).and(w.usable(from_context.addr()))?;
+        check_peer_copy(w, [to_context, from_context], stream)?;
         copy(w, device(to), device(from), len, Some(stream.addr()))
     };
     cuMemsetD8_v2(to: u64, value: u8, count: usize) => fill(w, to, &[value], count, None);
@@ -48,6 +48,24 @@ exports! { w;
         => fill(w, to, &value.to_le_bytes(), count, Some(stream.addr()));
     cuMemsetD32Async(to: u64, value: u32, count: usize, stream: CUstream)
         => fill(w, to, &value.to_le_bytes(), count, Some(stream.addr()));
+}
+
+/// Checks what only the copies that name two contexts need. No capture takes those.
+pub(super) fn check_peer_copy(
+    world: &mut World,
+    contexts: [CUcontext; 2],
+    stream: CUstream,
+) -> Status {
+    contexts.into_iter().try_for_each(|context| world.usable(context.addr()).map(drop))?;
+    let stream = world.stream(stream.addr())?;
+    world.refuse_captured(stream)
+}
+
+/// With no context current, the driver takes no copy that crosses from one mapping into the next.
+fn check_mappings(world: &mut World, end: End, len: usize) -> Status {
+    let crosses = |mapping: &mut Mapping| len as u64 > mapping.range.end - end.address;
+    let has_context = !world.thread().contexts.is_empty();
+    ensure(has_context || !world.space.find(end.address).is_some_and(crosses))
 }
 
 /// One end of a copy.
@@ -127,6 +145,7 @@ pub(super) unsafe fn copy(
         return Ok(());
     }
     let places = (place(world, to, len, Access::Write)?, place(world, from, len, Access::Read)?);
+    check_mappings(world, to, len).and(check_mappings(world, from, len))?;
     let is_captured = world.captured(stream)?.is_some();
     let is_staged = places == (Place::Device, Place::Pageable) && !is_captured;
     if is_staged && given.is_none() {

@@ -19,7 +19,8 @@ exports! { w;
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => {
         let context = w.current()?;
         let budget = &w.devices[w.contexts[context].device].budget;
-        offer(free, budget.free()).and(offer(total, w.machine.memory))
+        let estimate = if w.is_strict { budget.free() / 4 * 3 } else { budget.free() };
+        offer(free, estimate).and(offer(total, w.machine.memory))
     };
     cuMemAlloc_v2(address: *mut u64, len: usize) => out(address)?.set(allocate(w, len)?);
     cuMemFree_v2(address: u64) => free(w, address);

@@ -27,6 +27,13 @@ exports! { w;
         ensure(w.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
         array(value, 1).and(launches::check_attribute(id))
     };
+    // The attributes that are modelled make no difference, and read as if they were not set.
+    cuGraphKernelNodeGetAttribute(
+        node: CUgraphNode, _id: CUkernelNodeAttrID, value: *mut CUkernelNodeAttrValue,
+    ) => {
+        ensure(w.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
+        out(value)?.set(mem::zeroed())
+    };
     cuGraphKernelNodeGetParams_v2(node: CUgraphNode, params: *mut CUDA_KERNEL_NODE_PARAMS)
         => out(params)?.set(kernel_params(w, node.addr())?);
     cuGraphMemcpyNodeGetParams(node: CUgraphNode, params: *mut CUDA_MEMCPY3D)

@@ -18,8 +18,13 @@ exports! { w;
     cuPointerGetAttributes(
         count: u32, which: *mut Attribute, values: *mut *mut c_void, address: u64,
     ) => {
-        let unknown =
-            Facts { place: CUmemorytype(0), is_managed: false, ordinal: NO_DEVICE, range: (0, 0) };
+        let unknown = Facts {
+            place: CUmemorytype(0),
+            is_managed: false,
+            allows_rdma: false,
+            ordinal: NO_DEVICE,
+            range: (0, 0),
+        };
         let facts = describe(w, address).unwrap_or(unknown);
         let mut asked = array(which, count as usize)?.iter().zip(array(values, count as usize)?);
         asked.try_for_each(|(&which, &value)| facts.write(which, value))
@@ -29,6 +34,7 @@ exports! { w;
 struct Facts {
     place: CUmemorytype,
     is_managed: bool,
+    allows_rdma: bool,
     ordinal: i32,
     /// Its start and its size.
     range: (u64, usize),
@@ -52,6 +58,7 @@ fn describe(world: &mut World, address: u64) -> Option<Facts> {
     Some(Facts {
         place,
         is_managed: matches!(mapping.kind, Kind::Managed(_)),
+        allows_rdma: mapping.allows_rdma,
         ordinal: ordinal.unwrap_or(0) as i32,
         range: (range.start, (range.end - range.start) as usize),
     })
@@ -75,6 +82,9 @@ impl Facts {
                 Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE => out(value.cast())?.set(self.place),
                 Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED => {
                     out(value.cast())?.set(u32::from(self.is_managed))
+                }
+                Attribute::CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE => {
+                    out(value.cast())?.set(u32::from(self.allows_rdma))
                 }
                 Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => {
                     out(value.cast())?.set(self.ordinal)

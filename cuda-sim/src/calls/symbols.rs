@@ -64,7 +64,7 @@ modelled! { $
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2;
     nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
         cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams
-        cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph;
+        cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphKernelNodeGetAttribute;
     partitions: cuDeviceGetDevResource cuDevSmResourceSplitByCount cuDevResourceGenerateDesc
         cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate;
     pointers: cuPointerGetAttribute cuPointerGetAttributes;

@@ -59,7 +59,7 @@ pub(super) fn physical(world: &mut World, handle: Handle) -> Status<&mut Physica
 }
 
 pub(super) fn add_physical(world: &mut World, backing: Arc<Backing>, is_shareable: bool) -> Handle {
-    world.physical.add(Physical { backing, is_shareable })
+    world.physical.add(Physical { backing, is_shareable, allows_rdma: false })
 }
 
 /// The host has one node.
@@ -115,7 +115,9 @@ fn create(world: &mut World, len: usize, properties: &CUmemAllocationProp) -> St
         (_, Some(shared)) => Backing::in_file(&shared, shared.append(len)?, len, charge, false)?,
         (_, None) => Backing::for_device(len, Fresh::Poison, charge)?,
     };
-    Ok(add_physical(world, backing, is_shareable))
+    let handle = add_physical(world, backing, is_shareable);
+    world.physical[handle].allows_rdma = properties.allocFlags.gpuDirectRDMACapable != 0;
+    Ok(handle)
 }
 
 fn map(world: &mut World, address: u64, len: usize, offset: usize, handle: Handle) -> Status {
@@ -128,6 +130,7 @@ fn map(world: &mut World, address: u64, len: usize, offset: usize, handle: Handl
     let reservation = world.space.reservation(address).ok_or(INVALID_VALUE)?;
     ensure(range.end <= reservation.end && world.space.is_vacant(&range))?;
     world.space.map(address, backing, Kind::Virtual, None, 0);
+    memory::allocation(world, address)?.allows_rdma = world.physical[handle].allows_rdma;
     Ok(())
 }
 

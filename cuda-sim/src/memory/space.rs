@@ -51,6 +51,8 @@ pub(crate) struct Mapping {
     window: Option<HostWindow>,
     /// Whether the latest grant on it was the host's.
     pub(crate) was_last_granted_to_host: bool,
+    /// Whether a network card could reach it.
+    pub(crate) allows_rdma: bool,
     /// The context that it goes with, if any.
     pub(crate) context: Option<Handle>,
     /// A bit for each device.
@@ -171,6 +173,7 @@ impl Space {
         let (readers, writers) = (devices, devices);
         let mapping = Mapping {
             range,
+            allows_rdma: matches!(kind, Kind::Device),
             kind,
             backing,
             window: None,

@@ -49,6 +49,8 @@ pub(crate) struct World {
     pub(crate) machine: Machine,
     /// What is wrong with the variables. It makes `cuInit` fail.
     pub(crate) complaint: Option<String>,
+    /// Whether the driver does no more than NVIDIA documents.
+    pub(crate) is_strict: bool,
     pub(crate) is_initialised: bool,
     pub(crate) has_exited: bool,
 
@@ -98,12 +100,15 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) fn new(machine: Result<Machine, String>) -> Self {
-        let seeded = machine.and_then(|machine| Ok((machine.resolve_seed()?, machine)));
-        let complaint = seeded.as_ref().err().cloned();
-        let (seed, machine) = seeded.unwrap_or_default();
+        let resolved = machine.and_then(|machine| {
+            Ok((machine.resolve_seed()?, machine.resolve_strictness()?, machine))
+        });
+        let complaint = resolved.as_ref().err().cloned();
+        let (seed, is_strict, machine) = resolved.unwrap_or_default();
         let recycles = machine.recycles_handles;
         let mut world = Self {
             complaint,
+            is_strict,
             is_initialised: false,
             has_exited: false,
             devices: Vec::new(),

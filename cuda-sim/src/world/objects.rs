@@ -18,6 +18,7 @@ pub(crate) struct Event {
 pub(crate) struct Physical {
     pub(crate) backing: Arc<Backing>,
     pub(crate) is_shareable: bool,
+    pub(crate) allows_rdma: bool,
 }
 
 #[derive(Clone)]

@@ -124,6 +124,10 @@ impl World {
             _ if handle == CU_STREAM_PER_THREAD.addr() => (Role::PerThread, self.thread().number),
             _ => {
                 let context = self.streams.get(handle)?.context;
+                // That is no fault of the program's, which can try again, so it gets no report.
+                if self.is_strict && self.thread().contexts.last().is_none() {
+                    return Err(cuda_sys::driver::CUresult::CUDA_ERROR_INVALID_CONTEXT.into());
+                }
                 return self.usable(context).map(|_| handle);
             }
         };

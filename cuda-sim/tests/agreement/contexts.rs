@@ -77,3 +77,53 @@ fn bad_arguments_get_the_drivers_codes() {
         );
     });
 }
+
+#[test]
+fn with_no_context_no_copy_crosses_from_one_mapping_into_the_next() {
+    agree(&[], || {
+        let ([a], [_, second], plain) = (streams(), aliases(), allocate(16));
+        let (across, mut host) = (second - 8, [0u8; 16]);
+        let host = host.as_mut_ptr().cast();
+        let context = made!(cuCtxPopCurrent_v2());
+        returns!(
+            cuMemcpyHtoDAsync_v2(across, host, 16, a) => INVALID_VALUE,
+            cuMemcpyDtoHAsync_v2(host, across, 16, a) => INVALID_VALUE,
+            cuMemcpyAsync(plain, across, 16, a) => INVALID_VALUE,
+            cuMemcpyHtoDAsync_v2(across, host, 8, a) => SUCCESS,
+            cuMemsetD8Async(across, 0, 16, a) => SUCCESS,
+            cuCtxPushCurrent_v2(context) => SUCCESS,
+            cuMemcpyHtoDAsync_v2(across, host, 16, a) => SUCCESS,
+            cuMemcpyDtoHAsync_v2(host, across, 16, a) => SUCCESS,
+            cuMemcpyAsync(plain, across, 16, a) => SUCCESS,
+            cuStreamSynchronize(a) => SUCCESS,
+        );
+    });
+}
+
+#[test]
+fn a_capture_takes_a_plain_copy_between_contexts_and_no_peer_copy() {
+    agree(&[IllegalInCapture], || {
+        let other = made!(cuCtxCreate_v3(null_mut(), 0, 0, 0));
+        let there = allocate(16);
+        ok!(cuCtxPopCurrent_v2(&mut null_mut()));
+        let (own, [a], here) = (made!(cuCtxGetCurrent()), streams(), allocate(16));
+        fill(a, here, 7);
+        let plain = capture(a, || ok!(cuMemcpyAsync(there, here, 16, a)));
+        ok!(cuGraphLaunch(plain, a));
+        assert_eq!(read(a, there), [7; 4]);
+
+        let unified = CUmemorytype::CU_MEMORYTYPE_UNIFIED;
+        let mut pitched = CUDA_MEMCPY3D_PEER::default();
+        (pitched.srcMemoryType, pitched.srcDevice, pitched.srcContext) = (unified, here, own);
+        (pitched.dstMemoryType, pitched.dstDevice, pitched.dstContext) = (unified, there, other);
+        (pitched.WidthInBytes, pitched.Height, pitched.Depth) = (16, 1, 1);
+        returns!(
+            cuStreamBeginCapture_v2(a, RELAXED) => SUCCESS,
+            cuMemcpyPeerAsync(there, other, here, own, 16, a) => STREAM_CAPTURE_UNSUPPORTED,
+            cuStreamEndCapture(a, &mut null_mut()) => STREAM_CAPTURE_INVALIDATED,
+            cuStreamBeginCapture_v2(a, RELAXED) => SUCCESS,
+            cuMemcpy3DPeerAsync(&pitched, a) => STREAM_CAPTURE_UNSUPPORTED,
+            cuStreamEndCapture(a, &mut null_mut()) => STREAM_CAPTURE_INVALIDATED,
+        );
+    });
+}

@@ -26,7 +26,7 @@ fn agree(reported: &[ReportKind], test: impl FnOnce()) {
     if !driver.is_empty() && !driver.ends_with("libcuda_sim.so") {
         return cuda_sim::isolate(&[], test);
     }
-    Machine::new().run(|sim| {
+    Machine::new().strict(false).run(|sim| {
         test();
         let mut kinds = Vec::from_iter(sim.take_reports().iter().map(|report| report.kind()));
         kinds.dedup();

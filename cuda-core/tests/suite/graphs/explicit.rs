@@ -159,10 +159,10 @@ fn a_captured_graph_and_its_clone_are_edited_apart_and_each_keeps_what_it_uses()
             .and(graph.remove_edge(second, third))
             .and(graph.remove(second))
             .unwrap();
-        assert_eq!(pool.statistics().live_bytes, 512);
+        assert_eq!(pool.statistics().live_bytes, 1024);
         clone.set(clone.counterpart(second).unwrap(), adding(&mut z, 7)).unwrap();
     }
-    assert_eq!(pool.statistics().live_bytes, 256);
+    assert_eq!(pool.statistics().live_bytes, 512);
     let last = graph.add(adding(&mut sum, 50), &[]).unwrap();
     assert_eq!(graph.edges().unwrap(), [(first, third), (third, last)]);
     assert_fails(clone.counterpart(last), ErrorKind::InvalidArgument, &[]);
@@ -185,7 +185,7 @@ fn each_node_of_one_operation_keeps_its_memory() {
     let mut nodes = graph.nodes().unwrap();
     assert!(nodes.len() > 2);
     while let Some(last) = nodes.pop() {
-        assert_eq!(pool.statistics().live_bytes, 256);
+        assert_eq!(pool.statistics().live_bytes, 512);
         // SAFETY: nothing follows it.
         unsafe { graph.remove(last) }.unwrap();
     }

@@ -11,7 +11,7 @@ use crate::errors::assert_fails;
 
 #[test]
 fn a_pool_that_starts_small_can_give_its_whole_limit() {
-    for (initial, limit) in [(256, 1024), (1_000_192, 100_000_000), (0, 2 * MIB + 256)] {
+    for (initial, limit) in [(512, 1024), (1_000_448, 100_000_256), (0, 2 * MIB + 512)] {
         for options in both_backings() {
             let ([a], pool) =
                 (streams(), options.initial_size(initial).limit(limit).build().unwrap());
@@ -27,8 +27,8 @@ fn a_pool_that_starts_small_can_give_its_whole_limit() {
 fn an_odd_initial_slab_does_not_strand_the_limit() {
     let options =
         Pool::builder(&device()).upstream(Limited::new(PinnedMemory::new(&device()), 64 * MIB));
-    let ([a], pool) = (streams(), options.initial_size(1_000_192).limit(64 * MIB).build().unwrap());
-    assert_eq!(held(&pool), 1_000_192);
+    let ([a], pool) = (streams(), options.initial_size(1_000_448).limit(64 * MIB).build().unwrap());
+    assert_eq!(held(&pool), 1_000_448);
     let _blocks = [(); 8].map(|()| take(&pool, &a, 8 * MIB));
     assert_eq!(pool.statistics().live_bytes, 64 * MIB);
 }
@@ -128,10 +128,10 @@ fn a_refusal_explains_itself() {
                 *error.shortage().unwrap();
             assert_eq!(
                 [requested, live, held, largest_free, limit],
-                [bytes, 2304, 4096, 1024, 4096]
+                [bytes, 2560, 4096, 1024, 4096]
             );
             let words =
-                [&*bytes.to_string(), "2304 are live of 4096", "block is 1024", "limit is 4096"];
+                [&*bytes.to_string(), "2560 are live of 4096", "block is 1024", "limit is 4096"];
             assert_fails(Err::<(), _>(error), ErrorKind::OutOfMemory, &words);
         }
         assert_eq!(take(&pool, &a, 1024).len(), 1024);

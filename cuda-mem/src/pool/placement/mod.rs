@@ -17,6 +17,6 @@ pub(crate) use node::{Node, Place, Side, State, Tag};
 pub(crate) use sorted::Entry;
 
 /// Every size is a positive multiple of this, and so every address is aligned to it.
-pub(crate) const GRANULE: u64 = 256;
+pub(crate) const GRANULE: u64 = 512;
 
 pub(crate) type Range = std::ops::Range<u64>;
