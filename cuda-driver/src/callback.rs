@@ -10,15 +10,15 @@ use cuda_sys::driver as sys;
 use crate::capture::Uses;
 use crate::raw::RawStream;
 use crate::sync::lock;
-use crate::{Error, Rejected, Result, Stream, process};
+use crate::{Error, Rejected, Result, Stream, process, reclaim};
 
 impl Stream {
     /// Runs `callback` on a thread of the driver once the work queued so far has finished. Later
     /// work waits for it to return. Does not block.
     ///
     /// CUDA forbids its own calls there, so ours return [`Forbidden`](crate::ErrorKind::Forbidden),
-    /// and what is dropped there is freed at the next `synchronize` or when a pool runs short. A
-    /// panic goes no further than the callback. If a kernel faults first, it is dropped unrun.
+    /// and what is dropped there is freed soon after, on another thread. A panic goes no further
+    /// than the callback. If a kernel faults first, it is dropped unrun.
     ///
     /// During a capture the graph keeps it, and each replay calls it. Otherwise it is called once.
     ///
@@ -33,11 +33,13 @@ impl Stream {
             let queue = || unsafe { sys::cuLaunchHostFunc(self.as_raw(), fn_, userData) };
             return self.submit(&Vec::from_iter(uses.iter()), || self.device().enter(queue));
         }
+        process::check()?;
+        let no_frees = reclaim::while_queueing_a_host_wait();
         let mut turn = self.eager_turn("a host callback")?;
         // The callback may wait for another stream, which must not find its fence behind it.
         turn.hand_off()?;
         let queued = queue(&self.timeline().stream, callback);
-        drop(turn);
+        drop((turn, no_frees));
         queued.map_err(Error::from)
     }
 }

@@ -9,9 +9,10 @@ use cuda_sys::driver as sys;
 
 use crate::error::ensure;
 use crate::peers::Peers;
-use crate::raw::{insist, known, wait_to_free};
+use crate::raw::{insist, known};
+use crate::reclaim::{self, Held};
 use crate::sync::lock;
-use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process};
+use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process, slots};
 
 /// The newest CUDA version that the driver serves, as major and minor. Needs no GPU.
 ///
@@ -249,10 +250,19 @@ impl Device {
     /// device's streams is being captured, since this would spoil the capture.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the call has no arguments.
-        let synchronize = || unsafe { sys::cuCtxSynchronize() };
-        self.enter_uncaptured("a device cannot be synchronised", synchronize)?;
-        process::after_synchronize();
+        self.enter_uncaptured("a device cannot be synchronised", || {
+            // Later users of the memory need not wait for these streams, whatever those do next.
+            let mut streams = slots::timelines();
+            streams.retain(|timeline| timeline.stream.device == *self);
+            let epochs = Vec::from_iter(streams.iter().map(|it| it.end_unfenced_epoch()));
+            // SAFETY: the call has no arguments.
+            unsafe { sys::cuCtxSynchronize() }?;
+            for (timeline, epoch) in streams.iter().zip(epochs) {
+                epoch.inspect(|&epoch| timeline.set_reached(epoch));
+            }
+            Ok(())
+        })?;
+        reclaim::after_synchronize();
         Ok(())
     }
 
@@ -335,12 +345,16 @@ impl Device {
         let _ = insist(|| self.enter(&free));
     }
 
-    /// Blocks until `pending` has finished, and then calls `free`. If there is no telling whether
-    /// it has, `free` is not called, so the thing leaks.
-    pub(crate) fn free_after(&self, pending: &Pending, free: impl Fn() -> Result<()>) {
-        if wait_to_free(pending).is_ok() {
-            self.free(free);
-        }
+    /// Blocks until `pending` has finished, and then calls `free`, in which the driver may wait for
+    /// the whole device. If there is no telling whether it has finished, the thing leaks.
+    pub(crate) fn free_after(
+        &self,
+        pending: Pending,
+        held: Held,
+        free: impl Fn() -> Result<()> + Send + 'static,
+    ) {
+        let device = self.clone();
+        reclaim::wait_and_free_blocking(pending, held, move || device.free(free));
     }
 
     /// Runs `call` with the context current, and in relaxed capture mode. Otherwise, while another

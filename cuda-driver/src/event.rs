@@ -11,8 +11,8 @@ use crate::capture::{self, Uses};
 use crate::completion::{Place, Recording};
 use crate::error::invalid;
 use crate::raw::{Handle, RawEvent};
-use crate::sync::lock;
-use crate::{Completion, Device, Error, ErrorKind, Result, Stream, process};
+use crate::sync::{lock, try_lock};
+use crate::{Completion, Device, Error, ErrorKind, Result, Stream, process, reclaim};
 
 /// A point in a stream's work. Memory needs none to be used on several streams.
 ///
@@ -28,7 +28,7 @@ pub struct Event {
     capture: AtomicU64,
     /// The driver takes an event that was never recorded to be finished.
     is_recorded: AtomicBool,
-    /// Whether only `record` records it, and no graph or other process.
+    /// Whether only `record` records it, and no graph, raw call or other process.
     is_ours: AtomicBool,
     recording: Mutex<Recording>,
 }
@@ -86,7 +86,7 @@ impl Stream {
             let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL.0;
             // SAFETY: both handles are live.
             return event.add_node(self, || unsafe {
-                sys::cuStreamWaitEvent(self.as_raw(), event.as_raw(), flags)
+                sys::cuStreamWaitEvent(self.as_raw(), raw.handle.get(), flags)
             });
         }
         let mut turn = self.eager_turn("waiting for an event")?;
@@ -120,6 +120,7 @@ impl Event {
 
     /// The driver's handle. A recording made through it is not known to this `Event`.
     pub fn as_raw(&self) -> sys::CUevent {
+        self.is_ours.store(false, Ordering::Release);
         self.raw.handle.get()
     }
 
@@ -150,9 +151,10 @@ impl Event {
             return Err(invalid(message));
         }
         if !stream.is_captured() {
-            let (turn, timeline) = (stream.eager_turn("recording an event")?, stream.timeline());
+            let (mut turn, timeline) =
+                (stream.eager_turn("recording an event")?, stream.timeline());
             let record = || timeline.stream.record(&self.raw).map(|()| self.set_recorded(true, 0));
-            return lock(&self.recording).replace(Some(Place::new(timeline, &turn)), record);
+            return lock(&self.recording).replace(Some(Place::new(timeline, &mut turn)), record);
         }
         if self.is_watched {
             self.give_away();
@@ -195,7 +197,7 @@ impl Event {
     /// [`ErrorKind::NotRecorded`], or [`ErrorKind::ContextDead`] if a kernel faulted.
     #[doc(alias = "cuEventQuery")]
     pub fn is_done(&self) -> Result<bool> {
-        self.recorded()?.is_done()
+        self.observe(RawEvent::is_done)
     }
 
     /// Blocks until the work before it has finished.
@@ -205,7 +207,27 @@ impl Event {
     /// As [`is_done`](Self::is_done).
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.recorded()?.synchronize()
+        self.observe(|raw| raw.synchronize().map(|()| true))?;
+        reclaim::after_wait();
+        Ok(())
+    }
+
+    /// Calls `is_reached`, and if it says so, notes that the stream has got as far as the event.
+    fn observe(&self, is_reached: impl FnOnce(&RawEvent) -> Result<bool>) -> Result<bool> {
+        process::check()?;
+        let place = || {
+            let place = try_lock(&self.recording)?.place();
+            place.filter(|_| self.is_ours.load(Ordering::Acquire))
+        };
+        let before = place();
+        let is_reached = is_reached(self.recorded()?)?;
+        // If it has been recorded again meanwhile, the answer may be about another stream.
+        if let Some(reached) =
+            before.filter(|before| is_reached && place().as_ref() == Some(before))
+        {
+            reached.set_reached();
+        }
+        Ok(is_reached)
     }
 
     /// A future of the work before its latest recording. Recording it again leaves the future as it

@@ -16,7 +16,6 @@ pub use crate::error::{ensure, invalid};
 pub use crate::event::event_node;
 pub use crate::foreign::{Export, Shared};
 pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
-pub use crate::linger::{drop_after, finish_lingering, lingering_bytes};
 pub use crate::memory::{
     Anonymous, Owner, PageLocked, Pages, adopt, allocate_aligned, allocate_device,
     allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,
@@ -25,9 +24,13 @@ pub use crate::memory::{
 };
 pub use crate::ordering::{Clock, has_finished, latest_stream, probe};
 pub use crate::peers::{reaches, require_path};
-pub use crate::process::{check, clean_up, is_allowed, on_synchronize, run_deferred};
+pub use crate::process::{check, is_allowed};
 use crate::raw::RawStream;
-pub use crate::raw::{Handle, insist, wait_to_free};
+pub use crate::raw::{Handle, insist};
+pub use crate::reclaim::{
+    Held, before_allocating, bytes_to_reclaim, clean_up, drop_after, reclaim_all, run_deferred,
+    trim_in_each_pass, wait_and_free,
+};
 pub use crate::sync::{lock, try_lock};
 use crate::{Device, Pending, Result, Stream};
 

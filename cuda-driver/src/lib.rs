@@ -58,7 +58,6 @@ pub mod ext;
 mod foreign;
 mod launch;
 mod limit;
-mod linger;
 mod memory;
 mod module;
 mod ordering;
@@ -69,6 +68,7 @@ mod process;
 mod properties;
 #[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod raw;
+mod reclaim;
 mod rejected;
 mod signal;
 mod slots;

@@ -36,8 +36,10 @@ struct Loaded(Device, Handle<sys::CUmodule>);
 
 impl Owner for Loaded {
     fn release(&mut self, pending: Pending) {
+        let module = self.1;
         // SAFETY: the module is ours, and its last use has finished by then.
-        self.0.free_after(&pending, || unsafe { sys::cuModuleUnload(self.1.get()) });
+        let unload = move || unsafe { sys::cuModuleUnload(module.get()) };
+        self.0.free_after(pending, crate::reclaim::Held::default(), unload);
     }
 
     fn answer(&self, question: &mut dyn Any) {

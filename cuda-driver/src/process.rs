@@ -1,27 +1,25 @@
 //! When the driver may be called: not in a host callback, a forked child or an exiting process.
 
 use std::cell::Cell;
-use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::Once;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use cuda_sys::driver as sys;
 
-use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-const RUNNING: u8 = 0;
+// The bits of `STATE`.
 const FORKED: u8 = 1;
 const EXITING: u8 = 2;
+/// Another library has let go of some memory, and its last work on that has yet to be noted.
+const HAS_ENDED_EXPORTS: u8 = 4;
 
 const IN_CALLBACK: u32 = 1;
 const CAPTURING: u32 = 2;
 
-static STATE: AtomicU8 = AtomicU8::new(RUNNING);
-static DEFERRED: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
-/// Whether `DEFERRED` has anything. Changes under its lock.
-static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
-static ON_SYNCHRONIZE: OnceLock<fn()> = OnceLock::new();
+/// One word, so that a launch looks only once.
+static STATE: AtomicU8 = AtomicU8::new(0);
 
 thread_local! {
     /// `IN_CALLBACK`, and `CAPTURING` for each open capture, so that a launch looks at one word.
@@ -31,10 +29,13 @@ thread_local! {
 /// Starts the driver. A failure is not remembered.
 pub(crate) fn init() -> Result<()> {
     extern "C" fn forked() {
-        STATE.store(FORKED, Relaxed);
+        STATE.fetch_or(FORKED, Relaxed);
     }
     extern "C" fn exiting() {
-        STATE.store(EXITING, Relaxed);
+        // A forked child has no other thread, and their locks may be held for good.
+        if STATE.fetch_or(EXITING, Relaxed) & FORKED == 0 {
+            crate::reclaim::finish_before_exit();
+        }
     }
     static HANDLERS: Once = Once::new();
 
@@ -50,8 +51,8 @@ pub(crate) fn init() -> Result<()> {
              started it in the parent; that is the likely cause, so start a new program with `exec`",
         )
     })?;
-    // SAFETY: the handlers only store to an atomic. Being registered after the driver's own exit
-    // handlers, ours runs before them.
+    // SAFETY: the handler for a fork only changes an atomic. Being registered after the driver's
+    // own exit handlers, ours runs before them.
     HANDLERS.call_once(|| unsafe {
         libc::pthread_atfork(None, None, Some(forked));
         libc::atexit(exiting);
@@ -59,16 +60,35 @@ pub(crate) fn init() -> Result<()> {
     Ok(())
 }
 
+/// Whether this is neither a forked child nor an exiting process.
+#[inline]
+pub(crate) fn is_running() -> bool {
+    STATE.load(Relaxed) & (FORKED | EXITING) == 0
+}
+
 /// Whether the driver may be called.
 #[inline]
 pub fn is_allowed() -> bool {
-    STATE.load(Relaxed) == RUNNING && DOING.get() & IN_CALLBACK == 0
+    is_running() && DOING.get() & IN_CALLBACK == 0
 }
 
-/// Whether the driver may be called, and this thread has no capture open.
+/// Whether the driver may be called, this thread has no capture open, and no export has just ended.
 #[inline]
 pub(crate) fn is_ordinary() -> bool {
-    STATE.load(Relaxed) == RUNNING && DOING.get() == 0
+    STATE.load(Acquire) == 0 && DOING.get() == 0
+}
+
+#[inline]
+pub(crate) fn has_ended_exports() -> bool {
+    STATE.load(Acquire) & HAS_ENDED_EXPORTS != 0
+}
+
+pub(crate) fn set_has_ended_exports(has_some: bool) {
+    if has_some {
+        STATE.fetch_or(HAS_ENDED_EXPORTS, Release);
+    } else {
+        STATE.fetch_and(!HAS_ENDED_EXPORTS, Release);
+    }
 }
 
 #[inline]
@@ -81,7 +101,7 @@ pub(crate) fn set_open_captures(count: usize) {
 }
 
 pub(crate) fn is_forked() -> bool {
-    STATE.load(Relaxed) == FORKED
+    STATE.load(Relaxed) & FORKED != 0
 }
 
 /// Fails with [`ErrorKind::Forbidden`] where the driver may not be called. Call it before taking
@@ -93,58 +113,14 @@ pub fn check() -> Result<()> {
 
 #[cold]
 fn refusal() -> Error {
-    let message = match STATE.load(Relaxed) {
-        FORKED => "CUDA cannot be used in the child of a `fork`; start a new program with `exec`",
-        EXITING => "CUDA cannot be used while the process exits",
-        _ => "CUDA cannot be used inside a host callback",
+    let message = if is_forked() {
+        "CUDA cannot be used in the child of a `fork`; start a new program with `exec`"
+    } else if is_running() {
+        "CUDA cannot be used inside a host callback"
+    } else {
+        "CUDA cannot be used while the process exits"
     };
     Error::new(ErrorKind::Forbidden, message)
-}
-
-/// Runs a destructor's `work`: now if the driver may be called, later if this is a host callback,
-/// and otherwise never.
-#[inline]
-pub fn clean_up(work: impl FnOnce() + Send + 'static) {
-    if is_allowed() { work() } else { put_off(work) }
-}
-
-/// Leaves a destructor's `work` to [`run_deferred`].
-#[cold]
-pub(crate) fn put_off(work: impl FnOnce() + Send + 'static) {
-    match STATE.load(Relaxed) {
-        RUNNING => {
-            let mut deferred = lock(&DEFERRED);
-            deferred.push(Box::new(work));
-            HAS_DEFERRED.store(true, Relaxed);
-        }
-        _ => mem::forget(work),
-    }
-}
-
-/// Runs the destructors that have been put off. Call it with no lock held.
-#[inline]
-pub fn run_deferred() {
-    #[cold]
-    fn take() -> Vec<Box<dyn FnOnce() + Send>> {
-        let mut deferred = lock(&DEFERRED);
-        HAS_DEFERRED.store(false, Relaxed);
-        mem::take(&mut *deferred)
-    }
-    if HAS_DEFERRED.load(Relaxed) && is_allowed() {
-        take().into_iter().for_each(|work| work());
-    }
-}
-
-/// Has `hook` called, with no lock held, after each stream or device has been synchronised. There
-/// is room for one, and it stays.
-pub fn on_synchronize(hook: fn()) {
-    ON_SYNCHRONIZE.get_or_init(|| hook);
-}
-
-pub(crate) fn after_synchronize() {
-    run_deferred();
-    crate::linger::drop_finished();
-    ON_SYNCHRONIZE.get().inspect(|hook| hook());
 }
 
 /// Runs `callback`, which must not unwind, with driver calls forbidden.

@@ -5,7 +5,7 @@ use std::ptr;
 use cuda_sys::driver as sys;
 
 use crate::stream::captured;
-use crate::{Device, Error, ErrorKind, Pending, Result, process};
+use crate::{Device, Error, ErrorKind, Pending, Result, process, reclaim};
 
 /// A handle that may go to any thread.
 #[derive(Clone, Copy, Debug)]
@@ -145,7 +145,7 @@ impl RawEvent {
 impl Drop for RawEvent {
     fn drop(&mut self) {
         let (device, handle) = (self.device.clone(), self.handle);
-        process::clean_up(move || {
+        reclaim::clean_up(move || {
             // SAFETY: the event is ours, and the driver keeps it for work that is still queued.
             device.free(|| unsafe { sys::cuEventDestroy_v2(handle.get()) });
         });
@@ -160,7 +160,7 @@ pub fn insist(mut step: impl FnMut() -> Result<()>) -> Result<()> {
 
 /// Blocks until `pending` has finished, so that what it uses can be freed. After an error there is
 /// no telling whether it has, and that must leak.
-pub fn wait_to_free(pending: &Pending) -> Result<()> {
+pub(crate) fn wait_to_free(pending: &Pending) -> Result<()> {
     insist(|| pending.wait())
 }
 

@@ -13,7 +13,7 @@ use crate::launch::Bound;
 use crate::memory::{PageLocked, Use, keep};
 use crate::ordering::Access;
 use crate::sync::lock;
-use crate::{Device, DeviceSlice, MemoryKind, Result, Stream, process};
+use crate::{Device, DeviceSlice, MemoryKind, Result, Stream, process, reclaim};
 
 /// A 64-bit number that streams [wait for](Stream::wait_value) and [write](Stream::write_value),
 /// and that the host or a kernel may change at any time. A kernel takes `&signal` for a `*mut u64`.
@@ -137,6 +137,7 @@ impl Stream {
         // Whoever is to change the signal may need earlier work, and must not find its fence
         // behind.
         self.hand_off()?;
+        let _no_frees = reclaim::while_queueing_a_host_wait();
         // SAFETY: the stream is live, and the signal is kept until it has got past this.
         self.use_signal(signal, || unsafe {
             sys::cuStreamWaitValue64_v2(self.as_raw(), signal.raw, value, test.0)

@@ -14,7 +14,7 @@ use crate::foreign::Users;
 use crate::memory::Use;
 use crate::ordering::{Timeline, Turn};
 use crate::raw::{Handle, RawStream, insist};
-use crate::{Device, Error, ErrorKind, Partition, Pending, Result, process, slots};
+use crate::{Device, Error, ErrorKind, Partition, Pending, Result, process, reclaim, slots};
 
 pub(crate) const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
@@ -102,7 +102,8 @@ impl Stream {
         lender: Option<Box<dyn Any + Send + Sync>>,
     ) -> Self {
         let raw = RawStream { device: device.clone(), handle: Handle::new(raw), is_foreign };
-        let (timeline, slot) = (Timeline::new(raw), slots::take());
+        let timeline = Timeline::new(raw);
+        let slot = slots::take(&timeline);
         let (seat, users, outbox) = Default::default();
         Self(Arc::new(Inner { timeline, partition, slot, seat, users, outbox, lender }))
     }
@@ -204,7 +205,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let fence = self.eager_turn("synchronising")?.fence()?;
         self.timeline().wait_for(&fence)?;
-        process::after_synchronize();
+        reclaim::after_synchronize();
         Ok(())
     }
 
@@ -215,8 +216,12 @@ impl Stream {
     /// As [`synchronize`](Self::synchronize).
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
-        let _turn = self.eager_turn("querying a stream")?;
-        self.timeline().stream.is_idle()
+        let mut turn = self.eager_turn("querying a stream")?;
+        let is_idle = self.timeline().stream.is_idle()?;
+        if is_idle {
+            turn.set_idle();
+        }
+        Ok(is_idle)
     }
 
     /// Marks this point, so that streams that need the memory used so far wait for nothing queued
@@ -361,7 +366,7 @@ impl Drop for Inner {
     fn drop(&mut self) {
         let (timeline, slot, lender) = (self.timeline.clone(), self.slot, self.lender.take());
         let outbox = mem::take(self.outbox.get_mut().unwrap_or_else(PoisonError::into_inner));
-        process::clean_up(move || {
+        reclaim::clean_up(move || {
             slots::give_back(slot);
             let (mut turn, stream) = (timeline.turn(), &timeline.stream);
             // If memory is left with no fence, the handle must outlive it.

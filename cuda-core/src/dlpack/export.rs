@@ -1,7 +1,6 @@
 //! From a tensor to a struct for another library.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{mem, ptr};
+use std::ptr;
 
 use cuda_driver::ext::{Export, ensure};
 use dlpack_ffi::{self as ffi, DLDeviceType as DeviceType};
@@ -49,11 +48,10 @@ impl Tensor {
     /// Wraps it for a library that works on the stream `consumer`, and makes that wait for our
     /// conflicting work so far. Does not block.
     ///
-    /// The result keeps the memory and `consumer` alive until its deleter is called, which any
-    /// thread may do, and which blocks only as dropping the buffer would. All that is queued on
-    /// `consumer` by then counts as a use of the memory, so the next owner waits for it. In a host
-    /// callback, or while another library captures `consumer`, that is put off until the next
-    /// `synchronize`. To use the memory ourselves before, [`follow`](Stream::follow) `consumer`.
+    /// The result keeps the memory and `consumer` alive until its deleter is called. Any thread may
+    /// call that, also in a host callback: it makes no driver call and does not block. All that is
+    /// queued on `consumer` by then counts as a use of the memory, so later uses and the next owner
+    /// wait for it. To use the memory ourselves before, [`follow`](Stream::follow) `consumer`.
     ///
     /// # Errors
     ///
@@ -123,8 +121,6 @@ impl Tensor {
 unsafe extern "C" fn delete<H>(header: *mut H) {
     if !header.is_null() {
         // SAFETY: the caller gives up the box.
-        let parcel = unsafe { Box::from_raw(header.cast::<Parcel<H>>()) };
-        // A user's resource may panic, and that must not unwind into the consumer.
-        mem::forget(catch_unwind(AssertUnwindSafe(|| drop(parcel))));
+        drop(unsafe { Box::from_raw(header.cast::<Parcel<H>>()) });
     }
 }

@@ -90,7 +90,7 @@ fn split_memory_is_freed_with_its_last_part_and_after_the_work_of_all() {
     fill_after(&a, &mut first, 1, 2 * SLOW);
     fill_after(&b, &mut second, 1, SLOW);
     drop(first);
-    assert_eq!(pool.statistics().live_bytes, 256);
+    assert_eq!(pool.statistics().live_bytes, 512);
     drop(second);
     let next = Buffer::<u32>::zeros_in(&c, 64, pool).unwrap();
     device().synchronize().unwrap();

@@ -1,13 +1,11 @@
 //! Arrays, mipmaps, textures and surfaces.
 
+use crate::errors::assert_fails;
+use crate::fixture::*;
 use cuda_core::{
     Array, ArrayShape, Buffer, Edge, ErrorKind, Grid, Launch, Mipmap, PinnedBuffer, Region,
     Sampling, Steps, Stream, Surface, Texel, Texture, f16,
 };
-use std::sync::Arc;
-
-use crate::errors::assert_fails;
-use crate::fixture::*;
 
 const INVALID: ErrorKind = ErrorKind::InvalidArgument;
 
@@ -56,11 +54,8 @@ fn floats(len: usize) -> Vec<f32> {
     (0..len).map(|number| number as f32).collect()
 }
 
-fn aligned<T: Texel>(stream: &Stream, values: &[T]) -> Buffer<T> {
-    let resource = Arc::new(pool());
-    let mut buffer = Buffer::uninit_in(stream, values.len(), resource).unwrap();
-    buffer.copy_from_slice(stream, values).unwrap();
-    buffer
+fn uploaded<T: Texel>(stream: &Stream, values: &[T]) -> Buffer<T> {
+    Buffer::from_slice(stream, values).unwrap()
 }
 
 #[test]
@@ -215,7 +210,7 @@ fn a_mipmaps_levels_are_filled_and_blended_on_a_gpu() {
 #[ignore = "needs a GPU"]
 fn textures_read_linear_and_pitched_buffers_on_a_gpu() {
     let [a] = streams();
-    let memory = aligned(&a, &floats(21));
+    let memory = uploaded(&a, &floats(21));
     let linear = Texture::of_slice(&memory, Sampling::new()).unwrap();
     let pitched = Texture::of_pitched(&memory, [5, 3], 8, Sampling::new().linear()).unwrap();
     assert_fails(

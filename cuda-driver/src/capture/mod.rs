@@ -37,7 +37,7 @@ pub(crate) use withheld::launch;
 
 use crate::memory::Use;
 use crate::raw::{Handle, lacks_context};
-use crate::{Device, DeviceSlice, Error, ErrorKind, Result, Stream, process};
+use crate::{Device, DeviceSlice, Error, ErrorKind, Result, Stream, process, reclaim};
 
 thread_local! {
     /// This thread's open captures. It has no destructor, so that it serves those of others.
@@ -265,7 +265,7 @@ impl Drop for RawGraph {
     fn drop(&mut self) {
         let (device, graph) = (self.0.clone(), self.1);
         // SAFETY: the graph is ours, and no executable one depends on it.
-        process::clean_up(move || device.free(|| unsafe { sys::cuGraphDestroy(graph.get()) }));
+        reclaim::clean_up(move || device.free(|| unsafe { sys::cuGraphDestroy(graph.get()) }));
     }
 }
 

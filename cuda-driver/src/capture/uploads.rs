@@ -8,10 +8,10 @@ use std::ptr;
 use std::sync::Mutex;
 
 use super::with_record;
-use crate::linger::drop_after;
 use crate::memory::{Owner, PageLocked, adopt};
+use crate::reclaim::{self, Held};
 use crate::sync::lock;
-use crate::{DeviceSlice, Error, MemoryKind, OwnedSlice, Pending, Result, Stream, process};
+use crate::{DeviceSlice, Error, MemoryKind, OwnedSlice, Pending, Result, Stream};
 
 const SMALLEST_PAGE: usize = 64 << 10;
 /// The most bytes that are kept. A larger upload has a page of just its size.
@@ -56,6 +56,7 @@ fn new_page(stream: &Stream, bytes: usize) -> Result<OwnedSlice<u8>> {
     let page = match spare {
         Some(page) => page,
         None => {
+            reclaim::before_allocating();
             let layout = Layout::from_size_align(size, ALIGNMENT);
             let layout = layout.map_err(|_| Error::out_of_memory(size))?;
             Page { memory: Some(PageLocked::cached(stream.device(), layout)?), size }
@@ -69,7 +70,7 @@ fn new_page(stream: &Stream, bytes: usize) -> Result<OwnedSlice<u8>> {
 
 impl Owner for Lent {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, Self(self.0.take()), None);
+        reclaim::drop_after(pending, Held::default(), Self(self.0.take()));
     }
 
     fn kind(&self) -> MemoryKind {
@@ -88,7 +89,7 @@ impl Drop for Lent {
 impl Drop for Page {
     fn drop(&mut self) {
         if let Some(mut memory) = self.memory.take() {
-            process::clean_up(move || memory.release(Pending::default()));
+            reclaim::clean_up(move || memory.release(Pending::default()));
         }
     }
 }

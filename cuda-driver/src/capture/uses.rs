@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::memory::{Allocation, Use, keep_for_node};
 use crate::ordering::{Access, Lease, Turn};
 use crate::stream::captured;
-use crate::{Device, DeviceSlice, Pod, Result, Stream, process};
+use crate::{Device, DeviceSlice, Pod, Result, Stream, process, reclaim};
 
 const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
 
@@ -146,7 +146,7 @@ impl Leased {
 impl Drop for Leased {
     fn drop(&mut self) {
         let (uses, lease) = (mem::take(&mut self.uses), self.lease.take());
-        process::clean_up(move || {
+        reclaim::clean_up(move || {
             lease.into_iter().for_each(|l| l.end(uses.iter().map(|used| used.memory.tracker())));
         });
     }
@@ -163,6 +163,7 @@ fn replay<'a>(
     if involves_host {
         stream.hand_off()?;
     }
+    let _no_frees = involves_host.then(reclaim::while_queueing_a_host_wait);
     let turn = turn()?;
     stream.device().enter(launch).and(turn.finish(involves_host))
 }

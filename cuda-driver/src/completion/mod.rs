@@ -17,7 +17,7 @@ use point::Point;
 pub(crate) use point::{Place, Recording};
 use sleepers::Bed;
 
-use crate::{Pending, Result, Stream, process};
+use crate::{Pending, Result, Stream, process, reclaim};
 
 const USUAL_SPIN: Duration = Duration::from_millis(1);
 
@@ -108,6 +108,7 @@ impl Future for Completion {
             }
             return Poll::Pending;
         }
+        reclaim::after_wait();
         Poll::Ready(Ok(()))
     }
 }

@@ -15,21 +15,29 @@ pub(super) fn next_number() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// Where a point lies in its stream.
+/// Where a point lies in its stream, which is always at the end of an epoch.
 #[derive(Clone)]
 pub(crate) struct Place {
     timeline: Arc<Timeline>,
     epoch: u64,
-    /// Within the epoch, which ends with `FENCE`.
-    number: u64,
 }
-
-const FENCE: u64 = u64::MAX;
 
 impl Place {
     /// Of an event that is recorded in `turn`, which is one of `timeline`.
-    pub(crate) fn new(timeline: &Arc<Timeline>, turn: &Turn) -> Self {
-        Self { timeline: timeline.clone(), epoch: turn.epoch(), number: next_number() }
+    pub(crate) fn new(timeline: &Arc<Timeline>, turn: &mut Turn) -> Self {
+        Self { timeline: timeline.clone(), epoch: turn.end_epoch() }
+    }
+
+    /// Spares later users of the memory a wait for the work up to here.
+    pub(crate) fn set_reached(&self) {
+        self.timeline.set_reached(self.epoch);
+    }
+}
+
+impl PartialEq for Place {
+    /// No two streams share an epoch.
+    fn eq(&self, other: &Self) -> bool {
+        self.epoch == other.epoch
     }
 }
 
@@ -48,22 +56,22 @@ impl Point {
     }
 
     pub(super) fn at_fence(timeline: Arc<Timeline>, Fence { epoch, event }: Fence) -> Arc<Self> {
-        Self::new(event, Some(Place { timeline, epoch, number: FENCE }))
+        Self::new(event, Some(Place { timeline, epoch }))
     }
 
     /// A line, and its rank in that. The points of one line are reached in that order.
-    pub(super) fn position(&self) -> (u64, [u64; 2]) {
+    pub(super) fn position(&self) -> (u64, u64) {
         match &self.place {
-            Some(place) => (place.timeline.id, [place.epoch, place.number]),
+            Some(place) => (place.timeline.id, place.epoch),
             // A line of its own, far from those of streams.
-            None => (!next_number(), [0; 2]),
+            None => (!next_number(), 0),
         }
     }
 
     pub(super) fn is_reached(&self) -> Result<bool> {
         let is_reached = lock(&self.event).is_done()?;
-        if is_reached && let Some(Place { timeline, epoch, number: FENCE }) = &self.place {
-            timeline.set_reached(*epoch);
+        if is_reached && let Some(place) = &self.place {
+            place.set_reached();
         }
         Ok(is_reached)
     }
@@ -89,6 +97,10 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
+    pub(crate) fn place(&self) -> Option<Place> {
+        self.place.clone()
+    }
+
     /// `is_ours` unless a graph or another process may record the event.
     pub(crate) fn watch(&mut self, event: &Arc<RawEvent>, is_ours: bool) -> Arc<Point> {
         let place = self.place.clone().filter(|_| is_ours);

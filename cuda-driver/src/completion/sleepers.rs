@@ -23,7 +23,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// A point's position, and a number for each sleeper.
-type Key = ((u64, [u64; 2]), u64);
+type Key = ((u64, u64), u64);
 
 struct Sleeper {
     point: Arc<Point>,
@@ -130,7 +130,7 @@ fn look() {
         // The future finds any error for itself.
         if !is_due && matches!(point.is_reached(), Ok(false)) {
             lock(&SLEEPERS).look_by(next);
-            from = Bound::Excluded(((key.0.0, [u64::MAX; 2]), u64::MAX));
+            from = Bound::Excluded(((key.0.0, u64::MAX), u64::MAX));
         } else {
             from = Bound::Excluded(key);
             let wake = || take(key).map(|sleeper| sleeper.waker.wake());

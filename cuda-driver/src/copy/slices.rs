@@ -9,7 +9,7 @@ use super::staged::{self, Direction, HostCopy};
 use super::{check_lengths, outbox, wait_or_abort};
 use crate::memory::{Use, prefer_huge_pages};
 use crate::ordering::Access::{Read, Write};
-use crate::{DeviceSlice, Error, Pod, Result, Stream, capture, process};
+use crate::{DeviceSlice, Error, Pod, Result, Stream, capture, process, reclaim};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Uploads `values`, which can be reused as soon as this returns.
@@ -122,7 +122,9 @@ unsafe fn copy(stream: &Stream, used: Use, copy: HostCopy) -> Result<()> {
         used.conflicts().wait()?;
     }
     // SAFETY: the caller vouches for the ranges.
-    unsafe { copy_and_wait(stream, &[used], copy, staged::helpers(stream, &copy)?) }
+    unsafe { copy_and_wait(stream, &[used], copy, staged::helpers(stream, &copy)?) }?;
+    reclaim::after_wait();
+    Ok(())
 }
 
 /// Makes `copy`, staged if it has `helpers`, and is done with both ends when it returns.

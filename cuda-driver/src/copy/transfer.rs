@@ -3,19 +3,31 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+use crate::memory::Allocation;
 use crate::ordering::{Access, probe};
 use crate::stream::captured;
-use crate::{Completion, DeviceSlice, Pending, Pod, Rejected, Result, Stream, process};
+use crate::{Completion, DeviceSlice, Pending, Pod, Rejected, Result, Stream, process, reclaim};
 
 /// A copy that holds its host buffer `B`, and gives it back when it has finished. So it can be
 /// stored or sent to another thread, and asked whether the buffer is ready.
 ///
-/// Dropping or forgetting it is safe, and the copy still runs. Dropping it drops the buffer, and
-/// blocks if that does.
+/// Dropping or forgetting it is safe, and the copy still runs. Dropping it drops the buffer but
+/// does not block: memory whose drop would wait is freed later.
 #[must_use = "dropping it drops the host's buffer"]
 pub struct Transfer<B> {
     host: B,
     work: Pending,
+    /// Dropped after `host`, so that it is this that frees the buffer's memory.
+    _last_handle: NeverBlocks,
+}
+
+/// A handle to some memory whose drop does not wait for the device.
+struct NeverBlocks(Option<Allocation>);
+
+impl Drop for NeverBlocks {
+    fn drop(&mut self) {
+        reclaim::without_blocking(|| self.0 = None);
+    }
 }
 
 impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
@@ -54,7 +66,9 @@ impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
         if let Err(error) = queued {
             return Err(Rejected::new(error, host));
         }
-        Ok(Self { work: host.used(Access::Write).conflicts(), host })
+        let used = host.used(Access::Write);
+        let (work, _last_handle) = (used.conflicts(), NeverBlocks(Some(used.memory.retain())));
+        Ok(Self { host, work, _last_handle })
     }
 }
 
@@ -75,7 +89,7 @@ impl<B> Transfer<B> {
     ///
     /// As `is_done`, with the buffer.
     pub fn wait(self) -> Result<B, Rejected<B>> {
-        let outcome = self.work.wait();
+        let outcome = self.work.wait().map(|()| reclaim::after_wait());
         self.end(outcome)
     }
 

@@ -4,9 +4,9 @@ use std::any::{Any, type_name};
 
 use super::PointerInfo;
 use crate::error::{ensure, invalid};
-use crate::linger::drop_after;
 use crate::memory::{Owner, adopt, array_layout};
 use crate::ordering::Access;
+use crate::reclaim::{Held, drop_after};
 use crate::{Device, MemoryKind, OwnedSlice, Pending, Pod, Result, Stream};
 
 struct Foreign<O> {
@@ -17,7 +17,7 @@ struct Foreign<O> {
 
 impl<O: Any + Send + Sync> Owner for Foreign<O> {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, self.owner.take(), None);
+        drop_after(pending, Held::default(), self.owner.take());
     }
 
     fn kind(&self) -> MemoryKind {
@@ -35,8 +35,7 @@ impl<T: Pod> OwnedSlice<T> {
     /// it.
     ///
     /// Neither this nor dropping the result blocks. `owner` is dropped once the last handle is gone
-    /// and its work has finished: at once if it has, and otherwise in a later `synchronize` or drop
-    /// of such memory, on whichever thread makes that.
+    /// and its work has finished: at once if it has, and otherwise soon after, on any thread.
     ///
     /// # Errors
     ///

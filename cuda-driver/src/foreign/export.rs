@@ -2,13 +2,15 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver as sys;
 
 use crate::error::ensure;
 use crate::memory::{Allocation, Use, retain};
 use crate::ordering::Access;
-use crate::{DeviceSlice, ErrorKind, OwnedSlice, Pod, Result, Stream, process};
+use crate::sync::lock;
+use crate::{DeviceSlice, ErrorKind, OwnedSlice, Pod, Result, Stream, process, reclaim};
 
 /// Keeps the host from taking a guard on some memory.
 pub(super) struct Unguarded(Option<Allocation>);
@@ -26,7 +28,7 @@ impl Unguarded {
 impl Drop for Unguarded {
     fn drop(&mut self) {
         if let Some(memory) = self.0.take() {
-            process::clean_up(move || memory.borrow().tracker().end_export());
+            reclaim::clean_up(move || memory.borrow().tracker().end_export());
         }
     }
 }
@@ -34,7 +36,7 @@ impl Drop for Unguarded {
 /// A second handle to some memory. While it lives the host gets no guard on that, so it may write.
 pub struct Shared {
     bytes: OwnedSlice<u8>,
-    _unguarded: Unguarded,
+    unguarded: Unguarded,
 }
 
 impl Shared {
@@ -43,7 +45,7 @@ impl Shared {
         process::check()?;
         let used = memory.used(Access::Read);
         ensure(!used.is_pageable(), || format!("{memory:?} cannot be shared; pin it"))?;
-        Ok(Self { _unguarded: Unguarded::new(used)?, bytes: retain(&*memory.cast()?) })
+        Ok(Self { unguarded: Unguarded::new(used)?, bytes: retain(&*memory.cast()?) })
     }
 
     /// The memory.
@@ -97,14 +99,54 @@ impl Export {
 
 const EXPORTING: &str = "exporting memory";
 
-impl Loan {
-    /// The consumer is not made to wait for anything, since it has done with the memory.
-    fn end(self) {
-        match self.consumer.work_so_far() {
-            Ok(work) => self.memory.bytes.used(self.access).memory.tracker().add(work, self.access),
-            Err(error) if error.kind() == ErrorKind::ContextDead => mem::forget(self),
-            // As when a garbage collector runs during another library's capture.
-            Err(_) => process::put_off(|| self.end()),
+/// An export that the other library has let go of.
+struct Ended {
+    /// The identity of the allocation that its work is tracked by.
+    memory: usize,
+    /// With whether its last work has been noted. None once it has been dropped.
+    loan: Mutex<Option<(Loan, bool)>>,
+}
+
+static ENDED: Mutex<Vec<Arc<Ended>>> = Mutex::new(Vec::new());
+
+/// Notes the last work of the exports of `uses` that have ended. Call it before ordering anything
+/// by their trackers, with no stream's lock held.
+#[inline]
+pub(crate) fn note_ended_exports<'a>(uses: impl Iterator<Item = Use<'a>> + Clone) {
+    if process::has_ended_exports() && process::is_allowed() {
+        let is_used =
+            |ended: &Ended| uses.clone().any(|it| it.memory.whole().identity() == ended.memory);
+        let used = Vec::from_iter(lock(&ENDED).iter().filter(|it| is_used(it)).cloned());
+        used.iter().for_each(|ended| _ = ended.note_work());
+    }
+}
+
+impl Ended {
+    /// Makes all that the consumer has queued count as a use of the memory. The consumer itself
+    /// waits for nothing. Drops nothing that could run a user's code.
+    fn note_work(&self) -> Result<()> {
+        if let Some((loan, is_noted @ false)) = &mut *lock(&self.loan) {
+            let work = loan.consumer.work_so_far()?;
+            loan.memory.bytes.used(loan.access).memory.tracker().add(work, loan.access);
+            loan.memory.unguarded = Unguarded(None);
+            *is_noted = true;
+        }
+        Ok(())
+    }
+
+    fn finish(self: Arc<Self>) {
+        let noted = self.note_work();
+        if noted.as_ref().is_err_and(|error| error.kind() != ErrorKind::ContextDead) {
+            // Another library may be capturing the consumer.
+            return reclaim::defer(move || self.finish());
+        }
+        let mut ended = lock(&ENDED);
+        ended.retain(|other| !Arc::ptr_eq(other, &self));
+        process::set_has_ended_exports(!ended.is_empty());
+        drop(ended);
+        let loan = lock(&self.loan).take();
+        if noted.is_err() {
+            mem::forget(loan);
         }
     }
 }
@@ -116,8 +158,19 @@ impl Drop for Loan {
 }
 
 impl Drop for Export {
+    /// Makes no driver call, since the other library may be in a host callback of its own, which we
+    /// cannot know of.
     fn drop(&mut self) {
-        let loan = self.0.take();
-        process::clean_up(|| loan.into_iter().for_each(Loan::end));
+        let memory = self.bytes().used(Access::Read).memory.whole().identity();
+        let ended =
+            Arc::new(Ended { memory, loan: self.0.take().map(|loan| (loan, false)).into() });
+        if !process::is_running() {
+            return mem::forget(ended);
+        }
+        let mut all = lock(&ENDED);
+        all.push(ended.clone());
+        process::set_has_ended_exports(true);
+        drop(all);
+        reclaim::defer(move || ended.finish());
     }
 }

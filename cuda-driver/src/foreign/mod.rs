@@ -8,6 +8,7 @@ mod lend;
 mod pointer;
 mod users;
 
+pub(crate) use export::note_ended_exports;
 pub use export::{Export, Shared};
 pub use lend::Lend;
 pub use pointer::PointerInfo;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::capture::Placed;
 use crate::error::invalid;
 use crate::ordering::{Access, Tracker};
-use crate::{Device, Error, MemoryKind, Pending, Result, process};
+use crate::{Device, Error, MemoryKind, Pending, Result, reclaim};
 
 /// What frees an allocation.
 pub trait Owner: Send + Sync + 'static {
@@ -102,7 +102,7 @@ impl Drop for Allocation {
         if count.load(Ordering::Acquire) == 1 || count.fetch_sub(1, Ordering::AcqRel) == 1 {
             // SAFETY: it came from a box, and this was the last reference.
             let inner = unsafe { Box::from_raw(self.0.0.as_ptr()) };
-            process::clean_up(move || drop(inner));
+            reclaim::clean_up(move || drop(inner));
         }
     }
 }
@@ -199,6 +199,7 @@ impl<'a> Use<'a> {
 
     /// The work so far that it would have to wait for.
     pub(crate) fn conflicts(self) -> Pending {
+        crate::foreign::note_ended_exports([self].into_iter());
         self.memory.tracker().conflicts(self.access)
     }
 

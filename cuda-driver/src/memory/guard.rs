@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 use super::DeviceSlice;
 use crate::error::invalid;
 use crate::ordering::{Access, Tracker};
-use crate::{Pod, Result, capture, process};
+use crate::{Pod, Result, capture, process, reclaim};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Blocks until queued writes have finished, and lends the elements to the host.
@@ -66,7 +66,9 @@ impl<'a> Hold<'a> {
         }
         capture::check_outside(None, [memory.used(access)].into_iter())?;
         let (tracker, access) = memory.used(access).tracked();
-        tracker.hold_for_host(access).map(|()| Self(tracker))
+        let hold = tracker.hold_for_host(access).map(|()| Self(tracker))?;
+        reclaim::after_wait();
+        Ok(hold)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::{Allocation, Owner, Use};
-use crate::linger::drop_after;
+use crate::reclaim::{Held, drop_after};
 use crate::{Device, MemoryKind, Pending};
 
 struct Kept {
@@ -29,7 +29,7 @@ pub(crate) fn keep_for_node(thing: impl Send + Sync + 'static) -> Allocation {
 
 impl Owner for Kept {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, self.thing.take(), None);
+        drop_after(pending, Held::default(), self.thing.take());
     }
 
     fn kind(&self) -> MemoryKind {

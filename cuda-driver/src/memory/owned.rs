@@ -11,6 +11,7 @@ use cuda_sys::driver as sys;
 use super::slice::Span;
 use super::{Allocation, DeviceSlice, Owner};
 use crate::ordering::Access;
+use crate::reclaim::{self, Held};
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
@@ -34,15 +35,19 @@ impl<T: Pod> OwnedSlice<T> {
     /// [`ErrorKind::OutOfMemory`], also if the size overflows.
     #[doc(alias = "cuMemAlloc")]
     pub fn uninit(device: &Device, len: usize) -> Result<Self> {
-        struct Plain(Device, u64);
+        struct Plain {
+            device: Device,
+            base: u64,
+            bytes: usize,
+        }
         impl Owner for Plain {
             fn release(&mut self, pending: Pending) {
                 // SAFETY: this is the address that the driver gave, and nothing else uses it.
-                unsafe { free_device(&self.0, self.1, &pending) };
+                unsafe { free_device(&self.device, self.base, self.bytes, pending) };
             }
 
             fn is_reachable_from(&self, device: &Device) -> bool {
-                crate::peers::reaches(device, &self.0)
+                crate::peers::reaches(device, &self.device)
             }
         }
 
@@ -52,8 +57,9 @@ impl<T: Pod> OwnedSlice<T> {
             return Ok(unsafe { adopt(device, 0, len, none, MemoryKind::Device) });
         }
         let (base, address) = allocate_device(device, layout)?;
-        // SAFETY: the allocation fits `layout`, and lives until `Plain` frees it.
-        Ok(unsafe { adopt(device, address, len, none, Plain(device.clone(), base)) })
+        let owner = Plain { device: device.clone(), base, bytes: layout.size() };
+        // SAFETY: the allocation fits `layout`, and lives until its owner frees it.
+        Ok(unsafe { adopt(device, address, len, none, owner) })
     }
 
     /// # Safety
@@ -136,6 +142,7 @@ const DRIVER_ALIGNMENT: usize = 256;
 ///
 /// [`ErrorKind::OutOfMemory`].
 pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
+    reclaim::before_allocating();
     // SAFETY: the pointer is valid for a write.
     allocate_aligned(device, layout, |base, size| unsafe { sys::cuMemAlloc_v2(base, size) })
 }
@@ -146,6 +153,7 @@ pub fn allocate_device(device: &Device, layout: Layout) -> Result<(u64, u64)> {
 ///
 /// As `allocate_device`.
 pub fn allocate_managed(device: &Device, layout: Layout) -> Result<(u64, u64)> {
+    reclaim::before_allocating();
     let flags = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
     // SAFETY: the pointer is valid for a write.
     allocate_aligned(device, layout, |base, size| unsafe {
@@ -178,9 +186,10 @@ pub fn allocate_aligned(
 ///
 /// `base` must be what [`allocate_device`] or the like gave to free, and only `pending` may still
 /// use it.
-pub unsafe fn free_device(device: &Device, base: u64, pending: &Pending) {
+pub unsafe fn free_device(device: &Device, base: u64, bytes: usize, pending: Pending) {
+    let held = Held::new(Some(device), bytes);
     // SAFETY: the caller owns the allocation, and its last use has finished by then.
-    device.free_after(pending, || unsafe { sys::cuMemFree_v2(base) });
+    device.free_after(pending, held, move || unsafe { sys::cuMemFree_v2(base) });
 }
 
 impl<T: Pod> Deref for OwnedSlice<T> {

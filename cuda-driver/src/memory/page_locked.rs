@@ -7,7 +7,8 @@ use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
 use super::anonymous::{available, page_size};
 use super::{Anonymous, HUGE_PAGE, Owner, allocate_aligned};
-use crate::raw::{insist, wait_to_free};
+use crate::raw::insist;
+use crate::reclaim::{self, Held};
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, crew};
 
 /// From this size, registering huge pages is faster than asking the driver.
@@ -18,6 +19,7 @@ const LEAST_REGISTERED: usize = 4 * HUGE_PAGE;
 pub struct PageLocked {
     device: Device,
     address: u64,
+    bytes: usize,
     origin: Origin,
 }
 
@@ -48,7 +50,12 @@ impl PageLocked {
         };
         // SAFETY: nobody has been told of them.
         registered.inspect_err(|_| unsafe { pages.unmap() })?;
-        Ok(Self { device: device.clone(), address, origin: Origin::Registered(pages) })
+        Ok(Self {
+            device: device.clone(),
+            address,
+            bytes: layout.size(),
+            origin: Origin::Registered(pages),
+        })
     }
 
     /// Memory that bypasses the host's caches.
@@ -73,7 +80,12 @@ impl PageLocked {
         };
         let (base, address) = allocate_aligned(device, layout, allocate)
             .map_err(|error| error.context("pinning host memory"))?;
-        Ok(Self { device: device.clone(), address, origin: Origin::Driver(base) })
+        Ok(Self {
+            device: device.clone(),
+            address,
+            bytes: layout.size(),
+            origin: Origin::Driver(base),
+        })
     }
 
     /// The first byte of the layout.
@@ -88,18 +100,23 @@ impl PageLocked {
 
 impl Owner for PageLocked {
     fn release(&mut self, pending: Pending) {
-        // SAFETY: the memory is ours, and its last use has finished by then.
-        unsafe {
-            match mem::replace(&mut self.origin, Origin::Released) {
-                Origin::Released => {}
-                Origin::Driver(base) => {
-                    self.device.free_after(&pending, || sys::cuMemFreeHost(base as *mut _));
-                }
-                Origin::Registered(mut pages) => {
-                    if unregister(&self.device, self.address, &pending).is_ok() {
+        let (device, address) = (self.device.clone(), self.address);
+        let held = Held::new(None, self.bytes);
+        match mem::replace(&mut self.origin, Origin::Released) {
+            Origin::Released => {}
+            Origin::Driver(base) => {
+                // SAFETY: the memory is ours, and its last use has finished by then.
+                device.free_after(pending, held, move || unsafe {
+                    sys::cuMemFreeHost(base as *mut _)
+                });
+            }
+            Origin::Registered(mut pages) => {
+                // SAFETY: as above.
+                reclaim::wait_and_free_blocking(pending, held, move || unsafe {
+                    if unregister(&device, address).is_ok() {
                         pages.unmap();
                     }
-                }
+                });
             }
         }
     }
@@ -147,13 +164,12 @@ pub(super) unsafe fn register(device: &Device, address: u64, len: usize) -> Resu
     device.enter(register).map_err(|error| error.context(format!("pinning {len} bytes")))
 }
 
-/// Blocks until `pending` has finished, and unregisters. After an error the memory must leak.
+/// The driver waits for the whole device. After an error the memory must leak.
 ///
 /// # Safety
 ///
-/// `address` must have been registered by the caller, and only `pending` may still use it.
-pub(super) unsafe fn unregister(device: &Device, address: u64, pending: &Pending) -> Result<()> {
-    wait_to_free(pending)?;
-    // SAFETY: the caller vouches for the address, and its work has finished.
+/// `address` must have been registered by the caller, and all work on it must have finished.
+pub(super) unsafe fn unregister(device: &Device, address: u64) -> Result<()> {
+    // SAFETY: as the caller promises.
     insist(|| device.enter(|| unsafe { sys::cuMemHostUnregister(address as *mut _) }))
 }

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::{OwnedSlice, PageLocked, adopt, array_layout};
-use crate::{Device, MemoryKind, Pending, Pod, Result};
+use crate::{Device, MemoryKind, Pending, Pod, Result, reclaim};
 
 /// Page-locked host memory, which every device can copy to and from while the host goes on. The
 /// host reaches it through [`read`](crate::DeviceSlice::read) and
@@ -55,6 +55,7 @@ impl<T: Pod> PinnedBuffer<T> {
             // SAFETY: no bytes need no memory.
             return Ok(Self(unsafe { adopt(device, 0, len, none, MemoryKind::Pinned) }));
         }
+        reclaim::before_allocating();
         let memory = PageLocked::cached(device, layout)?;
         initialise(ptr::with_exposed_provenance_mut(memory.address() as usize), memory.is_zeroed());
         // SAFETY: the memory fits the layout, and is initialised.

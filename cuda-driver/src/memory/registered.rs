@@ -7,6 +7,8 @@ use std::sync::Mutex;
 use super::page_locked::{can_register, register, unregister};
 use super::{OwnedSlice, Owner, adopt, owner, work_of_sole_handle};
 use crate::error::invalid;
+use crate::raw::wait_to_free;
+use crate::reclaim::{self, Held};
 use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Rejected, Result, process};
 
@@ -27,11 +29,12 @@ struct Registration<T> {
 struct Ending<T>(Pending, Result<Vec<T>>);
 
 impl<T: Pod + Send> Registration<T> {
-    fn end(&self, pending: &Pending) -> Result<Vec<T>> {
+    /// Unpins the vector and takes it. All work on it must have finished.
+    fn end(&self) -> Result<Vec<T>> {
         let mut values = lock(&self.values);
         if size_of::<T>() * values.len() > 0 {
-            // SAFETY: it was registered, and both callers have the only handle and all its work.
-            unsafe { unregister(&self.device, values.as_mut_ptr().addr() as u64, pending) }?;
+            // SAFETY: it was registered, and both callers have the only handle and have waited.
+            unsafe { unregister(&self.device, values.as_mut_ptr().addr() as u64) }?;
         }
         Ok(mem::take(&mut **values))
     }
@@ -39,7 +42,10 @@ impl<T: Pod + Send> Registration<T> {
 
 impl<T: Pod + Send> Owner for Registration<T> {
     fn release(&mut self, pending: Pending) {
-        let _ = self.end(&pending);
+        let values = mem::take(&mut *lock(&self.values));
+        let held = Held::new(None, size_of::<T>() * values.len());
+        let registration = Self { device: self.device.clone(), values: values.into() };
+        reclaim::wait_and_free_blocking(pending, held, move || drop(registration.end()));
     }
 
     fn kind(&self) -> MemoryKind {
@@ -48,7 +54,7 @@ impl<T: Pod + Send> Owner for Registration<T> {
 
     fn answer(&self, question: &mut dyn Any) {
         if let Some(Ending(pending, values)) = question.downcast_mut() {
-            *values = self.end(pending);
+            *values = wait_to_free(pending).and_then(|()| self.end());
         }
     }
 }
@@ -61,6 +67,7 @@ impl<T: Pod + Send> Registered<T> {
     /// Gives the vector back, with [`ErrorKind::OutOfMemory`] if it cannot be locked, or
     /// [`ErrorKind::Unsupported`] if the device cannot use registered memory where it is.
     pub fn new(device: &Device, mut values: Vec<T>) -> Result<Self, Rejected<Vec<T>>> {
+        reclaim::before_allocating();
         let (address, len) = (values.as_mut_ptr().expose_provenance() as u64, values.len());
         let registered = can_register(device).and_then(|can| match (can, size_of::<T>() * len) {
             (false, _) => {
@@ -89,6 +96,8 @@ impl<T: Pod + Send> Registered<T> {
     /// uses it, or [`ErrorKind::ContextDead`] if a kernel faulted.
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
         let ended = process::check().and_then(|()| {
+            // A handle that was dropped in a callback or by another library still counts until then.
+            reclaim::run_deferred();
             let in_use = invalid("a graph still uses the vector");
             let Some(pending) = work_of_sole_handle(&mut self.0) else { return Err(in_use) };
             let mut ending = Ending::<T>(pending, Err(in_use));

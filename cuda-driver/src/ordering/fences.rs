@@ -77,6 +77,12 @@ impl Fences {
         })
     }
 
+    /// Whether the latest fence has been reached.
+    pub(super) fn has_reached_all(&self) -> Result<bool> {
+        let latest = lock(&self.recorded).back().map_or(0, |fence| fence.epoch);
+        Ok(self.poll(latest)? == Some(true))
+    }
+
     /// Records a fence for `epoch`. The caller holds the stream's lock.
     pub(super) fn record(&self, stream: &RawStream, epoch: u64) -> Result<Fence> {
         let event = match self.take_finished()? {

@@ -106,9 +106,17 @@ impl Pending {
         Some(queue(&only.timeline.stream))
     }
 
-    /// Forgets work whose fence has been reached. Takes no stream's lock.
-    pub(super) fn prune(&mut self) {
-        self.0.retain(|stamp| !matches!(stamp.timeline.fences.poll(stamp.epoch), Ok(Some(true))));
+    /// Calls `add`. Each time that doubles the number of streams, it forgets the work whose fence
+    /// has been reached, so that streams which come and go leave nothing behind. Takes no stream's
+    /// lock.
+    #[inline]
+    pub(super) fn grow(&mut self, add: impl FnOnce(&mut Self)) {
+        let limit = self.0.len().next_power_of_two().max(8);
+        add(self);
+        if self.0.len() > limit {
+            let is_reached = |stamp: &Stamp| stamp.timeline.fences.poll(stamp.epoch);
+            self.0.retain(|stamp| !matches!(is_reached(stamp), Ok(Some(true))));
+        }
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) struct Timeline {
 
 struct State {
     epoch: u64,
-    /// Whether some tracker bears `epoch`.
+    /// Whether some tracker bears `epoch`, or an earlier one that has no fence and may be running.
     is_stamped: bool,
     /// Whether the stream is being captured or is gone. It then takes no stamps and no fences.
     is_suspended: bool,
@@ -128,6 +128,24 @@ impl Timeline {
         Ok(false)
     }
 
+    /// Whether all of the stream's work is known to have finished. Never blocks, and gives false
+    /// while another thread is queueing work.
+    pub(crate) fn is_idle(&self) -> bool {
+        let Some(state) = try_lock(&self.state) else { return false };
+        let is_idle = if state.is_suspended || self.stream.is_foreign {
+            self.fences.has_reached_all()
+        } else {
+            self.stream.is_idle()
+        };
+        matches!(is_idle, Ok(true))
+    }
+
+    /// Ends the epoch of work that has no fence, for a caller who is about to wait for the whole
+    /// device and will then call [`set_reached`](Self::set_reached). Never blocks.
+    pub(crate) fn end_unfenced_epoch(&self) -> Option<u64> {
+        self.spare_turn().filter(|turn| turn.state.is_stamped).map(|mut turn| turn.end_epoch())
+    }
+
     /// A turn in which the stream is ordered after all that conflicts with `uses`, and they are
     /// stamped. If the turn is suspended, neither has happened.
     pub(crate) fn turn_for<'a>(
@@ -207,7 +225,7 @@ impl Timeline {
         Ok(())
     }
 
-    /// The stream has been seen to reach the fence of `epoch`.
+    /// The stream has been seen to reach the end of `epoch`.
     pub(crate) fn set_reached(&self, epoch: u64) {
         self.fences.set_finished(epoch);
     }
@@ -271,6 +289,12 @@ impl Turn<'_> {
     /// Gives every stamp so far its fence, so that none has to wait behind what is queued next.
     pub(crate) fn hand_off(&mut self) -> Result<()> {
         if self.state.is_stamped { self.fence().map(drop) } else { Ok(()) }
+    }
+
+    /// Ends the epoch and returns it, for a caller who has another way to see its work finish. The
+    /// next fence covers that work too.
+    pub(crate) fn end_epoch(&mut self) -> u64 {
+        std::mem::replace(&mut self.state.epoch, unique())
     }
 
     /// Ends the epoch with no fence, since the stream has been seen to be idle in this turn.

@@ -51,7 +51,8 @@ impl State {
         let Some(shares) = &mut self.shares else { return };
         for share in shares.extract_if(.., |share| is_due(share)) {
             let is_write = share.access == Access::Write;
-            share.settle(if is_write { &mut self.writers } else { &mut self.readers });
+            let work = if is_write { &mut self.writers } else { &mut self.readers };
+            work.grow(|work| share.settle(work));
         }
     }
 
@@ -129,10 +130,7 @@ impl Tracker {
             own.epoch = epoch;
             has_crossed = false;
         } else {
-            if state.readers.0.len() >= 8 && state.readers.0.len().is_power_of_two() {
-                state.readers.prune();
-            }
-            state.readers.0.push(stamp());
+            state.readers.grow(|readers| readers.0.push(stamp()));
         }
         self.latest.store(epoch << 1 | access as u64, Relaxed);
 
@@ -191,7 +189,7 @@ impl Tracker {
 
     /// Adds work that the free must be ordered after, to a tracker that takes no more uses.
     pub(crate) fn inherit(&self, pending: Pending) {
-        lock(&self.state).writers.merge(pending);
+        lock(&self.state).writers.grow(|writers| writers.merge(pending));
     }
 
     /// Adds a use that has been queued already, in whatever order with the others.
@@ -199,7 +197,8 @@ impl Tracker {
         let state = &mut *lock(&self.state);
         self.latest.store(0, Relaxed);
         state.settle(|_| true);
-        if access == Access::Write { &mut state.writers } else { &mut state.readers }.merge(work);
+        let known = if access == Access::Write { &mut state.writers } else { &mut state.readers };
+        known.grow(|known| known.merge(work));
     }
 
     /// Refuses guards until `end_export`. Fails if there is one.

@@ -13,6 +13,7 @@ use crate::error::{ensure, invalid};
 use crate::memory::{Allocation, Owner, Use};
 use crate::ordering::Access;
 use crate::raw::{Handle, known};
+use crate::reclaim::{self, Held};
 use crate::{Device, DeviceSlice, Pending, Region, Result, Stream, scope};
 
 /// Device memory with no addresses, which kernels reach through a [`Texture`](crate::Texture) or a
@@ -50,15 +51,22 @@ struct Created<H> {
     raw: Handle<*mut H>,
     destroy: unsafe fn(*mut H) -> Result<()>,
     objects: Objects,
+    /// The size of its largest level.
+    bytes: usize,
 }
 
 impl<H: 'static> Owner for Created<H> {
     fn release(&mut self, pending: Pending) {
+        let (objects, destroy, raw) = (self.objects.clone(), self.destroy, self.raw);
         // SAFETY: it is ours, and its last use has finished by then.
-        self.device.free_after(&pending, || unsafe {
-            self.objects.destroy();
-            (self.destroy)(self.raw.get())
-        });
+        self.device.free_after(
+            pending,
+            Held::new(Some(&self.device), self.bytes),
+            move || unsafe {
+                objects.destroy();
+                destroy(raw.get())
+            },
+        );
     }
 }
 
@@ -69,6 +77,7 @@ impl<T: Texel> Texels<T> {
         create: impl Fn(&mut *mut H, &sys::CUDA_ARRAY3D_DESCRIPTOR) -> Result<()>,
         destroy: unsafe fn(*mut H) -> Result<()>,
     ) -> Result<(Handle<*mut H>, Self)> {
+        reclaim::before_allocating();
         let mut raw = ptr::null_mut();
         let created = device.enter(|| {
             let mut description = shape.describe::<T>()?;
@@ -85,7 +94,9 @@ impl<T: Texel> Texels<T> {
         let doing = || format!("making an array of {shape:?} `{}`", type_name::<T>());
         let suits_surfaces = created.map_err(|error| error.context(doing()))?;
         let (device, raw, objects) = (device.clone(), Handle::new(raw), Objects::default());
-        let owner = Created { device: device.clone(), raw, destroy, objects: objects.clone() };
+        let bytes = shape.extent().iter().product::<usize>() * size_of::<T>();
+        let owner =
+            Created { device: device.clone(), raw, destroy, objects: objects.clone(), bytes };
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
         Ok((raw, Self { device, allocation, shape, suits_surfaces, objects, element: PhantomData }))
     }

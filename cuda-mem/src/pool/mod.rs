@@ -221,11 +221,15 @@ impl Drop for Shared {
         // SAFETY: it is not used again.
         let core = unsafe { ManuallyDrop::take(&mut self.0) };
         ext::clean_up(move || {
-            core.trim_to(0);
-            // Blocks that never came back stay valid, and so must their upstream.
-            if Books::open(&core.shards).held > 0 {
-                mem::forget(core.backing);
-            }
+            let (bytes, work) = core.spare().unwrap_or_default();
+            let home = (core.kind == MemoryKind::Device).then_some(&core.device);
+            ext::wait_and_free(work, ext::Held::new(home, bytes as usize), move || {
+                core.trim_to(0);
+                // Blocks that never came back stay valid, and so must their upstream.
+                if Books::open(&core.shards).held > 0 {
+                    mem::forget(core.backing);
+                }
+            });
         });
     }
 }

@@ -55,8 +55,9 @@ unsafe impl MemoryResource for DeviceMemory {
 /// As [`ext::free_device`], for the block's token and its pending work.
 pub(super) unsafe fn free(device: &Device, block: Block) {
     let device = device.clone();
+    let Block { token, layout, pending, .. } = block;
     // SAFETY: as the caller promises.
-    ext::clean_up(move || unsafe { ext::free_device(&device, block.token, &block.pending) });
+    ext::clean_up(move || unsafe { ext::free_device(&device, token, layout.size(), pending) });
 }
 
 /// Tries to `allocate` `size` bytes again on a full device, after trimming its pools, if that could

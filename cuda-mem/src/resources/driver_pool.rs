@@ -222,6 +222,7 @@ impl DriverPool {
 // last free. That is queued after the block's work. Pinned pools are created with host access.
 unsafe impl MemoryResource for DriverPool {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+        ext::run_deferred();
         let (device, allocate) = (self.device(), || self.allocate_on(stream, layout));
         if self.0.kind != MemoryKind::Device {
             return allocate();

@@ -36,6 +36,7 @@ impl PinnedMemory {
 // SAFETY: each block is pinned memory of its own, freed after its pending work.
 unsafe impl MemoryResource for PinnedMemory {
     fn allocate(&self, _: &Stream, layout: Layout) -> Result<Block> {
+        ext::before_allocating();
         let allocate =
             if self.is_write_combined { PageLocked::write_combined } else { PageLocked::cached };
         allocate(&self.device, layout).map(|memory| block(memory.address(), layout, memory))
@@ -74,6 +75,7 @@ impl PageableMemory {
 // SAFETY: each block is zeroed pages of its own, freed after its pending work.
 unsafe impl MemoryResource for PageableMemory {
     fn allocate(&self, _: &Stream, layout: Layout) -> Result<Block> {
+        ext::before_allocating();
         Anonymous::new(layout).map(|pages| block(pages.address(), layout, pages))
     }
 

@@ -245,9 +245,8 @@ struct Opened {
 
 impl ext::Owner for Opened {
     fn release(&mut self, pending: Pending) {
-        if ext::wait_to_free(&pending).is_err() {
-            mem::forget(mem::take(&mut self.keep));
-        }
+        let keep = mem::take(&mut self.keep);
+        ext::wait_and_free(pending, ext::Held::default(), move || drop(keep));
     }
 
     fn kind(&self) -> MemoryKind {

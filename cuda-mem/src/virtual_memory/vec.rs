@@ -76,16 +76,15 @@ struct Keeper {
 
 impl ext::Owner for Keeper {
     fn release(&mut self, pending: Pending) {
+        let holdings = self.holdings.clone();
+        let bytes = ext::lock(&holdings).pieces.iter().map(PhysicalMemory::size).sum();
+        let home = (self.kind() == MemoryKind::Device).then(|| self.source.0.device());
+        let held = ext::Held::new(home, bytes);
         // The driver unmaps under running kernels.
         if self.is_arena {
-            let bytes = ext::lock(&self.holdings).pieces.iter().map(PhysicalMemory::size).sum();
-            ext::drop_after(
-                pending,
-                self.holdings.clone(),
-                Some((self.source.0.device().clone(), bytes)),
-            );
-        } else if ext::wait_to_free(&pending).is_err() {
-            mem::forget(self.holdings.clone());
+            ext::drop_after(pending, held, holdings);
+        } else {
+            ext::wait_and_free(pending, held, move || drop(holdings));
         }
     }
 
@@ -117,6 +116,7 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// As `new`.
     pub fn new_in(reserved: usize, source: &VirtualMemory) -> Result<Self> {
+        ext::run_deferred();
         Self::with_role(reserved, source, false)
     }
 

@@ -95,7 +95,7 @@ fn admit(world: &mut Locked, name: &'static str) -> Status {
     if !world.is_initialised && !needs_nothing {
         return Err(CUresult::CUDA_ERROR_NOT_INITIALIZED.into());
     }
-    world.pass_call();
+    world.pass_call(name);
     Ok(())
 }
 

@@ -16,10 +16,23 @@ const LAZINESS: [u32; 4] = [64, 1, 16, 4];
 /// Work beyond this much in one queue is run whatever the seed, which bounds the memory it takes.
 const DEPTH: usize = 1024;
 
+/// A host that makes only these calls is waiting, so work runs by itself as if it made none.
+const POLLING_CALLS: [&str; 6] = [
+    "cuEventQuery",
+    "cuStreamQuery",
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent_v2",
+    "cuCtxPopCurrent_v2",
+    "cuThreadExchangeStreamCaptureMode",
+];
+
 impl World {
     /// Lets the device get on with its work a little, or not, as a call begins.
-    pub(crate) fn pass_call(&mut self) {
-        (self.now, self.last_call) = (self.now + CALL_TIME, Instant::now());
+    pub(crate) fn pass_call(&mut self, name: &str) {
+        self.now += CALL_TIME;
+        if !POLLING_CALLS.contains(&name) {
+            self.last_call = Instant::now();
+        }
         if self.random.u32(..LAZINESS[self.seed as usize % LAZINESS.len()]) == 0 {
             self.step();
         }

@@ -85,7 +85,6 @@ fn the_consumer_follows_the_producer_and_the_next_owner_follows_the_consumer() {
         };
         assert_ne!(pool.statistics().live_bytes, 0);
         thread::spawn(|| drop(managed)).join().unwrap();
-        assert_eq!(pool.statistics().live_bytes, 0);
         let _all = Buffer::<u8>::zeros_in(&producer, page, pool).unwrap();
         assert_all(&consumer, &y, 1);
     }

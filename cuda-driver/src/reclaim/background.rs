@@ -1,0 +1,67 @@
+//! The thread that makes passes for programs that never wait for the device. It starts when there
+//! first is something to clean up, and sleeps while there is nothing.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use crate::process;
+use crate::sync::lock;
+
+/// Long enough that a program which waits now and then does its own cleaning up.
+const PAUSE: Duration = Duration::from_millis(200);
+/// A pass can run a user's destructor, which may be waiting for the exiting thread.
+const MAX_WAIT_AT_EXIT: Duration = Duration::from_secs(1);
+
+struct State {
+    has_thread: bool,
+    is_pass_due: bool,
+    is_in_pass: bool,
+}
+
+static STATE: Mutex<State> =
+    Mutex::new(State { has_thread: false, is_pass_due: false, is_in_pass: false });
+static CHANGED: Condvar = Condvar::new();
+
+/// Asks for a pass after the next pause.
+pub(super) fn wake() {
+    let mut state = lock(&STATE);
+    if !state.has_thread {
+        // If it cannot be started, the program's own waits and allocations still clean up.
+        state.has_thread = thread::Builder::new().name("cuda-reclaim".into()).spawn(run).is_ok();
+    }
+    if !state.is_pass_due {
+        state.is_pass_due = true;
+        CHANGED.notify_all();
+    }
+}
+
+/// Waits for a pass that is under way, so that the driver is not torn down under its calls.
+pub(crate) fn finish_before_exit() {
+    drop(CHANGED.wait_timeout_while(lock(&STATE), MAX_WAIT_AT_EXIT, |state| state.is_in_pass));
+}
+
+fn run() {
+    loop {
+        drop(wait_until_due());
+        thread::sleep(PAUSE);
+
+        let mut state = lock(&STATE);
+        if !process::is_running() {
+            return;
+        }
+        (state.is_pass_due, state.is_in_pass) = (false, true);
+        drop(state);
+        let needs_another = super::background_pass();
+
+        let mut state = lock(&STATE);
+        state.is_pass_due |= needs_another;
+        state.is_in_pass = false;
+        CHANGED.notify_all();
+    }
+}
+
+fn wait_until_due() -> MutexGuard<'static, State> {
+    let waited = CHANGED.wait_while(lock(&STATE), |state| !state.is_pass_due);
+    waited.unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,231 @@
+//! Clean-up that cannot be done when it is asked for. `docs/ordering.md` says what users see.
+//!
+//! It waits in one of three queues:
+//!
+//! | queue | holds | until |
+//! |---|---|---|
+//! | `DEFERRED` | what was dropped in a host callback, which may not call the driver | any pass |
+//! | `UNFINISHED` | what queued work still uses | that work has finished |
+//! | `BLOCKING` | the driver's frees that wait for the whole device | the device is idle |
+//!
+//! A *pass* goes through the queues. There is one whenever the host has waited for the device, and
+//! a [thread](background) makes them for programs that never wait.
+//!
+//! A blocking free also holds up every other thread's launches until the device is idle. That is a
+//! deadlock if a stream is waiting for one of those threads. So a pass makes such a free on a busy
+//! device only where the caller expects to block: in `synchronize`, and in an allocation from the
+//! driver once much memory is waiting.
+
+mod background;
+mod queue;
+
+use std::cell::Cell;
+use std::mem;
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
+
+pub(crate) use background::finish_before_exit;
+pub use queue::Held;
+use queue::{Item, Queue};
+
+use crate::ordering::probe;
+use crate::raw::wait_to_free;
+use crate::{Device, Pending, process, slots};
+
+static DEFERRED: Queue = Queue::new();
+static UNFINISHED: Queue = Queue::new();
+static BLOCKING: Queue = Queue::new();
+
+/// Lets pools release what is above their thresholds, and says whether any has a threshold.
+static TRIM_POOLS: OnceLock<fn() -> bool> = OnceLock::new();
+
+/// Held for writing from seeing that the device is idle until a blocking free has returned, and for
+/// reading while work is queued that may wait for the host.
+static IDLE_DEVICE: RwLock<()> = RwLock::new(());
+
+/// How many older items each new one asks about. That keeps `UNFINISHED` within 1.5 times of what
+/// really is unfinished.
+const ASKED_BY_EACH_ITEM: usize = 3;
+/// How many items are asked about after a wait that should stay cheap, such as a future's.
+const ASKED_AFTER_A_WAIT: usize = 16;
+/// From this many bytes in `BLOCKING`, an allocation frees them even on a busy device.
+const MAX_BACKLOG: usize = 64 << 20;
+
+thread_local! {
+    /// Whether drops on this thread queue whatever they would have to wait for.
+    static MUST_NOT_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, in which no drop of ours waits for the device.
+pub(crate) fn without_blocking(work: impl FnOnce()) {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MUST_NOT_BLOCK.set(self.0);
+        }
+    }
+    let _restore = Restore(MUST_NOT_BLOCK.replace(true));
+    work();
+}
+
+/// Runs a destructor's `action`: now if the driver may be called, later if this is a host callback,
+/// and otherwise never.
+#[inline]
+pub fn clean_up(action: impl FnOnce() + Send + 'static) {
+    if process::is_allowed() { action() } else { defer(action) }
+}
+
+/// Leaves `action` to the next pass. Makes no driver call.
+#[cold]
+pub(crate) fn defer(action: impl FnOnce() + Send + 'static) {
+    if process::is_running() {
+        DEFERRED.push(Item::new(Pending::default(), Held::default(), action));
+    } else {
+        mem::forget(action);
+    }
+}
+
+/// Drops `thing` once `work` has finished: now, or else in a later pass or call of this.
+///
+/// Does not wait for the work. Call it where the driver may be called, with no lock held.
+pub fn drop_after(work: Pending, held: Held, thing: impl Send + 'static) {
+    run_finished(ASKED_BY_EACH_ITEM);
+    UNFINISHED.run_if(Item::new(work, held, move || drop(thing)), has_finished);
+}
+
+/// Blocks until `work` has finished, and then calls `free`. If there is no telling whether it has,
+/// `free` leaks. On a thread that must not block, both are left to a later pass.
+pub fn wait_and_free(work: Pending, held: Held, free: impl FnOnce() + Send + 'static) {
+    if MUST_NOT_BLOCK.get() {
+        UNFINISHED.run_if(Item::new(work, held, free), has_finished);
+    } else if wait_to_free(&work).is_ok() {
+        free();
+    } else {
+        mem::forget(free);
+    }
+}
+
+/// As [`wait_and_free`], for a `free` in which the driver waits for the whole device.
+pub(crate) fn wait_and_free_blocking(
+    work: Pending,
+    held: Held,
+    free: impl FnOnce() + Send + 'static,
+) {
+    if MUST_NOT_BLOCK.get() {
+        BLOCKING.push(Item::new(work, held, free));
+    } else {
+        wait_and_free(work, held, free);
+    }
+}
+
+/// Keeps passes from starting a blocking free. Hold it while queueing work that may wait for the
+/// host, such as a callback or a wait for a signal.
+pub(crate) fn while_queueing_a_host_wait() -> RwLockReadGuard<'static, ()> {
+    IDLE_DEVICE.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Has each pass call `trim`, with no lock held, for as long as that returns true. Only the first
+/// function that is given is kept.
+pub fn trim_in_each_pass(trim: fn() -> bool) {
+    TRIM_POOLS.get_or_init(|| trim);
+    background::wake();
+}
+
+/// Drops what was dropped in host callbacks. Waits for no work. Call it with no lock held.
+#[inline]
+pub fn run_deferred() {
+    if !DEFERRED.is_empty() && process::is_allowed() {
+        without_blocking(|| DEFERRED.run_each(usize::MAX, |_| Ok(true)));
+    }
+}
+
+/// The pass after a stream or a device has been synchronised. It may block.
+pub(crate) fn after_synchronize() {
+    pass(usize::MAX);
+    BLOCKING.run_each(usize::MAX, has_finished);
+}
+
+/// The pass after any other wait for the device. It waits for no work.
+#[inline]
+pub(crate) fn after_wait() {
+    pass(ASKED_AFTER_A_WAIT);
+    free_while_idle();
+}
+
+/// The pass before memory is taken from the driver or the system, so that a program cannot allocate
+/// faster than its drops take effect. It may block.
+pub fn before_allocating() {
+    if !process::is_allowed() || MUST_NOT_BLOCK.get() {
+        return;
+    }
+    run_deferred();
+    run_finished(ASKED_BY_EACH_ITEM);
+    free_while_idle();
+    if !BLOCKING.is_empty() && BLOCKING.bytes(|_| true) >= MAX_BACKLOG {
+        BLOCKING.run_each(usize::MAX, has_finished);
+    }
+}
+
+/// How much of the device's memory waits to be freed.
+pub fn bytes_to_reclaim(device: &Device) -> usize {
+    [&UNFINISHED, &BLOCKING].map(|queue| queue.bytes(|held| held.is_on(device))).iter().sum()
+}
+
+/// Blocks until that memory can be freed, and frees it.
+pub fn reclaim_all(device: &Device) {
+    for queue in [&UNFINISHED, &BLOCKING] {
+        queue.run_each(usize::MAX, |item| {
+            if item.held.is_on(device) {
+                wait_to_free(&item.work).map(|()| true)
+            } else {
+                Ok(false)
+            }
+        });
+    }
+}
+
+/// Everything but the blocking frees. Says whether some pool has a release threshold.
+#[inline]
+fn pass(max_asked: usize) -> bool {
+    run_deferred();
+    run_finished(max_asked);
+    let mut has_thresholds = false;
+    if let Some(trim) = TRIM_POOLS.get() {
+        without_blocking(|| has_thresholds = trim());
+    }
+    has_thresholds
+}
+
+#[inline]
+fn run_finished(max_asked: usize) {
+    thread_local! {
+        /// A thing's own drop can come here, which must not nest as deep as the queue is long.
+        static IS_ASKING: Cell<bool> = const { Cell::new(false) };
+    }
+    if !UNFINISHED.is_empty() && !IS_ASKING.replace(true) {
+        without_blocking(|| UNFINISHED.run_each(max_asked, has_finished));
+        IS_ASKING.set(false);
+    }
+}
+
+/// Makes the blocking frees for as long as all streams are idle.
+fn free_while_idle() {
+    for _ in 0..BLOCKING.len() {
+        // Waiting for the lock would hold up the readers.
+        let Ok(_idle) = IDLE_DEVICE.try_write() else { return };
+        if !slots::timelines().iter().all(|timeline| timeline.is_idle()) {
+            return;
+        }
+        BLOCKING.run_each(1, has_finished);
+    }
+}
+
+fn has_finished(item: &Item) -> crate::Result<bool> {
+    probe(&item.work, 0)
+}
+
+/// The background thread's pass. Says whether another will be needed.
+fn background_pass() -> bool {
+    let has_thresholds = pass(usize::MAX);
+    free_while_idle();
+    has_thresholds || [&DEFERRED, &UNFINISHED, &BLOCKING].iter().any(|queue| !queue.is_empty())
+}
