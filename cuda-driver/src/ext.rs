@@ -6,9 +6,9 @@ use cuda_sys::driver as sys;
 
 pub use crate::callback::host_node;
 pub use crate::capture::{
-    Birth, Capture, Captured, Involvement, Leased, Note, Placed, Purpose, RawGraph, Uses, Withheld,
-    abandon, add_node, arena_of, capture_body, follows, graph_of, involvement, last_node, place,
-    users_of,
+    Birth, Capture, Captured, Involvement, Leased, Note, Outputs, Placed, Purpose, RawGraph, Uses,
+    Withheld, abandon, add_node, arena_of, capture_body, follows, graph_of, involvement, last_node,
+    note_made, place, users_of,
 };
 pub use crate::copy::check_copy;
 pub use crate::device::MOST_CONTEXTS;
@@ -17,9 +17,9 @@ pub use crate::event::event_node;
 pub use crate::foreign::{Export, Shared};
 pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
 pub use crate::memory::{
-    Anonymous, Owner, PageLocked, Pages, adopt, allocate_aligned, allocate_device,
-    allocate_managed, array_layout, free_device, full_access, handle_type, mark_exported,
-    nearest_node, owner, prefetch, raw_location, repeating_word, retain, set_extent,
+    Anonymous, Contents, Growable, Owner, PageLocked, Pages, adopt, allocate_aligned,
+    allocate_device, allocate_managed, array_layout, free_device, full_access, handle_type,
+    mark_exported, nearest_node, owner, prefetch, raw_location, repeating_word, retain,
     work_of_sole_handle,
 };
 pub use crate::ordering::{Clock, has_finished, latest_stream, probe};

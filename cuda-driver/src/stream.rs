@@ -11,7 +11,7 @@ use crate::capture;
 use crate::copy::Outbox;
 use crate::error::ensure;
 use crate::foreign::Users;
-use crate::memory::Use;
+use crate::memory::{Use, check_uses};
 use crate::ordering::{Timeline, Turn};
 use crate::raw::{Handle, RawStream, insist};
 use crate::{Device, Error, ErrorKind, Partition, Pending, Result, process, reclaim, slots};
@@ -333,7 +333,17 @@ impl Stream {
         uses: impl Iterator<Item = Use<'a>> + Clone,
         doing: &str,
     ) -> Result<Turn<'_>> {
-        process::check().and(capture::check_outside(Some(self), uses.clone()))?;
+        process::check()?;
+        check_uses(Some(self), uses.clone())?;
+        self.unchecked_turn_for(uses, doing)
+    }
+
+    /// As `eager_turn_for`, for uses that the caller has checked.
+    pub(crate) fn unchecked_turn_for<'a>(
+        &self,
+        uses: impl Iterator<Item = Use<'a>> + Clone,
+        doing: &str,
+    ) -> Result<Turn<'_>> {
         let turn = self.timeline().turn_for(uses.map(Use::tracked))?;
         if turn.is_suspended() { Err(captured(doing)) } else { Ok(turn) }
     }
@@ -344,11 +354,7 @@ impl Stream {
         if self.is_captured() {
             return capture::submit(self, uses, 0, None, queue);
         }
-        process::check().and(capture::check_outside(Some(self), uses.iter().copied()))?;
-        let turn = self.timeline().turn_for(uses.iter().copied().map(Use::tracked))?;
-        if turn.is_suspended() {
-            return Err(captured("another thread's use"));
-        }
+        let turn = self.eager_turn_for(uses.iter().copied(), "another thread's use")?;
         let queued = queue();
         let finished = turn.finish(uses.iter().copied().any(Use::is_of_host_memory));
         queued?;

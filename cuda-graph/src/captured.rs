@@ -83,7 +83,7 @@ impl Graph {
 impl Table {
     /// Makes an entry for each node of a captured graph.
     fn read(&mut self, mut captured: Captured) -> Result<()> {
-        let (mut operations, mut loose) = (Operations::default(), vec![captured.arena()]);
+        let (mut operations, mut loose) = (Operations::default(), vec![captured.loose_uses()]);
         for (node, uses, note) in captured.operations() {
             // One that failed has no node, or that of the operation before it.
             match node.filter(|node| !operations.contains_key(node)) {

@@ -221,6 +221,7 @@ impl Chain {
         uses: &Uses,
         stream: &Stream,
     ) -> Result<bool> {
+        uses.check_for_step(stream)?;
         let (known, mut is_new) = (std::mem::take(&mut self.calls), false);
         for (range, slot) in &mut self.segments {
             let items = &line.items[range.clone()];
@@ -241,6 +242,7 @@ impl Chain {
                 slot.insert(segment).instance.launch(stream)
             })?;
         }
+        uses.set_queued();
         self.calls = line.calls;
         Ok(is_new)
     }

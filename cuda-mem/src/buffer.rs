@@ -2,8 +2,8 @@
 
 use std::any::type_name;
 
-use cuda_driver::ext::Involvement;
-use cuda_driver::{OwnedSlice, Pod, Stream, ext};
+use cuda_driver::ext::{Growable, Involvement};
+use cuda_driver::{Pod, Stream, ext};
 
 use crate::loan::Lender;
 use crate::{Error, ErrorKind, MemoryResource, Result, arena, default, default_resource, loan};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, MemoryResource, Result, arena, default, default_re
 /// blocks or calls the driver once the pool is warm. With another, they block if its allocating and
 /// freeing do.
 pub struct Buffer<T> {
-    memory: OwnedSlice<T>,
+    memory: Growable<T>,
     /// How many elements from its first are its alone.
     capacity: usize,
 }
@@ -39,12 +39,12 @@ impl<T: Pod> Buffer<T> {
             if stream.is_captured()
                 && let Some(memory) = arena::allocate(stream, len)?
             {
-                return Ok(Buffer { memory, capacity: len });
+                return Ok(Buffer { memory: Growable::new(memory), capacity: len });
             }
             Buffer::uninit_in(stream, len, default_resource(stream.device())?)
         }
         match default::built_in(stream.device())? {
-            Some(resource) if !stream.is_captured() => Self::uninit_in(stream, len, resource),
+            Some(resource) if !stream.is_captured() => Self::allocate(stream, len, resource),
             _ => from_any(stream, len),
         }
     }
@@ -100,7 +100,12 @@ impl<T: Pod> Buffer<T> {
         len: usize,
         resource: impl MemoryResource + Clone,
     ) -> Result<Self> {
-        Ok(Self { memory: loan::borrow(stream, len, resource)?, capacity: len })
+        let buffer = Self::allocate(stream, len, resource)?;
+        if stream.is_captured() {
+            // This fails if another thread is capturing the stream, and then so does all work on it.
+            let _ = ext::note_made(stream, &buffer, false);
+        }
+        Ok(buffer)
     }
 
     /// As [`zeros`](Self::zeros), from `resource`.
@@ -149,9 +154,9 @@ impl<T: Pod> Buffer<T> {
     /// Makes room for `additional` more elements, and no more than that.
     ///
     /// If it lacks the room, it moves to a new block from the same resource by a copy on `stream`.
-    /// Graphs that were captured before keep the old block, and go on using that. During a capture
-    /// it moves at once, unless it was allocated in that capture. Moving blocks only as
-    /// [`clone_on`](Self::clone_on) and dropping do.
+    /// Graphs, textures and argument lists that were made with the old block fail from then on, so
+    /// make them again. During a capture it moves at once, unless it was allocated in that capture.
+    /// Moving blocks only as [`clone_on`](Self::clone_on) and dropping do.
     ///
     /// # Errors
     ///
@@ -161,7 +166,7 @@ impl<T: Pod> Buffer<T> {
     pub fn reserve(&mut self, stream: &Stream, additional: usize) -> Result<()> {
         let wanted = self.len().saturating_add(additional);
         if wanted > self.capacity {
-            *self = self.moved(stream, wanted)?;
+            self.move_to(self.moved(stream, wanted)?);
         }
         Ok(())
     }
@@ -170,27 +175,32 @@ impl<T: Pod> Buffer<T> {
     /// [`reserve`](Self::reserve) if it has to. Does not block, unless that or
     /// [`fill`](cuda_driver::DeviceSlice::fill) does.
     ///
+    /// Growth in a step that fails, or in a graph that is dropped without being launched, is undone.
+    ///
     /// # Errors
     ///
-    /// As `reserve` and [`fill`](cuda_driver::DeviceSlice::fill). Then nothing has changed.
+    /// As `reserve` and [`fill`](cuda_driver::DeviceSlice::fill), and [`ErrorKind::Capture`] if it
+    /// would grow in the body of a conditional. Then nothing has changed.
     pub fn resize(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
-        let old = self.len();
         if len > self.capacity {
             let mut moved = self.moved(stream, len)?;
-            return moved.resize(stream, len, value).map(|()| *self = moved);
+            return moved.resize(stream, len, value).map(|()| self.move_to(moved));
         }
-        self.set_len(len);
-        let filled = self.slice_mut(old.min(len)..).and_then(|mut new| new.fill(stream, value));
-        filled.inspect_err(|_| self.set_len(old))
+        self.truncate(len);
+        let count = len - self.len();
+        // SAFETY: the elements up to the capacity are in its block, and no other part has them.
+        unsafe { self.memory.append(stream, count, |mut new| new.fill(stream, value)) }
     }
 
     /// Keeps at most the first `len` elements, and all of its memory.
     pub fn truncate(&mut self, len: usize) {
-        self.set_len(len.min(self.len()));
+        let (address, len) = (self.address(), len.min(self.memory.handle_mut().len()));
+        // SAFETY: these are some of the elements that it has.
+        unsafe { self.memory.set_extent(address, len) };
     }
 
     /// Keeps the elements before `at`, and returns the rest with any spare room, as
-    /// [`OwnedSlice::split_off`] does. Two streams can then write the parts at once.
+    /// [`OwnedSlice::split_off`](cuda_driver::OwnedSlice::split_off) does. Two streams can then write the parts at once.
     ///
     /// # Errors
     ///
@@ -199,6 +209,20 @@ impl<T: Pod> Buffer<T> {
         let rest = Self { memory: self.memory.split_off(at)?, capacity: self.capacity - at };
         self.capacity = at;
         Ok(rest)
+    }
+
+    #[inline]
+    fn allocate(
+        stream: &Stream,
+        len: usize,
+        resource: impl MemoryResource + Clone,
+    ) -> Result<Self> {
+        Ok(Self { memory: Growable::new(loan::borrow(stream, len, resource)?), capacity: len })
+    }
+
+    fn move_to(&mut self, moved: Self) {
+        self.capacity = moved.capacity;
+        self.memory.move_to(moved.memory);
     }
 
     fn zeroed(mut self, stream: &Stream) -> Result<Self> {
@@ -224,7 +248,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn copy_with_room(&self, stream: &Stream, capacity: usize) -> Result<Self> {
-        let mut copy = match loan::lender(&self.memory) {
+        let mut copy = match loan::lender(self.memory.handle()) {
             Lender::Other(resource) => Self::uninit_in(stream, capacity, resource),
             Lender::BuiltIn(first) if !stream.is_captured() => {
                 Self::uninit_in(stream, capacity, first)
@@ -233,13 +257,6 @@ impl<T: Pod> Buffer<T> {
         }?;
         copy.truncate(self.len());
         copy.copy_from(stream, self).map(|()| copy)
-    }
-
-    fn set_len(&mut self, len: usize) {
-        assert!(len <= self.capacity);
-        let address = self.address();
-        // SAFETY: the elements up to the capacity are in its block, and no other part has them.
-        unsafe { ext::set_extent(&mut self.memory, address, len) };
     }
 }
 

@@ -53,18 +53,6 @@ fn a_failed_resize_changes_nothing() {
 }
 
 #[test]
-fn a_graph_keeps_the_block_that_a_buffer_moved_out_of() {
-    let [a] = streams();
-    let (mut x, mut y) =
-        (Buffer::from_slice(&a, &[3; 64]).unwrap(), Buffer::uninit(&a, 64).unwrap());
-    let (graph, ()) = captured(&a, |s| y.copy_from(s, &x)).unwrap();
-    x.resize(&a, 1000, 0).unwrap();
-    let _others = [(); 4].map(|()| Buffer::from_slice(&a, &[4; 64]).unwrap());
-    graph.launch(&a).unwrap();
-    assert_eq!(y.to_vec(&a).unwrap(), [3; 64]);
-}
-
-#[test]
 fn the_parts_of_a_split_follow_earlier_work_and_not_each_other() {
     let [a, b, c] = streams();
     let mut first = Buffer::uninit(&a, 96).unwrap();

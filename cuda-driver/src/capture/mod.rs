@@ -7,6 +7,7 @@ mod blocks;
 mod calls;
 mod forks;
 mod hazards;
+mod outputs;
 mod outside;
 mod record;
 mod scopes;
@@ -25,6 +26,8 @@ pub use blocks::{Birth, Placed, arena_of, follows, place, users_of};
 pub(crate) use calls::{CallStart, begin_call, end_call};
 use cuda_sys::driver as sys;
 pub(crate) use forks::{mark, wait_for_mark};
+pub(crate) use outputs::{Initial, Outcome, is_in, note_growth, note_replacement};
+pub use outputs::{Outputs, note_made};
 pub(crate) use outside::check_outside;
 pub use outside::{Involvement, involvement};
 use record::Record;
@@ -118,6 +121,7 @@ pub unsafe fn add_node(
 ) -> Result<()> {
     with_record(stream, |record, member| {
         record.notes_nodes = true;
+        record.seen.early.include_graphs_of(uses);
         let (uses, shape) = (Vec::from_iter(uses.iter()), params.type_.0 as usize);
         // SAFETY: the frontier is fresh, and the caller vouches for the parameters.
         let add = || unsafe { Frontier::of(stream)?.add(stream, params) }.map(drop);
@@ -151,7 +155,9 @@ pub unsafe fn capture_body(
         record.open_body(member, &head, body, is_loop)
     })?;
     let open = Open(&head);
+    let older = with_record(&head, |record, _| Ok(record.made_count()))?;
     work(&head)?;
+    with_record(&head, |record, _| record.check_none_escapes(older))?;
     mem::forget(open);
     with_record(&head, |record, _| record.close_body(true))
 }

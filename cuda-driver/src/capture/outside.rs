@@ -10,9 +10,8 @@ use crate::{DeviceSlice, Pod, Result, Stream, process};
 #[inline]
 pub(crate) fn check_outside<'a>(
     stream: Option<&Stream>,
-    mut uses: impl Iterator<Item = Use<'a>> + Clone,
+    mut uses: impl Iterator<Item = Use<'a>>,
 ) -> Result<()> {
-    crate::foreign::note_ended_exports(uses.clone());
     if !process::is_capturing() || stream.is_some_and(Stream::is_captured) {
         return Ok(());
     }

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHasher};
 use super::forks::Mark;
 use super::scopes::Scope;
 use super::uploads::OpenPage;
-use super::{Frontier, Purpose, RawGraph, Uses, Withheld, check_use, refusal};
+use super::{Frontier, Outputs, Purpose, RawGraph, Uses, Withheld, check_use, refusal};
 use crate::launch::Calls;
 use crate::memory::{Allocation, AllocationRef, Use};
 use crate::ordering::Access;
@@ -45,6 +45,8 @@ pub(super) struct Record {
     pub(super) arena: Arc<dyn Any + Send + Sync>,
     pub(super) page: Option<OpenPage>,
     pub(super) fate: Fate,
+    /// None until it makes or grows a buffer.
+    pub(super) outputs: Option<Outputs>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,6 +108,7 @@ pub struct Captured {
     /// What was used while nodes were not noted, maybe more than once. That work has no entry in
     /// `operations`, since all that comes later follows it.
     pub(super) early: Uses,
+    outputs: Option<Arc<Outputs>>,
     early_notes: Vec<Note>,
     count: usize,
     pub(super) operations: Vec<Operation>,
@@ -126,7 +129,8 @@ impl Record {
     ) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let seen = Captured {
-            early: Uses(Vec::with_capacity(4 * USUAL_OPERATIONS)),
+            early: Uses::with_capacity(4 * USUAL_OPERATIONS),
+            outputs: None,
             early_notes: Vec::new(),
             count: 0,
             operations: Vec::new(),
@@ -157,12 +161,15 @@ impl Record {
             arena,
             page: None,
             fate: Fate::Sound,
+            outputs: None,
         };
         record.open_graph(stream).map(|()| record)
     }
 
     pub(super) fn end(mut self) -> Result<(RawGraph, Captured)> {
         let graph = self.close_graph()?;
+        self.seen.outputs = self.outputs.map(Outputs::close);
+        self.seen.early.outputs.extend(self.seen.outputs.clone());
         Ok((graph, self.seen))
     }
 
@@ -263,10 +270,10 @@ impl Record {
         self.admit_work(uses, shape)?;
         for used in uses {
             if !self.has_placed(*used) {
-                self.seen.early.0.push((used.memory.retain(), used.access));
+                self.seen.early.push(*used);
             }
         }
-        let end = self.seen.early.0.len();
+        let end = self.seen.early.count();
         self.seen.withheld.iter_mut().for_each(|withheld| withheld.ends.push(end));
         Ok(())
     }
@@ -286,6 +293,7 @@ impl Record {
     #[inline]
     fn admit_work(&mut self, uses: &[Use], shape: usize) -> Result<()> {
         uses.iter().try_for_each(|&used| self.check(used))?;
+        uses.iter().for_each(|&used| self.note_output_use(used));
         self.seen.count += 1;
         self.seen.shape.write_usize(shape);
         Ok(())
@@ -336,7 +344,11 @@ impl Captured {
                         None => Some((arena.clone()?, Access::Write)),
                     }
                 });
-            (operation.node.map(Handle::get), Uses(uses.collect()), operation.note.take())
+            (
+                operation.node.map(Handle::get),
+                Uses::from_entries(uses.collect()),
+                operation.note.take(),
+            )
         })
     }
 
@@ -356,20 +368,31 @@ impl Captured {
         self.early_notes.iter().chain(later)
     }
 
-    /// The arena, if the capture took memory from it. Raw calls may use that too.
-    pub fn arena(&self) -> Uses {
-        let memory = self.arena_memory.clone().filter(|_| self.has_blocks);
-        Uses(Vec::from_iter(memory.map(|memory| (memory, Access::Write))))
+    /// The buffers that it has made or grown, if any.
+    pub fn outputs(&self) -> Option<&Arc<Outputs>> {
+        self.outputs.as_ref()
+    }
+
+    /// What belongs to no one operation: its outputs, and the arena if the capture took memory from
+    /// that. Raw calls may use the arena too.
+    pub fn loose_uses(&self) -> Uses {
+        let mut uses = Uses::from_entries(Vec::from_iter(self.arena()));
+        uses.include_graphs_of(&self.early);
+        uses
     }
 
     /// What all of it uses, some perhaps more than once, and its early work's first.
     pub fn into_uses(self) -> Uses {
-        let (mut arena, mut uses) = (self.arena(), self.early);
-        uses.0.append(&mut arena.0);
-        uses.0.extend(self.memories.into_iter().filter_map(|memory| {
+        let (arena, mut uses) = (self.arena(), self.early);
+        uses.entries.extend(arena);
+        uses.entries.extend(self.memories.into_iter().filter_map(|memory| {
             let access = memory.access();
             Some((memory.allocation?, access))
         }));
         uses
+    }
+
+    fn arena(&self) -> Option<(Allocation, Access)> {
+        Some((self.arena_memory.clone().filter(|_| self.has_blocks)?, Access::Write))
     }
 }

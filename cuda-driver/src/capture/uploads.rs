@@ -7,8 +7,9 @@ use std::alloc::Layout;
 use std::ptr;
 use std::sync::Mutex;
 
-use super::with_record;
-use crate::memory::{Owner, PageLocked, adopt};
+use super::{Initial, with_record};
+use crate::copy;
+use crate::memory::{Owner, PageLocked, adopt, retain};
 use crate::reclaim::{self, Held};
 use crate::sync::lock;
 use crate::{DeviceSlice, Error, MemoryKind, OwnedSlice, Pending, Result, Stream};
@@ -45,7 +46,8 @@ pub(crate) fn upload(stream: &Stream, to: &mut DeviceSlice<u8>, values: &[u8]) -
     // SAFETY: the range is in the page, and only this capture's graph has that, which cannot run
     // yet.
     unsafe { first.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
-    to.copy_from(stream, &from)?;
+    let initial = || Some(Initial::Upload(retain(&from)));
+    to.overwrite(stream, initial, || copy::run(stream, to, &from))?;
     let open = OpenPage(page, (at + values.len()).next_multiple_of(ALIGNMENT));
     with_record(stream, |record, _| Ok(record.page.replace(open))).map(drop)
 }

@@ -2,8 +2,11 @@
 
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::memory::{Allocation, Use, keep_for_node};
+use super::Outputs;
+use crate::foreign::note_ended_exports;
+use crate::memory::{Allocation, Replay, Use, keep_for_node, revision};
 use crate::ordering::{Access, Lease, Turn};
 use crate::stream::captured;
 use crate::{Device, DeviceSlice, Pod, Result, Stream, process, reclaim};
@@ -12,8 +15,20 @@ const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
 
 /// Allocations, modules, callbacks and events that some work uses, kept alive. Dropping it may
 /// block, and may drop a user's closure, so hold no lock then.
-#[derive(Clone, Default)]
-pub struct Uses(pub(crate) Vec<(Allocation, Access)>);
+#[derive(Clone)]
+pub struct Uses {
+    pub(super) entries: Vec<(Allocation, Access)>,
+    /// Those of the captures that the work is from.
+    pub(super) outputs: Vec<Arc<Outputs>>,
+    /// The [`revision`] at which the oldest of the work was described.
+    revision: u64,
+}
+
+impl Default for Uses {
+    fn default() -> Self {
+        Self { entries: Vec::new(), outputs: Vec::new(), revision: u64::MAX }
+    }
+}
 
 /// Asks whether an allocation is a module.
 pub(crate) struct IsModule(pub(crate) bool);
@@ -22,11 +37,34 @@ impl Uses {
     /// Of a node that waits for or wakes something outside its graph. Keeps `thing` until the work
     /// has finished.
     pub(crate) fn keeping(thing: impl Send + Sync + 'static) -> Self {
-        Self(vec![(keep_for_node(thing), Access::Read)])
+        Self::from_entries(vec![(keep_for_node(thing), Access::Read)])
     }
 
     pub(crate) fn of(uses: &[Use]) -> Self {
-        Self(uses.iter().map(|used| (used.memory.retain(), used.access)).collect())
+        Self::from_entries(uses.iter().map(|used| (used.memory.retain(), used.access)).collect())
+    }
+
+    pub(super) fn with_capacity(count: usize) -> Self {
+        Self::from_entries(Vec::with_capacity(count))
+    }
+
+    pub(super) fn from_entries(entries: Vec<(Allocation, Access)>) -> Self {
+        Self { entries, outputs: Vec::new(), revision: revision() }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, used: Use) {
+        self.entries.push((used.memory.retain(), used.access));
+    }
+
+    /// Notes that its work includes the graphs of `other`. The caller sees to their memory.
+    pub(super) fn include_graphs_of(&mut self, other: &Self) {
+        self.revision = self.revision.min(other.revision);
+        for outputs in &other.outputs {
+            if !self.outputs.iter().any(|known| Arc::ptr_eq(known, outputs)) {
+                self.outputs.push(outputs.clone());
+            }
+        }
     }
 
     /// Of work that writes `to`, and reads `from`.
@@ -37,10 +75,13 @@ impl Uses {
 
     /// Each allocation of `all` once, with its strongest access.
     pub fn union<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut uses = Vec::from_iter(all.into_iter().flat_map(Self::iter));
+        let all = Vec::from_iter(all);
+        let mut uses = Vec::from_iter(all.iter().flat_map(|each| each.iter()));
         uses.sort_unstable_by_key(|used| (used.memory.identity(), used.access == Access::Read));
         uses.dedup_by_key(|used| used.memory.identity());
-        Self::of(&uses)
+        let mut union = Self::of(&uses);
+        all.iter().for_each(|each| union.include_graphs_of(each));
+        union
     }
 
     /// For each use, a number that is the same for all that may overlap it, and whether it writes.
@@ -64,7 +105,8 @@ impl Uses {
     /// Lets go of all but the modules.
     pub fn keep_modules(&mut self) {
         let mut last = 0;
-        self.0.retain(|(allocation, _)| {
+        self.outputs.clear();
+        self.entries.retain(|(allocation, _)| {
             let mut question = IsModule(false);
             allocation.borrow().owner().answer(&mut question);
             let identity = allocation.borrow().identity();
@@ -72,46 +114,77 @@ impl Uses {
         });
     }
 
-    /// Calls `launch`, which queues a graph on `stream`, as a use of all of it.
+    /// Calls `launch`, which queues a step on `stream`, as a use of all of it.
     pub fn replay(&self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.replay_part(stream, [0..self.0.len(), 0..0], launch)
+        self.check_for_step(stream)?;
+        self.replay_part(stream, [0..self.count(), 0..0], launch)?;
+        self.set_queued();
+        Ok(())
     }
 
-    /// As [`replay`](Self::replay), for a graph that has the uses at the indices in `parts`. One
-    /// that starts from the first is refused if any other would be.
+    /// Fails if a step on `stream` cannot use all of it now.
+    pub fn check_for_step(&self, stream: &Stream) -> Result<()> {
+        self.check_order(stream)?;
+        self.check_contents(true)
+    }
+
+    /// Calls `launch`, which queues the part of a step that has the uses at the indices in `parts`.
+    /// A part that starts from the first is refused if a host's guard would refuse any other.
+    ///
+    /// Call [`check_for_step`](Self::check_for_step) before the first part, and
+    /// [`set_queued`](Self::set_queued) after the last.
     pub fn replay_part(
         &self,
         stream: &Stream,
         parts: [Range<usize>; 2],
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let later = if parts[0].start == 0 { parts[0].end..self.0.len() } else { 0..0 };
-        super::check_outside(Some(stream), later.clone().map(|index| self.get(index)))?;
+        let later = if parts[0].start == 0 { parts[0].end..self.count() } else { 0..0 };
         let guarded = Vec::from_iter(later.filter(|&index| self.get(index).is_of_host_memory()));
         let indices = parts.into_iter().flatten().chain(guarded.iter().copied());
         let uses = indices.map(|index| self.get(index));
         let involves_host = uses.clone().any(Use::is_of_host_memory);
-        replay(stream, involves_host, || stream.eager_turn_for(uses, REPLAYING), launch)
+        replay(stream, involves_host, || stream.unchecked_turn_for(uses, REPLAYING), launch)
+    }
+
+    /// Notes that all of the work has been queued, so that its buffers have their values.
+    pub fn set_queued(&self) {
+        Outputs::set_queued(&self.outputs);
+    }
+
+    fn check_order(&self, stream: &Stream) -> Result<()> {
+        process::check()?;
+        note_ended_exports(self.iter());
+        super::check_outside(Some(stream), self.iter())
+    }
+
+    fn check_contents(&self, is_step: bool) -> Result<()> {
+        let includes = &|capture| self.outputs.iter().any(|it| it.capture() == capture);
+        let replay = Replay { includes, revision: self.revision, is_step };
+        self.iter().try_for_each(|used| used.check_contents(Some(replay)))?;
+        self.outputs.iter().try_for_each(|outputs| outputs.check())
     }
 
     /// How many there are.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.entries.len()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Use<'_>> + Clone {
-        (0..self.0.len()).map(|index| self.get(index))
+        (0..self.count()).map(|index| self.get(index))
     }
 
     fn get(&self, index: usize) -> Use<'_> {
-        Use { memory: self.0[index].0.borrow(), access: self.0[index].1 }
+        let (allocation, access) = &self.entries[index];
+        Use { memory: allocation.borrow(), access: *access }
     }
 }
 
 impl PartialEq for Uses {
     fn eq(&self, other: &Self) -> bool {
         let key = |used: Use| (used.memory.identity(), used.access);
-        self.iter().map(key).eq(other.iter().map(key))
+        let captures = |uses: &Self| Vec::from_iter(uses.outputs.iter().map(|it| it.capture()));
+        self.iter().map(key).eq(other.iter().map(key)) && captures(self) == captures(other)
     }
 }
 
@@ -120,6 +193,8 @@ impl PartialEq for Uses {
 pub struct Leased {
     uses: Uses,
     involves_host: bool,
+    /// The revision at which its memory was last found fit for it, or 0.
+    checked_at: u64,
     /// None once it is being dropped.
     lease: Option<Lease>,
 }
@@ -128,18 +203,23 @@ impl Leased {
     /// Takes over `uses`.
     pub fn new(uses: Uses) -> Self {
         let involves_host = uses.iter().any(Use::is_of_host_memory);
-        Self { involves_host, lease: Some(Lease::new(uses.0.len())), uses }
+        Self { involves_host, checked_at: 0, lease: Some(Lease::new(uses.count())), uses }
     }
 
-    /// As [`Uses::replay`].
+    /// Calls `launch`, which queues a graph on `stream`, as a use of all of it.
     pub fn replay(&mut self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         let (uses, lease) = (&self.uses, self.lease.as_mut().expect("it is not being dropped"));
+        uses.check_order(stream)?;
+        let now = revision();
+        if self.checked_at != now {
+            uses.check_contents(false)?;
+            self.checked_at = now;
+        }
         let turn = || {
-            super::check_outside(Some(stream), uses.iter())?;
             let turn = lease.turn(stream.timeline(), |index| uses.get(index).tracked())?;
             if turn.is_suspended() { Err(captured(REPLAYING)) } else { Ok(turn) }
         };
-        replay(stream, self.involves_host, turn, launch)
+        replay(stream, self.involves_host, turn, launch).map(|()| uses.set_queued())
     }
 }
 

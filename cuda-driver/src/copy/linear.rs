@@ -59,7 +59,11 @@ pub fn check_copy<T: Pod>(to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<
 }
 
 /// Copies between slices of one length that are apart and not empty.
-fn run<T: Pod>(stream: &Stream, to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<()> {
+pub(crate) fn run<T: Pod>(
+    stream: &Stream,
+    to: &DeviceSlice<T>,
+    from: &DeviceSlice<T>,
+) -> Result<()> {
     let linear @ Linear { uses, .. } = Linear::new(to, from);
     check_path(stream, uses)?;
     let with_pageable = match uses.map(Use::is_pageable) {
@@ -97,6 +101,7 @@ impl<T: Pod> DeviceSlice<T> {
         if bytes == 0 {
             return Ok(());
         }
-        run(stream, self, source).map_err(|error| error.context(format!("copying {bytes} bytes")))
+        self.overwrite(stream, || None, || run(stream, self, source))
+            .map_err(|error| error.context(format!("copying {bytes} bytes")))
     }
 }

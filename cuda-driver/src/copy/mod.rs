@@ -16,6 +16,7 @@ pub use batch::Batch;
 use cuda_sys::driver as sys;
 pub(crate) use lanes::shed as shed_lanes;
 pub use linear::check_copy;
+pub(crate) use linear::run;
 pub(crate) use outbox::Outbox;
 pub use region::Region;
 pub(crate) use region::{Side, Storage, copy_box};

@@ -35,7 +35,7 @@ impl<T: Pod> DeviceSlice<T> {
         }
         let (used, other, bytes) = (self.used(Write), self.address(), self.byte_len());
         // SAFETY: both ranges have that many bytes, and are borrowed until this returns.
-        let uploaded = unsafe {
+        let upload = || unsafe {
             if outbox::suits(stream, used, bytes) {
                 outbox::upload(stream, used, other, bytemuck::cast_slice(values))
             } else {
@@ -43,7 +43,8 @@ impl<T: Pod> DeviceSlice<T> {
                 copy(stream, used, HostCopy::new(stream, Direction::Up, host, self))
             }
         };
-        uploaded.map_err(|error| error.context(format!("uploading {bytes} bytes")))
+        self.overwrite(stream, || None, upload)
+            .map_err(|error| error.context(format!("uploading {bytes} bytes")))
     }
 
     /// Downloads into `values`, and blocks until the stream has done so.

@@ -47,8 +47,7 @@ impl ArgList {
         // SAFETY: an argument shows a value of the size that its parameter describes.
         self.values.extend_from_slice(unsafe { slice::from_raw_parts(value.cast(), type_.bytes) });
         self.types.push(type_);
-        let uses = uses.into_iter().flatten();
-        self.uses.0.extend(uses.map(|used| (used.memory.retain(), used.access)));
+        uses.into_iter().flatten().for_each(|used| self.uses.push(used));
         self
     }
 

@@ -3,6 +3,7 @@
 use cuda_sys::driver as sys;
 
 use super::DeviceSlice;
+use crate::capture::Initial;
 use crate::ordering::Access;
 use crate::{Pod, Result, Stream};
 
@@ -28,13 +29,14 @@ impl<T: Pod> DeviceSlice<T> {
         if !used.is_pageable() {
             used.check_reach(stream.device())?;
         } else if !stream.is_captured() {
+            self.overwrite(stream, || None, || Ok(()))?;
             return self.write().map(|mut values| values.fill(value));
         }
         let pattern = bytemuck::bytes_of(&value);
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.
         let fill = || unsafe { fill(stream.as_raw(), address, bytes, pattern) };
-        stream
-            .submit(&[used], || stream.device().enter(fill))
+        let initial = || repeating_word(address, pattern).map(Initial::fill);
+        self.overwrite(stream, initial, || stream.submit(&[used], || stream.device().enter(fill)))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
     }
 }

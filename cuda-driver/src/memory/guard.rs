@@ -4,10 +4,10 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::{fmt, ptr};
 
-use super::DeviceSlice;
+use super::{DeviceSlice, check_uses};
 use crate::error::invalid;
 use crate::ordering::{Access, Tracker};
-use crate::{Pod, Result, capture, process, reclaim};
+use crate::{Pod, Result, process, reclaim};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Blocks until queued writes have finished, and lends the elements to the host.
@@ -50,6 +50,7 @@ impl<T: Pod> DeviceSlice<T> {
 pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     process::check()?;
     let used = memory.used(Access::Write);
+    check_uses(None, [memory.used(Access::Read)].into_iter())?;
     used.conflicts().wait()?;
     used.memory.tracker().export()
 }
@@ -64,7 +65,7 @@ impl<'a> Hold<'a> {
             let message = format!("the host cannot reach {memory:?}; copy it with `to_vec`");
             return Err(invalid(message));
         }
-        capture::check_outside(None, [memory.used(access)].into_iter())?;
+        check_uses(None, [memory.used(access)].into_iter())?;
         let (tracker, access) = memory.used(access).tracked();
         let hold = tracker.hold_for_host(access).map(|()| Self(tracker))?;
         reclaim::after_wait();

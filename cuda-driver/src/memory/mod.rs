@@ -3,7 +3,10 @@
 mod allocation;
 #[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod anonymous;
+mod contents;
 mod fill;
+#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
+mod growable;
 mod guard;
 mod kept;
 mod kind;
@@ -24,14 +27,17 @@ pub use allocation::Owner;
 pub(crate) use allocation::{Allocation, AllocationRef, Use};
 pub use anonymous::Anonymous;
 pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
+pub use contents::Contents;
+pub(crate) use contents::{Missing, Origin, Replay, check_uses, revision};
 pub use fill::repeating_word;
+pub use growable::Growable;
 pub use guard::{HostMut, HostRef, mark_exported};
 pub(crate) use kept::{keep, keep_for_node};
 pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};
 pub use managed::{Advice, prefetch};
 pub use owned::{
     OwnedSlice, adopt, allocate_aligned, allocate_device, allocate_managed, array_layout,
-    free_device, owner, retain, set_extent, work_of_sole_handle,
+    free_device, owner, retain, work_of_sole_handle,
 };
 pub use page_locked::PageLocked;
 pub use pages::{Pages, nearest_node};

@@ -93,15 +93,6 @@ pub unsafe fn adopt<T: Pod>(
     unsafe { OwnedSlice::new(allocation, address, len) }
 }
 
-/// Makes `memory` stand for other elements of the same allocation.
-///
-/// # Safety
-///
-/// As for [`adopt`], with the owner that it has. No other handle may stand for any of them.
-pub unsafe fn set_extent<T>(memory: &mut OwnedSlice<T>, address: u64, len: usize) {
-    (memory.span.address, memory.span.len) = (address, len);
-}
-
 /// Another handle to the elements of `memory`, for the library to read them through.
 pub fn retain<T: Pod>(memory: &DeviceSlice<T>) -> OwnedSlice<T> {
     // SAFETY: a slice's elements are in its allocation.

@@ -48,7 +48,9 @@ impl<T: Pod> OwnedSlice<T> {
         process::check()?;
         let (head, tail) = self.span.split_at(at)?;
         let memory = self.allocation.borrow();
-        let is_shared = memory.placed().is_some() || memory.tracker().is_exported();
+        let is_shared = memory.placed().is_some()
+            || memory.tracker().is_exported()
+            || memory.contents().is_some_and(|contents| contents.may_refuse());
         let [first, second] = if self.allocation.is_unique() && !is_shared {
             // Parts of a part refer to the same whole, so that no chain grows.
             let mut whole = Whole(None);
@@ -58,6 +60,7 @@ impl<T: Pod> OwnedSlice<T> {
             [whole.clone(), whole]
                 .map(|whole| Allocation::new(memory.home().cloned(), earlier.clone(), Part(whole)))
         } else {
+            memory.mark_split();
             [self.allocation.clone(), self.allocation.clone()]
         };
         // SAFETY: both keep all of the memory alive, and the ranges are apart.

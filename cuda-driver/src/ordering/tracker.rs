@@ -92,6 +92,11 @@ impl Tracker {
         latest >> 1 == epoch && latest & 1 >= access as u64
     }
 
+    /// Makes the next use take the slow path, on which more is checked.
+    pub(crate) fn forget_latest(&self) {
+        self.latest.store(0, Relaxed);
+    }
+
     /// Stamps a use, unless it conflicts with work that the stream `is_after` not.
     pub(super) fn claim(
         &self,

@@ -1,16 +1,18 @@
 //! The memory that captures allocate from.
 
+mod footprint;
 mod ranges;
 
 use std::alloc::Layout;
 use std::any::Any;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, mem};
 
 use cuda_driver::{Device, OwnedSlice, Pod};
 
+use self::footprint::Footprint;
 use self::ranges::Ranges;
 use crate::loan::Lender;
 use crate::{Error, ErrorKind, Pending, Result, Stream, VirtualVec, default, ext, invalid};
@@ -22,7 +24,8 @@ const GRANULE: usize = 512;
 ///
 /// A buffer's bytes serve later buffers once it is dropped, so a graph needs about as much as its
 /// work has live at once. Graphs that share an arena never run together, and need as much as the
-/// largest of them. In return, a replay of one may overwrite the buffers that the others returned.
+/// largest of them. In return, a replay of one may overwrite the buffers that later captures
+/// returned. Using those is then an error, until their own graph has been replayed again.
 ///
 /// Its memory goes back once it, its graphs and its buffers are gone and their work has finished.
 /// Dropping does not wait for that. Clones are the same arena.
@@ -44,6 +47,10 @@ struct State {
     /// Made for the first block. Offsets stay right when it moves.
     memory: Option<VirtualVec<u8>>,
     ranges: Ranges,
+    /// That of the open capture. None for a step, which is never replayed.
+    footprint: Option<Footprint>,
+    /// The earlier captures whose graphs may still be replayed.
+    graphs: Vec<(Weak<ext::Outputs>, Footprint)>,
 }
 
 struct Block {
@@ -95,10 +102,17 @@ pub fn capture<R>(
     let _in_use = InUse(&arena.0.is_capturing);
     let mut state = ext::lock(&arena.0.state);
     state.ranges.forget_users();
+    state.footprint = (purpose == ext::Purpose::Editing).then(Footprint::default);
+    state.graphs.retain(|(outputs, _)| outputs.strong_count() > 0);
     let capture = ext::Capture::begin(stream, arena.0.clone(), state.memory.as_deref(), purpose)?;
     drop(state);
     let value = work(stream)?;
-    capture.end().map(|(graph, captured)| (graph, captured, value))
+    let (graph, captured) = capture.end()?;
+    let mut state = ext::lock(&arena.0.state);
+    let graph_in_arena = captured.outputs().map(Arc::downgrade).zip(state.footprint.take());
+    state.graphs.extend(graph_in_arena);
+    drop(state);
+    Ok((graph, captured, value))
 }
 
 /// Takes `len` elements from the arena of a captured stream. None if they are to come from the
@@ -110,16 +124,30 @@ pub(crate) fn allocate<T: Pod>(stream: &Stream, len: usize) -> Result<Option<Own
     if layout.size() == 0 || !default::yields_to_arenas(stream.device())? {
         return Ok(None);
     }
-    let (address, range, placed) = arena.place(stream, layout)?;
+    let Placement { address, range, placed, reuses_bytes, graphs } = arena.place(stream, layout)?;
     let block = Block { arena, range, placed };
     // SAFETY: the range is mapped while `placed` lives, and no other block has it until this one is
     // released. Its work is tracked as the whole memory's.
-    Ok(Some(unsafe { ext::adopt(stream.device(), address, len, Pending::default(), block) }))
+    let memory = unsafe { ext::adopt(stream.device(), address, len, Pending::default(), block) };
+    let contents = ext::note_made(stream, &memory, reuses_bytes)?;
+    graphs.iter().filter_map(Weak::upgrade).for_each(|graph| graph.add_overwrite(contents.clone()));
+    Ok(Some(memory))
+}
+
+/// Where a new block lies.
+struct Placement {
+    address: u64,
+    range: Range<usize>,
+    placed: ext::Placed,
+    /// Whether earlier buffers of the same graph had some of its bytes.
+    reuses_bytes: bool,
+    /// The earlier graphs whose replays overwrite it.
+    graphs: Vec<Weak<ext::Outputs>>,
 }
 
 impl Shared {
-    fn place(&self, stream: &Stream, layout: Layout) -> Result<(u64, Range<usize>, ext::Placed)> {
-        let State { memory, ranges } = &mut *ext::lock(&self.state);
+    fn place(&self, stream: &Stream, layout: Layout) -> Result<Placement> {
+        let State { memory, ranges, footprint, graphs } = &mut *ext::lock(&self.state);
         ext::lock(&self.dropped).retain_mut(|(range, birth)| {
             let users = ext::users_of(stream, *birth).ok().flatten();
             users.map(|users| ranges.give_back(mem::take(range), users)).is_none()
@@ -140,7 +168,11 @@ impl Shared {
             return Err(invalid(format!("an arena cannot align a block to {align} bytes")));
         }
         let placed = ext::place(stream, memory, ranges.take(&range))?;
-        Ok((address, range, placed))
+        let reuses_bytes = footprint.as_ref().is_some_and(|own| own.overlaps(&range));
+        footprint.iter_mut().for_each(|own| own.add(&range));
+        let graphs = graphs.iter().filter(|(_, footprint)| footprint.overlaps(&range));
+        let graphs = graphs.map(|(outputs, _)| outputs.clone()).collect();
+        Ok(Placement { address, range, placed, reuses_bytes, graphs })
     }
 }
 

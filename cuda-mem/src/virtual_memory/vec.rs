@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use cuda_driver::{Device, DeviceSlice, OwnedSlice, Pod, ViewMut};
+use cuda_driver::{Device, DeviceSlice, Pod, ViewMut};
 
 use super::{FAST_CHUNK, Mapping, PhysicalMemory, Reservation, VirtualMemory};
 use crate::resources::retry_with_room;
@@ -25,6 +25,8 @@ const ARENA_ADDRESSES: usize = 4 << 30;
 /// into a larger one. Either way growing waits for none of its work, and graphs that use it stay
 /// valid and see the same elements.
 ///
+/// Growth in a step that fails, or in a graph that is dropped without being launched, is undone.
+///
 /// Dropping it blocks until the work that uses it has finished.
 ///
 /// ```
@@ -43,7 +45,7 @@ const ARENA_ADDRESSES: usize = 4 << 30;
 /// ```
 pub struct VirtualVec<T> {
     /// One allocation, whatever its address, so that uses of all addresses are ordered.
-    elements: OwnedSlice<T>,
+    elements: ext::Growable<T>,
     source: VirtualMemory,
     /// The bytes of all pieces.
     mapped: usize,
@@ -137,7 +139,13 @@ impl<T: Pod> VirtualVec<T> {
         // SAFETY: it has no elements yet.
         let elements =
             unsafe { ext::adopt(source.0.device(), address, 0, Pending::default(), keeper) };
-        Ok(Self { elements, source: source.clone(), mapped: 0, is_arena, holdings })
+        Ok(Self {
+            elements: ext::Growable::new(elements),
+            source: source.clone(),
+            mapped: 0,
+            is_arena,
+            holdings,
+        })
     }
 
     /// How many elements it has memory for.
@@ -170,7 +178,10 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// As [`reserve`](Self::reserve).
     pub fn grow_uninit(&mut self, len: usize) -> Result<()> {
-        self.append(len.saturating_sub(self.len()), |_| Ok(()))
+        let len = len.max(self.elements.handle_mut().len());
+        self.reserve(len - self.len())?;
+        self.set_extent(self.address(), len);
+        Ok(())
     }
 
     /// Makes it at least `len` elements long, and queues setting the new ones to `value`. Does not
@@ -179,9 +190,10 @@ impl<T: Pod> VirtualVec<T> {
     /// # Errors
     ///
     /// As [`reserve`](Self::reserve). If it is the [`fill`](DeviceSlice::fill) that fails, the
-    /// vector keeps its elements and its length, but has reserved.
+    /// vector keeps its elements and its length, but has reserved. The same holds for
+    /// [`ErrorKind::Capture`], which it gives in the body of a conditional.
     pub fn grow(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
-        self.append(len.saturating_sub(self.len()), |mut new| new.fill(stream, value))
+        self.append(stream, len.saturating_sub(self.len()), |mut new| new.fill(stream, value))
     }
 
     /// Appends `source`, by [`copy_from`](DeviceSlice::copy_from). It blocks as that and
@@ -191,7 +203,7 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// As [`grow`](Self::grow).
     pub fn extend_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
-        self.append(source.len(), |mut new| new.copy_from(stream, source))
+        self.append(stream, source.len(), |mut new| new.copy_from(stream, source))
     }
 
     /// Appends `values`, by [`copy_from_slice`](DeviceSlice::copy_from_slice). It blocks as that
@@ -201,7 +213,7 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// As [`grow`](Self::grow).
     pub fn extend_from_slice(&mut self, stream: &Stream, values: &[T]) -> Result<()> {
-        self.append(values.len(), |mut new| new.copy_from_slice(stream, values))
+        self.append(stream, values.len(), |mut new| new.copy_from_slice(stream, values))
     }
 
     /// Keeps at most the first `len` elements, and all of its memory.
@@ -219,19 +231,19 @@ impl<T: Pod> VirtualVec<T> {
 
     fn append(
         &mut self,
+        stream: &Stream,
         count: usize,
         initialise: impl FnOnce(ViewMut<T>) -> Result<()>,
     ) -> Result<()> {
         self.reserve(count)?;
-        let old = self.len();
-        self.set_extent(self.address(), old.saturating_add(count));
-        self.slice_mut(old..).and_then(initialise).inspect_err(|_| self.truncate(old))
+        // SAFETY: there is memory for that many more, mapped at the current address.
+        unsafe { self.elements.append(stream, count, initialise) }
     }
 
     fn set_extent(&mut self, address: u64, len: usize) {
         assert!(len <= self.capacity());
-        // SAFETY: both callers pass the current window's address, where all pieces are mapped.
-        unsafe { ext::set_extent(&mut self.elements, address, len) };
+        // SAFETY: all callers pass the current window's address, where all pieces are mapped.
+        unsafe { self.elements.set_extent(address, len) };
     }
 
     /// Adds a piece, so that it has at least `bytes`.
@@ -261,7 +273,7 @@ impl<T: Pod> VirtualVec<T> {
 
         // They take up addresses only, so it is enough to look at them now and then.
         holdings.former.retain_mut(|(_, work)| {
-            *work = work.take().or_else(|| ext::work_of_sole_handle(&mut self.elements));
+            *work = work.take().or_else(|| ext::work_of_sole_handle(self.elements.handle_mut()));
             !work.as_ref().is_some_and(|work| matches!(ext::probe(work, 0), Ok(true)))
         });
         Ok(())

@@ -109,7 +109,10 @@ fn a_result_is_not_placed_over_and_is_ordered_against_every_graph_of_its_arena()
     [&graph, &later].into_iter().for_each(|graph| run(graph, &a));
     copy_after(&b, &result, &mut copy, SLOW);
     run(&earlier, &a);
-    assert_eq!([&copy, &result, &rest].map(|buffer| value(&b, buffer)), [3, 9, 3]);
+    assert_eq!(value(&b, &copy), 3);
+    for part in [result, rest] {
+        assert_fails(part.to_vec(&b), ErrorKind::Capture, &["overwritten"]);
+    }
 }
 
 #[test]

@@ -248,6 +248,7 @@ fn neither_a_childs_result_nor_a_step_inside_a_step_can_overtake() {
     let [mut x, mut y] = zeros(&a);
     let (child, mut result) = Graph::capture(&a, |s| Buffer::from_slice(s, &[4; 64])).unwrap();
     let executable = child.instantiate().unwrap();
+    executable.launch(&a).unwrap();
     let step = |s: &Stream| {
         x.copy_from(s, &result)?;
         assert_fails(executable.launch(&b), ErrorKind::Capture, &["overtake"]);
