@@ -92,12 +92,15 @@ impl Table {
             }
         }
         self.read_body(None, &mut operations)?;
+        self.entries.iter().for_each(|(&index, entry)| self.users.add(index, &entry.uses));
+        // Buffers of one arena count as one allocation here, and the capture did not order those.
+        self.users.forget_order(self.next_index);
         self.loose = Uses::union(loose.iter().chain(operations.values().map(|(uses, _)| uses)));
         Ok(())
     }
 
     fn read_body(&mut self, body: Option<Body>, operations: &mut Operations) -> Result<()> {
-        let (graph, first) = (self.graph_of(body), self.entries.len());
+        let (graph, first) = (self.graph_of(body), self.next_index);
         // SAFETY: the graph is live, and ours alone.
         let (nodes, edges) = unsafe { (raw::nodes(graph)?, raw::edges(graph)?) };
         let indices = FxHashMap::from_iter(nodes.iter().copied().zip(first..));
@@ -115,11 +118,9 @@ impl Table {
                 .unwrap_or_default();
             entry.bodies =
                 note.and_then(|note| note.downcast::<Bodies>().ok()).map(|bodies| *bodies);
-            self.entries.push(Some(Entry { uses, ..entry }));
+            self.insert(Entry { uses, ..entry });
         }
-        edges.iter().for_each(|(from, to, data)| {
-            self.entry_mut(indices[to]).after.push((indices[from], *data))
-        });
+        edges.iter().for_each(|(from, to, data)| self.note_edge(indices[from], indices[to], *data));
 
         for index in (first..first + nodes.len()).filter(|index| is_known[index - first]) {
             self.share_uses(index, |earlier| is_known[earlier - first]);

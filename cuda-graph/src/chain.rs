@@ -12,7 +12,7 @@ use cuda_driver::{Device, Stream};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
 use crate::instance::Instance;
-use crate::{ErrorKind, Result, raw};
+use crate::{ErrorKind, Result, raw, settings};
 
 /// The nodes of the first segment, which the device has to wait for. Each later one is half as long
 /// again as the one before, since every cut costs the host and the device a few microseconds.
@@ -33,7 +33,8 @@ enum Item {
 
 /// Executables that between them do what the latest line did.
 pub(crate) struct Chain {
-    types: Vec<Type>,
+    /// What no change to a node can alter: its type, and its cluster size.
+    forms: Vec<(Type, Option<[u32; 3]>)>,
     /// None where there is none yet, or a change to it has failed.
     segments: Vec<(Range<usize>, Option<Segment>)>,
     /// What the segments' kernels are set to. Empty if that is not known.
@@ -118,10 +119,10 @@ impl Line {
         [start(items.start)..start(items.end), start(self.items.len())..all.count()]
     }
 
-    fn types(&self) -> impl Iterator<Item = Type> {
+    fn forms(&self) -> impl Iterator<Item = (Type, Option<[u32; 3]>)> {
         self.items.iter().map(|item| match item {
-            Item::Call(_) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
-            Item::Captured(params) => params.type_,
+            &Item::Call(index) => (Type::CU_GRAPH_NODE_TYPE_KERNEL, self.calls.cluster(index)),
+            Item::Captured(params) => (params.type_, None),
         })
     }
 
@@ -185,6 +186,9 @@ unsafe fn complete(graph: &RawGraph, withheld: &Withheld) -> Result<()> {
             for index in run.clone() {
                 let add = |params: &mut _| raw::add_node(graph.get(), &after, &[], params);
                 after = vec![raw::with_call(&withheld.calls, index, add)?];
+                if let cluster @ Some(_) = withheld.calls.cluster(index) {
+                    settings::set_cluster(after[0], cluster)?;
+                }
             }
             sys::cuGraphAddDependencies_v2(graph.get(), &after[0], &empty.get(), ptr::null(), 1)?;
         }
@@ -203,11 +207,11 @@ impl Chain {
             segments.push((start..end, None));
             (start, len) = (end, len + len / 2);
         }
-        Self { types: line.types().collect(), segments, calls: Calls::default() }
+        Self { forms: line.forms().collect(), segments, calls: Calls::default() }
     }
 
     pub(crate) fn fits(&self, line: &Line) -> bool {
-        line.types().eq(self.types.iter().copied())
+        line.forms().eq(self.forms.iter().copied())
     }
 
     /// Queues `line`, which it [`fits`](Self::fits). Says whether it had to instantiate for that.

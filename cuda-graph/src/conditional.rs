@@ -286,7 +286,8 @@ impl Graph {
         let (handle, index) = unsafe {
             let handle = new_handle(&device, table.graph_of(table.open))?;
             let mut params = conditional.params(&device, handle);
-            let added = table.add(&mut params, &Uses::default(), LaunchOptions::default(), &[]);
+            let added =
+                table.add(&mut params, &Uses::default(), LaunchOptions::default(), None, &[]);
             let index = added.inspect_err(|_| table.is_spoiled = true)?;
             table.entry_mut(index).bodies = Some(conditional.bodies(&params));
             (handle, index)

@@ -1,48 +1,19 @@
 //! A graph's edges: those that it is given, and those that its nodes' memory asks for.
 
+use std::collections::VecDeque;
 use std::iter;
 
 use cuda_driver::ext::{self, Uses};
 use cuda_sys::driver as sys;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use crate::table::Table;
 use crate::{Node, Result, invalid};
 
-/// For each allocation, the nodes that a new one may have to follow.
-#[derive(Default)]
-pub(crate) struct Users(FxHashMap<usize, [Vec<usize>; 2]>);
-
-const READERS: usize = 0;
-const WRITERS: usize = 1;
-
-impl Users {
-    fn note(&mut self, node: usize, uses: &Uses) {
-        for (memory, writes) in uses.accesses() {
-            self.0.entry(memory).or_default()[usize::from(writes)].push(node);
-        }
-    }
-
-    /// Notes a node that follows all that conflicts with it.
-    pub(crate) fn note_latest(&mut self, node: usize, uses: &Uses) {
-        uses.accesses()
-            .filter(|&(_, writes)| writes)
-            .for_each(|(memory, _)| _ = self.0.remove(&memory));
-        self.note(node, uses);
-    }
-
-    /// The latest first.
-    fn conflicts(&self, uses: &Uses) -> Vec<usize> {
-        let known =
-            uses.accesses().filter_map(|(memory, writes)| Some((self.0.get(&memory)?, writes)));
-        let lists =
-            known.flat_map(|(lists, writes)| &lists[if writes { READERS } else { WRITERS }..]);
-        let mut nodes = Vec::from_iter(lists.flatten().copied());
-        nodes.sort_unstable_by(|a, b| b.cmp(a));
-        nodes.dedup();
-        nodes
-    }
-}
+/// How many nodes a search for indirect edges visits, besides a few for each node that it looks for.
+/// Missing one only costs an edge that was not needed.
+const SEARCH_BUDGET: usize = 256;
+const BUDGET_FOR_EACH_CONFLICT: usize = 8;
 
 pub(crate) fn data(is_programmatic: bool) -> sys::CUgraphEdgeData {
     let mut data = sys::CUgraphEdgeData::default();
@@ -57,7 +28,7 @@ impl Table {
     /// The nodes that a new one in the open body follows directly: `after`, and what else it must
     /// for `uses`. Where that is outside the body, the conditional is made to follow it.
     pub(crate) fn predecessors(&mut self, after: &[Node], uses: &Uses) -> Result<Vec<usize>> {
-        let mut direct = Vec::new();
+        let (mut direct, mut given) = (Vec::new(), FxHashSet::default());
         for &node in after {
             let index = self.index(node)?;
             if self.entry(index).body != self.open {
@@ -66,29 +37,24 @@ impl Table {
                      would"
                 )));
             }
-            if !direct.contains(&index) {
+            if given.insert(index) {
                 direct.push(index);
             }
         }
 
-        let users = self.users.take().unwrap_or_else(|| {
-            let mut users = Users::default();
-            self.live().for_each(|(index, entry)| users.note(index, &entry.uses));
-            users
-        });
-        let mut conflicts = users.conflicts(uses);
-        self.users = Some(users);
-        conflicts.retain(|conflict| !direct.contains(conflict));
+        let mut conflicts = self.users.conflicts(uses);
+        conflicts.retain(|conflict| !given.contains(conflict));
         if conflicts.is_empty() {
             return Ok(direct);
         }
 
-        let mut is_followed = vec![false; self.entries.len()];
-        direct.iter().for_each(|&index| self.mark_with_ancestors(index, &mut is_followed));
+        let mut followed = FxHashSet::default();
+        let budget = SEARCH_BUDGET + BUDGET_FOR_EACH_CONFLICT * (conflicts.len() + direct.len());
+        direct.iter().for_each(|&index| self.add_with_ancestors(index, &mut followed, budget));
         for conflict in conflicts {
             match self.beside_open(conflict) {
-                Some((rival, None)) if !is_followed[rival] => {
-                    self.mark_with_ancestors(rival, &mut is_followed);
+                Some((rival, None)) if !followed.contains(&rival) => {
+                    self.add_with_ancestors(rival, &mut followed, budget);
                     direct.push(rival);
                 }
                 Some((rival, Some(own))) if !self.leads_to(rival, own) => {
@@ -117,19 +83,38 @@ impl Table {
         })
     }
 
-    fn mark_with_ancestors(&self, index: usize, marks: &mut [bool]) {
-        let mut left = vec![index];
-        while let Some(index) = left.pop() {
-            if !std::mem::replace(&mut marks[index], true) {
-                left.extend(self.entry(index).after.iter().map(|&(before, _)| before));
+    /// Adds `index` to `found`, and then its ancestors, the nearest first, while that has fewer than
+    /// `budget` nodes.
+    fn add_with_ancestors(&self, index: usize, found: &mut FxHashSet<usize>, budget: usize) {
+        found.insert(index);
+        let mut left = VecDeque::from([index]);
+        while let Some(index) = left.pop_front() {
+            for &(before, _) in &self.entry(index).after {
+                if found.len() >= budget {
+                    return;
+                }
+                if found.insert(before) {
+                    left.push_back(before);
+                }
             }
         }
     }
 
     fn leads_to(&self, from: usize, to: usize) -> bool {
-        let mut marks = vec![false; self.entries.len()];
-        self.mark_with_ancestors(to, &mut marks);
-        marks[from]
+        let (mut left, mut seen) = (vec![from], FxHashSet::default());
+        while let Some(index) = left.pop() {
+            if index == to {
+                return true;
+            }
+            left.extend(self.entry(index).followers.iter().filter(|&&next| seen.insert(next)));
+        }
+        false
+    }
+
+    /// Notes an edge that the driver's graph has.
+    pub(crate) fn note_edge(&mut self, from: usize, to: usize, data: sys::CUgraphEdgeData) {
+        self.entry_mut(to).after.push((from, data));
+        self.entry_mut(from).followers.insert(to);
     }
 
     /// Does nothing if there is such an edge.
@@ -145,7 +130,7 @@ impl Table {
         if first.body != second.body {
             return Err(refusal("enter or leave the body of a conditional"));
         }
-        if second.after.iter().any(|&(before, _)| before == from) {
+        if first.followers.contains(&to) {
             return Ok(());
         }
         if self.leads_to(to, from) {
@@ -156,7 +141,7 @@ impl Table {
         let add = || unsafe {
             sys::cuGraphAddDependencies_v2(graph, &first.raw.get(), &second.raw.get(), &data, 1)
         };
-        ext::enter(&self.device, add).map(|()| self.entry_mut(to).after.push((from, data)))
+        ext::enter(&self.device, add).map(|()| self.note_edge(from, to, data))
     }
 
     /// # Safety
@@ -178,7 +163,8 @@ impl Table {
         };
         ext::enter(&self.device, remove)?;
         self.entry_mut(to).after.remove(at);
-        self.users = None;
+        self.entry_mut(from).followers.remove(&to);
+        self.users.forget_order(self.next_index);
         Ok(())
     }
 }

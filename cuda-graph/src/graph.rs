@@ -8,7 +8,7 @@ use cuda_driver::ext::{self, Handle};
 use cuda_sys::driver as sys;
 
 use crate::table::Table;
-use crate::{Error, ErrorKind, NodeKind, Result, Task, invalid, raw};
+use crate::{Error, ErrorKind, NodeKind, Result, Task, invalid, raw, settings};
 
 /// Nodes of work on one device, and the edges that order them. To run it,
 /// [`instantiate`](Self::instantiate) it.
@@ -83,7 +83,9 @@ impl Graph {
         let mut table = self.lock()?;
         task.check(&self.device, table.open.is_some())?;
         // SAFETY: the parameters are the task's, whose uses the node gets.
-        let add = |params: &mut _| unsafe { table.add(params, &task.uses, task.options(), after) };
+        let add = |params: &mut _| unsafe {
+            table.add(params, &task.uses, task.options(), task.cluster(), after)
+        };
         let index = task
             .with_params(&self.device, add)
             .map_err(|error| error.context(format!("adding a {task:?}")))?;
@@ -106,14 +108,27 @@ impl Graph {
     pub unsafe fn set(&mut self, node: Node, mut task: Task) -> Result<()> {
         let mut table = self.lock()?;
         let index = table.index(node)?;
-        let entry = table.entry_mut(index);
-        entry.check_change(&self.device, &task)?;
+        let (node_handle, is_kernel) = {
+            let entry = table.entry(index);
+            entry.check_change(&self.device, &task)?;
+            (entry.raw.get(), entry.type_ == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL)
+        };
         // SAFETY: the parameters are the task's, whose uses the node gets.
-        let set = |params: &mut _| unsafe { sys::cuGraphNodeSetParams(entry.raw.get(), params) };
+        let set = |params: &mut _| unsafe { sys::cuGraphNodeSetParams(node_handle, params) };
         ext::enter(&self.device, || task.with_params(&self.device, set))
             .map_err(|error| error.context(format!("changing {node:?}")))?;
-        mem::swap(&mut entry.uses, &mut task.uses);
-        table.users = None;
+
+        let (table, cluster) = (&mut *table, task.cluster());
+        table.users.remove(index, &table.entries[&index].uses);
+        table.users.add(index, &task.uses);
+        table.users.forget_order(table.next_index);
+        mem::swap(&mut table.entry_mut(index).uses, &mut task.uses);
+        if is_kernel {
+            // SAFETY: it is a kernel node of the locked graph.
+            let set_cluster = || unsafe { settings::set_cluster(node_handle, cluster) };
+            ext::insist(|| ext::enter(&self.device, set_cluster))
+                .inspect_err(|_| table.is_spoiled = true)?;
+        }
         Ok(())
     }
 
@@ -217,10 +232,11 @@ impl Graph {
         // SAFETY: the graph is live, and locked.
         let mut clone =
             Table::new(&self.device, unsafe { raw::duplicate(&self.device, self.raw.get()) }?);
-        (clone.original, clone.entries, clone.loose) =
-            (Some((table.id, table.entries.len())), table.entries.clone(), table.loose.clone());
+        (clone.original, clone.next_index) = (Some((table.id, table.next_index)), table.next_index);
+        (clone.entries, clone.loose) = (table.entries.clone(), table.loose.clone());
+        clone.users = table.users.clone();
         ext::enter(&self.device, || {
-            clone.entries.iter_mut().flatten().try_for_each(|entry| {
+            clone.entries.values_mut().try_for_each(|entry| {
                 // SAFETY: the node is one of the graph that was just cloned.
                 let find = |found: &mut _| unsafe {
                     sys::cuGraphNodeFindInClone(found, entry.raw.get(), clone.raw.get())
@@ -284,8 +300,7 @@ impl Drop for Graph {
         ext::clean_up(move || {
             let mut table = ext::lock(&table);
             let mut released = vec![mem::take(&mut table.loose)];
-            released
-                .extend(table.entries.iter_mut().flatten().map(|entry| mem::take(&mut entry.uses)));
+            released.extend(table.entries.values_mut().map(|entry| mem::take(&mut entry.uses)));
             drop(table);
         });
     }

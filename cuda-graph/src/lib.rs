@@ -34,9 +34,11 @@ mod graph;
 mod instance;
 mod kind;
 mod raw;
+mod settings;
 mod steps;
 mod table;
 mod task;
+mod users;
 
 pub use conditional::Conditional;
 use cuda_driver::ext::invalid;

@@ -7,7 +7,9 @@ use cuda_driver::ext::{self, Captured, LaunchOptions, Purpose, RawGraph, Uses};
 use cuda_driver::{Device, Stream};
 
 use crate::chain::{Chain, Line};
+use crate::conditional::Bodies;
 use crate::instance::{Instance, Refusal};
+use crate::settings::{Extent, Settings};
 use crate::{Arena, ErrorKind, Result};
 
 const USUAL_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("it is not 0");
@@ -56,8 +58,16 @@ struct Kept {
 
 enum Form {
     Chain(Chain),
-    /// With whether steps of its shape are known to be no lines.
-    Whole(Instance, bool),
+    Whole(Whole),
+}
+
+/// One executable for all of a step.
+struct Whole {
+    instance: Instance,
+    /// Those of its nodes, and then of the nodes in its conditionals' bodies.
+    settings: Vec<Settings>,
+    /// Whether steps of its shape are known to be no lines.
+    is_no_line: bool,
 }
 
 /// What a [`Steps`] holds, and what it has done.
@@ -146,12 +156,16 @@ impl Steps {
     ) -> Result<bool> {
         let (device, shape, count) =
             (stream.device(), captured.shape(), captured.operation_count());
-        let has_priorities =
-            (captured.notes().filter_map(|note| note.downcast_ref::<LaunchOptions>()))
-                .any(|options| options.priority.is_some());
+        let options = || captured.notes().filter_map(|note| note.downcast_ref::<LaunchOptions>());
+        let has_priorities = options().any(|options| options.priority.is_some());
+        let extent = if options().next().is_some() { Extent::All } else { Extent::ClustersOnly };
+        let bodies = captured.notes().filter_map(|note| note.downcast_ref::<Bodies>());
+        let bodies =
+            Vec::from_iter(bodies.flat_map(|bodies| &bodies.graphs).map(|body| body.get()));
         let (withheld, mut uses) = (captured.take_withheld(), captured.into_uses());
-        let is_known =
-            |kept: &Kept| kept.shape == shape && matches!(kept.form, Form::Whole(_, true));
+        let is_known = |kept: &Kept| {
+            kept.shape == shape && matches!(kept.form, Form::Whole(Whole { is_no_line: true, .. }))
+        };
         let is_no_line = withheld.is_some() || self.kept.iter().any(is_known);
         // A copy between devices names its contexts, which its node does not tell.
         let is_local = || uses.check(device, false).is_ok();
@@ -169,17 +183,24 @@ impl Steps {
             // SAFETY: the uses are the capture's, and the old modules are kept.
             unsafe { chain.launch(line, &uses, stream) }.map(|has_made| is_new |= has_made)
         } else {
+            let mut settings = Vec::new();
+            for each in [graph.get()].into_iter().chain(bodies) {
+                // SAFETY: the caller vouches for the graph, which owns its bodies.
+                settings
+                    .extend(ext::enter(device, || unsafe { Settings::of_graph(each, extent) })?);
+            }
             // SAFETY: the graph is complete, and `uses` has all that it uses.
-            let update = |kept: &mut Kept| unsafe { kept.update(graph, has_priorities) };
-            // SAFETY: as above.
-            let make = || unsafe { Instance::new(device, graph.get(), has_priorities) };
-            is_new = self.bring_forward(shape, update, || Ok(Form::Whole(make()?, false)))?;
-            let Form::Whole(instance, is_known) = &mut self.kept[0].form else {
-                unreachable!("it is whole")
+            let update = |kept: &mut Kept| unsafe { kept.update(graph, &settings, has_priorities) };
+            let make = || {
+                // SAFETY: as above.
+                let instance = unsafe { Instance::new(device, graph.get(), has_priorities) }?;
+                Ok(Form::Whole(Whole { instance, settings: settings.clone(), is_no_line }))
             };
-            *is_known = is_no_line;
+            is_new = self.bring_forward(shape, update, make)?;
+            let Form::Whole(whole) = &mut self.kept[0].form else { unreachable!("it is whole") };
+            whole.is_no_line = is_no_line;
             // SAFETY: `replay` orders the stream for all that it uses.
-            uses.replay(stream, || unsafe { instance.launch(stream) })
+            uses.replay(stream, || unsafe { whole.instance.launch(stream) })
         };
         uses.keep_modules();
         // After a failure, some of its nodes may still have the old kernels.
@@ -218,8 +239,16 @@ impl Kept {
     /// # Safety
     ///
     /// As [`Instance::update`].
-    unsafe fn update(&mut self, graph: &RawGraph, has_priorities: bool) -> Result<bool> {
-        let Form::Whole(instance, _) = &mut self.form else { return Ok(false) };
+    unsafe fn update(
+        &mut self,
+        graph: &RawGraph,
+        settings: &[Settings],
+        has_priorities: bool,
+    ) -> Result<bool> {
+        let instance = match &mut self.form {
+            Form::Whole(whole) if whole.settings == settings => &mut whole.instance,
+            _ => return Ok(false),
+        };
         // SAFETY: as the caller promises.
         match unsafe { instance.update(graph.get(), has_priorities) } {
             Ok(()) => Ok(true),

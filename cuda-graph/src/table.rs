@@ -1,5 +1,6 @@
 //! A graph of the driver's, and what the driver does not know about each of its nodes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cuda_driver::Device;
@@ -7,9 +8,9 @@ use cuda_driver::ext::{self, Handle, LaunchOptions, RawGraph, Uses};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID as Id};
 
 use crate::conditional::Bodies;
-use crate::edges::Users;
 use crate::kind::noun;
-use crate::{Node, Result, Task, invalid, raw};
+use crate::users::Users;
+use crate::{Node, Result, Task, invalid, raw, settings};
 
 /// A graph's executables share it, since the driver names their nodes by the graph's. Its lock is
 /// what keeps two threads from using the driver's graph together.
@@ -20,11 +21,12 @@ pub(crate) struct Table {
     pub(crate) original: Option<(u64, usize)>,
     pub(crate) raw: RawGraph,
     /// By the nodes' indices, which are not given out again.
-    pub(crate) entries: Vec<Option<Entry>>,
+    pub(crate) entries: BTreeMap<usize, Entry>,
+    pub(crate) next_index: usize,
     /// What belongs to no one node.
     pub(crate) loose: Uses,
-    /// None if it has to be made again from the entries.
-    pub(crate) users: Option<Users>,
+    /// An index of the entries' uses.
+    pub(crate) users: Users,
     /// Whether a failed edit could not be undone, so that the graph must not run.
     pub(crate) is_spoiled: bool,
     /// The body that new nodes go into.
@@ -41,6 +43,8 @@ pub(crate) struct Entry {
     pub(crate) body: Option<Body>,
     /// The nodes that it directly follows.
     pub(crate) after: Vec<(usize, sys::CUgraphEdgeData)>,
+    /// The nodes that directly follow it.
+    pub(crate) followers: BTreeSet<usize>,
     pub(crate) uses: Uses,
     pub(crate) options: LaunchOptions,
     /// For a conditional.
@@ -49,8 +53,8 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(raw: sys::CUgraphNode, type_: Type, body: Option<Body>) -> Self {
-        let (after, uses, options, bodies) = Default::default();
-        Self { raw: Handle::new(raw), type_, body, after, uses, options, bodies }
+        let (after, followers, uses, options, bodies) = Default::default();
+        Self { raw: Handle::new(raw), type_, body, after, followers, uses, options, bodies }
     }
 
     /// Fails unless the node can be changed to do `task`.
@@ -78,6 +82,7 @@ impl Table {
             original,
             raw,
             entries,
+            next_index: 0,
             loose,
             users,
             is_spoiled,
@@ -90,23 +95,32 @@ impl Table {
     }
 
     pub(crate) fn index(&self, node: Node) -> Result<usize> {
-        match self.entries.get(node.index).filter(|_| node.graph == self.id) {
-            Some(Some(_)) => Ok(node.index),
-            Some(None) => Err(invalid(format!("{node:?} has been removed"))),
-            None => Err(invalid(format!("{node:?} is a node of another graph"))),
+        if node.graph != self.id {
+            return Err(invalid(format!("{node:?} is a node of another graph")));
         }
+        if !self.entries.contains_key(&node.index) {
+            return Err(invalid(format!("{node:?} has been removed")));
+        }
+        Ok(node.index)
     }
 
     pub(crate) fn entry(&self, index: usize) -> &Entry {
-        self.entries[index].as_ref().expect("only live nodes are referred to")
+        self.entries.get(&index).expect("only live nodes are referred to")
     }
 
     pub(crate) fn entry_mut(&mut self, index: usize) -> &mut Entry {
-        self.entries[index].as_mut().expect("only live nodes are referred to")
+        self.entries.get_mut(&index).expect("only live nodes are referred to")
+    }
+
+    /// Gives `entry` the next index.
+    pub(crate) fn insert(&mut self, entry: Entry) -> usize {
+        self.entries.insert(self.next_index, entry);
+        self.next_index += 1;
+        self.next_index - 1
     }
 
     pub(crate) fn live(&self) -> impl DoubleEndedIterator<Item = (usize, &Entry)> {
-        self.entries.iter().enumerate().filter_map(|(index, entry)| Some((index, entry.as_ref()?)))
+        self.entries.iter().map(|(&index, entry)| (index, entry))
     }
 
     /// The nodes that are directly in `body`, or else in none.
@@ -116,12 +130,8 @@ impl Table {
 
     /// The nodes of the open body that no other follows.
     pub(crate) fn ends(&self) -> Vec<Node> {
-        let followed = self.within(self.open).flat_map(|index| &self.entry(index).after);
-        let followed = rustc_hash::FxHashSet::from_iter(followed.map(|&(before, _)| before));
-        self.within(self.open)
-            .filter(|index| !followed.contains(index))
-            .map(|index| self.node(index))
-            .collect()
+        let ends = self.within(self.open).filter(|&index| self.entry(index).followers.is_empty());
+        ends.map(|index| self.node(index)).collect()
     }
 
     /// The driver's graph that has the nodes of `body`.
@@ -150,6 +160,7 @@ impl Table {
         params: &mut sys::CUgraphNodeParams,
         uses: &Uses,
         options: LaunchOptions,
+        cluster: Option<[u32; 3]>,
         after: &[Node],
     ) -> Result<usize> {
         let after = self.predecessors(after, uses)?;
@@ -174,19 +185,21 @@ impl Table {
             let set = |attribute: sys::CUlaunchAttribute| unsafe {
                 sys::cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)
             };
-            options.attributes().filter(is_nodes).try_for_each(set).map(|()| node).inspect_err(
-                |_| {
-                    // SAFETY: nothing refers to the node yet.
-                    let destroyed = ext::insist(|| unsafe { sys::cuGraphDestroyNode(node) });
-                    self.is_spoiled |= destroyed.is_err();
-                },
-            )
+            let configured = options.attributes().filter(is_nodes).try_for_each(set);
+            let configured = configured.and_then(|()| match cluster {
+                // SAFETY: as above.
+                Some(_) => unsafe { settings::set_cluster(node, cluster) },
+                None => Ok(()),
+            });
+            configured.map(|()| node).inspect_err(|_| {
+                // SAFETY: nothing refers to the node yet.
+                let destroyed = ext::insist(|| unsafe { sys::cuGraphDestroyNode(node) });
+                self.is_spoiled |= destroyed.is_err();
+            })
         })?;
-        let index = self.entries.len();
-        let (after, entry) =
-            (after.into_iter().zip(data).collect(), Entry::new(node, params.type_, self.open));
-        self.entries.push(Some(Entry { after, options, ..entry }));
-        self.users.iter_mut().for_each(|users| users.note_latest(index, uses));
+        let index = self.insert(Entry { options, ..Entry::new(node, params.type_, self.open) });
+        after.into_iter().zip(data).for_each(|(from, data)| self.note_edge(from, index, data));
+        self.users.add(index, uses);
         Ok(index)
     }
 
@@ -196,38 +209,43 @@ impl Table {
     ///
     /// As [`Graph::remove`](crate::Graph::remove).
     pub(crate) unsafe fn remove(&mut self, index: usize, released: &mut Vec<Uses>) -> Result<()> {
-        let is_inside = |entry: &Entry| entry.body.is_some_and(|(outer, _)| outer == index);
-        let tests = self.entry(index).bodies.iter().filter_map(|bodies| bodies.test);
-        let inside =
-            self.live().rev().filter(|(_, entry)| is_inside(entry)).map(|(inner, _)| inner);
-        // Its test goes first, so that a loop which has lost part of its body never runs.
-        for part in Vec::from_iter(tests.chain(inside)) {
-            if self.entries[part].is_some() {
-                // SAFETY: it has no use without the conditional.
-                unsafe { self.remove(part, released) }?;
+        if let Some(bodies) = &self.entry(index).bodies {
+            let is_inside = |entry: &Entry| entry.body.is_some_and(|(outer, _)| outer == index);
+            let inside =
+                self.live().rev().filter(|(_, entry)| is_inside(entry)).map(|(inner, _)| inner);
+            // Its test goes first, so that a loop which has lost part of its body never runs.
+            for part in Vec::from_iter(bodies.test.into_iter().chain(inside)) {
+                if self.entries.contains_key(&part) {
+                    // SAFETY: it has no use without the conditional.
+                    unsafe { self.remove(part, released) }?;
+                }
             }
         }
 
-        let is_next = |entry: &Entry| entry.after.iter().any(|&(before, _)| before == index);
-        let next =
-            Vec::from_iter(self.live().filter(|(_, entry)| is_next(entry)).map(|(next, _)| next));
         let entry = self.entry(index);
+        let before = Vec::from_iter(entry.after.iter().map(|&(before, _)| before));
+        let followers = Vec::from_iter(entry.followers.iter().copied());
         if entry.bodies.is_none() {
             // SAFETY: the node is live, and the caller vouches for the graph without it.
             ext::enter(&self.device, || unsafe { sys::cuGraphDestroyNode(entry.raw.get()) })?;
-            next.iter().for_each(|&next| {
-                self.entry_mut(next).after.retain(|&(before, _)| before != index)
-            });
+            before.iter().for_each(|&from| _ = self.entry_mut(from).followers.remove(&index));
+            for &to in &followers {
+                self.entry_mut(to).after.retain(|&(from, _)| from != index);
+            }
+            if !before.is_empty() && !followers.is_empty() {
+                self.users.forget_order(self.next_index);
+            }
         } else {
             // The driver instantiates no graph that has lost a conditional, so an empty one stays.
-            let before = Vec::from_iter(entry.after.iter().map(|&(before, _)| (before, index)));
-            for (from, to) in before.into_iter().chain(next.iter().map(|&next| (index, next))) {
+            let incoming = before.into_iter().map(|from| (from, index));
+            for (from, to) in incoming.chain(followers.into_iter().map(|to| (index, to))) {
                 // SAFETY: the caller vouches for the graph without the node.
                 unsafe { self.remove_edge(from, to) }?;
             }
         }
-        self.users = None;
-        released.extend(self.entries[index].take().map(|entry| entry.uses));
+        let entry = self.entries.remove(&index).expect("it is live");
+        self.users.remove(index, &entry.uses);
+        released.push(entry.uses);
         Ok(())
     }
 }

@@ -179,6 +179,11 @@ impl Task {
         }
     }
 
+    /// The blocks in a cluster of its kernel, whether the launch or the kernel says so.
+    pub(crate) fn cluster(&self) -> Option<[u32; 3]> {
+        if let Work::Kernel(call, _) = &self.work { call.cluster(0) } else { None }
+    }
+
     /// Calls `visit` with the driver's description of it, which is valid until that returns.
     pub(crate) fn with_params<R>(
         &self,

@@ -54,6 +54,22 @@ impl Sim {
         plan(Vec::new(), nth, code);
     }
 
+    /// Kills the primary context of a device, as a failure of the hardware would. Its queued work is
+    /// dropped, and its calls return `code` from now on.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such device.
+    #[track_caller]
+    pub fn kill_device(&self, ordinal: usize, code: CUresult) {
+        let mut world = Locked::new();
+        let primary = world.devices.get(ordinal).map(|device| device.primary);
+        primary.inspect(|&context| world.contexts[context].fault = Some(code));
+        world.has_changed = true;
+        drop(world);
+        assert!(primary.is_some(), "there is no device {ordinal}");
+    }
+
     /// The symbols that any thread has called since they were last taken, in order.
     pub fn take_calls(&self) -> Vec<&'static str> {
         Locked::new().calls.replace(Vec::new()).unwrap_or_default()

@@ -88,3 +88,43 @@ fn any_failed_call_is_an_error_or_made_good_and_leaves_no_trace() {
         assert!(errors > made_good);
     });
 }
+
+#[test]
+fn a_device_that_dies_during_a_download_is_reported_as_dead() {
+    fn check(sim: &Sim, code: CUresult) {
+        let device = Device::open(0).unwrap();
+        let stream = device.new_stream().unwrap();
+        let x = cuda_core::Buffer::<u32>::zeros(&stream, 64).unwrap();
+        let hold = sim.hold(stream.as_raw());
+        sim.take_calls();
+        let downloaded = std::thread::scope(|threads| {
+            let download = threads.spawn(|| x.to_vec(&stream).map(drop));
+            while !sim.take_calls().contains(&"cuMemcpyDtoHAsync_v2") {
+                std::thread::yield_now();
+            }
+            sim.kill_device(0, code);
+            drop(hold);
+            download.join().unwrap()
+        });
+        let mut values = [0; 64];
+        let lent = cuda_core::scope(|scope| scope.lend_mut(&mut values).copy_from(&stream, &x));
+        for outcome in [downloaded, lent, stream.synchronize(), device.check_alive()] {
+            let error = outcome.unwrap_err();
+            let dead = (cuda_core::ErrorKind::ContextDead, Some(code.0));
+            assert_eq!((error.kind(), error.code()), dead, "{error}");
+        }
+    }
+    Machine::new().run(|sim| check(sim, CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE));
+    Machine::new().run(|sim| check(sim, CUresult::CUDA_ERROR_UNKNOWN));
+}
+
+#[test]
+fn a_wait_that_fails_once_does_not_make_the_device_count_as_dead() {
+    Machine::new().run(|sim| {
+        let stream = Device::open(0).unwrap().new_stream().unwrap();
+        let x = cuda_core::Buffer::from_slice(&stream, &[7]).unwrap();
+        sim.fail("cuStreamSynchronize", 1, INJECTED);
+        assert_eq!(x.to_vec(&stream).unwrap_err().kind(), cuda_core::ErrorKind::Other);
+        assert_eq!(x.to_vec(&stream).unwrap(), [7]);
+    });
+}

@@ -182,3 +182,28 @@ fn a_mapping_in_the_addresses_of_another_device_is_forgotten_when_it_goes() {
         assert_eq!(a.read(&b.filled(32, 7)).unwrap(), [7; 32]);
     });
 }
+
+#[test]
+fn a_graph_copies_between_devices_once_either_reaches_the_other() {
+    Machine::new().devices(2).run(|_| {
+        let ([a, b], mut steps) = ([0, 1].map(Gpu::open), Steps::new(&Device::open(0).unwrap()));
+        let (mut here, mut there) = (a.filled(32, 1), b.filled(32, 2));
+        let whole = cuda_core::Region::new([16, 2]);
+        let refused = |s: &Stream| {
+            let mut batch = cuda_core::Batch::new();
+            batch.copy(&mut there, &here)?;
+            let batched = batch.queue(s);
+            for copy in [batched, here.copy_from(s, &there), here.copy_region(s, &there, whole)] {
+                assert_fails(copy, ErrorKind::Capture, &["enable_peer_access"]);
+            }
+            here.fill(s, 3)
+        };
+        steps.run(&a.stream, refused).unwrap();
+        b.device.enable_peer_access(&a.device).unwrap();
+        let there_and_back = |s: &Stream| {
+            there.copy_from(s, &here).and(here.fill(s, 0)).and(here.copy_region(s, &there, whole))
+        };
+        steps.run(&a.stream, there_and_back).unwrap();
+        assert_eq!([a.read(&here).unwrap(), b.read(&there).unwrap()], [[3; 32]; 2]);
+    });
+}

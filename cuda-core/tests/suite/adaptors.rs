@@ -192,3 +192,13 @@ fn a_replaced_default_serves_new_buffers_and_lives_as_long_as_they_do() {
     let refused = set_default_resource(&device(), Arc::new(PageableMemory::new())).map(drop);
     assert_fails(refused, ErrorKind::InvalidArgument, &["pageable memory", "default"]);
 }
+
+#[test]
+fn a_limit_loses_no_quota_when_its_upstream_panics() {
+    let [a] = streams();
+    let full = Limited::new(PageableMemory::new(), 0);
+    let limited = Limited::new(OnFailure::new(full, |_, _| panic!("in the upstream")), 100);
+    let allocate = || Buffer::<u8>::uninit_in(&a, 100, limited.clone());
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(allocate)).is_err());
+    assert_eq!(limited.live_bytes(), 0);
+}

@@ -172,3 +172,47 @@ fn an_optional_buffer_is_null_or_is_ordered() {
         assert_eq!(values, [if reads { 5 } else { 9 }, 0]);
     }
 }
+
+/// A buffer that is shared until one of its clones is written.
+#[derive(Clone)]
+struct CopyOnWrite(std::sync::Arc<Buffer<u32>>, cuda_core::Stream);
+
+impl std::ops::Deref for CopyOnWrite {
+    type Target = cuda_core::DeviceSlice<u32>;
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for CopyOnWrite {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        if std::sync::Arc::strong_count(&self.0) > 1 {
+            self.0 = self.0.clone_on(&self.1).unwrap().into();
+        }
+        std::sync::Arc::get_mut(&mut self.0).unwrap()
+    }
+}
+
+#[test]
+fn memory_that_is_written_is_reached_through_deref_mut() {
+    let ([a], grid) = (streams(), one_thread());
+    let original = CopyOnWrite(Buffer::from_slice(&a, &[1]).unwrap().into(), a.clone());
+    let [mut launched, mut optional, mut listed, mut in_a_graph, mut lent] =
+        [(); 5].map(|()| original.clone());
+    let (dynamic, mut list) = (module().kernel::<Dynamic>("add").unwrap(), ArgList::new());
+    list.push::<*mut u32>(&mut listed).push(1u32).push(1u32);
+    let mut graph = cuda_core::Graph::new(&device()).unwrap();
+    // SAFETY: each touches the one value.
+    unsafe {
+        KERNELS.add.launch(&a, grid, (&mut launched, 1, 1)).unwrap();
+        KERNELS.add.launch(&a, grid, (Some(&mut optional), 1, 1)).unwrap();
+        dynamic.launch(&a, grid, &list).unwrap();
+        let task = cuda_core::Task::kernel(&KERNELS.add, grid, (&mut in_a_graph, 1, 1));
+        graph.add(task.unwrap(), &[]).unwrap();
+        let fill = |raw, to| cuda_core::sys::driver::cuMemsetD32Async(to as u64, 2, 1, raw);
+        a.with_raw(&mut lent, |raw, to: *mut u32| fill(raw, to)).unwrap().unwrap();
+    }
+    graph.instantiate().unwrap().launch(&a).unwrap();
+    let all = [original, launched, optional, listed, in_a_graph, lent];
+    assert_eq!(all.map(|buffer| buffer.get(&a, 0).unwrap()), [1, 2, 2, 2, 2, 2]);
+}

@@ -3,22 +3,25 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use cuda_core::{Buffer, MemoryResource, Pool, Steps, Stream};
+use cuda_core::{Buffer, Graph, MemoryResource, Pool, Steps, Stream, Task};
 
 use crate::fixture::*;
 
 struct Counting;
 
 thread_local! {
- static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
- /// What this thread has allocated, less what it has freed.
- static BYTES: Cell<isize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    /// What this thread has allocated, less what it has freed.
+    static BYTES: Cell<isize> = const { Cell::new(0) };
+    /// All that it has allocated.
+    static TOTAL_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 // SAFETY: it forwards to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        TOTAL_BYTES.set(TOTAL_BYTES.get() + layout.size());
         BYTES.set(BYTES.get() + layout.size() as isize);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
@@ -83,6 +86,32 @@ fn a_pool_does_not_grow_as_streams_come_and_go() {
     // What is kept of one stream takes about 400 bytes.
     assert!(after - before < 200_000, "{before} and then {after}");
     assert_eq!(pool.statistics().held_bytes, 64 << 20);
+}
+
+/// A search of the graph allocates for each node that it visits, so the bytes stand for its time.
+#[test]
+fn adding_and_removing_a_node_costs_no_more_in_a_large_or_an_old_graph() {
+    let ([a], mut graph) = (streams(), Graph::new(&device()).unwrap());
+    let [mut x, mut weights] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 1).unwrap());
+    graph.add(Task::fill(&mut weights, 1).unwrap(), &[]).unwrap();
+    let mut cost_of_adding = |count: usize, removes: bool| {
+        let before = (TOTAL_BYTES.get(), BYTES.get());
+        for _ in 0..count {
+            let node = graph.add(Task::copy(&mut x, &weights).unwrap(), &[]).unwrap();
+            if removes {
+                // SAFETY: nothing follows it.
+                unsafe { graph.remove(node) }.unwrap();
+            }
+        }
+        ((TOTAL_BYTES.get() - before.0) / count, BYTES.get() - before.1)
+    };
+    let [(young, _), _, (old, kept)] =
+        [1000, 20_000, 1000].map(|count| cost_of_adding(count, true));
+    assert!(old <= 2 * young && kept < 10_000, "{young} and then {old} bytes a node, {kept} kept");
+    let [_, (small, _), _, (large, _)] =
+        [500, 500, 19_000, 500].map(|it| cost_of_adding(it, false));
+    assert!(large <= 2 * small, "{small} and then {large} bytes a node");
+    assert!(graph.edges().unwrap().len() <= 2 * 20_500);
 }
 
 /// What the C library's allocator has handed out, to us and to the driver.

@@ -136,12 +136,32 @@ fn in_a_forked_child_calls_fail_and_drops_leak() {
 }
 
 #[test]
+fn a_fork_after_another_library_has_started_cuda_is_named_as_the_cause() {
+    isolate(&[], || {
+        cuda_sim::init();
+        let mut status = -1;
+        // SAFETY: the child only uses this library and the allocator, and then leaves at once.
+        unsafe {
+            cuda_core::sys::driver::cuInit(0).unwrap();
+            let child = libc::fork();
+            if child == 0 {
+                let opened = cuda_core::Device::open(0);
+                libc::_exit(i32::from(!opened.is_err_and(|e| e.to_string().contains("`fork`"))));
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
+    });
+}
+
+#[test]
 fn after_a_kernel_faults_errors_say_so_and_everything_drops() {
     isolate(&[], || {
         let ([stream], (send, receive)) = (streams(), mpsc::channel());
         let (things, fault) = (everything(&stream), module().kernel::<()>("fault").unwrap());
         let mut x = Buffer::uninit(&stream, 1).unwrap();
         fill_after(&stream, &mut x, 1, 10 * SLOW);
+        device().check_alive().unwrap();
         // SAFETY: the kernel touches no memory.
         unsafe { fault.launch(&stream, one_thread(), ()) }.unwrap();
         stream.host_callback(move || send.send(()).unwrap()).unwrap();
@@ -149,6 +169,7 @@ fn after_a_kernel_faults_errors_say_so_and_everything_drops() {
         for result in [x.to_vec(&stream).map(drop), stream.synchronize(), add(&stream, &mut x, 1)] {
             assert_fails(result, ErrorKind::ContextDead, &["context is dead"]);
         }
+        assert_fails(device().check_alive(), ErrorKind::ContextDead, &["faulted"]);
         assert!(receive.recv().is_err(), "the callback is dropped without running");
         drop((things, fault, x, stream));
     });

@@ -18,6 +18,7 @@ mod arguments;
 mod awaiting;
 mod buffers;
 mod building;
+mod cleaning_up;
 mod compound_copies;
 mod copies;
 mod devices;

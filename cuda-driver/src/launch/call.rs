@@ -27,6 +27,7 @@ struct Call {
     function: Handle<sys::CUfunction>,
     grid: Grid,
     shared_bytes: u32,
+    cluster: Option<[u32; 3]>,
     bytes: Range<usize>,
     starts: Range<usize>,
 }
@@ -85,7 +86,13 @@ impl Calls {
         }
         let (bytes, starts) = (first_byte..self.arguments.len(), first_start..self.starts.len());
         let Launch { grid, shared_bytes, .. } = *launch;
-        self.calls.push(Call { function: function.raw, grid, shared_bytes, bytes, starts });
+        let (cluster, function) = (function.cluster_of(launch), function.raw);
+        self.calls.push(Call { function, grid, shared_bytes, cluster, bytes, starts });
+    }
+
+    /// The blocks in a cluster of call `index`, whether its launch or its kernel says so.
+    pub fn cluster(&self, index: usize) -> Option<[u32; 3]> {
+        self.calls[index].cluster
     }
 
     /// Whether call `index` is known to be the same in both. Its kernel must still be loaded.

@@ -2,12 +2,14 @@
 
 mod arenas;
 mod capture;
+mod changing_options;
 mod conditionals;
 mod executables;
 mod explicit;
 mod forks;
 mod options;
 mod steps;
+mod unwritten;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};

@@ -66,11 +66,7 @@ fn programmatic_launches_priorities_and_windows_combine() {
     let (_, [plain, _]) = in_every_way(&increment, || eight_blocks().programmatic());
     for mut graph in graphs {
         assert!(graph.to_dot().unwrap().contains("node0 -> node1 [style=dashed]"));
-        assert_fails(
-            graph.instantiate().unwrap().update(&plain),
-            ErrorKind::GraphMismatch,
-            &["priorities"],
-        );
+        graph.instantiate().unwrap().update(&plain).unwrap();
         let nodes = graph.nodes().unwrap();
         let kind = graph.kind(nodes[1]).unwrap();
         let NodeKind::Kernel { is_programmatic, priority, shared_bytes, .. } = kind else {

@@ -193,6 +193,20 @@ fn another_context_is_a_device_of_its_own() {
         assert_fails(launch(&theirs, &mut x), ErrorKind::InvalidArgument, &["in the context"]);
         assert_all(&ours, &y, 42);
 
+        let mut steps = cuda_core::Steps::new(&device());
+        for value in 1..4 {
+            let there_and_back = |s: &Stream| {
+                let mut z = Buffer::from_slice(s, &[value; LEN])?;
+                y.copy_from(s, &z).and(z.fill(s, 0))?;
+                z.copy_region(s, &y, cuda_core::Region::new([LEN / 2, 2])).map(|()| z)
+            };
+            assert_all(&theirs, &steps.run(&ours, there_and_back).unwrap(), value);
+        }
+        let mut graph = Graph::new(&device()).unwrap();
+        graph.add(cuda_core::Task::copy(&mut y, &x).unwrap(), &[]).unwrap();
+        graph.instantiate().unwrap().launch(&ours).unwrap();
+        assert_all(&theirs, &y, 21);
+
         // Each has staging memory of its own.
         for stream in [&ours, &theirs] {
             let large = counting(4 * MIB as u32);

@@ -64,11 +64,14 @@ impl Chunks {
 
     /// Maps `parts` one after another into the gap at `start`. If that fails, nothing has changed.
     /// A moved chunk is at both addresses until its old one is [left](Self::leave).
-    pub(super) fn map(&mut self, start: u64, parts: &[Part]) -> Result<()> {
+    ///
+    /// `created` counts the new bytes that the driver gave, also if it then ran out.
+    pub(super) fn map(&mut self, start: u64, parts: &[Part], created: &mut u64) -> Result<()> {
         let (mut end, mut mapped) = (start, Vec::new());
         let outcome = parts.iter().try_for_each(|&part| {
             let chunk = self.map_one(end, part)?;
             mapped.push((end, chunk));
+            *created += if let Part::New(size) = part { size } else { 0 };
             end += chunk.size;
             Ok(())
         });

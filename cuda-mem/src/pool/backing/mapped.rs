@@ -162,10 +162,8 @@ impl Mapped {
 
         if growth.least > 0 {
             let least = growth.least.next_multiple_of(page);
-            let free = self.chunks.pages.device().free_memory()? as u64 / page * page;
-            if least > free {
-                return Ok(Err(least - free));
-            }
+            // That is only an estimate, so it limits growing ahead and never what is needed.
+            let free = (self.chunks.pages.device().free_memory()? as u64 / page * page).max(least);
             let mut at = gap.start + parts.iter().map(|(_, usable)| usable).sum::<u64>();
             let limit = at.saturating_add(growth.room);
             let end = (at + least).next_multiple_of(growth.step).min(gap.end).min(at + free);
@@ -186,10 +184,19 @@ impl Mapped {
             units.push(at..at + usable);
             at += self.chunks.size_of(part);
         }
-        if !parts.is_empty() {
-            self.chunks.map(gap.start, &Vec::from_iter(parts.iter().map(|(part, _)| *part)))?;
+        if parts.is_empty() {
+            return Ok(Ok(units));
         }
-        Ok(Ok(units))
+        let parts = Vec::from_iter(parts.iter().map(|(part, _)| *part));
+        let mut created = 0;
+        match self.chunks.map(gap.start, &parts, &mut created) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                // The chunk that was refused may have lacked as little as a page.
+                let lacking = growth.least.saturating_sub(created + growth.largest_chunk);
+                Ok(Err(lacking.max(page)))
+            }
+            mapped => mapped.map(|()| Ok(units)),
+        }
     }
 }
 

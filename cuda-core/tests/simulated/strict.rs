@@ -1,0 +1,29 @@
+//! A driver that does no more than NVIDIA documents. The whole suite runs on one too.
+
+use cuda_core::sys::driver as sys;
+use cuda_core::{Buffer, Device};
+use cuda_sim::Machine;
+
+use crate::demo;
+
+#[test]
+fn the_demo_runs_where_every_call_needs_a_current_context() {
+    Machine::new().strict(true).run(|_| {
+        let device = Device::open(0).unwrap();
+        let stream = device.new_stream().unwrap();
+        // SAFETY: the stream is live.
+        let raw = unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
+        assert_eq!(raw.unwrap_err().code(), Some(sys::CUresult::CUDA_ERROR_INVALID_CONTEXT.0));
+        demo::run(&device, 64, &mut |_| ()).unwrap();
+    });
+}
+
+#[test]
+fn more_can_be_allocated_than_the_driver_estimates_to_be_free() {
+    Machine::new().strict(true).memory(256 << 20).run(|_| {
+        let device = Device::open(0).unwrap();
+        let stream = device.new_stream().unwrap();
+        assert!(device.free_memory().unwrap() < 240 << 20);
+        assert_eq!(Buffer::<u8>::uninit(&stream, 240 << 20).unwrap().len(), 240 << 20);
+    });
+}

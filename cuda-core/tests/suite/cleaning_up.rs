@@ -1,0 +1,215 @@
+//! What is dropped goes back, whether or not the program ever calls `synchronize`.
+
+use std::ffi::c_void;
+use std::ops::DerefMut;
+use std::pin::pin;
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cuda_core::adaptors::Counted;
+use cuda_core::dlpack::{Abi, Managed, Tensor};
+use cuda_core::sys::driver as sys;
+use cuda_core::{
+    Buffer, DeviceSlice, ManagedMemory, OwnedSlice, PinnedBuffer, PinnedMemory, PointerInfo, Pool,
+    Registered, Signal, Stream, Transfer, Until, VirtualMemory, VirtualVec,
+};
+
+use crate::fixture::*;
+
+/// Fails if `is_done` is still false after ten seconds, in which this thread only sleeps.
+#[track_caller]
+fn eventually(is_done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < Duration::from_secs(10), "it has not happened");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn is_allocated(address: u64) -> bool {
+    PointerInfo::of(address).unwrap().is_some()
+}
+
+/// Drops `thing` in a host callback, which then sends on the result.
+fn drop_in_a_callback(stream: &Stream, thing: impl Send + 'static) -> mpsc::Receiver<()> {
+    let (mut thing, (send, receive)) = (Some(thing), mpsc::channel());
+    let callback = move || {
+        drop(thing.take());
+        let _ = send.send(());
+    };
+    stream.host_callback(callback).unwrap();
+    receive
+}
+
+/// Every way to wait for a stream that is not `synchronize`.
+const WAITS: [fn(&Stream); 4] = [
+    |stream| drop(Buffer::<u8>::zeros(stream, 1).unwrap().to_vec(stream).unwrap()),
+    |stream| {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(stream.finished()).unwrap();
+    },
+    |stream| {
+        let event = device().new_event().unwrap();
+        event.record(stream).and_then(|()| event.synchronize()).unwrap();
+    },
+    |stream| {
+        let mut host = Buffer::<u8>::uninit_in(stream, 1, PinnedMemory::new(&device())).unwrap();
+        host.fill(stream, 0).unwrap();
+        drop(host.read().unwrap());
+    },
+];
+
+#[test]
+fn any_wait_frees_what_callbacks_dropped_borrowed_owners_and_memory_over_a_threshold() {
+    let [stream] = streams();
+    let pool = Pool::builder(&device()).release_threshold(0).build().unwrap();
+    let lent = Arc::new(OwnedSlice::<u32>::uninit(&device(), 64).unwrap());
+    for wait in WAITS {
+        let pinned = PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap();
+        let address = pinned.address();
+        // SAFETY: the owner holds that many elements, which nothing else uses.
+        let borrowed = unsafe { OwnedSlice::borrow_raw(&stream, lent.address(), 64, lent.clone()) };
+        fill_after(&stream, &mut borrowed.unwrap(), 1, SLOW);
+        drop(Buffer::<u8>::zeros_in(&stream, 8 * MIB, pool.clone()).unwrap());
+        drop_in_a_callback(&stream, pinned);
+        wait(&stream);
+        // Another thread may be doing the same just now.
+        eventually(|| !is_allocated(address) && Arc::strong_count(&lent) == 1);
+        eventually(|| pool.statistics().held_bytes == 0);
+    }
+}
+
+#[test]
+fn a_program_that_never_waits_gets_its_memory_back_too() {
+    let [stream] = streams();
+    let pool = Pool::builder(&device()).release_threshold(0).build().unwrap();
+    let pinned = PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap();
+    let address = pinned.address();
+    let pooled = Buffer::<u8>::zeros_in(&stream, 8 * MIB, pool.clone()).unwrap();
+    drop_in_a_callback(&stream, (pinned, pooled)).recv().unwrap();
+    eventually(|| !is_allocated(address) && pool.statistics().held_bytes == 0);
+}
+
+#[test]
+fn allocating_keeps_up_with_what_callbacks_drop() {
+    let ([stream], counted) = (streams(), Counted::new(PinnedMemory::new(&device())));
+    for _ in 0..200 {
+        let buffer = Buffer::<u8>::uninit_in(&stream, MIB, counted.clone()).unwrap();
+        drop_in_a_callback(&stream, buffer).recv().unwrap();
+    }
+    assert!(counted.counts().peak_live_bytes <= 2 * MIB, "{:?}", counted.counts());
+}
+
+#[test]
+fn cleaning_up_does_not_stall_a_program_whose_stream_waits_for_it() {
+    let ([waiting, busy], signal) = (streams(), Signal::new(&device()).unwrap());
+    let (pinned, mut x) =
+        (PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap(), Buffer::zeros(&busy, 1).unwrap());
+    let address = pinned.address();
+    waiting.wait_value(&signal, Until::AtLeast(1)).unwrap();
+    let (finish, finished) = mpsc::channel();
+    let was_on_time = thread::scope(|threads| {
+        // This ends the wait even if the test is stuck.
+        let timer = threads.spawn(move || {
+            let was_on_time = finished.recv_timeout(Duration::from_secs(10)).is_ok();
+            signal.on_host().unwrap().store(1, std::sync::atomic::Ordering::Release);
+            was_on_time
+        });
+        drop_in_a_callback(&busy, pinned).recv().unwrap();
+        for _ in 0..10 {
+            thread::sleep(Duration::from_millis(50));
+            x.fill(&busy, 1u32).and_then(|()| x.to_vec(&busy)).unwrap();
+        }
+        assert!(is_allocated(address));
+        let _ = finish.send(());
+        timer.join().unwrap()
+    });
+    assert!(was_on_time);
+    eventually(|| !is_allocated(address));
+}
+
+#[test]
+fn dropping_a_transfers_future_does_not_wait_for_its_copy() {
+    fn check<B: DerefMut<Target = DeviceSlice<u32>>>(make: impl FnOnce(&Stream) -> B) {
+        let [stream] = streams();
+        let (x, host) = (Buffer::zeros(&stream, 64).unwrap(), make(&stream));
+        let (address, gate) = (host.address(), Gate::close(&stream));
+        {
+            let mut future = pin!(Transfer::download(&stream, &x, host).unwrap().finished());
+            assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        }
+        assert!(is_allocated(address));
+        gate.open();
+        eventually(|| !is_allocated(address));
+    }
+    let device = device();
+    check(|_| PinnedBuffer::zeros(&device, 64).unwrap());
+    check(|_| Registered::new(&device, vec![0; 64]).unwrap());
+    check(|s| Buffer::uninit_in(s, 64, PinnedMemory::new(&device)).unwrap());
+    check(|s| Buffer::uninit_in(s, 64, ManagedMemory::new(&device).unwrap()).unwrap());
+    check(|s| {
+        let pool = Pool::builder(&device).upstream(PinnedMemory::new(&device)).build().unwrap();
+        Buffer::uninit_in(s, 64, pool).unwrap()
+    });
+    check(|_| {
+        let on_host = VirtualMemory::on_host(&device, None).unwrap();
+        let mut vector = VirtualVec::new_in(64, &on_host).unwrap();
+        vector.grow_uninit(64).unwrap();
+        vector
+    });
+}
+
+#[test]
+fn a_deleter_may_be_called_in_another_librarys_callback() {
+    unsafe extern "C" fn delete(managed: *mut c_void) {
+        // SAFETY: the test gives up the box.
+        drop(unsafe { Box::from_raw(managed.cast::<Managed>()) });
+    }
+    let [ours, theirs] = streams();
+    // SAFETY: the owner keeps the stream, which nobody captures.
+    let consumer = unsafe { Stream::borrow_raw(&device(), theirs.as_raw(), theirs) }.unwrap();
+    let mut pinned = PinnedBuffer::<u32>::zeros(&device(), 64).unwrap();
+    pinned.fill(&ours, 1).unwrap();
+    let address = pinned.address();
+    let managed = Tensor::new(&mut pinned, &[64]).unwrap().export(&consumer, Abi::Versioned);
+    let managed = Box::into_raw(Box::new(managed.unwrap())).cast();
+    drop(pinned);
+    // SAFETY: the stream is live, and the function takes over the box.
+    let queue = |raw, ()| unsafe { sys::cuLaunchHostFunc(raw, Some(delete), managed) };
+    consumer.with_raw((), queue).unwrap().unwrap();
+    eventually(|| !is_allocated(address));
+}
+
+#[test]
+fn work_that_the_host_has_seen_finish_makes_no_other_stream_wait() {
+    let ways: [fn(&Stream); 4] = [
+        |_| device().synchronize().unwrap(),
+        |stream| eventually(|| stream.is_idle().unwrap()),
+        WAITS[2],
+        |stream| {
+            let event = device().new_event().unwrap();
+            event.record(stream).unwrap();
+            eventually(|| event.is_done().unwrap());
+        },
+    ];
+    for see_finish in ways {
+        let ([a, b], signal) = (streams(), Signal::new(&device()).unwrap());
+        let x = Buffer::from_slice_in(&a, &[7u32], pool()).unwrap();
+        see_finish(&a);
+        // The library would record an event before a wait of its own, so this one is raw.
+        // SAFETY: the signal outlives the wait, which ends below.
+        let wait = || unsafe { sys::cuStreamWaitValue64_v2(a.as_raw(), signal.address(), 1, 0) };
+        b.with_raw((), |_, ()| wait()).unwrap().unwrap();
+        let (send, receive) = mpsc::channel();
+        let read = thread::scope(|threads| {
+            threads.spawn(|| _ = send.send(x.to_vec(&b).unwrap()));
+            let read = receive.recv_timeout(Duration::from_secs(5));
+            signal.on_host().unwrap().store(1, std::sync::atomic::Ordering::Release);
+            read
+        });
+        a.synchronize().unwrap();
+        assert_eq!(read, Ok(vec![7]));
+    }
+}
