@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
+use cuda_sys::ext::Activity;
 use cuda_sys::nvrtc as sys;
 
 use crate::flags::Flags;
@@ -19,9 +20,11 @@ use crate::{Arch, Error, ErrorKind, Format, Image, Installation, Result};
 ///
 /// # Errors
 ///
-/// [`ErrorKind::CompilerNotFound`], listing every place tried.
+/// [`ErrorKind::CompilerNotFound`], listing every place tried, and [`ErrorKind::Forbidden`] as
+/// for [`Program::to_cubin`](crate::Program::to_cubin).
 #[doc(alias = "nvrtcGetSupportedArchs", alias = "nvrtcGetNumSupportedArchs")]
 pub fn supported_archs() -> Result<Vec<Arch>> {
+    let _activity = Activity::begin()?;
     let mut count = 0;
     // SAFETY: the pointer is valid for a write.
     unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }?;
@@ -65,13 +68,12 @@ pub(crate) struct Answer {
 
 impl Request<'_> {
     pub(crate) fn run(self) -> Answer {
-        foreign::call(|| match Handle::new(self) {
-            Ok(handle) => {
-                let output = handle.compile(self);
-                Answer { log: handle.log(), output }
-            }
-            Err(error) => Answer { log: String::new(), output: Err(error) },
-        })
+        let answer = foreign::call(|| {
+            let handle = Handle::new(self)?;
+            let output = handle.compile(self);
+            Ok(Answer { log: handle.log(), output })
+        });
+        answer.flatten().unwrap_or_else(|error| Answer { log: String::new(), output: Err(error) })
     }
 }
 

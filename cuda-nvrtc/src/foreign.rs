@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Mutex;
 
 use corosensei::stack::DefaultStack;
+use cuda_sys::ext::Activity;
 
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
@@ -19,12 +20,15 @@ const STACK_BYTES: usize = 512 << 20;
 
 /// Runs a compilation or a link on a deep stack, and keeps the C locale as it is. A new thread
 /// would start with cold caches, which adds a twentieth to a small compilation.
-pub(crate) fn call<R>(work: impl FnOnce() -> R) -> R {
+///
+/// Fails without running `work` if the process has begun to exit.
+pub(crate) fn call<R>(work: impl FnOnce() -> R) -> Result<R> {
+    let _activity = Activity::begin()?;
     let _locale = KeptLocale::new();
-    match DefaultStack::new(STACK_BYTES) {
+    Ok(match DefaultStack::new(STACK_BYTES) {
         Ok(stack) => corosensei::on_stack(stack, work),
         Err(_) => work(),
-    }
+    })
 }
 
 /// NVRTC 12.4 leaves the locale of the whole process changed. The last of the calls that overlap

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs};
 
+use cuda_sys::ext::Activity;
+
 use crate::flags::{self, Flags};
 use crate::includes::without_bom;
 use crate::job::Job;
@@ -146,6 +148,8 @@ impl Program {
     /// - [`ErrorKind::Unsupported`] if this NVRTC does not know `arch`.
     /// - [`ErrorKind::InvalidArgument`] for a NUL in any input, or an option that this NVRTC or
     ///   this kind of output cannot apply. Also as [`Cache::global`], if it has no other cache.
+    /// - [`ErrorKind::Forbidden`] while the process exits, and in the child of a `fork` that
+    ///   happened while another thread was compiling or linking.
     #[doc(alias = "nvrtcCompileProgram", alias = "nvrtcGetCUBIN", alias = "nvrtcGetCUBINSize")]
     pub fn to_cubin(&self, arch: Arch) -> Result<Image> {
         self.compile(Format::Cubin, arch, None)
@@ -187,6 +191,7 @@ impl Program {
         arch: Arch,
         cache: Option<&Cache>,
     ) -> Result<Image> {
+        let _activity = Activity::begin()?;
         Job::new(self, format, arch)?.run(Cache::or_global(self.cache.as_ref().or(cache))?)
     }
 }

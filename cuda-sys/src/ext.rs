@@ -3,6 +3,7 @@
 use crate::nvrtc::Installation;
 use crate::{Image, Result};
 
+pub use crate::activity::Activity;
 pub use crate::image::elf::{Elf, Symbol};
 pub use crate::image::names::{CppType, Name, Passing};
 pub use crate::load::driver::driver_file;

@@ -18,6 +18,7 @@ compile_error!("cuda-sys supports 64-bit Linux only");
 
 #[macro_use]
 mod function;
+mod activity;
 mod arch;
 mod diagnostic;
 mod error;

@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, fmt};
 
-use cuda_sys::ext::Located;
+use cuda_sys::ext::{Activity, Located};
 use disk::Disk;
 use memory::{Memory, Outcome};
 pub(crate) use wire::{Writer, digest};
@@ -90,9 +90,11 @@ impl Cache {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if `CUDA_CORE_CACHE_MIB` is no number.
+    /// [`ErrorKind::InvalidArgument`] if `CUDA_CORE_CACHE_MIB` is no number, and
+    /// [`ErrorKind::Forbidden`] as for [`Program::to_cubin`](crate::Program::to_cubin).
     pub fn global() -> Result<&'static Self> {
         static GLOBAL: LazyLock<Result<Cache>> = LazyLock::new(Cache::from_variables);
+        let _activity = Activity::begin()?;
         GLOBAL.as_ref().map_err(Error::clone)
     }
 
@@ -121,7 +123,11 @@ impl Cache {
 
     /// What it has done in this process.
     pub fn statistics(&self) -> CacheStatistics {
-        lock(&self.0.statistics).clone()
+        match Activity::begin() {
+            Ok(_activity) => lock(&self.0.statistics).clone(),
+            // In a forked child, the thread that holds the lock may not exist.
+            Err(_) => self.0.statistics.try_lock().map(|now| now.clone()).unwrap_or_default(),
+        }
     }
 
     fn of(memory: Option<Memory>, disk: Option<Disk>) -> Self {

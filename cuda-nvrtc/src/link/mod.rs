@@ -5,7 +5,7 @@ mod session;
 mod symbols;
 mod worker;
 
-use cuda_sys::ext::{self, Elf};
+use cuda_sys::ext::{self, Activity, Elf};
 pub use options::LinkOption;
 
 use crate::cache::{Key, Made, digest};
@@ -127,6 +127,7 @@ impl Linker {
     }
 
     fn link(&self, format: Format, arch: Arch) -> Result<Image> {
+        let _activity = Activity::begin()?;
         let (cache, linker) = (Cache::or_global(self.cache.as_ref())?, ext::linker()?);
         let inputs = self.inputs(arch, cache)?;
         let flags = self.flags_for(&inputs, format, arch)?;

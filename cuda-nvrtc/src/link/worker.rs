@@ -6,7 +6,8 @@
 
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::thread::JoinHandle;
+use std::{process, thread};
 
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result, foreign};
@@ -14,7 +15,7 @@ use crate::{Error, ErrorKind, Result, foreign};
 type Task = Box<dyn FnOnce() + Send>;
 
 /// The thread that has nvJitLink's lock, if one does.
-static HOLDER: Mutex<Option<Sender<Task>>> = Mutex::new(None);
+static HOLDER: Mutex<Option<Worker>> = Mutex::new(None);
 
 /// Runs `link`. `keeps_lock` tells from its result whether nvJitLink may have done so.
 pub(super) fn run<R: Send + 'static>(
@@ -22,24 +23,52 @@ pub(super) fn run<R: Send + 'static>(
     keeps_lock: impl FnOnce(&R) -> bool,
 ) -> Result<R> {
     let mut holder = lock(&HOLDER);
-    let worker = holder.clone().map_or_else(start, Ok)?;
-    let (report, result) = mpsc::channel();
-    // If the task is not run, it is dropped, and the wait ends.
-    let _ = worker.send(Box::new(move || _ = report.send(foreign::call(link))));
-    let result =
-        result.recv().map_err(|_| Error::new(ErrorKind::Other, "the linker's thread died"))?;
-    if keeps_lock(&result) {
-        *holder = Some(worker);
+    if let Some(worker) = &*holder {
+        return worker.run(link);
     }
-    Ok(result)
+    let worker = Worker::start()?;
+    let result = worker.run(link);
+    if result.as_ref().is_ok_and(keeps_lock) {
+        *holder = Some(worker);
+    } else {
+        worker.stop();
+    }
+    result
 }
 
-/// The thread ends with the last sender.
-fn start() -> Result<Sender<Task>> {
-    let (worker, tasks) = mpsc::channel::<Task>();
-    let started = thread::Builder::new()
-        .name("nvJitLink".into())
-        .spawn(move || tasks.iter().for_each(|task| task()));
-    started.map_err(|error| Error::from(error).context("starting a thread to link on"))?;
-    Ok(worker)
+struct Worker {
+    tasks: Sender<Task>,
+    thread: JoinHandle<()>,
+    /// The id of the process that has the thread. A forked child does not inherit the thread.
+    process: u32,
+}
+
+impl Worker {
+    fn start() -> Result<Self> {
+        let (tasks, queue) = mpsc::channel::<Task>();
+        let thread = thread::Builder::new()
+            .name("nvJitLink".into())
+            .spawn(move || queue.iter().for_each(|task| task()))
+            .map_err(|error| Error::from(error).context("starting a thread to link on"))?;
+        Ok(Self { tasks, thread, process: process::id() })
+    }
+
+    fn run<R: Send + 'static>(&self, link: impl FnOnce() -> R + Send + 'static) -> Result<R> {
+        if self.process != process::id() {
+            let message = "nothing can be linked in the child of a `fork` that happened after \
+                           nvJitLink had refused an input; start a new program with `exec`";
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        let (report, result) = mpsc::channel();
+        // If the task is not run, it is dropped, and the wait ends.
+        let _ = self.tasks.send(Box::new(move || _ = report.send(foreign::call(link))));
+        result.recv().map_err(|_| Error::new(ErrorKind::Other, "the linker's thread died"))?
+    }
+
+    /// Waits for the thread to end. It runs nvJitLink's thread-local destructors as it ends, so
+    /// an `exit` or a `fork` is not safe any earlier.
+    fn stop(self) {
+        drop(self.tasks);
+        let _ = self.thread.join();
+    }
 }

@@ -6,6 +6,7 @@ mod support;
 
 mod cache;
 mod diagnostics;
+mod exit_and_fork;
 mod format;
 mod includes;
 mod inputs;

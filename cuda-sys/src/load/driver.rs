@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use super::{Loaded, Search, variable};
 use crate::function::Library;
@@ -15,7 +16,35 @@ enum Source {
     Table(fn(&CStr) -> *mut c_void),
 }
 
-static SOURCE: OnceLock<Source> = OnceLock::new();
+/// Null until the process has a driver. A `OnceLock` would hang a child that is forked while another
+/// thread sets it.
+static SOURCE: AtomicPtr<Source> = AtomicPtr::new(ptr::null_mut());
+
+impl Source {
+    fn current() -> Option<&'static Self> {
+        // SAFETY: the pointer is null or comes from a leaked box, whose contents never change.
+        unsafe { SOURCE.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// Makes this the process's driver. Returns false if the process already has one.
+    fn make_current(self) -> bool {
+        let (none, new) = (ptr::null_mut(), Box::into_raw(Box::new(self)));
+        let is_set =
+            SOURCE.compare_exchange(none, new, Ordering::AcqRel, Ordering::Acquire).is_ok();
+        if !is_set {
+            // SAFETY: the box was made above, and has not been shared.
+            drop(unsafe { Box::from_raw(new) });
+        }
+        is_set
+    }
+
+    fn symbol(&self, name: &CStr) -> *mut c_void {
+        match self {
+            Self::File(library) => library.symbol(name),
+            Self::Table(table) => table(name),
+        }
+    }
+}
 
 /// Makes `table` this process's driver, in place of a library file. It gives the address of a
 /// symbol, or null for one that it lacks.
@@ -28,9 +57,10 @@ static SOURCE: OnceLock<Source> = OnceLock::new();
 ///
 /// Each address must be that of a function that behaves as the driver's function of that name.
 pub unsafe fn install(table: fn(&CStr) -> *mut c_void) -> Result<()> {
-    SOURCE
-        .set(Source::Table(table))
-        .map_err(|_| Error::new(ErrorKind::Forbidden, "this process already has a CUDA driver"))
+    if Source::Table(table).make_current() {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Forbidden, "this process already has a CUDA driver"))
 }
 
 /// The address of the driver's symbol `name`, or null if it has none. Loads the driver if need be.
@@ -39,22 +69,15 @@ pub unsafe fn install(table: fn(&CStr) -> *mut c_void) -> Result<()> {
 ///
 /// [`ErrorKind::DriverNotFound`], listing what was tried.
 pub fn symbol(name: &CStr) -> Result<*mut c_void> {
-    let source = match SOURCE.get() {
-        Some(source) => source,
-        None => {
-            let found = find()?;
-            SOURCE.get_or_init(|| Source::File(found))
-        }
-    };
-    Ok(match source {
-        Source::File(library) => library.symbol(name),
-        Source::Table(table) => table(name),
-    })
+    if Source::current().is_none() {
+        Source::File(find()?).make_current();
+    }
+    Ok(Source::current().expect("it has been set").symbol(name))
 }
 
 /// The driver's file, once it has been loaded from one.
 pub fn driver_file() -> Option<PathBuf> {
-    if let Source::File(library) = SOURCE.get()? { library.file_of(c"cuInit") } else { None }
+    if let Source::File(library) = Source::current()? { library.file_of(c"cuInit") } else { None }
 }
 
 fn find() -> Result<Loaded> {

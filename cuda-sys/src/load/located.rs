@@ -8,7 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{Loaded, Search, system};
+use super::{Loaded, Search, exit, system};
+use crate::activity::Activity;
 use crate::{Error, ErrorKind, Result};
 
 /// A library's file.
@@ -63,6 +64,7 @@ impl Located {
         let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
         let is_replaced = maps.contains(&format!("{} (deleted)", path.display()));
         let edition = edition(&path).ok().filter(|_| !is_replaced).unwrap_or_default();
+        let library = exit::open_guarded(telltale, || Ok::<_, ()>(library)).ok()?;
         Some(Self { path, edition, telltale, loaded: library.into() })
     }
 
@@ -86,7 +88,9 @@ impl Located {
         if let Some(library) = self.loaded.get() {
             return Ok(library.symbol(name));
         }
-        let library = Loaded::with(self.telltale, &self.path).map_err(|reason| {
+        let _activity = Activity::begin()?;
+        let open = || Loaded::with(self.telltale, &self.path);
+        let library = exit::open_guarded(self.telltale, open).map_err(|reason| {
             let message = format!("{} could not be loaded: {reason}", self.path.display());
             Error::new(ErrorKind::CompilerNotFound, message)
         })?;

@@ -1,6 +1,8 @@
 //! Finding and loading the libraries.
 
 pub(crate) mod driver;
+mod exit;
+mod imports;
 pub(crate) mod located;
 pub(crate) mod nvjitlink;
 pub(crate) mod nvrtc;
@@ -48,15 +50,8 @@ impl Loaded {
 
     /// The file that a symbol comes from, with links followed.
     fn file_of(&self, name: &CStr) -> Option<PathBuf> {
-        // SAFETY: `Dl_info` is four pointers, and `dladdr` accepts any address. When it succeeds,
-        // `dli_fname` is a C string that lives while the library is loaded, which is for good.
-        let file = unsafe {
-            let mut info: libc::Dl_info = mem::zeroed();
-            (libc::dladdr(self.symbol(name), &mut info) != 0)
-                .then(|| CStr::from_ptr(info.dli_fname))
-        };
-        let path = Path::new(OsStr::from_bytes(file?.to_bytes()));
-        Some(path.canonicalize().unwrap_or_else(|_| path.into()))
+        let path = file_containing(self.symbol(name))?;
+        Some(path.canonicalize().unwrap_or(path))
     }
 
     /// Null if the library lacks it.
@@ -65,6 +60,23 @@ impl Loaded {
         let symbol = unsafe { self.0.get::<*mut c_void>(name) };
         symbol.map_or(ptr::null_mut(), |symbol| symbol.into_raw())
     }
+}
+
+/// What the system loader knows of the library that contains `address`.
+fn describe(address: *mut c_void) -> Option<libc::Dl_info> {
+    // SAFETY: `Dl_info` is four pointers, and `dladdr` accepts any address.
+    unsafe {
+        let mut info = mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then_some(info)
+    }
+}
+
+/// The path by which the library that contains `address` was loaded. That library must stay loaded
+/// during the call.
+fn file_containing(address: *mut c_void) -> Option<PathBuf> {
+    // SAFETY: `dli_fname` is a C string that lives as long as the library is loaded.
+    let file = unsafe { CStr::from_ptr(describe(address)?.dli_fname) };
+    Some(OsStr::from_bytes(file.to_bytes()).into())
 }
 
 /// One search for one library, which remembers each miss for its error.

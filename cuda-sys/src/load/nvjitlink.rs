@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use super::Search;
 use super::located::Located;
 use super::nvrtc::Installation;
+use crate::activity::Activity;
 use crate::function::Library;
 use crate::{ErrorKind, Result};
 
@@ -16,6 +17,7 @@ pub(crate) fn get() -> Result<&'static Located> {
     if let Some(linker) = LINKER.get() {
         return Ok(linker);
     }
+    let _activity = Activity::begin()?;
     let found = find(Installation::get()?)?;
     Ok(LINKER.get_or_init(|| found))
 }

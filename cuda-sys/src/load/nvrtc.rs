@@ -7,6 +7,7 @@ use std::{fmt, mem};
 
 use super::located::Located;
 use super::{Loaded, Search, places, variable};
+use crate::activity::Activity;
 use crate::function::Library;
 use crate::{ErrorKind, Result};
 
@@ -50,6 +51,7 @@ impl Installation {
         if let Some(chosen) = CHOSEN.get() {
             return Ok(chosen);
         }
+        let _activity = Activity::begin()?;
         let mut search = Search::new(TELLTALE);
         let Some(library) = find(&mut search, major) else {
             let wheel = if major < 13 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
@@ -74,7 +76,11 @@ impl Installation {
     /// [`ErrorKind::CompilerNotFound`] with the reason, if the file does not load.
     #[doc(alias = "nvrtcVersion")]
     pub fn version(&self) -> Result<(u32, u32)> {
+        if let Some(&version) = self.version.get() {
+            return Ok(version);
+        }
         let address = self.library.symbol(TELLTALE)?;
+        let _activity = Activity::begin()?;
         Ok(*self.version.get_or_init(|| {
             let (mut major, mut minor) = (0i32, 0i32);
             // SAFETY: loading saw that the library has `nvrtcVersion`, and the pointers are valid.
