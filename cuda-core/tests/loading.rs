@@ -9,7 +9,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use cuda_core::{Arch, Device, ErrorKind, Installation, Program, driver_version, sys};
+use cuda_core::{
+    Arch, Cache, Device, ErrorKind, Installation, Linker, Program, driver_version, sys,
+};
 use cuda_sim::isolate;
 use errors::assert_fails;
 use tempfile::TempDir;
@@ -169,4 +171,51 @@ fn a_wheel_of_a_linked_python_is_found() {
 #[test]
 fn a_wheel_of_an_environment_that_is_only_on_the_path_is_found() {
     assert_wheel_is_found("venv", "venv/bin", "usr/bin/python3.12");
+}
+
+/// The folder `nvidia` of the pinned wheels of CUDA `major`.
+fn pinned_wheels(major: u32) -> PathBuf {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../.cuda/cuda{major}/nvidia"));
+    folder.canonicalize().expect("run `cargo xtask setup`")
+}
+
+/// Fills `to` with a link for each file in `from`. NVRTC is first copied to `store`, so that nothing
+/// else of its installation lies beside the real file.
+fn link_each_file(from: &Path, to: &Path, store: &Path) {
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (path, name) = (entry.path(), entry.file_name().into_string().unwrap());
+        if path.is_dir() {
+            link_each_file(&path, &to.join(name), store);
+        } else if name.starts_with("libnvrtc.so") {
+            fs::create_dir_all(store).unwrap();
+            fs::copy(&path, store.join(&name)).unwrap();
+            link(to, &name, &store.join(&name));
+        } else {
+            link(to, &name, &path);
+        }
+    }
+}
+
+#[test]
+fn wheels_that_are_installed_as_links_have_their_headers_builtins_and_linker() {
+    for (major, folder) in [(13, "cu13"), (12, "cuda_nvrtc")] {
+        let root = TempDir::new().unwrap();
+        let [venv, store, elsewhere] = ["venv", "store/lib", "a/b"].map(|f| root.path().join(f));
+        let wheels = venv.join("lib/python3.12/site-packages/nvidia");
+        // The new processes run this test too, but have their parent's tree.
+        if env::var_os("PATH").is_some_and(|path| !path.is_empty()) {
+            link_each_file(&pinned_wheels(major), &wheels, &store);
+            let nvrtc = wheels.join(format!("{folder}/lib/libnvrtc.so.{major}"));
+            link(&elsewhere, "libnvrtc.so", &nvrtc);
+        }
+        let assert_complete = || {
+            let source = "#include <cuda_fp16.h>\n#include <cuda/std/cstdint>
+                __global__ void k(__half* p, cuda::std::int32_t n) { *p = n; }";
+            let linker = Linker::new().program(Program::new(source)).cache(&Cache::off());
+            linker.to_cubin(Arch::new(9, 0)).unwrap();
+            assert_eq!(Installation::get().unwrap().version().unwrap().0, major);
+        };
+        with_only("VIRTUAL_ENV", &venv, assert_complete);
+        with_only("CUDA_CORE_NVRTC", &elsewhere.join("libnvrtc.so"), assert_complete);
+    }
 }

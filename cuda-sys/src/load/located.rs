@@ -4,11 +4,12 @@
 use std::ffi::{CStr, c_void};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::iter;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{Loaded, Search, exit, system};
+use super::{Loaded, Search, exit, file_containing, system};
 use crate::activity::Activity;
 use crate::{Error, ErrorKind, Result};
 
@@ -16,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 pub struct Located {
     /// With links followed.
     path: PathBuf,
+    /// The other paths by which it was reached, from the last link to the first.
+    links: Vec<PathBuf>,
     /// As it was found.
     edition: [u64; 3],
     telltale: &'static CStr,
@@ -54,23 +57,31 @@ impl Located {
             return Err(io::Error::other("not a library for this machine"));
         }
         let path = file.canonicalize()?;
-        Ok(Self { edition: edition(&path)?, path, telltale, loaded: OnceLock::new() })
+        let (links, edition) = (links_to(&path, file), edition(&path)?);
+        Ok(Self { path, links, edition, telltale, loaded: OnceLock::new() })
     }
 
     /// For a library that is loaded already. None if it lacks `telltale`.
     pub(super) fn of(library: Loaded, telltale: &'static CStr) -> Option<Self> {
         let path = library.file_of(telltale)?;
+        let links = links_to(&path, &file_containing(library.symbol(telltale))?);
         // A file that was replaced after it was loaded says nothing of what runs.
         let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
         let is_replaced = maps.contains(&format!("{} (deleted)", path.display()));
         let edition = edition(&path).ok().filter(|_| !is_replaced).unwrap_or_default();
         let library = exit::open_guarded(telltale, || Ok::<_, ()>(library)).ok()?;
-        Some(Self { path, edition, telltale, loaded: library.into() })
+        Some(Self { path, links, edition, telltale, loaded: library.into() })
     }
 
     /// The file.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The file, and then each path that led to it. Where a package manager installs links, the
+    /// rest of an installation is beside a link and not beside the file.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        iter::once(&self.path).chain(&self.links).map(PathBuf::as_path)
     }
 
     /// Its size and the time of its last change, which tell it from another at the same path.
@@ -96,6 +107,17 @@ impl Located {
         })?;
         Ok(self.loaded.get_or_init(|| library).symbol(name))
     }
+}
+
+/// The paths on the way from `start` to `file`, last first, leaving out `file` itself.
+fn links_to(file: &Path, start: &Path) -> Vec<PathBuf> {
+    /// The kernel follows no more than this many.
+    const MAX_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let chain = iter::successors(path::absolute(start).ok(), follow).take(MAX_LINKS);
+    let mut links = Vec::from_iter(chain.filter(|link| link != file));
+    links.reverse();
+    links
 }
 
 fn edition(path: &Path) -> io::Result<[u64; 3]> {

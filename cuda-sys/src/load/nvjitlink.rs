@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::Search;
 use super::located::Located;
-use super::nvrtc::Installation;
+use super::nvrtc::{Installation, parts};
 use crate::activity::Activity;
 use crate::function::Library;
 use crate::{ErrorKind, Result};
@@ -25,8 +25,10 @@ pub(crate) fn get() -> Result<&'static Located> {
 fn find(nvrtc: &Installation) -> Result<Located> {
     let major = nvrtc.major()?;
     let name = format!("libnvJitLink.so.{major}");
-    let in_wheel = nvrtc.parts(&["nvjitlink"]).skip(1).map(|part| part.join("lib").join(&name));
-    let mut files = [nvrtc.path().with_file_name(&name)].into_iter().chain(in_wheel);
+    let mut files = nvrtc.library.paths().flat_map(|path| {
+        let in_wheel = parts(path, &["nvjitlink"]).skip(1).map(|part| part.join("lib").join(&name));
+        [path.with_file_name(&name)].into_iter().chain(in_wheel)
+    });
     let mut search = Search::new(c"nvJitLinkCreate");
     files.find_map(|file| search.locate("beside NVRTC", &file)).ok_or_else(|| {
         let wheel = if major < 13 { "nvidia-nvjitlink-cu12" } else { "nvidia-nvjitlink" };

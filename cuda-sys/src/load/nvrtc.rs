@@ -64,7 +64,7 @@ impl Installation {
         Ok(CHOSEN.get_or_init(|| Self { library, version: OnceLock::new() }))
     }
 
-    /// The library file.
+    /// The library file, with links followed.
     pub fn path(&self) -> &Path {
         self.library.path()
     }
@@ -92,16 +92,18 @@ impl Installation {
             // NVRTC opens its builtins by bare name, which fails off the loader's path unless they
             // are loaded already. Where they are not beside it, they are on that path.
             let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
-            let _ = Loaded::open(self.path().with_file_name(builtins).as_os_str(), 0);
+            let mut files = self.library.paths().map(|path| path.with_file_name(&builtins));
+            files.find_map(|file| Loaded::open(file.as_os_str(), 0).ok());
             (major.cast_unsigned(), minor.cast_unsigned())
         }))
     }
 
     /// The major version. Loads NVRTC only if the file's name does not give it.
     pub(super) fn major(&self) -> Result<u32> {
-        let name = self.path().file_name().unwrap_or_default().to_string_lossy();
-        let named =
-            name.split_once(".so.").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+        let named = self.library.paths().find_map(|path| {
+            let (_, version) = path.file_name()?.to_str()?.split_once(".so.")?;
+            version.split('.').next()?.parse().ok()
+        });
         named.map_or_else(|| Ok(self.version()?.0), Ok)
     }
 
@@ -112,21 +114,35 @@ impl Installation {
 
     /// The folders of the CUDA headers that were installed with it.
     pub fn include_folders(&self) -> Vec<PathBuf> {
-        let parts = self.parts(&["cuda_runtime", "cuda_cccl", "cuda_nvcc"]);
-        let folders = parts.flat_map(|part| [part.join("include"), part.join("include/cccl")]);
-        // Debian keeps the libraries in `/usr/lib/<machine>`, and the headers with everyone else's.
-        let shared = self.path().ancestors().nth(3).map(|prefix| prefix.join("include"));
-        let shared = shared.filter(|folder| folder.join("cuda_fp16.h").exists());
-        let folders = Vec::from_iter(folders.filter(|folder| folder.is_dir()));
-        if folders.is_empty() { Vec::from_iter(shared) } else { folders }
+        // These come from the runtime's wheel, from CCCL's and from the one with `crt`.
+        const PACKAGES: [&str; 3] = ["cuda_fp16.h", "cuda/std", "crt"];
+        let count_missing = |folders: &Vec<PathBuf>| {
+            let is_missing = |name: &&&str| !folders.iter().any(|f| f.join(name).exists());
+            PACKAGES.iter().filter(is_missing).count()
+        };
+        // Headers of two installations must not be mixed, so the most complete one is taken whole.
+        let candidates = self.library.paths().map(include_folders_near);
+        candidates.min_by_key(count_missing).unwrap_or_default()
     }
+}
 
-    /// The installation's root, then those of `wheels`: CUDA 12's wheels have a folder each.
-    pub(super) fn parts(&self, wheels: &[&str]) -> impl Iterator<Item = PathBuf> {
-        let root = self.path().ancestors().nth(2).unwrap_or(Path::new("/"));
-        let wheels = if root.ends_with("cuda_nvrtc") { wheels } else { &[] };
-        [root.into()].into_iter().chain(wheels.iter().map(|wheel| root.with_file_name(wheel)))
-    }
+/// The include folders of the installation that has NVRTC at `library`.
+fn include_folders_near(library: &Path) -> Vec<PathBuf> {
+    let parts = parts(library, &["cuda_runtime", "cuda_cccl", "cuda_nvcc"]);
+    let folders = parts.flat_map(|part| [part.join("include"), part.join("include/cccl")]);
+    // Debian keeps the libraries in `/usr/lib/<machine>`, and the headers with everyone else's.
+    let shared = library.ancestors().nth(3).map(|prefix| prefix.join("include"));
+    let shared = shared.filter(|folder| folder.join("cuda_fp16.h").exists());
+    let folders = Vec::from_iter(folders.filter(|folder| folder.is_dir()));
+    if folders.is_empty() { Vec::from_iter(shared) } else { folders }
+}
+
+/// The root of the installation that has NVRTC at `library`, and then the roots of `wheels`, since
+/// CUDA 12's wheels have a folder each.
+pub(super) fn parts(library: &Path, wheels: &[&str]) -> impl Iterator<Item = PathBuf> {
+    let root = library.ancestors().nth(2).unwrap_or(Path::new("/"));
+    let wheels = if root.ends_with("cuda_nvrtc") { wheels } else { &[] };
+    [root.into()].into_iter().chain(wheels.iter().map(|wheel| root.with_file_name(wheel)))
 }
 
 impl fmt::Debug for Installation {
