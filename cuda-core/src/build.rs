@@ -1,6 +1,7 @@
 //! From source to a loaded module.
 
 use cuda_nvrtc::ext::Recipe;
+use cuda_sys::ext;
 
 use crate::{
     Device, ErrorKind, Installation, Linker, Module, Program, Result, driver_version,
@@ -14,7 +15,8 @@ impl Buildable for Program {}
 impl Buildable for Linker {}
 
 /// Compiles or links `code` for `device`, and loads it. Blocks for both. With a hit in the
-/// [cache](crate::Cache), NVRTC is not even loaded.
+/// [cache](crate::Cache), NVRTC is not even loaded. Where NVRTC 12 and 13 are both installed, it
+/// uses one that suits the driver and the device.
 ///
 /// It loads a cubin, from 9.0 on with the [instructions](crate::Arch::specific) that the device
 /// alone has. It loads PTX, which the driver translates, in two cases:
@@ -27,7 +29,11 @@ impl Buildable for Linker {}
 ///
 /// As [`Program::to_cubin`], [`Linker::to_cubin`] and [`Module::load`].
 pub fn build(device: &Device, code: &impl Buildable) -> Result<Module> {
-    Installation::for_driver(driver_version()?.0)?;
+    let nvrtc = ext::compiler_for(device.arch(), Installation::for_driver(driver_version()?.0)?)?;
+    ext::with_compiler(nvrtc, || compile_and_load(device, code))
+}
+
+fn compile_and_load(device: &Device, code: &impl Buildable) -> Result<Module> {
     let arch = device.arch();
     let cubin = match code.cubin(if arch.major() >= 9 { arch.specific() } else { arch }) {
         Err(error) if error.kind() == ErrorKind::Unsupported => {

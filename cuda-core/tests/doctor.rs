@@ -3,7 +3,7 @@
 #[path = "support/c.rs"]
 mod c;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -115,4 +115,45 @@ fn versions_that_do_not_fit_say_what_to_change() {
             [("CUDA_SIM_DRIVER_VERSION", driver), ("CUDA_CORE_NVRTC", nvrtc.to_str().unwrap())];
         doctor(&variables, false).says("versions", status, words);
     }
+}
+
+/// Builds a driver in `folder` that is the simulator, except that its devices report `sm_70`.
+fn driver_of_a_volta(folder: &TempDir) -> PathBuf {
+    let source = r#"
+        #include <dlfcn.h>
+        int cuDeviceGetAttribute(int* value, int attribute, int device) {
+            int (*simulated)(int*, int, int) = dlsym(dlopen(SIMULATOR, RTLD_LAZY), __func__);
+            int status = simulated(value, attribute, device);
+            if (attribute == 75) *value = 7;  /* The major compute capability. */
+            return status;
+        }"#;
+    let source = format!("#define SIMULATOR {:?}\n{source}", simulator());
+    c::library_over(folder, "libcuda.so.1", &source, &[simulator()])
+}
+
+#[test]
+fn a_device_that_nvrtc_13_has_dropped_needs_nvrtc_12() {
+    let folder = TempDir::new().unwrap();
+    let driver = driver_of_a_volta(&folder);
+    let wheels = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda").canonicalize().unwrap();
+    let [new, old] =
+        ["cuda13/nvidia/cu13", "cuda12/nvidia/cuda_nvrtc"].map(|root| wheels.join(root));
+    let on_volta = ("CUDA_CORE_DRIVER", driver.to_str().unwrap());
+
+    let both = [
+        on_volta,
+        ("CUDA_CORE_NVRTC", ""),
+        ("CUDA_PATH", new.to_str().unwrap()),
+        ("CUDA_HOME", old.to_str().unwrap()),
+    ];
+    let report = doctor(&both, true);
+    report.says("NVRTC", "ok", "libnvrtc.so.12");
+    report.says("nvJitLink", "ok", "libnvJitLink.so.12");
+    report.says("device 0", "ok", "sm_70");
+    report.says("launch 0", "ok", "right values");
+
+    let only_13 = new.join("lib/libnvrtc.so.13");
+    let report = doctor(&[on_volta, ("CUDA_CORE_NVRTC", only_13.to_str().unwrap())], false);
+    report.says("versions", "failed", "cannot compile for a device of sm_70");
+    report.says("launch 0", "failed", "pip install nvidia-cuda-nvrtc-cu12");
 }

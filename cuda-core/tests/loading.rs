@@ -5,12 +5,14 @@ mod c;
 #[path = "support/errors.rs"]
 mod errors;
 
+use std::ffi::OsStr;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use cuda_core::{
-    Arch, Cache, Device, ErrorKind, Installation, Linker, Program, driver_version, sys,
+    Arch, Cache, Device, ErrorKind, Installation, Linker, Module, Program, driver_version,
+    supported_archs, sys,
 };
 use cuda_sim::isolate;
 use errors::assert_fails;
@@ -95,6 +97,10 @@ fn link(folder: &Path, name: &str, target: &Path) {
 
 /// Runs `test` with every variable that leads to an NVRTC empty, but for `variable`.
 fn with_only(variable: &str, path: &Path, test: impl FnOnce()) {
+    with_only_these(&[(variable, path.as_ref())], test);
+}
+
+fn with_only_these(variables: &[(&str, &OsStr)], test: impl FnOnce()) {
     let places = [
         "CUDA_CORE_NVRTC",
         "CUDA_PATH",
@@ -105,8 +111,8 @@ fn with_only(variable: &str, path: &Path, test: impl FnOnce()) {
         "HOME",
         "PATH",
     ];
-    let value = |name| if name == variable { path.as_os_str() } else { "".as_ref() };
-    isolate(&places.map(|name| (name, value(name))), test);
+    // A later value replaces an earlier one.
+    isolate(&[&places.map(|name| (name, "".as_ref()))[..], variables].concat(), test);
 }
 
 fn pinned_nvrtc() -> PathBuf {
@@ -218,4 +224,50 @@ fn wheels_that_are_installed_as_links_have_their_headers_builtins_and_linker() {
         with_only("VIRTUAL_ENV", &venv, assert_complete);
         with_only("CUDA_CORE_NVRTC", &elsewhere.join("libnvrtc.so"), assert_complete);
     }
+}
+
+/// Runs `test` where NVRTC 13 is found first and NVRTC 12 after it, on the simulator as a library
+/// file that serves CUDA `driver`.
+fn with_both_nvrtcs(driver: &str, test: impl FnOnce()) {
+    let sites = [13, 12].map(|major| pinned_wheels(major).parent().unwrap().to_owned());
+    let sites = env::join_paths(sites).unwrap();
+    let simulator = env::current_exe().unwrap().with_file_name("libcuda_sim.so");
+    let variables = [
+        ("PYTHONPATH", sites.as_os_str()),
+        ("CUDA_CORE_DRIVER", simulator.as_os_str()),
+        ("CUDA_SIM_DRIVER_VERSION", driver.as_ref()),
+        ("CUDA_CORE_CACHE", "off".as_ref()),
+    ];
+    with_only_these(&variables, test);
+}
+
+fn half_kernel() -> Program {
+    Program::new("#include <cuda_fp16.h>\n__global__ void k(__half* p) { *p = 1; }").kernel("k")
+}
+
+#[test]
+fn a_driver_of_cuda_12_gets_nvrtc_12_whatever_is_called_first() {
+    with_both_nvrtcs("12.8", || {
+        let newest = *supported_archs().unwrap().last().unwrap();
+        let image = half_kernel().to_ptx(newest).unwrap();
+        let device = Device::open(0).unwrap();
+        Module::load(&device, &image).unwrap();
+        cuda_core::build(&device, &half_kernel()).unwrap();
+        // Only NVRTC 13 knows this one, and the image may be meant for another machine.
+        assert_eq!(half_kernel().to_ptx(Arch::new(12, 0)).unwrap().ptx_version(), Some("9.0"));
+    });
+}
+
+#[test]
+fn one_process_compiles_and_links_for_old_and_new_architectures() {
+    with_both_nvrtcs("13.0", || {
+        let (volta, hopper) = (Arch::new(7, 0), Arch::new(9, 0));
+        let archs = supported_archs().unwrap();
+        assert!(archs.contains(&volta) && archs.is_sorted_by(|a, b| a < b), "{archs:?}");
+        let linker = Linker::new().program(half_kernel());
+        for (arch, version) in [(hopper, "9.0"), (volta, "8.4"), (hopper, "9.0")] {
+            assert_eq!(half_kernel().to_ptx(arch).unwrap().ptx_version(), Some(version));
+            assert_eq!(linker.to_ptx(arch).unwrap().ptx_version(), Some(version));
+        }
+    });
 }

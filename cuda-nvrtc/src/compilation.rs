@@ -6,47 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use cuda_sys::ext::Activity;
 use cuda_sys::nvrtc as sys;
 
 use crate::flags::Flags;
 use crate::foreign::{self, CStrings, c_string};
-use crate::{Arch, Error, ErrorKind, Format, Image, Installation, Result};
-
-/// The architectures that this process's NVRTC compiles for, oldest first. Loads NVRTC if need be,
-/// and blocks for that.
-///
-/// Their [specific](Arch::specific) and [family](Arch::family) forms are not listed.
-///
-/// # Errors
-///
-/// [`ErrorKind::CompilerNotFound`], listing every place tried, and [`ErrorKind::Forbidden`] as
-/// for [`Program::to_cubin`](crate::Program::to_cubin).
-#[doc(alias = "nvrtcGetSupportedArchs", alias = "nvrtcGetNumSupportedArchs")]
-pub fn supported_archs() -> Result<Vec<Arch>> {
-    let _activity = Activity::begin()?;
-    let mut count = 0;
-    // SAFETY: the pointer is valid for a write.
-    unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) }?;
-    let mut numbers = vec![0; count as usize];
-    // SAFETY: there is room for as many as NVRTC said.
-    unsafe { sys::nvrtcGetSupportedArchs(numbers.as_mut_ptr()) }?;
-    Ok(numbers.into_iter().map(|n| Arch::new((n / 10) as u8, (n % 10) as u8)).collect())
-}
-
-pub(crate) fn check_supported(arch: Arch) -> Result<()> {
-    let mut known = supported_archs()?;
-    let specific = known.iter().filter(|arch| arch.major() >= 9).map(|arch| arch.specific());
-    let family = known.iter().filter(|arch| arch.major() >= 10).map(|arch| arch.family());
-    known.extend(Vec::from_iter(specific.chain(family)));
-    if known.contains(&arch) {
-        return Ok(());
-    }
-    known.sort();
-    let (nvrtc, known) = (Installation::get()?, Vec::from_iter(known.iter().map(Arch::to_string)));
-    let message = format!("{nvrtc:?} cannot compile for {arch}, only for {}", known.join(", "));
-    Err(Error::new(ErrorKind::Unsupported, message))
-}
+use crate::{Error, ErrorKind, Format, Image, Result};
 
 /// What NVRTC is given.
 #[derive(Clone, Copy)]

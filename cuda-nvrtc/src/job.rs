@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cuda_sys::ext::{self, Located, Name};
 
 use crate::cache::{Key, Made};
-use crate::compilation::{Answer, Request, check_supported};
+use crate::compilation::{Answer, Request};
 use crate::flags::{self, Flags};
 use crate::includes::{self, Found};
+use crate::targets::check_supported;
 use crate::{Arch, Cache, Format, Image, Installation, Program, Result, advice, foreign, types};
 
 pub(crate) struct Job<'a> {

@@ -30,12 +30,13 @@ mod link;
 mod options;
 mod program;
 mod sync;
+mod targets;
 mod types;
 
 pub use cache::{Cache, CacheStatistics};
-pub use compilation::supported_archs;
 pub use cuda_sys::nvrtc::Installation;
 pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity};
 pub use link::{LinkOption, Linker};
 pub use options::CompileOption;
 pub use program::Program;
+pub use targets::supported_archs;

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs};
 
-use cuda_sys::ext::Activity;
-
 use crate::flags::{self, Flags};
 use crate::includes::without_bom;
 use crate::job::Job;
+use crate::targets::with_compiler_for;
 use crate::{Arch, Cache, CompileOption, Error, ErrorKind, Format, Image, Result};
 
 /// CUDA C++ source, and how to compile it.
@@ -145,7 +144,7 @@ impl Program {
     /// - [`ErrorKind::Compile`], shown as the compiler's output, which [`Error::diagnostics`] gives
     ///   as data. If one of CUDA's headers is missing, it says what to install.
     /// - [`ErrorKind::CompilerNotFound`], listing every place tried.
-    /// - [`ErrorKind::Unsupported`] if this NVRTC does not know `arch`.
+    /// - [`ErrorKind::Unsupported`] if no NVRTC that is installed knows `arch`.
     /// - [`ErrorKind::InvalidArgument`] for a NUL in any input, or an option that this NVRTC or
     ///   this kind of output cannot apply. Also as [`Cache::global`], if it has no other cache.
     /// - [`ErrorKind::Forbidden`] while the process exits, and in the child of a `fork` that
@@ -191,8 +190,8 @@ impl Program {
         arch: Arch,
         cache: Option<&Cache>,
     ) -> Result<Image> {
-        let _activity = Activity::begin()?;
-        Job::new(self, format, arch)?.run(Cache::or_global(self.cache.as_ref().or(cache))?)
+        let cache = Cache::or_global(self.cache.as_ref().or(cache))?;
+        with_compiler_for(arch, || Job::new(self, format, arch)?.run(cache))
     }
 }
 

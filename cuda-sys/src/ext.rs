@@ -6,6 +6,7 @@ use crate::{Image, Result};
 pub use crate::activity::Activity;
 pub use crate::image::elf::{Elf, Symbol};
 pub use crate::image::names::{CppType, Name, Passing};
+pub use crate::load::choice::{alternative_to, compiler_for, selected_compiler, with_compiler};
 pub use crate::load::driver::driver_file;
 pub use crate::load::located::Located;
 pub use crate::location::location_id;

@@ -11,6 +11,8 @@ pub(crate) struct Library {
     pub(crate) name: &'static str,
     /// Loads the library if need be. Null means that it lacks the symbol.
     pub(crate) symbol: fn(&CStr) -> Result<*mut c_void>,
+    /// Whether a process has only one such library, so that an address can be kept.
+    pub(crate) is_unique: bool,
 }
 
 /// Public only because `Returned` names it.
@@ -57,7 +59,9 @@ impl Function {
                 format!("{} lacks {}, which needs {needs}", self.library.name, self.name());
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        self.address.store(address, Ordering::Release);
+        if self.library.is_unique {
+            self.address.store(address, Ordering::Release);
+        }
         Ok(address)
     }
 }

@@ -5,13 +5,13 @@ mod session;
 mod symbols;
 mod worker;
 
-use cuda_sys::ext::{self, Activity, Elf};
+use cuda_sys::ext::{self, Elf};
 pub use options::LinkOption;
 
 use crate::cache::{Key, Made, digest};
-use crate::compilation::check_supported;
 use crate::flags::{ASSEMBLER, Flags, SETTLED_BY_LINK, Spellings, refusal};
 use crate::includes::Dependencies;
+use crate::targets::{check_supported, with_compiler_for};
 use crate::{Arch, Cache, Error, ErrorKind, Format, Image, Program, Result, foreign};
 
 const LTO: Spellings = &["-lto"];
@@ -111,7 +111,7 @@ impl Linker {
     #[doc(alias = "nvJitLinkComplete", alias = "nvJitLinkGetLinkedCubin")]
     #[doc(alias = "nvJitLinkGetLinkedCubinSize")]
     pub fn to_cubin(&self, arch: Arch) -> Result<Image> {
-        self.link(Format::Cubin, arch)
+        with_compiler_for(arch, || self.link(Format::Cubin, arch))
     }
 
     /// Links to PTX, which takes link-time optimisation of every input. Blocks until the linker or
@@ -123,11 +123,10 @@ impl Linker {
     /// cubin.
     #[doc(alias = "nvJitLinkGetLinkedPtx", alias = "nvJitLinkGetLinkedPtxSize")]
     pub fn to_ptx(&self, arch: Arch) -> Result<Image> {
-        self.link(Format::Ptx, arch)
+        with_compiler_for(arch, || self.link(Format::Ptx, arch))
     }
 
     fn link(&self, format: Format, arch: Arch) -> Result<Image> {
-        let _activity = Activity::begin()?;
         let (cache, linker) = (Cache::or_global(self.cache.as_ref())?, ext::linker()?);
         let inputs = self.inputs(arch, cache)?;
         let flags = self.flags_for(&inputs, format, arch)?;

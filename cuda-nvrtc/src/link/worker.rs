@@ -9,8 +9,10 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 use std::{process, thread};
 
+use cuda_sys::ext;
+
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Result, foreign};
+use crate::{Error, ErrorKind, Installation, Result, foreign};
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -59,7 +61,8 @@ impl Worker {
                            nvJitLink had refused an input; start a new program with `exec`";
             return Err(Error::new(ErrorKind::Forbidden, message));
         }
-        let (report, result) = mpsc::channel();
+        let (nvrtc, (report, result)) = (Installation::get()?, mpsc::channel());
+        let link = move || ext::with_compiler(nvrtc, link);
         // If the task is not run, it is dropped, and the wait ends.
         let _ = self.tasks.send(Box::new(move || _ = report.send(foreign::call(link))));
         result.recv().map_err(|_| Error::new(ErrorKind::Other, "the linker's thread died"))?

@@ -26,8 +26,10 @@ fn a_second_process_finds_a_template_and_loads_no_library() {
         assert_eq!(image.types("map<float>"), Some(vec!["float*"]));
         (global(), ["libnvrtc", "libnvJitLink", "libcuda.so"].map(is_loaded))
     };
-    folder.isolate(&[], || assert_eq!(build(), ([3, 0, 0], [true, true, false])));
-    folder.isolate(&[], || assert_eq!(build(), ([0, 3, 0], [false; 3])));
+    // Choosing between two installed NVRTCs would load the driver.
+    let named = [("CUDA_CORE_NVRTC", Installation::get().unwrap().path())];
+    folder.isolate(&named, || assert_eq!(build(), ([3, 0, 0], [true, true, false])));
+    folder.isolate(&named, || assert_eq!(build(), ([0, 3, 0], [false; 3])));
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
-use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{mem, ptr};
 
 use super::{Loaded, Search, variable};
 use crate::function::Library;
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) static LIBRARY: Library = Library { name: "the CUDA driver", symbol };
+pub(crate) static LIBRARY: Library = Library { name: "the CUDA driver", symbol, is_unique: true };
 
 enum Source {
     File(Loaded),
@@ -78,6 +78,22 @@ pub fn symbol(name: &CStr) -> Result<*mut c_void> {
 /// The driver's file, once it has been loaded from one.
 pub fn driver_file() -> Option<PathBuf> {
     if let Source::File(library) = Source::current()? { library.file_of(c"cuInit") } else { None }
+}
+
+/// The major CUDA version of the driver that the process has, or would get. This does not initialise
+/// the driver, and does not prevent a later [`install`].
+pub(super) fn peek_major_version() -> Option<u32> {
+    const NAME: &CStr = c"cuDriverGetVersion";
+    let address = match Source::current() {
+        Some(source) => source.symbol(NAME),
+        None => find().ok()?.symbol(NAME),
+    };
+    // SAFETY: the address is null or that of this function.
+    let get: Option<crate::driver::cuDriverGetVersion> = unsafe { mem::transmute(address) };
+    let mut version = 0;
+    // SAFETY: the pointer is valid for a write.
+    let status = unsafe { get?(&mut version) };
+    (status == crate::driver::CUresult::CUDA_SUCCESS).then_some(version.cast_unsigned() / 1000)
 }
 
 fn find() -> Result<Loaded> {

@@ -1,5 +1,6 @@
 //! Finding and loading the libraries.
 
+pub(crate) mod choice;
 pub(crate) mod driver;
 mod exit;
 mod imports;

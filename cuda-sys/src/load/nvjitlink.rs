@@ -1,6 +1,4 @@
-//! Finding the nvJitLink that belongs to this process's NVRTC.
-
-use std::sync::OnceLock;
+//! Finding the nvJitLink that belongs to the NVRTC in use.
 
 use super::Search;
 use super::located::Located;
@@ -10,16 +8,16 @@ use crate::function::Library;
 use crate::{ErrorKind, Result};
 
 pub(crate) static LIBRARY: Library =
-    Library { name: "this nvJitLink", symbol: |name| get()?.symbol(name) };
+    Library { name: "this nvJitLink", symbol: |name| get()?.symbol(name), is_unique: false };
 
 pub(crate) fn get() -> Result<&'static Located> {
-    static LINKER: OnceLock<Located> = OnceLock::new();
-    if let Some(linker) = LINKER.get() {
+    let nvrtc = Installation::get()?;
+    if let Some(linker) = nvrtc.linker.get() {
         return Ok(linker);
     }
     let _activity = Activity::begin()?;
-    let found = find(Installation::get()?)?;
-    Ok(LINKER.get_or_init(|| found))
+    let found = find(nvrtc)?;
+    Ok(nvrtc.linker.get_or_init(|| found))
 }
 
 fn find(nvrtc: &Installation) -> Result<Located> {

@@ -11,57 +11,46 @@ use crate::activity::Activity;
 use crate::function::Library;
 use crate::{ErrorKind, Result};
 
-pub(crate) static LIBRARY: Library =
-    Library { name: "this NVRTC", symbol: |name| Installation::get()?.symbol(name) };
+pub(crate) static LIBRARY: Library = Library {
+    name: "this NVRTC",
+    symbol: |name| Installation::get()?.symbol(name),
+    is_unique: false,
+};
 
 /// The major versions that the bindings serve, best first.
 const MAJORS: [u32; 2] = [13, 12];
+const VARIABLE: &str = "CUDA_CORE_NVRTC";
 const TELLTALE: &CStr = c"nvrtcVersion";
 
-/// The NVRTC of this process, with its headers. The first one found stays. It is loaded when
-/// something needs compiling, which a hit in the cache does not.
+/// An NVRTC, with its headers. It is loaded when something needs compiling, which a hit in the
+/// cache does not.
 ///
 /// `CUDA_CORE_NVRTC` names the library file outright. Otherwise the first of these wins: one that
 /// is already in the process, `CUDA_PATH`, `CUDA_HOME`, NVIDIA's wheels in the active Python
 /// environment, conda, the system loader, `/usr/local/cuda`.
+///
+/// A process keeps its [default](Self::get). Where NVRTC 12 and 13 are both installed, the other one
+/// compiles for the architectures that the default does not know.
 pub struct Installation {
     pub(crate) library: Located,
     /// Set once it is loaded, with its builtins.
     version: OnceLock<(u32, u32)>,
+    /// Its nvJitLink, once that has been found.
+    pub(super) linker: OnceLock<Located>,
 }
 
 impl Installation {
-    /// Finds NVRTC, unless it has been found. Blocks while it searches the disk.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::CompilerNotFound`], listing every place tried.
-    pub fn get() -> Result<&'static Self> {
-        Self::for_driver(MAJORS[0])
+    fn new(library: Located) -> Self {
+        Self { library, version: OnceLock::new(), linker: OnceLock::new() }
     }
 
-    /// As [`get`](Self::get), but a search passes over versions whose output a driver of this
-    /// `major` version cannot load.
-    ///
-    /// # Errors
-    ///
-    /// As `get`.
-    pub fn for_driver(major: u32) -> Result<&'static Self> {
-        static CHOSEN: OnceLock<Installation> = OnceLock::new();
-        if let Some(chosen) = CHOSEN.get() {
-            return Ok(chosen);
+    /// Searches for the first NVRTC of the other major version, unless the user has named this one.
+    pub(super) fn search_alternative(&self) -> Option<Self> {
+        if variable(VARIABLE).is_some() {
+            return None;
         }
-        let _activity = Activity::begin()?;
-        let mut search = Search::new(TELLTALE);
-        let Some(library) = find(&mut search, major) else {
-            let wheel = if major < 13 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
-            let advice = format!(
-                "Install the CUDA toolkit, run `pip install {wheel}` in the active Python \
-                 environment, or name a libnvrtc.so in CUDA_CORE_NVRTC."
-            );
-            return Err(search.failure(ErrorKind::CompilerNotFound, "NVRTC", &advice));
-        };
-        Ok(CHOSEN.get_or_init(|| Self { library, version: OnceLock::new() }))
+        let own = self.major().ok()?;
+        find(&mut Search::new(TELLTALE), |major| major != own).map(Self::new)
     }
 
     /// The library file, with links followed.
@@ -152,12 +141,24 @@ impl fmt::Debug for Installation {
     }
 }
 
-fn find(search: &mut Search, newest: u32) -> Option<Located> {
-    const VARIABLE: &str = "CUDA_CORE_NVRTC";
+/// Searches for the first NVRTC whose major version is at most `newest`.
+pub(super) fn search(newest: u32) -> Result<Installation> {
+    let mut search = Search::new(TELLTALE);
+    find(&mut search, |major| major <= newest).map(Installation::new).ok_or_else(|| {
+        let wheel = if newest < 13 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+        let advice = format!(
+            "Install the CUDA toolkit, run `pip install {wheel}` in the active Python \
+             environment, or name a libnvrtc.so in CUDA_CORE_NVRTC."
+        );
+        search.failure(ErrorKind::CompilerNotFound, "NVRTC", &advice)
+    })
+}
+
+fn find(search: &mut Search, is_wanted: impl Fn(u32) -> bool) -> Option<Located> {
     if let Some(file) = variable(VARIABLE) {
         return search.locate(VARIABLE, &file);
     }
-    let majors = MAJORS.iter().filter(|&&major| major <= newest);
+    let majors = MAJORS.iter().filter(|&&major| is_wanted(major));
     let names: Vec<_> = majors.map(|major| format!("libnvrtc.so.{major}")).collect();
     let in_folders = |search: &mut Search, place: &str, folders: &[PathBuf]| {
         if folders.is_empty() {

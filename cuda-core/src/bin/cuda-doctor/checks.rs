@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use cuda_core::{
-    Buffer, Cache, Device, Error, ErrorKind, Grid, Installation, Program, Properties, Result,
+    Arch, Buffer, Cache, Device, Error, ErrorKind, Grid, Installation, Program, Properties, Result,
     driver_version, supported_archs,
 };
+use cuda_sys::ext;
 use serde_json::json;
 
 use crate::finding::{Finding, Status};
@@ -27,54 +28,82 @@ const SQUARES: &str =
 
 pub(crate) fn all() -> Vec<Finding> {
     let driver = driver_version();
-    let nvrtc = match &driver {
-        Ok((major, _)) => Installation::for_driver((*major).max(OLDEST_DRIVER.0)),
-        Err(_) => Installation::get(),
-    };
-    let nvrtc = nvrtc.and_then(|found| Ok((found, found.version()?)));
+    let devices = driver.is_ok().then(Device::list);
+    let listed = devices.as_ref().and_then(|list| list.as_deref().ok()).unwrap_or_default();
+    let compilers = compilers(driver.as_ref().ok(), listed);
     let failed = |check, error: &Error| Finding::new(check, Status::Failed, error);
     let skipped = |check, needs| Finding::new(check, Status::Skipped, format!("needs {needs}"));
+    let no_versions = || skipped("versions", "the driver and NVRTC");
 
     let mut findings = vec![match driver {
-        Ok(version) => found("driver", Some(version), cuda_sys::ext::driver_file().as_deref()),
+        Ok(version) => found("driver", Some(version), ext::driver_file().as_deref()),
         Err(ref error) => failed("driver", error),
     }];
-    match nvrtc {
-        Ok((nvrtc, version)) => {
-            findings.push(found("NVRTC", Some(version), Some(nvrtc.path())));
-            findings.push(match cuda_sys::ext::linker() {
+    if let Err(error) = &compilers {
+        findings.extend([failed("NVRTC", error), skipped("headers", "NVRTC"), no_versions()]);
+    }
+    for compiler in compilers.iter().flatten() {
+        ext::with_compiler(compiler.nvrtc, || {
+            findings.push(found("NVRTC", Some(compiler.version), Some(compiler.nvrtc.path())));
+            findings.push(match ext::linker() {
                 Ok(linker) => found("nvJitLink", None, Some(linker.path())),
                 Err(error) => Finding::new("nvJitLink", Status::Warning, error),
             });
-            findings.extend(HEADERS.map(|(name, if_missing)| header(nvrtc, name, if_missing)));
-        }
-        Err(ref error) => findings.extend([failed("NVRTC", error), skipped("headers", "NVRTC")]),
+            let headers = HEADERS.map(|(name, status)| header(compiler.nvrtc, name, status));
+            findings.extend(headers);
+            findings
+                .push(driver.as_ref().map_or_else(|_| no_versions(), |&v| versions(v, compiler)));
+        });
     }
-    findings.push(match (&driver, &nvrtc) {
-        (&Ok(driver), &Ok((found, nvrtc))) => versions(driver, nvrtc, header_version(found)),
-        _ => skipped("versions", "the driver and NVRTC"),
-    });
-    match driver.as_ref().map(|_| Device::list()) {
-        Err(_) => findings.push(skipped("devices", "the driver")),
-        Ok(Err(error)) => findings.push(failed("devices", &error)),
-        Ok(Ok(list)) if list.is_empty() => {
+    match &devices {
+        None => findings.push(skipped("devices", "the driver")),
+        Some(Err(error)) => findings.push(failed("devices", error)),
+        Some(Ok(list)) if list.is_empty() => {
             findings.push(Finding::new("devices", Status::Failed, "the driver sees no GPU"));
         }
-        Ok(Ok(list)) => {
-            for properties in list {
-                let check = format!("launch {}", properties.ordinal);
-                let launched = match nvrtc.as_ref().map(|_| launch(properties.ordinal)) {
-                    Ok(Ok(())) => {
-                        Finding::new(&check, Status::Ok, "a kernel gave the right values")
-                    }
-                    Ok(Err(error)) => Finding::new(&check, Status::Failed, error),
-                    Err(_) => Finding::new(&check, Status::Skipped, "needs NVRTC"),
-                };
-                findings.extend([device(&properties), launched]);
+        Some(Ok(_)) => {}
+    }
+    for properties in listed {
+        let check = format!("launch {}", properties.ordinal);
+        let launched = match compilers.as_ref().map(|_| launch(properties.ordinal)) {
+            Ok(Ok(())) => Finding::new(&check, Status::Ok, "a kernel gave the right values"),
+            Ok(Err(error)) => Finding::new(&check, Status::Failed, error),
+            Err(_) => Finding::new(&check, Status::Skipped, "needs NVRTC"),
+        };
+        findings.extend([device(properties), launched]);
+    }
+    findings
+}
+
+/// An NVRTC that `build` would use.
+struct Compiler {
+    nvrtc: &'static Installation,
+    version: Version,
+    /// The architectures of the devices that it would be used for.
+    archs: Vec<Arch>,
+}
+
+/// Each NVRTC that one of `devices` would get, or the default if there is no device.
+fn compilers(driver: Option<&Version>, devices: &[Properties]) -> Result<Vec<Compiler>> {
+    let default = match driver {
+        Some(driver) => Installation::for_driver(driver.0.max(OLDEST_DRIVER.0)),
+        None => Installation::get(),
+    }?;
+    let mut compilers = Vec::<Compiler>::new();
+    for device in devices {
+        let nvrtc = ext::compiler_for(device.arch, default)?;
+        match compilers.iter_mut().find(|known| known.nvrtc.path() == nvrtc.path()) {
+            Some(known) => known.archs.push(device.arch),
+            None => {
+                let version = nvrtc.version()?;
+                compilers.push(Compiler { nvrtc, version, archs: vec![device.arch] });
             }
         }
     }
-    findings
+    if compilers.is_empty() {
+        compilers.push(Compiler { nvrtc: default, version: default.version()?, archs: Vec::new() });
+    }
+    Ok(compilers)
 }
 
 fn dotted((major, minor): Version) -> String {
@@ -105,11 +134,15 @@ fn header_version(nvrtc: &Installation) -> Option<Version> {
     number.trim().parse().ok().map(|number: u32| (number / 1000, number % 1000 / 10))
 }
 
-fn versions(driver: Version, nvrtc: Version, headers: Option<Version>) -> Finding {
+/// `compiler` must be the one that is selected on this thread.
+fn versions(driver: Version, compiler: &Compiler) -> Finding {
+    let (nvrtc, headers) = (compiler.version, header_version(compiler.nvrtc));
+    let oldest_known = supported_archs().ok().and_then(|archs| archs.first().copied());
+    let too_old = compiler.archs.iter().find(|&&arch| Some(arch) < oldest_known);
     let facts =
         json!({ "driver": dotted(driver), "nvrtc": dotted(nvrtc), "headers": headers.map(dotted) });
     let both = format!("NVRTC {} and the driver of CUDA {}", dotted(nvrtc), dotted(driver));
-    let (status, message) = match headers {
+    let (status, message) = match (headers, too_old) {
         _ if driver < OLDEST_DRIVER => (
             Status::Failed,
             format!("the driver serves CUDA {}. Install driver 550 or newer", dotted(driver)),
@@ -122,7 +155,15 @@ fn versions(driver: Version, nvrtc: Version, headers: Option<Version>) -> Findin
                 driver.0
             ),
         ),
-        Some(headers) if headers.0 != nvrtc.0 => (
+        (_, Some(arch)) => (
+            Status::Failed,
+            format!(
+                "NVRTC {} cannot compile for a device of {arch}. From sm_50 on, install NVRTC 12, \
+                 as with `pip install nvidia-cuda-nvrtc-cu12`",
+                dotted(nvrtc)
+            ),
+        ),
+        (Some(headers), _) if headers.0 != nvrtc.0 => (
             Status::Failed,
             format!(
                 "the headers are those of CUDA {}. Install those of NVRTC's CUDA {}",
