@@ -6,6 +6,8 @@ use crate::{Image, Result};
 pub use crate::activity::Activity;
 pub use crate::image::elf::{Elf, Symbol};
 pub use crate::image::names::{CppType, Name, Passing};
+pub use crate::image::parameters::parameter_counts;
+pub use crate::image::ptx::tokens as ptx_tokens;
 pub use crate::load::choice::{alternative_to, compiler_for, selected_compiler, with_compiler};
 pub use crate::load::driver::driver_file;
 pub use crate::load::located::Located;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cuda_sys::ext::{Elf, Symbol};
+use cuda_sys::ext::{Elf, Symbol, ptx_tokens};
 
 use super::Input;
 use crate::types::demangle;
@@ -68,7 +68,7 @@ fn of(image: &Image) -> Vec<Symbol<'_>> {
 }
 
 fn of_ptx(ptx: &str) -> Vec<Symbol<'_>> {
-    let mut tokens = tokens(ptx);
+    let mut tokens = ptx_tokens(ptx);
     let mut symbols = Vec::new();
     while let Some(linkage) = tokens.find(|token| matches!(*token, ".visible" | ".extern")) {
         // The name is the first word that is no directive, no number and not in the result's list.
@@ -96,30 +96,4 @@ fn of_ptx(ptx: &str) -> Vec<Symbol<'_>> {
         }
     }
     symbols
-}
-
-/// Words and single marks, without comments and strings.
-fn tokens(mut ptx: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        loop {
-            ptx = ptx.trim_start();
-            let skipped =
-                [("//", "\n"), ("/*", "*/"), ("\"", "\"")].iter().find_map(|(from, to)| {
-                    Some(ptx.strip_prefix(from)?.split_once(to).map_or("", |(_, rest)| rest))
-                });
-            let Some(rest) = skipped else { break };
-            ptx = rest;
-        }
-        let is_in_word = |c: char| c.is_alphanumeric() || "_$%".contains(c);
-        let first = ptx.chars().next()?;
-        let rest = &ptx[first.len_utf8()..];
-        let rest = if first == '.' || is_in_word(first) {
-            rest.trim_start_matches(is_in_word)
-        } else {
-            rest
-        };
-        let token = &ptx[..ptx.len() - rest.len()];
-        ptx = rest;
-        Some(token)
-    })
 }

@@ -13,5 +13,6 @@ mod inputs;
 mod link;
 mod options;
 mod outputs;
+mod parameters;
 mod processes;
 mod types;

@@ -52,19 +52,37 @@ impl<'a> Elf<'a> {
     /// Its global symbols, leaving out weak ones and shared memory. None if it has no table of
     /// them.
     pub fn symbols(self) -> Option<Vec<Symbol<'a>>> {
-        let sections = self.0.get(number(self.0, 40, 8)?..)?.chunks_exact(64);
-        let mut sections = sections.take(number(self.0, 60, 2)?);
-        let contents = |section| {
-            let (start, len) = (number(section, 24, 8)?, number(section, 32, 8)?);
-            self.0.get(start..)?.get(..len)
-        };
-        let table = sections.clone().find(|section| number(section, 4, 4) == Some(SHT_SYMTAB))?;
-        let names = contents(sections.nth(number(table, 40, 4)?)?)?;
+        let table = self.headers().find(|header| number(header, 4, 4) == Some(SHT_SYMTAB))?;
+        let names = self.contents(self.headers().nth(number(table, 40, 4)?)?)?;
         let global = |entry: &&[u8]| entry[4] >> 4 == STB_GLOBAL && entry[5] & SPACE != SHARED;
         let symbol = |entry| {
-            let name = names.get(number(entry, 0, 4)?..)?.split(|&byte| byte == 0).next()?;
-            Some(Symbol { name: str::from_utf8(name).ok()?, is_defined: number(entry, 6, 2)? != 0 })
+            let name = string(names, number(entry, 0, 4)?)?;
+            Some(Symbol { name, is_defined: number(entry, 6, 2)? != 0 })
         };
-        contents(table)?.chunks_exact(24).filter(global).map(symbol).collect()
+        self.contents(table)?.chunks_exact(24).filter(global).map(symbol).collect()
     }
+
+    /// The name and the contents of each section that can be read.
+    pub(super) fn sections(self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        let names = number(self.0, 62, 2).and_then(|at| self.contents(self.headers().nth(at)?));
+        self.headers().filter_map(move |header| {
+            Some((string(names?, number(header, 0, 4)?)?, self.contents(header)?))
+        })
+    }
+
+    /// The header of each section.
+    fn headers(self) -> impl Iterator<Item = &'a [u8]> {
+        let table = number(self.0, 40, 8).and_then(|start| self.0.get(start..));
+        table.unwrap_or_default().chunks_exact(64).take(number(self.0, 60, 2).unwrap_or(0))
+    }
+
+    fn contents(self, header: &[u8]) -> Option<&'a [u8]> {
+        let (start, len) = (number(header, 24, 8)?, number(header, 32, 8)?);
+        self.0.get(start..)?.get(..len)
+    }
+}
+
+/// The string that starts at `at` in a string table.
+fn string(table: &[u8], at: usize) -> Option<&str> {
+    str::from_utf8(table.get(at..)?.split(|&byte| byte == 0).next()?).ok()
 }

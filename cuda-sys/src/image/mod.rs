@@ -3,6 +3,8 @@
 pub(crate) mod elf;
 mod format;
 pub(crate) mod names;
+pub(crate) mod parameters;
+pub(crate) mod ptx;
 
 use std::path::Path;
 use std::{fmt, fs};
