@@ -61,6 +61,7 @@ mod limit;
 mod memory;
 mod module;
 mod ordering;
+mod parameter_counts;
 mod partition;
 mod peers;
 #[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]

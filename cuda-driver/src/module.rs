@@ -1,6 +1,7 @@
 //! Loaded device code, and what can be looked up in it.
 
 use std::any::{Any, type_name};
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::{fmt, ptr};
@@ -15,7 +16,7 @@ use crate::raw::Handle;
 use crate::types::RustType;
 use crate::{
     Device, Error, ErrorKind, Format, Image, Kernel, OwnedSlice, Pending, Pod, Result, Signature,
-    driver_version,
+    driver_version, parameter_counts,
 };
 
 /// Device code, loaded on one device.
@@ -30,6 +31,8 @@ pub struct Module {
     /// Tracks the code and all globals as one. Every launch reads it.
     allocation: Allocation,
     names: Arc<[Name]>,
+    /// How many parameters each kernel has, by its symbol, as far as the image says.
+    parameter_counts: Arc<HashMap<String, usize>>,
 }
 
 struct Loaded(Device, Handle<sys::CUmodule>);
@@ -37,6 +40,7 @@ struct Loaded(Device, Handle<sys::CUmodule>);
 impl Owner for Loaded {
     fn release(&mut self, pending: Pending) {
         let module = self.1;
+        parameter_counts::forget(module.get());
         // SAFETY: the module is ours, and its last use has finished by then.
         let unload = move || unsafe { sys::cuModuleUnload(module.get()) };
         self.0.free_after(pending, crate::reclaim::Held::default(), unload);
@@ -115,6 +119,7 @@ impl Module {
         // SAFETY: the module is new.
         let mut module = unsafe { Self::from_raw(device, raw) };
         module.names = ext::names(image).into();
+        module.parameter_counts = ext::parameter_counts(image).into();
         Ok(module)
     }
 
@@ -127,7 +132,7 @@ impl Module {
         let (device, raw) = (device.clone(), Handle::new(raw));
         let owner = Loaded(device.clone(), raw);
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
-        Self { device, raw, allocation, names: Arc::new([]) }
+        Self { device, raw, allocation, names: Arc::new([]), parameter_counts: Arc::default() }
     }
 
     /// The driver's handle.
@@ -150,6 +155,10 @@ impl Module {
     /// If the kernel was named when it was compiled, they are checked against its C++ types too.
     /// Scalars must agree in kind, sign and size, also behind a pointer, and `*const` needs a
     /// pointer to `const`. Structs are checked by size.
+    ///
+    /// The number of parameters is read from PTX or a cubin. For a fatbin or a module from
+    /// [`from_raw`](Self::from_raw), the driver is asked until it fails, and compute-sanitizer
+    /// reports that call.
     ///
     /// # Errors
     ///
@@ -190,6 +199,9 @@ impl Module {
                 _ => error,
             }
         })?;
+        if let Some(&count) = self.parameter_counts.get(&*symbol.to_string_lossy()) {
+            parameter_counts::record(self.as_raw(), raw, count);
+        }
         Kernel::new(self.clone(), Handle::new(raw), name, types)
     }
 

@@ -20,6 +20,7 @@ mod failures;
 mod graphs;
 mod growth;
 mod interop;
+mod lookups;
 mod machines;
 mod memory;
 mod peers;

@@ -247,7 +247,8 @@ impl Function {
     }
 }
 
-/// The size of each of a kernel's parameters.
+/// The size of each of a kernel's parameters. Unless its image has said how many there are, this
+/// asks the driver until a call fails.
 ///
 /// # Errors
 ///
@@ -264,7 +265,7 @@ pub unsafe fn parameter_sizes(function: sys::CUfunction) -> Result<Vec<usize>> {
             known(unsafe { sys::cuFuncGetParamInfo(function, index, &mut offset, &mut size) });
         answer.map(|is_known| is_known.then_some(size)).transpose()
     };
-    (0..).map_while(size).collect()
+    (0..crate::parameter_counts::get(function).unwrap_or(usize::MAX)).map_while(size).collect()
 }
 
 impl<S> Clone for Kernel<S> {
