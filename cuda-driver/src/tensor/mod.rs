@@ -2,6 +2,7 @@
 
 mod layout;
 mod rules;
+mod workaround;
 
 use std::fmt;
 
@@ -12,12 +13,15 @@ use layout::Window;
 use crate::error::ensure;
 use crate::launch::Bound;
 use crate::ordering::Access;
-use crate::{Device, DeviceSlice, Pod, Result};
+use crate::{Device, DeviceSlice, Pod, Result, driver_version};
 
 /// A kernel's `const __grid_constant__ CUtensorMap`: a [binding](crate::Binding) for
 /// `cp.async.bulk.tensor`. Needs compute capability 9.0.
 ///
 /// It keeps its memory alive, so dropping it may block if dropping that may.
+///
+/// With a driver before CUDA 13.2, the map of a tensor that spans less than 128 KiB gets the
+/// correction that CUTLASS and Triton apply for Blackwell. That has not been tried on such a device.
 #[derive(Clone)]
 #[doc(alias = "TMA", alias = "cuTensorMapEncodeTiled", alias = "cuTensorMapEncodeIm2col")]
 pub struct TensorMap {
@@ -79,6 +83,7 @@ impl TensorMap {
                 promotion,
                 fill,
                 bytes,
+                span,
             } = layout.check(memory)?;
             let limit = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR;
             let most = device.require(limit, "shared memory")?;
@@ -132,7 +137,9 @@ impl TensorMap {
                         )
                     }
                 }
-            }
+            }?;
+            workaround::correct(&mut raw, driver_version()?, span);
+            Ok(())
         });
         encoded.map_err(|error| error.context(format!("making a tensor map of {memory:?}")))?;
         Ok(Self { raw, bound: Bound::new(used, None) })

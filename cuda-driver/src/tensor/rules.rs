@@ -27,6 +27,8 @@ pub(super) struct Checked {
     pub(super) fill: Fill,
     /// Of one copy.
     pub(super) bytes: u64,
+    /// The bytes from the tensor's first element to the end of its last one.
+    pub(super) span: u64,
 }
 
 /// Fails unless `list` has `len` numbers in `range`.
@@ -83,7 +85,8 @@ impl TensorLayout {
                 self.swizzle
             )
         })?;
-        let (strides, fill) = (self.check_memory(memory, unit)?, Fill(self.fills_with_nan.into()));
+        let (strides, span) = self.check_memory(memory, unit)?;
+        let fill = Fill(self.fills_with_nan.into());
         Ok(Checked {
             type_,
             strides,
@@ -93,6 +96,7 @@ impl TensorLayout {
             promotion,
             fill,
             bytes: row * rows,
+            span,
         })
     }
 
@@ -159,8 +163,8 @@ impl TensorLayout {
         }
     }
 
-    /// The strides in bytes. `unit` is that of the first axis.
-    fn check_memory<T: Pod>(&self, memory: &DeviceSlice<T>, unit: u64) -> Result<[u64; 4]> {
+    /// Returns the strides and the span, in bytes. `unit` is that of the first axis.
+    fn check_memory<T: Pod>(&self, memory: &DeviceSlice<T>, unit: u64) -> Result<([u64; 4], u64)> {
         let (shape, align) = (&self.shape, u128::from(self.interleave.max(16)));
         ensure(u128::from(memory.address()) % align == 0, || {
             format!("the address must be a multiple of {align} bytes")
@@ -188,6 +192,6 @@ impl TensorLayout {
                 memory.byte_len()
             )
         })?;
-        Ok(strides)
+        Ok((strides, end as u64))
     }
 }
