@@ -1,7 +1,8 @@
 //! Reading what a node does.
 
+use std::arch::asm;
 use std::ffi::CStr;
-use std::{fmt, ptr, slice};
+use std::{fmt, ptr};
 
 use cuda_driver::Grid;
 use cuda_driver::ext::{self, LaunchOptions};
@@ -25,7 +26,8 @@ pub enum NodeKind {
         grid: Grid,
         /// Its dynamic shared memory.
         shared_bytes: u32,
-        /// The bytes of each. Empty if another library passed them in one piece.
+        /// The bytes of each, as the kernel gets them. The padding of a struct has arbitrary values.
+        /// Empty if another library passed them in one piece.
         arguments: Vec<Vec<u8>>,
         /// As it was given to [`Launch`](cuda_driver::Launch), like the next three. Another
         /// library's launch has none of them.
@@ -196,10 +198,8 @@ unsafe fn kernel(
         }
         if !params.kernelParams.is_null() {
             for (index, size) in ext::parameter_sizes(function)?.into_iter().enumerate() {
-                arguments.push(
-                    slice::from_raw_parts(params.kernelParams.add(index).read().cast(), size)
-                        .to_vec(),
-                );
+                arguments
+                    .push(initialised_copy(params.kernelParams.add(index).read().cast(), size));
             }
         }
         sys::cuFuncGetName(&mut symbol, function)?;
@@ -226,6 +226,25 @@ unsafe fn kernel(
         is_programmatic,
         priority,
     })
+}
+
+/// Copies `len` bytes of which some may be uninitialised, as the padding of a struct is. In the copy,
+/// each of those has some fixed value.
+///
+/// # Safety
+///
+/// `from` must be valid for reads of `len` bytes.
+unsafe fn initialised_copy(from: *const u8, len: usize) -> Vec<u8> {
+    let mut bytes = Vec::<u8>::with_capacity(len);
+    // SAFETY: there is room for `len` bytes, and the copy does not interpret them. The compiler must
+    // assume that the assembly block writes every byte behind the pointer that it is given, and the
+    // machine has no uninitialised bytes, so all are initialised after the block.
+    unsafe {
+        ptr::copy_nonoverlapping(from, bytes.as_mut_ptr(), len);
+        asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
+        bytes.set_len(len);
+    }
+    bytes
 }
 
 impl fmt::Display for NodeKind {

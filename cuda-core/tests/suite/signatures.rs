@@ -3,7 +3,9 @@
 use std::ffi::c_void;
 use std::sync::LazyLock;
 
-use cuda_core::{Buffer, ErrorKind, Module, Program, Signature, Value, bf16, f16};
+use cuda_core::{
+    Buffer, ErrorKind, Graph, Module, NodeKind, Program, Signature, Task, Value, bf16, f16,
+};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
@@ -170,4 +172,24 @@ fn a_global_has_its_type() {
     assert_fails(MODULE.global::<[f32; 4]>("ns::table"), kind, &["32 bytes"]);
     assert_fails(MODULE.global::<[f32]>("pairs"), kind, &["`Pair` has 8 bytes, and `f32` 4"]);
     assert_fails(MODULE.global::<f32>("count"), kind, &["`unsigned int`, not `f32`"]);
+}
+
+#[test]
+fn a_node_gives_every_byte_of_a_padded_argument() {
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    struct Padded(u8, u64);
+    impl Value for Padded {}
+
+    let source = "struct Padded { char a; long long b; }; __global__ void k(Padded) {}";
+    let kernel = compiled::<(Padded,)>(source, "k");
+    // SAFETY: the kernel does nothing.
+    let task = unsafe { Task::kernel(&kernel, one_thread(), (Padded(7, 9),)) }.unwrap();
+    let mut graph = Graph::new(&device()).unwrap();
+    let node = graph.add(task, &[]).unwrap();
+    let kind = graph.kind(node).unwrap();
+    let NodeKind::Kernel { arguments, .. } = &kind else { panic!("{kind:?}") };
+    assert_eq!((arguments[0][0], &arguments[0][8..]), (7, &9u64.to_le_bytes()[..]));
+    // This compares the padding too.
+    assert_eq!(graph.kind(node).unwrap(), kind);
 }
