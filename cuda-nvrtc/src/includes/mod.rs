@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use dependencies::{Contents, Dependencies, State, Verdict};
 use directives::Wanted;
+use memchr::memmem;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Program;
@@ -25,6 +26,9 @@ use crate::flags::{self, Flags};
 const MOST_PATHS: usize = 20_000;
 const MOST_BYTES: u64 = 256 << 20;
 
+/// An image from the cache would have stale values for these.
+const TIME_MACROS: [&[u8]; 2] = [b"__DATE__", b"__TIME__"];
+
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
@@ -32,7 +36,7 @@ pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
 }
 
 pub(crate) struct Found {
-    /// None if they are too many, or one cannot be read.
+    /// None if they are too many, one cannot be read, or the program may depend on the time.
     pub(crate) dependencies: Option<Dependencies>,
     /// Of those and the headers in memory, for precompiled headers.
     pub(crate) digest: Option<u128>,
@@ -49,7 +53,7 @@ pub(crate) fn find(program: &Program, flags: &Flags, installed: &[PathBuf]) -> F
     Found {
         digest: (is_whole && flags.has(flags::PCH)).then(|| scan.digest(program)),
         stand_ins: scan.stand_ins(),
-        dependencies: is_whole.then(|| {
+        dependencies: (is_whole && !scan.mentions_time).then(|| {
             Dependencies(scan.seen.into_iter().map(|(path, state)| (path.into(), state)).collect())
         }),
     }
@@ -75,6 +79,8 @@ struct Scan {
     computing: FxHashSet<PathBuf>,
     /// The files that start with a BOM, without it.
     marked: Vec<(PathBuf, Vec<u8>)>,
+    /// Whether any text has one of `TIME_MACROS`.
+    mentions_time: bool,
 }
 
 impl Scan {
@@ -105,7 +111,9 @@ impl Scan {
     }
 
     fn queue(&mut self, file: &Path, text: &[u8]) {
-        self.unread.push((folder_of(file).into(), directives::normalised(text).into()));
+        let text = directives::normalised(text);
+        self.mentions_time |= TIME_MACROS.iter().any(|name| memmem::find(&text, name).is_some());
+        self.unread.push((folder_of(file).into(), text.into()));
     }
 
     fn want(&mut self, folder: &Path, wanted: Wanted) -> io::Result<()> {

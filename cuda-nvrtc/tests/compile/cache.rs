@@ -231,3 +231,20 @@ fn eviction_deletes_only_the_caches_own_files() {
     (1..8).for_each(|value| assert_eq!(stored(&storing(value).cache(&cache)), value));
     assert!(foreign.iter().all(|file| file.exists()) && folder.entries().len() <= 4);
 }
+
+#[test]
+fn a_program_that_mentions_the_time_is_compiled_each_time() {
+    let folder = Folder::new();
+    folder.write("stamp.h", "#define STAMP __DATE__");
+    let source = "__device__ char stamp[] = STAMP;";
+    let programs = [
+        Program::new(source.replace("STAMP", "__TIME__")),
+        Program::new(source).define("STAMP", "__TIME__"),
+        Program::new(format!("#include <stamp.h>\n{source}")).include_folder(&folder.path),
+    ];
+    for program in programs {
+        let cache = folder.cache();
+        (0..2).for_each(|_| _ = ptx(program.clone().cache(&cache)));
+        assert_eq!(counts(&cache), [2, 0, 0]);
+    }
+}
