@@ -10,10 +10,10 @@ use cuda_sys::driver::{self as sys, CUstreamWaitValue_flags as Test};
 use crate::capture::Uses;
 use crate::error::ensure;
 use crate::launch::Bound;
-use crate::memory::{PageLocked, Use, keep};
+use crate::memory::{PageLocked, Role, Use, keep, keep_for_node};
 use crate::ordering::Access;
 use crate::sync::lock;
-use crate::{Device, DeviceSlice, MemoryKind, Result, Stream, process, reclaim};
+use crate::{Device, DeviceSlice, MemoryKind, Pending, Result, Stream, process, reclaim};
 
 /// A 64-bit number that streams [wait for](Stream::wait_value) and [write](Stream::write_value),
 /// and that the host or a kernel may change at any time. A kernel takes `&signal` for a `*mut u64`.
@@ -119,7 +119,8 @@ impl Stream {
     ///
     /// The driver does not know who will change the signal, and streams share the device's queues.
     /// So queue a write by a stream before the wait for it. Until the wait is over, whatever waits
-    /// for the whole device blocks, as loading a kernel and freeing plain or pinned memory do.
+    /// for the whole device blocks, as loading a kernel does. Plain and pinned memory that is dropped
+    /// meanwhile is freed afterwards, up to 64 MiB of it.
     ///
     /// # Errors
     ///
@@ -139,9 +140,10 @@ impl Stream {
         self.hand_off()?;
         let _no_frees = reclaim::while_queueing_a_host_wait();
         // SAFETY: the stream is live, and the signal is kept until it has got past this.
-        self.use_signal(signal, || unsafe {
+        self.use_signal(signal, Role::SignalWait, || unsafe {
             sys::cuStreamWaitValue64_v2(self.as_raw(), signal.raw, value, test.0)
-        })
+        })?;
+        if self.is_captured() { Ok(()) } else { self.note_signal_wait() }
     }
 
     /// Sets the signal to `value` once the work queued so far has finished, and all that it wrote
@@ -153,15 +155,30 @@ impl Stream {
     #[doc(alias = "cuStreamWriteValue64")]
     pub fn write_value(&self, signal: &Signal, value: u64) -> Result<()> {
         // SAFETY: the stream is live, and the signal is kept until it has got past this.
-        self.use_signal(signal, || unsafe {
+        self.use_signal(signal, Role::Other, || unsafe {
             sys::cuStreamWriteValue64_v2(self.as_raw(), signal.raw, value, 0)
         })
     }
 
-    fn use_signal(&self, signal: &Signal, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Keeps frees from waiting for the device until the work queued so far has finished.
+    pub(crate) fn note_signal_wait(&self) -> Result<()> {
+        let mut work = Pending::default();
+        self.add_work_to(&mut work).and_then(|()| self.hand_off())?;
+        reclaim::note_signal_wait(work);
+        Ok(())
+    }
+
+    fn use_signal(
+        &self,
+        signal: &Signal,
+        role: Role,
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let used = signal.bound.memory();
         used.check_reach(self.device())?;
-        let node = self.is_captured().then(|| Uses::keeping(()));
+        let node = self.is_captured().then(|| {
+            Uses::of(&[Use { memory: keep_for_node((), role).borrow(), access: Access::Read }])
+        });
         let uses = Vec::from_iter(node.iter().flat_map(Uses::iter).chain([used]));
         self.submit(&uses, || self.device().enter(queue))
     }

@@ -20,8 +20,9 @@ impl Graph {
     /// [conditionals](crate::Conditional), [child graphs](Self::embed) and other libraries' calls
     /// are captured. Other streams work on as usual, unless they are [forked](Stream::follow).
     /// Buffers can be allocated and dropped: they come from an [`Arena`] of the graph's own, and
-    /// those that are kept hold each replay's results. Allocate inputs before the capture, since a
-    /// buffer from the arena may share its bytes with earlier ones.
+    /// those that are kept hold each replay's results. Reading one before the first replay is an
+    /// error. Allocate inputs before the capture: a buffer from the arena may share its bytes with
+    /// earlier ones, and then writing it from outside is an error too.
     ///
     /// What cannot be captured returns [`Capture`](crate::ErrorKind::Capture) and leaves the
     /// capture intact: synchronising, downloading into a slice, pageable memory, replaying a graph,

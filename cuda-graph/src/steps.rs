@@ -115,7 +115,9 @@ impl Steps {
     /// # Errors
     ///
     /// As `Graph::capture` and [`Executable::launch`](crate::Executable::launch). Then none of the
-    /// work runs, unless it is the driver that fails midway.
+    /// work runs, unless it is the driver that fails midway. Buffers and vectors that the step has
+    /// grown get their old length back. A buffer that it has made has the values that it was made
+    /// with, and if the step was to compute others, using it is an error.
     pub fn run<R>(
         &mut self,
         stream: &Stream,

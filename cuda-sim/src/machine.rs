@@ -114,7 +114,7 @@ impl Machine {
 
     /// Makes the driver do no more than NVIDIA documents, where real ones do more. Every call that
     /// takes a stream then needs a current context, and `cuMemGetInfo` gives only an estimate, which
-    /// is too low. The default is the variable `CUDA_SIM_STRICT`, or else false.
+    /// is 64 MiB too low. The default is the variable `CUDA_SIM_STRICT`, or else false.
     pub fn strict(mut self, is_strict: bool) -> Self {
         self.is_strict = Some(is_strict);
         self

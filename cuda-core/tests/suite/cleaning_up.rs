@@ -103,12 +103,22 @@ fn allocating_keeps_up_with_what_callbacks_drop() {
 }
 
 #[test]
-fn cleaning_up_does_not_stall_a_program_whose_stream_waits_for_it() {
+fn freeing_does_not_stall_a_program_whose_stream_or_graph_waits_for_it() {
+    free_during(|stream, signal| stream.wait_value(signal, Until::AtLeast(1)).unwrap());
+    free_during(|stream, signal| {
+        let (graph, ()) = captured(stream, |s| s.wait_value(signal, Until::AtLeast(1))).unwrap();
+        graph.launch(stream).unwrap();
+    });
+}
+
+/// Drops memory whose free would wait for the whole device, and changes the signal only afterwards.
+fn free_during(wait: fn(&Stream, &Signal)) {
     let ([waiting, busy], signal) = (streams(), Signal::new(&device()).unwrap());
-    let (pinned, mut x) =
-        (PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap(), Buffer::zeros(&busy, 1).unwrap());
-    let address = pinned.address();
-    waiting.wait_value(&signal, Until::AtLeast(1)).unwrap();
+    let [pinned, another] = [(); 2].map(|()| PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap());
+    let (plain, mut x) =
+        (OwnedSlice::<u8>::uninit(&device(), MIB).unwrap(), Buffer::zeros(&busy, 1).unwrap());
+    let addresses = [pinned.address(), another.address(), plain.address()];
+    wait(&waiting, &signal);
     let (finish, finished) = mpsc::channel();
     let was_on_time = thread::scope(|threads| {
         // This ends the wait even if the test is stuck.
@@ -118,16 +128,18 @@ fn cleaning_up_does_not_stall_a_program_whose_stream_waits_for_it() {
             was_on_time
         });
         drop_in_a_callback(&busy, pinned).recv().unwrap();
+        drop((another, plain));
+        busy.synchronize().unwrap();
         for _ in 0..10 {
             thread::sleep(Duration::from_millis(50));
             x.fill(&busy, 1u32).and_then(|()| x.to_vec(&busy)).unwrap();
         }
-        assert!(is_allocated(address));
+        assert_eq!(addresses.map(is_allocated), [true; 3]);
         let _ = finish.send(());
         timer.join().unwrap()
     });
     assert!(was_on_time);
-    eventually(|| !is_allocated(address));
+    eventually(|| addresses.map(is_allocated) == [false; 3]);
 }
 
 #[test]

@@ -91,7 +91,8 @@ impl Drop for Lent {
 impl Drop for Page {
     fn drop(&mut self) {
         if let Some(mut memory) = self.memory.take() {
-            reclaim::clean_up(move || memory.release(Pending::default()));
+            let free = move || memory.release(Pending::default());
+            reclaim::clean_up(|| reclaim::without_blocking(free));
         }
     }
 }

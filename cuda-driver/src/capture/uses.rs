@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Outputs;
 use crate::foreign::note_ended_exports;
-use crate::memory::{Allocation, Replay, Use, keep_for_node, revision};
+use crate::memory::{Allocation, Replay, Role, Use, keep_for_node, revision};
 use crate::ordering::{Access, Lease, Turn};
 use crate::stream::captured;
 use crate::{Device, DeviceSlice, Pod, Result, Stream, process, reclaim};
@@ -37,7 +37,7 @@ impl Uses {
     /// Of a node that waits for or wakes something outside its graph. Keeps `thing` until the work
     /// has finished.
     pub(crate) fn keeping(thing: impl Send + Sync + 'static) -> Self {
-        Self::from_entries(vec![(keep_for_node(thing), Access::Read)])
+        Self::from_entries(vec![(keep_for_node(thing, Role::Other), Access::Read)])
     }
 
     pub(crate) fn of(uses: &[Use]) -> Self {
@@ -143,8 +143,12 @@ impl Uses {
         let guarded = Vec::from_iter(later.filter(|&index| self.get(index).is_of_host_memory()));
         let indices = parts.into_iter().flatten().chain(guarded.iter().copied());
         let uses = indices.map(|index| self.get(index));
-        let involves_host = uses.clone().any(Use::is_of_host_memory);
-        replay(stream, involves_host, || stream.unchecked_turn_for(uses, REPLAYING), launch)
+        replay(
+            stream,
+            HostNeeds::of(uses.clone()),
+            || stream.unchecked_turn_for(uses, REPLAYING),
+            launch,
+        )
     }
 
     /// Notes that all of the work has been queued, so that its buffers have their values.
@@ -192,7 +196,7 @@ impl PartialEq for Uses {
 /// since the last.
 pub struct Leased {
     uses: Uses,
-    involves_host: bool,
+    needs: HostNeeds,
     /// The revision at which its memory was last found fit for it, or 0.
     checked_at: u64,
     /// None once it is being dropped.
@@ -202,8 +206,8 @@ pub struct Leased {
 impl Leased {
     /// Takes over `uses`.
     pub fn new(uses: Uses) -> Self {
-        let involves_host = uses.iter().any(Use::is_of_host_memory);
-        Self { involves_host, checked_at: 0, lease: Some(Lease::new(uses.count())), uses }
+        let needs = HostNeeds::of(uses.iter());
+        Self { needs, checked_at: 0, lease: Some(Lease::new(uses.count())), uses }
     }
 
     /// Calls `launch`, which queues a graph on `stream`, as a use of all of it.
@@ -219,7 +223,7 @@ impl Leased {
             let turn = lease.turn(stream.timeline(), |index| uses.get(index).tracked())?;
             if turn.is_suspended() { Err(captured(REPLAYING)) } else { Ok(turn) }
         };
-        replay(stream, self.involves_host, turn, launch).map(|()| uses.set_queued())
+        replay(stream, self.needs, turn, launch).map(|()| uses.set_queued())
     }
 }
 
@@ -232,9 +236,23 @@ impl Drop for Leased {
     }
 }
 
+/// What a graph's work has to do with the host.
+#[derive(Clone, Copy)]
+struct HostNeeds {
+    involves_host: bool,
+    waits_for_signal: bool,
+}
+
+impl HostNeeds {
+    fn of<'a>(mut uses: impl Iterator<Item = Use<'a>> + Clone) -> Self {
+        let involves_host = uses.clone().any(Use::is_of_host_memory);
+        Self { involves_host, waits_for_signal: involves_host && uses.any(Use::is_of_signal_wait) }
+    }
+}
+
 fn replay<'a>(
     stream: &'a Stream,
-    involves_host: bool,
+    HostNeeds { involves_host, waits_for_signal }: HostNeeds,
     turn: impl FnOnce() -> Result<Turn<'a>>,
     launch: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
@@ -245,5 +263,6 @@ fn replay<'a>(
     }
     let _no_frees = involves_host.then(reclaim::while_queueing_a_host_wait);
     let turn = turn()?;
-    stream.device().enter(launch).and(turn.finish(involves_host))
+    stream.device().enter(launch).and(turn.finish(involves_host))?;
+    if waits_for_signal { stream.note_signal_wait() } else { Ok(()) }
 }

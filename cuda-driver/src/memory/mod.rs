@@ -32,7 +32,7 @@ pub(crate) use contents::{Missing, Origin, Replay, check_uses, revision};
 pub use fill::repeating_word;
 pub use growable::Growable;
 pub use guard::{HostMut, HostRef, mark_exported};
-pub(crate) use kept::{keep, keep_for_node};
+pub(crate) use kept::{Role, keep, keep_for_node};
 pub use kind::{Location, MemoryKind, full_access, handle_type, raw_location};
 pub use managed::{Advice, prefetch};
 pub use owned::{

@@ -110,7 +110,7 @@ impl Pending {
     /// has been reached, so that streams which come and go leave nothing behind. Takes no stream's
     /// lock.
     #[inline]
-    pub(super) fn grow(&mut self, add: impl FnOnce(&mut Self)) {
+    pub(crate) fn grow(&mut self, add: impl FnOnce(&mut Self)) {
         let limit = self.0.len().next_power_of_two().max(8);
         add(self);
         if self.0.len() > limit {

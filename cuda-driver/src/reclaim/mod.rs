@@ -14,14 +14,15 @@
 //! A blocking free also holds up every other thread's launches until the device is idle. That is a
 //! deadlock if a stream is waiting for one of those threads. So a pass makes such a free on a busy
 //! device only where the caller expects to block: in `synchronize`, and in an allocation from the
-//! driver once much memory is waiting.
+//! driver once much memory is waiting. While a stream waits for a signal, even `synchronize` and a
+//! plain drop leave it in the queue.
 
 mod background;
 mod queue;
 
 use std::cell::Cell;
 use std::mem;
-use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 pub(crate) use background::finish_before_exit;
 pub use queue::Held;
@@ -29,6 +30,7 @@ use queue::{Item, Queue};
 
 use crate::ordering::probe;
 use crate::raw::wait_to_free;
+use crate::sync::lock;
 use crate::{Device, Pending, process, slots};
 
 static DEFERRED: Queue = Queue::new();
@@ -42,13 +44,17 @@ static TRIM_POOLS: OnceLock<fn() -> bool> = OnceLock::new();
 /// reading while work is queued that may wait for the host.
 static IDLE_DEVICE: RwLock<()> = RwLock::new(());
 
+/// The latest wait for a signal on each stream.
+static SIGNAL_WAITS: Mutex<Option<Pending>> = Mutex::new(None);
+
 /// How many older items each new one asks about. That keeps `UNFINISHED` within 1.5 times of what
 /// really is unfinished.
 const ASKED_BY_EACH_ITEM: usize = 3;
 /// How many items are asked about after a wait that should stay cheap, such as a future's.
 const ASKED_AFTER_A_WAIT: usize = 16;
-/// From this many bytes in `BLOCKING`, an allocation frees them even on a busy device.
-const MAX_BACKLOG: usize = 64 << 20;
+/// From this many bytes or items in `BLOCKING`, freeing goes ahead even on a busy device.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+const MAX_BACKLOG_ITEMS: usize = 1024;
 
 thread_local! {
     /// Whether drops on this thread queue whatever they would have to wait for.
@@ -110,7 +116,7 @@ pub(crate) fn wait_and_free_blocking(
     held: Held,
     free: impl FnOnce() + Send + 'static,
 ) {
-    if MUST_NOT_BLOCK.get() {
+    if MUST_NOT_BLOCK.get() || (is_signal_awaited() && !is_backlog_large()) {
         BLOCKING.push(Item::new(work, held, free));
     } else {
         wait_and_free(work, held, free);
@@ -121,6 +127,11 @@ pub(crate) fn wait_and_free_blocking(
 /// host, such as a callback or a wait for a signal.
 pub(crate) fn while_queueing_a_host_wait() -> RwLockReadGuard<'static, ()> {
     IDLE_DEVICE.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Notes that `work` ends with a wait for a signal.
+pub(crate) fn note_signal_wait(work: Pending) {
+    lock(&SIGNAL_WAITS).get_or_insert_default().grow(|waits| waits.merge(work));
 }
 
 /// Has each pass call `trim`, with no lock held, for as long as that returns true. Only the first
@@ -141,7 +152,9 @@ pub fn run_deferred() {
 /// The pass after a stream or a device has been synchronised. It may block.
 pub(crate) fn after_synchronize() {
     pass(usize::MAX);
-    BLOCKING.run_each(usize::MAX, has_finished);
+    if !BLOCKING.is_empty() && !is_signal_awaited() {
+        BLOCKING.run_each(usize::MAX, has_finished);
+    }
 }
 
 /// The pass after any other wait for the device. It waits for no work.
@@ -160,7 +173,7 @@ pub fn before_allocating() {
     run_deferred();
     run_finished(ASKED_BY_EACH_ITEM);
     free_while_idle();
-    if !BLOCKING.is_empty() && BLOCKING.bytes(|_| true) >= MAX_BACKLOG {
+    if is_backlog_large() {
         BLOCKING.run_each(usize::MAX, has_finished);
     }
 }
@@ -217,6 +230,17 @@ fn free_while_idle() {
         }
         BLOCKING.run_each(1, has_finished);
     }
+}
+
+fn is_backlog_large() -> bool {
+    !BLOCKING.is_empty()
+        && (BLOCKING.len() >= MAX_BACKLOG_ITEMS || BLOCKING.bytes(|_| true) >= MAX_BACKLOG_BYTES)
+}
+
+/// Whether some stream may be waiting for a signal, which this very thread may have to change.
+fn is_signal_awaited() -> bool {
+    let waits = lock(&SIGNAL_WAITS).clone();
+    waits.is_some_and(|waits| matches!(probe(&waits, 0), Ok(false)))
 }
 
 fn has_finished(item: &Item) -> crate::Result<bool> {

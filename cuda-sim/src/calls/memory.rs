@@ -15,11 +15,14 @@ use crate::world::{Clock, Handle, World};
 /// The driver's allocations take up a multiple of this.
 const GRANULE: usize = 512;
 
+/// How much of its free memory a strict driver leaves out of its estimate.
+const UNREPORTED: usize = 64 << 20;
+
 exports! { w;
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => {
         let context = w.current()?;
         let budget = &w.devices[w.contexts[context].device].budget;
-        let estimate = if w.is_strict { budget.free() / 4 * 3 } else { budget.free() };
+        let estimate = budget.free().saturating_sub(if w.is_strict { UNREPORTED } else { 0 });
         offer(free, estimate).and(offer(total, w.machine.memory))
     };
     cuMemAlloc_v2(address: *mut u64, len: usize) => out(address)?.set(allocate(w, len)?);

@@ -235,7 +235,10 @@ impl World {
     }
 
     pub(crate) fn hold(&mut self, stream: Handle) -> Status<Marker> {
-        let (stream, marker) = (self.stream(stream)?, Marker::default());
+        // This is the test's call and not the driver's, so it needs no context on a strict one.
+        let stream =
+            if self.streams.find(stream).is_some() { stream } else { self.stream(stream)? };
+        let marker = Marker::default();
         let queue = self.streams[stream].queue;
         self.await_marker(queue, marker.clone());
         let name = self.queue(queue).track.name.clone();

@@ -13,7 +13,7 @@ __device__ void observe(unsigned* x) {
     asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
     x[blockIdx.x] += blocks;
 }
-extern "C" __global__ void any(unsigned* x) { observe(x); }
+extern "C" __global__ void any_size(unsigned* x) { observe(x); }
 extern "C" __global__ void __cluster_dims__(4, 1, 1) four(unsigned* x) { observe(x); }"#;
 
 const INCREMENT: &str = r#"
@@ -186,7 +186,8 @@ fn an_update_of_options_keeps_the_nodes_names_and_which_are_disabled() {
 #[test]
 #[ignore = "needs a GPU"]
 fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
-    let ([a], [any, four]) = (streams(), ["any", "four"].map(|name| compiled(OBSERVERS, name)));
+    let ([a], [any, four]) =
+        (streams(), ["any_size", "four"].map(|name| compiled(OBSERVERS, name)));
     let [table] = zeros(&a);
     let variant = |name, adds, options| Variant { name, kernel: &any, options, adds };
     let mut variants = hints(&any);
@@ -203,7 +204,8 @@ fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_node_that_is_set_to_another_kernel_never_keeps_the_old_cluster_size_on_a_gpu() {
-    let ([a], [any, four]) = (streams(), ["any", "four"].map(|name| compiled(OBSERVERS, name)));
+    let ([a], [any, four]) =
+        (streams(), ["any_size", "four"].map(|name| compiled(OBSERVERS, name)));
     let [table] = zeros(&a);
     let variant = |kernel, adds| Variant { name: "", kernel, options: |launch, _| launch, adds };
     let (variants, mut bench) = ([variant(&any, 1), variant(&four, 4)], Bench::new(&table));

@@ -211,8 +211,10 @@ fn a_raw_call_that_spoils_a_body_crashes_nothing() {
                 [(&raw mut address).cast(), (&raw mut one).cast(), (&raw mut one).cast()];
             let (add, arguments, raw) = (KERNELS.add.as_raw(), arguments.as_mut_ptr(), s.as_raw());
             // SAFETY: the driver refuses so many threads.
-            unsafe { sys::cuLaunchKernel(add, 1, 1, 1, 2000, 1, 1, 0, raw, arguments, none) }
-                .unwrap_err();
+            in_context(|| unsafe {
+                sys::cuLaunchKernel(add, 1, 1, 1, 2000, 1, 1, 0, raw, arguments, none)
+            })
+            .unwrap_err();
             Ok(())
         };
         let outcome =

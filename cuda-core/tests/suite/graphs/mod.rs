@@ -61,5 +61,14 @@ fn counter() -> (impl FnMut() + Send + 'static, Arc<AtomicU32>) {
 /// Sets the elements as another library would, which ours knows nothing of.
 fn foreign_fill(stream: &Stream, to: &mut DeviceSlice<u32>, value: u32) -> Result<()> {
     // SAFETY: each test keeps `to` alive, and has a call of ours use it on the same stream.
-    unsafe { sys::cuMemsetD32Async(to.address(), value, to.len(), stream.as_raw()) }
+    in_context(|| unsafe { sys::cuMemsetD32Async(to.address(), value, to.len(), stream.as_raw()) })
+}
+
+/// Makes a raw call with the device's context current, which a strict driver needs.
+fn in_context(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    // SAFETY: the context is live, and is the one that is popped.
+    unsafe {
+        sys::cuCtxPushCurrent_v2(device().as_raw())?;
+        call().and(sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()))
+    }
 }
