@@ -202,6 +202,9 @@ impl<T: Pod> Buffer<T> {
     /// Keeps the elements before `at`, and returns the rest with any spare room, as
     /// [`OwnedSlice::split_off`](cuda_driver::OwnedSlice::split_off) does. Two streams can then write the parts at once.
     ///
+    /// If the parts stay one allocation, moving either of them counts as moving both for the graphs
+    /// that exist by then.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidArgument`] if `at` is past the end.

@@ -170,6 +170,7 @@ impl Record {
         let graph = self.close_graph()?;
         self.seen.outputs = self.outputs.map(Outputs::close);
         self.seen.early.outputs.extend(self.seen.outputs.clone());
+        self.seen.early.seal();
         Ok((graph, self.seen))
     }
 

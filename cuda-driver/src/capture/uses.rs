@@ -45,7 +45,12 @@ impl Uses {
     }
 
     pub(super) fn with_capacity(count: usize) -> Self {
-        Self::from_entries(Vec::with_capacity(count))
+        Self { entries: Vec::with_capacity(count), ..Self::default() }
+    }
+
+    /// Notes that all of its work has been described by now.
+    pub(super) fn seal(&mut self) {
+        self.revision = self.revision.min(revision());
     }
 
     pub(super) fn from_entries(entries: Vec<(Allocation, Access)>) -> Self {

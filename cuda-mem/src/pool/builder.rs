@@ -68,9 +68,8 @@ impl PoolBuilder {
         self
     }
 
-    /// Whenever the host has waited for the device, and otherwise five times a second,
-    /// releases idle memory until the pool
-    /// holds at most `bytes`. The default is to release none.
+    /// Whenever the host has waited for the device, and otherwise five times a second, releases idle
+    /// memory until the pool holds at most `bytes`. The default is to release none.
     pub fn release_threshold(mut self, bytes: usize) -> Self {
         self.release_threshold = Some(bytes);
         self
