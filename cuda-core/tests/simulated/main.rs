@@ -10,8 +10,6 @@ mod errors;
 mod fixture;
 #[path = "../support/logs.rs"]
 mod logs;
-#[path = "../support/programs.rs"]
-mod programs;
 #[path = "../support/traffic.rs"]
 mod traffic;
 
@@ -25,5 +23,4 @@ mod machines;
 mod memory;
 mod peers;
 mod pool;
-mod random;
 mod strict;

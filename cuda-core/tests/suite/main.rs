@@ -7,8 +7,6 @@
 mod errors;
 #[path = "../support/fixture.rs"]
 mod fixture;
-#[path = "../support/programs.rs"]
-mod programs;
 #[path = "../support/traffic.rs"]
 mod traffic;
 
@@ -37,7 +35,6 @@ mod occupancy;
 mod ordering;
 mod partitions;
 mod pool;
-mod random;
 mod resources;
 mod sharing;
 mod signals;

@@ -1,0 +1,133 @@
+//! Measuring what the process holds, to find what is left over at the end.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cuda_core::Device;
+use cuda_sim::Sim;
+
+use crate::dice::{KIB, MIB};
+use crate::failure::{Outcome, ensure};
+
+struct Counting;
+
+static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+// SAFETY: every method forwards to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        HEAP_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// One measurement. Its allowance is for bounded caches that the warm-up has not yet filled.
+#[derive(Clone, Copy)]
+struct Gauge {
+    value: usize,
+    allowance: usize,
+}
+
+/// What the process holds at a time when no program is running.
+pub(crate) struct Holdings(BTreeMap<String, Gauge>);
+
+impl Holdings {
+    /// With `sim`, the simulator is linked in and shares the heap, so its exact list of live objects
+    /// is measured instead of the process.
+    pub(crate) fn measure(device: &Device, sim: Option<&Sim>) -> Outcome<Self> {
+        cuda_core::default_resource(device)?.trim();
+        let mut holdings = Self(BTreeMap::new());
+        let used = device.properties().total_memory - device.free_memory()?;
+        match sim {
+            Some(sim) => {
+                holdings.add("bytes of device memory", used, 0);
+                holdings.add_live_objects(sim);
+            }
+            None => {
+                // The driver keeps device memory of its own for graphs and streams.
+                holdings.add("bytes of device memory", used, 32 * MIB);
+                holdings.add_process();
+            }
+        }
+        Ok(holdings)
+    }
+
+    fn add(&mut self, name: &str, value: usize, allowance: usize) {
+        self.0.entry(name.into()).or_insert(Gauge { value: 0, allowance }).value += value;
+    }
+
+    fn add_live_objects(&mut self, sim: &Sim) {
+        for leak in sim.leaks() {
+            let text = leak.to_string();
+            let is_plain_word = |word: &&str| word.chars().all(|c| c.is_alphabetic() || c == '-');
+            let words = Vec::from_iter(text.split(' ').skip(1).take_while(is_plain_word));
+            let kind = words.join(" ");
+            // The library keeps spare events, and pinned pages for uploads and signals.
+            let allowance = match kind.as_str() {
+                kind if kind.contains("event") => 1024,
+                kind if kind.contains("pinned") || kind.contains("registered") => 64,
+                _ => 0,
+            };
+            self.add(&format!("live objects like \"{kind}\""), 1, allowance);
+        }
+    }
+
+    fn add_process(&mut self) {
+        // SAFETY: the first call only releases free memory, and the second only reads counters.
+        let malloc = unsafe {
+            libc::malloc_trim(0);
+            libc::mallinfo2()
+        };
+        let statm = fs::read_to_string("/proc/self/statm").expect("Linux has that file");
+        let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok());
+        // SAFETY: the call has no preconditions.
+        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let entries = |folder| fs::read_dir(folder).expect("Linux has that folder").count();
+
+        self.add("bytes of Rust's heap", HEAP_BYTES.load(Relaxed), 512 * KIB);
+        // The driver's streams, events and graphs are in this heap.
+        self.add("bytes of malloc's heap", malloc.uordblks + malloc.hblkhd, 32 * MIB);
+        // Pinned memory shows here.
+        self.add("resident bytes", pages.expect("it is a number") * page_size, 192 * MIB);
+        self.add("file descriptors", entries("/proc/self/fd"), 8);
+        self.add("threads", entries("/proc/self/task"), 4);
+    }
+
+    fn value(&self, name: &str) -> usize {
+        self.0.get(name).map_or(0, |gauge| gauge.value)
+    }
+
+    /// Fails if anything has grown by more than its allowance since `baseline`.
+    pub(crate) fn check_against(&self, baseline: &Self) -> Outcome {
+        let grown =
+            self.0.iter().filter(|(name, now)| now.value > baseline.value(name) + now.allowance);
+        let grown = Vec::from_iter(grown.map(|(name, _)| name.as_str()));
+        ensure(grown.is_empty(), || format!("leak: {}", grown.join(", ")))
+    }
+
+    pub(crate) fn table(&self, baseline: &Self) -> String {
+        let mut table = format!("{:>12} {:>12} {:>12}\n", "warmed up", "at the end", "allowance");
+        for (name, Gauge { value, allowance }) in &self.0 {
+            table += &format!("{:12} {value:12} {allowance:12}  {name}\n", baseline.value(name));
+        }
+        table
+    }
+}

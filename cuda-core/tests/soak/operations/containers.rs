@@ -1,0 +1,168 @@
+//! Making, resizing and dropping containers.
+
+use std::{mem, slice, thread};
+
+use cuda_core::{Advice, Error, Location, MemoryKind, Registered};
+
+use crate::container::{Container, Filled};
+use crate::dice::MAX_SIZE;
+use crate::failure::{Outcome, compare};
+use crate::memory::{ANY, Slot};
+use crate::model::Span;
+use crate::program::Program;
+use crate::work::{Queue, Setting};
+
+fn is_buffer(slot: &Slot) -> bool {
+    matches!(slot.container, Container::Buffer(_))
+}
+
+fn can_resize(slot: &Slot) -> bool {
+    matches!(slot.container, Container::Buffer(_) | Container::Virtual(_))
+}
+
+/// Puts `filled` in a slot, and gets rid of the container that was there, under any pending work.
+pub(super) fn install(program: &mut Program, filled: Filled) -> Outcome {
+    let old = program.replace(filled);
+    match program.dice.within(..16) {
+        0 | 1 => {
+            program.note("which is dropped in a host callback");
+            let mut old = Some(old);
+            program.stream().host_callback(move || drop(old.take()))?;
+        }
+        2 => {
+            program.note("which is dropped on another thread");
+            thread::spawn(|| drop(old)).join().expect("dropping does not panic");
+        }
+        3 if program.may_forget && old.len() < MAX_SIZE / 64 => {
+            program.note("which is forgotten");
+            mem::forget(old);
+        }
+        _ => drop(old),
+    }
+    Ok(())
+}
+
+pub(super) fn replace(program: &mut Program) -> Outcome {
+    // Check the old values now and then, or a wrong one could go with its container unseen.
+    if program.dice.one_in(2) {
+        let id = program.memory.choose_span(&mut program.dice, ANY, 1).id;
+        let stream = program.stream();
+        program.memory.check(&stream, program.memory.model.whole(id))?;
+    }
+    program.create()?.map_or(Ok(()), |filled| install(program, filled))
+}
+
+pub(super) fn clone(program: &mut Program) -> Outcome {
+    let Some(id) = program.memory.choose(&mut program.dice, is_buffer) else { return Ok(()) };
+    let stream = program.stream();
+    program.note(format_args!("{id:?}"));
+    let Slot { container: Container::Buffer(buffer), limits, .. } = program.memory.slot(id) else {
+        unreachable!("a buffer was chosen")
+    };
+    let Some(clone) = limits.allow(buffer.clone_on(&stream))? else { return Ok(()) };
+    let bytes = program.memory.model.get(program.memory.model.whole(id)).to_vec();
+    install(program, Filled { container: Container::Buffer(clone), bytes, limits: *limits })
+}
+
+pub(super) fn grow(program: &mut Program) -> Outcome {
+    let Some(work) = program.chooser(Setting::Eager).growth() else { return Ok(()) };
+    let stream = program.stream();
+    program.note_works(slice::from_ref(&work));
+    let limits = program.memory.slot(work.containers()[0]).limits;
+    let mut queue = Queue { world: program.world, memory: &mut program.memory, side: &stream };
+    if limits.allow(queue.one(&stream, &work))?.is_some() {
+        work.apply(&mut program.memory.model);
+    }
+    Ok(())
+}
+
+pub(super) fn reserve(program: &mut Program) -> Outcome {
+    let Some(id) = program.memory.choose(&mut program.dice, can_resize) else { return Ok(()) };
+    let stream = program.stream();
+    let limits = program.memory.slot(id).limits;
+    let additional = program.dice.size(limits.max_size);
+    program.note(format_args!("{additional} more bytes in {id:?}"));
+    let reserved = match program.memory.container(id) {
+        Container::Buffer(buffer) => buffer.reserve(&stream, additional),
+        Container::Virtual(vector) => vector.reserve(additional),
+        _ => unreachable!("a container that can be resized was chosen"),
+    };
+    limits.allow(reserved).map(drop)
+}
+
+pub(super) fn truncate(program: &mut Program) -> Outcome {
+    let Some(id) = program.memory.choose(&mut program.dice, can_resize) else { return Ok(()) };
+    let old_len = program.memory.model.whole(id).len;
+    let len = old_len + 1 - program.dice.size(old_len);
+    program.note(format_args!("{id:?} to {len} bytes"));
+    match program.memory.container(id) {
+        Container::Buffer(buffer) => buffer.truncate(len),
+        Container::Virtual(vector) => vector.truncate(len),
+        _ => unreachable!("a container that can be resized was chosen"),
+    }
+    program.memory.model.set_len(id, len);
+    Ok(())
+}
+
+pub(super) fn split_off(program: &mut Program) -> Outcome {
+    let can_split = |slot: &Slot| {
+        slot.container.len() >= 2
+            && matches!(slot.container, Container::Buffer(_) | Container::Plain(_))
+    };
+    let Some(id) = program.memory.choose(&mut program.dice, can_split) else { return Ok(()) };
+    let len = program.memory.model.whole(id).len;
+    let at = program.dice.within(1..len);
+    program.note(format_args!("{id:?} at {at}"));
+    let container = match program.memory.container(id) {
+        Container::Buffer(buffer) => Container::Buffer(buffer.split_off(at)?),
+        Container::Plain(plain) => Container::Plain(plain.split_off(at)?),
+        _ => unreachable!("a container that can be split was chosen"),
+    };
+    // The model cannot follow a graph whose memory now belongs to two containers.
+    program.graphs.retain(|graph| !graph.uses(id));
+    let bytes = program.memory.model.get(Span { id, start: at, len: len - at }).to_vec();
+    program.memory.model.set_len(id, at);
+    install(program, Filled { container, bytes, limits: program.memory.slot(id).limits })
+}
+
+/// Pins a vector, copies into it, and takes it back without waiting for the copy first.
+pub(super) fn register_again(program: &mut Program) -> Outcome {
+    let from = program.memory.choose_span(&mut program.dice, ANY, MAX_SIZE);
+    let stream = program.stream();
+    program.note(format_args!("with a copy of {from:?}"));
+    let mut registered =
+        Registered::new(program.world.device, vec![0; from.len]).map_err(Error::from)?;
+    registered.copy_from(&stream, &*program.memory.view(from)?)?;
+    compare(from, &registered.into_vec().map_err(Error::from)?, program.memory.model.get(from))
+}
+
+pub(super) fn trim(program: &mut Program) -> Outcome {
+    if program.dice.one_in(4) {
+        program.note("the default resource");
+        cuda_core::default_resource(program.world.device)?.trim();
+    } else {
+        let resource = program.dice.weighted(&program.world.resources, |resource| resource.weight);
+        program.note(resource.name);
+        resource.resource.trim();
+    }
+    Ok(())
+}
+
+/// Prefetches and advice, which must change no value.
+pub(super) fn steer(program: &mut Program) -> Outcome {
+    let is_managed = |slot: &Slot| slot.container.kind() == MemoryKind::Managed;
+    let Some(id) = program.memory.choose(&mut program.dice, is_managed) else { return Ok(()) };
+    let span = program.memory.choose_span_in(&mut program.dice, id, MAX_SIZE);
+    let (stream, device) = (program.stream(), program.world.device);
+    let location =
+        if program.dice.one_in(2) { Location::Host } else { Location::Device(device.clone()) };
+    let advice = match program.dice.within(..3) {
+        0 => Advice::ReadMostly,
+        1 => Advice::NotReadMostly,
+        _ => Advice::Prefer(location.clone()),
+    };
+    program.note(format_args!("{span:?}: {advice:?}, and a prefetch to {location:?}"));
+    let view = program.memory.view(span)?;
+    view.advise(device, &advice)?;
+    Ok(view.prefetch(&stream, &location)?)
+}

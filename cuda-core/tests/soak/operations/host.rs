@@ -1,0 +1,149 @@
+//! The host's ways of reading and writing memory: downloads, guards, lent slices and transfers.
+
+use std::mem;
+use std::pin::pin;
+
+use cuda_core::{Buffer, Error, ErrorKind, PinnedBuffer, Stream, Transfer};
+
+use crate::container::Container;
+use crate::dice::MAX_SIZE;
+use crate::failure::{Outcome, compare, expect_error};
+use crate::memory::{ANY, Slot};
+use crate::model::Span;
+use crate::program::Program;
+use crate::waiting::{block_on, poll_once};
+
+const MAX_DOWNLOADS_IN_FLIGHT: usize = 4;
+
+/// A transfer that stays in flight while other operations run.
+pub(crate) struct Download {
+    transfer: Transfer<Container>,
+    from: Span,
+    expected: Vec<u8>,
+}
+
+/// Chooses a span and a stream, and notes both.
+fn span_and_stream(program: &mut Program) -> (Span, Stream) {
+    let span = program.memory.choose_span(&mut program.dice, ANY, MAX_SIZE);
+    program.note(format_args!("{span:?}"));
+    (span, program.stream())
+}
+
+pub(super) fn download(program: &mut Program) -> Outcome {
+    let (span, stream) = span_and_stream(program);
+    let memory = &program.memory;
+    match program.dice.within(..8) {
+        0 => compare(span, &[memory.view(span)?.get(&stream, 0)?], memory.model.get(span.first(1))),
+        1 | 2 => {
+            // The slice starts at an odd address.
+            let mut bytes = vec![0; span.len + 1];
+            memory.view(span)?.copy_to_slice(&stream, &mut bytes[1..])?;
+            compare(span, &bytes[1..], memory.model.get(span))
+        }
+        _ => memory.check(&stream, span),
+    }
+}
+
+pub(super) fn guard(program: &mut Program) -> Outcome {
+    let is_on_host = |slot: &Slot| slot.container.kind().is_reachable_from_host();
+    let Some(id) = program.memory.choose(&mut program.dice, is_on_host) else { return Ok(()) };
+    let span = program.memory.choose_span_in(&mut program.dice, id, MAX_SIZE);
+    if program.dice.one_in(2) {
+        program.note(format_args!("writes {span:?}"));
+        let bytes = program.dice.noise().bytes(span.len);
+        program.memory.view_mut(span)?.write()?.copy_from_slice(&bytes);
+        program.memory.model.set(span, &bytes);
+        return Ok(());
+    }
+    program.note(format_args!("reads {span:?}"));
+    let stream = program.stream();
+    let view = program.memory.view(span)?;
+    let guard = view.read()?;
+    compare(span, &guard, program.memory.model.get(span))?;
+    let mut target = Buffer::uninit(&stream, 1)?;
+    let copied = target.copy_from(&stream, &*view.slice(..1)?);
+    expect_error(ErrorKind::HeldByHost, "a copy under a guard", copied)
+}
+
+/// Swaps a span with a plain slice, inside one scope.
+pub(super) fn lend(program: &mut Program) -> Outcome {
+    let (span, stream) = span_and_stream(program);
+    let second_stream = program.stream();
+    let new = program.dice.noise().bytes(span.len);
+    let mut old = vec![0; span.len];
+    let mut view = program.memory.view_mut(span)?;
+    cuda_core::scope(|scope| {
+        scope.lend_mut(&mut old).copy_from(&stream, &view)?;
+        view.copy_from(&second_stream, &scope.lend(&new))
+    })?;
+    compare(span, &old, program.memory.model.get(span))?;
+    program.memory.model.set(span, &new);
+    Ok(())
+}
+
+fn pinned(program: &mut Program, stream: &Stream, len: usize) -> Outcome<Container> {
+    Ok(if program.dice.one_in(10) {
+        Container::Pinned(PinnedBuffer::zeros(program.world.device, len)?)
+    } else {
+        Container::Buffer(Buffer::uninit_in(stream, len, program.world.resource("pinned pool"))?)
+    })
+}
+
+/// Waits for a transfer in one of two ways, or drops it half way and returns `None`.
+fn end(program: &mut Program, transfer: Transfer<Container>) -> Outcome<Option<Container>> {
+    let host = match program.dice.within(..8) {
+        0 => {
+            program.note("the transfer is dropped");
+            return Ok(None);
+        }
+        1 => {
+            program.note("the transfer's future is polled once");
+            match poll_once(pin!(transfer.finished())) {
+                std::task::Poll::Ready(host) => host,
+                std::task::Poll::Pending => return Ok(None),
+            }
+        }
+        2 if program.may_forget => {
+            program.note("the transfer is forgotten");
+            mem::forget(transfer);
+            return Ok(None);
+        }
+        3..=5 => block_on(transfer.finished()),
+        _ => transfer.wait(),
+    };
+    Ok(Some(host.map_err(Error::from)?))
+}
+
+pub(super) fn start_download(program: &mut Program) -> Outcome {
+    if program.downloads.len() == MAX_DOWNLOADS_IN_FLIGHT {
+        finish_download(program)?;
+    }
+    let (from, stream) = span_and_stream(program);
+    let host = pinned(program, &stream, from.len)?;
+    let transfer = Transfer::download(&stream, &*program.memory.view(from)?, host);
+    let expected = program.memory.model.get(from).to_vec();
+    program.downloads.push(Download { transfer: transfer.map_err(Error::from)?, from, expected });
+    Ok(())
+}
+
+pub(crate) fn finish_download(program: &mut Program) -> Outcome {
+    let Some(Download { transfer, from, expected }) = program.downloads.pop() else {
+        return Ok(());
+    };
+    program.note(format_args!("ends the download of {from:?}"));
+    end(program, transfer)?.map_or(Ok(()), |host| compare(from, &host.read()?, &expected))
+}
+
+pub(super) fn upload(program: &mut Program) -> Outcome {
+    let (to, stream) = span_and_stream(program);
+    let bytes = program.dice.noise().bytes(to.len);
+    let mut host = pinned(program, &stream, to.len)?;
+    host.write()?.copy_from_slice(&bytes);
+    let transfer = Transfer::upload(&stream, host, &mut *program.memory.view_mut(to)?);
+    program.memory.model.set(to, &bytes);
+    if let Some(mut host) = end(program, transfer.map_err(Error::from)?)? {
+        // If the transfer has ended too early, this spoils the values that it uploads.
+        host.write()?.fill(0xEE);
+    }
+    Ok(())
+}

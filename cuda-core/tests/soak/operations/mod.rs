@@ -1,0 +1,72 @@
+//! The operations that programs are made of.
+//!
+//! To add one, write a function that makes its choices with the program's dice, notes them, calls the
+//! library, and updates the model or compares with it. Then list it in [`OPERATIONS`]. Work that can
+//! also be captured belongs in [`Work`](crate::work::Work) instead.
+
+mod containers;
+mod graphs;
+mod host;
+mod steps;
+mod streams;
+mod threads;
+mod unqueued;
+
+pub(crate) use graphs::KeptGraph;
+pub(crate) use host::{Download, finish_download};
+
+use crate::failure::Outcome;
+use crate::program::Program;
+
+pub(crate) struct Operation {
+    pub(crate) weight: u32,
+    pub(crate) name: &'static str,
+    pub(crate) run: fn(&mut Program) -> Outcome,
+    /// False if it is nothing but one piece of work, which is counted under its own name.
+    pub(crate) is_counted: bool,
+}
+
+const fn operation(weight: u32, name: &'static str, run: fn(&mut Program) -> Outcome) -> Operation {
+    Operation { weight, name, run, is_counted: true }
+}
+
+pub(crate) const OPERATIONS: &[Operation] = &[
+    Operation { is_counted: false, ..operation(400, "eager work", streams::queue_work) },
+    Operation { is_counted: false, ..operation(20, "eager growth", containers::grow) },
+    operation(45, "replace a container", containers::replace),
+    operation(6, "clone a buffer", containers::clone),
+    operation(6, "reserve", containers::reserve),
+    operation(6, "truncate", containers::truncate),
+    operation(6, "split off", containers::split_off),
+    operation(1, "unregister and register", containers::register_again),
+    operation(2, "trim a resource", containers::trim),
+    operation(3, "steer managed memory", containers::steer),
+    operation(90, "download", host::download),
+    operation(20, "host guard", host::guard),
+    operation(12, "copy with a lent slice", host::lend),
+    operation(10, "start a download transfer", host::start_download),
+    operation(10, "finish a download transfer", host::finish_download),
+    operation(6, "upload transfer", host::upload),
+    operation(12, "event", streams::event),
+    operation(5, "signal", streams::signal),
+    operation(8, "hand off or follow", streams::hand_off),
+    operation(12, "wait for a stream", streams::wait),
+    operation(6, "drop a future", streams::drop_future),
+    operation(4, "replace a stream", streams::replace),
+    operation(15, "write a shared buffer", threads::write_shared),
+    operation(15, "read a shared buffer", threads::read_shared),
+    operation(2, "write halves on two threads", threads::write_halves),
+    operation(2, "read on two threads", threads::read_twice),
+    operation(14, "capture a graph", graphs::capture),
+    operation(6, "build a graph", graphs::build),
+    operation(14, "update an executable", graphs::update),
+    operation(5, "edit an executable", graphs::edit),
+    operation(45, "replay", graphs::replay),
+    operation(15, "read a graph's result", graphs::read_result),
+    operation(4, "drop an executable", graphs::discard),
+    operation(45, "step", steps::step),
+    operation(12, "failed step or capture", steps::fail),
+    operation(3, "buffer that escapes a capture", unqueued::escape),
+    operation(2, "growth in a kept graph", unqueued::grow_in_graph),
+    operation(2, "input from an arena", unqueued::input_from_arena),
+];

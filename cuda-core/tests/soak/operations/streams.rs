@@ -1,0 +1,137 @@
+//! Eager work, and what orders it or waits for it: events, signals and futures.
+
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::task::Poll;
+use std::time::Duration;
+
+use cuda_core::{Buffer, ErrorKind, Signal, Stream, Until};
+
+use crate::failure::{Outcome, allow_error, ensure};
+use crate::program::Program;
+use crate::waiting::{block_on, poll_once};
+use crate::work::{Kind, Setting};
+
+pub(super) fn queue_work(program: &mut Program) -> Outcome {
+    let stream = program.stream();
+    let work = program.chooser(Setting::Eager).any();
+    program.run_eagerly(&stream, work)
+}
+
+/// A point in a stream that the host can tell has been passed, with no help from the library.
+struct Marker(Arc<AtomicBool>);
+
+impl Marker {
+    /// Queues a launch, which may be slow, and the marker after it.
+    fn queue(program: &mut Program, stream: &Stream) -> Outcome<Self> {
+        let launch = program.chooser(Setting::Eager).of_kind(Kind::Launch);
+        program.run_eagerly(stream, launch)?;
+        let flag = Arc::new(AtomicBool::new(false));
+        let marker = Self(flag.clone());
+        stream.host_callback(move || flag.store(true, Release))?;
+        Ok(marker)
+    }
+
+    #[track_caller]
+    fn check_passed(self) -> Outcome {
+        ensure(self.0.load(Acquire), || "a wait ended before the work that it was for".into())
+    }
+}
+
+pub(super) fn event(program: &mut Program) -> Outcome {
+    let (first, second) = (program.stream(), program.stream());
+    let device = program.world.device;
+    let event =
+        if program.dice.one_in(4) { device.new_timing_event() } else { device.new_event() }?;
+    let marker = Marker::queue(program, &first)?;
+    event.record(&first)?;
+    match program.dice.within(..3) {
+        0 if program.may_synchronize => event.synchronize()?,
+        1 => block_on(event.finished())?,
+        _ => {
+            second.wait(&event)?;
+            drop(event);
+            block_on(second.finished())?;
+        }
+    }
+    marker.check_passed()
+}
+
+/// The write is queued before the wait, since the other order can deadlock on a GPU.
+pub(super) fn signal(program: &mut Program) -> Outcome {
+    let (first, second) = (program.stream(), program.stream());
+    let signal = if program.dice.one_in(2) {
+        Signal::new(program.world.device)?
+    } else {
+        Signal::in_memory(&mut Buffer::zeros(&first, 1)?)?
+    };
+    let value = program.dice.within(1..1 << 40) as u64;
+    let until =
+        program.dice.pick(&[Until::AtLeast(value), Until::Equal(value), Until::AnyBit(value)]);
+    program.note(format_args!("{until:?}, on the host: {}", signal.on_host().is_some()));
+    let marker = Marker::queue(program, &first)?;
+    first.write_value(&signal, value)?;
+    second.wait_value(&signal, until)?;
+    block_on(second.finished())?;
+    marker.check_passed()?;
+    let found = signal.on_host().map_or(value, |number| number.load(Acquire));
+    ensure(found == value, || format!("wrong value of a signal: expected {value}, found {found}"))
+}
+
+pub(super) fn hand_off(program: &mut Program) -> Outcome {
+    let stream = program.stream();
+    if program.dice.one_in(2) {
+        Ok(stream.hand_off()?)
+    } else {
+        Ok(stream.follow(&program.stream())?)
+    }
+}
+
+pub(super) fn wait(program: &mut Program) -> Outcome {
+    let stream = program.stream();
+    let marker = Marker::queue(program, &stream)?;
+    match program.dice.within(..8) {
+        0 if program.may_synchronize => {
+            program.note("synchronizes the device");
+            // It is refused while another thread is capturing.
+            if allow_error(ErrorKind::Capture, program.world.device.synchronize())?.is_none() {
+                return Ok(());
+            }
+        }
+        1..=4 if program.may_synchronize => stream.synchronize()?,
+        5 => block_on(stream.finished().spin_for(Duration::ZERO))?,
+        _ => block_on(stream.finished())?,
+    }
+    marker.check_passed()
+}
+
+pub(super) fn drop_future(program: &mut Program) -> Outcome {
+    let stream = program.stream();
+    let marker = Marker::queue(program, &stream)?;
+    // With no spinning, the first poll registers the future with the thread that wakes it.
+    let future = pin!(stream.finished().spin_for(Duration::ZERO));
+    match poll_once(future) {
+        Poll::Ready(result) => result.map_err(Into::into).and_then(|()| marker.check_passed()),
+        Poll::Pending => Ok(()),
+    }
+}
+
+/// Drops a stream whose work may not have finished.
+pub(super) fn replace(program: &mut Program) -> Outcome {
+    let device = program.world.device;
+    let index = program.dice.within(..program.streams.len());
+    let priority = program.dice.pick(&[0, *device.stream_priorities()?.start()]);
+    program.note(format_args!("stream {index}, by one with the priority {priority}"));
+    let old = mem::replace(&mut program.streams[index], device.new_stream_with_priority(priority)?);
+    let end = device.new_event()?;
+    end.record(&old)?;
+    program.dropped_streams.push(end);
+    if program.may_forget && program.dice.one_in(2) {
+        program.note("the old stream is forgotten");
+        mem::forget(old);
+    }
+    Ok(())
+}

@@ -1,0 +1,277 @@
+//! Running many programs on many threads, and reporting on them.
+//!
+//! A run is a series of rounds. Each round has a new [`World`], and ends by checking that its
+//! resources have got everything back. In every other round, no thread calls `synchronize`.
+
+use std::collections::HashSet;
+use std::panic::{self, AssertUnwindSafe, Location};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cuda_core::{Buffer, Device, ErrorKind};
+use cuda_sim::{ReportKind, Sim};
+
+use crate::dice::{Dice, MAX_SIZE};
+use crate::failure::{Failure, Outcome, compare, eventually};
+use crate::journal::{Counts, Journal, say, with_watchdog};
+use crate::kernels::Kernels;
+use crate::leaks::Holdings;
+use crate::program;
+use crate::world::World;
+
+const HANG_LIMIT: Duration = Duration::from_secs(60);
+const MAX_ROUND_TIME: Duration = Duration::from_secs(5);
+const MAX_FAILURES: usize = 10;
+/// How much of its journal a failed program prints, unless it is the only one that was asked for.
+const LINES_AFTER_A_FAILURE: usize = 40;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Length {
+    /// This many rounds, in which each thread runs one program.
+    Rounds(u32),
+    Time(Duration),
+    /// Only the program with this seed.
+    Program(u64),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Plan<'a> {
+    pub(crate) seed: u64,
+    pub(crate) length: Length,
+    pub(crate) threads: usize,
+    /// How many operations each program has. A shorter program is the start of a longer one.
+    pub(crate) operations: usize,
+    /// Whether programs leak things with `mem::forget`. That turns off the checks for leaks.
+    pub(crate) forgets: bool,
+    /// The simulator, if it is linked in. Its reports count as failures.
+    pub(crate) sim: Option<&'a Sim>,
+    /// Called before each program, so that a test can plant a fault.
+    pub(crate) before_program: &'a (dyn Fn() + Sync),
+}
+
+impl Plan<'_> {
+    /// The quick run.
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            length: Length::Rounds(3),
+            threads: 8,
+            operations: 500,
+            forgets: false,
+            sim: None,
+            before_program: &|| {},
+        }
+    }
+
+    /// Runs it, prints what it did, and returns the message of each distinct failure.
+    pub(crate) fn run(self) -> Vec<String> {
+        // The last journal is that of the calling thread.
+        let journals = Vec::from_iter((0..=self.threads).map(|_| Journal::default()));
+        let runner = Runner {
+            plan: self,
+            journals: &journals,
+            start: Instant::now(),
+            programs: AtomicU64::new(0),
+            failures: Mutex::default(),
+            must_stop: AtomicBool::new(false),
+        };
+        say(format!("The soak has the seed {} and {} threads.", self.seed, self.threads));
+        with_watchdog(&journals, HANG_LIMIT, || {
+            if let Err(failure) = runner.run_all() {
+                runner.report(failure, runner.own_journal(), None);
+            }
+        });
+        runner.summarize();
+        runner.failures.into_inner().unwrap().messages
+    }
+}
+
+#[derive(Default)]
+struct Failures {
+    count: u64,
+    seen: HashSet<(&'static Location<'static>, Option<ErrorKind>, Option<&'static str>)>,
+    messages: Vec<String>,
+}
+
+struct Runner<'a> {
+    plan: Plan<'a>,
+    journals: &'a [Journal],
+    start: Instant,
+    programs: AtomicU64,
+    failures: Mutex<Failures>,
+    must_stop: AtomicBool,
+}
+
+impl Runner<'_> {
+    fn own_journal(&self) -> &Journal {
+        &self.journals[self.plan.threads]
+    }
+
+    fn run_all(&self) -> Outcome {
+        let Plan { length, sim, forgets, .. } = self.plan;
+        self.own_journal().open("the set-up".into());
+        let device = Device::open(0)?;
+        let kernels = Kernels::new(&device)?;
+        start_copy_threads(&device)?;
+
+        let mut seeds = Dice::new(self.plan.seed);
+        let mut baseline = None;
+        for round in 0.. {
+            // The first quarter of the run fills the library's and the driver's caches.
+            let progress = match length {
+                Length::Rounds(rounds) => f64::from(round) / f64::from(rounds),
+                Length::Time(time) => self.start.elapsed().div_duration_f64(time),
+                Length::Program(_) => f64::from(round),
+            };
+            if self.must_stop.load(Relaxed) || (progress >= 1.0 && round > 0) {
+                break;
+            }
+            if progress >= 0.25 && round > 0 && baseline.is_none() && !forgets {
+                baseline = Some(self.measure_baseline(&device)?);
+            }
+            if let Err(failure) = self.run_round(&device, &kernels, round, &mut seeds) {
+                self.report(failure, self.own_journal(), None);
+            }
+        }
+
+        let Some(baseline) = baseline.filter(|_| !self.must_stop.load(Relaxed)) else {
+            say("The process was not checked for leaks.");
+            return Ok(());
+        };
+        self.own_journal().open("the check for leaks".into());
+        let outcome = eventually(|| Holdings::measure(&device, sim)?.check_against(&baseline));
+        say(Holdings::measure(&device, sim)?.table(&baseline));
+        outcome
+    }
+
+    /// Synchronizes first, or memory that is about to be freed could hide a leak of its size.
+    fn measure_baseline(&self, device: &Device) -> Outcome<Holdings> {
+        self.own_journal().open("measuring the baseline".into());
+        device.synchronize()?;
+        Holdings::measure(device, self.plan.sim)
+    }
+
+    fn run_round(
+        &self,
+        device: &Device,
+        kernels: &Kernels,
+        round: u32,
+        seeds: &mut Dice,
+    ) -> Outcome {
+        self.own_journal().open(format!("the start of round {round}"));
+        let world = World::new(device, kernels)?;
+        let deadline = match self.plan.length {
+            Length::Time(time) => {
+                (self.start + time).min(Instant::now() + MAX_ROUND_TIME.min(time / 4))
+            }
+            Length::Rounds(_) | Length::Program(_) => Instant::now(),
+        };
+        self.own_journal().close();
+        thread::scope(|scope| {
+            for (index, journal) in self.journals[..self.plan.threads].iter().enumerate() {
+                let (world, mut seeds) = (&world, Dice::new(seeds.seed()));
+                let work = move || {
+                    loop {
+                        let seed = match self.plan.length {
+                            Length::Program(seed) => seed,
+                            _ => program::with_synchronizing(seeds.seed(), round % 2 == 0),
+                        };
+                        journal.open(format!("the program {seed} on thread {index}"));
+                        self.run_program(world, journal, seed);
+                        journal.close();
+                        if Instant::now() >= deadline || self.must_stop.load(Relaxed) {
+                            break;
+                        }
+                    }
+                };
+                let builder = thread::Builder::new().name(format!("thread {index}"));
+                builder.spawn_scoped(scope, work).expect("a thread can be started");
+            }
+        });
+        self.own_journal().open(format!("the end of round {round}"));
+        if self.must_stop.load(Relaxed) {
+            return Ok(());
+        }
+        world.check_buffers()?;
+        if !self.plan.forgets {
+            world.check_all_is_freed()?;
+        }
+        drop(world);
+        self.check_simulator()
+    }
+
+    fn run_program(&self, world: &World, journal: &Journal, seed: u64) {
+        let Plan { operations, forgets, before_program, .. } = self.plan;
+        before_program();
+        let run = AssertUnwindSafe(|| program::run(world, journal, seed, operations, forgets));
+        let outcome =
+            panic::catch_unwind(run).unwrap_or_else(|payload| Err(Failure::from_panic(&*payload)));
+        self.programs.fetch_add(1, Relaxed);
+        // A race comes first, since it would be the cause of a wrong value.
+        if let Err(failure) = self.check_simulator().and(outcome) {
+            self.report(failure, journal, Some(seed));
+        }
+    }
+
+    fn check_simulator(&self) -> Outcome {
+        let Some(sim) = self.plan.sim else { return Ok(()) };
+        // The list of calls would grow without bound.
+        sim.take_calls();
+        let reports = sim.take_reports();
+        match reports.iter().find(|report| report.kind() != ReportKind::NotModelled) {
+            Some(report) => Err(Failure::new(format!("the simulator reports {report}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn report(&self, failure: Failure, journal: &Journal, program: Option<u64>) {
+        let Failure { message, place, kind, call } = failure;
+        let mut failures = self.failures.lock().unwrap();
+        failures.count += 1;
+        if failures.seen.insert((place, kind, call)) {
+            let lines = match self.plan.length {
+                Length::Program(_) => usize::MAX,
+                _ => LINES_AFTER_A_FAILURE,
+            };
+            let time = self.start.elapsed();
+            say(format!("\nFAILURE after {time:.1?} in {}", journal.tail(lines)));
+            say(format!("{message}\nThe check is at {place}."));
+            say(format!("To repeat the run, set SOAK_SEED={}.", self.plan.seed));
+            if let Some(seed) = program {
+                say(format!(
+                    "To run this program alone and see all of it, set SOAK_PROGRAM={seed}."
+                ));
+            }
+            failures.messages.push(message);
+        }
+        if kind == Some(ErrorKind::ContextDead) || failures.messages.len() >= MAX_FAILURES {
+            self.must_stop.store(true, Relaxed);
+        }
+    }
+
+    fn summarize(&self) {
+        let mut counts = Counts::new();
+        self.journals.iter().for_each(|journal| journal.add_counts_to(&mut counts));
+        counts.iter().for_each(|(kind, count)| say(format!("{count:12}  {kind}")));
+        let failures = self.failures.lock().unwrap();
+        say(format!(
+            "Seed {}: {} operations in {} programs and {:.1?}, with {} failures of {} kinds.",
+            self.plan.seed,
+            counts.values().sum::<u64>(),
+            self.programs.load(Relaxed),
+            self.start.elapsed(),
+            failures.count,
+            failures.messages.len(),
+        ));
+    }
+}
+
+/// Makes one round trip of the largest size. The library keeps the threads and the staging buffers
+/// that this needs, and a short warm-up may have no copy that is large enough to make them.
+fn start_copy_threads(device: &Device) -> Outcome {
+    let stream = device.new_stream()?;
+    let bytes = Dice::new(0).noise().bytes(MAX_SIZE);
+    compare("the largest buffer", &Buffer::from_slice(&stream, &bytes)?.to_vec(&stream)?, &bytes)
+}

@@ -1,0 +1,63 @@
+//! Shows that the soak's own checks can fail.
+
+use std::fs::File;
+use std::time::Duration;
+use std::{hint, panic, thread};
+
+use cuda_core::{Buffer, Device, Graph, PinnedBuffer};
+use cuda_sim::{CUresult, Machine};
+
+use crate::dice::MIB;
+use crate::journal::{Journal, with_watchdog};
+use crate::leaks::Holdings;
+use crate::on_either_driver;
+use crate::runner::{Length, Plan};
+
+#[test]
+fn a_fill_that_does_nothing_is_reported_as_a_wrong_value() {
+    Machine::new().run(|sim| {
+        let skip_fills =
+            || (1..20).for_each(|nth| sim.fail("cuMemsetD32Async", nth, CUresult::CUDA_SUCCESS));
+        let plan = Plan { threads: 1, length: Length::Rounds(1), ..Plan::new(4) };
+        let failures = Plan { sim: Some(sim), before_program: &skip_fills, ..plan }.run();
+        assert!(failures.iter().any(|failure| failure.contains("wrong value")), "{failures:#?}");
+    });
+}
+
+#[test]
+fn each_kind_of_leak_is_reported() {
+    on_either_driver(|sim| {
+        let device = Device::open(0).unwrap();
+        let stream = device.new_stream().unwrap();
+        let baseline = Holdings::measure(&device, sim).unwrap();
+
+        let _device_memory = Buffer::<u8>::uninit(&stream, 64 * MIB).unwrap();
+        let _pinned = PinnedBuffer::from_slice(&device, &vec![1u8; 256 * MIB]).unwrap();
+        let _handles = (device.new_stream().unwrap(), Graph::new(&device).unwrap());
+        let _heap = hint::black_box(vec![0u8; 64 * MIB]);
+        let _files = Vec::from_iter((0..16).map(|_| File::open("/dev/null").unwrap()));
+
+        let holdings = Holdings::measure(&device, sim).unwrap();
+        let message = holdings.check_against(&baseline).unwrap_err().message;
+        let expected: &[&str] = match sim {
+            Some(_) => &["device memory", "stream", "graph"],
+            None => &["device memory", "Rust's heap", "malloc's heap", "resident", "descriptors"],
+        };
+        assert!(expected.iter().all(|name| message.contains(name)), "{message}");
+    });
+}
+
+#[test]
+fn the_watchdog_ends_a_hang_and_prints_the_last_operations() {
+    let hang = || {
+        let journals = [Journal::default()];
+        journals[0].open("a program".into());
+        journals[0].note("the operation that hangs".into());
+        with_watchdog(&journals, Duration::from_millis(50), || {
+            thread::sleep(Duration::from_secs(60))
+        });
+    };
+    let payload = panic::catch_unwind(|| cuda_sim::isolate(&[], hang)).unwrap_err();
+    let output = payload.downcast_ref::<String>().unwrap();
+    assert!(output.contains("HANG") && output.contains("the operation that hangs"), "{output}");
+}

@@ -1,0 +1,36 @@
+//! The soak under the simulator's different schedules.
+//!
+//! These runs have one thread. The simulator takes what one thread has waited for as known to all, so
+//! more threads would hide races.
+
+use cuda_sim::{CUresult, Machine};
+
+use crate::assert_passes;
+use crate::runner::{Length, Plan};
+
+#[test]
+fn programs_have_no_race_under_any_schedule() {
+    for seed in 0..4 {
+        Machine::new().seed(seed).recycle_handles().run(|sim| {
+            let length = Length::Rounds(4);
+            assert_passes(Plan { sim: Some(sim), threads: 1, length, ..Plan::new(10 + seed) });
+        });
+    }
+}
+
+#[test]
+fn programs_have_a_race_when_one_wait_in_each_does_nothing() {
+    Machine::new().seed(1).run(|sim| {
+        let plan = Plan {
+            sim: Some(sim),
+            threads: 1,
+            operations: 50,
+            length: Length::Rounds(12),
+            forgets: true,
+            before_program: &|| sim.fail("cuStreamWaitEvent", 1, CUresult::CUDA_SUCCESS),
+            ..Plan::new(3)
+        };
+        let failures = plan.run();
+        assert!(failures.iter().any(|failure| failure.contains("Race: ")), "{failures:#?}");
+    });
+}
