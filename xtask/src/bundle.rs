@@ -14,15 +14,17 @@ const MOST_BYTES: u64 = 56 << 20;
 
 /// The tests that are left out use no GPU.
 const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
-    --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
+    --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
 
-/// Each has a copy of the library, so they travel packed.
-const PACKED: [&str; 3] = ["example", "gpt2", "python"];
+/// Each program has its own copy of the library. This is a fast preset of xz, with a dictionary that
+/// is large enough to find one program's code in the programs before it.
+const COMPRESSOR: &str = "xz --threads=0 --lzma2=preset=1,dict=32MiB";
 
 pub(crate) fn run(runs_it: bool) -> Result<()> {
     let messages = build(BUILD)?;
     let bundle = root().join("target/bundle");
     command::clear(&bundle)?;
+    let files = bundle.join("files");
 
     for message in &messages {
         let Some(executable) = message["executable"].as_str() else { continue };
@@ -34,21 +36,22 @@ pub(crate) fn run(runs_it: bool) -> Result<()> {
             ("bin", "gpt2") => "gpt2",
             (kind, _) => kind,
         };
-        add(executable, &bundle.join(folder).join(name))?;
+        add(executable, &files.join(folder).join(name))?;
     }
-    add(library(&messages, "librust_kernels.so")?, &bundle.join("python/rust_kernels.so"))?;
-    add("examples/python/tests/test_extension.py", &bundle.join("python/test_extension.py"))?;
-    add("docs/tutorial.md", &bundle.join("python/tutorial.md"))?;
-    add("examples/gpt2/compare.py", &bundle.join("gpt2/compare.py"))?;
+    add(library(&messages, "librust_kernels.so")?, &files.join("python/rust_kernels.so"))?;
+    add("examples/python/tests/test_extension.py", &files.join("python/test_extension.py"))?;
+    add("docs/tutorial.md", &files.join("python/tutorial.md"))?;
+    add("examples/gpt2/compare.py", &files.join("gpt2/compare.py"))?;
     for file in fs::read_dir(root().join("examples/gpt2/tests/tiny"))? {
         let file = file?;
-        add(file.path(), &bundle.join("gpt2/tiny").join(file.file_name()))?;
+        add(file.path(), &files.join("gpt2/tiny").join(file.file_name()))?;
     }
-    let mut pack = Command::new("tar");
-    command::run(pack.current_dir(&bundle).args(["-czf", "examples.tar.gz"]).args(PACKED))?;
-    PACKED.iter().try_for_each(|folder| fs::remove_dir_all(bundle.join(folder)))?;
+    peers::add_to(&files.join("peers"))?;
 
-    peers::add_to(&bundle.join("peers"))?;
+    let mut pack = Command::new("tar");
+    pack.current_dir(&files).args(["--use-compress-program", COMPRESSOR]);
+    command::run(pack.args(["-cf", "../files.tar.xz", "."]))?;
+    fs::remove_dir_all(files)?;
     fs::write(bundle.join("run"), include_str!("bundle.sh"))?;
     fs::set_permissions(bundle.join("run"), fs::Permissions::from_mode(0o755))?;
 

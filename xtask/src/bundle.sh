@@ -7,6 +7,7 @@ usage() {
 usage: run test [FILTER]                  the tests and examples
        run sanitize [FILTER]              the same under compute-sanitizer
        run bench [FILTER] [--json FILE]   the benchmarks
+       run soak SECONDS [SEED]            random programs, checked against a model
 FILTER picks those whose names contain it.
 END
     exit 2
@@ -15,6 +16,11 @@ END
 here=$(cd "$(dirname "$0")" && pwd)
 task=${1:-} filter='' json=''
 shift
+if [[ $task == soak ]]; then
+    [[ $# -le 2 && ${1:-} =~ ^[0-9]+$ && ${2:-} =~ ^[0-9]*$ ]] || usage
+    export SOAK_SECONDS=$1 SOAK_SEED=${2:-${SOAK_SEED:-}}
+    shift $#
+fi
 while (($#)); do
     case $1 in
         --json) [[ $task == bench && $# -ge 2 ]] || usage; json=$2; shift ;;
@@ -30,8 +36,10 @@ export CUDA_CORE_DRIVER=${CUDA_CORE_DRIVER:-libcuda.so.1}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export CUDA_CORE_CACHE=$scratch/cache
-tar -xzf "$here/examples.tar.gz" -C "$scratch" || exit
-wrapper=() skip=() table='' ran=0 status=0
+tar -xJf "$here/files.tar.xz" -C "$scratch" || exit
+# These tests of the soak use no GPU.
+skip=(--skip on_the_simulator::)
+wrapper=() table='' ran=0 status=0
 
 # Adds a line to the table: program, exit status, passed, failed, skipped.
 row() {
@@ -110,10 +118,12 @@ python_extension() {
 
 check() {
     local program name code all passed failed
-    for program in "$here"/test/*; do
+    for program in "$scratch"/test/*; do
         name=test/${program##*/}
         # It uses no GPU, so the sanitizer has nothing to look at.
         [[ $task != sanitize || $name != test/compile ]] || continue
+        # It measures the process's memory and its threads' progress, and the sanitizer changes both.
+        [[ $task != sanitize || $name != test/soak ]] || continue
         all=$("$program" --list "$filter" | count ': test$')
         ((all > 0)) || continue
         # One at a time, since they hold streams back and fill the device.
@@ -134,7 +144,7 @@ check() {
             *) single "$name" "${wrapper[@]}" "$program" ;;
         esac
     done
-    single bin/cuda-doctor "${wrapper[@]}" "$here/bin/cuda-doctor"
+    single bin/cuda-doctor "${wrapper[@]}" "$scratch/bin/cuda-doctor"
     single gpt2/tiny tiny_gpt2
     single gpt2/tiny-eager tiny_gpt2 --eager
     [[ $task == sanitize ]] || single gpt2/full-size full_gpt2 check
@@ -148,13 +158,14 @@ check() {
 build_torch_shim() {
     local torch cuda=${CUDA_HOME:-/usr/local/cuda}
     torch=$(package torch) &&
-        g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$here/peers/$1.cpp" -o "$scratch/$1.so" \
+        g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$scratch/peers/$1.cpp" -o "$scratch/$1.so" \
             -isystem "$torch/include" -isystem "$cuda/include" \
             -L"$torch/lib" -Wl,-rpath,"$torch/lib" -Wl,--no-as-needed -lc10 -lc10_cuda "${@:2}"
 }
 
 case $task in
     test) check ;;
+    soak) "$scratch/test/soak" --exact random_programs_match_the_model --nocapture ;;
     sanitize)
         sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer) ||
             { echo "compute-sanitizer is not on the PATH; it comes with the CUDA toolkit." >&2; exit 1; }
@@ -162,18 +173,18 @@ case $task in
         wrapper=("$sanitizer" --error-exitcode 1 --target-processes all --report-api-errors no
             --require-cuda-init no)
         # The second measures the process's heap, which the sanitizer uses too.
-        skip=(--skip faults --skip memory_flat)
+        skip+=(--skip faults --skip memory_flat)
         export CUDA_CORE_MEMORY=direct
         check
         ;;
     bench)
         [[ -z $json ]] || export BENCH_JSON=$json
         if [[ $filter != gpt2 ]]; then
-            [[ ! -f $here/peers/librmm_shim.so ]] || export BENCH_RMM=$here/peers/librmm_shim.so
+            [[ ! -f $scratch/peers/librmm_shim.so ]] || export BENCH_RMM=$scratch/peers/librmm_shim.so
             ! build_torch_shim torch || export BENCH_TORCH=$scratch/torch.so
             ! build_torch_shim torch_copies -ltorch_cpu -ltorch_cuda ||
                 export BENCH_TORCH_COPIES=$scratch/torch_copies.so
-            CRITERION_HOME=$scratch "$here/bench/peers" --bench --noplot ${filter:+"$filter"} || exit
+            CRITERION_HOME=$scratch "$scratch/bench/peers" --bench --noplot ${filter:+"$filter"} || exit
         fi
         [[ -n $filter && "|$filter|" != *'|gpt2|'* ]] || full_gpt2 bench || (($? == 77))
         ;;

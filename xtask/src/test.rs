@@ -10,8 +10,8 @@ use crate::setup::{self, Machine};
 use crate::simulator::{self, DRIVER};
 
 /// The tests that run on any driver.
-const ON_ANY_DRIVER: &str =
-    "test --workspace --test suite --test agreement --test replay -- --include-ignored";
+const ON_ANY_DRIVER: &str = "test --workspace --test suite --test agreement --test replay \
+    --test soak -- --include-ignored --skip on_the_simulator::";
 
 pub(crate) fn run() -> Result<()> {
     let machine = setup::for_tests()?;
@@ -32,6 +32,9 @@ pub(crate) fn run() -> Result<()> {
     let mut suite =
         machine.cargo("test --workspace --test suite -- --include-ignored --skip on_a_gpu");
     command::run(suite.env(DRIVER, &library).env("CUDA_SIM_SEED", "1"))?;
+    // Only a driver with a heap of its own lets the soak check the process's heap for leaks.
+    let mut soak = machine.cargo("test --workspace --test soak -- --skip on_the_simulator::");
+    command::run(soak.env(DRIVER, &library).env("CUDA_SIM_SEED", "1").env("SOAK_SEED", "2"))?;
     examples(&machine, library.as_ref())?;
     command::run(&mut command::cargo("test --package xtask --features upkeep"))?;
 

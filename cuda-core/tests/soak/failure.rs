@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cuda_core::{Error, ErrorKind};
 
 /// How long something that the library does in the background may take before it counts as a hang.
-const BACKGROUND_LIMIT: Duration = Duration::from_secs(20);
+const BACKGROUND_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 

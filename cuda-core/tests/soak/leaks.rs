@@ -77,16 +77,20 @@ impl Holdings {
     fn add_live_objects(&mut self, sim: &Sim) {
         for leak in sim.leaks() {
             let text = leak.to_string();
-            let is_plain_word = |word: &&str| word.chars().all(|c| c.is_alphabetic() || c == '-');
-            let words = Vec::from_iter(text.split(' ').skip(1).take_while(is_plain_word));
-            let kind = words.join(" ");
-            // The library keeps spare events, and pinned pages for uploads and signals.
-            let allowance = match kind.as_str() {
-                kind if kind.contains("event") => 1024,
-                kind if kind.contains("pinned") || kind.contains("registered") => 64,
-                _ => 0,
-            };
-            self.add(&format!("live objects like \"{kind}\""), 1, allowance);
+            let words =
+                text.trim_start_matches("Leak: ").trim_end_matches(" is still live").split(' ');
+            let size = words.clone().find_map(|word| word.parse::<usize>().ok());
+            let has_no_digit = |word: &&str| !word.contains(|c: char| c.is_ascii_digit());
+            let kind = Vec::from_iter(words.filter(has_no_digit)).join(" ");
+            // The library keeps spare events, and pinned pages for uploads and signals. Those pages'
+            // sizes are powers of two, and most of the soak's own sizes are not.
+            let is_pinned = kind.contains("pinned") || kind.contains("registered");
+            if is_pinned && size.is_some_and(usize::is_power_of_two) {
+                self.add("pinned pages", 1, 64);
+            } else {
+                let allowance = if kind.contains("event") { 1024 } else { 0 };
+                self.add(&format!("objects like \"{kind}\""), 1, allowance);
+            }
         }
     }
 

@@ -1,28 +1,15 @@
-//! Shows that the soak's own checks can fail.
+//! Shows that the check for leaks and the watchdog can fail.
 
 use std::fs::File;
 use std::time::Duration;
 use std::{hint, panic, thread};
 
 use cuda_core::{Buffer, Device, Graph, PinnedBuffer};
-use cuda_sim::{CUresult, Machine};
 
 use crate::dice::MIB;
 use crate::journal::{Journal, with_watchdog};
 use crate::leaks::Holdings;
 use crate::on_either_driver;
-use crate::runner::{Length, Plan};
-
-#[test]
-fn a_fill_that_does_nothing_is_reported_as_a_wrong_value() {
-    Machine::new().run(|sim| {
-        let skip_fills =
-            || (1..20).for_each(|nth| sim.fail("cuMemsetD32Async", nth, CUresult::CUDA_SUCCESS));
-        let plan = Plan { threads: 1, length: Length::Rounds(1), ..Plan::new(4) };
-        let failures = Plan { sim: Some(sim), before_program: &skip_fills, ..plan }.run();
-        assert!(failures.iter().any(|failure| failure.contains("wrong value")), "{failures:#?}");
-    });
-}
 
 #[test]
 fn each_kind_of_leak_is_reported() {
@@ -32,7 +19,7 @@ fn each_kind_of_leak_is_reported() {
         let baseline = Holdings::measure(&device, sim).unwrap();
 
         let _device_memory = Buffer::<u8>::uninit(&stream, 64 * MIB).unwrap();
-        let _pinned = PinnedBuffer::from_slice(&device, &vec![1u8; 256 * MIB]).unwrap();
+        let _pinned = PinnedBuffer::from_slice(&device, &vec![1u8; 256 * MIB + 1]).unwrap();
         let _handles = (device.new_stream().unwrap(), Graph::new(&device).unwrap());
         let _heap = hint::black_box(vec![0u8; 64 * MIB]);
         let _files = Vec::from_iter((0..16).map(|_| File::open("/dev/null").unwrap()));
@@ -40,7 +27,7 @@ fn each_kind_of_leak_is_reported() {
         let holdings = Holdings::measure(&device, sim).unwrap();
         let message = holdings.check_against(&baseline).unwrap_err().message;
         let expected: &[&str] = match sim {
-            Some(_) => &["device memory", "stream", "graph"],
+            Some(_) => &["device memory", "registered", "stream", "graph"],
             None => &["device memory", "Rust's heap", "malloc's heap", "resident", "descriptors"],
         };
         assert!(expected.iter().all(|name| message.contains(name)), "{message}");

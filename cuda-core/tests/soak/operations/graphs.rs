@@ -6,7 +6,7 @@ use cuda_core::{Buffer, ErrorKind, Executable, Graph, Node, Stream};
 
 use crate::dice::MIB;
 use crate::failure::{Outcome, allow_error, compare, ensure, expect_error};
-use crate::memory::REACHABLE;
+use crate::memory::{REACHABLE, Slot};
 use crate::model::{Id, Span};
 use crate::program::Program;
 use crate::work::{self, Kind, Queue, Setting, Work};
@@ -189,9 +189,8 @@ pub(super) fn edit(program: &mut Program) -> Outcome {
     let kept = &mut program.graphs[index];
     let node = kept.nodes[position];
     let is_live = |span: Span| {
-        let holds_span = |slot: &crate::memory::Slot| {
-            slot.id == span.id && span.range().end <= slot.container.len()
-        };
+        let holds_span =
+            |slot: &Slot| slot.id == span.id && span.range().end <= slot.container.len();
         program.memory.slots.iter().any(holds_span)
     };
     match kept.contents.works[position] {

@@ -1,7 +1,7 @@
 //! Memory that several threads use.
 
 use std::sync::PoisonError;
-use std::{mem, panic, slice, thread};
+use std::{mem, panic, thread};
 
 use cuda_core::Result;
 
@@ -20,7 +20,7 @@ pub(super) fn write_shared(program: &mut Program) -> Outcome {
     let kind = dice.pick(&[Kind::Fill, Kind::Upload, Kind::Copy, Kind::Launch]);
     let work =
         Chooser { dice, memory, kernels: world.kernels, setting: Setting::Eager }.of_kind(kind);
-    program.note(format_args!("{:?}", slice::from_ref(&work)));
+    program.note(format_args!("{work:?}"));
     Queue { world, memory, side: &stream }.one(&stream, &work)?;
     work.apply(&mut memory.model);
     Ok(())

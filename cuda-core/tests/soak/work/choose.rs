@@ -4,7 +4,7 @@ use super::{Branch, Growth, Mishap, PATTERN_LENGTHS, Pitched, Work};
 use crate::container::Container;
 use crate::dice::{Dice, KIB, MAX_SIZE};
 use crate::kernels::Kernels;
-use crate::memory::{ANY, Filter, Memory, REACHABLE};
+use crate::memory::{ANY, Filter, Memory, REACHABLE, Slot};
 use crate::model::Span;
 
 /// A kind of work without its parameters. A list of kinds is the shape of a step or a graph.
@@ -234,9 +234,13 @@ impl Chooser<'_> {
         let (memory, filter) = (self.memory, self.filter());
         let prefers_vector = self.dice.one_in(2)
             && memory.slots.iter().any(|slot| matches!(slot.container, Container::Virtual(_)));
+        // Moving would shift the alignment of a buffer that was split off at an odd address, and the
+        // fills of the same step are chosen for the alignment that it has now.
+        let is_eager = self.setting == Setting::Eager;
+        let may_move = |slot: &Slot| is_eager || slot.container.address().is_multiple_of(8);
         let id = memory.choose(self.dice, |slot| match slot.container {
             Container::Virtual(_) => true,
-            Container::Buffer(_) => !prefers_vector && filter(slot),
+            Container::Buffer(_) => !prefers_vector && filter(slot) && may_move(slot),
             _ => false,
         })?;
         let (slot, start) = (memory.slot(id), memory.model.whole(id).len);

@@ -1,4 +1,4 @@
-//! The soak under the simulator's different schedules.
+//! The soak under the simulator's different schedules, and with faults planted in its driver.
 //!
 //! These runs have one thread. The simulator takes what one thread has waited for as known to all, so
 //! more threads would hide races.
@@ -32,5 +32,16 @@ fn programs_have_a_race_when_one_wait_in_each_does_nothing() {
         };
         let failures = plan.run();
         assert!(failures.iter().any(|failure| failure.contains("Race: ")), "{failures:#?}");
+    });
+}
+
+#[test]
+fn a_fill_that_does_nothing_is_reported_as_a_wrong_value() {
+    Machine::new().run(|sim| {
+        let skip_fills =
+            || (1..20).for_each(|nth| sim.fail("cuMemsetD32Async", nth, CUresult::CUDA_SUCCESS));
+        let plan = Plan { threads: 1, length: Length::Rounds(1), ..Plan::new(4) };
+        let failures = Plan { sim: Some(sim), before_program: &skip_fills, ..plan }.run();
+        assert!(failures.iter().any(|failure| failure.contains("wrong value")), "{failures:#?}");
     });
 }
