@@ -1,8 +1,8 @@
 //! The kernels of `kernels.cu`: choosing a launch, making it, and computing its result on the CPU.
 
 use cuda_core::{
-    Buffer, Device, DeviceSlice, ErrorKind, Grid, Kernel, Launch, MemoryKind, Module, Program,
-    Result, Stream, Task,
+    Buffer, Conditional, Device, DeviceSlice, ErrorKind, Grid, Kernel, Launch, MemoryKind, Module,
+    Program, Result, Stream, Task,
 };
 
 use crate::dice::{Dice, KIB, MIB};
@@ -17,6 +17,8 @@ pub(crate) struct Kernels {
     /// The modes that the device supports.
     modes: Vec<Mode>,
     highest_priority: i32,
+    /// Whether the driver has `if`/`else` and `switch`, which came with CUDA 12.8.
+    pub(crate) has_all_conditionals: bool,
     /// The most bytes that one launch works on. The simulator interprets each instruction.
     pub(crate) max_bytes: usize,
 }
@@ -114,6 +116,14 @@ fn supported_modes(device: &Device) -> Result<Vec<Mode>> {
     Ok(modes)
 }
 
+fn has_all_conditionals(device: &Device) -> Result<bool> {
+    let condition = Buffer::zeros(&device.new_stream()?, 1)?;
+    match Conditional::if_else(&condition) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
 impl Kernels {
     pub(crate) fn new(device: &Device) -> Result<Self> {
         let mut modes = supported_modes(device)?;
@@ -130,6 +140,7 @@ impl Kernels {
             count_down: module.kernel("count_down")?,
             modes,
             highest_priority: *device.stream_priorities()?.start(),
+            has_all_conditionals: has_all_conditionals(device)?,
             max_bytes: if is_simulated { KIB } else { MIB },
         })
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cuda_core::{Buffer, Device, ErrorKind};
+use cuda_core::{Buffer, Conditional, Device, ErrorKind, Graph};
 use cuda_sim::{ReportKind, Sim};
 
 use crate::dice::{Dice, MAX_SIZE};
@@ -114,7 +114,7 @@ impl Runner<'_> {
         self.own_journal().open("the set-up".into());
         let device = Device::open(0)?;
         let kernels = Kernels::new(&device)?;
-        start_copy_threads(&device)?;
+        trigger_lazy_set_up(&device)?;
 
         let mut seeds = Dice::new(self.plan.seed);
         let mut baseline = None;
@@ -268,10 +268,14 @@ impl Runner<'_> {
     }
 }
 
-/// Makes one round trip of the largest size. The library keeps the threads and the staging buffers
-/// that this needs, and a short warm-up may have no copy that is large enough to make them.
-fn start_copy_threads(device: &Device) -> Outcome {
+/// Makes what the library keeps for good after its first use, which a short warm-up may not reach: the
+/// module for conditionals, and the threads and staging buffers for large copies.
+fn trigger_lazy_set_up(device: &Device) -> Outcome {
     let stream = device.new_stream()?;
+    let condition = Buffer::zeros(&stream, 1)?;
+    Graph::capture(&stream, |stream| {
+        Conditional::when(&condition)?.capture(stream, |_, _| Ok(()))
+    })?;
     let bytes = Dice::new(0).noise().bytes(MAX_SIZE);
     compare("the largest buffer", &Buffer::from_slice(&stream, &bytes)?.to_vec(&stream)?, &bytes)
 }

@@ -219,12 +219,9 @@ impl Chooser<'_> {
     }
 
     fn conditional(&mut self) -> Work {
-        let (branch, count) = self.dice.pick(&[
-            (Branch::When, 1),
-            (Branch::IfElse, 2),
-            (Branch::Switch, 3),
-            (Branch::While, 1),
-        ]);
+        let all = [(Branch::When, 1), (Branch::While, 1), (Branch::IfElse, 2), (Branch::Switch, 3)];
+        let supported = if self.kernels.has_all_conditionals { &all } else { &all[..2] };
+        let (branch, count) = self.dice.pick(supported);
         let bodies = (0..count).map(|_| self.within(Setting::Body).few()).collect();
         Work::Conditional { branch, value: self.dice.within(..4) as u32, bodies }
     }
