@@ -39,6 +39,16 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// Makes malloc give free memory back promptly. Otherwise it keeps up to 64 MiB for each thread, which
+/// `malloc_trim` does not release, and which would look like a leak of resident memory.
+pub(crate) fn limit_idle_heap() {
+    for parameter in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: malloc's thresholds can be changed at any time.
+        let is_set = unsafe { libc::mallopt(parameter, 4 * MIB as i32) } == 1;
+        assert!(is_set, "malloc refuses the parameter {parameter}");
+    }
+}
+
 /// One measurement. Its allowance is for bounded caches that the warm-up has not yet filled.
 #[derive(Clone, Copy)]
 struct Gauge {

@@ -17,7 +17,7 @@ use crate::dice::{Dice, MAX_SIZE};
 use crate::failure::{Failure, Outcome, compare, eventually};
 use crate::journal::{Counts, Journal, say, with_watchdog};
 use crate::kernels::Kernels;
-use crate::leaks::Holdings;
+use crate::leaks::{self, Holdings};
 use crate::program;
 use crate::world::World;
 
@@ -112,6 +112,7 @@ impl Runner<'_> {
     fn run_all(&self) -> Outcome {
         let Plan { length, sim, forgets, .. } = self.plan;
         self.own_journal().open("the set-up".into());
+        leaks::limit_idle_heap();
         let device = Device::open(0)?;
         let kernels = Kernels::new(&device)?;
         trigger_lazy_set_up(&device)?;
