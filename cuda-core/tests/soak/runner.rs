@@ -177,7 +177,7 @@ impl Runner<'_> {
                     loop {
                         let seed = match self.plan.length {
                             Length::Program(seed) => seed,
-                            _ => program::with_synchronizing(seeds.seed(), round % 2 == 0),
+                            _ => program::with_synchronizing(seeds.seed(), round.is_multiple_of(2)),
                         };
                         journal.open(format!("the program {seed} on thread {index}"));
                         self.run_program(world, journal, seed);

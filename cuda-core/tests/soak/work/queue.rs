@@ -35,7 +35,7 @@ impl Queue<'_> {
     pub(crate) fn one(&mut self, stream: &Stream, work: &Work) -> Result<()> {
         let (memory, kernels) = (&mut *self.memory, self.world.kernels);
         match work {
-            Work::Fill { to, pattern } => fill(stream, &mut *memory.view_mut(*to)?, pattern),
+            Work::Fill { to, pattern } => fill(stream, &mut memory.view_mut(*to)?, pattern),
             Work::Upload { to, data } => {
                 memory.view_mut(*to)?.copy_from_slice(stream, &data.bytes(to.len))
             }
@@ -55,7 +55,7 @@ impl Queue<'_> {
                 batch.queue(stream)
             }
             Work::Launch { to, from: None, call } => {
-                kernels.launch(stream, call, &mut *memory.view_mut(*to)?, None)
+                kernels.launch(stream, call, &mut memory.view_mut(*to)?, None)
             }
             Work::Launch { to, from: Some(from), call } => {
                 let [mut target, source] = memory.views(*to, *from)?;

@@ -36,7 +36,7 @@ pub(crate) fn task(world: &World, memory: &mut Memory, work: &Work) -> Result<Ta
             Task::copy(&mut target, &source)
         }
         Work::Launch { to, from: None, call } => {
-            world.kernels.task(call, &mut *memory.view_mut(*to)?, None)
+            world.kernels.task(call, &mut memory.view_mut(*to)?, None)
         }
         Work::Launch { to, from: Some(from), call } => {
             let [mut target, source] = memory.views(*to, *from)?;
