@@ -15,18 +15,28 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) message: String,
-    /// The check that failed. Failures with the same place, kind and call are reported once.
+    /// The check that failed.
     pub(crate) place: &'static Location<'static>,
     /// The kind of the library's error, if the failure is an unexpected error.
     pub(crate) kind: Option<ErrorKind>,
-    /// The driver function that failed, if one did.
-    pub(crate) call: Option<&'static str>,
 }
 
 impl Failure {
     #[track_caller]
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), place: Location::caller(), kind: None, call: None }
+        Self { message: message.into(), place: Location::caller(), kind: None }
+    }
+
+    /// Failures with the same signature are reported once. That of a library error is its message
+    /// without the numbers, and that of any other failure is its check.
+    pub(crate) fn signature(&self) -> String {
+        if self.kind.is_none() {
+            return self.place.to_string();
+        }
+        self.message
+            .split(' ')
+            .filter(|word| !word.trim_start_matches(['[', '(']).starts_with(char::is_numeric))
+            .collect()
     }
 
     pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
@@ -40,7 +50,7 @@ impl From<Error> for Failure {
     #[track_caller]
     fn from(error: Error) -> Self {
         let message = format!("unexpected error of the kind {:?}: {error}", error.kind());
-        Self { kind: Some(error.kind()), call: error.call(), ..Self::new(message) }
+        Self { kind: Some(error.kind()), ..Self::new(message) }
     }
 }
 

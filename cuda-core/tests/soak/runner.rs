@@ -4,7 +4,7 @@
 //! resources have got everything back. In every other round, no thread calls `synchronize`.
 
 use std::collections::HashSet;
-use std::panic::{self, AssertUnwindSafe, Location};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -91,7 +91,7 @@ impl Plan<'_> {
 #[derive(Default)]
 struct Failures {
     count: u64,
-    seen: HashSet<(&'static Location<'static>, Option<ErrorKind>, Option<&'static str>)>,
+    seen: HashSet<String>,
     messages: Vec<String>,
 }
 
@@ -228,10 +228,11 @@ impl Runner<'_> {
     }
 
     fn report(&self, failure: Failure, journal: &Journal, program: Option<u64>) {
-        let Failure { message, place, kind, call } = failure;
+        let signature = failure.signature();
+        let Failure { message, place, kind } = failure;
         let mut failures = self.failures.lock().unwrap();
         failures.count += 1;
-        if failures.seen.insert((place, kind, call)) {
+        if failures.seen.insert(signature) {
             let lines = match self.plan.length {
                 Length::Program(_) => usize::MAX,
                 _ => LINES_AFTER_A_FAILURE,
