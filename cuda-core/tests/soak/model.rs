@@ -56,8 +56,13 @@ pub(crate) struct Model {
 }
 
 impl Model {
+    /// The number that the next container is going to get.
+    pub(crate) fn next_id(&self) -> Id {
+        Id(self.next_id)
+    }
+
     pub(crate) fn add(&mut self, bytes: Vec<u8>) -> Id {
-        let id = Id(self.next_id);
+        let id = self.next_id();
         self.next_id += 1;
         self.contents.insert(id, Contents { len: bytes.len(), bytes });
         id

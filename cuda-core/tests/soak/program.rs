@@ -134,6 +134,14 @@ impl Program<'_> {
                 if let Container::Buffer(_) = slot.container {
                     self.graphs.iter_mut().for_each(|graph| graph.notice_move(slot.id));
                 }
+                let parts = &mut self.memory.parts;
+                if parts.contains(&slot.id) {
+                    parts.retain(|&part| part != slot.id);
+                    self.journal.note("  graphs that use only other parts are dropped".into());
+                    self.graphs.retain(|graph| {
+                        graph.uses(slot.id) || !parts.iter().any(|&part| graph.uses(part))
+                    });
+                }
             }
         }
     }

@@ -122,6 +122,8 @@ pub(super) fn split_off(program: &mut Program) -> Outcome {
     program.graphs.retain(|graph| !graph.uses(id));
     let bytes = program.memory.model.get(Span { id, start: at, len: len - at }).to_vec();
     program.memory.model.set_len(id, at);
+    let rest = program.memory.model.next_id();
+    program.memory.parts.extend([id, rest]);
     install(program, Filled { container, bytes, limits: program.memory.slot(id).limits })
 }
 

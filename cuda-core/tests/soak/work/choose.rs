@@ -231,10 +231,10 @@ impl Chooser<'_> {
         let (memory, filter) = (self.memory, self.filter());
         let prefers_vector = self.dice.one_in(2)
             && memory.slots.iter().any(|slot| matches!(slot.container, Container::Virtual(_)));
-        // Moving would shift the alignment of a buffer that was split off at an odd address, and the
-        // fills of the same step are chosen for the alignment that it has now.
+        // If a part of a split buffer moved in a step, the library could refuse the step's work on
+        // another part. The step's fills are also chosen for the alignment that the part has now.
         let is_eager = self.setting == Setting::Eager;
-        let may_move = |slot: &Slot| is_eager || slot.container.address().is_multiple_of(8);
+        let may_move = |slot: &Slot| is_eager || !memory.parts.contains(&slot.id);
         let id = memory.choose(self.dice, |slot| match slot.container {
             Container::Virtual(_) => true,
             Container::Buffer(_) => !prefers_vector && filter(slot) && may_move(slot),
