@@ -16,8 +16,8 @@ const MOST_BYTES: u64 = 56 << 20;
 const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
     --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
 
-/// Each program has its own copy of the library. This is a fast preset of xz, with a dictionary that
-/// is large enough to find one program's code in the programs before it.
+/// Each program has its own copy of the library. This is a fast preset of xz, with a dictionary
+/// that is large enough to find one program's code in the programs before it.
 const COMPRESSOR: &str = "xz --threads=0 --lzma2=preset=1,dict=32MiB";
 
 pub(crate) fn run(runs_it: bool) -> Result<()> {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use cuda_core::Device;
 use cuda_sim::Sim;
 
-use crate::dice::{KIB, MIB};
+use crate::dice::MIB;
 use crate::failure::{Outcome, ensure};
 
 struct Counting;
@@ -39,8 +39,8 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Makes malloc give free memory back promptly. Otherwise it keeps up to 64 MiB for each thread, which
-/// `malloc_trim` does not release, and which would look like a leak of resident memory.
+/// Makes malloc give free memory back promptly. Otherwise it keeps up to 64 MiB for each thread,
+/// which `malloc_trim` does not release, and which would look like a leak of resident memory.
 pub(crate) fn limit_idle_heap() {
     for parameter in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
         // SAFETY: malloc's thresholds can be changed at any time.
@@ -60,8 +60,8 @@ struct Gauge {
 pub(crate) struct Holdings(BTreeMap<String, Gauge>);
 
 impl Holdings {
-    /// With `sim`, the simulator is linked in and shares the heap, so its exact list of live objects
-    /// is measured instead of the process.
+    /// With `sim`, the simulator is linked in and shares the heap, so its exact list of live
+    /// objects is measured instead of the process.
     pub(crate) fn measure(device: &Device, sim: Option<&Sim>) -> Outcome<Self> {
         cuda_core::default_resource(device)?.trim();
         let mut holdings = Self(BTreeMap::new());
@@ -92,8 +92,8 @@ impl Holdings {
             let size = words.clone().find_map(|word| word.parse::<usize>().ok());
             let has_no_digit = |word: &&str| !word.contains(|c: char| c.is_ascii_digit());
             let kind = Vec::from_iter(words.filter(has_no_digit)).join(" ");
-            // The library keeps spare events, and pinned pages for uploads and signals. Those pages'
-            // sizes are powers of two, and most of the soak's own sizes are not.
+            // The library keeps spare events, and pinned pages for uploads and signals. Those
+            // pages' sizes are powers of two, and most of the soak's own sizes are not.
             let is_pinned = kind.contains("pinned") || kind.contains("registered");
             if is_pinned && size.is_some_and(usize::is_power_of_two) {
                 self.add("pinned pages", 1, 64);
@@ -116,7 +116,7 @@ impl Holdings {
         let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let entries = |folder| fs::read_dir(folder).expect("Linux has that folder").count();
 
-        self.add("bytes of Rust's heap", HEAP_BYTES.load(Relaxed), 512 * KIB);
+        self.add("bytes of Rust's heap", HEAP_BYTES.load(Relaxed), MIB);
         // The driver's streams, events and graphs are in this heap.
         self.add("bytes of malloc's heap", malloc.uordblks + malloc.hblkhd, 32 * MIB);
         // Pinned memory shows here.

@@ -1,17 +1,17 @@
 //! The soak: seeded random programs that use the public API on many threads and streams, with every
 //! value checked against a model on the CPU.
 //!
-//! It runs on the driver in `CUDA_CORE_DRIVER`, or else on the simulator. These variables change the
-//! test `random_programs_match_the_model`:
+//! It runs on the driver in `CUDA_CORE_DRIVER`, or else on the simulator. These variables change
+//! the test `random_programs_match_the_model`:
 //!
 //! | variable | meaning |
 //! |---|---|
 //! | `SOAK_SECONDS` | runs for this long, with a new seed each time |
-//! | `SOAK_SEED` | the seed of the run. It fixes the programs, but not how their threads interleave |
+//! | `SOAK_SEED` | the seed of the run. It fixes the programs, but not their interleaving |
 //! | `SOAK_PROGRAM` | runs only the program with this seed, which a failure prints |
 //!
-//! [`runner`] runs [`program`]s, which are made of [`operations`]. Many of those queue some [`work`]
-//! on [`memory`], and apply the same work to the [`model`].
+//! [`runner`] runs [`program`]s, which are made of [`operations`]. Many of those queue some
+//! [`work`] on [`memory`], and apply the same work to the [`model`].
 
 mod container;
 mod dice;

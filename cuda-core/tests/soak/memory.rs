@@ -37,8 +37,8 @@ pub(crate) const REACHABLE: Filter = |slot| !slot.is_pageable();
 pub(crate) struct Memory {
     pub(crate) slots: Vec<Slot>,
     pub(crate) model: Model,
-    /// The containers that have been split or split off, and have not moved since. Two of them may be
-    /// one allocation. When one moves, the library then refuses older graphs that use the other.
+    /// The containers that have been split or split off, and have not moved since. Two of them may
+    /// be one allocation. When one moves, the library then refuses older graphs that use the other.
     pub(crate) parts: Vec<Id>,
     /// How many times host callbacks have been called. Each callback holds a reference.
     pub(crate) callbacks: Arc<AtomicU64>,

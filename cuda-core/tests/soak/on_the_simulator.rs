@@ -1,7 +1,7 @@
 //! The soak under the simulator's different schedules, and with faults planted in its driver.
 //!
-//! These runs have one thread. The simulator takes what one thread has waited for as known to all, so
-//! more threads would hide races.
+//! These runs have one thread. The simulator takes what one thread has waited for as known to all,
+//! so more threads would hide races.
 
 use cuda_sim::{CUresult, Machine};
 

@@ -270,8 +270,8 @@ impl Runner<'_> {
     }
 }
 
-/// Makes what the library keeps for good after its first use, which a short warm-up may not reach: the
-/// module for conditionals, and the threads and staging buffers for large copies.
+/// Makes what the library keeps for good after its first use, which a short warm-up may not reach:
+/// the module for conditionals, and the threads and staging buffers for large copies.
 fn trigger_lazy_set_up(device: &Device) -> Outcome {
     let stream = device.new_stream()?;
     let condition = Buffer::zeros(&stream, 1)?;

@@ -1,8 +1,8 @@
 //! The operations that programs are made of.
 //!
-//! To add one, write a function that makes its choices with the program's dice, notes them, calls the
-//! library, and updates the model or compares with it. Then list it in [`OPERATIONS`]. Work that can
-//! also be captured belongs in [`Work`](crate::work::Work) instead.
+//! To add one, write a function that makes its choices with the program's dice, notes them, calls
+//! the library, and updates the model or compares with it. Then list it in [`OPERATIONS`]. Work
+//! that can also be captured belongs in [`Work`](crate::work::Work) instead.
 
 mod containers;
 mod graphs;

@@ -1,9 +1,9 @@
 //! Work that can be queued on a stream, described as data.
 //!
-//! The same description is run eagerly, captured, run as a step, or made into a graph's task. To add
-//! a kind of work, add it to [`Work`] and [`Kind`]. The compiler then asks for the rest: how it is
-//! chosen (`choose`), what it does to the model (`apply`), and how it is queued (`queue`) or made
-//! into a task (`tasks`).
+//! The same description is run eagerly, captured, run as a step, or made into a graph's task. To
+//! add a kind of work, add it to [`Work`] and [`Kind`]. The compiler then asks for the rest: how it
+//! is chosen (`choose`), what it does to the model (`apply`), and how it is queued (`queue`) or
+//! made into a task (`tasks`).
 
 mod apply;
 mod choose;
