@@ -39,7 +39,7 @@ export CUDA_CORE_CACHE=$scratch/cache
 tar -xJf "$here/files.tar.xz" -C "$scratch" || exit
 # These tests of the soak use no GPU.
 skip=(--skip on_the_simulator::)
-wrapper=() table='' ran=0 status=0
+wrapper=() example_wrapper=() table='' ran=0 status=0
 
 # Adds a line to the table: program, exit status, passed, failed, skipped.
 row() {
@@ -91,7 +91,7 @@ for_each_gpu() {
 
 tiny_gpt2() {
     local folder=$scratch/gpt2/tiny
-    "${wrapper[@]}" "$scratch/gpt2/gpt2" "$folder" 'The quick brown fox jumps over' --tokens 12 "$@" |
+    "${example_wrapper[@]}" "$scratch/gpt2/gpt2" "$folder" 'The quick brown fox jumps over' --tokens 12 "$@" |
         tee "$scratch/log" && grep -qxFf "$folder/text.txt" "$scratch/log"
 }
 
@@ -139,9 +139,9 @@ check() {
     for program in "$scratch"/example/*; do
         name=example/${program##*/}
         case $name in
-            */cublas) single "$name" with_wheels "${wrapper[@]}" "$program" ;;
-            */nccl) single "$name" with_wheels for_each_gpu "${wrapper[@]}" "$program" ;;
-            *) single "$name" "${wrapper[@]}" "$program" ;;
+            */cublas) single "$name" with_wheels "${example_wrapper[@]}" "$program" ;;
+            */nccl) single "$name" with_wheels for_each_gpu "${example_wrapper[@]}" "$program" ;;
+            *) single "$name" "${example_wrapper[@]}" "$program" ;;
         esac
     done
     single bin/cuda-doctor "${wrapper[@]}" "$scratch/bin/cuda-doctor"
@@ -172,6 +172,8 @@ case $task in
         # Tests provoke API errors and kernel faults on purpose. A pool would hide overruns.
         wrapper=("$sanitizer" --error-exitcode 1 --target-processes all --report-api-errors no
             --require-cuda-init no)
+        # An example is a correct program, so none of its driver calls may fail.
+        example_wrapper=("$sanitizer" --error-exitcode 1)
         # The second measures the process's heap, which the sanitizer uses too.
         skip+=(--skip faults --skip memory_flat)
         export CUDA_CORE_MEMORY=direct

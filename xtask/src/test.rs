@@ -32,6 +32,8 @@ pub(crate) fn run() -> Result<()> {
     let mut suite =
         machine.cargo("test --workspace --test suite -- --include-ignored --skip on_a_gpu");
     command::run(suite.env(DRIVER, &library).env("CUDA_SIM_SEED", "1"))?;
+    let mut strict = machine.cargo("test --workspace --test suite");
+    command::run(strict.env_remove(DRIVER).env("CUDA_SIM_STRICT", "1"))?;
     // Only a driver with a heap of its own lets the soak check the process's heap for leaks.
     let mut soak = machine.cargo("test --workspace --test soak -- --skip on_the_simulator::");
     command::run(soak.env(DRIVER, &library).env("CUDA_SIM_SEED", "1").env("SOAK_SEED", "2"))?;
