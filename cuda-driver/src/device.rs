@@ -10,7 +10,7 @@ use cuda_sys::driver as sys;
 use crate::error::ensure;
 use crate::peers::Peers;
 use crate::raw::{insist, known};
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::sync::lock;
 use crate::{Arch, Error, ErrorKind, Pending, Properties, Result, process, slots};
 
@@ -350,7 +350,7 @@ impl Device {
     pub(crate) fn free_after(
         &self,
         pending: Pending,
-        held: Held,
+        held: FreedBytes,
         free: impl Fn() -> Result<()> + Send + 'static,
     ) {
         let device = self.clone();

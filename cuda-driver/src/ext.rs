@@ -10,14 +10,14 @@ pub use crate::capture::{
     Withheld, abandon, add_node, arena_of, capture_body, follows, graph_of, involvement, last_node,
     note_made, place, users_of,
 };
-pub use crate::copy::check_copy;
+pub use crate::copy::{check_copy, memory_type_in_graph};
 pub use crate::device::MOST_CONTEXTS;
 pub use crate::error::{ensure, invalid};
 pub use crate::event::event_node;
 pub use crate::foreign::{Export, Shared};
 pub use crate::launch::{Calls, LaunchOptions, parameter_sizes};
 pub use crate::memory::{
-    Anonymous, Contents, Growable, Owner, PageLocked, Pages, adopt, allocate_aligned,
+    Anonymous, Growable, Owner, PageLocked, Pages, Validity, adopt, allocate_aligned,
     allocate_device, allocate_managed, array_layout, free_device, full_access, handle_type,
     mark_exported, nearest_node, owner, prefetch, raw_location, repeating_word, retain,
     work_of_sole_handle,
@@ -28,8 +28,8 @@ pub use crate::process::{check, is_allowed};
 use crate::raw::RawStream;
 pub use crate::raw::{Handle, insist};
 pub use crate::reclaim::{
-    Held, before_allocating, bytes_to_reclaim, clean_up, drop_after, reclaim_all, run_deferred,
-    trim_in_each_pass, wait_and_free,
+    FreedBytes, before_allocating, bytes_to_reclaim, clean_up, drop_after, reclaim_all,
+    run_deferred, trim_in_each_pass, wait_and_free,
 };
 pub use crate::sync::{lock, try_lock};
 use crate::{Device, Pending, Result, Stream};

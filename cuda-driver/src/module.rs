@@ -43,7 +43,7 @@ impl Owner for Loaded {
         parameter_counts::forget(module.get());
         // SAFETY: the module is ours, and its last use has finished by then.
         let unload = move || unsafe { sys::cuModuleUnload(module.get()) };
-        self.0.free_after(pending, crate::reclaim::Held::default(), unload);
+        self.0.free_after(pending, crate::reclaim::FreedBytes::default(), unload);
     }
 
     fn answer(&self, question: &mut dyn Any) {

@@ -11,6 +11,7 @@ use cuda_driver::ext::{Calls, Handle, RawGraph, Uses, Withheld};
 use cuda_driver::{Device, Stream};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
+use crate::fill::Fill;
 use crate::instance::Instance;
 use crate::{ErrorKind, Result, raw, settings};
 
@@ -28,7 +29,9 @@ pub(crate) struct Line {
 
 enum Item {
     Call(usize),
-    Captured(Box<sys::CUgraphNodeParams>),
+    Fill(Fill),
+    /// A copy or a callback.
+    Other(Box<sys::CUgraphNodeParams>),
 }
 
 /// Executables that between them do what the latest line did.
@@ -44,6 +47,8 @@ pub(crate) struct Chain {
 struct Segment {
     instance: Instance,
     nodes: Vec<Handle<sys::CUgraphNode>>,
+    /// The [`fixed_fills`] of the items that it was made for.
+    fixed_fills: Vec<(usize, Fill)>,
     /// The driver names the executable's nodes by its.
     _graph: RawGraph,
 }
@@ -63,7 +68,7 @@ impl Line {
         operations: usize,
         is_local: impl FnOnce() -> bool,
     ) -> Result<Option<Self>> {
-        let has_nodes = |items: &[Item]| items.iter().any(|item| matches!(item, Item::Captured(_)));
+        let has_nodes = |items: &[Item]| items.iter().any(|item| !matches!(item, Item::Call(_)));
         // SAFETY: as the caller promises.
         unsafe {
             match Self::items(device, graph, &withheld)? {
@@ -105,10 +110,10 @@ impl Line {
                 continue;
             }
             // SAFETY: it is a node of the graph.
-            let Some(params) = unsafe { changeable_params(device, node) }? else {
+            let Some(item) = unsafe { changeable_item(device, node) }? else {
                 return Ok(None);
             };
-            items.push(Item::Captured(params.into()));
+            items.push(item);
         }
         Ok(Some(items))
     }
@@ -122,47 +127,56 @@ impl Line {
     fn forms(&self) -> impl Iterator<Item = (Type, Option<[u32; 3]>)> {
         self.items.iter().map(|item| match item {
             &Item::Call(index) => (Type::CU_GRAPH_NODE_TYPE_KERNEL, self.calls.cluster(index)),
-            Item::Captured(params) => (params.type_, None),
+            Item::Fill(_) => (Type::CU_GRAPH_NODE_TYPE_MEMSET, None),
+            Item::Other(params) => (params.type_, None),
         })
     }
 
     fn with_params<R>(
         &self,
+        device: &Device,
         item: &Item,
         visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
     ) -> R {
         match item {
             &Item::Call(index) => raw::with_call(&self.calls, index, visit),
-            Item::Captured(params) => visit(&mut params.clone()),
+            Item::Fill(fill) => visit(&mut fill.params(device)),
+            Item::Other(params) => visit(&mut params.clone()),
         }
     }
 }
 
-/// None unless an executable's node can be set to them.
+/// The fills that no node can be changed to, each after its position.
+fn fixed_fills(items: &[Item]) -> impl Iterator<Item = (usize, Fill)> {
+    items.iter().enumerate().filter_map(|(at, item)| match item {
+        Item::Fill(fill) if fill.needs_instantiation() => Some((at, *fill)),
+        _ => None,
+    })
+}
+
+/// What `node` does, or None unless that is a kind of work which an executable's node can be set to.
 ///
 /// # Safety
 ///
 /// As the functions of [`raw`]. `node` must be live.
-unsafe fn changeable_params(
-    device: &Device,
-    node: sys::CUgraphNode,
-) -> Result<Option<sys::CUgraphNodeParams>> {
+unsafe fn changeable_item(device: &Device, node: sys::CUgraphNode) -> Result<Option<Item>> {
     // SAFETY: each call is given a node of its type, and a pointer that is valid for a write.
     unsafe {
         Ok(match raw::type_of(node)? {
             Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
                 let copy = raw::answer(|copy| sys::cuGraphMemcpyNodeGetParams(node, copy))?;
-                (copy.Height.max(copy.Depth) <= 1).then(|| raw::copy_params(device, copy))
+                (copy.Height.max(copy.Depth) <= 1)
+                    .then(|| Item::Other(raw::copy_params(device, copy).into()))
             }
             Type::CU_GRAPH_NODE_TYPE_MEMSET => {
-                let fill = raw::answer(|fill| sys::cuGraphMemsetNodeGetParams(node, fill))?;
-                (fill.height <= 1).then(|| raw::fill_params(device, fill))
+                Some(Fill::of_node(node)?).filter(Fill::is_one_row).map(Item::Fill)
             }
             type_ @ Type::CU_GRAPH_NODE_TYPE_HOST => {
                 let host = raw::answer(|host| sys::cuGraphHostNodeGetParams(node, host))?;
-                Some(raw::params(type_, |p| {
+                let params = raw::params(type_, |p| {
                     (p.host.fn_, p.host.userData) = (host.fn_, host.userData)
-                }))
+                });
+                Some(Item::Other(params.into()))
             }
             _ => None,
         })
@@ -234,7 +248,10 @@ impl Chain {
             uses.replay_part(stream, line.uses_of(range, uses), || unsafe {
                 let changed = slot
                     .take()
-                    .map(|segment| segment.change(&line, items, &known).map(|()| segment));
+                    .filter(|segment| fixed_fills(items).eq(segment.fixed_fills.iter().copied()))
+                    .map(|segment| {
+                        segment.change(stream.device(), &line, items, &known).map(|()| segment)
+                    });
                 let segment = match changed {
                     Some(Ok(segment)) => segment,
                     Some(Err(error)) if error.kind() != ErrorKind::InvalidArgument => {
@@ -246,7 +263,7 @@ impl Chain {
                 slot.insert(segment).instance.launch(stream)
             })?;
         }
-        uses.set_queued();
+        uses.note_queued();
         self.calls = line.calls;
         Ok(is_new)
     }
@@ -262,24 +279,31 @@ impl Segment {
             let after = &nodes[nodes.len().saturating_sub(1)..];
             // SAFETY: the graph is ours, and the caller vouches for the item.
             let add = |params: &mut _| unsafe { raw::add_node(graph.get(), after, &[], params) };
-            nodes.push(line.with_params(item, add)?);
+            nodes.push(line.with_params(device, item, add)?);
         }
         // SAFETY: as above.
         let instance = unsafe { Instance::new(device, graph.get(), false) }?;
-        Ok(Self { instance, nodes: nodes.into_iter().map(Handle::new).collect(), _graph: graph })
+        let nodes = nodes.into_iter().map(Handle::new).collect();
+        Ok(Self { instance, nodes, fixed_fills: fixed_fills(items).collect(), _graph: graph })
     }
 
     /// # Safety
     ///
     /// As `new`, and it must have a node for each item. `known` must be what its kernels are set
     /// to.
-    unsafe fn change(&self, line: &Line, items: &[Item], known: &Calls) -> Result<()> {
+    unsafe fn change(
+        &self,
+        device: &Device,
+        line: &Line,
+        items: &[Item],
+        known: &Calls,
+    ) -> Result<()> {
         let is_kept =
             |item: &Item| matches!(*item, Item::Call(at) if line.calls.agree_on(known, at));
         items.iter().zip(&self.nodes).filter(|(item, _)| !is_kept(item)).try_for_each(
             |(item, node)| {
                 // SAFETY: the node is the executable's, and the caller vouches for the item.
-                line.with_params(item, |params| unsafe {
+                line.with_params(device, item, |params| unsafe {
                     sys::cuGraphExecNodeSetParams(self.instance.get(), node.get(), params)
                 })
             },

@@ -38,6 +38,10 @@ impl Instance {
         self.raw.get()
     }
 
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub(crate) fn check_stream(&self, stream: &Stream) -> Result<()> {
         if *stream.device() == self.device {
             return Ok(());

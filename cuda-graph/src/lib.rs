@@ -30,6 +30,7 @@ mod conditional;
 mod dot;
 mod edges;
 mod executable;
+mod fill;
 mod graph;
 mod instance;
 mod kind;

@@ -27,18 +27,6 @@ pub(crate) fn copy_params(device: &Device, copy: sys::CUDA_MEMCPY3D) -> sys::CUg
     })
 }
 
-/// Of a fill of one row.
-pub(crate) fn fill_params(
-    device: &Device,
-    fill: sys::CUDA_MEMSET_NODE_PARAMS,
-) -> sys::CUgraphNodeParams {
-    params(Type::CU_GRAPH_NODE_TYPE_MEMSET, |p| {
-        (p.memset.dst, p.memset.value, p.memset.elementSize) =
-            (fill.dst, fill.value, fill.elementSize);
-        (p.memset.width, p.memset.height, p.memset.ctx) = (fill.width, 1, device.as_raw());
-    })
-}
-
 /// Calls `visit` with the parameters of one of `calls`, which are valid until that returns.
 pub(crate) fn with_call<R>(
     calls: &Calls,

@@ -9,7 +9,7 @@ use cuda_driver::{Device, Stream};
 use crate::chain::{Chain, Line};
 use crate::conditional::Bodies;
 use crate::instance::{Instance, Refusal};
-use crate::settings::{Extent, Settings};
+use crate::settings::{Detail, Settings};
 use crate::{Arena, ErrorKind, Result};
 
 const USUAL_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("it is not 0");
@@ -160,7 +160,7 @@ impl Steps {
             (stream.device(), captured.shape(), captured.operation_count());
         let options = || captured.notes().filter_map(|note| note.downcast_ref::<LaunchOptions>());
         let has_priorities = options().any(|options| options.priority.is_some());
-        let extent = if options().next().is_some() { Extent::All } else { Extent::ClustersOnly };
+        let detail = if options().next().is_some() { Detail::All } else { Detail::ClustersOnly };
         let bodies = captured.notes().filter_map(|note| note.downcast_ref::<Bodies>());
         let bodies =
             Vec::from_iter(bodies.flat_map(|bodies| &bodies.graphs).map(|body| body.get()));
@@ -189,7 +189,7 @@ impl Steps {
             for each in [graph.get()].into_iter().chain(bodies) {
                 // SAFETY: the caller vouches for the graph, which owns its bodies.
                 settings
-                    .extend(ext::enter(device, || unsafe { Settings::of_graph(each, extent) })?);
+                    .extend(ext::enter(device, || unsafe { Settings::of_graph(each, detail) })?);
             }
             // SAFETY: the graph is complete, and `uses` has all that it uses.
             let update = |kept: &mut Kept| unsafe { kept.update(graph, &settings, has_priorities) };

@@ -6,6 +6,7 @@ use cuda_driver::ext::{self, Calls, Handle, LaunchOptions, RawGraph, Uses};
 use cuda_driver::{Args, Device, DeviceSlice, Event, Kernel, Launch, Pod, Signature};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
+use crate::fill::Fill;
 use crate::{Graph, Result, invalid, raw};
 
 /// The work of one node, for [`Graph::add`] and for changing a node.
@@ -20,12 +21,13 @@ pub struct Task {
 
 pub(crate) enum Work {
     Kernel(Calls, LaunchOptions),
+    /// With the address of each end, and what the driver is told about its memory.
     Copy {
-        to: u64,
-        from: u64,
+        to: (u64, sys::CUmemorytype),
+        from: (u64, sys::CUmemorytype),
         bytes: usize,
     },
-    Fill(sys::CUDA_MEMSET_NODE_PARAMS),
+    Fill(Fill),
     Host(sys::CUhostFn, Handle<*mut std::ffi::c_void>),
     /// With the event's device.
     Record(Handle<sys::CUevent>, Device),
@@ -69,7 +71,9 @@ impl Task {
     #[doc(alias = "cuGraphAddMemcpyNode")]
     pub fn copy<T: Pod>(to: &mut DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<Self> {
         ext::check_copy(to, from)?;
-        let work = Work::Copy { to: to.address(), from: from.address(), bytes: to.byte_len() };
+        let end =
+            |slice: &DeviceSlice<T>| (slice.address(), ext::memory_type_in_graph(slice.kind()));
+        let work = Work::Copy { to: end(to), from: end(from), bytes: to.byte_len() };
         Ok(if to.byte_len() == 0 {
             Self::empty()
         } else {
@@ -78,6 +82,10 @@ impl Task {
     }
 
     /// Setting every element of `to` to `value`.
+    ///
+    /// If the value is two different bytes, and `to` does not start and end at multiples of 4
+    /// bytes, this is an *unaligned 2-byte fill*. The driver cannot change an executable's node to
+    /// one, so that takes a new instantiation.
     ///
     /// # Errors
     ///
@@ -89,21 +97,14 @@ impl Task {
         if to.byte_len() == 0 {
             return Ok(Self::empty());
         }
-        let word =
-            ext::repeating_word(to.address(), bytemuck::bytes_of(&value)).ok_or_else(|| {
-                invalid(
-                    "one node can only fill with a value that repeats every 1, 2 or 4 bytes; \
-             capture the fill instead",
-                )
-            })?;
-        let fill = sys::CUDA_MEMSET_NODE_PARAMS {
-            dst: to.address(),
-            pitch: 0,
-            value: word.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)),
-            elementSize: word.len() as u32,
-            width: to.byte_len() / word.len(),
-            height: 1,
+        let (address, bytes) = (to.address(), to.byte_len());
+        let Some(word) = ext::repeating_word(address, bytes, bytemuck::bytes_of(&value)) else {
+            return Err(invalid(
+                "one node can only fill with a value that repeats every 1, 2 or 4 bytes; capture \
+                 the fill instead",
+            ));
         };
+        let fill = Fill::new(address, bytes, &word);
         Ok(Self { work: Work::Fill(fill), uses: Uses::of_slices(to, None) })
     }
 
@@ -195,13 +196,12 @@ impl Task {
             Work::Kernel(ref call, _) => return raw::with_call(call, 0, visit),
             Work::Copy { to, from, bytes } => {
                 let mut copy = sys::CUDA_MEMCPY3D::default();
-                let unified = sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED;
-                (copy.srcMemoryType, copy.srcDevice) = (unified, from);
-                (copy.dstMemoryType, copy.dstDevice) = (unified, to);
+                (copy.srcDevice, copy.srcMemoryType) = from;
+                (copy.dstDevice, copy.dstMemoryType) = to;
                 (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
                 raw::copy_params(device, copy)
             }
-            Work::Fill(fill) => raw::fill_params(device, fill),
+            Work::Fill(fill) => fill.params(device),
             Work::Host(function, data) => {
                 raw::params(type_, |p| (p.host.fn_, p.host.userData) = (function, data.get()))
             }

@@ -26,6 +26,9 @@ pub enum ReportKind {
     CallInCallback,
     /// A kernel does something else that is undefined, such as waiting for threads that never come.
     UndefinedInKernel,
+    /// A change to an executable graph that a real driver accepts and then gets wrong: disabling a
+    /// fill, or changing one to a fill of 2-byte elements.
+    DriverDefect,
     /// The host has waited for ten seconds on a stream that the test holds back.
     Deadlock,
     /// Something was never freed or destroyed.

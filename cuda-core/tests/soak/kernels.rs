@@ -52,6 +52,10 @@ impl Call {
         self.mode != Mode::Plain || self.priority.is_some() || self.l2_window
     }
 
+    pub(crate) fn is_cooperative(&self) -> bool {
+        self.mode == Mode::Cooperative
+    }
+
     /// Does on the CPU what the kernel does.
     pub(crate) fn apply(&self, to: &mut [u8], from: Option<&[u8]>) {
         let blocks_per_cluster = match self.mode {

@@ -120,6 +120,9 @@ pub unsafe fn add_node(
     note: impl FnOnce(&sys::CUgraphNodeParams) -> Option<Note>,
 ) -> Result<()> {
     with_record(stream, |record, member| {
+        if record.scopes.len() > 1 {
+            uses.check_outputs_for_body()?;
+        }
         record.notes_nodes = true;
         record.seen.early.include_graphs_of(uses);
         let (uses, shape) = (Vec::from_iter(uses.iter()), params.type_.0 as usize);
@@ -155,9 +158,8 @@ pub unsafe fn capture_body(
         record.open_body(member, &head, body, is_loop)
     })?;
     let open = Open(&head);
-    let older = with_record(&head, |record, _| Ok(record.made_count()))?;
     work(&head)?;
-    with_record(&head, |record, _| record.check_none_escapes(older))?;
+    with_record(&head, |record, _| record.check_none_escapes())?;
     mem::forget(open);
     with_record(&head, |record, _| record.close_body(true))
 }

@@ -7,14 +7,16 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::record::Record;
 use super::{Purpose, refusal, with_record};
-use crate::memory::{Allocation, Contents, Missing, Origin, Use};
+use crate::memory::{Allocation, Missing, Origin, State, Use, Validity};
 use crate::ordering::Access;
 use crate::sync::lock;
 use crate::{DeviceSlice, OwnedSlice, Pod, Result, Stream, process};
 
 /// What has become of a capture's work.
-#[derive(Default)]
-pub(crate) struct Outcome(AtomicU8);
+pub(crate) struct Outcome {
+    pub(crate) capture: u64,
+    state: AtomicU8,
+}
 
 const UNDECIDED: u8 = 0;
 const QUEUED: u8 = 1;
@@ -22,29 +24,28 @@ const DISCARDED: u8 = 2;
 
 impl Outcome {
     pub(crate) fn is_queued(&self) -> bool {
-        self.0.load(Acquire) == QUEUED
+        self.state.load(Acquire) == QUEUED
     }
 
     pub(crate) fn is_discarded(&self) -> bool {
-        self.0.load(Acquire) == DISCARDED
+        self.state.load(Acquire) == DISCARDED
     }
 }
 
 /// One capture's outputs. Every graph that has its work keeps this, so dropping it means that the
 /// work cannot run any more.
 pub struct Outputs {
-    capture: u64,
     outcome: Arc<Outcome>,
     made: Vec<Made>,
-    grown: Vec<Arc<Contents>>,
+    grown: Vec<Arc<Validity>>,
     /// Later captures' buffers that lie in bytes of the arena which this work uses too.
-    overwrites: Mutex<Vec<Weak<Contents>>>,
+    overwrites: Mutex<Vec<Weak<Validity>>>,
     /// That of a step, on which its buffers get their initial values if it fails.
     stream: Option<Stream>,
 }
 
 struct Made {
-    contents: Arc<Contents>,
+    validity: Arc<Validity>,
     /// Whether earlier buffers of the same capture had some of its bytes.
     reuses_bytes: bool,
     /// Whether the capture's first use of it replaces all of its values.
@@ -80,8 +81,7 @@ impl Record {
         let is_step = self.purpose != Purpose::Editing;
         let (capture, members) = (self.id, &self.members);
         self.outputs.get_or_insert_with(|| Outputs {
-            capture,
-            outcome: Arc::default(),
+            outcome: Arc::new(Outcome { capture, state: UNDECIDED.into() }),
             made: Vec::new(),
             grown: Vec::new(),
             overwrites: Mutex::default(),
@@ -92,7 +92,7 @@ impl Record {
     /// Notes a use by the capture's next operation.
     #[inline]
     pub(super) fn note_output_use(&self, used: Use) {
-        let Some(origin) = used.memory.contents().and_then(|it| it.origin_in(self.id)) else {
+        let Some(origin) = used.memory.validity().and_then(|it| it.origin_in(self.id)) else {
             return;
         };
         let writes = origin.writes.load(Relaxed);
@@ -108,15 +108,16 @@ impl Record {
         self.outputs.as_ref().map_or(0, |outputs| outputs.made.len())
     }
 
-    /// Fails if a buffer that was made since the first `older` ones, and given values, is still in
-    /// use. A conditional's body that does not run would leave it without them.
-    pub(super) fn check_none_escapes(&self, older: usize) -> Result<()> {
+    /// Fails if a buffer that was made in the open body, and given values, is still in use. If the
+    /// body does not run, it would be left without them.
+    pub(super) fn check_none_escapes(&self) -> Result<()> {
+        let older = self.open_scope().older_outputs;
         // The capture itself keeps the buffers that are not from its arena.
         let is_only_ours = |made: &Made| {
             let mut kept = self.seen.memories.iter().filter_map(|it| it.allocation.as_ref());
             kept.any(|allocation| {
-                let contents = allocation.borrow().contents();
-                contents.is_some_and(|it| Arc::ptr_eq(it, &made.contents)) && allocation.is_unique()
+                let validity = allocation.borrow().validity();
+                validity.is_some_and(|it| Arc::ptr_eq(it, &made.validity)) && allocation.is_unique()
             })
         };
         let escapes = |made: &Made| {
@@ -144,20 +145,20 @@ pub fn note_made<T: Pod>(
     stream: &Stream,
     memory: &DeviceSlice<T>,
     reuses_bytes: bool,
-) -> Result<Weak<Contents>> {
+) -> Result<Weak<Validity>> {
     with_record(stream, |record, _| {
         let (allocation, outputs) = (memory.used(Access::Write).memory, record.outputs());
-        let contents = Arc::new(Contents::made_in(Origin {
-            capture: outputs.capture,
+        let validity = Arc::new(Validity::made_in(Origin {
+            capture: outputs.capture(),
             index: outputs.made.len(),
             bytes: memory.byte_len(),
             is_from_arena: allocation.placed().is_some(),
             ..Origin::default()
         }));
-        allocation.set_contents(contents.clone());
+        allocation.set_validity(validity.clone());
         allocation.own_tracker().forget_latest();
-        let weak = Arc::downgrade(&contents);
-        outputs.made.push(Made { contents, reuses_bytes, is_replaced_first: false, recipe: None });
+        let weak = Arc::downgrade(&validity);
+        outputs.made.push(Made { validity, reuses_bytes, is_replaced_first: false, recipe: None });
         Ok(weak)
     })
 }
@@ -188,32 +189,32 @@ pub(crate) fn note_replacement(
 /// what says whether it ever does, or None if the capture made that memory itself.
 pub(crate) fn note_growth(stream: &Stream, used: Use) -> Result<Option<Arc<Outcome>>> {
     with_record(stream, |record, _| {
+        let (validity, scope) = (used.memory.validity_or_new(), record.open_scope());
+        if validity.origin_in(record.id).is_some_and(|origin| origin.index >= scope.older_outputs) {
+            return Ok(None);
+        }
         if record.scopes.len() > 1 {
             return Err(refusal(
                 "a buffer cannot grow in the body of a conditional, since its new elements would \
                  have no values if the body does not run; grow it before the conditional",
             ));
         }
-        let contents = used.memory.contents_or_new();
-        if contents.origin_in(record.id).is_some() {
-            return Ok(None);
-        }
         let outputs = record.outputs();
-        contents.change(|state| state.grown_by.push(outputs.capture));
+        validity.change(|state| state.note_growth(outputs.capture(), outputs.stream.is_some()));
         used.memory.own_tracker().forget_latest();
-        outputs.grown.push(contents.clone());
+        outputs.grown.push(validity.clone());
         Ok(Some(outputs.outcome.clone()))
     })
 }
 
 impl Made {
     fn origin(&self) -> &Origin {
-        self.contents.origin.as_ref().expect("a capture made it")
+        self.validity.origin.as_ref().expect("a capture made it")
     }
 
     /// Whether its allocation still exists.
     fn is_alive(&self) -> bool {
-        Arc::strong_count(&self.contents) > 1
+        Arc::strong_count(&self.validity) > 1
     }
 
     /// Queues the fill or the upload that was its last write in a step that has failed.
@@ -234,7 +235,7 @@ impl Made {
             },
             Initial::Upload(values) => bytes.copy_from(stream, &values),
         }?;
-        self.contents.change(|state| state.missing = None);
+        self.validity.change(|state| state.missing = None);
         Ok(())
     }
 }
@@ -243,9 +244,10 @@ impl Outputs {
     /// Notes that the capture has ended well.
     pub(super) fn close(mut self) -> Arc<Self> {
         self.made.retain(Made::is_alive);
+        self.made.iter().for_each(|made| made.validity.change(State::forget_moves_of_parts));
         if self.stream.is_none() {
             for made in &self.made {
-                made.contents.change(|state| {
+                made.validity.change(|state| {
                     state.missing = state.missing.map(|_| Missing::NotReplayed);
                     state.shares_bytes_with_temporaries =
                         made.reuses_bytes && !made.is_replaced_first;
@@ -256,11 +258,11 @@ impl Outputs {
     }
 
     pub(super) fn capture(&self) -> u64 {
-        self.capture
+        self.outcome.capture
     }
 
     /// Notes that this work uses the bytes of a later capture's buffer too.
-    pub fn add_overwrite(&self, buffer: Weak<Contents>) {
+    pub fn add_overwrite(&self, buffer: Weak<Validity>) {
         let mut buffers = lock(&self.overwrites);
         if buffers.len() == buffers.capacity() {
             buffers.retain(|buffer| buffer.strong_count() > 0);
@@ -270,25 +272,35 @@ impl Outputs {
 
     /// Fails unless the buffers that it made are fit for a replay.
     pub(super) fn check(&self) -> Result<()> {
-        let mut contents = self.made.iter().map(|made| &made.contents);
-        contents.try_for_each(|it| if it.may_refuse() { it.check_for_own_graph() } else { Ok(()) })
+        let mut validity = self.made.iter().map(|made| &made.validity);
+        validity.try_for_each(|it| if it.may_refuse() { it.check_for_own_graph() } else { Ok(()) })
     }
 
-    /// Notes that a graph with the work of `all` has been queued.
-    pub(super) fn set_queued(all: &[Arc<Self>]) {
-        for outputs in all {
-            let set_overwritten = |buffer: Arc<Contents>| buffer.set_overwritten();
-            lock(&outputs.overwrites).retain(|it| it.upgrade().map(set_overwritten).is_some());
+    /// Fails if some buffer would be left without values by a conditional that skips this work.
+    pub(super) fn check_for_body(&self) -> Result<()> {
+        let awaits_values =
+            |made: &Made| made.is_alive() && made.origin().is_initialised.load(Relaxed);
+        if !self.outcome.is_queued()
+            && (!self.grown.is_empty() || self.made.iter().any(awaits_values))
+        {
+            return Err(refusal(
+                "this graph has made or grown a buffer, which would have no values if the body of \
+                 the conditional does not run; launch the graph once before making it a child there",
+            ));
         }
-        all.iter().for_each(|outputs| outputs.set_written());
+        Ok(())
     }
 
-    fn set_written(&self) {
-        for made in self.made.iter().filter(|made| made.contents.may_refuse()) {
+    /// Notes that this work has been queued. That gives its own buffers their values, and takes
+    /// them from the later captures' buffers whose bytes it uses.
+    pub(super) fn note_queued(&self) {
+        let set_overwritten = |buffer: Arc<Validity>| buffer.set_overwritten();
+        lock(&self.overwrites).retain(|it| it.upgrade().map(set_overwritten).is_some());
+        for made in self.made.iter().filter(|made| made.validity.may_refuse()) {
             let origin = made.origin();
             let is_written = origin.writes.load(Relaxed) > 0;
             let is_output = is_written && !origin.is_read_before_written.load(Relaxed);
-            made.contents.change(|state| {
+            made.validity.change(|state| {
                 if is_written || state.missing != Some(Missing::Overwritten) {
                     state.missing = None;
                 }
@@ -300,11 +312,11 @@ impl Outputs {
 
     /// Sets the outcome, unless that is known already. Says whether it did.
     fn decide(&self, outcome: u8) -> bool {
-        let is_new = self.outcome.0.load(Acquire) == UNDECIDED;
+        let is_new = self.outcome.state.load(Acquire) == UNDECIDED;
         if is_new {
-            self.outcome.0.store(outcome, Release);
-            for contents in &self.grown {
-                contents.change(|state| state.grown_by.retain(|&other| other != self.capture));
+            self.outcome.state.store(outcome, Release);
+            for validity in &self.grown {
+                validity.change(|state| state.end_growth(self.capture(), outcome == QUEUED));
             }
         }
         is_new
@@ -318,10 +330,10 @@ impl Drop for Outputs {
         }
         let never_ran = self.decide(DISCARDED);
         for made in self.made.iter_mut().filter(|made| made.is_alive()) {
-            if !made.contents.may_refuse() {
+            if !made.validity.may_refuse() {
                 continue;
             }
-            made.contents.change(|state| {
+            made.validity.change(|state| {
                 state.shares_bytes_with_temporaries = false;
                 if never_ran {
                     state.missing = state.missing.map(|_| Missing::Discarded);

@@ -38,7 +38,7 @@ pub enum Involvement {
 pub fn involvement<T: Pod>(stream: &Stream, memory: &DeviceSlice<T>) -> Result<Involvement> {
     let used = memory.used(Access::Read);
     with_record(stream, |record, _| {
-        let older = record.scopes.last().map_or(0, |scope| scope.older_memories);
+        let older = record.open_scope().older_memories;
         Ok(match used.memory.placed().filter(|_| record.has_placed(used)) {
             Some(placed) if placed.birth.memory >= older => Involvement::Placed,
             None if record.access_to(used).is_none() => Involvement::None,

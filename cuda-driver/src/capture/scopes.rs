@@ -19,10 +19,16 @@ pub(super) struct Scope {
     pub(super) parent: Option<(usize, usize)>,
     /// How many memories were known before it.
     pub(super) older_memories: usize,
+    /// How many buffers the capture had made before it.
+    pub(super) older_outputs: usize,
     pub(super) is_loop: bool,
 }
 
 impl Record {
+    pub(super) fn open_scope(&self) -> &Scope {
+        self.scopes.last().expect("the capture is open")
+    }
+
     /// Makes `stream` a member of the innermost scope, once `enter` has had the driver capture it.
     pub(super) fn admit(
         &mut self,
@@ -46,7 +52,13 @@ impl Record {
         // SAFETY: the stream is live.
         let begin = || unsafe { sys::cuStreamBeginCapture_v2(stream.as_raw(), MODE) };
         let head = self.admit(stream, 0, Vec::new(), begin)?;
-        self.scopes.push(Scope { head, parent: None, older_memories: 0, is_loop: false });
+        self.scopes.push(Scope {
+            head,
+            parent: None,
+            older_memories: 0,
+            older_outputs: 0,
+            is_loop: false,
+        });
         Ok(())
     }
 
@@ -72,6 +84,7 @@ impl Record {
             head,
             parent: Some((parent, conditional)),
             older_memories,
+            older_outputs: self.made_count(),
             is_loop,
         });
         Ok(())

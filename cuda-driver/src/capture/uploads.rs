@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use super::{Initial, with_record};
 use crate::copy;
 use crate::memory::{Owner, PageLocked, adopt, retain};
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::sync::lock;
 use crate::{DeviceSlice, Error, MemoryKind, OwnedSlice, Pending, Result, Stream};
 
@@ -72,7 +72,7 @@ fn new_page(stream: &Stream, bytes: usize) -> Result<OwnedSlice<u8>> {
 
 impl Owner for Lent {
     fn release(&mut self, pending: Pending) {
-        reclaim::drop_after(pending, Held::default(), Self(self.0.take()));
+        reclaim::drop_after(pending, FreedBytes::default(), Self(self.0.take()));
     }
 
     fn kind(&self) -> MemoryKind {

@@ -18,7 +18,7 @@ const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
 #[derive(Clone)]
 pub struct Uses {
     pub(super) entries: Vec<(Allocation, Access)>,
-    /// Those of the captures that the work is from.
+    /// Those of the captures that the work is from, in the order in which they last run.
     pub(super) outputs: Vec<Arc<Outputs>>,
     /// The [`revision`] at which the oldest of the work was described.
     revision: u64,
@@ -66,9 +66,8 @@ impl Uses {
     pub(super) fn include_graphs_of(&mut self, other: &Self) {
         self.revision = self.revision.min(other.revision);
         for outputs in &other.outputs {
-            if !self.outputs.iter().any(|known| Arc::ptr_eq(known, outputs)) {
-                self.outputs.push(outputs.clone());
-            }
+            self.outputs.retain(|known| !Arc::ptr_eq(known, outputs));
+            self.outputs.push(outputs.clone());
         }
     }
 
@@ -96,9 +95,16 @@ impl Uses {
 
     /// Fails unless a graph of `device` can have the work, in a conditional's body if `is_in_body`.
     pub fn check(&self, device: &Device, is_in_body: bool) -> Result<()> {
+        if is_in_body {
+            self.check_outputs_for_body()?;
+        }
         self.iter().try_for_each(|used| {
             super::check_use(used, is_in_body).and_then(|()| used.check_reach(device))
         })
+    }
+
+    pub(super) fn check_outputs_for_body(&self) -> Result<()> {
+        self.outputs.iter().try_for_each(|outputs| outputs.check_for_body())
     }
 
     /// As [`check`](Self::check), for the source and the target of a copy, which need less reach.
@@ -123,21 +129,21 @@ impl Uses {
     pub fn replay(&self, stream: &Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         self.check_for_step(stream)?;
         self.replay_part(stream, [0..self.count(), 0..0], launch)?;
-        self.set_queued();
+        self.note_queued();
         Ok(())
     }
 
     /// Fails if a step on `stream` cannot use all of it now.
     pub fn check_for_step(&self, stream: &Stream) -> Result<()> {
         self.check_order(stream)?;
-        self.check_contents(true)
+        self.check_validity(true)
     }
 
     /// Calls `launch`, which queues the part of a step that has the uses at the indices in `parts`.
     /// A part that starts from the first is refused if a host's guard would refuse any other.
     ///
     /// Call [`check_for_step`](Self::check_for_step) before the first part, and
-    /// [`set_queued`](Self::set_queued) after the last.
+    /// [`note_queued`](Self::note_queued) after the last.
     pub fn replay_part(
         &self,
         stream: &Stream,
@@ -156,9 +162,10 @@ impl Uses {
         )
     }
 
-    /// Notes that all of the work has been queued, so that its buffers have their values.
-    pub fn set_queued(&self) {
-        Outputs::set_queued(&self.outputs);
+    /// Notes that all of the work has been queued. Its buffers now have their values, and those
+    /// whose bytes it shares have lost theirs.
+    pub fn note_queued(&self) {
+        self.outputs.iter().for_each(|outputs| outputs.note_queued());
     }
 
     fn check_order(&self, stream: &Stream) -> Result<()> {
@@ -167,10 +174,10 @@ impl Uses {
         super::check_outside(Some(stream), self.iter())
     }
 
-    fn check_contents(&self, is_step: bool) -> Result<()> {
+    fn check_validity(&self, is_step: bool) -> Result<()> {
         let includes = &|capture| self.outputs.iter().any(|it| it.capture() == capture);
         let replay = Replay { includes, revision: self.revision, is_step };
-        self.iter().try_for_each(|used| used.check_contents(Some(replay)))?;
+        self.iter().try_for_each(|used| used.check_validity(Some(replay)))?;
         self.outputs.iter().try_for_each(|outputs| outputs.check())
     }
 
@@ -221,14 +228,14 @@ impl Leased {
         uses.check_order(stream)?;
         let now = revision();
         if self.checked_at != now {
-            uses.check_contents(false)?;
+            uses.check_validity(false)?;
             self.checked_at = now;
         }
         let turn = || {
             let turn = lease.turn(stream.timeline(), |index| uses.get(index).tracked())?;
             if turn.is_suspended() { Err(captured(REPLAYING)) } else { Ok(turn) }
         };
-        replay(stream, self.needs, turn, launch).map(|()| uses.set_queued())
+        replay(stream, self.needs, turn, launch).map(|()| uses.note_queued())
     }
 }
 

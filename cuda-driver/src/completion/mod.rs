@@ -108,7 +108,7 @@ impl Future for Completion {
             }
             return Poll::Pending;
         }
-        reclaim::after_wait();
+        reclaim::after_poll();
         Poll::Ready(Ok(()))
     }
 }

@@ -7,7 +7,7 @@ use super::staged::{self, Direction, HostCopy};
 use super::{check_lengths, check_path, invalid, peers, prepare_pageable, submit};
 use crate::memory::Use;
 use crate::ordering::Access::{Read, Write};
-use crate::{DeviceSlice, Pod, Result, Stream};
+use crate::{DeviceSlice, MemoryKind, Pod, Result, Stream};
 
 /// Bytes to copy between two tracked allocations.
 #[derive(Clone, Copy)]
@@ -37,10 +37,48 @@ impl<'a> Linear<'a> {
                 Some([a, b]) => {
                     sys::cuMemcpyPeerAsync(to, b.as_raw(), from, a.as_raw(), bytes, raw)
                 }
-                None => sys::cuMemcpyAsync(to, from, bytes, raw),
+                None => queue_bytes(
+                    stream,
+                    (to, target.memory.kind()),
+                    (from, source.memory.kind()),
+                    bytes,
+                ),
             }
         }
     }
+}
+
+/// What a graph's copy tells the driver about memory of this kind. Left to find out by itself, the
+/// driver takes managed memory that prefers the host for pageable, and refuses it in the body of a
+/// conditional.
+pub fn memory_type_in_graph(kind: MemoryKind) -> sys::CUmemorytype {
+    match kind {
+        MemoryKind::Managed => sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+        _ => sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+    }
+}
+
+/// Queues a copy between two addresses, each of which comes with its kind of memory.
+///
+/// # Safety
+///
+/// As [`Linear::queue`].
+pub(crate) unsafe fn queue_bytes(
+    stream: &Stream,
+    (to, to_kind): (u64, MemoryKind),
+    (from, from_kind): (u64, MemoryKind),
+    bytes: usize,
+) -> Result<()> {
+    if !(stream.is_captured() && [to_kind, from_kind].contains(&MemoryKind::Managed)) {
+        // SAFETY: as the caller promises.
+        return unsafe { sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) };
+    }
+    let mut copy = sys::CUDA_MEMCPY3D::default();
+    (copy.srcDevice, copy.srcMemoryType) = (from, memory_type_in_graph(from_kind));
+    (copy.dstDevice, copy.dstMemoryType) = (to, memory_type_in_graph(to_kind));
+    (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
+    // SAFETY: as the caller promises.
+    unsafe { sys::cuMemcpy3DAsync_v2(&copy, stream.as_raw()) }
 }
 
 /// Checks that `from` can be copied into `to`.

@@ -142,9 +142,9 @@ impl<const N: usize> End<N> {
 
 /// The fields that both of the driver's descriptions have.
 macro_rules! describe {
-    ($type:ident, $from:ident, $to:ident, $extent:ident, $kind:expr, $($more:tt)*) => {
+    ($type:ident, $from:ident, $to:ident, $extent:ident, $kinds:expr, $($more:tt)*) => {
         sys::$type {
-            srcMemoryType: $from.array.map_or($kind, |_| CUmemorytype::CU_MEMORYTYPE_ARRAY),
+            srcMemoryType: $from.array.map_or($kinds[0], |_| CUmemorytype::CU_MEMORYTYPE_ARRAY),
             srcArray: $from.array.unwrap_or_default(),
             srcXInBytes: $from.origin[0],
             srcY: $from.origin[1],
@@ -152,7 +152,7 @@ macro_rules! describe {
             srcDevice: $from.bytes.start,
             srcPitch: $from.pitch,
             srcHeight: $from.rows,
-            dstMemoryType: $to.array.map_or($kind, |_| CUmemorytype::CU_MEMORYTYPE_ARRAY),
+            dstMemoryType: $to.array.map_or($kinds[1], |_| CUmemorytype::CU_MEMORYTYPE_ARRAY),
             dstArray: $to.array.unwrap_or_default(),
             dstXInBytes: $to.origin[0],
             dstY: $to.origin[1],
@@ -213,15 +213,18 @@ pub(crate) fn copy_box<T, const N: usize>(
     // SAFETY: both boxes lie in their ends, which stay live until the stream is done.
     let queue = || unsafe {
         let Some([a, b]) = peers(stream, uses[0], uses[1]) else {
-            let kind = CUmemorytype::CU_MEMORYTYPE_UNIFIED;
+            let kinds = uses.map(|used| match stream.is_captured() {
+                true => super::memory_type_in_graph(used.memory.kind()),
+                false => CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            });
             return sys::cuMemcpy3DAsync_v2(
-                &describe!(CUDA_MEMCPY3D, from, to, extent, kind,),
+                &describe!(CUDA_MEMCPY3D, from, to, extent, kinds,),
                 raw,
             );
         };
-        let (kind, a, b) = (CUmemorytype::CU_MEMORYTYPE_DEVICE, a.as_raw(), b.as_raw());
+        let (kinds, a, b) = ([CUmemorytype::CU_MEMORYTYPE_DEVICE; 2], a.as_raw(), b.as_raw());
         let copy = describe!(
-            CUDA_MEMCPY3D_PEER, from, to, extent, kind, srcContext: a, dstContext: b,
+            CUDA_MEMCPY3D_PEER, from, to, extent, kinds, srcContext: a, dstContext: b,
         );
         sys::cuMemcpy3DPeerAsync(&copy, raw)
     };

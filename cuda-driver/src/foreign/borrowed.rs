@@ -6,7 +6,7 @@ use super::PointerInfo;
 use crate::error::{ensure, invalid};
 use crate::memory::{Owner, adopt, array_layout};
 use crate::ordering::Access;
-use crate::reclaim::{Held, drop_after};
+use crate::reclaim::{FreedBytes, drop_after};
 use crate::{Device, MemoryKind, OwnedSlice, Pending, Pod, Result, Stream};
 
 struct Foreign<O> {
@@ -17,7 +17,7 @@ struct Foreign<O> {
 
 impl<O: Any + Send + Sync> Owner for Foreign<O> {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, Held::default(), self.owner.take());
+        drop_after(pending, FreedBytes::default(), self.owner.take());
     }
 
     fn kind(&self) -> MemoryKind {

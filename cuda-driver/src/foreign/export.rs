@@ -114,11 +114,20 @@ static ENDED: Mutex<Vec<Arc<Ended>>> = Mutex::new(Vec::new());
 #[inline]
 pub(crate) fn note_ended_exports<'a>(uses: impl Iterator<Item = Use<'a>> + Clone) {
     if process::has_ended_exports() && process::is_allowed() {
-        let is_used =
-            |ended: &Ended| uses.clone().any(|it| it.memory.whole().identity() == ended.memory);
-        let used = Vec::from_iter(lock(&ENDED).iter().filter(|it| is_used(it)).cloned());
-        used.iter().for_each(|ended| _ = ended.note_work());
+        note_ended(|ended| uses.clone().any(|it| it.memory.whole().identity() == ended.memory));
     }
+}
+
+/// As [`note_ended_exports`], for every export that has ended.
+pub(crate) fn note_all_ended_exports() {
+    if process::has_ended_exports() && process::is_allowed() {
+        note_ended(|_| true);
+    }
+}
+
+fn note_ended(is_wanted: impl Fn(&Ended) -> bool) {
+    let wanted = Vec::from_iter(lock(&ENDED).iter().filter(|it| is_wanted(it)).cloned());
+    wanted.iter().for_each(|ended| _ = ended.note_work());
 }
 
 impl Ended {

@@ -8,8 +8,8 @@ mod lend;
 mod pointer;
 mod users;
 
-pub(crate) use export::note_ended_exports;
 pub use export::{Export, Shared};
+pub(crate) use export::{note_all_ended_exports, note_ended_exports};
 pub use lend::Lend;
 pub use pointer::PointerInfo;
 pub(crate) use users::Users;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::Contents;
+use super::Validity;
 use crate::capture::Placed;
 use crate::error::invalid;
 use crate::ordering::{Access, Tracker};
@@ -54,7 +54,7 @@ struct Inner<O: Owner + ?Sized> {
     tracker: Tracker,
     /// The device that holds it, if it is device memory.
     home: Option<Device>,
-    contents: OnceLock<Arc<Contents>>,
+    validity: OnceLock<Arc<Validity>>,
     owner: O,
 }
 
@@ -75,8 +75,8 @@ impl Allocation {
     pub(crate) fn new(home: Option<Device>, earlier: Pending, owner: impl Owner) -> Self {
         // Allocating first lets the fields be written in place.
         let room = Box::new_uninit();
-        let (tracker, contents) = (Tracker::new(earlier), OnceLock::new());
-        let inner = Inner { count: 1.into(), tracker, home, contents, owner };
+        let (tracker, validity) = (Tracker::new(earlier), OnceLock::new());
+        let inner = Inner { count: 1.into(), tracker, home, validity, owner };
         let inner = Box::leak(Box::write(room, inner));
         Self(AllocationRef(NonNull::from(inner as &mut Inner<dyn Owner>), PhantomData))
     }
@@ -175,17 +175,17 @@ impl<'a> AllocationRef<'a> {
 
     /// None for most allocations, whose values no capture has a say in.
     #[inline]
-    pub(crate) fn contents(self) -> Option<&'a Arc<Contents>> {
-        self.inner().contents.get()
+    pub(crate) fn validity(self) -> Option<&'a Arc<Validity>> {
+        self.inner().validity.get()
     }
 
-    pub(crate) fn contents_or_new(self) -> &'a Arc<Contents> {
-        self.inner().contents.get_or_init(Arc::default)
+    pub(crate) fn validity_or_new(self) -> &'a Arc<Validity> {
+        self.inner().validity.get_or_init(Arc::default)
     }
 
     /// For an allocation that has just been made.
-    pub(crate) fn set_contents(self, contents: Arc<Contents>) {
-        self.inner().contents.get_or_init(|| contents);
+    pub(crate) fn set_validity(self, validity: Arc<Validity>) {
+        self.inner().validity.get_or_init(|| validity);
     }
 
     pub(crate) fn owner(self) -> &'a dyn Owner {

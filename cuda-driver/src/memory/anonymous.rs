@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::{fs, mem, ptr};
 
 use super::Owner;
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::{Error, MemoryKind, Pending, Result};
 
 /// Faulting in and pinning go by the page, and are many times faster in these.
@@ -61,7 +61,7 @@ impl Anonymous {
 impl Owner for Anonymous {
     fn release(&mut self, pending: Pending) {
         let mut pages = Self { len: mem::take(&mut self.len), ..*self };
-        let held = Held::new(None, pages.len);
+        let held = FreedBytes::new(None, pages.len);
         // SAFETY: no handle is left, and the last work has finished by then.
         reclaim::wait_and_free(pending, held, move || unsafe { pages.unmap() });
     }

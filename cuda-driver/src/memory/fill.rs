@@ -1,11 +1,14 @@
 //! Setting every element to one value.
 
+use std::array;
+use std::ops::Deref;
+
 use cuda_sys::driver as sys;
 
-use super::DeviceSlice;
+use super::{DeviceSlice, MemoryKind};
 use crate::capture::Initial;
 use crate::ordering::Access;
-use crate::{Pod, Result, Stream};
+use crate::{Pod, Result, Stream, copy};
 
 impl<T: Pod> DeviceSlice<T> {
     /// Queues setting every element to `value`. Does not block, unless this is host memory.
@@ -34,8 +37,8 @@ impl<T: Pod> DeviceSlice<T> {
         }
         let pattern = bytemuck::bytes_of(&value);
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.
-        let fill = || unsafe { fill(stream.as_raw(), address, bytes, pattern) };
-        let initial = || repeating_word(address, pattern).map(Initial::fill);
+        let fill = || unsafe { fill(stream, self.kind(), address, bytes, pattern) };
+        let initial = || repeating_word(address, bytes, pattern).map(|word| Initial::fill(&word));
         self.overwrite(stream, initial, || stream.submit(&[used], || stream.device().enter(fill)))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
     }
@@ -45,31 +48,58 @@ fn word_size(address: u64, pattern: &[u8]) -> usize {
     1 << (address | pattern.len() as u64).trailing_zeros().min(2)
 }
 
-/// The 1, 2 or 4 bytes that the driver can repeat from `address` on to make `pattern`, if any.
-pub fn repeating_word(address: u64, pattern: &[u8]) -> Option<&[u8]> {
+/// One element of the driver's fills, which has 1, 2 or 4 bytes.
+pub struct Word {
+    bytes: [u8; 4],
+    len: usize,
+}
+
+impl Deref for Word {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+/// What the driver can repeat over `bytes` from `address` on to make `pattern`, if anything. It has
+/// 2 bytes only if neither 1 nor 4 will do, since an executable cannot be changed to such a fill.
+pub fn repeating_word(address: u64, bytes: usize, pattern: &[u8]) -> Option<Word> {
     let mut words = pattern.chunks(word_size(address, pattern));
-    words.next().filter(|&first| words.all(|word| word == first))
+    let word = words.next().filter(|&first| words.all(|word| word == first))?;
+    let len = match *word {
+        [_, _] if (address | bytes as u64).is_multiple_of(4) => 4,
+        [low, high] if low == high => 1,
+        _ => word.len(),
+    };
+    Some(Word { bytes: array::from_fn(|at| word[at % word.len()]), len })
 }
 
 /// # Safety
 ///
-/// The stream and the range must be live, and `bytes` a positive multiple of the pattern's length.
-unsafe fn fill(stream: sys::CUstream, address: u64, bytes: usize, pattern: &[u8]) -> Result<()> {
+/// The range must be live memory of that `kind`, and `bytes` a positive multiple of the pattern's
+/// length.
+unsafe fn fill(
+    stream: &Stream,
+    kind: MemoryKind,
+    address: u64,
+    bytes: usize,
+    pattern: &[u8],
+) -> Result<()> {
+    let raw = stream.as_raw();
     // SAFETY: each use below stays in the range, at an address that is aligned for the word.
     let set = |at: u64, word: &[u8], count| unsafe {
         match *word {
-            [a, b, c, d] => {
-                sys::cuMemsetD32Async(at, u32::from_ne_bytes([a, b, c, d]), count, stream)
-            }
-            [a, b] => sys::cuMemsetD16Async(at, u16::from_ne_bytes([a, b]), count, stream),
-            _ => sys::cuMemsetD8Async(at, word[0], count, stream),
+            [a, b, c, d] => sys::cuMemsetD32Async(at, u32::from_ne_bytes([a, b, c, d]), count, raw),
+            [a, b] => sys::cuMemsetD16Async(at, u16::from_ne_bytes([a, b]), count, raw),
+            _ => sys::cuMemsetD8Async(at, word[0], count, raw),
         }
     };
-    let width = word_size(address, pattern);
-    if repeating_word(address, pattern).is_some() {
-        return set(address, &pattern[..width], bytes / width);
+    if let Some(word) = repeating_word(address, bytes, pattern) {
+        return set(address, &word, bytes / word.len());
     }
 
+    let width = word_size(address, pattern);
     for (index, word) in pattern.chunks(width).enumerate() {
         set(address + (index * width) as u64, word, 1)?;
     }
@@ -77,7 +107,7 @@ unsafe fn fill(stream: sys::CUstream, address: u64, bytes: usize, pattern: &[u8]
     while done < bytes {
         let more = done.min(bytes - done);
         // SAFETY: both parts are in the range, and do not overlap.
-        unsafe { sys::cuMemcpyAsync(address + done as u64, address, more, stream) }?;
+        unsafe { copy::queue_bytes(stream, (address + done as u64, kind), (address, kind), more) }?;
         done += more;
     }
     Ok(())

@@ -51,9 +51,12 @@ impl<T: Pod> Growable<T> {
     pub unsafe fn set_extent(&mut self, address: u64, len: usize) {
         self.apply_outcomes();
         (self.elements.span.address, self.elements.span.len) = (address, len);
-        for Growth { before, .. } in self.tentative.iter_mut().flat_map(|all| all.iter_mut()) {
-            (before.address, before.len) = (address, before.len.min(len));
+        let Some(all) = &mut self.tentative else { return };
+        let validity = self.elements.allocation.borrow().validity_or_new();
+        for cut_off in all.extract_if(.., |growth| growth.before.len >= len) {
+            validity.change(|state| state.forget_growth(cut_off.outcome.capture));
         }
+        all.iter_mut().for_each(|growth| growth.before.address = address);
     }
 
     /// Adds `count` elements, whose values `initialise` queues on `stream`. If that fails, the

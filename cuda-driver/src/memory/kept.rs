@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::{Allocation, Owner, Use};
-use crate::reclaim::{Held, drop_after};
+use crate::reclaim::{FreedBytes, drop_after};
 use crate::{Device, MemoryKind, Pending};
 
 struct Kept {
@@ -35,7 +35,7 @@ pub(crate) fn keep_for_node(thing: impl Send + Sync + 'static, role: Role) -> Al
 
 impl Owner for Kept {
     fn release(&mut self, pending: Pending) {
-        drop_after(pending, Held::default(), self.thing.take());
+        drop_after(pending, FreedBytes::default(), self.thing.take());
     }
 
     fn kind(&self) -> MemoryKind {

@@ -3,7 +3,6 @@
 mod allocation;
 #[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod anonymous;
-mod contents;
 mod fill;
 #[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
 mod growable;
@@ -21,14 +20,13 @@ mod registered;
 mod scope;
 mod slice;
 mod split;
+mod validity;
 mod view;
 
 pub use allocation::Owner;
 pub(crate) use allocation::{Allocation, AllocationRef, Use};
 pub use anonymous::Anonymous;
 pub(crate) use anonymous::{HUGE_PAGE, prefer_huge_pages};
-pub use contents::Contents;
-pub(crate) use contents::{Missing, Origin, Replay, check_uses, revision};
 pub use fill::repeating_word;
 pub use growable::Growable;
 pub use guard::{HostMut, HostRef, mark_exported};
@@ -45,4 +43,6 @@ pub use pinned::PinnedBuffer;
 pub use registered::Registered;
 pub use scope::{Scope, scope};
 pub use slice::DeviceSlice;
+pub use validity::Validity;
+pub(crate) use validity::{Missing, Origin, Replay, State, check_uses, revision};
 pub use view::{View, ViewMut};

@@ -11,7 +11,7 @@ use cuda_sys::driver as sys;
 use super::slice::Span;
 use super::{Allocation, DeviceSlice, Owner};
 use crate::ordering::Access;
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
@@ -178,7 +178,7 @@ pub fn allocate_aligned(
 /// `base` must be what [`allocate_device`] or the like gave to free, and only `pending` may still
 /// use it.
 pub unsafe fn free_device(device: &Device, base: u64, bytes: usize, pending: Pending) {
-    let held = Held::new(Some(device), bytes);
+    let held = FreedBytes::new(Some(device), bytes);
     // SAFETY: the caller owns the allocation, and its last use has finished by then.
     device.free_after(pending, held, move || unsafe { sys::cuMemFree_v2(base) });
 }

@@ -8,7 +8,7 @@ use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 use super::anonymous::{available, page_size};
 use super::{Anonymous, HUGE_PAGE, Owner, allocate_aligned};
 use crate::raw::insist;
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, crew};
 
 /// From this size, registering huge pages is faster than asking the driver.
@@ -101,7 +101,7 @@ impl PageLocked {
 impl Owner for PageLocked {
     fn release(&mut self, pending: Pending) {
         let (device, address) = (self.device.clone(), self.address);
-        let held = Held::new(None, self.bytes);
+        let held = FreedBytes::new(None, self.bytes);
         match mem::replace(&mut self.origin, Origin::Released) {
             Origin::Released => {}
             Origin::Driver(base) => {

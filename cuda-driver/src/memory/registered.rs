@@ -8,7 +8,7 @@ use super::page_locked::{can_register, register, unregister};
 use super::{OwnedSlice, Owner, adopt, owner, work_of_sole_handle};
 use crate::error::invalid;
 use crate::raw::wait_to_free;
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Rejected, Result, process};
 
@@ -43,7 +43,7 @@ impl<T: Pod + Send> Registration<T> {
 impl<T: Pod + Send> Owner for Registration<T> {
     fn release(&mut self, pending: Pending) {
         let values = mem::take(&mut *lock(&self.values));
-        let held = Held::new(None, size_of::<T>() * values.len());
+        let held = FreedBytes::new(None, size_of::<T>() * values.len());
         let registration = Self { device: self.device.clone(), values: values.into() };
         reclaim::wait_and_free_blocking(pending, held, move || drop(registration.end()));
     }

@@ -50,7 +50,7 @@ impl<T: Pod> OwnedSlice<T> {
         let memory = self.allocation.borrow();
         let is_shared = memory.placed().is_some()
             || memory.tracker().is_exported()
-            || memory.contents().is_some_and(|contents| contents.may_refuse());
+            || memory.validity().is_some_and(|validity| validity.may_refuse());
         let [first, second] = if self.allocation.is_unique() && !is_shared {
             // Parts of a part refer to the same whole, so that no chain grows.
             let mut whole = Whole(None);

@@ -22,16 +22,17 @@ mod queue;
 
 use std::cell::Cell;
 use std::mem;
+use std::panic::catch_unwind;
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 pub(crate) use background::finish_before_exit;
-pub use queue::Held;
+pub use queue::FreedBytes;
 use queue::{Item, Queue};
 
 use crate::ordering::probe;
 use crate::raw::wait_to_free;
 use crate::sync::lock;
-use crate::{Device, Pending, process, slots};
+use crate::{Device, Pending, foreign, process, slots};
 
 static DEFERRED: Queue = Queue::new();
 static UNFINISHED: Queue = Queue::new();
@@ -47,11 +48,11 @@ static IDLE_DEVICE: RwLock<()> = RwLock::new(());
 /// The latest wait for a signal on each stream.
 static SIGNAL_WAITS: Mutex<Option<Pending>> = Mutex::new(None);
 
-/// How many older items each new one asks about. That keeps `UNFINISHED` within 1.5 times of what
+/// How many older items each new one polls. That keeps `UNFINISHED` within 1.5 times of what
 /// really is unfinished.
-const ASKED_BY_EACH_ITEM: usize = 3;
-/// How many items are asked about after a wait that should stay cheap, such as a future's.
-const ASKED_AFTER_A_WAIT: usize = 16;
+const POLLS_PER_NEW_ITEM: usize = 3;
+/// How many items are polled after a wait that should stay cheap, such as a future's.
+const POLLS_AFTER_A_WAIT: usize = 16;
 /// From this many bytes or items in `BLOCKING`, freeing goes ahead even on a busy device.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const MAX_BACKLOG_ITEMS: usize = 1024;
@@ -84,7 +85,7 @@ pub fn clean_up(action: impl FnOnce() + Send + 'static) {
 #[cold]
 pub(crate) fn defer(action: impl FnOnce() + Send + 'static) {
     if process::is_running() {
-        DEFERRED.push(Item::new(Pending::default(), Held::default(), action));
+        DEFERRED.push(Item::new(Pending::default(), FreedBytes::default(), action));
     } else {
         mem::forget(action);
     }
@@ -93,14 +94,14 @@ pub(crate) fn defer(action: impl FnOnce() + Send + 'static) {
 /// Drops `thing` once `work` has finished: now, or else in a later pass or call of this.
 ///
 /// Does not wait for the work. Call it where the driver may be called, with no lock held.
-pub fn drop_after(work: Pending, held: Held, thing: impl Send + 'static) {
-    run_finished(ASKED_BY_EACH_ITEM);
+pub fn drop_after(work: Pending, held: FreedBytes, thing: impl Send + 'static) {
+    run_finished(POLLS_PER_NEW_ITEM);
     UNFINISHED.run_if(Item::new(work, held, move || drop(thing)), has_finished);
 }
 
 /// Blocks until `work` has finished, and then calls `free`. If there is no telling whether it has,
 /// `free` leaks. On a thread that must not block, both are left to a later pass.
-pub fn wait_and_free(work: Pending, held: Held, free: impl FnOnce() + Send + 'static) {
+pub fn wait_and_free(work: Pending, held: FreedBytes, free: impl FnOnce() + Send + 'static) {
     if MUST_NOT_BLOCK.get() {
         UNFINISHED.run_if(Item::new(work, held, free), has_finished);
     } else if wait_to_free(&work).is_ok() {
@@ -113,7 +114,7 @@ pub fn wait_and_free(work: Pending, held: Held, free: impl FnOnce() + Send + 'st
 /// As [`wait_and_free`], for a `free` in which the driver waits for the whole device.
 pub(crate) fn wait_and_free_blocking(
     work: Pending,
-    held: Held,
+    held: FreedBytes,
     free: impl FnOnce() + Send + 'static,
 ) {
     if MUST_NOT_BLOCK.get() || (is_signal_awaited() && !is_backlog_large()) {
@@ -124,8 +125,10 @@ pub(crate) fn wait_and_free_blocking(
 }
 
 /// Keeps passes from starting a blocking free. Hold it while queueing work that may wait for the
-/// host, such as a callback or a wait for a signal.
+/// host, such as a callback or a wait for a signal. Call it with no stream's lock held.
 pub(crate) fn while_queueing_a_host_wait() -> RwLockReadGuard<'static, ()> {
+    // Noted later, an export that has ended would seem to be in use until that wait is over.
+    foreign::note_all_ended_exports();
     IDLE_DEVICE.read().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -160,8 +163,15 @@ pub(crate) fn after_synchronize() {
 /// The pass after any other wait for the device. It waits for no work.
 #[inline]
 pub(crate) fn after_wait() {
-    pass(ASKED_AFTER_A_WAIT);
+    after_poll();
     free_while_idle();
+}
+
+/// The pass after a future has become ready. It makes no blocking free, since that would also wait
+/// for other libraries' streams.
+#[inline]
+pub(crate) fn after_poll() {
+    pass(POLLS_AFTER_A_WAIT);
 }
 
 /// The pass before memory is taken from the driver or the system, so that a program cannot allocate
@@ -171,7 +181,7 @@ pub fn before_allocating() {
         return;
     }
     run_deferred();
-    run_finished(ASKED_BY_EACH_ITEM);
+    run_finished(POLLS_PER_NEW_ITEM);
     free_while_idle();
     if is_backlog_large() {
         BLOCKING.run_each(usize::MAX, has_finished);
@@ -198,25 +208,26 @@ pub fn reclaim_all(device: &Device) {
 
 /// Everything but the blocking frees. Says whether some pool has a release threshold.
 #[inline]
-fn pass(max_asked: usize) -> bool {
+fn pass(max_polls: usize) -> bool {
     run_deferred();
-    run_finished(max_asked);
+    run_finished(max_polls);
     let mut has_thresholds = false;
     if let Some(trim) = TRIM_POOLS.get() {
-        without_blocking(|| has_thresholds = trim());
+        // A pool's upstream may be a user's, whose panic must not end the background thread.
+        without_blocking(|| has_thresholds = catch_unwind(trim).unwrap_or(true));
     }
     has_thresholds
 }
 
 #[inline]
-fn run_finished(max_asked: usize) {
+fn run_finished(max_polls: usize) {
     thread_local! {
         /// A thing's own drop can come here, which must not nest as deep as the queue is long.
-        static IS_ASKING: Cell<bool> = const { Cell::new(false) };
+        static IS_POLLING: Cell<bool> = const { Cell::new(false) };
     }
-    if !UNFINISHED.is_empty() && !IS_ASKING.replace(true) {
-        without_blocking(|| UNFINISHED.run_each(max_asked, has_finished));
-        IS_ASKING.set(false);
+    if !UNFINISHED.is_empty() && !IS_POLLING.replace(true) {
+        without_blocking(|| UNFINISHED.run_each(max_polls, has_finished));
+        IS_POLLING.set(false);
     }
 }
 

@@ -12,13 +12,13 @@ use crate::{Device, ErrorKind, Pending, Result};
 
 /// The memory that a clean-up will give back. The default is none.
 #[derive(Clone, Default)]
-pub struct Held {
+pub struct FreedBytes {
     /// None for the host's.
     device: Option<Device>,
     bytes: usize,
 }
 
-impl Held {
+impl FreedBytes {
     /// So many bytes of the memory of `device`, or else of the host.
     pub fn new(device: Option<&Device>, bytes: usize) -> Self {
         Self { device: device.cloned(), bytes }
@@ -31,12 +31,16 @@ impl Held {
 
 pub(super) struct Item {
     pub(super) work: Pending,
-    pub(super) held: Held,
+    pub(super) held: FreedBytes,
     action: Box<dyn FnOnce() + Send>,
 }
 
 impl Item {
-    pub(super) fn new(work: Pending, held: Held, action: impl FnOnce() + Send + 'static) -> Self {
+    pub(super) fn new(
+        work: Pending,
+        held: FreedBytes,
+        action: impl FnOnce() + Send + 'static,
+    ) -> Self {
         Self { work, held, action: Box::new(action) }
     }
 }
@@ -64,7 +68,7 @@ impl Queue {
     }
 
     /// The bytes of the items whose memory `counts`.
-    pub(super) fn bytes(&self, counts: impl Fn(&Held) -> bool) -> usize {
+    pub(super) fn bytes(&self, counts: impl Fn(&FreedBytes) -> bool) -> usize {
         lock(&self.items).iter().filter(|item| counts(&item.held)).map(|item| item.held.bytes).sum()
     }
 

@@ -13,7 +13,7 @@ use crate::error::{ensure, invalid};
 use crate::memory::{Allocation, Owner, Use};
 use crate::ordering::Access;
 use crate::raw::{Handle, known};
-use crate::reclaim::{self, Held};
+use crate::reclaim::{self, FreedBytes};
 use crate::{Device, DeviceSlice, Pending, Region, Result, Stream, scope};
 
 /// Device memory with no addresses, which kernels reach through a [`Texture`](crate::Texture) or a
@@ -61,7 +61,7 @@ impl<H: 'static> Owner for Created<H> {
         // SAFETY: it is ours, and its last use has finished by then.
         self.device.free_after(
             pending,
-            Held::new(Some(&self.device), self.bytes),
+            FreedBytes::new(Some(&self.device), self.bytes),
             move || unsafe {
                 objects.destroy();
                 destroy(raw.get())

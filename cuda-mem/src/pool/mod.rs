@@ -223,7 +223,7 @@ impl Drop for Shared {
         ext::clean_up(move || {
             let (bytes, work) = core.spare().unwrap_or_default();
             let home = (core.kind == MemoryKind::Device).then_some(&core.device);
-            ext::wait_and_free(work, ext::Held::new(home, bytes as usize), move || {
+            ext::wait_and_free(work, ext::FreedBytes::new(home, bytes as usize), move || {
                 core.trim_to(0);
                 // Blocks that never came back stay valid, and so must their upstream.
                 if Books::open(&core.shards).held > 0 {

@@ -246,7 +246,7 @@ struct Opened {
 impl ext::Owner for Opened {
     fn release(&mut self, pending: Pending) {
         let keep = mem::take(&mut self.keep);
-        ext::wait_and_free(pending, ext::Held::default(), move || drop(keep));
+        ext::wait_and_free(pending, ext::FreedBytes::default(), move || drop(keep));
     }
 
     fn kind(&self) -> MemoryKind {

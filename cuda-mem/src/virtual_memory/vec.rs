@@ -81,7 +81,7 @@ impl ext::Owner for Keeper {
         let holdings = self.holdings.clone();
         let bytes = ext::lock(&holdings).pieces.iter().map(PhysicalMemory::size).sum();
         let home = (self.kind() == MemoryKind::Device).then(|| self.source.0.device());
-        let held = ext::Held::new(home, bytes);
+        let held = ext::FreedBytes::new(home, bytes);
         // The driver unmaps under running kernels.
         if self.is_arena {
             ext::drop_after(pending, held, holdings);

@@ -9,9 +9,9 @@ use cuda_sys::driver::{
 };
 
 use super::{array, check_flags, nodes, out};
-use crate::ReportKind;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::world::{Executable, Handle, Job, Step, World};
+use crate::{Report, ReportKind};
 
 exports! { w;
     cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64) => {
@@ -28,7 +28,9 @@ exports! { w;
     cuGraphExecUpdate_v2(
         executable: CUgraphExec, graph: CUgraph, info: *mut CUgraphExecUpdateResultInfo,
     ) => {
-        let (info, outcome) = (out(info)?, update(w, executable.addr(), graph.addr())?);
+        let (info, outcome) = (out(info)?, change(w, executable.addr(), |w| {
+            update(w, executable.addr(), graph.addr())
+        })?);
         let (result, node) = outcome.err().unwrap_or((Reason::CU_GRAPH_EXEC_UPDATE_SUCCESS, 0));
         let (node, none) = (ptr::without_provenance_mut(node), ptr::null_mut());
         info.set(CUgraphExecUpdateResultInfo { result, errorNode: node, errorFromNode: none })?;
@@ -38,13 +40,16 @@ exports! { w;
         executable: CUgraphExec, node: CUgraphNode, params: *mut CUgraphNodeParams,
     ) => {
         let job = nodes::replacement(w, node.addr(), &array(params, 1)?[0])?;
-        set(w, executable.addr(), node.addr(), &job)
+        change(w, executable.addr(), |w| set(w, executable.addr(), node.addr(), &job))
     };
     cuGraphNodeSetEnabled(executable: CUgraphExec, node: CUgraphNode, is_enabled: u32) => {
         let step = step(w, executable.addr(), node.addr())?;
         // Kernels, copies and fills are the first three.
         ensure(step.job.type_().0 <= Type::CU_GRAPH_NODE_TYPE_MEMSET.0)?;
         step.is_enabled = is_enabled != 0;
+        if !step.is_enabled && step.job.type_() == Type::CU_GRAPH_NODE_TYPE_MEMSET {
+            report_defect(w, "a fill is disabled, so later nodes no longer wait for earlier work");
+        }
         Ok(())
     };
 }
@@ -87,6 +92,27 @@ fn launch(world: &mut World, executable: Handle, stream: Handle) -> Status {
     world.queue_plan(&plan, &conditions, queue);
     world.executables[executable].latest = Some(world.mark(queue));
     Ok(())
+}
+
+fn report_defect(world: &mut World, message: &str) {
+    world.report(Report::new(ReportKind::DriverDefect, message.into()));
+}
+
+/// Calls `change`, and reports if that gives the executable a new fill of 2-byte elements.
+fn change<R>(
+    world: &mut World,
+    executable: Handle,
+    change: impl FnOnce(&mut World) -> Status<R>,
+) -> Status<R> {
+    let old = world.executables.get(executable)?.plan.clone();
+    let outcome = change(world)?;
+    if world.executables[executable].plan.has_other_two_byte_fill(&old) {
+        report_defect(
+            world,
+            "a node is changed to a 2-byte fill, whose bytes later launches mix up",
+        );
+    }
+    Ok(outcome)
 }
 
 fn update(

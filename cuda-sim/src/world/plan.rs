@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cuda_sys::driver::{CUgraphExecUpdateResult as Reason, CUgraphNodeType as Type};
 
-use super::{Handle, Job, Marker, World};
+use super::{Action, Handle, Job, Marker, World};
 use crate::report::{Status, ensure};
 
 pub(crate) struct Executable {
@@ -87,6 +87,15 @@ impl Plan {
             .sum::<usize>()
     }
 
+    /// Whether it has a fill of 2-byte elements where `old`, of the same shape, has anything else.
+    pub(crate) fn has_other_two_byte_fill(&self, old: &Self) -> bool {
+        self.0.iter().zip(&old.0).any(|(new, old)| {
+            let mut inner = new.job.inner().iter().zip(old.job.inner());
+            new.fill().is_some_and(|fill| fill.1.len() == 2 && Some(fill) != old.fill())
+                || inner.any(|(new, old)| new.has_other_two_byte_fill(old))
+        })
+    }
+
     /// The step of `node`, which may be in a body.
     pub(crate) fn find(&mut self, node: Handle) -> Option<&mut Step> {
         self.0.iter_mut().find_map(|step| {
@@ -113,6 +122,14 @@ impl Plan {
 }
 
 impl Step {
+    /// The address, the pattern and the length, if it is a fill.
+    fn fill(&self) -> Option<(u64, &[u8], usize)> {
+        let Job::Work { action: Action::Fill { to, pattern, len }, .. } = &self.job else {
+            return None;
+        };
+        Some((*to, pattern, *len))
+    }
+
     /// Its job once it has been updated to `new`, which is that of `node`.
     pub(crate) fn job_after(
         &self,

@@ -90,10 +90,12 @@ fn a_graph_with_a_conditional_has_one_executable_no_clone_and_cannot_lose_it() {
 fn an_update_is_all_or_nothing_and_the_first_graph_still_names_the_nodes() {
     agree(&[], || {
         let ([a], x, [mapped, _]) = (streams(), allocate(48), aliases());
-        let build = |value, second| {
+        let values = allocate(64);
+        (0..4).for_each(|value| fill(a, values + 16 * u64::from(value), value));
+        let build = |value: u64, second| {
             let mut graph = null_mut();
             ok!(cuStreamBeginCapture_v2(a, RELAXED));
-            fill(a, x, value);
+            ok!(cuMemcpyAsync(x, values + 16 * value, 16, a));
             ok!(cuMemcpyAsync(second + 16, second, 16, a), cuStreamEndCapture(a, &mut graph));
             let (mut node, mut count) = (null_mut(), 1);
             ok!(cuGraphGetNodes(graph, &mut node, &mut count));

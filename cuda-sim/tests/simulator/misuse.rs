@@ -202,3 +202,26 @@ fn what_is_not_modelled_fails_and_says_so() {
         assert_reports(sim, NotModelled, &["line 5", "`vadd4.u32.u32.u32`"]);
     });
 }
+
+#[test]
+fn a_change_to_a_fill_that_the_real_driver_gets_wrong() {
+    Machine::new().run(|sim| {
+        open(0);
+        let ([a], x) = (streams(), allocate(64));
+        let [graph, other] = [0x102, 0x304].map(|value| {
+            let mut graph = null_mut();
+            ok!(cuStreamBeginCapture_v2(a, RELAXED), cuMemsetD16Async(x, value, 3, a));
+            ok!(cuStreamEndCapture(a, &mut graph));
+            graph
+        });
+        let executable = made!(cuGraphInstantiateWithFlags(graph, 0));
+        ok!(cuGraphExecUpdate_v2(executable, graph, &mut Default::default()));
+        assert_eq!(sim.take_reports(), []);
+        ok!(cuGraphExecUpdate_v2(executable, other, &mut Default::default()));
+        assert_reports(sim, ReportKind::DriverDefect, &["2-byte fill"]);
+
+        let mut node = null_mut();
+        ok!(cuGraphGetNodes(graph, &mut node, &mut 1), cuGraphNodeSetEnabled(executable, node, 0));
+        assert_reports(sim, ReportKind::DriverDefect, &["a fill is disabled"]);
+    });
+}

@@ -178,7 +178,12 @@ pub(super) fn update(program: &mut Program) -> Outcome {
         program.note("the update is refused, so the executable must be as it was");
     }
     drop(graph);
-    replay_one(program, index)
+    replay_after_change(program, index)
+}
+
+/// The driver can get a change right for one launch and wrong for the next.
+fn replay_after_change(program: &mut Program, index: usize) -> Outcome {
+    (0..program.dice.within(1..=2)).try_for_each(|_| replay_one(program, index))
 }
 
 /// Enables or disables a node, or gives a launch other scalars and another grid.
@@ -210,13 +215,28 @@ pub(super) fn edit(program: &mut Program) -> Outcome {
         Work::Launch { .. } | Work::Copy { .. } | Work::Fill { .. } => {
             let enables = kept.disabled.contains(&position);
             program.journal.note(format!("  node {position} is enabled: {enables}"));
-            kept.executable.set_enabled(node, enables)?;
-            kept.disabled.retain(|&other| other != position);
-            kept.disabled.extend((!enables).then_some(position));
+            let changed = kept.executable.set_enabled(node, enables);
+            let changed = match &kept.contents.works[position] {
+                Work::Launch { call, .. } if call.is_cooperative() => {
+                    return expect_error(
+                        ErrorKind::Unsupported,
+                        "disabling such a kernel",
+                        changed,
+                    );
+                }
+                Work::Fill { pattern, .. } if pattern.len() == 2 && !enables => {
+                    allow_error(ErrorKind::Unsupported, changed)?
+                }
+                _ => Some(changed?),
+            };
+            if changed.is_some() {
+                kept.disabled.retain(|&other| other != position);
+                kept.disabled.extend((!enables).then_some(position));
+            }
         }
         _ => {}
     }
-    replay_one(program, index)
+    replay_after_change(program, index)
 }
 
 pub(super) fn replay(program: &mut Program) -> Outcome {

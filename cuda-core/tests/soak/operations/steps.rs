@@ -42,6 +42,15 @@ pub(super) fn step(program: &mut Program) -> Outcome {
     program.note_works(&works);
     program.note(format_args!("with the result {source:?}"));
 
+    // Real steps often repeat exactly, and the driver skips a change that changes nothing.
+    let repeats = if !grows && program.dice.one_in(4) { program.dice.within(1..=2) } else { 0 };
+    for _ in 0..repeats {
+        program.note("the step runs once more");
+        let mut queue = Queue { world: program.world, memory: &mut program.memory, side: &side };
+        program.steps.run(&stream, |stream| queue.all(stream, &works))?;
+        works.iter().for_each(|work| work.apply(&mut program.memory.model));
+    }
+
     let mut queue = Queue { world: program.world, memory: &mut program.memory, side: &side };
     let outcome = program.steps.run(&stream, |stream| {
         queue.all(stream, &works)?;

@@ -2,7 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cuda_core::{Conditional, Error, ErrorKind, Executable, NodeKind, Steps};
+use cuda_core::{
+    Advice, Conditional, Error, ErrorKind, Executable, Location, ManagedMemory, NodeKind, Region,
+    Steps,
+};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -289,4 +292,25 @@ fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
         steps.run(&a, step).unwrap();
     }
     assert_eq!((value(&a, &x), steps.statistics().instantiations), (1013, 2));
+}
+
+#[test]
+fn a_body_can_copy_managed_memory_that_prefers_the_host() {
+    let [a] = streams();
+    let (one, [mut x, mut y]) = (scalar(&a, 1), zeros(&a));
+    let memory = ManagedMemory::new(&device()).unwrap();
+    let mut managed = Buffer::<u32>::zeros_in(&a, 64, memory).unwrap();
+    managed.advise(&device(), &Advice::Prefer(Location::Host)).unwrap();
+    let when = Conditional::when(&one).unwrap();
+
+    let body = |s: &Stream, _| {
+        managed.cast_mut::<u64>()?.fill(s, 0x1_0000_0002)?;
+        managed.copy_from_slice(s, &[3; 64])?;
+        x.copy_region(s, &managed, Region::new([8, 8]))
+    };
+    let (mut graph, ()) = Graph::capture(&a, |s| when.capture(s, body)).unwrap();
+    let copy = |graph: &mut Graph, _| graph.add(Task::copy(&mut y, &managed)?, &[]).map(drop);
+    graph.add_conditional(&when, &[], copy).unwrap();
+    run(&graph, &a);
+    assert_eq!([value(&a, &x), value(&a, &y)], [3, 3]);
 }

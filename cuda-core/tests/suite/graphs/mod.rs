@@ -2,6 +2,7 @@
 
 mod arenas;
 mod capture;
+mod changing_fills;
 mod changing_options;
 mod conditionals;
 mod executables;
@@ -10,6 +11,7 @@ mod forks;
 mod options;
 mod steps;
 mod unwritten;
+mod unwritten_across_graphs;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};

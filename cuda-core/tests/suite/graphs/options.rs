@@ -138,4 +138,13 @@ fn clusters_and_cooperative_launches_on_a_gpu() {
     // SAFETY: it is refused.
     let refused = unsafe { cooperating.launch(&a, launch(most + 1), (&mut x,)) };
     assert_fails(refused, ErrorKind::InvalidArgument, &[&format!("at most {most} ")]);
+
+    let mut graph = Graph::new(&device()).unwrap();
+    // SAFETY: each of the 2 blocks touches its own element.
+    let task = unsafe { Task::kernel(&cooperating, launch(2), (&mut x,)) }.unwrap();
+    let node = graph.add(task, &[]).unwrap();
+    let mut executable = graph.instantiate().unwrap();
+    assert_fails(executable.set_enabled(node, false), ErrorKind::Unsupported, &["cooperative"]);
+    executable.launch(&a).unwrap();
+    assert_eq!(x.get(&a, 1).unwrap(), 1);
 }

@@ -28,6 +28,11 @@ fn from_a_failed_step<T>(stream: &Stream, make: impl FnOnce(&Stream) -> Result<T
     kept.unwrap()
 }
 
+/// A buffer from a graph that is dropped without being launched.
+fn never_written(stream: &Stream) -> Buffer<u32> {
+    Graph::capture(stream, |s| Buffer::from_slice(s, &[42; 64])).unwrap().1
+}
+
 /// Makes a temporary of 64 nines.
 fn scribble(stream: &Stream) -> Result<()> {
     Buffer::<u32>::uninit(stream, 64)?.fill(stream, 9)
@@ -304,4 +309,52 @@ fn a_body_that_may_not_run_can_neither_grow_a_buffer_nor_leave_one_behind() {
     let left = in_a_body(&mut |s| Buffer::zeros_in(s, 1, pool()).map(|it| kept = Some(it)));
     assert_fails(left, ErrorKind::Capture, &["before the conditional"]);
     in_a_body(&mut |s| scribble(s).and(Buffer::<u32>::zeros_in(s, 1, pool()).map(drop))).unwrap();
+}
+
+#[test]
+fn a_write_that_is_refused_gives_no_values() {
+    let [a] = streams();
+    let [mut x, y] = [(); 2].map(|()| never_written(&a));
+    let mut pinned = PinnedBuffer::<u32>::zeros(&device(), 64).unwrap();
+    assert_fails(x.copy_from(&a, &y), ErrorKind::Capture, &["never ran"]);
+    assert_fails(x.slice_mut(..1).unwrap().fill(&a, 7), ErrorKind::Capture, &["never ran"]);
+
+    pinned.write().unwrap().fill(1);
+    let guard = pinned.read().unwrap();
+    assert_fails(x.copy_from(&a, &pinned), ErrorKind::HeldByHost, &[]);
+    drop(guard);
+    assert_fails(x.to_vec(&a), ErrorKind::Capture, &["never ran"]);
+}
+
+#[test]
+fn a_capture_cannot_read_missing_values_before_it_replaces_them() {
+    let [a] = streams();
+    let (mut x, [mut copy]) = (never_written(&a), zeros(&a));
+    let (reads_first, ()) = captured(&a, |s| copy.copy_from(s, &x).and(x.fill(s, 1))).unwrap();
+    assert_fails(reads_first.launch(&a), ErrorKind::Capture, &["never ran"]);
+}
+
+#[test]
+fn a_buffer_can_grow_in_the_body_that_made_it() {
+    let [a] = streams();
+    let (one, [mut x]) = (Buffer::from_slice(&a, &[1]).unwrap(), zeros(&a));
+    let body = |s: &Stream, _| {
+        let mut temporary = Buffer::from_slice(s, &[4; 2])?;
+        temporary.resize(s, 64, 4)?;
+        x.copy_from(s, &temporary)
+    };
+    captured(&a, |s| Conditional::when(&one)?.capture(s, body)).unwrap().0.launch(&a).unwrap();
+    assert_eq!(value(&a, &x), 4);
+}
+
+#[test]
+fn one_part_of_a_buffer_can_move_in_the_step_that_made_it() {
+    let [a] = streams();
+    let step = |s: &Stream| {
+        let mut head = Buffer::from_slice(s, &[4; 8])?;
+        let tail = head.split_off(4)?;
+        head.resize(s, 100, 4).map(|()| [head, tail])
+    };
+    let parts = Steps::new(&device()).run(&a, step).unwrap();
+    assert_eq!(parts.map(|part| (part.len(), value(&a, &part))), [(100, 4), (4, 4)]);
 }

@@ -2,9 +2,10 @@
 //!
 //! Work that is captured runs later, or never. So a buffer that a capture makes or grows has no
 //! values yet, and a graph that shares its arena can overwrite them. And once a buffer has moved, its
-//! old block no longer follows it. Each such allocation gets a [`Contents`], which turns a use that
+//! old block no longer follows it. Each such allocation gets a [`Validity`], which turns a use that
 //! would see other values into an error. Other allocations have none, and pay nothing.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -23,9 +24,13 @@ pub(crate) fn revision() -> u64 {
     REVISION.load(Acquire)
 }
 
+fn next_revision() -> u64 {
+    REVISION.fetch_add(1, Release) + 1
+}
+
 /// What stands in the way of using one allocation.
 #[derive(Default)]
-pub struct Contents {
+pub struct Validity {
     pub(crate) origin: Option<Origin>,
     /// False while `state` refuses nothing. Changes under its lock.
     may_refuse: AtomicBool,
@@ -58,11 +63,19 @@ pub(crate) struct State {
     /// Whether its graph's replay would overwrite what is written from outside, before reading it.
     pub(crate) shares_bytes_with_temporaries: bool,
     /// The captures that have made it longer, and whose work has yet to be queued.
-    pub(crate) grown_by: Vec<u64>,
+    grown_by: Vec<PendingGrowth>,
+    /// The revisions during which it last had new elements that no graph ever wrote.
+    lost_growth: Range<u64>,
     /// Whether several buffers are parts of it, so that some may stay when one moves.
     is_split: bool,
     /// The revision at which a buffer last moved out of it, or 0.
     moved_at: u64,
+}
+
+struct PendingGrowth {
+    capture: u64,
+    /// The first revision at which a kept graph can have been made with the new elements.
+    since: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,20 +106,20 @@ pub(crate) fn check_uses<'a>(
 ) -> Result<()> {
     foreign::note_ended_exports(uses.clone());
     capture::check_outside(stream, uses.clone())?;
-    uses.try_for_each(|used| used.check_contents(None))
+    uses.try_for_each(|used| used.check_validity(None))
 }
 
 impl Use<'_> {
     #[inline]
-    pub(crate) fn check_contents(self, replay: Option<Replay>) -> Result<()> {
-        match self.memory.contents() {
-            Some(contents) if contents.may_refuse() => contents.check(self.access, replay),
+    pub(crate) fn check_validity(self, replay: Option<Replay>) -> Result<()> {
+        match self.memory.validity() {
+            Some(validity) if validity.may_refuse() => validity.check(self.access, replay),
             _ => Ok(()),
         }
     }
 }
 
-impl Contents {
+impl Validity {
     /// For a buffer that an open capture has just made.
     pub(crate) fn made_in(origin: Origin) -> Self {
         let state = State { missing: Some(Missing::CaptureIsOpen), ..State::default() };
@@ -131,6 +144,7 @@ impl Contents {
         let may_refuse = state.missing.is_some()
             || state.shares_bytes_with_temporaries
             || !state.grown_by.is_empty()
+            || !state.lost_growth.is_empty()
             || state.moved_at > 0;
         self.may_refuse.store(may_refuse, Release);
         result
@@ -143,7 +157,7 @@ impl Contents {
             state.missing.replace(Missing::Overwritten)
         });
         if was != Some(Missing::Overwritten) {
-            REVISION.fetch_add(1, Release);
+            next_revision();
         }
     }
 
@@ -172,9 +186,15 @@ impl Contents {
                 None if is_abandoned => return Err(invalid(MOVED)),
                 _ => {}
             }
-            let is_kept_graph = replay.is_some_and(|replay| !replay.is_step);
-            if !is_kept_graph && !state.grown_by.iter().all(|&capture| is_in_replay(capture)) {
+            let kept_since = replay.filter(|replay| !replay.is_step).map(|replay| replay.revision);
+            let is_in_the_way = |growth: &PendingGrowth| {
+                !is_in_replay(growth.capture) && kept_since.is_none_or(|at| at >= growth.since)
+            };
+            if state.grown_by.iter().any(is_in_the_way) {
                 return Err(refusal(GROWN));
+            }
+            if kept_since.is_some_and(|at| state.lost_growth.contains(&at)) {
+                return Err(refusal(LOST_GROWTH));
             }
             match &self.origin {
                 Some(origin) if !is_in_replay(origin.capture) => state.check_values(origin, access),
@@ -185,6 +205,37 @@ impl Contents {
 }
 
 impl State {
+    /// Notes that a capture is about to write new elements.
+    pub(crate) fn note_growth(&mut self, capture: u64, is_step: bool) {
+        // A step ends before its thread can make a graph.
+        let since = if is_step { u64::MAX } else { next_revision() };
+        self.grown_by.push(PendingGrowth { capture, since });
+    }
+
+    /// Notes that the elements of the latest growth by that capture have been cut off again.
+    pub(super) fn forget_growth(&mut self, capture: u64) {
+        if let Some(at) = self.grown_by.iter().rposition(|growth| growth.capture == capture) {
+            self.grown_by.remove(at);
+        }
+    }
+
+    /// Notes that the work of a capture has been queued, or never will be.
+    pub(crate) fn end_growth(&mut self, capture: u64, is_queued: bool) {
+        let ended = self.grown_by.extract_if(.., |growth| growth.capture == capture);
+        let since = ended.map(|growth| growth.since).min();
+        if let Some(since) = since.filter(|&since| !is_queued && since != u64::MAX) {
+            self.lost_growth = since..next_revision();
+        }
+    }
+
+    /// Notes that the capture which made it has ended. If that has moved one of its parts, its work
+    /// has the copy, and is right for the parts that stay.
+    pub(crate) fn forget_moves_of_parts(&mut self) {
+        if self.is_split {
+            self.moved_at = 0;
+        }
+    }
+
     /// Fails if `access` from outside the capture that made the buffer would see wrong values, or
     /// be lost. A write that is allowed gives the buffer its values.
     fn check_values(&mut self, origin: &Origin, access: Access) -> Result<()> {
@@ -222,7 +273,7 @@ impl Missing {
             }
             Self::Discarded => {
                 "this buffer was made in a step or a capture whose work never ran, so it has no \
-                 values; make it again, or fill or copy into all of it"
+                 values; make it again, or fill or copy into all the elements that it was made with"
             }
             Self::Overwritten => {
                 "another graph that shares this buffer's arena has been launched, and has \
@@ -235,10 +286,12 @@ impl Missing {
 const MOVED_FROM_GRAPH: &str = "a buffer that this graph uses has moved to a larger block since, so \
     the graph would no longer reach it; capture the graph again, reserve before capturing, or use a \
     `VirtualVec`";
-const MOVED: &str = "the buffer that this was made from has moved to a larger block since; make it \
-    again, or use a `VirtualVec`";
+const MOVED: &str = "a texture, an argument list or an export refers to a buffer that has moved to a \
+    larger block since; make it again after the move, or use a `VirtualVec`";
 const GROWN: &str = "this memory has grown in a step that is still open, or in a graph that has not \
     been launched yet, so its new elements have no values";
+const LOST_GROWTH: &str = "this graph was made while its memory had new elements from another graph, \
+    which has been dropped without writing them; make this graph again";
 const SHARED_INPUT: &str = "this buffer was allocated in a capture, and shares its bytes with that \
     graph's temporaries, which would overwrite the values; allocate inputs before the capture";
 
@@ -249,16 +302,16 @@ fn refusal(message: &'static str) -> Error {
 impl AllocationRef<'_> {
     /// Notes that several buffers are parts of it.
     pub(super) fn mark_split(self) {
-        self.contents_or_new().change(|state| state.is_split = true);
+        self.validity_or_new().change(|state| state.is_split = true);
     }
 
     /// Notes that a buffer has moved out of it, while graphs or bindings may still refer to it.
     pub(super) fn mark_moved(self) {
-        let contents = self.contents_or_new();
+        let validity = self.validity_or_new();
         // Under the lock, so that whoever sees the new revision finds the state changed.
-        contents.change(|state| {
-            contents.may_refuse.store(true, Release);
-            state.moved_at = REVISION.fetch_add(1, Release) + 1;
+        validity.change(|state| {
+            validity.may_refuse.store(true, Release);
+            state.moved_at = next_revision();
         });
         self.own_tracker().forget_latest();
     }
@@ -275,14 +328,22 @@ impl<T: Pod> DeviceSlice<T> {
         write: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let memory = self.span.memory;
-        let Some(contents) = memory.contents().filter(|contents| contents.may_refuse()) else {
+        let Some(validity) = memory.validity().filter(|validity| validity.may_refuse()) else {
             return write();
         };
-        let Some(origin) = &contents.origin else { return write() };
+        let Some(origin) = &validity.origin else { return write() };
         let is_whole = self.byte_len() == origin.bytes;
         if !capture::is_in(stream, origin.capture) {
-            contents.change(|state| state.is_being_replaced |= is_whole);
-            return write();
+            // Another capture's earlier work on it would still see the missing values.
+            let is_first_use = !stream.is_captured()
+                || capture::involvement(stream, self)? == capture::Involvement::None;
+            let before = validity.change(|state| {
+                let before = (state.missing, state.is_being_replaced);
+                state.is_being_replaced |= is_whole && is_first_use;
+                before
+            });
+            let restore = |state: &mut State| (state.missing, state.is_being_replaced) = before;
+            return write().inspect_err(|_| validity.change(restore));
         }
         write()?;
         origin.is_initialised.store(true, Relaxed);

@@ -1,5 +1,7 @@
 //! Graphs that are ready to replay.
 
+mod edits;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, mem};
@@ -9,18 +11,11 @@ use cuda_driver::{Device, Stream};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 use rustc_hash::FxHashMap;
 
+use crate::fill::Fill;
 use crate::instance::{Instance, Refusal};
-use crate::kind::noun;
-use crate::settings::{Extent, Settings};
+use crate::settings::{Detail, Settings};
 use crate::table::{Entry, Table};
-use crate::task::Work;
-use crate::{Error, ErrorKind, Graph, Node, Result, Task, invalid};
-
-const CAN_BE_DISABLED: [Type; 3] = [
-    Type::CU_GRAPH_NODE_TYPE_KERNEL,
-    Type::CU_GRAPH_NODE_TYPE_MEMCPY,
-    Type::CU_GRAPH_NODE_TYPE_MEMSET,
-];
+use crate::{Error, ErrorKind, Graph, Result, Task, invalid};
 
 /// A graph that can be replayed on any stream of its device.
 ///
@@ -49,15 +44,19 @@ pub struct Executable {
 /// One node of an executable.
 struct Slot {
     uses: Uses,
-    form: Form,
+    fixed: Fixed,
     /// Its index in the graph that the instance was made from.
     source_index: usize,
     is_enabled: bool,
+    /// What it does when it is enabled, if it is a fill and that is known.
+    fill: Option<Fill>,
+    /// For a fill that has been disabled, what it does in that state.
+    stand_in: Option<Task>,
 }
 
 /// What only a new instance can change about a node.
 #[derive(PartialEq)]
-struct Form {
+struct Fixed {
     settings: Settings,
     options: LaunchOptions,
 }
@@ -77,19 +76,29 @@ impl Table {
     }
 
     /// That of each node, in order.
-    fn forms(&self) -> Result<Vec<Form>> {
-        let form = |entry: &Entry| {
+    fn fixed_parts(&self) -> Result<Vec<Fixed>> {
+        let fixed = |entry: &Entry| {
             let is_plain = entry.options == LaunchOptions::default();
-            let extent = if is_plain { Extent::ClustersOnly } else { Extent::All };
+            let detail = if is_plain { Detail::ClustersOnly } else { Detail::All };
             // SAFETY: the node is live, and the graph is locked.
-            let settings = unsafe { Settings::of_node(entry.raw.get(), extent) }?;
-            Ok(Form { settings, options: entry.options })
+            let settings = unsafe { Settings::of_node(entry.raw.get(), detail) }?;
+            Ok(Fixed { settings, options: entry.options })
         };
-        ext::enter(&self.device, || self.entries.values().map(form).collect())
+        ext::enter(&self.device, || self.entries.values().map(fixed).collect())
     }
 
-    /// Each edge as the positions of its two nodes, sorted. A conditional counts as having an edge
-    /// to each node in its bodies.
+    /// That of each node, in order, or None where it is no fill.
+    fn fills(&self) -> Result<Vec<Option<Fill>>> {
+        let fill = |entry: &Entry| {
+            let is_fill = entry.type_ == Type::CU_GRAPH_NODE_TYPE_MEMSET;
+            // SAFETY: the node is a live fill, and the graph is locked.
+            is_fill.then(|| unsafe { Fill::of_node(entry.raw.get()) }).transpose()
+        };
+        ext::enter(&self.device, || self.entries.values().map(fill).collect())
+    }
+
+    /// Each edge as the positions of its two nodes, in the order by which the driver pairs the nodes
+    /// of two graphs. A conditional counts as having an edge to each node in its bodies.
     fn edge_positions(&self) -> Vec<(usize, usize)> {
         let positions = FxHashMap::from_iter(self.entries.keys().copied().zip(0..));
         let mut edges = Vec::new();
@@ -98,9 +107,13 @@ impl Table {
             let conditional = entry.body.map(|(conditional, _)| conditional);
             edges.extend(before.chain(conditional).map(|from| (positions[&from], to)));
         }
-        edges.sort_unstable();
         edges
     }
+}
+
+fn sorted(mut edges: Vec<(usize, usize)>) -> Vec<(usize, usize)> {
+    edges.sort_unstable();
+    edges
 }
 
 impl Graph {
@@ -115,16 +128,29 @@ impl Graph {
     #[doc(alias = "cuGraphInstantiate", alias = "cuGraphInstantiateWithFlags")]
     pub fn instantiate(&self) -> Result<Executable> {
         let table = self.finished()?;
-        let slot = |((index, entry), form): ((usize, &Entry), Form)| {
-            (index, Slot { uses: entry.uses.clone(), form, source_index: index, is_enabled: true })
-        };
-        let (forms, instance) = (table.forms()?, table.instantiate()?);
+        let (fixed_parts, fills, instance) =
+            (table.fixed_parts()?, table.fills()?, table.instantiate()?);
+        let nodes =
+            table.live().zip(fixed_parts).zip(fills).map(|(((index, entry), fixed), fill)| {
+                let uses = entry.uses.clone();
+                (
+                    index,
+                    Slot {
+                        uses,
+                        fixed,
+                        source_index: index,
+                        is_enabled: true,
+                        fill,
+                        stand_in: None,
+                    },
+                )
+            });
         Ok(Executable {
             device: self.device().clone(),
             instance,
             table: self.table.clone(),
             source: None,
-            nodes: table.live().zip(forms).map(slot).collect(),
+            nodes: nodes.collect(),
             edges: table.edge_positions(),
             loose: table.loose.clone(),
             leased: None.into(),
@@ -145,10 +171,7 @@ impl Executable {
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         ext::check().and(self.instance.check_stream(stream))?;
         let mut leased = ext::lock(&self.leased);
-        let leased = leased.get_or_insert_with(|| {
-            let of_nodes = self.nodes.values().map(|slot| &slot.uses);
-            Leased::new(Uses::union(of_nodes.chain([&self.loose])))
-        });
+        let leased = leased.get_or_insert_with(|| Leased::new(self.uses()));
         // SAFETY: it is locked, and `replay` orders the stream for all that it keeps.
         leased.replay(stream, || unsafe { self.instance.launch(stream) })
     }
@@ -169,98 +192,46 @@ impl Executable {
             .replay(stream, || unsafe { sys::cuGraphUpload(self.instance.get(), stream.as_raw()) })
     }
 
-    /// Makes `node` do `task` in later replays, and lets go of what it used. `node` is one of the
-    /// graph that this was instantiated from, also after an update. That graph does not change.
-    ///
-    /// # Errors
-    ///
-    /// As [`Graph::set`], and [`ErrorKind::InvalidArgument`] if a copy or a fill moves to another
-    /// kind of memory, a kernel's cluster size changes, or the node is newer than the executable.
-    ///
-    /// # Safety
-    ///
-    /// As [`Graph::set`].
-    #[doc(alias = "cuGraphExecNodeSetParams", alias = "cuGraphExecKernelNodeSetParams")]
-    pub unsafe fn set(&mut self, node: Node, mut task: Task) -> Result<()> {
-        self.change(node, |entry, slot| {
-            entry.check_change(&self.device, &task)?;
-            let children = match &task.work {
-                // SAFETY: the graph is the task's own.
-                Work::Child(graph, ..) => unsafe { Settings::of_graph(graph.get(), Extent::All) }?,
-                _ => Vec::new(),
-            };
-            let settings = &slot.form.settings;
-            if task.cluster() != settings.cluster || children != settings.children {
-                return Err(invalid(
-                    "an executable's node keeps its cluster size, and a child its kinds of nodes \
-                     and their launch options; change the graph, and call `update`",
-                ));
-            }
-            // SAFETY: the parameters are the task's, whose uses the node gets.
-            task.with_params(&self.device, |params| unsafe {
-                sys::cuGraphExecNodeSetParams(self.instance.get(), entry.raw.get(), params)
-            })
-        })?;
-        let uses = &mut self.slot_mut(node).uses;
-        if *uses != task.uses {
-            mem::swap(uses, &mut task.uses);
-            self.end_lease();
-        }
-        Ok(())
-    }
-
-    /// Says whether a kernel, a copy or a fill runs in later replays. If not, it still orders the
-    /// nodes around it and keeps what it uses. Updates leave that as it is.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidArgument`] for any other node.
-    #[doc(alias = "cuGraphNodeSetEnabled")]
-    pub fn set_enabled(&mut self, node: Node, is_enabled: bool) -> Result<()> {
-        self.change(node, |entry, _| {
-            if !CAN_BE_DISABLED.contains(&entry.type_) {
-                let kind = noun(entry.type_);
-                return Err(invalid(format!(
-                    "only kernels, copies and fills can be disabled, and this is `{kind}`"
-                )));
-            }
-            let (executable, node) = (self.instance.get(), entry.raw.get());
-            // SAFETY: both handles are live, and the node's parameters stay as they are.
-            unsafe { sys::cuGraphNodeSetEnabled(executable, node, is_enabled.into()) }
-        })?;
-        self.slot_mut(node).is_enabled = is_enabled;
-        Ok(())
-    }
-
     /// Makes later replays do what `graph` does, which is far cheaper than instantiating that. It
     /// must have the same kinds of nodes and the same edges, added in the same order.
     ///
-    /// If a launch option or a kernel's cluster size differs, this takes as long as instantiating,
-    /// and [`as_raw`](Self::as_raw) changes.
+    /// If a launch option, a kernel's cluster size or an [unaligned 2-byte fill](Task::fill)
+    /// differs, or a fill is disabled, this takes as long as instantiating, and
+    /// [`as_raw`](Self::as_raw) changes.
     ///
     /// What it used before is let go. What `graph` uses is kept until the next update.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::GraphMismatch`], with the reason. [`ErrorKind::InvalidArgument`] for another
-    /// device's graph, and as [`Graph::instantiate`] for one that is not fit to run. After any
-    /// error nothing has changed.
+    /// device's graph, and as [`Graph::instantiate`] for one that is not fit to run.
+    /// As [`set_enabled`](Self::set_enabled) if a disabled node would become one that cannot be
+    /// disabled. After any error nothing has changed.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         if *graph.device() != self.device {
             return Err(invalid(format!("an {self:?} cannot be updated from a {graph:?}")));
         }
         let table = graph.finished()?;
-        let forms = table.forms()?;
-        let old_forms = || self.nodes.values().map(|slot| &slot.form);
-        let type_of = |form: &Form| form.settings.type_;
-        let has_same_types = old_forms().map(type_of).eq(forms.iter().map(type_of));
-        let has_clusters = old_forms().chain(&forms).any(|form| form.settings.has_cluster());
-        // For graphs of different shapes, the driver says best where they differ.
-        if old_forms().eq(&forms) || !(has_same_types || has_clusters) {
+        let (fixed_parts, mut fills) = (table.fixed_parts()?, table.fills()?);
+        let old_parts = || self.nodes.values().map(|slot| &slot.fixed);
+        let type_of = |fixed: &Fixed| fixed.settings.type_;
+        let has_same_types = old_parts().map(type_of).eq(fixed_parts.iter().map(type_of));
+        let has_same_order = || has_same_types && table.edge_positions() == self.edges;
+        let is_for_driver =
+            match old_parts().chain(&fixed_parts).any(|it| it.settings.is_unsafe_to_change()) {
+                true => old_parts().eq(&fixed_parts) && has_same_order(),
+                // For graphs of different shapes, the driver says best where they differ.
+                false => old_parts().eq(&fixed_parts) || !has_same_types,
+            };
+        if is_for_driver && !self.nodes.values().any(Slot::is_disabled_fill) {
+            // The driver may pair the nodes of such graphs in any order.
+            if fills.iter().any(Option::is_some) && !has_same_order() {
+                fills.fill(None);
+            }
             self.update_in_place(&table)?;
-        } else if has_same_types && table.edge_positions() == self.edges {
-            self.replace_instance(&table, forms)?;
+        } else if has_same_types && sorted(table.edge_positions()) == sorted(self.edges.clone()) {
+            self.replace_instance(&table, fixed_parts, &fills)?;
             self.source = Some(graph.table.clone());
         } else {
             let message = "updating an executable graph: the nodes or the edges differ";
@@ -270,7 +241,9 @@ impl Executable {
         let loose = table.uses();
         drop(table);
         let _old_loose = mem::replace(&mut self.loose, loose);
-        self.nodes.values_mut().for_each(|slot| slot.uses = Uses::default());
+        for (slot, fill) in self.nodes.values_mut().zip(fills) {
+            (slot.uses, slot.fill) = (Uses::default(), fill);
+        }
         self.end_lease();
         Ok(())
     }
@@ -290,18 +263,25 @@ impl Executable {
     }
 
     /// Instantiates `table`, whose nodes take the places of the executable's in order.
-    fn replace_instance(&mut self, table: &Table, forms: Vec<Form>) -> Result<()> {
+    fn replace_instance(
+        &mut self,
+        table: &Table,
+        fixed_parts: Vec<Fixed>,
+        fills: &[Option<Fill>],
+    ) -> Result<()> {
         let instance = table.instantiate()?;
-        let pairs = self.nodes.values().zip(table.entries.values());
-        for (_, entry) in pairs.filter(|(slot, _)| !slot.is_enabled) {
-            // SAFETY: both handles are live, and nothing else uses the new executable.
-            let disable =
-                || unsafe { sys::cuGraphNodeSetEnabled(instance.get(), entry.raw.get(), 0) };
-            ext::enter(&self.device, disable)?;
+        for ((slot, entry), &fill) in self.nodes.values().zip(table.entries.values()).zip(fills) {
+            if !slot.is_enabled {
+                // SAFETY: the graph is locked, and nothing else uses the new executable.
+                let disable = || unsafe { instance.disable(entry, fill, slot.stand_in.as_ref()) };
+                ext::enter(&self.device, disable)?;
+            }
         }
-        self.instance = instance;
-        for ((slot, &index), form) in self.nodes.values_mut().zip(table.entries.keys()).zip(forms) {
-            (slot.source_index, slot.form) = (index, form);
+        (self.instance, self.edges) = (instance, table.edge_positions());
+        for ((slot, &index), fixed) in
+            self.nodes.values_mut().zip(table.entries.keys()).zip(fixed_parts)
+        {
+            (slot.source_index, slot.fixed) = (index, fixed);
         }
         Ok(())
     }
@@ -311,26 +291,18 @@ impl Executable {
         &self.device
     }
 
-    /// The driver's executable graph. A replay through it is not tracked.
+    /// The driver's executable graph. A replay through it is not tracked, so this counts as one for
+    /// the buffers that its captures have made or grown: using them is no longer an error.
     pub fn as_raw(&self) -> sys::CUgraphExec {
+        self.uses().note_queued();
         self.instance.get()
     }
 
-    /// Calls `change` with the context current, and with the node as the instance's graph has it.
-    fn change(&self, node: Node, change: impl FnOnce(&Entry, &Slot) -> Result<()>) -> Result<()> {
-        ext::check()?;
-        let index = ext::lock(&self.table).index(node)?;
-        let Some(slot) = self.nodes.get(&index) else {
-            return Err(invalid(format!("{node:?} was added after the graph was instantiated")));
-        };
-        let source = ext::lock(self.source.as_ref().unwrap_or(&self.table));
-        let index = source.index(source.node(slot.source_index))?;
-        ext::enter(&self.device, || change(source.entry(index), slot))
-            .map_err(|error| error.context(format!("changing {node:?}")))
-    }
-
-    fn slot_mut(&mut self, node: Node) -> &mut Slot {
-        self.nodes.get_mut(&node.index).expect("`change` has found it")
+    /// All that a replay uses.
+    fn uses(&self) -> Uses {
+        let of_nodes = self.nodes.values().map(|slot| &slot.uses);
+        let stand_ins = self.nodes.values().flat_map(|slot| &slot.stand_in).map(|task| &task.uses);
+        Uses::union(of_nodes.chain(stand_ins).chain([&self.loose]))
     }
 
     fn end_lease(&mut self) {

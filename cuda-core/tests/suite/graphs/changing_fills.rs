@@ -1,0 +1,125 @@
+//! Fills that change or are disabled in an executable, which the driver alone gets wrong.
+
+use cuda_core::{ErrorKind, Executable, Steps};
+
+use super::*;
+use crate::errors::assert_fails;
+
+const LEN: usize = 20_000;
+
+/// The ranges and values of successive fills. The lengths are odd and even, and grow and shrink.
+const FILLS: [(std::ops::Range<usize>, u16); 6] = [
+    (2..113, 0xa2e2),
+    (1..3292, 0x861a),
+    (0..8, 0x1234),
+    (0..19_702, 0x39b0),
+    (3..14_092, 0xd446),
+    (5..7_000, 0x7777),
+];
+
+/// Checks that each of three runs sets just that range.
+#[track_caller]
+fn check_runs(
+    stream: &Stream,
+    x: &mut Buffer<u16>,
+    (range, value): &(std::ops::Range<usize>, u16),
+    mut run: impl FnMut(&mut Buffer<u16>) -> Result<()>,
+) {
+    let expected = Vec::from_iter((0..LEN).map(|at| if range.contains(&at) { *value } else { 0 }));
+    for attempt in 0..3 {
+        x.fill(stream, 0).and_then(|()| run(x)).unwrap();
+        assert!(x.to_vec(stream).unwrap() == expected, "run {attempt} of {range:?}");
+    }
+}
+
+#[test]
+fn a_two_byte_fill_stays_right_when_a_step_changes_and_then_repeats() {
+    let [a, b] = streams();
+    let mut x = Buffer::zeros(&a, LEN).unwrap();
+    for has_fork in [false, true] {
+        let mut steps = Steps::new(&device());
+        for fill @ (range, value) in &FILLS {
+            check_runs(&a, &mut x, fill, |x| {
+                steps.run(&a, |stream| {
+                    has_fork.then(|| b.follow(stream)).transpose()?;
+                    x.slice_mut(range.clone())?.fill(stream, *value)
+                })
+            });
+        }
+    }
+}
+
+#[test]
+fn a_two_byte_fill_stays_right_after_an_update() {
+    let [a] = streams();
+    let (mut x, mut executable) = (Buffer::zeros(&a, LEN).unwrap(), None::<Executable>);
+    for fill @ (range, value) in &FILLS {
+        let (graph, ()) =
+            Graph::capture(&a, |stream| x.slice_mut(range.clone())?.fill(stream, *value)).unwrap();
+        let executable = executable.get_or_insert_with(|| graph.instantiate().unwrap());
+        executable.update(&graph).unwrap();
+        check_runs(&a, &mut x, fill, |_| executable.launch(&a));
+    }
+}
+
+#[test]
+fn a_node_is_set_to_a_two_byte_fill_only_where_that_stays_right() {
+    let [a] = streams();
+    let (mut x, mut graph) = (Buffer::zeros(&a, LEN).unwrap(), Graph::new(&device()).unwrap());
+    let task = |x: &mut Buffer<u16>, index: usize| {
+        let (range, value) = FILLS[index].clone();
+        Task::fill(&mut x.slice_mut(range).unwrap(), value).unwrap()
+    };
+    let node = graph.add(task(&mut x, 0), &[]).unwrap();
+    let mut executable = graph.instantiate().unwrap();
+    assert_fails(executable.set_enabled(node, false), ErrorKind::Unsupported, &["multiples of 4"]);
+    // SAFETY: the graph has no other node.
+    let refused = unsafe { executable.set(node, task(&mut x, 1)) };
+    assert_fails(refused, ErrorKind::InvalidArgument, &["2-byte", "`update`"]);
+    check_runs(&a, &mut x, &FILLS[0], |_| executable.launch(&a));
+    for index in [2, 3, 5] {
+        // SAFETY: as above.
+        unsafe { executable.set(node, task(&mut x, index)) }.unwrap();
+        check_runs(&a, &mut x, &FILLS[index], |_| executable.launch(&a));
+    }
+}
+
+#[test]
+fn the_nodes_after_a_disabled_fill_wait_for_earlier_work() {
+    let [a] = streams();
+    let [mut x, mut copy] = zeros(&a);
+    let mut graph = Graph::new(&device()).unwrap();
+    let fill = graph.add(Task::fill(&mut x, 5).unwrap(), &[]).unwrap();
+    graph.add(Task::copy(&mut copy, &x).unwrap(), &[]).unwrap();
+    let mut executable = graph.instantiate().unwrap();
+    executable.set_enabled(fill, false).unwrap();
+
+    fill_after(&a, &mut x, 7, 2_000);
+    executable.launch(&a).unwrap();
+    assert_eq!(value(&a, &copy), 7);
+}
+
+#[test]
+fn a_disabled_fill_stays_so_through_changes_and_then_does_the_latest() {
+    let [a] = streams();
+    let [mut x] = zeros(&a);
+    let mut build = |value| {
+        let mut graph = Graph::new(&device()).unwrap();
+        let node = graph.add(Task::fill(&mut x, value).unwrap(), &[]).unwrap();
+        (graph, node)
+    };
+    let [(first, node), (second, _), (third, _)] = [1, 2, 3].map(&mut build);
+    let mut executable = first.instantiate().unwrap();
+    let replay = |executable: &mut Executable, is_enabled, x: &Buffer<u32>| {
+        executable.set_enabled(node, is_enabled).and_then(|()| executable.launch(&a)).unwrap();
+        value(&a, x)
+    };
+
+    executable.update(&second).unwrap();
+    assert_eq!([false, true, false].map(|it| replay(&mut executable, it, &x)), [0, 2, 2]);
+    executable.update(&third).unwrap();
+    assert_eq!([false, true, false].map(|it| replay(&mut executable, it, &x)), [2, 3, 3]);
+    // SAFETY: the graph has no other node.
+    unsafe { executable.set(node, Task::fill(&mut x, 4).unwrap()) }.unwrap();
+    assert_eq!([false, true].map(|it| replay(&mut executable, it, &x)), [3, 4]);
+}
