@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::memory::Allocation;
 use crate::ordering::{Access, probe};
@@ -23,6 +24,10 @@ pub struct Transfer<B> {
 
 /// A handle to some memory whose drop does not wait for the device.
 struct NeverBlocks(Option<Allocation>);
+
+// It is only ever dropped, so no state can be seen through it after a panic.
+impl UnwindSafe for NeverBlocks {}
+impl RefUnwindSafe for NeverBlocks {}
 
 impl Drop for NeverBlocks {
     fn drop(&mut self) {

@@ -207,7 +207,7 @@ impl Executable {
     /// device's graph, and as [`Graph::instantiate`] for one that is not fit to run.
     /// As [`set_enabled`](Self::set_enabled) if a disabled node would become one that cannot be
     /// disabled. After any error nothing has changed.
-    #[doc(alias = "cuGraphExecUpdate")]
+    #[doc(alias = "cuGraphExecUpdate", alias = "cuGraphKernelNodeGetAttribute")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         if *graph.device() != self.device {
             return Err(invalid(format!("an {self:?} cannot be updated from a {graph:?}")));
