@@ -53,6 +53,12 @@ impl Uses {
         self.revision = self.revision.min(revision());
     }
 
+    /// Says that its memory never moves or grows, so that its age is not to count in a
+    /// [`union`](Self::union).
+    pub fn ignore_age(&mut self) {
+        self.revision = u64::MAX;
+    }
+
     pub(super) fn from_entries(entries: Vec<(Allocation, Access)>) -> Self {
         Self { entries, outputs: Vec::new(), revision: revision() }
     }

@@ -117,8 +117,9 @@ impl Executable {
     fn make_stand_in(&mut self, node: Node) -> Result<()> {
         if self.change(node, |_, slot| Ok(slot.fill.is_some() && slot.stand_in.is_none()))? {
             let mut byte = Buffer::uninit(&self.device.new_stream()?, 1)?;
-            let task = Task::fill(&mut byte, 0_u8)?;
+            let mut task = Task::fill(&mut byte, 0_u8)?;
             task.check(&self.device, false)?;
+            task.uses.ignore_age();
             self.slot_mut(node).stand_in = Some(task);
             self.end_lease();
         }

@@ -123,3 +123,19 @@ fn a_disabled_fill_stays_so_through_changes_and_then_does_the_latest() {
     unsafe { executable.set(node, Task::fill(&mut x, 4).unwrap()) }.unwrap();
     assert_eq!([false, true].map(|it| replay(&mut executable, it, &x)), [3, 4]);
 }
+
+#[test]
+fn a_fill_that_was_disabled_once_does_not_make_later_updates_seem_old() {
+    let [a] = streams();
+    let [mut x] = zeros(&a);
+    let mut graph = Graph::new(&device()).unwrap();
+    let node = graph.add(Task::fill(&mut x, 1).unwrap(), &[]).unwrap();
+    let mut executable = graph.instantiate().unwrap();
+    executable.set_enabled(node, false).and_then(|()| executable.set_enabled(node, true)).unwrap();
+
+    // Older graphs are refused for both parts once either has moved.
+    x.split_off(32).and_then(|mut tail| tail.reserve(&a, 1000)).unwrap();
+    let (newer, ()) = Graph::capture(&a, |s| x.fill(s, 2)).unwrap();
+    executable.update(&newer).and_then(|()| executable.launch(&a)).unwrap();
+    assert_eq!(value(&a, &x), 2);
+}
