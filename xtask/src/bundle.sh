@@ -140,7 +140,8 @@ check() {
         name=example/${program##*/}
         case $name in
             */cublas) single "$name" with_wheels "${example_wrapper[@]}" "$program" ;;
-            */nccl) single "$name" with_wheels for_each_gpu "${example_wrapper[@]}" "$program" ;;
+            # As it starts, NCCL asks about kernels for other GPUs, and those calls of its own fail.
+            */nccl) single "$name" with_wheels for_each_gpu "${wrapper[@]}" "$program" ;;
             *) single "$name" "${example_wrapper[@]}" "$program" ;;
         esac
     done

@@ -140,11 +140,11 @@ pub(crate) fn replay(
     let (their_graph, peer) = (&theirs.capture()?, &theirs.peer);
     arena.device.synchronize()?;
 
-    let mut rows = Vec::new();
+    let (raw_executable, mut rows) = (executable.as_raw(), Vec::new());
     for (part, is_until_finished) in [("until finished", true), ("host time", false)] {
         let mut contest = Contest::new(format!("{name}, {part}"), &arena.device, BATCH);
         // SAFETY: both handles are live, and each launch is waited for.
-        let raw = || Ok(unsafe { sys::cuGraphLaunch(executable.as_raw(), stream.as_raw()) }?);
+        let raw = || Ok(unsafe { sys::cuGraphLaunch(raw_executable, stream.as_raw()) }?);
         enter_replay(&mut contest, "raw", is_until_finished, raw, || raw_wait(stream));
         enter_replay(
             &mut contest,
@@ -166,7 +166,7 @@ pub(crate) fn replay(
 }
 
 /// Captures a step with raw calls, updates `executable` from it, and launches that.
-fn raw_recapture(model: &mut Model, raw: RawLaunch, executable: &Executable) -> Result<()> {
+fn raw_recapture(model: &mut Model, raw: RawLaunch, executable: sys::CUgraphExec) -> Result<()> {
     let (stream, mut graph) = (model.stream.as_raw(), ptr::null_mut());
     // SAFETY: the handles are live, the pointers are valid for writes, and the model keeps its
     // buffers and its kernel.
@@ -177,8 +177,8 @@ fn raw_recapture(model: &mut Model, raw: RawLaunch, executable: &Executable) -> 
         )?;
         model.raw_step(raw)?;
         sys::cuStreamEndCapture(stream, &mut graph)?;
-        sys::cuGraphExecUpdate_v2(executable.as_raw(), graph, &mut Default::default())?;
-        sys::cuGraphLaunch(executable.as_raw(), stream)?;
+        sys::cuGraphExecUpdate_v2(executable, graph, &mut Default::default())?;
+        sys::cuGraphLaunch(executable, stream)?;
         Ok(sys::cuGraphDestroy(graph)?)
     }
 }
@@ -205,8 +205,9 @@ pub(crate) fn steps(
     });
     let mut model = Model::new(arena, stream)?;
     let executable = Graph::capture(stream, |s| model.step(s))?.0.instantiate()?;
+    let raw_executable = executable.as_raw();
     contest.enter("raw capture and update", move || {
-        raw_recapture(&mut model, raw, &executable).and_then(|()| raw_wait(stream))
+        raw_recapture(&mut model, raw, raw_executable).and_then(|()| raw_wait(stream))
     });
     let mut model = Model::new(arena, stream)?;
     contest.enter("raw, eager", move || model.raw_step(raw).and_then(|()| raw_wait(stream)));

@@ -243,6 +243,11 @@ impl Leased {
         };
         replay(stream, self.needs, turn, launch).map(|()| uses.note_queued())
     }
+
+    /// As [`Uses::note_queued`], for a replay that does not go through this.
+    pub fn note_queued(&self) {
+        self.uses.note_queued();
+    }
 }
 
 impl Drop for Leased {

@@ -171,7 +171,7 @@ impl Executable {
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         ext::check().and(self.instance.check_stream(stream))?;
         let mut leased = ext::lock(&self.leased);
-        let leased = leased.get_or_insert_with(|| Leased::new(self.uses()));
+        let leased = leased.get_or_insert_with(|| self.lease());
         // SAFETY: it is locked, and `replay` orders the stream for all that it keeps.
         leased.replay(stream, || unsafe { self.instance.launch(stream) })
     }
@@ -294,15 +294,15 @@ impl Executable {
     /// The driver's executable graph. A replay through it is not tracked, so this counts as one for
     /// the buffers that its captures have made or grown: using them is no longer an error.
     pub fn as_raw(&self) -> sys::CUgraphExec {
-        self.uses().note_queued();
+        ext::lock(&self.leased).get_or_insert_with(|| self.lease()).note_queued();
         self.instance.get()
     }
 
-    /// All that a replay uses.
-    fn uses(&self) -> Uses {
+    /// A lease on all that a replay uses.
+    fn lease(&self) -> Leased {
         let of_nodes = self.nodes.values().map(|slot| &slot.uses);
         let stand_ins = self.nodes.values().flat_map(|slot| &slot.stand_in).map(|task| &task.uses);
-        Uses::union(of_nodes.chain(stand_ins).chain([&self.loose]))
+        Leased::new(Uses::union(of_nodes.chain(stand_ins).chain([&self.loose])))
     }
 
     fn end_lease(&mut self) {
