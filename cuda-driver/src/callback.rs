@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::driver as sys;
 
 use crate::capture::Uses;
+use crate::memory::Role;
 use crate::raw::RawStream;
 use crate::sync::lock;
 use crate::{Error, Rejected, Result, Stream, process, reclaim};
@@ -59,7 +60,7 @@ pub fn host_node<F: FnMut() + Send + 'static>(
     // Later headers have more fields.
     let mut params = sys::CUDA_HOST_NODE_PARAMS_v2 { userData: data, ..Default::default() };
     params.fn_ = Some(call_again::<F>);
-    (params, Uses::keeping(callback))
+    (params, Uses::keeping(callback, Role::Other))
 }
 
 /// Queues `callback`, with no ordering of ours. The caller has the stream's turn, under which a

@@ -10,6 +10,7 @@ use cuda_sys::driver as sys;
 use crate::capture::{self, Uses};
 use crate::completion::{Place, Recording};
 use crate::error::invalid;
+use crate::memory::Role;
 use crate::raw::{Handle, RawEvent};
 use crate::sync::{lock, try_lock};
 use crate::{Completion, Device, Error, ErrorKind, Result, Stream, process, reclaim};
@@ -291,7 +292,7 @@ pub fn event_node(event: &Event, records: bool) -> Uses {
         event.give_away();
         event.set_recorded(true, 0);
     }
-    Uses::keeping(event.raw.clone())
+    Uses::keeping(event.raw.clone(), Role::Other)
 }
 
 impl fmt::Debug for Event {

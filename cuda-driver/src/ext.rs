@@ -10,7 +10,7 @@ pub use crate::capture::{
     Withheld, abandon, add_node, arena_of, capture_body, follows, graph_of, involvement, last_node,
     note_made, place, users_of,
 };
-pub use crate::copy::{check_copy, memory_type_in_graph};
+pub use crate::copy::{check_copy, describe_copy};
 pub use crate::device::MOST_CONTEXTS;
 pub use crate::error::{ensure, invalid};
 pub use crate::event::event_node;

@@ -10,7 +10,7 @@ use cuda_sys::driver::{self as sys, CUstreamWaitValue_flags as Test};
 use crate::capture::Uses;
 use crate::error::ensure;
 use crate::launch::Bound;
-use crate::memory::{PageLocked, Role, Use, keep, keep_for_node};
+use crate::memory::{PageLocked, Role, Use, keep};
 use crate::ordering::Access;
 use crate::sync::lock;
 use crate::{Device, DeviceSlice, MemoryKind, Pending, Result, Stream, process, reclaim};
@@ -176,9 +176,7 @@ impl Stream {
     ) -> Result<()> {
         let used = signal.bound.memory();
         used.check_reach(self.device())?;
-        let node = self.is_captured().then(|| {
-            Uses::of(&[Use { memory: keep_for_node((), role).borrow(), access: Access::Read }])
-        });
+        let node = self.is_captured().then(|| Uses::keeping((), role));
         let uses = Vec::from_iter(node.iter().flat_map(Uses::iter).chain([used]));
         self.submit(&uses, || self.device().enter(queue))
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cuda_driver::ext::{self, Calls, Handle, LaunchOptions, RawGraph, Uses};
-use cuda_driver::{Args, Device, DeviceSlice, Event, Kernel, Launch, Pod, Signature};
+use cuda_driver::{Args, Device, DeviceSlice, Event, Kernel, Launch, MemoryKind, Pod, Signature};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
 use crate::fill::Fill;
@@ -21,10 +21,10 @@ pub struct Task {
 
 pub(crate) enum Work {
     Kernel(Calls, LaunchOptions),
-    /// With the address of each end, and what the driver is told about its memory.
+    /// With the address of each end, and its kind of memory.
     Copy {
-        to: (u64, sys::CUmemorytype),
-        from: (u64, sys::CUmemorytype),
+        to: (u64, MemoryKind),
+        from: (u64, MemoryKind),
         bytes: usize,
     },
     Fill(Fill),
@@ -71,8 +71,7 @@ impl Task {
     #[doc(alias = "cuGraphAddMemcpyNode")]
     pub fn copy<T: Pod>(to: &mut DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<Self> {
         ext::check_copy(to, from)?;
-        let end =
-            |slice: &DeviceSlice<T>| (slice.address(), ext::memory_type_in_graph(slice.kind()));
+        let end = |slice: &DeviceSlice<T>| (slice.address(), slice.kind());
         let work = Work::Copy { to: end(to), from: end(from), bytes: to.byte_len() };
         Ok(if to.byte_len() == 0 {
             Self::empty()
@@ -195,11 +194,7 @@ impl Task {
         let mut params = match self.work {
             Work::Kernel(ref call, _) => return raw::with_call(call, 0, visit),
             Work::Copy { to, from, bytes } => {
-                let mut copy = sys::CUDA_MEMCPY3D::default();
-                (copy.srcDevice, copy.srcMemoryType) = from;
-                (copy.dstDevice, copy.dstMemoryType) = to;
-                (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
-                raw::copy_params(device, copy)
+                raw::copy_params(device, ext::describe_copy(to, from, bytes))
             }
             Work::Fill(fill) => fill.params(device),
             Work::Host(function, data) => {

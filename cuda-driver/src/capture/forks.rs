@@ -24,7 +24,7 @@ pub(crate) fn mark(stream: &Stream, key: usize) -> Result<u64> {
         let (event, clock) =
             (stream.timeline().stream.mark()?, record.members[member].clock.clone());
         record.notes_nodes = true;
-        record.marks.insert(key, Mark { event, scope: record.innermost(), clock });
+        record.marks.insert(key, Mark { event, scope: record.open_scope().head, clock });
         Ok(record.id)
     })
 }
@@ -45,12 +45,8 @@ pub(crate) fn wait_for_mark(stream: &Stream, capture: u64, key: usize) -> Result
 }
 
 impl Record {
-    fn innermost(&self) -> usize {
-        self.scopes.last().expect("the capture is open").head
-    }
-
     fn wait(&mut self, stream: &Stream, mark: &Mark) -> Result<()> {
-        if mark.scope != self.innermost() {
+        if mark.scope != self.open_scope().head {
             return Err(refusal("no fork or join can enter or leave the body of a conditional"));
         }
         let wait = || stream.timeline().stream.wait(&mark.event);
@@ -61,7 +57,7 @@ impl Record {
                     "the legacy default stream and those of other devices cannot join a capture",
                 ));
             }
-            if stream.partition().is_some() && self.scopes.len() > 1 {
+            if stream.partition().is_some() && self.is_in_body() {
                 return Err(refusal("a partition's stream cannot join the body of a conditional"));
             }
             return self.admit(stream, self.scopes.len() - 1, mark.clock.clone(), wait).map(drop);

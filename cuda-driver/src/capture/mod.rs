@@ -48,7 +48,7 @@ thread_local! {
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-fn refusal(message: &'static str) -> Error {
+pub(crate) fn refusal(message: &'static str) -> Error {
     Error::new(ErrorKind::Capture, message)
 }
 
@@ -120,7 +120,7 @@ pub unsafe fn add_node(
     note: impl FnOnce(&sys::CUgraphNodeParams) -> Option<Note>,
 ) -> Result<()> {
     with_record(stream, |record, member| {
-        if record.scopes.len() > 1 {
+        if record.is_in_body() {
             uses.check_outputs_for_body()?;
         }
         record.notes_nodes = true;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::record::Record;
 use super::{Purpose, refusal, with_record};
-use crate::memory::{Allocation, Missing, Origin, State, Use, Validity};
+use crate::memory::{Allocation, Missing, Origin, Use, Validity};
 use crate::ordering::Access;
 use crate::sync::lock;
 use crate::{DeviceSlice, OwnedSlice, Pod, Result, Stream, process};
@@ -59,12 +59,6 @@ pub(crate) enum Initial {
     Fill([u8; 4]),
     /// From the capture's copy of the values.
     Upload(OwnedSlice<u8>),
-}
-
-impl Initial {
-    pub(crate) fn fill(word: &[u8]) -> Self {
-        Self::Fill(std::array::from_fn(|at| word[at % word.len()]))
-    }
 }
 
 struct Recipe {
@@ -174,7 +168,7 @@ pub(crate) fn note_replacement(
     let writes = origin.writes.load(Relaxed);
     // The old recipe is returned, since it must not be dropped while the record is borrowed.
     let _old = with_record(stream, |record, _| {
-        let is_conditional = record.scopes.len() > 1;
+        let is_conditional = record.is_in_body();
         let outputs = record.outputs();
         let made = &mut outputs.made[origin.index];
         made.is_replaced_first |= writes == 1 && !origin.is_read_before_written.load(Relaxed);
@@ -193,7 +187,7 @@ pub(crate) fn note_growth(stream: &Stream, used: Use) -> Result<Option<Arc<Outco
         if validity.origin_in(record.id).is_some_and(|origin| origin.index >= scope.older_outputs) {
             return Ok(None);
         }
-        if record.scopes.len() > 1 {
+        if record.is_in_body() {
             return Err(refusal(
                 "a buffer cannot grow in the body of a conditional, since its new elements would \
                  have no values if the body does not run; grow it before the conditional",
@@ -244,15 +238,15 @@ impl Outputs {
     /// Notes that the capture has ended well.
     pub(super) fn close(mut self) -> Arc<Self> {
         self.made.retain(Made::is_alive);
-        self.made.iter().for_each(|made| made.validity.change(State::forget_moves_of_parts));
-        if self.stream.is_none() {
-            for made in &self.made {
-                made.validity.change(|state| {
+        for made in &self.made {
+            made.validity.change(|state| {
+                state.forget_moves_of_parts();
+                if self.stream.is_none() {
                     state.missing = state.missing.map(|_| Missing::NotReplayed);
                     state.shares_bytes_with_temporaries =
                         made.reuses_bytes && !made.is_replaced_first;
-                });
-            }
+                }
+            });
         }
         Arc::new(self)
     }

@@ -311,7 +311,7 @@ impl Record {
         if used.access == Access::Write && self.seen.arena_memory.as_ref().is_some_and(is_arena) {
             return Err(refusal("a graph cannot be the child of one that shares its arena"));
         }
-        if used.is_of_host_memory() { check_use(used, self.scopes.len() > 1) } else { Ok(()) }
+        if used.is_of_host_memory() { check_use(used, self.is_in_body()) } else { Ok(()) }
     }
 
     /// The index of `allocation`, which is kept from now on.

@@ -29,6 +29,12 @@ impl Record {
         self.scopes.last().expect("the capture is open")
     }
 
+    /// Whether the open scope is the body of a conditional.
+    #[inline]
+    pub(super) fn is_in_body(&self) -> bool {
+        self.scopes.len() > 1
+    }
+
     /// Makes `stream` a member of the innermost scope, once `enter` has had the driver capture it.
     pub(super) fn admit(
         &mut self,

@@ -36,8 +36,8 @@ pub(crate) struct IsModule(pub(crate) bool);
 impl Uses {
     /// Of a node that waits for or wakes something outside its graph. Keeps `thing` until the work
     /// has finished.
-    pub(crate) fn keeping(thing: impl Send + Sync + 'static) -> Self {
-        Self::from_entries(vec![(keep_for_node(thing, Role::Other), Access::Read)])
+    pub(crate) fn keeping(thing: impl Send + Sync + 'static, role: Role) -> Self {
+        Self::from_entries(vec![(keep_for_node(thing, role), Access::Read)])
     }
 
     pub(crate) fn of(uses: &[Use]) -> Self {

@@ -51,11 +51,24 @@ impl<'a> Linear<'a> {
 /// What a graph's copy tells the driver about memory of this kind. Left to find out by itself, the
 /// driver takes managed memory that prefers the host for pageable, and refuses it in the body of a
 /// conditional.
-pub fn memory_type_in_graph(kind: MemoryKind) -> sys::CUmemorytype {
+pub(super) fn memory_type_in_graph(kind: MemoryKind) -> sys::CUmemorytype {
     match kind {
         MemoryKind::Managed => sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
         _ => sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
     }
+}
+
+/// Describes a graph's copy between two addresses, each of which comes with its kind of memory.
+pub fn describe_copy(
+    (to, to_kind): (u64, MemoryKind),
+    (from, from_kind): (u64, MemoryKind),
+    bytes: usize,
+) -> sys::CUDA_MEMCPY3D {
+    let mut copy = sys::CUDA_MEMCPY3D::default();
+    (copy.srcDevice, copy.srcMemoryType) = (from, memory_type_in_graph(from_kind));
+    (copy.dstDevice, copy.dstMemoryType) = (to, memory_type_in_graph(to_kind));
+    (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
+    copy
 }
 
 /// Queues a copy between two addresses, each of which comes with its kind of memory.
@@ -65,20 +78,18 @@ pub fn memory_type_in_graph(kind: MemoryKind) -> sys::CUmemorytype {
 /// As [`Linear::queue`].
 pub(crate) unsafe fn queue_bytes(
     stream: &Stream,
-    (to, to_kind): (u64, MemoryKind),
-    (from, from_kind): (u64, MemoryKind),
+    to @ (to_address, to_kind): (u64, MemoryKind),
+    from @ (from_address, from_kind): (u64, MemoryKind),
     bytes: usize,
 ) -> Result<()> {
-    if !(stream.is_captured() && [to_kind, from_kind].contains(&MemoryKind::Managed)) {
-        // SAFETY: as the caller promises.
-        return unsafe { sys::cuMemcpyAsync(to, from, bytes, stream.as_raw()) };
-    }
-    let mut copy = sys::CUDA_MEMCPY3D::default();
-    (copy.srcDevice, copy.srcMemoryType) = (from, memory_type_in_graph(from_kind));
-    (copy.dstDevice, copy.dstMemoryType) = (to, memory_type_in_graph(to_kind));
-    (copy.WidthInBytes, copy.Height, copy.Depth) = (bytes, 1, 1);
     // SAFETY: as the caller promises.
-    unsafe { sys::cuMemcpy3DAsync_v2(&copy, stream.as_raw()) }
+    unsafe {
+        if stream.is_captured() && [to_kind, from_kind].contains(&MemoryKind::Managed) {
+            sys::cuMemcpy3DAsync_v2(&describe_copy(to, from, bytes), stream.as_raw())
+        } else {
+            sys::cuMemcpyAsync(to_address, from_address, bytes, stream.as_raw())
+        }
+    }
 }
 
 /// Checks that `from` can be copied into `to`.

@@ -214,7 +214,7 @@ pub(crate) fn copy_box<T, const N: usize>(
     let queue = || unsafe {
         let Some([a, b]) = peers(stream, uses[0], uses[1]) else {
             let kinds = uses.map(|used| match stream.is_captured() {
-                true => super::memory_type_in_graph(used.memory.kind()),
+                true => super::linear::memory_type_in_graph(used.memory.kind()),
                 false => CUmemorytype::CU_MEMORYTYPE_UNIFIED,
             });
             return sys::cuMemcpy3DAsync_v2(

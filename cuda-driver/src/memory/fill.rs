@@ -38,7 +38,8 @@ impl<T: Pod> DeviceSlice<T> {
         let pattern = bytemuck::bytes_of(&value);
         // SAFETY: the range is whole elements, and stays live until the stream is done with it.
         let fill = || unsafe { fill(stream, self.kind(), address, bytes, pattern) };
-        let initial = || repeating_word(address, bytes, pattern).map(|word| Initial::fill(&word));
+        let initial =
+            || repeating_word(address, bytes, pattern).map(|word| Initial::Fill(word.bytes));
         self.overwrite(stream, initial, || stream.submit(&[used], || stream.device().enter(fill)))
             .map_err(|error| error.context(format!("filling {bytes} bytes")))
     }
@@ -50,6 +51,7 @@ fn word_size(address: u64, pattern: &[u8]) -> usize {
 
 /// One element of the driver's fills, which has 1, 2 or 4 bytes.
 pub struct Word {
+    /// The element, repeated to make 4 bytes.
     bytes: [u8; 4],
     len: usize,
 }

@@ -7,7 +7,7 @@ use super::slice::Span;
 use super::{DeviceSlice, OwnedSlice, ViewMut};
 use crate::capture::{self, Outcome};
 use crate::ordering::Access;
-use crate::{Error, ErrorKind, Pod, Result, Stream};
+use crate::{Pod, Result, Stream};
 
 /// The elements of a buffer or a vector. Growth whose work is captured is undone if that work is
 /// discarded, so that no element is left without a value.
@@ -91,7 +91,7 @@ impl<T: Pod> Growable<T> {
         if self.tentative.is_some() {
             let message = "a buffer that has grown in a step or a capture cannot be split until \
                            that work has been launched";
-            return Err(Error::new(ErrorKind::Capture, message));
+            return Err(capture::refusal(message));
         }
         self.elements.split_off(at).map(Self::new)
     }

@@ -44,5 +44,5 @@ pub use registered::Registered;
 pub use scope::{Scope, scope};
 pub use slice::DeviceSlice;
 pub use validity::Validity;
-pub(crate) use validity::{Missing, Origin, Replay, State, check_uses, revision};
+pub(crate) use validity::{Missing, Origin, Replay, check_uses, revision};
 pub use view::{View, ViewMut};

@@ -11,10 +11,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::{AllocationRef, Use};
+use crate::capture::refusal;
 use crate::error::invalid;
 use crate::ordering::Access;
 use crate::sync::lock;
-use crate::{DeviceSlice, Error, ErrorKind, Pod, Result, Stream, capture, foreign};
+use crate::{DeviceSlice, Error, Pod, Result, Stream, capture, foreign};
 
 /// Rises whenever an allocation that a graph may use becomes unfit for it. An executable checks its
 /// memory again only when this has changed.
@@ -294,10 +295,6 @@ const LOST_GROWTH: &str = "this graph was made while its memory had new elements
     which has been dropped without writing them; make this graph again";
 const SHARED_INPUT: &str = "this buffer was allocated in a capture, and shares its bytes with that \
     graph's temporaries, which would overwrite the values; allocate inputs before the capture";
-
-fn refusal(message: &'static str) -> Error {
-    Error::new(ErrorKind::Capture, message)
-}
 
 impl AllocationRef<'_> {
     /// Notes that several buffers are parts of it.

@@ -129,8 +129,8 @@ pub(crate) fn allocate<T: Pod>(stream: &Stream, len: usize) -> Result<Option<Own
     // SAFETY: the range is mapped while `placed` lives, and no other block has it until this one is
     // released. Its work is tracked as the whole memory's.
     let memory = unsafe { ext::adopt(stream.device(), address, len, Pending::default(), block) };
-    let contents = ext::note_made(stream, &memory, reuses_bytes)?;
-    graphs.iter().filter_map(Weak::upgrade).for_each(|graph| graph.add_overwrite(contents.clone()));
+    let validity = ext::note_made(stream, &memory, reuses_bytes)?;
+    graphs.iter().filter_map(Weak::upgrade).for_each(|graph| graph.add_overwrite(validity.clone()));
     Ok(Some(memory))
 }
 
