@@ -47,6 +47,12 @@ enum Upkeep {
     Chart(Check),
     /// Build the guide and the reference as target/site, and check its links
     Doc,
+    /// Check that modules use only lower layers, and that no files form a cycle
+    Layers {
+        /// Check only this crate, given by its name or its folder
+        #[arg(value_name = "CRATE")]
+        only: Option<String>,
+    },
     /// Check that changes have a release note
     #[group(required = true)]
     Notes {

@@ -8,6 +8,7 @@ mod files;
 mod first_program;
 mod generated;
 mod git;
+mod layers;
 mod notes;
 mod package;
 mod regen;
@@ -26,6 +27,7 @@ pub(crate) fn run(task: Upkeep) -> Result<()> {
         Upkeep::Stubs(check) => stubs::run(check),
         Upkeep::Chart(check) => chart::run(check),
         Upkeep::Doc => doc::run(),
+        Upkeep::Layers { only } => layers::run(only.as_deref()),
         Upkeep::Notes { base, release } => notes::run(base.as_deref(), release),
         Upkeep::Semver { base } => semver::run(&base),
         Upkeep::Package => package::run(),

@@ -16,7 +16,7 @@ pub(super) fn run() -> Result<()> {
     program.crate_among(&crates)?;
     // Cargo's own check would take the siblings from its cache of an earlier packaging.
     let mut package = cargo("package --allow-dirty --no-verify --target-dir target");
-    command::run(package.args(crates::selection(&crates)))?;
+    command::run(package.args(crates::package_arguments(&crates)))?;
 
     let outside = tempfile::tempdir()?;
     let outside = outside.path();
@@ -29,7 +29,7 @@ pub(super) fn run() -> Result<()> {
     // One manifest depends on all, since only a workspace's root can patch.
     let everything = crates.iter().map(|one| format!("{} = \"={}\"\n", one.package, one.version));
     new_project(&outside.join("all"), &format!("{}{patches}", String::from_iter(everything)), "")?;
-    command::run(in_outside("build", "all").args(crates::selection(&crates)))
+    command::run(in_outside("build", "all").args(crates::package_arguments(&crates)))
         .context("the packages do not build")?;
 
     let machine = setup::for_programs()?;

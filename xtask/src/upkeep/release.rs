@@ -26,7 +26,7 @@ pub(super) fn run(tag: &str, publishes: bool) -> Result<()> {
     package::run()?;
 
     if publishes {
-        return command::run(cargo("publish --locked").args(crates::selection(&crates)));
+        return command::run(cargo("publish --locked").args(crates::package_arguments(&crates)));
     }
     println!("{tag} is ready. With --publish, this would have published it.");
     Ok(())

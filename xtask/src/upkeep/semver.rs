@@ -26,7 +26,7 @@ pub(super) fn run(base: &str) -> Result<()> {
     // Programs keep working in every later release, so no change of version excuses a break.
     let options = "semver-checks --all-features --release-type minor --baseline-rev";
     let mut check = command::program(tool()?, options);
-    command::run(check.arg(base).args(crates::selection(&crates)))
+    command::run(check.arg(base).args(crates::package_arguments(&crates)))
         .context("a program that worked before may not any more")
 }
 

@@ -2,6 +2,7 @@
 
 mod chart;
 mod doc;
+mod layers;
 mod notes;
 mod package;
 mod regen;

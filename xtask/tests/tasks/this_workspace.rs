@@ -48,3 +48,10 @@ fn workflows_call_nothing_but_tasks_that_exist() {
     }
     assert!(calls >= 5);
 }
+
+#[test]
+fn every_crate_keeps_the_module_rules() {
+    let mut layers = Command::new(env!("CARGO_BIN_EXE_xtask"));
+    let (is_ok, output) = outcome(layers.current_dir(ours()).arg("layers"));
+    assert!(is_ok, "{output}");
+}
