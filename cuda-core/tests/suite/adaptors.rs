@@ -24,8 +24,10 @@ fn take(
 
 #[test]
 fn a_limit_can_be_reached_exactly_and_not_passed() {
-    let ([a], limited) = (streams(), Limited::new(pool(), 1000));
-    let (first, _second) = (take(&a, 600, &limited).unwrap(), take(&a, 400, &limited).unwrap());
+    let [a] = streams();
+    let limited = Limited::new(pool(), 1000);
+    let first = take(&a, 600, &limited).unwrap();
+    let _second = take(&a, 400, &limited).unwrap();
     let shortage = *take(&a, 1, &limited).unwrap_err().shortage().unwrap();
     assert_eq!((shortage.requested, shortage.live, shortage.limit), (1, 1000, 1000));
     drop(first);
@@ -38,7 +40,8 @@ fn a_limit_can_be_reached_exactly_and_not_passed() {
 
 #[test]
 fn aligned_blocks_are_padded_too() {
-    let ([a], counted) = (streams(), Counted::new(pool()));
+    let [a] = streams();
+    let counted = Counted::new(pool());
     let aligned = Aligned::new(counted.clone(), 1 << 16).unwrap();
     let buffers = [1, 70_000].map(|bytes| take(&a, bytes, &aligned).unwrap());
     assert_eq!(buffers.each_ref().map(|buffer| buffer.address() % (1 << 16)), [0; 2]);
@@ -56,7 +59,8 @@ fn aligned_blocks_are_padded_too() {
 
 #[test]
 fn counts_follow_allocations_frees_and_failures() {
-    let ([a], counted) = (streams(), Counted::new(Limited::new(pool(), 1000)));
+    let [a] = streams();
+    let counted = Counted::new(Limited::new(pool(), 1000));
     drop([100, 200, 300].map(|bytes| take(&a, bytes, &counted).unwrap()));
     let _kept = take(&a, 50, &counted).unwrap();
     take(&a, 2000, &counted).unwrap_err();
@@ -92,12 +96,16 @@ fn a_forgotten_buffer_is_listed_with_a_backtrace_on_request() {
 
 #[test]
 fn the_failure_callback_frees_until_there_is_room_and_does_not_nest() {
-    let ([a], cache, asked) =
-        (streams(), Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
-    let (limited, itself) = (Limited::new(pool(), 300), Arc::new(OnceLock::<OnFailure>::new()));
+    let [a] = streams();
+    let cache = Arc::new(Mutex::new(Vec::new()));
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let limited = Limited::new(pool(), 300);
+    let itself = Arc::new(OnceLock::<OnFailure>::new());
     let evict = {
-        let (a, cache, asked, itself) =
-            (a.clone(), cache.clone(), asked.clone(), Arc::downgrade(&itself));
+        let a = a.clone();
+        let cache = cache.clone();
+        let asked = asked.clone();
+        let itself = Arc::downgrade(&itself);
         move |size, _: &_| {
             asked.lock().unwrap().push(size);
             take(&a, 999, itself.upgrade().unwrap().get().unwrap()).unwrap_err();
@@ -113,10 +121,12 @@ fn the_failure_callback_frees_until_there_is_room_and_does_not_nest() {
 
 #[test]
 fn a_log_has_rmms_columns_and_reads_back() {
-    let ([a, b], folder) = (streams(), tempfile::tempdir().unwrap());
+    let [a, b] = streams();
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("log.csv");
     let logged = Logged::to_file(Limited::new(pool(), 1000), &file).unwrap();
-    let (mut x, _kept) = (take(&a, 100, &logged).unwrap(), take(&a, 200, &logged).unwrap());
+    let mut x = take(&a, 100, &logged).unwrap();
+    let _kept = take(&a, 200, &logged).unwrap();
     let address = format!("{:#x}", x.address());
     take(&b, 900, &logged).unwrap_err();
     x.fill(&b, 0).unwrap();
@@ -162,7 +172,8 @@ fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
         (|| std::panic::resume_unwind(Box::new(())), "panicked"),
     ];
     for (failure, cause) in failures {
-        let ([a], pool) = (streams(), pool());
+        let [a] = streams();
+        let pool = pool();
         let logged = Logged::new(pool.clone(), FailsToFree(failure)).unwrap();
         logged.flush().unwrap();
         (0..2).for_each(|_| drop(take(&a, 100, &logged).unwrap()));
@@ -174,9 +185,11 @@ fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
 
 #[test]
 fn a_replaced_default_serves_new_buffers_and_lives_as_long_as_they_do() {
-    let ([a], counted) = (streams(), Counted::new(pool()));
+    let [a] = streams();
+    let counted = Counted::new(pool());
     let replacement: Arc<dyn MemoryResource> = Arc::new(counted.clone());
-    let (weak, mut before) = (Arc::downgrade(&replacement), Buffer::<u8>::zeros(&a, 1).unwrap());
+    let weak = Arc::downgrade(&replacement);
+    let mut before = Buffer::<u8>::zeros(&a, 1).unwrap();
     let first = set_default_resource(&device(), replacement).unwrap();
     let mut during = Buffer::<u8>::zeros(&a, 20).unwrap();
     before.resize(&a, 300, 0).unwrap();

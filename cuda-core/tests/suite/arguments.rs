@@ -30,15 +30,18 @@ impl Value for Padded {}
 /// `weigh`, which gives the sum of its `count` numbers, each times its position.
 fn weighing(count: u32) -> String {
     let each = |form: fn(u32) -> String| String::from_iter((1..=count).map(form));
-    let (parameters, terms) = (each(|i| format!(", int a{i}")), each(|i| format!("+ {i} * a{i}")));
+    let parameters = each(|i| format!(", int a{i}"));
+    let terms = each(|i| format!("+ {i} * a{i}"));
     format!("__global__ void weigh(int* to {parameters}) {{ *to = {terms}; }}")
 }
 
 #[test]
 fn every_kind_of_value_arrives_in_a_tuple_and_in_a_list() {
     let [a] = streams();
-    let (half, brain) = (f16::from_f32(1.5), bf16::from_f32(-384.0));
-    let (padded, three) = (Padded { small: 7, large: 1e100 }, [0.25f32, 0.0, 0.75]);
+    let half = f16::from_f32(1.5);
+    let brain = bf16::from_f32(-384.0);
+    let padded = Padded { small: 7, large: 1e100 };
+    let three = [0.25f32, 0.0, 0.75];
     let expected = [1.0, 1.5, 7.0, 1e100, -384.0, 0.25, 0.75, -1.0];
     let [mut x, mut y] = [(); 2].map(|()| Buffer::<f64>::zeros(&a, 8).unwrap());
 
@@ -51,7 +54,8 @@ fn every_kind_of_value_arrives_in_a_tuple_and_in_a_list() {
     .unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), expected);
 
-    let (dynamic, mut list) = (compiled::<Dynamic>(KINDS, "kinds"), ArgList::new());
+    let dynamic = compiled::<Dynamic>(KINDS, "kinds");
+    let mut list = ArgList::new();
     assert_eq!(dynamic.parameter_sizes(), [8, 1, 2, 16, 2, 12, 8]);
     list.push(&mut y).push(true).push(half).push(padded).push(brain);
     list.push_bytes(&three.map(f32::to_ne_bytes).concat()).push(ptr::null::<i32>());
@@ -81,8 +85,10 @@ fn a_tuple_has_32_arguments() {
 
 #[test]
 fn a_list_has_any_number_and_serves_streams_captures_and_tasks() {
-    let ([a], weigh) = (streams(), compiled::<Dynamic>(&weighing(100), "weigh"));
-    let (mut sum, mut list) = (Buffer::<i32>::zeros(&a, 1).unwrap(), ArgList::new());
+    let [a] = streams();
+    let weigh = compiled::<Dynamic>(&weighing(100), "weigh");
+    let mut sum = Buffer::<i32>::zeros(&a, 1).unwrap();
+    let mut list = ArgList::new();
     list.push(&mut sum);
     (1..=100i32).for_each(|number| _ = list.push(number));
 
@@ -101,11 +107,12 @@ fn a_list_has_any_number_and_serves_streams_captures_and_tasks() {
 
 #[test]
 fn a_list_that_does_not_fit_is_refused_before_any_launch() {
-    let ([a], source) = (streams(), "__global__ void set(float* to, float value) { *to = value; }");
-    let (mut x, mut wide) =
-        (Buffer::<f32>::zeros(&a, 1).unwrap(), Buffer::<f64>::zeros(&a, 1).unwrap());
-    let (set, by_size) =
-        (compiled::<Dynamic>(source, "set"), module().kernel::<Dynamic>("add").unwrap());
+    let [a] = streams();
+    let source = "__global__ void set(float* to, float value) { *to = value; }";
+    let mut x = Buffer::<f32>::zeros(&a, 1).unwrap();
+    let mut wide = Buffer::<f64>::zeros(&a, 1).unwrap();
+    let set = compiled::<Dynamic>(source, "set");
+    let by_size = module().kernel::<Dynamic>("add").unwrap();
     let new = ArgList::new;
     for (kernel, list, words) in [
         (&set, &*new().push(&mut x).push(1f64), ["parameter 2 is `float`", "`f64`"]),
@@ -128,7 +135,8 @@ fn a_list_that_does_not_fit_is_refused_before_any_launch() {
 
 #[test]
 fn a_list_keeps_and_orders_its_memory() {
-    let ([a, b], copy) = (streams(), module().kernel::<Dynamic>("slow_copy").unwrap());
+    let [a, b] = streams();
+    let copy = module().kernel::<Dynamic>("slow_copy").unwrap();
     let [mut from, mut to] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 32).unwrap());
     let mut list = ArgList::new();
     list.push(&from).push(&mut to).push(32u32).push(SLOW);
@@ -146,7 +154,8 @@ fn one_buffer_is_input_and_output_in_place() {
         __nanosleep(1000000);
         to[threadIdx.x] = 2 * from[threadIdx.x];
     }";
-    let ([a, b], twice) = (streams(), compiled::<(*const u32, *mut u32)>(source, "twice"));
+    let [a, b] = streams();
+    let twice = compiled::<(*const u32, *mut u32)>(source, "twice");
     let mut x = Buffer::zeros(&a, 32).unwrap();
     fill_after(&a, &mut x, 4, SLOW);
     let both = x.in_place();
@@ -160,7 +169,8 @@ fn an_optional_buffer_is_null_or_is_ordered() {
     let source = "__global__ void pass(const unsigned* from, unsigned* to, unsigned* spare) {
         *(to ? to : spare) = from ? *from : 9;
     }";
-    let (pass, [a, b]) = (compiled::<(*const u32, *mut u32, *mut u32)>(source, "pass"), streams());
+    let pass = compiled::<(*const u32, *mut u32, *mut u32)>(source, "pass");
+    let [a, b] = streams();
     for (reads, writes) in [(true, true), (true, false), (false, true)] {
         let [mut from, mut to, mut spare] = [(); 3].map(|()| Buffer::zeros(&b, 1).unwrap());
         fill_after(&b, &mut from, 5, SLOW);
@@ -195,11 +205,13 @@ impl std::ops::DerefMut for CopyOnWrite {
 
 #[test]
 fn memory_that_is_written_is_reached_through_deref_mut() {
-    let ([a], grid) = (streams(), one_thread());
+    let [a] = streams();
+    let grid = one_thread();
     let original = CopyOnWrite(Buffer::from_slice(&a, &[1]).unwrap().into(), a.clone());
     let [mut launched, mut optional, mut listed, mut in_a_graph, mut lent] =
         [(); 5].map(|()| original.clone());
-    let (dynamic, mut list) = (module().kernel::<Dynamic>("add").unwrap(), ArgList::new());
+    let dynamic = module().kernel::<Dynamic>("add").unwrap();
+    let mut list = ArgList::new();
     list.push::<*mut u32>(&mut listed).push(1u32).push(1u32);
     let mut graph = cuda_core::Graph::new(&device()).unwrap();
     // SAFETY: each touches the one value.

@@ -42,7 +42,8 @@ impl Task {
 }
 
 fn block_on<F: Future>(future: F) -> F::Output {
-    let (task, mut future) = (Task::new(), pin!(future));
+    let task = Task::new();
+    let mut future = pin!(future);
     loop {
         match task.poll(&mut future) {
             Poll::Ready(output) => return output,
@@ -60,7 +61,8 @@ fn asleep(future: Completion) -> Completion {
 
 #[test]
 fn streams_events_and_transfers_are_awaited_spinning_or_asleep() {
-    let ([a], event) = (streams(), device().new_event().unwrap());
+    let [a] = streams();
+    let event = device().new_event().unwrap();
     let mut x = Buffer::zeros(&a, 64).unwrap();
     for spin in [Duration::ZERO, Duration::MAX] {
         fill_after(&a, &mut x, 1, SLOW);
@@ -81,7 +83,8 @@ fn streams_events_and_transfers_are_awaited_spinning_or_asleep() {
 
 #[test]
 fn a_sleeping_future_is_woken_once_and_through_its_latest_waker() {
-    let ([a], [old, new]) = (streams(), [Task::new(), Task::new()]);
+    let [a] = streams();
+    let [old, new] = [Task::new(), Task::new()];
     let gate = Gate::close(&a);
     let mut future = a.finished().spin_for(Duration::ZERO);
     assert!(old.poll(&mut future).is_pending() && new.poll(&mut future).is_pending());
@@ -94,7 +97,8 @@ fn a_sleeping_future_is_woken_once_and_through_its_latest_waker() {
 
 #[test]
 fn a_future_waits_for_no_later_work_whichever_sleeps_first() {
-    let ([a, b], event) = (streams(), device().new_event().unwrap());
+    let [a, b] = streams();
+    let event = device().new_event().unwrap();
     let mut x = Buffer::zeros(&a, 1).unwrap();
     fill_after(&a, &mut x, 1, 5 * SLOW);
     event.record(&a).unwrap();
@@ -109,7 +113,8 @@ fn a_future_waits_for_no_later_work_whichever_sleeps_first() {
 
 #[test]
 fn a_future_keeps_to_the_recording_that_it_was_made_for() {
-    let ([a, b], event) = (streams(), device().new_event().unwrap());
+    let [a, b] = streams();
+    let event = device().new_event().unwrap();
     let gate = Gate::close(&a);
     event.record(&a).unwrap();
     let mut held = event.finished();
@@ -127,7 +132,8 @@ fn a_future_keeps_to_the_recording_that_it_was_made_for() {
 
 #[test]
 fn a_future_outlives_the_raw_handle_of_its_event() {
-    let ([a], event) = (streams(), device().new_event().unwrap());
+    let [a] = streams();
+    let event = device().new_event().unwrap();
     let gate = Gate::close(&a);
     event.record(&a).unwrap();
     let mut future = event.finished();
@@ -140,7 +146,8 @@ fn a_future_outlives_the_raw_handle_of_its_event() {
 
 #[test]
 fn an_event_that_a_graph_records_is_awaited() {
-    let ([a], event) = (streams(), device().new_timing_event().unwrap());
+    let [a] = streams();
+    let event = device().new_timing_event().unwrap();
     let mut x = Buffer::zeros(&a, 1).unwrap();
     let work = |s: &_| try_fill_after(s, &mut x, 1, SLOW).and_then(|()| event.record(s));
     let (graph, ()) = captured(&a, work).unwrap();
@@ -154,9 +161,10 @@ fn an_event_that_a_graph_records_is_awaited() {
 
 #[test]
 fn dropping_or_forgetting_a_future_leaves_the_work_alone() {
-    let ([a], task) = (streams(), Task::new());
-    let (mut x, mut host) =
-        (Buffer::zeros(&a, 64).unwrap(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let [a] = streams();
+    let task = Task::new();
+    let mut x = Buffer::zeros(&a, 64).unwrap();
+    let mut host = PinnedBuffer::zeros(&device(), 64).unwrap();
     host.write().unwrap().fill(9u32);
     let mut delay = Buffer::zeros(&a, 1).unwrap();
     fill_after(&a, &mut delay, 1, 5 * SLOW);
@@ -186,7 +194,8 @@ fn a_waker_may_use_the_device_or_panic() {
     }
     let [a] = streams();
     for _ in 0..2 {
-        let ((send, answer), gate) = (mpsc::channel(), Gate::close(&a));
+        let (send, answer) = mpsc::channel();
+        let gate = Gate::close(&a);
         let task = Task { waker: Arc::new(Inline(Some(send).into())).into(), ..Task::new() };
         let mut future = a.finished().spin_for(Duration::ZERO);
         assert!(task.poll(&mut future).is_pending());
@@ -217,7 +226,8 @@ fn ten_thousand_waits_are_in_flight_under_tokio() {
 
     let (report, polled) = mpsc::channel();
     let tasks = Vec::from_iter((0..WAITS).map(|number| {
-        let (stream, report) = (streams[number % 8].clone(), report.clone());
+        let stream = streams[number % 8].clone();
+        let report = report.clone();
         let future = if number % 3 == 0 {
             let event = device().new_event().unwrap();
             event.record(&stream).unwrap();
@@ -248,9 +258,12 @@ fn ten_thousand_waits_are_in_flight_under_tokio() {
 #[test]
 fn when_a_kernel_faults_every_future_gives_the_error() {
     isolate(&[], || {
-        let ([a], fault) = (streams(), module().kernel::<()>("fault").unwrap());
-        let (x, event) = (Buffer::<u32>::zeros(&a, 1).unwrap(), device().new_event().unwrap());
-        let (host, gate) = (PinnedBuffer::zeros(&device(), 1).unwrap(), Gate::close(&a));
+        let [a] = streams();
+        let fault = module().kernel::<()>("fault").unwrap();
+        let x = Buffer::<u32>::zeros(&a, 1).unwrap();
+        let event = device().new_event().unwrap();
+        let host = PinnedBuffer::zeros(&device(), 1).unwrap();
+        let gate = Gate::close(&a);
         // SAFETY: the kernel touches no memory.
         unsafe { fault.launch(&a, one_thread(), ()) }.unwrap();
         event.record(&a).unwrap();

@@ -72,7 +72,8 @@ fn the_parts_of_a_split_follow_earlier_work_and_not_each_other() {
 
 #[test]
 fn split_memory_is_freed_with_its_last_part_and_after_the_work_of_all() {
-    let ([a, b, c], pool) = (streams(), Pool::builder(&device()).limit(512).build().unwrap());
+    let [a, b, c] = streams();
+    let pool = Pool::builder(&device()).limit(512).build().unwrap();
     let mut first = Buffer::<u32>::uninit_in(&a, 64, pool.clone()).unwrap();
     let mut second = first.split_off(32).unwrap();
     fill_after(&a, &mut first, 1, 2 * SLOW);
@@ -152,7 +153,8 @@ fn halves_are_elements() {
 
 #[test]
 fn bytes_need_no_alignment_but_must_be_whole_elements() {
-    let ([a], file) = (streams(), [&[0][..], &7u32.to_ne_bytes(), &9u32.to_ne_bytes()].concat());
+    let [a] = streams();
+    let file = [&[0][..], &7u32.to_ne_bytes(), &9u32.to_ne_bytes()].concat();
     assert_eq!(Buffer::<u32>::from_bytes(&a, &file[1..]).unwrap().to_vec(&a).unwrap(), [7, 9]);
     assert!(Buffer::<u32>::from_bytes(&a, &[]).unwrap().is_empty());
     assert_fails(

@@ -34,7 +34,8 @@ fn is_allocated(address: u64) -> bool {
 
 /// Drops `thing` in a host callback, which then sends on the result.
 fn drop_in_a_callback(stream: &Stream, thing: impl Send + 'static) -> mpsc::Receiver<()> {
-    let (mut thing, (send, receive)) = (Some(thing), mpsc::channel());
+    let mut thing = Some(thing);
+    let (send, receive) = mpsc::channel();
     let callback = move || {
         drop(thing.take());
         let _ = send.send(());
@@ -94,7 +95,8 @@ fn a_program_that_never_waits_gets_its_memory_back_too() {
 
 #[test]
 fn allocating_keeps_up_with_what_callbacks_drop() {
-    let ([stream], counted) = (streams(), Counted::new(PinnedMemory::new(&device())));
+    let [stream] = streams();
+    let counted = Counted::new(PinnedMemory::new(&device()));
     for _ in 0..200 {
         let buffer = Buffer::<u8>::uninit_in(&stream, MIB, counted.clone()).unwrap();
         drop_in_a_callback(&stream, buffer).recv().unwrap();
@@ -113,10 +115,11 @@ fn freeing_does_not_stall_a_program_whose_stream_or_graph_waits_for_it() {
 
 /// Drops memory whose free would wait for the whole device, and changes the signal only afterwards.
 fn free_during(wait: fn(&Stream, &Signal)) {
-    let ([waiting, busy], signal) = (streams(), Signal::new(&device()).unwrap());
+    let [waiting, busy] = streams();
+    let signal = Signal::new(&device()).unwrap();
     let [pinned, another] = [(); 2].map(|()| PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap());
-    let (plain, mut x) =
-        (OwnedSlice::<u8>::uninit(&device(), MIB).unwrap(), Buffer::zeros(&busy, 1).unwrap());
+    let plain = OwnedSlice::<u8>::uninit(&device(), MIB).unwrap();
+    let mut x = Buffer::zeros(&busy, 1).unwrap();
     let addresses = [pinned.address(), another.address(), plain.address()];
     wait(&waiting, &signal);
     let (finish, finished) = mpsc::channel();
@@ -146,8 +149,10 @@ fn free_during(wait: fn(&Stream, &Signal)) {
 fn dropping_a_transfers_future_does_not_wait_for_its_copy() {
     fn check<B: DerefMut<Target = DeviceSlice<u32>>>(make: impl FnOnce(&Stream) -> B) {
         let [stream] = streams();
-        let (x, host) = (Buffer::zeros(&stream, 64).unwrap(), make(&stream));
-        let (address, gate) = (host.address(), Gate::close(&stream));
+        let x = Buffer::zeros(&stream, 64).unwrap();
+        let host = make(&stream);
+        let address = host.address();
+        let gate = Gate::close(&stream);
         {
             let mut future = pin!(Transfer::download(&stream, &x, host).unwrap().finished());
             assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
@@ -207,7 +212,8 @@ fn work_that_the_host_has_seen_finish_makes_no_other_stream_wait() {
         },
     ];
     for see_finish in ways {
-        let ([a, b], signal) = (streams(), Signal::new(&device()).unwrap());
+        let [a, b] = streams();
+        let signal = Signal::new(&device()).unwrap();
         let x = Buffer::from_slice_in(&a, &[7u32], pool()).unwrap();
         see_finish(&a);
         // The library would record an event before a wait of its own, so this one is raw.

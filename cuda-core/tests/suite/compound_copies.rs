@@ -23,7 +23,8 @@ fn expected(extent: [usize; 3], from: End, to: End, len: usize) -> Vec<u32> {
 
 #[test]
 fn boxes_land_where_they_should_in_every_kind_of_memory() {
-    let ([a, b], mut random) = (streams(), fastrand::Rng::with_seed(1));
+    let [a, b] = streams();
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20 {
         let extent = [(); 3].map(|()| random.usize(1..6));
         let [from, to] = [(); 2].map(|()| {
@@ -31,11 +32,12 @@ fn boxes_land_where_they_should_in_every_kind_of_memory() {
             (origin, [0, 1, 2].map(|axis| origin[axis] + extent[axis] + random.usize(..3)))
         });
         let region = Region::new(extent).source(from.0, from.1).target(to.0, to.1);
-        let (source, len) =
-            (counting(from.1.iter().product::<usize>() as u32), to.1.iter().product());
+        let source = counting(from.1.iter().product::<usize>() as u32);
+        let len = to.1.iter().product();
         let on_device = Buffer::from_slice(&a, &source).unwrap();
         let [mut near, mut up] = [(); 2].map(|()| Buffer::zeros(&a, len).unwrap());
-        let (mut pinned, mut plain) = (PinnedBuffer::zeros(&device(), len).unwrap(), vec![0; len]);
+        let mut pinned = PinnedBuffer::zeros(&device(), len).unwrap();
+        let mut plain = vec![0; len];
         near.copy_region(&b, &on_device, region).unwrap();
         pinned.copy_region(&b, &on_device, region).unwrap();
         scope(|scope| {
@@ -53,10 +55,11 @@ fn boxes_land_where_they_should_in_every_kind_of_memory() {
 
 #[test]
 fn a_column_is_copied_across_the_pools_chunks_and_from_a_slice_that_ends_with_it() {
-    let ([a], pitch) = (streams(), MIB);
+    let [a] = streams();
+    let pitch = MIB;
     let mut image = Buffer::<u32>::uninit(&a, 3 * pitch + 2).unwrap();
-    let (column, mut back) =
-        (Buffer::from_slice(&a, &[5, 6, 7, 8]).unwrap(), Buffer::zeros(&a, 4).unwrap());
+    let column = Buffer::from_slice(&a, &[5, 6, 7, 8]).unwrap();
+    let mut back = Buffer::zeros(&a, 4).unwrap();
     let work = |s: &Stream| {
         image.copy_region(s, &column, Region::new([1, 4]).target([1, 0], [pitch, 4]))?;
         back.copy_region(s, &image, Region::new([1, 4]).source([1, 0], [pitch, 4]))
@@ -85,14 +88,17 @@ fn a_box_that_does_not_fit_is_an_error() {
 
 #[test]
 fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
-    let ([a, b], pinned) = (streams(), PinnedBuffer::from_slice(&device(), &counting(8)).unwrap());
-    let (mut x, mut y) = (Buffer::uninit(&a, 64).unwrap(), Buffer::uninit(&a, 64).unwrap());
+    let [a, b] = streams();
+    let pinned = PinnedBuffer::from_slice(&device(), &counting(8)).unwrap();
+    let mut x = Buffer::uninit(&a, 64).unwrap();
+    let mut y = Buffer::uninit(&a, 64).unwrap();
     let mut bytes = Buffer::<u8>::zeros(&a, 8).unwrap();
     for (value, is_captured) in [(1, false), (2, true)] {
         bytes.fill(&a, 0).unwrap();
         fill_after(&a, &mut x, value, SLOW);
         let mut work = |s: &Stream| {
-            let (mut batch, source) = (Batch::new(), pinned.cast()?);
+            let mut batch = Batch::new();
+            let source = pinned.cast()?;
             batch.copy(&mut y, &x)?;
             batch.copy_parts(
                 &mut bytes,
@@ -115,11 +121,15 @@ fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
 
 #[test]
 fn a_batch_takes_lent_slices() {
-    let ([a], input, mut output) = (streams(), counting(4), [0; 4]);
-    let (x, mut y) = (Buffer::from_slice(&a, &[9; 4]).unwrap(), Buffer::uninit(&a, 4).unwrap());
+    let [a] = streams();
+    let input = counting(4);
+    let mut output = [0; 4];
+    let x = Buffer::from_slice(&a, &[9; 4]).unwrap();
+    let mut y = Buffer::uninit(&a, 4).unwrap();
     scope(|scope| {
-        let (input, mut output, mut batch) =
-            (scope.lend(&input), scope.lend_mut(&mut output), Batch::new());
+        let input = scope.lend(&input);
+        let mut output = scope.lend_mut(&mut output);
+        let mut batch = Batch::new();
         batch.copy(&mut y, &input)?;
         batch.copy(&mut output, &x)?;
         batch.queue(&a)
@@ -130,9 +140,10 @@ fn a_batch_takes_lent_slices() {
 
 #[test]
 fn a_bad_batch_copies_nothing() {
-    let ([a], module) = (streams(), module());
-    let (from, mut to) =
-        (Buffer::from_slice(&a, &[1u32; 4]).unwrap(), Buffer::zeros(&a, 4).unwrap());
+    let [a] = streams();
+    let module = module();
+    let from = Buffer::from_slice(&a, &[1u32; 4]).unwrap();
+    let mut to = Buffer::zeros(&a, 4).unwrap();
     for parts in [[(0, 0..1), (3, 0..2)], [(0, 0..1), (0, 3..5)], [(0, 0..1), (usize::MAX, 0..1)]] {
         let mut batch = Batch::new();
         assert_fails(batch.copy_parts(&mut to, &from, parts), ErrorKind::InvalidArgument, &[]);

@@ -61,7 +61,8 @@ fn zero_elements_are_no_ops() {
 
 #[test]
 fn a_size_that_overflows_is_an_error() {
-    let ([stream], len) = (streams(), (1 << 61) + 1);
+    let [stream] = streams();
+    let len = (1 << 61) + 1;
     let words = ["2305843009213693953", "u64"];
     assert_fails(Buffer::<u64>::zeros(&stream, len), ErrorKind::OutOfMemory, &words);
     assert_fails(OwnedSlice::<u64>::uninit(&device(), len), ErrorKind::OutOfMemory, &words);
@@ -100,7 +101,8 @@ fn a_view_that_does_not_fit_is_an_error() {
 
 /// Fills all but the ends of a buffer that starts `offset` bytes into an allocation.
 fn check_fill<T: Pod + PartialEq + Debug>(value: T, offset: usize) {
-    let ([stream], len) = (streams(), 1003);
+    let [stream] = streams();
+    let len = 1003;
     let mut bytes = Buffer::<u8>::zeros(&stream, offset + len * size_of::<T>()).unwrap();
     let mut values = bytes.slice_mut(offset..).unwrap().into_cast::<T>().unwrap();
     values.slice_mut(1..len - 1).unwrap().fill(&stream, value).unwrap();

@@ -47,7 +47,8 @@ fn every_listed_device_opens_with_those_properties() {
 
 #[test]
 fn every_open_shares_the_primary_context() {
-    let (first, mut primary) = (device(), ptr::null_mut());
+    let first = device();
+    let mut primary = ptr::null_mut();
     // SAFETY: the pointer is valid for a write, and the release matches the retain.
     unsafe {
         sys::cuDevicePrimaryCtxRetain(&mut primary, 0).unwrap();
@@ -80,7 +81,8 @@ fn a_thread_with_no_context_works_and_is_left_with_none() {
 #[test]
 fn a_foreign_context_stays_current() {
     isolate(&[], || {
-        let (_device, mut foreign) = (device(), ptr::null_mut());
+        let _device = device();
+        let mut foreign = ptr::null_mut();
         // SAFETY: the pointer is valid for a write, and there are no affinity parameters.
         unsafe { sys::cuCtxCreate_v3(&mut foreign, ptr::null_mut(), 0, 0, 0) }.unwrap();
         work();
@@ -91,7 +93,8 @@ fn a_foreign_context_stays_current() {
 #[test]
 fn a_foreign_capture_in_global_mode_goes_on() {
     isolate(&[], || {
-        let ([foreign], mut graph) = (streams(), ptr::null_mut());
+        let [foreign] = streams();
+        let mut graph = ptr::null_mut();
         let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
         device().make_current().unwrap();
         // SAFETY: the stream is live, and is not used until the capture ends.
@@ -151,7 +154,8 @@ fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
 #[test]
 fn default_streams_can_be_borrowed_and_outlived() {
     for handle in [sys::CU_STREAM_LEGACY.addr(), sys::CU_STREAM_PER_THREAD.addr()] {
-        let ([ours], owner) = (streams(), Arc::new(()));
+        let [ours] = streams();
+        let owner = Arc::new(());
         let mut values = Buffer::<u32>::zeros(&ours, 64).unwrap();
         let borrow = || {
             let raw = ptr::without_provenance_mut(handle);
@@ -169,7 +173,8 @@ fn default_streams_can_be_borrowed_and_outlived() {
 #[test]
 fn limits_are_read_and_set_but_not_during_a_capture() {
     cuda_sim::isolate(&[], || {
-        let (device, [stream]) = (device(), streams());
+        let device = device();
+        let [stream] = streams();
         for (limit, value) in [
             (Limit::StackBytes, 2048),
             (Limit::PrintfBytes, 32 << 20),
@@ -199,7 +204,8 @@ fn a_kernel_gets_the_heap_that_was_set_on_a_gpu() {
     let source = "__global__ void take(unsigned* got, size_t bytes) { void* p = malloc(bytes); *got = p != 0; free(p); }";
     cuda_sim::isolate(&[], || {
         device().set_limit(Limit::HeapBytes, 64 * MIB).unwrap();
-        let ([a], take) = (streams(), compiled::<(*mut u32, usize)>(source, "take"));
+        let [a] = streams();
+        let take = compiled::<(*mut u32, usize)>(source, "take");
         let mut got = cuda_core::Buffer::zeros(&a, 1).unwrap();
         for (bytes, expected) in [(32 * MIB, 1), (128 * MIB, 0)] {
             // SAFETY: the kernel writes one value.
@@ -217,7 +223,8 @@ fn a_kernel_gets_the_heap_that_was_set_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn nvml_opens_the_same_device_by_its_uuid_on_a_gpu() {
-    let (device, nvml) = (device(), nvml_wrapper::Nvml::init().unwrap());
+    let device = device();
+    let nvml = nvml_wrapper::Nvml::init().unwrap();
     let same = nvml.device_by_uuid(device.properties().uuid_text()).unwrap();
     assert_eq!(same.name().unwrap(), device.properties().name);
 }

@@ -13,7 +13,8 @@ fn timing_events() -> [Event; 2] {
 
 #[test]
 fn elapsed_time_spans_the_work_between_two_events() {
-    let ([stream], [start, end]) = (streams(), timing_events());
+    let [stream] = streams();
+    let [start, end] = timing_events();
     let mut values = Buffer::uninit(&stream, 1).unwrap();
     start.record(&stream).unwrap();
     fill_after(&stream, &mut values, 1, SLOW);
@@ -26,7 +27,8 @@ fn elapsed_time_spans_the_work_between_two_events() {
 
 #[test]
 fn elapsed_time_has_three_distinct_errors() {
-    let ([stream], [start, end]) = (streams(), timing_events());
+    let [stream] = streams();
+    let [start, end] = timing_events();
     let plain = device().new_event().unwrap();
     start.record(&stream).unwrap();
     plain.record(&stream).unwrap();
@@ -44,7 +46,8 @@ fn elapsed_time_has_three_distinct_errors() {
 
 #[test]
 fn an_event_that_was_never_recorded_cannot_be_waited_for() {
-    let ([stream], event) = (streams(), device().new_event().unwrap());
+    let [stream] = streams();
+    let event = device().new_event().unwrap();
     assert_fails(stream.wait(&event), ErrorKind::NotRecorded, &[]);
     assert_fails(event.synchronize(), ErrorKind::NotRecorded, &[]);
     assert_fails(event.is_done(), ErrorKind::NotRecorded, &[]);
@@ -52,7 +55,8 @@ fn an_event_that_was_never_recorded_cannot_be_waited_for() {
 
 #[test]
 fn a_stream_waits_for_an_event() {
-    let ([a, b], event) = (streams(), device().new_event().unwrap());
+    let [a, b] = streams();
+    let event = device().new_event().unwrap();
     let gate = Gate::close(&a);
     event.record(&a).unwrap();
     // SAFETY: the handle was given up.

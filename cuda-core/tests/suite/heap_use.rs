@@ -59,7 +59,8 @@ fn a_launch_allocates_nothing() {
 
 #[test]
 fn a_miss_in_a_full_pool_allocates_nothing() {
-    let ([stream], pool) = (streams(), Pool::builder(&device()).limit(4 << 20).build().unwrap());
+    let [stream] = streams();
+    let pool = Pool::builder(&device()).limit(4 << 20).build().unwrap();
     let take = || Buffer::<u8>::uninit_in(&stream, 4096, pool.clone()).ok();
     let mut blocks = Vec::from_iter(std::iter::from_fn(take));
     blocks.retain(|block| block.address() % 8192 == 0);
@@ -91,7 +92,8 @@ fn a_pool_does_not_grow_as_streams_come_and_go() {
 /// A search of the graph allocates for each node that it visits, so the bytes stand for its time.
 #[test]
 fn adding_and_removing_a_node_costs_no_more_in_a_large_or_an_old_graph() {
-    let ([a], mut graph) = (streams(), Graph::new(&device()).unwrap());
+    let [a] = streams();
+    let mut graph = Graph::new(&device()).unwrap();
     let [mut x, mut weights] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 1).unwrap());
     graph.add(Task::fill(&mut weights, 1).unwrap(), &[]).unwrap();
     let mut cost_of_adding = |count: usize, removes: bool| {
@@ -125,7 +127,8 @@ fn heap_bytes() -> usize {
 #[ignore = "needs a driver with a heap of its own: a GPU's, or libcuda_sim.so"]
 fn ten_thousand_rounds_of_capture_replay_and_drop_leave_memory_flat() {
     cuda_sim::isolate(&[], || {
-        let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+        let [a, b] = streams();
+        let mut steps = Steps::new(&device());
         let mut sum = Buffer::zeros(&a, 4).unwrap();
         let mut work = |s: &Stream| {
             b.follow(s)?;

@@ -12,7 +12,8 @@ use crate::fixture::*;
 
 #[test]
 fn a_registered_vector_is_used_in_place_and_comes_back_after_its_work() {
-    let ([a], values) = (streams(), counting(1000));
+    let [a] = streams();
+    let values = counting(1000);
     let address = values.as_ptr();
     let mut x = Registered::new(&device(), values).unwrap();
     let _neighbour = Registered::new(&device(), counting(3)).unwrap();
@@ -27,7 +28,8 @@ fn a_registered_vector_is_used_in_place_and_comes_back_after_its_work() {
 
 #[test]
 fn a_graph_keeps_a_vector_registered() {
-    let ([a], mut x) = (streams(), Registered::new(&device(), vec![1; 64]).unwrap());
+    let [a] = streams();
+    let mut x = Registered::new(&device(), vec![1; 64]).unwrap();
     let (graph, ()) = captured(&a, |s| add(s, &mut x, 1)).unwrap();
     let rejected = x.into_vec().unwrap_err();
     assert!(rejected.to_string().contains("graph"));
@@ -38,7 +40,8 @@ fn a_graph_keeps_a_vector_registered() {
 
 #[test]
 fn large_pinned_buffers_are_zeroed_and_reached_by_kernels() {
-    let ([a], len) = (streams(), 3 * MIB + 1);
+    let [a] = streams();
+    let len = 3 * MIB + 1;
     let mut x = PinnedBuffer::<u32>::zeros(&device(), len).unwrap();
     add(&a, &mut x.slice_mut(len - 64..).unwrap(), 1).unwrap();
     assert!(*x.read().unwrap() == [vec![0; len - 64], vec![1; 64]].concat());
@@ -47,9 +50,10 @@ fn large_pinned_buffers_are_zeroed_and_reached_by_kernels() {
 
 #[test]
 fn a_scope_overlaps_copies_with_slices_that_are_pinned() {
-    let ([a], mut pinned) =
-        (streams(), PinnedBuffer::from_slice(&device(), &counting(128)).unwrap());
-    let (mut x, mut guard) = (Buffer::uninit(&a, 64).unwrap(), pinned.write().unwrap());
+    let [a] = streams();
+    let mut pinned = PinnedBuffer::from_slice(&device(), &counting(128)).unwrap();
+    let mut x = Buffer::uninit(&a, 64).unwrap();
+    let mut guard = pinned.write().unwrap();
     let (input, output) = guard.split_at_mut(64);
     scope(|scope| {
         let gate = Gate::close(&a);
@@ -64,8 +68,10 @@ fn a_scope_overlaps_copies_with_slices_that_are_pinned() {
 
 #[test]
 fn a_scope_waits_however_it_ends() {
-    let ([a], mut pinned) = (streams(), PinnedBuffer::zeros(&device(), 64).unwrap());
-    let (mut x, mut output) = (Buffer::uninit(&a, 64).unwrap(), pinned.write().unwrap());
+    let [a] = streams();
+    let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
+    let mut x = Buffer::uninit(&a, 64).unwrap();
+    let mut output = pinned.write().unwrap();
     let endings: [fn() -> Result<()>; 3] = [
         || Ok(()),
         || Err(cuda_core::Error::out_of_memory(1)),
@@ -86,14 +92,16 @@ fn a_scope_waits_however_it_ends() {
 
 #[test]
 fn no_scope_opens_where_it_could_not_wait() {
-    let ([a], (report, outcome)) = (streams(), std::sync::mpsc::channel());
+    let [a] = streams();
+    let (report, outcome) = std::sync::mpsc::channel();
     a.host_callback(move || report.send(scope(|_| Ok(()))).unwrap()).unwrap();
     assert_fails(outcome.recv().unwrap(), ErrorKind::Forbidden, &["callback"]);
 }
 
 #[test]
 fn a_lent_slice_is_ordered_between_streams() {
-    let ([a, b], mut relay) = (streams(), [0; 64]);
+    let [a, b] = streams();
+    let mut relay = [0; 64];
     let [mut x, mut y] = [(); 2].map(|()| Buffer::uninit(&a, 64).unwrap());
     fill_after(&a, &mut x, 4, SLOW);
     scope(|scope| {
@@ -106,7 +114,8 @@ fn a_lent_slice_is_ordered_between_streams() {
 
 #[test]
 fn no_graph_and_no_kernel_gets_pageable_memory() {
-    let ([a], mut values) = (streams(), [0; 64]);
+    let [a] = streams();
+    let mut values = [0; 64];
     let mut x = Buffer::<u32>::zeros(&a, 64).unwrap();
     let owned = Buffer::zeros_in(&a, 64, PageableMemory::new()).unwrap();
     let lent = captured(&a, |s| scope(|scope| x.copy_from(s, &scope.lend(&values))));
@@ -118,7 +127,8 @@ fn no_graph_and_no_kernel_gets_pageable_memory() {
 
 #[test]
 fn a_copy_within_the_host_waits_for_queued_work() {
-    let ([a, b], mut pinned) = (streams(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let [a, b] = streams();
+    let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let mut pageable = Buffer::uninit_in(&b, 64, PageableMemory::new()).unwrap();
     fill_after(&a, &mut pinned, 1, SLOW);
     pageable.copy_from(&b, &pinned).unwrap();
@@ -128,9 +138,10 @@ fn a_copy_within_the_host_waits_for_queued_work() {
 
 #[test]
 fn a_transfer_gives_its_buffer_back_when_it_is_done() {
-    let ([a], input) = (streams(), PinnedBuffer::from_slice(&device(), &counting(64)).unwrap());
-    let (mut x, output) =
-        (Buffer::uninit(&a, 64).unwrap(), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let [a] = streams();
+    let input = PinnedBuffer::from_slice(&device(), &counting(64)).unwrap();
+    let mut x = Buffer::uninit(&a, 64).unwrap();
+    let output = PinnedBuffer::zeros(&device(), 64).unwrap();
     let gate = Gate::close(&a);
     let up = Transfer::upload(&a, input, &mut x).unwrap();
     let down = Transfer::download(&a, &x, output).unwrap();
@@ -143,7 +154,8 @@ fn a_transfer_gives_its_buffer_back_when_it_is_done() {
 
 #[test]
 fn a_transfer_that_cannot_start_loses_nothing() {
-    let ([a], input) = (streams(), PinnedBuffer::from_slice(&device(), &[1, 2]).unwrap());
+    let [a] = streams();
+    let input = PinnedBuffer::from_slice(&device(), &[1, 2]).unwrap();
     let mut x = Buffer::uninit(&a, 3).unwrap();
     let rejected = Transfer::upload(&a, input, &mut x).unwrap_err();
     assert_eq!(rejected.error().kind(), ErrorKind::InvalidArgument);

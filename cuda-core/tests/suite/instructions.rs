@@ -58,7 +58,8 @@ fn operand(kind: char, thread: usize, position: usize) -> u64 {
         if edge % 2 == 0 { size } else { !size }
     };
     let real = |bits: u32, digits: u32, encode: fn(f64) -> u64| {
-        let (sign, normal) = (1u64 << (bits - 1), 1u64 << (digits - 1));
+        let sign = 1u64 << (bits - 1);
+        let normal = 1u64 << (digits - 1);
         let infinity = sign - normal;
         match edge.map(|edge| (edge / 2, edge as u64 % 2 * sign)) {
             Some((at @ ..8, sign)) => {
@@ -147,8 +148,8 @@ fn every_instruction_computes_what_a_gpu_did() {
     let operands = (0..THREADS)
         .flat_map(|thread| KINDS.map(|(kind, _)| [0, 1, 2].map(|at| operand(kind, thread, at))));
     let operands = Buffer::from_slice(&stream, Vec::from_iter(operands).as_flattened()).unwrap();
-    let (mut changed, mut values) =
-        (String::new(), env::var_os("INSTRUCTION_VALUES").map(|file| (file, String::new())));
+    let mut changed = String::new();
+    let mut values = env::var_os("INSTRUCTION_VALUES").map(|file| (file, String::new()));
     for line in include_str!("instructions.txt").lines() {
         let (recorded, pattern) = line.split_once(' ').unwrap();
         let forms = forms(pattern);

@@ -9,7 +9,8 @@ use crate::fixture::*;
 
 #[test]
 fn a_signature_that_does_not_fit_names_the_parameter() {
-    let (module, kind) = (module(), ErrorKind::TypeMismatch);
+    let module = module();
+    let kind = ErrorKind::TypeMismatch;
     let too_wide = module.kernel::<(*mut f64, i8, f64, i16, bool, f64, *const i32)>("mixed");
     assert_fails(too_wide, kind, &["`mixed`", "parameter 6 has 4 bytes", "`f64` has 8"]);
     let too_few = module.kernel::<(*mut u32, u32)>("add");

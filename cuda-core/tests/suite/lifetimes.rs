@@ -13,8 +13,10 @@ use crate::fixture::*;
 
 /// One of everything, with work queued on it.
 fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
-    let (device, module) = (stream.device(), module());
-    let (pool, event) = (Pool::new(device).unwrap(), device.new_event().unwrap());
+    let device = stream.device();
+    let module = module();
+    let pool = Pool::new(device).unwrap();
+    let event = device.new_event().unwrap();
     let mut pooled = Buffer::<u32>::zeros_in(stream, 64, pool.clone()).unwrap();
     let mut plain = OwnedSlice::uninit(device, 64).unwrap();
     let mut pinned = PinnedBuffer::zeros(device, 64).unwrap();
@@ -65,9 +67,12 @@ fn everything_drops_in_any_order_on_another_thread() {
 #[test]
 fn in_a_callback_calls_fail_and_drops_are_deferred() {
     isolate(&[], || {
-        let ([stream], pool, (send, receive)) = (streams(), pool(), mpsc::channel());
+        let [stream] = streams();
+        let pool = pool();
+        let (send, receive) = mpsc::channel();
         let buffer = Buffer::<u32>::zeros_in(&stream, 64, pool.clone()).unwrap();
-        let (things, inner) = (everything(&streams::<1>()[0]), stream.clone());
+        let things = everything(&streams::<1>()[0]);
+        let inner = stream.clone();
         let mut owned = Some((buffer, things));
         let callback = move || {
             let (buffer, things) = owned.take().unwrap();
@@ -88,7 +93,8 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
 
 #[test]
 fn a_panic_stays_in_its_callback() {
-    let ([stream], (send, receive)) = (streams(), mpsc::channel());
+    let [stream] = streams();
+    let (send, receive) = mpsc::channel();
     stream.host_callback(|| panic!("on purpose")).unwrap();
     stream.host_callback(move || send.send("later").unwrap()).unwrap();
     assert_eq!(receive.recv(), Ok("later"));
@@ -119,7 +125,8 @@ fn what_outlives_main_exits_cleanly() {
 fn in_a_forked_child_calls_fail_and_drops_leak() {
     isolate(&[], || {
         let [stream] = streams();
-        let (things, mut status) = (everything(&stream), -1);
+        let things = everything(&stream);
+        let mut status = -1;
         // SAFETY: the child only uses this library and the allocator, and then leaves at once.
         unsafe {
             let child = libc::fork();
@@ -157,8 +164,10 @@ fn a_fork_after_another_library_has_started_cuda_is_named_as_the_cause() {
 #[test]
 fn after_a_kernel_faults_errors_say_so_and_everything_drops() {
     isolate(&[], || {
-        let ([stream], (send, receive)) = (streams(), mpsc::channel());
-        let (things, fault) = (everything(&stream), module().kernel::<()>("fault").unwrap());
+        let [stream] = streams();
+        let (send, receive) = mpsc::channel();
+        let things = everything(&stream);
+        let fault = module().kernel::<()>("fault").unwrap();
         let mut x = Buffer::uninit(&stream, 1).unwrap();
         fill_after(&stream, &mut x, 1, 10 * SLOW);
         device().check_alive().unwrap();

@@ -16,7 +16,9 @@ fn managed(stream: &Stream, len: usize) -> Buffer<u32> {
 }
 
 fn ask(memory: &DeviceSlice<u32>, which: Attribute) -> i32 {
-    let (mut answer, address, bytes) = (0, memory.address(), memory.byte_len());
+    let mut answer = 0;
+    let address = memory.address();
+    let bytes = memory.byte_len();
     device().synchronize().and_then(|()| device().make_current()).unwrap();
     // SAFETY: the range is managed, and there is room for one number.
     unsafe { sys::cuMemRangeGetAttribute((&raw mut answer).cast(), 4, which, address, bytes) }
@@ -26,13 +28,12 @@ fn ask(memory: &DeviceSlice<u32>, which: Attribute) -> i32 {
 
 #[test]
 fn each_advice_reaches_the_driver() {
-    let ([a], here) = (streams(), Location::Device(device()));
+    let [a] = streams();
+    let here = Location::Device(device());
     let x = managed(&a, MIB);
-    let (mostly, preferred, accessed) = (
-        Attribute::CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY,
-        Attribute::CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION,
-        Attribute::CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY,
-    );
+    let mostly = Attribute::CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY;
+    let preferred = Attribute::CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION;
+    let accessed = Attribute::CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY;
     for (advice, which, answer) in [
         (Advice::ReadMostly, mostly, 1),
         (Advice::NotReadMostly, mostly, 0),
@@ -50,7 +51,8 @@ fn each_advice_reaches_the_driver() {
 
 #[test]
 fn a_prefetch_moves_pages_and_keeps_values() {
-    let ([a, b], last) = (streams(), Attribute::CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION);
+    let [a, b] = streams();
+    let last = Attribute::CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION;
     let mut x = managed(&a, 4096);
     for (value, location, answer) in [(1, Location::Device(device()), 0), (2, Location::Host, HOST)]
     {
@@ -75,7 +77,8 @@ fn a_prefetch_moves_pages_and_keeps_values() {
 
 #[test]
 fn a_discard_spares_the_bytes_beside_it() {
-    let ([a], len) = (streams(), 2 * MIB);
+    let [a] = streams();
+    let len = 2 * MIB;
     let mut x = managed(&a, len);
     x.fill(&a, 1).unwrap();
     for range in [3..len - 3, 1..2] {

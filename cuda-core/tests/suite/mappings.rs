@@ -102,7 +102,8 @@ fn bytes(size: usize, seed: usize) -> Vec<u8> {
 
 /// Calls `check` with every kind of memory at every size, and reports all that fail.
 fn sweep(sizes: &[usize], mut check: impl FnMut(&Stream, &mut DeviceSlice<u8>) -> Result<()>) {
-    let ([stream], mut failures) = (streams(), Vec::new());
+    let [stream] = streams();
+    let mut failures = Vec::new();
     for (name, mut memory) in every_kind(&stream).unwrap() {
         for &size in sizes {
             let range = across_a_page(&memory, size);
@@ -137,7 +138,8 @@ fn pitched(stream: &Stream, to: &mut DeviceSlice<u8>, from: &DeviceSlice<u8>) ->
 }
 
 fn batched(stream: &Stream, to: &mut DeviceSlice<u8>, from: &DeviceSlice<u8>) -> Result<()> {
-    let (mut batch, len) = (Batch::new(), from.len());
+    let mut batch = Batch::new();
+    let len = from.len();
     batch.copy_parts(to, from, [(0, 0..4), (4, 4..len)])?;
     batch.queue(stream)
 }
@@ -150,7 +152,9 @@ fn as_a_node(stream: &Stream, task: Task) -> Result<()> {
 
 #[test]
 fn many_small_uploads_fill_a_pool_and_a_vector() {
-    let ([stream], pool, values) = (streams(), pool(), counting(10_000));
+    let [stream] = streams();
+    let pool = pool();
+    let values = counting(10_000);
     let upload = |_| Buffer::from_slice_in(&stream, &values, pool.clone()).unwrap();
     let buffers = Vec::from_iter((0..2000).map(upload));
     let mut vector = VirtualVec::new(&device(), 1 << 28).unwrap();
@@ -186,7 +190,8 @@ fn slices_go_up_and_down_with_and_without_a_current_context() {
 
 #[test]
 fn copies_go_to_and_from_every_other_place() {
-    let ([stream], mut seed) = (streams(), 0);
+    let [stream] = streams();
+    let mut seed = 0;
     let mut others = every_kind(&stream).unwrap();
     others.retain(|(name, _)| {
         ["a pool", "a vector on the host", "plain memory", "pinned memory"].contains(name)
@@ -206,7 +211,8 @@ fn copies_go_to_and_from_every_other_place() {
                 expect(stream, &other, &values, &format!("{way} copies with {name}"))?;
             }
             seed += 1;
-            let (values, mut back) = (bytes(memory.len(), seed), vec![0; memory.len()]);
+            let values = bytes(memory.len(), seed);
+            let mut back = vec![0; memory.len()];
             scope(|scope| {
                 copy(stream, memory, &scope.lend(&values))?;
                 copy(stream, &mut scope.lend_mut(&mut back), memory)
@@ -234,13 +240,15 @@ fn fills_of_every_width_work() {
 
 #[test]
 fn tasks_captures_and_steps_fill_copy_and_launch() {
-    let (mut steps, mut seed) = (Steps::new(&device()), 0);
+    let mut steps = Steps::new(&device());
+    let mut seed = 0;
     sweep(&SIZES[..5], |stream, memory| {
         if memory.kind() == MemoryKind::Pageable {
             return Ok(());
         }
         seed += 1;
-        let (len, values) = (memory.len(), bytes(memory.len(), seed));
+        let len = memory.len();
+        let values = bytes(memory.len(), seed);
         as_a_node(stream, Task::fill(memory, 1)?)?;
         expect(stream, memory, &[1].repeat(len), "a fill task")?;
         let mut other = Buffer::from_slice(stream, &values)?;
@@ -278,10 +286,12 @@ fn arrays_and_textures_take_every_kind_on_a_gpu() {
             unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
             if (i < n) to[i] = tex1Dfetch<unsigned char>(from, i);
         }"#;
-    let (fetch, mut seed) = (compiled::<(Texture, *mut u8, u32)>(FETCH, "fetch"), 0);
+    let fetch = compiled::<(Texture, *mut u8, u32)>(FETCH, "fetch");
+    let mut seed = 0;
     sweep(&[1024, 40_960, MIB], |stream, memory| {
         seed += 1;
-        let (len, values) = (memory.len(), bytes(memory.len(), seed));
+        let len = memory.len();
+        let values = bytes(memory.len(), seed);
         let mut array = Array::<u8>::uninit(&device(), [512, len / 512])?;
         memory.copy_from_slice(stream, &values)?;
         array.copy_from(stream, memory)?;
@@ -306,7 +316,8 @@ fn every_buffer_is_aligned_for_a_texture() {
     let four = |stream: &Stream| {
         (0..4).map(|_| Buffer::<u8>::uninit(stream, 4120)).collect::<Result<Vec<_>>>()
     };
-    let (pooled, stepped) = (four(&stream), Steps::new(&device()).run(&stream, four));
+    let pooled = four(&stream);
+    let stepped = Steps::new(&device()).run(&stream, four);
     for buffer in pooled.unwrap().iter().chain(&stepped.unwrap()) {
         assert_eq!(buffer.address() % 512, 0, "{buffer:?}");
     }

@@ -58,7 +58,8 @@ fn malformed_ptx_gives_the_log() {
 
 #[test]
 fn a_global_must_have_the_size_asked_for() {
-    let ([stream], module) = (streams(), module());
+    let [stream] = streams();
+    let module = module();
     let whole = module.global::<[u32; 4]>("constants").unwrap();
     assert_eq!(whole.to_vec(&stream).unwrap(), [[1, 2, 3, 4]]);
     assert_eq!(whole.cast::<u32>().unwrap().to_vec(&stream).unwrap(), [1, 2, 3, 4]);
@@ -73,7 +74,8 @@ fn a_global_must_have_the_size_asked_for() {
 
 #[test]
 fn a_global_frees_nothing_and_keeps_its_module() {
-    let ([stream], module) = (streams(), module());
+    let [stream] = streams();
+    let module = module();
     module.global::<[u32]>("constants").unwrap().fill(&stream, 8).unwrap();
     let mut constants = module.global::<[u32]>("constants").unwrap();
     drop(module);
@@ -83,7 +85,8 @@ fn a_global_frees_nothing_and_keeps_its_module() {
 
 #[test]
 fn two_handles_to_one_global_cannot_overlap_in_a_copy() {
-    let ([stream], module) = (streams(), module());
+    let [stream] = streams();
+    let module = module();
     let [mut one, other] = [(); 2].map(|()| module.global::<[u32]>("constants").unwrap());
     let copied = one.slice_mut(..2).unwrap().copy_from(&stream, &other.slice(1..3).unwrap());
     assert_fails(copied, ErrorKind::InvalidArgument, &["overlaps"]);
@@ -91,7 +94,8 @@ fn two_handles_to_one_global_cannot_overlap_in_a_copy() {
 
 #[test]
 fn launches_and_writes_to_a_global_wait_for_each_other() {
-    let ([a, b], module) = (streams(), module());
+    let [a, b] = streams();
+    let module = module();
     let read = module.kernel::<(*mut u32, u32)>("read_constants").unwrap();
     let mut constants = module.global::<[u32]>("constants").unwrap();
     let [mut delay, mut seen] = [(); 2].map(|()| Buffer::zeros(&b, 4).unwrap());
@@ -106,7 +110,8 @@ fn launches_and_writes_to_a_global_wait_for_each_other() {
 
 #[test]
 fn a_kernel_can_be_declared_to_write_a_global() {
-    let ([a, b], module) = (streams(), module());
+    let [a, b] = streams();
+    let module = module();
     let count = module.kernel::<(u32,)>("count").unwrap();
     let mut counter = module.global::<u32>("counter").unwrap();
     let launch = Launch::new(Grid::new([2], [32])).writes(&mut counter);
@@ -117,7 +122,8 @@ fn a_kernel_can_be_declared_to_write_a_global() {
 
 /// Loads `bytes` from a file, and returns what its kernel `set` writes.
 fn run_from_file(bytes: &[u8]) -> cuda_core::Result<i32> {
-    let ([stream], file) = (streams(), tempfile::NamedTempFile::new()?);
+    let [stream] = streams();
+    let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     // SAFETY: the bytes are a compiler's, or the start of them.
     let set = Module::load(&device(), &unsafe { Image::from_file(&file) }?)?
@@ -130,10 +136,8 @@ fn run_from_file(bytes: &[u8]) -> cuda_core::Result<i32> {
 
 /// As PTX, a cubin and a fatbin.
 fn images() -> [Vec<u8>; 3] {
-    let (program, arch) = (
-        Program::new(include_str!("../../../cuda-nvrtc/tests/compile/nvcc/set.cu")),
-        device().arch(),
-    );
+    let program = Program::new(include_str!("../../../cuda-nvrtc/tests/compile/nvcc/set.cu"));
+    let arch = device().arch();
     let fatbin = include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/set.fatbin");
     let [ptx, cubin] = [program.to_ptx(arch), program.to_cubin(arch)].map(Result::unwrap);
     [ptx.as_bytes(), cubin.as_bytes(), fatbin].map(Vec::from)

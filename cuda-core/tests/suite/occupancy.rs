@@ -53,7 +53,8 @@ fn bounded() -> Kernel<(*mut u32, u32)> {
 
 #[test]
 fn attributes_are_read_and_set() {
-    let (kernel, device) = (bounded(), device());
+    let kernel = bounded();
+    let device = device();
     let first = kernel.attributes().unwrap();
     assert_eq!((first.max_threads_per_block, first.static_shared_bytes), (384, 1024));
     assert_eq!(
@@ -77,10 +78,13 @@ fn attributes_are_read_and_set() {
 
 #[test]
 fn a_grid_chosen_by_occupancy_fills_the_device_and_runs() {
-    let ([a], kernel, sms) = (streams(), bounded(), device().properties().sm_count);
+    let [a] = streams();
+    let kernel = bounded();
+    let sms = device().properties().sm_count;
     for bytes_per_thread in [0, 200, 7000] {
         let grid = kernel.best_grid(|threads| threads * bytes_per_thread).unwrap();
-        let ([blocks, ..], [threads, ..]) = (grid.blocks(), grid.threads());
+        let [blocks, ..] = grid.blocks();
+        let [threads, ..] = grid.threads();
         let launch = || Launch::new(grid).shared_bytes(threads * bytes_per_thread);
         assert_eq!(kernel.resident_blocks(&a, launch()).unwrap(), blocks);
         let running = |threads| {
@@ -115,14 +119,17 @@ fn spare_shared_memory_is_the_most_that_keeps_the_blocks() {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_best_grid_is_the_drivers_on_a_gpu() {
-    let (kernel, mut blocks, mut threads) = (bounded(), 0, 0);
+    let kernel = bounded();
+    let mut blocks = 0;
+    let mut threads = 0;
     let attributes = kernel.attributes().unwrap();
     assert!((1..=255).contains(&attributes.registers), "{attributes:?}");
     assert_eq!((attributes.constant_bytes, attributes.local_bytes), (256, 0));
     device().make_current().unwrap();
     for bytes in [0, 20_000, 100_000] {
         let grid = kernel.best_grid(|_| bytes).unwrap();
-        let (raw, bytes) = (kernel.as_raw(), bytes as usize);
+        let raw = kernel.as_raw();
+        let bytes = bytes as usize;
         // SAFETY: the kernel is live, and the pointers are valid for writes.
         unsafe {
             sys::cuOccupancyMaxPotentialBlockSize(&mut blocks, &mut threads, raw, None, bytes, 0)
@@ -147,7 +154,8 @@ fn blocks<'a>(count: u32) -> Launch<'a> {
 #[test]
 #[ignore = "needs a GPU"]
 fn clusters_share_memory_on_a_gpu() {
-    let (free, pairs) = (compiled(MEETING, "in_cluster"), compiled(MEETING, "in_pairs"));
+    let free = compiled(MEETING, "in_cluster");
+    let pairs = compiled(MEETING, "in_pairs");
     assert_eq!(meet(&free, blocks(8).blocks_per_cluster([2])).unwrap(), [3; 8]);
     assert_eq!(meet(&free, blocks(32).blocks_per_cluster([16])).unwrap(), [136; 32]);
     assert_fails(meet(&free, blocks(64).blocks_per_cluster([64])), INVALID, &["at most 16"]);
@@ -161,7 +169,8 @@ fn clusters_share_memory_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_largest_cooperative_grid_meets_with_all_other_options_on_a_gpu() {
-    let ([a], kernel) = (streams(), compiled(MEETING, "in_grid"));
+    let [a] = streams();
+    let kernel = compiled(MEETING, "in_grid");
     let table = Buffer::<u32>::zeros(&a, 1024).unwrap();
     for (cluster, each) in [(1, 1), (4, 10)] {
         let launch = |count| {

@@ -153,10 +153,12 @@ fn threads_can_write_the_parts_of_one_buffer_on_their_own_streams() {
 
 #[test]
 fn a_write_waits_for_hundreds_of_readers() {
-    let ([writer, held], readers) = (streams(), streams::<300>());
+    let [writer, held] = streams();
+    let readers = streams::<300>();
     let mut x = Buffer::<u32>::from_slice(&writer, &[1; 4]).unwrap();
     let mut copies = readers.each_ref().map(|reader| Buffer::<u32>::uninit(reader, 4).unwrap());
-    let (gate, opened) = (Gate::close(&held), device().new_event().unwrap());
+    let gate = Gate::close(&held);
+    let opened = device().new_event().unwrap();
     opened.record(&held).unwrap();
     for (reader, copy) in readers.iter().zip(&mut copies) {
         reader.wait(&opened).and_then(|()| copy.copy_from(reader, &x)).unwrap();

@@ -46,11 +46,14 @@ fn three() -> [Partition; 3] {
 
 #[test]
 fn partitions_stay_apart_and_cover_the_device() {
-    let (partitions, probe, all) = (three(), Probe::new(), device().properties().sm_count);
+    let partitions = three();
+    let probe = Probe::new();
+    let all = device().properties().sm_count;
     assert!(partitions[0].sm_count() >= all / 8 && partitions[1].sm_count() >= all / 4);
     assert_eq!(partitions, three());
 
-    let (mut taken, [whole]) = (BTreeSet::new(), streams());
+    let mut taken = BTreeSet::new();
+    let [whole] = streams();
     for partition in &partitions {
         let stream = partition.new_stream_with_priority(-1).unwrap();
         assert_eq!((stream.partition(), stream.priority().unwrap()), (Some(partition), -1));
@@ -66,7 +69,8 @@ fn partitions_stay_apart_and_cover_the_device() {
 
 #[test]
 fn memory_is_ordered_between_partitions() {
-    let ([whole], [a, b, _]) = (streams(), three().map(|part| part.new_stream().unwrap()));
+    let [whole] = streams();
+    let [a, b, _] = three().map(|part| part.new_stream().unwrap());
     let [mut x, mut y] = [&a, &b].map(|stream| Buffer::zeros(stream, 64).unwrap());
     fill_after(&a, &mut x, 6, 2 * SLOW);
     copy_after(&b, &x, &mut y, SLOW);
@@ -76,8 +80,10 @@ fn memory_is_ordered_between_partitions() {
 
 #[test]
 fn graphs_keep_the_sms_that_they_were_captured_on() {
-    let ([whole], [a, b, _]) = (streams(), three().map(|part| part.new_stream().unwrap()));
-    let (probe, mut steps) = (Probe::new(), Steps::new(&device()));
+    let [whole] = streams();
+    let [a, b, _] = three().map(|part| part.new_stream().unwrap());
+    let probe = Probe::new();
+    let mut steps = Steps::new(&device());
     for stream in [&whole, &a, &b, &a, &whole] {
         let eager = seen(stream, |sms| probe.launch(stream, sms));
         let stepped = seen(stream, |sms| steps.run(stream, |s| probe.launch(s, sms)));
@@ -101,7 +107,8 @@ fn graphs_keep_the_sms_that_they_were_captured_on() {
 
 #[test]
 fn a_split_that_cannot_be_made_is_refused() {
-    let (device, kind) = (device(), ErrorKind::InvalidArgument);
+    let device = device();
+    let kind = ErrorKind::InvalidArgument;
     let all = device.properties().sm_count;
     assert_fails(device.partition(&[0]), kind, &["at least one"]);
     for counts in [&[all + 1][..], &[all, 1], &[u32::MAX], &[1; 200]] {
@@ -115,7 +122,8 @@ fn a_split_that_cannot_be_made_is_refused() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cooperative_grids_and_clusters_fit_their_partition_on_a_gpu() {
-    let (partition, Probe(kernel)) = (three()[0].clone(), Probe::new());
+    let partition = three()[0].clone();
+    let Probe(kernel) = Probe::new();
     let stream = partition.new_stream().unwrap();
     let mut sms = Buffer::zeros(&stream, BLOCKS as usize).unwrap();
     // SAFETY: there is a value for each block.

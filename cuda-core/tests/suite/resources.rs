@@ -200,8 +200,8 @@ fn serves_a_capture(a: &Stream, resource: &Resource) {
 }
 
 fn lives_as_long_as_its_buffers(a: &Stream, resource: Resource) {
-    let (weak, x) =
-        (Arc::downgrade(&resource), Buffer::from_slice_in(a, &[4; 10], resource).unwrap());
+    let weak = Arc::downgrade(&resource);
+    let x = Buffer::from_slice_in(a, &[4; 10], resource).unwrap();
     assert_eq!((x.to_vec(a).unwrap(), weak.strong_count()), (vec![4; 10], 1));
     // Dropping in a callback must wait for a place where the driver may be called.
     let mut x = Some(x);
@@ -230,7 +230,8 @@ fn a_driver_pool_keeps_what_is_freed_until_it_is_trimmed() {
 
 #[test]
 fn a_driver_pool_obeys_its_options() {
-    let ([a], options) = (streams(), DriverPool::builder(&device()));
+    let [a] = streams();
+    let options = DriverPool::builder(&device());
     let pool = options.clone().limit(64 * MIB).release_threshold(0).build().unwrap();
     assert_fails(Buffer::<u8>::uninit_in(&a, 65 * MIB, pool.clone()), ErrorKind::OutOfMemory, &[]);
     drop(Buffer::<u8>::zeros_in(&a, 64 * MIB, pool.clone()).unwrap());
@@ -252,7 +253,8 @@ fn borrowing_the_devices_pool_raises_a_threshold_of_zero_and_no_other() {
 
 #[test]
 fn a_driver_pool_frees_without_blocking_or_coupling_streams() {
-    let ([a, b], pool) = (streams(), DriverPool::new(&device()).unwrap());
+    let [a, b] = streams();
+    let pool = DriverPool::new(&device()).unwrap();
     let x = Buffer::<u32>::zeros_in(&a, 1000, pool.clone()).unwrap();
     let mut copy = Buffer::uninit_in(&b, 1000, pool.clone()).unwrap();
     let gate = Gate::close(&b);
@@ -265,7 +267,8 @@ fn a_driver_pool_frees_without_blocking_or_coupling_streams() {
 
 #[test]
 fn a_stream_can_wait_for_a_raw_blocks_work() {
-    let ([a, b], mut pending) = (streams(), Default::default());
+    let [a, b] = streams();
+    let mut pending = Default::default();
     let gate = Gate::close(&a);
     a.add_work_to(&mut pending).unwrap();
     b.wait_for(&pending).unwrap();

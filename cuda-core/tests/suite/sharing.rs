@@ -58,8 +58,8 @@ fn pools() -> [DriverPool; 2] {
 /// Each has two pieces, and `0, 1, 2, …` at its start.
 fn vectors() -> [VirtualVec<u32>; 2] {
     [VirtualMemory::new(&device()), VirtualMemory::on_host(&device(), None)].map(|source| {
-        let ([a], mut x) =
-            (streams(), VirtualVec::new_in(0, &source.unwrap().shareable().unwrap()).unwrap());
+        let [a] = streams();
+        let mut x = VirtualVec::new_in(0, &source.unwrap().shareable().unwrap()).unwrap();
         x.extend_from_slice(&a, &counting(64))
             .and_then(|()| x.grow(&a, MIB, 9))
             .map(|()| x)
@@ -77,7 +77,8 @@ fn with_bytes(descriptor: &Descriptor, bytes: &[u8]) -> Result<Descriptor> {
 #[test]
 fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
     let here = |socket: &_| {
-        let ([a], [on_device, on_host]) = (streams(), pools());
+        let [a] = streams();
+        let [on_device, on_host] = pools();
         let over_it = Pool::builder(&device()).upstream(on_device.clone()).build().unwrap();
         let mut buffers = [
             Buffer::zeros_in(&a, 100, on_device),
@@ -100,7 +101,8 @@ fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
     };
     in_two_processes(here, |socket| {
         for kind in [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Device] {
-            let ([a], descriptor) = (streams(), Descriptor::receive(socket).unwrap());
+            let [a] = streams();
+            let descriptor = Descriptor::receive(socket).unwrap();
             let [mut first, mut second] = [(); 2].map(|()| open(&descriptor).unwrap());
             assert_eq!((first.kind(), first.len()), (kind, 80));
             assert_fails(first.read(), ErrorKind::InvalidArgument, &[]);
@@ -137,7 +139,8 @@ fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
     };
     in_two_processes(here, |socket| {
         for _ in 0..2 {
-            let ([a], descriptor) = (streams(), Descriptor::receive(socket).unwrap());
+            let [a] = streams();
+            let descriptor = Descriptor::receive(socket).unwrap();
             let [mut first, second] = [(); 2].map(|()| open(&descriptor).unwrap());
             first.slice_mut(64..).unwrap().fill(&a, 9).unwrap();
             add(&a, &mut first.slice_mut(MIB - 64..).unwrap(), 1).unwrap();
@@ -152,7 +155,9 @@ fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
 #[test]
 fn an_event_orders_two_processes_both_ways() {
     let here = |socket: &_| {
-        let ([a], [pool, _], event) = (streams(), pools(), device().new_shareable_event().unwrap());
+        let [a] = streams();
+        let [pool, _] = pools();
+        let event = device().new_shareable_event().unwrap();
         let mut x = Buffer::zeros_in(&a, 64, pool).unwrap();
         // SAFETY: the buffer outlives the other process's use, and the event orders the two.
         unsafe { Descriptor::of_buffer(&x) }.unwrap().send(socket).unwrap();
@@ -168,7 +173,8 @@ fn an_event_orders_two_processes_both_ways() {
         await_signal(socket);
     };
     in_two_processes(here, |socket| {
-        let ([a], mut x) = (streams(), open::<u32>(&Descriptor::receive(socket).unwrap()).unwrap());
+        let [a] = streams();
+        let mut x = open::<u32>(&Descriptor::receive(socket).unwrap()).unwrap();
         let descriptor = Descriptor::receive(socket).unwrap();
         // SAFETY: the other process keeps the event until this one is done.
         let [first, second] =
@@ -192,7 +198,8 @@ fn a_damaged_descriptor_is_an_error() {
     const SIZE: usize = 3;
     const OFFSET: usize = 4;
     let here = |socket: &_| {
-        let ([a], vectors) = (streams(), vectors());
+        let [a] = streams();
+        let vectors = vectors();
         let buffers = pools().map(|pool| Buffer::<u32>::zeros_in(&a, 100, pool).unwrap());
         // SAFETY: all outlive the other process's use, and nothing writes them.
         unsafe {
@@ -270,7 +277,8 @@ fn a_socket_that_ends_early_is_an_error() {
 
 #[test]
 fn shared_memory_gives_no_guard_and_its_own_process_can_open_it() {
-    let ([a], [_, pool]) = (streams(), pools());
+    let [a] = streams();
+    let [_, pool] = pools();
     let mut x = Buffer::from_slice_in(&a, &counting(64), pool).unwrap();
     // SAFETY: the buffer outlives what is opened, and nothing writes it.
     let share = |x: &Buffer<u32>| unsafe { Descriptor::of_buffer(x) };
@@ -287,7 +295,8 @@ fn shared_memory_gives_no_guard_and_its_own_process_can_open_it() {
 
 #[test]
 fn what_cannot_be_shared_says_what_can() {
-    let ([a], mut vector) = (streams(), VirtualVec::<u8>::new(&device(), 1).unwrap());
+    let [a] = streams();
+    let mut vector = VirtualVec::<u8>::new(&device(), 1).unwrap();
     vector.grow_uninit(1).unwrap();
     let event = device().new_shareable_event().unwrap();
     let descriptor = Descriptor::of_event(&event).unwrap();

@@ -31,7 +31,8 @@ fn is_stuck(stream: &Stream) -> bool {
 
 #[test]
 fn a_stream_waits_for_the_host_and_answers() {
-    let ([a], [go, done]) = (streams(), [signal(), signal()]);
+    let [a] = streams();
+    let [go, done] = [signal(), signal()];
     let mut x = Buffer::zeros(&a, 1).unwrap();
     for (round, (until, not_yet, enough)) in (1..).zip([
         (Until::AtLeast(1 << 40), (1 << 40) - 1, (1 << 40) + 5),
@@ -53,7 +54,8 @@ fn a_stream_waits_for_the_host_and_answers() {
 #[test]
 fn a_signal_in_device_memory_goes_from_a_kernel_or_a_stream_to_another() {
     let source = "__global__ void raise(volatile unsigned long long* signal) { *signal = 2; }";
-    let ([a, b], raise) = (streams(), compiled::<(*mut u64,)>(source, "raise"));
+    let [a, b] = streams();
+    let raise = compiled::<(*mut u64,)>(source, "raise");
     let mut memory = Buffer::<u64>::zeros(&a, 2).unwrap();
     let flag = Signal::in_memory(&mut memory.slice_mut(1..).unwrap()).unwrap();
     assert!(flag.on_host().is_none());
@@ -75,7 +77,8 @@ fn a_signal_in_device_memory_goes_from_a_kernel_or_a_stream_to_another() {
 
 #[test]
 fn work_before_a_wait_is_not_held_back_from_other_streams() {
-    let ([a, b], go) = (streams(), signal());
+    let [a, b] = streams();
+    let go = signal();
     let mut x = Buffer::zeros(&a, 4).unwrap();
     x.fill(&a, 3u32).unwrap();
     a.wait_value(&go, Until::Equal(1)).unwrap();
@@ -99,8 +102,10 @@ fn a_dropped_signal_is_not_reused_under_queued_work() {
 
 #[test]
 fn graphs_wait_for_values_and_write_them() {
-    let ([a], [go, done]) = (streams(), [signal(), signal()]);
-    let (mut x, mut steps) = (Buffer::zeros(&a, 1).unwrap(), Steps::new(&device()));
+    let [a] = streams();
+    let [go, done] = [signal(), signal()];
+    let mut x = Buffer::zeros(&a, 1).unwrap();
+    let mut steps = Steps::new(&device());
     for round in 1..4 {
         let step = |s: &Stream| {
             s.wait_value(&go, Until::AtLeast(round))?;
@@ -119,7 +124,8 @@ fn graphs_wait_for_values_and_write_them() {
 
 #[test]
 fn bad_signals_and_waits_are_refused() {
-    let ([a], kind) = (streams(), ErrorKind::InvalidArgument);
+    let [a] = streams();
+    let kind = ErrorKind::InvalidArgument;
     assert_fails(Signal::in_memory(&mut Buffer::zeros(&a, 2).unwrap()), kind, &["one element"]);
     assert_fails(
         Signal::in_memory(&mut PinnedBuffer::zeros(&device(), 1).unwrap()),

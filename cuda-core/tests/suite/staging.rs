@@ -37,7 +37,8 @@ fn has_helpers(count: usize) -> bool {
 fn small_uploads_do_not_wait_and_keep_their_own_bytes() {
     const LEN: usize = 10_000;
     let [a, b] = streams();
-    let (mut x, mut values) = (Buffer::uninit(&a, 16 * LEN).unwrap(), vec![0; LEN]);
+    let mut x = Buffer::uninit(&a, 16 * LEN).unwrap();
+    let mut values = vec![0; LEN];
     let gate = Gate::close(&a);
     for part in 0..16 {
         values.fill(part as u32);
@@ -55,8 +56,8 @@ fn staged_copies_keep_every_byte_at_any_size_and_offset() {
         for (seed, (len, skew)) in
             (0..).zip([(4 * MIB, 0), (16 * MIB + 1, 1), (33 * MIB + 77, 4093)])
         {
-            let (source, mut x) =
-                (pattern(seed, len + skew), Buffer::<u8>::zeros(&a, len + 2).unwrap());
+            let source = pattern(seed, len + skew);
+            let mut x = Buffer::<u8>::zeros(&a, len + 2).unwrap();
             fill_after(&b, &mut x.slice_mut(..256).unwrap().cast_mut().unwrap(), 0, SLOW);
             x.slice_mut(1..=len).unwrap().copy_from_slice(&a, &source[skew..]).unwrap();
             assert!(x.to_vec(&b).unwrap() == [&[0], &source[skew..], &[0]].concat());
@@ -72,7 +73,8 @@ fn staged_copies_keep_every_byte_at_any_size_and_offset() {
 #[test]
 fn pageable_buffers_are_staged_too() {
     isolate(&[("CUDA_CORE_COPY_THREADS", "2".as_ref())], || {
-        let ([a], source) = (streams(), pattern(1, 17 * MIB));
+        let [a] = streams();
+        let source = pattern(1, 17 * MIB);
         let mut host = Buffer::from_slice_in(&a, &source, PageableMemory::new()).unwrap();
         let mut x = Buffer::uninit(&a, source.len()).unwrap();
         assert_eq!(helpers(), 0);

@@ -50,7 +50,8 @@ type Load = Kernel<(TensorMap, i32, [i32; 4], *mut u32, u32)>;
 
 fn queue_load(stream: &Stream, map: &TensorMap, at: &[i32], to: &mut DeviceSlice<u32>) {
     static LOAD: std::sync::LazyLock<Load> = std::sync::LazyLock::new(|| compiled(SOURCE, "load"));
-    let (rank, words) = (at.len() as i32, to.len() as u32);
+    let rank = at.len() as i32;
+    let words = to.len() as u32;
     let at = std::array::from_fn(|axis| *at.get(axis).unwrap_or(&0));
     // SAFETY: each caller's `to` has the size of one copy.
     unsafe { LOAD.launch(stream, one_thread(), (map, rank, at, to, words)) }.unwrap();
@@ -69,7 +70,8 @@ fn load<T: Pod>(values: &[T], layout: TensorLayout, at: &[i32], words: usize) ->
 fn each_broken_rule_is_named() {
     let [a] = streams();
     let memory = Buffer::<f32>::zeros(&a, 64 * 64).unwrap();
-    let (tiled, im2col) = (TensorLayout::tiled, TensorLayout::im2col);
+    let tiled = TensorLayout::tiled;
+    let im2col = TensorLayout::im2col;
     let good = || tiled(&[64, 64], &[16, 16]);
     let images = [8, 4, 4, 2];
     for (layout, words) in [
@@ -108,7 +110,8 @@ fn each_broken_rule_is_named() {
             &[words],
         );
     }
-    let (integers, host) = (memory.cast::<u32>().unwrap(), [0f32; 64 * 64]);
+    let integers = memory.cast::<u32>().unwrap();
+    let host = [0f32; 64 * 64];
     for (made, words) in [
         (TensorMap::new(&device(), &memory.slice(1..).unwrap(), &tiled(&[64], &[16])), "address"),
         (TensorMap::new(&device(), &integers, &good().fill_with_nan()), "only floats"),
@@ -126,7 +129,8 @@ fn each_broken_rule_is_named() {
 #[test]
 #[ignore = "needs a GPU"]
 fn tiles_are_loaded_with_every_option_on_a_gpu() {
-    let (values, tiled) = (counting(64 * 64), TensorLayout::tiled);
+    let values = counting(64 * 64);
+    let tiled = TensorLayout::tiled;
     let grid = |columns: u32, rows: u32, at: &dyn Fn(u32, u32) -> u32| {
         Vec::from_iter((0..columns * rows).map(|i| at(i % columns, i / columns)))
     };
@@ -175,12 +179,15 @@ fn columns_are_loaded_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_map_orders_and_keeps_its_buffer_on_a_gpu() {
-    let ([a, b, c], store) = (streams(), compiled::<(TensorMap, i32, i32)>(SOURCE, "store"));
+    let [a, b, c] = streams();
+    let store = compiled::<(TensorMap, i32, i32)>(SOURCE, "store");
     let layout = TensorLayout::tiled(&[16, 16], &[4, 2]);
-    let (mut x, mut tile) = (Buffer::zeros(&a, 256).unwrap(), Buffer::zeros(&a, 8).unwrap());
-    let (writing, reading) =
-        (TensorMap::new_mut(&device(), &mut x, &layout), TensorMap::new(&device(), &x, &layout));
-    let (writing, reading) = (writing.unwrap(), reading.unwrap());
+    let mut x = Buffer::zeros(&a, 256).unwrap();
+    let mut tile = Buffer::zeros(&a, 8).unwrap();
+    let writing = TensorMap::new_mut(&device(), &mut x, &layout);
+    let reading = TensorMap::new(&device(), &x, &layout);
+    let writing = writing.unwrap();
+    let reading = reading.unwrap();
     let (graph, ()) = captured(&c, |s| {
         queue_load(s, &reading, &[4, 2], &mut tile);
         Ok(())

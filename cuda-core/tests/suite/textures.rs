@@ -31,7 +31,8 @@ fn sample(texture: &Texture, fetch: &str, points: &[[f32; 4]]) -> Vec<f32> {
             to[threadIdx.x] = {fetch};
         }}"
     );
-    let ([a], kernel) = (streams(), compiled::<(Texture, *const [f32; 4], *mut f32)>(&source, "k"));
+    let [a] = streams();
+    let kernel = compiled::<(Texture, *const [f32; 4], *mut f32)>(&source, "k");
     let (points, len) = (Buffer::from_slice(&a, points).unwrap(), points.len());
     let mut to = Buffer::zeros(&a, len).unwrap();
     // SAFETY: there is a point and a value for each thread.
@@ -45,7 +46,8 @@ fn along_x<const N: usize>(xs: [f32; N]) -> [[f32; 4]; N] {
 }
 
 fn array<T: Texel>(shape: impl Into<ArrayShape>, values: &[T]) -> Array<T> {
-    let ([a], mut array) = (streams(), Array::uninit(&device(), shape).unwrap());
+    let [a] = streams();
+    let mut array = Array::uninit(&device(), shape).unwrap();
     array.copy_from_slice(&a, values).unwrap();
     array
 }
@@ -60,7 +62,8 @@ fn uploaded<T: Texel>(stream: &Stream, values: &[T]) -> Buffer<T> {
 
 #[test]
 fn sampling_that_the_driver_would_ignore_is_refused() {
-    let ([a], new) = (streams(), Sampling::new);
+    let [a] = streams();
+    let new = Sampling::new;
     let memory = Buffer::<u32>::zeros(&a, 64).unwrap();
     let floats = memory.cast::<f32>().unwrap();
     let of_floats = |sampling| Texture::of_pitched(&floats, [8, 8], 8, sampling);
@@ -137,7 +140,8 @@ fn arrays_of_every_shape_hold_their_values_and_are_sampled_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn boxes_are_copied_into_and_out_of_an_array_on_a_gpu() {
-    let ([a], mut image) = (streams(), array([4, 3], &[0u16; 12]));
+    let [a] = streams();
+    let mut image = array([4, 3], &[0u16; 12]);
     let mut linear = Buffer::from_slice(&a, &[1u16, 2, 3, 4, 5, 6]).unwrap();
     let region = Region::new([2, 2]).source([1, 0], [3, 2]).target([2, 1], [4, 3]);
     image.copy_region_from(&a, &linear, region).unwrap();
@@ -153,7 +157,8 @@ fn boxes_are_copied_into_and_out_of_an_array_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn sampling_blends_wraps_and_normalizes_on_a_gpu() {
-    let (ramp, new) = (array([4], &[0f32, 10.0, 20.0, 30.0]), Sampling::new);
+    let ramp = array([4], &[0f32, 10.0, 20.0, 30.0]);
+    let new = Sampling::new;
     let at = |sampling, xs| {
         sample(&Texture::of_array(&ramp, sampling).unwrap(), "tex1D<float>(t, p.x)", &along_x(xs))
     };
@@ -183,7 +188,8 @@ fn sampling_blends_wraps_and_normalizes_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_mipmaps_levels_are_filled_and_blended_on_a_gpu() {
-    let ([a], mut mipmap) = (streams(), Mipmap::<f32>::uninit(&device(), [8, 2], 4).unwrap());
+    let [a] = streams();
+    let mut mipmap = Mipmap::<f32>::uninit(&device(), [8, 2], 4).unwrap();
     for (number, [width, height]) in (0..).zip([[8, 2], [4, 1], [2, 1], [1, 1]]) {
         let mut level = mipmap.level(number).unwrap();
         assert_eq!(level.shape(), [width, height].into());
@@ -235,7 +241,8 @@ fn textures_read_linear_and_pitched_buffers_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn copies_surfaces_and_textures_are_ordered_and_kept_on_a_gpu() {
-    let ([a, b, c], grid) = (streams(), Grid::new([1, 1], [4, 2]));
+    let [a, b, c] = streams();
+    let grid = Grid::new([1, 1], [4, 2]);
     let add_x = compiled::<(Surface,)>(SURFACES, "add_x");
     let read_all = compiled::<(*const u64, *mut u32)>(SURFACES, "read_all");
     let mut image = Array::<u32>::uninit(&device(), [4, 2]).unwrap();
@@ -275,7 +282,8 @@ fn copies_surfaces_and_textures_are_ordered_and_kept_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn an_array_goes_with_its_last_handle_and_in_no_later_call_on_a_gpu() {
-    let ([a], add_x) = (streams(), compiled::<(Surface,)>(SURFACES, "add_x"));
+    let [a] = streams();
+    let add_x = compiled::<(Surface,)>(SURFACES, "add_x");
     let mut image = array([4, 2], &[0u32; 8]);
     let surface = Surface::of_array(&mut image).unwrap();
     // SAFETY: the grid is the size of the image.

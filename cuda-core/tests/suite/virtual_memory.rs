@@ -21,7 +21,8 @@ fn is_mapped(address: u64) -> bool {
 #[test]
 fn within_its_reservation_it_grows_in_place_with_no_wait_and_graphs_stay_valid() {
     for (source, kind) in sources().iter().zip([MemoryKind::Device, MemoryKind::Pinned]) {
-        let ([a], mut x) = (streams(), VirtualVec::new_in(8 * PAGE, source).unwrap());
+        let [a] = streams();
+        let mut x = VirtualVec::new_in(8 * PAGE, source).unwrap();
         let address = x.address();
         x.grow(&a, 64, 1).unwrap();
         let (graph, ()) = captured(&a, |s| add(s, &mut x, 1)).unwrap();
@@ -47,7 +48,8 @@ fn within_its_reservation_it_grows_in_place_with_no_wait_and_graphs_stay_valid()
 #[test]
 fn beyond_it_the_old_range_stays_until_a_slow_kernel_has_written() {
     for source in sources() {
-        let ([a, b], mut x) = (streams(), VirtualVec::new_in(PAGE, &source).unwrap());
+        let [a, b] = streams();
+        let mut x = VirtualVec::new_in(PAGE, &source).unwrap();
         x.grow(&b, 64, 0).unwrap();
         let old = x.address();
         fill_after(&a, &mut x, 7, 20 * SLOW);
@@ -64,9 +66,11 @@ fn beyond_it_the_old_range_stays_until_a_slow_kernel_has_written() {
 
 #[test]
 fn a_move_does_not_wait_for_a_held_stream() {
-    let ([a, b], mut x) = (streams(), VirtualVec::new(&device(), 0).unwrap());
+    let [a, b] = streams();
+    let mut x = VirtualVec::new(&device(), 0).unwrap();
     x.grow(&a, 64, 0).unwrap();
-    let (old, gate) = (x.address(), Gate::close(&a));
+    let old = x.address();
+    let gate = Gate::close(&a);
     x.fill(&a, 3).unwrap();
     for pages in 2..8 {
         x.grow_uninit(pages * PAGE).unwrap();
@@ -78,7 +82,8 @@ fn a_move_does_not_wait_for_a_held_stream() {
 
 #[test]
 fn a_graph_of_the_old_address_is_ordered_with_the_new_one_and_outlives_the_vector() {
-    let ([a, b], mut x) = (streams(), VirtualVec::new(&device(), 64).unwrap());
+    let [a, b] = streams();
+    let mut x = VirtualVec::new(&device(), 64).unwrap();
     let mut copy = Buffer::uninit(&a, 64).unwrap();
     x.grow(&a, 64, 0).unwrap();
     let work = |s: &_| copy.copy_from(s, &x).and_then(|()| try_fill_after(s, &mut x, 5, SLOW));
@@ -97,7 +102,8 @@ fn a_graph_of_the_old_address_is_ordered_with_the_new_one_and_outlives_the_vecto
 #[test]
 fn any_value_fills_across_its_pieces() {
     for source in sources() {
-        let ([a], mut x) = (streams(), VirtualVec::new_in(0, &source).unwrap());
+        let [a] = streams();
+        let mut x = VirtualVec::new_in(0, &source).unwrap();
         (1..=3).for_each(|pages| x.grow_uninit(pages * PAGE / 3).unwrap());
         for value in [[7u32; 3], [1, 2, 3]] {
             x.fill(&a, value).unwrap();
@@ -108,7 +114,8 @@ fn any_value_fills_across_its_pieces() {
 
 #[test]
 fn dropping_it_waits_for_its_work() {
-    let ([a], mut x) = (streams(), VirtualVec::new(&device(), 64).unwrap());
+    let [a] = streams();
+    let mut x = VirtualVec::new(&device(), 64).unwrap();
     let mut copy = Buffer::uninit(&a, 64).unwrap();
     x.extend_from_slice(&a, &counting(32)).unwrap();
     x.extend_from(&a, &Buffer::from_slice(&a, &counting(64)[32..]).unwrap()).unwrap();
@@ -119,7 +126,8 @@ fn dropping_it_waits_for_its_work() {
 
 #[test]
 fn growing_to_an_impossible_size_gives_the_real_error_and_changes_nothing() {
-    let ([a], total) = (streams(), device().properties().total_memory);
+    let [a] = streams();
+    let total = device().properties().total_memory;
     for reserved in [0, 4 * total] {
         let mut x = VirtualVec::<u8>::new(&device(), reserved).unwrap();
         x.extend_from_slice(&a, &[1, 2, 3]).unwrap();
@@ -149,7 +157,8 @@ fn sixty_four_vectors_give_all_their_memory_back() {
         (during, device().free_memory().unwrap())
     };
     // The driver keeps some page tables from the first.
-    let ((_, before), (during, after)) = (round(), round());
+    let (_, before) = round();
+    let (during, after) = round();
     assert!(before - during >= 64 * 64 * MIB);
     assert_eq!(after, before);
 }
@@ -172,8 +181,10 @@ fn it_holds_little_more_than_its_size() {
 #[test]
 fn memory_can_be_mapped_twice_and_outlives_its_handles() {
     for source in sources() {
-        let ([a], page) = (streams(), source.page_size());
-        let (reservation, memory) = (source.reserve(3 * page).unwrap(), source.create(1).unwrap());
+        let [a] = streams();
+        let page = source.page_size();
+        let reservation = source.reserve(3 * page).unwrap();
+        let memory = source.create(1).unwrap();
         assert_eq!((reservation.size(), memory.size()), (3 * page, page));
         let mappings = [0, 2 * page].map(|offset| reservation.map(offset, &memory).unwrap());
         for offset in [0, 1, 3 * page, usize::MAX / page * page] {

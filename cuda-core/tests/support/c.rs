@@ -18,7 +18,8 @@ pub(crate) fn library_over(
     source: &str,
     others: &[PathBuf],
 ) -> PathBuf {
-    let (file, library) = (folder.path().join("source.c"), folder.path().join(name));
+    let file = folder.path().join("source.c");
+    let library = folder.path().join(name);
     fs::write(&file, source).unwrap();
     let mut compile = Command::new(env::var_os("CC").unwrap_or("cc".into()));
     compile.args(["-shared", "-fPIC", "-o"]).args([&library, &file]);

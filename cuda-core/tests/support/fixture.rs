@@ -83,7 +83,8 @@ pub(crate) fn try_fill_after(
     value: u32,
     microseconds: u32,
 ) -> cuda_core::Result<()> {
-    let (grid, n) = (Grid::cover(to.len(), 64), to.len() as u32);
+    let grid = Grid::cover(to.len(), 64);
+    let n = to.len() as u32;
     // SAFETY: the kernel writes `n` values.
     unsafe { KERNELS.slow_fill.launch(stream, grid, (to, value, n, microseconds)) }
 }
@@ -95,7 +96,8 @@ pub(crate) fn copy_after(
     microseconds: u32,
 ) {
     assert_eq!(from.len(), to.len());
-    let (grid, n) = (Grid::cover(to.len(), 64), to.len() as u32);
+    let grid = Grid::cover(to.len(), 64);
+    let n = to.len() as u32;
     // SAFETY: the kernel touches `n` values of each.
     unsafe { KERNELS.slow_copy.launch(stream, grid, (from, to, n, microseconds)) }.unwrap();
 }
@@ -119,7 +121,8 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub(crate) fn close(stream: &Stream) -> Self {
-        let ((key, lock), (report, held)) = (mpsc::channel(), mpsc::channel());
+        let (key, lock) = mpsc::channel();
+        let (report, held) = mpsc::channel();
         let wait = move || _ = report.send(lock.recv_timeout(Duration::from_secs(10)).is_ok());
         stream.host_callback(wait).unwrap();
         Self { key, held }

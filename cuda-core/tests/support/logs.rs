@@ -43,9 +43,11 @@ impl Script {
         lzma_rs::xz_decompress(&mut compressed, &mut text)?;
         let log = AllocationLog::read(&text[..])?;
         // By the log's slot.
-        let (mut script, mut slots) = (Self::default(), vec![0; log.slots()]);
+        let mut script = Self::default();
+        let mut slots = vec![0; log.slots()];
         for operation in log.operations() {
-            let (stream, slot) = (operation.stream as usize, &mut slots[operation.slot as usize]);
+            let stream = operation.stream as usize;
+            let slot = &mut slots[operation.slot as usize];
             match operation.is_free {
                 true => script.free_on(stream, *slot),
                 false => *slot = script.allocate(stream, operation.size),
@@ -116,7 +118,8 @@ pub(crate) fn replay<A: Allocator + ?Sized>(
     ops: &[Op],
 ) -> Result<(), String> {
     for op in ops {
-        let (stream, slot) = (&streams[usize::from(op.stream)], &mut slots[op.slot as usize]);
+        let stream = &streams[usize::from(op.stream)];
+        let slot = &mut slots[op.slot as usize];
         if op.is_free {
             allocator.free(stream, slot.take().expect("the slot is live"), op.size);
         } else {

@@ -26,14 +26,16 @@ fn ends(buffer: &Buffer<u32>) -> [std::ops::Range<usize>; 2] {
 
 impl Traffic {
     pub(crate) fn new(pool: &Pool, streams: &[Stream], seed: u64, largest: usize) -> Self {
-        let (random, live) = (Rng::with_seed(seed), VecDeque::new());
+        let random = Rng::with_seed(seed);
+        let live = VecDeque::new();
         Self { pool: pool.clone(), streams: streams.to_vec(), random, largest, live }
     }
 
     /// After an error, it can go on.
     pub(crate) fn step(&mut self) -> Result<()> {
         let [at, other] = [(); 2].map(|()| self.random.usize(..self.streams.len()));
-        let (stream, other) = (self.streams[at].clone(), self.streams[other].clone());
+        let stream = self.streams[at].clone();
+        let other = self.streams[other].clone();
         match self.random.u8(..32) {
             0 => self.streams[at] = device().new_stream()?,
             1 => self.pool.trim(),

@@ -32,10 +32,8 @@ fn tiled_matrix_product() {
         out[y * 48 + x] = sum;
     }";
     let input = reals(2 * 48 * 48, 0.0, 1.0);
-    let (product, all) = (
-        run::<_, f32>(&program(source), Grid::tile([48, 48], [16, 16]), &input, 48 * 48),
-        exact(&input),
-    );
+    let product = run::<_, f32>(&program(source), Grid::tile([48, 48], [16, 16]), &input, 48 * 48);
+    let all = exact(&input);
     let (a, b) = all.split_at(48 * 48);
     let dot = |at: usize| (0..48).map(|i| a[at / 48 * 48 + i] * b[i * 48 + at % 48]).sum();
     assert_close(&product, (0..48 * 48).map(dot), SINGLE, 8.0);
@@ -49,9 +47,10 @@ fn softmax() {
         float weight = expf(in[I] - top);
         out[I] = weight / total(weight);
     }";
-    let (input, of_row) = (reals(1024, -4.0, 4.0), |row: &[f64]| {
+    let input = reals(1024, -4.0, 4.0);
+    let of_row = |row: &[f64]| {
         Vec::from_iter(row.iter().map(|x| x.exp() / row.iter().map(|x| x.exp()).sum::<f64>()))
-    });
+    };
     let results: Vec<f32> = map(&[WARP_SUM, source].concat(), &input);
     assert_close(&results, exact(&input).chunks(32).flat_map(of_row), SINGLE, 8.0);
 }
@@ -59,11 +58,12 @@ fn softmax() {
 #[test]
 fn root_mean_square_norm() {
     let source = "KERNEL(float, float) { out[I] = in[I] * rsqrtf(total(in[I] * in[I]) / 32); }";
-    let (input, of_row) = (reals(512, -3.0, 3.0), |row: &[f64]| {
+    let input = reals(512, -3.0, 3.0);
+    let of_row = |row: &[f64]| {
         Vec::from_iter(
             row.iter().map(|x| x / (row.iter().map(|x| x * x).sum::<f64>() / 32.0).sqrt()),
         )
-    });
+    };
     let results: Vec<f32> = map(&[WARP_SUM, source].concat(), &input);
     assert_close(&results, exact(&input).chunks(32).flat_map(of_row), SINGLE, 4.0);
 }
@@ -163,7 +163,8 @@ fn swish_gate_in_bfloat() {
         out[I] = __float2bfloat16(gate / (1 + __expf(-gate))) * __high2bfloat16(in[I]);
     }";
     let input = Vec::from_iter(reals(512, -5.0, 5.0).into_iter().map(bf16::from_f32));
-    let (results, all) = (map::<_, bf16>(source, input.as_chunks::<2>().0), exact(&input));
+    let results = map::<_, bf16>(source, input.as_chunks::<2>().0);
+    let all = exact(&input);
     assert_close(
         &results,
         all.chunks(2).map(|x| x[0] / (1.0 + (-x[0]).exp()) * x[1]),

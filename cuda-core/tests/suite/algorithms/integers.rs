@@ -54,7 +54,8 @@ fn block_scan_in_dynamic_shared_memory() {
         }
         out[T] = sums[T];
     }";
-    let (input, launch) = (words(1000), Launch::new(Grid::new([1], [1000])).shared_bytes(4000));
+    let input = words(1000);
+    let launch = Launch::new(Grid::new([1], [1000])).shared_bytes(4000);
     assert_eq!(run::<_, u32>(&program(source), launch, &input, 1000), prefix_sums(&input));
 }
 
@@ -106,8 +107,8 @@ fn histogram() {
         __syncthreads();
         atomicAdd(&out[T], bins[T]);
     }";
-    let (input, mut bins) =
-        (Vec::from_iter(words(20_000).iter().map(|word| (word % 251) as u8)), vec![0u32; 256]);
+    let input = Vec::from_iter(words(20_000).iter().map(|word| (word % 251) as u8));
+    let mut bins = vec![0u32; 256];
     input.iter().for_each(|&byte| bins[usize::from(byte)] += 1);
     assert_eq!(run::<_, u32>(&program(source), Grid::new([5], [256]), &input, 256), bins);
 }

@@ -5,8 +5,8 @@ use super::*;
 /// Checks `function` against `u32 f(u32)` in the source.
 #[track_caller]
 fn check(source: &str, function: impl Fn(u32) -> u32) {
-    let (program, input) =
-        (program(&[source, "KERNEL(u32, u32) { out[I] = f(in[I]); }"].concat()), words(128));
+    let program = program(&[source, "KERNEL(u32, u32) { out[I] = f(in[I]); }"].concat());
+    let input = words(128);
     let expected = Vec::from_iter(input.iter().copied().map(function));
     for flag in ["-lineinfo", "-G"] {
         let results: Vec<u32> = run(&program.clone().flag(flag), Grid::cover(128, 64), &input, 128);

@@ -34,8 +34,8 @@ fn run<'a, I: Pod, O: Pod>(
     let [stream] = streams();
     let module = cuda_core::build(&device(), program).unwrap();
     let kernel = module.kernel::<(*const I, *mut O, u32)>("k").unwrap();
-    let (from, mut to) =
-        (Buffer::from_slice(&stream, input).unwrap(), Buffer::zeros(&stream, len).unwrap());
+    let from = Buffer::from_slice(&stream, input).unwrap();
+    let mut to = Buffer::zeros(&stream, len).unwrap();
     // SAFETY: each test's kernel stays within its input and its `len` results.
     unsafe { kernel.launch(&stream, launch, (&from, &mut to, input.len() as u32)) }.unwrap();
     to.to_vec(&stream).unwrap()

@@ -17,7 +17,8 @@ fn chain(stream: &Stream, input: &Buffer<u32>, count: u32) -> Result<Buffer<u32>
 
 #[test]
 fn a_dropped_buffer_serves_later_ones_and_a_kept_one_holds_each_result() {
-    let ([a], arena) = (streams(), Arena::new(&device()));
+    let [a] = streams();
+    let arena = Arena::new(&device());
     let mut input = Buffer::zeros(&a, MIB / 4).unwrap();
     let (graph, result) = Graph::capture_in(&a, &arena, |s| chain(s, &input, 20)).unwrap();
     assert_eq!(arena.held_bytes(), 2 * MIB);
@@ -78,7 +79,8 @@ fn a_block_that_goes_to_another_branch_follows_its_last_owner() {
 
 #[test]
 fn graphs_that_share_an_arena_need_as_much_as_the_largest_and_take_turns() {
-    let (streams, arena) = (streams::<3>(), Arena::new(&device()));
+    let streams = streams::<3>();
+    let arena = Arena::new(&device());
     let mut outputs = zeros::<3>(&streams[0]);
     let graphs = Vec::from_iter(outputs.iter_mut().zip([2, 6, 4]).map(|(output, size)| {
         let work = |s: &Stream| {
@@ -98,7 +100,8 @@ fn graphs_that_share_an_arena_need_as_much_as_the_largest_and_take_turns() {
 
 #[test]
 fn a_result_is_not_placed_over_and_is_ordered_against_every_graph_of_its_arena() {
-    let ([a, b], arena) = (streams(), Arena::new(&device()));
+    let [a, b] = streams();
+    let arena = Arena::new(&device());
     let [mut copy] = zeros(&a);
     let scribble = |s: &Stream| Buffer::<u32>::uninit(s, 64)?.fill(s, 9);
     let (earlier, ()) = Graph::capture_in(&a, &arena, scribble).unwrap();
@@ -117,7 +120,8 @@ fn a_result_is_not_placed_over_and_is_ordered_against_every_graph_of_its_arena()
 
 #[test]
 fn an_arena_serves_one_capture_at_a_time_and_no_parent_with_its_child() {
-    let ([a, b], arena) = (streams(), Arena::new(&device()));
+    let [a, b] = streams();
+    let arena = Arena::new(&device());
     let (child, result) =
         Graph::capture_in(&a, &arena, |s| Buffer::from_slice(s, &[4; 64])).unwrap();
     let work = |s: &Stream| {
@@ -167,7 +171,8 @@ fn an_arena_that_outgrows_its_addresses_keeps_its_blocks() {
 fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
     // Freeing what other tests have left could wait.
     cuda_sim::isolate(&[], || {
-        let ([a], (callback, count)) = (streams(), counter());
+        let [a] = streams();
+        let (callback, count) = counter();
         let [mut x] = zeros(&a);
         let work = |s: &Stream| {
             x.copy_from(s, &Buffer::from_slice(s, &[5; 64])?).and(s.host_callback(callback))
@@ -205,7 +210,8 @@ fn a_callback_whose_drop_panics_frees_nothing_early() {
         }
     }
     cuda_sim::isolate(&[], || {
-        let ([a], bomb) = (streams(), Bomb);
+        let [a] = streams();
+        let bomb = Bomb;
         let [mut x] = zeros(&a);
         let (first, ()) =
             captured(&a, |s| s.host_callback(move || _ = std::hint::black_box(&bomb))).unwrap();

@@ -29,7 +29,8 @@ fn an_empty_graph_replays() {
 
 #[test]
 fn a_graph_keeps_its_buffers_and_modules() {
-    let ([a], pool) = (streams(), pool());
+    let [a] = streams();
+    let pool = pool();
     let copy = module().kernel::<(*const u32, *mut u32, u32, u32)>("slow_copy").unwrap();
     let from = Buffer::from_slice_in(&a, &[5; 64], pool.clone()).unwrap();
     let mut to = Buffer::zeros(&a, 64).unwrap();
@@ -134,7 +135,8 @@ fn other_streams_work_on_during_a_capture() {
 
 #[test]
 fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
-    let ([a], pool) = (streams(), pool());
+    let [a] = streams();
+    let pool = pool();
     let capture = |panics: bool| {
         Graph::capture::<()>(&a, |s| {
             Buffer::<u32>::zeros_in(s, 64, pool.clone())?;
@@ -182,7 +184,8 @@ fn uploads_of_any_size_keep_their_own_values() {
 
 #[test]
 fn callbacks_children_and_foreign_calls_run_at_each_replay() {
-    let ([a], (callback, count)) = (streams(), counter());
+    let [a] = streams();
+    let (callback, count) = counter();
     let [mut x, mut y] = zeros(&a);
     let (child, ()) =
         Graph::capture(&a, |s| add(s, &mut y, 1).and(s.host_callback(callback))).unwrap();

@@ -52,7 +52,8 @@ fn a_two_byte_fill_stays_right_when_a_step_changes_and_then_repeats() {
 #[test]
 fn a_two_byte_fill_stays_right_after_an_update() {
     let [a] = streams();
-    let (mut x, mut executable) = (Buffer::zeros(&a, LEN).unwrap(), None::<Executable>);
+    let mut x = Buffer::zeros(&a, LEN).unwrap();
+    let mut executable = None::<Executable>;
     for fill @ (range, value) in &FILLS {
         let (graph, ()) =
             Graph::capture(&a, |stream| x.slice_mut(range.clone())?.fill(stream, *value)).unwrap();
@@ -65,7 +66,8 @@ fn a_two_byte_fill_stays_right_after_an_update() {
 #[test]
 fn a_node_is_set_to_a_two_byte_fill_only_where_that_stays_right() {
     let [a] = streams();
-    let (mut x, mut graph) = (Buffer::zeros(&a, LEN).unwrap(), Graph::new(&device()).unwrap());
+    let mut x = Buffer::zeros(&a, LEN).unwrap();
+    let mut graph = Graph::new(&device()).unwrap();
     let task = |x: &mut Buffer<u16>, index: usize| {
         let (range, value) = FILLS[index].clone();
         Task::fill(&mut x.slice_mut(range).unwrap(), value).unwrap()

@@ -102,7 +102,8 @@ impl<'a> Bench<'a> {
 /// Goes from each variant to each other, as steps and by updates.
 fn check_every_change<'a>(table: &'a DeviceSlice<u32>, variants: &[Variant<'a>]) {
     use Setting::*;
-    let (mut bench, mut wrong) = (Bench::new(table), Vec::new());
+    let mut bench = Bench::new(table);
+    let mut wrong = Vec::new();
     let stream = bench.streams[0].clone();
     let pairs = variants.iter().flat_map(|first| variants.iter().map(move |next| [first, next]));
     for pair @ [first, next] in pairs {
@@ -155,18 +156,22 @@ fn hints(kernel: &Observer) -> Vec<Variant<'_>> {
 
 #[test]
 fn each_step_and_update_runs_with_its_own_options() {
-    let ([a], increment) = (streams(), compiled(INCREMENT, "increment"));
+    let [a] = streams();
+    let increment = compiled(INCREMENT, "increment");
     let [table] = zeros(&a);
     check_every_change(&table, &hints(&increment));
 }
 
 #[test]
 fn an_update_of_options_keeps_the_nodes_names_and_which_are_disabled() {
-    let ([a], increment) = (streams(), compiled(INCREMENT, "increment"));
+    let [a] = streams();
+    let increment = compiled(INCREMENT, "increment");
     let [table] = zeros(&a);
-    let (variants, mut bench) = (hints(&increment), Bench::new(&table));
+    let variants = hints(&increment);
+    let mut bench = Bench::new(&table);
     let [old, new] = [0, 1].map(|at| bench.explicit(&variants[at]));
-    let (nodes, mut executable) = (old.nodes().unwrap(), old.instantiate().unwrap());
+    let nodes = old.nodes().unwrap();
+    let mut executable = old.instantiate().unwrap();
     executable.set_enabled(nodes[2], false).and(executable.update(&new)).unwrap();
     drop(new);
     executable.launch(&a).unwrap();
@@ -186,8 +191,8 @@ fn an_update_of_options_keeps_the_nodes_names_and_which_are_disabled() {
 #[test]
 #[ignore = "needs a GPU"]
 fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
-    let ([a], [any, four]) =
-        (streams(), ["any_size", "four"].map(|name| compiled(OBSERVERS, name)));
+    let [a] = streams();
+    let [any, four] = ["any_size", "four"].map(|name| compiled(OBSERVERS, name));
     let [table] = zeros(&a);
     let variant = |name, adds, options| Variant { name, kernel: &any, options, adds };
     let mut variants = hints(&any);
@@ -204,15 +209,17 @@ fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_node_that_is_set_to_another_kernel_never_keeps_the_old_cluster_size_on_a_gpu() {
-    let ([a], [any, four]) =
-        (streams(), ["any_size", "four"].map(|name| compiled(OBSERVERS, name)));
+    let [a] = streams();
+    let [any, four] = ["any_size", "four"].map(|name| compiled(OBSERVERS, name));
     let [table] = zeros(&a);
     let variant = |kernel, adds| Variant { name: "", kernel, options: |launch, _| launch, adds };
-    let (variants, mut bench) = ([variant(&any, 1), variant(&four, 4)], Bench::new(&table));
+    let variants = [variant(&any, 1), variant(&four, 4)];
+    let mut bench = Bench::new(&table);
     for [old, new] in [[0, 1], [1, 0]].map(|pair| pair.map(|at| &variants[at])) {
         let captured = Graph::capture(&a, |s| bench.work(s, old, Setting::Alone)).unwrap().0;
         for mut graph in [captured, bench.explicit(old)] {
-            let (node, mut executable) = (graph.nodes().unwrap()[1], graph.instantiate().unwrap());
+            let node = graph.nodes().unwrap()[1];
+            let mut executable = graph.instantiate().unwrap();
             executable.launch(&a).unwrap();
             // SAFETY: the node uses the same memory as before.
             unsafe {

@@ -43,7 +43,8 @@ fn both_forms(
 #[test]
 fn a_branch_goes_by_the_value_at_each_replay_and_later_nodes_run_anyway() {
     let [a] = streams();
-    let (mut choice, mut buffers) = (scalar(&a, 0), zeros(&a));
+    let mut choice = scalar(&a, 0);
+    let mut buffers = zeros(&a);
     let kinds = [
         (Conditional::when(&choice), [1, 11, 11, 11]),
         (Conditional::if_else(&choice), [101, 11, 11, 11]),
@@ -62,7 +63,8 @@ fn a_branch_goes_by_the_value_at_each_replay_and_later_nodes_run_anyway() {
 #[test]
 fn loops_nest_with_branches_and_may_not_run_at_all() {
     let [a] = streams();
-    let ([mut outer, mut inner], [mut x]) = ([0, 0].map(|value| scalar(&a, value)), zeros(&a));
+    let [mut outer, mut inner] = [0, 0].map(|value| scalar(&a, value));
+    let [mut x] = zeros(&a);
     let [rounds, steps] = [&outer, &inner].map(|left| Conditional::repeat_while(left).unwrap());
     let unless_last = Conditional::when(&outer).unwrap();
     let work = |s: &Stream| {
@@ -101,8 +103,10 @@ fn loops_nest_with_branches_and_may_not_run_at_all() {
 
 #[test]
 fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
-    let ([a, b, c], early) = (streams(), device().new_event().unwrap());
-    let ([mut x, mut y, mut z], yes) = (zeros(&a), scalar(&a, 1));
+    let [a, b, c] = streams();
+    let early = device().new_event().unwrap();
+    let [mut x, mut y, mut z] = zeros(&a);
+    let yes = scalar(&a, 1);
     let work = |s: &Stream| {
         b.follow(s)?;
         fill_after(&b, &mut x, 3, SLOW);
@@ -124,7 +128,8 @@ fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
 #[test]
 fn what_a_loop_reads_is_not_placed_over_in_its_body() {
     let [a] = streams();
-    let (mut left, [mut x]) = (scalar(&a, 3), zeros(&a));
+    let mut left = scalar(&a, 3);
+    let [mut x] = zeros(&a);
     let work = |s: &Stream| {
         let mut constant = Some(Buffer::from_slice(s, &[5; 64])?);
         let address = constant.as_ref().unwrap().address();
@@ -141,8 +146,10 @@ fn what_a_loop_reads_is_not_placed_over_in_its_body() {
 
 #[test]
 fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
-    let ([a, b], timing) = (streams(), device().new_timing_event().unwrap());
-    let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+    let [a, b] = streams();
+    let timing = device().new_timing_event().unwrap();
+    let [mut x] = zeros(&a);
+    let yes = scalar(&a, 1);
     let when = Conditional::when(&yes).unwrap();
     let (with_callback, ()) = Graph::capture(&a, |s| s.host_callback(|| {})).unwrap();
     assert_fails(when.capture(&a, |_, _| Ok(())), ErrorKind::Capture, &["not being captured"]);
@@ -187,7 +194,8 @@ fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
 #[test]
 fn a_body_that_fails_fails_its_capture_even_if_that_is_ignored() {
     let [a] = streams();
-    let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+    let [mut x] = zeros(&a);
+    let yes = scalar(&a, 1);
     let forever = Conditional::repeat_while(&yes).unwrap();
     let failures: [fn(&Stream) -> Result<()>; 2] =
         [|_| Err(Error::new(ErrorKind::Other, "gave up")), |_| panic!("on purpose")];
@@ -207,12 +215,17 @@ fn a_body_that_fails_fails_its_capture_even_if_that_is_ignored() {
 fn a_raw_call_that_spoils_a_body_crashes_nothing() {
     cuda_sim::isolate(&[], || {
         let [a] = streams();
-        let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+        let [mut x] = zeros(&a);
+        let yes = scalar(&a, 1);
         let spoil = |s: &Stream, _| {
-            let (mut address, mut one, none) = (x.address(), 1u32, std::ptr::null_mut());
+            let mut address = x.address();
+            let mut one = 1u32;
+            let none = std::ptr::null_mut();
             let mut arguments =
                 [(&raw mut address).cast(), (&raw mut one).cast(), (&raw mut one).cast()];
-            let (add, arguments, raw) = (KERNELS.add.as_raw(), arguments.as_mut_ptr(), s.as_raw());
+            let add = KERNELS.add.as_raw();
+            let arguments = arguments.as_mut_ptr();
+            let raw = s.as_raw();
             // SAFETY: the driver refuses so many threads.
             in_context(|| unsafe {
                 sys::cuLaunchKernel(add, 1, 1, 1, 2000, 1, 1, 0, raw, arguments, none)
@@ -230,8 +243,10 @@ fn a_raw_call_that_spoils_a_body_crashes_nothing() {
 
 #[test]
 fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs() {
-    let ([a], pool) = (streams(), pool());
-    let ([mut x, mut y], mut graph) = (zeros(&a), Graph::new(&device()).unwrap());
+    let [a] = streams();
+    let pool = pool();
+    let [mut x, mut y] = zeros(&a);
+    let mut graph = Graph::new(&device()).unwrap();
     let yes = Buffer::from_slice_in(&a, &[1], pool.clone()).unwrap();
     let forever = Conditional::repeat_while(&yes).unwrap();
     let first = graph.add(adding(&mut x, 1), &[]).unwrap();
@@ -271,7 +286,8 @@ fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs()
 #[test]
 fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
     let [a] = streams();
-    let ([mut x], yes) = (zeros(&a), scalar(&a, 1));
+    let [mut x] = zeros(&a);
+    let yes = scalar(&a, 1);
     let work = |s: &Stream| Conditional::when(&yes)?.capture(s, |s, _| add(s, &mut x, 1));
     let (graph, ()) = Graph::capture(&a, work).unwrap();
     let kind = graph.kind(graph.nodes().unwrap()[1]).unwrap();
@@ -297,7 +313,8 @@ fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
 #[test]
 fn a_body_can_copy_managed_memory_that_prefers_the_host() {
     let [a] = streams();
-    let (one, [mut x, mut y]) = (scalar(&a, 1), zeros(&a));
+    let one = scalar(&a, 1);
+    let [mut x, mut y] = zeros(&a);
     let memory = ManagedMemory::new(&device()).unwrap();
     let mut managed = Buffer::<u32>::zeros_in(&a, 64, memory).unwrap();
     managed.advise(&device(), &Advice::Prefer(Location::Host)).unwrap();

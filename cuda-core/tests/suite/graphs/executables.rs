@@ -7,10 +7,11 @@ use crate::errors::assert_fails;
 
 #[test]
 fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier_ones() {
-    let ([a, b], pool) = (streams(), pool());
+    let [a, b] = streams();
+    let pool = pool();
     let old = Buffer::from_slice_in(&a, &[1; 64], pool.clone()).unwrap();
-    let (new, [mut x, mut sum]) =
-        (Buffer::from_slice_in(&a, &[2; 64], crate::fixture::pool()).unwrap(), zeros(&a));
+    let new = Buffer::from_slice_in(&a, &[2; 64], crate::fixture::pool()).unwrap();
+    let [mut x, mut sum] = zeros(&a);
     let mut graph = Graph::new(&device()).unwrap();
     let copy = graph.add(Task::copy(&mut x, &old).unwrap(), &[]).unwrap();
     let kernel = graph.add(adding(&mut x, 10), &[]).unwrap();
@@ -36,7 +37,8 @@ fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier
 
 #[test]
 fn callbacks_events_fills_and_children_can_be_changed() {
-    let ([a], [(first, old_count), (second, new_count)]) = (streams(), [counter(), counter()]);
+    let [a] = streams();
+    let [(first, old_count), (second, new_count)] = [counter(), counter()];
     let [mut x, mut y] = zeros(&a);
     let events = [(); 2].map(|()| device().new_event().unwrap());
     let child =
@@ -53,7 +55,8 @@ fn callbacks_events_fills_and_children_can_be_changed() {
         Task::host(second),
         Task::record(&events[1]),
     ];
-    let (mut graph, mut nodes) = (Graph::new(&device()).unwrap(), Vec::new());
+    let mut graph = Graph::new(&device()).unwrap();
+    let mut nodes = Vec::new();
     for task in old {
         nodes.push(graph.add(task, &nodes).unwrap());
     }
@@ -75,7 +78,8 @@ fn callbacks_events_fills_and_children_can_be_changed() {
 #[test]
 fn a_disabled_node_does_nothing_until_it_is_enabled() {
     let [a] = streams();
-    let ([mut x], mut graph) = (zeros(&a), Graph::new(&device()).unwrap());
+    let [mut x] = zeros(&a);
+    let mut graph = Graph::new(&device()).unwrap();
     let nodes = [1, 10, 100].map(|amount| graph.add(adding(&mut x, amount), &[]).unwrap());
     let empty = graph.add(Task::empty(), &[]).unwrap();
     let mut executable = graph.instantiate().unwrap();
@@ -102,7 +106,8 @@ fn a_disabled_node_does_nothing_until_it_is_enabled() {
 
 #[test]
 fn an_update_takes_the_new_captures_buffers_and_lets_the_old_ones_go() {
-    let ([a], pool) = (streams(), pool());
+    let [a] = streams();
+    let pool = pool();
     let capture = |len: usize, number| {
         let from = Buffer::from_slice_in(&a, &vec![number; len], pool.clone())?;
         Graph::capture(&a, |s| {
@@ -112,7 +117,8 @@ fn an_update_takes_the_new_captures_buffers_and_lets_the_old_ones_go() {
         })
     };
     let (graph, mut first) = capture(64, 1).unwrap();
-    let (nodes, mut executable) = (graph.nodes().unwrap(), graph.instantiate().unwrap());
+    let nodes = graph.nodes().unwrap();
+    let mut executable = graph.instantiate().unwrap();
     drop(graph);
     executable.launch(&a).unwrap();
     let (graph, second) = capture(640, 2).unwrap();

@@ -7,7 +7,8 @@ use crate::errors::assert_fails;
 
 #[test]
 fn every_kind_of_node_runs_and_reads_back() {
-    let ([a], (callback, count)) = (streams(), counter());
+    let [a] = streams();
+    let (callback, count) = counter();
     let [mut x, mut y] = zeros(&a);
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let [before, done] = [(); 2].map(|()| device().new_event().unwrap());
@@ -25,7 +26,8 @@ fn every_kind_of_node_runs_and_reads_back() {
         Task::host(callback),
         Task::record(&done),
     ];
-    let (mut graph, mut nodes) = (Graph::new(&device()).unwrap(), Vec::new());
+    let mut graph = Graph::new(&device()).unwrap();
+    let mut nodes = Vec::new();
     for task in tasks {
         nodes.push(graph.add(task, &nodes[nodes.len().saturating_sub(1)..]).unwrap());
     }
@@ -83,8 +85,8 @@ fn bad_edits_are_refused_and_change_nothing() {
     let [mut x, y] = zeros(&a);
     let [mut graph, mut other] = [(); 2].map(|()| Graph::new(&device()).unwrap());
     let nodes @ [first, _, last] = [1, 2, 3].map(|n| graph.add(adding(&mut x, n), &[]).unwrap());
-    let (stranger, removed) =
-        (other.add(Task::empty(), &[]).unwrap(), graph.add(Task::empty(), &[]).unwrap());
+    let stranger = other.add(Task::empty(), &[]).unwrap();
+    let removed = graph.add(Task::empty(), &[]).unwrap();
     let mut wide = Buffer::<f64>::zeros(&a, 4).unwrap();
     // SAFETY: only the empty node goes, and all else fails.
     let refused = unsafe {
@@ -144,13 +146,14 @@ fn work_on_no_elements_is_an_empty_node() {
 
 #[test]
 fn a_captured_graph_and_its_clone_are_edited_apart_and_each_keeps_what_it_uses() {
-    let ([a], pool) = (streams(), pool());
+    let [a] = streams();
+    let pool = pool();
     let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros_in(&a, 64, pool.clone()).unwrap());
     let [mut z, mut sum] = zeros(&a);
     let work = |s: &Stream| add(s, &mut x, 1).and(add(s, &mut y, 2)).and(sum.copy_from(s, &x));
     let (mut graph, ()) = Graph::capture(&a, work).unwrap();
-    let ([first, second, third], mut clone) =
-        (graph.nodes().unwrap().try_into().unwrap(), graph.try_clone().unwrap());
+    let [first, second, third] = graph.nodes().unwrap().try_into().unwrap();
+    let mut clone = graph.try_clone().unwrap();
     drop((x, y));
     // SAFETY: the first and the last node stay ordered, and nothing else conflicts.
     unsafe {
@@ -178,7 +181,8 @@ fn a_captured_graph_and_its_clone_are_edited_apart_and_each_keeps_what_it_uses()
 
 #[test]
 fn each_node_of_one_operation_keeps_its_memory() {
-    let ([a], pool) = (streams(), pool());
+    let [a] = streams();
+    let pool = pool();
     let mut wide = Buffer::<f64>::uninit_in(&a, 32, pool.clone()).unwrap();
     let (mut graph, ()) = Graph::capture(&a, |s| wide.fill(s, 1.0)).unwrap();
     drop(wide);
@@ -194,12 +198,14 @@ fn each_node_of_one_operation_keeps_its_memory() {
 
 #[test]
 fn a_picture_has_demangled_names_sizes_children_and_bodies() {
-    let ([a], name) = (streams(), "tools::scale<float, 4>");
+    let [a] = streams();
+    let name = "tools::scale<float, 4>";
     let source =
         "namespace tools { template<class T, int N> __global__ void scale(T* x) { *x *= N; } }";
     let module = cuda_core::build(&device(), &Program::new(source).kernel(name)).unwrap();
     let scale = module.kernel::<(*mut f32,)>(name).unwrap();
-    let (mut x, [flag]) = (Buffer::<f32>::zeros(&a, 100).unwrap(), zeros(&a));
+    let mut x = Buffer::<f32>::zeros(&a, 100).unwrap();
+    let [flag] = zeros(&a);
     let mut y = x.clone_on(&a).unwrap();
     let (child, ()) = Graph::capture(&a, |s| x.fill(s, 1.0).and(y.copy_from(s, &x))).unwrap();
     let launch = || cuda_core::Launch::new(Grid::new([1, 1], [1, 1])).shared_bytes(16);

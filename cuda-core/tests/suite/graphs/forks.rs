@@ -30,7 +30,8 @@ fn branches_are_ordered_by_their_memory_alone_and_joined_at_the_end() {
 
 #[test]
 fn code_that_forks_and_joins_by_events_does_the_same_under_capture() {
-    let ([a, b], event) = (streams(), device().new_event().unwrap());
+    let [a, b] = streams();
+    let event = device().new_event().unwrap();
     let [mut x, mut y] = zeros(&a);
     let mut work = |s: &Stream| {
         add(s, &mut x, 1)?;
@@ -54,7 +55,8 @@ fn code_that_forks_and_joins_by_events_does_the_same_under_capture() {
 
 #[test]
 fn following_a_stream_orders_what_memory_does_not() {
-    let ([a, b], (callback, count)) = (streams(), counter());
+    let [a, b] = streams();
+    let (callback, count) = counter();
     let gate = Gate::close(&a);
     b.follow(&a).and(b.host_callback(callback)).unwrap();
     assert_eq!((b.is_idle().unwrap(), count.load(SeqCst)), (false, 0));
@@ -65,7 +67,8 @@ fn following_a_stream_orders_what_memory_does_not() {
 
 #[test]
 fn each_replay_records_timing_events_and_waits_for_outside_ones() {
-    let ([a, b], outside) = (streams(), device().new_event().unwrap());
+    let [a, b] = streams();
+    let outside = device().new_event().unwrap();
     let [start, end] = [(); 2].map(|()| device().new_timing_event().unwrap());
     let [mut x] = zeros(&a);
     outside.record(&b).unwrap();

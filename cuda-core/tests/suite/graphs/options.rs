@@ -36,7 +36,8 @@ fn in_every_way<'a>(
     launch: impl Fn() -> Launch<'a>,
 ) -> (u32, [Graph; 2]) {
     let [a] = streams();
-    let (mut x, mut explicit) = (Buffer::zeros(&a, 8).unwrap(), Graph::new(&device()).unwrap());
+    let mut x = Buffer::zeros(&a, 8).unwrap();
+    let mut explicit = Graph::new(&device()).unwrap();
     for _ in 0..2 {
         // SAFETY: each of the 8 blocks touches its own element, after any wait that it needs.
         explicit.add(unsafe { Task::kernel(kernel, launch(), (&mut x,)) }.unwrap(), &[]).unwrap();
@@ -52,8 +53,10 @@ fn in_every_way<'a>(
 
 #[test]
 fn programmatic_launches_priorities_and_windows_combine() {
-    let ([a], increment) = (streams(), compiled::<(*mut u32,)>(SOURCE, "increment"));
-    let ([mut table], highest) = (zeros(&a), *device().stream_priorities().unwrap().start());
+    let [a] = streams();
+    let increment = compiled::<(*mut u32,)>(SOURCE, "increment");
+    let [mut table] = zeros(&a);
+    let highest = *device().stream_priorities().unwrap().start();
     let launch = || {
         eight_blocks()
             .programmatic()
@@ -84,8 +87,10 @@ fn programmatic_launches_priorities_and_windows_combine() {
 
 #[test]
 fn steps_can_mix_plain_launches_with_ones_that_have_options() {
-    let ([a], increment) = (streams(), compiled::<(*mut u32,)>(SOURCE, "increment"));
-    let (mut x, mut steps) = (Buffer::zeros(&a, 8).unwrap(), cuda_core::Steps::new(&device()));
+    let [a] = streams();
+    let increment = compiled::<(*mut u32,)>(SOURCE, "increment");
+    let mut x = Buffer::zeros(&a, 8).unwrap();
+    let mut steps = cuda_core::Steps::new(&device());
     for round in 0..6 {
         let launches = [
             eight_blocks(),
@@ -102,7 +107,8 @@ fn steps_can_mix_plain_launches_with_ones_that_have_options() {
 
 #[test]
 fn bad_options_are_refused_before_they_can_spoil_a_capture() {
-    let ([a], increment) = (streams(), compiled::<(*mut u32,)>(SOURCE, "increment"));
+    let [a] = streams();
+    let increment = compiled::<(*mut u32,)>(SOURCE, "increment");
     let [mut x, table] = zeros(&a);
     let work = |s: &Stream| {
         // SAFETY: each of the 8 blocks touches its own element.
@@ -132,7 +138,8 @@ fn clusters_and_cooperative_launches_on_a_gpu() {
     assert_eq!(in_every_way(&cooperating, eight_blocks).0, 0);
     assert_eq!(in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
 
-    let ([a], most) = (streams(), 2 * device().properties().sm_count);
+    let [a] = streams();
+    let most = 2 * device().properties().sm_count;
     let mut x = Buffer::zeros(&a, most as usize + 1).unwrap();
     let launch = |blocks| Launch::new(Grid::new([blocks], [1024])).cooperative();
     // SAFETY: it is refused.

@@ -9,7 +9,9 @@ use crate::errors::assert_fails;
 
 #[test]
 fn ten_steps_with_other_scalars_buffers_and_grids_keep_ten_results() {
-    let ([a, b], mut steps, mut calls) = (streams(), Steps::new(&device()), 0);
+    let [a, b] = streams();
+    let mut steps = Steps::new(&device());
+    let mut calls = 0;
     let results = Vec::from_iter((1..=10).map(|number: u32| {
         let input = Buffer::from_slice(&b, &vec![100 * number; 50 * number as usize]).unwrap();
         let step = |s: &Stream| {
@@ -34,8 +36,8 @@ fn ten_steps_with_other_scalars_buffers_and_grids_keep_ten_results() {
 #[test]
 fn each_path_has_an_executable_up_to_the_limit() {
     let [a] = streams();
-    let ([mut x], mut steps) =
-        (zeros(&a), Steps::with_limit(&device(), NonZeroUsize::new(3).unwrap()));
+    let [mut x] = zeros(&a);
+    let mut steps = Steps::with_limit(&device(), NonZeroUsize::new(3).unwrap());
     let mut sum = 0;
     for (paths, instantiations) in [(&[1, 2, 3, 1, 3, 2, 1][..], 3), (&[0, 1, 2], 4), (&[3], 5)] {
         for &path in paths {
@@ -54,9 +56,11 @@ fn each_path_has_an_executable_up_to_the_limit() {
 fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_host_is_ahead() {
     // Freeing what other tests have left could wait.
     cuda_sim::isolate(&[], || {
-        let ([a], mut steps) = (streams(), Steps::new(&device()));
+        let [a] = streams();
+        let mut steps = Steps::new(&device());
         device().make_current().unwrap();
-        let (mut log, mut counts) = (Buffer::zeros(&a, 40).unwrap(), Vec::new());
+        let mut log = Buffer::zeros(&a, 40).unwrap();
+        let mut counts = Vec::new();
         let mut step = |number: u32| {
             let (callback, count) = counter();
             counts.push(count);
@@ -85,7 +89,9 @@ fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_ho
 
 #[test]
 fn steps_keep_no_buffer_and_their_arena_stops_growing() {
-    let ([a], pool, mut steps) = (streams(), pool(), Steps::new(&device()));
+    let [a] = streams();
+    let pool = pool();
+    let mut steps = Steps::new(&device());
     let mut state = Buffer::<u32>::zeros_in(&a, MIB / 4, pool.clone()).unwrap();
     let mut step = |s: &Stream, last: &Buffer<u32>| {
         steps.run(s, |s| {
@@ -103,7 +109,8 @@ fn steps_keep_no_buffer_and_their_arena_stops_growing() {
 #[test]
 fn a_step_that_fails_runs_nothing_and_one_in_a_capture_is_part_of_that() {
     let [a] = streams();
-    let ([mut x], mut steps) = (zeros(&a), Steps::new(&device()));
+    let [mut x] = zeros(&a);
+    let mut steps = Steps::new(&device());
     let gave_up = steps
         .run::<()>(&a, |s| add(s, &mut x, 1).and(Err(Error::new(ErrorKind::Other, "gave up"))));
     assert_fails(gave_up, ErrorKind::Other, &["gave up"]);
@@ -115,14 +122,17 @@ fn a_step_that_fails_runs_nothing_and_one_in_a_capture_is_part_of_that() {
 
 #[test]
 fn a_long_step_stays_right_whichever_of_its_nodes_change() {
-    let ([a], mut steps) = (streams(), Steps::new(&device()));
-    let (mut sums, mut model) = (Buffer::zeros(&a, 150).unwrap(), [0; 150]);
+    let [a] = streams();
+    let mut steps = Steps::new(&device());
+    let mut sums = Buffer::zeros(&a, 150).unwrap();
+    let mut model = [0; 150];
     let sources = [
         Buffer::from_slice(&a, &[1]),
         Buffer::from_slice_in(&a, &[2], DeviceMemory::new(&device())),
     ]
     .map(Result::unwrap);
-    let ([mut copied], (callback, count)) = (zeros(&a), counter());
+    let [mut copied] = zeros(&a);
+    let (callback, count) = counter();
     let callback = Arc::new(std::sync::Mutex::new(callback));
     for round in 0..8 {
         // Each launch keeps its arguments for one, two or three rounds.
@@ -152,8 +162,9 @@ fn a_long_step_stays_right_whichever_of_its_nodes_change() {
 
 #[test]
 fn a_foreign_fork_that_turns_up_in_a_late_step_is_in_its_place() {
-    let ([a, b], mut steps, event) =
-        (streams(), Steps::new(&device()), device().new_event().unwrap());
+    let [a, b] = streams();
+    let mut steps = Steps::new(&device());
+    let event = device().new_event().unwrap();
     device().make_current().unwrap();
     let [mut x, mut y] = zeros(&a);
     for (number, is_foreign) in (1..).zip([false, false, true, true, false, false, true]) {
@@ -180,7 +191,8 @@ fn a_foreign_fork_that_turns_up_in_a_late_step_is_in_its_place() {
 
 #[test]
 fn what_would_overtake_a_steps_work_is_refused() {
-    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+    let [a, b] = streams();
+    let mut steps = Steps::new(&device());
     let [mut written, mut read, mut other] = zeros(&b);
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let (graph, ()) = captured(&a, |s| add(s, &mut written, 1)).unwrap();
@@ -206,7 +218,8 @@ fn what_would_overtake_a_steps_work_is_refused() {
 
 #[test]
 fn a_buffer_that_grows_in_a_step_that_fails_keeps_its_values() {
-    let ([a], mut steps) = (streams(), Steps::new(&device()));
+    let [a] = streams();
+    let mut steps = Steps::new(&device());
     let [mut x, mut used] = [5, 6].map(|value| Buffer::from_slice(&a, &[value; 64]).unwrap());
     let step = |s: &Stream| {
         x.reserve(s, 1000).and(add(s, &mut used, 1))?;
@@ -224,8 +237,10 @@ fn a_buffer_that_grows_in_a_step_that_fails_keeps_its_values() {
 
 #[test]
 fn late_work_of_a_long_step_waits_for_other_streams_and_a_guard_stops_all_of_it() {
-    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
-    let ([mut x, mut late], mut pinned) = (zeros(&a), PinnedBuffer::zeros(&device(), 64).unwrap());
+    let [a, b] = streams();
+    let mut steps = Steps::new(&device());
+    let [mut x, mut late] = zeros(&a);
+    let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let mut run = |late: &Buffer<u32>, pinned: &PinnedBuffer<u32>, from_host: bool| {
         steps.run(&a, |s| {
             (0..60).try_for_each(|_| add(s, &mut x, 1))?;
@@ -244,7 +259,8 @@ fn late_work_of_a_long_step_waits_for_other_streams_and_a_guard_stops_all_of_it(
 
 #[test]
 fn neither_a_childs_result_nor_a_step_inside_a_step_can_overtake() {
-    let ([a, b], [mut outer, mut inner]) = (streams(), [(); 2].map(|()| Steps::new(&device())));
+    let [a, b] = streams();
+    let [mut outer, mut inner] = [(); 2].map(|()| Steps::new(&device()));
     let [mut x, mut y] = zeros(&a);
     let (child, mut result) = Graph::capture(&a, |s| Buffer::from_slice(s, &[4; 64])).unwrap();
     let executable = child.instantiate().unwrap();

@@ -40,12 +40,13 @@ fn scribble(stream: &Stream) -> Result<()> {
 
 #[test]
 fn growth_in_a_step_that_fails_panics_or_is_refused_is_undone() {
-    let ([a], mut steps) = (streams(), Steps::new(&device()));
-    let (mut vector, two) =
-        (VirtualVec::new(&device(), 1).unwrap(), Buffer::from_slice(&a, &[2]).unwrap());
+    let [a] = streams();
+    let mut steps = Steps::new(&device());
+    let mut vector = VirtualVec::new(&device(), 1).unwrap();
+    let two = Buffer::from_slice(&a, &[2]).unwrap();
     vector.extend_from_slice(&a, &[1u32]).unwrap();
-    let (mut roomy, mut tight) =
-        (Buffer::from_slice(&a, &[1u32; 8]).unwrap(), Buffer::from_slice(&a, &[1u32]).unwrap());
+    let mut roomy = Buffer::from_slice(&a, &[1u32; 8]).unwrap();
+    let mut tight = Buffer::from_slice(&a, &[1u32]).unwrap();
     roomy.truncate(1);
     let mut guarded = PinnedBuffer::<u32>::zeros(&device(), 1).unwrap();
     std::mem::forget(guarded.write().unwrap());
@@ -87,7 +88,9 @@ fn growth_in_a_graph_counts_from_its_first_launch_and_goes_with_it() {
 
 #[test]
 fn a_buffer_from_a_failed_step_has_the_values_that_it_was_made_with() {
-    let ([a], mut steps, table) = (streams(), Steps::new(&device()), OnceLock::new());
+    let [a] = streams();
+    let mut steps = Steps::new(&device());
+    let table = OnceLock::new();
     let mut step = |fails: bool| {
         steps.run(&a, |s| {
             let table = table.get_or_init(|| Buffer::from_slice(s, &[42u32]).unwrap());
@@ -111,7 +114,8 @@ fn a_buffer_from_a_failed_step_has_the_values_that_it_was_made_with() {
 
 #[test]
 fn what_a_failed_step_would_have_computed_is_an_error_until_it_is_replaced() {
-    let ([a], mut steps) = (streams(), Steps::new(&device()));
+    let [a] = streams();
+    let mut steps = Steps::new(&device());
     let [source] = zeros(&a);
     let computed = |s: &Stream| {
         let mut buffer = Buffer::zeros(s, 64)?;
@@ -151,7 +155,8 @@ fn scratch_space_from_a_failed_step_serves_the_next_one() {
 
 #[test]
 fn another_thread_cannot_read_what_an_open_step_has_made_or_grown() {
-    let ([a, b], vector) = (streams(), Mutex::new(VirtualVec::new(&device(), 16).unwrap()));
+    let [a, b] = streams();
+    let vector = Mutex::new(VirtualVec::new(&device(), 16).unwrap());
     let step = |s: &Stream| {
         let made = [Buffer::from_slice(s, &[3u32])?, Buffer::from_slice_in(s, &[3], pool())?];
         vector.lock().unwrap().extend_from_slice(s, &[3u32])?;
@@ -199,7 +204,8 @@ fn nothing_that_was_made_with_a_buffers_old_block_goes_on_using_it() {
     let (writer, ()) = captured(&a, |s| x.fill(s, 9)).unwrap();
     let (reader, ()) = captured(&a, |s| y.copy_from(s, &x)).unwrap();
     let (maker, mut result) = captured(&a, |s| Buffer::<u32>::zeros(s, 64)).unwrap();
-    let (kernel, mut list) = (module().kernel::<Dynamic>("add").unwrap(), ArgList::new());
+    let kernel = module().kernel::<Dynamic>("add").unwrap();
+    let mut list = ArgList::new();
     list.push::<*mut u32>(&mut x).push(1u32).push(64u32);
     // SAFETY: the kernel touches the 64 values.
     let launch = || unsafe { kernel.launch(&a, Grid::cover(64, 64), &list) };
@@ -273,7 +279,8 @@ fn a_result_that_reuses_a_temporarys_bytes_can_be_changed_between_launches() {
 
 #[test]
 fn what_another_graph_of_the_arena_has_overwritten_cannot_be_read() {
-    let ([a], arena) = (streams(), Arena::new(&device()));
+    let [a] = streams();
+    let arena = Arena::new(&device());
     let temporary = |s: &Stream| Buffer::<u32>::uninit(s, 256)?.fill(s, 9);
     let first = Graph::capture_in(&a, &arena, temporary).unwrap().0.instantiate().unwrap();
     let work = |s: &Stream| {
@@ -281,8 +288,8 @@ fn what_another_graph_of_the_arena_has_overwritten_cannot_be_read() {
         Ok((input.clone_on(s)?, input))
     };
     let (second, (result, mut input)) = Graph::capture_in(&a, &arena, work).unwrap();
-    let (second, (reader, copy)) =
-        (second.instantiate().unwrap(), captured(&a, |s| result.clone_on(s)).unwrap());
+    let second = second.instantiate().unwrap();
+    let (reader, copy) = captured(&a, |s| result.clone_on(s)).unwrap();
     for round in 0..3 {
         input.fill(&a, round).and(second.launch(&a)).and(reader.launch(&a)).unwrap();
         first.launch(&a).unwrap();
@@ -300,7 +307,8 @@ fn a_body_that_may_not_run_can_neither_grow_a_buffer_nor_leave_one_behind() {
     let in_a_body = |body: &mut dyn FnMut(&Stream) -> Result<()>| {
         Graph::capture(&a, |s| Conditional::when(&never)?.capture(s, |s, _| body(s))).map(drop)
     };
-    let (mut vector, mut kept) = (VirtualVec::new(&device(), 16).unwrap(), None);
+    let mut vector = VirtualVec::new(&device(), 16).unwrap();
+    let mut kept = None;
     let grown = in_a_body(&mut |s| vector.extend_from_slice(s, &[1u32]));
     assert_fails(grown, ErrorKind::Capture, &["cannot grow"]);
     assert!(vector.is_empty());
@@ -329,7 +337,8 @@ fn a_write_that_is_refused_gives_no_values() {
 #[test]
 fn a_capture_cannot_read_missing_values_before_it_replaces_them() {
     let [a] = streams();
-    let (mut x, [mut copy]) = (never_written(&a), zeros(&a));
+    let mut x = never_written(&a);
+    let [mut copy] = zeros(&a);
     let (reads_first, ()) = captured(&a, |s| copy.copy_from(s, &x).and(x.fill(s, 1))).unwrap();
     assert_fails(reads_first.launch(&a), ErrorKind::Capture, &["never ran"]);
 }
@@ -337,7 +346,8 @@ fn a_capture_cannot_read_missing_values_before_it_replaces_them() {
 #[test]
 fn a_buffer_can_grow_in_the_body_that_made_it() {
     let [a] = streams();
-    let (one, [mut x]) = (Buffer::from_slice(&a, &[1]).unwrap(), zeros(&a));
+    let one = Buffer::from_slice(&a, &[1]).unwrap();
+    let [mut x] = zeros(&a);
     let body = |s: &Stream, _| {
         let mut temporary = Buffer::from_slice(s, &[4; 2])?;
         temporary.resize(s, 64, 4)?;

@@ -17,7 +17,8 @@ fn vector_of_one(stream: &Stream) -> VirtualVec<u32> {
 
 #[test]
 fn the_child_that_runs_last_decides_what_a_shared_arena_holds() {
-    let ([a], arena) = (streams(), Arena::new(&device()));
+    let [a] = streams();
+    let arena = Arena::new(&device());
     let (scribbler, ()) = Graph::capture_in(&a, &arena, |s| making(s, 1).map(drop)).unwrap();
     let (maker, result) = Graph::capture_in(&a, &arena, |s| making(s, 2)).unwrap();
     let run_children = |children: &[&Graph]| {
@@ -33,7 +34,8 @@ fn the_child_that_runs_last_decides_what_a_shared_arena_holds() {
 fn a_graph_waits_for_the_growth_that_it_was_made_with() {
     let [a] = streams();
     for is_launched in [true, false] {
-        let (mut vector, mut copy) = (vector_of_one(&a), Buffer::zeros(&a, 2).unwrap());
+        let mut vector = vector_of_one(&a);
+        let mut copy = Buffer::zeros(&a, 2).unwrap();
         let (older, ()) = captured(&a, |s| copy.slice_mut(..1)?.copy_from(s, &vector)).unwrap();
         let (grower, ()) = captured(&a, |s| vector.extend_from_slice(s, &[2])).unwrap();
         let (newer, ()) = captured(&a, |s| copy.copy_from(s, &vector)).unwrap();

@@ -20,7 +20,8 @@ fn foreign_copy(stream: &Stream, from: &DeviceSlice<u32>, to: &mut DeviceSlice<u
 #[test]
 fn a_foreign_call_is_ordered_as_a_launch_is() {
     let [a, b, c] = streams();
-    let (mut x, mut y) = (filled(&a, 0), filled(&a, 0));
+    let mut x = filled(&a, 0);
+    let mut y = filled(&a, 0);
     fill_after(&a, &mut x, 1, SLOW);
     foreign_copy(&b, &x, &mut y).unwrap();
     x.fill(&a, 2).unwrap();
@@ -30,9 +31,11 @@ fn a_foreign_call_is_ordered_as_a_launch_is() {
 
 #[test]
 fn the_next_owner_of_lent_memory_waits_for_the_call() {
-    let ([a, b], page) = (streams(), 2 * MIB);
+    let [a, b] = streams();
+    let page = 2 * MIB;
     let pool = Pool::builder(&device()).limit(page).build().unwrap();
-    let (x, mut y) = (Buffer::from_slice_in(&a, &[1; LEN], pool.clone()).unwrap(), filled(&b, 0));
+    let x = Buffer::from_slice_in(&a, &[1; LEN], pool.clone()).unwrap();
+    let mut y = filled(&b, 0);
     foreign_copy(&b, &x, &mut y).unwrap();
     drop(x);
     let _all = Buffer::<u8>::zeros_in(&a, page, pool).unwrap();
@@ -42,8 +45,10 @@ fn the_next_owner_of_lent_memory_waits_for_the_call() {
 #[test]
 fn the_call_has_the_stream_the_addresses_and_the_context_on_any_thread() {
     let [a] = streams();
-    let (x, mut many) = (filled(&a, 0), [filled(&a, 0), filled(&a, 0)]);
-    let (part, addresses) = (x.slice(3..).unwrap(), many.each_ref().map(|it| it.address()));
+    let x = filled(&a, 0);
+    let mut many = [filled(&a, 0), filled(&a, 0)];
+    let part = x.slice(3..).unwrap();
+    let addresses = many.each_ref().map(|it| it.address());
     let call = || {
         a.with_raw((&part, Vec::from_iter(&mut many), ()), |stream, (part, many, ())| {
             let mut context = ptr::null_mut();
@@ -60,7 +65,9 @@ fn the_call_has_the_stream_the_addresses_and_the_context_on_any_thread() {
 #[test]
 fn calls_nest_and_can_use_the_library() {
     let [a, b, c] = streams();
-    let (x, mut y, mut z) = (filled(&c, 1), filled(&c, 0), filled(&c, 0));
+    let x = filled(&c, 1);
+    let mut y = filled(&c, 0);
+    let mut z = filled(&c, 0);
     let group = |first, (x_for_a, y)| {
         b.with_raw((&x, &mut z), |second, (x_for_b, z)| {
             // These end the epochs in which the streams were ordered.
@@ -78,7 +85,8 @@ fn calls_nest_and_can_use_the_library() {
 #[test]
 fn work_that_was_queued_before_a_panic_is_tracked() {
     let [a, b] = streams();
-    let (x, mut y) = (filled(&a, 1), filled(&a, 0));
+    let x = filled(&a, 1);
+    let mut y = filled(&a, 0);
     let call = |stream, (x, y)| {
         a.synchronize().unwrap();
         // SAFETY: both have `LEN` values.
@@ -92,10 +100,11 @@ fn work_that_was_queued_before_a_panic_is_tracked() {
 
 #[test]
 fn earlier_work_is_not_held_up_by_a_call_that_waits() {
-    let ([a, b], flag) = (streams(), Signal::new(&device()).unwrap());
+    let [a, b] = streams();
+    let flag = Signal::new(&device()).unwrap();
     let mut x = filled(&a, 1);
-    let (address, at_least) =
-        (flag.address(), sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ);
+    let address = flag.address();
+    let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ;
     // SAFETY: the flag outlives the wait.
     let wait = |stream, ()| unsafe { sys::cuStreamWaitValue64_v2(stream, address, 1, at_least.0) };
     a.with_raw((), wait).unwrap().unwrap();
@@ -123,8 +132,10 @@ fn what_cannot_be_lent_is_refused_before_the_call() {
 
 #[test]
 fn a_graph_keeps_and_orders_the_memory_of_a_foreign_call() {
-    let ([a, b], pool) = (streams(), pool());
-    let (mut x, mut y) = (filled(&a, 0), filled(&a, 0));
+    let [a, b] = streams();
+    let pool = pool();
+    let mut x = filled(&a, 0);
+    let mut y = filled(&a, 0);
     let mut between = Buffer::zeros_in(&a, LEN, pool.clone()).unwrap();
     let work =
         |s: &Stream| foreign_copy(s, &x, &mut between).and(foreign_copy(s, &between, &mut y));
@@ -144,7 +155,8 @@ fn a_graph_keeps_and_orders_the_memory_of_a_foreign_call() {
 
 #[test]
 fn forks_and_later_nodes_are_ordered_with_a_call_of_any_number_of_nodes() {
-    let ([a, b, theirs], event) = (streams(), device().new_event().unwrap());
+    let [a, b, theirs] = streams();
+    let event = device().new_event().unwrap();
     let [mut x, mut y, mut z] = [0; 3].map(|value| filled(&a, value));
     // SAFETY: the handles are live.
     let follow = |later, earlier| unsafe {
@@ -177,12 +189,14 @@ fn forks_and_later_nodes_are_ordered_with_a_call_of_any_number_of_nodes() {
 
 #[test]
 fn steps_track_foreign_calls_and_their_temporaries() {
-    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
+    let [a, b] = streams();
+    let mut steps = Steps::new(&device());
     for number in 0..4 {
         let mut x = filled(&b, 0);
         fill_after(&b, &mut x, number, SLOW);
         let step = |s: &Stream| {
-            let (mut first, mut second) = (Buffer::zeros(s, LEN)?, Buffer::uninit(s, LEN)?);
+            let mut first = Buffer::zeros(s, LEN)?;
+            let mut second = Buffer::uninit(s, LEN)?;
             foreign_copy(s, &x, &mut first).and(add(s, &mut first, 10))?;
             foreign_copy(s, &first, &mut second).map(|()| second)
         };
@@ -195,8 +209,10 @@ fn steps_track_foreign_calls_and_their_temporaries() {
 
 #[test]
 fn a_step_is_ordered_when_its_calls_have_as_many_nodes_between_them() {
-    let ([a, b], mut steps) = (streams(), Steps::new(&device()));
-    let (mut early, mut late) = (filled(&a, 0), filled(&a, 0));
+    let [a, b] = streams();
+    let mut steps = Steps::new(&device());
+    let mut early = filled(&a, 0);
+    let mut late = filled(&a, 0);
     fill_after(&b, &mut late, 1, SLOW);
     // SAFETY: it has `LEN` values.
     let fill = |stream, to: *mut u32| unsafe { sys::cuMemsetD32Async(to as u64, 2, LEN, stream) };

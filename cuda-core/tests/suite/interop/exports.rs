@@ -75,9 +75,11 @@ fn read_only_is_a_flag_that_the_legacy_struct_lacks() {
 #[test]
 fn the_consumer_follows_the_producer_and_the_next_owner_follows_the_consumer() {
     for abi in ABIS {
-        let ([producer, consumer], page) = (streams(), 2 * MIB);
+        let [producer, consumer] = streams();
+        let page = 2 * MIB;
         let pool = Pool::builder(&device()).limit(page).build().unwrap();
-        let (managed, y) = (exported(&pool, &producer, &consumer, abi), filled(&consumer, 0));
+        let managed = exported(&pool, &producer, &consumer, abi);
+        let y = filled(&consumer, 0);
         device().make_current().unwrap();
         // SAFETY: both have `LEN` values, and the deleter is called after the copy is queued.
         unsafe {
@@ -95,7 +97,8 @@ fn a_per_thread_consumer_is_waited_for_when_another_thread_deletes() {
     let [ours] = streams();
     // SAFETY: default streams always exist, and only this thread uses this one.
     let consumer = unsafe { Stream::borrow_raw(&device(), sys::CU_STREAM_PER_THREAD, ()) }.unwrap();
-    let (x, mut y) = (filled(&consumer, 1), filled(&ours, 0));
+    let x = filled(&consumer, 1);
+    let mut y = filled(&ours, 0);
     let managed = Tensor::new(&mut y, &[LEN]).unwrap().export(&consumer, Abi::Versioned).unwrap();
     device().make_current().unwrap();
     // SAFETY: both have `LEN` values, and outlive the copy.
@@ -107,7 +110,8 @@ fn a_per_thread_consumer_is_waited_for_when_another_thread_deletes() {
 #[test]
 fn a_deleter_during_a_foreign_capture_or_in_a_callback_frees_later() {
     isolate(&[], || {
-        let ([a, theirs], pool) = (streams(), pool());
+        let [a, theirs] = streams();
+        let pool = pool();
         let assert_freed_later = || {
             assert_ne!(pool.statistics().live_bytes, 0);
             pool.trim();
@@ -144,8 +148,8 @@ fn nothing_is_exported_to_a_stream_that_is_being_captured() {
 #[test]
 fn guards_come_back_with_the_deleter_and_wait_for_the_consumer() {
     let [consumer] = streams();
-    let (x, mut pinned) =
-        (filled(&consumer, 1), PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap());
+    let x = filled(&consumer, 1);
+    let mut pinned = PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap();
     let managed = Tensor::new(&mut pinned, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
     assert_fails(pinned.read(), ErrorKind::InvalidArgument, &["libraries"]);
     device().make_current().unwrap();
@@ -158,7 +162,8 @@ fn guards_come_back_with_the_deleter_and_wait_for_the_consumer() {
 #[test]
 fn a_deleter_during_our_capture_counts_the_work_before_it() {
     let [consumer, ours] = streams();
-    let (x, mut y) = (filled(&consumer, 1), filled(&ours, 0));
+    let x = filled(&consumer, 1);
+    let mut y = filled(&ours, 0);
     let managed = Tensor::new(&mut y, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
     device().make_current().unwrap();
     // SAFETY: both have `LEN` values, and outlive the copy.
@@ -173,7 +178,8 @@ fn a_deleter_during_our_capture_counts_the_work_before_it() {
 
 #[test]
 fn the_deleter_does_not_make_the_consumer_wait_for_our_later_work() {
-    let ([consumer, ours], flag) = (streams(), Signal::new(&device()).unwrap());
+    let [consumer, ours] = streams();
+    let flag = Signal::new(&device()).unwrap();
     let mut x = filled(&ours, 0);
     let managed = Tensor::new(&mut x, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
     ours.wait_value(&flag, Until::AtLeast(1)).and(x.fill(&ours, 1)).unwrap();

@@ -35,7 +35,8 @@ fn for_each_memory(stream: &Stream, visit: impl Fn(&mut DeviceSlice<u32>, Memory
 fn the_driver_says_what_a_pointer_is_with_no_context() {
     let [stream] = streams();
     for_each_memory(&stream, |memory, kind| {
-        let (first, end) = (memory.address(), memory.address() + 4 * LEN as u64);
+        let first = memory.address();
+        let end = memory.address() + 4 * LEN as u64;
         let info = thread::spawn(move || PointerInfo::of(first + 8)).join().unwrap();
         let info = info.unwrap().unwrap_or_else(|| panic!("{memory:?} is not known"));
         assert_eq!((info.kind(), info.ordinal()), (kind, memory.device().map(Device::ordinal)));
@@ -69,7 +70,8 @@ fn borrowed_memory_keeps_its_owner_until_its_work_is_done_and_nobody_waits() {
     // SAFETY: the owner holds the elements, and is not used until the handle is gone.
     let borrow =
         || unsafe { OwnedSlice::<u32>::borrow_raw(&stream, owner.address(), LEN, owner.clone()) };
-    let (mut borrowed, gate) = (borrow().unwrap(), Gate::close(&stream));
+    let mut borrowed = borrow().unwrap();
+    let gate = Gate::close(&stream);
     borrowed.fill(&stream, 3).unwrap();
     drop(borrowed);
     assert_eq!(Arc::strong_count(&owner), 2);
@@ -86,7 +88,8 @@ fn borrowed_memory_keeps_its_owner_until_its_work_is_done_and_nobody_waits() {
 
 #[test]
 fn memory_that_is_not_there_cannot_be_borrowed() {
-    let ([stream], owner) = (streams(), Arc::new(()));
+    let [stream] = streams();
+    let owner = Arc::new(());
     let plain = OwnedSlice::<u32>::uninit(&device(), 25).unwrap();
     let mut mapped = VirtualVec::<u32>::new(&device(), 16 * MIB).unwrap();
     mapped.grow_uninit(1).unwrap();
@@ -124,7 +127,8 @@ fn a_stream_that_is_being_captured_cannot_be_borrowed() {
 
 #[test]
 fn a_partitions_stream_can_be_borrowed() {
-    let ([ours], part) = (streams(), device().partition(&[8]).unwrap()[0].new_stream().unwrap());
+    let [ours] = streams();
+    let part = device().partition(&[8]).unwrap()[0].new_stream().unwrap();
     // SAFETY: the clone keeps the stream.
     let borrowed = unsafe { Stream::borrow_raw(&device(), part.as_raw(), part.clone()) }.unwrap();
     let mut x = filled(&ours, 0);
@@ -134,7 +138,8 @@ fn a_partitions_stream_can_be_borrowed() {
 
 #[test]
 fn the_legacy_stream_is_ordered_with_ours_and_cannot_be_captured() {
-    let ([ours], legacy) = (streams(), device().legacy_stream().unwrap());
+    let [ours] = streams();
+    let legacy = device().legacy_stream().unwrap();
     let mut x = filled(&ours, 0);
     fill_after(&legacy, &mut x, 1, SLOW);
     assert_all(&ours, &x, 1);
@@ -146,7 +151,8 @@ fn the_legacy_stream_is_ordered_with_ours_and_cannot_be_captured() {
 fn borrowing_the_primary_context_opens_its_device() {
     isolate(&[], || {
         cuda_sim::init();
-        let (mut primary, owner) = (ptr::null_mut(), Arc::new(()));
+        let mut primary = ptr::null_mut();
+        let owner = Arc::new(());
         // SAFETY: the pointer is valid for a write, and the context is retained for the borrow.
         let borrowed = unsafe {
             sys::cuInit(0).and(sys::cuDevicePrimaryCtxRetain(&mut primary, 0)).unwrap();
@@ -168,7 +174,9 @@ fn borrowing_the_primary_context_opens_its_device() {
 #[test]
 fn another_context_is_a_device_of_its_own() {
     isolate(&[], || {
-        let ([ours], mut raw, owner) = (streams(), ptr::null_mut(), Arc::new(()));
+        let [ours] = streams();
+        let mut raw = ptr::null_mut();
+        let owner = Arc::new(());
         // SAFETY: the pointer is valid for a write, and the context is never destroyed.
         let [other, again] = unsafe {
             sys::cuCtxCreate_v3(&mut raw, ptr::null_mut(), 0, 0, 0).unwrap();
@@ -182,9 +190,10 @@ fn another_context_is_a_device_of_its_own() {
 
         let source = r#"extern "C" __global__ void twice(unsigned* x) { x[threadIdx.x] *= 2; }"#;
         let module = cuda_core::build(&other, &Program::new(source).kernel("twice")).unwrap();
-        let (twice, theirs) =
-            (module.kernel::<(*mut u32,)>("twice").unwrap(), other.new_stream().unwrap());
-        let (mut x, mut y) = (filled(&ours, 0), filled(&theirs, 0));
+        let twice = module.kernel::<(*mut u32,)>("twice").unwrap();
+        let theirs = other.new_stream().unwrap();
+        let mut x = filled(&ours, 0);
+        let mut y = filled(&theirs, 0);
         fill_after(&ours, &mut x, 21, SLOW);
         y.copy_from(&theirs, &x).unwrap();
         // SAFETY: the kernel touches a value for each thread.
@@ -220,8 +229,10 @@ fn another_context_is_a_device_of_its_own() {
 
 #[test]
 fn many_owners_that_hold_borrowed_memory_go_without_nesting() {
-    let ([stream], owner) = (streams(), Arc::new(OwnedSlice::<u32>::uninit(&device(), 1).unwrap()));
-    let (gate, address) = (Gate::close(&stream), owner.address());
+    let [stream] = streams();
+    let owner = Arc::new(OwnedSlice::<u32>::uninit(&device(), 1).unwrap());
+    let gate = Gate::close(&stream);
+    let address = owner.address();
     // Each may record an event, and a stream that is held back takes about a thousand.
     for _ in 0..500 {
         // SAFETY: each owner holds the element, which nothing uses.

@@ -26,7 +26,8 @@ impl Producer {
             // SAFETY: the context is the count.
             unsafe { &*(*raw).manager_ctx.cast::<AtomicU32>() }.fetch_add(1, SeqCst);
         }
-        let (deletions, none) = (Arc::new(AtomicU32::new(0)), ptr::null_mut());
+        let deletions = Arc::new(AtomicU32::new(0));
+        let none = ptr::null_mut();
         let versioned = DLManagedTensorVersioned {
             version: ffi::DLPackVersion { major: 1, minor: 99 },
             manager_ctx: Arc::as_ptr(&deletions).cast_mut().cast(),
@@ -81,7 +82,8 @@ fn memory() -> OwnedSlice<u32> {
 #[test]
 fn uses_follow_the_producer_and_the_deleter_runs_once_after_them() {
     for abi in [Abi::Versioned, Abi::Legacy] {
-        let ([theirs, ours], mut memory) = (streams(), memory());
+        let [theirs, ours] = streams();
+        let mut memory = memory();
         let mut producer = Producer::new(memory.address());
         fill_after(&theirs, &mut memory, 1, SLOW);
         let mut tensor = producer.import(abi, &theirs).unwrap();
@@ -104,7 +106,8 @@ fn uses_follow_the_producer_and_the_deleter_runs_once_after_them() {
 
 #[test]
 fn a_graph_and_an_export_each_keep_an_import() {
-    let ([a], memory) = (streams(), memory());
+    let [a] = streams();
+    let memory = memory();
     let mut producer = Producer::new(memory.address());
     let mut tensor = producer.import(Abi::Versioned, &a).unwrap();
     let (graph, ()) = captured(&a, |s| tensor.elements_mut()?.fill(s, 5u32)).unwrap();
@@ -124,7 +127,8 @@ type Change = fn(&mut Producer);
 
 #[test]
 fn every_legal_form_is_taken() {
-    let ([a], memory) = (streams(), memory());
+    let [a] = streams();
+    let memory = memory();
     // With the strides, and where the bytes start, how many they are, and the offset in them.
     let forms: [(Change, &[isize], [usize; 3]); 9] = [
         (|p| p.raw().strides = ptr::null_mut(), &[8, 1], [0, 256, 0]),
@@ -174,7 +178,8 @@ fn every_legal_form_is_taken() {
 fn a_malformed_tensor_is_an_error_and_is_deleted_once() {
     use ErrorKind::{InvalidArgument as Invalid, Unsupported};
     static ON_THE_HOST: [u32; LEN] = [0; LEN];
-    let ([a], memory) = (streams(), memory());
+    let [a] = streams();
+    let memory = memory();
     let faults: [(Change, ErrorKind, &str); 19] = [
         (|p| p.raw().ndim = -1, Invalid, "-1 axes"),
         (|p| p.raw().ndim = i32::MAX, Invalid, "axes"),

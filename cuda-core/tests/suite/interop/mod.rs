@@ -30,22 +30,25 @@ fn assert_all(stream: &Stream, values: &DeviceSlice<u32>, value: u32) {
 ///
 /// The stream's context must be current, and both ranges live until the copy has run.
 unsafe fn raw_copy(stream: sys::CUstream, mut from: *const u32, mut to: *mut u32) {
-    let (mut len, mut microseconds) = (LEN as u32, SLOW);
+    let mut len = LEN as u32;
+    let mut microseconds = SLOW;
     let mut params = [
         (&raw mut from).cast(),
         (&raw mut to).cast(),
         (&raw mut len).cast(),
         (&raw mut microseconds).cast(),
     ];
-    let (kernel, params, none) = (KERNELS.slow_copy.as_raw(), params.as_mut_ptr(), ptr::null_mut());
+    let kernel = KERNELS.slow_copy.as_raw();
+    let params = params.as_mut_ptr();
+    let none = ptr::null_mut();
     // SAFETY: those are the kernel's parameters, and the caller vouches for the memory.
     unsafe { sys::cuLaunchKernel(kernel, 1, 1, 1, len, 1, 1, 0, stream, params, none) }.unwrap();
 }
 
 /// Calls `work` while another library captures `stream`, and asserts that the capture survives.
 fn under_foreign_capture(stream: &Stream, work: impl FnOnce()) {
-    let (mode, mut graph) =
-        (sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL, ptr::null_mut());
+    let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    let mut graph = ptr::null_mut();
     device().make_current().unwrap();
     // SAFETY: the stream is live, the pointer is valid for a write, and the graph is ours.
     unsafe {

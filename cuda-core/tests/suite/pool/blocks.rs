@@ -12,8 +12,8 @@ use crate::errors::assert_fails;
 
 #[test]
 fn blocks_have_the_alignment_asked_for_and_stay_apart() {
-    let ([a], [mapped, slabs]) =
-        (streams(), both_backings().map(|options| options.build().unwrap()));
+    let [a] = streams();
+    let [mapped, slabs] = both_backings().map(|options| options.build().unwrap());
     let resources: [&dyn MemoryResource; 3] = [&mapped, &slabs, &DeviceMemory::new(&device())];
     for resource in resources {
         let layouts = (0..28).map(|power| Layout::from_size_align(300, 1 << power).unwrap());
@@ -34,7 +34,8 @@ fn blocks_have_the_alignment_asked_for_and_stay_apart() {
 
 #[test]
 fn aligned_blocks_can_fill_the_limit() {
-    let ([a], [pool, _]) = (streams(), fixed(8 * MIB));
+    let [a] = streams();
+    let [pool, _] = fixed(8 * MIB);
     let layout = Layout::from_size_align(2 * MIB, 2 * MIB).unwrap();
     let blocks = [(); 4].map(|()| pool.allocate(&a, layout).unwrap());
     assert_eq!(pool.statistics().largest_free_bytes, 0);
@@ -44,7 +45,8 @@ fn aligned_blocks_can_fill_the_limit() {
 
 #[test]
 fn no_bytes_take_no_memory() {
-    let ([a], [pool, _]) = (streams(), fixed(0));
+    let [a] = streams();
+    let [pool, _] = fixed(0);
     let block = pool.allocate(&a, Layout::from_size_align(0, 4096).unwrap()).unwrap();
     assert_eq!((block.address % 4096, held(&pool)), (0, 0));
     // SAFETY: the block is unchanged.
@@ -54,7 +56,8 @@ fn no_bytes_take_no_memory() {
 
 #[test]
 fn a_kernel_writes_to_pinned_and_managed_pools() {
-    let ([a], managed) = (streams(), ManagedMemory::new(&device()).unwrap());
+    let [a] = streams();
+    let managed = ManagedMemory::new(&device()).unwrap();
     for upstream in
         [Limited::new(PinnedMemory::new(&device()), 64 * MIB), Limited::new(managed, 64 * MIB)]
     {
@@ -70,7 +73,8 @@ fn a_kernel_writes_to_pinned_and_managed_pools() {
 
 #[test]
 fn a_pool_of_pageable_memory_fills_its_upstream_and_empties_it() {
-    let ([a], upstream) = (streams(), Limited::new(PageableMemory::new(), 9 * MIB));
+    let [a] = streams();
+    let upstream = Limited::new(PageableMemory::new(), 9 * MIB);
     let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
     let blocks = Vec::from_iter(std::iter::from_fn(|| try_take(&pool, &a, MIB).ok()));
     assert_eq!(blocks.len(), 9);
@@ -82,7 +86,8 @@ fn a_pool_of_pageable_memory_fills_its_upstream_and_empties_it() {
 
 #[test]
 fn a_block_that_never_comes_back_keeps_its_upstream() {
-    let ([a], upstream) = (streams(), Arc::new(Limited::new(PageableMemory::new(), 2 * MIB)));
+    let [a] = streams();
+    let upstream = Arc::new(Limited::new(PageableMemory::new(), 2 * MIB));
     let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
     let _block = pool.allocate(&a, Layout::new::<u64>()).unwrap();
     drop(pool);
@@ -93,8 +98,8 @@ fn a_block_that_never_comes_back_keeps_its_upstream() {
 fn the_direct_default_gives_each_buffer_an_allocation() {
     isolate(&[("CUDA_CORE_MEMORY", "direct".as_ref())], || {
         let [a] = streams();
-        let (x, before) =
-            (Buffer::<u8>::zeros(&a, 64 * MIB).unwrap(), device().free_memory().unwrap());
+        let x = Buffer::<u8>::zeros(&a, 64 * MIB).unwrap();
+        let before = device().free_memory().unwrap();
         drop(x);
         assert!(device().free_memory().unwrap() >= before + 64 * MIB);
     });

@@ -13,8 +13,8 @@ use crate::errors::assert_fails;
 fn a_pool_that_starts_small_can_give_its_whole_limit() {
     for (initial, limit) in [(512, 1024), (1_000_448, 100_000_256), (0, 2 * MIB + 512)] {
         for options in both_backings() {
-            let ([a], pool) =
-                (streams(), options.initial_size(initial).limit(limit).build().unwrap());
+            let [a] = streams();
+            let pool = options.initial_size(initial).limit(limit).build().unwrap();
             assert!((initial..=limit).contains(&held(&pool)));
             assert_marked(&a, &mark(&a, take(&pool, &a, limit), 1), 1);
             assert_fails(try_take(&pool, &a, limit + 1), ErrorKind::OutOfMemory, &[]);
@@ -27,7 +27,8 @@ fn a_pool_that_starts_small_can_give_its_whole_limit() {
 fn an_odd_initial_slab_does_not_strand_the_limit() {
     let options =
         Pool::builder(&device()).upstream(Limited::new(PinnedMemory::new(&device()), 64 * MIB));
-    let ([a], pool) = (streams(), options.initial_size(1_000_448).limit(64 * MIB).build().unwrap());
+    let [a] = streams();
+    let pool = options.initial_size(1_000_448).limit(64 * MIB).build().unwrap();
     assert_eq!(held(&pool), 1_000_448);
     let _blocks = [(); 8].map(|()| take(&pool, &a, 8 * MIB));
     assert_eq!(pool.statistics().live_bytes, 64 * MIB);
@@ -36,7 +37,8 @@ fn an_odd_initial_slab_does_not_strand_the_limit() {
 #[test]
 fn freed_memory_makes_room_for_a_larger_block() {
     for options in both_backings() {
-        let ([a], pool) = (streams(), options.limit(1024 * MIB).build().unwrap());
+        let [a] = streams();
+        let pool = options.limit(1024 * MIB).build().unwrap();
         drop(mark(&a, take(&pool, &a, 512 * MIB), 1));
         assert_marked(&a, &mark(&a, take(&pool, &a, 768 * MIB), 2), 2);
     }
@@ -44,7 +46,8 @@ fn freed_memory_makes_room_for_a_larger_block() {
 
 #[test]
 fn scattered_chunks_become_one_block_under_running_work() {
-    let ([a, b], [pool, _]) = (streams(), fixed(32 * MIB + 4096));
+    let [a, b] = streams();
+    let [pool, _] = fixed(32 * MIB + 4096);
     let blocks = [0, 1, 2, 3, 4, 5, 6, 7].map(|value| mark(&a, take(&pool, &a, 4 * MIB), value));
     let gate = Gate::close(&a);
     let (kept, freed): (Vec<_>, Vec<_>) =
@@ -69,9 +72,12 @@ fn scattered_chunks_become_one_block_under_running_work() {
 fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
     isolate(&[], || {
         for pool in both_backings().map(|options| options.build().unwrap()) {
-            let ([a, b, c], tenth) = (streams(), device().free_memory().unwrap() / 10);
-            let (x, _stays) = (take(&pool, &a, 6 * tenth), take(&pool, &a, 2 * tenth));
-            let (address, gate) = (x.address(), Gate::close(&a));
+            let [a, b, c] = streams();
+            let tenth = device().free_memory().unwrap() / 10;
+            let x = take(&pool, &a, 6 * tenth);
+            let _stays = take(&pool, &a, 2 * tenth);
+            let address = x.address();
+            let gate = Gate::close(&a);
             drop(mark(&a, x, 1));
 
             for tenths in [9, 40] {
@@ -91,7 +97,8 @@ fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
 fn a_full_device_makes_one_block_of_freed_and_unused_memory() {
     isolate(&[], || {
         for pool in both_backings().map(|options| options.build().unwrap()) {
-            let ([a], tenth) = (streams(), device().free_memory().unwrap() / 10);
+            let [a] = streams();
+            let tenth = device().free_memory().unwrap() / 10;
             let [first, second] = [1, 2].map(|value| mark(&a, take(&pool, &a, 3 * tenth), value));
             drop(first);
             assert_marked(&a, &mark(&a, take(&pool, &a, 6 * tenth), 3), 3);
@@ -103,8 +110,8 @@ fn a_full_device_makes_one_block_of_freed_and_unused_memory() {
 #[test]
 fn a_full_device_trims_the_other_pools() {
     isolate(&[], || {
-        let ([a], [mapped, slabs]) =
-            (streams(), both_backings().map(|options| options.build().unwrap()));
+        let [a] = streams();
+        let [mapped, slabs] = both_backings().map(|options| options.build().unwrap());
         let bytes = device().free_memory().unwrap() / 10 * 6;
         for (pool, other) in [(&mapped, &slabs), (&slabs, &mapped), (&mapped, &slabs)] {
             drop(mark(&a, take(pool, &a, bytes), 1));
@@ -140,9 +147,10 @@ fn a_refusal_explains_itself() {
 
 #[test]
 fn the_pressure_callback_may_free_allocate_and_trim() {
-    let (spillable, own) =
-        (Arc::new(Mutex::new(Vec::new())), Arc::new(OnceLock::<(Pool, Stream)>::new()));
-    let (victims, inside) = (spillable.clone(), Arc::downgrade(&own));
+    let spillable = Arc::new(Mutex::new(Vec::new()));
+    let own = Arc::new(OnceLock::<(Pool, Stream)>::new());
+    let victims = spillable.clone();
+    let inside = Arc::downgrade(&own);
     let callback = move |shortage: &Shortage| {
         let own = inside.upgrade().unwrap();
         let (pool, stream) = own.get().unwrap();
@@ -150,7 +158,8 @@ fn the_pressure_callback_may_free_allocate_and_trim() {
         pool.trim();
         victims.lock().unwrap().pop().is_some()
     };
-    let ([a], options) = (streams(), Pool::builder(&device()).limit(8 * MIB).on_pressure(callback));
+    let [a] = streams();
+    let options = Pool::builder(&device()).limit(8 * MIB).on_pressure(callback);
     let (pool, _) = own.get_or_init(|| (options.build().unwrap(), a.clone()));
     *spillable.lock().unwrap() = Vec::from([(); 4].map(|()| take(pool, &a, 2 * MIB)));
 
@@ -170,7 +179,8 @@ fn an_upstream_may_come_back_to_its_pool() {
         pool.trim();
         try_take(pool, stream, 8 * MIB).is_ok()
     });
-    let ([a], options) = (streams(), Pool::builder(&device()).upstream(upstream.build().unwrap()));
+    let [a] = streams();
+    let options = Pool::builder(&device()).upstream(upstream.build().unwrap());
     let (pool, _) = own.get_or_init(|| (options.build().unwrap(), a.clone()));
     drop(take(pool, &a, 2 * MIB));
     assert_fails(try_take(pool, &a, 6 * MIB), ErrorKind::OutOfMemory, &[]);
@@ -180,7 +190,8 @@ fn an_upstream_may_come_back_to_its_pool() {
 #[test]
 fn idle_memory_above_the_threshold_goes_at_a_synchronise() {
     for options in both_backings() {
-        let ([a, b], pool) = (streams(), options.release_threshold(32 * MIB).build().unwrap());
+        let [a, b] = streams();
+        let pool = options.release_threshold(32 * MIB).build().unwrap();
         let blocks = [(); 2].map(|()| take(&pool, &a, 32 * MIB));
         let gate = Gate::close(&a);
         drop(blocks.map(|block| mark(&a, block, 1)));

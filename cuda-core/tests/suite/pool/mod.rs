@@ -45,7 +45,8 @@ fn assert_marked(stream: &Stream, buffer: &Buffer<u8>, value: u8) {
 
 /// Holds back all of `streams`, with one callback, since the driver runs those one at a time.
 fn stall(streams: &[&Stream]) -> Gate {
-    let (gate, event) = (Gate::close(streams[0]), device().new_event().unwrap());
+    let gate = Gate::close(streams[0]);
+    let event = device().new_event().unwrap();
     event.record(streams[0]).unwrap();
     streams[1..].iter().for_each(|stream| stream.wait(&event).unwrap());
     gate

@@ -27,7 +27,8 @@ fn a_stream_reuses_its_own_memory_without_waiting() {
 
 #[test]
 fn reused_memory_is_ordered_on_whichever_stream_uses_it_first() {
-    let ([a, b], pool) = (streams(), pool());
+    let [a, b] = streams();
+    let pool = pool();
     // The same size again is served by a shorter way than another.
     for len in [64, 128] {
         let mut x = Buffer::uninit_in(&a, 64, pool.clone()).unwrap();
@@ -59,7 +60,8 @@ fn the_next_owner_is_ordered_after_the_last_user() {
 
 #[test]
 fn the_pool_grows_rather_than_make_independent_streams_wait() {
-    let ([a, b], pool) = (streams(), pool());
+    let [a, b] = streams();
+    let pool = pool();
     let gate = Gate::close(&b);
     drop(mark(&b, take(&pool, &a, 2 * MIB), 1));
     drop(mark(&b, take(&pool, &b, 64 * MIB), 1));
@@ -94,7 +96,8 @@ fn memory_that_other_streams_are_done_with_is_reused() {
 
 #[test]
 fn what_a_stream_has_finished_with_is_reused_while_it_goes_on_working() {
-    let ([a, b], pool) = (streams(), pool());
+    let [a, b] = streams();
+    let pool = pool();
     let mut other = Buffer::<u32>::zeros(&a, 64).unwrap();
     fill_after(&a, &mut other, 1, SLOW);
     drop(mark(&a, take(&pool, &a, 8 * MIB), 1));
@@ -115,8 +118,10 @@ fn a_run_waits_for_its_owners_and_no_others() {
         let [a, b, c, d] = streams();
         // In order of address: a, b, a block that stays, c.
         let blocks = [&a, &b, &d, &c].map(|stream| (stream, take(&pool, stream, 2 * MIB)));
-        let (first, owners) = (blocks[0].1.address(), stall(&[&a, &b, &c]));
-        let (bystander, [x, y, _stays, z]) = (Gate::close(&c), blocks);
+        let first = blocks[0].1.address();
+        let owners = stall(&[&a, &b, &c]);
+        let bystander = Gate::close(&c);
+        let [x, y, _stays, z] = blocks;
         [x, y, z].into_iter().for_each(|(stream, mut block)| block.fill(stream, 1).unwrap());
 
         let mut run = take(&pool, &d, 4 * MIB);
@@ -135,7 +140,8 @@ fn one_owners_block_is_preferred_to_a_run_of_several() {
         let [a, b, c, d] = streams();
         let sizes = [(&a, MIB), (&b, MIB), (&d, 2 * MIB), (&c, 4 * MIB)];
         let blocks = sizes.map(|(stream, bytes)| (stream, take(&pool, stream, bytes)));
-        let (single, gate) = (blocks[3].1.address(), stall(&[&a, &b, &c]));
+        let single = blocks[3].1.address();
+        let gate = stall(&[&a, &b, &c]);
         let [x, y, _stays, z] = blocks;
         [x, y, z].into_iter().for_each(|(stream, block)| drop(mark(stream, block, 1)));
         assert_eq!(take(&pool, &d, 2 * MIB).address(), single);
@@ -147,8 +153,10 @@ fn one_owners_block_is_preferred_to_a_run_of_several() {
 fn a_failure_adds_no_wait_and_loses_none() {
     for pool in fixed(8 * MIB) {
         let [a, b, c] = streams();
-        let (x, _stays) = (take(&pool, &a, 4 * MIB), take(&pool, &a, 2 * MIB));
-        let (address, gate) = (x.address(), Gate::close(&a));
+        let x = take(&pool, &a, 4 * MIB);
+        let _stays = take(&pool, &a, 2 * MIB);
+        let address = x.address();
+        let gate = Gate::close(&a);
         drop(mark(&a, x, 1));
 
         assert_fails(try_take(&pool, &b, 7 * MIB), ErrorKind::OutOfMemory, &[]);
@@ -164,8 +172,10 @@ fn a_failure_adds_no_wait_and_loses_none() {
 #[test]
 fn a_pool_that_may_not_wait_fails_until_the_work_has_finished() {
     for options in both_backings() {
-        let ([a, b], pool) = (streams(), options.limit(4 * MIB).may_wait(false).build().unwrap());
-        let (x, gate) = (take(&pool, &a, 4 * MIB), Gate::close(&a));
+        let [a, b] = streams();
+        let pool = options.limit(4 * MIB).may_wait(false).build().unwrap();
+        let x = take(&pool, &a, 4 * MIB);
+        let gate = Gate::close(&a);
         drop(mark(&a, x, 1));
         assert_fails(try_take(&pool, &b, 4 * MIB), ErrorKind::OutOfMemory, &[]);
         assert_eq!(take(&pool, &a, 4 * MIB).len(), 4 * MIB);
@@ -177,7 +187,8 @@ fn a_pool_that_may_not_wait_fails_until_the_work_has_finished() {
 
 #[test]
 fn two_hundred_streams_pass_memory_along() {
-    let ([pool, _], all) = (fixed(4 * MIB), streams::<200>());
+    let [pool, _] = fixed(4 * MIB);
+    let all = streams::<200>();
     let small = all.each_ref().map(|stream| mark(stream, take(&pool, stream, 4096), 1));
     drop(small);
     for (value, stream) in all.iter().enumerate() {
@@ -198,7 +209,8 @@ fn lent(owner: &Stream) -> Stream {
 
 #[test]
 fn a_new_stream_inherits_nothing_from_a_dropped_one() {
-    let ([owner], pool) = (streams(), pool());
+    let [owner] = streams();
+    let pool = pool();
     let a = lent(&owner);
     let gate = Gate::close(&a);
     let x = mark(&a, take(&pool, &a, 2 * MIB), 1);
@@ -214,7 +226,8 @@ fn a_new_stream_inherits_nothing_from_a_dropped_one() {
 
 #[test]
 fn a_block_outlives_the_streams_that_had_its_memory() {
-    let ([old, user, owner], pool) = (streams(), pool());
+    let [old, user, owner] = streams();
+    let pool = pool();
     let mut blocks = Vec::new();
     for round in 0..6 {
         // Sometimes a stream is dropped with work left, and its memory goes to an older one.
@@ -234,9 +247,11 @@ fn a_block_outlives_the_streams_that_had_its_memory() {
 
 #[test]
 fn memory_of_a_default_stream_is_ordered_after_its_thread_has_gone() {
-    let (legacy, per_thread) = (1, 2);
+    let legacy = 1;
+    let per_thread = 2;
     for (raw, pool) in [legacy, per_thread].into_iter().zip(fixed(2 * MIB)) {
-        let ([b], shared) = (streams(), pool.clone());
+        let [b] = streams();
+        let shared = pool.clone();
         let work = move || {
             let raw: sys::CUstream = std::ptr::without_provenance_mut(raw);
             // SAFETY: default streams always exist, and this one stays on its thread.
@@ -253,7 +268,8 @@ fn memory_of_a_default_stream_is_ordered_after_its_thread_has_gone() {
 
 #[test]
 fn raw_work_on_a_block_is_passed_on_to_its_next_owner() {
-    let ([a, b], [pool, _]) = (streams(), fixed(2 * MIB));
+    let [a, b] = streams();
+    let [pool, _] = fixed(2 * MIB);
     let mut block = pool.allocate(&a, std::alloc::Layout::new::<[u8; 2 * MIB]>()).unwrap();
     let gate = Gate::close(&a);
     device().make_current().unwrap();

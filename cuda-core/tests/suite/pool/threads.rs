@@ -12,7 +12,8 @@ use crate::traffic::Traffic;
 fn contending_threads_keep_their_values_and_leave_the_pool_whole() {
     const LIMIT: usize = 96 * MIB;
     for options in both_backings() {
-        let ([shared], pool) = (streams(), options.limit(LIMIT).build().unwrap());
+        let [shared] = streams();
+        let pool = options.limit(LIMIT).build().unwrap();
         let swapped = Mutex::new(None);
         let work = |seed| {
             let [own] = streams();
