@@ -1,4 +1,4 @@
-//! What each adaptor adds, and replacing the default resource.
+//! The behaviour that each resource adaptor adds, and replacing a device's default resource.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -14,7 +14,7 @@ use cuda_mem::AllocationLog;
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-fn take(
+fn allocate(
     stream: &Stream,
     bytes: usize,
     resource: &(impl MemoryResource + Clone),
@@ -23,27 +23,27 @@ fn take(
 }
 
 #[test]
-fn a_limit_can_be_reached_exactly_and_not_passed() {
+fn a_limit_can_be_reached_exactly_but_not_exceeded() {
     let [a] = streams();
     let limited = Limited::new(pool(), 1000);
-    let first = take(&a, 600, &limited).unwrap();
-    let _second = take(&a, 400, &limited).unwrap();
-    let shortage = *take(&a, 1, &limited).unwrap_err().shortage().unwrap();
+    let first = allocate(&a, 600, &limited).unwrap();
+    let _second = allocate(&a, 400, &limited).unwrap();
+    let shortage = *allocate(&a, 1, &limited).unwrap_err().shortage().unwrap();
     assert_eq!((shortage.requested, shortage.live, shortage.limit), (1, 1000, 1000));
     drop(first);
-    assert_eq!((take(&a, 600, &limited).unwrap().len(), limited.live_bytes()), (600, 1000));
+    assert_eq!((allocate(&a, 600, &limited).unwrap().len(), limited.live_bytes()), (600, 1000));
 
-    let over_a_smaller = Limited::new(limited, 5000);
-    assert_fails(take(&a, 2000, &over_a_smaller), ErrorKind::OutOfMemory, &["limit is 1000"]);
-    assert_eq!(over_a_smaller.live_bytes(), 0);
+    let outer = Limited::new(limited, 5000);
+    assert_fails(allocate(&a, 2000, &outer), ErrorKind::OutOfMemory, &["limit is 1000"]);
+    assert_eq!(outer.live_bytes(), 0);
 }
 
 #[test]
-fn aligned_blocks_are_padded_too() {
+fn the_aligned_adaptor_aligns_addresses_and_pads_sizes() {
     let [a] = streams();
     let counted = Counted::new(pool());
     let aligned = Aligned::new(counted.clone(), 1 << 16).unwrap();
-    let buffers = [1, 70_000].map(|bytes| take(&a, bytes, &aligned).unwrap());
+    let buffers = [1, 70_000].map(|bytes| allocate(&a, bytes, &aligned).unwrap());
     assert_eq!(buffers.each_ref().map(|buffer| buffer.address() % (1 << 16)), [0; 2]);
     assert_eq!(counted.counts().live_bytes, 3 << 16);
     drop(buffers);
@@ -61,9 +61,9 @@ fn aligned_blocks_are_padded_too() {
 fn counts_follow_allocations_frees_and_failures() {
     let [a] = streams();
     let counted = Counted::new(Limited::new(pool(), 1000));
-    drop([100, 200, 300].map(|bytes| take(&a, bytes, &counted).unwrap()));
-    let _kept = take(&a, 50, &counted).unwrap();
-    take(&a, 2000, &counted).unwrap_err();
+    drop([100, 200, 300].map(|bytes| allocate(&a, bytes, &counted).unwrap()));
+    let _kept = allocate(&a, 50, &counted).unwrap();
+    allocate(&a, 2000, &counted).unwrap_err();
     let counts = counted.counts();
     assert_eq!((counts.live_bytes, counts.peak_live_bytes, counts.total_bytes), (50, 600, 650));
     assert_eq!(
@@ -81,7 +81,7 @@ fn a_forgotten_buffer_is_listed_with_a_backtrace_on_request() {
         (Tracked::new(PageableMemory::new()), false),
         (Tracked::with_backtraces(PageableMemory::new()), true),
     ] {
-        let [freed, leaked] = [10, 20].map(|bytes| take(&a, bytes, &tracked).unwrap());
+        let [freed, leaked] = [10, 20].map(|bytes| allocate(&a, bytes, &tracked).unwrap());
         let expected = format!("20 bytes at {:#x}", leaked.address());
         drop(freed);
         mem::forget(leaked);
@@ -95,40 +95,41 @@ fn a_forgotten_buffer_is_listed_with_a_backtrace_on_request() {
 }
 
 #[test]
-fn the_failure_callback_frees_until_there_is_room_and_does_not_nest() {
+fn the_failure_callback_is_called_until_there_is_room_but_never_recursively() {
     let [a] = streams();
     let cache = Arc::new(Mutex::new(Vec::new()));
-    let asked = Arc::new(Mutex::new(Vec::new()));
+    let requested_sizes = Arc::new(Mutex::new(Vec::new()));
     let limited = Limited::new(pool(), 300);
     let itself = Arc::new(OnceLock::<OnFailure>::new());
     let evict = {
         let a = a.clone();
         let cache = cache.clone();
-        let asked = asked.clone();
+        let requested_sizes = requested_sizes.clone();
         let itself = Arc::downgrade(&itself);
         move |size, _: &_| {
-            asked.lock().unwrap().push(size);
-            take(&a, 999, itself.upgrade().unwrap().get().unwrap()).unwrap_err();
+            requested_sizes.lock().unwrap().push(size);
+            // This allocation fails inside the callback, and must not call the callback again.
+            allocate(&a, 999, itself.upgrade().unwrap().get().unwrap()).unwrap_err();
             cache.lock().unwrap().pop().is_some()
         }
     };
     let resource = itself.get_or_init(|| OnFailure::new(limited.clone(), evict));
-    *cache.lock().unwrap() = [100; 3].map(|bytes| take(&a, bytes, &limited).unwrap()).into();
-    let _fits = take(&a, 150, resource).unwrap();
-    assert_fails(take(&a, 200, resource), ErrorKind::OutOfMemory, &[]);
-    assert_eq!(*asked.lock().unwrap(), [150, 150, 200, 200]);
+    *cache.lock().unwrap() = [100; 3].map(|bytes| allocate(&a, bytes, &limited).unwrap()).into();
+    let _fits = allocate(&a, 150, resource).unwrap();
+    assert_fails(allocate(&a, 200, resource), ErrorKind::OutOfMemory, &[]);
+    assert_eq!(*requested_sizes.lock().unwrap(), [150, 150, 200, 200]);
 }
 
 #[test]
-fn a_log_has_rmms_columns_and_reads_back() {
+fn a_log_has_the_columns_of_rmm_and_can_be_read_back() {
     let [a, b] = streams();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("log.csv");
     let logged = Logged::to_file(Limited::new(pool(), 1000), &file).unwrap();
-    let mut x = take(&a, 100, &logged).unwrap();
-    let _kept = take(&a, 200, &logged).unwrap();
+    let mut x = allocate(&a, 100, &logged).unwrap();
+    let _kept = allocate(&a, 200, &logged).unwrap();
     let address = format!("{:#x}", x.address());
-    take(&b, 900, &logged).unwrap_err();
+    allocate(&b, 900, &logged).unwrap_err();
     x.fill(&b, 0).unwrap();
     drop(x);
 
@@ -147,7 +148,7 @@ fn a_log_has_rmms_columns_and_reads_back() {
 
     let log = AllocationLog::read(text.as_bytes()).unwrap();
     let operations =
-        Vec::from_iter(log.operations().iter().map(|it| (it.size, it.stream, it.is_free)));
+        Vec::from_iter(log.operations().iter().map(|op| (op.size, op.stream, op.is_free)));
     assert_eq!(
         (operations, log.failures()),
         (vec![(100, 0, false), (200, 0, false), (100, 1, true)], 1)
@@ -155,8 +156,9 @@ fn a_log_has_rmms_columns_and_reads_back() {
 }
 
 #[test]
-fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
+fn a_log_write_failure_is_reported_by_flush_and_fails_no_allocation() {
     type Failure = fn() -> io::Result<usize>;
+    /// A writer that fails when it is given the log line of a free.
     struct FailsToFree(Failure);
     impl Write for FailsToFree {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -176,7 +178,7 @@ fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
         let pool = pool();
         let logged = Logged::new(pool.clone(), FailsToFree(failure)).unwrap();
         logged.flush().unwrap();
-        (0..2).for_each(|_| drop(take(&a, 100, &logged).unwrap()));
+        (0..2).for_each(|_| drop(allocate(&a, 100, &logged).unwrap()));
         assert_fails(logged.flush(), ErrorKind::Io, &["allocation log", cause]);
         assert_eq!(pool.statistics().live_bytes, 0);
     }
@@ -184,7 +186,7 @@ fn a_log_that_cannot_be_written_says_so_and_fails_no_allocation() {
 }
 
 #[test]
-fn a_replaced_default_serves_new_buffers_and_lives_as_long_as_they_do() {
+fn a_replacement_default_resource_serves_new_buffers_and_lives_as_long_as_they_do() {
     let [a] = streams();
     let counted = Counted::new(pool());
     let replacement: Arc<dyn MemoryResource> = Arc::new(counted.clone());

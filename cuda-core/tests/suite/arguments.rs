@@ -1,4 +1,4 @@
-//! Every kind of argument, in tuples and in lists.
+//! Passing every kind of kernel argument, in a typed tuple and in an `ArgList`.
 
 use std::ptr;
 
@@ -7,7 +7,7 @@ use cuda_core::{ArgList, Buffer, Dynamic, ErrorKind, Graph, Grid, Kernel, Task, 
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-const KINDS: &str = r#"
+const EVERY_KIND_SOURCE: &str = r#"
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 struct Padded { char small; double large; };
@@ -27,8 +27,9 @@ struct Padded {
 }
 impl Value for Padded {}
 
-/// `weigh`, which gives the sum of its `count` numbers, each times its position.
-fn weighing(count: u32) -> String {
+/// Returns the source of the kernel `weigh`, which takes `count` integers and sums each one
+/// multiplied by its position.
+fn weighted_sum_source(count: u32) -> String {
     let each = |form: fn(u32) -> String| String::from_iter((1..=count).map(form));
     let parameters = each(|i| format!(", int a{i}"));
     let terms = each(|i| format!("+ {i} * a{i}"));
@@ -39,40 +40,43 @@ fn weighing(count: u32) -> String {
 fn every_kind_of_value_arrives_in_a_tuple_and_in_a_list() {
     let [a] = streams();
     let half = f16::from_f32(1.5);
-    let brain = bf16::from_f32(-384.0);
+    let bfloat = bf16::from_f32(-384.0);
     let padded = Padded { small: 7, large: 1e100 };
     let three = [0.25f32, 0.0, 0.75];
     let expected = [1.0, 1.5, 7.0, 1e100, -384.0, 0.25, 0.75, -1.0];
     let [mut x, mut y] = [(); 2].map(|()| Buffer::<f64>::zeros(&a, 8).unwrap());
 
-    let typed =
-        compiled::<(*mut f64, bool, f16, Padded, bf16, [f32; 3], *const i32)>(KINDS, "kinds");
-    // SAFETY: the kernel writes 8 values, and follows no null pointer.
+    let typed = compiled::<(*mut f64, bool, f16, Padded, bf16, [f32; 3], *const i32)>(
+        EVERY_KIND_SOURCE,
+        "kinds",
+    );
+    // SAFETY: the kernel writes 8 elements, and does not dereference the null pointer.
     unsafe {
-        typed.launch(&a, one_thread(), (&mut x, true, half, padded, brain, three, ptr::null()))
+        typed.launch(&a, one_thread(), (&mut x, true, half, padded, bfloat, three, ptr::null()))
     }
     .unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), expected);
 
-    let dynamic = compiled::<Dynamic>(KINDS, "kinds");
+    let dynamic = compiled::<Dynamic>(EVERY_KIND_SOURCE, "kinds");
     let mut list = ArgList::new();
     assert_eq!(dynamic.parameter_sizes(), [8, 1, 2, 16, 2, 12, 8]);
-    list.push(&mut y).push(true).push(half).push(padded).push(brain);
+    list.push(&mut y).push(true).push(half).push(padded).push(bfloat);
     list.push_bytes(&three.map(f32::to_ne_bytes).concat()).push(ptr::null::<i32>());
-    // SAFETY: as above.
+    // SAFETY: the kernel writes 8 elements, and does not dereference the null pointer.
     unsafe { dynamic.launch(&a, one_thread(), &list) }.unwrap();
     assert_eq!(y.to_vec(&a).unwrap(), expected);
 }
 
 #[test]
 #[rustfmt::skip]
-fn a_tuple_has_32_arguments() {
+fn a_tuple_can_have_32_arguments() {
     type I = i32;
     type Weigh = Kernel<(
         *mut I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I,
         I, I, I, I, I, I, I, I, I, I, I, I, I, I, I, I,
     )>;
-    let ([a], weigh): (_, Weigh) = (streams(), compiled(&weighing(31), "weigh"));
+    let [a] = streams();
+    let weigh: Weigh = compiled(&weighted_sum_source(31), "weigh");
     let mut sum = Buffer::zeros(&a, 1).unwrap();
     let args = (
         &mut sum, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15,
@@ -84,9 +88,9 @@ fn a_tuple_has_32_arguments() {
 }
 
 #[test]
-fn a_list_has_any_number_and_serves_streams_captures_and_tasks() {
+fn a_list_of_101_arguments_works_on_a_stream_in_a_capture_and_in_a_task() {
     let [a] = streams();
-    let weigh = compiled::<Dynamic>(&weighing(100), "weigh");
+    let weigh = compiled::<Dynamic>(&weighted_sum_source(100), "weigh");
     let mut sum = Buffer::<i32>::zeros(&a, 1).unwrap();
     let mut list = ArgList::new();
     list.push(&mut sum);
@@ -95,23 +99,28 @@ fn a_list_has_any_number_and_serves_streams_captures_and_tasks() {
     // SAFETY: the kernel writes one value.
     let launch = |stream: &_| unsafe { weigh.launch(stream, one_thread(), &list) };
     let mut explicit = Graph::new(&device()).unwrap();
-    // SAFETY: as above.
+    // SAFETY: the kernel writes one value.
     explicit.add(unsafe { Task::kernel(&weigh, one_thread(), &list) }.unwrap(), &[]).unwrap();
     let graphs = [explicit.instantiate().unwrap(), captured(&a, launch).unwrap().0];
+    // Run each graph, and then launch directly.
     for graph in graphs.iter().map(Some).chain([None]) {
         sum.fill(&a, 0).unwrap();
-        graph.map_or_else(|| launch(&a), |graph| graph.launch(&a)).unwrap();
+        match graph {
+            Some(graph) => graph.launch(&a).unwrap(),
+            None => launch(&a).unwrap(),
+        }
         assert_eq!(sum.get(&a, 0).unwrap(), 338_350);
     }
 }
 
 #[test]
-fn a_list_that_does_not_fit_is_refused_before_any_launch() {
+fn a_list_that_does_not_match_the_parameters_is_rejected_before_any_launch() {
     let [a] = streams();
     let source = "__global__ void set(float* to, float value) { *to = value; }";
     let mut x = Buffer::<f32>::zeros(&a, 1).unwrap();
     let mut wide = Buffer::<f64>::zeros(&a, 1).unwrap();
     let set = compiled::<Dynamic>(source, "set");
+    // A module that is loaded from PTX has no C++ types, so only the sizes can be checked.
     let by_size = module().kernel::<Dynamic>("add").unwrap();
     let new = ArgList::new;
     for (kernel, list, words) in [
@@ -123,7 +132,7 @@ fn a_list_that_does_not_fit_is_refused_before_any_launch() {
         (&set, new().push(&mut x).push_bytes(&[]), ["parameter 2", "4 bytes"]),
         (&by_size, new().push(&mut x).push(1u32).push(1u64), ["parameter 3 has 4", "`u64` has 8"]),
     ] {
-        // SAFETY: both are refused.
+        // SAFETY: both calls fail their argument checks, so the kernel never runs.
         let (launched, task) = unsafe {
             (kernel.launch(&a, one_thread(), list), Task::kernel(kernel, one_thread(), list))
         };
@@ -134,7 +143,7 @@ fn a_list_that_does_not_fit_is_refused_before_any_launch() {
 }
 
 #[test]
-fn a_list_keeps_and_orders_its_memory() {
+fn a_list_keeps_its_buffers_alive_and_its_launch_waits_for_their_writers() {
     let [a, b] = streams();
     let copy = module().kernel::<Dynamic>("slow_copy").unwrap();
     let [mut from, mut to] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 32).unwrap());
@@ -143,13 +152,13 @@ fn a_list_keeps_and_orders_its_memory() {
     fill_after(&a, &mut from, 5, 2 * SLOW);
     drop(from);
     let _next_owner = Buffer::<u32>::zeros(&a, 32).unwrap();
-    // SAFETY: both have 32 values.
+    // SAFETY: both buffers have the 32 elements that the kernel accesses.
     unsafe { copy.launch(&b, Grid::cover(32, 32), &list) }.unwrap();
     assert_eq!(to.to_vec(&a).unwrap(), [5; 32]);
 }
 
 #[test]
-fn one_buffer_is_input_and_output_in_place() {
+fn one_buffer_can_be_both_input_and_output() {
     let source = "__global__ void twice(const unsigned* from, unsigned* to) {
         __nanosleep(1000000);
         to[threadIdx.x] = 2 * from[threadIdx.x];
@@ -159,13 +168,13 @@ fn one_buffer_is_input_and_output_in_place() {
     let mut x = Buffer::zeros(&a, 32).unwrap();
     fill_after(&a, &mut x, 4, SLOW);
     let both = x.in_place();
-    // SAFETY: each thread reads its own value before it writes that.
+    // SAFETY: each thread reads and then writes only its own element.
     unsafe { twice.launch(&b, Grid::cover(32, 32), (both, both)) }.unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), [8; 32]);
 }
 
 #[test]
-fn an_optional_buffer_is_null_or_is_ordered() {
+fn an_optional_buffer_is_passed_as_null_or_ordered_like_any_other() {
     let source = "__global__ void pass(const unsigned* from, unsigned* to, unsigned* spare) {
         *(to ? to : spare) = from ? *from : 9;
     }";
@@ -175,10 +184,10 @@ fn an_optional_buffer_is_null_or_is_ordered() {
         let [mut from, mut to, mut spare] = [(); 3].map(|()| Buffer::zeros(&b, 1).unwrap());
         fill_after(&b, &mut from, 5, SLOW);
         let arguments = (reads.then_some(&from), writes.then_some(&mut to), &mut spare);
-        // SAFETY: the kernel touches one value of each that is not null.
+        // SAFETY: the kernel accesses one element through each pointer that is not null.
         unsafe { pass.launch(&a, one_thread(), arguments) }.unwrap();
         let (written, other) = if writes { (to, spare) } else { (spare, to) };
-        let values = [written, other].map(|it| it.get(&b, 0).unwrap());
+        let values = [written, other].map(|buffer| buffer.get(&b, 0).unwrap());
         assert_eq!(values, [if reads { 5 } else { 9 }, 0]);
     }
 }
@@ -204,7 +213,7 @@ impl std::ops::DerefMut for CopyOnWrite {
 }
 
 #[test]
-fn memory_that_is_written_is_reached_through_deref_mut() {
+fn every_way_of_passing_writable_memory_calls_deref_mut() {
     let [a] = streams();
     let grid = one_thread();
     let original = CopyOnWrite(Buffer::from_slice(&a, &[1]).unwrap().into(), a.clone());
@@ -214,7 +223,7 @@ fn memory_that_is_written_is_reached_through_deref_mut() {
     let mut list = ArgList::new();
     list.push::<*mut u32>(&mut listed).push(1u32).push(1u32);
     let mut graph = cuda_core::Graph::new(&device()).unwrap();
-    // SAFETY: each touches the one value.
+    // SAFETY: each call accesses one element, and each buffer has one.
     unsafe {
         KERNELS.add.launch(&a, grid, (&mut launched, 1, 1)).unwrap();
         KERNELS.add.launch(&a, grid, (Some(&mut optional), 1, 1)).unwrap();

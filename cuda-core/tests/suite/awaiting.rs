@@ -1,4 +1,4 @@
-//! Futures of streams, events and transfers.
+//! The futures that wait for streams, events and transfers.
 
 use std::mem;
 use std::pin::{Pin, pin};
@@ -12,12 +12,13 @@ use cuda_sim::isolate;
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// The least that an executor can be.
-struct Task {
+/// A minimal executor: a waker, and a channel that receives a message each time it is woken.
+struct Executor {
     waker: Waker,
     wakes: mpsc::Receiver<()>,
 }
 
+/// A waker that sends a message on a channel.
 struct Notify(mpsc::Sender<()>);
 
 impl Wake for Notify {
@@ -26,7 +27,7 @@ impl Wake for Notify {
     }
 }
 
-impl Task {
+impl Executor {
     fn new() -> Self {
         let (notify, wakes) = mpsc::channel();
         Self { waker: Arc::new(Notify(notify)).into(), wakes }
@@ -36,31 +37,33 @@ impl Task {
         Pin::new(future).poll(&mut Context::from_waker(&self.waker))
     }
 
+    /// Blocks until the waker is woken.
     fn await_wake(&self) {
         self.wakes.recv_timeout(Duration::from_secs(10)).expect("the task is woken");
     }
 }
 
+/// Runs `future` to completion on this thread.
 fn block_on<F: Future>(future: F) -> F::Output {
-    let task = Task::new();
+    let executor = Executor::new();
     let mut future = pin!(future);
     loop {
-        match task.poll(&mut future) {
+        match executor.poll(&mut future) {
             Poll::Ready(output) => return output,
-            Poll::Pending => task.await_wake(),
+            Poll::Pending => executor.await_wake(),
         }
     }
 }
 
-/// `future`, gone to sleep.
+/// Turns off spinning and polls `future` once, so that it is registered to be woken.
 fn asleep(future: Completion) -> Completion {
     let mut future = future.spin_for(Duration::ZERO);
-    assert!(Task::new().poll(&mut future).is_pending());
+    assert!(Executor::new().poll(&mut future).is_pending());
     future
 }
 
 #[test]
-fn streams_events_and_transfers_are_awaited_spinning_or_asleep() {
+fn streams_events_and_transfers_can_be_awaited_with_or_without_spinning() {
     let [a] = streams();
     let event = device().new_event().unwrap();
     let mut x = Buffer::zeros(&a, 64).unwrap();
@@ -84,7 +87,7 @@ fn streams_events_and_transfers_are_awaited_spinning_or_asleep() {
 #[test]
 fn a_sleeping_future_is_woken_once_and_through_its_latest_waker() {
     let [a] = streams();
-    let [old, new] = [Task::new(), Task::new()];
+    let [old, new] = [Executor::new(), Executor::new()];
     let gate = Gate::close(&a);
     let mut future = a.finished().spin_for(Duration::ZERO);
     assert!(old.poll(&mut future).is_pending() && new.poll(&mut future).is_pending());
@@ -96,7 +99,7 @@ fn a_sleeping_future_is_woken_once_and_through_its_latest_waker() {
 }
 
 #[test]
-fn a_future_waits_for_no_later_work_whichever_sleeps_first() {
+fn a_future_does_not_wait_for_later_work_even_if_later_futures_sleep_first() {
     let [a, b] = streams();
     let event = device().new_event().unwrap();
     let mut x = Buffer::zeros(&a, 1).unwrap();
@@ -112,22 +115,22 @@ fn a_future_waits_for_no_later_work_whichever_sleeps_first() {
 }
 
 #[test]
-fn a_future_keeps_to_the_recording_that_it_was_made_for() {
+fn a_future_ignores_later_recordings_of_its_event() {
     let [a, b] = streams();
     let event = device().new_event().unwrap();
     let gate = Gate::close(&a);
     event.record(&a).unwrap();
-    let mut held = event.finished();
+    let mut blocked = event.finished();
     event.record(&b).unwrap();
     event.synchronize().unwrap();
-    assert!(Task::new().poll(&mut held).is_pending());
+    assert!(Executor::new().poll(&mut blocked).is_pending());
 
-    let free = event.finished();
+    let unblocked = event.finished();
     event.record(&a).unwrap();
     drop(event);
-    block_on(free).unwrap();
+    block_on(unblocked).unwrap();
     gate.open();
-    block_on(held).unwrap();
+    block_on(blocked).unwrap();
 }
 
 #[test]
@@ -137,15 +140,15 @@ fn a_future_outlives_the_raw_handle_of_its_event() {
     let gate = Gate::close(&a);
     event.record(&a).unwrap();
     let mut future = event.finished();
-    // SAFETY: the handle was given up just now.
+    // SAFETY: `into_raw` gives up ownership of the handle, which belongs to this device.
     drop(unsafe { cuda_core::Event::from_raw(&device(), event.into_raw()) });
-    assert!(Task::new().poll(&mut future).is_pending());
+    assert!(Executor::new().poll(&mut future).is_pending());
     gate.open();
     block_on(future).unwrap();
 }
 
 #[test]
-fn an_event_that_a_graph_records_is_awaited() {
+fn an_event_that_a_graph_records_can_be_awaited() {
     let [a] = streams();
     let event = device().new_timing_event().unwrap();
     let mut x = Buffer::zeros(&a, 1).unwrap();
@@ -160,23 +163,23 @@ fn an_event_that_a_graph_records_is_awaited() {
 }
 
 #[test]
-fn dropping_or_forgetting_a_future_leaves_the_work_alone() {
+fn dropping_or_forgetting_a_future_does_not_cancel_its_work() {
     let [a] = streams();
-    let task = Task::new();
+    let executor = Executor::new();
     let mut x = Buffer::zeros(&a, 64).unwrap();
     let mut host = PinnedBuffer::zeros(&device(), 64).unwrap();
     host.write().unwrap().fill(9u32);
     let mut delay = Buffer::zeros(&a, 1).unwrap();
     fill_after(&a, &mut delay, 1, 5 * SLOW);
     let mut dropped = a.finished().spin_for(Duration::ZERO);
-    assert!(task.poll(&mut dropped).is_pending());
-    let Task { waker, wakes } = task;
+    assert!(executor.poll(&mut dropped).is_pending());
+    let Executor { waker, wakes } = executor;
     drop((waker, dropped));
-    assert_eq!(wakes.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the task is let go");
+    assert_eq!(wakes.try_recv(), Err(mpsc::TryRecvError::Disconnected), "the waker is dropped");
 
     mem::forget(asleep(a.finished()));
     let mut upload = Box::pin(Transfer::upload(&a, host, &mut x).unwrap().finished());
-    assert!(Task::new().poll(&mut upload).is_pending());
+    assert!(Executor::new().poll(&mut upload).is_pending());
     drop(upload);
     block_on(a.finished()).unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), [9; 64]);
@@ -184,6 +187,7 @@ fn dropping_or_forgetting_a_future_leaves_the_work_alone() {
 
 #[test]
 fn a_waker_may_use_the_device_or_panic() {
+    /// A waker that calls the driver, sends the result, and then panics.
     struct Inline(Mutex<Option<mpsc::Sender<Result<bool>>>>);
     impl Wake for Inline {
         fn wake(self: Arc<Self>) {
@@ -196,16 +200,17 @@ fn a_waker_may_use_the_device_or_panic() {
     for _ in 0..2 {
         let (send, answer) = mpsc::channel();
         let gate = Gate::close(&a);
-        let task = Task { waker: Arc::new(Inline(Some(send).into())).into(), ..Task::new() };
+        let executor =
+            Executor { waker: Arc::new(Inline(Some(send).into())).into(), ..Executor::new() };
         let mut future = a.finished().spin_for(Duration::ZERO);
-        assert!(task.poll(&mut future).is_pending());
+        assert!(executor.poll(&mut future).is_pending());
         gate.open();
         assert!(answer.recv_timeout(Duration::from_secs(10)).unwrap().unwrap());
     }
 }
 
 #[test]
-fn what_cannot_be_awaited_is_an_error_of_the_future() {
+fn awaiting_an_unrecorded_event_or_a_capturing_stream_gives_an_error() {
     let [a] = streams();
     assert_fails(block_on(device().new_event().unwrap().finished()), ErrorKind::NotRecorded, &[]);
     let (_, future) = captured(&a, |stream| Ok(stream.finished())).unwrap();
@@ -213,7 +218,7 @@ fn what_cannot_be_awaited_is_an_error_of_the_future() {
 }
 
 #[test]
-fn ten_thousand_waits_are_in_flight_under_tokio() {
+fn ten_thousand_futures_can_be_pending_at_once_under_tokio() {
     const WAITS: usize = 10_000;
     let streams = streams::<8>();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();

@@ -1,4 +1,4 @@
-//! Resizing, cloning, splitting and single elements.
+//! Resizing, cloning and splitting buffers, and accessing single elements.
 
 use cuda_core::adaptors::Limited;
 use cuda_core::{Buffer, ErrorKind, PinnedMemory, Pool, bf16, f16};
@@ -23,7 +23,7 @@ fn resizing_keeps_the_elements_and_moves_only_beyond_the_capacity() {
 }
 
 #[test]
-fn a_move_and_a_clone_wait_for_another_streams_write() {
+fn a_reallocation_and_a_clone_wait_for_a_write_on_another_stream() {
     let [a, b, c] = streams();
     let mut x = Buffer::uninit(&a, 64).unwrap();
     fill_after(&a, &mut x, 5, SLOW);
@@ -53,7 +53,7 @@ fn a_failed_resize_changes_nothing() {
 }
 
 #[test]
-fn the_parts_of_a_split_follow_earlier_work_and_not_each_other() {
+fn the_parts_of_a_split_wait_for_earlier_work_but_not_for_each_other() {
     let [a, b, c] = streams();
     let mut first = Buffer::uninit(&a, 96).unwrap();
     fill_after(&a, &mut first, 1, SLOW);
@@ -71,7 +71,7 @@ fn the_parts_of_a_split_follow_earlier_work_and_not_each_other() {
 }
 
 #[test]
-fn split_memory_is_freed_with_its_last_part_and_after_the_work_of_all() {
+fn split_memory_is_freed_with_its_last_part_and_reused_after_the_work_on_every_part() {
     let [a, b, c] = streams();
     let pool = Pool::builder(&device()).limit(512).build().unwrap();
     let mut first = Buffer::<u32>::uninit_in(&a, 64, pool.clone()).unwrap();
@@ -87,7 +87,7 @@ fn split_memory_is_freed_with_its_last_part_and_after_the_work_of_all() {
 }
 
 #[test]
-fn the_parts_of_what_a_graph_uses_stay_ordered_with_its_replays() {
+fn the_parts_of_a_buffer_that_a_graph_uses_stay_ordered_with_its_replays() {
     let [a, b] = streams();
     let mut first = Buffer::zeros_in(&a, 64, PinnedMemory::new(&device())).unwrap();
     let (graph, ()) = captured(&a, |s| try_fill_after(s, &mut first, 7, SLOW)).unwrap();
@@ -99,7 +99,7 @@ fn the_parts_of_what_a_graph_uses_stay_ordered_with_its_replays() {
 }
 
 #[test]
-fn a_part_grows_into_its_own_room_only() {
+fn growing_one_part_of_a_split_does_not_overwrite_the_other() {
     let [a] = streams();
     let mut first = Buffer::from_slice(&a, &counting(6)).unwrap();
     first.truncate(4);
@@ -128,7 +128,7 @@ fn a_buffer_can_be_split_and_grown_very_many_times() {
 }
 
 #[test]
-fn single_elements_are_ordered_and_checked() {
+fn get_and_set_are_ordered_and_check_bounds() {
     let [a, b] = streams();
     let mut x = Buffer::uninit(&a, 3).unwrap();
     fill_after(&a, &mut x, 1, SLOW);
@@ -141,7 +141,7 @@ fn single_elements_are_ordered_and_checked() {
 }
 
 #[test]
-fn halves_are_elements() {
+fn buffers_can_hold_f16_and_bf16() {
     let [a] = streams();
     let mut x = Buffer::from_slice(&a, &[f16::from_f32(1.5)]).unwrap();
     x.resize(&a, 2, f16::NEG_ONE).unwrap();
@@ -152,7 +152,7 @@ fn halves_are_elements() {
 }
 
 #[test]
-fn bytes_need_no_alignment_but_must_be_whole_elements() {
+fn from_bytes_accepts_unaligned_input_but_no_partial_element() {
     let [a] = streams();
     let file = [&[0][..], &7u32.to_ne_bytes(), &9u32.to_ne_bytes()].concat();
     assert_eq!(Buffer::<u32>::from_bytes(&a, &file[1..]).unwrap().to_vec(&a).unwrap(), [7, 9]);

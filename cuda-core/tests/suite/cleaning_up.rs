@@ -1,4 +1,4 @@
-//! What is dropped goes back, whether or not the program ever calls `synchronize`.
+//! Dropped memory is freed even if the program never calls `synchronize`.
 
 use std::ffi::c_void;
 use std::ops::DerefMut;
@@ -18,12 +18,13 @@ use cuda_core::{
 
 use crate::fixture::*;
 
-/// Fails if `is_done` is still false after ten seconds, in which this thread only sleeps.
+/// Polls `is_done` until it returns true, and panics after ten seconds. This thread only sleeps
+/// between polls, so it does no cleanup of its own.
 #[track_caller]
 fn eventually(is_done: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_done() {
-        assert!(start.elapsed() < Duration::from_secs(10), "it has not happened");
+        assert!(start.elapsed() < Duration::from_secs(10), "the condition did not become true");
         thread::sleep(Duration::from_millis(5));
     }
 }
@@ -32,7 +33,7 @@ fn is_allocated(address: u64) -> bool {
     PointerInfo::of(address).unwrap().is_some()
 }
 
-/// Drops `thing` in a host callback, which then sends on the result.
+/// Queues a host callback that drops `thing`. The returned channel gets a message after the drop.
 fn drop_in_a_callback(stream: &Stream, thing: impl Send + 'static) -> mpsc::Receiver<()> {
     let mut thing = Some(thing);
     let (send, receive) = mpsc::channel();
@@ -44,39 +45,44 @@ fn drop_in_a_callback(stream: &Stream, thing: impl Send + 'static) -> mpsc::Rece
     receive
 }
 
-/// Every way to wait for a stream that is not `synchronize`.
-const WAITS: [fn(&Stream); 4] = [
-    |stream| drop(Buffer::<u8>::zeros(stream, 1).unwrap().to_vec(stream).unwrap()),
-    |stream| {
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(stream.finished()).unwrap();
-    },
-    |stream| {
-        let event = device().new_event().unwrap();
-        event.record(stream).and_then(|()| event.synchronize()).unwrap();
-    },
-    |stream| {
-        let mut host = Buffer::<u8>::uninit_in(stream, 1, PinnedMemory::new(&device())).unwrap();
-        host.fill(stream, 0).unwrap();
-        drop(host.read().unwrap());
-    },
-];
+fn wait_by_downloading(stream: &Stream) {
+    Buffer::<u8>::zeros(stream, 1).unwrap().to_vec(stream).unwrap();
+}
 
+fn wait_by_awaiting(stream: &Stream) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(stream.finished()).unwrap();
+}
+
+fn wait_by_event(stream: &Stream) {
+    let event = device().new_event().unwrap();
+    event.record(stream).unwrap();
+    event.synchronize().unwrap();
+}
+
+fn wait_by_host_guard(stream: &Stream) {
+    let mut host = Buffer::<u8>::uninit_in(stream, 1, PinnedMemory::new(&device())).unwrap();
+    host.fill(stream, 0).unwrap();
+    drop(host.read().unwrap());
+}
+
+/// Three things have to be released: a buffer that a callback dropped, the owner of borrowed
+/// memory, and a pool's idle memory above its release threshold.
 #[test]
-fn any_wait_frees_what_callbacks_dropped_borrowed_owners_and_memory_over_a_threshold() {
+fn every_kind_of_wait_runs_deferred_frees() {
     let [stream] = streams();
     let pool = Pool::builder(&device()).release_threshold(0).build().unwrap();
     let lent = Arc::new(OwnedSlice::<u32>::uninit(&device(), 64).unwrap());
-    for wait in WAITS {
+    for wait in [wait_by_downloading, wait_by_awaiting, wait_by_event, wait_by_host_guard] {
         let pinned = PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap();
         let address = pinned.address();
-        // SAFETY: the owner holds that many elements, which nothing else uses.
+        // SAFETY: `lent` owns 64 elements at this address, and nothing else uses them.
         let borrowed = unsafe { OwnedSlice::borrow_raw(&stream, lent.address(), 64, lent.clone()) };
         fill_after(&stream, &mut borrowed.unwrap(), 1, SLOW);
         drop(Buffer::<u8>::zeros_in(&stream, 8 * MIB, pool.clone()).unwrap());
         drop_in_a_callback(&stream, pinned);
         wait(&stream);
-        // Another thread may be doing the same just now.
+        // Another thread may be in the middle of the cleanup, so it need not be complete yet.
         eventually(|| !is_allocated(address) && Arc::strong_count(&lent) == 1);
         eventually(|| pool.statistics().held_bytes == 0);
     }
@@ -94,7 +100,7 @@ fn a_program_that_never_waits_gets_its_memory_back_too() {
 }
 
 #[test]
-fn allocating_keeps_up_with_what_callbacks_drop() {
+fn buffers_that_callbacks_drop_do_not_pile_up_while_the_program_allocates() {
     let [stream] = streams();
     let counted = Counted::new(PinnedMemory::new(&device()));
     for _ in 0..200 {
@@ -105,16 +111,17 @@ fn allocating_keeps_up_with_what_callbacks_drop() {
 }
 
 #[test]
-fn freeing_does_not_stall_a_program_whose_stream_or_graph_waits_for_it() {
-    free_during(|stream, signal| stream.wait_value(signal, Until::AtLeast(1)).unwrap());
-    free_during(|stream, signal| {
+fn freeing_does_not_deadlock_while_a_stream_or_graph_waits_for_the_host() {
+    check_frees_during_wait(|stream, signal| stream.wait_value(signal, Until::AtLeast(1)).unwrap());
+    check_frees_during_wait(|stream, signal| {
         let (graph, ()) = captured(stream, |s| s.wait_value(signal, Until::AtLeast(1))).unwrap();
         graph.launch(stream).unwrap();
     });
 }
 
-/// Drops memory whose free would wait for the whole device, and changes the signal only afterwards.
-fn free_during(wait: fn(&Stream, &Signal)) {
+/// Calls `wait` to make a stream wait for a signal, and then drops memory whose free would wait for
+/// the whole device. Checks that the frees are deferred until the signal is set.
+fn check_frees_during_wait(wait: fn(&Stream, &Signal)) {
     let [waiting, busy] = streams();
     let signal = Signal::new(&device()).unwrap();
     let [pinned, another] = [(); 2].map(|()| PinnedBuffer::<u8>::zeros(&device(), MIB).unwrap());
@@ -124,7 +131,8 @@ fn free_during(wait: fn(&Stream, &Signal)) {
     wait(&waiting, &signal);
     let (finish, finished) = mpsc::channel();
     let was_on_time = thread::scope(|threads| {
-        // This ends the wait even if the test is stuck.
+        // This thread sets the signal even if the test is stuck, so that the test fails instead of
+        // hanging.
         let timer = threads.spawn(move || {
             let was_on_time = finished.recv_timeout(Duration::from_secs(10)).is_ok();
             signal.on_host().unwrap().store(1, std::sync::atomic::Ordering::Release);
@@ -179,13 +187,13 @@ fn dropping_a_transfers_future_does_not_wait_for_its_copy() {
 }
 
 #[test]
-fn a_deleter_may_be_called_in_another_librarys_callback() {
+fn a_dlpack_deleter_may_be_called_in_a_callback_of_another_library() {
     unsafe extern "C" fn delete(managed: *mut c_void) {
-        // SAFETY: the test gives up the box.
+        // SAFETY: the test passes a pointer from `Box::into_raw`, and does not use it again.
         drop(unsafe { Box::from_raw(managed.cast::<Managed>()) });
     }
     let [ours, theirs] = streams();
-    // SAFETY: the owner keeps the stream, which nobody captures.
+    // SAFETY: `theirs` is passed as the owner, so the handle stays valid. Nothing captures it.
     let consumer = unsafe { Stream::borrow_raw(&device(), theirs.as_raw(), theirs) }.unwrap();
     let mut pinned = PinnedBuffer::<u32>::zeros(&device(), 64).unwrap();
     pinned.fill(&ours, 1).unwrap();
@@ -193,18 +201,18 @@ fn a_deleter_may_be_called_in_another_librarys_callback() {
     let managed = Tensor::new(&mut pinned, &[64]).unwrap().export(&consumer, Abi::Versioned);
     let managed = Box::into_raw(Box::new(managed.unwrap())).cast();
     drop(pinned);
-    // SAFETY: the stream is live, and the function takes over the box.
+    // SAFETY: the stream is live, and `delete` takes ownership of the box.
     let queue = |raw, ()| unsafe { sys::cuLaunchHostFunc(raw, Some(delete), managed) };
     consumer.with_raw((), queue).unwrap().unwrap();
     eventually(|| !is_allocated(address));
 }
 
 #[test]
-fn work_that_the_host_has_seen_finish_makes_no_other_stream_wait() {
+fn other_streams_do_not_wait_for_work_that_the_host_has_seen_finish() {
     let ways: [fn(&Stream); 4] = [
         |_| device().synchronize().unwrap(),
         |stream| eventually(|| stream.is_idle().unwrap()),
-        WAITS[2],
+        wait_by_event,
         |stream| {
             let event = device().new_event().unwrap();
             event.record(stream).unwrap();
@@ -216,7 +224,7 @@ fn work_that_the_host_has_seen_finish_makes_no_other_stream_wait() {
         let signal = Signal::new(&device()).unwrap();
         let x = Buffer::from_slice_in(&a, &[7u32], pool()).unwrap();
         see_finish(&a);
-        // The library would record an event before a wait of its own, so this one is raw.
+        // Block `a` with a raw call, because `wait_value` would record an event first.
         // SAFETY: the signal outlives the wait, which ends below.
         let wait = || unsafe { sys::cuStreamWaitValue64_v2(a.as_raw(), signal.address(), 1, 0) };
         b.with_raw((), |_, ()| wait()).unwrap().unwrap();

@@ -1,60 +1,80 @@
-//! Pitched and batched copies.
+//! Copies of 2D and 3D regions, and batches of copies.
 
 use cuda_core::{Batch, Buffer, ErrorKind, PinnedBuffer, Region, Stream, scope};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// An origin and a shape.
-type End = ([usize; 3], [usize; 3]);
+/// Where a region lies in the 3D array that is the source or the target of a copy.
+#[derive(Clone, Copy)]
+struct Placement {
+    origin: [usize; 3],
+    shape: [usize; 3],
+}
 
-/// What copying a box out of `0, 1, 2, …` into zeros gives.
-fn expected(extent: [usize; 3], from: End, to: End, len: usize) -> Vec<u32> {
-    let index = |(origin, shape): End, [x, y, z]: [usize; 3]| {
+impl Placement {
+    /// The number of elements in the whole array.
+    fn array_len(self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The index in the array of a point that is given relative to the region's origin.
+    fn index(self, [x, y, z]: [usize; 3]) -> usize {
+        let Self { origin, shape } = self;
         ((origin[2] + z) * shape[1] + origin[1] + y) * shape[0] + origin[0] + x
-    };
-    let mut values = vec![0; len];
+    }
+}
+
+/// Computes on the CPU the result of copying a region from an array that holds `0, 1, 2, …` into an
+/// array of zeros.
+fn expected(extent: [usize; 3], from: Placement, to: Placement) -> Vec<u32> {
+    let mut values = vec![0; to.array_len()];
     for at in 0..extent.iter().product() {
         let point = [at % extent[0], at / extent[0] % extent[1], at / extent[0] / extent[1]];
-        values[index(to, point)] = index(from, point) as u32;
+        values[to.index(point)] = from.index(point) as u32;
     }
     values
 }
 
 #[test]
-fn boxes_land_where_they_should_in_every_kind_of_memory() {
+fn region_copies_are_correct_for_device_pinned_and_pageable_memory() {
     let [a, b] = streams();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20 {
         let extent = [(); 3].map(|()| random.usize(1..6));
         let [from, to] = [(); 2].map(|()| {
             let origin = [(); 3].map(|()| random.usize(..3));
-            (origin, [0, 1, 2].map(|axis| origin[axis] + extent[axis] + random.usize(..3)))
+            let shape = [0, 1, 2].map(|axis| origin[axis] + extent[axis] + random.usize(..3));
+            Placement { origin, shape }
         });
-        let region = Region::new(extent).source(from.0, from.1).target(to.0, to.1);
-        let source = counting(from.1.iter().product::<usize>() as u32);
-        let len = to.1.iter().product();
+        let region =
+            Region::new(extent).source(from.origin, from.shape).target(to.origin, to.shape);
+        let source = counting(from.array_len() as u32);
+        let len = to.array_len();
         let on_device = Buffer::from_slice(&a, &source).unwrap();
-        let [mut near, mut up] = [(); 2].map(|()| Buffer::zeros(&a, len).unwrap());
+        let [mut copied, mut uploaded] = [(); 2].map(|()| Buffer::zeros(&a, len).unwrap());
         let mut pinned = PinnedBuffer::zeros(&device(), len).unwrap();
         let mut plain = vec![0; len];
-        near.copy_region(&b, &on_device, region).unwrap();
+        copied.copy_region(&b, &on_device, region).unwrap();
         pinned.copy_region(&b, &on_device, region).unwrap();
         scope(|scope| {
-            up.copy_region(&b, &scope.lend(&source), region)?;
+            uploaded.copy_region(&b, &scope.lend(&source), region)?;
             scope.lend_mut(&mut plain).copy_region(&b, &on_device, region)
         })
         .unwrap();
-        for result in
-            [near.to_vec(&a).unwrap(), up.to_vec(&a).unwrap(), pinned.to_vec(&a).unwrap(), plain]
-        {
-            assert_eq!(result, expected(extent, from, to, len), "{region:?}");
+        for result in [
+            copied.to_vec(&a).unwrap(),
+            uploaded.to_vec(&a).unwrap(),
+            pinned.to_vec(&a).unwrap(),
+            plain,
+        ] {
+            assert_eq!(result, expected(extent, from, to), "{region:?}");
         }
     }
 }
 
 #[test]
-fn a_column_is_copied_across_the_pools_chunks_and_from_a_slice_that_ends_with_it() {
+fn a_column_copy_can_span_pool_chunks_and_needs_no_padding_after_its_last_row() {
     let [a] = streams();
     let pitch = MIB;
     let mut image = Buffer::<u32>::uninit(&a, 3 * pitch + 2).unwrap();
@@ -72,7 +92,7 @@ fn a_column_is_copied_across_the_pools_chunks_and_from_a_slice_that_ends_with_it
 }
 
 #[test]
-fn a_box_that_does_not_fit_is_an_error() {
+fn a_region_that_does_not_fit_is_an_error() {
     let [a] = streams();
     let [from, mut to] = [(); 2].map(|()| Buffer::<u32>::zeros(&a, 12).unwrap());
     for (region, words) in [
@@ -107,9 +127,10 @@ fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
             )?;
             batch.queue(s)
         };
-        match is_captured {
-            true => captured(&b, work).unwrap().0.launch(&b).unwrap(),
-            false => work(&b).unwrap(),
+        if is_captured {
+            captured(&b, work).unwrap().0.launch(&b).unwrap();
+        } else {
+            work(&b).unwrap();
         }
         x.fill(&a, 0).unwrap();
         assert_eq!(
@@ -120,7 +141,7 @@ fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
 }
 
 #[test]
-fn a_batch_takes_lent_slices() {
+fn a_batch_can_copy_slices_that_a_scope_lends() {
     let [a] = streams();
     let input = counting(4);
     let mut output = [0; 4];
@@ -139,7 +160,7 @@ fn a_batch_takes_lent_slices() {
 }
 
 #[test]
-fn a_bad_batch_copies_nothing() {
+fn an_invalid_batch_copies_nothing() {
     let [a] = streams();
     let module = module();
     let from = Buffer::from_slice(&a, &[1u32; 4]).unwrap();
@@ -153,7 +174,7 @@ fn a_bad_batch_copies_nothing() {
     batch.copy_parts(&mut to, &from, [(2, 0..2), (0, 0..3)]).unwrap();
     assert_fails(batch.queue(&a), ErrorKind::InvalidArgument, &["overlap"]);
 
-    // Two handles to one global get past the borrow checker.
+    // The borrow checker cannot see that two handles to one global overlap.
     let [mut written, read] = [(); 2].map(|()| module.global::<[u32]>("constants").unwrap());
     let mut batch = Batch::new();
     batch.copy(&mut written, &from).and_then(|()| batch.copy(&mut to, &read)).unwrap();

@@ -1,4 +1,4 @@
-//! Views, copies, fills and pinned memory.
+//! Views of buffers, copies, fills, and host access to pinned memory.
 
 use std::fmt::Debug;
 use std::ops::Bound;
@@ -27,7 +27,7 @@ fn values_survive_a_round_trip_through_every_kind_of_copy() {
 }
 
 #[test]
-fn a_copy_between_different_sizes_gives_both() {
+fn a_copy_between_different_sizes_fails_and_reports_both_sizes() {
     let [stream] = streams();
     let mut small = Buffer::<u32>::zeros(&stream, 4).unwrap();
     let mut large = Buffer::<u32>::zeros(&stream, 1000).unwrap();
@@ -45,7 +45,7 @@ fn a_copy_between_different_sizes_gives_both() {
 }
 
 #[test]
-fn zero_elements_are_no_ops() {
+fn operations_on_zero_bytes_succeed_without_waiting() {
     let [stream] = streams();
     let gate = Gate::close(&stream);
     let mut empty = Buffer::<u32>::zeros(&stream, 0).unwrap();
@@ -71,7 +71,7 @@ fn a_size_that_overflows_is_an_error() {
 }
 
 #[test]
-fn views_reach_their_own_elements_only() {
+fn a_view_accesses_only_its_own_elements() {
     let [stream] = streams();
     let mut values = Buffer::from_slice(&stream, &[0u32, 1, 2, 3, 4, 5, 6, 7]).unwrap();
     add(&stream, &mut values.slice_mut(1..=2).unwrap(), 10).unwrap();
@@ -99,7 +99,8 @@ fn a_view_that_does_not_fit_is_an_error() {
     assert_fails(values.slice(1..).unwrap().cast::<u64>(), ErrorKind::TypeMismatch, &["aligned"]);
 }
 
-/// Fills all but the ends of a buffer that starts `offset` bytes into an allocation.
+/// Fills all but the first and last element of a view that starts `offset` bytes into a buffer, and
+/// checks every element.
 fn check_fill<T: Pod + PartialEq + Debug>(value: T, offset: usize) {
     let [stream] = streams();
     let len = 1003;
@@ -145,7 +146,7 @@ fn writing_pinned_memory_waits_for_its_readers() {
 }
 
 #[test]
-fn a_guard_keeps_the_device_out_even_when_forgotten() {
+fn a_host_guard_prevents_device_access_even_if_it_is_forgotten() {
     let [stream] = streams();
     let mut pinned = PinnedBuffer::from_slice(&device(), &[1u32; 4]).unwrap();
     let mut values = Buffer::uninit(&stream, 4).unwrap();
@@ -158,7 +159,7 @@ fn a_guard_keeps_the_device_out_even_when_forgotten() {
 }
 
 #[test]
-fn a_copy_is_done_with_a_slice_of_pinned_memory_when_it_returns() {
+fn a_copy_with_a_plain_slice_is_done_with_it_on_return_even_if_it_is_pinned() {
     let [stream] = streams();
     let mut pinned = PinnedBuffer::from_slice(&device(), &[1u32; 64]).unwrap();
     let mut slice = pinned.write().unwrap();

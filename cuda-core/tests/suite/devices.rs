@@ -1,4 +1,4 @@
-//! Devices, contexts and streams.
+//! Opening devices, the thread's current context, streams, and device limits.
 
 use std::sync::Arc;
 use std::{ptr, thread};
@@ -17,18 +17,18 @@ fn current_context() -> sys::CUcontext {
     context
 }
 
-/// Allocates, launches and copies on a new stream.
-fn work() {
+/// Allocates, launches and copies on a new stream, and checks the result.
+fn check_basic_work() {
     let [stream] = streams();
     let mut values = Buffer::from_slice(&stream, &[1, 2]).unwrap();
-    // The second launch finds everything in order, and takes the short way.
+    // The second launch has nothing new to wait for or record, so it takes the fast path.
     (0..2).try_for_each(|_| add(&stream, &mut values, 5)).unwrap();
     stream.synchronize().unwrap();
     assert_eq!(values.to_vec(&stream).unwrap(), [11, 12]);
 }
 
 #[test]
-fn every_listed_device_opens_with_those_properties() {
+fn every_listed_device_opens_and_has_the_listed_properties() {
     cuda_sim::init();
     assert!(driver_version().unwrap() >= (12, 4));
     let list = Device::list().unwrap();
@@ -70,28 +70,28 @@ fn the_current_device_is_zero_until_another_is_made_current() {
 }
 
 #[test]
-fn a_thread_with_no_context_works_and_is_left_with_none() {
+fn a_thread_with_no_current_context_can_work_and_still_has_none_afterwards() {
     let test = || {
-        work();
+        check_basic_work();
         assert!(current_context().is_null());
     };
     thread::spawn(test).join().unwrap();
 }
 
 #[test]
-fn a_foreign_context_stays_current() {
+fn the_context_of_another_library_stays_current() {
     isolate(&[], || {
         let _device = device();
         let mut foreign = ptr::null_mut();
         // SAFETY: the pointer is valid for a write, and there are no affinity parameters.
         unsafe { sys::cuCtxCreate_v3(&mut foreign, ptr::null_mut(), 0, 0, 0) }.unwrap();
-        work();
+        check_basic_work();
         assert_eq!(current_context(), foreign);
     });
 }
 
 #[test]
-fn a_foreign_capture_in_global_mode_goes_on() {
+fn a_global_mode_capture_by_another_library_is_not_invalidated() {
     isolate(&[], || {
         let [foreign] = streams();
         let mut graph = ptr::null_mut();
@@ -99,11 +99,11 @@ fn a_foreign_capture_in_global_mode_goes_on() {
         device().make_current().unwrap();
         // SAFETY: the stream is live, and is not used until the capture ends.
         unsafe { sys::cuStreamBeginCapture_v2(foreign.as_raw(), global) }.unwrap();
-        work();
-        thread::spawn(work).join().unwrap();
+        check_basic_work();
+        thread::spawn(check_basic_work).join().unwrap();
         drop((module(), PinnedBuffer::<u8>::zeros(&device(), 1).unwrap()));
         let mut mode = global;
-        // SAFETY: the pointers are valid, and the graph is ours.
+        // SAFETY: the pointers are valid for writes, and this test owns the graph.
         unsafe {
             sys::cuStreamEndCapture(foreign.as_raw(), &mut graph).unwrap();
             sys::cuGraphDestroy(graph).unwrap();
@@ -136,7 +136,7 @@ fn a_stream_is_idle_once_its_work_is_done() {
 }
 
 #[test]
-fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
+fn a_stream_survives_into_raw_and_from_raw() {
     let [first, other] = streams();
     let mut values = Buffer::<u32>::uninit(&first, 64).unwrap();
     fill_after(&first, &mut values, 1, SLOW);
@@ -144,7 +144,7 @@ fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
     let first = first.into_raw().unwrap_err();
     drop(clone);
     let raw = first.into_raw().unwrap();
-    // SAFETY: the handle was given up.
+    // SAFETY: `into_raw` gave up ownership of the handle, which belongs to this device.
     let second = unsafe { Stream::from_raw(&device(), raw) };
     add(&second, &mut values, 1).unwrap();
     drop(second);
@@ -152,14 +152,14 @@ fn a_stream_goes_out_and_comes_back_as_a_raw_handle() {
 }
 
 #[test]
-fn default_streams_can_be_borrowed_and_outlived() {
+fn work_on_a_borrowed_default_stream_stays_ordered_after_its_thread_exits() {
     for handle in [sys::CU_STREAM_LEGACY.addr(), sys::CU_STREAM_PER_THREAD.addr()] {
         let [ours] = streams();
         let owner = Arc::new(());
         let mut values = Buffer::<u32>::zeros(&ours, 64).unwrap();
         let borrow = || {
             let raw = ptr::without_provenance_mut(handle);
-            // SAFETY: default streams always exist, and only this thread uses this one.
+            // SAFETY: default streams always exist, and the borrowed stream stays on this thread.
             let stream = unsafe { Stream::borrow_raw(&device(), raw, owner.clone()) }.unwrap();
             fill_after(&stream, &mut values, 5, SLOW);
             assert_eq!(Arc::strong_count(&owner), 2);
@@ -171,7 +171,7 @@ fn default_streams_can_be_borrowed_and_outlived() {
 }
 
 #[test]
-fn limits_are_read_and_set_but_not_during_a_capture() {
+fn limits_can_be_read_and_set_but_not_set_during_a_capture() {
     cuda_sim::isolate(&[], || {
         let device = device();
         let [stream] = streams();

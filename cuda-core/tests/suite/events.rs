@@ -1,4 +1,4 @@
-//! Events and timing.
+//! Waiting for events, and measuring the time between them.
 
 use std::time::Duration;
 
@@ -20,13 +20,13 @@ fn elapsed_time_spans_the_work_between_two_events() {
     fill_after(&stream, &mut values, 1, SLOW);
     end.record(&stream).unwrap();
     end.synchronize().unwrap();
-    // The kernel watches the device's clock, so this bound does not depend on any speed.
+    // The kernel sleeps by the device's clock, so this bound holds however fast the device is.
     assert!(end.elapsed_since(&start).unwrap() >= Duration::from_micros(u64::from(SLOW) * 9 / 10));
     assert_fails(start.elapsed_since(&end), ErrorKind::InvalidArgument, &["after the end"]);
 }
 
 #[test]
-fn elapsed_time_has_three_distinct_errors() {
+fn elapsed_time_fails_for_untimed_unrecorded_and_unfinished_events() {
     let [stream] = streams();
     let [start, end] = timing_events();
     let plain = device().new_event().unwrap();
@@ -59,7 +59,7 @@ fn a_stream_waits_for_an_event() {
     let event = device().new_event().unwrap();
     let gate = Gate::close(&a);
     event.record(&a).unwrap();
-    // SAFETY: the handle was given up.
+    // SAFETY: `into_raw` gives up ownership of the handle, which belongs to this device.
     let event = unsafe { Event::from_raw(&device(), event.into_raw()) };
     b.wait(&event).unwrap();
     assert!(!event.is_done().unwrap() && !b.is_idle().unwrap());

@@ -1,4 +1,5 @@
-//! Registered vectors, scopes, transfers and pageable buffers.
+//! Host memory in copies and kernels: registered vectors, slices lent by a scope, transfers and
+//! pageable buffers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -11,7 +12,7 @@ use crate::errors::assert_fails;
 use crate::fixture::*;
 
 #[test]
-fn a_registered_vector_is_used_in_place_and_comes_back_after_its_work() {
+fn a_registered_vector_is_used_in_place_and_returned_after_its_work() {
     let [a] = streams();
     let values = counting(1000);
     let address = values.as_ptr();
@@ -21,7 +22,7 @@ fn a_registered_vector_is_used_in_place_and_comes_back_after_its_work() {
     fill_after(&a, &mut x, 7, SLOW);
     let values = x.into_vec().unwrap();
     assert_eq!((values.as_ptr(), &values[..]), (address, &[7; 1000][..]));
-    // That would be refused if it were still registered.
+    // Registering the vector again would fail if `into_vec` had not unregistered it.
     assert_eq!(Registered::new(&device(), values).unwrap().len(), 1000);
     assert_eq!(Registered::<u8>::new(&device(), vec![]).unwrap().into_vec().unwrap(), []);
 }
@@ -39,7 +40,7 @@ fn a_graph_keeps_a_vector_registered() {
 }
 
 #[test]
-fn large_pinned_buffers_are_zeroed_and_reached_by_kernels() {
+fn large_pinned_buffers_are_zeroed_and_accessible_to_kernels() {
     let [a] = streams();
     let len = 3 * MIB + 1;
     let mut x = PinnedBuffer::<u32>::zeros(&device(), len).unwrap();
@@ -49,7 +50,7 @@ fn large_pinned_buffers_are_zeroed_and_reached_by_kernels() {
 }
 
 #[test]
-fn a_scope_overlaps_copies_with_slices_that_are_pinned() {
+fn copies_with_lent_slices_of_pinned_memory_do_not_block_the_host() {
     let [a] = streams();
     let mut pinned = PinnedBuffer::from_slice(&device(), &counting(128)).unwrap();
     let mut x = Buffer::uninit(&a, 64).unwrap();
@@ -67,7 +68,7 @@ fn a_scope_overlaps_copies_with_slices_that_are_pinned() {
 }
 
 #[test]
-fn a_scope_waits_however_it_ends() {
+fn a_scope_waits_for_its_copies_whether_it_returns_fails_or_panics() {
     let [a] = streams();
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let mut x = Buffer::uninit(&a, 64).unwrap();
@@ -91,7 +92,7 @@ fn a_scope_waits_however_it_ends() {
 }
 
 #[test]
-fn no_scope_opens_where_it_could_not_wait() {
+fn a_scope_cannot_be_opened_in_a_host_callback() {
     let [a] = streams();
     let (report, outcome) = std::sync::mpsc::channel();
     a.host_callback(move || report.send(scope(|_| Ok(()))).unwrap()).unwrap();
@@ -113,7 +114,7 @@ fn a_lent_slice_is_ordered_between_streams() {
 }
 
 #[test]
-fn no_graph_and_no_kernel_gets_pageable_memory() {
+fn graphs_and_kernels_reject_pageable_memory() {
     let [a] = streams();
     let mut values = [0; 64];
     let mut x = Buffer::<u32>::zeros(&a, 64).unwrap();
@@ -126,7 +127,7 @@ fn no_graph_and_no_kernel_gets_pageable_memory() {
 }
 
 #[test]
-fn a_copy_within_the_host_waits_for_queued_work() {
+fn a_host_to_host_copy_waits_for_queued_work() {
     let [a, b] = streams();
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let mut pageable = Buffer::uninit_in(&b, 64, PageableMemory::new()).unwrap();
@@ -153,7 +154,7 @@ fn a_transfer_gives_its_buffer_back_when_it_is_done() {
 }
 
 #[test]
-fn a_transfer_that_cannot_start_loses_nothing() {
+fn a_transfer_that_cannot_start_gives_its_buffer_back() {
     let [a] = streams();
     let input = PinnedBuffer::from_slice(&device(), &[1, 2]).unwrap();
     let mut x = Buffer::uninit(&a, 3).unwrap();

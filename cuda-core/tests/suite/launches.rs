@@ -1,4 +1,4 @@
-//! Kernel lookup and launch.
+//! Looking up kernels by signature, and launching them with grids, shared memory and declared uses.
 
 use std::ptr;
 
@@ -8,7 +8,7 @@ use crate::errors::assert_fails;
 use crate::fixture::*;
 
 #[test]
-fn a_signature_that_does_not_fit_names_the_parameter() {
+fn a_signature_mismatch_names_the_parameter() {
     let module = module();
     let kind = ErrorKind::TypeMismatch;
     let too_wide = module.kernel::<(*mut f64, i8, f64, i16, bool, f64, *const i32)>("mixed");
@@ -21,7 +21,7 @@ fn a_signature_that_does_not_fit_names_the_parameter() {
 }
 
 #[test]
-fn arguments_of_every_size_arrive() {
+fn arguments_of_every_size_reach_the_kernel() {
     let [stream] = streams();
     let mixed =
         module().kernel::<(*mut f64, i8, f64, i16, bool, f32, *const i32)>("mixed").unwrap();
@@ -53,7 +53,7 @@ fn a_grid_has_three_axes() {
 }
 
 #[test]
-fn a_grid_beyond_the_limits_is_refused_with_them() {
+fn a_grid_beyond_the_limits_gives_an_error_that_states_them() {
     let [stream] = streams();
     let mut values = Buffer::zeros(&stream, 1).unwrap();
     for grid in [
@@ -77,9 +77,9 @@ fn a_grid_beyond_the_limits_is_refused_with_them() {
 fn dynamic_shared_memory_goes_up_to_the_devices_limit() {
     let [stream] = streams();
     let reverse = module().kernel::<(*mut u32, u32)>("reverse").unwrap();
-    let most = device().properties().max_shared_bytes_per_block;
+    let max_bytes = device().properties().max_shared_bytes_per_block;
     let launch = |bytes| Launch::new(Grid::new([1], [256])).shared_bytes(bytes);
-    for bytes in [1024, most.min(96 << 10), most] {
+    for bytes in [1024, max_bytes.min(96 << 10), max_bytes] {
         let n = bytes / 4;
         let mut values = Buffer::from_slice(&stream, &Vec::from_iter(0..n)).unwrap();
         // SAFETY: there are `n` values, and shared memory for as many.
@@ -87,8 +87,8 @@ fn dynamic_shared_memory_goes_up_to_the_devices_limit() {
         assert!(values.to_vec(&stream).unwrap().into_iter().eq((0..n).rev()));
     }
     // SAFETY: with no values, the kernel touches nothing.
-    let launched = unsafe { reverse.launch(&stream, launch(most + 1), (ptr::null_mut(), 0)) };
-    assert_fails(launched, ErrorKind::InvalidArgument, &[&format!("at most {most} bytes")]);
+    let launched = unsafe { reverse.launch(&stream, launch(max_bytes + 1), (ptr::null_mut(), 0)) };
+    assert_fails(launched, ErrorKind::InvalidArgument, &[&format!("at most {max_bytes} bytes")]);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn declared_uses_are_ordered_like_arguments() {
     fill_after(&a, &mut from, 10, 2 * SLOW);
     let table = Table { from: from.address(), to: to.address(), scale: 2.5 };
     let launch = Launch::new(Grid::new([1], [32])).reads(&from).writes(&mut to);
-    // SAFETY: both have a value for each thread, and are declared.
+    // SAFETY: both buffers have an element for each thread, and the launch declares their use.
     unsafe { kernel.launch(&b, launch, (table, SLOW)) }.unwrap();
     assert_eq!(to.to_vec(&c).unwrap(), [25; 32]);
 }

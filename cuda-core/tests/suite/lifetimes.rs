@@ -1,4 +1,5 @@
-//! Dropping things at awkward times and in awkward places.
+//! Dropping the library's objects in difficult situations: on another thread, in a callback, at
+//! exit, after a fork and after a kernel fault.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -11,8 +12,8 @@ use cuda_sim::isolate;
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// One of everything, with work queued on it.
-fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
+/// Creates one object of each kind, and queues work that uses them on `stream`.
+fn one_of_each_object(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
     let device = stream.device();
     let module = module();
     let pool = Pool::new(device).unwrap();
@@ -43,6 +44,7 @@ fn everything(stream: &Stream) -> Vec<Box<dyn Any + Send>> {
     ]
 }
 
+/// Asserts that allocating, launching and downloading still work.
 fn assert_works() {
     let [stream] = streams();
     let mut x = Buffer::zeros(&stream, 1).unwrap();
@@ -51,12 +53,14 @@ fn assert_works() {
 }
 
 #[test]
-fn everything_drops_in_any_order_on_another_thread() {
+fn objects_can_be_dropped_in_any_order_on_another_thread() {
     cuda_sim::init();
     let _last = Device::open(Device::count().unwrap() - 1).unwrap();
-    // There are 11 things, so each stride visits them all in another order.
+    // There are 11 objects. Since 11 is prime, each stride visits all of them, in a different
+    // order.
     for stride in 1..11 {
-        let mut things = Vec::from_iter(everything(&streams::<1>()[0]).into_iter().map(Some));
+        let mut things =
+            Vec::from_iter(one_of_each_object(&streams::<1>()[0]).into_iter().map(Some));
         let drop_all =
             move || (0..11).for_each(|i| drop(things[(i + 1) * stride % 11].take().unwrap()));
         thread::spawn(drop_all).join().unwrap();
@@ -71,7 +75,7 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
         let pool = pool();
         let (send, receive) = mpsc::channel();
         let buffer = Buffer::<u32>::zeros_in(&stream, 64, pool.clone()).unwrap();
-        let things = everything(&streams::<1>()[0]);
+        let things = one_of_each_object(&streams::<1>()[0]);
         let inner = stream.clone();
         let mut owned = Some((buffer, things));
         let callback = move || {
@@ -92,7 +96,7 @@ fn in_a_callback_calls_fail_and_drops_are_deferred() {
 }
 
 #[test]
-fn a_panic_stays_in_its_callback() {
+fn a_panic_in_a_callback_does_not_stop_later_callbacks() {
     let [stream] = streams();
     let (send, receive) = mpsc::channel();
     stream.host_callback(|| panic!("on purpose")).unwrap();
@@ -101,23 +105,24 @@ fn a_panic_stays_in_its_callback() {
 }
 
 #[test]
-fn what_outlives_main_exits_cleanly() {
+fn objects_that_outlive_main_are_dropped_cleanly_at_exit() {
     type Things = Vec<Box<dyn Any + Send>>;
     static GLOBAL: Mutex<Things> = Mutex::new(Vec::new());
     thread_local!(static LOCAL: RefCell<Things> = const { RefCell::new(Vec::new()) });
 
-    /// Registered before the driver starts, so it runs after the driver has shut down.
+    /// This handler is registered before the driver starts, so it runs after the driver has shut
+    /// down.
     extern "C" fn at_exit() {
         assert_fails(Device::open(0), ErrorKind::Forbidden, &["exits"]);
         GLOBAL.lock().unwrap().clear();
     }
 
     isolate(&[], || {
-        // SAFETY: the handler is a plain function.
+        // SAFETY: the handler is a function of this program, so it is still loaded at exit.
         unsafe { libc::atexit(at_exit) };
         let [stream] = streams();
-        *GLOBAL.lock().unwrap() = everything(&stream);
-        LOCAL.set(everything(&stream));
+        *GLOBAL.lock().unwrap() = one_of_each_object(&stream);
+        LOCAL.set(one_of_each_object(&stream));
     });
 }
 
@@ -125,9 +130,9 @@ fn what_outlives_main_exits_cleanly() {
 fn in_a_forked_child_calls_fail_and_drops_leak() {
     isolate(&[], || {
         let [stream] = streams();
-        let things = everything(&stream);
+        let things = one_of_each_object(&stream);
         let mut status = -1;
-        // SAFETY: the child only uses this library and the allocator, and then leaves at once.
+        // SAFETY: the child uses only this library and the allocator, and then calls `_exit`.
         unsafe {
             let child = libc::fork();
             if child == 0 {
@@ -147,7 +152,7 @@ fn a_fork_after_another_library_has_started_cuda_is_named_as_the_cause() {
     isolate(&[], || {
         cuda_sim::init();
         let mut status = -1;
-        // SAFETY: the child only uses this library and the allocator, and then leaves at once.
+        // SAFETY: the child uses only this library and the allocator, and then calls `_exit`.
         unsafe {
             cuda_core::sys::driver::cuInit(0).unwrap();
             let child = libc::fork();
@@ -162,11 +167,11 @@ fn a_fork_after_another_library_has_started_cuda_is_named_as_the_cause() {
 }
 
 #[test]
-fn after_a_kernel_faults_errors_say_so_and_everything_drops() {
+fn after_a_kernel_faults_calls_report_a_dead_context_and_objects_can_be_dropped() {
     isolate(&[], || {
         let [stream] = streams();
         let (send, receive) = mpsc::channel();
-        let things = everything(&stream);
+        let things = one_of_each_object(&stream);
         let fault = module().kernel::<()>("fault").unwrap();
         let mut x = Buffer::uninit(&stream, 1).unwrap();
         fill_after(&stream, &mut x, 1, 10 * SLOW);

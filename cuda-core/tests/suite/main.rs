@@ -1,7 +1,17 @@
-//! Everything that needs a device: the simulator's, or that of the driver in `CUDA_CORE_DRIVER`.
+//! The tests that need a device. They run on the simulator, or on the driver that
+//! `CUDA_CORE_DRIVER` names.
 //!
-//! Tests whose names have `faults` kill their context on purpose. Those with `on_a_gpu` need
-//! machine code or hardware that the simulator does not have.
+//! The test runners select tests by parts of their names:
+//!
+//! - `on_a_gpu`: the test needs machine code or hardware that the simulator lacks. It is also
+//!   marked `#[ignore]`, so that a run without a GPU reports it as skipped.
+//! - `faults`: the test kills its context on purpose, so it is left out under compute-sanitizer.
+//! - `memory_flat`: the test measures the process's heap, which compute-sanitizer uses too, so it
+//!   is also left out there.
+//!
+//! In the tests, `a`, `b`, `c` and `d` are usually streams, `x`, `y` and `z` are buffers, and `s`
+//! is the stream that a capture or a step passes to its closure. `isolate` runs a closure in a new
+//! process. `support/fixture.rs` explains how tests detect a missing or a needless wait.
 
 #[path = "../support/errors.rs"]
 mod errors;

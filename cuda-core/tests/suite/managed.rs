@@ -1,4 +1,4 @@
-//! Advice, prefetches and discards.
+//! Advice, prefetches and discards for managed memory.
 
 use cuda_core::adaptors::Prefetching;
 use cuda_core::sys::driver::{self as sys, CUmem_range_attribute as Attribute};
@@ -7,20 +7,22 @@ use cuda_core::{Advice, Buffer, DeviceSlice, ErrorKind, Location, ManagedMemory,
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// What the driver answers for the host, and for nowhere.
+/// The location that the driver reports for the host (`CU_DEVICE_CPU`).
 const HOST: i32 = -1;
+/// The location that the driver reports when there is none (`CU_DEVICE_INVALID`).
 const NOWHERE: i32 = -2;
 
 fn managed(stream: &Stream, len: usize) -> Buffer<u32> {
     Buffer::zeros_in(stream, len, ManagedMemory::new(&device()).unwrap()).unwrap()
 }
 
-fn ask(memory: &DeviceSlice<u32>, which: Attribute) -> i32 {
+/// Waits for the device, and then asks the driver for an attribute of `memory`.
+fn range_attribute(memory: &DeviceSlice<u32>, which: Attribute) -> i32 {
     let mut answer = 0;
     let address = memory.address();
     let bytes = memory.byte_len();
     device().synchronize().and_then(|()| device().make_current()).unwrap();
-    // SAFETY: the range is managed, and there is room for one number.
+    // SAFETY: the range is managed memory, and `answer` has room for the 4 bytes.
     unsafe { sys::cuMemRangeGetAttribute((&raw mut answer).cast(), 4, which, address, bytes) }
         .unwrap();
     answer
@@ -45,7 +47,7 @@ fn each_advice_reaches_the_driver() {
         (Advice::AccessedBy(Location::HostNode(0)), accessed, HOST),
     ] {
         x.advise(&device(), &advice).unwrap();
-        assert_eq!(ask(&x, which), answer, "{advice:?}");
+        assert_eq!(range_attribute(&x, which), answer, "{advice:?}");
     }
 }
 
@@ -60,7 +62,7 @@ fn a_prefetch_moves_pages_and_keeps_values() {
         x.prefetch(&b, &location).unwrap();
         b.synchronize().unwrap();
         assert!(a.is_idle().unwrap(), "the prefetch waits for the write");
-        assert_eq!((ask(&x, last), &*x.read().unwrap()), (answer, &[value; 4096][..]));
+        assert_eq!((range_attribute(&x, last), &*x.read().unwrap()), (answer, &[value; 4096][..]));
     }
     x.prefetch(&a, &Location::HostNode(0)).unwrap();
     assert_fails(
@@ -71,12 +73,12 @@ fn a_prefetch_moves_pages_and_keeps_values() {
     assert_fails(captured(&a, |s| x.prefetch(s, &Location::Host)), ErrorKind::Capture, &[]);
 
     let prefetching = Prefetching::new(ManagedMemory::new(&device()).unwrap()).unwrap();
-    assert_eq!(ask(&Buffer::uninit_in(&a, 4096, prefetching).unwrap(), last), 0);
-    assert_eq!(ask(&managed(&a, 4096), last), NOWHERE);
+    assert_eq!(range_attribute(&Buffer::uninit_in(&a, 4096, prefetching).unwrap(), last), 0);
+    assert_eq!(range_attribute(&managed(&a, 4096), last), NOWHERE);
 }
 
 #[test]
-fn a_discard_spares_the_bytes_beside_it() {
+fn a_discard_keeps_the_bytes_outside_its_range() {
     let [a] = streams();
     let len = 2 * MIB;
     let mut x = managed(&a, len);
@@ -98,10 +100,10 @@ fn a_discard_spares_the_bytes_beside_it() {
 }
 
 #[test]
-fn other_memory_cannot_be_steered() {
+fn advice_prefetch_and_discard_reject_memory_that_is_not_managed() {
     let [a] = streams();
     let mut x = Buffer::<u32>::zeros(&a, 64).unwrap();
-    // SAFETY: it is refused.
+    // SAFETY: the call fails, so nothing is discarded.
     let discarded = unsafe { x.discard(&a) };
     for result in
         [discarded, x.prefetch(&a, &Location::Host), x.advise(&device(), &Advice::ReadMostly)]

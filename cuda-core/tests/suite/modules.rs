@@ -1,4 +1,4 @@
-//! Building and loading modules, and their globals.
+//! Building and loading modules, and accessing their global variables.
 
 use cuda_core::{
     Buffer, ErrorKind, Grid, Image, Launch, Module, Program, driver_version, supported_archs,
@@ -11,7 +11,7 @@ const TEMPLATE: &str = "template <int N> __global__ void set(int* p) { *p = N; }
                         extern \"C\" __global__ void plain() {}";
 
 #[test]
-fn a_kernel_is_found_by_its_cpp_name_and_a_miss_lists_them_all() {
+fn a_kernel_is_found_by_its_cpp_name_and_an_unknown_name_lists_the_kernels() {
     let [stream] = streams();
     let module = cuda_core::build(&device(), &Program::new(TEMPLATE).kernel("set<42>")).unwrap();
     let set = module.kernel::<(*mut i32,)>("set<42>").unwrap();
@@ -41,7 +41,7 @@ fn an_older_architectures_ptx_loads_and_its_cubin_does_not() {
 }
 
 #[test]
-fn ptx_newer_than_the_driver_gives_both_versions_and_the_log() {
+fn the_error_for_ptx_newer_than_the_driver_has_both_versions_and_the_log() {
     let device = device();
     let image = Image::from_ptx(".version 99.9\n.target sm_75\n.address_size 64\n").unwrap();
     let (major, minor) = driver_version().unwrap();
@@ -50,7 +50,7 @@ fn ptx_newer_than_the_driver_gives_both_versions_and_the_log() {
 }
 
 #[test]
-fn malformed_ptx_gives_the_log() {
+fn the_error_for_malformed_ptx_has_the_log() {
     let text = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { nonsense; }";
     let loaded = Module::load(&device(), &Image::from_ptx(text).unwrap());
     assert_fails(loaded, ErrorKind::InvalidImage, &["line 4", "nonsense"]);
@@ -73,7 +73,7 @@ fn a_global_must_have_the_size_asked_for() {
 }
 
 #[test]
-fn a_global_frees_nothing_and_keeps_its_module() {
+fn a_global_keeps_its_module_loaded_and_dropping_its_handle_frees_nothing() {
     let [stream] = streams();
     let module = module();
     module.global::<[u32]>("constants").unwrap().fill(&stream, 8).unwrap();
@@ -115,17 +115,18 @@ fn a_kernel_can_be_declared_to_write_a_global() {
     let count = module.kernel::<(u32,)>("count").unwrap();
     let mut counter = module.global::<u32>("counter").unwrap();
     let launch = Launch::new(Grid::new([2], [32])).writes(&mut counter);
-    // SAFETY: the kernel touches only the counter, which is declared.
+    // SAFETY: the kernel accesses only the counter, and the launch declares that write.
     unsafe { count.launch(&a, launch, (SLOW,)) }.unwrap();
     assert_eq!(counter.to_vec(&b).unwrap(), [64]);
 }
 
-/// Loads `bytes` from a file, and returns what its kernel `set` writes.
+/// Writes `bytes` to a file, loads the file as a module, and returns the value that the module's
+/// kernel `set` writes.
 fn run_from_file(bytes: &[u8]) -> cuda_core::Result<i32> {
     let [stream] = streams();
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
-    // SAFETY: the bytes are a compiler's, or the start of them.
+    // SAFETY: the bytes are a compiler's output, or a prefix of it.
     let set = Module::load(&device(), &unsafe { Image::from_file(&file) }?)?
         .kernel::<(*mut i32,)>("set")?;
     let mut value = Buffer::zeros(&stream, 1)?;
@@ -134,7 +135,7 @@ fn run_from_file(bytes: &[u8]) -> cuda_core::Result<i32> {
     value.get(&stream, 0)
 }
 
-/// As PTX, a cubin and a fatbin.
+/// Returns the kernel `set` as PTX, as a cubin and as a fatbin.
 fn images() -> [Vec<u8>; 3] {
     let program = Program::new(include_str!("../../../cuda-nvrtc/tests/compile/nvcc/set.cu"));
     let arch = device().arch();
@@ -144,13 +145,13 @@ fn images() -> [Vec<u8>; 3] {
 }
 
 #[test]
-fn a_file_that_is_cut_short_is_an_error() {
+fn a_truncated_file_is_an_error() {
     let images = images();
     assert_eq!(run_from_file(&images[0]).unwrap(), 42);
     for image in images {
         for len in [0, 3, 40, image.len() / 2, image.len() - 16] {
             let error = run_from_file(&image[..len]).unwrap_err();
-            // PTX can end between two declarations.
+            // PTX that ends between two declarations is valid, but lacks the kernel.
             assert!(
                 matches!(error.kind(), ErrorKind::InvalidImage | ErrorKind::NotFound),
                 "{len}: {error}"

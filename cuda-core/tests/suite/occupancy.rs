@@ -1,4 +1,5 @@
-//! Kernels' attributes, how many blocks run at once, and the launches that depend on that.
+//! Kernel attributes, occupancy queries, and the cluster and cooperative launches that occupancy
+//! limits.
 
 use cuda_core::sys::driver as sys;
 use cuda_core::{Buffer, ClusterScheduling, ErrorKind, Grid, Kernel, Launch};
@@ -8,7 +9,8 @@ use crate::fixture::*;
 
 const INVALID: ErrorKind = ErrorKind::InvalidArgument;
 
-const BOUNDED: &str = r#"
+/// A kernel with a launch bound, and with known amounts of static shared and constant memory.
+const BOUNDED_SOURCE: &str = r#"
 __constant__ unsigned table[64];
 __global__ void __launch_bounds__(384) bounded(unsigned* x, unsigned n) {
     __shared__ unsigned staged[256];
@@ -19,8 +21,9 @@ __global__ void __launch_bounds__(384) bounded(unsigned* x, unsigned n) {
     }
 }"#;
 
-/// Each block adds up what all of its cluster, and then all of the grid, have written.
-const MEETING: &str = r#"
+/// Kernels in which each block sums the values of all blocks in its cluster. `in_grid` then sums
+/// those results over the whole grid.
+const CLUSTER_SOURCE: &str = r#"
 #include <cooperative_groups.h>
 using namespace cooperative_groups;
 
@@ -48,7 +51,7 @@ __global__ void in_grid(unsigned* x) {
 }"#;
 
 fn bounded() -> Kernel<(*mut u32, u32)> {
-    compiled(BOUNDED, "bounded")
+    compiled(BOUNDED_SOURCE, "bounded")
 }
 
 #[test]
@@ -87,10 +90,13 @@ fn a_grid_chosen_by_occupancy_fills_the_device_and_runs() {
         let [threads, ..] = grid.threads();
         let launch = || Launch::new(grid).shared_bytes(threads * bytes_per_thread);
         assert_eq!(kernel.resident_blocks(&a, launch()).unwrap(), blocks);
-        let running = |threads| {
+        let resident_threads = |threads| {
             kernel.blocks_per_sm(threads, threads * bytes_per_thread).map_or(0, |n| n * threads)
         };
-        assert_eq!((1..=12).map(|warps| running(32 * warps)).max(), Some(blocks / sms * threads));
+        assert_eq!(
+            (1..=12).map(|warps| resident_threads(32 * warps)).max(),
+            Some(blocks / sms * threads)
+        );
 
         let mut x = Buffer::zeros(&a, 5000).unwrap();
         // SAFETY: the kernel writes `n` values.
@@ -101,12 +107,12 @@ fn a_grid_chosen_by_occupancy_fills_the_device_and_runs() {
 }
 
 #[test]
-fn spare_shared_memory_is_the_most_that_keeps_the_blocks() {
+fn spare_shared_bytes_is_the_largest_size_that_keeps_the_block_count() {
     let kernel = bounded();
     for blocks in [2, 3, 8] {
         let bytes = kernel.spare_shared_bytes(128, blocks).unwrap();
-        let at = |bytes| kernel.blocks_per_sm(128, bytes).unwrap();
-        assert_eq!((at(bytes), at(bytes + 1)), (blocks, blocks - 1));
+        let blocks_with = |bytes| kernel.blocks_per_sm(128, bytes).unwrap();
+        assert_eq!((blocks_with(bytes), blocks_with(bytes + 1)), (blocks, blocks - 1));
     }
     let all = kernel.attributes().unwrap().max_dynamic_shared_bytes;
     assert_eq!(kernel.spare_shared_bytes(128, 1).unwrap(), all);
@@ -118,7 +124,7 @@ fn spare_shared_memory_is_the_most_that_keeps_the_blocks() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_best_grid_is_the_drivers_on_a_gpu() {
+fn the_best_grid_matches_the_drivers_choice_on_a_gpu() {
     let kernel = bounded();
     let mut blocks = 0;
     let mut threads = 0;
@@ -139,49 +145,61 @@ fn the_best_grid_is_the_drivers_on_a_gpu() {
     }
 }
 
-fn meet(kernel: &Kernel<(*mut u32,)>, launch: Launch) -> cuda_core::Result<Vec<u32>> {
+/// Launches a kernel of `CLUSTER_SOURCE`, and returns the sum that each block wrote.
+fn block_sums(kernel: &Kernel<(*mut u32,)>, launch: Launch) -> cuda_core::Result<Vec<u32>> {
     let [a] = streams();
     let mut x = Buffer::zeros(&a, 10_000)?;
-    // SAFETY: no grid has so many blocks, and each has shared memory for a value.
+    // SAFETY: every grid here has fewer than 10,000 blocks, each with shared memory for one value.
     unsafe { kernel.launch(&a, launch, (&mut x,)) }?;
     Ok(x.to_vec(&a)?.into_iter().filter(|&value| value != 0).collect())
 }
 
-fn blocks<'a>(count: u32) -> Launch<'a> {
+fn launch_of<'a>(count: u32) -> Launch<'a> {
     Launch::new(Grid::new([count], [32])).shared_bytes(4)
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn clusters_share_memory_on_a_gpu() {
-    let free = compiled(MEETING, "in_cluster");
-    let pairs = compiled(MEETING, "in_pairs");
-    assert_eq!(meet(&free, blocks(8).blocks_per_cluster([2])).unwrap(), [3; 8]);
-    assert_eq!(meet(&free, blocks(32).blocks_per_cluster([16])).unwrap(), [136; 32]);
-    assert_fails(meet(&free, blocks(64).blocks_per_cluster([64])), INVALID, &["at most 16"]);
+    let any_size = compiled(CLUSTER_SOURCE, "in_cluster");
+    let pairs = compiled(CLUSTER_SOURCE, "in_pairs");
+    assert_eq!(block_sums(&any_size, launch_of(8).blocks_per_cluster([2])).unwrap(), [3; 8]);
+    assert_eq!(block_sums(&any_size, launch_of(32).blocks_per_cluster([16])).unwrap(), [136; 32]);
+    assert_fails(
+        block_sums(&any_size, launch_of(64).blocks_per_cluster([64])),
+        INVALID,
+        &["at most 16"],
+    );
 
     assert_eq!(pairs.attributes().unwrap().blocks_per_cluster, Some([2, 1, 1]));
-    assert_eq!(meet(&pairs, blocks(8)).unwrap(), [3; 8]);
-    assert_fails(meet(&pairs, blocks(7)), INVALID, &["divides", "[2, 1, 1]"]);
-    assert_fails(meet(&pairs, blocks(8).blocks_per_cluster([4])), INVALID, &["compiled for"]);
+    assert_eq!(block_sums(&pairs, launch_of(8)).unwrap(), [3; 8]);
+    assert_fails(block_sums(&pairs, launch_of(7)), INVALID, &["divides", "[2, 1, 1]"]);
+    assert_fails(
+        block_sums(&pairs, launch_of(8).blocks_per_cluster([4])),
+        INVALID,
+        &["compiled for"],
+    );
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn the_largest_cooperative_grid_meets_with_all_other_options_on_a_gpu() {
+fn the_largest_cooperative_grid_runs_with_all_other_options_on_a_gpu() {
     let [a] = streams();
-    let kernel = compiled(MEETING, "in_grid");
+    let kernel = compiled(CLUSTER_SOURCE, "in_grid");
     let table = Buffer::<u32>::zeros(&a, 1024).unwrap();
-    for (cluster, each) in [(1, 1), (4, 10)] {
+    for (cluster, sum_per_block) in [(1, 1), (4, 10)] {
         let launch = |count| {
-            let launch = blocks(count).cooperative().shared_bytes(96 << 10);
+            let launch = launch_of(count).cooperative().shared_bytes(96 << 10);
             let launch = launch.priority(-1).l2_window(&table, 1.0);
             if cluster > 1 { launch.blocks_per_cluster([cluster]) } else { launch }
         };
         let most = kernel.resident_blocks(&a, launch(cluster)).unwrap();
-        assert_eq!(meet(&kernel, launch(most)).unwrap(), vec![most * each; most as usize]);
+        assert_eq!(
+            block_sums(&kernel, launch(most)).unwrap(),
+            vec![most * sum_per_block; most as usize]
+        );
         assert_fails(
-            meet(&kernel, launch(most + cluster)),
+            block_sums(&kernel, launch(most + cluster)),
             INVALID,
             &[&format!("at most {most} ")],
         );

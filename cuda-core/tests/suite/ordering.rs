@@ -1,4 +1,4 @@
-//! Streams wait for each other when they must, and only then.
+//! Streams that share memory wait for each other when they must, and only then.
 
 use std::thread;
 
@@ -6,7 +6,7 @@ use cuda_core::{Buffer, PinnedBuffer, Stream};
 
 use crate::fixture::*;
 
-/// Buffers of ones that no stream is still using.
+/// Returns `N` buffers of 64 ones, uploaded on `stream`.
 fn buffers<const N: usize>(stream: &Stream) -> [Buffer<u32>; N] {
     [(); N].map(|()| Buffer::from_slice(stream, &[1; 64]).unwrap())
 }
@@ -65,7 +65,7 @@ fn waiting_does_not_block_the_host() {
 }
 
 #[test]
-fn a_stream_that_waits_for_another_does_not_hold_up_its_memory() {
+fn memory_can_move_to_another_stream_while_its_last_stream_is_blocked() {
     let [a, b] = streams();
     let [mut x] = buffers(&a);
     x.fill(&a, 2).unwrap();
@@ -87,7 +87,7 @@ fn earlier_work_is_not_held_up_by_an_automatic_wait() {
     gate.open();
 }
 
-/// Whether `b` gets `x` without waiting for slow, unrelated work that `a` queues after writing it.
+/// Queues slow, unrelated work on `a`, and returns whether `b` can read `x` before that work ends.
 fn overtakes(a: &Stream, b: &Stream, x: &Buffer<u32>) -> bool {
     let mut unrelated = Buffer::uninit(a, 1).unwrap();
     fill_after(a, &mut unrelated, 0, 20 * SLOW);
@@ -95,8 +95,11 @@ fn overtakes(a: &Stream, b: &Stream, x: &Buffer<u32>) -> bool {
     !a.is_idle().unwrap()
 }
 
+/// In each of three cases an event is recorded right after the write, so a reader need not wait for
+/// the stream's later work: after `hand_off`, for memory that has been used on two streams, and
+/// after an upload.
 #[test]
-fn memory_that_was_handed_off_crossed_or_uploaded_waits_for_nothing_later() {
+fn a_reader_skips_later_work_when_an_event_was_recorded_eagerly() {
     let [a, b] = streams();
     let [mut x, mut y, mut z] = buffers(&a);
     let pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
@@ -115,7 +118,7 @@ fn memory_that_was_handed_off_crossed_or_uploaded_waits_for_nothing_later() {
 }
 
 #[test]
-fn a_dropped_stream_is_still_waited_for_and_its_successor_inherits_nothing() {
+fn a_new_stream_waits_for_the_work_of_a_dropped_stream() {
     let [a] = streams();
     let [mut x] = buffers(&a);
     fill_after(&a, &mut x, 2, SLOW);

@@ -1,4 +1,5 @@
-//! What every resource and adaptor must do.
+//! The conformance checks that every memory resource and adaptor must pass, and the tests that are
+//! specific to the driver's pools.
 
 use std::alloc::Layout;
 use std::sync::Arc;
@@ -15,22 +16,23 @@ use crate::fixture::*;
 
 type Resource = Arc<dyn MemoryResource>;
 
-/// A test for each resource, which runs all the checks on it.
-macro_rules! conform {
+/// Defines one test for each `name: kind = resource;`, which runs every check on that resource.
+macro_rules! conformance_tests {
     ($($name:ident: $kind:ident = $resource:expr;)*) => {$(
         #[test]
         fn $name() {
-            let ([a, b], resource): (_, Resource) = (streams(), Arc::new($resource));
-            says_what_it_is(&a, &resource, MemoryKind::$kind);
-            gives_aligned_blocks_that_stay_apart(&a, &resource);
-            refuses_too_much_and_works_on(&a, &resource);
-            serves_threads(&resource);
-            grows_and_clones_within_its_kind(&a, &resource);
+            let [a, b] = streams();
+            let resource: Resource = Arc::new($resource);
+            check_kind_and_access(&a, &resource, MemoryKind::$kind);
+            check_blocks_are_aligned_and_disjoint(&a, &resource);
+            check_recovery_from_out_of_memory(&a, &resource);
+            check_use_from_many_threads(&resource);
+            check_resize_and_clone_keep_the_kind(&a, &resource);
             if MemoryKind::$kind != MemoryKind::Pageable {
-                orders_the_next_owner_after_the_last(&a, &b, &resource);
-                serves_a_capture(&a, &resource);
+                check_reuse_waits_for_earlier_readers(&a, &b, &resource);
+                check_allocation_in_a_capture(&a, &resource);
             }
-            lives_as_long_as_its_buffers(&a, resource);
+            check_buffers_keep_the_resource_alive(&a, resource);
         }
     )*};
 }
@@ -47,7 +49,7 @@ fn host_pool(node: Option<u16>) -> DriverPool {
     DriverPool::builder(&device()).on_host(node).build().unwrap()
 }
 
-conform! {
+conformance_tests! {
     device_memory: Device = DeviceMemory::new(&device());
     mapping_pool: Device = pool();
     own_driver_pool: Device = DriverPool::new(&device()).unwrap();
@@ -73,7 +75,7 @@ conform! {
     logged: Device = Logged::new(pool(), io::sink()).unwrap();
 }
 
-fn says_what_it_is(a: &Stream, resource: &Resource, kind: MemoryKind) {
+fn check_kind_and_access(a: &Stream, resource: &Resource, kind: MemoryKind) {
     let is_reachable = kind != MemoryKind::Pageable;
     assert_eq!((resource.kind(), resource.is_reachable_from(&device())), (kind, is_reachable));
     for len in [0, 1000] {
@@ -98,7 +100,7 @@ fn says_what_it_is(a: &Stream, resource: &Resource, kind: MemoryKind) {
     }
 }
 
-fn gives_aligned_blocks_that_stay_apart(a: &Stream, resource: &Resource) {
+fn check_blocks_are_aligned_and_disjoint(a: &Stream, resource: &Resource) {
     let layouts = [
         (1, 1),
         (255, 1),
@@ -120,7 +122,7 @@ fn gives_aligned_blocks_that_stay_apart(a: &Stream, resource: &Resource) {
     }
 }
 
-fn refuses_too_much_and_works_on(a: &Stream, resource: &Resource) {
+fn check_recovery_from_out_of_memory(a: &Stream, resource: &Resource) {
     let kept = Buffer::from_slice_in(a, &[5u8; 100], resource.clone()).unwrap();
     for len in [1 << 60, isize::MAX as usize, usize::MAX] {
         assert_fails(
@@ -137,7 +139,7 @@ fn refuses_too_much_and_works_on(a: &Stream, resource: &Resource) {
     assert_eq!(kept.to_vec(a).unwrap(), [5; 100]);
 }
 
-fn serves_threads(resource: &Resource) {
+fn check_use_from_many_threads(resource: &Resource) {
     thread::scope(|threads| {
         for number in 0..4 {
             threads.spawn(move || {
@@ -157,7 +159,7 @@ fn serves_threads(resource: &Resource) {
     });
 }
 
-fn grows_and_clones_within_its_kind(a: &Stream, resource: &Resource) {
+fn check_resize_and_clone_keep_the_kind(a: &Stream, resource: &Resource) {
     let mut x = Buffer::uninit_in(a, 0, resource.clone()).unwrap();
     x.resize(a, 2, 1u32).unwrap();
     x.resize(a, 4, 2).unwrap();
@@ -165,8 +167,8 @@ fn grows_and_clones_within_its_kind(a: &Stream, resource: &Resource) {
     assert_eq!((copy.kind(), copy.to_vec(a).unwrap()), (resource.kind(), vec![1, 2, 2]));
 }
 
-fn orders_the_next_owner_after_the_last(a: &Stream, b: &Stream, resource: &Resource) {
-    // The last users are one other stream, and then two streams.
+fn check_reuse_waits_for_earlier_readers(a: &Stream, b: &Stream, resource: &Resource) {
+    // The buffer is read by one other stream in the first round, and by two streams in the second.
     for readers in [&[b][..], &[a, b]] {
         let x = Buffer::from_slice_in(a, &[1; 1000], resource.clone()).unwrap();
         let read = |stream: &&Stream| {
@@ -177,15 +179,16 @@ fn orders_the_next_owner_after_the_last(a: &Stream, b: &Stream, resource: &Resou
         let copies = Vec::from_iter(readers.iter().map(read));
         drop(x);
         let mut next = Buffer::<u32>::uninit_in(a, 1000, resource.clone()).unwrap();
-        match next.kind().is_reachable_from_host() {
-            true => next.write().unwrap().fill(2),
-            false => next.fill(a, 2).unwrap(),
+        if next.kind().is_reachable_from_host() {
+            next.write().unwrap().fill(2);
+        } else {
+            next.fill(a, 2).unwrap();
         }
         copies.iter().for_each(|copy| assert_eq!(copy.to_vec(a).unwrap(), [1; 1000]));
     }
 }
 
-fn serves_a_capture(a: &Stream, resource: &Resource) {
+fn check_allocation_in_a_capture(a: &Stream, resource: &Resource) {
     let work = |s: &Stream| {
         let mut temporary = Buffer::zeros_in(s, 100, resource.clone())?;
         add(s, &mut temporary, 3)?;
@@ -199,11 +202,11 @@ fn serves_a_capture(a: &Stream, resource: &Resource) {
     }
 }
 
-fn lives_as_long_as_its_buffers(a: &Stream, resource: Resource) {
+fn check_buffers_keep_the_resource_alive(a: &Stream, resource: Resource) {
     let weak = Arc::downgrade(&resource);
     let x = Buffer::from_slice_in(a, &[4; 10], resource).unwrap();
     assert_eq!((x.to_vec(a).unwrap(), weak.strong_count()), (vec![4; 10], 1));
-    // Dropping in a callback must wait for a place where the driver may be called.
+    // A callback may not call the driver, so this free has to be deferred.
     let mut x = Some(x);
     a.host_callback(move || drop(x.take())).unwrap();
     a.synchronize().unwrap();
@@ -243,7 +246,7 @@ fn a_driver_pool_obeys_its_options() {
 }
 
 #[test]
-fn borrowing_the_devices_pool_raises_a_threshold_of_zero_and_no_other() {
+fn borrowing_the_devices_pool_raises_its_release_threshold_only_if_it_is_zero() {
     let threshold_after = |bytes| {
         DriverPool::of_device(&device()).unwrap().set_release_threshold(bytes).unwrap();
         DriverPool::of_device(&device()).unwrap().statistics().unwrap().release_threshold
@@ -252,7 +255,7 @@ fn borrowing_the_devices_pool_raises_a_threshold_of_zero_and_no_other() {
 }
 
 #[test]
-fn a_driver_pool_frees_without_blocking_or_coupling_streams() {
+fn a_driver_pool_frees_without_blocking_the_host_or_the_allocating_stream() {
     let [a, b] = streams();
     let pool = DriverPool::new(&device()).unwrap();
     let x = Buffer::<u32>::zeros_in(&a, 1000, pool.clone()).unwrap();
@@ -266,7 +269,7 @@ fn a_driver_pool_frees_without_blocking_or_coupling_streams() {
 }
 
 #[test]
-fn a_stream_can_wait_for_a_raw_blocks_work() {
+fn a_stream_can_wait_for_the_pending_work_of_a_raw_block() {
     let [a, b] = streams();
     let mut pending = Default::default();
     let gate = Gate::close(&a);

@@ -1,4 +1,4 @@
-//! Sharing between two real processes.
+//! Sharing memory and events between two real processes.
 
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,58 +15,65 @@ use cuda_core::{
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// Runs `here` in this process, and `there` in a new one that runs the same test.
-fn in_two_processes(here: impl FnOnce(&UnixStream), there: impl FnOnce(&UnixStream)) {
+/// Runs `parent` in this process, and `child` in a new process that runs the same test. The two
+/// closures get the ends of one socket.
+///
+/// The child process sends a signal after `child` returns, and `parent` has to wait for that
+/// signal.
+fn in_two_processes(parent: impl FnOnce(&UnixStream), child: impl FnOnce(&UnixStream)) {
     const IS_SECOND: &str = "SUITE_IS_SECOND_PROCESS";
     if env::var_os(IS_SECOND).is_some() {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());
-        there(&socket);
+        child(&socket);
         return signal(&socket);
     }
     let (socket, theirs) = UnixStream::pair().unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    let mut second = Command::new(env::current_exe().unwrap())
+    let mut child_process = Command::new(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
         .env(IS_SECOND, "1")
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    // It ends by awaiting the signal that `there` has returned.
-    here(&socket);
-    assert!(second.wait().unwrap().success());
+    parent(&socket);
+    assert!(child_process.wait().unwrap().success());
 }
 
+/// Lets the other process continue past one `await_signal`.
 fn signal(mut socket: &UnixStream) {
     socket.write_all(b"!").unwrap();
 }
 
 fn await_signal(mut socket: &UnixStream) {
-    socket.read_exact(&mut [0]).expect("the other process goes on");
+    socket.read_exact(&mut [0]).expect("the other process should send a signal");
 }
 
 fn open<T: cuda_core::Pod>(descriptor: &Descriptor) -> Result<OwnedSlice<T>> {
-    // SAFETY: each test keeps its buffers until the other process is done, and the two take turns.
+    // SAFETY: each test keeps its buffers until the other process is done, and the two processes
+    // never access them at the same time.
     unsafe { descriptor.open(&device()) }
 }
 
+/// Returns a shareable pool on the device and one on the host.
 fn pools() -> [DriverPool; 2] {
     let options = DriverPool::builder(&device()).shareable();
     [options.clone(), options.on_host(None)].map(|options| options.build().unwrap())
 }
 
-/// Each has two pieces, and `0, 1, 2, …` at its start.
+/// Returns a shareable vector on the device and one on the host. Each consists of two physical
+/// allocations, and starts with the numbers 0 to 63.
 fn vectors() -> [VirtualVec<u32>; 2] {
     [VirtualMemory::new(&device()), VirtualMemory::on_host(&device(), None)].map(|source| {
         let [a] = streams();
         let mut x = VirtualVec::new_in(0, &source.unwrap().shareable().unwrap()).unwrap();
-        x.extend_from_slice(&a, &counting(64))
-            .and_then(|()| x.grow(&a, MIB, 9))
-            .map(|()| x)
-            .unwrap()
+        x.extend_from_slice(&a, &counting(64)).unwrap();
+        x.grow(&a, MIB, 9).unwrap();
+        x
     })
 }
 
+/// Builds a descriptor from `bytes` and copies of the file handles of `descriptor`.
 fn with_bytes(descriptor: &Descriptor, bytes: &[u8]) -> Result<Descriptor> {
     Descriptor::from_parts(
         bytes,
@@ -76,19 +83,21 @@ fn with_bytes(descriptor: &Descriptor, bytes: &[u8]) -> Result<Descriptor> {
 
 #[test]
 fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
-    let here = |socket: &_| {
+    let parent = |socket: &_| {
         let [a] = streams();
         let [on_device, on_host] = pools();
-        let over_it = Pool::builder(&device()).upstream(on_device.clone()).build().unwrap();
+        let pool_over_shared =
+            Pool::builder(&device()).upstream(on_device.clone()).build().unwrap();
         let mut buffers = [
             Buffer::zeros_in(&a, 100, on_device),
             Buffer::zeros_in(&a, 100, on_host),
-            Buffer::zeros_in(&a, 100, over_it),
+            Buffer::zeros_in(&a, 100, pool_over_shared),
         ]
         .map(Result::unwrap);
         for x in &mut buffers {
             fill_after(&a, x, 1, SLOW);
-            // SAFETY: the buffers outlive the other process's use, during which this one waits.
+            // SAFETY: the buffers outlive the child's use of them, and this process waits
+            // meanwhile.
             unsafe { Descriptor::of_buffer(&x.slice(10..90).unwrap()) }
                 .unwrap()
                 .send(socket)
@@ -99,7 +108,7 @@ fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
             assert_eq!(x.to_vec(&a).unwrap(), [&[1; 10][..], &[111; 80], &[1; 10]].concat());
         }
     };
-    in_two_processes(here, |socket| {
+    in_two_processes(parent, |socket| {
         for kind in [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Device] {
             let [a] = streams();
             let descriptor = Descriptor::receive(socket).unwrap();
@@ -112,7 +121,7 @@ fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
             drop(second);
             add(&a, &mut open(&descriptor).unwrap(), 50).unwrap();
         }
-        // What was opened must leave nothing in the way of this process's own memory.
+        // Opening and closing shared memory must not disturb this process's own allocations.
         let [a] = streams();
         for (pool, vector) in pools().into_iter().zip(vectors()) {
             let mut x = Buffer::zeros_in(&a, MIB, pool).unwrap();
@@ -123,8 +132,8 @@ fn another_process_writes_to_pool_buffers_that_it_opens_twice() {
 }
 
 #[test]
-fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
-    let here = |socket: &_| {
+fn another_process_shares_a_vector_and_keeps_it_after_its_creator_drops_it() {
+    let parent = |socket: &_| {
         let [a] = streams();
         for mut x in vectors() {
             // SAFETY: this process waits while the other one works.
@@ -137,7 +146,7 @@ fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
         }
         await_signal(socket);
     };
-    in_two_processes(here, |socket| {
+    in_two_processes(parent, |socket| {
         for _ in 0..2 {
             let [a] = streams();
             let descriptor = Descriptor::receive(socket).unwrap();
@@ -154,12 +163,12 @@ fn another_process_shares_a_vector_and_keeps_it_when_its_maker_lets_go() {
 
 #[test]
 fn an_event_orders_two_processes_both_ways() {
-    let here = |socket: &_| {
+    let parent = |socket: &_| {
         let [a] = streams();
         let [pool, _] = pools();
         let event = device().new_shareable_event().unwrap();
         let mut x = Buffer::zeros_in(&a, 64, pool).unwrap();
-        // SAFETY: the buffer outlives the other process's use, and the event orders the two.
+        // SAFETY: the buffer outlives the child's use of it, and the event orders the accesses.
         unsafe { Descriptor::of_buffer(&x) }.unwrap().send(socket).unwrap();
         Descriptor::of_event(&event).unwrap().send(socket).unwrap();
         await_signal(socket);
@@ -172,11 +181,11 @@ fn an_event_orders_two_processes_both_ways() {
         signal(socket);
         await_signal(socket);
     };
-    in_two_processes(here, |socket| {
+    in_two_processes(parent, |socket| {
         let [a] = streams();
         let mut x = open::<u32>(&Descriptor::receive(socket).unwrap()).unwrap();
         let descriptor = Descriptor::receive(socket).unwrap();
-        // SAFETY: the other process keeps the event until this one is done.
+        // SAFETY: the parent keeps the event until this process is done.
         let [first, second] =
             [(); 2].map(|()| unsafe { descriptor.open_event(&device()) }.unwrap());
         let mut seen = Buffer::uninit(&a, 64).unwrap();
@@ -194,21 +203,21 @@ fn an_event_orders_two_processes_both_ways() {
 
 #[test]
 fn a_damaged_descriptor_is_an_error() {
-    /// The numbers of the words that hold the size and the offset.
+    /// The indices of the 8-byte words of a descriptor that hold the size and the offset.
     const SIZE: usize = 3;
     const OFFSET: usize = 4;
-    let here = |socket: &_| {
+    let parent = |socket: &_| {
         let [a] = streams();
         let vectors = vectors();
         let buffers = pools().map(|pool| Buffer::<u32>::zeros_in(&a, 100, pool).unwrap());
-        // SAFETY: all outlive the other process's use, and nothing writes them.
+        // SAFETY: the memory outlives the child's use of it, and nothing writes it.
         unsafe {
             buffers.iter().for_each(|x| Descriptor::of_buffer(x).unwrap().send(socket).unwrap());
             vectors.iter().for_each(|x| Descriptor::of_vec(x).unwrap().send(socket).unwrap());
         }
         await_signal(socket);
     };
-    in_two_processes(here, |socket| {
+    in_two_processes(parent, |socket| {
         for size in [400, 400, 4 << 20, 4 << 20] {
             let descriptor = Descriptor::receive(socket).unwrap();
             let bytes = descriptor.to_bytes();
@@ -241,6 +250,8 @@ fn a_damaged_descriptor_is_an_error() {
                 assert_fails(open_with(word, value), ErrorKind::InvalidArgument, &["claims"]);
             }
             assert_fails(open_with(0, 0), ErrorKind::InvalidArgument, &["no descriptor"]);
+            // Only a vector's descriptor has several files. Its last word is the size of one of
+            // them.
             if descriptor.files().len() > 1 {
                 assert_fails(
                     open_with(bytes.len() / 8 - 1, 64 << 20),
@@ -248,10 +259,11 @@ fn a_damaged_descriptor_is_an_error() {
                     &["misstates"],
                 );
             }
-            let strangers =
+            let wrong_files =
                 descriptor.files().iter().map(|_| fs::File::open("/dev/null").unwrap().into());
             assert!(
-                open::<u8>(&Descriptor::from_parts(&bytes, strangers.collect()).unwrap()).is_err()
+                open::<u8>(&Descriptor::from_parts(&bytes, wrong_files.collect()).unwrap())
+                    .is_err()
             );
             assert_fails(open::<[u8; 7]>(&descriptor), ErrorKind::TypeMismatch, &["[u8; 7]"]);
             assert_eq!(open::<u8>(&descriptor).unwrap().len() as u64, size);
@@ -262,7 +274,7 @@ fn a_damaged_descriptor_is_an_error() {
 #[test]
 fn a_socket_that_ends_early_is_an_error() {
     let [x, _] = vectors();
-    // SAFETY: nobody opens it.
+    // SAFETY: the descriptor is never opened.
     let descriptor = unsafe { Descriptor::of_vec(&x) }.unwrap();
     let bytes = descriptor.to_bytes();
     let message = [&(bytes.len() as u32).to_le_bytes(), &bytes[..]].concat();
@@ -276,11 +288,11 @@ fn a_socket_that_ends_early_is_an_error() {
 }
 
 #[test]
-fn shared_memory_gives_no_guard_and_its_own_process_can_open_it() {
+fn shared_memory_allows_no_host_guard_and_can_be_opened_in_its_own_process() {
     let [a] = streams();
     let [_, pool] = pools();
     let mut x = Buffer::from_slice_in(&a, &counting(64), pool).unwrap();
-    // SAFETY: the buffer outlives what is opened, and nothing writes it.
+    // SAFETY: the buffer outlives the opened slice, and nothing writes it.
     let share = |x: &Buffer<u32>| unsafe { Descriptor::of_buffer(x) };
     let guard = x.read().unwrap();
     assert_fails(share(&x), ErrorKind::HeldByHost, &[]);
@@ -294,13 +306,13 @@ fn shared_memory_gives_no_guard_and_its_own_process_can_open_it() {
 }
 
 #[test]
-fn what_cannot_be_shared_says_what_can() {
+fn the_error_for_an_unshareable_object_names_the_shareable_kind() {
     let [a] = streams();
     let mut vector = VirtualVec::<u8>::new(&device(), 1).unwrap();
     vector.grow_uninit(1).unwrap();
     let event = device().new_shareable_event().unwrap();
     let descriptor = Descriptor::of_event(&event).unwrap();
-    // SAFETY: each is refused.
+    // SAFETY: each call fails, so nothing is shared or opened.
     unsafe {
         let refused = Descriptor::of_buffer(&Buffer::<u8>::zeros(&a, 1).unwrap());
         assert_fails(refused, ErrorKind::InvalidArgument, &["shareable `DriverPool`"]);

@@ -1,4 +1,4 @@
-//! Streams that wait for values and write them.
+//! Signals: values in memory that streams wait for and write.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
@@ -21,7 +21,8 @@ fn set(signal: &Signal, value: u64) {
     signal.on_host().unwrap().store(value, Release);
 }
 
-/// Whether it still has work once the device has had time for any that can run.
+/// Returns whether `stream` stays busy for 20 ms, which is long enough for any work that is not
+/// blocked to finish.
 fn is_stuck(stream: &Stream) -> bool {
     (0..20).all(|_| {
         thread::sleep(Duration::from_millis(1));
@@ -30,7 +31,7 @@ fn is_stuck(stream: &Stream) -> bool {
 }
 
 #[test]
-fn a_stream_waits_for_the_host_and_answers() {
+fn a_stream_waits_for_a_value_from_the_host_and_writes_one_back() {
     let [a] = streams();
     let [go, done] = [signal(), signal()];
     let mut x = Buffer::zeros(&a, 1).unwrap();
@@ -52,7 +53,7 @@ fn a_stream_waits_for_the_host_and_answers() {
 }
 
 #[test]
-fn a_signal_in_device_memory_goes_from_a_kernel_or_a_stream_to_another() {
+fn a_kernel_or_a_stream_can_set_a_signal_in_device_memory_for_another_stream() {
     let source = "__global__ void raise(volatile unsigned long long* signal) { *signal = 2; }";
     let [a, b] = streams();
     let raise = compiled::<(*mut u64,)>(source, "raise");
@@ -67,7 +68,7 @@ fn a_signal_in_device_memory_goes_from_a_kernel_or_a_stream_to_another() {
     b.wait_value(&flag, Until::AtLeast(1)).unwrap();
     assert!(is_stuck(&b));
     gate.open();
-    // SAFETY: the kernel writes the signal.
+    // SAFETY: the kernel writes only the signal's 8 bytes.
     unsafe { raise.launch(&a, one_thread(), (&flag,)) }.unwrap();
     b.wait_value(&flag, Until::Equal(2)).unwrap();
     drop(flag);
@@ -76,7 +77,7 @@ fn a_signal_in_device_memory_goes_from_a_kernel_or_a_stream_to_another() {
 }
 
 #[test]
-fn work_before_a_wait_is_not_held_back_from_other_streams() {
+fn a_stream_that_waits_for_a_signal_does_not_block_users_of_its_earlier_work() {
     let [a, b] = streams();
     let go = signal();
     let mut x = Buffer::zeros(&a, 4).unwrap();
@@ -90,7 +91,7 @@ fn work_before_a_wait_is_not_held_back_from_other_streams() {
 }
 
 #[test]
-fn a_dropped_signal_is_not_reused_under_queued_work() {
+fn a_dropped_signal_is_not_reused_while_queued_work_refers_to_it() {
     let [a] = streams();
     let gate = Gate::close(&a);
     a.write_value(&signal(), 9).unwrap();
@@ -123,7 +124,7 @@ fn graphs_wait_for_values_and_write_them() {
 }
 
 #[test]
-fn bad_signals_and_waits_are_refused() {
+fn invalid_signals_and_waits_are_errors() {
     let [a] = streams();
     let kind = ErrorKind::InvalidArgument;
     assert_fails(Signal::in_memory(&mut Buffer::zeros(&a, 2).unwrap()), kind, &["one element"]);

@@ -1,4 +1,5 @@
-//! Small uploads that are set aside, and large copies that threads stage.
+//! Copies with pageable memory: small uploads, which go through the small-upload buffer, and large
+//! copies, which a thread pool moves through staging buffers.
 
 use std::{fs, thread};
 
@@ -8,7 +9,8 @@ use cuda_sim::isolate;
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// Bytes whose period is no power of two, so that a piece in the wrong place shows.
+/// Returns pseudo-random bytes whose period is not a power of two, so that a chunk that is copied
+/// to the wrong offset is detected.
 fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let period = Vec::from_iter((0..65_521).map(|at| scramble(seed << 32 | at) as u8));
     let mut bytes = period.repeat(len.div_ceil(period.len()));
@@ -16,7 +18,8 @@ fn pattern(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-fn helpers() -> usize {
+/// Counts this process's copy threads by their name.
+fn copy_thread_count() -> usize {
     let name = |task: std::io::Result<fs::DirEntry>| {
         fs::read_to_string(task.ok()?.path().join("comm")).ok()
     };
@@ -27,14 +30,20 @@ fn helpers() -> usize {
         .count()
 }
 
-/// Threads start, take their names and end in their own time.
-fn has_helpers(count: usize) -> bool {
-    let pause = || thread::sleep(std::time::Duration::from_millis(10));
-    (0..1000).inspect(|_| pause()).any(|_| helpers() == count)
+/// Waits up to ten seconds for there to be exactly `count` copy threads. Threads start, get their
+/// names and exit asynchronously.
+fn copy_thread_count_reaches(count: usize) -> bool {
+    for _ in 0..1000 {
+        thread::sleep(std::time::Duration::from_millis(10));
+        if copy_thread_count() == count {
+            return true;
+        }
+    }
+    false
 }
 
 #[test]
-fn small_uploads_do_not_wait_and_keep_their_own_bytes() {
+fn small_uploads_do_not_block_and_their_source_can_be_reused_at_once() {
     const LEN: usize = 10_000;
     let [a, b] = streams();
     let mut x = Buffer::uninit(&a, 16 * LEN).unwrap();
@@ -53,20 +62,20 @@ fn small_uploads_do_not_wait_and_keep_their_own_bytes() {
 fn staged_copies_keep_every_byte_at_any_size_and_offset() {
     isolate(&[("CUDA_CORE_COPY_THREADS", "3".as_ref())], || {
         let [a, b] = streams();
-        for (seed, (len, skew)) in
+        for (seed, (len, offset)) in
             (0..).zip([(4 * MIB, 0), (16 * MIB + 1, 1), (33 * MIB + 77, 4093)])
         {
-            let source = pattern(seed, len + skew);
+            let source = pattern(seed, len + offset);
             let mut x = Buffer::<u8>::zeros(&a, len + 2).unwrap();
             fill_after(&b, &mut x.slice_mut(..256).unwrap().cast_mut().unwrap(), 0, SLOW);
-            x.slice_mut(1..=len).unwrap().copy_from_slice(&a, &source[skew..]).unwrap();
-            assert!(x.to_vec(&b).unwrap() == [&[0], &source[skew..], &[0]].concat());
+            x.slice_mut(1..=len).unwrap().copy_from_slice(&a, &source[offset..]).unwrap();
+            assert!(x.to_vec(&b).unwrap() == [&[0], &source[offset..], &[0]].concat());
 
-            let mut target = vec![1; skew + len + 1];
-            x.slice(1..=len).unwrap().copy_to_slice(&a, &mut target[skew..][..len]).unwrap();
-            assert!(target == [&vec![1; skew], &source[skew..], &[1]].concat());
+            let mut target = vec![1; offset + len + 1];
+            x.slice(1..=len).unwrap().copy_to_slice(&a, &mut target[offset..][..len]).unwrap();
+            assert!(target == [&vec![1; offset], &source[offset..], &[1]].concat());
         }
-        assert!(has_helpers(3));
+        assert!(copy_thread_count_reaches(3));
     });
 }
 
@@ -77,16 +86,16 @@ fn pageable_buffers_are_staged_too() {
         let source = pattern(1, 17 * MIB);
         let mut host = Buffer::from_slice_in(&a, &source, PageableMemory::new()).unwrap();
         let mut x = Buffer::uninit(&a, source.len()).unwrap();
-        assert_eq!(helpers(), 0);
+        assert_eq!(copy_thread_count(), 0);
         x.copy_from(&a, &host).unwrap();
         host.fill(&a, 0).unwrap();
         host.copy_from(&a, &x).unwrap();
-        assert!(*host.read().unwrap() == source && has_helpers(2));
+        assert!(*host.read().unwrap() == source && copy_thread_count_reaches(2));
     });
 }
 
 #[test]
-fn more_callers_than_threads_share_them() {
+fn four_callers_can_share_one_copy_thread() {
     isolate(&[("CUDA_CORE_COPY_THREADS", "1".as_ref())], || {
         thread::scope(|threads| {
             for (seed, stream) in (0..).zip(streams::<4>()) {
@@ -99,12 +108,12 @@ fn more_callers_than_threads_share_them() {
                 });
             }
         });
-        assert!(has_helpers(1));
+        assert!(copy_thread_count_reaches(1));
     });
 }
 
 #[test]
-fn the_threads_can_be_sized_and_turned_off() {
+fn the_number_of_copy_threads_can_be_changed_and_set_to_zero() {
     isolate(&[("CUDA_CORE_COPY_THREADS", "many".as_ref())], || {
         let [a] = streams();
         let x = Buffer::<u8>::zeros(&a, 8 * MIB).unwrap();
@@ -113,7 +122,7 @@ fn the_threads_can_be_sized_and_turned_off() {
         for count in [0, 3, 1, 0] {
             set_copy_threads(count).unwrap();
             assert!(x.to_vec(&a).unwrap() == vec![0; 8 * MIB]);
-            assert_eq!((copy_threads().unwrap(), has_helpers(count)), (count, true));
+            assert_eq!((copy_threads().unwrap(), copy_thread_count_reaches(count)), (count, true));
         }
     });
 }

@@ -1,4 +1,4 @@
-//! Tensor maps, their rules, and bulk copies through them.
+//! Tensor maps: the validation of their layouts, and bulk copies through them.
 
 use cuda_core::{
     Buffer, DeviceSlice, ErrorKind, Grid, Kernel, Pod, Stream, TensorLayout, TensorMap, f16,
@@ -48,16 +48,19 @@ __global__ void store(const __grid_constant__ Map map, int x, int y) {
 
 type Load = Kernel<(TensorMap, i32, [i32; 4], *mut u32, u32)>;
 
+/// Queues a kernel that loads one tile through `map` at the coordinates `at`, and writes it to
+/// `to`.
 fn queue_load(stream: &Stream, map: &TensorMap, at: &[i32], to: &mut DeviceSlice<u32>) {
     static LOAD: std::sync::LazyLock<Load> = std::sync::LazyLock::new(|| compiled(SOURCE, "load"));
     let rank = at.len() as i32;
     let words = to.len() as u32;
     let at = std::array::from_fn(|axis| *at.get(axis).unwrap_or(&0));
-    // SAFETY: each caller's `to` has the size of one copy.
+    // SAFETY: every caller passes a `to` that has exactly the size of one tile.
     unsafe { LOAD.launch(stream, one_thread(), (map, rank, at, to, words)) }.unwrap();
 }
 
-/// One copy of `words` from `values`.
+/// Uploads `values` as a tensor with `layout`, and returns its tile at `at`, which has `words`
+/// 32-bit words.
 fn load<T: Pod>(values: &[T], layout: TensorLayout, at: &[i32], words: usize) -> Vec<u32> {
     let [a] = streams();
     let map = TensorMap::new(&device(), &Buffer::from_slice(&a, values).unwrap(), &layout).unwrap();
@@ -67,7 +70,7 @@ fn load<T: Pod>(values: &[T], layout: TensorLayout, at: &[i32], words: usize) ->
 }
 
 #[test]
-fn each_broken_rule_is_named() {
+fn each_invalid_layout_gives_an_error_that_names_the_rule() {
     let [a] = streams();
     let memory = Buffer::<f32>::zeros(&a, 64 * 64).unwrap();
     let tiled = TensorLayout::tiled;
@@ -134,7 +137,7 @@ fn tiles_are_loaded_with_every_option_on_a_gpu() {
     let grid = |columns: u32, rows: u32, at: &dyn Fn(u32, u32) -> u32| {
         Vec::from_iter((0..columns * rows).map(|i| at(i % columns, i / columns)))
     };
-    // It hangs over the right edge, into the padding of the rows.
+    // The tile extends past the right edge, into the padding of the rows.
     let padded = tiled(&[60, 64], &[8, 4]).strides(&[64]).l2_promotion(128);
     let expected = grid(8, 4, &|x, y| if x < 4 { 64 * (10 + y) + 56 + x } else { 0 });
     assert_eq!(load(&values, padded, &[56, 10], 32), expected);
@@ -163,8 +166,8 @@ fn an_interleaved_tensors_first_axis_counts_groups_on_a_gpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn columns_are_loaded_on_a_gpu() {
-    // 8 channels of 4 × 3 pixels, twice, with one pixel of padding on the left.
+fn an_im2col_map_loads_padded_pixels_on_a_gpu() {
+    // Two images of 4 × 3 pixels with 8 channels, and one pixel of padding on the left.
     let layout = TensorLayout::im2col(&[8, 4, 3, 2], &[-1, 0], &[-1, 0], 4, 16);
     let pixel = |number: u32| match number % 4 {
         0 => [0; 4],
@@ -178,16 +181,14 @@ fn columns_are_loaded_on_a_gpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_map_orders_and_keeps_its_buffer_on_a_gpu() {
+fn a_map_keeps_its_buffer_alive_and_orders_its_uses_on_a_gpu() {
     let [a, b, c] = streams();
     let store = compiled::<(TensorMap, i32, i32)>(SOURCE, "store");
     let layout = TensorLayout::tiled(&[16, 16], &[4, 2]);
     let mut x = Buffer::zeros(&a, 256).unwrap();
     let mut tile = Buffer::zeros(&a, 8).unwrap();
-    let writing = TensorMap::new_mut(&device(), &mut x, &layout);
-    let reading = TensorMap::new(&device(), &x, &layout);
-    let writing = writing.unwrap();
-    let reading = reading.unwrap();
+    let writing = TensorMap::new_mut(&device(), &mut x, &layout).unwrap();
+    let reading = TensorMap::new(&device(), &x, &layout).unwrap();
     let (graph, ()) = captured(&c, |s| {
         queue_load(s, &reading, &[4, 2], &mut tile);
         Ok(())

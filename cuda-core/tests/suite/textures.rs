@@ -1,11 +1,12 @@
-//! Arrays, mipmaps, textures and surfaces.
+//! CUDA arrays, mipmaps, textures and surfaces.
 
-use crate::errors::assert_fails;
-use crate::fixture::*;
 use cuda_core::{
     Array, ArrayShape, Buffer, Edge, ErrorKind, Grid, Launch, Mipmap, PinnedBuffer, Region,
     Sampling, Steps, Stream, Surface, Texel, Texture, f16,
 };
+
+use crate::errors::assert_fails;
+use crate::fixture::*;
 
 const INVALID: ErrorKind = ErrorKind::InvalidArgument;
 
@@ -23,7 +24,8 @@ __global__ void read_all(const cudaTextureObject_t* table, unsigned* to) {
     to[threadIdx.y * blockDim.x + threadIdx.x] = tex2D<unsigned>(table[0], threadIdx.x, threadIdx.y);
 }"#;
 
-/// What `fetch`, an expression of the texture `t` and the `float4` `p`, gives at each of `points`.
+/// Evaluates `fetch` on the device at each of `points`. `fetch` is a C++ expression in which `t` is
+/// the texture and `p` is the point, as a `float4`.
 fn sample(texture: &Texture, fetch: &str, points: &[[f32; 4]]) -> Vec<f32> {
     let source = format!(
         "__global__ void k(cudaTextureObject_t t, const float4* points, float* to) {{
@@ -33,7 +35,8 @@ fn sample(texture: &Texture, fetch: &str, points: &[[f32; 4]]) -> Vec<f32> {
     );
     let [a] = streams();
     let kernel = compiled::<(Texture, *const [f32; 4], *mut f32)>(&source, "k");
-    let (points, len) = (Buffer::from_slice(&a, points).unwrap(), points.len());
+    let len = points.len();
+    let points = Buffer::from_slice(&a, points).unwrap();
     let mut to = Buffer::zeros(&a, len).unwrap();
     // SAFETY: there is a point and a value for each thread.
     unsafe { kernel.launch(&a, Grid::new([1], [len as u32]), (texture, &points, &mut to)) }
@@ -41,10 +44,12 @@ fn sample(texture: &Texture, fetch: &str, points: &[[f32; 4]]) -> Vec<f32> {
     to.to_vec(&a).unwrap()
 }
 
+/// Returns the points on the x axis that have these coordinates.
 fn along_x<const N: usize>(xs: [f32; N]) -> [[f32; 4]; N] {
     xs.map(|x| [x, 0.0, 0.0, 0.0])
 }
 
+/// Creates an array that holds `values`.
 fn array<T: Texel>(shape: impl Into<ArrayShape>, values: &[T]) -> Array<T> {
     let [a] = streams();
     let mut array = Array::uninit(&device(), shape).unwrap();
@@ -52,16 +57,13 @@ fn array<T: Texel>(shape: impl Into<ArrayShape>, values: &[T]) -> Array<T> {
     array
 }
 
+/// Returns the numbers from 0 to `len - 1`.
 fn floats(len: usize) -> Vec<f32> {
     (0..len).map(|number| number as f32).collect()
 }
 
-fn uploaded<T: Texel>(stream: &Stream, values: &[T]) -> Buffer<T> {
-    Buffer::from_slice(stream, values).unwrap()
-}
-
 #[test]
-fn sampling_that_the_driver_would_ignore_is_refused() {
+fn sampling_options_that_the_driver_would_ignore_are_errors() {
     let [a] = streams();
     let new = Sampling::new;
     let memory = Buffer::<u32>::zeros(&a, 64).unwrap();
@@ -91,7 +93,7 @@ fn sampling_that_the_driver_would_ignore_is_refused() {
 }
 
 #[test]
-fn shapes_that_are_no_array_are_refused() {
+fn invalid_array_and_mipmap_shapes_are_errors() {
     let device = device();
     for shape in [[0].into(), [4, 0].into(), [1 << 32 | 4].into(), ArrayShape::layered([4], 0)] {
         assert_fails(Array::<f32>::uninit(&device, shape), INVALID, &["each axis"]);
@@ -139,7 +141,7 @@ fn arrays_of_every_shape_hold_their_values_and_are_sampled_on_a_gpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn boxes_are_copied_into_and_out_of_an_array_on_a_gpu() {
+fn regions_are_copied_into_and_out_of_an_array_on_a_gpu() {
     let [a] = streams();
     let mut image = array([4, 3], &[0u16; 12]);
     let mut linear = Buffer::from_slice(&a, &[1u16, 2, 3, 4, 5, 6]).unwrap();
@@ -216,7 +218,7 @@ fn a_mipmaps_levels_are_filled_and_blended_on_a_gpu() {
 #[ignore = "needs a GPU"]
 fn textures_read_linear_and_pitched_buffers_on_a_gpu() {
     let [a] = streams();
-    let memory = uploaded(&a, &floats(21));
+    let memory = Buffer::from_slice(&a, &floats(21)).unwrap();
     let linear = Texture::of_slice(&memory, Sampling::new()).unwrap();
     let pitched = Texture::of_pitched(&memory, [5, 3], 8, Sampling::new().linear()).unwrap();
     assert_fails(
@@ -240,7 +242,7 @@ fn textures_read_linear_and_pitched_buffers_on_a_gpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn copies_surfaces_and_textures_are_ordered_and_kept_on_a_gpu() {
+fn uses_of_an_array_are_ordered_and_a_graph_keeps_it_alive_on_a_gpu() {
     let [a, b, c] = streams();
     let grid = Grid::new([1, 1], [4, 2]);
     let add_x = compiled::<(Surface,)>(SURFACES, "add_x");
@@ -259,14 +261,19 @@ fn copies_surfaces_and_textures_are_ordered_and_kept_on_a_gpu() {
             // SAFETY: the grid is the size of the image.
             unsafe { add_x.launch(s, grid, (&surface,)) }
         };
-        if round == 10 { step(&b) } else { steps.run(&b, step) }.unwrap();
-        // SAFETY: as above, and the table's texture is declared.
+        if round == 10 {
+            step(&b).unwrap();
+        } else {
+            steps.run(&b, step).unwrap();
+        }
+        // SAFETY: the grid is the size of the image and of `to`, and the launch declares the
+        // texture that the table refers to.
         unsafe { read_all.launch(&c, Launch::new(grid).uses(&texture), (&table, &mut to)) }
             .unwrap();
         assert_eq!(to.to_vec(&a).unwrap(), [0, 1, 2, 3, 0, 1, 2, 3].map(|x| round + x));
     }
 
-    // SAFETY: as above.
+    // SAFETY: these are the same two launches as in the loop.
     let (graph, ()) = captured(&c, |s| unsafe {
         add_x.launch(s, grid, (&surface,))?;
         read_all.launch(s, Launch::new(grid).uses(&texture), (&table, &mut to))
@@ -281,7 +288,7 @@ fn copies_surfaces_and_textures_are_ordered_and_kept_on_a_gpu() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn an_array_goes_with_its_last_handle_and_in_no_later_call_on_a_gpu() {
+fn an_array_is_freed_when_its_last_handle_is_dropped_and_not_later_on_a_gpu() {
     let [a] = streams();
     let add_x = compiled::<(Surface,)>(SURFACES, "add_x");
     let mut image = array([4, 2], &[0u32; 8]);

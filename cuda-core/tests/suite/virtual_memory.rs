@@ -1,4 +1,4 @@
-//! Reservations, mappings, and the vector that is built from them.
+//! Address reservations, mappings, and `VirtualVec`, which is built from them.
 
 use cuda_core::{
     Buffer, ErrorKind, MemoryKind, OwnedSlice, PointerInfo, VirtualMemory, VirtualVec,
@@ -7,9 +7,10 @@ use cuda_core::{
 use crate::errors::assert_fails;
 use crate::fixture::*;
 
-/// The elements in a page.
+/// The number of `u32` elements in a page.
 const PAGE: usize = 2 * MIB / 4;
 
+/// Returns virtual memory on the device and on the host.
 fn sources() -> [VirtualMemory; 2] {
     [VirtualMemory::new(&device()).unwrap(), VirtualMemory::on_host(&device(), None).unwrap()]
 }
@@ -19,7 +20,7 @@ fn is_mapped(address: u64) -> bool {
 }
 
 #[test]
-fn within_its_reservation_it_grows_in_place_with_no_wait_and_graphs_stay_valid() {
+fn a_vector_grows_within_its_reservation_without_moving_or_waiting() {
     for (source, kind) in sources().iter().zip([MemoryKind::Device, MemoryKind::Pinned]) {
         let [a] = streams();
         let mut x = VirtualVec::new_in(8 * PAGE, source).unwrap();
@@ -46,7 +47,7 @@ fn within_its_reservation_it_grows_in_place_with_no_wait_and_graphs_stay_valid()
 }
 
 #[test]
-fn beyond_it_the_old_range_stays_until_a_slow_kernel_has_written() {
+fn a_vector_that_moves_keeps_its_old_range_mapped_until_its_work_finishes() {
     for source in sources() {
         let [a, b] = streams();
         let mut x = VirtualVec::new_in(PAGE, &source).unwrap();
@@ -65,7 +66,7 @@ fn beyond_it_the_old_range_stays_until_a_slow_kernel_has_written() {
 }
 
 #[test]
-fn a_move_does_not_wait_for_a_held_stream() {
+fn moving_a_vector_does_not_wait_for_a_blocked_stream() {
     let [a, b] = streams();
     let mut x = VirtualVec::new(&device(), 0).unwrap();
     x.grow(&a, 64, 0).unwrap();
@@ -81,7 +82,7 @@ fn a_move_does_not_wait_for_a_held_stream() {
 }
 
 #[test]
-fn a_graph_of_the_old_address_is_ordered_with_the_new_one_and_outlives_the_vector() {
+fn a_graph_that_uses_a_vectors_old_address_stays_ordered_and_outlives_the_vector() {
     let [a, b] = streams();
     let mut x = VirtualVec::new(&device(), 64).unwrap();
     let mut copy = Buffer::uninit(&a, 64).unwrap();
@@ -100,7 +101,7 @@ fn a_graph_of_the_old_address_is_ordered_with_the_new_one_and_outlives_the_vecto
 }
 
 #[test]
-fn any_value_fills_across_its_pieces() {
+fn a_fill_works_across_the_mappings_of_a_vector() {
     for source in sources() {
         let [a] = streams();
         let mut x = VirtualVec::new_in(0, &source).unwrap();
@@ -113,7 +114,7 @@ fn any_value_fills_across_its_pieces() {
 }
 
 #[test]
-fn dropping_it_waits_for_its_work() {
+fn dropping_a_vector_waits_for_its_work() {
     let [a] = streams();
     let mut x = VirtualVec::new(&device(), 64).unwrap();
     let mut copy = Buffer::uninit(&a, 64).unwrap();
@@ -125,7 +126,7 @@ fn dropping_it_waits_for_its_work() {
 }
 
 #[test]
-fn growing_to_an_impossible_size_gives_the_real_error_and_changes_nothing() {
+fn growing_to_an_impossible_size_is_out_of_memory_and_changes_nothing() {
     let [a] = streams();
     let total = device().properties().total_memory;
     for reserved in [0, 4 * total] {
@@ -149,14 +150,17 @@ fn sixty_four_vectors_give_all_their_memory_back() {
     let round = || {
         let make = |_| {
             let mut x = VirtualVec::<u8>::new(&device(), MIB).unwrap();
-            x.grow(&a, 1, 1).and_then(|()| x.grow_uninit(64 * MIB)).map(|()| x).unwrap()
+            x.grow(&a, 1, 1).unwrap();
+            x.grow_uninit(64 * MIB).unwrap();
+            x
         };
         let vectors = Vec::from_iter((0..64).map(make));
         let during = device().free_memory().unwrap();
         drop(vectors);
         (during, device().free_memory().unwrap())
     };
-    // The driver keeps some page tables from the first.
+    // The driver keeps some page tables from the first round, so measure from the end of that
+    // round.
     let (_, before) = round();
     let (during, after) = round();
     assert!(before - during >= 64 * 64 * MIB);
@@ -164,7 +168,7 @@ fn sixty_four_vectors_give_all_their_memory_back() {
 }
 
 #[test]
-fn it_holds_little_more_than_its_size() {
+fn a_vector_maps_little_more_memory_than_its_length_needs() {
     let mut x = VirtualVec::<u8>::new(&device(), 4 << 30).unwrap();
     for len in (1..=3000).map(|step| step * MIB) {
         x.grow_uninit(len).unwrap();
@@ -191,9 +195,10 @@ fn memory_can_be_mapped_twice_and_outlives_its_handles() {
             assert_fails(reservation.map(offset, &memory), ErrorKind::InvalidArgument, &["offset"]);
         }
         drop((reservation, memory));
-        // SAFETY: each mapping holds the element, and one stream uses both.
-        let [mut first, second] =
-            mappings.map(|it| unsafe { OwnedSlice::borrow_raw(&a, it.address(), 1, it) }.unwrap());
+        // SAFETY: each mapping is large enough for one element, and only one stream uses the two.
+        let [mut first, second] = mappings.map(|mapping| {
+            unsafe { OwnedSlice::borrow_raw(&a, mapping.address(), 1, mapping) }.unwrap()
+        });
         first.fill(&a, 8u32).unwrap();
         assert_eq!(second.get(&a, 0).unwrap(), 8);
     }

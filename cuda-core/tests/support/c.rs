@@ -1,4 +1,4 @@
-//! Libraries of a few lines of C, which stand in for NVIDIA's.
+//! Builds small shared libraries from C source, which tests load in place of NVIDIA's libraries.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -6,12 +6,13 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-/// Compiles `source` into the shared library `name` in `folder`.
+/// Compiles `source` into a shared library called `name` in `folder`, and returns its path.
 pub(crate) fn library(folder: &TempDir, name: &str, source: &str) -> PathBuf {
     library_over(folder, name, source, &[])
 }
 
-/// As [`library`], but the symbols that `source` does not define are found in `others`.
+/// Like [`library`], but also links against the libraries in `others`, so that a lookup of a symbol
+/// that `source` does not define finds it there.
 pub(crate) fn library_over(
     folder: &TempDir,
     name: &str,

@@ -1,4 +1,5 @@
-// The suite's kernels.
+// The kernels that most tests share. A kernel with a `microseconds` parameter sleeps for that long
+// before it accesses memory, so that work which fails to wait for the kernel overtakes it.
 
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
 
@@ -8,12 +9,13 @@ __device__ unsigned long long now() {
     return ns;
 }
 
-// Long enough that work which fails to wait for the kernel overtakes it.
-__device__ void linger(unsigned microseconds) {
+// Sleeps until the device's clock has advanced by `microseconds`.
+__device__ void delay(unsigned microseconds) {
     unsigned long long end = now() + 1000ull * microseconds;
     while (now() < end) __nanosleep(100000);
 }
 
+// An argument with pointers inside it, which the library cannot see unless a launch declares them.
 struct Table {
     const unsigned* from;
     unsigned* to;
@@ -30,34 +32,36 @@ __global__ void add(unsigned* values, unsigned amount, unsigned n) {
 }
 
 __global__ void slow_fill(unsigned* to, unsigned value, unsigned n, unsigned microseconds) {
-    linger(microseconds);
+    delay(microseconds);
     if (INDEX < n) to[INDEX] = value;
 }
 
 __global__ void slow_copy(const unsigned* from, unsigned* to, unsigned n, unsigned microseconds) {
-    linger(microseconds);
+    delay(microseconds);
     if (INDEX < n) to[INDEX] = from[INDEX];
 }
 
 __global__ void read_constants(unsigned* to, unsigned microseconds) {
-    linger(microseconds);
+    delay(microseconds);
     to[threadIdx.x] = constants[threadIdx.x];
 }
 
 __global__ void count(unsigned microseconds) {
-    linger(microseconds);
+    delay(microseconds);
     atomicAdd(&counter, 1);
 }
 
 __global__ void through_table(Table table, unsigned microseconds) {
-    linger(microseconds);
+    delay(microseconds);
     table.to[INDEX] = table.from[INDEX] * table.scale;
 }
 
+// Sums arguments of many sizes, to check that each one is passed at the right offset.
 __global__ void mixed(double* to, char a, double b, short c, bool d, float e, const int* maybe) {
     *to = a + b + c + d + e + (maybe ? *maybe : -1000);
 }
 
+// Each thread writes its position in the grid as the decimal digits zyx.
 __global__ void coordinates(unsigned* to) {
     unsigned x = INDEX, y = blockIdx.y * blockDim.y + threadIdx.y;
     unsigned z = blockIdx.z * blockDim.z + threadIdx.z;

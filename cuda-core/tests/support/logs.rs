@@ -1,4 +1,5 @@
-//! The allocation logs of `benches/logs`, and replaying such work on a resource.
+//! Sequences of allocations and frees, such as the logs in `benches/logs`, and code that replays
+//! them on an allocator.
 
 use std::alloc::Layout;
 use std::error::Error;
@@ -12,69 +13,84 @@ macro_rules! logs {
     };
 }
 
+/// The name and the xz-compressed contents of each log.
 pub(crate) const LOGS: [(&str, &[u8]); 4] =
     logs!("gpt2-train", "resnet50-train", "llama-decode", "columnar-8-streams");
 
-/// Allocates a block into a slot, or frees the one that is there.
+/// One allocation or free.
 #[derive(Clone, Copy)]
 pub(crate) struct Op {
     pub(crate) size: usize,
+    /// Identifies the block among those that are live. An allocation fills the slot, and a free
+    /// empties it.
     pub(crate) slot: u32,
+    /// An index into the streams that the script is replayed on.
     pub(crate) stream: u16,
     pub(crate) is_free: bool,
 }
 
-/// Writes operations, with as few slots as will do.
+/// A list of operations under construction. It reuses the slots of freed blocks, so that a replay
+/// needs as few slots as possible.
 #[derive(Default)]
 pub(crate) struct Script {
     pub(crate) ops: Vec<Op>,
-    /// By slot: the operation that filled it, while it is live.
+    /// For each slot, the allocation that filled it, or `None` if the slot is empty.
     pub(crate) slots: Vec<Option<Op>>,
-    vacant: Vec<u32>,
+    empty_slots: Vec<u32>,
+    /// The number of streams that a replay needs.
     pub(crate) streams: usize,
+    /// The bytes that are allocated after the last operation.
     pub(crate) live: usize,
+    /// The highest value that `live` has had.
     pub(crate) peak_live: usize,
 }
 
 impl Script {
-    /// Reads a log that is compressed with xz, and frees at the end what it leaves live.
+    /// Reads an xz-compressed log, and appends a free for each block that the log leaves live.
     pub(crate) fn from_log(mut compressed: &[u8]) -> Result<Self, Box<dyn Error>> {
         let mut text = Vec::new();
         lzma_rs::xz_decompress(&mut compressed, &mut text)?;
         let log = AllocationLog::read(&text[..])?;
-        // By the log's slot.
         let mut script = Self::default();
+        // Maps each slot of the log to the script's slot for the same block.
         let mut slots = vec![0; log.slots()];
         for operation in log.operations() {
             let stream = operation.stream as usize;
             let slot = &mut slots[operation.slot as usize];
-            match operation.is_free {
-                true => script.free_on(stream, *slot),
-                false => *slot = script.allocate(stream, operation.size),
+            if operation.is_free {
+                script.free_on(stream, *slot);
+            } else {
+                *slot = script.allocate(stream, operation.size);
             }
         }
         script.free_all();
         Ok(script)
     }
 
+    /// Appends an allocation of `size` bytes, and returns its slot.
     pub(crate) fn allocate(&mut self, stream: usize, size: usize) -> u32 {
-        let slot = self.vacant.pop().unwrap_or_else(|| {
+        let slot = self.empty_slots.pop().unwrap_or_else(|| {
             self.slots.push(None);
             self.slots.len() as u32 - 1
         });
         let op = Op { size, slot, stream: stream as u16, is_free: false };
         self.slots[slot as usize] = Some(op);
         self.ops.push(op);
-        (self.live, self.streams) = (self.live + size, self.streams.max(stream + 1));
+        self.live += size;
+        self.streams = self.streams.max(stream + 1);
         self.peak_live = self.peak_live.max(self.live);
         slot
     }
 
-    /// Frees a block on the stream that allocated it.
+    /// Appends a free of the block in `slot`, on the stream that allocated it. Does nothing if the
+    /// slot is empty.
     pub(crate) fn free(&mut self, slot: u32) {
-        self.slots[slot as usize].inspect(|op| self.free_on(op.stream.into(), slot));
+        if let Some(allocation) = self.slots[slot as usize] {
+            self.free_on(allocation.stream.into(), slot);
+        }
     }
 
+    /// Appends a free for every live block.
     pub(crate) fn free_all(&mut self) {
         (0..self.slots.len() as u32).for_each(|slot| self.free(slot));
     }
@@ -82,12 +98,13 @@ impl Script {
     fn free_on(&mut self, stream: usize, slot: u32) {
         let op = self.slots[slot as usize].take().expect("the slot is live");
         self.ops.push(Op { stream: stream as u16, is_free: true, ..op });
-        (self.live, self.streams) = (self.live - op.size, self.streams.max(stream + 1));
-        self.vacant.push(slot);
+        self.live -= op.size;
+        self.streams = self.streams.max(stream + 1);
+        self.empty_slots.push(slot);
     }
 }
 
-/// What operations run on. As in CUDA, a block is freed in the order of a stream.
+/// An allocator that a script can be replayed on. As in CUDA, a free is ordered on a stream.
 pub(crate) trait Allocator {
     type Block;
     fn allocate(&self, stream: &Stream, size: usize) -> Option<Self::Block>;
@@ -105,12 +122,13 @@ impl Allocator for dyn MemoryResource {
     #[inline(always)]
     fn free(&self, stream: &Stream, mut block: Block, _: usize) {
         stream.add_work_to(&mut block.pending).unwrap();
-        // SAFETY: the block came from this resource, and only the stream may have used it.
+        // SAFETY: the block came from this resource. Only `stream` may have used it, and that
+        // stream's work has just been added to the block's pending work.
         unsafe { self.deallocate(block) }
     }
 }
 
-/// Runs `ops`. Fails with the first allocation that does.
+/// Runs `ops`, keeping the live blocks in `slots`. Stops at the first allocation that fails.
 pub(crate) fn replay<A: Allocator + ?Sized>(
     allocator: &A,
     streams: &[Stream],
@@ -130,7 +148,8 @@ pub(crate) fn replay<A: Allocator + ?Sized>(
     Ok(())
 }
 
-/// Runs all of `script` `passes` times, and frees what a failure leaves live.
+/// Replays the whole of `script`, `passes` times. If an allocation fails, frees the blocks that are
+/// still live and returns the error.
 pub(crate) fn complete(
     resource: &dyn MemoryResource,
     streams: &[Stream],

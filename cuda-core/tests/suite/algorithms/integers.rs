@@ -1,4 +1,4 @@
-//! Parallel algorithms on integers, which must be exact.
+//! Parallel algorithms on integers, whose results must match the CPU's exactly.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,7 @@ fn tree_reduction() {
         }
         if (T == 0) out[blockIdx.x] = part[0];
     }";
-    let input = words(5000);
+    let input = random_words(5000);
     let sums: Vec<u32> = run(&program(source), Grid::cover(5000, 256), &input, 20);
     assert_eq!(sums, Vec::from_iter(input.chunks(256).map(sum)));
 }
@@ -36,7 +36,7 @@ fn shuffle_reduction_in_a_grid_stride_loop() {
         for (int by = 16; by; by /= 2) sum += __shfl_down_sync(ALL, sum, by);
         if (T % 32 == 0) atomicAdd(out, sum);
     }";
-    let input = words(100_003);
+    let input = random_words(100_003);
     let total: Vec<u64> = run(&program(source), Grid::new([7], [96]), &input, 1);
     assert_eq!(total, [input.iter().map(|&word| u64::from(word)).sum()]);
 }
@@ -54,7 +54,7 @@ fn block_scan_in_dynamic_shared_memory() {
         }
         out[T] = sums[T];
     }";
-    let input = words(1000);
+    let input = random_words(1000);
     let launch = Launch::new(Grid::new([1], [1000])).shared_bytes(4000);
     assert_eq!(run::<_, u32>(&program(source), launch, &input, 1000), prefix_sums(&input));
 }
@@ -73,7 +73,7 @@ fn scan_in_which_each_block_waits_for_the_one_before() {
         out[block * 32 + T] = sum += totals[block];
         if (T == 31) totals[block + 1] = 1ull << 32 | sum;
     }";
-    let input = words(2048);
+    let input = random_words(2048);
     assert_eq!(
         run::<_, u32>(&program(source), Grid::cover(2048, 32), &input, 2048),
         prefix_sums(&input)
@@ -92,7 +92,7 @@ fn barrier_across_blocks() {
         __threadfence();
         out[n + I] = ((volatile u32*)out)[n - 1 - I];
     }";
-    let input = words(256);
+    let input = random_words(256);
     let both: Vec<u32> = run(&program(source), Grid::cover(256, 64), &input, 512);
     assert!(both[256..].iter().eq(input.iter().rev()));
 }
@@ -107,7 +107,7 @@ fn histogram() {
         __syncthreads();
         atomicAdd(&out[T], bins[T]);
     }";
-    let input = Vec::from_iter(words(20_000).iter().map(|word| (word % 251) as u8));
+    let input = Vec::from_iter(random_words(20_000).iter().map(|word| (word % 251) as u8));
     let mut bins = vec![0u32; 256];
     input.iter().for_each(|&byte| bins[usize::from(byte)] += 1);
     assert_eq!(run::<_, u32>(&program(source), Grid::new([5], [256]), &input, 256), bins);
@@ -129,7 +129,7 @@ fn bitonic_sort() {
         __syncthreads();
         out[T] = keys[T];
     }";
-    let mut keys = Vec::from_iter(words(512).into_iter().map(u32::cast_signed));
+    let mut keys = Vec::from_iter(random_words(512).into_iter().map(u32::cast_signed));
     let sorted: Vec<i32> = run(&program(source), Grid::new([1], [512]), &keys, 512);
     keys.sort_unstable();
     assert_eq!(sorted, keys);
@@ -144,10 +144,11 @@ fn tiled_transpose_of_shorts() {
         __syncthreads();
         out[(x + threadIdx.y) * 32 + y + T] = tile[T][threadIdx.y];
     }";
-    let input = Vec::from_iter(words(48 * 32).iter().map(|&word| word as i16));
-    let turned: Vec<i32> = run(&program(source), Grid::tile([48, 32], [16, 16]), &input, 48 * 32);
+    let input = Vec::from_iter(random_words(48 * 32).iter().map(|&word| word as i16));
+    let transposed: Vec<i32> =
+        run(&program(source), Grid::tile([48, 32], [16, 16]), &input, 48 * 32);
     assert_eq!(
-        turned,
+        transposed,
         Vec::from_iter((0..48 * 32).map(|at| i32::from(input[at % 32 * 48 + at / 32])))
     );
 }
@@ -162,7 +163,7 @@ fn compaction_by_ballot() {
             kept += __popc(votes);
         }
     }";
-    let input = words(960);
+    let input = random_words(960);
     let kept = Vec::from_iter(input.iter().copied().filter(|word| word % 3 == 0));
     assert_eq!(run::<_, u32>(&program(source), Grid::new([1], [32]), &input, kept.len()), kept);
 }
@@ -176,8 +177,8 @@ fn hash_set_by_compare_and_swap() {
             if (found == 0 || found == key) return;
         }
     }";
-    let input = words(1024);
-    let mut slots: Vec<u32> = map(source, &input);
+    let input = random_words(1024);
+    let mut slots: Vec<u32> = run_elementwise(source, &input);
     slots.retain(|&key| key != 0);
     slots.sort_unstable();
     assert_eq!(slots, Vec::from_iter(BTreeSet::from_iter(input.iter().map(|word| word % 700 + 1))));
@@ -193,7 +194,7 @@ fn lock_that_threads_of_one_warp_contend_for() {
         __threadfence();
         atomicExch(&lock, 0);
     }";
-    let input = words(128);
+    let input = random_words(128);
     assert_eq!(run::<_, u32>(&program(source), Grid::cover(128, 64), &input, 1), [sum(&input)]);
 }
 
@@ -207,10 +208,12 @@ fn game_of_life() {
                 around += (dx || dy) && in[(y + dy + 20) % 20 * 30 + (x + dx + 30) % 30];
         out[y * 30 + x] = around == 3 || (around == 2 && in[y * 30 + x]);
     }";
-    let cells = Vec::from_iter(words(600).iter().map(|word| u8::from(word % 3 == 0)));
+    let cells = Vec::from_iter(random_words(600).iter().map(|word| u8::from(word % 3 == 0)));
     let next = (0..600).map(|at| {
         let near = (0..9)
             .map(|step| cells[(at / 30 + step / 3 + 19) % 20 * 30 + (at + step % 3 + 29) % 30]);
+        // `near` includes the cell itself. `neighbours | cell` is 3 for three neighbours, or for a
+        // live cell with two.
         u8::from((near.sum::<u8>() - cells[at]) | cells[at] == 3)
     });
     assert_eq!(
@@ -223,13 +226,13 @@ fn game_of_life() {
 fn quantised_dot_products() {
     let source =
         "KERNEL(int4, int) { int4 v = in[I]; out[I] = __dp4a(v.x, v.y, __dp4a(v.z, v.w, -7)); }";
-    let input = words(1024).as_chunks::<4>().0.to_vec();
+    let input = random_words(1024).as_chunks::<4>().0.to_vec();
     let dot = |a: u32, b: u32| {
         [0, 8, 16, 24].map(|at| i32::from((a >> at) as i8) * i32::from((b >> at) as i8))
     };
     let dots =
         input.iter().map(|&[x, y, z, w]| dot(x, y).iter().chain(&dot(z, w)).sum::<i32>() - 7);
-    assert_eq!(map::<_, i32>(source, &input), Vec::from_iter(dots));
+    assert_eq!(run_elementwise::<_, i32>(source, &input), Vec::from_iter(dots));
 }
 
 #[test]
@@ -242,9 +245,9 @@ fn checksum_from_a_constant_table() {
             for (int at = 0; at < 32; at += 8) crc = table[(crc ^ in[I] >> at) & 255] ^ crc >> 8;
             out[I] = ~crc;
         }";
-    let input = words(256);
+    let input = random_words(256);
     assert_eq!(
-        map::<_, u32>(&source, &input),
+        run_elementwise::<_, u32>(&source, &input),
         Vec::from_iter(input.iter().map(|word| !(0..32).fold(!word, step)))
     );
 }
@@ -264,7 +267,7 @@ fn wide_multiplication_and_division() {
             .into_iter()
             .fold(high.wrapping_add_signed(x as i64 / i64::from(y as i32 | 1)), u64::wrapping_add)
     });
-    assert_eq!(map::<_, u64>(source, &input), Vec::from_iter(expected));
+    assert_eq!(run_elementwise::<_, u64>(source, &input), Vec::from_iter(expected));
 }
 
 #[test]
@@ -274,13 +277,13 @@ fn votes_across_a_warp_and_a_block() {
         u32 zeros = __syncthreads_count(key == 0), all = __syncthreads_and(key < 5), any = __syncthreads_or(key > 4);
         out[I] = peers + 100 * zeros + 100000 * !!all + 1000000 * !!any;
     }";
-    let keys = Vec::from_iter(words(384).iter().map(|word| word % 5));
+    let keys = Vec::from_iter(random_words(384).iter().map(|word| word % 5));
     let count = |at: usize, group: usize, key| {
         keys[at / group * group..][..group].iter().filter(|&&k| k == key).count()
     };
     let expected =
         (0..384).map(|at| (count(at, 32, keys[at]) + 100 * count(at, 128, 0) + 100_000) as u32);
-    assert_eq!(map::<_, u32>(source, &keys), Vec::from_iter(expected));
+    assert_eq!(run_elementwise::<_, u32>(source, &keys), Vec::from_iter(expected));
 }
 
 #[test]
@@ -293,12 +296,12 @@ fn cooperative_groups_of_eight() {
         if (tile.meta_group_rank() % 2) out[I] = cg::reduce(tile, in[I], cg::greater<u32>());
         else out[I] = tile.shfl(in[I], 3);
     }";
-    let input = words(256);
+    let input = random_words(256);
     let of_tile = |(at, tile): (usize, &[u32])| {
         [if at % 2 == 1 { *tile.iter().max().unwrap() } else { tile[3] }; 8]
     };
     assert_eq!(
-        map::<_, u32>(source, &input),
+        run_elementwise::<_, u32>(source, &input),
         Vec::from_iter(input.chunks(8).enumerate().flat_map(of_tile))
     );
 }
@@ -313,8 +316,8 @@ fn cooperative_groups_of_two_warps_and_of_one_branch() {
         auto part = cg::binary_partition(cg::tiled_partition<32>(cg::this_thread_block()), T % 32 > 9);
         out[I] += part.shfl(T, 1);
     }";
-    let input = words(128);
+    let input = random_words(128);
     let second = |at: usize| (at / 32 * 32 + if at % 32 > 9 { 11 } else { 1 }) as u32;
     let expected = (0..128).map(|at| sum(&input[at / 64 * 64..][..64]).wrapping_add(second(at)));
-    assert_eq!(map::<_, u32>(source, &input), Vec::from_iter(expected));
+    assert_eq!(run_elementwise::<_, u32>(source, &input), Vec::from_iter(expected));
 }

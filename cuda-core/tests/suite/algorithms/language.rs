@@ -1,12 +1,14 @@
-//! What C++ makes of calls, arrays and branches, with and without optimisation.
+//! C++ language features such as calls, local arrays and branches, compiled with and without
+//! optimisation.
 
 use super::*;
 
-/// Checks `function` against `u32 f(u32)` in the source.
+/// Checks that the device function `u32 f(u32)` in `source` computes the same as `function`, in
+/// both an optimised and a debug build.
 #[track_caller]
 fn check(source: &str, function: impl Fn(u32) -> u32) {
     let program = program(&[source, "KERNEL(u32, u32) { out[I] = f(in[I]); }"].concat());
-    let input = words(128);
+    let input = random_words(128);
     let expected = Vec::from_iter(input.iter().copied().map(function));
     for flag in ["-lineinfo", "-G"] {
         let results: Vec<u32> = run(&program.clone().flag(flag), Grid::cover(128, 64), &input, 128);
@@ -86,7 +88,7 @@ fn insertion_sort_of_a_local_array() {
 }
 
 #[test]
-fn one_pointer_into_any_space() {
+fn a_generic_pointer_reaches_every_address_space() {
     let source = r#"__device__ u32 global = 11;
     __constant__ u32 constant = 22;
     __device__ const char* text = "abc";

@@ -1,5 +1,8 @@
-//! Everyday kernels against the CPU. Both drivers pass these, so they agree with each other:
-//! exactly on integers, and on floats within twice the ulps that each test states.
+//! Runs everyday kernels and compares their results with the CPU's.
+//!
+//! The simulator and a real GPU both pass these tests, so they agree with each other: exactly for
+//! integers, and for floats within twice the error that each test allows. Errors are measured in
+//! ulps (units in the last place).
 
 mod floats;
 mod integers;
@@ -9,6 +12,7 @@ use cuda_core::{Buffer, Grid, Launch, Pod, Program};
 
 use crate::fixture::*;
 
+/// Definitions that every kernel in these tests can use.
 const PRELUDE: &str = r#"
 #define KERNEL(In, Out) extern "C" __global__ void k(const In* in, Out* out, unsigned n)
 #define I (blockIdx.x * blockDim.x + threadIdx.x)
@@ -17,14 +21,16 @@ const PRELUDE: &str = r#"
 typedef unsigned char u8; typedef unsigned u32; typedef unsigned long long u64;
 "#;
 
+/// Makes a program from `source`, with `PRELUDE` inserted after its `#include` lines.
 fn program(source: &str) -> Program {
-    // The prelude's short macros must not reach into headers.
+    // The prelude's short macro names would break the headers, so the headers come first.
     let (headers, rest): (Vec<_>, Vec<_>) =
         source.lines().partition(|line| line.contains("#include"));
     Program::new([headers.join("\n"), PRELUDE.into(), rest.join("\n")].concat())
 }
 
-/// Runs `KERNEL` with `n` as the input's length, and returns `len` values that started as zeros.
+/// Launches the program's `KERNEL` with `n` set to the input's length, and returns its output. The
+/// output has `len` elements, which start as zeros.
 fn run<'a, I: Pod, O: Pod>(
     program: &Program,
     launch: impl Into<Launch<'a>>,
@@ -41,21 +47,27 @@ fn run<'a, I: Pod, O: Pod>(
     to.to_vec(&stream).unwrap()
 }
 
-/// Runs `KERNEL` with a thread and a result for each input, of which there are a multiple of 128.
-fn map<I: Pod, O: Pod>(source: &str, input: &[I]) -> Vec<O> {
+/// Launches `KERNEL` with one thread and one result for each input element. The input's length must
+/// be a multiple of 128.
+fn run_elementwise<I: Pod, O: Pod>(source: &str, input: &[I]) -> Vec<O> {
     run(&program(source), Grid::cover(input.len(), 128), input, input.len())
 }
 
-fn words(len: usize) -> Vec<u32> {
+/// Returns pseudo-random words, which are the same on every run.
+fn random_words(len: usize) -> Vec<u32> {
     (0..len as u64).map(|index| scramble(index) as u32).collect()
 }
 
-/// Values from `low` to `high`.
-fn reals(len: usize, low: f32, high: f32) -> Vec<f32> {
-    words(len).iter().map(|word| low + (word >> 8) as f32 / 16_777_216.0 * (high - low)).collect()
+/// Returns pseudo-random values between `low` and `high`, which are the same on every run.
+fn random_floats(len: usize, low: f32, high: f32) -> Vec<f32> {
+    random_words(len)
+        .iter()
+        .map(|word| low + (word >> 8) as f32 / 16_777_216.0 * (high - low))
+        .collect()
 }
 
-/// Asserts that each value is within `ulps` of the exact one, in a format with `digits` bits.
+/// Asserts that each value is within `ulps` of the exact value, in a floating-point format whose
+/// significand has `digits` bits.
 #[track_caller]
 fn assert_close<F: Copy + Into<f64>>(
     actual: &[F],

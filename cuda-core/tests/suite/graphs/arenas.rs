@@ -1,4 +1,4 @@
-//! Allocating during captures.
+//! Buffers that are allocated during a capture, and the arenas that they come from.
 
 use std::thread;
 
@@ -7,20 +7,29 @@ use cuda_core::{Arena, ErrorKind};
 use super::*;
 use crate::errors::assert_fails;
 
-/// Adds 1 to a copy of `input`, `count` times over, each time in a new buffer.
-fn chain(stream: &Stream, input: &Buffer<u32>, count: u32) -> Result<Buffer<u32>> {
-    (0..count).try_fold(input.clone_on(stream)?, |last, _| {
+/// Adds 1 to the first 64 elements of a copy of `input`, `count` times, using a new buffer each
+/// time.
+fn add_through_temporaries(
+    stream: &Stream,
+    input: &Buffer<u32>,
+    count: u32,
+) -> Result<Buffer<u32>> {
+    let mut last = input.clone_on(stream)?;
+    for _ in 0..count {
         let mut next = last.clone_on(stream)?;
-        add(stream, &mut next.slice_mut(..64)?, 1).map(|()| next)
-    })
+        add(stream, &mut next.slice_mut(..64)?, 1)?;
+        last = next;
+    }
+    Ok(last)
 }
 
 #[test]
-fn a_dropped_buffer_serves_later_ones_and_a_kept_one_holds_each_result() {
+fn temporaries_reuse_arena_memory_and_a_returned_buffer_holds_each_replays_result() {
     let [a] = streams();
     let arena = Arena::new(&device());
     let mut input = Buffer::zeros(&a, MIB / 4).unwrap();
-    let (graph, result) = Graph::capture_in(&a, &arena, |s| chain(s, &input, 20)).unwrap();
+    let (graph, result) =
+        Graph::capture_in(&a, &arena, |s| add_through_temporaries(s, &input, 20)).unwrap();
     assert_eq!(arena.held_bytes(), 2 * MIB);
     let executable = graph.instantiate().unwrap();
     drop((graph, arena));
@@ -33,7 +42,7 @@ fn a_dropped_buffer_serves_later_ones_and_a_kept_one_holds_each_result() {
 }
 
 #[test]
-fn branches_share_no_bytes_until_they_are_joined() {
+fn parallel_branches_share_no_memory_until_they_are_joined() {
     let [a, b] = streams();
     let [mut x, mut y] = zeros(&a);
     let through_temporary = |stream: &Stream, to: &mut Buffer<u32>, number| {
@@ -51,14 +60,14 @@ fn branches_share_no_bytes_until_they_are_joined() {
         Ok(())
     };
     let (graph, ()) = Graph::capture(&a, work).unwrap();
-    assert_eq!(edges(&graph, &graph.nodes().unwrap()), [(0, 1), (2, 3)]);
+    assert_eq!(edge_indices(&graph, &graph.nodes().unwrap()), [(0, 1), (2, 3)]);
     drop(b);
     run(&graph, &a);
-    assert_eq!([value(&a, &x), value(&a, &y)], [1, 2]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [1, 2]);
 }
 
 #[test]
-fn a_block_that_goes_to_another_branch_follows_its_last_owner() {
+fn a_reused_block_is_ordered_after_its_last_owner_on_another_branch() {
     let [a, b] = streams();
     let [mut x] = zeros(&a);
     let work = |s: &Stream| {
@@ -74,11 +83,11 @@ fn a_block_that_goes_to_another_branch_follows_its_last_owner() {
     };
     let (graph, new) = captured(&a, work).unwrap();
     graph.launch(&a).unwrap();
-    assert_eq!([value(&a, &x), value(&a, &new)], [1, 2]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &new)], [1, 2]);
 }
 
 #[test]
-fn graphs_that_share_an_arena_need_as_much_as_the_largest_and_take_turns() {
+fn graphs_that_share_an_arena_need_only_the_memory_of_the_largest_and_run_one_at_a_time() {
     let streams = streams::<3>();
     let arena = Arena::new(&device());
     let mut outputs = zeros::<3>(&streams[0]);
@@ -95,31 +104,31 @@ fn graphs_that_share_an_arena_need_as_much_as_the_largest_and_take_turns() {
     for _ in 0..2 {
         graphs.iter().zip(&streams).try_for_each(|(graph, stream)| graph.launch(stream)).unwrap();
     }
-    assert_eq!(outputs.each_ref().map(|output| value(&streams[0], output)), [2, 6, 4]);
+    assert_eq!(outputs.each_ref().map(|output| uniform_value(&streams[0], output)), [2, 6, 4]);
 }
 
 #[test]
-fn a_result_is_not_placed_over_and_is_ordered_against_every_graph_of_its_arena() {
+fn a_result_is_overwritten_only_by_earlier_graphs_of_its_arena_and_they_wait_for_readers() {
     let [a, b] = streams();
     let arena = Arena::new(&device());
     let [mut copy] = zeros(&a);
-    let scribble = |s: &Stream| Buffer::<u32>::uninit(s, 64)?.fill(s, 9);
-    let (earlier, ()) = Graph::capture_in(&a, &arena, scribble).unwrap();
+    let write_temporary = |s: &Stream| Buffer::<u32>::uninit(s, 64)?.fill(s, 9);
+    let (earlier, ()) = Graph::capture_in(&a, &arena, write_temporary).unwrap();
     let (graph, mut result) =
         Graph::capture_in(&a, &arena, |s| Buffer::from_slice(s, &[3; 128])).unwrap();
     let rest = result.split_off(64).unwrap();
-    let (later, ()) = Graph::capture_in(&a, &arena, scribble).unwrap();
+    let (later, ()) = Graph::capture_in(&a, &arena, write_temporary).unwrap();
     [&graph, &later].into_iter().for_each(|graph| run(graph, &a));
     copy_after(&b, &result, &mut copy, SLOW);
     run(&earlier, &a);
-    assert_eq!(value(&b, &copy), 3);
+    assert_eq!(uniform_value(&b, &copy), 3);
     for part in [result, rest] {
         assert_fails(part.to_vec(&b), ErrorKind::Capture, &["overwritten"]);
     }
 }
 
 #[test]
-fn an_arena_serves_one_capture_at_a_time_and_no_parent_with_its_child() {
+fn an_arena_cannot_serve_two_captures_at_once_or_both_a_parent_and_its_child() {
     let [a, b] = streams();
     let arena = Arena::new(&device());
     let (child, result) =
@@ -132,11 +141,11 @@ fn an_arena_serves_one_capture_at_a_time_and_no_parent_with_its_child() {
     };
     let (graph, copy) = Graph::capture_in(&a, &arena, work).unwrap();
     [&child, &graph].into_iter().for_each(|graph| run(graph, &a));
-    assert_eq!(value(&b, &copy), 4);
+    assert_eq!(uniform_value(&b, &copy), 4);
 }
 
 #[test]
-fn a_branch_that_reads_a_childs_result_follows_the_child() {
+fn a_branch_that_reads_a_childs_result_waits_for_the_child() {
     let [a, b] = streams();
     let produce = |s: &Stream| {
         let mut result = Buffer::uninit(s, 64)?;
@@ -147,11 +156,11 @@ fn a_branch_that_reads_a_childs_result_follows_the_child() {
     let (graph, copy) = captured(&a, work).unwrap();
     drop((child, result));
     graph.launch(&a).unwrap();
-    assert_eq!(value(&a, &copy), 8);
+    assert_eq!(uniform_value(&a, &copy), 8);
 }
 
 #[test]
-fn an_arena_that_outgrows_its_addresses_keeps_its_blocks() {
+fn an_arena_that_outgrows_its_address_range_keeps_its_blocks() {
     let [a] = streams();
     let work = |s: &Stream| {
         let first = Buffer::from_slice(s, &[6; 64])?;
@@ -164,15 +173,15 @@ fn an_arena_that_outgrows_its_addresses_keeps_its_blocks() {
     };
     let (graph, second) = captured(&a, work).unwrap();
     graph.launch(&a).unwrap();
-    assert_eq!(value(&a, &second), 7);
+    assert_eq!(uniform_value(&a, &second), 7);
 }
 
 #[test]
 fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
-    // Freeing what other tests have left could wait.
+    // Run in a new process, because freeing what other tests have left behind could block.
     cuda_sim::isolate(&[], || {
         let [a] = streams();
-        let (callback, count) = counter();
+        let (callback, count) = counting_callback();
         let [mut x] = zeros(&a);
         let work = |s: &Stream| {
             x.copy_from(s, &Buffer::from_slice(s, &[5; 64])?).and(s.host_callback(callback))
@@ -184,12 +193,15 @@ fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
         assert_eq!(Arc::strong_count(&count), 2);
         gate.open();
         a.synchronize().unwrap();
-        assert_eq!((value(&a, &x), count.load(SeqCst), Arc::strong_count(&count)), (5, 1, 1));
+        assert_eq!(
+            (uniform_value(&a, &x), count.load(SeqCst), Arc::strong_count(&count)),
+            (5, 1, 1)
+        );
     });
 }
 
 #[test]
-fn a_block_is_for_its_captures_streams_alone_until_that_ends() {
+fn only_the_streams_of_a_capture_may_use_its_blocks_until_it_ends() {
     let [a, b] = streams();
     let work = |s: &Stream| {
         let mut block = Buffer::zeros(s, 64)?;
@@ -198,23 +210,24 @@ fn a_block_is_for_its_captures_streams_alone_until_that_ends() {
     };
     let (_, mut block) = Graph::capture(&a, work).unwrap();
     block.fill(&b, 7).unwrap();
-    assert_eq!(value(&a, &block), 7);
+    assert_eq!(uniform_value(&a, &block), 7);
 }
 
 #[test]
-fn a_callback_whose_drop_panics_frees_nothing_early() {
-    struct Bomb;
-    impl Drop for Bomb {
+fn a_panic_while_dropping_a_callback_does_not_free_another_graph_early() {
+    struct PanicsOnDrop;
+    impl Drop for PanicsOnDrop {
         fn drop(&mut self) {
             panic!("on purpose");
         }
     }
     cuda_sim::isolate(&[], || {
         let [a] = streams();
-        let bomb = Bomb;
+        let panics_on_drop = PanicsOnDrop;
         let [mut x] = zeros(&a);
         let (first, ()) =
-            captured(&a, |s| s.host_callback(move || _ = std::hint::black_box(&bomb))).unwrap();
+            captured(&a, |s| s.host_callback(move || _ = std::hint::black_box(&panics_on_drop)))
+                .unwrap();
         let (second, ()) = captured(&a, |s| {
             Buffer::zeros(s, 64).and_then(|mut own| own.fill(s, 3).and(x.copy_from(s, &own)))
         })
@@ -223,11 +236,11 @@ fn a_callback_whose_drop_panics_frees_nothing_early() {
         first.launch(&a).unwrap();
         drop(first);
         gate.open();
-        assert_eq!(value(&a, &x), 0);
+        assert_eq!(uniform_value(&a, &x), 0);
         let gate = Gate::close(&a);
         second.launch(&a).unwrap();
         drop(second);
         gate.open();
-        assert_eq!(value(&a, &x), 3);
+        assert_eq!(uniform_value(&a, &x), 3);
     });
 }

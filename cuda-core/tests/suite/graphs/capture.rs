@@ -1,4 +1,4 @@
-//! Capture and replay.
+//! Capturing the work of a stream into a graph, and replaying it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -28,13 +28,13 @@ fn an_empty_graph_replays() {
 }
 
 #[test]
-fn a_graph_keeps_its_buffers_and_modules() {
+fn a_graph_keeps_its_buffers_and_modules_alive() {
     let [a] = streams();
     let pool = pool();
     let copy = module().kernel::<(*const u32, *mut u32, u32, u32)>("slow_copy").unwrap();
     let from = Buffer::from_slice_in(&a, &[5; 64], pool.clone()).unwrap();
     let mut to = Buffer::zeros(&a, 64).unwrap();
-    // SAFETY: both have 64 values.
+    // SAFETY: both buffers have the 64 elements that the kernel accesses.
     let work = |s: &_| unsafe { copy.launch(s, Grid::cover(64, 64), (&from, &mut to, 64, 0)) };
     let (graph, ()) = captured(&a, work).unwrap();
     drop((copy, from));
@@ -46,7 +46,7 @@ fn a_graph_keeps_its_buffers_and_modules() {
 }
 
 #[test]
-fn an_upload_is_captured_with_its_values_as_the_first_allocation() {
+fn a_captured_upload_keeps_its_values_even_as_the_first_allocation_of_the_process() {
     isolate(&[], || {
         let [a] = streams();
         let mut values = vec![1, 2, 3];
@@ -92,7 +92,7 @@ fn threads_can_replay_one_graph_on_their_own_streams() {
 }
 
 #[test]
-fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
+fn calls_that_cannot_be_captured_fail_without_invalidating_the_capture() {
     let [a] = streams();
     let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros(&a, 4).unwrap());
     let (earlier, ()) = captured(&a, |_| Ok(())).unwrap();
@@ -117,7 +117,7 @@ fn what_cannot_be_captured_is_refused_and_the_capture_goes_on() {
 }
 
 #[test]
-fn other_streams_work_on_during_a_capture() {
+fn other_streams_keep_working_during_a_capture() {
     let [a, b] = streams();
     let mut x = Buffer::uninit(&a, 64).unwrap();
     let mut plain = Buffer::uninit_in(&a, 64, DeviceMemory::new(&device())).unwrap();
@@ -151,7 +151,7 @@ fn an_error_or_a_panic_ends_the_capture_and_frees_its_memory() {
 }
 
 #[test]
-fn a_guard_on_its_pinned_buffer_stops_a_replay() {
+fn a_replay_fails_while_the_host_has_a_guard_on_one_of_its_buffers() {
     let [a] = streams();
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let work = |s: &_| {
@@ -169,7 +169,7 @@ fn a_guard_on_its_pinned_buffer_stops_a_replay() {
 }
 
 #[test]
-fn uploads_of_any_size_keep_their_own_values() {
+fn captured_uploads_of_any_size_keep_their_own_values() {
     let [a] = streams();
     let lens = [0, 1, 3, 10_000, 10_000, 100_000, 5, 9 * MIB as u32];
     let values = |len| Vec::from_iter((0..len).map(|at| at ^ len));
@@ -185,7 +185,7 @@ fn uploads_of_any_size_keep_their_own_values() {
 #[test]
 fn callbacks_children_and_foreign_calls_run_at_each_replay() {
     let [a] = streams();
-    let (callback, count) = counter();
+    let (callback, count) = counting_callback();
     let [mut x, mut y] = zeros(&a);
     let (child, ()) =
         Graph::capture(&a, |s| add(s, &mut y, 1).and(s.host_callback(callback))).unwrap();
@@ -198,11 +198,11 @@ fn callbacks_children_and_foreign_calls_run_at_each_replay() {
     let (graph, ()) = captured(&a, work).unwrap();
     drop(child);
     (0..3).try_for_each(|_| graph.launch(&a)).and(a.synchronize()).unwrap();
-    assert_eq!((value(&a, &x), value(&a, &y), count.load(SeqCst)), (8, 6, 6));
+    assert_eq!((uniform_value(&a, &x), uniform_value(&a, &y), count.load(SeqCst)), (8, 6, 6));
 }
 
 #[test]
-fn other_threads_work_allocate_capture_and_drop_during_a_capture() {
+fn other_threads_can_allocate_capture_and_drop_during_a_capture() {
     let [a, b] = streams();
     let [mut x, y] = zeros(&a);
     let elsewhere = || -> Result<_> {
@@ -210,7 +210,7 @@ fn other_threads_work_allocate_capture_and_drop_during_a_capture() {
         let (graph, copy) = captured(&b, |s| add(s, &mut plain, 3).and(y.clone_on(s)))?;
         graph.launch(&b).and(b.synchronize())?;
         drop((graph, y, module(), PinnedBuffer::<u8>::zeros(&device(), 1)?));
-        Ok([value(&b, &plain), value(&b, &copy)])
+        Ok([uniform_value(&b, &plain), uniform_value(&b, &copy)])
     };
     let work = |s: &Stream| {
         add(s, &mut x, 1)?;
@@ -218,5 +218,5 @@ fn other_threads_work_allocate_capture_and_drop_during_a_capture() {
         add(s, &mut x, 1)
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
-    assert_eq!(value(&a, &x), 2);
+    assert_eq!(uniform_value(&a, &x), 2);
 }

@@ -1,4 +1,5 @@
-//! Fills that change or are disabled in an executable, which the driver alone gets wrong.
+//! Changing and disabling the fill nodes of an executable. The driver gets some of these cases
+//! wrong, and the library has to work around it.
 
 use cuda_core::{ErrorKind, Executable, Steps};
 
@@ -17,7 +18,8 @@ const FILLS: [(std::ops::Range<usize>, u16); 6] = [
     (5..7_000, 0x7777),
 ];
 
-/// Checks that each of three runs sets just that range.
+/// Three times, clears `x`, calls `run`, and checks that exactly the elements in `range` hold
+/// `value`.
 #[track_caller]
 fn check_runs(
     stream: &Stream,
@@ -41,7 +43,9 @@ fn a_two_byte_fill_stays_right_when_a_step_changes_and_then_repeats() {
         for fill @ (range, value) in &FILLS {
             check_runs(&a, &mut x, fill, |x| {
                 steps.run(&a, |stream| {
-                    has_fork.then(|| b.follow(stream)).transpose()?;
+                    if has_fork {
+                        b.follow(stream)?;
+                    }
                     x.slice_mut(range.clone())?.fill(stream, *value)
                 })
             });
@@ -64,7 +68,7 @@ fn a_two_byte_fill_stays_right_after_an_update() {
 }
 
 #[test]
-fn a_node_is_set_to_a_two_byte_fill_only_where_that_stays_right() {
+fn a_node_can_be_set_to_a_two_byte_fill_only_if_the_driver_would_run_it_correctly() {
     let [a] = streams();
     let mut x = Buffer::zeros(&a, LEN).unwrap();
     let mut graph = Graph::new(&device()).unwrap();
@@ -75,12 +79,12 @@ fn a_node_is_set_to_a_two_byte_fill_only_where_that_stays_right() {
     let node = graph.add(task(&mut x, 0), &[]).unwrap();
     let mut executable = graph.instantiate().unwrap();
     assert_fails(executable.set_enabled(node, false), ErrorKind::Unsupported, &["multiples of 4"]);
-    // SAFETY: the graph has no other node.
+    // SAFETY: the graph has no other node that the new task could race with.
     let refused = unsafe { executable.set(node, task(&mut x, 1)) };
     assert_fails(refused, ErrorKind::InvalidArgument, &["2-byte", "`update`"]);
     check_runs(&a, &mut x, &FILLS[0], |_| executable.launch(&a));
     for index in [2, 3, 5] {
-        // SAFETY: as above.
+        // SAFETY: the graph has no other node that the new task could race with.
         unsafe { executable.set(node, task(&mut x, index)) }.unwrap();
         check_runs(&a, &mut x, &FILLS[index], |_| executable.launch(&a));
     }
@@ -98,11 +102,11 @@ fn the_nodes_after_a_disabled_fill_wait_for_earlier_work() {
 
     fill_after(&a, &mut x, 7, 2_000);
     executable.launch(&a).unwrap();
-    assert_eq!(value(&a, &copy), 7);
+    assert_eq!(uniform_value(&a, &copy), 7);
 }
 
 #[test]
-fn a_disabled_fill_stays_so_through_changes_and_then_does_the_latest() {
+fn a_disabled_fill_stays_disabled_through_changes_and_uses_the_latest_when_enabled() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let mut build = |value| {
@@ -114,20 +118,20 @@ fn a_disabled_fill_stays_so_through_changes_and_then_does_the_latest() {
     let mut executable = first.instantiate().unwrap();
     let replay = |executable: &mut Executable, is_enabled, x: &Buffer<u32>| {
         executable.set_enabled(node, is_enabled).and_then(|()| executable.launch(&a)).unwrap();
-        value(&a, x)
+        uniform_value(&a, x)
     };
 
     executable.update(&second).unwrap();
-    assert_eq!([false, true, false].map(|it| replay(&mut executable, it, &x)), [0, 2, 2]);
+    assert_eq!([false, true, false].map(|enabled| replay(&mut executable, enabled, &x)), [0, 2, 2]);
     executable.update(&third).unwrap();
-    assert_eq!([false, true, false].map(|it| replay(&mut executable, it, &x)), [2, 3, 3]);
-    // SAFETY: the graph has no other node.
+    assert_eq!([false, true, false].map(|enabled| replay(&mut executable, enabled, &x)), [2, 3, 3]);
+    // SAFETY: the graph has no other node that the new task could race with.
     unsafe { executable.set(node, Task::fill(&mut x, 4).unwrap()) }.unwrap();
-    assert_eq!([false, true].map(|it| replay(&mut executable, it, &x)), [3, 4]);
+    assert_eq!([false, true].map(|enabled| replay(&mut executable, enabled, &x)), [3, 4]);
 }
 
 #[test]
-fn a_fill_that_was_disabled_once_does_not_make_later_updates_seem_old() {
+fn disabling_a_fill_once_does_not_make_a_later_update_count_as_stale() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let mut graph = Graph::new(&device()).unwrap();
@@ -135,9 +139,10 @@ fn a_fill_that_was_disabled_once_does_not_make_later_updates_seem_old() {
     let mut executable = graph.instantiate().unwrap();
     executable.set_enabled(node, false).and_then(|()| executable.set_enabled(node, true)).unwrap();
 
-    // Older graphs are refused for both parts once either has moved.
+    // Once one part of a split buffer has moved, graphs from before the move are rejected for both
+    // parts.
     x.split_off(32).and_then(|mut tail| tail.reserve(&a, 1000)).unwrap();
     let (newer, ()) = Graph::capture(&a, |s| x.fill(s, 2)).unwrap();
     executable.update(&newer).and_then(|()| executable.launch(&a)).unwrap();
-    assert_eq!(value(&a, &x), 2);
+    assert_eq!(uniform_value(&a, &x), 2);
 }

@@ -1,12 +1,13 @@
-//! Launch options and cluster sizes that change between steps, and between the graphs of an update.
+//! Launch options and cluster sizes that change from one step to the next, or in an update of an
+//! executable.
 
 use cuda_core::{Conditional, ErrorKind, Kernel, Launch, Steps};
 
 use super::*;
 use crate::errors::assert_fails;
 
-/// Each block adds the size of its cluster.
-const OBSERVERS: &str = r#"
+/// Kernels in which each block adds the size of its cluster to its element.
+const CLUSTER_SOURCE: &str = r#"
 __device__ void observe(unsigned* x) {
     unsigned blocks;
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -16,25 +17,27 @@ __device__ void observe(unsigned* x) {
 extern "C" __global__ void any_size(unsigned* x) { observe(x); }
 extern "C" __global__ void __cluster_dims__(4, 1, 1) four(unsigned* x) { observe(x); }"#;
 
-const INCREMENT: &str = r#"
+const INCREMENT_SOURCE: &str = r#"
 extern "C" __global__ void increment(unsigned* x) {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     x[blockIdx.x] += 1;
 }"#;
 
-type Observer = Kernel<(*mut u32,)>;
+type TestKernel = Kernel<(*mut u32,)>;
 
-/// One way to launch, and what each block then adds.
+/// A kernel with a set of launch options.
 struct Variant<'a> {
     name: &'static str,
-    kernel: &'a Observer,
+    kernel: &'a TestKernel,
+    /// Adds the options to a launch. The slice is the memory for an L2 window.
     options: fn(Launch<'a>, &'a DeviceSlice<u32>) -> Launch<'a>,
+    /// The amount that each block adds to its element if the options take effect.
     adds: u32,
 }
 
-/// Where a launch lies in its graph.
+/// Where the launches are in their graph.
 #[derive(Clone, Copy, Debug)]
-enum Setting {
+enum Placement {
     Alone,
     AfterAFork,
     InAChild,
@@ -42,14 +45,18 @@ enum Setting {
     BesideAForeignCall,
 }
 
-struct Bench<'a> {
+/// The streams and buffers for launching variants.
+struct Harness<'a> {
     streams: [Stream; 2],
+    /// The memory for an L2 window.
     table: &'a DeviceSlice<u32>,
+    /// Holds 1, as the condition of a body that always runs.
     one: Buffer<u32>,
+    /// Has an element for each of the 8 blocks.
     x: Buffer<u32>,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> Harness<'a> {
     fn new(table: &'a DeviceSlice<u32>) -> Self {
         let streams = streams();
         let one = Buffer::from_slice(&streams[0], &[1]).unwrap();
@@ -60,26 +67,29 @@ impl<'a> Bench<'a> {
         (variant.options)(Launch::new(Grid::new([8], [1])), self.table)
     }
 
-    /// Clears `x`, and launches twice.
-    fn work(&mut self, stream: &Stream, variant: &Variant<'a>, setting: Setting) -> Result<()> {
+    /// Clears `x`, and then launches `variant` twice.
+    fn work(&mut self, stream: &Stream, variant: &Variant<'a>, placement: Placement) -> Result<()> {
         let mut launches = Vec::from([(); 2].map(|()| self.launch(variant)));
         let x = &mut self.x;
         x.fill(stream, 0)?;
         let mut twice = |s: &Stream| {
-            // SAFETY: each of the 8 blocks touches its own element, after its wait.
-            launches
-                .drain(..)
-                .try_for_each(|it| unsafe { variant.kernel.launch(s, it, (&mut *x,)) })
+            for launch in launches.drain(..) {
+                // SAFETY: each of the 8 blocks accesses only its own element, after
+                // `griddepcontrol.wait`.
+                unsafe { variant.kernel.launch(s, launch, (&mut *x,)) }?;
+            }
+            Ok(())
         };
-        match setting {
-            Setting::Alone => twice(stream),
-            Setting::AfterAFork => self.streams[1].follow(stream).and_then(|()| twice(stream)),
-            Setting::InAChild => Graph::capture(&self.streams[1], twice)?.0.embed(stream),
-            Setting::InABody => Conditional::when(&self.one)?.capture(stream, |s, _| twice(s)),
-            Setting::BesideAForeignCall => twice(stream).and(stream.with_raw((), |_, ()| ())),
+        match placement {
+            Placement::Alone => twice(stream),
+            Placement::AfterAFork => self.streams[1].follow(stream).and_then(|()| twice(stream)),
+            Placement::InAChild => Graph::capture(&self.streams[1], twice)?.0.embed(stream),
+            Placement::InABody => Conditional::when(&self.one)?.capture(stream, |s, _| twice(s)),
+            Placement::BesideAForeignCall => twice(stream).and(stream.with_raw((), |_, ()| ())),
         }
     }
 
+    /// Builds a graph, node by node, that does the same as `work`.
     fn explicit(&mut self, variant: &Variant<'a>) -> Graph {
         let mut graph = Graph::new(&device()).unwrap();
         graph.add(Task::fill(&mut self.x, 0).unwrap(), &[]).unwrap();
@@ -90,21 +100,23 @@ impl<'a> Bench<'a> {
     }
 
     fn task(&mut self, variant: &Variant<'a>) -> Task {
-        // SAFETY: each of the 8 blocks touches its own element, after its wait.
+        // SAFETY: each of the 8 blocks accesses only its own element, after `griddepcontrol.wait`.
         unsafe { Task::kernel(variant.kernel, self.launch(variant), (&mut self.x,)) }.unwrap()
     }
 
+    /// Returns the total that each block has added.
     fn sum(&self) -> u32 {
-        value(&self.streams[0], &self.x)
+        uniform_value(&self.streams[0], &self.x)
     }
 }
 
-/// Goes from each variant to each other, as steps and by updates.
+/// For every pair of variants, changes from the first to the second, in steps and by updating an
+/// executable. Checks that the second variant's options take effect.
 fn check_every_change<'a>(table: &'a DeviceSlice<u32>, variants: &[Variant<'a>]) {
-    use Setting::*;
-    let mut bench = Bench::new(table);
+    use Placement::*;
+    let mut harness = Harness::new(table);
     let mut wrong = Vec::new();
-    let stream = bench.streams[0].clone();
+    let stream = harness.streams[0].clone();
     let pairs = variants.iter().flat_map(|first| variants.iter().map(move |next| [first, next]));
     for pair @ [first, next] in pairs {
         let mut check = |how: String, outcome: Result<u32>| {
@@ -112,37 +124,42 @@ fn check_every_change<'a>(table: &'a DeviceSlice<u32>, variants: &[Variant<'a>])
                 wrong.push(format!("{} to {} {how}: {outcome:?}", first.name, next.name));
             }
         };
-        for setting in [Alone, AfterAFork, InAChild, InABody, BesideAForeignCall] {
-            // With room for one path, each step is tried on the last one's executable.
+        for placement in [Alone, AfterAFork, InAChild, InABody, BesideAForeignCall] {
+            // With a limit of one executable, each step tries to update that of the previous step.
             let mut steps = Steps::with_limit(&device(), 1.try_into().unwrap());
-            let stepped = [first, first, next]
-                .into_iter()
-                .try_for_each(|it| steps.run(&stream, |s| bench.work(s, it, setting)));
-            check(format!("as steps, {setting:?}"), stepped.map(|()| bench.sum()));
+            let stepped = [first, first, next].into_iter().try_for_each(|variant| {
+                steps.run(&stream, |s| harness.work(s, variant, placement))
+            });
+            check(format!("as steps, {placement:?}"), stepped.map(|()| harness.sum()));
 
-            let graphs = pair.map(|it| Graph::capture(&stream, |s| bench.work(s, it, setting)));
+            let graphs = pair
+                .map(|variant| Graph::capture(&stream, |s| harness.work(s, variant, placement)));
             let [old, new] = graphs.map(|graph| graph.unwrap().0);
             check(
-                format!("by an update, {setting:?}"),
-                update(&stream, &old, &new).map(|()| bench.sum()),
+                format!("by an update, {placement:?}"),
+                launch_update_and_launch(&stream, &old, &new).map(|()| harness.sum()),
             );
         }
-        let [old, new] = pair.map(|it| bench.explicit(it));
-        check("in explicit graphs".into(), update(&stream, &old, &new).map(|()| bench.sum()));
+        let [old, new] = pair.map(|variant| harness.explicit(variant));
+        check(
+            "in explicit graphs".into(),
+            launch_update_and_launch(&stream, &old, &new).map(|()| harness.sum()),
+        );
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
-/// The driver changes more of an executable that has never been launched.
-fn update(stream: &Stream, old: &Graph, new: &Graph) -> Result<()> {
+/// Launches `old`, updates its executable to `new`, and launches that. The first launch matters,
+/// because the driver applies more changes to an executable that has never been launched.
+fn launch_update_and_launch(stream: &Stream, old: &Graph, new: &Graph) -> Result<()> {
     let mut executable = old.instantiate()?;
     executable.launch(stream)?;
     executable.update(new)?;
     executable.launch(stream)
 }
 
-/// The options that the simulator has too.
-fn hints(kernel: &Observer) -> Vec<Variant<'_>> {
+/// Returns the variants whose options the simulator supports too.
+fn variants_without_clusters(kernel: &TestKernel) -> Vec<Variant<'_>> {
     let variant = |name, options| Variant { name, kernel, options, adds: 1 };
     vec![
         variant("plain", |launch, _| launch),
@@ -157,32 +174,32 @@ fn hints(kernel: &Observer) -> Vec<Variant<'_>> {
 #[test]
 fn each_step_and_update_runs_with_its_own_options() {
     let [a] = streams();
-    let increment = compiled(INCREMENT, "increment");
+    let increment = compiled(INCREMENT_SOURCE, "increment");
     let [table] = zeros(&a);
-    check_every_change(&table, &hints(&increment));
+    check_every_change(&table, &variants_without_clusters(&increment));
 }
 
 #[test]
-fn an_update_of_options_keeps_the_nodes_names_and_which_are_disabled() {
+fn an_update_of_options_keeps_node_handles_valid_and_disabled_nodes_disabled() {
     let [a] = streams();
-    let increment = compiled(INCREMENT, "increment");
+    let increment = compiled(INCREMENT_SOURCE, "increment");
     let [table] = zeros(&a);
-    let variants = hints(&increment);
-    let mut bench = Bench::new(&table);
-    let [old, new] = [0, 1].map(|at| bench.explicit(&variants[at]));
+    let variants = variants_without_clusters(&increment);
+    let mut harness = Harness::new(&table);
+    let [old, new] = [0, 1].map(|at| harness.explicit(&variants[at]));
     let nodes = old.nodes().unwrap();
     let mut executable = old.instantiate().unwrap();
     executable.set_enabled(nodes[2], false).and(executable.update(&new)).unwrap();
     drop(new);
     executable.launch(&a).unwrap();
-    assert_eq!(bench.sum(), 1);
+    assert_eq!(harness.sum(), 1);
     executable.set_enabled(nodes[2], true).unwrap();
     // SAFETY: the node still comes before the two that use the same memory.
-    unsafe { executable.set(nodes[0], Task::fill(&mut bench.x, 10).unwrap()) }.unwrap();
+    unsafe { executable.set(nodes[0], Task::fill(&mut harness.x, 10).unwrap()) }.unwrap();
     executable.launch(&a).unwrap();
-    assert_eq!(bench.sum(), 12);
+    assert_eq!(harness.sum(), 12);
 
-    let mut other = bench.explicit(&variants[2]);
+    let mut other = harness.explicit(&variants[2]);
     let others = other.nodes().unwrap();
     other.add_edge(others[0], others[2]).unwrap();
     assert_fails(executable.update(&other), ErrorKind::GraphMismatch, &["edges"]);
@@ -192,10 +209,10 @@ fn an_update_of_options_keeps_the_nodes_names_and_which_are_disabled() {
 #[ignore = "needs a GPU"]
 fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
     let [a] = streams();
-    let [any, four] = ["any_size", "four"].map(|name| compiled(OBSERVERS, name));
+    let [any, four] = ["any_size", "four"].map(|name| compiled(CLUSTER_SOURCE, name));
     let [table] = zeros(&a);
     let variant = |name, adds, options| Variant { name, kernel: &any, options, adds };
-    let mut variants = hints(&any);
+    let mut variants = variants_without_clusters(&any);
     variants.extend([
         variant("clusters of 1", 1, |launch, _| launch.blocks_per_cluster([1])),
         variant("clusters of 2", 2, |launch, _| launch.blocks_per_cluster([2])),
@@ -210,25 +227,25 @@ fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
 #[ignore = "needs a GPU"]
 fn a_node_that_is_set_to_another_kernel_never_keeps_the_old_cluster_size_on_a_gpu() {
     let [a] = streams();
-    let [any, four] = ["any_size", "four"].map(|name| compiled(OBSERVERS, name));
+    let [any, four] = ["any_size", "four"].map(|name| compiled(CLUSTER_SOURCE, name));
     let [table] = zeros(&a);
     let variant = |kernel, adds| Variant { name: "", kernel, options: |launch, _| launch, adds };
     let variants = [variant(&any, 1), variant(&four, 4)];
-    let mut bench = Bench::new(&table);
+    let mut harness = Harness::new(&table);
     for [old, new] in [[0, 1], [1, 0]].map(|pair| pair.map(|at| &variants[at])) {
-        let captured = Graph::capture(&a, |s| bench.work(s, old, Setting::Alone)).unwrap().0;
-        for mut graph in [captured, bench.explicit(old)] {
+        let captured = Graph::capture(&a, |s| harness.work(s, old, Placement::Alone)).unwrap().0;
+        for mut graph in [captured, harness.explicit(old)] {
             let node = graph.nodes().unwrap()[1];
             let mut executable = graph.instantiate().unwrap();
             executable.launch(&a).unwrap();
             // SAFETY: the node uses the same memory as before.
             unsafe {
-                let refused = executable.set(node, bench.task(new));
+                let refused = executable.set(node, harness.task(new));
                 assert_fails(refused, ErrorKind::InvalidArgument, &["cluster size", "update"]);
-                graph.set(node, bench.task(new)).unwrap();
+                graph.set(node, harness.task(new)).unwrap();
             }
             executable.update(&graph).and_then(|()| executable.launch(&a)).unwrap();
-            assert_eq!(bench.sum(), 5);
+            assert_eq!(harness.sum(), 5);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Branches and loops, both captured and explicit.
+//! Conditional nodes (branches and loops), in captured graphs and in graphs that are built node by
+//! node.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -10,13 +11,15 @@ use cuda_core::{
 use super::*;
 use crate::errors::assert_fails;
 
+/// Adding this value subtracts 1, because the addition wraps.
 const MINUS_ONE: u32 = u32::MAX;
 
 fn scalar(stream: &Stream, value: u32) -> Buffer<u32> {
     Buffer::from_slice(stream, &[value]).unwrap()
 }
 
-/// In both forms: adds 1, has body number `n` add `10^(n + 1)`, and copies the sum.
+/// Builds the same graph by capture and node by node. The graph sets `x` to 1, runs `conditional`,
+/// whose body number `n` adds `10^(n + 1)` to `x`, and copies `x` to `copy`.
 fn both_forms(
     stream: &Stream,
     conditional: &Conditional,
@@ -33,7 +36,7 @@ fn both_forms(
     graph.add(Task::fill(x, 1).unwrap(), &[]).unwrap();
     graph
         .add_conditional(conditional, &[], |graph, number| {
-            graph.add(adding(x, amount(number)), &[]).map(drop)
+            graph.add(add_task(x, amount(number)), &[]).map(drop)
         })
         .unwrap();
     graph.add(Task::copy(copy, x).unwrap(), &[]).unwrap();
@@ -41,7 +44,7 @@ fn both_forms(
 }
 
 #[test]
-fn a_branch_goes_by_the_value_at_each_replay_and_later_nodes_run_anyway() {
+fn a_branch_reads_its_condition_at_each_replay_and_later_nodes_always_run() {
     let [a] = streams();
     let mut choice = scalar(&a, 0);
     let mut buffers = zeros(&a);
@@ -54,7 +57,7 @@ fn a_branch_goes_by_the_value_at_each_replay_and_later_nodes_run_anyway() {
         for graph in both_forms(&a, &conditional.unwrap(), &mut buffers) {
             for (chosen, sum) in (0..).zip(sums) {
                 choice.fill(&a, chosen).and(graph.launch(&a)).unwrap();
-                assert_eq!(value(&a, &buffers[1]), sum);
+                assert_eq!(uniform_value(&a, &buffers[1]), sum);
             }
         }
     }
@@ -78,16 +81,14 @@ fn loops_nest_with_branches_and_may_not_run_at_all() {
     let mut explicit = Graph::new(&device()).unwrap();
     let round = |graph: &mut Graph, _| {
         graph.add(Task::copy(&mut inner, &outer)?, &[])?;
-        graph.add(adding(&mut outer, MINUS_ONE), &[])?;
+        graph.add(add_task(&mut outer, MINUS_ONE), &[])?;
         graph.add_conditional(&steps, &[], |graph, _| {
-            graph
-                .add(adding(&mut x, 1), &[])
-                .and(graph.add(adding(&mut inner, MINUS_ONE), &[]))
-                .map(drop)
+            graph.add(add_task(&mut x, 1), &[])?;
+            graph.add(add_task(&mut inner, MINUS_ONE), &[]).map(drop)
         })?;
         graph
             .add_conditional(&unless_last, &[], |graph, _| {
-                graph.add(adding(&mut x, 100), &[]).map(drop)
+                graph.add(add_task(&mut x, 100), &[]).map(drop)
             })
             .map(drop)
     };
@@ -96,7 +97,7 @@ fn loops_nest_with_branches_and_may_not_run_at_all() {
         for (count, sum) in [(4, 310), (0, 0), (1, 1)] {
             x.fill(&a, 0).and(outer.fill(&a, count)).unwrap();
             run(&graph, &a);
-            assert_eq!(value(&a, &x), sum);
+            assert_eq!(uniform_value(&a, &x), sum);
         }
     }
 }
@@ -122,11 +123,11 @@ fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
         c.follow(&b).and(z.copy_from(&c, &y))
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
-    assert_eq!(value(&c, &z), 3);
+    assert_eq!(uniform_value(&c, &z), 3);
 }
 
 #[test]
-fn what_a_loop_reads_is_not_placed_over_in_its_body() {
+fn a_loop_body_does_not_reuse_memory_that_its_next_iteration_reads() {
     let [a] = streams();
     let mut left = scalar(&a, 3);
     let [mut x] = zeros(&a);
@@ -141,11 +142,11 @@ fn what_a_loop_reads_is_not_placed_over_in_its_body() {
         Ok(())
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
-    assert_eq!(value(&a, &x), 5);
+    assert_eq!(uniform_value(&a, &x), 5);
 }
 
 #[test]
-fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
+fn calls_that_a_body_cannot_contain_fail_without_invalidating_the_capture() {
     let [a, b] = streams();
     let timing = device().new_timing_event().unwrap();
     let [mut x] = zeros(&a);
@@ -170,7 +171,7 @@ fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
                 s.follow(&b),
             ];
             refused.into_iter().for_each(|result| assert_fails(result, ErrorKind::Capture, &[]));
-            // SAFETY: it is refused.
+            // SAFETY: the block is too large, so the kernel never runs.
             let too_wide = unsafe { KERNELS.add.launch(s, Grid::new([1], [2000]), (&mut x, 1, 1)) };
             assert_fails(too_wide, ErrorKind::InvalidArgument, &["limits"]);
             add(s, &mut x, 2)
@@ -188,11 +189,11 @@ fn what_a_body_cannot_have_is_refused_and_the_capture_goes_on() {
         assert_fails(Conditional::switch(&yes, count), ErrorKind::InvalidArgument, &["bodies"]);
     }
     executable.launch(&b).unwrap();
-    assert_eq!(value(&a, &x), 2);
+    assert_eq!(uniform_value(&a, &x), 2);
 }
 
 #[test]
-fn a_body_that_fails_fails_its_capture_even_if_that_is_ignored() {
+fn a_failed_body_fails_its_capture_even_if_the_error_is_ignored() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let yes = scalar(&a, 1);
@@ -208,36 +209,36 @@ fn a_body_that_fails_fails_its_capture_even_if_that_is_ignored() {
         assert_fails(Graph::capture(&a, work), ErrorKind::Capture, &["incomplete"]);
     }
     add(&a, &mut x, 1).and(device().synchronize()).unwrap();
-    assert_eq!(value(&a, &x), 1);
+    assert_eq!(uniform_value(&a, &x), 1);
 }
 
 #[test]
-fn a_raw_call_that_spoils_a_body_crashes_nothing() {
+fn a_raw_call_that_invalidates_a_body_fails_the_capture_without_a_crash() {
     cuda_sim::isolate(&[], || {
         let [a] = streams();
         let [mut x] = zeros(&a);
         let yes = scalar(&a, 1);
-        let spoil = |s: &Stream, _| {
+        let invalidate = |s: &Stream, _| {
             let mut address = x.address();
             let mut one = 1u32;
-            let none = std::ptr::null_mut();
+            let no_extra = std::ptr::null_mut();
             let mut arguments =
                 [(&raw mut address).cast(), (&raw mut one).cast(), (&raw mut one).cast()];
             let add = KERNELS.add.as_raw();
             let arguments = arguments.as_mut_ptr();
             let raw = s.as_raw();
-            // SAFETY: the driver refuses so many threads.
-            in_context(|| unsafe {
-                sys::cuLaunchKernel(add, 1, 1, 1, 2000, 1, 1, 0, raw, arguments, none)
+            // SAFETY: the driver rejects a block of 2,000 threads, so the kernel never runs.
+            with_context_current(|| unsafe {
+                sys::cuLaunchKernel(add, 1, 1, 1, 2000, 1, 1, 0, raw, arguments, no_extra)
             })
             .unwrap_err();
             Ok(())
         };
         let outcome =
-            Graph::capture(&a, |s| Ok(Conditional::when(&yes)?.capture(s, spoil).is_ok()));
+            Graph::capture(&a, |s| Ok(Conditional::when(&yes)?.capture(s, invalidate).is_ok()));
         assert_fails(outcome, ErrorKind::Capture, &["incomplete"]);
         add(&a, &mut x, 1).unwrap();
-        assert_eq!(value(&a, &x), 1);
+        assert_eq!(uniform_value(&a, &x), 1);
     });
 }
 
@@ -249,15 +250,15 @@ fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs()
     let mut graph = Graph::new(&device()).unwrap();
     let yes = Buffer::from_slice_in(&a, &[1], pool.clone()).unwrap();
     let forever = Conditional::repeat_while(&yes).unwrap();
-    let first = graph.add(adding(&mut x, 1), &[]).unwrap();
-    let reader = graph.add(adding(&mut y, 1), &[]).unwrap();
+    let first = graph.add(add_task(&mut x, 1), &[]).unwrap();
+    let reader = graph.add(add_task(&mut y, 1), &[]).unwrap();
     let failed = graph.add_conditional(&forever, &[first], |graph, _| {
-        let inner = graph.add(adding(&mut x, 10), &[])?;
+        let inner = graph.add(add_task(&mut x, 10), &[])?;
         assert_fails(graph.add(Task::empty(), &[first]), ErrorKind::InvalidArgument, &["body"]);
         assert_fails(graph.add_edge(first, inner), ErrorKind::InvalidArgument, &["body"]);
         assert_fails(graph.instantiate(), ErrorKind::InvalidArgument, &["being added"]);
         graph.add_edge(graph.nodes()?[2], reader)?;
-        assert_fails(graph.add(adding(&mut y, 1), &[]), ErrorKind::InvalidArgument, &["cycle"]);
+        assert_fails(graph.add(add_task(&mut y, 1), &[]), ErrorKind::InvalidArgument, &["cycle"]);
         graph.add(Task::host(|| {}), &[]).map(drop)
     });
     assert_fails(failed, ErrorKind::Capture, &["host callback"]);
@@ -266,12 +267,12 @@ fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs()
             graph.add_conditional(&forever, &[], |_, _| Ok(())).map(drop)
         })
         .unwrap();
-    // SAFETY: nothing depends on it.
+    // SAFETY: no other node depends on this node.
     unsafe { graph.remove(node) }.unwrap();
 
     let (mut from_capture, ()) =
         Graph::capture(&a, |s| forever.capture(s, |s, _| add(s, &mut x, 100))).unwrap();
-    // SAFETY: as above.
+    // SAFETY: no other node depends on this node.
     unsafe { from_capture.remove(from_capture.nodes().unwrap()[1]) }.unwrap();
     drop((forever, yes));
     assert_eq!(
@@ -280,7 +281,7 @@ fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs()
     );
     assert_eq!(pool.statistics().live_bytes, 0);
     [&graph, &from_capture].into_iter().for_each(|graph| run(graph, &a));
-    assert_eq!(value(&a, &x), 1);
+    assert_eq!(uniform_value(&a, &x), 1);
 }
 
 #[test]
@@ -293,8 +294,8 @@ fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
     let kind = graph.kind(graph.nodes().unwrap()[1]).unwrap();
     let NodeKind::Conditional { bodies, .. } = kind else { panic!("{kind:?}") };
     let mut executable = graph.instantiate().unwrap();
-    // SAFETY: no other node uses it.
-    unsafe { executable.set(bodies[0][0], adding(&mut x, 1000)) }
+    // SAFETY: no other node uses `x`.
+    unsafe { executable.set(bodies[0][0], add_task(&mut x, 1000)) }
         .and(executable.launch(&a))
         .unwrap();
 
@@ -307,7 +308,7 @@ fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
         };
         steps.run(&a, step).unwrap();
     }
-    assert_eq!((value(&a, &x), steps.statistics().instantiations), (1013, 2));
+    assert_eq!((uniform_value(&a, &x), steps.statistics().instantiations), (1013, 2));
 }
 
 #[test]
@@ -329,5 +330,5 @@ fn a_body_can_copy_managed_memory_that_prefers_the_host() {
     let copy = |graph: &mut Graph, _| graph.add(Task::copy(&mut y, &managed)?, &[]).map(drop);
     graph.add_conditional(&when, &[], copy).unwrap();
     run(&graph, &a);
-    assert_eq!([value(&a, &x), value(&a, &y)], [3, 3]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [3, 3]);
 }

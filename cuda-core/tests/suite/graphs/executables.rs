@@ -1,4 +1,4 @@
-//! Changing executable graphs, and their order against other streams from replay to replay.
+//! Changing an executable graph, and how its replays are ordered against other streams.
 
 use cuda_core::{DeviceMemory, ErrorKind, PinnedBuffer};
 
@@ -6,7 +6,7 @@ use super::*;
 use crate::errors::assert_fails;
 
 #[test]
-fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier_ones() {
+fn setting_a_node_affects_only_later_replays_and_frees_its_old_buffer_after_earlier_ones() {
     let [a, b] = streams();
     let pool = pool();
     let old = Buffer::from_slice_in(&a, &[1; 64], pool.clone()).unwrap();
@@ -14,7 +14,7 @@ fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier
     let [mut x, mut sum] = zeros(&a);
     let mut graph = Graph::new(&device()).unwrap();
     let copy = graph.add(Task::copy(&mut x, &old).unwrap(), &[]).unwrap();
-    let kernel = graph.add(adding(&mut x, 10), &[]).unwrap();
+    let kernel = graph.add(add_task(&mut x, 10), &[]).unwrap();
     let mut executable = graph.instantiate().unwrap();
     executable.upload(&b).unwrap();
     let address = old.address();
@@ -22,23 +22,23 @@ fn a_change_reaches_later_replays_alone_and_lets_the_old_buffer_go_after_earlier
 
     let gate = Gate::close(&a);
     executable.launch(&a).and(sum.copy_from(&a, &x)).unwrap();
-    // SAFETY: the two nodes are ordered.
+    // SAFETY: an edge orders the two nodes, which both write `x`.
     unsafe {
         executable.set(copy, Task::copy(&mut x, &new).unwrap()).unwrap();
-        executable.set(kernel, adding(&mut x, 20)).unwrap();
+        executable.set(kernel, add_task(&mut x, 20)).unwrap();
     }
     assert_eq!(pool.statistics().live_bytes, 0);
     let mut next_owner = Buffer::<u32>::uninit_in(&a, 64, pool).unwrap();
     assert_eq!(next_owner.address(), address);
     next_owner.fill(&b, 99).and(executable.launch(&a)).unwrap();
     gate.open();
-    assert_eq!([value(&b, &sum), value(&b, &x)], [11, 22]);
+    assert_eq!([uniform_value(&b, &sum), uniform_value(&b, &x)], [11, 22]);
 }
 
 #[test]
 fn callbacks_events_fills_and_children_can_be_changed() {
     let [a] = streams();
-    let [(first, old_count), (second, new_count)] = [counter(), counter()];
+    let [(first, old_count), (second, new_count)] = [counting_callback(), counting_callback()];
     let [mut x, mut y] = zeros(&a);
     let events = [(); 2].map(|()| device().new_event().unwrap());
     let child =
@@ -63,15 +63,13 @@ fn callbacks_events_fills_and_children_can_be_changed() {
     let mut executable = graph.instantiate().unwrap();
     drop(graph);
     executable.launch(&a).unwrap();
-    // SAFETY: all nodes are ordered.
-    nodes
-        .into_iter()
-        .zip(new)
-        .try_for_each(|(node, task)| unsafe { executable.set(node, task) })
-        .unwrap();
+    for (node, task) in nodes.into_iter().zip(new) {
+        // SAFETY: each node depends on all earlier nodes, so no two can race.
+        unsafe { executable.set(node, task) }.unwrap();
+    }
     executable.launch(&a).and(events[1].synchronize()).unwrap();
     assert_eq!([old_count.load(SeqCst), new_count.load(SeqCst)], [1, 1]);
-    assert_eq!([value(&a, &x), value(&a, &y)], [3, 7]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [3, 7]);
     a.synchronize().unwrap();
 }
 
@@ -80,32 +78,32 @@ fn a_disabled_node_does_nothing_until_it_is_enabled() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let mut graph = Graph::new(&device()).unwrap();
-    let nodes = [1, 10, 100].map(|amount| graph.add(adding(&mut x, amount), &[]).unwrap());
+    let nodes = [1, 10, 100].map(|amount| graph.add(add_task(&mut x, amount), &[]).unwrap());
     let empty = graph.add(Task::empty(), &[]).unwrap();
     let mut executable = graph.instantiate().unwrap();
     for (is_enabled, sum) in [(false, 101), (true, 212)] {
         executable.set_enabled(nodes[1], is_enabled).and(executable.launch(&a)).unwrap();
-        assert_eq!(value(&a, &x), sum);
+        assert_eq!(uniform_value(&a, &x), sum);
     }
 
-    let late = graph.add(adding(&mut x, 1), &[]).unwrap();
-    let stranger = graph.try_clone().unwrap().counterpart(nodes[0]).unwrap();
+    let late = graph.add(add_task(&mut x, 1), &[]).unwrap();
+    let node_of_a_clone = graph.try_clone().unwrap().counterpart(nodes[0]).unwrap();
     // SAFETY: the graph does not run again.
     unsafe { graph.remove(nodes[2]) }.unwrap();
     for (node, words) in [
         (empty, "`empty`"),
         (late, "added after"),
-        (stranger, "another graph"),
+        (node_of_a_clone, "another graph"),
         (nodes[2], "removed"),
     ] {
         assert_fails(executable.set_enabled(node, false), ErrorKind::InvalidArgument, &[words]);
     }
     executable.launch(&a).unwrap();
-    assert_eq!(value(&a, &x), 323);
+    assert_eq!(uniform_value(&a, &x), 323);
 }
 
 #[test]
-fn an_update_takes_the_new_captures_buffers_and_lets_the_old_ones_go() {
+fn an_update_keeps_the_new_graphs_buffers_and_releases_the_old_ones() {
     let [a] = streams();
     let pool = pool();
     let capture = |len: usize, number| {
@@ -126,16 +124,18 @@ fn an_update_takes_the_new_captures_buffers_and_lets_the_old_ones_go() {
     drop(graph);
     assert_eq!(pool.statistics().live_bytes, 640 * 4);
     executable.launch(&a).unwrap();
-    assert_eq!([value(&a, &first), value(&a, &second)], [2, 4]);
+    assert_eq!([uniform_value(&a, &first), uniform_value(&a, &second)], [2, 4]);
 
-    // SAFETY: the nodes are ordered.
-    unsafe { executable.set(nodes[1], adding(&mut first, 30)) }.and(executable.launch(&a)).unwrap();
-    assert_eq!([value(&a, &first), value(&a, &second)], [32, 2]);
+    // SAFETY: the nodes form a chain, so no two can race.
+    unsafe { executable.set(nodes[1], add_task(&mut first, 30)) }
+        .and(executable.launch(&a))
+        .unwrap();
+    assert_eq!([uniform_value(&a, &first), uniform_value(&a, &second)], [32, 2]);
 }
 
 #[test]
-fn a_refused_update_says_why_and_the_old_graph_still_runs() {
-    // The default resource has to be mapped memory.
+fn a_failed_update_gives_the_reason_and_the_old_graph_still_runs() {
+    // The third case needs the default resource to give mapped memory, unlike `DeviceMemory`.
     cuda_sim::isolate(&[("CUDA_CORE_MEMORY", "pool".as_ref())], || {
         let [a] = streams();
         let [mut x, mut y] = zeros(&a);
@@ -154,7 +154,7 @@ fn a_refused_update_says_why_and_the_old_graph_still_runs() {
             assert_fails(executable.update(&other.unwrap().0), ErrorKind::GraphMismatch, words);
         }
         executable.launch(&a).unwrap();
-        assert_eq!([&x, &y].map(|buffer| value(&a, buffer)), [1, 1]);
+        assert_eq!([&x, &y].map(|buffer| uniform_value(&a, buffer)), [1, 1]);
     });
 }
 
@@ -171,20 +171,20 @@ fn later_replays_are_ordered_as_the_first_is() {
     for (round, stream) in [&a, &a, &c, &a].into_iter().enumerate() {
         let number = round as u32 + 1;
         fill_after(&b, &mut from, number, SLOW / 2);
-        // Only the last of these stands between the other stream's uses.
+        // The uses on `b` have to wait for the last of these launches.
         (0..3).try_for_each(|_| graph.launch(stream).and(stream.hand_off())).unwrap();
         from.fill(&b, 0).and(seen.copy_from(&b, &to)).and(to.fill(&b, 0)).unwrap();
-        assert_eq!((pinned.read().unwrap()[0], value(&b, &seen)), (number, number));
+        assert_eq!((pinned.read().unwrap()[0], uniform_value(&b, &seen)), (number, number));
     }
 }
 
 #[test]
-fn two_graphs_that_write_one_buffer_take_turns_on_any_streams() {
+fn two_graphs_that_write_one_buffer_are_ordered_on_any_streams() {
     let [a, b] = streams();
     let [mut x] = zeros(&a);
     let (slow, ()) = captured(&a, |s| try_fill_after(s, &mut x, 1, SLOW)).unwrap();
     let (quick, ()) = captured(&a, |s| x.fill(s, 2)).unwrap();
     quick.launch(&a).and(slow.launch(&a)).and(a.synchronize()).unwrap();
     slow.launch(&a).and(quick.launch(&b)).unwrap();
-    assert_eq!(value(&a, &x), 2);
+    assert_eq!(uniform_value(&a, &x), 2);
 }

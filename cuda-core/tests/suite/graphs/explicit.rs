@@ -1,4 +1,4 @@
-//! Building, reading and editing graphs.
+//! Building a graph node by node, inspecting it, and editing it.
 
 use cuda_core::{ErrorKind, NodeKind, PageableMemory, PinnedBuffer, Program};
 
@@ -6,19 +6,19 @@ use super::*;
 use crate::errors::assert_fails;
 
 #[test]
-fn every_kind_of_node_runs_and_reads_back() {
+fn every_kind_of_node_runs_and_can_be_inspected() {
     let [a] = streams();
-    let (callback, count) = counter();
+    let (callback, count) = counting_callback();
     let [mut x, mut y] = zeros(&a);
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let [before, done] = [(); 2].map(|()| device().new_event().unwrap());
     before.record(&a).unwrap();
     let mut child = Graph::new(&device()).unwrap();
-    child.add(adding(&mut y, 100), &[]).unwrap();
+    child.add(add_task(&mut y, 100), &[]).unwrap();
     let tasks = [
         Task::wait(&before),
         Task::fill(&mut x, 0x0102_0304).unwrap(),
-        adding(&mut x, 5),
+        add_task(&mut x, 5),
         Task::copy(&mut y, &x).unwrap(),
         Task::child(&child).unwrap(),
         Task::empty(),
@@ -29,10 +29,11 @@ fn every_kind_of_node_runs_and_reads_back() {
     let mut graph = Graph::new(&device()).unwrap();
     let mut nodes = Vec::new();
     for task in tasks {
+        // Each node depends on the previous one, if there is one.
         nodes.push(graph.add(task, &nodes[nodes.len().saturating_sub(1)..]).unwrap());
     }
     assert_eq!(graph.nodes().unwrap(), nodes);
-    assert_eq!(edges(&graph, &nodes), Vec::from_iter((0..8).zip(1..)));
+    assert_eq!(edge_indices(&graph, &nodes), Vec::from_iter((0..8).zip(1..)));
 
     let kinds = Vec::from_iter(nodes.iter().map(|&node| graph.kind(node).unwrap()));
     let labels = Vec::from_iter(kinds.iter().map(NodeKind::to_string)).join("; ");
@@ -61,7 +62,7 @@ fn every_kind_of_node_runs_and_reads_back() {
 }
 
 #[test]
-fn a_node_follows_what_conflicts_with_it_and_no_more() {
+fn a_node_depends_only_on_the_nodes_that_it_conflicts_with() {
     let [a] = streams();
     let [mut x, mut y, mut z, mut other] = zeros(&a);
     let mut graph = Graph::new(&device()).unwrap();
@@ -74,27 +75,27 @@ fn a_node_follows_what_conflicts_with_it_and_no_more() {
         Task::copy(&mut y, &z),
     ];
     let nodes = tasks.map(|task| graph.add(task.unwrap(), &[]).unwrap());
-    assert_eq!(edges(&graph, &nodes), [(0, 1), (0, 2), (1, 4), (1, 5), (2, 4), (2, 5)]);
+    assert_eq!(edge_indices(&graph, &nodes), [(0, 1), (0, 2), (1, 4), (1, 5), (2, 4), (2, 5)]);
     run(&graph, &a);
-    assert_eq!([&x, &y, &z].map(|buffer| value(&a, buffer)), [3, 1, 1]);
+    assert_eq!([&x, &y, &z].map(|buffer| uniform_value(&a, buffer)), [3, 1, 1]);
 }
 
 #[test]
-fn bad_edits_are_refused_and_change_nothing() {
+fn invalid_edits_fail_and_change_nothing() {
     let [a] = streams();
     let [mut x, y] = zeros(&a);
     let [mut graph, mut other] = [(); 2].map(|()| Graph::new(&device()).unwrap());
-    let nodes @ [first, _, last] = [1, 2, 3].map(|n| graph.add(adding(&mut x, n), &[]).unwrap());
-    let stranger = other.add(Task::empty(), &[]).unwrap();
+    let nodes @ [first, _, last] = [1, 2, 3].map(|n| graph.add(add_task(&mut x, n), &[]).unwrap());
+    let foreign_node = other.add(Task::empty(), &[]).unwrap();
     let removed = graph.add(Task::empty(), &[]).unwrap();
     let mut wide = Buffer::<f64>::zeros(&a, 4).unwrap();
-    // SAFETY: only the empty node goes, and all else fails.
+    // SAFETY: the first call removes an empty node with no edges, and every other call fails.
     let refused = unsafe {
         graph.remove(removed).unwrap();
         [
-            (graph.add(Task::empty(), &[first, stranger]).map(drop), "another graph"),
-            (graph.add_edge(stranger, first), "another graph"),
-            (graph.remove(stranger), "another graph"),
+            (graph.add(Task::empty(), &[first, foreign_node]).map(drop), "another graph"),
+            (graph.add_edge(foreign_node, first), "another graph"),
+            (graph.remove(foreign_node), "another graph"),
             (graph.kind(removed).map(drop), "removed"),
             (graph.add_edge(last, first), "cycle"),
             (graph.add_edge(first, first), "cycle"),
@@ -121,11 +122,11 @@ fn bad_edits_are_refused_and_change_nothing() {
     assert_fails(captured, ErrorKind::Capture, &["pageable"]);
 
     assert_eq!(
-        (graph.nodes().unwrap(), edges(&graph, &nodes)),
+        (graph.nodes().unwrap(), edge_indices(&graph, &nodes)),
         (nodes.into(), vec![(0, 1), (1, 2)])
     );
     run(&graph, &a);
-    assert_eq!(value(&a, &x), 6);
+    assert_eq!(uniform_value(&a, &x), 6);
 }
 
 #[test]
@@ -134,7 +135,7 @@ fn work_on_no_elements_is_an_empty_node() {
     let [mut none, also_none] = [(); 2].map(|()| Buffer::<u32>::uninit(&a, 0).unwrap());
     let mut graph = Graph::new(&device()).unwrap();
     for task in [
-        adding(&mut none, 1),
+        add_task(&mut none, 1),
         Task::fill(&mut none, 1).unwrap(),
         Task::copy(&mut none, &also_none).unwrap(),
     ] {
@@ -145,7 +146,7 @@ fn work_on_no_elements_is_an_empty_node() {
 }
 
 #[test]
-fn a_captured_graph_and_its_clone_are_edited_apart_and_each_keeps_what_it_uses() {
+fn a_graph_and_its_clone_are_edited_independently_and_each_keeps_its_buffers_alive() {
     let [a] = streams();
     let pool = pool();
     let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros_in(&a, 64, pool.clone()).unwrap());
@@ -163,24 +164,24 @@ fn a_captured_graph_and_its_clone_are_edited_apart_and_each_keeps_what_it_uses()
             .and(graph.remove(second))
             .unwrap();
         assert_eq!(pool.statistics().live_bytes, 1024);
-        clone.set(clone.counterpart(second).unwrap(), adding(&mut z, 7)).unwrap();
+        clone.set(clone.counterpart(second).unwrap(), add_task(&mut z, 7)).unwrap();
     }
     assert_eq!(pool.statistics().live_bytes, 512);
-    let last = graph.add(adding(&mut sum, 50), &[]).unwrap();
+    let last = graph.add(add_task(&mut sum, 50), &[]).unwrap();
     assert_eq!(graph.edges().unwrap(), [(first, third), (third, last)]);
     assert_fails(clone.counterpart(last), ErrorKind::InvalidArgument, &[]);
 
     run(&graph, &a);
-    assert_eq!([value(&a, &sum), value(&a, &z)], [51, 0]);
+    assert_eq!([uniform_value(&a, &sum), uniform_value(&a, &z)], [51, 0]);
     drop(graph);
     run(&clone, &a);
-    assert_eq!([value(&a, &sum), value(&a, &z)], [2, 7]);
+    assert_eq!([uniform_value(&a, &sum), uniform_value(&a, &z)], [2, 7]);
     drop(clone);
     assert_eq!(pool.statistics().live_bytes, 0);
 }
 
 #[test]
-fn each_node_of_one_operation_keeps_its_memory() {
+fn every_node_of_a_multi_node_operation_keeps_the_buffer_alive() {
     let [a] = streams();
     let pool = pool();
     let mut wide = Buffer::<f64>::uninit_in(&a, 32, pool.clone()).unwrap();
@@ -190,14 +191,14 @@ fn each_node_of_one_operation_keeps_its_memory() {
     assert!(nodes.len() > 2);
     while let Some(last) = nodes.pop() {
         assert_eq!(pool.statistics().live_bytes, 512);
-        // SAFETY: nothing follows it.
+        // SAFETY: no other node depends on the last node.
         unsafe { graph.remove(last) }.unwrap();
     }
     assert_eq!(pool.statistics().live_bytes, 0);
 }
 
 #[test]
-fn a_picture_has_demangled_names_sizes_children_and_bodies() {
+fn dot_output_has_demangled_names_sizes_children_and_bodies() {
     let [a] = streams();
     let name = "tools::scale<float, 4>";
     let source =

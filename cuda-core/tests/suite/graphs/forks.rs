@@ -1,4 +1,4 @@
-//! Captures of several streams, and events in captures.
+//! Captures that span several streams, and events in captures.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -10,7 +10,7 @@ use super::*;
 use crate::errors::assert_fails;
 
 #[test]
-fn branches_are_ordered_by_their_memory_alone_and_joined_at_the_end() {
+fn branches_are_ordered_only_by_the_memory_they_share_and_are_joined_at_the_end() {
     let [a, b, c] = streams();
     let [mut x, mut y, mut z] = zeros(&a);
     let work = |s: &Stream| {
@@ -22,10 +22,10 @@ fn branches_are_ordered_by_their_memory_alone_and_joined_at_the_end() {
         add(&c, &mut y, 100)
     };
     let (graph, ()) = Graph::capture(&a, work).unwrap();
-    let found = edges(&graph, &graph.nodes().unwrap());
+    let found = edge_indices(&graph, &graph.nodes().unwrap());
     assert_eq!(found, [(0, 1), (0, 2), (0, 3), (1, 3), (1, 4), (2, 3), (2, 4)]);
     run(&graph, &a);
-    assert_eq!([&x, &y, &z].map(|buffer| value(&b, buffer)), [11, 101, 1]);
+    assert_eq!([&x, &y, &z].map(|buffer| uniform_value(&b, buffer)), [11, 101, 1]);
 }
 
 #[test]
@@ -44,9 +44,9 @@ fn code_that_forks_and_joins_by_events_does_the_same_under_capture() {
     };
     work(&a).unwrap();
     let (graph, ()) = Graph::capture(&a, work).unwrap();
-    assert_eq!(edges(&graph, &graph.nodes().unwrap()), [(0, 1), (0, 2), (1, 3), (2, 3)]);
+    assert_eq!(edge_indices(&graph, &graph.nodes().unwrap()), [(0, 1), (0, 2), (1, 3), (2, 3)]);
     run(&graph, &b);
-    assert_eq!([value(&a, &x), value(&a, &y)], [6, 10]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [6, 10]);
 
     assert_fails(event.synchronize(), ErrorKind::NotRecorded, &["capture"]);
     assert_fails(a.wait(&event), ErrorKind::NotRecorded, &["capture"]);
@@ -54,9 +54,9 @@ fn code_that_forks_and_joins_by_events_does_the_same_under_capture() {
 }
 
 #[test]
-fn following_a_stream_orders_what_memory_does_not() {
+fn follow_orders_work_that_shares_no_memory() {
     let [a, b] = streams();
-    let (callback, count) = counter();
+    let (callback, count) = counting_callback();
     let gate = Gate::close(&a);
     b.follow(&a).and(b.host_callback(callback)).unwrap();
     assert_eq!((b.is_idle().unwrap(), count.load(SeqCst)), (false, 0));
@@ -89,7 +89,7 @@ fn each_replay_records_timing_events_and_waits_for_outside_ones() {
 }
 
 #[test]
-fn what_would_mix_captures_is_refused_and_both_go_on() {
+fn calls_that_would_mix_two_captures_fail_and_invalidate_neither() {
     let [a, b, c, d] = streams();
     let [mut x, mut y] = zeros(&a);
     let work = |s: &Stream| {
@@ -107,7 +107,7 @@ fn what_would_mix_captures_is_refused_and_both_go_on() {
         inner.embed(&d).and(add(s, &mut x, 2))
     };
     run(&Graph::capture(&a, work).unwrap().0, &c);
-    assert_eq!([value(&d, &x), value(&d, &y)], [2, 1]);
+    assert_eq!([uniform_value(&d, &x), uniform_value(&d, &y)], [2, 1]);
 }
 
 #[test]
@@ -130,6 +130,6 @@ fn a_failure_midway_leaves_every_stream_usable_and_the_arena_released() {
         assert!(device().free_memory().unwrap() + 64 * MIB > before);
         [&a, &b, &c].into_iter().try_for_each(|stream| add(stream, &mut x, 1)).unwrap();
         device().synchronize().unwrap();
-        assert_eq!(value(&a, &x), 3);
+        assert_eq!(uniform_value(&a, &x), 3);
     });
 }

@@ -1,4 +1,4 @@
-//! Graphs.
+//! Tests of graphs, and the helpers that they share.
 
 mod arenas;
 mod capture;
@@ -21,54 +21,64 @@ use cuda_core::{Buffer, DeviceSlice, Graph, Grid, Node, Result, Stream, Task};
 
 use crate::fixture::*;
 
+/// Returns `N` buffers of 64 zeros.
 fn zeros<const N: usize>(stream: &Stream) -> [Buffer<u32>; N] {
     [(); N].map(|()| Buffer::zeros(stream, 64).unwrap())
 }
 
-/// The value that all elements have.
+/// Downloads `buffer`, asserts that all its elements are equal, and returns their value.
 #[track_caller]
-fn value(stream: &Stream, buffer: &DeviceSlice<u32>) -> u32 {
+fn uniform_value(stream: &Stream, buffer: &DeviceSlice<u32>) -> u32 {
     let values = buffer.to_vec(stream).unwrap();
     assert!(values.iter().all(|&value| value == values[0]), "{values:?}");
     values[0]
 }
 
-fn adding(values: &mut DeviceSlice<u32>, amount: u32) -> Task {
+/// Returns a kernel task that adds `amount` to every element of `values`.
+fn add_task(values: &mut DeviceSlice<u32>, amount: u32) -> Task {
     let n = values.len();
-    // SAFETY: the kernel touches `n` values.
+    // SAFETY: the kernel accesses `n` elements, which is the length of `values`.
     unsafe { Task::kernel(&KERNELS.add, Grid::cover(n, 64), (values, amount, n as u32)) }.unwrap()
 }
 
+/// Instantiates `graph` and launches it once.
 fn run(graph: &Graph, stream: &Stream) {
     graph.instantiate().unwrap().launch(stream).unwrap();
 }
 
-/// Each edge, by the places of its nodes among `nodes`, sorted.
-fn edges(graph: &Graph, nodes: &[Node]) -> Vec<(usize, usize)> {
-    let place = |node| nodes.iter().position(|&known| known == node);
-    let edges =
-        graph.edges().unwrap().into_iter().filter_map(|(from, to)| place(from).zip(place(to)));
+/// Returns the sorted edges between `nodes`, each as a pair of indices into `nodes`.
+fn edge_indices(graph: &Graph, nodes: &[Node]) -> Vec<(usize, usize)> {
+    let index_of = |node| nodes.iter().position(|&known| known == node);
+    let edges = graph
+        .edges()
+        .unwrap()
+        .into_iter()
+        .filter_map(|(from, to)| index_of(from).zip(index_of(to)));
     let mut edges = Vec::from_iter(edges);
     edges.sort();
     edges
 }
 
-/// A callback, and how often it has run. The callback holds the count's other handle.
-fn counter() -> (impl FnMut() + Send + 'static, Arc<AtomicU32>) {
+/// Returns a callback and the number of times that it has run. The callback holds a clone of the
+/// `Arc`, so the strong count shows whether the callback has been dropped.
+fn counting_callback() -> (impl FnMut() + Send + 'static, Arc<AtomicU32>) {
     let count = Arc::new(AtomicU32::new(0));
     let own = count.clone();
     (move || _ = own.fetch_add(1, SeqCst), count)
 }
 
-/// Sets the elements as another library would, which ours knows nothing of.
+/// Fills `to` with a raw driver call, as another library would. This library does not see the call.
 fn foreign_fill(stream: &Stream, to: &mut DeviceSlice<u32>, value: u32) -> Result<()> {
-    // SAFETY: each test keeps `to` alive, and has a call of ours use it on the same stream.
-    in_context(|| unsafe { sys::cuMemsetD32Async(to.address(), value, to.len(), stream.as_raw()) })
+    // SAFETY: each test keeps `to` alive, and also uses it through this library on the same stream,
+    // which orders the fill.
+    with_context_current(|| unsafe {
+        sys::cuMemsetD32Async(to.address(), value, to.len(), stream.as_raw())
+    })
 }
 
-/// Makes a raw call with the device's context current, which a strict driver needs.
-fn in_context(call: impl FnOnce() -> Result<()>) -> Result<()> {
-    // SAFETY: the context is live, and is the one that is popped.
+/// Runs `call` with the device's context current, which a strict driver requires for raw calls.
+fn with_context_current(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    // SAFETY: the context is live, and the pop undoes the push.
     unsafe {
         sys::cuCtxPushCurrent_v2(device().as_raw())?;
         call().and(sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()))

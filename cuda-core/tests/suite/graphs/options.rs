@@ -1,25 +1,26 @@
-//! Launch options: on a stream, captured, and in explicit nodes.
+//! Launch options in direct launches, in captured graphs and in graphs that are built node by node.
 
 use cuda_core::{ErrorKind, Kernel, Launch, NodeKind};
 
 use super::*;
 use crate::errors::assert_fails;
 
-const SOURCE: &str = r#"
+const INCREMENT_SOURCE: &str = r#"
 extern "C" __global__ void increment(unsigned* x) {
     asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
     x[blockIdx.x] += 1;
 }"#;
 
-const FOR_HARDWARE: &str = r#"
+const GPU_ONLY_SOURCE: &str = r#"
 extern "C" __global__ void add_cluster_size(unsigned* x) {
     unsigned blocks;
     asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
     x[blockIdx.x] += blocks;
 }
 
-// The driver says where a cooperative grid meets, which is nowhere until there has been one.
+// The driver puts the address of a cooperative grid's barrier in these registers. They are zero
+// until there has been a cooperative launch.
 extern "C" __global__ void add_if_cooperative(unsigned* x) {
     unsigned high, low;
     asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
@@ -30,8 +31,9 @@ fn eight_blocks<'a>() -> Launch<'a> {
     Launch::new(Grid::new([8], [1]))
 }
 
-/// Launches twice in each of the three ways. Returns what each block has added, and both graphs.
-fn in_every_way<'a>(
+/// Launches `kernel` six times: twice directly, twice in a captured graph and twice in a graph that
+/// is built node by node. Returns the total that each block has added, and the two graphs.
+fn launch_in_every_way<'a>(
     kernel: &Kernel<(*mut u32,)>,
     launch: impl Fn() -> Launch<'a>,
 ) -> (u32, [Graph; 2]) {
@@ -39,22 +41,23 @@ fn in_every_way<'a>(
     let mut x = Buffer::zeros(&a, 8).unwrap();
     let mut explicit = Graph::new(&device()).unwrap();
     for _ in 0..2 {
-        // SAFETY: each of the 8 blocks touches its own element, after any wait that it needs.
+        // SAFETY: each of the 8 blocks accesses only its own element, and a kernel that is launched
+        // programmatically waits for the previous one first.
         explicit.add(unsafe { Task::kernel(kernel, launch(), (&mut x,)) }.unwrap(), &[]).unwrap();
     }
-    // SAFETY: as above.
+    // SAFETY: these are the same launches as in the loop.
     let mut twice =
         |s: &Stream| (0..2).try_for_each(|_| unsafe { kernel.launch(s, launch(), (&mut x,)) });
     twice(&a).unwrap();
     let graphs = [Graph::capture(&a, twice).unwrap().0, explicit];
     graphs.iter().for_each(|graph| run(&graph.try_clone().unwrap(), &a));
-    (value(&a, &x), graphs)
+    (uniform_value(&a, &x), graphs)
 }
 
 #[test]
 fn programmatic_launches_priorities_and_windows_combine() {
     let [a] = streams();
-    let increment = compiled::<(*mut u32,)>(SOURCE, "increment");
+    let increment = compiled::<(*mut u32,)>(INCREMENT_SOURCE, "increment");
     let [mut table] = zeros(&a);
     let highest = *device().stream_priorities().unwrap().start();
     let launch = || {
@@ -64,9 +67,9 @@ fn programmatic_launches_priorities_and_windows_combine() {
             .l2_window(&table, 0.5)
             .shared_bytes(64 << 10)
     };
-    let (sum, graphs) = in_every_way(&increment, launch);
+    let (sum, graphs) = launch_in_every_way(&increment, launch);
     assert_eq!(sum, 6);
-    let (_, [plain, _]) = in_every_way(&increment, || eight_blocks().programmatic());
+    let (_, [plain, _]) = launch_in_every_way(&increment, || eight_blocks().programmatic());
     for mut graph in graphs {
         assert!(graph.to_dot().unwrap().contains("node0 -> node1 [style=dashed]"));
         graph.instantiate().unwrap().update(&plain).unwrap();
@@ -88,7 +91,7 @@ fn programmatic_launches_priorities_and_windows_combine() {
 #[test]
 fn steps_can_mix_plain_launches_with_ones_that_have_options() {
     let [a] = streams();
-    let increment = compiled::<(*mut u32,)>(SOURCE, "increment");
+    let increment = compiled::<(*mut u32,)>(INCREMENT_SOURCE, "increment");
     let mut x = Buffer::zeros(&a, 8).unwrap();
     let mut steps = cuda_core::Steps::new(&device());
     for round in 0..6 {
@@ -98,17 +101,17 @@ fn steps_can_mix_plain_launches_with_ones_that_have_options() {
             eight_blocks(),
             eight_blocks().priority(-(round % 2)),
         ];
-        // SAFETY: each of the 8 blocks touches its own element, after its wait.
+        // SAFETY: each of the 8 blocks accesses only its own element, after `griddepcontrol.wait`.
         let mut launch = |s: &Stream, launch| unsafe { increment.launch(s, launch, (&mut x,)) };
         steps.run(&a, |s| launches.into_iter().try_for_each(|each| launch(s, each))).unwrap();
     }
-    assert_eq!(value(&a, &x), 24);
+    assert_eq!(uniform_value(&a, &x), 24);
 }
 
 #[test]
-fn bad_options_are_refused_before_they_can_spoil_a_capture() {
+fn invalid_options_fail_without_invalidating_a_capture() {
     let [a] = streams();
-    let increment = compiled::<(*mut u32,)>(SOURCE, "increment");
+    let increment = compiled::<(*mut u32,)>(INCREMENT_SOURCE, "increment");
     let [mut x, table] = zeros(&a);
     let work = |s: &Stream| {
         // SAFETY: each of the 8 blocks touches its own element.
@@ -131,18 +134,18 @@ fn bad_options_are_refused_before_they_can_spoil_a_capture() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn clusters_and_cooperative_launches_on_a_gpu() {
-    let clustered = compiled(FOR_HARDWARE, "add_cluster_size");
-    assert_eq!(in_every_way(&clustered, || eight_blocks().blocks_per_cluster([2])).0, 12);
-    let cooperating = compiled(FOR_HARDWARE, "add_if_cooperative");
-    assert_eq!(in_every_way(&cooperating, eight_blocks).0, 0);
-    assert_eq!(in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
+fn cluster_and_cooperative_options_take_effect_in_graphs_on_a_gpu() {
+    let clustered = compiled(GPU_ONLY_SOURCE, "add_cluster_size");
+    assert_eq!(launch_in_every_way(&clustered, || eight_blocks().blocks_per_cluster([2])).0, 12);
+    let cooperating = compiled(GPU_ONLY_SOURCE, "add_if_cooperative");
+    assert_eq!(launch_in_every_way(&cooperating, eight_blocks).0, 0);
+    assert_eq!(launch_in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
 
     let [a] = streams();
     let most = 2 * device().properties().sm_count;
     let mut x = Buffer::zeros(&a, most as usize + 1).unwrap();
     let launch = |blocks| Launch::new(Grid::new([blocks], [1024])).cooperative();
-    // SAFETY: it is refused.
+    // SAFETY: the grid is too large for a cooperative launch, so the kernel never runs.
     let refused = unsafe { cooperating.launch(&a, launch(most + 1), (&mut x,)) };
     assert_fails(refused, ErrorKind::InvalidArgument, &[&format!("at most {most} ")]);
 

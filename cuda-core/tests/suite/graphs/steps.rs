@@ -1,4 +1,4 @@
-//! Automatic replay.
+//! `Steps`, which captures a closure on each call and runs it by updating a cached executable.
 
 use std::num::NonZeroUsize;
 
@@ -8,7 +8,7 @@ use super::*;
 use crate::errors::assert_fails;
 
 #[test]
-fn ten_steps_with_other_scalars_buffers_and_grids_keep_ten_results() {
+fn ten_steps_with_different_scalars_buffers_and_grids_share_one_executable() {
     let [a, b] = streams();
     let mut steps = Steps::new(&device());
     let mut calls = 0;
@@ -34,27 +34,29 @@ fn ten_steps_with_other_scalars_buffers_and_grids_keep_ten_results() {
 }
 
 #[test]
-fn each_path_has_an_executable_up_to_the_limit() {
+fn each_topology_has_its_own_executable_up_to_the_limit() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let mut steps = Steps::with_limit(&device(), NonZeroUsize::new(3).unwrap());
     let mut sum = 0;
-    for (paths, instantiations) in [(&[1, 2, 3, 1, 3, 2, 1][..], 3), (&[0, 1, 2], 4), (&[3], 5)] {
-        for &path in paths {
-            steps.run(&a, |s| (0..path).try_for_each(|_| add(s, &mut x, path))).unwrap();
-            sum += path * path;
+    for (launch_counts, instantiations) in
+        [(&[1, 2, 3, 1, 3, 2, 1][..], 3), (&[0, 1, 2], 4), (&[3], 5)]
+    {
+        for &launches in launch_counts {
+            steps.run(&a, |s| (0..launches).try_for_each(|_| add(s, &mut x, launches))).unwrap();
+            sum += launches * launches;
         }
         let statistics = steps.statistics();
         assert_eq!(
-            (value(&a, &x), statistics.kept, statistics.instantiations),
+            (uniform_value(&a, &x), statistics.kept, statistics.instantiations),
             (sum, 3, instantiations)
         );
     }
 }
 
 #[test]
-fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_host_is_ahead() {
-    // Freeing what other tests have left could wait.
+fn foreign_calls_uploads_and_callbacks_run_once_per_step_even_if_the_host_runs_ahead() {
+    // Run in a new process, because freeing what other tests have left behind could block.
     cuda_sim::isolate(&[], || {
         let [a] = streams();
         let mut steps = Steps::new(&device());
@@ -62,13 +64,14 @@ fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_ho
         let mut log = Buffer::zeros(&a, 40).unwrap();
         let mut counts = Vec::new();
         let mut step = |number: u32| {
-            let (callback, count) = counter();
+            let (callback, count) = counting_callback();
             counts.push(count);
             steps.run(&a, |s| {
                 let (mut first, mut second) =
                     log.slice_mut(2 * number as usize..)?.into_split_at(1)?;
                 first.set(s, 0, 0).and(add(s, &mut first, number))?;
-                // It takes another path that only the driver sees.
+                // The number of raw fills alternates, which changes the topology in a way that only
+                // the driver sees.
                 (0..=number % 2)
                     .try_for_each(|_| foreign_fill(s, &mut second.slice_mut(..1)?, 50 + number))?;
                 s.host_callback(callback)
@@ -82,13 +85,13 @@ fn foreign_calls_uploads_and_callbacks_run_once_for_each_step_however_far_the_ho
         assert!(
             counts.iter().all(|count| (count.load(SeqCst), Arc::strong_count(count)) == (1, 1))
         );
-        // One for each path, and one for the step that found out about the foreign calls.
+        // There is one for each topology, and one for the step that discovered the foreign calls.
         assert_eq!(steps.statistics().instantiations, 3);
     });
 }
 
 #[test]
-fn steps_keep_no_buffer_and_their_arena_stops_growing() {
+fn steps_keep_no_buffer_alive_and_their_arena_stops_growing() {
     let [a] = streams();
     let pool = pool();
     let mut steps = Steps::new(&device());
@@ -107,7 +110,7 @@ fn steps_keep_no_buffer_and_their_arena_stops_growing() {
 }
 
 #[test]
-fn a_step_that_fails_runs_nothing_and_one_in_a_capture_is_part_of_that() {
+fn a_failed_step_runs_nothing_and_a_step_inside_a_capture_joins_that_capture() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let mut steps = Steps::new(&device());
@@ -117,7 +120,7 @@ fn a_step_that_fails_runs_nothing_and_one_in_a_capture_is_part_of_that() {
     assert_fails(steps.run(&a, |s| add(s, &mut x, 1).and(x.to_vec(s))), ErrorKind::Capture, &[]);
     let (graph, ()) = captured(&a, |s| steps.run(s, |s| add(s, &mut x, 10))).unwrap();
     steps.run(&a, |s| add(s, &mut x, 100)).and(graph.launch(&a)).and(graph.launch(&a)).unwrap();
-    assert_eq!(value(&a, &x), 120);
+    assert_eq!(uniform_value(&a, &x), 120);
 }
 
 #[test]
@@ -132,10 +135,11 @@ fn a_long_step_stays_right_whichever_of_its_nodes_change() {
     ]
     .map(Result::unwrap);
     let [mut copied] = zeros(&a);
-    let (callback, count) = counter();
+    let (callback, count) = counting_callback();
     let callback = Arc::new(std::sync::Mutex::new(callback));
     for round in 0..8 {
-        // Each launch keeps its arguments for one, two or three rounds.
+        // Gives the range and the amount of each launch. They stay the same for one, two or three
+        // rounds.
         let launch =
             |at: usize| (at..=at + (round / 3 + at) % 2, (at + round / (at % 3 + 1)) as u32);
         let step = |s: &Stream| {
@@ -151,9 +155,11 @@ fn a_long_step_stays_right_whichever_of_its_nodes_change() {
             })
         };
         steps.run(&a, step).unwrap();
-        (0..149)
-            .map(launch)
-            .for_each(|(range, amount)| model[range].iter_mut().for_each(|sum| *sum += amount));
+        for (range, amount) in (0..149).map(launch) {
+            for sum in &mut model[range] {
+                *sum += amount;
+            }
+        }
     }
     assert_eq!(sums.to_vec(&a).unwrap(), model);
     assert_eq!(copied.to_vec(&a).unwrap()[..16], [1, 1, 2, 2, 1, 1, 2, 2, 0, 1, 2, 3, 4, 5, 6, 7]);
@@ -161,7 +167,7 @@ fn a_long_step_stays_right_whichever_of_its_nodes_change() {
 }
 
 #[test]
-fn a_foreign_fork_that_turns_up_in_a_late_step_is_in_its_place() {
+fn a_foreign_fork_that_first_appears_in_a_later_step_is_ordered_correctly() {
     let [a, b] = streams();
     let mut steps = Steps::new(&device());
     let event = device().new_event().unwrap();
@@ -171,32 +177,34 @@ fn a_foreign_fork_that_turns_up_in_a_late_step_is_in_its_place() {
         let step = |s: &Stream| {
             add(s, &mut y, 1)?;
             fill_after(s, &mut x, number, 2000);
-            match is_foreign {
-                false => y.copy_from(s, &x)?,
-                // SAFETY: the handles are live, and the step uses both buffers before and after.
-                true => unsafe {
+            if is_foreign {
+                // SAFETY: the handles are live, and the step uses both buffers before and after
+                // these calls.
+                unsafe {
                     sys::cuEventRecord(event.as_raw(), s.as_raw())?;
                     sys::cuStreamWaitEvent(b.as_raw(), event.as_raw(), 0)?;
                     sys::cuMemcpyAsync(y.address(), x.address(), 256, b.as_raw())?;
                     sys::cuEventRecord(event.as_raw(), b.as_raw())?;
                     sys::cuStreamWaitEvent(s.as_raw(), event.as_raw(), 0)?;
-                },
+                }
+            } else {
+                y.copy_from(s, &x)?;
             }
             add(s, &mut x, 10).and(add(s, &mut y, 100))
         };
         steps.run(&a, step).unwrap();
-        assert_eq!([value(&a, &x), value(&a, &y)], [number + 10, number + 100]);
+        assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [number + 10, number + 100]);
     }
 }
 
 #[test]
-fn what_would_overtake_a_steps_work_is_refused() {
+fn a_use_that_would_overtake_the_work_of_an_open_step_is_an_error() {
     let [a, b] = streams();
     let mut steps = Steps::new(&device());
     let [mut written, mut read, mut other] = zeros(&b);
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let (graph, ()) = captured(&a, |s| add(s, &mut written, 1)).unwrap();
-    // So that the next launch on it has nothing to check.
+    // After this launch, the next launch on `b` that uses `read` could take the fast path.
     add(&b, &mut read, 2).unwrap();
     let step = |s: &Stream| {
         pinned.write()?.fill(9);
@@ -213,7 +221,7 @@ fn what_would_overtake_a_steps_work_is_refused() {
         other.copy_from(&b, &read)
     };
     steps.run(&a, step).unwrap();
-    assert_eq!((pinned.read().unwrap()[0], value(&a, &other)), (2, 2));
+    assert_eq!((pinned.read().unwrap()[0], uniform_value(&a, &other)), (2, 2));
 }
 
 #[test]
@@ -226,17 +234,17 @@ fn a_buffer_that_grows_in_a_step_that_fails_keeps_its_values() {
         used.resize(s, 1000, 0)
     };
     assert_fails(steps.run(&a, step), ErrorKind::Capture, &["move"]);
-    assert_eq!([value(&a, &x), value(&a, &used)], [5, 6]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &used)], [5, 6]);
     let step = |s: &Stream| {
         let mut own = Buffer::from_slice(s, &[5; 64])?;
         own.resize(s, 2000, 5).and(x.resize(s, 2000, 0)).and(x.copy_from(s, &own))
     };
     steps.run(&a, step).unwrap();
-    assert_eq!((x.len(), value(&a, &x)), (2000, 5));
+    assert_eq!((x.len(), uniform_value(&a, &x)), (2000, 5));
 }
 
 #[test]
-fn late_work_of_a_long_step_waits_for_other_streams_and_a_guard_stops_all_of_it() {
+fn a_long_steps_last_use_waits_for_other_streams_and_a_host_guard_fails_the_whole_step() {
     let [a, b] = streams();
     let mut steps = Steps::new(&device());
     let [mut x, mut late] = zeros(&a);
@@ -251,14 +259,14 @@ fn late_work_of_a_long_step_waits_for_other_streams_and_a_guard_stops_all_of_it(
     fill_after(&b, &mut late, 7, SLOW);
     let result = run(&late, &pinned, false).unwrap();
     late.fill(&b, 8).unwrap();
-    assert_eq!(value(&b, &result), 7);
+    assert_eq!(uniform_value(&b, &result), 7);
     std::mem::forget(pinned.write().unwrap());
     assert_fails(run(&late, &pinned, true), ErrorKind::HeldByHost, &[]);
-    assert_eq!(value(&b, &x), 60);
+    assert_eq!(uniform_value(&b, &x), 60);
 }
 
 #[test]
-fn neither_a_childs_result_nor_a_step_inside_a_step_can_overtake() {
+fn child_graphs_and_nested_steps_cannot_overtake_an_open_step() {
     let [a, b] = streams();
     let [mut outer, mut inner] = [(); 2].map(|()| Steps::new(&device()));
     let [mut x, mut y] = zeros(&a);
@@ -281,5 +289,5 @@ fn neither_a_childs_result_nor_a_step_inside_a_step_can_overtake() {
         Ok(())
     };
     outer.run(&a, step).unwrap();
-    assert_eq!([value(&b, &result), value(&b, &y)], [4, 0]);
+    assert_eq!([uniform_value(&b, &result), uniform_value(&b, &y)], [4, 0]);
 }

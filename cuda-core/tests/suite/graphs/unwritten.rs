@@ -1,4 +1,5 @@
-//! Work that is captured runs later or never, and no buffer shows a value that it did not write.
+//! Buffers whose values captured work has yet to write. That work runs later or never, and until it
+//! does, the program must not be able to read values that were never written.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, OnceLock};
@@ -16,11 +17,11 @@ fn failure<T>() -> Result<T> {
     Err(Error::out_of_memory(1))
 }
 
-/// The buffer that `make` returns in a step which then fails.
+/// Calls `make` in a step that then fails, and returns what `make` returned.
 fn from_a_failed_step<T>(stream: &Stream, make: impl FnOnce(&Stream) -> Result<T>) -> T {
     let mut kept = None;
     let step = |stream: &Stream| {
-        scribble(stream)?;
+        write_temporary(stream)?;
         kept = Some(make(stream)?);
         failure::<()>()
     };
@@ -28,18 +29,19 @@ fn from_a_failed_step<T>(stream: &Stream, make: impl FnOnce(&Stream) -> Result<T
     kept.unwrap()
 }
 
-/// A buffer from a graph that is dropped without being launched.
+/// Returns a buffer from a graph that is dropped without being launched.
 fn never_written(stream: &Stream) -> Buffer<u32> {
     Graph::capture(stream, |s| Buffer::from_slice(s, &[42; 64])).unwrap().1
 }
 
-/// Makes a temporary of 64 nines.
-fn scribble(stream: &Stream) -> Result<()> {
+/// Allocates a temporary buffer, fills it with nines and frees it, so that later buffers reuse its
+/// memory.
+fn write_temporary(stream: &Stream) -> Result<()> {
     Buffer::<u32>::uninit(stream, 64)?.fill(stream, 9)
 }
 
 #[test]
-fn growth_in_a_step_that_fails_panics_or_is_refused_is_undone() {
+fn growth_is_undone_if_its_step_fails_panics_or_cannot_be_launched() {
     let [a] = streams();
     let mut steps = Steps::new(&device());
     let mut vector = VirtualVec::new(&device(), 1).unwrap();
@@ -71,7 +73,7 @@ fn growth_in_a_step_that_fails_panics_or_is_refused_is_undone() {
 }
 
 #[test]
-fn growth_in_a_graph_counts_from_its_first_launch_and_goes_with_it() {
+fn growth_in_a_graph_takes_effect_at_its_first_launch_or_is_undone_when_it_is_dropped() {
     let [a] = streams();
     let mut vector = VirtualVec::new(&device(), 16).unwrap();
     vector.extend_from_slice(&a, &[1u32]).unwrap();
@@ -81,7 +83,8 @@ fn growth_in_a_graph_counts_from_its_first_launch_and_goes_with_it() {
     drop(graph);
     assert_eq!(vector.to_vec(&a).unwrap(), [1]);
 
-    let graphs = [4, 5].map(|it| captured(&a, |s| vector.extend_from_slice(s, &[it])).unwrap().0);
+    let graphs =
+        [4, 5].map(|value| captured(&a, |s| vector.extend_from_slice(s, &[value])).unwrap().0);
     graphs.into_iter().for_each(|graph| graph.launch(&a).unwrap());
     assert_eq!(vector.to_vec(&a).unwrap(), [1, 4, 5]);
 }
@@ -105,15 +108,15 @@ fn a_buffer_from_a_failed_step_has_the_values_that_it_was_made_with() {
         let mut buffer = Buffer::uninit(s, 64)?;
         buffer.fill(s, 0x0102_0304).map(|()| buffer)
     };
-    assert_eq!(value(&a, &from_a_failed_step(&a, |s| Buffer::zeros(s, 64))), 0);
-    assert_eq!(value(&a, &from_a_failed_step(&a, filled)), 0x0102_0304);
-    assert_eq!(value(&a, &from_a_failed_step(&a, |s| Buffer::zeros_in(s, 64, pool()))), 0);
+    assert_eq!(uniform_value(&a, &from_a_failed_step(&a, |s| Buffer::zeros(s, 64))), 0);
+    assert_eq!(uniform_value(&a, &from_a_failed_step(&a, filled)), 0x0102_0304);
+    assert_eq!(uniform_value(&a, &from_a_failed_step(&a, |s| Buffer::zeros_in(s, 64, pool()))), 0);
     let on_host = from_a_failed_step(&a, |s| Buffer::from_slice_in(s, &[7u8; 3], pinned()));
     assert_eq!(*on_host.read().unwrap(), [7; 3]);
 }
 
 #[test]
-fn what_a_failed_step_would_have_computed_is_an_error_until_it_is_replaced() {
+fn reading_what_a_failed_step_would_have_computed_is_an_error_until_it_is_overwritten() {
     let [a] = streams();
     let mut steps = Steps::new(&device());
     let [source] = zeros(&a);
@@ -137,12 +140,12 @@ fn what_a_failed_step_would_have_computed_is_an_error_until_it_is_replaced() {
             assert_fails(refused, ErrorKind::Capture, &["never ran"]);
         }
         steps.run(&a, |s| lost.fill(s, 5).and(add(s, &mut lost, 1))).unwrap();
-        assert_eq!(value(&a, &lost), 6);
+        assert_eq!(uniform_value(&a, &lost), 6);
     }
 }
 
 #[test]
-fn scratch_space_from_a_failed_step_serves_the_next_one() {
+fn scratch_space_from_a_failed_step_can_be_used_by_the_next_step() {
     let [a] = streams();
     let mut scratch = from_a_failed_step(&a, |s| {
         let mut scratch = Buffer::uninit(s, 64)?;
@@ -150,7 +153,7 @@ fn scratch_space_from_a_failed_step_serves_the_next_one() {
     });
     assert_fails(scratch.to_vec(&a), ErrorKind::Capture, &["never ran"]);
     let step = |s: &Stream| try_fill_after(s, &mut scratch, 2, 0).and(scratch.clone_on(s));
-    assert_eq!(value(&a, &Steps::new(&device()).run(&a, step).unwrap()), 2);
+    assert_eq!(uniform_value(&a, &Steps::new(&device()).run(&a, step).unwrap()), 2);
 }
 
 #[test]
@@ -170,11 +173,14 @@ fn another_thread_cannot_read_what_an_open_step_has_made_or_grown() {
         Ok(made)
     };
     let [first, second] = Steps::new(&device()).run(&a, step).unwrap();
-    assert_eq!([&*first, &*second, &vector.lock().unwrap()].map(|it| value(&b, it)), [3; 3]);
+    assert_eq!(
+        [&*first, &*second, &vector.lock().unwrap()].map(|buffer| uniform_value(&b, buffer)),
+        [3; 3]
+    );
 }
 
 #[test]
-fn a_graphs_result_is_there_once_any_graph_with_its_work_has_been_launched() {
+fn a_graphs_result_is_readable_once_any_graph_with_its_work_has_been_launched() {
     let [a] = streams();
     let ways: [fn(&Graph, &Stream); 5] = [
         run,
@@ -193,12 +199,12 @@ fn a_graphs_result_is_there_once_any_graph_with_its_work_has_been_launched() {
         assert_fails(reader.launch(&a), ErrorKind::Capture, &["not been launched"]);
         launch(&graph, &a);
         reader.launch(&a).unwrap();
-        assert_eq!([value(&a, &result), value(&a, &copy)], [7, 7]);
+        assert_eq!([uniform_value(&a, &result), uniform_value(&a, &copy)], [7, 7]);
     }
 }
 
 #[test]
-fn nothing_that_was_made_with_a_buffers_old_block_goes_on_using_it() {
+fn graphs_and_argument_lists_fail_after_one_of_their_buffers_has_moved() {
     let [a] = streams();
     let [mut x, mut y] = zeros(&a);
     let (writer, ()) = captured(&a, |s| x.fill(s, 9)).unwrap();
@@ -217,7 +223,7 @@ fn nothing_that_was_made_with_a_buffers_old_block_goes_on_using_it() {
         assert_fails(stale.launch(&a), ErrorKind::Capture, &["has moved"]);
     }
     assert_fails(launch(), ErrorKind::InvalidArgument, &["has moved"]);
-    assert_eq!([value(&a, &x), value(&a, &y)], [10, 0]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [10, 0]);
 }
 
 #[test]
@@ -225,7 +231,7 @@ fn a_graph_works_again_once_it_is_updated_for_a_buffer_that_has_moved() {
     let [a] = streams();
     let [mut x] = zeros(&a);
     let (mut executable, ()) = captured(&a, |s| x.fill(s, 9)).unwrap();
-    // The graph keeps the two parts one allocation.
+    // Because the graph uses the buffer, the two parts are still tracked as one allocation.
     let mut rest = x.split_off(32).unwrap();
     x.reserve(&a, 1).unwrap();
     assert_fails(executable.launch(&a), ErrorKind::Capture, &["has moved"]);
@@ -233,18 +239,18 @@ fn a_graph_works_again_once_it_is_updated_for_a_buffer_that_has_moved() {
     captured(&a, |s| add(s, &mut rest, 1)).unwrap().0.launch(&a).unwrap();
     executable.update(&Graph::capture(&a, |s| x.fill(s, 8)).unwrap().0).unwrap();
     executable.launch(&a).unwrap();
-    assert_eq!([value(&a, &x), value(&a, &rest)], [8, 2]);
+    assert_eq!([uniform_value(&a, &x), uniform_value(&a, &rest)], [8, 2]);
 }
 
 #[test]
-fn an_input_that_a_capture_allocates_keeps_its_values_or_refuses_them() {
+fn an_input_allocated_in_a_capture_can_be_written_unless_it_reuses_a_temporarys_memory() {
     let [a] = streams();
     for (follows_a_temporary, is_in_place) in
         [(false, false), (false, true), (true, false), (true, true)]
     {
         let work = |s: &Stream| {
             if follows_a_temporary {
-                scribble(s)?;
+                write_temporary(s)?;
             }
             let mut input = Buffer::uninit(s, 64)?;
             if is_in_place {
@@ -257,7 +263,7 @@ fn an_input_that_a_capture_allocates_keeps_its_values_or_refuses_them() {
             assert_fails(input.fill(&a, 8), ErrorKind::Capture, &["before the capture"]);
         } else {
             input.fill(&a, 8).and(graph.launch(&a)).unwrap();
-            assert_eq!(value(&a, &output), 8);
+            assert_eq!(uniform_value(&a, &output), 8);
         }
     }
 }
@@ -266,14 +272,14 @@ fn an_input_that_a_capture_allocates_keeps_its_values_or_refuses_them() {
 fn a_result_that_reuses_a_temporarys_bytes_can_be_changed_between_launches() {
     let [a] = streams();
     let work = |s: &Stream| {
-        scribble(s)?;
+        write_temporary(s)?;
         let mut result = Buffer::uninit(s, 64)?;
         try_fill_after(s, &mut result, 1, 0).map(|()| result)
     };
     let (graph, mut result) = captured(&a, work).unwrap();
     for _ in 0..2 {
         graph.launch(&a).and(add(&a, &mut result, 1)).unwrap();
-        assert_eq!(value(&a, &result), 2);
+        assert_eq!(uniform_value(&a, &result), 2);
     }
 }
 
@@ -296,12 +302,12 @@ fn what_another_graph_of_the_arena_has_overwritten_cannot_be_read() {
         for refused in [result.to_vec(&a).map(drop), reader.launch(&a), second.launch(&a)] {
             assert_fails(refused, ErrorKind::Capture, &["shares this buffer's arena"]);
         }
-        assert_eq!(value(&a, &copy), round);
+        assert_eq!(uniform_value(&a, &copy), round);
     }
 }
 
 #[test]
-fn a_body_that_may_not_run_can_neither_grow_a_buffer_nor_leave_one_behind() {
+fn a_conditional_body_can_neither_grow_an_outer_buffer_nor_let_a_new_one_escape() {
     let [a] = streams();
     let never = Buffer::<u32>::zeros(&a, 1).unwrap();
     let in_a_body = |body: &mut dyn FnMut(&Stream) -> Result<()>| {
@@ -312,15 +318,16 @@ fn a_body_that_may_not_run_can_neither_grow_a_buffer_nor_leave_one_behind() {
     let grown = in_a_body(&mut |s| vector.extend_from_slice(s, &[1u32]));
     assert_fails(grown, ErrorKind::Capture, &["cannot grow"]);
     assert!(vector.is_empty());
-    let left = in_a_body(&mut |s| Buffer::<u32>::zeros(s, 1).map(|it| kept = Some(it)));
+    let left = in_a_body(&mut |s| Buffer::<u32>::zeros(s, 1).map(|buffer| kept = Some(buffer)));
     assert_fails(left, ErrorKind::Capture, &["before the conditional"]);
-    let left = in_a_body(&mut |s| Buffer::zeros_in(s, 1, pool()).map(|it| kept = Some(it)));
+    let left = in_a_body(&mut |s| Buffer::zeros_in(s, 1, pool()).map(|buffer| kept = Some(buffer)));
     assert_fails(left, ErrorKind::Capture, &["before the conditional"]);
-    in_a_body(&mut |s| scribble(s).and(Buffer::<u32>::zeros_in(s, 1, pool()).map(drop))).unwrap();
+    in_a_body(&mut |s| write_temporary(s).and(Buffer::<u32>::zeros_in(s, 1, pool()).map(drop)))
+        .unwrap();
 }
 
 #[test]
-fn a_write_that_is_refused_gives_no_values() {
+fn a_failed_write_leaves_a_buffer_unwritten() {
     let [a] = streams();
     let [mut x, y] = [(); 2].map(|()| never_written(&a));
     let mut pinned = PinnedBuffer::<u32>::zeros(&device(), 64).unwrap();
@@ -335,7 +342,7 @@ fn a_write_that_is_refused_gives_no_values() {
 }
 
 #[test]
-fn a_capture_cannot_read_missing_values_before_it_replaces_them() {
+fn a_graph_that_reads_unwritten_values_before_overwriting_them_cannot_be_launched() {
     let [a] = streams();
     let mut x = never_written(&a);
     let [mut copy] = zeros(&a);
@@ -354,7 +361,7 @@ fn a_buffer_can_grow_in_the_body_that_made_it() {
         x.copy_from(s, &temporary)
     };
     captured(&a, |s| Conditional::when(&one)?.capture(s, body)).unwrap().0.launch(&a).unwrap();
-    assert_eq!(value(&a, &x), 4);
+    assert_eq!(uniform_value(&a, &x), 4);
 }
 
 #[test]
@@ -366,5 +373,5 @@ fn one_part_of_a_buffer_can_move_in_the_step_that_made_it() {
         head.resize(s, 100, 4).map(|()| [head, tail])
     };
     let parts = Steps::new(&device()).run(&a, step).unwrap();
-    assert_eq!(parts.map(|part| (part.len(), value(&a, &part))), [(100, 4), (4, 4)]);
+    assert_eq!(parts.map(|part| (part.len(), uniform_value(&a, &part))), [(100, 4), (4, 4)]);
 }

@@ -1,11 +1,11 @@
-//! Values that one graph is to write, and that another graph uses or overwrites.
+//! Buffers that one graph has yet to write, and that another graph uses or overwrites.
 
 use cuda_core::{Arena, Conditional, ErrorKind, VirtualVec};
 
 use super::*;
 use crate::errors::assert_fails;
 
-fn making(stream: &Stream, value: u32) -> Result<Buffer<u32>> {
+fn buffer_of(stream: &Stream, value: u32) -> Result<Buffer<u32>> {
     Buffer::from_slice(stream, &[value; 4])
 }
 
@@ -19,19 +19,19 @@ fn vector_of_one(stream: &Stream) -> VirtualVec<u32> {
 fn the_child_that_runs_last_decides_what_a_shared_arena_holds() {
     let [a] = streams();
     let arena = Arena::new(&device());
-    let (scribbler, ()) = Graph::capture_in(&a, &arena, |s| making(s, 1).map(drop)).unwrap();
-    let (maker, result) = Graph::capture_in(&a, &arena, |s| making(s, 2)).unwrap();
+    let (overwriter, ()) = Graph::capture_in(&a, &arena, |s| buffer_of(s, 1).map(drop)).unwrap();
+    let (maker, result) = Graph::capture_in(&a, &arena, |s| buffer_of(s, 2)).unwrap();
     let run_children = |children: &[&Graph]| {
         let embed = |s: &Stream| children.iter().try_for_each(|child| child.embed(s));
         run(&Graph::capture(&a, embed).unwrap().0, &a);
         result.to_vec(&a)
     };
-    assert_fails(run_children(&[&maker, &scribbler]), ErrorKind::Capture, &["overwritten"]);
-    assert_eq!(run_children(&[&maker, &scribbler, &maker]).unwrap(), [2; 4]);
+    assert_fails(run_children(&[&maker, &overwriter]), ErrorKind::Capture, &["overwritten"]);
+    assert_eq!(run_children(&[&maker, &overwriter, &maker]).unwrap(), [2; 4]);
 }
 
 #[test]
-fn a_graph_waits_for_the_growth_that_it_was_made_with() {
+fn a_graph_that_uses_grown_elements_cannot_launch_before_the_graph_that_grows_them() {
     let [a] = streams();
     for is_launched in [true, false] {
         let mut vector = vector_of_one(&a);
@@ -52,7 +52,7 @@ fn a_graph_waits_for_the_growth_that_it_was_made_with() {
 }
 
 #[test]
-fn growth_that_has_been_cut_off_stands_in_nobodys_way() {
+fn pending_growth_that_was_truncated_away_does_not_block_later_uses() {
     let [a] = streams();
     let mut vector = vector_of_one(&a);
     let [unused, used] = [2, 3].map(|value| {
@@ -66,9 +66,9 @@ fn growth_that_has_been_cut_off_stands_in_nobodys_way() {
 }
 
 #[test]
-fn a_body_takes_a_child_only_once_its_buffers_have_values() {
+fn a_body_accepts_a_child_graph_only_once_the_childs_buffers_have_been_written() {
     let [a] = streams();
-    let (child, result) = Graph::capture(&a, |s| making(s, 2)).unwrap();
+    let (child, result) = Graph::capture(&a, |s| buffer_of(s, 2)).unwrap();
     let never = Conditional::when(&Buffer::zeros(&a, 1).unwrap()).unwrap();
     let capture = || Graph::capture(&a, |s| never.capture(s, |s, _| child.embed(s)));
     assert_fails(capture(), ErrorKind::Capture, &["launch the graph once"]);
@@ -78,15 +78,16 @@ fn a_body_takes_a_child_only_once_its_buffers_have_values() {
 
     run(&child, &a);
     run(&capture().unwrap().0, &a);
-    assert_eq!(value(&a, &result), 2);
+    assert_eq!(uniform_value(&a, &result), 2);
 }
 
 #[test]
-fn a_raw_launch_gives_a_result_its_values() {
+fn a_raw_launch_of_an_executable_makes_its_results_readable() {
     let [a] = streams();
-    let (executable, result) = captured(&a, |s| making(s, 2)).unwrap();
+    let (executable, result) = captured(&a, |s| buffer_of(s, 2)).unwrap();
     // SAFETY: both handles are live, and the stream is synchronised before anything is dropped.
-    in_context(|| unsafe { sys::cuGraphLaunch(executable.as_raw(), a.as_raw()) }).unwrap();
+    with_context_current(|| unsafe { sys::cuGraphLaunch(executable.as_raw(), a.as_raw()) })
+        .unwrap();
     a.synchronize().unwrap();
-    assert_eq!(value(&a, &result), 2);
+    assert_eq!(uniform_value(&a, &result), 2);
 }

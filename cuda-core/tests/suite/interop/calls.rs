@@ -1,4 +1,4 @@
-//! `with_raw`.
+//! `Stream::with_raw`, which lends a stream and memory to a call into another library.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, thread};
@@ -12,8 +12,9 @@ use cuda_core::{
 use super::*;
 use crate::errors::assert_fails;
 
+/// Queues a slow copy through `with_raw`.
 fn foreign_copy(stream: &Stream, from: &DeviceSlice<u32>, to: &mut DeviceSlice<u32>) -> Result<()> {
-    // SAFETY: both have `LEN` values.
+    // SAFETY: both slices have `LEN` elements, and `with_raw` makes the context current.
     stream.with_raw((from, to), |stream, (from, to)| unsafe { raw_copy(stream, from, to) })
 }
 
@@ -43,19 +44,19 @@ fn the_next_owner_of_lent_memory_waits_for_the_call() {
 }
 
 #[test]
-fn the_call_has_the_stream_the_addresses_and_the_context_on_any_thread() {
+fn a_foreign_call_gets_the_stream_the_addresses_and_the_context_on_any_thread() {
     let [a] = streams();
     let x = filled(&a, 0);
     let mut many = [filled(&a, 0), filled(&a, 0)];
     let part = x.slice(3..).unwrap();
-    let addresses = many.each_ref().map(|it| it.address());
+    let addresses = many.each_ref().map(|buffer| buffer.address());
     let call = || {
         a.with_raw((&part, Vec::from_iter(&mut many), ()), |stream, (part, many, ())| {
             let mut context = ptr::null_mut();
             // SAFETY: the pointer is valid for a write.
             unsafe { sys::cuCtxGetCurrent(&mut context) }.unwrap();
             assert_eq!((stream, context), (a.as_raw(), device().as_raw()));
-            (part as u64, Vec::from_iter(many.into_iter().map(|it: *mut u32| it as u64)))
+            (part as u64, Vec::from_iter(many.into_iter().map(|pointer: *mut u32| pointer as u64)))
         })
     };
     let seen = thread::scope(|scope| scope.spawn(call).join().unwrap()).unwrap();
@@ -70,10 +71,10 @@ fn calls_nest_and_can_use_the_library() {
     let mut z = filled(&c, 0);
     let group = |first, (x_for_a, y)| {
         b.with_raw((&x, &mut z), |second, (x_for_b, z)| {
-            // These end the epochs in which the streams were ordered.
+            // These calls end the epochs that the two streams were in when `with_raw` ordered them.
             drop(filled(&a, 9));
             a.synchronize().and(b.synchronize()).unwrap();
-            // SAFETY: all have `LEN` values.
+            // SAFETY: all three buffers have `LEN` elements.
             unsafe { (raw_copy(first, x_for_a, y), raw_copy(second, x_for_b, z)) };
         })
     };
@@ -89,7 +90,7 @@ fn work_that_was_queued_before_a_panic_is_tracked() {
     let mut y = filled(&a, 0);
     let call = |stream, (x, y)| {
         a.synchronize().unwrap();
-        // SAFETY: both have `LEN` values.
+        // SAFETY: both buffers have `LEN` elements.
         unsafe { raw_copy(stream, x, y) };
         panic!("the other library gives up")
     };
@@ -114,7 +115,7 @@ fn earlier_work_is_not_held_up_by_a_call_that_waits() {
 }
 
 #[test]
-fn what_cannot_be_lent_is_refused_before_the_call() {
+fn memory_that_cannot_be_lent_is_rejected_before_the_call() {
     let [a] = streams();
     let pinned = PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap();
     let guard = pinned.read().unwrap();
@@ -165,10 +166,11 @@ fn forks_and_later_nodes_are_ordered_with_a_call_of_any_number_of_nodes() {
     };
     let work = |s: &Stream| {
         b.follow(s)?;
-        // One with no node, and one that ends on two.
+        // The first call adds no node to the graph, and the second ends with two parallel nodes.
         b.with_raw(&mut z, |_, _| ())?;
         fill_after(s, &mut x, 1, SLOW);
-        // SAFETY: all have `LEN` values, and the other stream is joined.
+        // SAFETY: all three buffers have `LEN` elements, and `theirs` is joined before the call
+        // returns.
         b.with_raw((&x, &mut y, &mut z), |stream, (x, y, z)| unsafe {
             follow(theirs.as_raw(), stream);
             raw_copy(theirs.as_raw(), x, y);
@@ -207,14 +209,16 @@ fn steps_track_foreign_calls_and_their_temporaries() {
     assert!(steps.statistics().updates >= 2, "{:?}", steps.statistics());
 }
 
+/// Ten calls add no node and one adds eleven, so the numbers of calls and of nodes are equal
+/// although they do not correspond one to one.
 #[test]
-fn a_step_is_ordered_when_its_calls_have_as_many_nodes_between_them() {
+fn a_step_is_ordered_when_its_foreign_calls_add_uneven_numbers_of_nodes() {
     let [a, b] = streams();
     let mut steps = Steps::new(&device());
     let mut early = filled(&a, 0);
     let mut late = filled(&a, 0);
     fill_after(&b, &mut late, 1, SLOW);
-    // SAFETY: it has `LEN` values.
+    // SAFETY: `late` has `LEN` elements.
     let fill = |stream, to: *mut u32| unsafe { sys::cuMemsetD32Async(to as u64, 2, LEN, stream) };
     let step = |s: &Stream| {
         (0..10).try_for_each(|_| s.with_raw((), |_, ()| ()))?;

@@ -1,4 +1,4 @@
-//! Our memory, as a DLPack consumer sees it.
+//! Exporting tensors through DLPack, checked from the consumer's side.
 
 use std::{slice, thread};
 
@@ -14,8 +14,9 @@ use crate::errors::assert_fails;
 
 const ABIS: [Abi; 2] = [Abi::Versioned, Abi::Legacy];
 
+/// Returns the `DLTensor` that a consumer finds in `managed`.
 fn header(managed: &Managed) -> DLTensor {
-    // SAFETY: it points to that struct.
+    // SAFETY: `as_raw` points to the struct that `abi` names.
     unsafe {
         match managed.abi() {
             Abi::Legacy => (*managed.as_raw().cast::<DLManagedTensor>()).dl_tensor,
@@ -24,7 +25,8 @@ fn header(managed: &Managed) -> DLTensor {
     }
 }
 
-/// A tensor of ones, which its producer is still writing. It alone keeps its memory.
+/// Exports a tensor of ones that `producer` is still writing. Only the export keeps the memory
+/// alive.
 fn exported(pool: &Pool, producer: &Stream, consumer: &Stream, abi: Abi) -> Managed {
     let mut x = Buffer::uninit_in(producer, LEN, pool.clone()).unwrap();
     fill_after(producer, &mut x, 1, SLOW);
@@ -32,7 +34,7 @@ fn exported(pool: &Pool, producer: &Stream, consumer: &Stream, abi: Abi) -> Mana
 }
 
 #[test]
-fn the_struct_describes_the_view() {
+fn the_exported_struct_describes_the_view() {
     let [a] = streams();
     let mut x = Buffer::<f64>::zeros(&a, 12).unwrap();
     let mut tensor = Tensor::new(&mut x, &[12]).unwrap();
@@ -43,7 +45,7 @@ fn the_struct_describes_the_view() {
         assert_eq!((data as u64, byte_offset, ndim), (x.address() + 56, 0, 2));
         assert_eq!((device.device_type.0, device.device_id), (2, 0));
         assert_eq!((dtype.code, dtype.bits, dtype.lanes), (2, 64, 1));
-        // SAFETY: both have a value for each axis.
+        // SAFETY: `shape` and `strides` each point to one value for each of the two axes.
         let axes = [shape, strides].map(|first| unsafe { slice::from_raw_parts(first, 2) });
         assert_eq!(axes, [[3, 2], [1, -6]]);
     }
@@ -52,7 +54,8 @@ fn the_struct_describes_the_view() {
 
     let pinned = PinnedBuffer::<u8>::zeros(&device(), 1).unwrap();
     let managed = Buffer::<u8>::zeros_in(&a, 1, ManagedMemory::new(&device()).unwrap()).unwrap();
-    let kinds = [&*pinned, &managed].map(|it| Tensor::read_only(it, &[]).unwrap().dlpack_device());
+    let kinds =
+        [&*pinned, &managed].map(|memory| Tensor::read_only(memory, &[]).unwrap().dlpack_device());
     assert_eq!(kinds, [(3, 0), (13, 0)]);
 }
 
@@ -63,7 +66,7 @@ fn read_only_is_a_flag_that_the_legacy_struct_lacks() {
     let tensors = [Tensor::new(&mut x, &[LEN]).unwrap(), Tensor::read_only(&x, &[LEN]).unwrap()];
     for (flags, mut tensor) in (0..).zip(tensors) {
         let managed = tensor.export(&a, Abi::Versioned).unwrap();
-        // SAFETY: it points to that struct.
+        // SAFETY: the tensor was exported with the versioned ABI.
         let raw = unsafe { *managed.as_raw().cast::<DLManagedTensorVersioned>() };
         assert_eq!((raw.version.major, raw.flags), (1, flags));
         assert_eq!(Tensor::import(managed, &a).unwrap().is_read_only(), flags == 1);
@@ -73,7 +76,7 @@ fn read_only_is_a_flag_that_the_legacy_struct_lacks() {
 }
 
 #[test]
-fn the_consumer_follows_the_producer_and_the_next_owner_follows_the_consumer() {
+fn the_consumer_waits_for_the_producer_and_the_next_owner_waits_for_the_consumer() {
     for abi in ABIS {
         let [producer, consumer] = streams();
         let page = 2 * MIB;
@@ -81,7 +84,7 @@ fn the_consumer_follows_the_producer_and_the_next_owner_follows_the_consumer() {
         let managed = exported(&pool, &producer, &consumer, abi);
         let y = filled(&consumer, 0);
         device().make_current().unwrap();
-        // SAFETY: both have `LEN` values, and the deleter is called after the copy is queued.
+        // SAFETY: both buffers have `LEN` elements, and the deleter runs after the copy is queued.
         unsafe {
             raw_copy(consumer.as_raw(), header(&managed).data.cast(), y.address() as *mut u32)
         };
@@ -95,13 +98,13 @@ fn the_consumer_follows_the_producer_and_the_next_owner_follows_the_consumer() {
 #[test]
 fn a_per_thread_consumer_is_waited_for_when_another_thread_deletes() {
     let [ours] = streams();
-    // SAFETY: default streams always exist, and only this thread uses this one.
+    // SAFETY: default streams always exist, and only this thread queues work on this one.
     let consumer = unsafe { Stream::borrow_raw(&device(), sys::CU_STREAM_PER_THREAD, ()) }.unwrap();
     let x = filled(&consumer, 1);
     let mut y = filled(&ours, 0);
     let managed = Tensor::new(&mut y, &[LEN]).unwrap().export(&consumer, Abi::Versioned).unwrap();
     device().make_current().unwrap();
-    // SAFETY: both have `LEN` values, and outlive the copy.
+    // SAFETY: both buffers have `LEN` elements, and outlive the copy.
     unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
     thread::spawn(|| drop(managed)).join().unwrap();
     assert_all(&ours, &y, 1);
@@ -118,7 +121,7 @@ fn a_deleter_during_a_foreign_capture_or_in_a_callback_frees_later() {
             assert_eq!(pool.statistics().live_bytes, 0);
         };
 
-        // SAFETY: the clone keeps the stream, and no work is queued during the capture.
+        // SAFETY: the clone keeps the stream alive, and no work is queued during the capture.
         let borrowed =
             unsafe { Stream::borrow_raw(&device(), theirs.as_raw(), theirs.clone()) }.unwrap();
         let managed = exported(&pool, &a, &borrowed, Abi::Legacy);
@@ -146,27 +149,27 @@ fn nothing_is_exported_to_a_stream_that_is_being_captured() {
 }
 
 #[test]
-fn guards_come_back_with_the_deleter_and_wait_for_the_consumer() {
+fn a_host_guard_is_available_again_after_the_deleter_and_waits_for_the_consumer() {
     let [consumer] = streams();
     let x = filled(&consumer, 1);
     let mut pinned = PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap();
     let managed = Tensor::new(&mut pinned, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
     assert_fails(pinned.read(), ErrorKind::InvalidArgument, &["libraries"]);
     device().make_current().unwrap();
-    // SAFETY: both have `LEN` values, and outlive the copy.
+    // SAFETY: both buffers have `LEN` elements, and outlive the copy.
     unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
     drop(managed);
     assert_eq!(pinned.read().unwrap()[..], [1u32; LEN]);
 }
 
 #[test]
-fn a_deleter_during_our_capture_counts_the_work_before_it() {
+fn a_deleter_during_our_capture_still_orders_the_consumers_earlier_work() {
     let [consumer, ours] = streams();
     let x = filled(&consumer, 1);
     let mut y = filled(&ours, 0);
     let managed = Tensor::new(&mut y, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
     device().make_current().unwrap();
-    // SAFETY: both have `LEN` values, and outlive the copy.
+    // SAFETY: both buffers have `LEN` elements, and outlive the copy.
     unsafe { raw_copy(consumer.as_raw(), x.address() as *const u32, header(&managed).data.cast()) };
     let work = |_: &Stream| {
         drop(managed);
@@ -189,7 +192,7 @@ fn the_deleter_does_not_make_the_consumer_wait_for_our_later_work() {
 }
 
 #[test]
-fn our_own_export_comes_back_in_order_with_its_buffer() {
+fn importing_our_own_export_stays_ordered_with_the_original_buffer() {
     let [a, b] = streams();
     let mut x = filled(&a, 0);
     fill_after(&a, &mut x, 1, SLOW);

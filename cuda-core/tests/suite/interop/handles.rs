@@ -1,4 +1,4 @@
-//! Borrowed contexts, streams and memory, and what a pointer is.
+//! Borrowing contexts, streams and memory from another library, and looking up pointers.
 
 use std::sync::Arc;
 use std::{ptr, thread};
@@ -13,7 +13,7 @@ use cuda_sim::isolate;
 use super::*;
 use crate::errors::assert_fails;
 
-/// Calls `visit` with `LEN` elements of each kind, and from each source.
+/// Calls `visit` with `LEN` elements from each source of memory, and with the kind of that memory.
 fn for_each_memory(stream: &Stream, visit: impl Fn(&mut DeviceSlice<u32>, MemoryKind)) {
     let device = device();
     let direct = Buffer::zeros_in(stream, LEN, DeviceMemory::new(&device));
@@ -32,7 +32,7 @@ fn for_each_memory(stream: &Stream, visit: impl Fn(&mut DeviceSlice<u32>, Memory
 }
 
 #[test]
-fn the_driver_says_what_a_pointer_is_with_no_context() {
+fn pointer_info_describes_every_kind_of_memory_without_a_current_context() {
     let [stream] = streams();
     for_each_memory(&stream, |memory, kind| {
         let first = memory.address();
@@ -49,7 +49,7 @@ fn the_driver_says_what_a_pointer_is_with_no_context() {
 }
 
 #[test]
-fn borrowed_memory_of_any_kind_follows_its_stream_and_gives_no_guard() {
+fn borrowed_memory_of_any_kind_is_ordered_after_its_stream_and_allows_no_host_guard() {
     let [theirs, ours] = streams();
     for_each_memory(&theirs, |memory, kind| {
         fill_after(&theirs, memory, 3, SLOW);
@@ -64,7 +64,7 @@ fn borrowed_memory_of_any_kind_follows_its_stream_and_gives_no_guard() {
 }
 
 #[test]
-fn borrowed_memory_keeps_its_owner_until_its_work_is_done_and_nobody_waits() {
+fn dropping_borrowed_memory_does_not_block_and_keeps_its_owner_until_its_work_is_done() {
     let [stream] = streams();
     let owner = Arc::new(OwnedSlice::<u32>::uninit(&device(), LEN).unwrap());
     // SAFETY: the owner holds the elements, and is not used until the handle is gone.
@@ -87,7 +87,7 @@ fn borrowed_memory_keeps_its_owner_until_its_work_is_done_and_nobody_waits() {
 }
 
 #[test]
-fn memory_that_is_not_there_cannot_be_borrowed() {
+fn a_misaligned_or_unallocated_range_cannot_be_borrowed() {
     let [stream] = streams();
     let owner = Arc::new(());
     let plain = OwnedSlice::<u32>::uninit(&device(), 25).unwrap();
@@ -102,13 +102,13 @@ fn memory_that_is_not_there_cannot_be_borrowed() {
         (0, 1, "in no device"),
         (u64::MAX - 3, 2, "in no device"),
     ] {
-        // SAFETY: each is refused.
+        // SAFETY: each call fails, so no memory is borrowed.
         let borrowed =
             unsafe { OwnedSlice::<u32>::borrow_raw(&stream, address, len, owner.clone()) };
         assert_fails(borrowed, ErrorKind::InvalidArgument, &[word]);
         assert_eq!(Arc::strong_count(&owner), 1);
     }
-    // SAFETY: no elements need no memory.
+    // SAFETY: an empty slice accesses no memory.
     assert!(unsafe { OwnedSlice::<u32>::borrow_raw(&stream, 0, 0, ()) }.unwrap().is_empty());
 }
 
@@ -129,7 +129,7 @@ fn a_stream_that_is_being_captured_cannot_be_borrowed() {
 fn a_partitions_stream_can_be_borrowed() {
     let [ours] = streams();
     let part = device().partition(&[8]).unwrap()[0].new_stream().unwrap();
-    // SAFETY: the clone keeps the stream.
+    // SAFETY: the clone keeps the stream alive.
     let borrowed = unsafe { Stream::borrow_raw(&device(), part.as_raw(), part.clone()) }.unwrap();
     let mut x = filled(&ours, 0);
     fill_after(&borrowed, &mut x, 1, SLOW);
@@ -172,7 +172,7 @@ fn borrowing_the_primary_context_opens_its_device() {
 }
 
 #[test]
-fn another_context_is_a_device_of_its_own() {
+fn a_borrowed_non_primary_context_acts_as_a_separate_device() {
     isolate(&[], || {
         let [ours] = streams();
         let mut raw = ptr::null_mut();
@@ -216,7 +216,7 @@ fn another_context_is_a_device_of_its_own() {
         graph.instantiate().unwrap().launch(&ours).unwrap();
         assert_all(&theirs, &y, 21);
 
-        // Each has staging memory of its own.
+        // Each context has its own staging buffers.
         for stream in [&ours, &theirs] {
             let large = counting(4 * MIB as u32);
             assert!(Buffer::from_slice(stream, &large).unwrap().to_vec(stream).unwrap() == large);
@@ -228,21 +228,22 @@ fn another_context_is_a_device_of_its_own() {
 }
 
 #[test]
-fn many_owners_that_hold_borrowed_memory_go_without_nesting() {
+fn many_owners_that_hold_borrowed_memory_are_released_without_deep_recursion() {
     let [stream] = streams();
     let owner = Arc::new(OwnedSlice::<u32>::uninit(&device(), 1).unwrap());
     let gate = Gate::close(&stream);
     let address = owner.address();
-    // Each may record an event, and a stream that is held back takes about a thousand.
+    // Each borrow may record an event, and a blocked stream accepts only about a thousand
+    // operations.
     for _ in 0..500 {
-        // SAFETY: each owner holds the element, which nothing uses.
+        // SAFETY: each owner keeps the element alive, and nothing accesses it.
         unsafe {
             let inner = OwnedSlice::<u32>::borrow_raw(&stream, address, 1, owner.clone()).unwrap();
             OwnedSlice::<u32>::borrow_raw(&stream, address, 1, inner).unwrap();
         }
     }
     gate.open();
-    let small = thread::Builder::new().stack_size(256 << 10);
-    small.spawn(move || stream.synchronize().unwrap()).unwrap().join().unwrap();
+    let small_stack = thread::Builder::new().stack_size(256 << 10);
+    small_stack.spawn(move || stream.synchronize().unwrap()).unwrap().join().unwrap();
     assert_eq!(Arc::strong_count(&owner), 1);
 }

@@ -1,4 +1,4 @@
-//! Another producer's DLPack tensors, whole and malformed.
+//! Importing another library's DLPack tensors, both valid and malformed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -11,7 +11,8 @@ use dlpack_ffi::{self as ffi, DLDeviceType, DLManagedTensor, DLManagedTensorVers
 use super::*;
 use crate::errors::assert_fails;
 
-/// A tensor of 8 by 8 `u32`, as another library would keep one. Its deleter only counts.
+/// An 8 by 8 tensor of `u32`, stored as another library would store it. Its deleter frees nothing
+/// and only counts its calls.
 struct Producer {
     versioned: DLManagedTensorVersioned,
     legacy: Option<DLManagedTensor>,
@@ -23,11 +24,10 @@ struct Producer {
 impl Producer {
     fn new(address: u64) -> Box<Self> {
         unsafe extern "C" fn delete(raw: *mut DLManagedTensorVersioned) {
-            // SAFETY: the context is the count.
+            // SAFETY: `manager_ctx` points to the producer's counter, which outlives the tensor.
             unsafe { &*(*raw).manager_ctx.cast::<AtomicU32>() }.fetch_add(1, SeqCst);
         }
         let deletions = Arc::new(AtomicU32::new(0));
-        let none = ptr::null_mut();
         let versioned = DLManagedTensorVersioned {
             version: ffi::DLPackVersion { major: 1, minor: 99 },
             manager_ctx: Arc::as_ptr(&deletions).cast_mut().cast(),
@@ -38,14 +38,15 @@ impl Producer {
                 device: ffi::DLDevice { device_type: DLDeviceType::kDLCUDA, device_id: 0 },
                 ndim: 2,
                 dtype: ffi::DLDataType { code: 1, bits: 32, lanes: 1 },
-                shape: none,
-                strides: none,
+                shape: ptr::null_mut(),
+                strides: ptr::null_mut(),
                 byte_offset: 0,
             },
         };
         let mut new =
             Box::new(Self { versioned, legacy: None, shape: [8, 8], strides: [8, 1], deletions });
-        (new.raw().shape, new.raw().strides) = (new.shape.as_mut_ptr(), new.strides.as_mut_ptr());
+        new.raw().shape = new.shape.as_mut_ptr();
+        new.raw().strides = new.strides.as_mut_ptr();
         new
     }
 
@@ -53,10 +54,10 @@ impl Producer {
         &mut self.versioned.dl_tensor
     }
 
-    /// It must outlive the result and its work.
+    /// Imports the tensor. `self` must outlive the result and all work that uses it.
     fn import(&mut self, abi: Abi, stream: &Stream) -> cuda_core::Result<Tensor> {
         unsafe extern "C" fn delete(raw: *mut DLManagedTensor) {
-            // SAFETY: the context is the count.
+            // SAFETY: `manager_ctx` points to the producer's counter, which outlives the tensor.
             unsafe { &*(*raw).manager_ctx.cast::<AtomicU32>() }.fetch_add(1, SeqCst);
         }
         let DLManagedTensorVersioned { dl_tensor, manager_ctx, deleter, .. } = self.versioned;
@@ -65,7 +66,8 @@ impl Producer {
             Abi::Legacy => ptr::from_mut(self.legacy.insert(legacy)).cast(),
             _ => (&raw mut self.versioned).cast(),
         };
-        // SAFETY: it is that struct, and each test keeps it and its memory until it is deleted.
+        // SAFETY: `raw` points to the struct that `abi` names, and each test keeps the producer and
+        // its memory alive until the deleter has run.
         Tensor::import(unsafe { Managed::from_raw(raw, abi) }?, stream)
     }
 
@@ -74,13 +76,14 @@ impl Producer {
     }
 }
 
-/// Its size is known to the driver, and nothing follows it.
+/// Allocates directly from the driver, so that the driver knows the exact size and an import that
+/// reaches past the end is detected.
 fn memory() -> OwnedSlice<u32> {
     OwnedSlice::uninit(&device(), LEN).unwrap()
 }
 
 #[test]
-fn uses_follow_the_producer_and_the_deleter_runs_once_after_them() {
+fn uses_of_an_import_wait_for_the_producer_and_the_deleter_runs_once_after_them() {
     for abi in [Abi::Versioned, Abi::Legacy] {
         let [theirs, ours] = streams();
         let mut memory = memory();
@@ -105,7 +108,7 @@ fn uses_follow_the_producer_and_the_deleter_runs_once_after_them() {
 }
 
 #[test]
-fn a_graph_and_an_export_each_keep_an_import() {
+fn a_graph_and_an_export_each_keep_an_import_alive() {
     let [a] = streams();
     let memory = memory();
     let mut producer = Producer::new(memory.address());
@@ -123,20 +126,22 @@ fn a_graph_and_an_export_each_keep_an_import() {
     assert_eq!(producer.deletions(), 1);
 }
 
+/// An edit to a valid tensor.
 type Change = fn(&mut Producer);
 
 #[test]
-fn every_legal_form_is_taken() {
+fn every_valid_form_of_tensor_is_accepted() {
     let [a] = streams();
     let memory = memory();
-    // With the strides, and where the bytes start, how many they are, and the offset in them.
+    // Each case has the edit, the expected strides, and three expected numbers: where the tensor's
+    // bytes start in `memory`, how many there are, and the offset of the first element in them.
     let forms: [(Change, &[isize], [usize; 3]); 9] = [
         (|p| p.raw().strides = ptr::null_mut(), &[8, 1], [0, 256, 0]),
         (|p| p.versioned.deleter = None, &[8, 1], [0, 256, 0]),
         (|p| p.versioned.flags = !1, &[8, 1], [0, 256, 0]),
         (|p| p.strides = [1, 8], &[1, 8], [0, 256, 0]),
         (|p| (p.strides, p.raw().byte_offset) = ([-8, 1], 224), &[-8, 1], [0, 256, 224]),
-        // As CuPy gives -1.
+        // CuPy encodes a stride of -1 in this way.
         (|p| (p.strides, p.raw().byte_offset) = ([8, (1 << 62) - 1], 28), &[8, -1], [0, 256, 28]),
         (|p| (p.strides, p.raw().byte_offset) = ([0, 2], 8), &[0, 2], [8, 60, 0]),
         (|p| (p.shape, p.strides) = ([1, 2], [i64::MIN, 3]), &[isize::MIN, 3], [0, 16, 0]),
@@ -164,7 +169,8 @@ fn every_legal_form_is_taken() {
         (pinned.address(), [8, 8], DLDeviceType::kDLCPU, MemoryKind::Pinned),
     ] {
         let mut producer = Producer::new(address);
-        (producer.shape, producer.raw().device.device_type) = (shape, device_type);
+        producer.shape = shape;
+        producer.raw().device.device_type = device_type;
         let tensor = producer.import(Abi::Legacy, &a).unwrap();
         assert_eq!(tensor.elements::<u32>().unwrap().to_vec(&a).unwrap(), vec![0; tensor.len()]);
         assert_eq!(tensor.bytes().kind(), kind);
@@ -180,7 +186,7 @@ fn a_malformed_tensor_is_an_error_and_is_deleted_once() {
     static ON_THE_HOST: [u32; LEN] = [0; LEN];
     let [a] = streams();
     let memory = memory();
-    let faults: [(Change, ErrorKind, &str); 19] = [
+    let defects: [(Change, ErrorKind, &str); 19] = [
         (|p| p.raw().ndim = -1, Invalid, "-1 axes"),
         (|p| p.raw().ndim = i32::MAX, Invalid, "axes"),
         (|p| p.raw().shape = ptr::null_mut(), Invalid, "shape is null"),
@@ -201,11 +207,11 @@ fn a_malformed_tensor_is_an_error_and_is_deleted_once() {
         (|p| p.raw().device.device_type = DLDeviceType::kDLROCM, Unsupported, "type 10"),
         (|p| p.raw().device.device_type = DLDeviceType(u32::MAX), Unsupported, "4294967295"),
     ];
-    for (abi, (fault, kind, word)) in
-        [Abi::Versioned, Abi::Legacy].into_iter().flat_map(|abi| faults.map(|it| (abi, it)))
+    for (abi, (damage, kind, word)) in
+        [Abi::Versioned, Abi::Legacy].into_iter().flat_map(|abi| defects.map(|case| (abi, case)))
     {
         let mut producer = Producer::new(memory.address());
-        fault(&mut producer);
+        damage(&mut producer);
         assert_fails(producer.import(abi, &a), kind, &["DLPack", word]);
         assert_eq!(producer.deletions(), 1, "{word}");
     }
@@ -214,12 +220,13 @@ fn a_malformed_tensor_is_an_error_and_is_deleted_once() {
     assert_fails(Graph::capture(&a, |s| producer.import(Abi::Legacy, s)), ErrorKind::Capture, &[]);
     producer.versioned.version.major = 2;
     assert_fails(producer.import(Abi::Versioned, &a), Unsupported, &["2.99"]);
-    (producer.versioned.version.major, producer.versioned.flags) = (1, 4);
+    producer.versioned.version.major = 1;
+    producer.versioned.flags = 4; // DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED
     producer.raw().dtype = ffi::DLDataType { code: 17, bits: 4, lanes: 2 };
     assert_fails(producer.import(Abi::Versioned, &a), Unsupported, &["padded"]);
     assert_eq!(producer.deletions(), 3);
     for address in [0, 4] {
-        // SAFETY: each is refused.
+        // SAFETY: a null or misaligned pointer is rejected without being read.
         let managed =
             unsafe { Managed::from_raw(ptr::without_provenance_mut(address), Abi::Legacy) };
         assert_fails(managed, Invalid, &["no DLPack tensor"]);

@@ -1,4 +1,4 @@
-//! The strided view.
+//! `Tensor`, a strided view of a buffer.
 
 use cuda_core::dlpack::{DataType, Element, Tensor};
 use cuda_core::{Buffer, ErrorKind, PinnedBuffer, bf16, scope};
@@ -7,7 +7,7 @@ use super::*;
 use crate::errors::assert_fails;
 
 #[test]
-fn a_tensor_shares_its_buffers_memory_and_order_and_outlives_it() {
+fn a_tensor_shares_its_buffers_memory_and_ordering_and_can_outlive_the_buffer() {
     let [a, b] = streams();
     let mut x = filled(&a, 0);
     let mut tensor = Tensor::new(&mut x, &[4, 2, 8]).unwrap();
@@ -70,7 +70,7 @@ fn a_layout_must_lie_within_the_memory() {
 }
 
 #[test]
-fn elements_are_reached_as_their_own_type_alone() {
+fn elements_are_accessible_only_as_their_own_type() {
     let [a] = streams();
     let mut tensor = Tensor::read_only(&Buffer::from_slice(&a, &[0u8, 1]).unwrap(), &[2]).unwrap();
     assert_fails(tensor.elements::<i8>(), ErrorKind::TypeMismatch, &["u8[2]", "`i8`"]);
@@ -80,7 +80,9 @@ fn elements_are_reached_as_their_own_type_alone() {
     assert_fails(tensor.elements::<u8>(), ErrorKind::TypeMismatch, &["bool"]);
     assert_eq!(tensor.bytes().to_vec(&a).unwrap(), [0, 1]);
 
-    let parts = |it: DataType| (it.code(), it.bits(), it.lanes(), it.size());
+    let parts = |data_type: DataType| {
+        (data_type.code(), data_type.bits(), data_type.lanes(), data_type.size())
+    };
     assert_eq!(
         [i64::TYPE, u16::TYPE, f32::TYPE].map(parts),
         [(0, 64, 1, 8), (1, 16, 1, 2), (2, 32, 1, 4)]
@@ -90,7 +92,7 @@ fn elements_are_reached_as_their_own_type_alone() {
 }
 
 #[test]
-fn the_host_has_no_guard_while_a_tensor_lives() {
+fn no_host_guard_is_available_while_a_tensor_exists() {
     let mut pinned = PinnedBuffer::<u32>::zeros(&device(), LEN).unwrap();
     let guard = pinned.read().unwrap();
     assert_fails(Tensor::read_only(&pinned, &[LEN]), ErrorKind::HeldByHost, &["guard"]);

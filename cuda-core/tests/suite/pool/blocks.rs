@@ -1,4 +1,4 @@
-//! Alignment, empty blocks, and kinds of memory.
+//! The pool's alignment, empty blocks, upstream resources, and the choice of the default resource.
 
 use std::alloc::Layout;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::*;
 use crate::errors::assert_fails;
 
 #[test]
-fn blocks_have_the_alignment_asked_for_and_stay_apart() {
+fn blocks_have_the_requested_alignment_and_do_not_overlap() {
     let [a] = streams();
     let [mapped, slabs] = both_backings().map(|options| options.build().unwrap());
     let resources: [&dyn MemoryResource; 3] = [&mapped, &slabs, &DeviceMemory::new(&device())];
@@ -29,13 +29,13 @@ fn blocks_have_the_alignment_asked_for_and_stay_apart() {
         }
         resource.trim();
     }
-    assert_eq!([held(&mapped), held(&slabs)], [0; 2]);
+    assert_eq!([held_bytes(&mapped), held_bytes(&slabs)], [0; 2]);
 }
 
 #[test]
 fn aligned_blocks_can_fill_the_limit() {
     let [a] = streams();
-    let [pool, _] = fixed(8 * MIB);
+    let [pool, _] = fixed_size_pools(8 * MIB);
     let layout = Layout::from_size_align(2 * MIB, 2 * MIB).unwrap();
     let blocks = [(); 4].map(|()| pool.allocate(&a, layout).unwrap());
     assert_eq!(pool.statistics().largest_free_bytes, 0);
@@ -44,14 +44,14 @@ fn aligned_blocks_can_fill_the_limit() {
 }
 
 #[test]
-fn no_bytes_take_no_memory() {
+fn an_empty_block_takes_no_memory() {
     let [a] = streams();
-    let [pool, _] = fixed(0);
+    let [pool, _] = fixed_size_pools(0);
     let block = pool.allocate(&a, Layout::from_size_align(0, 4096).unwrap()).unwrap();
-    assert_eq!((block.address % 4096, held(&pool)), (0, 0));
+    assert_eq!((block.address % 4096, held_bytes(&pool)), (0, 0));
     // SAFETY: the block is unchanged.
     unsafe { pool.deallocate(block) };
-    assert_fails(try_take(&pool, &a, 1), ErrorKind::OutOfMemory, &[]);
+    assert_fails(try_allocate(&pool, &a, 1), ErrorKind::OutOfMemory, &[]);
 }
 
 #[test]
@@ -76,16 +76,16 @@ fn a_pool_of_pageable_memory_fills_its_upstream_and_empties_it() {
     let [a] = streams();
     let upstream = Limited::new(PageableMemory::new(), 9 * MIB);
     let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
-    let blocks = Vec::from_iter(std::iter::from_fn(|| try_take(&pool, &a, MIB).ok()));
+    let blocks = Vec::from_iter(std::iter::from_fn(|| try_allocate(&pool, &a, MIB).ok()));
     assert_eq!(blocks.len(), 9);
     drop(blocks);
-    assert_eq!(take(&pool, &a, 9 * MIB).len(), upstream.live_bytes());
+    assert_eq!(allocate(&pool, &a, 9 * MIB).len(), upstream.live_bytes());
     pool.trim();
     assert_eq!(upstream.live_bytes(), 0);
 }
 
 #[test]
-fn a_block_that_never_comes_back_keeps_its_upstream() {
+fn a_leaked_block_keeps_the_pools_upstream_alive() {
     let [a] = streams();
     let upstream = Arc::new(Limited::new(PageableMemory::new(), 2 * MIB));
     let pool = Pool::builder(&device()).upstream(upstream.clone()).build().unwrap();
@@ -95,7 +95,7 @@ fn a_block_that_never_comes_back_keeps_its_upstream() {
 }
 
 #[test]
-fn the_direct_default_gives_each_buffer_an_allocation() {
+fn the_direct_default_resource_frees_a_dropped_buffer_at_once() {
     isolate(&[("CUDA_CORE_MEMORY", "direct".as_ref())], || {
         let [a] = streams();
         let x = Buffer::<u8>::zeros(&a, 64 * MIB).unwrap();

@@ -1,4 +1,5 @@
-//! The pool, and reuse of memory that is still in use.
+//! Tests of the pool, including its reuse of memory that queued work still uses, and the helpers
+//! that they share.
 
 mod blocks;
 mod limits;
@@ -9,26 +10,28 @@ use cuda_core::{Buffer, DeviceMemory, Pool, PoolBuilder, Stream};
 
 use crate::fixture::*;
 
-/// Options for a pool that maps its memory, and for one that takes slabs.
+/// Returns builders for both kinds of pool: one that maps its own memory, and one that takes slabs
+/// from an upstream resource.
 fn both_backings() -> [PoolBuilder; 2] {
     [Pool::builder(&device()), Pool::builder(&device()).upstream(DeviceMemory::new(&device()))]
 }
 
-/// Pools of each backing that have all their memory from the start.
-fn fixed(bytes: usize) -> [Pool; 2] {
+/// Returns a pool of each kind that starts with `bytes` and cannot grow.
+fn fixed_size_pools(bytes: usize) -> [Pool; 2] {
     both_backings().map(|options| options.initial_size(bytes).limit(bytes).build().unwrap())
 }
 
-fn try_take(pool: &Pool, stream: &Stream, bytes: usize) -> cuda_core::Result<Buffer<u8>> {
+fn try_allocate(pool: &Pool, stream: &Stream, bytes: usize) -> cuda_core::Result<Buffer<u8>> {
     Buffer::uninit_in(stream, bytes, pool.clone())
 }
 
 #[track_caller]
-fn take(pool: &Pool, stream: &Stream, bytes: usize) -> Buffer<u8> {
-    try_take(pool, stream, bytes).unwrap()
+fn allocate(pool: &Pool, stream: &Stream, bytes: usize) -> Buffer<u8> {
+    try_allocate(pool, stream, bytes).unwrap()
 }
 
-/// Queues writing `value` to both ends.
+/// Queues writes of `value` to the first and the last four bytes of `buffer`, and returns the
+/// buffer.
 fn mark(stream: &Stream, mut buffer: Buffer<u8>, value: u8) -> Buffer<u8> {
     for start in [0, buffer.len() - 4] {
         buffer.slice_mut(start..start + 4).unwrap().fill(stream, value).unwrap();
@@ -36,6 +39,7 @@ fn mark(stream: &Stream, mut buffer: Buffer<u8>, value: u8) -> Buffer<u8> {
     buffer
 }
 
+/// Asserts that the first and the last four bytes of `buffer` hold `value`.
 #[track_caller]
 fn assert_marked(stream: &Stream, buffer: &Buffer<u8>, value: u8) {
     for start in [0, buffer.len() - 4] {
@@ -43,8 +47,9 @@ fn assert_marked(stream: &Stream, buffer: &Buffer<u8>, value: u8) {
     }
 }
 
-/// Holds back all of `streams`, with one callback, since the driver runs those one at a time.
-fn stall(streams: &[&Stream]) -> Gate {
+/// Holds back all of `streams` with one gate. A gate for each would not work, because the driver
+/// runs host callbacks one at a time.
+fn hold_back(streams: &[&Stream]) -> Gate {
     let gate = Gate::close(streams[0]);
     let event = device().new_event().unwrap();
     event.record(streams[0]).unwrap();
@@ -52,6 +57,6 @@ fn stall(streams: &[&Stream]) -> Gate {
     gate
 }
 
-fn held(pool: &Pool) -> usize {
+fn held_bytes(pool: &Pool) -> usize {
     pool.statistics().held_bytes
 }

@@ -1,4 +1,4 @@
-//! Which stream gets which memory, and what it then waits for.
+//! Which freed memory the pool gives to which stream, and what that stream then waits for.
 
 use cuda_core::sys::driver as sys;
 use cuda_core::{ErrorKind, MemoryResource, Pending};
@@ -10,18 +10,18 @@ use crate::errors::assert_fails;
 fn a_stream_reuses_its_own_memory_without_waiting() {
     for pool in both_backings().map(|options| options.build().unwrap()) {
         let [a] = streams();
-        drop(take(&pool, &a, 1));
+        drop(allocate(&pool, &a, 1));
         let gate = Gate::close(&a);
         let addresses = [4000, 8000, 4000].map(|bytes| {
-            let x = mark(&a, take(&pool, &a, bytes), 1);
+            let x = mark(&a, allocate(&pool, &a, bytes), 1);
             assert_eq!(pool.statistics().live_bytes, bytes.next_multiple_of(256));
             x.address()
         });
         gate.open();
         assert_eq!(addresses, [addresses[0]; 3]);
-        assert_eq!((pool.statistics().live_bytes, held(&pool)), (0, 2 * MIB));
+        assert_eq!((pool.statistics().live_bytes, held_bytes(&pool)), (0, 2 * MIB));
         pool.trim();
-        assert_eq!((held(&pool), pool.statistics().peak_held_bytes), (0, 2 * MIB));
+        assert_eq!((held_bytes(&pool), pool.statistics().peak_held_bytes), (0, 2 * MIB));
     }
 }
 
@@ -29,7 +29,7 @@ fn a_stream_reuses_its_own_memory_without_waiting() {
 fn reused_memory_is_ordered_on_whichever_stream_uses_it_first() {
     let [a, b] = streams();
     let pool = pool();
-    // The same size again is served by a shorter way than another.
+    // A request for the same size takes a faster path than a request for a different size.
     for len in [64, 128] {
         let mut x = Buffer::uninit_in(&a, 64, pool.clone()).unwrap();
         fill_after(&a, &mut x, 1, SLOW);
@@ -46,11 +46,11 @@ fn reused_memory_is_ordered_on_whichever_stream_uses_it_first() {
 
 #[test]
 fn the_next_owner_is_ordered_after_the_last_user() {
-    for pool in fixed(2 * MIB) {
+    for pool in fixed_size_pools(2 * MIB) {
         let [a, b] = streams();
         let gate = Gate::close(&b);
-        drop(mark(&b, take(&pool, &a, 2 * MIB), 1));
-        let y = mark(&a, take(&pool, &a, 2 * MIB), 2);
+        drop(mark(&b, allocate(&pool, &a, 2 * MIB), 1));
+        let y = mark(&a, allocate(&pool, &a, 2 * MIB), 2);
         assert_eq!((a.is_idle().unwrap(), pool.statistics().waits), (false, 1));
         gate.open();
         b.synchronize().unwrap();
@@ -63,21 +63,21 @@ fn the_pool_grows_rather_than_make_independent_streams_wait() {
     let [a, b] = streams();
     let pool = pool();
     let gate = Gate::close(&b);
-    drop(mark(&b, take(&pool, &a, 2 * MIB), 1));
-    drop(mark(&b, take(&pool, &b, 64 * MIB), 1));
+    drop(mark(&b, allocate(&pool, &a, 2 * MIB), 1));
+    drop(mark(&b, allocate(&pool, &b, 64 * MIB), 1));
     for bytes in [256, 2 * MIB, 64 * MIB] {
-        assert_marked(&a, &mark(&a, take(&pool, &a, bytes), 2), 2);
+        assert_marked(&a, &mark(&a, allocate(&pool, &a, bytes), 2), 2);
     }
     gate.open();
 }
 
 #[test]
-fn a_busy_stream_does_not_taint_memory_that_it_never_used() {
-    for pool in fixed(64 * MIB) {
+fn a_busy_stream_does_not_delay_the_reuse_of_memory_that_it_never_used() {
+    for pool in fixed_size_pools(64 * MIB) {
         let [a, b] = streams();
         let gate = Gate::close(&a);
-        drop(mark(&a, take(&pool, &a, MIB), 1));
-        assert_marked(&b, &mark(&b, take(&pool, &b, 63 * MIB), 2), 2);
+        drop(mark(&a, allocate(&pool, &a, MIB), 1));
+        assert_marked(&b, &mark(&b, allocate(&pool, &b, 63 * MIB), 2), 2);
         gate.open();
     }
 }
@@ -87,81 +87,82 @@ fn memory_that_other_streams_are_done_with_is_reused() {
     for pool in both_backings().map(|options| options.build().unwrap()) {
         let [a, b, c] = streams();
         for (owner, user) in [(&a, &a), (&b, &c), (&c, &a), (&b, &b), (&a, &c), (&a, &b)] {
-            drop(mark(user, take(&pool, owner, 8 * MIB), 1));
+            drop(mark(user, allocate(&pool, owner, 8 * MIB), 1));
             device().synchronize().unwrap();
         }
-        assert_eq!((held(&pool), pool.statistics().waits), (8 * MIB, 0));
+        assert_eq!((held_bytes(&pool), pool.statistics().waits), (8 * MIB, 0));
     }
 }
 
 #[test]
-fn what_a_stream_has_finished_with_is_reused_while_it_goes_on_working() {
+fn memory_that_a_stream_has_finished_with_is_reused_while_that_stream_stays_busy() {
     let [a, b] = streams();
     let pool = pool();
     let mut other = Buffer::<u32>::zeros(&a, 64).unwrap();
     fill_after(&a, &mut other, 1, SLOW);
-    drop(mark(&a, take(&pool, &a, 8 * MIB), 1));
-    // This finds `a` busy, and asks it for an event before its next work.
-    let _grown = take(&pool, &b, 8 * MIB);
+    drop(mark(&a, allocate(&pool, &a, 8 * MIB), 1));
+    // This allocation finds `a` busy, and asks it to record an event before its next work.
+    let _grown = allocate(&pool, &b, 8 * MIB);
     let passed = device().new_event().unwrap();
     fill_after(&a, &mut other, 2, 0);
     passed.record(&a).unwrap();
     fill_after(&a, &mut other, 3, 10 * SLOW);
     passed.synchronize().unwrap();
-    let _reused = take(&pool, &b, 8 * MIB);
-    assert_eq!(held(&pool), 16 * MIB);
+    let _reused = allocate(&pool, &b, 8 * MIB);
+    assert_eq!(held_bytes(&pool), 16 * MIB);
 }
 
 #[test]
-fn a_run_waits_for_its_owners_and_no_others() {
-    for pool in fixed(8 * MIB) {
+fn a_block_made_of_adjacent_free_blocks_waits_only_for_their_streams() {
+    for pool in fixed_size_pools(8 * MIB) {
         let [a, b, c, d] = streams();
-        // In order of address: a, b, a block that stays, c.
-        let blocks = [&a, &b, &d, &c].map(|stream| (stream, take(&pool, stream, 2 * MIB)));
+        // In address order, the blocks belong to `a`, `b`, `d` and `c`. The block of `d` stays
+        // live.
+        let blocks = [&a, &b, &d, &c].map(|stream| (stream, allocate(&pool, stream, 2 * MIB)));
         let first = blocks[0].1.address();
-        let owners = stall(&[&a, &b, &c]);
+        let owners = hold_back(&[&a, &b, &c]);
         let bystander = Gate::close(&c);
         let [x, y, _stays, z] = blocks;
         [x, y, z].into_iter().for_each(|(stream, mut block)| block.fill(stream, 1).unwrap());
 
-        let mut run = take(&pool, &d, 4 * MIB);
-        run.fill(&d, 2).unwrap();
-        assert_eq!((run.address(), d.is_idle().unwrap()), (first, false));
+        let mut merged = allocate(&pool, &d, 4 * MIB);
+        merged.fill(&d, 2).unwrap();
+        assert_eq!((merged.address(), d.is_idle().unwrap()), (first, false));
         owners.open();
         [&a, &b].into_iter().for_each(|stream| stream.synchronize().unwrap());
-        assert!(run.to_vec(&d).unwrap().iter().all(|&byte| byte == 2));
+        assert!(merged.to_vec(&d).unwrap().iter().all(|&byte| byte == 2));
         bystander.open();
     }
 }
 
 #[test]
-fn one_owners_block_is_preferred_to_a_run_of_several() {
-    for pool in fixed(8 * MIB) {
+fn a_free_block_of_one_stream_is_preferred_to_merging_blocks_of_several() {
+    for pool in fixed_size_pools(8 * MIB) {
         let [a, b, c, d] = streams();
         let sizes = [(&a, MIB), (&b, MIB), (&d, 2 * MIB), (&c, 4 * MIB)];
-        let blocks = sizes.map(|(stream, bytes)| (stream, take(&pool, stream, bytes)));
+        let blocks = sizes.map(|(stream, bytes)| (stream, allocate(&pool, stream, bytes)));
         let single = blocks[3].1.address();
-        let gate = stall(&[&a, &b, &c]);
+        let gate = hold_back(&[&a, &b, &c]);
         let [x, y, _stays, z] = blocks;
         [x, y, z].into_iter().for_each(|(stream, block)| drop(mark(stream, block, 1)));
-        assert_eq!(take(&pool, &d, 2 * MIB).address(), single);
+        assert_eq!(allocate(&pool, &d, 2 * MIB).address(), single);
         gate.open();
     }
 }
 
 #[test]
-fn a_failure_adds_no_wait_and_loses_none() {
-    for pool in fixed(8 * MIB) {
+fn a_failed_allocation_adds_no_wait_and_loses_none() {
+    for pool in fixed_size_pools(8 * MIB) {
         let [a, b, c] = streams();
-        let x = take(&pool, &a, 4 * MIB);
-        let _stays = take(&pool, &a, 2 * MIB);
+        let x = allocate(&pool, &a, 4 * MIB);
+        let _stays = allocate(&pool, &a, 2 * MIB);
         let address = x.address();
         let gate = Gate::close(&a);
         drop(mark(&a, x, 1));
 
-        assert_fails(try_take(&pool, &b, 7 * MIB), ErrorKind::OutOfMemory, &[]);
-        assert_marked(&b, &mark(&b, take(&pool, &b, 2 * MIB), 3), 3);
-        let y = mark(&c, take(&pool, &c, 4 * MIB), 2);
+        assert_fails(try_allocate(&pool, &b, 7 * MIB), ErrorKind::OutOfMemory, &[]);
+        assert_marked(&b, &mark(&b, allocate(&pool, &b, 2 * MIB), 3), 3);
+        let y = mark(&c, allocate(&pool, &c, 4 * MIB), 2);
         assert_eq!((y.address(), c.is_idle().unwrap()), (address, false));
         gate.open();
         a.synchronize().unwrap();
@@ -174,54 +175,54 @@ fn a_pool_that_may_not_wait_fails_until_the_work_has_finished() {
     for options in both_backings() {
         let [a, b] = streams();
         let pool = options.limit(4 * MIB).may_wait(false).build().unwrap();
-        let x = take(&pool, &a, 4 * MIB);
+        let x = allocate(&pool, &a, 4 * MIB);
         let gate = Gate::close(&a);
         drop(mark(&a, x, 1));
-        assert_fails(try_take(&pool, &b, 4 * MIB), ErrorKind::OutOfMemory, &[]);
-        assert_eq!(take(&pool, &a, 4 * MIB).len(), 4 * MIB);
+        assert_fails(try_allocate(&pool, &b, 4 * MIB), ErrorKind::OutOfMemory, &[]);
+        assert_eq!(allocate(&pool, &a, 4 * MIB).len(), 4 * MIB);
         gate.open();
         device().synchronize().unwrap();
-        assert_eq!((take(&pool, &b, 4 * MIB).len(), pool.statistics().waits), (4 * MIB, 0));
+        assert_eq!((allocate(&pool, &b, 4 * MIB).len(), pool.statistics().waits), (4 * MIB, 0));
     }
 }
 
 #[test]
 fn two_hundred_streams_pass_memory_along() {
-    let [pool, _] = fixed(4 * MIB);
+    let [pool, _] = fixed_size_pools(4 * MIB);
     let all = streams::<200>();
-    let small = all.each_ref().map(|stream| mark(stream, take(&pool, stream, 4096), 1));
+    let small = all.each_ref().map(|stream| mark(stream, allocate(&pool, stream, 4096), 1));
     drop(small);
     for (value, stream) in all.iter().enumerate() {
         assert_marked(
             stream,
-            &mark(stream, take(&pool, stream, 4 * MIB), value as u8),
+            &mark(stream, allocate(&pool, stream, 4 * MIB), value as u8),
             value as u8,
         );
     }
 }
 
-/// A stream that can be dropped while it is held back. Under compute-sanitizer, destroying one
-/// waits.
-fn lent(owner: &Stream) -> Stream {
-    // SAFETY: the owner keeps the handle alive, and nobody captures it.
+/// Borrows the handle of `owner`, to get a stream that can be dropped while it is held back.
+/// Dropping an owned stream destroys it, which blocks under compute-sanitizer.
+fn borrowed_stream(owner: &Stream) -> Stream {
+    // SAFETY: the clone of `owner` keeps the handle alive, and nothing captures the stream.
     unsafe { Stream::borrow_raw(&device(), owner.as_raw(), owner.clone()) }.unwrap()
 }
 
 #[test]
-fn a_new_stream_inherits_nothing_from_a_dropped_one() {
+fn a_new_stream_does_not_inherit_the_busy_memory_of_a_dropped_stream() {
     let [owner] = streams();
     let pool = pool();
-    let a = lent(&owner);
+    let a = borrowed_stream(&owner);
     let gate = Gate::close(&a);
-    let x = mark(&a, take(&pool, &a, 2 * MIB), 1);
+    let x = mark(&a, allocate(&pool, &a, 2 * MIB), 1);
     let address = x.address();
     drop((x, a));
     let [b] = streams();
-    let y = mark(&b, take(&pool, &b, 2 * MIB), 2);
+    let y = mark(&b, allocate(&pool, &b, 2 * MIB), 2);
     assert_marked(&b, &y, 2);
     gate.open();
     device().synchronize().unwrap();
-    assert_eq!(take(&pool, &b, 2 * MIB).address(), address);
+    assert_eq!(allocate(&pool, &b, 2 * MIB).address(), address);
 }
 
 #[test]
@@ -230,56 +231,60 @@ fn a_block_outlives_the_streams_that_had_its_memory() {
     let pool = pool();
     let mut blocks = Vec::new();
     for round in 0..6 {
-        // Sometimes a stream is dropped with work left, and its memory goes to an older one.
-        let a = lent(&owner);
+        // In odd rounds the stream is dropped with unfinished work, and its memory goes to an older
+        // stream.
+        let a = borrowed_stream(&owner);
         let gate = (round % 2 == 1).then(|| Gate::close(&a));
-        drop(mark(&a, take(&pool, &a, 256), 1));
+        drop(mark(&a, allocate(&pool, &a, 256), 1));
         drop(a);
         let [b] = streams();
-        blocks.push(take(&pool, &b, 256));
-        gate.into_iter().for_each(Gate::open);
+        blocks.push(allocate(&pool, &b, 256));
+        if let Some(gate) = gate {
+            gate.open();
+        }
         device().synchronize().unwrap();
     }
-    blocks.push(take(&pool, &old, 256));
+    blocks.push(allocate(&pool, &old, 256));
     drop(old);
     blocks.into_iter().for_each(|block| assert_marked(&user, &mark(&user, block, 2), 2));
 }
 
 #[test]
 fn memory_of_a_default_stream_is_ordered_after_its_thread_has_gone() {
+    // These are the values of `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
     let legacy = 1;
     let per_thread = 2;
-    for (raw, pool) in [legacy, per_thread].into_iter().zip(fixed(2 * MIB)) {
+    for (raw, pool) in [legacy, per_thread].into_iter().zip(fixed_size_pools(2 * MIB)) {
         let [b] = streams();
         let shared = pool.clone();
         let work = move || {
             let raw: sys::CUstream = std::ptr::without_provenance_mut(raw);
-            // SAFETY: default streams always exist, and this one stays on its thread.
+            // SAFETY: default streams always exist, and the borrowed stream stays on this thread.
             let default = unsafe { Stream::borrow_raw(&device(), raw, ()) }.unwrap();
             let mut x = Buffer::uninit_in(&default, MIB / 2, shared).unwrap();
             fill_after(&default, &mut x.slice_mut(..64).unwrap(), 1, SLOW);
         };
         std::thread::spawn(work).join().unwrap();
-        let y = mark(&b, take(&pool, &b, 2 * MIB), 2);
+        let y = mark(&b, allocate(&pool, &b, 2 * MIB), 2);
         device().synchronize().unwrap();
         assert_marked(&b, &y, 2);
     }
 }
 
 #[test]
-fn raw_work_on_a_block_is_passed_on_to_its_next_owner() {
+fn the_next_owner_of_a_block_waits_for_raw_work_that_was_added_to_it() {
     let [a, b] = streams();
-    let [pool, _] = fixed(2 * MIB);
+    let [pool, _] = fixed_size_pools(2 * MIB);
     let mut block = pool.allocate(&a, std::alloc::Layout::new::<[u8; 2 * MIB]>()).unwrap();
     let gate = Gate::close(&a);
     device().make_current().unwrap();
-    // SAFETY: the block is live, and goes back with the work on it.
+    // SAFETY: the block is live during the fill, and is freed with the fill in its pending work.
     unsafe {
         sys::cuMemsetD8Async(block.address, 1, 4, a.as_raw()).unwrap();
         a.add_work_to(&mut block.pending).unwrap();
         pool.deallocate(block);
     }
-    let y = mark(&b, take(&pool, &b, 2 * MIB), 2);
+    let y = mark(&b, allocate(&pool, &b, 2 * MIB), 2);
     assert!(!b.is_idle().unwrap());
     gate.open();
     a.synchronize().unwrap();

@@ -1,4 +1,4 @@
-//! Many threads in a pool that is too small for them.
+//! Many threads that share a pool which is too small for all of them.
 
 use std::sync::Mutex;
 use std::thread;
@@ -9,7 +9,7 @@ use super::*;
 use crate::traffic::Traffic;
 
 #[test]
-fn contending_threads_keep_their_values_and_leave_the_pool_whole() {
+fn contending_threads_keep_their_values_and_leak_no_pool_memory() {
     const LIMIT: usize = 96 * MIB;
     for options in both_backings() {
         let [shared] = streams();
@@ -21,7 +21,8 @@ fn contending_threads_keep_their_values_and_leave_the_pool_whole() {
                 Traffic::new(&pool, &[own.clone(), own, shared.clone()], seed, 3 * MIB);
             for _ in 0..400 {
                 traffic.step().unwrap();
-                // So that buffers are checked and freed by other threads too.
+                // Swap a buffer with another thread, so that buffers are also checked and freed by
+                // threads that did not allocate them.
                 let given = traffic.live.pop_back();
                 traffic.live.extend(std::mem::replace(&mut *swapped.lock().unwrap(), given));
             }
@@ -32,8 +33,8 @@ fn contending_threads_keep_their_values_and_leave_the_pool_whole() {
 
         let statistics = pool.statistics();
         assert!(statistics.trades > 0 && statistics.peak_held_bytes <= LIMIT, "{statistics:?}");
-        assert_marked(&shared, &mark(&shared, take(&pool, &shared, LIMIT), 1), 1);
+        assert_marked(&shared, &mark(&shared, allocate(&pool, &shared, LIMIT), 1), 1);
         pool.trim();
-        assert_eq!(held(&pool), 0);
+        assert_eq!(held_bytes(&pool), 0);
     }
 }
