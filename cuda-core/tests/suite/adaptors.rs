@@ -29,7 +29,9 @@ fn a_limit_can_be_reached_exactly_but_not_exceeded() {
     let first = allocate(&a, 600, &limited).unwrap();
     let _second = allocate(&a, 400, &limited).unwrap();
     let shortage = *allocate(&a, 1, &limited).unwrap_err().shortage().unwrap();
-    assert_eq!((shortage.requested, shortage.live, shortage.limit), (1, 1000, 1000));
+    assert_eq!(shortage.requested, 1);
+    assert_eq!(shortage.live, 1000);
+    assert_eq!(shortage.limit, 1000);
     drop(first);
     assert_eq!((allocate(&a, 600, &limited).unwrap().len(), limited.live_bytes()), (600, 1000));
 
@@ -65,11 +67,13 @@ fn counts_follow_allocations_frees_and_failures() {
     let _kept = allocate(&a, 50, &counted).unwrap();
     allocate(&a, 2000, &counted).unwrap_err();
     let counts = counted.counts();
-    assert_eq!((counts.live_bytes, counts.peak_live_bytes, counts.total_bytes), (50, 600, 650));
-    assert_eq!(
-        (counts.live_blocks, counts.peak_live_blocks, counts.total_blocks, counts.failures),
-        (1, 3, 4, 1)
-    );
+    assert_eq!(counts.live_bytes, 50);
+    assert_eq!(counts.peak_live_bytes, 600);
+    assert_eq!(counts.total_bytes, 650);
+    assert_eq!(counts.live_blocks, 1);
+    assert_eq!(counts.peak_live_blocks, 3);
+    assert_eq!(counts.total_blocks, 4);
+    assert_eq!(counts.failures, 1);
     counted.reset_peaks();
     assert_eq!((counted.counts().peak_live_bytes, counted.counts().peak_live_blocks), (50, 1));
 }
@@ -149,10 +153,8 @@ fn a_log_has_the_columns_of_rmm_and_can_be_read_back() {
     let log = AllocationLog::read(text.as_bytes()).unwrap();
     let operations =
         Vec::from_iter(log.operations().iter().map(|op| (op.size, op.stream, op.is_free)));
-    assert_eq!(
-        (operations, log.failures()),
-        (vec![(100, 0, false), (200, 0, false), (100, 1, true)], 1)
-    );
+    assert_eq!(operations, vec![(100, 0, false), (200, 0, false), (100, 1, true)]);
+    assert_eq!(log.failures(), 1);
 }
 
 #[test]
@@ -178,7 +180,9 @@ fn a_log_write_failure_is_reported_by_flush_and_fails_no_allocation() {
         let pool = pool();
         let logged = Logged::new(pool.clone(), FailsToFree(failure)).unwrap();
         logged.flush().unwrap();
-        (0..2).for_each(|_| drop(allocate(&a, 100, &logged).unwrap()));
+        for _ in 0..2 {
+            drop(allocate(&a, 100, &logged).unwrap());
+        }
         assert_fails(logged.flush(), ErrorKind::Io, &["allocation log", cause]);
         assert_eq!(pool.statistics().live_bytes, 0);
     }

@@ -94,7 +94,9 @@ fn a_list_of_101_arguments_works_on_a_stream_in_a_capture_and_in_a_task() {
     let mut sum = Buffer::<i32>::zeros(&a, 1).unwrap();
     let mut list = ArgList::new();
     list.push(&mut sum);
-    (1..=100i32).for_each(|number| _ = list.push(number));
+    for number in 1..=100i32 {
+        list.push(number);
+    }
 
     // SAFETY: the kernel writes one value.
     let launch = |stream: &_| unsafe { weigh.launch(stream, one_thread(), &list) };

@@ -109,9 +109,13 @@ fn a_future_does_not_wait_for_later_work_even_if_later_futures_sleep_first() {
     let gate = Gate::close(&a);
     b.follow(&a).unwrap();
     let late = [asleep(a.finished()), asleep(b.finished())];
-    early.into_iter().for_each(|future| block_on(future.spin_for(Duration::ZERO)).unwrap());
+    for future in early {
+        block_on(future.spin_for(Duration::ZERO)).unwrap();
+    }
     gate.open();
-    late.into_iter().for_each(|future| block_on(future).unwrap());
+    for future in late {
+        block_on(future).unwrap();
+    }
 }
 
 #[test]

@@ -15,7 +15,9 @@ fn resizing_keeps_the_elements_and_moves_only_beyond_the_capacity() {
     x.resize(&a, 5, 9).unwrap();
     x.truncate(3);
     x.resize(&a, 4, 8).unwrap();
-    assert_eq!((x.to_vec(&a).unwrap(), x.capacity(), x.address()), (vec![1, 2, 9, 8], 5, address));
+    assert_eq!(x.to_vec(&a).unwrap(), vec![1, 2, 9, 8]);
+    assert_eq!(x.capacity(), 5);
+    assert_eq!(x.address(), address);
     x.resize(&a, 6, 7).unwrap();
     assert_eq!((x.to_vec(&a).unwrap(), x.capacity()), (vec![1, 2, 9, 8, 7, 7], 6));
     x.resize(&a, 1, 0).unwrap();
@@ -49,7 +51,9 @@ fn a_failed_resize_changes_nothing() {
     for len in [4, 10] {
         assert_fails(x.resize(&a, len, 0), ErrorKind::HeldByHost, &[]);
     }
-    assert_eq!((&*x.read().unwrap(), x.capacity(), x.address()), (&[1, 2][..], 4, address));
+    assert_eq!(&*x.read().unwrap(), &[1, 2][..]);
+    assert_eq!(x.capacity(), 4);
+    assert_eq!(x.address(), address);
 }
 
 #[test]
@@ -123,7 +127,9 @@ fn a_buffer_can_be_split_and_grown_very_many_times() {
     assert_eq!(rest.to_vec(&a).unwrap(), [99_999]);
 
     let mut empty = Buffer::<[u8; 0]>::uninit(&a, 0).unwrap();
-    (1..=100_000).for_each(|len| empty.resize(&a, len, []).unwrap());
+    for len in 1..=100_000 {
+        empty.resize(&a, len, []).unwrap();
+    }
     assert_eq!(empty.len(), 100_000);
 }
 

@@ -143,7 +143,8 @@ fn check_frees_during_wait(wait: fn(&Stream, &Signal)) {
         busy.synchronize().unwrap();
         for _ in 0..10 {
             thread::sleep(Duration::from_millis(50));
-            x.fill(&busy, 1u32).and_then(|()| x.to_vec(&busy)).unwrap();
+            x.fill(&busy, 1u32).unwrap();
+            x.to_vec(&busy).unwrap();
         }
         assert_eq!(addresses.map(is_allocated), [true; 3]);
         let _ = finish.send(());

@@ -85,10 +85,8 @@ fn a_column_copy_can_span_pool_chunks_and_needs_no_padding_after_its_last_row() 
         back.copy_region(s, &image, Region::new([1, 4]).source([1, 0], [pitch, 4]))
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
-    assert_eq!(
-        (back.to_vec(&a).unwrap(), image.get(&a, 3 * pitch + 1).unwrap()),
-        (vec![5, 6, 7, 8], 8)
-    );
+    assert_eq!(back.to_vec(&a).unwrap(), vec![5, 6, 7, 8]);
+    assert_eq!(image.get(&a, 3 * pitch + 1).unwrap(), 8);
 }
 
 #[test]
@@ -133,10 +131,8 @@ fn a_batch_is_ordered_after_and_before_other_streams_and_can_be_captured() {
             work(&b).unwrap();
         }
         x.fill(&a, 0).unwrap();
-        assert_eq!(
-            (y.to_vec(&a).unwrap(), bytes.to_vec(&a).unwrap()),
-            (vec![value; 64], vec![7, 2, 0, 0, 0, 0, 1, 0])
-        );
+        assert_eq!(y.to_vec(&a).unwrap(), vec![value; 64]);
+        assert_eq!(bytes.to_vec(&a).unwrap(), vec![7, 2, 0, 0, 0, 0, 1, 0]);
     }
 }
 
@@ -177,7 +173,8 @@ fn an_invalid_batch_copies_nothing() {
     // The borrow checker cannot see that two handles to one global overlap.
     let [mut written, read] = [(); 2].map(|()| module.global::<[u32]>("constants").unwrap());
     let mut batch = Batch::new();
-    batch.copy(&mut written, &from).and_then(|()| batch.copy(&mut to, &read)).unwrap();
+    batch.copy(&mut written, &from).unwrap();
+    batch.copy(&mut to, &read).unwrap();
     assert_fails(batch.queue(&a), ErrorKind::InvalidArgument, &["overlap"]);
     assert_eq!(to.to_vec(&a).unwrap(), [0; 4]);
 }

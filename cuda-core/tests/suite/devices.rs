@@ -22,7 +22,9 @@ fn check_basic_work() {
     let [stream] = streams();
     let mut values = Buffer::from_slice(&stream, &[1, 2]).unwrap();
     // The second launch has nothing new to wait for or record, so it takes the fast path.
-    (0..2).try_for_each(|_| add(&stream, &mut values, 5)).unwrap();
+    for _ in 0..2 {
+        add(&stream, &mut values, 5).unwrap();
+    }
     stream.synchronize().unwrap();
     assert_eq!(values.to_vec(&stream).unwrap(), [11, 12]);
 }

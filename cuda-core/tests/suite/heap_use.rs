@@ -57,7 +57,9 @@ fn a_launch_allocates_nothing() {
             // arguments.
             stream.synchronize().unwrap();
             let before = ALLOCATIONS.get();
-            (0..10).for_each(|_| copy_after(&stream, &from, &mut to, 0));
+            for _ in 0..10 {
+                copy_after(&stream, &from, &mut to, 0);
+            }
             assert_eq!(ALLOCATIONS.get(), before);
         }
     });
@@ -149,8 +151,10 @@ fn ten_thousand_rounds_of_capture_replay_and_drop_leave_memory_flat() {
         let mut work = |s: &Stream| {
             b.follow(s)?;
             let mut temporary = Buffer::from_slice(&b, &[0; 4])?;
-            temporary.copy_from(&b, &sum).and(add(&b, &mut temporary, 1))?;
-            sum.copy_from(s, &temporary).and(s.host_callback(|| {}))
+            temporary.copy_from(&b, &sum)?;
+            add(&b, &mut temporary, 1)?;
+            sum.copy_from(s, &temporary)?;
+            s.host_callback(|| {})
         };
         // The first rounds fill up bounded caches, such as the simulator's record of the latest
         // 4,096 frees.

@@ -107,7 +107,8 @@ fn a_lent_slice_is_ordered_between_streams() {
     fill_after(&a, &mut x, 4, SLOW);
     scope(|scope| {
         let mut relay = scope.lend_mut(&mut relay);
-        relay.copy_from(&a, &x).and_then(|()| y.copy_from(&b, &relay))
+        relay.copy_from(&a, &x)?;
+        y.copy_from(&b, &relay)
     })
     .unwrap();
     assert_eq!(y.to_vec(&b).unwrap(), [4; 64]);

@@ -21,7 +21,8 @@ fn range_attribute(memory: &DeviceSlice<u32>, which: Attribute) -> i32 {
     let mut answer = 0;
     let address = memory.address();
     let bytes = memory.byte_len();
-    device().synchronize().and_then(|()| device().make_current()).unwrap();
+    device().synchronize().unwrap();
+    device().make_current().unwrap();
     // SAFETY: the range is managed memory, and `answer` has room for the 4 bytes.
     unsafe { sys::cuMemRangeGetAttribute((&raw mut answer).cast(), 4, which, address, bytes) }
         .unwrap();

@@ -28,7 +28,9 @@ type Memory = Box<dyn DerefMut<Target = DeviceSlice<u8>>>;
 /// Returns a vector that has grown one page at a time, so that each page starts a mapping.
 fn vector_grown_by_pages(source: &VirtualMemory, reserved: usize) -> Result<VirtualVec<u8>> {
     let mut vector = VirtualVec::new_in(reserved, source)?;
-    (1..=BYTES / PAGE).try_for_each(|pages| vector.grow_uninit(pages * PAGE))?;
+    for pages in 1..=BYTES / PAGE {
+        vector.grow_uninit(pages * PAGE)?;
+    }
     Ok(vector)
 }
 
@@ -51,8 +53,9 @@ fn borrowed_mappings(stream: &Stream, source: &VirtualMemory) -> Result<OwnedSli
 /// Returns a buffer from a step's arena, after making the arena grow one page at a time.
 fn arena_buffer(stream: &Stream) -> Result<Buffer<u8>> {
     Steps::new(&device()).run(stream, |stream| {
-        (1..BYTES / PAGE)
-            .try_for_each(|pages| Buffer::<u8>::uninit(stream, pages * PAGE).map(drop))?;
+        for pages in 1..BYTES / PAGE {
+            Buffer::<u8>::uninit(stream, pages * PAGE)?;
+        }
         Buffer::zeros(stream, BYTES)
     })
 }
@@ -177,7 +180,9 @@ fn many_small_uploads_fill_a_pool_and_a_vector() {
     let upload = |_| Buffer::from_slice_in(&stream, &values, pool.clone()).unwrap();
     let buffers = Vec::from_iter((0..2000).map(upload));
     let mut vector = VirtualVec::new(&device(), 1 << 28).unwrap();
-    (0..2000).for_each(|_| vector.extend_from_slice(&stream, &values).unwrap());
+    for _ in 0..2000 {
+        vector.extend_from_slice(&stream, &values).unwrap();
+    }
     assert!(buffers.iter().all(|buffer| buffer.to_vec(&stream).unwrap() == values));
     assert!(vector.to_vec(&stream).unwrap() == values.repeat(2000));
 }

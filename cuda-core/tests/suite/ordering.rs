@@ -164,7 +164,8 @@ fn a_write_waits_for_hundreds_of_readers() {
     let opened = device().new_event().unwrap();
     opened.record(&held).unwrap();
     for (reader, copy) in readers.iter().zip(&mut copies) {
-        reader.wait(&opened).and_then(|()| copy.copy_from(reader, &x)).unwrap();
+        reader.wait(&opened).unwrap();
+        copy.copy_from(reader, &x).unwrap();
     }
     x.fill(&writer, 2).unwrap();
     gate.open();

@@ -35,7 +35,8 @@ impl Probe {
 /// Passes `work` a buffer to launch the probe on, and returns the SM numbers written to it.
 fn sms_used(stream: &Stream, work: impl FnOnce(&mut Buffer<u32>) -> Result<()>) -> BTreeSet<u32> {
     let mut sms = Buffer::uninit(stream, BLOCKS as usize).unwrap();
-    sms.fill(stream, u32::MAX).and_then(|()| work(&mut sms)).unwrap();
+    sms.fill(stream, u32::MAX).unwrap();
+    work(&mut sms).unwrap();
     sms.to_vec(stream).unwrap().into_iter().collect()
 }
 

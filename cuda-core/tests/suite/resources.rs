@@ -90,7 +90,9 @@ fn check_kind_and_access(a: &Stream, resource: &Resource, kind: MemoryKind) {
             x.fill(a, 7).unwrap();
         }
         if kind.is_reachable_from_host() {
-            x.write().unwrap().iter_mut().for_each(|value| *value += 1);
+            for value in x.write().unwrap().iter_mut() {
+                *value += 1;
+            }
             assert_eq!(x.to_vec(a).unwrap(), vec![8; len as usize]);
         } else {
             assert_fails(x.read(), ErrorKind::InvalidArgument, &["host cannot reach"]);
@@ -184,7 +186,9 @@ fn check_reuse_waits_for_earlier_readers(a: &Stream, b: &Stream, resource: &Reso
         } else {
             next.fill(a, 2).unwrap();
         }
-        copies.iter().for_each(|copy| assert_eq!(copy.to_vec(a).unwrap(), [1; 1000]));
+        for copy in &copies {
+            assert_eq!(copy.to_vec(a).unwrap(), [1; 1000]);
+        }
     }
 }
 
@@ -221,10 +225,9 @@ fn a_driver_pool_keeps_what_is_freed_until_it_is_trimmed() {
         drop(Buffer::<u8>::zeros_in(&a, 40 * MIB, pool.clone()).unwrap());
         a.synchronize().unwrap();
         let idle = pool.statistics().unwrap();
-        assert_eq!(
-            (idle.live_bytes, idle.peak_live_bytes, idle.release_threshold),
-            (0, 40 * MIB, usize::MAX)
-        );
+        assert_eq!(idle.live_bytes, 0);
+        assert_eq!(idle.peak_live_bytes, 40 * MIB);
+        assert_eq!(idle.release_threshold, usize::MAX);
         assert!(idle.held_bytes >= 40 * MIB && idle.peak_held_bytes >= idle.held_bytes);
         pool.trim();
         assert_eq!(pool.statistics().unwrap().held_bytes, 0);

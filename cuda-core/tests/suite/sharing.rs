@@ -177,7 +177,8 @@ fn an_event_orders_two_processes_both_ways() {
         signal(socket);
         await_signal(socket);
         event.synchronize().unwrap();
-        assert_eq!((event.is_done().unwrap(), x.to_vec(&a).unwrap()), (true, vec![2; 64]));
+        assert!(event.is_done().unwrap());
+        assert_eq!(x.to_vec(&a).unwrap(), vec![2; 64]);
         signal(socket);
         await_signal(socket);
     };
@@ -212,8 +213,12 @@ fn a_damaged_descriptor_is_an_error() {
         let buffers = pools().map(|pool| Buffer::<u32>::zeros_in(&a, 100, pool).unwrap());
         // SAFETY: the memory outlives the child's use of it, and nothing writes it.
         unsafe {
-            buffers.iter().for_each(|x| Descriptor::of_buffer(x).unwrap().send(socket).unwrap());
-            vectors.iter().for_each(|x| Descriptor::of_vec(x).unwrap().send(socket).unwrap());
+            for x in &buffers {
+                Descriptor::of_buffer(x).unwrap().send(socket).unwrap();
+            }
+            for x in &vectors {
+                Descriptor::of_vec(x).unwrap().send(socket).unwrap();
+            }
         }
         await_signal(socket);
     };

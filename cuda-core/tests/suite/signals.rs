@@ -72,7 +72,8 @@ fn a_kernel_or_a_stream_can_set_a_signal_in_device_memory_for_another_stream() {
     unsafe { raise.launch(&a, one_thread(), (&flag,)) }.unwrap();
     b.wait_value(&flag, Until::Equal(2)).unwrap();
     drop(flag);
-    b.synchronize().and(a.synchronize()).unwrap();
+    b.synchronize().unwrap();
+    a.synchronize().unwrap();
     assert_eq!(memory.to_vec(&b).unwrap(), [0, 2]);
 }
 

@@ -122,7 +122,8 @@ fn the_number_of_copy_threads_can_be_changed_and_set_to_zero() {
         for count in [0, 3, 1, 0] {
             set_copy_threads(count).unwrap();
             assert!(x.to_vec(&a).unwrap() == vec![0; 8 * MIB]);
-            assert_eq!((copy_threads().unwrap(), copy_thread_count_reaches(count)), (count, true));
+            assert_eq!(copy_threads().unwrap(), count);
+            assert!(copy_thread_count_reaches(count));
         }
     });
 }

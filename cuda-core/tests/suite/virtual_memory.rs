@@ -34,10 +34,10 @@ fn a_vector_grows_within_its_reservation_without_moving_or_waiting() {
         }
         gate.open();
         graph.launch(&a).unwrap();
-        assert_eq!(
-            (x.address(), x.kind(), x.capacity(), x.reserved()),
-            (address, kind, 8 * PAGE, 8 * PAGE)
-        );
+        assert_eq!(x.address(), address);
+        assert_eq!(x.kind(), kind);
+        assert_eq!(x.capacity(), 8 * PAGE);
+        assert_eq!(x.reserved(), 8 * PAGE);
         assert!(x.to_vec(&a).unwrap() == [vec![3; 64], vec![9; 8 * PAGE - 64]].concat());
         assert_eq!(
             x.read().ok().map(|values| values[PAGE]),
@@ -105,7 +105,9 @@ fn a_fill_works_across_the_mappings_of_a_vector() {
     for source in sources() {
         let [a] = streams();
         let mut x = VirtualVec::new_in(0, &source).unwrap();
-        (1..=3).for_each(|pages| x.grow_uninit(pages * PAGE / 3).unwrap());
+        for pages in 1..=3 {
+            x.grow_uninit(pages * PAGE / 3).unwrap();
+        }
         for value in [[7u32; 3], [1, 2, 3]] {
             x.fill(&a, value).unwrap();
             assert!(x.to_vec(&a).unwrap() == vec![value; PAGE]);
@@ -136,10 +138,8 @@ fn growing_to_an_impossible_size_is_out_of_memory_and_changes_nothing() {
         for len in [2 * total, 1 << 60, usize::MAX] {
             assert_fails(x.grow(&a, len, 0), ErrorKind::OutOfMemory, &[]);
         }
-        assert_eq!(
-            (x.to_vec(&a).unwrap(), (x.address(), x.capacity(), x.reserved())),
-            (vec![1, 2, 3], before)
-        );
+        assert_eq!(x.to_vec(&a).unwrap(), vec![1, 2, 3]);
+        assert_eq!((x.address(), x.capacity(), x.reserved()), before);
     }
     assert_fails(VirtualVec::<u8>::new(&device(), 1 << 60), ErrorKind::OutOfMemory, &["addresses"]);
 }
@@ -195,8 +195,8 @@ fn memory_can_be_mapped_twice_and_outlives_its_handles() {
             assert_fails(reservation.map(offset, &memory), ErrorKind::InvalidArgument, &["offset"]);
         }
         drop((reservation, memory));
-        // SAFETY: each mapping is large enough for one element, and only one stream uses the two.
         let [mut first, second] = mappings.map(|mapping| {
+            // SAFETY: each mapping holds one element, and only one stream uses the two.
             unsafe { OwnedSlice::borrow_raw(&a, mapping.address(), 1, mapping) }.unwrap()
         });
         first.fill(&a, 8u32).unwrap();

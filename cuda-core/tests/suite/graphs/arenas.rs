@@ -34,7 +34,8 @@ fn temporaries_reuse_arena_memory_and_a_returned_buffer_holds_each_replays_resul
     let executable = graph.instantiate().unwrap();
     drop((graph, arena));
     for first in [5, 7] {
-        input.fill(&a, first).and(executable.launch(&a)).unwrap();
+        input.fill(&a, first).unwrap();
+        executable.launch(&a).unwrap();
         assert_eq!(result.get(&a, 63).unwrap(), first + 20);
     }
     drop(executable);
@@ -45,10 +46,11 @@ fn temporaries_reuse_arena_memory_and_a_returned_buffer_holds_each_replays_resul
 fn parallel_branches_share_no_memory_until_they_are_joined() {
     let [a, b] = streams();
     let [mut x, mut y] = zeros(&a);
-    let through_temporary = |stream: &Stream, to: &mut Buffer<u32>, number| {
+    let through_temporary = |stream: &Stream, to: &mut Buffer<u32>, number| -> Result<u64> {
         let mut temporary = Buffer::uninit(stream, 64)?;
         fill_after(stream, &mut temporary, number, SLOW);
-        to.copy_from(stream, &temporary).map(|()| temporary.address())
+        to.copy_from(stream, &temporary)?;
+        Ok(temporary.address())
     };
     let work = |s: &Stream| {
         b.follow(s)?;
@@ -79,7 +81,8 @@ fn a_reused_block_is_ordered_after_its_last_owner_on_another_branch() {
         thread::spawn(|| drop(old)).join().unwrap();
         let mut new = Buffer::uninit(s, 64)?;
         assert_eq!(new.address(), address);
-        new.fill(&b, 2).map(|()| new)
+        new.fill(&b, 2)?;
+        Ok(new)
     };
     let (graph, new) = captured(&a, work).unwrap();
     graph.launch(&a).unwrap();
@@ -102,7 +105,9 @@ fn graphs_that_share_an_arena_need_only_the_memory_of_the_largest_and_run_one_at
     }));
     assert_eq!(arena.held_bytes(), 6 * MIB);
     for _ in 0..2 {
-        graphs.iter().zip(&streams).try_for_each(|(graph, stream)| graph.launch(stream)).unwrap();
+        for (graph, stream) in graphs.iter().zip(&streams) {
+            graph.launch(stream).unwrap();
+        }
     }
     assert_eq!(outputs.each_ref().map(|output| uniform_value(&streams[0], output)), [2, 6, 4]);
 }
@@ -118,7 +123,9 @@ fn a_result_is_overwritten_only_by_earlier_graphs_of_its_arena_and_they_wait_for
         Graph::capture_in(&a, &arena, |s| Buffer::from_slice(s, &[3; 128])).unwrap();
     let rest = result.split_off(64).unwrap();
     let (later, ()) = Graph::capture_in(&a, &arena, write_temporary).unwrap();
-    [&graph, &later].into_iter().for_each(|graph| run(graph, &a));
+    for graph in [&graph, &later] {
+        run(graph, &a);
+    }
     copy_after(&b, &result, &mut copy, SLOW);
     run(&earlier, &a);
     assert_eq!(uniform_value(&b, &copy), 3);
@@ -140,7 +147,9 @@ fn an_arena_cannot_serve_two_captures_at_once_or_both_a_parent_and_its_child() {
         result.clone_on(s)
     };
     let (graph, copy) = Graph::capture_in(&a, &arena, work).unwrap();
-    [&child, &graph].into_iter().for_each(|graph| run(graph, &a));
+    for graph in [&child, &graph] {
+        run(graph, &a);
+    }
     assert_eq!(uniform_value(&b, &copy), 4);
 }
 
@@ -149,7 +158,8 @@ fn a_branch_that_reads_a_childs_result_waits_for_the_child() {
     let [a, b] = streams();
     let produce = |s: &Stream| {
         let mut result = Buffer::uninit(s, 64)?;
-        try_fill_after(s, &mut result, 8, SLOW).map(|()| result)
+        try_fill_after(s, &mut result, 8, SLOW)?;
+        Ok(result)
     };
     let (child, result) = Graph::capture(&a, produce).unwrap();
     let work = |s: &Stream| b.follow(s).and(child.embed(s)).and(result.clone_on(&b));
@@ -169,7 +179,9 @@ fn an_arena_that_outgrows_its_address_range_keeps_its_blocks() {
         end.copy_from(s, &first)?;
         drop(first);
         let mut second = Buffer::uninit(s, 64)?;
-        second.copy_from(s, &end).and(add(s, &mut second, 1)).map(|()| second)
+        second.copy_from(s, &end)?;
+        add(s, &mut second, 1)?;
+        Ok(second)
     };
     let (graph, second) = captured(&a, work).unwrap();
     graph.launch(&a).unwrap();
@@ -184,7 +196,8 @@ fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
         let (callback, count) = counting_callback();
         let [mut x] = zeros(&a);
         let work = |s: &Stream| {
-            x.copy_from(s, &Buffer::from_slice(s, &[5; 64])?).and(s.host_callback(callback))
+            x.copy_from(s, &Buffer::from_slice(s, &[5; 64])?)?;
+            s.host_callback(callback)
         };
         let (graph, ()) = captured(&a, work).unwrap();
         let gate = Gate::close(&a);
@@ -193,10 +206,9 @@ fn dropping_a_graph_with_all_that_it_owns_does_not_wait_for_its_replay() {
         assert_eq!(Arc::strong_count(&count), 2);
         gate.open();
         a.synchronize().unwrap();
-        assert_eq!(
-            (uniform_value(&a, &x), count.load(SeqCst), Arc::strong_count(&count)),
-            (5, 1, 1)
-        );
+        assert_eq!(uniform_value(&a, &x), 5);
+        assert_eq!(count.load(SeqCst), 1);
+        assert_eq!(Arc::strong_count(&count), 1);
     });
 }
 

@@ -15,7 +15,9 @@ fn captured_work_runs_at_each_replay_and_not_before() {
     let mut x = Buffer::zeros(&a, 64).unwrap();
     let (graph, ()) = captured(&a, |s| (1..=3).try_for_each(|n| add(s, &mut x, n))).unwrap();
     assert_eq!(x.to_vec(&a).unwrap(), [0; 64]);
-    (0..5).try_for_each(|_| graph.launch(&a)).unwrap();
+    for _ in 0..5 {
+        graph.launch(&a).unwrap();
+    }
     drop(graph);
     assert_eq!(x.to_vec(&a).unwrap(), [30; 64]);
 }
@@ -24,7 +26,8 @@ fn captured_work_runs_at_each_replay_and_not_before() {
 fn an_empty_graph_replays() {
     let [a] = streams();
     let (graph, value) = captured(&a, |_| Ok(7)).unwrap();
-    assert_eq!((value, graph.launch(&a).is_ok()), (7, true));
+    assert_eq!(value, 7);
+    assert!(graph.launch(&a).is_ok());
 }
 
 #[test]
@@ -52,7 +55,8 @@ fn a_captured_upload_keeps_its_values_even_as_the_first_allocation_of_the_proces
         let mut values = vec![1, 2, 3];
         let work = |s: &_| {
             let mut x = Buffer::from_slice(s, &values)?;
-            add(s, &mut x, 10).map(|()| x)
+            add(s, &mut x, 10)?;
+            Ok(x)
         };
         let (graph, x) = captured(&a, work).unwrap();
         values.fill(0);
@@ -109,7 +113,9 @@ fn calls_that_cannot_be_captured_fail_without_invalidating_the_capture() {
             thread::scope(|scope| scope.spawn(|| add(s, &mut y, 1)).join().unwrap()),
             thread::spawn(|| device().synchronize()).join().unwrap(),
         ];
-        refused.into_iter().for_each(|result| assert_fails(result, ErrorKind::Capture, &[]));
+        for result in refused {
+            assert_fails(result, ErrorKind::Capture, &[]);
+        }
         add(s, &mut x, 2)
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
@@ -191,14 +197,21 @@ fn callbacks_children_and_foreign_calls_run_at_each_replay() {
         Graph::capture(&a, |s| add(s, &mut y, 1).and(s.host_callback(callback))).unwrap();
     assert_fails(child.embed(&a), ErrorKind::Capture, &["not being captured"]);
     let work = |s: &Stream| {
-        foreign_fill(s, &mut x, 7).and(add(s, &mut x, 1))?;
+        foreign_fill(s, &mut x, 7)?;
+        add(s, &mut x, 1)?;
         s.host_callback(|| panic!("on purpose"))?;
-        child.embed(s).and(child.embed(s))
+        child.embed(s)?;
+        child.embed(s)
     };
     let (graph, ()) = captured(&a, work).unwrap();
     drop(child);
-    (0..3).try_for_each(|_| graph.launch(&a)).and(a.synchronize()).unwrap();
-    assert_eq!((uniform_value(&a, &x), uniform_value(&a, &y), count.load(SeqCst)), (8, 6, 6));
+    for _ in 0..3 {
+        graph.launch(&a).unwrap();
+    }
+    a.synchronize().unwrap();
+    assert_eq!(uniform_value(&a, &x), 8);
+    assert_eq!(uniform_value(&a, &y), 6);
+    assert_eq!(count.load(SeqCst), 6);
 }
 
 #[test]
@@ -208,7 +221,8 @@ fn other_threads_can_allocate_capture_and_drop_during_a_capture() {
     let elsewhere = || -> Result<_> {
         let mut plain = Buffer::zeros_in(&b, 64, DeviceMemory::new(&device()))?;
         let (graph, copy) = captured(&b, |s| add(s, &mut plain, 3).and(y.clone_on(s)))?;
-        graph.launch(&b).and(b.synchronize())?;
+        graph.launch(&b)?;
+        b.synchronize()?;
         drop((graph, y, module(), PinnedBuffer::<u8>::zeros(&device(), 1)?));
         Ok([uniform_value(&b, &plain), uniform_value(&b, &copy)])
     };

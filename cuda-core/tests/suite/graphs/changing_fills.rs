@@ -29,7 +29,8 @@ fn check_runs(
 ) {
     let expected = Vec::from_iter((0..LEN).map(|at| if range.contains(&at) { *value } else { 0 }));
     for attempt in 0..3 {
-        x.fill(stream, 0).and_then(|()| run(x)).unwrap();
+        x.fill(stream, 0).unwrap();
+        run(x).unwrap();
         assert!(x.to_vec(stream).unwrap() == expected, "run {attempt} of {range:?}");
     }
 }
@@ -117,7 +118,8 @@ fn a_disabled_fill_stays_disabled_through_changes_and_uses_the_latest_when_enabl
     let [(first, node), (second, _), (third, _)] = [1, 2, 3].map(&mut build);
     let mut executable = first.instantiate().unwrap();
     let replay = |executable: &mut Executable, is_enabled, x: &Buffer<u32>| {
-        executable.set_enabled(node, is_enabled).and_then(|()| executable.launch(&a)).unwrap();
+        executable.set_enabled(node, is_enabled).unwrap();
+        executable.launch(&a).unwrap();
         uniform_value(&a, x)
     };
 
@@ -137,12 +139,14 @@ fn disabling_a_fill_once_does_not_make_a_later_update_count_as_stale() {
     let mut graph = Graph::new(&device()).unwrap();
     let node = graph.add(Task::fill(&mut x, 1).unwrap(), &[]).unwrap();
     let mut executable = graph.instantiate().unwrap();
-    executable.set_enabled(node, false).and_then(|()| executable.set_enabled(node, true)).unwrap();
+    executable.set_enabled(node, false).unwrap();
+    executable.set_enabled(node, true).unwrap();
 
     // Once one part of a split buffer has moved, graphs from before the move are rejected for both
     // parts.
     x.split_off(32).and_then(|mut tail| tail.reserve(&a, 1000)).unwrap();
     let (newer, ()) = Graph::capture(&a, |s| x.fill(s, 2)).unwrap();
-    executable.update(&newer).and_then(|()| executable.launch(&a)).unwrap();
+    executable.update(&newer).unwrap();
+    executable.launch(&a).unwrap();
     assert_eq!(uniform_value(&a, &x), 2);
 }

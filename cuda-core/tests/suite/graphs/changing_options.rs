@@ -189,7 +189,8 @@ fn an_update_of_options_keeps_node_handles_valid_and_disabled_nodes_disabled() {
     let [old, new] = [0, 1].map(|at| harness.explicit(&variants[at]));
     let nodes = old.nodes().unwrap();
     let mut executable = old.instantiate().unwrap();
-    executable.set_enabled(nodes[2], false).and(executable.update(&new)).unwrap();
+    executable.set_enabled(nodes[2], false).unwrap();
+    executable.update(&new).unwrap();
     drop(new);
     executable.launch(&a).unwrap();
     assert_eq!(harness.sum(), 1);
@@ -244,7 +245,8 @@ fn a_node_that_is_set_to_another_kernel_never_keeps_the_old_cluster_size_on_a_gp
                 assert_fails(refused, ErrorKind::InvalidArgument, &["cluster size", "update"]);
                 graph.set(node, harness.task(new)).unwrap();
             }
-            executable.update(&graph).and_then(|()| executable.launch(&a)).unwrap();
+            executable.update(&graph).unwrap();
+            executable.launch(&a).unwrap();
             assert_eq!(harness.sum(), 5);
         }
     }

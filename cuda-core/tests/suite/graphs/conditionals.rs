@@ -56,7 +56,8 @@ fn a_branch_reads_its_condition_at_each_replay_and_later_nodes_always_run() {
     for (conditional, sums) in kinds {
         for graph in both_forms(&a, &conditional.unwrap(), &mut buffers) {
             for (chosen, sum) in (0..).zip(sums) {
-                choice.fill(&a, chosen).and(graph.launch(&a)).unwrap();
+                choice.fill(&a, chosen).unwrap();
+                graph.launch(&a).unwrap();
                 assert_eq!(uniform_value(&a, &buffers[1]), sum);
             }
         }
@@ -72,7 +73,8 @@ fn loops_nest_with_branches_and_may_not_run_at_all() {
     let unless_last = Conditional::when(&outer).unwrap();
     let work = |s: &Stream| {
         rounds.capture(s, |s, _| {
-            inner.copy_from(s, &outer).and(add(s, &mut outer, MINUS_ONE))?;
+            inner.copy_from(s, &outer)?;
+            add(s, &mut outer, MINUS_ONE)?;
             steps.capture(s, |s, _| add(s, &mut x, 1).and(add(s, &mut inner, MINUS_ONE)))?;
             unless_last.capture(s, |s, _| add(s, &mut x, 100))
         })
@@ -95,7 +97,8 @@ fn loops_nest_with_branches_and_may_not_run_at_all() {
     explicit.add_conditional(&rounds, &[], round).unwrap();
     for graph in [from_capture, explicit] {
         for (count, sum) in [(4, 310), (0, 0), (1, 1)] {
-            x.fill(&a, 0).and(outer.fill(&a, count)).unwrap();
+            x.fill(&a, 0).unwrap();
+            outer.fill(&a, count).unwrap();
             run(&graph, &a);
             assert_eq!(uniform_value(&a, &x), sum);
         }
@@ -114,13 +117,16 @@ fn a_body_can_fork_and_is_ordered_against_branches_outside_it() {
         let when = Conditional::when(&yes)?;
         when.capture(s, |s, _| {
             when.capture(s, |s, _| {
-                early.record(s).and(z.copy_from(s, &x)).and(c.wait(&early))?;
+                early.record(s)?;
+                z.copy_from(s, &x)?;
+                c.wait(&early)?;
                 copy_after(&c, &x, &mut y, SLOW);
                 Ok(())
             })
         })?;
         assert_fails(z.copy_from(&c, &y), ErrorKind::Capture, &["`follow` again"]);
-        c.follow(&b).and(z.copy_from(&c, &y))
+        c.follow(&b)?;
+        z.copy_from(&c, &y)
     };
     captured(&a, work).unwrap().0.launch(&a).unwrap();
     assert_eq!(uniform_value(&c, &z), 3);
@@ -170,7 +176,9 @@ fn calls_that_a_body_cannot_contain_fail_without_invalidating_the_capture() {
                 b.follow(s),
                 s.follow(&b),
             ];
-            refused.into_iter().for_each(|result| assert_fails(result, ErrorKind::Capture, &[]));
+            for result in refused {
+                assert_fails(result, ErrorKind::Capture, &[]);
+            }
             // SAFETY: the block is too large, so the kernel never runs.
             let too_wide = unsafe { KERNELS.add.launch(s, Grid::new([1], [2000]), (&mut x, 1, 1)) };
             assert_fails(too_wide, ErrorKind::InvalidArgument, &["limits"]);
@@ -208,7 +216,8 @@ fn a_failed_body_fails_its_capture_even_if_the_error_is_ignored() {
         };
         assert_fails(Graph::capture(&a, work), ErrorKind::Capture, &["incomplete"]);
     }
-    add(&a, &mut x, 1).and(device().synchronize()).unwrap();
+    add(&a, &mut x, 1).unwrap();
+    device().synchronize().unwrap();
     assert_eq!(uniform_value(&a, &x), 1);
 }
 
@@ -275,12 +284,12 @@ fn a_conditional_that_is_removed_or_fails_to_be_added_leaves_a_graph_that_runs()
     // SAFETY: no other node depends on this node.
     unsafe { from_capture.remove(from_capture.nodes().unwrap()[1]) }.unwrap();
     drop((forever, yes));
-    assert_eq!(
-        (graph.nodes().unwrap(), from_capture.nodes().unwrap()),
-        (vec![first, reader], vec![])
-    );
+    assert_eq!(graph.nodes().unwrap(), vec![first, reader]);
+    assert_eq!(from_capture.nodes().unwrap(), vec![]);
     assert_eq!(pool.statistics().live_bytes, 0);
-    [&graph, &from_capture].into_iter().for_each(|graph| run(graph, &a));
+    for graph in [&graph, &from_capture] {
+        run(graph, &a);
+    }
     assert_eq!(uniform_value(&a, &x), 1);
 }
 

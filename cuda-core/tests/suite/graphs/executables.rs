@@ -21,7 +21,8 @@ fn setting_a_node_affects_only_later_replays_and_frees_its_old_buffer_after_earl
     drop((graph, old));
 
     let gate = Gate::close(&a);
-    executable.launch(&a).and(sum.copy_from(&a, &x)).unwrap();
+    executable.launch(&a).unwrap();
+    sum.copy_from(&a, &x).unwrap();
     // SAFETY: an edge orders the two nodes, which both write `x`.
     unsafe {
         executable.set(copy, Task::copy(&mut x, &new).unwrap()).unwrap();
@@ -30,7 +31,8 @@ fn setting_a_node_affects_only_later_replays_and_frees_its_old_buffer_after_earl
     assert_eq!(pool.statistics().live_bytes, 0);
     let mut next_owner = Buffer::<u32>::uninit_in(&a, 64, pool).unwrap();
     assert_eq!(next_owner.address(), address);
-    next_owner.fill(&b, 99).and(executable.launch(&a)).unwrap();
+    next_owner.fill(&b, 99).unwrap();
+    executable.launch(&a).unwrap();
     gate.open();
     assert_eq!([uniform_value(&b, &sum), uniform_value(&b, &x)], [11, 22]);
 }
@@ -67,7 +69,8 @@ fn callbacks_events_fills_and_children_can_be_changed() {
         // SAFETY: each node depends on all earlier nodes, so no two can race.
         unsafe { executable.set(node, task) }.unwrap();
     }
-    executable.launch(&a).and(events[1].synchronize()).unwrap();
+    executable.launch(&a).unwrap();
+    events[1].synchronize().unwrap();
     assert_eq!([old_count.load(SeqCst), new_count.load(SeqCst)], [1, 1]);
     assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [3, 7]);
     a.synchronize().unwrap();
@@ -82,7 +85,8 @@ fn a_disabled_node_does_nothing_until_it_is_enabled() {
     let empty = graph.add(Task::empty(), &[]).unwrap();
     let mut executable = graph.instantiate().unwrap();
     for (is_enabled, sum) in [(false, 101), (true, 212)] {
-        executable.set_enabled(nodes[1], is_enabled).and(executable.launch(&a)).unwrap();
+        executable.set_enabled(nodes[1], is_enabled).unwrap();
+        executable.launch(&a).unwrap();
         assert_eq!(uniform_value(&a, &x), sum);
     }
 
@@ -111,7 +115,8 @@ fn an_update_keeps_the_new_graphs_buffers_and_releases_the_old_ones() {
         Graph::capture(&a, |s| {
             let mut to = Buffer::uninit(s, len)?;
             copy_after(s, &from, &mut to, SLOW);
-            add(s, &mut to, number).map(|()| to)
+            add(s, &mut to, number)?;
+            Ok(to)
         })
     };
     let (graph, mut first) = capture(64, 1).unwrap();
@@ -172,8 +177,13 @@ fn later_replays_are_ordered_as_the_first_is() {
         let number = round as u32 + 1;
         fill_after(&b, &mut from, number, SLOW / 2);
         // The uses on `b` have to wait for the last of these launches.
-        (0..3).try_for_each(|_| graph.launch(stream).and(stream.hand_off())).unwrap();
-        from.fill(&b, 0).and(seen.copy_from(&b, &to)).and(to.fill(&b, 0)).unwrap();
+        for _ in 0..3 {
+            graph.launch(stream).unwrap();
+            stream.hand_off().unwrap();
+        }
+        from.fill(&b, 0).unwrap();
+        seen.copy_from(&b, &to).unwrap();
+        to.fill(&b, 0).unwrap();
         assert_eq!((pinned.read().unwrap()[0], uniform_value(&b, &seen)), (number, number));
     }
 }
@@ -184,7 +194,10 @@ fn two_graphs_that_write_one_buffer_are_ordered_on_any_streams() {
     let [mut x] = zeros(&a);
     let (slow, ()) = captured(&a, |s| try_fill_after(s, &mut x, 1, SLOW)).unwrap();
     let (quick, ()) = captured(&a, |s| x.fill(s, 2)).unwrap();
-    quick.launch(&a).and(slow.launch(&a)).and(a.synchronize()).unwrap();
-    slow.launch(&a).and(quick.launch(&b)).unwrap();
+    quick.launch(&a).unwrap();
+    slow.launch(&a).unwrap();
+    a.synchronize().unwrap();
+    slow.launch(&a).unwrap();
+    quick.launch(&b).unwrap();
     assert_eq!(uniform_value(&a, &x), 2);
 }

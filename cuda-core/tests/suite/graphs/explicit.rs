@@ -52,7 +52,9 @@ fn every_kind_of_node_runs_and_can_be_inspected() {
     else {
         panic!("{kinds:?}")
     };
-    assert_eq!((&pattern[..], *to, *from), (&[4, 3, 2, 1][..], y.address(), x.address()));
+    assert_eq!(&pattern[..], &[4, 3, 2, 1][..]);
+    assert_eq!(*to, y.address());
+    assert_eq!(*from, x.address());
     assert_eq!(arguments, &[&x.address().to_le_bytes()[..], &[5, 0, 0, 0], &[64, 0, 0, 0]]);
 
     drop((x, y, child, before));
@@ -121,10 +123,8 @@ fn invalid_edits_fail_and_change_nothing() {
     let captured = Graph::capture(&a, |a| pageable.fill(a, 1));
     assert_fails(captured, ErrorKind::Capture, &["pageable"]);
 
-    assert_eq!(
-        (graph.nodes().unwrap(), edge_indices(&graph, &nodes)),
-        (nodes.into(), vec![(0, 1), (1, 2)])
-    );
+    assert_eq!(graph.nodes().unwrap(), nodes);
+    assert_eq!(edge_indices(&graph, &nodes), vec![(0, 1), (1, 2)]);
     run(&graph, &a);
     assert_eq!(uniform_value(&a, &x), 6);
 }
@@ -158,11 +158,9 @@ fn a_graph_and_its_clone_are_edited_independently_and_each_keeps_its_buffers_ali
     drop((x, y));
     // SAFETY: the first and the last node stay ordered, and nothing else conflicts.
     unsafe {
-        graph
-            .add_edge(first, third)
-            .and(graph.remove_edge(second, third))
-            .and(graph.remove(second))
-            .unwrap();
+        graph.add_edge(first, third).unwrap();
+        graph.remove_edge(second, third).unwrap();
+        graph.remove(second).unwrap();
         assert_eq!(pool.statistics().live_bytes, 1024);
         clone.set(clone.counterpart(second).unwrap(), add_task(&mut z, 7)).unwrap();
     }

@@ -15,7 +15,8 @@ fn branches_are_ordered_only_by_the_memory_they_share_and_are_joined_at_the_end(
     let [mut x, mut y, mut z] = zeros(&a);
     let work = |s: &Stream| {
         add(s, &mut x, 1)?;
-        b.follow(s).and(c.follow(s))?;
+        b.follow(s)?;
+        c.follow(s)?;
         copy_after(&b, &x, &mut y, SLOW);
         copy_after(&c, &x, &mut z, 0);
         add(s, &mut x, 10)?;
@@ -39,7 +40,8 @@ fn code_that_forks_and_joins_by_events_does_the_same_under_capture() {
         add(s, &mut x, 1)?;
         b.wait(&event)?;
         add(&b, &mut y, 5)?;
-        event.record(&b).and(s.wait(&event))?;
+        event.record(&b)?;
+        s.wait(&event)?;
         add(s, &mut x, 1)
     };
     work(&a).unwrap();
@@ -50,7 +52,8 @@ fn code_that_forks_and_joins_by_events_does_the_same_under_capture() {
 
     assert_fails(event.synchronize(), ErrorKind::NotRecorded, &["capture"]);
     assert_fails(a.wait(&event), ErrorKind::NotRecorded, &["capture"]);
-    event.record(&a).and(event.synchronize()).unwrap();
+    event.record(&a).unwrap();
+    event.synchronize().unwrap();
 }
 
 #[test]
@@ -58,8 +61,10 @@ fn follow_orders_work_that_shares_no_memory() {
     let [a, b] = streams();
     let (callback, count) = counting_callback();
     let gate = Gate::close(&a);
-    b.follow(&a).and(b.host_callback(callback)).unwrap();
-    assert_eq!((b.is_idle().unwrap(), count.load(SeqCst)), (false, 0));
+    b.follow(&a).unwrap();
+    b.host_callback(callback).unwrap();
+    assert!(!b.is_idle().unwrap());
+    assert_eq!(count.load(SeqCst), 0);
     gate.open();
     b.synchronize().unwrap();
     assert_eq!(count.load(SeqCst), 1);
@@ -73,13 +78,15 @@ fn each_replay_records_timing_events_and_waits_for_outside_ones() {
     let [mut x] = zeros(&a);
     outside.record(&b).unwrap();
     let work = |s: &Stream| {
-        s.wait(&outside).and(start.record(s))?;
+        s.wait(&outside)?;
+        start.record(s)?;
         fill_after(s, &mut x, 1, SLOW);
         end.record(s)
     };
     let (graph, ()) = captured(&a, work).unwrap();
     let gate = Gate::close(&b);
-    outside.record(&b).and(graph.launch(&a)).unwrap();
+    outside.record(&b).unwrap();
+    graph.launch(&a).unwrap();
     drop(outside);
     thread::sleep(Duration::from_micros(2 * u64::from(SLOW)));
     assert!(!end.is_done().unwrap());
@@ -104,7 +111,8 @@ fn calls_that_would_mix_two_captures_fail_and_invalidate_neither() {
         for result in thread::scope(|scope| scope.spawn(from_a_thread).join().unwrap()) {
             assert_fails(result, ErrorKind::Capture, &[]);
         }
-        inner.embed(&d).and(add(s, &mut x, 2))
+        inner.embed(&d)?;
+        add(s, &mut x, 2)
     };
     run(&Graph::capture(&a, work).unwrap().0, &c);
     assert_eq!([uniform_value(&d, &x), uniform_value(&d, &y)], [2, 1]);
@@ -117,7 +125,8 @@ fn a_failure_midway_leaves_every_stream_usable_and_the_arena_released() {
         let [mut x] = zeros(&a);
         let capture = |panics: bool| {
             Graph::capture::<()>(&a, |s| {
-                b.follow(s).and(c.follow(&b))?;
+                b.follow(s)?;
+                c.follow(&b)?;
                 Buffer::<u8>::zeros(&c, 1 << 30)?;
                 Buffer::<u8>::zeros(&b, 64)?;
                 assert!(!panics, "on purpose");
@@ -128,7 +137,9 @@ fn a_failure_midway_leaves_every_stream_usable_and_the_arena_released() {
         assert_fails(capture(false), ErrorKind::Other, &["gave up"]);
         assert!(catch_unwind(AssertUnwindSafe(|| capture(true))).is_err());
         assert!(device().free_memory().unwrap() + 64 * MIB > before);
-        [&a, &b, &c].into_iter().try_for_each(|stream| add(stream, &mut x, 1)).unwrap();
+        for stream in [&a, &b, &c] {
+            add(stream, &mut x, 1).unwrap();
+        }
         device().synchronize().unwrap();
         assert_eq!(uniform_value(&a, &x), 3);
     });

@@ -81,6 +81,8 @@ fn with_context_current(call: impl FnOnce() -> Result<()>) -> Result<()> {
     // SAFETY: the context is live, and the pop undoes the push.
     unsafe {
         sys::cuCtxPushCurrent_v2(device().as_raw())?;
-        call().and(sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()))
+        let result = call();
+        let popped = sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut());
+        result.and(popped)
     }
 }

@@ -50,7 +50,9 @@ fn launch_in_every_way<'a>(
         |s: &Stream| (0..2).try_for_each(|_| unsafe { kernel.launch(s, launch(), (&mut x,)) });
     twice(&a).unwrap();
     let graphs = [Graph::capture(&a, twice).unwrap().0, explicit];
-    graphs.iter().for_each(|graph| run(&graph.try_clone().unwrap(), &a));
+    for graph in &graphs {
+        run(&graph.try_clone().unwrap(), &a);
+    }
     (uniform_value(&a, &x), graphs)
 }
 
@@ -78,7 +80,9 @@ fn programmatic_launches_priorities_and_windows_combine() {
         let NodeKind::Kernel { is_programmatic, priority, shared_bytes, .. } = kind else {
             panic!("{kind:?}")
         };
-        assert_eq!((is_programmatic, priority, shared_bytes), (true, Some(highest), 64 << 10));
+        assert!(is_programmatic);
+        assert_eq!(priority, Some(highest));
+        assert_eq!(shared_bytes, 64 << 10);
         // SAFETY: the graph does not run again.
         unsafe {
             let other = Task::kernel(&increment, eight_blocks(), (&mut table,)).unwrap();

@@ -18,15 +18,16 @@ fn ten_steps_with_different_scalars_buffers_and_grids_share_one_executable() {
             calls += 1;
             let mut temporary = Buffer::uninit(s, input.len())?;
             copy_after(s, &input, &mut temporary, 1000);
-            add(s, &mut temporary, number).and(temporary.clone_on(s))
+            add(s, &mut temporary, number)?;
+            temporary.clone_on(s)
         };
         steps.run([&a, &b][number as usize % 2], step).unwrap()
     }));
     let statistics = steps.statistics();
-    assert_eq!(
-        (calls, statistics.kept, statistics.instantiations, statistics.updates),
-        (10, 1, 1, 9)
-    );
+    assert_eq!(calls, 10);
+    assert_eq!(statistics.kept, 1);
+    assert_eq!(statistics.instantiations, 1);
+    assert_eq!(statistics.updates, 9);
     drop(steps);
     for (result, number) in results.iter().zip(1..) {
         assert_eq!(result.to_vec(&a).unwrap(), vec![101 * number; 50 * number as usize]);
@@ -47,10 +48,9 @@ fn each_topology_has_its_own_executable_up_to_the_limit() {
             sum += launches * launches;
         }
         let statistics = steps.statistics();
-        assert_eq!(
-            (uniform_value(&a, &x), statistics.kept, statistics.instantiations),
-            (sum, 3, instantiations)
-        );
+        assert_eq!(uniform_value(&a, &x), sum);
+        assert_eq!(statistics.kept, 3);
+        assert_eq!(statistics.instantiations, instantiations);
     }
 }
 
@@ -69,11 +69,13 @@ fn foreign_calls_uploads_and_callbacks_run_once_per_step_even_if_the_host_runs_a
             steps.run(&a, |s| {
                 let (mut first, mut second) =
                     log.slice_mut(2 * number as usize..)?.into_split_at(1)?;
-                first.set(s, 0, 0).and(add(s, &mut first, number))?;
+                first.set(s, 0, 0)?;
+                add(s, &mut first, number)?;
                 // The number of raw fills alternates, which changes the topology in a way that only
                 // the driver sees.
-                (0..=number % 2)
-                    .try_for_each(|_| foreign_fill(s, &mut second.slice_mut(..1)?, 50 + number))?;
+                for _ in 0..=number % 2 {
+                    foreign_fill(s, &mut second.slice_mut(..1)?, 50 + number)?;
+                }
                 s.host_callback(callback)
             })
         };
@@ -99,7 +101,9 @@ fn steps_keep_no_buffer_alive_and_their_arena_stops_growing() {
     let mut step = |s: &Stream, last: &Buffer<u32>| {
         steps.run(s, |s| {
             let mut next = Buffer::uninit(s, last.len())?;
-            next.copy_from(s, last).and(add(s, &mut next.slice_mut(..64)?, 1)).map(|()| next)
+            next.copy_from(s, last)?;
+            add(s, &mut next.slice_mut(..64)?, 1)?;
+            Ok(next)
         })
     };
     for _ in 0..30 {
@@ -119,7 +123,9 @@ fn a_failed_step_runs_nothing_and_a_step_inside_a_capture_joins_that_capture() {
     assert_fails(gave_up, ErrorKind::Other, &["gave up"]);
     assert_fails(steps.run(&a, |s| add(s, &mut x, 1).and(x.to_vec(s))), ErrorKind::Capture, &[]);
     let (graph, ()) = captured(&a, |s| steps.run(s, |s| add(s, &mut x, 10))).unwrap();
-    steps.run(&a, |s| add(s, &mut x, 100)).and(graph.launch(&a)).and(graph.launch(&a)).unwrap();
+    steps.run(&a, |s| add(s, &mut x, 100)).unwrap();
+    graph.launch(&a).unwrap();
+    graph.launch(&a).unwrap();
     assert_eq!(uniform_value(&a, &x), 120);
 }
 
@@ -190,7 +196,8 @@ fn a_foreign_fork_that_first_appears_in_a_later_step_is_ordered_correctly() {
             } else {
                 y.copy_from(s, &x)?;
             }
-            add(s, &mut x, 10).and(add(s, &mut y, 100))
+            add(s, &mut x, 10)?;
+            add(s, &mut y, 100)
         };
         steps.run(&a, step).unwrap();
         assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [number + 10, number + 100]);
@@ -208,16 +215,17 @@ fn a_use_that_would_overtake_the_work_of_an_open_step_is_an_error() {
     add(&b, &mut read, 2).unwrap();
     let step = |s: &Stream| {
         pinned.write()?.fill(9);
-        written.copy_from(s, &read).and(pinned.copy_from(s, &written))?;
+        written.copy_from(s, &read)?;
+        pinned.copy_from(s, &written)?;
         let refused = [
             add(&b, &mut read, 1),
             written.to_vec(&b).map(drop),
             graph.launch(&b),
             pinned.read().map(drop),
         ];
-        refused
-            .into_iter()
-            .for_each(|result| assert_fails(result, ErrorKind::Capture, &["overtake"]));
+        for result in refused {
+            assert_fails(result, ErrorKind::Capture, &["overtake"]);
+        }
         other.copy_from(&b, &read)
     };
     steps.run(&a, step).unwrap();
@@ -230,14 +238,17 @@ fn a_buffer_that_grows_in_a_step_that_fails_keeps_its_values() {
     let mut steps = Steps::new(&device());
     let [mut x, mut used] = [5, 6].map(|value| Buffer::from_slice(&a, &[value; 64]).unwrap());
     let step = |s: &Stream| {
-        x.reserve(s, 1000).and(add(s, &mut used, 1))?;
+        x.reserve(s, 1000)?;
+        add(s, &mut used, 1)?;
         used.resize(s, 1000, 0)
     };
     assert_fails(steps.run(&a, step), ErrorKind::Capture, &["move"]);
     assert_eq!([uniform_value(&a, &x), uniform_value(&a, &used)], [5, 6]);
     let step = |s: &Stream| {
         let mut own = Buffer::from_slice(s, &[5; 64])?;
-        own.resize(s, 2000, 5).and(x.resize(s, 2000, 0)).and(x.copy_from(s, &own))
+        own.resize(s, 2000, 5)?;
+        x.resize(s, 2000, 0)?;
+        x.copy_from(s, &own)
     };
     steps.run(&a, step).unwrap();
     assert_eq!((x.len(), uniform_value(&a, &x)), (2000, 5));
@@ -251,9 +262,12 @@ fn a_long_steps_last_use_waits_for_other_streams_and_a_host_guard_fails_the_whol
     let mut pinned = PinnedBuffer::zeros(&device(), 64).unwrap();
     let mut run = |late: &Buffer<u32>, pinned: &PinnedBuffer<u32>, from_host: bool| {
         steps.run(&a, |s| {
-            (0..60).try_for_each(|_| add(s, &mut x, 1))?;
+            for _ in 0..60 {
+                add(s, &mut x, 1)?;
+            }
             let mut temporary = Buffer::uninit(s, 64)?;
-            temporary.copy_from(s, if from_host { pinned } else { late }).map(|()| temporary)
+            temporary.copy_from(s, if from_host { pinned } else { late })?;
+            Ok(temporary)
         })
     };
     fill_after(&b, &mut late, 7, SLOW);

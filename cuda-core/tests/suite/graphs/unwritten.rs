@@ -85,7 +85,9 @@ fn growth_in_a_graph_takes_effect_at_its_first_launch_or_is_undone_when_it_is_dr
 
     let graphs =
         [4, 5].map(|value| captured(&a, |s| vector.extend_from_slice(s, &[value])).unwrap().0);
-    graphs.into_iter().for_each(|graph| graph.launch(&a).unwrap());
+    for graph in graphs {
+        graph.launch(&a).unwrap();
+    }
     assert_eq!(vector.to_vec(&a).unwrap(), [1, 4, 5]);
 }
 
@@ -106,7 +108,8 @@ fn a_buffer_from_a_failed_step_has_the_values_that_it_was_made_with() {
     let pinned = || PinnedMemory::new(&device());
     let filled = |s: &Stream| {
         let mut buffer = Buffer::uninit(s, 64)?;
-        buffer.fill(s, 0x0102_0304).map(|()| buffer)
+        buffer.fill(s, 0x0102_0304)?;
+        Ok(buffer)
     };
     assert_eq!(uniform_value(&a, &from_a_failed_step(&a, |s| Buffer::zeros(s, 64))), 0);
     assert_eq!(uniform_value(&a, &from_a_failed_step(&a, filled)), 0x0102_0304);
@@ -122,11 +125,13 @@ fn reading_what_a_failed_step_would_have_computed_is_an_error_until_it_is_overwr
     let [source] = zeros(&a);
     let computed = |s: &Stream| {
         let mut buffer = Buffer::zeros(s, 64)?;
-        add(s, &mut buffer, 42).map(|()| buffer)
+        add(s, &mut buffer, 42)?;
+        Ok(buffer)
     };
     let copied = |s: &Stream| {
         let mut buffer = Buffer::uninit_in(s, 64, pool())?;
-        buffer.copy_from(s, &source).map(|()| buffer)
+        buffer.copy_from(s, &source)?;
+        Ok(buffer)
     };
     for mut lost in [from_a_failed_step(&a, computed), from_a_failed_step(&a, copied)] {
         for refused in [
@@ -149,7 +154,8 @@ fn scratch_space_from_a_failed_step_can_be_used_by_the_next_step() {
     let [a] = streams();
     let mut scratch = from_a_failed_step(&a, |s| {
         let mut scratch = Buffer::uninit(s, 64)?;
-        try_fill_after(s, &mut scratch, 1, 0).map(|()| scratch)
+        try_fill_after(s, &mut scratch, 1, 0)?;
+        Ok(scratch)
     });
     assert_fails(scratch.to_vec(&a), ErrorKind::Capture, &["never ran"]);
     let step = |s: &Stream| try_fill_after(s, &mut scratch, 2, 0).and(scratch.clone_on(s));
@@ -189,7 +195,8 @@ fn a_graphs_result_is_readable_once_any_graph_with_its_work_has_been_launched() 
         |graph, stream| Steps::new(&device()).run(stream, |s| graph.embed(s)).unwrap(),
         |graph, stream| {
             let (mut old, _) = captured(stream, |s| Buffer::from_slice(s, &[1u32; 64])).unwrap();
-            old.update(graph).and_then(|()| old.launch(stream)).unwrap();
+            old.update(graph).unwrap();
+            old.launch(stream).unwrap();
         },
     ];
     for launch in ways {
@@ -215,10 +222,13 @@ fn graphs_and_argument_lists_fail_after_one_of_their_buffers_has_moved() {
     list.push::<*mut u32>(&mut x).push(1u32).push(64u32);
     // SAFETY: the kernel touches the 64 values.
     let launch = || unsafe { kernel.launch(&a, Grid::cover(64, 64), &list) };
-    [&reader, &maker, &writer].into_iter().for_each(|graph| graph.launch(&a).unwrap());
+    for graph in [&reader, &maker, &writer] {
+        graph.launch(&a).unwrap();
+    }
     launch().unwrap();
 
-    x.reserve(&a, 1).and(result.resize(&a, 65, 0)).unwrap();
+    x.reserve(&a, 1).unwrap();
+    result.resize(&a, 65, 0).unwrap();
     for stale in [writer, reader, maker] {
         assert_fails(stale.launch(&a), ErrorKind::Capture, &["has moved"]);
     }
@@ -262,7 +272,8 @@ fn an_input_allocated_in_a_capture_can_be_written_unless_it_reuses_a_temporarys_
         if follows_a_temporary {
             assert_fails(input.fill(&a, 8), ErrorKind::Capture, &["before the capture"]);
         } else {
-            input.fill(&a, 8).and(graph.launch(&a)).unwrap();
+            input.fill(&a, 8).unwrap();
+            graph.launch(&a).unwrap();
             assert_eq!(uniform_value(&a, &output), 8);
         }
     }
@@ -274,11 +285,13 @@ fn a_result_that_reuses_a_temporarys_bytes_can_be_changed_between_launches() {
     let work = |s: &Stream| {
         write_temporary(s)?;
         let mut result = Buffer::uninit(s, 64)?;
-        try_fill_after(s, &mut result, 1, 0).map(|()| result)
+        try_fill_after(s, &mut result, 1, 0)?;
+        Ok(result)
     };
     let (graph, mut result) = captured(&a, work).unwrap();
     for _ in 0..2 {
-        graph.launch(&a).and(add(&a, &mut result, 1)).unwrap();
+        graph.launch(&a).unwrap();
+        add(&a, &mut result, 1).unwrap();
         assert_eq!(uniform_value(&a, &result), 2);
     }
 }
@@ -297,7 +310,9 @@ fn what_another_graph_of_the_arena_has_overwritten_cannot_be_read() {
     let second = second.instantiate().unwrap();
     let (reader, copy) = captured(&a, |s| result.clone_on(s)).unwrap();
     for round in 0..3 {
-        input.fill(&a, round).and(second.launch(&a)).and(reader.launch(&a)).unwrap();
+        input.fill(&a, round).unwrap();
+        second.launch(&a).unwrap();
+        reader.launch(&a).unwrap();
         first.launch(&a).unwrap();
         for refused in [result.to_vec(&a).map(drop), reader.launch(&a), second.launch(&a)] {
             assert_fails(refused, ErrorKind::Capture, &["shares this buffer's arena"]);
@@ -370,7 +385,8 @@ fn one_part_of_a_buffer_can_move_in_the_step_that_made_it() {
     let step = |s: &Stream| {
         let mut head = Buffer::from_slice(s, &[4; 8])?;
         let tail = head.split_off(4)?;
-        head.resize(s, 100, 4).map(|()| [head, tail])
+        head.resize(s, 100, 4)?;
+        Ok([head, tail])
     };
     let parts = Steps::new(&device()).run(&a, step).unwrap();
     assert_eq!(parts.map(|part| (part.len(), uniform_value(&a, &part))), [(100, 4), (4, 4)]);

@@ -41,7 +41,8 @@ fn a_graph_that_uses_grown_elements_cannot_launch_before_the_graph_that_grows_th
         let (newer, ()) = captured(&a, |s| copy.copy_from(s, &vector)).unwrap();
         assert_fails(newer.launch(&a), ErrorKind::Capture, &["has not been launched"]);
         if is_launched {
-            grower.launch(&a).and_then(|()| newer.launch(&a)).unwrap();
+            grower.launch(&a).unwrap();
+            newer.launch(&a).unwrap();
             assert_eq!(copy.to_vec(&a).unwrap(), [1, 2]);
         } else {
             drop(grower);

@@ -73,7 +73,8 @@ fn calls_nest_and_can_use_the_library() {
         b.with_raw((&x, &mut z), |second, (x_for_b, z)| {
             // These calls end the epochs that the two streams were in when `with_raw` ordered them.
             drop(filled(&a, 9));
-            a.synchronize().and(b.synchronize()).unwrap();
+            a.synchronize().unwrap();
+            b.synchronize().unwrap();
             // SAFETY: all three buffers have `LEN` elements.
             unsafe { (raw_copy(first, x_for_a, y), raw_copy(second, x_for_b, z)) };
         })
@@ -109,8 +110,10 @@ fn earlier_work_is_not_held_up_by_a_call_that_waits() {
     // SAFETY: the flag outlives the wait.
     let wait = |stream, ()| unsafe { sys::cuStreamWaitValue64_v2(stream, address, 1, at_least.0) };
     a.with_raw((), wait).unwrap().unwrap();
-    x.fill(&b, 2).and(b.write_value(&flag, 1)).unwrap();
-    a.wait_value(&flag, Until::AtLeast(1)).and(a.synchronize()).unwrap();
+    x.fill(&b, 2).unwrap();
+    b.write_value(&flag, 1).unwrap();
+    a.wait_value(&flag, Until::AtLeast(1)).unwrap();
+    a.synchronize().unwrap();
     assert_all(&a, &x, 2);
 }
 
@@ -199,8 +202,10 @@ fn steps_track_foreign_calls_and_their_temporaries() {
         let step = |s: &Stream| {
             let mut first = Buffer::zeros(s, LEN)?;
             let mut second = Buffer::uninit(s, LEN)?;
-            foreign_copy(s, &x, &mut first).and(add(s, &mut first, 10))?;
-            foreign_copy(s, &first, &mut second).map(|()| second)
+            foreign_copy(s, &x, &mut first)?;
+            add(s, &mut first, 10)?;
+            foreign_copy(s, &first, &mut second)?;
+            Ok(second)
         };
         let y = steps.run(&a, step).unwrap();
         x.fill(&b, 99).unwrap();
@@ -221,7 +226,9 @@ fn a_step_is_ordered_when_its_foreign_calls_add_uneven_numbers_of_nodes() {
     // SAFETY: `late` has `LEN` elements.
     let fill = |stream, to: *mut u32| unsafe { sys::cuMemsetD32Async(to as u64, 2, LEN, stream) };
     let step = |s: &Stream| {
-        (0..10).try_for_each(|_| s.with_raw((), |_, ()| ()))?;
+        for _ in 0..10 {
+            s.with_raw((), |_, ()| ())?;
+        }
         s.with_raw(&mut late, |stream, late| (0..11).try_for_each(|_| fill(stream, late)))??;
         add(s, &mut early, 3)
     };

@@ -42,9 +42,13 @@ fn the_exported_struct_describes_the_view() {
     for abi in ABIS {
         let managed = tensor.export(&a, abi).unwrap();
         let DLTensor { data, device, ndim, dtype, shape, strides, byte_offset } = header(&managed);
-        assert_eq!((data as u64, byte_offset, ndim), (x.address() + 56, 0, 2));
+        assert_eq!(data as u64, x.address() + 56);
+        assert_eq!(byte_offset, 0);
+        assert_eq!(ndim, 2);
         assert_eq!((device.device_type.0, device.device_id), (2, 0));
-        assert_eq!((dtype.code, dtype.bits, dtype.lanes), (2, 64, 1));
+        assert_eq!(dtype.code, 2);
+        assert_eq!(dtype.bits, 64);
+        assert_eq!(dtype.lanes, 1);
         // SAFETY: `shape` and `strides` each point to one value for each of the two axes.
         let axes = [shape, strides].map(|first| unsafe { slice::from_raw_parts(first, 2) });
         assert_eq!(axes, [[3, 2], [1, -6]]);
@@ -185,7 +189,8 @@ fn the_deleter_does_not_make_the_consumer_wait_for_our_later_work() {
     let flag = Signal::new(&device()).unwrap();
     let mut x = filled(&ours, 0);
     let managed = Tensor::new(&mut x, &[LEN]).unwrap().export(&consumer, Abi::Legacy).unwrap();
-    ours.wait_value(&flag, Until::AtLeast(1)).and(x.fill(&ours, 1)).unwrap();
+    ours.wait_value(&flag, Until::AtLeast(1)).unwrap();
+    x.fill(&ours, 1).unwrap();
     drop(managed);
     consumer.write_value(&flag, 1).unwrap();
     assert_all(&consumer, &x, 1);

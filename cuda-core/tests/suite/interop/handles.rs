@@ -155,7 +155,8 @@ fn borrowing_the_primary_context_opens_its_device() {
         let owner = Arc::new(());
         // SAFETY: the pointer is valid for a write, and the context is retained for the borrow.
         let borrowed = unsafe {
-            sys::cuInit(0).and(sys::cuDevicePrimaryCtxRetain(&mut primary, 0)).unwrap();
+            sys::cuInit(0).unwrap();
+            sys::cuDevicePrimaryCtxRetain(&mut primary, 0).unwrap();
             assert_fails(
                 Device::borrow_raw(ptr::null_mut(), ()),
                 ErrorKind::InvalidArgument,
@@ -183,7 +184,9 @@ fn a_borrowed_non_primary_context_acts_as_a_separate_device() {
             [(); 2].map(|()| Device::borrow_raw(raw, owner.clone()).unwrap())
         };
         assert_eq!((&again, &Device::current().unwrap()), (&other, &other));
-        assert_eq!((other.as_raw(), other.ordinal(), Arc::strong_count(&owner)), (raw, 0, 2));
+        assert_eq!(other.as_raw(), raw);
+        assert_eq!(other.ordinal(), 0);
+        assert_eq!(Arc::strong_count(&owner), 2);
         assert_ne!(other, device());
         assert_fails(other.partition(&[8]), ErrorKind::Unsupported, &["primary"]);
         assert!(!other.can_access_peer(&device()).unwrap());
@@ -206,8 +209,10 @@ fn a_borrowed_non_primary_context_acts_as_a_separate_device() {
         for value in 1..4 {
             let there_and_back = |s: &Stream| {
                 let mut z = Buffer::from_slice(s, &[value; LEN])?;
-                y.copy_from(s, &z).and(z.fill(s, 0))?;
-                z.copy_region(s, &y, cuda_core::Region::new([LEN / 2, 2])).map(|()| z)
+                y.copy_from(s, &z)?;
+                z.fill(s, 0)?;
+                z.copy_region(s, &y, cuda_core::Region::new([LEN / 2, 2]))?;
+                Ok(z)
             };
             assert_all(&theirs, &steps.run(&ours, there_and_back).unwrap(), value);
         }

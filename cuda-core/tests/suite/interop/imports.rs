@@ -152,10 +152,8 @@ fn every_valid_form_of_tensor_is_accepted() {
         change(&mut producer);
         let tensor = producer.import(Abi::Versioned, &a).unwrap();
         let start = (tensor.bytes().address() - memory.address()) as usize;
-        assert_eq!(
-            (tensor.strides(), [start, tensor.bytes().len(), tensor.byte_offset()]),
-            (strides, place)
-        );
+        assert_eq!(tensor.strides(), strides);
+        assert_eq!([start, tensor.bytes().len(), tensor.byte_offset()], place);
         assert!(!tensor.is_read_only());
         drop(tensor);
         a.synchronize().unwrap();

@@ -11,10 +11,9 @@ fn a_tensor_shares_its_buffers_memory_and_ordering_and_can_outlive_the_buffer() 
     let [a, b] = streams();
     let mut x = filled(&a, 0);
     let mut tensor = Tensor::new(&mut x, &[4, 2, 8]).unwrap();
-    assert_eq!(
-        (tensor.strides(), tensor.len(), tensor.address()),
-        (&[16, 8, 1][..], LEN, x.address())
-    );
+    assert_eq!(tensor.strides(), &[16, 8, 1][..]);
+    assert_eq!(tensor.len(), LEN);
+    assert_eq!(tensor.address(), x.address());
     assert!(tensor.is_contiguous() && !tensor.is_read_only());
     fill_after(&a, &mut x, 1, SLOW);
     add(&b, &mut tensor.elements_mut().unwrap(), 1).unwrap();
@@ -37,10 +36,9 @@ fn a_layout_must_lie_within_the_memory() {
         (&[0, 5], &[isize::MAX, 9], 256, true),
     ] {
         tensor.set_layout(shape, strides, offset).unwrap();
-        assert_eq!(
-            (tensor.shape(), tensor.strides(), tensor.byte_offset()),
-            (shape, strides, offset)
-        );
+        assert_eq!(tensor.shape(), shape);
+        assert_eq!(tensor.strides(), strides);
+        assert_eq!(tensor.byte_offset(), offset);
         assert_eq!((tensor.len(), tensor.is_contiguous()), (shape.iter().product(), is_contiguous));
     }
     for (shape, strides, offset, word) in [

@@ -39,8 +39,10 @@ fn aligned_blocks_can_fill_the_limit() {
     let layout = Layout::from_size_align(2 * MIB, 2 * MIB).unwrap();
     let blocks = [(); 4].map(|()| pool.allocate(&a, layout).unwrap());
     assert_eq!(pool.statistics().largest_free_bytes, 0);
-    // SAFETY: the blocks are unchanged and unused.
-    blocks.into_iter().for_each(|block| unsafe { pool.deallocate(block) });
+    for block in blocks {
+        // SAFETY: the block is unchanged and unused.
+        unsafe { pool.deallocate(block) };
+    }
 }
 
 #[test]

@@ -53,15 +53,20 @@ fn scattered_free_chunks_are_remapped_into_one_block_while_work_still_uses_them(
     let gate = Gate::close(&a);
     let (kept, freed): (Vec<_>, Vec<_>) =
         blocks.into_iter().enumerate().partition(|(at, _)| at % 2 == 1);
-    freed.into_iter().for_each(|(_, mut block)| block.fill(&a, 9).unwrap());
+    for (_, mut block) in freed {
+        block.fill(&a, 9).unwrap();
+    }
 
     let mut large = allocate(&pool, &b, 16 * MIB + 4096);
     large.fill(&b, 20).unwrap();
-    assert_eq!((b.is_idle().unwrap(), pool.statistics().remapped_bytes >= 16 << 20), (false, true));
+    assert!(!b.is_idle().unwrap());
+    assert!(pool.statistics().remapped_bytes >= 16 << 20);
     gate.open();
     a.synchronize().unwrap();
     assert!(large.to_vec(&b).unwrap().iter().all(|&byte| byte == 20));
-    kept.iter().for_each(|(value, block)| assert_marked(&b, block, *value as u8));
+    for (value, block) in &kept {
+        assert_marked(&b, block, *value as u8);
+    }
 
     drop((kept, large));
     assert_marked(&a, &mark(&a, allocate(&pool, &a, 32 * MIB + 4096), 1), 1);
@@ -86,7 +91,8 @@ fn a_full_device_hands_out_busy_memory_in_order_even_after_a_failure() {
             }
             b.synchronize().unwrap();
             let y = mark(&c, allocate(&pool, &c, 6 * tenth), 2);
-            assert_eq!((y.address(), c.is_idle().unwrap()), (address, false));
+            assert_eq!(y.address(), address);
+            assert!(!c.is_idle().unwrap());
             gate.open();
             a.synchronize().unwrap();
             assert_marked(&c, &y, 2);

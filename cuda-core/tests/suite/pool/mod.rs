@@ -53,7 +53,9 @@ fn hold_back(streams: &[&Stream]) -> Gate {
     let gate = Gate::close(streams[0]);
     let event = device().new_event().unwrap();
     event.record(streams[0]).unwrap();
-    streams[1..].iter().for_each(|stream| stream.wait(&event).unwrap());
+    for stream in &streams[1..] {
+        stream.wait(&event).unwrap();
+    }
     gate
 }
 

@@ -51,7 +51,8 @@ fn the_next_owner_is_ordered_after_the_last_user() {
         let gate = Gate::close(&b);
         drop(mark(&b, allocate(&pool, &a, 2 * MIB), 1));
         let y = mark(&a, allocate(&pool, &a, 2 * MIB), 2);
-        assert_eq!((a.is_idle().unwrap(), pool.statistics().waits), (false, 1));
+        assert!(!a.is_idle().unwrap());
+        assert_eq!(pool.statistics().waits, 1);
         gate.open();
         b.synchronize().unwrap();
         assert_marked(&a, &y, 2);
@@ -123,13 +124,18 @@ fn a_block_made_of_adjacent_free_blocks_waits_only_for_their_streams() {
         let owners = hold_back(&[&a, &b, &c]);
         let bystander = Gate::close(&c);
         let [x, y, _stays, z] = blocks;
-        [x, y, z].into_iter().for_each(|(stream, mut block)| block.fill(stream, 1).unwrap());
+        for (stream, mut block) in [x, y, z] {
+            block.fill(stream, 1).unwrap();
+        }
 
         let mut merged = allocate(&pool, &d, 4 * MIB);
         merged.fill(&d, 2).unwrap();
-        assert_eq!((merged.address(), d.is_idle().unwrap()), (first, false));
+        assert_eq!(merged.address(), first);
+        assert!(!d.is_idle().unwrap());
         owners.open();
-        [&a, &b].into_iter().for_each(|stream| stream.synchronize().unwrap());
+        for stream in [&a, &b] {
+            stream.synchronize().unwrap();
+        }
         assert!(merged.to_vec(&d).unwrap().iter().all(|&byte| byte == 2));
         bystander.open();
     }
@@ -144,7 +150,9 @@ fn a_free_block_of_one_stream_is_preferred_to_merging_blocks_of_several() {
         let single = blocks[3].1.address();
         let gate = hold_back(&[&a, &b, &c]);
         let [x, y, _stays, z] = blocks;
-        [x, y, z].into_iter().for_each(|(stream, block)| drop(mark(stream, block, 1)));
+        for (stream, block) in [x, y, z] {
+            drop(mark(stream, block, 1));
+        }
         assert_eq!(allocate(&pool, &d, 2 * MIB).address(), single);
         gate.open();
     }
@@ -163,7 +171,8 @@ fn a_failed_allocation_adds_no_wait_and_loses_none() {
         assert_fails(try_allocate(&pool, &b, 7 * MIB), ErrorKind::OutOfMemory, &[]);
         assert_marked(&b, &mark(&b, allocate(&pool, &b, 2 * MIB), 3), 3);
         let y = mark(&c, allocate(&pool, &c, 4 * MIB), 2);
-        assert_eq!((y.address(), c.is_idle().unwrap()), (address, false));
+        assert_eq!(y.address(), address);
+        assert!(!c.is_idle().unwrap());
         gate.open();
         a.synchronize().unwrap();
         assert_marked(&c, &y, 2);
@@ -246,7 +255,9 @@ fn a_block_outlives_the_streams_that_had_its_memory() {
     }
     blocks.push(allocate(&pool, &old, 256));
     drop(old);
-    blocks.into_iter().for_each(|block| assert_marked(&user, &mark(&user, block, 2), 2));
+    for block in blocks {
+        assert_marked(&user, &mark(&user, block, 2), 2);
+    }
 }
 
 #[test]
