@@ -1,12 +1,12 @@
-//! GPU architectures.
+//! GPU architectures, and their names.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
-/// A compute capability, shown and parsed as in `sm_90` or `sm_90a`. Later architectures compare
-/// greater.
+/// A compute capability, displayed and parsed as in `sm_90` or `sm_90a`. Later architectures
+/// compare greater.
 ///
 /// ```
 /// # use cuda_sys::Arch;
@@ -28,30 +28,31 @@ enum Suffix {
 }
 
 impl Arch {
-    /// Compute capability `major.minor`: an H100 is `Arch::new(9, 0)`.
+    /// Returns compute capability `major.minor`. For example, an H100 is `Arch::new(9, 0)`.
     pub const fn new(major: u8, minor: u8) -> Self {
         Self { major, minor, suffix: Suffix::None }
     }
 
-    /// With the instructions that this architecture alone has, as `sm_90a` has `wgmma`. Code for it
-    /// runs on no other. They start at 9.0.
+    /// Returns the variant with architecture-specific instructions, such as `sm_90a` with `wgmma`.
+    /// Code for this variant runs on no other architecture. Such variants exist from 9.0 on.
     #[must_use]
     pub const fn specific(self) -> Self {
         Self { suffix: Suffix::Specific, ..self }
     }
 
-    /// With the instructions that its family shares, as in `sm_100f`. They start at 10.0.
+    /// Returns the variant with the instructions that the architecture's family shares, such as
+    /// `sm_100f`. Such variants exist from 10.0 on.
     #[must_use]
     pub const fn family(self) -> Self {
         Self { suffix: Suffix::Family, ..self }
     }
 
-    /// The 9 of `sm_90`.
+    /// Returns the major version: 9 for `sm_90`.
     pub const fn major(self) -> u8 {
         self.major
     }
 
-    /// The 0 of `sm_90`.
+    /// Returns the minor version: 0 for `sm_90`.
     pub const fn minor(self) -> u8 {
         self.minor
     }
@@ -68,29 +69,33 @@ impl fmt::Display for Arch {
     }
 }
 
-/// Takes `sm_90`, `compute_90`, `90` or `9.0`, each also with `a` or `f` after it.
+/// Accepts `sm_90`, `compute_90`, `90` and `9.0`, each with an optional suffix `a` or `f`.
 impl FromStr for Arch {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
         parse(name.trim()).ok_or_else(|| {
             let message =
-                format!("{name:?} is no architecture, as `sm_90`, `sm_90a` and `9.0` are");
+                format!("{name:?} is not an architecture such as `sm_90`, `sm_90a` or `9.0`");
             Error::new(ErrorKind::InvalidArgument, message)
         })
     }
 }
 
 fn parse(name: &str) -> Option<Arch> {
-    let name = ["sm_", "compute_"].iter().find_map(|p| name.strip_prefix(p)).unwrap_or(name);
+    let name = name.strip_prefix("sm_").or(name.strip_prefix("compute_")).unwrap_or(name);
     let (number, suffix) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
         (Some(number), _) => (number, Suffix::Specific),
         (_, Some(number)) => (number, Suffix::Family),
         _ => (name, Suffix::None),
     };
+    // The minor version is always the last digit.
     let (major, minor) = number.split_at_checked(number.len().checked_sub(1)?)?;
     let major = major.strip_suffix('.').unwrap_or(major);
-    major.starts_with(|c| matches!(c, '1'..='9')).then_some(())?;
+    // `parse` alone would accept a sign or a leading zero.
+    if !major.starts_with(|c| matches!(c, '1'..='9')) {
+        return None;
+    }
     Some(Arch { major: major.parse().ok()?, minor: minor.parse().ok()?, suffix })
 }
 
@@ -99,7 +104,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_parsed_and_shown() {
+    fn names_are_parsed_and_displayed() {
         let names = [
             ("sm_75", "sm_75"),
             ("compute_90a", "sm_90a"),
@@ -113,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_architecture_is_refused() {
+    fn invalid_names_are_rejected() {
         for name in ["", "sm_", "9", "sm_9a", "sm_90b", "9.10", "+90", "sm_99999", "9é", "hopper"]
         {
             assert_eq!(name.parse::<Arch>().unwrap_err().kind(), ErrorKind::InvalidArgument);

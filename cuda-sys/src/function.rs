@@ -1,32 +1,36 @@
-//! Functions that are resolved when first called.
+//! Resolves a library's functions when they are first called. The generated bindings declare each
+//! function through the macro `functions!`.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-/// Where a library's functions come from.
+/// Describes how to look up the functions of one library.
 pub(crate) struct Library {
+    /// What error messages call the library.
     pub(crate) name: &'static str,
-    /// Loads the library if need be. Null means that it lacks the symbol.
+    /// Loads the library if necessary and returns a symbol's address, or null if it is missing.
     pub(crate) symbol: fn(&CStr) -> Result<*mut c_void>,
-    /// Whether a process has only one such library, so that an address can be kept.
-    pub(crate) is_unique: bool,
+    /// Whether resolved addresses can be reused. They cannot for NVRTC and nvJitLink, of which a
+    /// process can use two versions.
+    pub(crate) caches_addresses: bool,
 }
 
-/// Public only because `Returned` names it.
-pub struct Function {
-    /// Ends in a NUL.
+/// One function of a [`Library`].
+pub(crate) struct Function {
+    /// The function's symbol, followed by a NUL.
     symbol: &'static str,
     library: &'static Library,
-    /// The first CUDA version that has it, as `1000 * major + 10 * minor`.
+    /// The first CUDA version that has the function, as `1000 * major + 10 * minor`.
     since: Option<u32>,
-    /// Null until resolved.
+    /// The cached address, or null if there is none.
     address: AtomicPtr<c_void>,
 }
 
 impl Function {
+    /// `since` has at most one element. It is a slice because that is easy for the macro to write.
     pub(crate) const fn new(
         symbol: &'static str,
         library: &'static Library,
@@ -36,10 +40,7 @@ impl Function {
         Self { symbol, library, since, address: AtomicPtr::new(ptr::null_mut()) }
     }
 
-    pub(crate) fn name(&self) -> &'static str {
-        self.symbol.trim_end_matches('\0')
-    }
-
+    /// Returns the function's address, which is never null.
     #[inline]
     pub(crate) fn address(&self) -> Result<*mut c_void> {
         let address = self.address.load(Ordering::Acquire);
@@ -48,25 +49,27 @@ impl Function {
 
     #[cold]
     fn resolve(&self) -> Result<*mut c_void> {
-        let symbol = CStr::from_bytes_with_nul(self.symbol.as_bytes()).expect("ends in a NUL");
+        let symbol =
+            CStr::from_bytes_with_nul(self.symbol.as_bytes()).expect("the macro adds a NUL");
         let address = (self.library.symbol)(symbol)?;
         if address.is_null() {
-            let needs = match self.since {
+            let required = match self.since {
                 Some(since) => format!("CUDA {}.{} or newer", since / 1000, since % 1000 / 10),
                 None => "a newer release".into(),
             };
-            let message =
-                format!("{} lacks {}, which needs {needs}", self.library.name, self.name());
+            let name = symbol.to_string_lossy();
+            let message = format!("{} lacks {name}, which needs {required}", self.library.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        if self.library.is_unique {
+        if self.library.caches_addresses {
             self.address.store(address, Ordering::Release);
         }
         Ok(address)
     }
 }
 
-/// Defines each function, and under the same name the type of a pointer to the C function.
+/// Defines a Rust wrapper for each C function, and a type alias of the same name for a pointer to
+/// the C function.
 macro_rules! functions {
     (in $library:path; $(
         fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> $returns:ty $(, since $since:literal)?;
@@ -79,25 +82,26 @@ macro_rules! functions {
         ///
         /// # Errors
         ///
-        /// Any status but success, as the [kind](crate::ErrorKind) that it means.
+        /// Any status other than success, as the matching [kind](crate::ErrorKind) of error.
         /// [`DriverNotFound`](crate::ErrorKind::DriverNotFound) or
         /// [`CompilerNotFound`](crate::ErrorKind::CompilerNotFound) if its library cannot be
-        /// loaded, and [`Unsupported`](crate::ErrorKind::Unsupported) if that lacks the function.
+        /// loaded, and [`Unsupported`](crate::ErrorKind::Unsupported) if the library is too old to
+        /// have the function.
         ///
         /// # Safety
         ///
         /// The arguments must meet the C function's requirements.
         #[inline]
-        pub unsafe fn $name($($parameter: $type),*) -> crate::Result<<$returns as crate::status::Returned>::Value> {
+        pub unsafe fn $name($($parameter: $type),*) -> crate::error::Result<<$returns as crate::status::Returned>::Value> {
             static FUNCTION: crate::function::Function = crate::function::Function::new(
                 concat!(stringify!($name), "\0"),
                 &$library,
                 &[$($since)?],
             );
-            // SAFETY: the symbol is exact, so this is its signature.
+            // SAFETY: the address is that of the exact versioned symbol, which has this signature.
             let function: $name = unsafe { ::core::mem::transmute(FUNCTION.address()?) };
             // SAFETY: the caller meets the function's requirements.
-            crate::status::Returned::check(unsafe { function($($parameter),*) }, &FUNCTION)
+            crate::status::Returned::check(unsafe { function($($parameter),*) }, stringify!($name))
         }
     )*};
 }

@@ -1,9 +1,9 @@
 //! Bindings for the CUDA driver, NVRTC and nvJitLink, and the types that the safe layers share.
 //!
-//! Nothing is linked. A library is found when one of its functions is first called, and each
-//! function is resolved under its exact versioned symbol, so one binary serves drivers from 12.4
-//! on. Functions keep their C names and parameters, and return a [`Result`] in place of a status.
-//! Each blocks as its C function does.
+//! Nothing is linked at build time. A library is loaded when one of its functions is first called,
+//! and each function is resolved under its exact versioned symbol, so one binary works with every
+//! driver from CUDA 12.4 on. Functions keep their C names and parameters, and return a [`Result`]
+//! instead of a status code. A function blocks the host whenever its C function does.
 //!
 //! ```
 //! let (mut major, mut minor) = (0, 0);
@@ -16,26 +16,35 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("cuda-sys supports 64-bit Linux only");
 
-#[macro_use]
-mod function;
-mod activity;
-mod arch;
+// Every call to the operating system that does not go through `std`.
+mod os;
+
+// The parser of compiler and linker logs.
 mod diagnostic;
+
+// The error type of every crate, and the meanings of status codes.
 mod error;
-#[doc(hidden)]
-pub mod ext;
-mod image;
-mod load;
-mod location;
-mod shortage;
+
+// The conversion of a C function's return value into a `Result`.
 mod status;
 
-pub use arch::Arch;
-pub use diagnostic::{Diagnostic, Severity};
-pub use error::{Error, ErrorKind, Result};
-pub use image::{Format, Image};
-pub use shortage::Shortage;
+// Lazily resolved functions, and the macro with which the bindings declare them.
+#[macro_use]
+mod function;
 
+// The count of threads that are compiling or linking, which keeps `exit` and `fork` safe.
+mod activity;
+
+// GPU architectures.
+mod arch;
+
+// Compiled device code, and readers for its formats.
+mod image;
+
+// Finding and loading the three libraries.
+mod load;
+
+// The bindings. Their plain C types depend on nothing, so the modules above use those too.
 #[rustfmt::skip]
 #[allow(nonstandard_style, missing_docs, unused_imports, unsafe_op_in_unsafe_fn)]
 #[allow(unnecessary_transmutes, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -45,12 +54,24 @@ mod generated {
     pub(crate) mod nvrtc;
 }
 
+// Access to `CUmemLocation` that works with every version of the headers.
+mod location;
+
+// What the other crates of the workspace need beyond the public API.
+#[doc(hidden)]
+pub mod ext;
+
+pub use arch::Arch;
+pub use diagnostic::{Diagnostic, Severity};
+pub use error::{Error, ErrorKind, Result, Shortage};
+pub use image::{Format, Image};
+
 /// The driver API of `cuda.h`.
 pub mod driver {
     pub use crate::generated::driver::*;
     pub use crate::load::driver::{install, symbol};
 
-    // C spells these as casts, which bindgen leaves out.
+    // The header defines these two as macros with casts, which bindgen does not translate.
     /// The legacy default stream.
     pub const CU_STREAM_LEGACY: CUstream = std::ptr::without_provenance_mut(1);
     /// The calling thread's default stream.
@@ -60,7 +81,7 @@ pub mod driver {
 /// The run-time compiler of `nvrtc.h`.
 pub mod nvrtc {
     pub use crate::generated::nvrtc::*;
-    pub use crate::load::nvrtc::Installation;
+    pub use crate::load::installation::Installation;
 }
 
 /// The run-time linker of `nvJitLink.h`, from the same installation as NVRTC.

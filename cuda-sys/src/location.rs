@@ -1,25 +1,29 @@
-//! Access to `CUmemLocation` that suits every release of the headers.
+//! Access to `CUmemLocation` that works with every version of the headers.
 
 use std::ffi::c_int;
 use std::mem::transmute;
 
-use crate::driver::{CUmemLocation, CUmemLocationType};
+use crate::generated::driver::{CUmemLocation, CUmemLocationType};
 
-/// The struct as CUDA 13.0 has it. Later headers put `id` in a union with no name, which C sees
-/// through and Rust does not.
+/// `CUmemLocation` as CUDA 13.0 declares it. Later headers move `id` into an anonymous union, which
+/// keeps the layout and C code as they are, but changes the field's path in Rust.
 #[repr(C)]
-struct Plain(CUmemLocationType, c_int);
+struct PlainLocation {
+    type_: CUmemLocationType,
+    id: c_int,
+}
 
 impl CUmemLocation {
-    /// The device or NUMA node `id`. Unlike a literal, this suits the bindings of any CUDA.
+    /// Returns the location of the device or NUMA node `id`. Unlike a struct literal, this compiles
+    /// with the bindings of any CUDA version.
     pub const fn new(type_: CUmemLocationType, id: c_int) -> Self {
-        // SAFETY: both are the type and then four bytes that may be anything.
-        unsafe { transmute::<Plain, Self>(Plain(type_, id)) }
+        // SAFETY: both structs hold the location type and then four bytes that may have any value.
+        unsafe { transmute::<PlainLocation, Self>(PlainLocation { type_, id }) }
     }
 }
 
-/// The `id` of a location that was made with one.
+/// Returns the `id` of a location that was created with one.
 pub const fn location_id(location: CUmemLocation) -> c_int {
-    // SAFETY: both are the type and then four bytes, which the `id` has set.
-    unsafe { transmute::<CUmemLocation, Plain>(location) }.1
+    // SAFETY: both structs hold the location type and then four bytes, which `id` has initialised.
+    unsafe { transmute::<CUmemLocation, PlainLocation>(location) }.id
 }

@@ -1,36 +1,31 @@
-//! What the libraries' status codes mean.
+//! Converts the return value of a C function into a [`Result`].
 
 use std::ffi::c_char;
-use std::fmt;
 
-use crate::driver::CUresult;
-use crate::function::Function;
-use crate::nvjitlink::nvJitLinkResult;
-use crate::nvrtc::nvrtcResult;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, StatusCode};
+use crate::generated::driver::CUresult;
+use crate::generated::nvjitlink::nvJitLinkResult;
+use crate::generated::nvrtc::nvrtcResult;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Status {
-    Driver(CUresult),
-    Compiler(nvrtcResult),
-    Linker(nvJitLinkResult),
-}
-
-/// What a C function returns. The `Value` of a status code is `()`.
+/// A type that a C function returns.
 pub trait Returned {
+    /// What the Rust wrapper returns on success. For a status code, this is `()`.
     type Value;
-    fn check(self, function: &'static Function) -> Result<Self::Value>;
+
+    /// Converts a value that the C function called `function` has returned.
+    fn check(self, function: &'static str) -> Result<Self::Value>;
 }
 
 macro_rules! status_codes {
     ($($type:ty => $variant:ident),*) => {$(
         impl Returned for $type {
             type Value = ();
+
             #[inline]
-            fn check(self, function: &'static Function) -> Result<()> {
+            fn check(self, function: &'static str) -> Result<()> {
                 match self.0 {
                     0 => Ok(()),
-                    _ => Err(Error::from_call(function, Status::$variant(self))),
+                    _ => Err(Error::from_call(function, StatusCode::$variant(self))),
                 }
             }
         }
@@ -40,126 +35,8 @@ status_codes!(CUresult => Driver, nvrtcResult => Compiler, nvJitLinkResult => Li
 
 impl Returned for *const c_char {
     type Value = Self;
-    fn check(self, _: &'static Function) -> Result<Self> {
+
+    fn check(self, _: &'static str) -> Result<Self> {
         Ok(self)
-    }
-}
-
-impl Status {
-    pub(crate) fn code(self) -> u32 {
-        match self {
-            Self::Driver(status) => status.0,
-            Self::Compiler(status) => status.0,
-            Self::Linker(status) => status.0,
-        }
-    }
-
-    pub(crate) fn kind(self) -> ErrorKind {
-        self.meaning().0
-    }
-
-    /// The kind, and a reason where the code's name does not give it.
-    fn meaning(self) -> (ErrorKind, Option<&'static str>) {
-        match self {
-            Self::Driver(status) => driver_meaning(status),
-            Self::Compiler(nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY) => {
-                (ErrorKind::OutOfMemory, None)
-            }
-            Self::Compiler(
-                nvrtcResult::NVRTC_ERROR_TIME_FILE_WRITE_FAILED
-                | nvrtcResult::NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED,
-            ) => (ErrorKind::Io, None),
-            Self::Compiler(nvrtcResult::NVRTC_ERROR_INVALID_OPTION)
-            | Self::Linker(nvJitLinkResult::NVJITLINK_ERROR_UNRECOGNIZED_OPTION) => {
-                (ErrorKind::InvalidArgument, None)
-            }
-            Self::Compiler(_) | Self::Linker(_) => (ErrorKind::Compile, None),
-        }
-    }
-}
-
-fn driver_meaning(status: CUresult) -> (ErrorKind, Option<&'static str>) {
-    use CUresult as C;
-    use ErrorKind as K;
-    match status {
-        C::CUDA_ERROR_INVALID_VALUE | C::CUDA_ERROR_INVALID_HANDLE => (K::InvalidArgument, None),
-        C::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES => {
-            (K::InvalidArgument, Some("the block needs more registers than the device has"))
-        }
-        C::CUDA_ERROR_OUT_OF_MEMORY => (K::OutOfMemory, None),
-        C::CUDA_ERROR_NO_DEVICE | C::CUDA_ERROR_INVALID_DEVICE => (
-            K::NoDevice,
-            Some(
-                "the driver is installed but sees no such GPU; check `nvidia-smi`, \
-                 CUDA_VISIBLE_DEVICES and, in a container, that it was given the GPU",
-            ),
-        ),
-        C::CUDA_ERROR_STUB_LIBRARY => (
-            K::DriverNotFound,
-            Some("this is the toolkit's stub; take its `stubs` folder off LD_LIBRARY_PATH"),
-        ),
-        C::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
-            (K::Other, Some("the driver's library and its kernel module differ; a reboot may help"))
-        }
-        C::CUDA_ERROR_NO_BINARY_FOR_GPU => {
-            (K::IncompatibleImage, Some("the image holds no code that this device runs"))
-        }
-        C::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
-            (K::IncompatibleImage, Some("update the driver, or compile with an older NVRTC"))
-        }
-        C::CUDA_ERROR_INVALID_IMAGE | C::CUDA_ERROR_INVALID_PTX | C::CUDA_ERROR_INVALID_SOURCE => {
-            (K::InvalidImage, None)
-        }
-        C::CUDA_ERROR_NOT_FOUND => (K::NotFound, None),
-        C::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE => (K::GraphMismatch, None),
-        C::CUDA_ERROR_NOT_READY => (K::NotReady, None),
-        C::CUDA_ERROR_NOT_SUPPORTED
-        | C::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER
-        | C::CUDA_ERROR_UNSUPPORTED_LIMIT
-        | C::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
-        | C::CUDA_ERROR_TOO_MANY_PEERS => (K::Unsupported, None),
-        C::CUDA_ERROR_DEINITIALIZED | C::CUDA_ERROR_NOT_PERMITTED => (K::Forbidden, None),
-        C::CUDA_ERROR_ILLEGAL_ADDRESS
-        | C::CUDA_ERROR_MISALIGNED_ADDRESS
-        | C::CUDA_ERROR_INVALID_ADDRESS_SPACE
-        | C::CUDA_ERROR_ILLEGAL_INSTRUCTION
-        | C::CUDA_ERROR_INVALID_PC
-        | C::CUDA_ERROR_HARDWARE_STACK_ERROR
-        | C::CUDA_ERROR_ASSERT
-        | C::CUDA_ERROR_LAUNCH_FAILED
-        | C::CUDA_ERROR_LAUNCH_TIMEOUT
-        | C::CUDA_ERROR_TENSOR_MEMORY_LEAK => {
-            (K::ContextDead, Some("a kernel faulted, perhaps one queued long before this call"))
-        }
-        C::CUDA_ERROR_ECC_UNCORRECTABLE
-        | C::CUDA_ERROR_CONTAINED
-        | C::CUDA_ERROR_EXTERNAL_DEVICE
-        | C::CUDA_ERROR_MPS_CLIENT_TERMINATED => (K::ContextDead, None),
-        _ if (C::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED.0
-            ..=C::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD.0)
-            .contains(&status.0) =>
-        {
-            (K::Capture, None)
-        }
-        _ => (K::Other, None),
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self {
-            Self::Driver(status) => status.name(),
-            Self::Compiler(status) => status.name(),
-            Self::Linker(status) => status.name(),
-        };
-        write!(f, "{} ({})", name.unwrap_or("an unknown code"), self.code())?;
-        let (kind, reason) = self.meaning();
-        if let Some(reason) = reason {
-            write!(f, ": {reason}")?;
-        }
-        if kind == ErrorKind::ContextDead {
-            f.write_str("; the context is dead, and only a new process can use the device again")?;
-        }
-        Ok(())
     }
 }

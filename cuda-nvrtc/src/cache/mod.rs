@@ -69,7 +69,7 @@ impl Key {
         let mut key = Self::default();
         key.bytes(task);
         key.path(tool.path());
-        key.list(tool.edition().into_iter(), Self::number);
+        key.list(tool.size_and_mtime().into_iter(), Self::number);
         key
     }
 }

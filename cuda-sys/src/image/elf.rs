@@ -1,88 +1,92 @@
-//! The little that is read of a cubin, which is a 64-bit, little-endian ELF file.
+//! Reads a cubin, which is a 64-bit, little-endian ELF file. Any input is safe: a damaged file gives
+//! `None` or fewer results.
 
-use crate::Arch;
+use object::elf::{EM_CUDA, FileHeader64, SHT_SYMTAB, STB_GLOBAL};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
+use object::{LittleEndian as LE, ReadRef};
 
-/// Bytes that start as an ELF file does.
+use crate::arch::Arch;
+
+type Header = FileHeader64<LE>;
+
+/// The bytes of an ELF file.
 #[derive(Clone, Copy)]
 pub struct Elf<'a>(pub &'a [u8]);
 
-/// A symbol that other inputs of a link can see.
+/// A symbol that is visible to the other inputs of a link.
 #[derive(Clone, Copy)]
 pub struct Symbol<'a> {
-    /// Mangled.
+    /// The mangled name.
     pub name: &'a str,
-    /// If not, another input must define it.
+    /// Whether this input defines the symbol. Otherwise another input must define it.
     pub is_defined: bool,
 }
 
-const EM_CUDA: usize = 190;
-const SHT_SYMTAB: usize = 2;
-const STB_GLOBAL: u8 = 1;
-/// The bits of `st_other` that give a variable's memory space, and their value for shared memory.
-const SPACE: u8 = 0xe0;
-const SHARED: u8 = 0x40;
-
-/// The little-endian number of `len` bytes at `at`.
-pub(super) fn number(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
-    Some(bytes.get(at..)?.get(..len)?.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))
-}
+/// The bits of a symbol's `st_other` in which a cubin stores a variable's memory space.
+const MEMORY_SPACE_MASK: u8 = 0xe0;
+const SHARED_MEMORY: u8 = 0x40;
 
 impl<'a> Elf<'a> {
-    pub(super) fn is_for_a_gpu(self) -> bool {
-        number(self.0, 18, 2) == Some(EM_CUDA)
+    /// Returns whether the file is a cubin rather than a host object.
+    pub(super) fn is_cubin(self) -> bool {
+        self.header().is_some_and(|header| header.e_machine(LE) == EM_CUDA)
     }
 
-    /// What a cubin is for. It is in a byte of the flags that depends on the ABI's version.
+    /// Returns the architecture that a cubin was compiled for.
     pub fn arch(self) -> Option<Arch> {
-        let number = match self.0.get(8)? {
-            7 => self.0.get(48)?,
-            8 => self.0.get(49)?,
+        let header = self.header()?;
+        let flags = header.e_flags(LE).0.to_le_bytes();
+        // The ABI version decides which byte of the flags holds the 90 of `sm_90`.
+        let number = match header.e_ident.abi_version {
+            7 => flags[0],
+            8 => flags[1],
             _ => return None,
         };
         Some(Arch::new(number / 10, number % 10))
     }
 
-    /// Where its tables of segments and sections end. They come last.
-    pub(super) fn end(self) -> Option<usize> {
-        let field = |at, len| number(self.0, at, len);
-        let end = |start, size| field(start, 8)?.checked_add(field(size, 2)? * field(size + 2, 2)?);
-        Some(end(32, 54)?.max(end(40, 58)?).max(64))
-    }
-
-    /// Its global symbols, leaving out weak ones and shared memory. None if it has no table of
-    /// them.
-    pub fn symbols(self) -> Option<Vec<Symbol<'a>>> {
-        let table = self.headers().find(|header| number(header, 4, 4) == Some(SHT_SYMTAB))?;
-        let names = self.contents(self.headers().nth(number(table, 40, 4)?)?)?;
-        let global = |entry: &&[u8]| entry[4] >> 4 == STB_GLOBAL && entry[5] & SPACE != SHARED;
-        let symbol = |entry| {
-            let name = string(names, number(entry, 0, 4)?)?;
-            Some(Symbol { name, is_defined: number(entry, 6, 2)? != 0 })
+    /// Returns the length that the header implies. The tables of segments and sections come last in
+    /// a file, so this is where they end.
+    pub(super) fn declared_len(self) -> Option<usize> {
+        let header = self.header()?;
+        let table_end = |start: u64, count: u16, entry_size: u16| {
+            start.checked_add(u64::from(count) * u64::from(entry_size))
         };
-        self.contents(table)?.chunks_exact(24).filter(global).map(symbol).collect()
+        let segments = table_end(header.e_phoff(LE), header.e_phnum(LE), header.e_phentsize(LE))?;
+        let sections = table_end(header.e_shoff(LE), header.e_shnum(LE), header.e_shentsize(LE))?;
+        segments.max(sections).try_into().ok()
     }
 
-    /// The name and the contents of each section that can be read.
+    /// Returns the global symbols, except weak symbols and variables in shared memory. Returns
+    /// `None` if the symbol table cannot be read.
+    pub fn symbols(self) -> Option<Vec<Symbol<'a>>> {
+        let table = self.section_table()?.symbols(LE, self.0, SHT_SYMTAB).ok()?;
+        let mut symbols = Vec::new();
+        for symbol in table.iter() {
+            let is_shared = symbol.st_other().0 & MEMORY_SPACE_MASK == SHARED_MEMORY;
+            if symbol.st_bind() == STB_GLOBAL && !is_shared {
+                let name = str::from_utf8(table.symbol_name(LE, symbol).ok()?).ok()?;
+                symbols.push(Symbol { name, is_defined: !symbol.is_undefined(LE) });
+            }
+        }
+        Some(symbols)
+    }
+
+    /// Returns the name and the contents of each section that can be read.
     pub(super) fn sections(self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-        let names = number(self.0, 62, 2).and_then(|at| self.contents(self.headers().nth(at)?));
-        self.headers().filter_map(move |header| {
-            Some((string(names?, number(header, 0, 4)?)?, self.contents(header)?))
+        let table = self.section_table().unwrap_or_default();
+        table.iter().filter_map(move |section| {
+            let name = str::from_utf8(table.section_name(LE, section).ok()?).ok()?;
+            Some((name, section.data(LE, self.0).ok()?))
         })
     }
 
-    /// The header of each section.
-    fn headers(self) -> impl Iterator<Item = &'a [u8]> {
-        let table = number(self.0, 40, 8).and_then(|start| self.0.get(start..));
-        table.unwrap_or_default().chunks_exact(64).take(number(self.0, 60, 2).unwrap_or(0))
+    /// Returns the header without validating it, which is left to the driver and the linker.
+    fn header(self) -> Option<&'a Header> {
+        self.0.read_at(0).ok()
     }
 
-    fn contents(self, header: &[u8]) -> Option<&'a [u8]> {
-        let (start, len) = (number(header, 24, 8)?, number(header, 32, 8)?);
-        self.0.get(start..)?.get(..len)
+    fn section_table(self) -> Option<SectionTable<'a, Header>> {
+        self.header()?.sections(LE, self.0).ok()
     }
-}
-
-/// The string that starts at `at` in a string table.
-fn string(table: &[u8], at: usize) -> Option<&str> {
-    str::from_utf8(table.get(at..)?.split(|&byte| byte == 0).next()?).ok()
 }

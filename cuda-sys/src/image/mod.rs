@@ -1,24 +1,27 @@
-//! Compiled device code, as the compiler hands it to the linker and the driver.
+//! Compiled device code, which the compiler produces and the linker and the driver consume.
 
 pub(crate) mod elf;
 mod format;
 pub(crate) mod names;
-pub(crate) mod parameters;
+mod parameters;
 pub(crate) mod ptx;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::{fmt, fs};
 
+use elf::Elf;
 pub use format::Format;
 use names::Name;
 
-use crate::{Diagnostic, Error, ErrorKind, Result, diagnostic};
+use crate::diagnostic::{self, Diagnostic};
+use crate::error::{Error, ErrorKind, Result};
 
-/// Device code, with the C++ names and types that it was compiled with, and the compiler's
-/// warnings.
+/// Compiled device code, together with the C++ names and types of its kernels and globals, and the
+/// compiler's warnings.
 #[derive(Clone)]
 pub struct Image {
-    /// The code and then a NUL, which is how the driver finds the end of PTX.
+    /// The code followed by a NUL, which the driver needs to find the end of PTX.
     bytes: Vec<u8>,
     format: Format,
     pub(crate) names: Vec<Name>,
@@ -26,14 +29,15 @@ pub struct Image {
 }
 
 impl Image {
-    /// An image of PTX text.
+    /// Creates an image from PTX text.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidImage`] if `ptx` is not text with a `.version` directive.
     pub fn from_ptx(ptx: &str) -> Result<Self> {
         let ptx = ptx.trim_start_matches('\u{feff}');
-        // The driver tells formats apart by their first bytes, and trusts the sizes in a binary.
+        // The driver recognises a format by its first bytes, and trusts the sizes inside a binary.
+        // This function is safe, so it must not let a binary pass as PTX.
         let is_text = !ptx.bytes().any(|b| b.is_ascii_control() && !b.is_ascii_whitespace());
         if !is_text || ptx_version(ptx).is_none() {
             let message = "not PTX: it must be text that starts with a `.version` directive";
@@ -42,40 +46,46 @@ impl Image {
         Ok(Self::new(ptx.into(), Format::Ptx))
     }
 
-    /// An image of any [`Format`], which its first bytes tell.
+    /// Creates an image of any [`Format`], which is recognised by the first bytes.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidImage`] if it has none of them, or is shorter than its header says.
+    /// [`ErrorKind::InvalidImage`] if the format is unknown, or if the image is shorter than its
+    /// header declares.
     ///
     /// # Safety
     ///
-    /// A binary must be well formed: the driver and the linker trust the offsets inside it.
+    /// A binary must be well formed, because the driver and the linker trust the offsets inside it.
     pub unsafe fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        let invalid = |message: String| Error::new(ErrorKind::InvalidImage, message);
         match Format::of_binary(&bytes) {
-            Some((format, true)) => Ok(Self::new(bytes, format)),
-            Some((format, false)) => {
-                Err(invalid(format!("the {format} is cut short, at {} bytes", bytes.len())))
+            Some(format) if format.is_truncated(&bytes) => {
+                let message = format!("the {format} is truncated after {} bytes", bytes.len());
+                Err(Error::new(ErrorKind::InvalidImage, message))
             }
-            None => Self::from_ptx(String::from_utf8_lossy(&bytes).trim_end_matches('\0')).map_err(
-                |_| invalid("not PTX, a cubin, LTO-IR, a fatbin, an object or a library".into()),
-            ),
+            Some(format) => Ok(Self::new(bytes, format)),
+            None => {
+                let text = String::from_utf8_lossy(&bytes);
+                Self::from_ptx(text.trim_end_matches('\0')).map_err(|_| {
+                    let message = "not PTX, a cubin, LTO-IR, a fatbin, an object or a library";
+                    Error::new(ErrorKind::InvalidImage, message)
+                })
+            }
         }
     }
 
-    /// As [`from_bytes`](Self::from_bytes), with the contents of a file. Blocks while that is read.
+    /// Reads an image of any [`Format`] from a file. Blocks while the file is read.
     ///
     /// # Errors
     ///
-    /// As `from_bytes`, and [`ErrorKind::Io`] if the file cannot be read.
+    /// Those of [`from_bytes`](Self::from_bytes), and [`ErrorKind::Io`] if the file cannot be
+    /// read.
     ///
     /// # Safety
     ///
-    /// As `from_bytes`.
+    /// The file's contents must meet the requirements of [`from_bytes`](Self::from_bytes).
     pub unsafe fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let bytes = fs::read(&path).map_err(Error::from);
-        // SAFETY: the caller vouches for the contents.
+        // SAFETY: the caller guarantees that the contents are well formed.
         let image = bytes.and_then(|bytes| unsafe { Self::from_bytes(bytes) });
         image.map_err(|error| error.context(format!("reading {}", path.as_ref().display())))
     }
@@ -85,62 +95,75 @@ impl Image {
         Self { bytes, format, names: Vec::new(), log: String::new() }
     }
 
-    /// Lets the kernel or global `symbol` be looked up by its C++ `name`.
+    /// Adds `name` as a C++ name by which the kernel or global `symbol` can be looked up.
     #[must_use]
     pub fn with_name(mut self, name: impl Into<String>, symbol: impl Into<String>) -> Self {
         self.names.push(Name { name: name.into(), symbol: symbol.into(), types: None });
         self
     }
 
-    /// The C++ names that the image knows, each with its symbol.
+    /// Returns the C++ names that the image knows, each paired with its mangled symbol.
     pub fn names(&self) -> impl Iterator<Item = (&str, &str)> {
         self.names.iter().map(|known| (known.name.as_str(), known.symbol.as_str()))
     }
 
-    /// The C++ types of a kernel's parameters, or the one of a global, if it was named when it was
-    /// compiled.
+    /// Returns the C++ types of a kernel's parameters, or the single type of a global. Returns
+    /// `None` unless `name` was given to the compiler and its types could be recovered.
     pub fn types(&self, name: &str) -> Option<Vec<&str>> {
         let types = Name::find(&self.names, name)?.types.as_ref()?;
-        Some(types.iter().map(|each| each.name.as_str()).collect())
+        Some(types.iter().map(|cpp_type| cpp_type.name.as_str()).collect())
     }
 
-    /// What the compiler and the linker printed while they made it, such as warnings.
+    /// Returns what the compiler and the linker logged for this image, such as warnings.
     #[doc(alias = "nvrtcGetProgramLog", alias = "nvJitLinkGetInfoLog")]
     #[doc(alias = "nvrtcGetProgramLogSize", alias = "nvJitLinkGetInfoLogSize")]
     pub fn log(&self) -> &str {
         &self.log
     }
 
-    /// The [`log`](Self::log) as data.
+    /// Parses the [`log`](Self::log) into separate messages.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         diagnostic::parse(&self.log)
     }
 
-    /// What kind of code it is.
+    /// Returns the format of the code.
     pub fn format(&self) -> Format {
         self.format
     }
 
-    /// The code, as NVIDIA's tools would write it to a file. In memory a NUL follows it, so its
-    /// address can be given to the driver.
+    /// Returns the code as NVIDIA's tools would write it to a file. A NUL follows the slice in
+    /// memory, so its address can be passed to the driver.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.bytes.len() - 1]
     }
 
-    /// The text, if this is PTX.
+    /// Returns the text if the image is PTX.
     pub fn as_ptx(&self) -> Option<&str> {
-        (self.format == Format::Ptx).then(|| str::from_utf8(self.as_bytes()).ok())?
+        if self.format == Format::Ptx { str::from_utf8(self.as_bytes()).ok() } else { None }
     }
 
-    /// The version of the PTX language, such as `"9.0"`, if this is PTX.
+    /// Returns the version of the PTX language, such as `"9.0"`, if the image is PTX.
     pub fn ptx_version(&self) -> Option<&str> {
         ptx_version(self.as_ptx()?)
     }
 }
 
+/// Returns the word after the first `.version` that is not in a line comment.
 fn ptx_version(ptx: &str) -> Option<&str> {
     let code = ptx.lines().map(|line| line.split("//").next().unwrap_or(line));
     code.flat_map(str::split_whitespace).skip_while(|word| *word != ".version").nth(1)
+}
+
+/// Returns the number of parameters of each kernel in `image`, by symbol. A kernel is omitted if its
+/// count is uncertain. The result is empty for formats other than PTX and cubins.
+pub fn parameter_counts(image: &Image) -> HashMap<String, usize> {
+    match image.as_ptx() {
+        Some(text) => parameters::count_in_ptx(text),
+        None if image.format() == Format::Cubin => {
+            parameters::count_in_cubin(Elf(image.as_bytes()))
+        }
+        None => HashMap::new(),
+    }
 }
 
 impl fmt::Debug for Image {
@@ -161,13 +184,10 @@ mod tests {
     }
 
     #[test]
-    fn what_is_not_ptx_is_refused() {
+    fn text_that_is_not_ptx_is_rejected() {
         for text in ["", "int x;", ".version", "\x7fELF .version 8.0", ".version 8.0\0 rest"] {
-            assert_eq!(
-                Image::from_ptx(text).unwrap_err().kind(),
-                ErrorKind::InvalidImage,
-                "{text}"
-            );
+            let error = Image::from_ptx(text).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidImage, "{text}");
         }
     }
 }

@@ -1,51 +1,55 @@
-//! What the compiler knew of the kernels and globals that were named.
+//! The C++ names and types of the kernels and globals that were named when a program was compiled.
 
-/// A kernel or a global.
+/// A named kernel or global.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name {
-    /// As C++ spells it.
+    /// The name as it is written in C++.
     pub name: String,
-    /// As the driver knows it.
+    /// The mangled name, by which the driver looks it up.
     pub symbol: String,
-    /// Of a kernel's parameters, or the one of a global.
+    /// The types of a kernel's parameters, or the single type of a global, if they are known.
     pub types: Option<Vec<CppType>>,
 }
 
 impl Name {
-    /// The one with that symbol or C++ name. Spaces and a leading `&` do not matter.
+    /// Finds the entry whose C++ name is `name`, or else the entry whose symbol is `name`. C++ names
+    /// are compared without whitespace and without a leading `&`.
     pub fn find<'a>(names: &'a [Self], name: &str) -> Option<&'a Self> {
-        fn letters(name: &str) -> impl Iterator<Item = char> {
+        fn normalised(name: &str) -> impl Iterator<Item = char> {
             name.chars().filter(|c| !c.is_whitespace()).skip_while(|&c| c == '&')
         }
-        let spelled = names.iter().find(|known| letters(&known.name).eq(letters(name)));
-        spelled.or_else(|| names.iter().find(|known| known.symbol == name))
+        let by_name = names.iter().find(|known| normalised(&known.name).eq(normalised(name)));
+        by_name.or_else(|| names.iter().find(|known| known.symbol == name))
     }
 }
 
-/// A C++ type, taken apart as far as a Rust type can be checked against it.
+/// A C++ type, described in enough detail to check a Rust type against it.
+///
+/// For a parameter that is a pointer or a reference, the fields after `passing` describe the data
+/// that it points to. Otherwise they describe the type itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CppType {
-    /// The whole type, as in `const float*`.
+    /// The whole type, such as `const float*`.
     pub name: String,
-    /// Whether the rest describes the type itself or what it points to.
+    /// Whether the data is passed by value or through a pointer.
     pub passing: Passing,
-    /// The size. It is 0 if there is none, as for `void`.
+    /// The size of the data, or 0 for a type without a size, such as `void`.
     pub bytes: u64,
-    /// What is left without array bounds, `const` and `volatile`, as in `float`.
+    /// The type of the data without array bounds, `const` and `volatile`, such as `float`.
     pub element: String,
-    /// The size of that.
+    /// The size of `element`.
     pub element_bytes: u64,
-    /// Whether that is an `enum`.
+    /// Whether `element` is an `enum`.
     pub is_enum: bool,
 }
 
-/// How a kernel gets at a parameter's data.
+/// How a kernel accesses the data of a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
-    /// It has a copy.
+    /// The kernel receives a copy.
     Value,
-    /// Through a pointer that it only reads.
+    /// The kernel receives a pointer through which it only reads.
     Read,
-    /// Through a pointer that it may write.
+    /// The kernel receives a pointer through which it may write.
     Write,
 }

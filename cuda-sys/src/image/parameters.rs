@@ -3,76 +3,90 @@
 
 use std::collections::HashMap;
 
-use super::elf::{Elf, number};
+use super::elf::Elf;
 use super::ptx;
-use crate::{Format, Image};
 
-/// The number of parameters of each kernel in `image`, by symbol. A kernel is left out if its number
-/// is not certain, and so are all kernels of formats other than PTX and cubins.
-pub fn parameter_counts(image: &Image) -> HashMap<String, usize> {
-    match image.as_ptx() {
-        Some(text) => of_ptx(text),
-        None if image.format() == Format::Cubin => of_cubin(Elf(image.as_bytes())),
-        None => HashMap::new(),
-    }
-}
-
-/// A kernel is declared as `.entry name(.param …, .param …)`. An empty list can be left out.
-fn of_ptx(text: &str) -> HashMap<String, usize> {
-    let (mut tokens, mut counts) = (ptx::tokens(text), HashMap::new());
+/// Counts the parameters in each declaration `.entry name(.param …, .param …)`. A kernel without
+/// parameters may have no parentheses.
+pub(super) fn count_in_ptx(text: &str) -> HashMap<String, usize> {
+    let mut tokens = ptx::tokens(text);
+    let mut counts = HashMap::new();
     while tokens.any(|token| token == ".entry")
         && let Some(name) = tokens.next()
     {
-        let head = tokens.by_ref().take_while(|&token| !matches!(token, ")" | "{" | ";"));
-        counts.insert(name.into(), head.filter(|&token| token == ".param").count());
+        let signature = tokens.by_ref().take_while(|&token| !matches!(token, ")" | "{" | ";"));
+        counts.insert(name.into(), signature.filter(|&token| token == ".param").count());
     }
     counts
 }
 
-fn of_cubin(cubin: Elf) -> HashMap<String, usize> {
-    let count = |(name, attributes): (&str, _)| {
-        Some((name.strip_prefix(".nv.info.")?.into(), count_in_attributes(attributes)?))
-    };
-    cubin.sections().filter_map(count).collect()
+/// Counts the parameters in each kernel's section of attributes, `.nv.info.<symbol>`.
+pub(super) fn count_in_cubin(cubin: Elf) -> HashMap<String, usize> {
+    let mut counts = HashMap::new();
+    for (name, contents) in cubin.sections() {
+        if let Some(symbol) = name.strip_prefix(".nv.info.")
+            && let Some(count) = count_in_attributes(contents)
+        {
+            counts.insert(symbol.into(), count);
+        }
+    }
+    counts
 }
 
-/// The format of an attribute whose value is a length, followed by that many bytes.
+/// The format of an attribute whose value is the length of a payload that follows.
 const EIFMT_SVAL: u8 = 4;
-/// Each of these describes one parameter. The second is for lists of over 4 KiB.
+/// The kind of attribute that describes one parameter.
 const EIATTR_KPARAM_INFO: u8 = 0x17;
+/// Replaces `EIATTR_KPARAM_INFO` in kernels with more than 4 KiB of parameters.
 const EIATTR_KPARAM_INFO_V2: u8 = 0x45;
-/// The size of all parameters together.
+/// The kind of attribute whose value is the total size of the parameters.
 const EIATTR_CBANK_PARAM_SIZE: u8 = 0x19;
 
-/// Counts the parameters in a kernel's section `.nv.info.<symbol>`. Each attribute there starts with
-/// a byte for its format, a byte for its kind, and a value of two bytes.
+/// Counts the parameters in one kernel's attributes. Each attribute starts with a byte for its
+/// format, a byte for its kind, and a value of two bytes.
 ///
 /// NVIDIA does not document this section, and too low a count would let a launch pass too few
-/// arguments. So the count is given only if the parameters that were found fill the whole list.
+/// arguments. So this returns `None` unless the parameters that it found fill the total size and
+/// have no gap in their numbering.
 fn count_in_attributes(mut section: &[u8]) -> Option<usize> {
-    let (mut count, mut end, mut total_bytes) = (0, 0, 0);
-    let mut highest_ordinal = None;
-    while let Some(&[format, kind, low, high]) = section.first_chunk() {
+    let mut parameters = Vec::new();
+    let mut total_bytes = 0;
+    while !section.is_empty() {
+        let (&[format, kind, low, high], rest) = section.split_first_chunk()?;
         let value = usize::from(u16::from_le_bytes([low, high]));
-        let len = if format == EIFMT_SVAL { value } else { 0 };
-        let (payload, rest) = section[4..].split_at_checked(len)?;
+        let payload_len = if format == EIFMT_SVAL { value } else { 0 };
+        let (payload, rest) = rest.split_at_checked(payload_len)?;
         section = rest;
-        let bytes = match kind {
-            EIATTR_KPARAM_INFO => number(payload, 8, 4)? >> 18,
-            EIATTR_KPARAM_INFO_V2 => number(payload, 8, 2)?,
-            EIATTR_CBANK_PARAM_SIZE => {
-                total_bytes = value;
-                continue;
+        match kind {
+            EIATTR_KPARAM_INFO | EIATTR_KPARAM_INFO_V2 => {
+                parameters.push(Parameter::parse(kind, payload)?);
             }
-            _ => continue,
-        };
-        let (ordinal, offset) = (number(payload, 4, 2)?, number(payload, 6, 2)?);
-        count += 1;
-        end = end.max(offset + bytes);
-        highest_ordinal = highest_ordinal.max(Some(ordinal));
+            EIATTR_CBANK_PARAM_SIZE => total_bytes = value,
+            _ => {}
+        }
     }
-    let is_whole = end == total_bytes && highest_ordinal.map_or(0, |last| last + 1) == count;
-    (is_whole && section.is_empty()).then_some(count)
+    let end = parameters.iter().map(|parameter| parameter.end).max().unwrap_or(0);
+    let count = parameters.iter().map(|parameter| parameter.index + 1).max().unwrap_or(0);
+    (end == total_bytes && count == parameters.len()).then_some(count)
+}
+
+struct Parameter {
+    /// The parameter's position in the list, counted from 0.
+    index: usize,
+    /// The offset of the first byte after the parameter.
+    end: usize,
+}
+
+impl Parameter {
+    /// Parses a payload, which has the index at byte 4 and the offset at byte 6. The size is at byte
+    /// 8 in the second version, and in the upper 14 bits at byte 10 in the first.
+    fn parse(kind: u8, payload: &[u8]) -> Option<Self> {
+        let u16_at = |start: usize| {
+            Some(usize::from(u16::from_le_bytes(*payload.get(start..)?.first_chunk()?)))
+        };
+        let size = if kind == EIATTR_KPARAM_INFO_V2 { u16_at(8)? } else { u16_at(10)? >> 2 };
+        Some(Self { index: u16_at(4)?, end: u16_at(6)? + size })
+    }
 }
 
 #[cfg(test)]
@@ -80,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ptx_is_read_whatever_its_layout() {
+    fn parameters_in_ptx_are_counted_regardless_of_formatting() {
         let text = r#".version 8.0
             .file 1 ".entry quoted(.param .b8 a)"
             // .entry commented(.param .b8 a)
@@ -89,11 +103,11 @@ mod tests {
             .entry empty() { ret; }
             .visible.entry two(.param.u64 .ptr.global a, /* .param */ .param .align 4 .b8 b[12]) {}"#;
         let expected = [("bare", 0), ("empty", 0), ("two", 2)];
-        assert_eq!(of_ptx(text), expected.map(|(name, count)| (name.into(), count)).into());
+        assert_eq!(count_in_ptx(text), expected.map(|(name, count)| (name.into(), count)).into());
     }
 
     #[test]
-    fn attributes_that_do_not_add_up_give_no_count() {
+    fn inconsistent_attributes_give_no_count() {
         let total = [3, EIATTR_CBANK_PARAM_SIZE, 8, 0];
         let parameter = |kind, index| {
             [EIFMT_SVAL, kind, 12, 0, 0, 0, 0, 0, index, 0, 4 * index, 0, 0, 0, 16, 0]

@@ -1,38 +1,48 @@
-//! Finding the driver.
+//! Loads the CUDA driver, or accepts a table of functions in its place.
 
 use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};
 
-use super::{Loaded, Search, variable};
+use super::places::path_variable;
+use super::search::Search;
+use crate::error::{Error, ErrorKind, Result};
 use crate::function::Library;
-use crate::{Error, ErrorKind, Result};
+use crate::generated::driver::{CUresult, cuDriverGetVersion};
+use crate::os::SharedLibrary;
 
-pub(crate) static LIBRARY: Library = Library { name: "the CUDA driver", symbol, is_unique: true };
+pub(crate) static LIBRARY: Library =
+    Library { name: "the CUDA driver", symbol, caches_addresses: true };
 
-enum Source {
-    File(Loaded),
+const OVERRIDE_VARIABLE: &str = "CUDA_CORE_DRIVER";
+const REQUIRED_SYMBOL: &CStr = c"cuInit";
+
+/// Where the driver's functions come from.
+enum Driver {
+    File(SharedLibrary),
+    /// A lookup function that was passed to [`install`].
     Table(fn(&CStr) -> *mut c_void),
 }
 
-/// Null until the process has a driver. A `OnceLock` would hang a child that is forked while another
-/// thread sets it.
-static SOURCE: AtomicPtr<Source> = AtomicPtr::new(ptr::null_mut());
+/// The process's driver, or null until it has one. This is not a `OnceLock`, which would hang a
+/// child that is forked while another thread sets it.
+static CURRENT: AtomicPtr<Driver> = AtomicPtr::new(ptr::null_mut());
 
-impl Source {
+impl Driver {
     fn current() -> Option<&'static Self> {
         // SAFETY: the pointer is null or comes from a leaked box, whose contents never change.
-        unsafe { SOURCE.load(Ordering::Acquire).as_ref() }
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
     }
 
     /// Makes this the process's driver. Returns false if the process already has one.
     fn make_current(self) -> bool {
-        let (none, new) = (ptr::null_mut(), Box::into_raw(Box::new(self)));
-        let is_set =
-            SOURCE.compare_exchange(none, new, Ordering::AcqRel, Ordering::Acquire).is_ok();
+        let new = Box::into_raw(Box::new(self));
+        let is_set = CURRENT
+            .compare_exchange(ptr::null_mut(), new, Ordering::AcqRel, Ordering::Acquire)
+            .is_ok();
         if !is_set {
-            // SAFETY: the box was made above, and has not been shared.
+            // SAFETY: the box was created above, and has not been shared.
             drop(unsafe { Box::from_raw(new) });
         }
         is_set
@@ -46,8 +56,8 @@ impl Source {
     }
 }
 
-/// Makes `table` this process's driver, in place of a library file. It gives the address of a
-/// symbol, or null for one that it lacks.
+/// Makes `table` this process's driver, instead of a library file. `table` returns the address of a
+/// symbol, or null if it does not have that symbol.
 ///
 /// # Errors
 ///
@@ -55,59 +65,63 @@ impl Source {
 ///
 /// # Safety
 ///
-/// Each address must be that of a function that behaves as the driver's function of that name.
+/// Each address must point to a function that behaves like the driver's function of that name.
 pub unsafe fn install(table: fn(&CStr) -> *mut c_void) -> Result<()> {
-    if Source::Table(table).make_current() {
+    if Driver::Table(table).make_current() {
         return Ok(());
     }
     Err(Error::new(ErrorKind::Forbidden, "this process already has a CUDA driver"))
 }
 
-/// The address of the driver's symbol `name`, or null if it has none. Loads the driver if need be.
+/// Returns the address of the driver's symbol `name`, or null if the driver does not have it. Loads
+/// the driver if necessary, and blocks while it loads.
 ///
 /// # Errors
 ///
-/// [`ErrorKind::DriverNotFound`], listing what was tried.
+/// [`ErrorKind::DriverNotFound`], which lists what was tried.
 pub fn symbol(name: &CStr) -> Result<*mut c_void> {
-    if Source::current().is_none() {
-        Source::File(find()?).make_current();
+    if Driver::current().is_none() {
+        Driver::File(load()?).make_current();
     }
-    Ok(Source::current().expect("it has been set").symbol(name))
+    Ok(Driver::current().expect("this thread or another has set the driver").symbol(name))
 }
 
-/// The driver's file, once it has been loaded from one.
+/// Returns the driver's path, if the driver has been loaded from a file.
 pub fn driver_file() -> Option<PathBuf> {
-    if let Source::File(library) = Source::current()? { library.file_of(c"cuInit") } else { None }
+    match Driver::current()? {
+        Driver::File(library) => library.canonical_path_of(REQUIRED_SYMBOL),
+        Driver::Table(_) => None,
+    }
 }
 
-/// The major CUDA version of the driver that the process has, or would get. This does not initialise
-/// the driver, and does not prevent a later [`install`].
+/// Returns the major CUDA version of the driver that the process has, or would get. This does not
+/// initialise the driver, and does not prevent a later [`install`].
 pub(super) fn peek_major_version() -> Option<u32> {
     const NAME: &CStr = c"cuDriverGetVersion";
-    let address = match Source::current() {
-        Some(source) => source.symbol(NAME),
-        None => find().ok()?.symbol(NAME),
+    let address = match Driver::current() {
+        Some(driver) => driver.symbol(NAME),
+        None => load().ok()?.symbol(NAME),
     };
-    // SAFETY: the address is null or that of this function.
-    let get: Option<crate::driver::cuDriverGetVersion> = unsafe { mem::transmute(address) };
+    // SAFETY: the address is null or points to `cuDriverGetVersion`.
+    let get_version =
+        unsafe { mem::transmute::<*mut c_void, Option<cuDriverGetVersion>>(address) }?;
     let mut version = 0;
     // SAFETY: the pointer is valid for a write.
-    let status = unsafe { get?(&mut version) };
-    (status == crate::driver::CUresult::CUDA_SUCCESS).then_some(version.cast_unsigned() / 1000)
+    let status = unsafe { get_version(&mut version) };
+    (status == CUresult::CUDA_SUCCESS).then_some(version.cast_unsigned() / 1000)
 }
 
-fn find() -> Result<Loaded> {
-    const VARIABLE: &str = "CUDA_CORE_DRIVER";
-    let mut search = Search::new(c"cuInit");
-    let found = match variable(VARIABLE) {
-        Some(file) => search.open(VARIABLE, &file),
+fn load() -> Result<SharedLibrary> {
+    let mut search = Search::new(REQUIRED_SYMBOL);
+    let found = match path_variable(OVERRIDE_VARIABLE) {
+        Some(file) => search.open(OVERRIDE_VARIABLE, &file),
         // The loader prefers a copy that is already in the process. Toolkits, wheels and conda
-        // hold no driver, only stubs, so they are not searched.
+        // environments contain only stubs of the driver, so they are not searched.
         None => search.open("the system loader", Path::new("libcuda.so.1")),
     };
     found.ok_or_else(|| {
-        let advice = "Install NVIDIA's driver (550 or newer), or name a libcuda.so.1 in \
-                      CUDA_CORE_DRIVER. To test with no GPU, name cuda-sim's libcuda_sim.so there.";
-        search.failure(ErrorKind::DriverNotFound, "The CUDA driver", advice)
+        let advice = "Install NVIDIA's driver (550 or newer), or set CUDA_CORE_DRIVER to the path \
+                      of a libcuda.so.1. To test without a GPU, set it to cuda-sim's libcuda_sim.so.";
+        search.into_error(ErrorKind::DriverNotFound, "The CUDA driver", advice)
     })
 }

@@ -1,74 +1,76 @@
 //! Finds the pointers through which a loaded library calls the functions of other libraries.
+//!
+//! This reads the library as it is mapped in memory. `object`'s readers expect the layout of a
+//! file, so only its definitions of the ELF structures are used.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_void};
 use std::slice;
 use std::sync::atomic::AtomicPtr;
 
-use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD};
+use object::NativeEndian as NE;
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Rela64, Sym64};
 
-use super::{Loaded, describe};
+use crate::os::SharedLibrary;
 
-// These are the tags of the dynamic section, from `elf.h`.
-const DT_PLTRELSZ: usize = 2;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
-const DT_JMPREL: usize = 23;
-
-/// `Elf64_Rela` of `elf.h`.
-#[repr(C)]
-struct Relocation {
-    offset: usize,
-    /// The upper half is the index of the symbol.
-    info: usize,
-    _addend: isize,
-}
-
-/// The entry for the function `import` in the global offset table of `library`, which defines the
-/// function `export`. Returns `None` if there is no such entry, or if the entry is read-only.
-pub(super) fn slot(
-    library: &Loaded,
+/// Returns the entry for the function `import` in the global offset table of `library`. `export`
+/// names any function that the library defines. Returns `None` if there is no such entry, or if the
+/// entry is read-only.
+pub(super) fn find_entry(
+    library: &SharedLibrary,
     export: &CStr,
     import: &CStr,
 ) -> Option<&'static AtomicPtr<c_void>> {
-    let start = describe(library.symbol(export))?.dli_fbase.cast::<u8>();
+    let base = library.base_address_of(export)?;
     // SAFETY: a loaded library starts with its ELF header, and its table of segments is mapped with
-    // that header. A `Loaded` is never unloaded.
-    let segments: &[Elf64_Phdr] = unsafe {
-        let header = &*start.cast::<Elf64_Ehdr>();
-        slice::from_raw_parts(start.add(header.e_phoff as usize).cast(), header.e_phnum.into())
+    // that header. A `SharedLibrary` is never unloaded.
+    let segments: &[ProgramHeader64<NE>] = unsafe {
+        let header = &*base.cast::<FileHeader64<NE>>();
+        let table = base.add(header.e_phoff.get(NE) as usize);
+        slice::from_raw_parts(table.cast(), header.e_phnum.get(NE).into())
     };
-    let segment = |type_| {
-        let found = segments.iter().find(|segment| segment.p_type == type_)?;
-        Some(found.p_vaddr as usize..(found.p_vaddr + found.p_memsz) as usize)
+    let segment_range = |segment_type| {
+        let segment = segments.iter().find(|segment| segment.p_type.get(NE) == segment_type)?;
+        let start = segment.p_vaddr.get(NE) as usize;
+        Some(start..start + segment.p_memsz.get(NE) as usize)
     };
-    // Only then is each address in the file an offset from `start`.
-    segment(PT_LOAD).filter(|first| first.start == 0)?;
+    // The addresses in the library are offsets from `base` only if its first segment starts at 0.
+    if segment_range(elf::PT_LOAD)?.start != 0 {
+        return None;
+    }
 
-    let dynamic = segment(PT_DYNAMIC)?;
-    // SAFETY: the dynamic segment is mapped, and consists of pairs of a tag and a value.
-    let entries: &[[usize; 2]] =
-        unsafe { slice::from_raw_parts(start.add(dynamic.start).cast(), dynamic.len() / 16) };
-    let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
-    // Some loaders turn these offsets into addresses, and others leave them.
-    let table = |tag| {
-        let value = value(tag)?;
-        Some(start.wrapping_add(value.checked_sub(start.addr()).unwrap_or(value)))
+    let dynamic = segment_range(elf::PT_DYNAMIC)?;
+    let entry_count = dynamic.len() / size_of::<Dyn64<NE>>();
+    // SAFETY: the dynamic segment is mapped, and is an array of `Dyn64`.
+    let entries: &[Dyn64<NE>] =
+        unsafe { slice::from_raw_parts(base.add(dynamic.start).cast(), entry_count) };
+    let value_of = |tag| {
+        let entry = entries.iter().find(|entry| entry.d_tag.get(NE) == tag)?;
+        Some(entry.d_val.get(NE) as usize)
     };
-    let (symbols, names) = (table(DT_SYMTAB)?.cast::<Elf64_Sym>(), table(DT_STRTAB)?);
-    let count = value(DT_PLTRELSZ)? / size_of::<Relocation>();
+    let address_of = |tag| {
+        // Some loaders replace these offsets with addresses, and others leave them unchanged.
+        let value = value_of(tag)?;
+        let offset = value.checked_sub(base.addr()).unwrap_or(value);
+        Some(base.wrapping_add(offset))
+    };
+    let symbols = address_of(elf::DT_SYMTAB)?.cast::<Sym64<NE>>();
+    let names = address_of(elf::DT_STRTAB)?;
+    let relocations = address_of(elf::DT_JMPREL)?.cast::<Rela64<NE>>();
+    let relocation_count = value_of(elf::DT_PLTRELSZ)? / size_of::<Rela64<NE>>();
     // SAFETY: the loader uses these same tables and indices to resolve the library's imports.
     let relocation = unsafe {
-        let relocations = slice::from_raw_parts(table(DT_JMPREL)?.cast::<Relocation>(), count);
-        relocations.iter().find(|relocation| {
-            let name = (*symbols.add(relocation.info >> 32)).st_name as usize;
-            CStr::from_ptr(names.add(name).cast::<c_char>()) == import
+        slice::from_raw_parts(relocations, relocation_count).iter().find(|relocation| {
+            let is_mips = false;
+            let symbol = &*symbols.add(relocation.r_sym(NE, is_mips) as usize);
+            CStr::from_ptr(names.add(symbol.st_name.get(NE) as usize).cast()) == import
         })
     }?;
 
-    if segment(PT_GNU_RELRO).is_some_and(|read_only| read_only.contains(&relocation.offset)) {
+    let offset = relocation.r_offset.get(NE) as usize;
+    if segment_range(elf::PT_GNU_RELRO).is_some_and(|read_only| read_only.contains(&offset)) {
         return None;
     }
     // SAFETY: the entry is an aligned, writable pointer. The loader also replaces such entries with
     // single stores while other threads run.
-    Some(unsafe { AtomicPtr::from_ptr(start.add(relocation.offset).cast()) })
+    Some(unsafe { AtomicPtr::from_ptr(base.add(offset).cast()) })
 }

@@ -1,6 +1,7 @@
-//! A library that is found at once and loaded only when it is called, so that a cached compilation
-//! need not load it.
+//! A library file that is found early but loaded only when it is called, so that a cached
+//! compilation does not load it.
 
+use std::convert::Infallible;
 use std::ffi::{CStr, c_void};
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,118 +10,129 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{Loaded, Search, exit, file_containing, system};
+use object::NativeEndian;
+use object::elf::{self, FileHeader64};
+use object::read::elf::FileHeader;
+
+use super::exit;
 use crate::activity::Activity;
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::SharedLibrary;
 
-/// A library's file.
+/// The file of NVRTC or nvJitLink, which is loaded on first use.
 pub struct Located {
-    /// With links followed.
+    /// The file's path, with symbolic links resolved.
     path: PathBuf,
-    /// The other paths by which it was reached, from the last link to the first.
+    /// The other paths through which the file was reached, from the last link to the first.
     links: Vec<PathBuf>,
-    /// As it was found.
-    edition: [u64; 3],
-    telltale: &'static CStr,
-    loaded: OnceLock<Loaded>,
-}
-
-/// What an ELF header calls the machine that this is built for.
-const MACHINE: Option<u16> = if cfg!(target_arch = "x86_64") {
-    Some(libc::EM_X86_64)
-} else if cfg!(target_arch = "aarch64") {
-    Some(libc::EM_AARCH64)
-} else {
-    None
-};
-
-impl Search {
-    /// As [`open`](Self::open), but loads nothing where it can tell which file that would be.
-    pub(super) fn locate(&mut self, place: &str, file: &Path) -> Option<Located> {
-        if file.parent() == Some(Path::new("")) {
-            let mut files = system::candidates(file).into_iter();
-            let found = files.find_map(|file| Located::new(&file, self.telltale).ok());
-            return found.or_else(|| Located::of(self.open(place, file)?, self.telltale));
-        }
-        let found = Located::new(file, self.telltale);
-        found.map_err(|error| self.note(place, &format!("{}: {error}", file.display()))).ok()
-    }
+    /// The file's size and modification time when it was found.
+    size_and_mtime: [u64; 3],
+    /// A function that distinguishes this library from any other.
+    required_symbol: &'static CStr,
+    loaded: OnceLock<SharedLibrary>,
 }
 
 impl Located {
-    fn new(file: &Path, telltale: &'static CStr) -> io::Result<Self> {
-        let mut header = [0; 20];
-        let is_elf = file.metadata()?.is_file()
-            && File::open(file)?.read(&mut header)? == header.len()
-            && header.starts_with(b"\x7fELF\x02");
-        if !is_elf || MACHINE.is_some_and(|machine| header[18..] != machine.to_ne_bytes()) {
+    /// Checks that `file` is a library for this machine, without loading it.
+    pub(super) fn from_file(file: &Path, required_symbol: &'static CStr) -> io::Result<Self> {
+        if !is_native_elf(file)? {
             return Err(io::Error::other("not a library for this machine"));
         }
         let path = file.canonicalize()?;
-        let (links, edition) = (links_to(&path, file), edition(&path)?);
-        Ok(Self { path, links, edition, telltale, loaded: OnceLock::new() })
+        let links = links_between(file, &path);
+        let size_and_mtime = size_and_mtime(&path)?;
+        Ok(Self { path, links, size_and_mtime, required_symbol, loaded: OnceLock::new() })
     }
 
-    /// For a library that is loaded already. None if it lacks `telltale`.
-    pub(super) fn of(library: Loaded, telltale: &'static CStr) -> Option<Self> {
-        let path = library.file_of(telltale)?;
-        let links = links_to(&path, &file_containing(library.symbol(telltale))?);
-        // A file that was replaced after it was loaded says nothing of what runs.
+    /// Wraps a library that is already loaded. Returns `None` if it lacks `required_symbol`.
+    pub(super) fn from_loaded(
+        library: SharedLibrary,
+        required_symbol: &'static CStr,
+    ) -> Option<Self> {
+        let path = library.canonical_path_of(required_symbol)?;
+        let links = links_between(&library.path_of(required_symbol)?, &path);
+        // If the file was replaced after it was loaded, its metadata does not describe the running
+        // code. Zeros match no file, so `is_unchanged` is then false.
         let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
         let is_replaced = maps.contains(&format!("{} (deleted)", path.display()));
-        let edition = edition(&path).ok().filter(|_| !is_replaced).unwrap_or_default();
-        let library = exit::open_guarded(telltale, || Ok::<_, ()>(library)).ok()?;
-        Some(Self { path, links, edition, telltale, loaded: library.into() })
+        let size_and_mtime = match size_and_mtime(&path) {
+            Ok(current) if !is_replaced => current,
+            _ => [0; 3],
+        };
+        let Ok(library) =
+            exit::open_with_exit_handler(required_symbol, || Ok::<_, Infallible>(library));
+        Some(Self { path, links, size_and_mtime, required_symbol, loaded: library.into() })
     }
 
-    /// The file.
+    /// Returns the file's path, with symbolic links resolved.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The file, and then each path that led to it. Where a package manager installs links, the
-    /// rest of an installation is beside a link and not beside the file.
+    /// Returns the file's path, followed by each link that led to it. If a package manager installs
+    /// links, the rest of the installation is beside a link rather than beside the file.
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
         iter::once(&self.path).chain(&self.links).map(PathBuf::as_path)
     }
 
-    /// Its size and the time of its last change, which tell it from another at the same path.
-    pub fn edition(&self) -> [u64; 3] {
-        self.edition
+    /// Returns the size that the file had when it was found, and its modification time in seconds
+    /// and nanoseconds. These distinguish it from another library at the same path.
+    pub fn size_and_mtime(&self) -> [u64; 3] {
+        self.size_and_mtime
     }
 
-    /// Whether the file is still the one that was found.
+    /// Returns whether the file on disk is still the one that was found.
     pub fn is_unchanged(&self) -> bool {
-        edition(&self.path).is_ok_and(|now| now == self.edition)
+        size_and_mtime(&self.path).is_ok_and(|current| current == self.size_and_mtime)
     }
 
-    /// Loads it if need be. Null if it lacks the symbol.
+    /// Returns the address of the symbol `name`, or null if it is missing. Loads the library if
+    /// necessary.
     pub(super) fn symbol(&self, name: &CStr) -> Result<*mut c_void> {
         if let Some(library) = self.loaded.get() {
             return Ok(library.symbol(name));
         }
         let _activity = Activity::begin()?;
-        let open = || Loaded::with(self.telltale, &self.path);
-        let library = exit::open_guarded(self.telltale, open).map_err(|reason| {
-            let message = format!("{} could not be loaded: {reason}", self.path.display());
-            Error::new(ErrorKind::CompilerNotFound, message)
-        })?;
+        let open = || SharedLibrary::open_checked(&self.path, self.required_symbol);
+        let library =
+            exit::open_with_exit_handler(self.required_symbol, open).map_err(|reason| {
+                let message = format!("{} could not be loaded: {reason}", self.path.display());
+                Error::new(ErrorKind::CompilerNotFound, message)
+            })?;
         Ok(self.loaded.get_or_init(|| library).symbol(name))
     }
 }
 
-/// The paths on the way from `start` to `file`, last first, leaving out `file` itself.
-fn links_to(file: &Path, start: &Path) -> Vec<PathBuf> {
-    /// The kernel follows no more than this many.
+/// Returns whether `file` is a 64-bit ELF file for this program's CPU architecture.
+fn is_native_elf(file: &Path) -> io::Result<bool> {
+    type Header = FileHeader64<NativeEndian>;
+    // Opening a pipe would block.
+    if !file.metadata()?.is_file() {
+        return Ok(false);
+    }
+    let mut bytes = [0; size_of::<Header>()];
+    let len = File::open(file)?.read(&mut bytes)?;
+    let Ok(header) = Header::parse(&bytes[..len]) else { return Ok(false) };
+    let machine = header.e_machine(NativeEndian);
+    Ok(match std::env::consts::ARCH {
+        "x86_64" => machine == elf::EM_X86_64,
+        "aarch64" => machine == elf::EM_AARCH64,
+        _ => true,
+    })
+}
+
+/// Returns the chain of symbolic links from `start` to `target` in reverse order, without `target`.
+fn links_between(start: &Path, target: &Path) -> Vec<PathBuf> {
+    /// Linux follows at most this many links.
     const MAX_LINKS: usize = 40;
     let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
     let chain = iter::successors(path::absolute(start).ok(), follow).take(MAX_LINKS);
-    let mut links = Vec::from_iter(chain.filter(|link| link != file));
+    let mut links: Vec<_> = chain.filter(|link| link != target).collect();
     links.reverse();
     links
 }
 
-fn edition(path: &Path) -> io::Result<[u64; 3]> {
-    let file = path.metadata()?;
-    Ok([file.len(), file.mtime().cast_unsigned(), file.mtime_nsec().cast_unsigned()])
+fn size_and_mtime(path: &Path) -> io::Result<[u64; 3]> {
+    let metadata = path.metadata()?;
+    Ok([metadata.len(), metadata.mtime().cast_unsigned(), metadata.mtime_nsec().cast_unsigned()])
 }

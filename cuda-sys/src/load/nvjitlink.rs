@@ -1,15 +1,16 @@
-//! Finding the nvJitLink that belongs to the NVRTC in use.
+//! Finds the nvJitLink that belongs to the current NVRTC.
 
-use super::Search;
+use super::installation::{Installation, installation_root, sibling_wheels};
 use super::located::Located;
-use super::nvrtc::{Installation, parts};
+use super::search::Search;
 use crate::activity::Activity;
+use crate::error::{ErrorKind, Result};
 use crate::function::Library;
-use crate::{ErrorKind, Result};
 
 pub(crate) static LIBRARY: Library =
-    Library { name: "this nvJitLink", symbol: |name| get()?.symbol(name), is_unique: false };
+    Library { name: "this nvJitLink", symbol: |name| get()?.symbol(name), caches_addresses: false };
 
+/// Returns the file of the current NVRTC's nvJitLink, and searches for it on the first call.
 pub(crate) fn get() -> Result<&'static Located> {
     let nvrtc = Installation::get()?;
     if let Some(linker) = nvrtc.linker.get() {
@@ -23,14 +24,17 @@ pub(crate) fn get() -> Result<&'static Located> {
 fn find(nvrtc: &Installation) -> Result<Located> {
     let major = nvrtc.major()?;
     let name = format!("libnvJitLink.so.{major}");
-    let mut files = nvrtc.library.paths().flat_map(|path| {
-        let in_wheel = parts(path, &["nvjitlink"]).skip(1).map(|part| part.join("lib").join(&name));
-        [path.with_file_name(&name)].into_iter().chain(in_wheel)
-    });
+    let mut candidates = Vec::new();
+    for path in nvrtc.library.paths() {
+        candidates.push(path.with_file_name(&name));
+        for wheel in sibling_wheels(installation_root(path), &["nvjitlink"]) {
+            candidates.push(wheel.join("lib").join(&name));
+        }
+    }
     let mut search = Search::new(c"nvJitLinkCreate");
-    files.find_map(|file| search.locate("beside NVRTC", &file)).ok_or_else(|| {
+    candidates.iter().find_map(|file| search.locate("beside NVRTC", file)).ok_or_else(|| {
         let wheel = if major < 13 { "nvidia-nvjitlink-cu12" } else { "nvidia-nvjitlink" };
         let advice = format!("Install it where NVRTC is, for instance with `pip install {wheel}`.");
-        search.failure(ErrorKind::CompilerNotFound, "nvJitLink", &advice)
+        search.into_error(ErrorKind::CompilerNotFound, "nvJitLink", &advice)
     })
 }

@@ -1,20 +1,20 @@
-//! Why a resource refused an allocation.
+//! The figures that explain why an allocation failed.
 
 use std::fmt;
 
-/// How a pool, or a whole device, stood when it could not serve a request. All figures are bytes.
+/// The state of a pool, or of a whole device, when it failed an allocation. All sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shortage {
-    /// What was asked for.
+    /// The size of the request.
     pub requested: usize,
-    /// What was allocated from it.
+    /// The memory that was allocated and not yet freed.
     pub live: usize,
-    /// What it had, live or free.
+    /// The memory that the pool or device held, whether live or free.
     pub held: usize,
-    /// Its largest free range, whichever streams had used it.
+    /// The largest free range, regardless of which streams had used it.
     pub largest_free: usize,
-    /// The most that it may hold, or `usize::MAX` if there is no limit.
+    /// The limit on [`held`](Self::held), or `usize::MAX` if there is no limit.
     pub limit: usize,
 }
 
