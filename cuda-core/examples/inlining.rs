@@ -1,8 +1,9 @@
-//! A library's kernel calls a function that its user writes, and link-time optimisation inlines it.
+//! Links a library's kernel with a function that the library's user writes. Link-time optimisation
+//! inlines the function into the kernel.
 
 use cuda_core::{Buffer, Device, Grid, Linker, Program, Result};
 
-/// Compiled once, whatever it is linked with.
+/// The library's source. It is compiled only once, however many functions it is linked with.
 const LIBRARY: &str = "
 __device__ float activation(float x);
 
@@ -17,10 +18,11 @@ fn main() -> Result<()> {
     let library = Linker::new().program(Program::new(LIBRARY).kernel("activate<float>"));
 
     for (body, expected) in [("fmaxf(x, 0)", [0.0, 0.0, 3.0]), ("x * x", [4.0, 1.0, 9.0])] {
-        let users = format!("__device__ float activation(float x) {{ return {body}; }}");
-        let linker = library.clone().program(Program::new(users));
-        let ptx = linker.to_ptx(device.arch())?;
-        assert!(ptx.as_ptx().is_some_and(|ptx| !ptx.contains("activation")), "no call is left");
+        let user_source = format!("__device__ float activation(float x) {{ return {body}; }}");
+        let linker = library.clone().program(Program::new(user_source));
+        let image = linker.to_ptx(device.arch())?;
+        let ptx = image.as_ptx().expect("`to_ptx` makes PTX");
+        assert!(!ptx.contains("activation"), "the call was not inlined");
 
         let module = cuda_core::build(&device, &linker)?;
         let activate = module.kernel::<(*mut f32, u32)>("activate<float>")?;

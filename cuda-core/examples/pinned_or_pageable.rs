@@ -1,10 +1,10 @@
-//! Host buffers from a small pinned pool while that lasts, and from a pageable one after.
+//! Takes host buffers from a small pinned pool until that is full, and then from a pageable pool.
 
 use cuda_core::{
     Buffer, Device, ErrorKind, MemoryKind, PageableMemory, PinnedMemory, Pool, Result, Stream,
 };
 
-/// Where a data tool spills its batches.
+/// The host memory into which a data-processing tool spills batches from the device.
 struct HostMemory {
     pinned: Pool,
     pageable: Pool,
@@ -21,7 +21,8 @@ impl HostMemory {
         })
     }
 
-    /// A miss in a full pool makes no driver call, so trying the pinned one first costs little.
+    /// Allocates pinned memory if there is any left, and otherwise pageable memory. A full pool
+    /// fails without a driver call, so trying the pinned pool first costs little.
     fn buffer(&self, stream: &Stream, len: usize) -> Result<Buffer<u32>> {
         match Buffer::uninit_in(stream, len, self.pinned.clone()) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
@@ -36,13 +37,15 @@ fn main() -> Result<()> {
     const LEN: usize = 1 << 18;
     let device = Device::open(0)?;
     let stream = device.new_stream()?;
+    // The pinned pool has room for two batches.
     let host = HostMemory::new(&device, 2 * LEN * size_of::<u32>())?;
 
-    let (mut batch, mut spilled) = (Buffer::uninit(&stream, LEN)?, Vec::new());
+    let mut batch = Buffer::uninit(&stream, LEN)?;
+    let mut spilled = Vec::new();
     for number in 0..4 {
         batch.fill(&stream, number)?;
         let mut copy = host.buffer(&stream, LEN)?;
-        // Into pinned memory this does not block.
+        // This blocks only if `copy` is pageable.
         copy.copy_from(&stream, &batch)?;
         spilled.push(copy);
     }

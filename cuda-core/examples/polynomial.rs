@@ -3,7 +3,7 @@
 use cuda_core::{Buffer, Device, Grid, Program};
 
 const SOURCE: &str = r#"
-__constant__ float coefficients[4]; // of x^3 first
+__constant__ float coefficients[4]; // from x^3 down to the constant term
 
 extern "C" __global__ void evaluate(float* x, unsigned n) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -12,6 +12,15 @@ extern "C" __global__ void evaluate(float* x, unsigned n) {
     for (float c : coefficients) y = fmaf(y, x[i], c);
     x[i] = y;
 }"#;
+
+/// Does the same arithmetic as the kernel, so that the results are equal to the last bit.
+fn evaluate_on_cpu(coefficients: [f32; 4], x: f32) -> f32 {
+    let mut y = 0.0f32;
+    for coefficient in coefficients {
+        y = y.mul_add(x, coefficient);
+    }
+    y
+}
 
 fn main() -> Result<(), cuda_core::Error> {
     let device = Device::open(0)?;
@@ -28,10 +37,7 @@ fn main() -> Result<(), cuda_core::Error> {
         unsafe { evaluate.launch(&stream, Grid::cover(5, 32), (&mut values, 5)) }?;
 
         let values = values.to_vec(&stream)?;
-        assert_eq!(
-            values,
-            points.map(|x| coefficients.iter().fold(0.0f32, |y, &c| y.mul_add(x, c)))
-        );
+        assert_eq!(values, points.map(|x| evaluate_on_cpu(coefficients, x)));
         println!("{coefficients:?} at {points:?} is {values:?}");
     }
     Ok(())

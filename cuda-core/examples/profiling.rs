@@ -1,11 +1,22 @@
-//! Names its work for a profiler, and asks NVML about the same device. Needs the feature `nvtx`.
+//! Labels work for a profiler, and reads the same device's telemetry from NVML. It needs the
+//! feature `nvtx`.
 //!
-//! Try `nsys profile` or `ncu --nvtx --nvtx-include "round 1/"` on it.
+//! To see the labels, run it under `nsys profile` or `ncu --nvtx --nvtx-include "round 1/"`.
 
 use cuda_core::{Buffer, Device, Grid, Program, nvtx};
 use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
 
 const SOURCE: &str = "__global__ void count(unsigned* x) { x[threadIdx.x] += 1; }";
+
+/// Returns the MiB of memory in use on a device, and the watts that it draws.
+fn read_telemetry(uuid: &str) -> Result<(u64, u32), NvmlError> {
+    let nvml = Nvml::init()?;
+    let device = nvml.device_by_uuid(uuid)?;
+    let mebibytes = device.memory_info()?.used >> 20;
+    let watts = device.power_usage()? / 1000;
+    Ok((mebibytes, watts))
+}
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let device = Device::open(0)?;
@@ -13,24 +24,21 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     nvtx::name_stream(&stream, "counting");
     let module =
         nvtx::scope("build", || cuda_core::build(&device, &Program::new(SOURCE).kernel("count")))?;
-    let (count, mut x) = (module.kernel::<(*mut u32,)>("count")?, Buffer::zeros(&stream, 32)?);
+    let count = module.kernel::<(*mut u32,)>("count")?;
+    let mut x = Buffer::zeros(&stream, 32)?;
 
-    let all = nvtx::Range::start("all rounds");
+    let all_rounds = nvtx::Range::start("all rounds");
     for round in 0..3 {
-        // SAFETY: there is a value for each thread.
+        // SAFETY: each of the 32 threads touches one element of `x`, which has 32.
         let launch = || unsafe { count.launch(&stream, Grid::new([1], [32]), (&mut x,)) };
         nvtx::scope(format_args!("round {round}"), launch)?;
     }
-    drop(all);
+    drop(all_rounds);
     assert_eq!(x.to_vec(&stream)?, [3; 32]);
 
-    // NVML numbers devices in its own way, so the UUID is what the two have in common.
+    // NVML numbers devices differently from CUDA, so the UUID has to identify the device.
     let uuid = device.properties().uuid_text();
-    let telemetry = Nvml::init().and_then(|nvml| {
-        let same = nvml.device_by_uuid(uuid.as_str())?;
-        Ok((same.memory_info()?.used >> 20, same.power_usage()? / 1000))
-    });
-    match telemetry {
+    match read_telemetry(&uuid) {
         Ok((mebibytes, watts)) => println!("{uuid} uses {mebibytes} MiB and {watts} W"),
         Err(error) => println!("NVML has nothing on {uuid}: {error}"),
     }

@@ -1,4 +1,4 @@
-//! The first program: `y += a * x`.
+//! The first program: compiles a kernel that computes `y += a * x`, and runs it.
 
 use cuda_core::{Buffer, Device, Grid, Program};
 

@@ -1,4 +1,4 @@
-//! Queues work ahead of time, and lets the host start each round by changing a number.
+//! Queues work ahead of time, and lets the host start each round by changing a signal.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::mpsc;
@@ -8,22 +8,27 @@ use cuda_core::{Buffer, Device, Signal, Until};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let device = Device::open(0)?;
     let stream = device.new_stream()?;
-    let (allowed, finished) = (Signal::new(&device)?, Signal::new(&device)?);
-    let (mut values, (report, reports)) = (Buffer::<u64>::zeros(&stream, 4)?, mpsc::channel());
+    let mut values = Buffer::<u64>::zeros(&stream, 4)?;
+    // The host sets this to the last round that may run.
+    let allowed = Signal::new(&device)?;
+    // The stream sets this to the last round that has finished.
+    let finished = Signal::new(&device)?;
+    let (sender, receiver) = mpsc::channel();
 
     for round in 1..=3 {
         stream.wait_value(&allowed, Until::AtLeast(round))?;
         values.fill(&stream, round)?;
         stream.write_value(&finished, round)?;
-        let report = report.clone();
-        stream.host_callback(move || _ = report.send(round))?;
+        let sender = sender.clone();
+        stream.host_callback(move || _ = sender.send(round))?;
     }
 
-    let [allowed, finished] =
-        [&allowed, &finished].map(|signal| signal.on_host().expect("it is pinned"));
+    let allowed = allowed.on_host().expect("`Signal::new` uses pinned memory");
+    let finished = finished.on_host().expect("`Signal::new` uses pinned memory");
     for round in 1..=3 {
         allowed.store(round, Release);
-        assert_eq!((reports.recv()?, finished.load(Acquire)), (round, round));
+        assert_eq!(receiver.recv()?, round);
+        assert_eq!(finished.load(Acquire), round);
         println!("round {round} is done, and the next is waiting");
     }
     assert_eq!(values.to_vec(&stream)?, [3; 4]);

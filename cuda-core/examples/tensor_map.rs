@@ -1,4 +1,5 @@
-//! Adds a tile to each part of a matrix, with one bulk operation for each block.
+//! Uses a tensor map to add a tile from shared memory to each part of a matrix, with one bulk
+//! operation for each block.
 
 use std::process::ExitCode;
 
@@ -20,31 +21,45 @@ __global__ void add_tile(const __grid_constant__ CUtensorMap matrix) {
            "r"(unsigned(__cvta_generic_to_shared(tile))) : "memory");
 }"#;
 
+const COLUMNS: usize = 40;
+const ROWS: usize = 20;
+
+/// The columns and rows of a tile, as in the kernel. The last tiles overhang both edges of the
+/// matrix.
+const TILE: [u32; 2] = [16, 8];
+
+/// The exit status which tells the test scripts that the machine cannot run this example.
+const SKIPPED: u8 = 77;
+
 fn run() -> Result<()> {
     let device = Device::open(0)?;
     let stream = device.new_stream()?;
-    let (shape, tile) = ([40, 20], [16, 8]); // columns first; the tiles hang over two edges
-    let mut matrix = Buffer::from_slice(&stream, &[100f32; 800])?;
-    let map = TensorMap::new_mut(&device, &mut matrix, &TensorLayout::tiled(&shape, &tile))?;
+    let mut matrix = Buffer::from_slice(&stream, &[100f32; COLUMNS * ROWS])?;
+    let layout = TensorLayout::tiled(&[COLUMNS, ROWS], &TILE);
+    let map = TensorMap::new_mut(&device, &mut matrix, &layout)?;
 
     let module = cuda_core::build(&device, &Program::new(SOURCE).kernel("add_tile"))?;
     let add_tile = module.kernel::<(TensorMap,)>("add_tile")?;
-    // SAFETY: a block has a thread for each value of its tile, and the map clips that to the
-    // matrix.
-    unsafe { add_tile.launch(&stream, Grid::tile(shape, tile), (&map,)) }?;
+    // SAFETY: a block has one thread for each element of its tile, and the tensor map clips each
+    // tile to the matrix.
+    unsafe { add_tile.launch(&stream, Grid::tile([COLUMNS, ROWS], TILE), (&map,)) }?;
 
     let values = matrix.to_vec(&stream)?;
-    println!("The last row is {:?}", &values[760..]);
-    assert!((0..800).all(|i| values[i] == (100 + i % 40 % 16) as f32));
+    println!("The last row is {:?}", &values[(ROWS - 1) * COLUMNS..]);
+    for (i, &value) in values.iter().enumerate() {
+        let column_in_tile = i % COLUMNS % TILE[0] as usize;
+        assert_eq!(value, 100.0 + column_in_tile as f32);
+    }
     Ok(())
 }
 
 fn main() -> Result<ExitCode> {
     match run() {
+        Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             println!("Skipped: {error}");
-            Ok(ExitCode::from(77))
+            Ok(ExitCode::from(SKIPPED))
         }
-        outcome => outcome.map(|()| ExitCode::SUCCESS),
+        Err(error) => Err(error),
     }
 }

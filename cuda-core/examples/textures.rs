@@ -1,4 +1,5 @@
-//! Doubles the size of an image: a texture blends its pixels, and a surface takes the result.
+//! Doubles the size of an image. The kernel reads through a texture, which interpolates between the
+//! pixels, and writes through a surface.
 
 use std::process::ExitCode;
 
@@ -9,6 +10,9 @@ __global__ void enlarge(cudaTextureObject_t from, cudaSurfaceObject_t to) {
     int x = threadIdx.x, y = threadIdx.y;
     surf2Dwrite(tex2D<float>(from, (x + 0.5f) / 2, (y + 0.5f) / 2), to, x * sizeof(float), y);
 }"#;
+
+/// The exit status which tells the test scripts that the machine cannot run this example.
+const SKIPPED: u8 = 77;
 
 fn run() -> Result<()> {
     let device = Device::open(0)?;
@@ -32,10 +36,11 @@ fn run() -> Result<()> {
 
 fn main() -> Result<ExitCode> {
     match run() {
+        Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             println!("Skipped: {error}");
-            Ok(ExitCode::from(77))
+            Ok(ExitCode::from(SKIPPED))
         }
-        outcome => outcome.map(|()| ExitCode::SUCCESS),
+        Err(error) => Err(error),
     }
 }

@@ -1,4 +1,4 @@
-//! The snippets of `docs/tutorial.md`, which explains them. A test keeps the two the same.
+//! The program that `docs/tutorial.md` shows and explains. `tests/docs.rs` checks that they match.
 
 use cuda_core::dlpack::{Abi, Tensor};
 use cuda_core::{Buffer, Device, ErrorKind, Graph, Grid, PinnedBuffer, Program, Task};
@@ -37,7 +37,8 @@ fn main() -> cuda_core::Result<()> {
     unsafe { axpy.launch(&stream, grid, (2.0, &x, &mut y, 1000)) }?;
     assert_eq!(y.to_vec(&stream)?[..3], [12.0, 22.0, 2.0]);
 
-    let (start, end) = (device.new_timing_event()?, device.new_timing_event()?);
+    let start = device.new_timing_event()?;
+    let end = device.new_timing_event()?;
     start.record(&stream)?;
     y.fill(&stream, 0.0)?;
     end.record(&stream)?;
@@ -47,17 +48,17 @@ fn main() -> cuda_core::Result<()> {
     let uploads = device.new_stream()?;
     let batches = PinnedBuffer::from_slice(&device, &[[1.0f32; 1000], [2.0; 1000]].concat())?;
     let mut slots = [Buffer::uninit(&uploads, 1000)?, Buffer::uninit(&uploads, 1000)?];
-    for (round, first) in [0, 1000, 1000, 0].into_iter().enumerate() {
+    for (round, offset) in [0, 1000, 1000, 0].into_iter().enumerate() {
         let slot = &mut slots[round % 2];
-        slot.copy_from(&uploads, &batches.slice(first..first + 1000)?)?;
-        // SAFETY: a slot has 1,000 elements too.
+        slot.copy_from(&uploads, &batches.slice(offset..offset + 1000)?)?;
+        // SAFETY: the kernel touches 1,000 elements of `slot` and `y`, and both have that many.
         unsafe { axpy.launch(&stream, grid, (1.0, &*slot, &mut y, 1000)) }?;
     }
     assert_eq!(y.to_vec(&stream)?, [6.0; 1000]);
 
     let (graph, tripled) = Graph::capture(&stream, |stream| {
         let mut result = x.clone_on(stream)?;
-        // SAFETY: `result` is as long as `x`.
+        // SAFETY: the kernel touches 1,000 elements of `x` and `result`, and both have that many.
         unsafe { axpy.launch(stream, grid, (2.0, &x, &mut result, 1000)) }?;
         Ok::<_, cuda_core::Error>(result)
     })?;
@@ -71,7 +72,7 @@ fn main() -> cuda_core::Result<()> {
     let mut graph = Graph::new(&device)?;
     graph.add(Task::fill(&mut x, 4.0)?, &[])?;
     graph.add(Task::fill(&mut y, 1.0)?, &[])?;
-    // SAFETY: as for the first launch.
+    // SAFETY: the kernel touches 1,000 elements of `x` and `y`, and both have that many.
     graph.add(unsafe { Task::kernel(&axpy, grid, (0.5, &x, &mut y, 1000)) }?, &[])?;
     assert_eq!(graph.edges()?.len(), 2);
     graph.instantiate()?.launch(&stream)?;
@@ -79,22 +80,26 @@ fn main() -> cuda_core::Result<()> {
 
     for ordinal in 0..Device::count()? {
         let other = Device::open(ordinal)?;
-        let (there, module) = (other.new_stream()?, cuda_core::build(&other, &program)?);
+        let other_stream = other.new_stream()?;
+        let module = cuda_core::build(&other, &program)?;
         let axpy = module.kernel::<(f32, *const f32, *mut f32, u32)>("axpy<float>")?;
-        let (mut its_x, mut its_y) = (Buffer::uninit(&there, 1000)?, Buffer::uninit(&there, 1000)?);
-        its_x.copy_from(&there, &x)?;
-        its_y.copy_from(&there, &y)?;
-        // SAFETY: both copies have 1,000 elements.
-        unsafe { axpy.launch(&there, grid, (1.0, &its_x, &mut its_y, 1000)) }?;
-        y.copy_from(&stream, &its_y)?;
+        let mut other_x = Buffer::uninit(&other_stream, 1000)?;
+        let mut other_y = Buffer::uninit(&other_stream, 1000)?;
+        other_x.copy_from(&other_stream, &x)?;
+        other_y.copy_from(&other_stream, &y)?;
+        // SAFETY: the kernel touches 1,000 elements, and both copies have that many.
+        unsafe { axpy.launch(&other_stream, grid, (1.0, &other_x, &mut other_y, 1000)) }?;
+        y.copy_from(&stream, &other_y)?;
     }
     assert_eq!(y.to_vec(&stream)?, [3.0 + 4.0 * Device::count()? as f32; 1000]);
 
-    let (address, consumer) = (x.address(), device.new_stream()?);
+    let address = x.address();
+    let consumer = device.new_stream()?;
     let exported = Tensor::new(&mut x, &[10, 100])?.export(&consumer, Abi::Versioned)?;
     drop(x);
     let tensor = Tensor::import(exported, &consumer)?;
-    assert_eq!((tensor.address(), tensor.shape()), (address, &[10, 100][..]));
+    assert_eq!(tensor.address(), address);
+    assert_eq!(tensor.shape(), [10, 100]);
     assert_eq!(tensor.elements::<f32>()?.to_vec(&consumer)?, [4.0; 1000]);
     Ok(())
 }

@@ -6,8 +6,8 @@
 //! MASTER_ADDR=first-node srun --ntasks-per-node 8 nccl
 //! ```
 //!
-//! With no launcher it is one rank. The bindings are cudarc's. They need NCCL on the loader's path
-//! under the name `libnccl.so`.
+//! Without a launcher, it runs as a single rank. It uses cudarc's bindings, which need NCCL on the
+//! loader's path under the name `libnccl.so`.
 
 mod job;
 
@@ -19,86 +19,105 @@ use std::{env, ptr, thread};
 use cuda_core::{Buffer, Device, Stream};
 use cudarc::nccl::result::{self as nccl, NcclError};
 use cudarc::nccl::sys::{self, ncclDataType_t::ncclUint32, ncclRedOp_t::ncclSum};
-use job::{Job, PATIENCE};
+use job::{Job, TIMEOUT};
 
 const LEN: usize = 1 << 20;
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+/// The exit status which tells the test scripts that the machine cannot run this example.
+const SKIPPED: u8 = 77;
 
+/// This rank's NCCL communicator.
 struct Communicator(sys::ncclComm_t);
 
 impl Communicator {
-    /// Blocks until all ranks have come.
-    fn join(job: &Job, stream: &Stream) -> Outcome<Self> {
+    /// Creates the communicator. Blocks until all ranks have called this.
+    fn join(job: &Job, stream: &Stream) -> Result<Self, Box<dyn Error>> {
         let mut id = [0; 128];
         if job.rank == 0 {
-            id = nccl::get_uniqueid().map_err(failed)?.internal.map(|byte| byte as u8);
+            id = nccl::get_uniqueid().map_err(describe)?.internal.map(|byte| byte as u8);
         }
         job.broadcast(&mut id)?;
-        let (id, mut raw) =
-            (sys::ncclUniqueId { internal: id.map(|byte| byte as _) }, ptr::null_mut());
-        // SAFETY: the pointer is valid for a write.
+        let id = sys::ncclUniqueId { internal: id.map(|byte| byte as _) };
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is valid for a write.
         let init =
             |_, ()| unsafe { nccl::comm_init_rank(&mut raw, job.size.into(), id, job.rank.into()) };
-        // NCCL takes the device whose context is current, which `with_raw` sees to.
-        stream.with_raw((), init)?.map_err(failed)?;
+        // NCCL uses the device of the current context, which inside `with_raw` is the stream's.
+        stream.with_raw((), init)?.map_err(describe)?;
         Ok(Self(raw))
     }
 }
 
 impl Drop for Communicator {
-    /// Also ends a collective that is waiting for a rank that has died.
+    /// Aborts the communicator, which also ends a collective that is waiting for a dead rank.
     fn drop(&mut self) {
-        // SAFETY: the communicator is ours.
+        // SAFETY: `join` created the communicator, and nothing uses it after this.
         let _ = unsafe { nccl::comm_abort(self.0) };
     }
 }
 
-fn failed(error: NcclError) -> String {
+fn describe(error: NcclError) -> String {
     format!("NCCL failed with {:?}; set NCCL_DEBUG=WARN to see why", error.0)
 }
 
-fn run() -> Outcome<ExitCode> {
+/// The values that `rank` adds to the sums.
+fn contribution(rank: u16) -> Vec<u32> {
+    (0..LEN as u32).map(|i| i.wrapping_mul(u32::from(rank) + 1)).collect()
+}
+
+fn run() -> Result<ExitCode, Box<dyn Error>> {
     let job = Job::from_variables(|name| env::var(name).ok())?;
     if job.is_local() && env::var_os("NCCL_SOCKET_IFNAME").is_none() {
         // SAFETY: there is no other thread yet.
         unsafe { env::set_var("NCCL_SOCKET_IFNAME", "lo") };
     }
-    // Slurm may show each process its own GPU alone.
+    // Slurm may make only one GPU visible to each process, which then has the ordinal 0.
     let device = Device::open(usize::from(job.local_rank) % Device::count()?)?;
     // SAFETY: loading NCCL has no preconditions.
     if device.properties().name.starts_with("cuda-sim") || !unsafe { sys::is_culib_present() } {
         println!("Skipped: this needs a GPU and libnccl.so.");
-        return Ok(ExitCode::from(77));
+        return Ok(ExitCode::from(SKIPPED));
     }
-    let (collectives, copies) = (device.new_stream()?, device.new_stream()?);
+    let collectives = device.new_stream()?;
+    let copies = device.new_stream()?;
     let communicator = Communicator::join(&job, &collectives)?;
 
-    let share = |rank: u16| (0..LEN as u32).map(move |i| i.wrapping_mul(u32::from(rank) + 1));
-    let own = Buffer::from_slice(&copies, &Vec::from_iter(share(job.rank)))?;
+    let own = Buffer::from_slice(&copies, &contribution(job.rank))?;
     let mut sums = Buffer::<u32>::zeros(&copies, LEN)?;
-    // SAFETY: both have `LEN` elements, and NCCL queues its work on the stream.
+    // SAFETY: `own` and `sums` have `LEN` elements, and NCCL queues its work on the stream.
     let queued = collectives.with_raw((&own, &mut sums), |stream, (own, sums)| unsafe {
-        let (own, sums, stream) = (own.cast(), sums.cast(), stream.cast());
-        nccl::all_reduce(own, sums, LEN, ncclUint32, ncclSum, communicator.0, stream)
+        nccl::all_reduce(
+            own.cast(),
+            sums.cast(),
+            LEN,
+            ncclUint32,
+            ncclSum,
+            communicator.0,
+            stream.cast(),
+        )
     })?;
-    queued.map_err(failed)?;
+    queued.map_err(describe)?;
+    // The memory stays alive until the all-reduce has finished.
     drop(own);
 
+    // Poll with a timeout, because `synchronize` would wait forever if another rank had died.
     let start = Instant::now();
     while !collectives.is_idle()? {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             return Err("another rank has not taken part in the all-reduce".into());
         }
         thread::yield_now();
     }
     let mut expected = vec![0u32; LEN];
     for rank in 0..job.size {
-        expected.iter_mut().zip(share(rank)).for_each(|(sum, it)| *sum = sum.wrapping_add(it));
+        for (sum, value) in expected.iter_mut().zip(contribution(rank)) {
+            *sum = sum.wrapping_add(value);
+        }
     }
     assert!(sums.to_vec(&copies)? == expected, "the sums are wrong");
-    // SAFETY: the communicator is live. Other ranks may still need its connections until this ends.
-    unsafe { nccl::comm_finalize(communicator.0) }.map_err(failed)?;
+    // Other ranks may still need this rank's connections, so finalise before the drop aborts them.
+    // SAFETY: the communicator has not been aborted yet.
+    unsafe { nccl::comm_finalize(communicator.0) }.map_err(describe)?;
     println!("Rank {} of {}, on {device:?}, has the right sums.", job.rank, job.size);
     Ok(ExitCode::SUCCESS)
 }
