@@ -62,6 +62,10 @@ pub mod dlpack;
 #[cfg(feature = "nvtx")]
 pub mod nvtx;
 
+// The examples in the guide, as doctests.
+#[cfg(doctest)]
+mod guide;
+
 pub use build::{Buildable, build};
 pub use cuda_driver::{
     Advice, Arch, Arg, ArgList, Args, Array, ArrayShape, Batch, Binding, ClusterScheduling,

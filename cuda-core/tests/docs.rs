@@ -1,26 +1,98 @@
-//! What the README and the tutorial show is what the examples run.
+//! Checks that every Rust example in the README and the guide is tested.
+//!
+//! The README and the tutorial show programs from `examples`, which `cargo xtask test` runs. The
+//! examples on all other pages are doctests, through `src/guide.rs`.
 
-/// The words of the Rust blocks of a page.
-fn shown(page: &str) -> Vec<&str> {
-    let blocks = page.split("```").filter_map(|part| part.strip_prefix("rust\n"));
-    blocks.flat_map(str::split_whitespace).collect()
+use std::fs;
+use std::path::Path;
+
+/// The pages that show a program from `examples`.
+const README: &str = "README.md";
+const TUTORIAL: &str = "docs/tutorial.md";
+
+/// A fenced block of code on a page.
+struct Block<'a> {
+    /// What follows the opening fence, such as `rust,no_run`.
+    tag: &'a str,
+    code: &'a str,
 }
 
-/// The words of a program, but for its `//!` lines and those that are in `frame`.
-fn run<'a>(program: &'a str, frame: &[&str]) -> Vec<&'a str> {
-    let lines = program.lines().filter(|line| !line.starts_with("//!") && !frame.contains(line));
-    lines.flat_map(str::split_whitespace).collect()
+impl Block<'_> {
+    /// Rustdoc also takes a block for Rust if it names no language.
+    fn is_rust(&self) -> bool {
+        self.tag.is_empty() || self.tag.contains("rust") || self.tag.contains("ignore")
+    }
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Reads a file, given its path in the repository.
+fn read(path: &str) -> String {
+    fs::read_to_string(repository().join(path)).unwrap()
+}
+
+/// The paths of the README and of the pages in `docs`. The release pages are left out, since their
+/// examples may show an older API.
+fn pages() -> Vec<String> {
+    let mut pages = vec![README.to_owned()];
+    for entry in fs::read_dir(repository().join("docs")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        if name.ends_with(".md") {
+            pages.push(format!("docs/{name}"));
+        }
+    }
+    pages
+}
+
+fn rust_blocks(page: &str) -> Vec<Block<'_>> {
+    // Every second part lies between an opening fence and a closing one.
+    let fenced = page.split("```").skip(1).step_by(2);
+    let blocks = fenced.map(|text| {
+        let (tag, code) = text.split_once('\n').expect("a fence ends its line");
+        Block { tag, code }
+    });
+    blocks.filter(Block::is_rust).collect()
+}
+
+/// Asserts that the Rust blocks of `page`, taken together, are the program `example`. Whitespace,
+/// the program's `//!` lines and its `unshown_lines` do not count.
+fn assert_page_shows(page: &str, example: &str, unshown_lines: &[&str]) {
+    let page = read(page);
+    let blocks = rust_blocks(&page);
+    let shown: Vec<_> = blocks.iter().flat_map(|block| block.code.split_whitespace()).collect();
+
+    let program = read(example);
+    let lines =
+        program.lines().filter(|line| !line.starts_with("//!") && !unshown_lines.contains(line));
+    let run: Vec<_> = lines.flat_map(str::split_whitespace).collect();
+    assert_eq!(shown, run);
 }
 
 #[test]
 fn the_readme_shows_the_first_program() {
-    let program = run(include_str!("../examples/saxpy.rs"), &[]);
-    assert_eq!(shown(include_str!("../../README.md")), program);
+    assert_page_shows(README, "cuda-core/examples/saxpy.rs", &[]);
 }
 
 #[test]
 fn the_tutorial_shows_all_of_its_program_and_nothing_else() {
-    let frame = ["fn main() -> cuda_core::Result<()> {", "    Ok(())", "}"];
-    let program = run(include_str!("../examples/tutorial.rs"), &frame);
-    assert_eq!(shown(include_str!("../../docs/tutorial.md")), program);
+    let lines_of_main = ["fn main() -> cuda_core::Result<()> {", "    Ok(())", "}"];
+    assert_page_shows(TUTORIAL, "cuda-core/examples/tutorial.rs", &lines_of_main);
+}
+
+#[test]
+fn every_other_page_with_rust_is_a_doctest() {
+    let doctests = read("cuda-core/src/guide.rs");
+    for page in pages() {
+        if page == README || page == TUTORIAL || rust_blocks(&read(&page)).is_empty() {
+            continue;
+        }
+        let attribute = format!("#[doc = include_str!(\"../../{page}\")]");
+        assert!(
+            doctests.lines().any(|line| line == attribute),
+            "{page} has a Rust block, so add it to cuda-core/src/guide.rs. If the block is not \
+             Rust, name its language, as in ```text"
+        );
+    }
 }
