@@ -1,113 +1,131 @@
-//! One run of NVRTC.
+//! Runs NVRTC once, through its C API.
 
-use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use cuda_sys::nvrtc as sys;
+use cuda_sys::{Error, ErrorKind, Format, Image, Result, nvrtc as sys};
 
 use crate::flags::Flags;
-use crate::foreign::{self, CStrings, c_string};
-use crate::{Error, ErrorKind, Format, Image, Result};
+use crate::foreign::{self, CStrings, Getters, c_string};
+use crate::source::Headers;
 
-/// What NVRTC is given.
+/// The inputs of a run.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub(crate) source: &'a [u8],
     pub(crate) file_name: &'a Path,
-    pub(crate) headers: &'a BTreeMap<Vec<u8>, Vec<u8>>,
+    pub(crate) headers: &'a Headers,
+    /// C++ expressions for the addresses of kernels and globals, whose symbols are wanted.
     pub(crate) expressions: &'a [String],
     pub(crate) flags: &'a Flags,
     pub(crate) format: Format,
 }
 
-/// What it answers.
-pub(crate) struct Answer {
+/// The result of a run. There can be a log whether or not the run succeeded.
+pub(crate) struct Response {
     pub(crate) log: String,
-    /// With the symbol of each expression.
-    pub(crate) output: Result<(Image, Vec<String>)>,
+    pub(crate) output: Result<Output>,
+}
+
+pub(crate) struct Output {
+    pub(crate) image: Image,
+    /// The mangled symbol of each of the request's expressions.
+    pub(crate) symbols: Vec<String>,
 }
 
 impl Request<'_> {
-    pub(crate) fn run(self) -> Answer {
-        let answer = foreign::call(|| {
+    pub(crate) fn run(self) -> Response {
+        let response = foreign::call(|| {
             let handle = Handle::new(self)?;
             let output = handle.compile(self);
-            Ok(Answer { log: handle.log(), output })
+            Ok(Response { log: handle.log(), output })
         });
-        answer.flatten().unwrap_or_else(|error| Answer { log: String::new(), output: Err(error) })
+        response
+            .flatten()
+            .unwrap_or_else(|error| Response { log: String::new(), output: Err(error) })
     }
 }
 
+/// Owns an `nvrtcProgram`.
 struct Handle(sys::nvrtcProgram);
 
 impl Handle {
     fn new(request: Request) -> Result<Self> {
         let source = c_string("the source", request.source)?;
-        let file = c_string("the file's name", request.file_name.as_os_str().as_bytes())?;
-        let names = CStrings::new("a header's name", request.headers.keys())?;
-        let texts = CStrings::new("a header", request.headers.values())?;
-        let (mut raw, count) = (ptr::null_mut(), names.pointers.len() as c_int);
-        let (names, texts) = (names.pointers.as_ptr(), texts.pointers.as_ptr());
-        // SAFETY: all are C strings, which it copies, and there are that many headers.
+        let file_name = c_string("the file's name", request.file_name.as_os_str().as_bytes())?;
+        let header_names = CStrings::new("a header's name", request.headers.keys())?;
+        let header_texts = CStrings::new("a header", request.headers.values())?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: every string is a C string, which NVRTC copies, and both arrays have one element
+        // for each header.
         unsafe {
-            sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), file.as_ptr(), count, texts, names)
+            sys::nvrtcCreateProgram(
+                &mut raw,
+                source.as_ptr(),
+                file_name.as_ptr(),
+                request.headers.len() as c_int,
+                header_texts.pointers.as_ptr(),
+                header_names.pointers.as_ptr(),
+            )
         }?;
         Ok(Self(raw))
     }
 
-    fn compile(&self, request: Request) -> Result<(Image, Vec<String>)> {
+    fn compile(&self, request: Request) -> Result<Output> {
         let expressions = CStrings::new("a name", request.expressions.iter())?;
         for &expression in &expressions.pointers {
-            // SAFETY: the program is live, and copies the C string.
+            // SAFETY: the program is live, and NVRTC copies the C string.
             unsafe { sys::nvrtcAddNameExpression(self.0, expression) }?;
         }
         let flags = CStrings::new("an option", request.flags.iter())?;
-        let (count, flags) = (flags.pointers.len() as c_int, flags.pointers.as_ptr());
-        // SAFETY: the program is live, and `flags` holds that many C strings.
-        unsafe { sys::nvrtcCompileProgram(self.0, count, flags) }?;
+        let flag_count = flags.pointers.len() as c_int;
+        // SAFETY: the program is live, and the array holds `flag_count` C strings.
+        unsafe { sys::nvrtcCompileProgram(self.0, flag_count, flags.pointers.as_ptr()) }?;
 
-        let symbol = |&expression| {
-            let mut symbol = ptr::null();
-            // SAFETY: the program is live, and on success `symbol` is a C string that it owns.
-            unsafe {
-                sys::nvrtcGetLoweredName(self.0, expression, &mut symbol)?;
-                Ok(CStr::from_ptr(symbol).to_string_lossy().into())
-            }
-        };
         let image = self.image(request.format)?;
-        Ok((image, expressions.pointers.iter().map(symbol).collect::<Result<_>>()?))
+        let mut symbols = Vec::new();
+        for &expression in &expressions.pointers {
+            let mut symbol: *const c_char = ptr::null();
+            // SAFETY: the program is live, and on success `symbol` is a C string that it owns.
+            let symbol = unsafe {
+                sys::nvrtcGetLoweredName(self.0, expression, &mut symbol)?;
+                CStr::from_ptr(symbol)
+            };
+            symbols.push(symbol.to_string_lossy().into());
+        }
+        Ok(Output { image, symbols })
     }
 
     fn image(&self, format: Format) -> Result<Image> {
-        let getters: foreign::Getters<_, _> = match format {
+        let getters: Getters<_, _> = match format {
             Format::Ptx => (sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
             Format::LtoIr => (sys::nvrtcGetLTOIRSize, sys::nvrtcGetLTOIR),
             _ => (sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
         };
-        // SAFETY: the program is live, and the getters are a pair.
-        let bytes = unsafe { foreign::output(self.0, getters) }?;
+        // SAFETY: the program is live, and both getters are for the same output.
+        let bytes = unsafe { foreign::read_output(self.0, getters) }?;
+        // An empty output can still have its NUL.
         if bytes.len() <= 1 {
-            let message = format!("NVRTC made no {format}: a flag asks for another kind of output");
+            let message = format!(
+                "NVRTC produced no {format}, because a flag selects another kind of output"
+            );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        // SAFETY: this is the whole output, as NVRTC made it.
+        // SAFETY: these bytes are NVRTC's complete output, so they are well formed.
         unsafe { Image::from_bytes(bytes) }
     }
 
     fn log(&self) -> String {
-        // SAFETY: the program is live, and the getters are a pair.
-        foreign::text(unsafe {
-            foreign::output(self.0, (sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog))
-        })
+        // SAFETY: the program is live, and both getters are for the log.
+        unsafe { foreign::read_log(self.0, (sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)) }
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // SAFETY: the program is live, and nothing points into it any more.
+        // SAFETY: the program is live, and no pointer into it outlives the handle.
         let _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
     }
 }

@@ -1,14 +1,17 @@
 //! What the facade needs beyond the public API. It can change in any release.
 
-use crate::{Arch, Image, Linker, Program, Result};
+use cuda_sys::{Arch, Image, Result};
 
-/// What can be made into a loadable image.
+use crate::link::Linker;
+use crate::program::Program;
+
+/// A [`Program`] or a [`Linker`]: something that produces a loadable image.
 pub trait Recipe: Clone {
-    /// Makes machine code.
+    /// Produces machine code for `arch`.
     fn cubin(&self, arch: Arch) -> Result<Image>;
-    /// Makes PTX.
+    /// Produces PTX for `arch`.
     fn ptx(&self, arch: Arch) -> Result<Image>;
-    /// Takes out the options that only the assembler uses.
+    /// Removes the options that only the assembler uses, which would be errors for PTX.
     fn forget_assembler(&mut self);
 }
 
@@ -24,7 +27,7 @@ macro_rules! recipes {
             }
 
             fn forget_assembler(&mut self) {
-                self.flags.forget_assembler();
+                self.flags.remove_assembler_flags();
             }
         }
     )*};

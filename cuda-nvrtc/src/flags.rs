@@ -1,32 +1,25 @@
-//! A command line for NVRTC or nvJitLink, and what it means to us. Typed options become flags at
-//! once, so that they and raw flags are treated alike.
+//! A command line for NVRTC or nvJitLink, and the flags whose meaning this crate has to know.
+//!
+//! Typed options are converted to flags immediately, so they are treated exactly like raw flags.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::{Error, ErrorKind, Format, Result};
+use cuda_sys::{Error, ErrorKind, Format, Result};
 
-/// The spellings of a flag.
+/// Every name of a flag, or of a group of related flags.
 pub(crate) type Spellings = &'static [&'static str];
 
 pub(crate) const INCLUDE_FOLDER: Spellings = &["--include-path", "-I"];
 pub(crate) const PRE_INCLUDE: Spellings = &["--pre-include", "-include"];
 pub(crate) const DEFINE: Spellings = &["--define-macro", "-D"];
-pub(crate) const PCH: Spellings = &["--pch", "-pch"];
-pub(crate) const REPORTS: Spellings = &["--optimization-info", "-opt-info"];
+pub(crate) const AUTOMATIC_PCH: Spellings = &["--pch", "-pch"];
+pub(crate) const OPTIMISATION_REPORTS: Spellings = &["--optimization-info", "-opt-info"];
 pub(crate) const NO_CACHE: Spellings = &["--no-cache", "-no-cache"];
-/// What a link settles for all its LTO-IR, as the compiler and the linker spell it.
-pub(crate) const SETTLED_BY_LINK: [(Spellings, Spellings); 3] = [
-    (&["--ftz", "-ftz"], &["-ftz"]),
-    (&["--prec-div", "-prec-div"], &["-prec-div"]),
-    (&["--fmad", "-fmad"], &["-fma"]),
-];
-/// These put the working directory into the image.
+/// The flags for debug information, which put the working directory into the image.
 pub(crate) const DEBUG: Spellings = &["--device-debug", "-G", "--generate-line-info", "-lineinfo"];
-
-const ARCH: Spellings = &["--gpu-architecture", "-arch"];
-const PTXAS: Spellings = &["--ptxas-options", "-Xptxas"];
+/// The flags that affect only the assembler.
 pub(crate) const ASSEMBLER: Spellings = &[
     "--ptxas-options",
     "-Xptxas",
@@ -35,8 +28,23 @@ pub(crate) const ASSEMBLER: Spellings = &[
     "--device-stack-protector",
     "-device-stack-protector",
 ];
-/// These read or write files that the cache knows nothing of.
-const UNCACHED: Spellings = &[
+
+/// A floating-point setting that has one value for all the LTO-IR in a link.
+pub(crate) struct LinkWideSetting {
+    pub(crate) compiler_flag: Spellings,
+    pub(crate) linker_flag: Spellings,
+}
+
+pub(crate) const LINK_WIDE_SETTINGS: [LinkWideSetting; 3] = [
+    LinkWideSetting { compiler_flag: &["--ftz", "-ftz"], linker_flag: &["-ftz"] },
+    LinkWideSetting { compiler_flag: &["--prec-div", "-prec-div"], linker_flag: &["-prec-div"] },
+    LinkWideSetting { compiler_flag: &["--fmad", "-fmad"], linker_flag: &["-fma"] },
+];
+
+const ARCH: Spellings = &["--gpu-architecture", "-arch"];
+const PTXAS: Spellings = &["--ptxas-options", "-Xptxas"];
+/// The flags that read or write files which the cache does not track.
+const UNCACHEABLE: Spellings = &[
     "--time",
     "-time",
     "--fdevice-time-trace",
@@ -47,19 +55,22 @@ const UNCACHED: Spellings = &[
     "-use-pch",
 ];
 
-/// These do nothing without one of `WITH_PCH`.
-const ABOUT_PCH: Spellings =
-    &["--pch-dir", "-pch-dir", "--instantiate-templates-in-pch", "-instantiate-templates-in-pch"];
-const WITH_PCH: Spellings =
+/// The flags that turn on precompiled headers.
+const ENABLES_PCH: Spellings =
     &["--pch", "-pch", "--create-pch", "-create-pch", "--use-pch", "-use-pch"];
+/// The flags that have no effect without one of [`ENABLES_PCH`].
+const CONFIGURES_PCH: Spellings =
+    &["--pch-dir", "-pch-dir", "--instantiate-templates-in-pch", "-instantiate-templates-in-pch"];
 
-/// Flags that a tool would take and then ignore, unless it makes one of these formats.
-const ONLY_FOR: [(Spellings, &[Format]); 3] = [
+/// The flags that apply only to the listed output formats. For other formats, NVIDIA's tools accept
+/// them and silently ignore them.
+const FORMAT_SPECIFIC: [(Spellings, &[Format]); 3] = [
     (ASSEMBLER, &[Format::Cubin]),
     (&["--gen-opt-lto", "-gen-opt-lto"], &[Format::LtoIr]),
     (&["--extensible-whole-program", "-ewp"], &[Format::Cubin, Format::Ptx]),
 ];
 
+/// The arguments of a command line, in order.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Flags(Vec<OsString>);
 
@@ -68,37 +79,46 @@ impl Flags {
         self.0.push(flag.into());
     }
 
-    /// Adds it in place of any of the same name, since NVRTC 12 refuses a repeated one.
+    /// Adds `flag` and removes any earlier flag of the same name, because NVRTC 12 rejects a
+    /// repeated flag.
     pub(crate) fn set(&mut self, flag: impl Into<OsString>) {
+        fn name(flag: &OsString) -> Option<&[u8]> {
+            flag.as_bytes().split(|&byte| byte == b'=').next()
+        }
         let flag = flag.into();
-        let name = |flag: &OsString| flag.as_bytes().split(|&b| b == b'=').next().map(Vec::from);
         self.0.retain(|earlier| name(earlier) != name(&flag));
         self.0.push(flag);
     }
 
-    pub(crate) fn add_path(&mut self, flag: &str, path: &Path) {
-        self.add(OsString::from_iter([flag.as_ref(), path.as_os_str()]));
+    /// Like [`add`](Self::add), for the argument that consists of `prefix` and `path`.
+    pub(crate) fn add_path(&mut self, prefix: &str, path: &Path) {
+        self.add(OsString::from_iter([prefix.as_ref(), path.as_os_str()]));
     }
 
-    pub(crate) fn set_path(&mut self, flag: &str, path: &Path) {
-        self.set(OsString::from_iter([flag.as_ref(), path.as_os_str()]));
+    /// Like [`set`](Self::set), for the argument that consists of `prefix` and `path`.
+    pub(crate) fn set_path(&mut self, prefix: &str, path: &Path) {
+        self.set(OsString::from_iter([prefix.as_ref(), path.as_os_str()]));
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.0.iter().map(|flag| flag.as_bytes())
     }
 
-    /// The value of each use of a flag, whether it is joined to it or the next argument.
+    /// Returns the value of each use of `flag`, whether it is joined to the flag or is the next
+    /// argument.
     pub(crate) fn values(&self, flag: Spellings) -> impl Iterator<Item = &[u8]> {
-        let next = self.iter().skip(1).chain([&[][..]]);
-        let value =
-            move |(this, next)| Some(joined_value(this, flag)?.unwrap_or(next).trim_ascii());
-        self.iter().zip(next).filter_map(value)
+        self.iter().enumerate().filter_map(move |(index, argument)| {
+            let value = match match_flag(argument, flag)? {
+                Match::WithValue(value) => value,
+                Match::NameOnly => self.iter().nth(index + 1).unwrap_or_default(),
+            };
+            Some(value.trim_ascii())
+        })
     }
 
-    /// The first use of a flag, as it is spelled.
+    /// Returns the first use of `flag` as it was written, for an error message.
     pub(crate) fn find(&self, flag: Spellings) -> Option<String> {
-        let found = self.iter().find(|this| joined_value(this, flag).is_some())?;
+        let found = self.iter().find(|argument| match_flag(argument, flag).is_some())?;
         Some(String::from_utf8_lossy(found).into())
     }
 
@@ -106,61 +126,80 @@ impl Flags {
         self.values(flag).next().is_some()
     }
 
-    /// The last value of a flag that is on or off.
-    pub(crate) fn switch(&self, flag: Spellings) -> Option<bool> {
+    /// Returns the last value of a boolean flag, or `None` if the flag is not used.
+    pub(crate) fn boolean(&self, flag: Spellings) -> Option<bool> {
         self.values(flag).last().map(|value| matches!(value, b"true" | b"1"))
     }
 
     pub(crate) fn can_be_cached(&self) -> bool {
-        !self.has(UNCACHED) && self.for_ptxas(&["-options-file", "-optf"]).is_none()
+        !self.has(UNCACHEABLE) && self.find_ptxas_argument(&["-options-file", "-optf"]).is_none()
     }
 
-    /// The first argument for the assembler that has one of `parts`.
-    fn for_ptxas(&self, parts: &[&str]) -> Option<String> {
-        let mut arguments =
-            self.values(PTXAS).map(|each| String::from_utf8_lossy(each).into_owned());
-        arguments.find(|argument| parts.iter().any(|part| argument.contains(part)))
+    /// Returns the first argument for the assembler that contains one of `names`.
+    fn find_ptxas_argument(&self, names: &[&str]) -> Option<String> {
+        self.values(PTXAS)
+            .map(|argument| String::from_utf8_lossy(argument).into_owned())
+            .find(|argument| names.iter().any(|name| argument.contains(name)))
     }
 
-    /// Refuses what would have no effect on a `format`, or would override the architecture.
+    /// Fails if a flag would override the architecture, or would have no effect on `format`.
     pub(crate) fn check(&self, format: Format) -> Result<()> {
-        if let Some(flag) = self.find(ARCH).or_else(|| self.for_ptxas(&["-arch", "-gpu-name"])) {
-            return Err(refusal(&flag, "would override the architecture that is asked for"));
+        let ptxas_arch = || self.find_ptxas_argument(&["-arch", "-gpu-name"]);
+        if let Some(flag) = self.find(ARCH).or_else(ptxas_arch) {
+            return Err(invalid_option(&flag, "would override the requested architecture"));
         }
-        if let Some(flag) = self.find(ABOUT_PCH).filter(|_| !self.has(WITH_PCH)) {
-            return Err(refusal(&flag, "has no effect, since no precompiled header is asked for"));
+        if let Some(flag) = self.find(CONFIGURES_PCH)
+            && !self.has(ENABLES_PCH)
+        {
+            let reason = "has no effect, because no precompiled header is requested";
+            return Err(invalid_option(&flag, reason));
         }
-        let mut useless = ONLY_FOR.iter().filter(|(_, formats)| !formats.contains(&format));
-        match useless.find_map(|(flag, formats)| Some((self.find(flag)?, formats[0]))) {
-            Some((flag, other)) => {
-                Err(refusal(&flag, &format!("has no effect on {format} output, only on {other}")))
+        for (spellings, formats) in FORMAT_SPECIFIC {
+            if !formats.contains(&format)
+                && let Some(flag) = self.find(spellings)
+            {
+                let reason = format!("has no effect on {format} output, only on {}", formats[0]);
+                return Err(invalid_option(&flag, &reason));
             }
-            None => Ok(()),
+        }
+        Ok(())
+    }
+
+    /// Removes the flags in [`ASSEMBLER`], together with their values.
+    pub(crate) fn remove_assembler_flags(&mut self) {
+        let mut arguments = std::mem::take(&mut self.0).into_iter();
+        while let Some(argument) = arguments.next() {
+            match match_flag(argument.as_bytes(), ASSEMBLER) {
+                None => self.0.push(argument),
+                // The next argument is the value. Only the linker's stack protector takes none.
+                Some(Match::NameOnly) if argument != "-device-stack-protector" => {
+                    arguments.next();
+                }
+                Some(_) => {}
+            }
         }
     }
-
-    pub(crate) fn forget_assembler(&mut self) {
-        let mut is_its_value = false;
-        self.0.retain(|flag| {
-            let is_kept = !is_its_value && joined_value(flag.as_bytes(), ASSEMBLER).is_none();
-            // Only the linker's stack protector has no value.
-            is_its_value = !is_its_value
-                && joined_value(flag.as_bytes(), ASSEMBLER) == Some(None)
-                && flag != "-device-stack-protector";
-            is_kept
-        });
-    }
 }
 
-pub(crate) fn refusal(flag: &str, why: &str) -> Error {
-    Error::new(ErrorKind::InvalidArgument, format!("the option `{flag}` {why}"))
+/// Returns the error for a flag that cannot be used. `reason` completes the sentence.
+pub(crate) fn invalid_option(flag: &str, reason: &str) -> Error {
+    Error::new(ErrorKind::InvalidArgument, format!("the option `{flag}` {reason}"))
 }
 
-/// None if `argument` is another flag, and `Some(None)` if it has no value joined to it.
-fn joined_value(argument: &[u8], flag: Spellings) -> Option<Option<&[u8]>> {
+/// The ways in which an argument can be a use of a flag.
+enum Match<'a> {
+    /// The argument is just the name. If the flag takes a value, that is the next argument.
+    NameOnly,
+    /// The value is part of the argument, as in `--ftz=true` or `-Ifolder`.
+    WithValue(&'a [u8]),
+}
+
+fn match_flag(argument: &[u8], flag: Spellings) -> Option<Match<'_>> {
     flag.iter().find_map(|name| match argument.trim_ascii().strip_prefix(name.as_bytes())? {
-        [] => Some(None),
-        [b'=', value @ ..] => Some(Some(value)),
-        value => (name.len() == "-I".len()).then_some(Some(value)),
+        [] => Some(Match::NameOnly),
+        [b'=', value @ ..] => Some(Match::WithValue(value)),
+        // Only a flag of one letter can be followed directly by its value.
+        value if name.len() == "-I".len() => Some(Match::WithValue(value)),
+        _ => None,
     })
 }

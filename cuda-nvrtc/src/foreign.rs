@@ -1,122 +1,135 @@
-//! What NVRTC and nvJitLink both need from their caller.
+//! What calls of NVRTC and of nvJitLink have in common: a safe environment to run in, C strings,
+//! and copying out results.
 
-use std::ffi::{CStr, CString, c_char};
-use std::ptr;
+use std::ffi::{CString, c_char};
 use std::sync::Mutex;
 
 use corosensei::stack::DefaultStack;
 use cuda_sys::ext::Activity;
+use cuda_sys::{Error, ErrorKind, Result};
 
+use crate::flags::invalid_option;
+use crate::os;
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Result};
 
-/// The first release whose own cache can be turned off. That cache starts the driver, which takes
-/// time and spoils a later `fork`.
-pub(crate) const WITH_OWN_CACHE: (u32, u32) = (12, 9);
+/// The first release that can be told not to use NVIDIA's own cache. That cache initialises the
+/// driver, which takes time and makes CUDA unusable in a child that is forked later.
+pub(crate) const MIN_VERSION_WITH_NO_CACHE: (u32, u32) = (12, 9);
 
-/// They recurse over the syntax tree, and raise the limit of only the main thread's stack. A chain
-/// of 3,000 `else if` overflows any other Rust thread's. Pages cost nothing until they are touched.
+/// The size of the stack that the libraries run on. They recurse over the syntax tree, and raise
+/// the stack limit only for the main thread. On any other Rust thread, a chain of 3,000 `else if`
+/// overflows the stack. The pages cost nothing until they are touched.
 const STACK_BYTES: usize = 512 << 20;
 
-/// Runs a compilation or a link on a deep stack, and keeps the C locale as it is. A new thread
-/// would start with cold caches, which adds a twentieth to a small compilation.
+/// Runs a compilation or a link on a large stack, and preserves the C locale. This switches stacks
+/// because a new thread would start with cold caches, which adds 5% to a small compilation.
 ///
-/// Fails without running `work` if the process has begun to exit.
+/// Fails without running `work` if [`Activity::begin`] fails.
 pub(crate) fn call<R>(work: impl FnOnce() -> R) -> Result<R> {
     let _activity = Activity::begin()?;
-    let _locale = KeptLocale::new();
+    lock(&SAVED_LOCALE).begin_call();
+    scopeguard::defer!(lock(&SAVED_LOCALE).end_call());
     Ok(match DefaultStack::new(STACK_BYTES) {
         Ok(stack) => corosensei::on_stack(stack, work),
         Err(_) => work(),
     })
 }
 
-/// NVRTC 12.4 leaves the locale of the whole process changed. The last of the calls that overlap
-/// puts back what the first found.
-struct KeptLocale;
+/// NVRTC 12.4 changes the locale of the whole process and does not restore it. When calls overlap,
+/// the first one saves the locale and the last one restores it.
+struct SavedLocale {
+    running_calls: usize,
+    name: Option<CString>,
+}
 
-static CALLS_AND_LOCALE: Mutex<(usize, Option<CString>)> = Mutex::new((0, None));
+static SAVED_LOCALE: Mutex<SavedLocale> = Mutex::new(SavedLocale { running_calls: 0, name: None });
 
-impl KeptLocale {
-    fn new() -> Self {
-        let (calls, before) = &mut *lock(&CALLS_AND_LOCALE);
-        if *calls == 0 {
-            *before = locale();
+impl SavedLocale {
+    fn begin_call(&mut self) {
+        if self.running_calls == 0 {
+            self.name = os::locale();
         }
-        *calls += 1;
-        Self
+        self.running_calls += 1;
     }
-}
 
-impl Drop for KeptLocale {
-    fn drop(&mut self) {
-        let (calls, before) = &mut *lock(&CALLS_AND_LOCALE);
-        *calls -= 1;
-        if let Some(name) = before.as_ref().filter(|_| *calls == 0 && locale() != *before) {
-            // SAFETY: the name is a C string. NVRTC has just made the same call.
-            unsafe { libc::setlocale(libc::LC_ALL, name.as_ptr()) };
+    fn end_call(&mut self) {
+        self.running_calls -= 1;
+        if self.running_calls == 0
+            && let Some(name) = &self.name
+            && os::locale() != self.name
+        {
+            // SAFETY: the locale differs, so NVRTC has just made the same call in this process.
+            unsafe { os::set_locale(name) };
         }
     }
 }
 
-fn locale() -> Option<CString> {
-    // SAFETY: a null locale only asks. The answer is null or a C string, copied at once.
-    unsafe {
-        let name = libc::setlocale(libc::LC_ALL, ptr::null());
-        (!name.is_null()).then(|| CStr::from_ptr(name).to_owned())
-    }
-}
-
-pub(crate) fn c_string(what: &str, bytes: impl Into<Vec<u8>>) -> Result<CString> {
+/// Converts `bytes` to a C string. `description` names the value in the error for a NUL.
+pub(crate) fn c_string(description: &str, bytes: impl Into<Vec<u8>>) -> Result<CString> {
     CString::new(bytes).map_err(|error| {
-        let message = format!("{what} holds a NUL at byte {}", error.nul_position());
+        let message = format!("{description} contains a NUL at byte {}", error.nul_position());
         Error::new(ErrorKind::InvalidArgument, message)
     })
 }
 
-/// An array of C strings.
+/// An array of pointers to C strings, together with the strings themselves.
 pub(crate) struct CStrings {
-    _strings: Vec<CString>,
     pub(crate) pointers: Vec<*const c_char>,
+    _strings: Vec<CString>,
 }
 
 impl CStrings {
-    pub(crate) fn new(what: &str, all: impl Iterator<Item: AsRef<[u8]>>) -> Result<Self> {
-        let strings = all.map(|each| c_string(what, each.as_ref())).collect::<Result<Vec<_>>>()?;
-        Ok(Self { pointers: strings.iter().map(|each| each.as_ptr()).collect(), _strings: strings })
+    pub(crate) fn new(description: &str, items: impl Iterator<Item: AsRef<[u8]>>) -> Result<Self> {
+        let strings: Vec<_> =
+            items.map(|item| c_string(description, item.as_ref())).collect::<Result<_>>()?;
+        let pointers = strings.iter().map(|string| string.as_ptr()).collect();
+        Ok(Self { pointers, _strings: strings })
     }
 }
 
-/// A pair of functions: one tells the size of some output, and the other copies it.
+/// The two functions that read one output from a handle `H`. The first gives the output's size, and
+/// the second copies the output into a buffer.
 pub(crate) type Getters<H, T> =
     (unsafe fn(H, *mut usize) -> Result<()>, unsafe fn(H, *mut T) -> Result<()>);
 
+/// Copies one output of a compilation or a link.
+///
 /// # Safety
 ///
-/// `handle` must be live, and the getters must belong together.
-pub(crate) unsafe fn output<H: Copy, T>(handle: H, (size, get): Getters<H, T>) -> Result<Vec<u8>> {
+/// `handle` must be live, and both getters must be for the same output.
+pub(crate) unsafe fn read_output<H: Copy, T>(handle: H, getters: Getters<H, T>) -> Result<Vec<u8>> {
+    let (get_size, get_bytes) = getters;
     let mut len = 0;
     // SAFETY: the handle is live, and the pointer is valid for a write.
-    unsafe { size(handle, &mut len) }?;
-    // Not every size counts the NUL that follows a text.
+    unsafe { get_size(handle, &mut len) }?;
+    // Some sizes do not include the NUL that follows a text.
     let mut bytes = vec![0u8; len + 1];
     if len > 0 {
-        // SAFETY: there is room for as much as it said.
-        unsafe { get(handle, bytes.as_mut_ptr().cast()) }?;
+        // SAFETY: the buffer has room for the reported size and a NUL.
+        unsafe { get_bytes(handle, bytes.as_mut_ptr().cast()) }?;
     }
     bytes.truncate(len);
     Ok(bytes)
 }
 
-pub(crate) fn text(output: Result<Vec<u8>>) -> String {
-    String::from_utf8_lossy(&output.unwrap_or_default()).trim_end_matches(['\0', '\n']).into()
+/// Copies a log, or returns an empty string if it cannot be read.
+///
+/// # Safety
+///
+/// The same as for [`read_output`].
+pub(crate) unsafe fn read_log<H: Copy, T>(handle: H, getters: Getters<H, T>) -> String {
+    // SAFETY: the caller meets the same requirements.
+    let bytes = unsafe { read_output(handle, getters) }.unwrap_or_default();
+    String::from_utf8_lossy(&bytes).trim_end_matches(['\0', '\n']).into()
 }
 
-/// Version 12.4 accepts options that its code generator does not, and then only says so in the log.
-pub(crate) fn check_options_were_taken(log: &str) -> Result<()> {
-    let unknown = log.split_once("llc: Unknown command line argument '");
-    match unknown.and_then(|(_, rest)| rest.split_once('\'')) {
-        Some((flag, _)) => Err(crate::flags::refusal(flag, "needs a newer CUDA")),
-        None => Ok(()),
+/// Fails if `log` shows that an option was ignored. Version 12.4 accepts some options that its code
+/// generator does not know, and reports that only in the log.
+pub(crate) fn check_no_option_was_ignored(log: &str) -> Result<()> {
+    if let Some((_, rest)) = log.split_once("llc: Unknown command line argument '")
+        && let Some((flag, _)) = rest.split_once('\'')
+    {
+        return Err(invalid_option(flag, "needs a newer CUDA"));
     }
+    Ok(())
 }

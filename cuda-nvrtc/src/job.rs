@@ -1,126 +1,156 @@
-//! Compiling a program for one target, through the cache.
+//! Compiles one program for one target, through the cache.
 
-use std::env;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{env, process};
 
 use cuda_sys::ext::{self, Located, Name};
+use cuda_sys::nvrtc::Installation;
+use cuda_sys::{Arch, Format, Image, Result};
 
-use crate::cache::{Key, Made};
-use crate::compilation::{Answer, Request};
+use crate::cache::{Built, Cache, Key, start_key};
+use crate::compilation::{Output, Request, Response};
 use crate::flags::{self, Flags};
-use crate::includes::{self, Found};
+use crate::includes::{self, ScanResult};
+use crate::source::Source;
 use crate::targets::check_supported;
-use crate::{Arch, Cache, Format, Image, Installation, Program, Result, advice, foreign, types};
+use crate::{advice, foreign, types};
 
+/// A compilation with the current NVRTC, whose flags are complete.
 pub(crate) struct Job<'a> {
-    program: &'a Program,
+    source: &'a Source,
     format: Format,
     arch: Arch,
     compiler: &'static Located,
-    /// The installation's include folders.
-    installed: Vec<PathBuf>,
-    /// The program's, the target's and the installation's.
+    /// The include folders of NVRTC's installation.
+    installed_folders: Vec<PathBuf>,
+    /// The flags to pass to NVRTC: the program's, the target's and the installed folders.
     flags: Flags,
-    /// Those, and the ones that NVRTC takes from the environment.
-    all_flags: Flags,
+    /// The flags that take effect: `flags`, and those that NVRTC reads from `NVRTC_APPEND_FLAGS`.
+    effective_flags: Flags,
 }
 
 impl<'a> Job<'a> {
-    pub(crate) fn new(program: &'a Program, format: Format, arch: Arch) -> Result<Self> {
-        program.flags.check(format)?;
-        let mut flags = program.flags.clone();
-        let target = if format == Format::Cubin { "sm_" } else { "compute_" };
-        flags.add(format!("-arch={arch}").replace("sm_", target));
+    pub(crate) fn new(
+        source: &'a Source,
+        program_flags: &Flags,
+        format: Format,
+        arch: Arch,
+    ) -> Result<Self> {
+        program_flags.check(format)?;
+        let mut flags = program_flags.clone();
+        let prefix = if format == Format::Cubin { "sm_" } else { "compute_" };
+        flags.add(format!("-arch={arch}").replace("sm_", prefix));
         if format == Format::LtoIr {
             flags.set("-dlto");
         }
-        let installed = Installation::get()?.include_folders();
-        installed.iter().for_each(|folder| flags.add_path("-I", folder));
-        let mut all_flags = flags.clone();
+        let installed_folders = Installation::get()?.include_folders();
+        for folder in &installed_folders {
+            flags.add_path("-I", folder);
+        }
+
+        let mut effective_flags = flags.clone();
         let appended = env::var_os("NVRTC_APPEND_FLAGS").unwrap_or_default();
-        appended.to_string_lossy().split_whitespace().for_each(|flag| all_flags.add(flag));
-        Ok(Self { program, format, arch, compiler: ext::compiler()?, installed, flags, all_flags })
+        for flag in appended.to_string_lossy().split_whitespace() {
+            effective_flags.add(flag);
+        }
+        let compiler = ext::compiler()?;
+        Ok(Self { source, format, arch, compiler, installed_folders, flags, effective_flags })
     }
 
     pub(crate) fn run(&self, cache: &Cache) -> Result<Image> {
-        let key = self.all_flags.can_be_cached().then(|| self.key()).flatten();
-        cache.get(key, || {
-            let found = includes::find(self.program, &self.all_flags, &self.installed);
-            let image = self.compile(&found);
-            let dependencies = found.dependencies.filter(|_| self.compiler.is_unchanged());
-            Made { image, dependencies }
+        cache.get_or_build(self.key(), || {
+            let scan = includes::scan(self.source, &self.effective_flags, &self.installed_folders);
+            let image = self.compile(&scan);
+            // If NVRTC's file has been replaced, the key may describe the wrong compiler.
+            let dependencies = scan.dependencies.filter(|_| self.compiler.is_unchanged());
+            Built { image, dependencies }
         })
     }
 
+    /// Returns the cache key, or `None` if this compilation cannot be cached. The key's contents
+    /// are part of the cache's format.
     fn key(&self) -> Option<Key> {
-        let folder = self.all_flags.has(flags::DEBUG).then(env::current_dir).transpose().ok()?;
-        let (program, mut key) = (self.program, Key::new("compile", self.compiler));
-        key.list(self.all_flags.iter(), |key, flag| key.bytes(flag));
-        key.path(&folder.unwrap_or_default());
-        key.path(&program.file_name);
-        key.bytes(&program.source);
-        key.list(program.headers.iter(), |key, (name, text)| {
+        if !self.effective_flags.can_be_cached() {
+            return None;
+        }
+        let has_debug_info = self.effective_flags.has(flags::DEBUG);
+        let working_folder = if has_debug_info { env::current_dir().ok()? } else { PathBuf::new() };
+        let mut key = start_key("compile", self.compiler);
+        key.list(self.effective_flags.iter(), |key, flag| key.bytes(flag));
+        key.path(&working_folder);
+        key.path(&self.source.file_name);
+        key.bytes(&self.source.text);
+        key.list(self.source.headers.iter(), |key, (name, text)| {
             key.bytes(name);
             key.bytes(text);
         });
-        key.list(program.names.iter(), |key, (name, expression)| {
+        key.list(self.source.names.iter(), |key, (name, expression)| {
             key.bytes(name);
             key.bytes(expression);
         });
         Some(key)
     }
 
-    fn compile(&self, found: &Found) -> Result<Image> {
+    fn compile(&self, scan: &ScanResult) -> Result<Image> {
         check_supported(self.arch)?;
-        let (program, installation) = (self.program, Installation::get()?);
+        let installation = Installation::get()?;
         let mut flags = self.flags.clone();
-        if installation.version()? >= foreign::WITH_OWN_CACHE && !flags.has(flags::NO_CACHE) {
+        if installation.version()? >= foreign::MIN_VERSION_WITH_NO_CACHE
+            && !flags.has(flags::NO_CACHE)
+        {
             flags.add("--no-cache");
         }
-        if self.all_flags.has(flags::PCH) {
-            flags.add(pch_guard(found));
+        if self.effective_flags.has(flags::AUTOMATIC_PCH) {
+            flags.add(pch_version_flag(scan));
         }
-        let mut headers = found.stand_ins.clone();
-        headers.extend(program.headers.clone());
+        let mut headers = scan.bom_replacements.clone();
+        headers.extend(self.source.headers.clone());
+        let expressions: Vec<_> = self.source.names.values().cloned().collect();
         let request = Request {
-            source: &program.source,
-            file_name: &program.file_name,
+            source: &self.source.text,
+            file_name: &self.source.file_name,
             headers: &headers,
-            expressions: &Vec::from_iter(program.names.values().cloned()),
+            expressions: &expressions,
             flags: &flags,
             format: self.format,
         };
 
-        let (Answer { mut log, output }, types) = types::compile_and_recover(request);
-        // Once one compilation has asked the optimiser for remarks, all in the process get them.
-        if !self.all_flags.has(flags::REPORTS) {
+        let (Response { mut log, output }, types) = types::compile_and_recover(request);
+        // After one compilation has asked for the optimiser's remarks, NVRTC prints them for every
+        // later compilation in the process.
+        if !self.effective_flags.has(flags::OPTIMISATION_REPORTS) {
             log = log.split_inclusive('\n').filter(|line| !line.starts_with("remark: ")).collect();
         }
-        let doing = format!("compiling {}", program.file_name.display());
-        let (image, symbols) = output.map_err(|error| {
-            error.context_with_log(doing, &(log.clone() + &advice::for_log(&log, installation)))
+        let Output { image, symbols } = output.map_err(|error| {
+            let doing = format!("compiling {}", self.source.file_name.display());
+            error.context_with_log(doing, &format!("{log}{}", advice::for_log(&log, installation)))
         })?;
-        foreign::check_options_were_taken(&log)?;
-        let names = program.names.keys().zip(symbols).zip(types);
-        let names = names.map(|((name, symbol), types)| Name { name: name.clone(), symbol, types });
-        let names = Vec::from_iter(names);
-        for unchecked in names.iter().filter(|name| name.types.is_none()) {
-            log += &types::warning(&unchecked.name);
+        foreign::check_no_option_was_ignored(&log)?;
+
+        let mut names = Vec::new();
+        for ((name, symbol), types) in self.source.names.keys().zip(symbols).zip(types) {
+            if types.is_none() {
+                log += &types::not_recovered_warning(name);
+            }
+            names.push(Name { name: name.clone(), symbol, types });
         }
         Ok(ext::annotated(image, names, log.trim().into()))
     }
 }
 
-/// NVRTC reuses a precompiled header however the headers in it have changed, but not if a macro on
-/// the command line has.
-fn pch_guard(found: &Found) -> String {
-    static UNKNOWN: AtomicU64 = AtomicU64::new(0);
-    match found.digest {
+/// Returns a flag that defines a macro whose value changes whenever a header does.
+///
+/// NVRTC reuses a precompiled header even if the headers in it have changed. It does not reuse one
+/// if a macro on the command line has changed.
+fn pch_version_flag(scan: &ScanResult) -> String {
+    static NEXT_UNIQUE: AtomicU64 = AtomicU64::new(0);
+    match scan.headers_digest {
         Some(digest) => format!("-D__CUDA_CORE_HEADERS=x{digest:x}"),
+        // The headers are unknown, so use a value that matches no earlier compilation.
         None => {
-            let number = UNKNOWN.fetch_add(1, Ordering::Relaxed);
-            format!("-D__CUDA_CORE_HEADERS=p{}_{number}", std::process::id())
+            let number = NEXT_UNIQUE.fetch_add(1, Ordering::Relaxed);
+            format!("-D__CUDA_CORE_HEADERS=p{}_{number}", process::id())
         }
     }
 }

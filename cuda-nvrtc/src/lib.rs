@@ -14,24 +14,61 @@
 //! # Ok::<(), cuda_nvrtc::Error>(())
 //! ```
 //!
-//! A [`Program`] makes an [`Image`], and a [`Linker`] makes one of several. Both go through a
-//! [`Cache`], so the next process has the image at once and does not even load the compiler.
+//! A [`Program`] compiles to an [`Image`], and a [`Linker`] combines several programs and images
+//! into one. Both store their results in a [`Cache`], so the next process gets the image at once
+//! and does not even load the compiler.
 
-mod advice;
+// Every call to the operating system that does not go through `std`.
+mod os;
+
+// Locks that a panic does not poison.
+mod sync;
+
+// The binary encoding and the hash function of cache keys and entries.
+mod wire;
+
+// Command lines for NVRTC and nvJitLink.
+mod flags;
+
+// NVRTC's options as a Rust type.
+mod options;
+
+// The texts and names that make up a program.
+mod source;
+
+// The scan for every header that a program could include.
+mod includes;
+
+// The cache of images, in memory and on disk.
 mod cache;
+
+// What calls of NVRTC and of nvJitLink have in common.
+mod foreign;
+
+// The supported architectures, and the choice of NVRTC for each.
+mod targets;
+
+// One run of NVRTC.
 mod compilation;
+
+// Recovering the C++ types of kernels and globals.
+mod types;
+
+// Advice about missing headers.
+mod advice;
+
+// Compiling one program for one target, through the cache.
+mod job;
+
+// The public builder of compilations.
+mod program;
+
+// The public builder of links, and running nvJitLink.
+mod link;
+
+// What the facade needs beyond the public API.
 #[doc(hidden)]
 pub mod ext;
-mod flags;
-mod foreign;
-mod includes;
-mod job;
-mod link;
-mod options;
-mod program;
-mod sync;
-mod targets;
-mod types;
 
 pub use cache::{Cache, CacheStatistics};
 pub use cuda_sys::nvrtc::Installation;

@@ -1,72 +1,81 @@
-//! NVRTC's options, typed.
+//! NVRTC's options as a Rust type, and their conversion to flags.
 
 use std::path::PathBuf;
 
 use crate::flags::Flags;
 
-/// An option for [`Program::option`](crate::Program::option). Each says the flag that it stands
-/// for.
+/// An option for [`Program::option`](crate::Program::option). Each variant's description starts
+/// with the NVRTC flag that it stands for.
 ///
-/// One that this NVRTC is too old for, or that the kind of output has no use for, fails the
-/// compilation with [`ErrorKind::InvalidArgument`](crate::ErrorKind::InvalidArgument).
+/// If the installed NVRTC is too old for an option, or the option would have no effect on the
+/// requested output format, the compilation fails with
+/// [`ErrorKind::InvalidArgument`](crate::ErrorKind::InvalidArgument).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CompileOption {
-    /// `--relocatable-device-code`: code that can be linked.
+    /// `--relocatable-device-code`: generates code that can be linked.
     Relocatable,
-    /// `--extensible-whole-program`: a whole program that may call the device runtime.
+    /// `--extensible-whole-program`: compiles a whole program that may call the device runtime.
     ExtensibleWholeProgram,
-    /// `--Ofast-compile`: gives up optimisations for time, from 1 (few) to 3 (most). Newer than
-    /// 12.4.
+    /// `--Ofast-compile`: skips optimisations to compile faster, from level 1 (skips few) to 3
+    /// (skips most). Needs an NVRTC newer than 12.4.
     FastCompile(u8),
-    /// `--maxrregcount`: the most registers for a thread. For cubins only.
+    /// `--maxrregcount`: limits the number of registers per thread. For cubins only.
     MaxRegisters(u8),
-    /// `--ptxas-options`: one more argument for the assembler, such as `-v`. For cubins only.
+    /// `--ptxas-options`: passes an argument to the assembler, such as `-v`. Can be repeated. For
+    /// cubins only.
     Ptxas(String),
-    /// `--extra-device-vectorization`: vectorises more.
+    /// `--extra-device-vectorization`: vectorises more aggressively.
     ExtraVectorization,
-    /// `--jump-table-density`: how full a `switch` must be, in percent, to become a jump table.
+    /// `--jump-table-density`: sets how dense the cases of a `switch` must be, in percent, for it
+    /// to become a jump table.
     JumpTableDensity(u8),
-    /// `--device-stack-protector`: canaries on the stack. For cubins only. Newer than 12.4.
+    /// `--device-stack-protector`: puts canaries on the stack. For cubins only. Needs an NVRTC
+    /// newer than 12.4.
     StackProtector,
-    /// `--frandom-seed`: the seed of generated symbols' names. Newer than 12.4.
+    /// `--frandom-seed`: seeds the names of generated symbols. Needs an NVRTC newer than 12.4.
     RandomSeed(u32),
-    /// `--gen-opt-lto`: optimises before the link too. For LTO-IR only.
+    /// `--gen-opt-lto`: also optimises before the link. For LTO-IR only.
     OptimizeLtoIr,
     /// `--restrict`: promises that no two of a kernel's pointers alias.
     Restrict,
     /// `--split-compile`: optimises on up to this many threads, or on all cores with 0. NVRTC 12.4
-    /// takes it only for LTO-IR.
+    /// accepts this only for LTO-IR.
     SplitCompile(u32),
 
-    /// `--use_fast_math`: approximate functions, division and roots, and denormals flushed. The
-    /// next four override it. A link has one setting each of `--ftz`, `--prec-div` and `--fmad`, so
-    /// its programs must agree in them, and LTO-IR on its own cannot have them.
+    /// `--use_fast_math`: approximates math functions, division and square roots, and flushes
+    /// denormals to zero. The next four options override it.
+    ///
+    /// A link has a single setting for each of `--ftz`, `--prec-div` and `--fmad`. All programs in
+    /// a link must therefore agree on them, and [`to_lto_ir`](crate::Program::to_lto_ir) rejects
+    /// them.
     FastMath,
     /// `--ftz`: flushes `float` denormals to zero.
     FlushToZero(bool),
-    /// `--prec-div`: rounds `float` division exactly, as by default.
+    /// `--prec-div`: rounds `float` division exactly. On by default.
     PreciseDivision(bool),
-    /// `--prec-sqrt`: rounds `float` roots exactly, as by default.
+    /// `--prec-sqrt`: rounds `float` square roots exactly. On by default.
     PreciseSqrt(bool),
-    /// `--fmad`: fuses a multiplication and an addition, as by default.
+    /// `--fmad`: fuses a multiplication and an addition. On by default.
     FusedMultiplyAdd(bool),
 
     /// `--undefine-macro`: cancels an earlier definition.
     Undefine(String),
-    /// `--pre-include`: includes one more header before the source.
+    /// `--pre-include`: includes a header before the source. Can be repeated.
     PreInclude(PathBuf),
-    /// `--no-source-include`: `#include "…"` does not look beside the including file. Some of
-    /// CUDA's own headers need it to.
+    /// `--no-source-include`: stops `#include "…"` from looking beside the including file. This
+    /// breaks some of CUDA's own headers.
     NoSourceInclude,
 
-    /// `--std`: the C++ standard, as in `Standard(20)`. The default is 17.
+    /// `--std`: selects the C++ standard, as in `Standard(20)`. The default is 17.
     Standard(u8),
-    /// `--builtin-move-forward`: `std::move` and `std::forward` with no header, as by default.
+    /// `--builtin-move-forward`: provides `std::move` and `std::forward` without a header. On by
+    /// default.
     BuiltinMoveForward(bool),
-    /// `--builtin-initializer-list`: `std::initializer_list` with no header, as by default.
+    /// `--builtin-initializer-list`: provides `std::initializer_list` without a header. On by
+    /// default.
     BuiltinInitializerList(bool),
-    /// `--device-as-default-execution-space`: what is not marked is `__device__`.
+    /// `--device-as-default-execution-space`: treats code with no execution space as `__device__`.
     DefaultDevice,
     /// `--device-int128`: allows `__int128`.
     Int128,
@@ -75,48 +84,52 @@ pub enum CompileOption {
     /// `--minimal`: leaves out textures and the device runtime, to compile faster.
     Minimal,
 
-    /// `--disable-warnings`.
+    /// `--disable-warnings`: prints no warnings.
     NoWarnings,
-    /// `--diag-error`: makes the diagnostic of this [number](crate::Diagnostic::number) an error.
+    /// `--diag-error`: makes the diagnostic with this [number](crate::Diagnostic::number) an error.
     AsError(u32),
-    /// `--diag-warn`: makes it a warning.
+    /// `--diag-warn`: makes the diagnostic with this number a warning.
     AsWarning(u32),
-    /// `--diag-suppress`: leaves it out.
+    /// `--diag-suppress`: omits the diagnostic with this number.
     Suppress(u32),
-    /// `--brief-diagnostics`: quotes no source.
+    /// `--brief-diagnostics`: does not quote the source in diagnostics.
     BriefDiagnostics,
-    /// `--no-display-error-number`.
+    /// `--no-display-error-number`: omits the numbers of diagnostics.
     NoDiagnosticNumbers,
-    /// `--optimization-info=inline`: notes what is inlined.
+    /// `--optimization-info=inline`: logs which functions are inlined.
     ReportInlining,
-    /// `--time`: appends each phase's time to this CSV file, or to the log with `-`. Bypasses the
-    /// cache.
+    /// `--time`: appends the duration of each phase to this CSV file, or to the log if the path is
+    /// `-`. Bypasses the cache.
     Time(PathBuf),
     /// `--fdevice-time-trace`: writes a profile of the compiler to this path plus `.json`. Bypasses
-    /// the cache. Newer than 12.4.
+    /// the cache. Needs an NVRTC newer than 12.4.
     TimeTrace(PathBuf),
 
-    /// `--device-debug`: debug information, and no optimisation.
+    /// `--device-debug`: generates debug information, and turns off optimisation.
     DebugInfo,
     /// `--dopt=on`: optimises even with [`DebugInfo`](Self::DebugInfo).
     Optimize,
-    /// `--generate-line-info`: line numbers for profilers and compute-sanitizer.
+    /// `--generate-line-info`: generates line numbers for profilers and compute-sanitizer.
     LineInfo,
 
     /// `--pch`: precompiles the includes at the top of the source, for later compilations in this
-    /// process. Unlike with NVRTC alone, a changed header is noticed. This and the rest need 12.8.
+    /// process. Unlike plain NVRTC, this crate notices when a header changes. This option and the
+    /// following ones need NVRTC 12.8.
     Pch,
-    /// `--pch-dir`: where precompiled headers are kept.
+    /// `--pch-dir`: sets the folder for precompiled headers.
     PchFolder(PathBuf),
     /// `--create-pch`: writes the precompiled header to this file. Bypasses the cache.
     CreatePch(PathBuf),
-    /// `--use-pch`: reads it from this file, however old that is. Bypasses the cache.
+    /// `--use-pch`: reads the precompiled header from this file, even if the file is out of date.
+    /// Bypasses the cache.
     UsePch(PathBuf),
-    /// `--instantiate-templates-in-pch`, as by default.
+    /// `--instantiate-templates-in-pch`: instantiates templates before the precompiled header is
+    /// written. On by default.
     InstantiateTemplatesInPch(bool),
 }
 
 impl CompileOption {
+    /// Adds the option's flag to `flags`.
     pub(crate) fn apply(self, flags: &mut Flags) {
         match self {
             Self::Relocatable => flags.set("--relocatable-device-code=true"),
@@ -126,10 +139,10 @@ impl CompileOption {
                 flags.set(format!("--Ofast-compile={level}"));
             }
             Self::FastCompile(level) => flags.set(format!("--Ofast-compile={level}")),
-            Self::MaxRegisters(most) => flags.set(format!("--maxrregcount={most}")),
+            Self::MaxRegisters(count) => flags.set(format!("--maxrregcount={count}")),
             Self::Ptxas(argument) => flags.add(format!("--ptxas-options={argument}")),
             Self::ExtraVectorization => flags.set("--extra-device-vectorization"),
-            Self::JumpTableDensity(least) => flags.set(format!("--jump-table-density={least}")),
+            Self::JumpTableDensity(percent) => flags.set(format!("--jump-table-density={percent}")),
             Self::StackProtector => flags.set("--device-stack-protector=true"),
             Self::RandomSeed(seed) => flags.set(format!("--frandom-seed={seed}")),
             Self::OptimizeLtoIr => flags.set("--gen-opt-lto"),
@@ -172,7 +185,7 @@ impl CompileOption {
 
             Self::Pch => {
                 flags.set("--pch");
-                // Otherwise each precompiled header that does not fit is a warning.
+                // Otherwise NVRTC warns about each precompiled header that it cannot reuse.
                 flags.set("--pch-verbose=false");
             }
             Self::PchFolder(folder) => flags.set_path("--pch-dir=", &folder),

@@ -1,108 +1,102 @@
-//! What to compile.
+//! The builder that describes a compilation.
 
-use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs};
 
-use crate::flags::{self, Flags};
-use crate::includes::without_bom;
-use crate::job::Job;
-use crate::targets::with_compiler_for;
-use crate::{Arch, Cache, CompileOption, Error, ErrorKind, Format, Image, Result};
+use cuda_sys::{Arch, Error, ErrorKind, Format, Image, Result};
 
-/// CUDA C++ source, and how to compile it.
+use crate::cache::Cache;
+use crate::flags::{Flags, LINK_WIDE_SETTINGS, invalid_option};
+use crate::job::Job;
+use crate::options::CompileOption;
+use crate::source::{Source, without_bom};
+use crate::targets::with_compiler_for;
+
+/// CUDA C++ source code, together with the options for compiling it.
 ///
-/// The headers that were installed with NVRTC, such as `cuda_fp16.h`, can be included with no
-/// set-up. Compiling blocks. Threads compile different programs in parallel, and the same one once.
+/// The headers that were installed with NVRTC, such as `cuda_fp16.h`, can be included without any
+/// set-up. Compiling blocks the calling thread. Several threads can compile different programs in
+/// parallel. If they compile the same program, they share one compilation.
 #[derive(Clone)]
 #[doc(alias = "nvrtcCreateProgram", alias = "nvrtcDestroyProgram")]
 pub struct Program {
-    pub(crate) source: Vec<u8>,
-    pub(crate) file_name: PathBuf,
-    pub(crate) headers: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// Each with the C++ expression for its address.
-    pub(crate) names: BTreeMap<String, String>,
+    pub(crate) source: Source,
     pub(crate) flags: Flags,
-    pub(crate) cache: Option<Cache>,
+    cache: Option<Cache>,
 }
 
 impl Program {
-    /// A program of one source text.
+    /// Creates a program from source text.
     pub fn new(source: impl Into<String>) -> Self {
-        Self::of(source.into().as_bytes(), "program.cu".into())
+        Self::from_source(Source::new(source.into().as_bytes(), "program.cu".into()))
     }
 
-    /// A program of one source file, which is read now. Blocks for that. `#include "…"` looks in
-    /// its folder first.
+    /// Creates a program from a source file, and blocks while it reads the file. `#include "…"`
+    /// looks in the file's folder first.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Io`], and [`ErrorKind::InvalidArgument`] if it is UTF-16.
+    /// [`ErrorKind::Io`] if the file cannot be read, and [`ErrorKind::InvalidArgument`] if it is
+    /// encoded as UTF-16.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let read = |path| match fs::read(path)? {
-            source if source.starts_with(b"\xff\xfe") || source.starts_with(b"\xfe\xff") => {
-                Err(Error::new(ErrorKind::InvalidArgument, "it is UTF-16; save it as UTF-8"))
-            }
-            source => Ok(Self::of(&source, path::absolute(path)?)),
-        };
         let path = path.as_ref();
-        read(path).map_err(|error| error.context(format!("reading {}", path.display())))
-    }
-
-    fn of(source: &[u8], file_name: PathBuf) -> Self {
-        let mut source = without_bom(source).to_vec();
-        // NVRTC ends no line at a lone CR, so the first comment would swallow such a source.
-        if !source.contains(&b'\n') {
-            source.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        match read_source(path) {
+            Ok(source) => Ok(Self::from_source(source)),
+            Err(error) => Err(error.context(format!("reading {}", path.display()))),
         }
-        let (headers, names, flags) = Default::default();
-        Self { source, file_name, headers, names, flags, cache: None }
     }
 
-    /// What diagnostics call the source, and whose folder `#include "…"` looks in first. The
-    /// default is `program.cu`, in the working directory.
+    fn from_source(source: Source) -> Self {
+        Self { source, flags: Flags::default(), cache: None }
+    }
+
+    /// Sets the name that diagnostics use for the source. `#include "…"` looks in the folder of
+    /// this name first. The default is `program.cu`, in the working directory.
     #[must_use]
     pub fn file_name(mut self, name: impl Into<PathBuf>) -> Self {
-        self.file_name = name.into();
+        self.source.file_name = name.into();
         self
     }
 
-    /// Names a kernel as C++ would, as in `saxpy` or `ops::reduce<float, 256>`. A template is
-    /// instantiated. A module then finds it by that name, and checks its parameters' types.
+    /// Names a kernel in C++ syntax, such as `saxpy` or `ops::reduce<float, 256>`. This
+    /// instantiates the kernel if it is a template. A module can then find the kernel by that name,
+    /// and check the types of its parameters.
     ///
-    /// A cast picks one overload: `(void(*)(float*))scale`.
+    /// To choose between overloads, use a cast: `(void(*)(float*))scale`.
     #[must_use]
     #[doc(alias = "nvrtcAddNameExpression", alias = "nvrtcGetLoweredName")]
     pub fn kernel(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
-        self.names.insert(name.clone(), name);
+        self.source.names.insert(name.clone(), name);
         self
     }
 
-    /// As [`kernel`](Self::kernel), for each of `names`.
+    /// Calls [`kernel`](Self::kernel) for each of `names`.
     #[must_use]
     pub fn kernels(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         names.into_iter().fold(self, Self::kernel)
     }
 
-    /// Names a `__device__` or `__constant__` variable, as [`kernel`](Self::kernel) does a kernel.
+    /// Names a `__device__` or `__constant__` variable, so that a module can find it by that name
+    /// and check its type.
     #[must_use]
     pub fn global(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
         let address = format!("&{}", name.trim_start_matches('&'));
-        self.names.insert(name, address);
+        self.source.names.insert(name, address);
         self
     }
 
-    /// Adds a header that needs no file, or replaces the one of that name. An `#include` that
-    /// spells exactly `name` gets it, before any file.
+    /// Adds an in-memory header, replacing any earlier one of the same name. An `#include` of
+    /// exactly `name` uses this header in preference to any file.
     #[must_use]
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.headers.insert(name.into().into(), without_bom(text.into().as_bytes()).into());
+        self.source.headers.insert(name.into().into(), without_bom(text.into().as_bytes()).into());
         self
     }
 
-    /// Looks for headers in `folder`, after those given earlier and before the installation's.
+    /// Adds a folder to search for headers. It is searched after the folders that were added
+    /// earlier, and before those of NVRTC's installation.
     #[must_use]
     pub fn include_folder(mut self, folder: impl AsRef<Path>) -> Self {
         self.flags.add_path("--include-path=", folder.as_ref());
@@ -115,38 +109,41 @@ impl Program {
         self.flag(format!("--define-macro={name}={value}"))
     }
 
-    /// Sets an option. One that has a single value replaces its earlier value.
+    /// Sets an option. If the option can have only one value, this replaces any earlier value.
     #[must_use]
     pub fn option(mut self, option: CompileOption) -> Self {
         option.apply(&mut self.flags);
         self
     }
 
-    /// Passes one argument to NVRTC as it stands, as in `--restrict`. The architecture is no flag.
+    /// Passes one argument to NVRTC unchanged, such as `--restrict`. The architecture cannot be set
+    /// this way.
     #[must_use]
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.add(flag.into());
         self
     }
 
-    /// Uses `cache` in place of [the process's](Cache::global).
+    /// Uses `cache` instead of the [global cache](Cache::global).
     #[must_use]
     pub fn cache(mut self, cache: &Cache) -> Self {
         self.cache = Some(cache.clone());
         self
     }
 
-    /// Compiles to machine code for `arch`, which may be a device's. Blocks until the compiler or
-    /// the cache has given the image.
+    /// Compiles to machine code for `arch`, such as the architecture of a device. Blocks until the
+    /// image has been compiled or read from the cache.
     ///
     /// # Errors
     ///
-    /// - [`ErrorKind::Compile`], shown as the compiler's output, which [`Error::diagnostics`] gives
-    ///   as data. If one of CUDA's headers is missing, it says what to install.
-    /// - [`ErrorKind::CompilerNotFound`], listing every place tried.
-    /// - [`ErrorKind::Unsupported`] if no NVRTC that is installed knows `arch`.
-    /// - [`ErrorKind::InvalidArgument`] for a NUL in any input, or an option that this NVRTC or
-    ///   this kind of output cannot apply. Also as [`Cache::global`], if it has no other cache.
+    /// - [`ErrorKind::Compile`] if the source has errors. The message is the compiler's output,
+    ///   which [`Error::diagnostics`] parses. If one of CUDA's headers is missing, the message says
+    ///   what to install.
+    /// - [`ErrorKind::CompilerNotFound`], which lists every place that was tried.
+    /// - [`ErrorKind::Unsupported`] if no installed NVRTC supports `arch`.
+    /// - [`ErrorKind::InvalidArgument`] if any input contains a NUL, or if an option does not apply
+    ///   to this NVRTC or this output format. A program without its own cache can also fail as
+    ///   [`Cache::global`] does.
     /// - [`ErrorKind::Forbidden`] while the process exits, and in the child of a `fork` that
     ///   happened while another thread was compiling or linking.
     #[doc(alias = "nvrtcCompileProgram", alias = "nvrtcGetCUBIN", alias = "nvrtcGetCUBINSize")]
@@ -154,52 +151,62 @@ impl Program {
         self.compile(Format::Cubin, arch, None)
     }
 
-    /// Compiles to PTX, which the driver translates for `arch` or any later architecture. Blocks
-    /// until the compiler or the cache has given the image.
+    /// Compiles to PTX, which the driver can load on `arch` or any later architecture. Blocks until
+    /// the image has been compiled or read from the cache.
     ///
     /// # Errors
     ///
-    /// As [`to_cubin`](Self::to_cubin).
+    /// The same as for [`to_cubin`](Self::to_cubin).
     #[doc(alias = "nvrtcGetPTX", alias = "nvrtcGetPTXSize")]
     pub fn to_ptx(&self, arch: Arch) -> Result<Image> {
         self.compile(Format::Ptx, arch, None)
     }
 
-    /// Compiles to LTO-IR, for a [`Linker`](crate::Linker). Blocks until the compiler or the cache
-    /// has given the image.
+    /// Compiles to LTO-IR, for a [`Linker`](crate::Linker). Blocks until the image has been
+    /// compiled or read from the cache.
     ///
     /// # Errors
     ///
-    /// As [`to_cubin`](Self::to_cubin), and [`ErrorKind::InvalidArgument`] with `--ftz`,
-    /// `--prec-div` or `--fmad`, which LTO-IR would lose.
+    /// Those of [`to_cubin`](Self::to_cubin), and [`ErrorKind::InvalidArgument`] if the program
+    /// sets `--ftz`, `--prec-div` or `--fmad`, because LTO-IR does not preserve these settings.
     #[doc(alias = "nvrtcGetLTOIR", alias = "nvrtcGetLTOIRSize")]
     pub fn to_lto_ir(&self, arch: Arch) -> Result<Image> {
-        if let Some(flag) =
-            flags::SETTLED_BY_LINK.iter().find_map(|(flag, _)| self.flags.find(flag))
-        {
-            let why = "would be lost in LTO-IR; give the program itself to a `Linker`";
-            return Err(flags::refusal(&flag, why));
+        for setting in LINK_WIDE_SETTINGS {
+            if let Some(flag) = self.flags.find(setting.compiler_flag) {
+                let reason = "would be lost in LTO-IR; pass the program itself to a `Linker`";
+                return Err(invalid_option(&flag, reason));
+            }
         }
         self.compile(Format::LtoIr, arch, None)
     }
 
-    /// `cache` is for a program that has none of its own.
+    /// Compiles through the program's own cache, or else `fallback_cache`, or else the global
+    /// cache.
     pub(crate) fn compile(
         &self,
         format: Format,
         arch: Arch,
-        cache: Option<&Cache>,
+        fallback_cache: Option<&Cache>,
     ) -> Result<Image> {
-        let cache = Cache::or_global(self.cache.as_ref().or(cache))?;
-        with_compiler_for(arch, || Job::new(self, format, arch)?.run(cache))
+        let cache = Cache::or_global(self.cache.as_ref().or(fallback_cache))?;
+        with_compiler_for(arch, || Job::new(&self.source, &self.flags, format, arch)?.run(cache))
     }
+}
+
+fn read_source(path: &Path) -> Result<Source> {
+    const UTF_16_BOMS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
+    let text = fs::read(path)?;
+    if UTF_16_BOMS.iter().any(|bom| text.starts_with(bom)) {
+        return Err(Error::new(ErrorKind::InvalidArgument, "the file is UTF-16; save it as UTF-8"));
+    }
+    Ok(Source::new(&text, path::absolute(path)?))
 }
 
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Program")
-            .field("file_name", &self.file_name)
-            .field("names", &self.names.keys())
+            .field("file_name", &self.source.file_name)
+            .field("names", &self.source.names.keys())
             .field("flags", &self.flags)
             .finish_non_exhaustive()
     }

@@ -2,7 +2,8 @@
 //!
 //! `exit` destroys the compilers' global objects while other threads keep running, so it must wait
 //! for those threads first. `fork` copies the locks that those threads hold into a child where
-//! nobody will release them, so such a child must not use the compilers, their loaders or the cache.
+//! nobody will release them, so such a child must not use the compilers, their loaders or the
+//! cache.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -14,7 +15,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// The upper 32 bits hold the id of the process that last changed this word. Below them are the
 /// bit [`EXITING`] and the number of activities. The id lets a forked child recognise activities
-/// that belong to its parent. This is not a lock, because a child could inherit a lock that is held.
+/// that belong to its parent. This is not a lock, because a child could inherit a lock that is
+/// held.
 static STATE: AtomicU64 = AtomicU64::new(0);
 const PROCESS_ID_SHIFT: u32 = 32;
 const EXITING: u64 = 1 << 31;

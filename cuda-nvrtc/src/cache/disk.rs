@@ -1,8 +1,9 @@
-//! The cache's folder, which any number of processes share.
+//! The part of the cache that is on disk, in a folder that any number of processes share.
 //!
-//! Readers take no lock: an entry appears whole, by a rename, and has a checksum besides. A file's
-//! time of change is its last use. Writers take turns at a ledger of the bytes in the folder, so
-//! that only one that finds it full has to list the folder.
+//! Readers take no lock, because an entry appears atomically through a rename and also has a
+//! checksum. A file's modification time records its last use. Writers lock the ledger, a file that
+//! holds the total size of the entries. A writer lists the folder only if the ledger says that the
+//! cache is full, or is damaged.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
@@ -11,113 +12,125 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{process, thread};
 
-use super::Key;
 use super::entry::VERSION;
-use super::wire::digest;
+use super::eviction;
+use super::key::Key;
+use crate::os;
+use crate::wire::digest;
 
-/// A file is counted in whole blocks.
-const BLOCK: u64 = 4096;
-/// A writer that is stopped in a debugger must not hold up the others' compilations.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// A file's size is rounded up to a multiple of this.
+const BLOCK_BYTES: u64 = 4096;
+/// An entry's file name is the hash of its key, in this many hexadecimal digits.
+const NAME_DIGITS: usize = 32;
+/// How long a writer waits for the ledger. A process that is stopped in a debugger while it holds
+/// the lock must not stall the compilations of other processes.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
 pub(super) struct Disk {
     pub(super) root: PathBuf,
-    /// That of this version of the format.
+    /// The subfolder of `root` for this version of the format.
     folder: PathBuf,
-    limit: u64,
+    max_bytes: u64,
 }
 
 impl Disk {
-    pub(super) fn new(root: PathBuf, limit: u64) -> Self {
-        Self { folder: root.join(format!("v{VERSION}")), root, limit }
+    pub(super) fn new(root: PathBuf, max_bytes: u64) -> Self {
+        Self { folder: root.join(format!("v{VERSION}")), root, max_bytes }
     }
 
-    /// The entry for `key`, if there is one that no other user can have written.
+    /// Returns the entry for `key`, if it exists and no other user can have written it.
     pub(super) fn read(&self, key: &Key) -> Option<Vec<u8>> {
-        let (mut file, mut bytes) = (self.touch(key)?, Vec::new());
-        file.read_to_end(&mut bytes).ok().map(|_| bytes)
+        let mut bytes = Vec::new();
+        self.touch(key)?.read_to_end(&mut bytes).ok()?;
+        Some(bytes)
     }
 
-    /// Marks the entry as used.
+    /// Opens the entry for `key`, and marks it as recently used.
     pub(super) fn touch(&self, key: &Key) -> Option<File> {
         let file = open_private(File::options().read(true), &self.path(key)).ok()?;
-        // A read-only cache still serves.
+        // This fails in a read-only cache, whose entries are still usable.
         let _ = file.set_modified(SystemTime::now());
         Some(file)
     }
 
+    /// Stores `entry`, and evicts older entries if it would not fit.
     pub(super) fn write(&self, key: &Key, entry: &[u8]) -> io::Result<()> {
-        let bytes = (entry.len() as u64).next_multiple_of(BLOCK);
-        if bytes > self.limit.min(largest_file()) {
+        let bytes = (entry.len() as u64).next_multiple_of(BLOCK_BYTES);
+        if bytes > self.max_bytes.min(os::max_file_size()) {
             return Err(io::Error::other(format!("an entry of {bytes} bytes is too large")));
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let ledger = Ledger::lock(&self.folder.join("ledger"))?;
-        let used = match ledger.get().filter(|used| used.saturating_add(bytes) <= self.limit) {
-            Some(used) => used,
-            None => self.trim(bytes)?,
+        let used = match ledger.get() {
+            Some(used) if used.saturating_add(bytes) <= self.max_bytes => used,
+            _ => self.make_room(bytes)?,
         };
-        // Charged first, so that a writer that is killed leaves the ledger too high, never too low.
+        // Update the ledger first, so that a killed writer leaves it too high rather than too low.
         ledger.set(used + bytes)?;
 
         let path = self.path(key);
-        let draft = path.with_extension(process::id().to_string());
-        let _ = fs::remove_file(&draft);
-        let write = || {
-            let mut file = open_private(File::options().write(true).create_new(true), &draft)?;
-            file.write_all(entry)?;
-            file.set_modified(SystemTime::now())?;
-            fs::rename(&draft, &path)
-        };
-        write().inspect_err(|_| _ = fs::remove_file(&draft))
+        let temporary = path.with_extension(process::id().to_string());
+        let _ = fs::remove_file(&temporary);
+        let result = write_new_file(&temporary, entry).and_then(|()| fs::rename(&temporary, &path));
+        if result.is_err() {
+            let _ = fs::remove_file(&temporary);
+        }
+        result
     }
 
-    /// Makes room for `more` bytes, and says how many are left in use.
-    fn trim(&self, more: u64) -> io::Result<u64> {
+    /// Evicts entries until `incoming` more bytes fit, and returns the size of the remaining
+    /// entries. The caller must hold the ledger's lock.
+    fn make_room(&self, incoming: u64) -> io::Result<u64> {
         let mut entries = Vec::new();
-        for member in fs::read_dir(&self.folder)? {
-            let member = member?;
-            let (path, Ok(found)) = (member.path(), member.metadata()) else { continue };
+        for file in fs::read_dir(&self.folder)? {
+            let file = file?;
+            let path = file.path();
+            let Ok(metadata) = file.metadata() else { continue };
             let stem = path.file_stem().unwrap_or_default().as_encoded_bytes();
-            if stem.len() != 32 || !stem.iter().all(u8::is_ascii_hexdigit) {
+            let is_ours = stem.len() == NAME_DIGITS && stem.iter().all(u8::is_ascii_hexdigit);
+            if !is_ours {
                 continue;
             }
-            // We hold the lock, so a draft's writer is dead.
             if path.extension().is_some() {
+                // This is a temporary file. We hold the lock, so its writer has died.
                 let _ = fs::remove_file(&path);
             } else {
-                entries.push(((found.modified()?, path), found.len().next_multiple_of(BLOCK)));
+                let bytes = metadata.len().next_multiple_of(BLOCK_BYTES);
+                entries.push(((metadata.modified()?, path), bytes));
             }
         }
-        let (doomed, left) = super::least_recent(entries, self.limit, more);
-        for (_, path) in doomed {
+        let (evicted, remaining) = eviction::choose(entries, self.max_bytes, incoming);
+        for (_, path) in evicted {
             let _ = fs::remove_file(path);
         }
-        Ok(left)
+        Ok(remaining)
     }
 
     fn path(&self, key: &Key) -> PathBuf {
-        self.folder.join(format!("{:032x}", digest(key.as_bytes())))
+        self.folder.join(format!("{:0NAME_DIGITS$x}", digest(key.as_bytes())))
     }
 }
 
-/// A count of bytes and its complement, locked.
+/// The locked ledger. It holds the number of bytes in use, and then the bitwise complement of that
+/// number, which reveals damage.
 struct Ledger(File);
 
 impl Ledger {
     fn lock(path: &Path) -> io::Result<Self> {
         let file = open_private(File::options().read(true).write(true).create(true), path)?;
         let start = Instant::now();
-        // On a file system with no locks, only the count can go wrong.
+        // Other errors are ignored. On a file system without locks, only the count can go wrong.
         while let Err(TryLockError::WouldBlock) = file.try_lock() {
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > LOCK_TIMEOUT {
                 return Err(io::Error::other("another process holds the lock"));
             }
-            thread::sleep(Duration::from_micros(200));
+            thread::sleep(LOCK_RETRY_INTERVAL);
         }
         Ok(Self(file))
     }
 
+    /// Returns the number of bytes in use, or `None` if the ledger is new or damaged.
     fn get(&self) -> Option<u64> {
         let mut words = [[0; 8]; 2];
         self.0.read_exact_at(words.as_flattened_mut(), 0).ok()?;
@@ -132,27 +145,29 @@ impl Ledger {
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        // Closing would not do if another thread has forked meanwhile.
+        // Closing the file would not release the lock if another thread has forked meanwhile,
+        // because the child shares the open file.
         let _ = self.0.unlock();
     }
 }
 
-/// Opens a plain file that only this user can write, since the driver will trust what is in it.
+fn write_new_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut file = open_private(File::options().write(true).create_new(true), path)?;
+    file.write_all(contents)?;
+    // Use the same clock as `touch`, so that the times of last use can be compared.
+    file.set_modified(SystemTime::now())
+}
+
+/// Opens `path`, and fails unless it is a regular file that only this user can write. The driver
+/// will trust the file's contents.
 fn open_private(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
-    let file = options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    let found = file.metadata()?;
-    // SAFETY: it has no requirements.
-    let user = unsafe { libc::geteuid() };
-    if !found.is_file() || found.uid() != user || found.mode() & 0o022 != 0 {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    let file = options.mode(0o600).custom_flags(os::NO_FOLLOW_OR_BLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    let is_private =
+        metadata.uid() == os::effective_user_id() && metadata.mode() & WRITABLE_BY_OTHERS == 0;
+    if !metadata.is_file() || !is_private {
         return Err(io::Error::other(format!("{} is not private to this user", path.display())));
     }
     Ok(file)
-}
-
-/// Writing past `ulimit -f` would kill the process.
-fn largest_file() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
-    // SAFETY: the pointer is valid for a write.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    limit.rlim_cur
 }

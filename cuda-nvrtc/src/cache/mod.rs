@@ -1,31 +1,35 @@
-//! Images that have been made before.
+//! The cache of compiled and linked images. A lookup tries memory first, then the disk, and builds
+//! the image only if both miss.
 
 mod disk;
 mod entry;
+mod eviction;
+mod key;
 mod memory;
-mod wire;
 
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, fmt};
 
-use cuda_sys::ext::{Activity, Located};
+use cuda_sys::ext::Activity;
+use cuda_sys::{Error, ErrorKind, Image, Result};
 use disk::Disk;
+pub(crate) use key::{Key, start_key};
 use memory::{Memory, Outcome};
-pub(crate) use wire::{Writer, digest};
 
-use crate::includes::{Dependencies, Verdict};
+use crate::includes::{Dependencies, Freshness};
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Image, Result};
 
-const MOST_IN_MEMORY: u64 = 64 << 20;
-const DEFAULT_MIB: u64 = 1024;
+const MIB: u64 = 1 << 20;
+const MAX_MEMORY_BYTES: u64 = 64 * MIB;
+const DEFAULT_DISK_MIB: u64 = 1024;
 
-/// Keeps compiled and linked images in memory and on disk. A clone is the same cache.
+/// Keeps compiled and linked images in memory and on disk. Clones refer to the same cache.
 ///
-/// An image is reused only for the same source, options, target, names and compiler, and only while
-/// no header that it could have included has changed, appeared or gone. Whatever is wrong with the
-/// disk, the image is made again and no error is returned; [`statistics`](Self::statistics) tell.
+/// An image is reused only for the same source, options, target, names and compiler, and only if no
+/// header that it could include has changed, appeared or disappeared. A problem with the disk never
+/// causes an error. The image is built again instead, and [`statistics`](Self::statistics) reports
+/// a failed write.
 ///
 /// ```
 /// use cuda_nvrtc::{Arch, Cache, Program};
@@ -38,9 +42,9 @@ const DEFAULT_MIB: u64 = 1024;
 /// # Ok::<(), cuda_nvrtc::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Cache(Arc<Parts>);
+pub struct Cache(Arc<Inner>);
 
-struct Parts {
+struct Inner {
     memory: Option<Memory>,
     disk: Option<Disk>,
     statistics: Mutex<CacheStatistics>,
@@ -50,110 +54,90 @@ struct Parts {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CacheStatistics {
-    /// Images that came from memory, or from another thread that was making them.
+    /// The number of images that came from memory, or from another thread that was building them.
     pub memory_hits: u64,
-    /// Images that came from the disk.
+    /// The number of images that were read from the disk.
     pub disk_hits: u64,
-    /// Times that the compiler or the linker was needed.
+    /// The number of times that the compiler or the linker was needed.
     pub misses: u64,
-    /// Why the last entry that could not be written was not.
+    /// The most recent failure to write an entry to the disk.
     pub disk_error: Option<Error>,
 }
 
-/// All that decides an image, apart from files. It is stored and compared whole.
-pub(crate) type Key = Writer;
-
-impl Key {
-    /// Starts the key of a `task` that `tool` does.
-    pub(crate) fn new(task: &str, tool: &Located) -> Self {
-        let mut key = Self::default();
-        key.bytes(task);
-        key.path(tool.path());
-        key.list(tool.size_and_mtime().into_iter(), Self::number);
-        key
-    }
-}
-
-/// The result of a miss.
-pub(crate) struct Made {
+/// The result of a compilation or a link, as the cache needs it.
+pub(crate) struct Built {
     pub(crate) image: Result<Image>,
-    /// As they were before it was made. None keeps it out of the cache.
+    /// The state of the header files before the build started. `None` prevents caching.
     pub(crate) dependencies: Option<Dependencies>,
 }
 
 impl Cache {
-    /// The cache that programs and linkers use unless they are given another.
+    /// Returns the cache that programs and linkers use unless they are given another.
     ///
-    /// Its folder is `cuda-core` in `XDG_CACHE_HOME` or `~/.cache`. `CUDA_CORE_CACHE` names
-    /// another, or is `off`. It holds 1,024 MiB, or `CUDA_CORE_CACHE_MIB`. The variables are read
-    /// once.
+    /// Its folder is `cuda-core` in `XDG_CACHE_HOME` or `~/.cache`. Set `CUDA_CORE_CACHE` to use
+    /// another folder, or to `off` to disable the cache. It holds up to 1,024 MiB, which
+    /// `CUDA_CORE_CACHE_MIB` overrides. These variables are read only once.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if `CUDA_CORE_CACHE_MIB` is no number, and
-    /// [`ErrorKind::Forbidden`] as for [`Program::to_cubin`](crate::Program::to_cubin).
+    /// [`ErrorKind::InvalidArgument`] if `CUDA_CORE_CACHE_MIB` is not a number, and
+    /// [`ErrorKind::Forbidden`] in the same cases as
+    /// [`Program::to_cubin`](crate::Program::to_cubin).
     pub fn global() -> Result<&'static Self> {
-        static GLOBAL: LazyLock<Result<Cache>> = LazyLock::new(Cache::from_variables);
+        static GLOBAL: LazyLock<Result<Cache>> = LazyLock::new(Cache::from_environment);
         let _activity = Activity::begin()?;
         GLOBAL.as_ref().map_err(Error::clone)
     }
 
-    /// A cache of at most `max_bytes` in `folder`, which is made when it is needed. Up to 64 MiB
-    /// are kept in memory too. What was used least recently goes first.
+    /// Creates a cache of at most `max_bytes` in `folder`, which is created on the first write. Up
+    /// to 64 MiB are also kept in memory. The least recently used images are evicted first.
     pub fn new(folder: impl AsRef<Path>, max_bytes: u64) -> Self {
+        // `absolute` rejects an empty path, which here means the working directory.
         let folder = path::absolute(Path::new(".").join(&folder));
         let disk = folder.ok().map(|folder| Disk::new(folder, max_bytes));
-        Self::of(Some(Memory::new(max_bytes.min(MOST_IN_MEMORY))), disk)
+        Self::from_parts(Some(Memory::new(max_bytes.min(MAX_MEMORY_BYTES))), disk)
     }
 
-    /// A cache of about `max_bytes` that writes no file.
+    /// Creates a cache that keeps about `max_bytes` in memory, and writes no files.
     pub fn in_memory(max_bytes: u64) -> Self {
-        Self::of(Some(Memory::new(max_bytes)), None)
+        Self::from_parts(Some(Memory::new(max_bytes)), None)
     }
 
-    /// A cache that keeps nothing.
+    /// Creates a cache that keeps nothing.
     pub fn off() -> Self {
-        Self::of(None, None)
+        Self::from_parts(None, None)
     }
 
-    /// Its folder, if it has one. That can be deleted at any time.
+    /// Returns the cache's folder, if it has one. The folder can safely be deleted at any time.
     pub fn folder(&self) -> Option<&Path> {
         Some(&self.0.disk.as_ref()?.root)
     }
 
-    /// What it has done in this process.
+    /// Returns what the cache has done in this process.
     pub fn statistics(&self) -> CacheStatistics {
         match Activity::begin() {
             Ok(_activity) => lock(&self.0.statistics).clone(),
             // In a forked child, the thread that holds the lock may not exist.
-            Err(_) => self.0.statistics.try_lock().map(|now| now.clone()).unwrap_or_default(),
+            Err(_) => self.0.statistics.try_lock().map(|guard| guard.clone()).unwrap_or_default(),
         }
     }
 
-    fn of(memory: Option<Memory>, disk: Option<Disk>) -> Self {
-        Self(Arc::new(Parts { memory, disk, statistics: Mutex::default() }))
+    fn from_parts(memory: Option<Memory>, disk: Option<Disk>) -> Self {
+        Self(Arc::new(Inner { memory, disk, statistics: Mutex::default() }))
     }
 
-    fn from_variables() -> Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let mib = variable("CUDA_CORE_CACHE_MIB").map_or(Ok(DEFAULT_MIB), |value| {
-            value.to_string_lossy().trim().parse().map_err(|_| {
-                let message = format!("CUDA_CORE_CACHE_MIB is {value:?}, and must be a number");
-                Error::new(ErrorKind::InvalidArgument, message)
-            })
-        })?;
-        let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let chosen = variable("CUDA_CORE_CACHE");
-        let folder = match chosen.as_ref().map(|c| c.to_string_lossy().to_lowercase()).as_deref() {
-            Some("off" | "0" | "false" | "no" | "none") => return Ok(Self::off()),
-            None | Some("on" | "1" | "true" | "yes") => absolute("XDG_CACHE_HOME")
-                .or_else(|| Some(env::home_dir()?.join(".cache")))
-                .map(|folder| folder.join("cuda-core")),
-            Some(_) => chosen.map(PathBuf::from),
+    fn from_environment() -> Result<Self> {
+        let max_bytes = configured_mib()?.saturating_mul(MIB);
+        let setting = env::var_os("CUDA_CORE_CACHE").unwrap_or_default();
+        let folder = match setting.to_string_lossy().to_lowercase().as_str() {
+            "off" | "0" | "false" | "no" | "none" => return Ok(Self::off()),
+            "" | "on" | "1" | "true" | "yes" => default_folder(),
+            _ => Some(setting.into()),
         };
-        let bytes = mib.saturating_mul(1 << 20);
-        let with_no_folder = || Self::in_memory(bytes.min(MOST_IN_MEMORY));
-        Ok(folder.map_or_else(with_no_folder, |folder| Self::new(folder, bytes)))
+        Ok(match folder {
+            Some(folder) => Self::new(folder, max_bytes),
+            None => Self::in_memory(max_bytes.min(MAX_MEMORY_BYTES)),
+        })
     }
 
     pub(crate) fn or_global(cache: Option<&Self>) -> Result<&Self> {
@@ -163,59 +147,79 @@ impl Cache {
         }
     }
 
-    /// The image for `key`, which `make` makes if need be. With no key, it always does.
-    pub(crate) fn get(&self, key: Option<Key>, make: impl Fn() -> Made) -> Result<Image> {
-        let make = || {
+    /// Returns the cached image for `key`, or calls `build` and caches its result. Without a key,
+    /// this always calls `build`.
+    pub(crate) fn get_or_build(
+        &self,
+        key: Option<Key>,
+        build: impl Fn() -> Built,
+    ) -> Result<Image> {
+        let build = || {
             lock(&self.0.statistics).misses += 1;
-            make()
+            build()
         };
-        let (Some(key), Some(memory)) = (key, &self.0.memory) else { return make().image };
+        let (Some(key), Some(memory)) = (key, &self.0.memory) else { return build().image };
         loop {
-            let (flight, mut is_ours) = (memory.join(&key), false);
-            let outcome = flight.get_or_init(|| {
+            let shared = memory.get_or_insert(&key);
+            let mut is_ours = false;
+            let outcome = shared.get_or_init(|| {
                 is_ours = true;
-                let Made { image, dependencies } =
-                    self.load(&key).unwrap_or_else(|| self.store(&key, make()));
+                let Built { image, dependencies } =
+                    self.load(&key).unwrap_or_else(|| self.store(&key, build()));
                 Outcome { image, dependencies: dependencies.map(Mutex::new) }
             });
             if is_ours {
-                memory.land(&key, &flight);
+                memory.commit(&key, &shared);
                 return outcome.image.clone();
             }
-            // If that could not be kept, nor can ours, and the others need not wait for it.
+            // The other thread's image could not be cached, so ours cannot be either. Build it
+            // without making further threads wait.
             if outcome.dependencies.is_none() {
-                return make().image;
+                return build().image;
             }
-            // Even a flight that we waited for may have set out before a header changed.
-            if outcome.is_current() {
+            // Even a build that we have just waited for may have started before a header changed.
+            if outcome.is_up_to_date() {
                 lock(&self.0.statistics).memory_hits += 1;
-                self.0.disk.as_ref().and_then(|disk| disk.touch(&key));
+                if let Some(disk) = &self.0.disk {
+                    disk.touch(&key);
+                }
                 return outcome.image.clone();
             }
-            memory.forget(&key, &flight);
+            memory.remove(&key, &shared);
         }
     }
 
-    fn load(&self, key: &Key) -> Option<Made> {
+    /// Reads the entry for `key` from the disk, if it exists and its headers have not changed.
+    fn load(&self, key: &Key) -> Option<Built> {
         let file = self.0.disk.as_ref()?.read(key)?;
-        // SAFETY: only this user can have written the file, and damage does not fit a checksum.
+        // SAFETY: only this user can have written the file, and accidental damage does not produce
+        // a valid checksum.
         let (mut dependencies, image) = unsafe { entry::decode(key, &file) }?;
         match dependencies.check() {
-            Verdict::Same => {}
-            Verdict::Settled | Verdict::Touched => self.write(key, &dependencies, &image),
-            Verdict::Changed => return None,
+            Freshness::Unchanged => {}
+            // Save the updated metadata, so that later checks need not read the headers.
+            Freshness::BecameReliable | Freshness::Touched => {
+                self.write(key, &dependencies, &image)
+            }
+            Freshness::Changed => return None,
         }
         lock(&self.0.statistics).disk_hits += 1;
-        Some(Made { image: Ok(image), dependencies: Some(dependencies) })
+        Some(Built { image: Ok(image), dependencies: Some(dependencies) })
     }
 
-    fn store(&self, key: &Key, mut made: Made) -> Made {
-        // If a header was written meanwhile, even back to what it was, who knows what NVRTC saw.
-        made.dependencies.take_if(|dependencies| dependencies.check() >= Verdict::Touched);
-        if let (Ok(image), Some(dependencies)) = (&made.image, &made.dependencies) {
+    /// Writes a new image to the disk if it can be cached, and returns it.
+    fn store(&self, key: &Key, mut built: Built) -> Built {
+        // If a header was written during the build, we cannot know which contents NVRTC read, even
+        // if the header has its old contents again.
+        if let Some(dependencies) = &mut built.dependencies
+            && dependencies.check() >= Freshness::Touched
+        {
+            built.dependencies = None;
+        }
+        if let (Ok(image), Some(dependencies)) = (&built.image, &built.dependencies) {
             self.write(key, dependencies, image);
         }
-        made
+        built
     }
 
     fn write(&self, key: &Key, dependencies: &Dependencies, image: &Image) {
@@ -227,18 +231,25 @@ impl Cache {
     }
 }
 
-/// Of things with a last use and a size, those that must go, oldest first, for `more` bytes to fit
-/// in `limit`; and the size of the rest. It leaves a tenth free, so that this is seldom needed.
-fn least_recent<T: Ord>(mut all: Vec<(T, u64)>, limit: u64, more: u64) -> (Vec<T>, u64) {
-    all.sort();
-    let (mut left, mut doomed) = (all.iter().map(|(_, bytes)| bytes).sum::<u64>(), Vec::new());
-    for (used, bytes) in all {
-        if left + more > limit - limit / 10 {
-            left -= bytes;
-            doomed.push(used);
-        }
+/// Returns the size limit of the global cache.
+fn configured_mib() -> Result<u64> {
+    let value = env::var_os("CUDA_CORE_CACHE_MIB").unwrap_or_default();
+    if value.is_empty() {
+        return Ok(DEFAULT_DISK_MIB);
     }
-    (doomed, left)
+    value.to_string_lossy().trim().parse().map_err(|_| {
+        let message = format!("CUDA_CORE_CACHE_MIB must be a number, but is {value:?}");
+        Error::new(ErrorKind::InvalidArgument, message)
+    })
+}
+
+/// Returns the default folder of the global cache, or `None` if the user has no home directory.
+fn default_folder() -> Option<PathBuf> {
+    let parent = match env::var_os("XDG_CACHE_HOME").map(PathBuf::from) {
+        Some(folder) if folder.is_absolute() => folder,
+        _ => env::home_dir()?.join(".cache"),
+    };
+    Some(parent.join("cuda-core"))
 }
 
 impl fmt::Debug for Cache {
@@ -259,24 +270,26 @@ mod tests {
 
     use super::*;
 
-    /// NVRTC cannot be stalled to show this, since its own front end takes one program at a time.
+    /// This uses a fake build, because NVRTC itself parses only one program at a time.
     #[test]
-    fn one_miss_does_not_hold_up_another() {
+    fn a_miss_does_not_block_a_miss_for_another_key() {
         let cache = Cache::in_memory(1 << 20);
-        let get = |number, meanwhile: &dyn Fn()| {
+        let get = |number, during_build: &dyn Fn()| {
             let mut key = Key::default();
             key.number(number);
-            let make = || {
-                meanwhile();
-                Made { image: Image::from_ptx(".version 8.0"), dependencies: None }
+            let build = || {
+                during_build();
+                Built { image: Image::from_ptx(".version 8.0"), dependencies: None }
             };
-            cache.get(Some(key), make).unwrap();
+            cache.get_or_build(Some(key), build).unwrap();
         };
-        let (done, other) = mpsc::channel();
+        let (sender, receiver) = mpsc::channel();
         thread::scope(|scope| {
             get(1, &|| {
-                scope.spawn(|| get(2, &|| done.send(()).unwrap()));
-                other.recv_timeout(Duration::from_secs(60)).expect("the second miss never began");
+                scope.spawn(|| get(2, &|| sender.send(()).unwrap()));
+                receiver
+                    .recv_timeout(Duration::from_secs(60))
+                    .expect("the second miss never began");
             });
         });
     }

@@ -1,4 +1,5 @@
-//! The state of every path that a compilation could have read, and whether it still holds.
+//! Records the state of every path that a compilation could have read, and later checks whether any
+//! of those paths has changed.
 
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
@@ -10,135 +11,168 @@ use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{iter, thread};
 
-use crate::cache::digest;
 use crate::sync::lock;
+use crate::wire::digest;
 
-/// For this long after a change, another may leave a file's times as they are. FAT counts in twos.
-const UNSETTLED_SECONDS: i64 = 3;
-/// Each costs a system call, and a hit costs little else. This many pay for starting a thread.
-const PATHS_FOR_A_THREAD: usize = 700;
+/// For this long after a file changes, another change might leave its timestamps the same. The
+/// coarsest file system, FAT, counts time in steps of two seconds.
+const TIMESTAMP_MARGIN_SECONDS: i64 = 3;
 
+/// Checking a path costs a system call, and these calls are most of the cost of a cache hit. One
+/// extra thread is worth starting for this many paths.
+const PATHS_PER_THREAD: usize = 700;
+const MAX_EXTRA_THREADS: usize = 7;
+/// The number of paths that a thread takes from the shared list at a time.
+const PATHS_PER_BATCH: usize = 64;
+
+/// Every path that a compilation could have read, with its state at that time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Dependencies(pub(crate) Vec<(PathBuf, State)>);
+pub(crate) struct Dependencies(pub(crate) Vec<(PathBuf, PathState)>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum State {
-    /// There is nothing here, so a header that appears could shadow another.
+pub(crate) enum PathState {
+    /// Nothing exists at the path. A header that appears there could shadow another header.
     Absent,
-    /// A folder, which an include of its name passes over.
+    /// The path is a folder, which an `#include` of that name skips.
     Folder,
-    /// A file, or a folder of which any member could be included.
+    /// The path is a file, or a folder from which any file could be included.
     Read(Contents),
 }
 
+/// Identifies the contents of a file or a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Contents {
-    /// Of a file's bytes, or a folder's names.
+    /// The hash of a file's bytes, or of the names in a folder.
     pub(crate) digest: u128,
-    /// The device, inode, size and times from before it was read.
-    pub(crate) stamp: [u64; 7],
-    /// Whether any later change alters the stamp, so that it need not be read again to be checked.
-    pub(crate) is_settled: bool,
+    /// The device, inode, size and timestamps from before the contents were read.
+    pub(crate) metadata: [u64; 7],
+    /// Whether the timestamps were old enough that any later change must alter them. If so, equal
+    /// metadata proves that the contents are the same, and they need not be read again.
+    pub(crate) is_metadata_reliable: bool,
 }
 
-/// Later is worse.
+/// The result of a check. The result for several paths is the greatest of their results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verdict {
-    Same,
-    /// The same, and now quicker to check.
-    Settled,
-    /// The same, though it has been written or copied since.
+pub(crate) enum Freshness {
+    Unchanged,
+    /// Nothing has changed, and the metadata has become reliable, so later checks are faster.
+    BecameReliable,
+    /// The contents are the same, but the file has been rewritten or copied.
     Touched,
     Changed,
 }
 
 impl Dependencies {
-    /// Compares them with the disk, and brings the stamps of unchanged contents up to date.
-    pub(crate) fn check(&mut self) -> Verdict {
-        let helpers = (self.0.len() / PATHS_FOR_A_THREAD).min(7);
-        let batches = Mutex::new(self.0.chunks_mut(64));
-        let work = || {
-            let next = || lock(&batches).next();
-            let verdicts = iter::from_fn(next).flatten().map(|(path, state)| state.check(path));
-            verdicts.max().unwrap_or(Verdict::Same)
+    /// Compares every path with the disk, and updates the metadata of unchanged contents.
+    pub(crate) fn check(&mut self) -> Freshness {
+        let extra_threads = (self.0.len() / PATHS_PER_THREAD).min(MAX_EXTRA_THREADS);
+        let batches = Mutex::new(self.0.chunks_mut(PATHS_PER_BATCH));
+        let check_batches = || {
+            let paths = iter::from_fn(|| lock(&batches).next()).flatten();
+            paths.map(|(path, state)| state.check(path)).max().unwrap_or(Freshness::Unchanged)
         };
         thread::scope(|scope| {
-            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-            let helpers = Vec::from_iter((0..helpers).filter_map(start));
-            let theirs =
-                helpers.into_iter().map(|helper| helper.join().unwrap_or(Verdict::Changed));
-            theirs.fold(work(), Verdict::max)
+            // If a thread cannot be started, the other threads check its share.
+            let threads: Vec<_> = (0..extra_threads)
+                .filter_map(|_| thread::Builder::new().spawn_scoped(scope, check_batches).ok())
+                .collect();
+            let mut freshness = check_batches();
+            for thread in threads {
+                freshness = freshness.max(thread.join().unwrap_or(Freshness::Changed));
+            }
+            freshness
         })
     }
 }
 
-impl State {
-    fn check(&mut self, path: &Path) -> Verdict {
-        match (self, look(path)) {
-            (Self::Absent, Ok(None)) => Verdict::Same,
-            (Self::Folder, Ok(Some(now))) if now.is_dir() => Verdict::Same,
-            (Self::Read(contents), Ok(Some(now))) => contents.check(path, &now),
-            _ => Verdict::Changed,
+impl PathState {
+    fn check(&mut self, path: &Path) -> Freshness {
+        match (self, stat(path)) {
+            (Self::Absent, Ok(None)) => Freshness::Unchanged,
+            (Self::Folder, Ok(Some(metadata))) if metadata.is_dir() => Freshness::Unchanged,
+            (Self::Read(contents), Ok(Some(metadata))) => contents.check(path, &metadata),
+            _ => Freshness::Changed,
         }
     }
 }
 
-/// None if nothing is there. What is neither a file nor a folder, such as a pipe, is an error.
-pub(super) fn look(path: &Path) -> io::Result<Option<Metadata>> {
+/// Returns the metadata of a file or a folder, or `None` if nothing exists at `path`. Anything
+/// else, such as a pipe, is an error.
+pub(super) fn stat(path: &Path) -> io::Result<Option<Metadata>> {
     use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
     match fs::metadata(path) {
-        Ok(found) if found.is_file() || found.is_dir() => Ok(Some(found)),
+        Ok(metadata) if metadata.is_file() || metadata.is_dir() => Ok(Some(metadata)),
         Ok(_) => Err(io::ErrorKind::Unsupported.into()),
-        Err(e) if matches!(e.kind(), NotFound | NotADirectory | InvalidFilename | InvalidInput) => {
-            Ok(None)
-        }
-        Err(error) => Err(error),
+        Err(error) => match error.kind() {
+            NotFound | NotADirectory | InvalidFilename | InvalidInput => Ok(None),
+            _ => Err(error),
+        },
     }
 }
 
 impl Contents {
-    /// Also gives a file's bytes, or a folder's names, each followed by a NUL.
-    pub(super) fn read(path: &Path, found: &Metadata) -> io::Result<(Self, Vec<u8>)> {
+    /// Reads a file or a folder. Also returns the file's bytes, or the sorted names in the folder,
+    /// each followed by a NUL.
+    pub(super) fn read(path: &Path, metadata: &Metadata) -> io::Result<(Self, Vec<u8>)> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let is_settled = found.ctime() < now.cast_signed() - UNSETTLED_SECONDS;
-        let mut bytes = Vec::new();
-        if found.is_dir() {
-            let names = fs::read_dir(path)?.map(|member| Ok(member?.file_name()));
-            let mut names = names.collect::<io::Result<Vec<OsString>>>()?;
-            names.sort();
-            bytes.extend(names.iter().flat_map(|name| name.as_bytes().iter().chain(&[0])));
-        } else {
-            bytes.try_reserve_exact(found.len() as usize + 1)?;
-            fs::File::open(path)?.take(found.len() + 1).read_to_end(&mut bytes)?;
-            // The kernel's own files have no fixed size, and change without a trace.
-            if bytes.len() as u64 != found.len() {
-                return Err(io::ErrorKind::Unsupported.into());
-            }
-        }
-        let digest = digest(&bytes) ^ u128::from(found.is_dir());
-        Ok((Self { digest, stamp: stamp(found), is_settled }, bytes))
+        let bytes =
+            if metadata.is_dir() { read_names(path)? } else { read_file(path, metadata.len())? };
+        let contents = Self {
+            // A folder must differ from a file that has the same bytes.
+            digest: digest(&bytes) ^ u128::from(metadata.is_dir()),
+            metadata: compared_fields(metadata),
+            is_metadata_reliable: metadata.ctime() < now.cast_signed() - TIMESTAMP_MARGIN_SECONDS,
+        };
+        Ok((contents, bytes))
     }
 
-    fn check(&mut self, path: &Path, found: &Metadata) -> Verdict {
-        if self.is_settled && self.stamp == stamp(found) {
-            return Verdict::Same;
+    fn check(&mut self, path: &Path, metadata: &Metadata) -> Freshness {
+        if self.is_metadata_reliable && self.metadata == compared_fields(metadata) {
+            return Freshness::Unchanged;
         }
-        let now = match Self::read(path, found) {
-            Ok((now, _)) if now.digest == self.digest => now,
-            _ => return Verdict::Changed,
+        let current = match Self::read(path, metadata) {
+            Ok((current, _)) if current.digest == self.digest => current,
+            _ => return Freshness::Changed,
         };
-        let verdict = match (now.stamp == self.stamp, now.is_settled) {
-            (false, _) => Verdict::Touched,
-            (true, true) => Verdict::Settled,
-            (true, false) => Verdict::Same,
+        let freshness = if current.metadata != self.metadata {
+            Freshness::Touched
+        } else if current.is_metadata_reliable {
+            Freshness::BecameReliable
+        } else {
+            Freshness::Unchanged
         };
-        *self = now;
-        verdict
+        *self = current;
+        freshness
     }
 }
 
-fn stamp(found: &Metadata) -> [u64; 7] {
-    let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
-    let [a, b, c, d] = times.map(i64::cast_unsigned);
-    [found.dev(), found.ino(), found.len(), a, b, c, d]
+fn read_names(folder: &Path) -> io::Result<Vec<u8>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    let mut names = names.collect::<io::Result<Vec<OsString>>>()?;
+    names.sort();
+    Ok(names.iter().flat_map(|name| name.as_bytes().iter().chain(&[0])).copied().collect())
+}
+
+/// Reads a file, and fails unless it has exactly `expected_len` bytes. This rejects the files in
+/// `/proc` and `/sys`, which report the wrong size and whose metadata does not show their changes.
+fn read_file(path: &Path, expected_len: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(expected_len as usize + 1)?;
+    fs::File::open(path)?.take(expected_len + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 != expected_len {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    Ok(bytes)
+}
+
+fn compared_fields(metadata: &Metadata) -> [u64; 7] {
+    [
+        metadata.dev(),
+        metadata.ino(),
+        metadata.len(),
+        metadata.mtime().cast_unsigned(),
+        metadata.mtime_nsec().cast_unsigned(),
+        metadata.ctime().cast_unsigned(),
+        metadata.ctime_nsec().cast_unsigned(),
+    ]
 }

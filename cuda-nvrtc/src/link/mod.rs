@@ -1,28 +1,34 @@
-//! Linking, with or without link-time optimisation.
+//! The builder that describes a link, with or without link-time optimisation.
 
+mod input;
 mod options;
 mod session;
 mod symbols;
 mod worker;
 
 use cuda_sys::ext::{self, Elf};
+use cuda_sys::{Arch, Error, ErrorKind, Format, Image, Result};
+use input::Input;
 pub use options::LinkOption;
 
-use crate::cache::{Key, Made, digest};
-use crate::flags::{ASSEMBLER, Flags, SETTLED_BY_LINK, Spellings, refusal};
+use crate::cache::{Built, Cache, Key, start_key};
+use crate::flags::{ASSEMBLER, Flags, LINK_WIDE_SETTINGS, Spellings, invalid_option};
+use crate::foreign;
 use crate::includes::Dependencies;
+use crate::program::Program;
 use crate::targets::{check_supported, with_compiler_for};
-use crate::{Arch, Cache, Error, ErrorKind, Format, Image, Program, Result, foreign};
+use crate::wire::digest;
 
 const LTO: Spellings = &["-lto"];
-const ONLY_WITH_LTO: Spellings =
+/// The flags that have no effect without link-time optimisation.
+const NEEDS_LTO: Spellings =
     &["-ftz", "-prec-div", "-prec-sqrt", "-fma", "-jump-table-density", "-split-compile-extended"];
 
-/// Makes one image of programs and images. It needs nvJitLink, from NVRTC's installation.
+/// Links programs and images into one image. This needs nvJitLink, which is found beside NVRTC.
 ///
-/// Programs and LTO-IR are optimised as a whole, so a function of one is inlined into a kernel of
-/// another. The result keeps the names, types and warnings of its inputs. Linking blocks,
-/// and the links of a process take turns.
+/// Programs and LTO-IR are optimised together, so a function from one input can be inlined into a
+/// kernel from another. The result keeps the names, types and warnings of all inputs. Linking
+/// blocks the calling thread, and a process runs one link at a time.
 ///
 /// ```
 /// use cuda_nvrtc::{Arch, Linker, Program};
@@ -43,21 +49,15 @@ pub struct Linker {
     cache: Option<Cache>,
 }
 
+/// An input as the user gave it.
 #[derive(Clone, Debug)]
 enum Part {
     Program(Program),
     Image(Image),
 }
 
-#[derive(Clone)]
-struct Input {
-    /// What diagnostics call it.
-    name: String,
-    image: Image,
-}
-
 impl Linker {
-    /// A linker with no inputs.
+    /// Creates a linker with no inputs.
     pub fn new() -> Self {
         Self::default()
     }
@@ -70,7 +70,8 @@ impl Linker {
     }
 
     /// Adds an image of any [`Format`]. PTX and cubins must have been compiled as
-    /// [relocatable](crate::CompileOption::Relocatable). A library comes after its users.
+    /// [relocatable](crate::CompileOption::Relocatable). Add a library after the inputs that use
+    /// it.
     #[must_use]
     #[doc(alias = "nvJitLinkAddData", alias = "nvJitLinkAddFile")]
     pub fn image(mut self, image: Image) -> Self {
@@ -78,174 +79,226 @@ impl Linker {
         self
     }
 
-    /// Sets an option. One that has a single value replaces its earlier value.
+    /// Sets an option. If the option can have only one value, this replaces any earlier value.
     #[must_use]
     pub fn option(mut self, option: LinkOption) -> Self {
         option.apply(&mut self.flags);
         self
     }
 
-    /// Passes one argument to nvJitLink as it stands, as in `-verbose`.
+    /// Passes one argument to nvJitLink unchanged, such as `-verbose`.
     #[must_use]
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.add(flag.into());
         self
     }
 
-    /// Uses `cache` in place of [the process's](Cache::global), also for programs that have none.
+    /// Uses `cache` instead of the [global cache](Cache::global), both for the link and for any
+    /// program that has no cache of its own.
     #[must_use]
     pub fn cache(mut self, cache: &Cache) -> Self {
         self.cache = Some(cache.clone());
         self
     }
 
-    /// Links to machine code for `arch`. Blocks until the linker or the cache has given the image.
+    /// Links to machine code for `arch`. Blocks until the image has been linked or read from the
+    /// cache.
     ///
     /// # Errors
     ///
-    /// As [`Program::to_cubin`]. A symbol that is not defined, or is defined twice, is an
-    /// [`ErrorKind::Compile`] that names it. [`ErrorKind::CompilerNotFound`] is also for nvJitLink,
-    /// and [`ErrorKind::InvalidArgument`] also for no inputs, a cubin that does not suit `arch`, or
-    /// programs that differ in what a link sets once. [`ErrorKind::Io`] if no thread can be started
-    /// to link on.
+    /// Those of [`Program::to_cubin`], and also:
+    ///
+    /// - [`ErrorKind::Compile`] if a symbol is undefined or is defined twice. The message names the
+    ///   symbol.
+    /// - [`ErrorKind::CompilerNotFound`] if nvJitLink is missing.
+    /// - [`ErrorKind::InvalidArgument`] if there are no inputs, if a cubin is incompatible with
+    ///   `arch`, or if the programs disagree about an option that applies to the whole link.
+    /// - [`ErrorKind::Io`] if the thread that runs the link cannot be started.
     #[doc(alias = "nvJitLinkComplete", alias = "nvJitLinkGetLinkedCubin")]
     #[doc(alias = "nvJitLinkGetLinkedCubinSize")]
     pub fn to_cubin(&self, arch: Arch) -> Result<Image> {
         with_compiler_for(arch, || self.link(Format::Cubin, arch))
     }
 
-    /// Links to PTX, which takes link-time optimisation of every input. Blocks until the linker or
-    /// the cache has given the image.
+    /// Links to PTX, which requires link-time optimisation of every input. Blocks until the image
+    /// has been linked or read from the cache.
     ///
     /// # Errors
     ///
-    /// As [`to_cubin`](Self::to_cubin), and [`ErrorKind::InvalidArgument`] if an input is PTX or a
-    /// cubin.
+    /// Those of [`to_cubin`](Self::to_cubin), and [`ErrorKind::InvalidArgument`] if an input is PTX
+    /// or a cubin.
     #[doc(alias = "nvJitLinkGetLinkedPtx", alias = "nvJitLinkGetLinkedPtxSize")]
     pub fn to_ptx(&self, arch: Arch) -> Result<Image> {
         with_compiler_for(arch, || self.link(Format::Ptx, arch))
     }
 
     fn link(&self, format: Format, arch: Arch) -> Result<Image> {
-        let (cache, linker) = (Cache::or_global(self.cache.as_ref())?, ext::linker()?);
-        let inputs = self.inputs(arch, cache)?;
+        let cache = Cache::or_global(self.cache.as_ref())?;
+        let linker = ext::linker()?;
+        let inputs = self.compile_inputs(arch, cache)?;
         let flags = self.flags_for(&inputs, format, arch)?;
-        let mut key = Key::new("link", linker);
-        key.list(flags.iter(), |key, flag| key.bytes(flag));
-        key.list(inputs.iter(), |key, input| {
-            key.bytes(&input.name);
-            key.digest(digest(input.image.as_bytes()));
-        });
-        let image = cache.get(flags.can_be_cached().then_some(key), || Made {
+        let key = flags.can_be_cached().then(|| cache_key(linker, &flags, &inputs));
+        let image = cache.get_or_build(key, || Built {
             image: check_supported(arch).and_then(|()| self.run(&inputs, format, arch)),
+            // A link reads no files. But if nvJitLink's own file has been replaced, the key may
+            // describe the wrong linker.
             dependencies: linker.is_unchanged().then(Dependencies::default),
         })?;
 
         let names = inputs.iter().flat_map(|input| ext::names(&input.image)).cloned().collect();
-        let logs = inputs.iter().map(|input| input.image.log()).chain([image.log()]);
-        let log = Vec::from_iter(logs.filter(|log| !log.is_empty())).join("\n");
+        let mut logs: Vec<_> = inputs.iter().map(|input| input.image.log()).collect();
+        logs.push(image.log());
+        logs.retain(|log| !log.is_empty());
+        let log = logs.join("\n");
         Ok(ext::annotated(image, names, log))
     }
 
-    fn inputs(&self, arch: Arch, cache: &Cache) -> Result<Vec<Input>> {
-        let input = |(part, number): (&Part, usize)| {
-            let (image, what) = match part {
-                Part::Image(image) => (image.clone(), image.format().to_string()),
-                Part::Program(program) => {
-                    let name = program.file_name.display().to_string();
-                    (program.compile(Format::LtoIr, arch, Some(cache))?, name)
-                }
-            };
-            Ok(Input { name: format!("input {number} ({what})"), image })
-        };
-        self.parts.iter().zip(1..).map(input).collect()
+    /// Compiles the programs to LTO-IR, and gives every input its name.
+    fn compile_inputs(&self, arch: Arch, cache: &Cache) -> Result<Vec<Input>> {
+        let mut inputs = Vec::new();
+        for (number, part) in (1..).zip(&self.parts) {
+            inputs.push(match part {
+                Part::Image(image) => Input {
+                    name: format!("input {number} ({})", image.format()),
+                    image: image.clone(),
+                },
+                Part::Program(program) => Input {
+                    name: format!("input {number} ({})", program.source.file_name.display()),
+                    image: program.compile(Format::LtoIr, arch, Some(cache))?,
+                },
+            });
+        }
+        Ok(inputs)
     }
 
+    /// Returns the complete command line, after checking that the flags and the inputs suit the
+    /// requested output.
     fn flags_for(&self, inputs: &[Input], format: Format, arch: Arch) -> Result<Flags> {
-        let invalid = |message: String| Err(Error::new(ErrorKind::InvalidArgument, message));
-        let find = |formats: &[Format]| inputs.iter().find(|i| formats.contains(&i.image.format()));
         self.flags.check(format)?;
+        check_inputs(inputs, format, arch)?;
         let mut flags = self.flags.clone();
         flags.add(format!("-arch={arch}"));
-        if inputs.is_empty() {
-            return invalid("there is nothing to link".into());
-        }
-        for Input { name, image } in inputs.iter().filter(|i| i.image.format() == Format::Cubin) {
-            let fits = |own: &Arch| own.major() == arch.major() && own.minor() <= arch.minor();
-            if let Some(own) = Elf(image.as_bytes()).arch().filter(|own| !fits(own)) {
-                return invalid(format!("{name} is for {own}, and cannot be linked for {arch}"));
-            }
-        }
         if format == Format::Ptx {
-            if let Some(Input { name, .. }) = find(&[Format::Ptx, Format::Cubin]) {
-                return invalid(format!("only LTO-IR can be linked to PTX, which {name} is not"));
-            }
             flags.set("-ptx");
         }
-        if format == Format::Ptx || find(&[Format::LtoIr]).is_some() {
+        let has_lto_ir = inputs.iter().any(|input| input.image.format() == Format::LtoIr);
+        if format == Format::Ptx || has_lto_ir {
             flags.set("-lto");
         }
-        self.adopt_settings(&mut flags)?;
-        let is_assembled = inputs.iter().all(|input| input.image.format() == Format::Cubin);
-        if let Some(flag) = flags.find(ASSEMBLER).filter(|_| is_assembled) {
-            return Err(refusal(&flag, "has no effect, since every input is a cubin"));
+        self.apply_link_wide_settings(&mut flags)?;
+
+        if inputs.iter().all(|input| input.image.format() == Format::Cubin)
+            && let Some(flag) = flags.find(ASSEMBLER)
+        {
+            return Err(invalid_option(&flag, "has no effect, because every input is a cubin"));
         }
-        match flags.find(ONLY_WITH_LTO).filter(|_| !flags.has(LTO)) {
-            Some(flag) => Err(refusal(&flag, "has no effect, since no input is LTO-IR")),
-            None => Ok(flags),
+        if !flags.has(LTO)
+            && let Some(flag) = flags.find(NEEDS_LTO)
+        {
+            return Err(invalid_option(&flag, "has no effect, because no input is LTO-IR"));
         }
+        Ok(flags)
     }
 
-    /// nvJitLink would ignore what the programs were compiled with.
-    fn adopt_settings(&self, flags: &mut Flags) -> Result<()> {
-        for (in_program, in_link) in SETTLED_BY_LINK {
-            let asked = Vec::from_iter(self.parts.iter().filter_map(|part| match part {
-                Part::Program(program) => Some(program.flags.switch(in_program)),
-                Part::Image(image) => (image.format() == Format::LtoIr).then_some(None),
-            }));
-            let own = flags.switch(in_link);
-            let Some(value) = own.or_else(|| asked.iter().find_map(|&value| value)) else {
-                continue;
-            };
-            if asked.iter().any(|each| each.or(own) != Some(value)) {
-                let why =
-                    "holds for a whole link, so the linker or all its programs must set it alike";
-                return Err(refusal(in_program[0], why));
+    /// Copies the programs' floating-point settings into `flags`, because nvJitLink ignores the
+    /// settings that LTO-IR was compiled with. Fails if the inputs and the linker disagree.
+    fn apply_link_wide_settings(&self, flags: &mut Flags) -> Result<()> {
+        for setting in LINK_WIDE_SETTINGS {
+            // The value that each input with LTO-IR asks for, if any.
+            let mut requested = Vec::new();
+            for part in &self.parts {
+                match part {
+                    Part::Program(program) => {
+                        requested.push(program.flags.boolean(setting.compiler_flag));
+                    }
+                    Part::Image(image) if image.format() == Format::LtoIr => requested.push(None),
+                    Part::Image(_) => {}
+                }
             }
-            flags.set(format!("{}={}", in_link[0], u8::from(value)));
+            let linker_value = flags.boolean(setting.linker_flag);
+            let first_requested = requested.iter().find_map(|&value| value);
+            let Some(value) = linker_value.or(first_requested) else { continue };
+            // An input that asks for nothing follows the linker's value, but not another input's.
+            if requested.iter().any(|input_value| input_value.or(linker_value) != Some(value)) {
+                let reason = "applies to the whole link, so set it on the linker or on all of its \
+                              programs, and use the same value everywhere";
+                return Err(invalid_option(setting.compiler_flag[0], reason));
+            }
+            flags.set(format!("{}={}", setting.linker_flag[0], u8::from(value)));
         }
         Ok(())
     }
 
+    /// Runs nvJitLink, and adds the checks that it omits.
     fn run(&self, inputs: &[Input], format: Format, arch: Arch) -> Result<Image> {
-        let failure =
-            |error: Error, log: &str| error.context_with_log("linking", &symbols::explained(log));
-        let repeated = symbols::repeated(inputs);
-        if !repeated.is_empty() {
-            return Err(failure(
-                Error::new(ErrorKind::Compile, "a symbol is defined twice"),
-                &repeated,
-            ));
+        let with_log = |error: Error, log: &str| {
+            error.context_with_log("linking", &symbols::add_demangled_names(log))
+        };
+        let duplicates = symbols::report_duplicates(inputs);
+        if !duplicates.is_empty() {
+            let error = Error::new(ErrorKind::Compile, "a symbol is defined twice");
+            return Err(with_log(error, &duplicates));
         }
         let (image, log) = session::run(inputs, self.flags_for(inputs, format, arch)?, format);
         let image = image.map_err(|error| {
-            let notes = if log.contains(session::BAD_INPUT) {
-                format!(
-                    "note: an input must be relocatable code for {arch}, define nothing twice, \
-                     and match the others' declarations"
-                )
-            } else if error.call() == Some("nvJitLinkComplete") && !log.contains('\'') {
-                symbols::undefined(inputs)
-            } else {
-                String::new()
-            };
-            failure(error, &format!("{log}\n{notes}"))
+            let notes = failure_notes(&error, &log, inputs, arch);
+            with_log(error, &format!("{log}\n{notes}"))
         })?;
-        foreign::check_options_were_taken(&log)?;
-        // Only the assembler knows whether the driver provides what PTX still lacks.
-        if format == Format::Ptx && symbols::needs_more(&image) {
+        foreign::check_no_option_was_ignored(&log)?;
+        // Linking to PTX accepts undefined symbols. Only the assembler knows which of them the
+        // driver provides, so link to a cubin as a check.
+        if format == Format::Ptx && symbols::has_undefined(&image) {
             self.run(inputs, Format::Cubin, arch)?;
         }
         Ok(ext::annotated(image, Vec::new(), log))
     }
+}
+
+/// Returns the key of a link. Its contents are part of the cache's format.
+fn cache_key(linker: &ext::Located, flags: &Flags, inputs: &[Input]) -> Key {
+    let mut key = start_key("link", linker);
+    key.list(flags.iter(), |key, flag| key.bytes(flag));
+    key.list(inputs.iter(), |key, input| {
+        key.bytes(&input.name);
+        key.digest(digest(input.image.as_bytes()));
+    });
+    key
+}
+
+/// Fails unless `inputs` can be linked to `format` for `arch`.
+fn check_inputs(inputs: &[Input], format: Format, arch: Arch) -> Result<()> {
+    let invalid = |message: String| Err(Error::new(ErrorKind::InvalidArgument, message));
+    if inputs.is_empty() {
+        return invalid("there is nothing to link".into());
+    }
+    for Input { name, image } in inputs {
+        if image.format() == Format::Cubin
+            && let Some(built_for) = Elf(image.as_bytes()).arch()
+            && (built_for.major() != arch.major() || built_for.minor() > arch.minor())
+        {
+            return invalid(format!("{name} is for {built_for}, and cannot be linked for {arch}"));
+        }
+    }
+    for Input { name, image } in inputs {
+        if format == Format::Ptx && matches!(image.format(), Format::Ptx | Format::Cubin) {
+            return invalid(format!("{name} cannot be linked to PTX, because it is not LTO-IR"));
+        }
+    }
+    Ok(())
+}
+
+/// Returns lines to add to the `log` of a failed link, for failures that nvJitLink does not
+/// explain.
+fn failure_notes(error: &Error, log: &str, inputs: &[Input], arch: Arch) -> String {
+    if log.contains(session::BAD_INPUT) {
+        return format!(
+            "note: an input must be relocatable code for {arch}, must not define a symbol twice, \
+             and must match the declarations in the other inputs"
+        );
+    }
+    let names_a_symbol = log.contains('\'');
+    if error.call() == Some("nvJitLinkComplete") && !names_a_symbol {
+        return symbols::report_undefined(inputs);
+    }
+    String::new()
 }

@@ -1,39 +1,43 @@
-//! nvJitLink's options, typed.
+//! nvJitLink's options as a Rust type, and their conversion to flags.
 
 use crate::flags::Flags;
 
-/// An option for [`Linker::option`](crate::Linker::option). Each says the flag that it stands for.
+/// An option for [`Linker::option`](crate::Linker::option). Each variant's description starts with
+/// the nvJitLink flag that it stands for.
 ///
-/// One that would have no effect fails the link with
+/// If an option would have no effect, the link fails with
 /// [`ErrorKind::InvalidArgument`](crate::ErrorKind::InvalidArgument).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LinkOption {
-    /// `-lto`: link-time optimisation. It is on if any input is a program or LTO-IR, so this is
-    /// only for LTO-IR inside fatbins, objects and libraries.
+    /// `-lto`: turns on link-time optimisation. That is automatic if any input is a program or
+    /// LTO-IR, so this option is needed only for LTO-IR inside fatbins, objects and libraries.
     Lto,
-    /// `-maxrregcount`: the most registers for a thread. For cubins only.
+    /// `-maxrregcount`: limits the number of registers per thread. For cubins only.
     MaxRegisters(u8),
-    /// `-Xptxas`: one more argument for the assembler, such as `-v`. For cubins only.
+    /// `-Xptxas`: passes an argument to the assembler, such as `-v`. Can be repeated. For cubins
+    /// only.
     Ptxas(String),
-    /// `-g`: debug information.
+    /// `-g`: generates debug information.
     DebugInfo,
-    /// `-lineinfo`: line numbers for profilers and compute-sanitizer.
+    /// `-lineinfo`: generates line numbers for profilers and compute-sanitizer.
     LineInfo,
-    /// `-ftz`: flushes `float` denormals to zero. This and the rest need link-time optimisation,
-    /// and do not undo a program's [`FastMath`](crate::CompileOption::FastMath).
+    /// `-ftz`: flushes `float` denormals to zero. This option and the following ones need link-time
+    /// optimisation, and do not undo a program's [`FastMath`](crate::CompileOption::FastMath).
     FlushToZero(bool),
-    /// `-prec-div`: rounds `float` division exactly. Roots are settled when compiling.
+    /// `-prec-div`: rounds `float` division exactly. The precision of square roots is fixed when a
+    /// program is compiled.
     PreciseDivision(bool),
     /// `-fma`: fuses a multiplication and an addition.
     FusedMultiplyAdd(bool),
 }
 
 impl LinkOption {
+    /// Adds the option's flag to `flags`.
     pub(super) fn apply(self, flags: &mut Flags) {
         match self {
             Self::Lto => flags.set("-lto"),
-            Self::MaxRegisters(most) => flags.set(format!("-maxrregcount={most}")),
+            Self::MaxRegisters(count) => flags.set(format!("-maxrregcount={count}")),
             Self::Ptxas(argument) => flags.add(format!("-Xptxas={argument}")),
             Self::DebugInfo => flags.set("-g"),
             Self::LineInfo => flags.set("-lineinfo"),

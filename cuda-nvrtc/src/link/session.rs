@@ -1,108 +1,116 @@
-//! One run of nvJitLink.
+//! Runs nvJitLink once, through its C API.
 
 use std::ptr;
 
-use cuda_sys::nvjitlink::{self as sys, nvJitLinkInputType as Type};
+use cuda_sys::nvjitlink::{self as sys, nvJitLinkInputType as InputType};
+use cuda_sys::{Error, ErrorKind, Format, Image, Result};
 
-use super::{Input, worker};
+use super::input::Input;
+use super::worker;
 use crate::flags::{self, Flags};
-use crate::foreign::{self, CStrings};
-use crate::{Error, ErrorKind, Format, Image, Result};
+use crate::foreign::{self, CStrings, Getters};
 
-/// What the log says of an input that assembles, but does not go with the others.
+/// What nvJitLink logs about an input that assembles, but is incompatible with the other inputs.
 pub(super) const BAD_INPUT: &str = "bad input";
 
-/// Links `inputs`, and gives the log whatever comes of it.
+/// Links `inputs` on the worker thread. Returns the log whether or not the link succeeds.
 pub(super) fn run(inputs: &[Input], flags: Flags, format: Format) -> (Result<Image>, String) {
     let inputs = inputs.to_vec();
-    let link = move || {
-        let mut handle = Handle(ptr::null_mut());
-        let linked = handle.link(&inputs, flags);
-        let [errors, info] = handle.logs();
-        let log = format!("{info}\n{errors}").trim().to_owned();
-        // It calls some broken links a success. In the second case it makes up a variable of zeros.
-        let is_broken = errors.contains("error") || info.contains("Unresolved extern variable");
-        // After a failure, asking for the output would succeed.
-        let image = match linked {
-            Ok(()) if is_broken => {
-                Err(Error::new(ErrorKind::Compile, "a symbol is not defined once"))
-            }
-            Ok(()) => handle.image(format),
-            Err(error) => Err(error),
-        };
-        (image, log)
-    };
-    let result = worker::run(link, |(_, log)| log.contains(BAD_INPUT));
-    result.unwrap_or_else(|error| (Err(error), String::new()))
+    let leaked_lock = |(_, log): &(_, String)| log.contains(BAD_INPUT);
+    worker::run(move || link(&inputs, flags, format), leaked_lock)
+        .unwrap_or_else(|error| (Err(error), String::new()))
 }
 
-/// Null until it is created.
+fn link(inputs: &[Input], flags: Flags, format: Format) -> (Result<Image>, String) {
+    let mut handle = Handle(ptr::null_mut());
+    let status = handle.link(inputs, flags);
+    let [errors, info] = handle.logs();
+    // nvJitLink reports success for some broken links. For an unresolved variable, it even invents
+    // a definition that is filled with zeros.
+    let is_broken = errors.contains("error") || info.contains("Unresolved extern variable");
+    let image = match status {
+        Ok(()) if is_broken => {
+            Err(Error::new(ErrorKind::Compile, "a symbol is undefined or defined more than once"))
+        }
+        Ok(()) => handle.image(format),
+        // Do not ask for the output here, because nvJitLink would return one.
+        Err(error) => Err(error),
+    };
+    (image, format!("{info}\n{errors}").trim().to_owned())
+}
+
+/// Owns an `nvJitLinkHandle`, which is null until [`link`](Self::link) creates it.
 struct Handle(sys::nvJitLinkHandle);
 
 impl Handle {
     fn link(&mut self, inputs: &[Input], mut flags: Flags) -> Result<()> {
         let mut version = (0, 0);
-        // SAFETY: the pointers are valid for writes.
+        // SAFETY: both pointers are valid for writes.
         unsafe { sys::nvJitLinkVersion(&mut version.0, &mut version.1) }?;
-        if version >= foreign::WITH_OWN_CACHE && !flags.has(flags::NO_CACHE) {
+        if version >= foreign::MIN_VERSION_WITH_NO_CACHE && !flags.has(flags::NO_CACHE) {
             flags.add("-no-cache");
         }
         let flags = CStrings::new("an option", flags.iter())?;
-        let (count, flags) = (flags.pointers.len() as u32, flags.pointers.as_ptr());
-        // SAFETY: `flags` holds that many C strings. Even a failure can leave a handle, for its
-        // log.
-        unsafe { sys::nvJitLinkCreate(&mut self.0, count, flags) }?;
+        let flag_count = flags.pointers.len() as u32;
+        // Even if this call fails, it can create a handle from which the log can be read.
+        // SAFETY: the array holds `flag_count` C strings.
+        unsafe { sys::nvJitLinkCreate(&mut self.0, flag_count, flags.pointers.as_ptr()) }?;
 
         let names = CStrings::new("an input's name", inputs.iter().map(|input| &input.name))?;
         for (Input { image, .. }, &name) in inputs.iter().zip(&names.pointers) {
-            let kind = match image.format() {
-                Format::Ptx => Type::NVJITLINK_INPUT_PTX,
-                Format::Cubin => Type::NVJITLINK_INPUT_CUBIN,
-                Format::LtoIr => Type::NVJITLINK_INPUT_LTOIR,
-                Format::Fatbin => Type::NVJITLINK_INPUT_FATBIN,
-                Format::Object => Type::NVJITLINK_INPUT_OBJECT,
-                Format::Library => Type::NVJITLINK_INPUT_LIBRARY,
-                _ => Type::NVJITLINK_INPUT_ANY,
+            let input_type = match image.format() {
+                Format::Ptx => InputType::NVJITLINK_INPUT_PTX,
+                Format::Cubin => InputType::NVJITLINK_INPUT_CUBIN,
+                Format::LtoIr => InputType::NVJITLINK_INPUT_LTOIR,
+                Format::Fatbin => InputType::NVJITLINK_INPUT_FATBIN,
+                Format::Object => InputType::NVJITLINK_INPUT_OBJECT,
+                Format::Library => InputType::NVJITLINK_INPUT_LIBRARY,
+                _ => InputType::NVJITLINK_INPUT_ANY,
             };
-            // PTX goes with the NUL that follows it.
+            // The length of PTX includes the NUL that follows it.
             let len = image.as_bytes().len() + usize::from(image.format() == Format::Ptx);
             let code = image.as_bytes().as_ptr().cast();
             // SAFETY: the handle is live, and an `Image` is well formed and followed by a NUL.
-            unsafe { sys::nvJitLinkAddData(self.0, kind, code, len, name) }?;
+            unsafe { sys::nvJitLinkAddData(self.0, input_type, code, len, name) }?;
         }
         // SAFETY: the handle is live, and so are the inputs and their names.
         unsafe { sys::nvJitLinkComplete(self.0) }
     }
 
-    /// For a link that is complete.
+    /// Copies the output of a successful link.
     fn image(&self, format: Format) -> Result<Image> {
-        use sys::{nvJitLinkGetLinkedCubin as cubin, nvJitLinkGetLinkedPtx as ptx};
-        // SAFETY: the handle is live, the getters are pairs, and what they give is whole.
-        unsafe {
-            Image::from_bytes(match format {
-                Format::Ptx => foreign::output(self.0, (sys::nvJitLinkGetLinkedPtxSize, ptx)),
-                _ => foreign::output(self.0, (sys::nvJitLinkGetLinkedCubinSize, cubin)),
-            }?)
-        }
+        // SAFETY: the handle is live, and each pair of getters is for the same output.
+        let bytes = unsafe {
+            if format == Format::Ptx {
+                let get_size = sys::nvJitLinkGetLinkedPtxSize;
+                foreign::read_output(self.0, (get_size, sys::nvJitLinkGetLinkedPtx))
+            } else {
+                let get_size = sys::nvJitLinkGetLinkedCubinSize;
+                foreign::read_output(self.0, (get_size, sys::nvJitLinkGetLinkedCubin))
+            }
+        }?;
+        // SAFETY: these bytes are nvJitLink's complete output, so they are well formed.
+        unsafe { Image::from_bytes(bytes) }
     }
 
+    /// Returns the error log and the information log, which are empty if there is no handle.
     fn logs(&self) -> [String; 2] {
-        let getters: [foreign::Getters<_, _>; 2] = [
-            (sys::nvJitLinkGetErrorLogSize, sys::nvJitLinkGetErrorLog),
-            (sys::nvJitLinkGetInfoLogSize, sys::nvJitLinkGetInfoLog),
-        ];
         if self.0.is_null() {
             return Default::default();
         }
-        // SAFETY: the handle is live, and the getters are pairs.
-        getters.map(|getters| foreign::text(unsafe { foreign::output(self.0, getters) }))
+        let getters: [Getters<_, _>; 2] = [
+            (sys::nvJitLinkGetErrorLogSize, sys::nvJitLinkGetErrorLog),
+            (sys::nvJitLinkGetInfoLogSize, sys::nvJitLinkGetInfoLog),
+        ];
+        // SAFETY: the handle is live, and each pair of getters is for the same log.
+        getters.map(|getters| unsafe { foreign::read_log(self.0, getters) })
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
         if !self.0.is_null() {
-            // SAFETY: the handle is live, and nothing points into it any more.
+            // SAFETY: the handle is live, and no pointer into it outlives it.
             let _ = unsafe { sys::nvJitLinkDestroy(&mut self.0) };
         }
     }

@@ -1,36 +1,40 @@
-//! The thread that a link runs on. Two faults of nvJitLink 12.4 and 13.0 decide that.
+//! Chooses the thread that a link runs on, to work around two bugs in nvJitLink.
 //!
-//! When it calls an input bad, it keeps a lock, and a link on any other thread then hangs for good.
-//! So links take turns, and from then on they all go to that thread. But 13.0 can crash over an
-//! error in an input on a thread that has linked before. So until then each link has a new thread.
+//! 1. When nvJitLink 12.4 or 13.0 reports a "bad input", it fails to release a lock, and any later
+//!    link on another thread hangs forever. So links run one at a time, and after such a failure
+//!    all of them run on the thread that holds the lock.
+//! 2. On a thread that has linked before, version 13.0 can crash if an input has an error. So until
+//!    the first bug strikes, each link gets a new thread.
 
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 use std::{process, thread};
 
-use cuda_sys::ext;
+use cuda_sys::nvrtc::Installation;
+use cuda_sys::{Error, ErrorKind, Result, ext};
 
+use crate::foreign;
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Installation, Result, foreign};
 
 type Task = Box<dyn FnOnce() + Send>;
 
-/// The thread that has nvJitLink's lock, if one does.
-static HOLDER: Mutex<Option<Worker>> = Mutex::new(None);
+/// The thread that holds nvJitLink's leaked lock, if any. This mutex is held during every link.
+static LOCK_HOLDER: Mutex<Option<Worker>> = Mutex::new(None);
 
-/// Runs `link`. `keeps_lock` tells from its result whether nvJitLink may have done so.
+/// Runs `link` on a worker thread, and blocks until it has finished. `leaked_lock` tells from the
+/// result whether nvJitLink may have failed to release its lock.
 pub(super) fn run<R: Send + 'static>(
     link: impl FnOnce() -> R + Send + 'static,
-    keeps_lock: impl FnOnce(&R) -> bool,
+    leaked_lock: impl FnOnce(&R) -> bool,
 ) -> Result<R> {
-    let mut holder = lock(&HOLDER);
+    let mut holder = lock(&LOCK_HOLDER);
     if let Some(worker) = &*holder {
         return worker.run(link);
     }
     let worker = Worker::start()?;
     let result = worker.run(link);
-    if result.as_ref().is_ok_and(keeps_lock) {
+    if result.as_ref().is_ok_and(leaked_lock) {
         *holder = Some(worker);
     } else {
         worker.stop();
@@ -41,8 +45,8 @@ pub(super) fn run<R: Send + 'static>(
 struct Worker {
     tasks: Sender<Task>,
     thread: JoinHandle<()>,
-    /// The id of the process that has the thread. A forked child does not inherit the thread.
-    process: u32,
+    /// The process that started the thread. A forked child does not inherit the thread.
+    process_id: u32,
 }
 
 impl Worker {
@@ -51,25 +55,30 @@ impl Worker {
         let thread = thread::Builder::new()
             .name("nvJitLink".into())
             .spawn(move || queue.iter().for_each(|task| task()))
-            .map_err(|error| Error::from(error).context("starting a thread to link on"))?;
-        Ok(Self { tasks, thread, process: process::id() })
+            .map_err(|error| Error::from(error).context("starting the linker's thread"))?;
+        Ok(Self { tasks, thread, process_id: process::id() })
     }
 
     fn run<R: Send + 'static>(&self, link: impl FnOnce() -> R + Send + 'static) -> Result<R> {
-        if self.process != process::id() {
+        if self.process_id != process::id() {
             let message = "nothing can be linked in the child of a `fork` that happened after \
-                           nvJitLink had refused an input; start a new program with `exec`";
+                           nvJitLink had rejected an input; start a new program with `exec`";
             return Err(Error::new(ErrorKind::Forbidden, message));
         }
-        let (nvrtc, (report, result)) = (Installation::get()?, mpsc::channel());
-        let link = move || ext::with_compiler(nvrtc, link);
-        // If the task is not run, it is dropped, and the wait ends.
-        let _ = self.tasks.send(Box::new(move || _ = report.send(foreign::call(link))));
-        result.recv().map_err(|_| Error::new(ErrorKind::Other, "the linker's thread died"))?
+        // The choice of installation is thread-local, so pass it on to the worker.
+        let nvrtc = Installation::get()?;
+        let (sender, receiver) = mpsc::channel();
+        let task = move || {
+            let result = foreign::call(|| ext::with_compiler(nvrtc, link));
+            let _ = sender.send(result);
+        };
+        // If the worker has died, the task is dropped with its sender, so `recv` fails.
+        let _ = self.tasks.send(Box::new(task));
+        receiver.recv().map_err(|_| Error::new(ErrorKind::Other, "the linker's thread died"))?
     }
 
-    /// Waits for the thread to end. It runs nvJitLink's thread-local destructors as it ends, so
-    /// an `exit` or a `fork` is not safe any earlier.
+    /// Waits for the thread to end. The thread runs nvJitLink's thread-local destructors as it
+    /// ends, so `exit` and `fork` are not safe until then.
     fn stop(self) {
         drop(self.tasks);
         let _ = self.thread.join();

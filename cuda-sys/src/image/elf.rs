@@ -1,5 +1,5 @@
-//! Reads a cubin, which is a 64-bit, little-endian ELF file. Any input is safe: a damaged file gives
-//! `None` or fewer results.
+//! Reads a cubin, which is a 64-bit, little-endian ELF file. Any input is safe: a damaged file
+//! gives `None` or fewer results.
 
 use object::elf::{EM_CUDA, FileHeader64, SHT_SYMTAB, STB_GLOBAL};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};

@@ -154,8 +154,8 @@ fn ptx_version(ptx: &str) -> Option<&str> {
     code.flat_map(str::split_whitespace).skip_while(|word| *word != ".version").nth(1)
 }
 
-/// Returns the number of parameters of each kernel in `image`, by symbol. A kernel is omitted if its
-/// count is uncertain. The result is empty for formats other than PTX and cubins.
+/// Returns the number of parameters of each kernel in `image`, by symbol. A kernel is omitted if
+/// its count is uncertain. The result is empty for formats other than PTX and cubins.
 pub fn parameter_counts(image: &Image) -> HashMap<String, usize> {
     match image.as_ptx() {
         Some(text) => parameters::count_in_ptx(text),

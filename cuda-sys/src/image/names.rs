@@ -12,8 +12,8 @@ pub struct Name {
 }
 
 impl Name {
-    /// Finds the entry whose C++ name is `name`, or else the entry whose symbol is `name`. C++ names
-    /// are compared without whitespace and without a leading `&`.
+    /// Finds the entry whose C++ name is `name`, or else the entry whose symbol is `name`. C++
+    /// names are compared without whitespace and without a leading `&`.
     pub fn find<'a>(names: &'a [Self], name: &str) -> Option<&'a Self> {
         fn normalised(name: &str) -> impl Iterator<Item = char> {
             name.chars().filter(|c| !c.is_whitespace()).skip_while(|&c| c == '&')

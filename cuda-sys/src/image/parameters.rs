@@ -1,5 +1,6 @@
 //! Reads from an image how many parameters each kernel has. The driver reveals that number only by
-//! failing for the first index past the last parameter, which compute-sanitizer reports as an error.
+//! failing for the first index past the last parameter, which compute-sanitizer reports as an
+//! error.
 
 use std::collections::HashMap;
 
@@ -78,8 +79,8 @@ struct Parameter {
 }
 
 impl Parameter {
-    /// Parses a payload, which has the index at byte 4 and the offset at byte 6. The size is at byte
-    /// 8 in the second version, and in the upper 14 bits at byte 10 in the first.
+    /// Parses a payload, which has the index at byte 4 and the offset at byte 6. The size is at
+    /// byte 8 in the second version, and in the upper 14 bits at byte 10 in the first.
     fn parse(kind: u8, payload: &[u8]) -> Option<Self> {
         let u16_at = |start: usize| {
             Some(usize::from(u16::from_le_bytes(*payload.get(start..)?.first_chunk()?)))

@@ -121,7 +121,8 @@ fn load() -> Result<SharedLibrary> {
     };
     found.ok_or_else(|| {
         let advice = "Install NVIDIA's driver (550 or newer), or set CUDA_CORE_DRIVER to the path \
-                      of a libcuda.so.1. To test without a GPU, set it to cuda-sim's libcuda_sim.so.";
+                      of a libcuda.so.1. To test without a GPU, set it to the path of cuda-sim's \
+                      libcuda_sim.so.";
         search.into_error(ErrorKind::DriverNotFound, "The CUDA driver", advice)
     })
 }

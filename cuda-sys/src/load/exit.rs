@@ -4,7 +4,8 @@
 //! C++ global object is such a handler. Our handler must therefore be registered after all of a
 //! library's handlers. NVRTC and nvJitLink register most of theirs while they load, but register a
 //! few during the first compilation that needs them. To stay ahead of those too, we redirect the
-//! library's calls of `__cxa_atexit` to a function that registers our handler again after each call.
+//! library's calls of `__cxa_atexit` to a function that registers our handler again after each
+//! call.
 //!
 //! None of this is possible until the library has loaded, which takes some milliseconds. But `exit`
 //! runs the calling thread's thread-local destructors before any handler, so a thread-local
@@ -92,7 +93,8 @@ static INSTALL_HOOKS: extern "C" fn() = install_hooks;
 
 extern "C" fn install_hooks() {
     thread_local! {
-        static WAIT_AT_EXIT: ScopeGuard<(), fn(())> = scopeguard::guard((), |()| finish_before_exit());
+        static WAIT_AT_EXIT: ScopeGuard<(), fn(())> =
+            scopeguard::guard((), |()| finish_before_exit());
     }
 
     // SAFETY: `unlock_loading` only stores to an atomic.

@@ -25,8 +25,8 @@ const REQUIRED_SYMBOL: &CStr = c"nvrtcVersion";
 /// order: the libraries already in the process, `CUDA_PATH`, `CUDA_HOME`, NVIDIA's wheels in the
 /// active Python environment, conda, the system loader and `/usr/local/cuda`.
 ///
-/// A process chooses its [default](Self::get) once. If NVRTC 12 and 13 are both installed, the other
-/// version compiles for the architectures that the default does not support.
+/// A process chooses its [default](Self::get) once. If NVRTC 12 and 13 are both installed, the
+/// other version compiles for the architectures that the default does not support.
 pub struct Installation {
     pub(crate) library: Located,
     /// Set once the library and its builtins have been loaded.

@@ -13,7 +13,8 @@ pub(super) fn path_list_variable(name: &str) -> Vec<PathBuf> {
     path_variable(name).iter().flat_map(env::split_paths).collect()
 }
 
-/// Returns the places to search, in order. Each has a name for error messages and a list of folders.
+/// Returns the places to search, in order. Each has a name for error messages and a list of
+/// folders.
 pub(super) fn library_folders() -> [(&'static str, Vec<PathBuf>); 6] {
     let toolkit_in = |name| path_variable(name).map(|root| toolkit(&root)).unwrap_or_default();
     let wheels = site_packages().into_iter().flat_map(|site| {

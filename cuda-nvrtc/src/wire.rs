@@ -1,15 +1,17 @@
-//! How keys and entries are spelled: numbers in eight bytes, least significant first, and a count
-//! before each string and list.
+//! The binary encoding of cache keys and entries. A number takes eight bytes, least significant
+//! first, and each string and list is preceded by its length.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use twox_hash::XxHash3_128;
 
+/// The hash function for entry names, checksums and file contents.
 pub(crate) fn digest(bytes: &[u8]) -> u128 {
     XxHash3_128::oneshot(bytes)
 }
 
+/// Appends encoded values to a buffer.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Writer(Vec<u8>);
 
@@ -35,34 +37,40 @@ impl Writer {
         self.bytes(path.as_os_str().as_bytes());
     }
 
-    pub(crate) fn list<I: ExactSizeIterator>(&mut self, all: I, each: impl Fn(&mut Self, I::Item)) {
-        self.number(all.len() as u64);
-        all.for_each(|item| each(self, item));
+    pub(crate) fn list<I: ExactSizeIterator>(
+        &mut self,
+        items: I,
+        write: impl Fn(&mut Self, I::Item),
+    ) {
+        self.number(items.len() as u64);
+        for item in items {
+            write(self, item);
+        }
     }
 }
 
-/// Gives None at anything that a `Writer` cannot have written.
-pub(super) struct Reader<'a>(pub(super) &'a [u8]);
+/// Decodes values from the front of a buffer. Each method returns `None` if the input is malformed.
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(super) fn number(&mut self) -> Option<u64> {
+    pub(crate) fn number(&mut self) -> Option<u64> {
         Some(u64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?))
     }
 
-    pub(super) fn digest(&mut self) -> Option<u128> {
+    pub(crate) fn digest(&mut self) -> Option<u128> {
         Some(u128::from_le_bytes(self.0.split_off(..16)?.try_into().ok()?))
     }
 
-    pub(super) fn bytes(&mut self) -> Option<&'a [u8]> {
+    pub(crate) fn bytes(&mut self) -> Option<&'a [u8]> {
         let len = self.number()?.try_into().ok()?;
         self.0.split_off(..len)
     }
 
-    pub(super) fn text(&mut self) -> Option<String> {
+    pub(crate) fn text(&mut self) -> Option<String> {
         String::from_utf8(self.bytes()?.into()).ok()
     }
 
-    pub(super) fn list<T>(&mut self, each: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.number()?).map(|_| each(self)).collect()
+    pub(crate) fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number()?).map(|_| read(self)).collect()
     }
 }
