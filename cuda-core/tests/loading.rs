@@ -1,4 +1,5 @@
-//! Finding the libraries, and what is said when they are missing or odd. Needs no GPU.
+//! Tests how the libraries are found, and the errors when they are missing or unusual. Needs no
+//! GPU.
 
 #[path = "support/c.rs"]
 mod c;
@@ -18,10 +19,10 @@ use cuda_sim::isolate;
 use errors::assert_fails;
 use tempfile::TempDir;
 
-/// Where pip puts NVRTC 13, under a Python's prefix.
+/// Where pip puts NVRTC 13, relative to the prefix of a Python installation.
 const WHEEL: &str = "lib/python3.12/site-packages/nvidia/cu13/lib";
 
-/// Runs `test` on a driver that is nothing but this C source.
+/// Runs `test` in a new process, whose driver is a library built from the C code `source`.
 fn with_driver(source: &str, test: impl FnOnce()) {
     let folder = TempDir::new().unwrap();
     let library = c::library(&folder, "libcuda.so.1", source);
@@ -29,7 +30,7 @@ fn with_driver(source: &str, test: impl FnOnce()) {
 }
 
 #[test]
-fn no_driver_says_what_was_tried_and_what_to_install() {
+fn a_missing_driver_says_what_was_tried_and_what_to_install() {
     isolate(&[("CUDA_CORE_DRIVER", "/nowhere/libcuda.so.1".as_ref())], || {
         let words = ["Install NVIDIA's driver", "/nowhere/libcuda.so.1"];
         assert_fails(Device::open(0), ErrorKind::DriverNotFound, &words);
@@ -38,7 +39,8 @@ fn no_driver_says_what_was_tried_and_what_to_install() {
 }
 
 #[test]
-fn a_driver_with_no_gpu_is_another_error() {
+fn a_driver_without_a_gpu_reports_no_device() {
+    // 100 is `CUDA_ERROR_NO_DEVICE`.
     with_driver("int cuInit(unsigned flags) { return 100; }", || {
         assert_fails(Device::open(0), ErrorKind::NoDevice, &["cuInit", "nvidia-smi"]);
         assert_fails(Device::list(), ErrorKind::NoDevice, &["cuInit"]);
@@ -46,14 +48,14 @@ fn a_driver_with_no_gpu_is_another_error() {
 }
 
 #[test]
-fn a_library_that_is_no_driver_is_refused() {
+fn a_library_that_is_not_a_driver_is_rejected() {
     with_driver("int unrelated(void) { return 0; }", || {
         assert_fails(Device::open(0), ErrorKind::DriverNotFound, &["has no cuInit"]);
     });
 }
 
 #[test]
-fn a_missing_function_fails_alone_and_names_its_version() {
+fn a_missing_function_names_its_version_and_does_not_affect_others() {
     let source = "int cuInit(unsigned flags) { return 0; }
                   int cuDriverGetVersion(int* version) { *version = 12040; return 0; }";
     with_driver(source, || {
@@ -66,41 +68,45 @@ fn a_missing_function_fails_alone_and_names_its_version() {
 }
 
 #[test]
-fn an_unknown_code_is_carried() {
+fn an_unknown_status_code_is_reported() {
     with_driver("int cuInit(unsigned flags) { return 31337; }", || {
         let error = Device::open(0).unwrap_err();
-        assert_eq!((error.call(), error.code()), (Some("cuInit"), Some(31337)));
+        assert_eq!(error.call(), Some("cuInit"));
+        assert_eq!(error.code(), Some(31337));
         assert_fails::<()>(Err(error), ErrorKind::Other, &["31337"]);
     });
 }
 
 #[test]
-fn no_nvrtc_says_what_was_tried_and_what_to_install() {
+fn a_missing_nvrtc_says_what_was_tried_and_what_to_install() {
     isolate(&[("CUDA_CORE_NVRTC", "/nowhere/libnvrtc.so".as_ref())], || {
         let words = ["pip install", "/nowhere/libnvrtc.so"];
         assert_fails(Program::new("").to_ptx(Arch::new(9, 0)), ErrorKind::CompilerNotFound, &words);
     });
 }
 
-/// Runs `test` with the pinned NVRTC 13 linked into `folder` of a tree that `variable` names, under
-/// its versioned name alone, and with no other place to look.
+/// Runs `test` in a new process in which `variable` names a temporary tree, and nothing else leads
+/// to an NVRTC. The `folder` of that tree has a link to the pinned NVRTC 13, under its versioned
+/// name only.
 fn with_nvrtc_in(variable: &str, folder: &str, test: impl FnOnce()) {
     let root = TempDir::new().unwrap();
     link(&root.path().join(folder), "libnvrtc.so.13", &pinned_nvrtc());
-    with_only(variable, root.path(), test);
+    with_only_variable(variable, root.path(), test);
 }
 
+/// Creates the symbolic link `name` in `folder`.
 fn link(folder: &Path, name: &str, target: &Path) {
     fs::create_dir_all(folder).unwrap();
     symlink(target, folder.join(name)).unwrap();
 }
 
-/// Runs `test` with every variable that leads to an NVRTC empty, but for `variable`.
-fn with_only(variable: &str, path: &Path, test: impl FnOnce()) {
-    with_only_these(&[(variable, path.as_ref())], test);
+/// Runs `test` in a new process in which `variable` is the only variable that leads to an NVRTC.
+fn with_only_variable(variable: &str, path: &Path, test: impl FnOnce()) {
+    with_only_variables(&[(variable, path.as_ref())], test);
 }
 
-fn with_only_these(variables: &[(&str, &OsStr)], test: impl FnOnce()) {
+/// Runs `test` in a new process with `variables`, after emptying all that can lead to an NVRTC.
+fn with_only_variables(variables: &[(&str, &OsStr)], test: impl FnOnce()) {
     let places = [
         "CUDA_CORE_NVRTC",
         "CUDA_PATH",
@@ -128,14 +134,12 @@ fn assert_pinned_nvrtc_compiles() {
     let image = Program::new("__global__ void k() {}").to_cubin(Arch::new(9, 0)).unwrap();
     assert!(image.as_bytes().starts_with(b"\x7fELF"));
 
-    let (mut major, mut minor) = (0, 0);
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: the pointers are valid for writes.
     unsafe { sys::nvjitlink::nvJitLinkVersion(&mut major, &mut minor) }.unwrap();
-    assert_eq!(
-        (major, minor),
-        Installation::get().unwrap().version().unwrap(),
-        "the linker is its own"
-    );
+    let nvrtc_version = Installation::get().unwrap().version().unwrap();
+    assert_eq!((major, minor), nvrtc_version, "nvJitLink should come from NVRTC's installation");
 }
 
 #[test]
@@ -148,7 +152,8 @@ fn a_wheel_off_the_loaders_path_is_found() {
     with_nvrtc_in("VIRTUAL_ENV", WHEEL, assert_pinned_nvrtc_compiles);
 }
 
-/// The wheel is installed in `prefix`, and the `python3` in `on_path` is a link to `program`.
+/// Asserts that NVRTC is found if its wheel is installed in `prefix`, `PATH` is the folder
+/// `on_path`, and the `python3` in that folder is a link to `program`.
 fn assert_wheel_is_found(prefix: &str, on_path: &str, program: &str) {
     let root = TempDir::new().unwrap();
     let [prefix, on_path, program] = [prefix, on_path, program].map(|path| root.path().join(path));
@@ -156,7 +161,7 @@ fn assert_wheel_is_found(prefix: &str, on_path: &str, program: &str) {
     fs::create_dir_all(program.parent().unwrap()).unwrap();
     fs::write(&program, "").unwrap();
     link(&on_path, "python3", &program);
-    with_only("PATH", &on_path, assert_pinned_nvrtc_compiles);
+    with_only_variable("PATH", &on_path, assert_pinned_nvrtc_compiles);
 }
 
 #[test]
@@ -179,17 +184,18 @@ fn a_wheel_of_an_environment_that_is_only_on_the_path_is_found() {
     assert_wheel_is_found("venv", "venv/bin", "usr/bin/python3.12");
 }
 
-/// The folder `nvidia` of the pinned wheels of CUDA `major`.
+/// Returns the folder `nvidia` of the pinned wheels of CUDA `major`.
 fn pinned_wheels(major: u32) -> PathBuf {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../.cuda/cuda{major}/nvidia"));
     folder.canonicalize().expect("run `cargo xtask setup`")
 }
 
-/// Fills `to` with a link for each file in `from`. NVRTC is first copied to `store`, so that nothing
-/// else of its installation lies beside the real file.
+/// Fills `to` with a link for each file in `from`. NVRTC is first copied to `store`, so that
+/// nothing else of its installation lies beside the real file.
 fn link_each_file(from: &Path, to: &Path, store: &Path) {
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let (path, name) = (entry.path(), entry.file_name().into_string().unwrap());
+        let path = entry.path();
+        let name = entry.file_name().into_string().unwrap();
         if path.is_dir() {
             link_each_file(&path, &to.join(name), store);
         } else if name.starts_with("libnvrtc.so") {
@@ -206,9 +212,11 @@ fn link_each_file(from: &Path, to: &Path, store: &Path) {
 fn wheels_that_are_installed_as_links_have_their_headers_builtins_and_linker() {
     for (major, folder) in [(13, "cu13"), (12, "cuda_nvrtc")] {
         let root = TempDir::new().unwrap();
-        let [venv, store, elsewhere] = ["venv", "store/lib", "a/b"].map(|f| root.path().join(f));
+        let [venv, store, elsewhere] =
+            ["venv", "store/lib", "a/b"].map(|name| root.path().join(name));
         let wheels = venv.join("lib/python3.12/site-packages/nvidia");
-        // The new processes run this test too, but have their parent's tree.
+        // The child processes, which have an empty `PATH`, run this code too. They use their
+        // parent's tree, so they need not build one.
         if env::var_os("PATH").is_some_and(|path| !path.is_empty()) {
             link_each_file(&pinned_wheels(major), &wheels, &store);
             let nvrtc = wheels.join(format!("{folder}/lib/libnvrtc.so.{major}"));
@@ -221,13 +229,13 @@ fn wheels_that_are_installed_as_links_have_their_headers_builtins_and_linker() {
             linker.to_cubin(Arch::new(9, 0)).unwrap();
             assert_eq!(Installation::get().unwrap().version().unwrap().0, major);
         };
-        with_only("VIRTUAL_ENV", &venv, assert_complete);
-        with_only("CUDA_CORE_NVRTC", &elsewhere.join("libnvrtc.so"), assert_complete);
+        with_only_variable("VIRTUAL_ENV", &venv, assert_complete);
+        with_only_variable("CUDA_CORE_NVRTC", &elsewhere.join("libnvrtc.so"), assert_complete);
     }
 }
 
-/// Runs `test` where NVRTC 13 is found first and NVRTC 12 after it, on the simulator as a library
-/// file that serves CUDA `driver`.
+/// Runs `test` in a new process that finds NVRTC 13 first and NVRTC 12 second. Its driver is the
+/// simulator's library file, which reports the CUDA version `driver`.
 fn with_both_nvrtcs(driver: &str, test: impl FnOnce()) {
     let sites = [13, 12].map(|major| pinned_wheels(major).parent().unwrap().to_owned());
     let sites = env::join_paths(sites).unwrap();
@@ -238,7 +246,7 @@ fn with_both_nvrtcs(driver: &str, test: impl FnOnce()) {
         ("CUDA_SIM_DRIVER_VERSION", driver.as_ref()),
         ("CUDA_CORE_CACHE", "off".as_ref()),
     ];
-    with_only_these(&variables, test);
+    with_only_variables(&variables, test);
 }
 
 fn half_kernel() -> Program {
@@ -253,7 +261,8 @@ fn a_driver_of_cuda_12_gets_nvrtc_12_whatever_is_called_first() {
         let device = Device::open(0).unwrap();
         Module::load(&device, &image).unwrap();
         cuda_core::build(&device, &half_kernel()).unwrap();
-        // Only NVRTC 13 knows this one, and the image may be meant for another machine.
+        // Only NVRTC 13 supports this architecture. It is used because the image may be meant for
+        // another machine.
         assert_eq!(half_kernel().to_ptx(Arch::new(12, 0)).unwrap().ptx_version(), Some("9.0"));
     });
 }
@@ -261,10 +270,12 @@ fn a_driver_of_cuda_12_gets_nvrtc_12_whatever_is_called_first() {
 #[test]
 fn one_process_compiles_and_links_for_old_and_new_architectures() {
     with_both_nvrtcs("13.0", || {
-        let (volta, hopper) = (Arch::new(7, 0), Arch::new(9, 0));
+        let volta = Arch::new(7, 0);
+        let hopper = Arch::new(9, 0);
         let archs = supported_archs().unwrap();
         assert!(archs.contains(&volta) && archs.is_sorted_by(|a, b| a < b), "{archs:?}");
         let linker = Linker::new().program(half_kernel());
+        // NVRTC 13 writes PTX 9.0, and NVRTC 12.4 writes PTX 8.4.
         for (arch, version) in [(hopper, "9.0"), (volta, "8.4"), (hopper, "9.0")] {
             assert_eq!(half_kernel().to_ptx(arch).unwrap().ptx_version(), Some(version));
             assert_eq!(linker.to_ptx(arch).unwrap().ptx_version(), Some(version));

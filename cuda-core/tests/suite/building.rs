@@ -1,4 +1,5 @@
-//! From source, through the compiler, the linker and the cache, to results.
+//! Tests `build` from end to end: compiling, linking and caching source code, and running the
+//! result.
 
 use std::fs;
 
@@ -16,6 +17,7 @@ fn library() -> Program {
     Program::new(LIBRARY).kernel("map<float>")
 }
 
+/// Runs the module's kernel `map<float>` on `value`, and returns the result.
 fn map(module: &Module, value: f32) -> f32 {
     let [stream] = streams();
     let mut values = Buffer::from_slice(&stream, &[value]).unwrap();
@@ -34,27 +36,31 @@ fn build_shows_the_compilers_error() {
 #[test]
 fn a_second_process_runs_a_template_without_loading_nvrtc() {
     let folder = tempfile::TempDir::new().unwrap();
-    let run = |is_loaded| {
+    let run = |loads_nvrtc| {
         let source =
             "#include <cuda_fp16.h>\ntemplate <int N> __global__ void set(__half* p) { *p = N; }";
         let device = device();
         let module = cuda_core::build(&device, &Program::new(source).kernel("set<42>")).unwrap();
-        assert_eq!(fs::read_to_string("/proc/self/maps").unwrap().contains("libnvrtc"), is_loaded);
-        assert_eq!(Cache::global().unwrap().statistics().misses > 0, is_loaded);
+        assert_eq!(
+            fs::read_to_string("/proc/self/maps").unwrap().contains("libnvrtc"),
+            loads_nvrtc
+        );
+        assert_eq!(Cache::global().unwrap().statistics().misses > 0, loads_nvrtc);
 
         assert_fails(
             module.kernel::<(*mut u16,)>("set<42>"),
             ErrorKind::TypeMismatch,
             &["__half*"],
         );
-        let (set, stream) = (module.kernel::<(*mut f16,)>("set<42>"), device.new_stream().unwrap());
+        let set = module.kernel::<(*mut f16,)>("set<42>");
+        let stream = device.new_stream().unwrap();
         let mut value = Buffer::zeros(&stream, 1).unwrap();
         // SAFETY: the kernel writes one value.
         unsafe { set.unwrap().launch(&stream, one_thread(), (&mut value,)) }.unwrap();
         assert_eq!(value.to_vec(&stream).unwrap(), [f16::from_f32(42.0)]);
     };
-    for is_loaded in [true, false] {
-        cuda_sim::isolate(&[("CUDA_CORE_CACHE", folder.path().as_ref())], || run(is_loaded));
+    for loads_nvrtc in [true, false] {
+        cuda_sim::isolate(&[("CUDA_CORE_CACHE", folder.path().as_ref())], || run(loads_nvrtc));
     }
 }
 
@@ -62,7 +68,8 @@ fn a_second_process_runs_a_template_without_loading_nvrtc() {
 fn linked_programs_run_and_keep_their_types() {
     let linker = Linker::new().program(library()).program(Program::new(TWICE));
     let linker = linker.program(Program::new(OFFSET).global("offset"));
-    let (module, [stream]) = (cuda_core::build(&device(), &linker).unwrap(), streams());
+    let module = cuda_core::build(&device(), &linker).unwrap();
+    let [stream] = streams();
     assert_eq!(map(&module, 3.0), 106.0);
     module.global::<f32>("offset").unwrap().fill(&stream, 0.5).unwrap();
     assert_eq!(map(&module, 3.0), 6.5);
@@ -83,7 +90,7 @@ fn every_kind_of_input_links_and_runs_on_a_gpu() {
         include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/twice.o"),
         include_bytes!("../../../cuda-nvrtc/tests/compile/nvcc/libtwice.a"),
     ];
-    // SAFETY: they are as nvcc made them.
+    // SAFETY: the files are nvcc's unmodified output.
     let from_nvcc = from_nvcc.map(|bytes| unsafe { Image::from_bytes(bytes.into()) }.unwrap());
     for twice in in_each_format(Program::new(TWICE)).into_iter().chain(from_nvcc) {
         let offsets = in_each_format(Program::new(OFFSET)).into_iter().rev();
@@ -99,13 +106,13 @@ fn every_kind_of_input_links_and_runs_on_a_gpu() {
 }
 
 #[test]
-fn what_must_be_linked_first_is_not_loaded() {
+fn lto_ir_cannot_be_loaded_without_linking() {
     let image = Program::new(TWICE).to_lto_ir(device().arch()).unwrap();
     assert_fails(Module::load(&device(), &image), ErrorKind::InvalidImage, &["LTO-IR", "linked"]);
 }
 
 #[test]
-fn build_takes_options_for_the_assembler_and_has_them_checked() {
+fn build_accepts_valid_assembler_options_and_rejects_invalid_ones() {
     let program = Program::new("__global__ void k() {}").kernel("k");
     let tuned = program.clone().option(CompileOption::MaxRegisters(32)).flag("-Xptxas").flag("-O1");
     assert_eq!(cuda_core::build(&device(), &tuned).unwrap().kernel_names().unwrap(), ["k"]);
@@ -115,21 +122,22 @@ fn build_takes_options_for_the_assembler_and_has_them_checked() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn build_allows_all_the_instructions_that_there_are_on_a_gpu() {
+fn build_enables_architecture_specific_instructions_on_a_gpu() {
+    // On compute capability 9.0, the kernel writes nothing unless it is compiled for `sm_90a`.
     let source = "extern \"C\" __global__ void k(int* p) {
         #if __CUDA_ARCH__ != 900 || defined(__CUDA_ARCH_FEAT_SM90_ALL)
         *p = __CUDA_ARCH__;
         #endif
     }";
-    let (module, [stream]) =
-        (cuda_core::build(&device(), &Program::new(source)).unwrap(), streams());
-    let (kernel, mut arch) =
-        (module.kernel::<(*mut i32,)>("k").unwrap(), Buffer::zeros(&stream, 1).unwrap());
+    let module = cuda_core::build(&device(), &Program::new(source)).unwrap();
+    let [stream] = streams();
+    let kernel = module.kernel::<(*mut i32,)>("k").unwrap();
+    let mut arch = Buffer::zeros(&stream, 1).unwrap();
     // SAFETY: the kernel writes one value.
     unsafe { kernel.launch(&stream, one_thread(), (&mut arch,)) }.unwrap();
-    let own = device().arch();
+    let expected = device().arch();
     assert_eq!(
         arch.to_vec(&stream).unwrap(),
-        [i32::from(own.major()) * 100 + i32::from(own.minor()) * 10]
+        [i32::from(expected.major()) * 100 + i32::from(expected.minor()) * 10]
     );
 }

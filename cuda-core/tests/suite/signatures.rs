@@ -1,4 +1,4 @@
-//! Rust types against the C++ types of kernels and globals that were named.
+//! Tests that Rust types are checked against the C++ types of named kernels and globals.
 
 use std::ffi::c_void;
 use std::sync::LazyLock;
@@ -28,13 +28,14 @@ __device__ Pair pairs[3];
 __device__ unsigned count;
 "#;
 
-/// Each C++ type with the Rust types that fit it, and some that do not.
+/// Defines `TYPES` and a test from rows of the form
+/// `"C++ type": accepted types => rejected types;`.
 macro_rules! cases {
     ($($cpp:literal: $($good:ty),+ => $($bad:ty),+;)*) => {
         const TYPES: &[&str] = &[$($cpp),*];
 
         #[test]
-        fn a_parameter_takes_the_types_that_fit_and_no_others() {
+        fn a_parameter_accepts_matching_types_and_rejects_others() {
             $(
                 let name = concat!("take<", $cpp, ">");
                 $( assert_fits::<($good,)>(name, true); )+
@@ -101,6 +102,8 @@ static MODULE: LazyLock<Module> = LazyLock::new(|| {
     cuda_core::build(&device(), &program).unwrap()
 });
 
+/// Asserts that looking up the kernel `name` as `S` succeeds if `fits`, and is a mismatch
+/// otherwise.
 #[track_caller]
 fn assert_fits<S: Signature>(name: &str, fits: bool) {
     match MODULE.kernel::<S>(name) {
@@ -110,24 +113,24 @@ fn assert_fits<S: Signature>(name: &str, fits: bool) {
 }
 
 #[test]
-fn a_refusal_names_the_position_and_both_types() {
+fn a_mismatch_names_the_position_and_both_types() {
     #[track_caller]
-    fn assert_refused<S: Signature>(words: &str) {
+    fn assert_mismatch<S: Signature>(words: &str) {
         assert_fails(MODULE.kernel::<S>("axpy"), ErrorKind::TypeMismatch, &["`axpy`", words]);
     }
-    assert_refused::<(f64, *const f32, *mut f32)>("parameter 1 is `float`, not `f64`");
-    assert_refused::<(i32, *const f32, *mut f32)>("parameter 1 is `float`, not `i32`");
-    assert_refused::<(f32, *const f64, *mut f32)>(
+    assert_mismatch::<(f64, *const f32, *mut f32)>("parameter 1 is `float`, not `f64`");
+    assert_mismatch::<(i32, *const f32, *mut f32)>("parameter 1 is `float`, not `i32`");
+    assert_mismatch::<(f32, *const f64, *mut f32)>(
         "parameter 2 is `const float*`, not `*const f64`",
     );
-    assert_refused::<(f32, *const f32, *mut f64)>("parameter 3 is `float*`, not `*mut f64`");
-    assert_refused::<(f32, *const f32, *const f32)>("`*const f32`: the kernel may write there");
-    assert_refused::<(f32, *const f32)>("parameter 3, `float*`, is missing");
-    assert_refused::<(f32, *const f32, *mut f32, u8)>("no parameter 4 for `u8`");
+    assert_mismatch::<(f32, *const f32, *mut f64)>("parameter 3 is `float*`, not `*mut f64`");
+    assert_mismatch::<(f32, *const f32, *const f32)>("`*const f32`: the kernel may write there");
+    assert_mismatch::<(f32, *const f32)>("parameter 3, `float*`, is missing");
+    assert_mismatch::<(f32, *const f32, *mut f32, u8)>("no parameter 4 for `u8`");
 }
 
 #[test]
-fn a_reference_is_a_pointer() {
+fn a_reference_is_checked_as_a_pointer() {
     assert_fits::<(*const i32, *mut i32)>("refer", true);
     assert_fits::<(*const i32, *const i32)>("refer", false);
     assert_fits::<(i64, *mut i32)>("refer", false);
@@ -142,12 +145,13 @@ fn any_spelling_of_the_name_is_checked() {
 }
 
 #[test]
-fn a_lookup_by_size_opts_out() {
+fn a_lookup_by_size_checks_only_sizes() {
     let [stream] = streams();
     let axpy = MODULE.kernel_by_size::<(u32, *const u32, *mut f32)>("axpy").unwrap();
     let x = Buffer::from_slice(&stream, &[3f32.to_bits()]).unwrap();
     let mut y = Buffer::from_slice(&stream, &[1.0]).unwrap();
-    // SAFETY: any bits are a `float`, and the kernel touches one of each.
+    // SAFETY: any bit pattern is a valid `float`, and the kernel accesses one element of each
+    // buffer.
     unsafe { axpy.launch(&stream, one_thread(), (2f32.to_bits(), &x, &mut y)) }.unwrap();
     assert_eq!(y.to_vec(&stream).unwrap(), [7.0]);
 
@@ -158,8 +162,9 @@ fn a_lookup_by_size_opts_out() {
 }
 
 #[test]
-fn a_global_has_its_type() {
-    let ([stream], kind) = (streams(), ErrorKind::TypeMismatch);
+fn a_global_is_checked_against_its_type() {
+    let [stream] = streams();
+    let kind = ErrorKind::TypeMismatch;
     let rows = MODULE.global::<[[f32; 4]]>("ns::table").unwrap();
     assert_eq!(rows.to_vec(&stream).unwrap(), [[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]]);
     assert_eq!(MODULE.global::<[f32]>("ns::table").unwrap().len(), 8);
@@ -175,7 +180,7 @@ fn a_global_has_its_type() {
 }
 
 #[test]
-fn a_node_gives_every_byte_of_a_padded_argument() {
+fn a_node_reports_every_byte_of_a_padded_argument() {
     #[derive(Clone, Copy)]
     #[repr(C)]
     struct Padded(u8, u64);
@@ -189,7 +194,8 @@ fn a_node_gives_every_byte_of_a_padded_argument() {
     let node = graph.add(task, &[]).unwrap();
     let kind = graph.kind(node).unwrap();
     let NodeKind::Kernel { arguments, .. } = &kind else { panic!("{kind:?}") };
-    assert_eq!((arguments[0][0], &arguments[0][8..]), (7, &9u64.to_le_bytes()[..]));
+    assert_eq!(arguments[0][0], 7);
+    assert_eq!(&arguments[0][8..], &9u64.to_le_bytes()[..]);
     // This compares the padding too.
     assert_eq!(graph.kind(node).unwrap(), kind);
 }

@@ -1,21 +1,23 @@
-//! Errors and warnings, as text and as data.
+//! Tests errors and warnings, both as text and as parsed diagnostics.
 
 use cuda_nvrtc::{CompileOption, Diagnostic, ErrorKind, Severity};
 
 use crate::support::*;
 
+/// Returns a diagnostic's file, line, severity and message, for comparing in one assertion.
 fn parts(diagnostic: &Diagnostic) -> (Option<&str>, Option<u32>, Severity, &str) {
     (diagnostic.file(), diagnostic.line(), diagnostic.severity(), diagnostic.message())
 }
 
+/// Compiles `source`, which must fail, and returns the diagnostics.
 fn errors_of(source: &str) -> Vec<Diagnostic> {
-    program(source).kernel("k").to_cubin(ARCH).unwrap_err().diagnostics()
+    uncached(source).kernel("k").to_cubin(ARCH).unwrap_err().diagnostics()
 }
 
 #[test]
-fn an_error_reads_as_the_compilers_output() {
+fn an_error_displays_the_compilers_output() {
     let source = "\n__global__ void k() { not_a_real_symbol; }";
-    let error = program(source).file_name("k.cu").kernel("k").to_cubin(ARCH).unwrap_err();
+    let error = uncached(source).file_name("k.cu").kernel("k").to_cubin(ARCH).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Compile);
     let expected = r#"compiling k.cu failed:
 k.cu(2): error: identifier "not_a_real_symbol" is undefined
@@ -31,7 +33,7 @@ k.cu(2): error: identifier "not_a_real_symbol" is undefined
 fn each_diagnostic_has_its_file_line_severity_and_message() {
     let name = "a b(1) error: c.cu";
     let source = "#include \"h.h\"\n__global__ void k() { int unused; }\n#error stop: now";
-    let program = program(source).file_name(name).header("h.h", "\n\n__device__ int x = y;");
+    let program = uncached(source).file_name(name).header("h.h", "\n\n__device__ int x = y;");
     let found = program.to_ptx(ARCH).unwrap_err().context("starting").diagnostics();
     let unused = r#"variable "unused" was declared but never referenced"#;
     let expected = [
@@ -58,49 +60,45 @@ fn details_and_notes_are_kept() {
 }
 
 #[test]
-fn the_assemblers_errors_are_data_too() {
+fn the_assemblers_errors_are_parsed() {
     let found = errors_of(r#"__global__ void k() { asm("bad;"); }"#);
-    assert_eq!(
-        (found[0].severity(), found[0].file()),
-        (Severity::Error, Some("application ptx input"))
-    );
+    assert_eq!(found[0].severity(), Severity::Error);
+    assert_eq!(found[0].file(), Some("application ptx input"));
     assert_eq!(found[0].message(), "Not a name of any known instruction: 'bad'");
 }
 
 #[test]
-fn asking_for_types_adds_nothing_to_the_errors() {
-    let open = errors_of("__global__ void k() {");
-    assert_eq!(parts(&open[0]), (None, None, Severity::Error, r#"expected a "}""#));
+fn recovering_types_adds_nothing_to_the_errors() {
+    let unclosed = errors_of("__global__ void k() {");
+    assert_eq!(parts(&unclosed[0]), (None, None, Severity::Error, r#"expected a "}""#));
     for source in ["__global__ void k() {", "/* k", "#if 0", "__global__ void other() {}"] {
-        let error = program(source).kernel("k").to_cubin(ARCH).unwrap_err();
+        let error = uncached(source).kernel("k").to_cubin(ARCH).unwrap_err();
         assert!(!error.to_string().contains("__cuda_core"), "{error}");
     }
     assert_eq!(errors_of("")[0].message(), r#"identifier "k" is undefined"#);
 }
 
 #[test]
-fn warnings_outlast_a_success() {
-    let image = program("__global__ void k() { int unused; }").kernel("k").to_cubin(ARCH).unwrap();
+fn a_successful_compilation_keeps_its_warnings() {
+    let image = uncached("__global__ void k() { int unused; }").kernel("k").to_cubin(ARCH).unwrap();
     assert!(image.log().starts_with("program.cu(1): warning #177-D: variable"), "{}", image.log());
     assert_eq!(
         Vec::from_iter(image.diagnostics().iter().map(Diagnostic::severity)),
         [Severity::Warning]
     );
-    assert_eq!(program(CLEAR).kernel("clear").to_cubin(ARCH).unwrap().log(), "");
+    assert_eq!(uncached(CLEAR).kernel("clear").to_cubin(ARCH).unwrap().log(), "");
 }
 
 #[test]
-fn reports_are_notes() {
+fn optimisation_reports_are_notes() {
     let source =
         "__device__ int f(int a) { return a * 2; }\n__global__ void k(int* p) { *p = f(*p); }";
-    let program = program(source).option(CompileOption::ReportInlining);
+    let program = uncached(source).option(CompileOption::ReportInlining);
     let found =
         program.option(CompileOption::Ptxas("-v".into())).to_cubin(ARCH).unwrap().diagnostics();
-    assert!(found.iter().all(|each| each.severity() == Severity::Note), "{found:?}");
-    let with = |words| found.iter().find(|each| each.message().contains(words)).expect(words);
-    assert_eq!(
-        (with("inlined into").file(), with("inlined into").line()),
-        (Some("program.cu"), Some(2))
-    );
-    assert!(with("Function properties").message().contains("\n0 bytes stack frame"));
+    assert!(found.iter().all(|note| note.severity() == Severity::Note), "{found:?}");
+    let containing = |words| found.iter().find(|note| note.message().contains(words)).expect(words);
+    assert_eq!(containing("inlined into").file(), Some("program.cu"));
+    assert_eq!(containing("inlined into").line(), Some(2));
+    assert!(containing("Function properties").message().contains("\n0 bytes stack frame"));
 }

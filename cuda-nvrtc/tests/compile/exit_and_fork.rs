@@ -1,4 +1,4 @@
-//! Exiting and forking while another thread compiles or links.
+//! Tests exiting and forking while another thread compiles or links.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use cuda_nvrtc::{Cache, CompileOption, ErrorKind, Image, Linker, Result, supported_archs};
 
-use crate::link::{LIBRARY, USERS};
+use crate::link::{APPLY, LIBRARY, bad_input_cubin};
 use crate::support::*;
 
 fn compile(cache: &Cache) -> Result<Image> {
-    program([LIBRARY, USERS].concat()).kernel("map<float>").cache(cache).to_cubin(ARCH)
+    uncached([LIBRARY, APPLY].concat()).kernel("map<float>").cache(cache).to_cubin(ARCH)
 }
 
 fn link(cache: &Cache) -> Result<Image> {
-    let library = program(LIBRARY).kernel("map<float>");
-    Linker::new().program(library).program(program(USERS)).cache(cache).to_cubin(ARCH)
+    let library = uncached(LIBRARY).kernel("map<float>");
+    Linker::new().program(library).program(uncached(APPLY)).cache(cache).to_cubin(ARCH)
 }
 
 /// Repeats `work` on another thread until the process exits.
@@ -30,7 +30,8 @@ fn repeat_in_background(mut work: impl FnMut() -> Result<Image> + Send + 'static
     });
 }
 
-/// Stands for another library's exit handler. The compiler's destructors run before it.
+/// Simulates a slow exit handler of another library. It runs after the compiler's destructors,
+/// which gives a thread that is still compiling time to crash.
 fn add_slow_exit_handler() {
     extern "C" fn slow() {
         thread::sleep(Duration::from_millis(200));
@@ -42,25 +43,29 @@ fn add_slow_exit_handler() {
 /// Runs `part` in a forked child, which then calls `exit`, and asserts that the child succeeds.
 #[track_caller]
 fn in_child(part: impl FnOnce()) {
-    // SAFETY: the child runs only `part`. If that hangs on an inherited lock, the alarm ends it.
+    let mut status = -1;
+    // SAFETY: the child runs only `part`. If it hangs on an inherited lock, the alarm kills it.
     unsafe {
-        let (child, mut status) = (libc::fork(), -1);
+        let child = libc::fork();
         if child == 0 {
             libc::alarm(60);
             libc::exit(catch_unwind(AssertUnwindSafe(part)).is_err().into());
         }
-        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+        assert_eq!(status, 0);
     }
 }
 
+/// Either result is right, depending on whether the parent was compiling at the moment of the fork.
 #[track_caller]
-fn assert_works_or_names_the_fork<T: std::fmt::Debug>(result: Result<T>) {
+fn assert_ok_or_fork_error<T: std::fmt::Debug>(result: Result<T>) {
     if result.is_err() {
         assert_fails(result, ErrorKind::Forbidden, &["`fork`"]);
     }
 }
 
-/// Each isolated part ends by calling `exit` on the test's thread, and fails unless the status is 0.
+/// Each isolated part ends by calling `exit` on the test's thread, and fails unless the status is
+/// 0.
 #[test]
 fn exit_succeeds_during_the_first_compilation() {
     let folder = Folder::new();
@@ -80,7 +85,7 @@ fn exit_succeeds_during_a_link() {
     for milliseconds in [3, 10, 30] {
         folder.isolate(&[], || {
             add_slow_exit_handler();
-            let inputs = [program(LIBRARY).kernel("map<float>"), program(USERS)];
+            let inputs = [uncached(LIBRARY).kernel("map<float>"), uncached(APPLY)];
             let images = inputs.map(|input| input.to_lto_ir(ARCH).unwrap());
             let linker = images.into_iter().fold(Linker::new(), Linker::image).cache(&Cache::off());
             linker.to_cubin(ARCH).unwrap();
@@ -90,7 +95,7 @@ fn exit_succeeds_during_a_link() {
     }
 }
 
-/// Each new process ends by returning from the test, and so its harness returns from `main`.
+/// Each child process returns from the test, so that its test harness returns from `main`.
 #[test]
 fn main_can_return_while_the_compiler_is_being_loaded() {
     const VARIABLE: &str = "TEST_MILLISECONDS";
@@ -112,8 +117,9 @@ fn a_child_forked_during_a_compilation_or_a_link_gets_an_image_or_an_error() {
     let folder = Folder::new();
     for work in [compile, link] {
         folder.isolate(&[], || {
-            // The children ask for the image that the other thread is making, in the same cache.
-            let (cache, (started, has_started)) = (Cache::in_memory(0), mpsc::channel());
+            // The children ask for the image that the other thread is building, in the same cache.
+            let cache = Cache::in_memory(0);
+            let (started, has_started) = mpsc::channel();
             let shared = cache.clone();
             repeat_in_background(move || {
                 let _ = started.send(());
@@ -123,9 +129,9 @@ fn a_child_forked_during_a_compilation_or_a_link_gets_an_image_or_an_error() {
             for milliseconds in 0..20 {
                 thread::sleep(Duration::from_millis(milliseconds));
                 in_child(|| {
-                    assert_works_or_names_the_fork(work(&cache));
-                    assert_works_or_names_the_fork(supported_archs());
-                    assert_works_or_names_the_fork(Cache::global());
+                    assert_ok_or_fork_error(work(&cache));
+                    assert_ok_or_fork_error(supported_archs());
+                    assert_ok_or_fork_error(Cache::global());
                     assert!(cache.statistics().disk_error.is_none());
                 });
             }
@@ -138,7 +144,7 @@ fn a_child_forked_between_compilations_compiles_and_links() {
     Folder::new().isolate(&[], || {
         let work = || {
             link(&Cache::off()).unwrap();
-            let split = program(LIBRARY).kernels(["map<float>", "map<double>"]);
+            let split = uncached(LIBRARY).kernels(["map<float>", "map<double>"]);
             split.option(CompileOption::SplitCompile(2)).to_lto_ir(ARCH).unwrap();
         };
         work();
@@ -150,18 +156,12 @@ fn a_child_forked_between_compilations_compiles_and_links() {
 }
 
 #[test]
-fn a_child_cannot_link_once_a_thread_of_its_parent_keeps_the_linkers_lock() {
+fn a_child_does_not_hang_after_the_linker_leaked_its_lock_in_the_parent() {
     Folder::new().isolate(&[], || {
-        let users = program(USERS).option(CompileOption::Relocatable);
-        let mut cubin = users.to_cubin(ARCH).unwrap().as_bytes().to_vec();
-        // This byte is the size of an address.
-        cubin[4] = 1;
-        // SAFETY: every offset in the cubin is still right.
-        let odd = unsafe { Image::from_bytes(cubin) }.unwrap();
-        let refused = Linker::new().image(odd).cache(&Cache::off()).to_cubin(ARCH);
-        assert_fails(refused, ErrorKind::Compile, &["input 1"]);
+        let rejected = Linker::new().image(bad_input_cubin()).cache(&Cache::off()).to_cubin(ARCH);
+        assert_fails(rejected, ErrorKind::Compile, &["input 1"]);
         in_child(|| {
-            assert_works_or_names_the_fork(link(&Cache::off()));
+            assert_ok_or_fork_error(link(&Cache::off()));
             compile(&Cache::off()).unwrap();
         });
     });

@@ -1,5 +1,5 @@
-//! Version 1 of the cache's format, written here with none of the library's code. Every release
-//! must find such an entry and read all of it.
+//! Writes entries in version 1 of the cache's format, without using the library's code. Every
+//! release must find these entries and read all of their contents.
 
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
@@ -33,14 +33,17 @@ fn hash(bytes: &[u8]) -> Vec<u8> {
     XxHash3_128::oneshot(bytes).to_le_bytes().into()
 }
 
-fn tool(task: &str, file: &Path) -> Vec<u8> {
-    let found = file.metadata().unwrap();
-    let edition = [found.len(), found.mtime() as u64, found.mtime_nsec() as u64].map(number);
-    [string(task), path(file), list(&edition)].concat()
+/// Encodes the start of a key: the task, and the path, size and modification time of its library.
+fn key_start(task: &str, file: &Path) -> Vec<u8> {
+    let metadata = file.metadata().unwrap();
+    let size_and_mtime = [metadata.len(), metadata.mtime() as u64, metadata.mtime_nsec() as u64];
+    [string(task), path(file), list(&size_and_mtime.map(number))].concat()
 }
 
-fn plant(folder: &Folder, key: &[u8], dependencies: &[Vec<u8>], names: &[Vec<u8>]) {
-    let (start, log) = ([b"CUDACORE".to_vec(), number(1), string(key)], "a.cu(3): warning: old");
+/// Writes an entry whose image is [`CODE`] and whose log has one warning.
+fn write_entry(folder: &Folder, key: &[u8], dependencies: &[Vec<u8>], names: &[Vec<u8>]) {
+    let start = [b"CUDACORE".to_vec(), number(1), string(key)];
+    let log = "a.cu(3): warning: old";
     let body =
         [start.concat(), list(dependencies), string(CODE), string(log), list(names)].concat();
     let name = format!("cache/v1/{:032x}", XxHash3_128::oneshot(key));
@@ -49,15 +52,17 @@ fn plant(folder: &Folder, key: &[u8], dependencies: &[Vec<u8>], names: &[Vec<u8>
 }
 
 #[test]
-fn a_compilation_of_version_1_is_read_whole() {
-    let (folder, nvrtc) = (Folder::new(), Installation::get().unwrap());
+fn a_compilation_in_format_1_is_found_and_read() {
+    let folder = Folder::new();
+    let nvrtc = Installation::get().unwrap();
     let mut flags =
         ["--define-macro=A=1", "--use_fast_math", "-arch=compute_90"].map(string).to_vec();
     flags
-        .extend(nvrtc.include_folders().iter().map(|each| string(format!("-I{}", each.display()))));
+        .extend(nvrtc.include_folders().iter().map(|path| string(format!("-I{}", path.display()))));
     let key = [
-        tool("compile", nvrtc.path()),
+        key_start("compile", nvrtc.path()),
         list(&flags),
+        // The working directory is empty without debug information.
         string(""),
         string("program.cu"),
         string("the source"),
@@ -76,29 +81,34 @@ fn a_compilation_of_version_1_is_read_whole() {
         [string("g"), string("_Z1g"), list(&[])].concat(),
         [string("k<1>"), string("_Z1k"), list(&[list(&[pointer.concat()])])].concat(),
     ];
-    plant(&folder, &key.concat(), &dependencies, &names);
+    write_entry(&folder, &key.concat(), &dependencies, &names);
 
     let program = Program::new("the source").header("h.h", "a header").kernel("k<1>").global("g");
-    let program = program.define("A", 1).option(CompileOption::FastMath).cache(&folder.cache());
+    let program =
+        program.define("A", 1).option(CompileOption::FastMath).cache(&folder.open_cache());
     let image = program.to_ptx(ARCH).unwrap();
-    assert_eq!((image.as_ptx(), image.diagnostics()[0].line()), (Some(CODE), Some(3)));
+    assert_eq!(image.as_ptx(), Some(CODE));
+    assert_eq!(image.diagnostics()[0].line(), Some(3));
     assert_eq!(Vec::from_iter(image.names()), [("g", "_Z1g"), ("k<1>", "_Z1k")]);
-    assert_eq!((image.types("g"), image.types("k<1>")), (None, Some(vec!["const float*"])));
+    assert_eq!(image.types("g"), None);
+    assert_eq!(image.types("k<1>"), Some(vec!["const float*"]));
 
     folder.write("absent", "");
-    assert!(program.to_ptx(ARCH).is_err(), "that is no source");
+    assert!(program.to_ptx(ARCH).is_err(), "a miss should fail to compile the fake source");
 }
 
 #[test]
-fn a_link_of_version_1_is_read_whole() {
-    let (folder, input) = (Folder::new(), ".version 8.0");
+fn a_link_in_format_1_is_found_and_read() {
+    let folder = Folder::new();
+    let input = ".version 8.0";
     let key = [
-        tool("link", cuda_sys::ext::linker().unwrap().path()),
+        key_start("link", cuda_sys::ext::linker().unwrap().path()),
         list(&[string("-arch=sm_90")]),
         list(&[[string("input 1 (PTX)"), hash(input.as_bytes())].concat()]),
     ];
-    plant(&folder, &key.concat(), &[], &[]);
-    let linker = Linker::new().image(Image::from_ptx(input).unwrap()).cache(&folder.cache());
+    write_entry(&folder, &key.concat(), &[], &[]);
+    let linker = Linker::new().image(Image::from_ptx(input).unwrap()).cache(&folder.open_cache());
     let image = linker.to_cubin(ARCH).unwrap();
-    assert_eq!((image.format(), image.as_ptx()), (Format::Ptx, Some(CODE)));
+    assert_eq!(image.format(), Format::Ptx);
+    assert_eq!(image.as_ptx(), Some(CODE));
 }

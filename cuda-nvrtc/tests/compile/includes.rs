@@ -1,4 +1,4 @@
-//! The cache notices any change to what a program could include.
+//! Tests that the cache notices any change to what a program could include.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -10,33 +10,40 @@ use cuda_nvrtc::{Cache, CompileOption, Program};
 
 use crate::support::*;
 
-/// A program with the include folders `first` and `second`, whose own folder is `src`.
+/// Returns a program of `start` and [`STORE`]. It lives in the folder `src`, and has the include
+/// folders `first` and `second`.
 fn including(folder: &Folder, start: &str) -> Program {
     let program = Program::new(format!("{start}{STORE}")).file_name(folder.join("src/main.cu"));
     program.include_folder(folder.join("first")).include_folder(folder.join("second"))
 }
 
+/// Writes a header that defines `VALUE`.
 fn define(folder: &Folder, header: &str, value: u32) {
     folder.write(header, format!("#define VALUE {value}"));
 }
 
-/// Asserts that each change in turn is a miss that gives 1, 2, 3…, and is followed by hits.
+/// Applies `changes` one at a time. Change number `n`, counted from 1, is called with `n` and must
+/// make `VALUE` equal to `n`. Asserts that each change causes one miss, followed by hits in memory
+/// and on disk.
 #[track_caller]
 fn assert_noticed(folder: &Folder, program: Program, changes: &[&dyn Fn(u32)]) {
-    let lasting = folder.cache();
+    let long_lived = folder.open_cache();
     for (value, change) in (1..).zip(changes) {
         change(value);
-        let before = counts(&lasting);
-        for cache in [&lasting, &lasting] {
-            assert_eq!(stored(&program.clone().cache(cache)), value, "{program:?}");
+        let before = counts(&long_lived);
+        for _ in 0..2 {
+            assert_eq!(stored_value(&program.clone().cache(&long_lived)), value, "{program:?}");
         }
-        assert_eq!(counts(&lasting), [before[0] + 1, 0, before[2] + 1], "{value}: {program:?}");
-        let new = folder.cache();
-        assert_eq!((stored(&program.clone().cache(&new)), counts(&new)), (value, [0, 1, 0]));
+        let expected =
+            Counts { misses: before.misses + 1, disk_hits: 0, memory_hits: before.memory_hits + 1 };
+        assert_eq!(counts(&long_lived), expected, "{value}: {program:?}");
+        let reopened = folder.open_cache();
+        assert_eq!(stored_value(&program.clone().cache(&reopened)), value);
+        assert_eq!(counts(&reopened), Counts { misses: 0, disk_hits: 1, memory_hits: 0 });
     }
 }
 
-/// As `assert_noticed`, where each change defines `VALUE` in one of `headers`.
+/// Like [`assert_noticed`], where each change defines `VALUE` in one of `headers`.
 #[track_caller]
 fn assert_each_noticed(folder: &Folder, program: Program, headers: &[&str]) {
     let changes = Vec::from_iter(headers.iter().map(|name| |value| define(folder, name, value)));
@@ -51,7 +58,7 @@ fn a_header_that_changes_or_is_shadowed_is_a_miss() {
 }
 
 #[test]
-fn so_is_one_that_another_includes() {
+fn a_change_to_an_indirectly_included_header_is_a_miss() {
     let folder = Folder::new();
     folder.write("second/lib/outer.h", "#include \"deep/middle.h\"");
     folder.write("second/lib/deep/middle.h", "#include \"v.h\"");
@@ -60,13 +67,12 @@ fn so_is_one_that_another_includes() {
 }
 
 #[test]
-fn so_is_one_that_goes_or_becomes_something_else() {
+fn a_header_that_becomes_a_folder_or_a_link_is_a_miss() {
     let folder = Folder::new();
     let header = folder.join("first/v.h");
-    [2, 3, 4]
-        .iter()
-        .zip(["second/v.h", "three.h", "four.h"])
-        .for_each(|(&v, h)| define(&folder, h, v));
+    define(&folder, "second/v.h", 2);
+    define(&folder, "three.h", 3);
+    define(&folder, "four.h", 4);
     let relink = |target| {
         fs::remove_dir(&header).or_else(|_| fs::remove_file(&header)).unwrap();
         symlink(folder.join(target), &header).unwrap();
@@ -81,7 +87,7 @@ fn so_is_one_that_goes_or_becomes_something_else() {
 }
 
 #[test]
-fn every_spelling_of_an_include_is_seen() {
+fn every_spelling_of_an_include_is_tracked() {
     let spellings = [
         "  #\tinclude<v.h>",
         "/* a */ # /* b\n */ include /* c */ \"v.h\"",
@@ -112,7 +118,8 @@ fn every_spelling_of_an_include_is_seen() {
 }
 
 #[test]
-fn every_spelling_of_a_flag_is_seen() {
+fn every_spelling_of_an_include_flag_is_tracked() {
+    // `|` separates arguments, and `{}` stands for the include folder.
     let spellings = [
         "-I{}|-include|v.h",
         "-I|{}|-include=v.h",
@@ -129,7 +136,7 @@ fn every_spelling_of_a_flag_is_seen() {
 }
 
 #[test]
-fn a_header_that_is_only_asked_about_is_seen() {
+fn a_header_that_only_has_include_mentions_is_tracked() {
     let tests = [
         "#if __has_include(<optional.h>)",
         "#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE(<optional.h>)",
@@ -149,7 +156,7 @@ fn a_header_that_is_only_asked_about_is_seen() {
 }
 
 #[test]
-fn a_computed_include_takes_in_the_whole_folders() {
+fn a_computed_include_tracks_whole_folders() {
     let folder = Folder::new();
     let start = "#define TEXT(x) #x\n#define PATH(a, b) TEXT(a/b.h)\n#include PATH(dir, v)";
     let headers = ["second/dir/v.h", "second/dir/v.h", "first/dir/v.h", "src/dir/v.h"];
@@ -168,11 +175,11 @@ fn a_computed_include_takes_in_the_whole_folders() {
 }
 
 #[test]
-fn so_does_one_whose_folder_is_a_macro() {
+fn a_computed_include_tracks_a_folder_that_a_macro_names() {
     for is_absolute in [true, false] {
         let folder = Folder::new();
         folder.write("src/empty", "");
-        // The name of the test's own folder is no C++.
+        // The name of the test's own folder would not survive being a macro's value.
         let outside = tempfile::TempDir::new().unwrap();
         symlink(outside.path(), folder.join("outside")).unwrap();
         let path = if is_absolute { outside.path() } else { "../outside".as_ref() };
@@ -191,15 +198,17 @@ fn headers_that_include_each_other_through_their_parent_are_cached() {
 }
 
 #[test]
-fn a_change_that_keeps_size_and_time_is_a_miss_and_a_mere_touch_is_not() {
+fn changed_contents_are_a_miss_and_changed_times_are_not() {
     let folder = Folder::new();
-    let (header, program) = (folder.join("first/v.h"), including(&folder, "#include <v.h>"));
+    let header = folder.join("first/v.h");
+    let program = including(&folder, "#include <v.h>");
+    // Returns the compiled value, and the number of misses.
     let compile = || {
-        let cache = folder.cache();
-        (stored(&program.clone().cache(&cache)), counts(&cache)[0])
+        let cache = folder.open_cache();
+        (stored_value(&program.clone().cache(&cache)), counts(&cache).misses)
     };
     define(&folder, "first/v.h", 1);
-    // Until then it would be read each time, whatever its times.
+    // The cache trusts a file's timestamps only once they are a few seconds old.
     thread::sleep(Duration::from_millis(4100));
     assert_eq!(compile(), (1, 1));
 
@@ -215,7 +224,7 @@ fn a_change_that_keeps_size_and_time_is_a_miss_and_a_mere_touch_is_not() {
 }
 
 #[test]
-fn a_header_that_changes_under_the_compiler_leaves_no_wrong_entry() {
+fn a_header_that_changes_during_a_compilation_leaves_no_wrong_entry() {
     let folder = Folder::new();
     let program = including(&folder, "#include <v.h>");
     let publish = |value| {
@@ -224,7 +233,8 @@ fn a_header_that_changes_under_the_compiler_leaves_no_wrong_entry() {
     };
     define(&folder, "first/v.h", 1);
     for _ in 0..20 {
-        let (cache, is_done) = (folder.cache(), AtomicBool::new(false));
+        let cache = folder.open_cache();
+        let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
             let values =
                 [1, 2].into_iter().cycle().take_while(|_| !is_done.load(Ordering::Relaxed));
@@ -233,18 +243,21 @@ fn a_header_that_changes_under_the_compiler_leaves_no_wrong_entry() {
             is_done.store(true, Ordering::Relaxed);
             compiled.unwrap();
         });
-        let kept = folder.entries().pop().map(|file| (fs::read(&file).unwrap(), file));
+        let kept = folder.cache_entries().pop().map(|file| (fs::read(&file).unwrap(), file));
         for value in [1, 2] {
             publish(value);
-            kept.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
-            assert_eq!(stored(&program.clone().cache(&folder.cache())), value);
+            // Restore the entry from the race, which the previous iteration may have replaced.
+            if let Some((bytes, file)) = &kept {
+                fs::write(file, bytes).unwrap();
+            }
+            assert_eq!(stored_value(&program.clone().cache(&folder.open_cache())), value);
         }
         fs::remove_dir_all(folder.join("cache")).unwrap();
     }
 }
 
 #[test]
-fn a_folder_with_no_end_is_compiled_each_time() {
+fn an_include_folder_with_cyclic_links_is_not_cached() {
     let folder = Folder::new();
     define(&folder, "first/v.h", 1);
     for name in ["first/a", "first/b"] {
@@ -252,7 +265,8 @@ fn a_folder_with_no_end_is_compiled_each_time() {
     }
     let cache = Cache::in_memory(1 << 30);
     let program = including(&folder, "#define SAME(x) x\n#include SAME(\"v.h\")").cache(&cache);
-    assert_eq!(([stored(&program), stored(&program)], counts(&cache)), ([1, 1], [2, 0, 0]));
+    assert_eq!([stored_value(&program), stored_value(&program)], [1, 1]);
+    assert_eq!(counts(&cache), Counts { misses: 2, disk_hits: 0, memory_hits: 0 });
 }
 
 #[test]

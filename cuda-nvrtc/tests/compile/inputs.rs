@@ -1,4 +1,4 @@
-//! Sources and headers, in memory and in files.
+//! Tests sources and headers, in memory and in files.
 
 use std::ffi::CStr;
 use std::{fs, ptr, thread};
@@ -9,11 +9,13 @@ use crate::support::*;
 
 #[test]
 fn a_bom_crlf_and_non_ascii_comments_compile() {
-    let (folder, source) = (Folder::new(), format!("\u{feff}// größe 尺寸\r\n{CLEAR}\r\n"));
+    let folder = Folder::new();
+    let source = format!("\u{feff}// größe 尺寸\r\n{CLEAR}\r\n");
     let latin_1 = [b"// gr\xf6\xdfe\n", CLEAR.as_bytes()].concat();
     let files = [folder.write("a b.cu", &source), folder.write("latin.cu", latin_1)];
     let programs = files.map(|file| Program::from_file(file).unwrap().cache(&Cache::off()));
-    for program in programs.into_iter().chain([program(source.replace('\n', "")), program(source)])
+    for program in
+        programs.into_iter().chain([uncached(source.replace('\n', "")), uncached(source)])
     {
         assert!(ptx(program.kernel("clear")).contains(".entry clear"));
     }
@@ -24,7 +26,7 @@ fn a_file_finds_the_headers_beside_it_and_is_named_in_errors() {
     let folder = Folder::new();
     folder.write("my kernels/value.h", "#define VALUE 7");
     let good = folder.write("my kernels/good.cu", format!("#include \"value.h\"{STORE}"));
-    assert_eq!(stored(&Program::from_file(good).unwrap().cache(&Cache::off())), 7);
+    assert_eq!(stored_value(&Program::from_file(good).unwrap().cache(&Cache::off())), 7);
 
     let bad = folder.write("my kernels/bad.cu", STORE);
     let error = Program::from_file(&bad).unwrap().to_ptx(ARCH).unwrap_err();
@@ -32,7 +34,7 @@ fn a_file_finds_the_headers_beside_it_and_is_named_in_errors() {
 }
 
 #[test]
-fn a_file_that_cannot_be_read_says_why() {
+fn an_unreadable_file_is_an_error_that_says_why() {
     let folder = Folder::new();
     assert_fails(Program::from_file(folder.join("no.cu")), ErrorKind::Io, &["no.cu"]);
     assert_fails(Program::from_file(&folder.path), ErrorKind::Io, &["directory"]);
@@ -42,16 +44,16 @@ fn a_file_that_cannot_be_read_says_why() {
 }
 
 #[test]
-fn a_header_in_memory_comes_before_the_folders_and_those_come_in_order() {
+fn in_memory_headers_come_first_and_then_the_folders_in_order() {
     let folder = Folder::new();
     folder.write("a/value.h", "#define VALUE 1");
     folder.write("b/value.h", "#define VALUE 2");
-    let program = program(format!("#include <value.h>{STORE}"));
+    let program = uncached(format!("#include <value.h>{STORE}"));
     let program = program.include_folder(folder.join("b")).include_folder(folder.join("a"));
-    assert_eq!(stored(&program), 2);
+    assert_eq!(stored_value(&program), 2);
     let program = program.header("value.h", "#define VALUE 3");
-    assert_eq!(stored(&program), 3);
-    assert_eq!(stored(&program.header("value.h", "\u{feff}#define VALUE 4")), 4);
+    assert_eq!(stored_value(&program), 3);
+    assert_eq!(stored_value(&program.header("value.h", "\u{feff}#define VALUE 4")), 4);
 }
 
 #[test]
@@ -60,32 +62,60 @@ fn a_header_file_may_start_with_a_bom() {
     folder.write("lib/outer.h", "\u{feff}#pragma once\r\n#include \"inner.h\"\r\nstruct Once {};");
     folder.write("lib/inner.h", "\u{feff}#define VALUE 5");
     let source = format!("#include <lib/outer.h>\n#include \"lib/outer.h\"{STORE}");
-    let program = program(source).include_folder(&folder.path);
-    assert_eq!(stored(&program), 5);
-    assert_eq!(stored(&program.include_folder(folder.join("lib/.."))), 5);
+    let program = uncached(source).include_folder(&folder.path);
+    assert_eq!(stored_value(&program), 5);
+    assert_eq!(stored_value(&program.include_folder(folder.join("lib/.."))), 5);
 }
 
-const INSTALLED: [(&str, &str, &str); 5] = [
-    ("cuda_fp16.h", "(__half* p) { p[0] = p[1] + p[2]; }", "add.f16"),
-    ("cuda_bf16.h", "(__nv_bfloat16* p) { p[0] = p[1] + p[2]; }", "bf16"),
-    ("cooperative_groups.h", "() { cooperative_groups::this_thread_block().sync(); }", ".sync"),
-    ("cuda/std/cstdint", "(cuda::std::uint16_t* p) { *p = 1; }", "st.global.u16"),
-    ("cuda/std/array", "(cuda::std::array<double, 3>* p) { p->fill(1); }", "+16]"),
+/// A header that is installed with NVRTC, and a kernel that uses it.
+struct InstalledHeader {
+    header: &'static str,
+    /// The kernel's parameters and body.
+    kernel: &'static str,
+    expected_in_ptx: &'static str,
+}
+
+const INSTALLED: [InstalledHeader; 5] = [
+    InstalledHeader {
+        header: "cuda_fp16.h",
+        kernel: "(__half* p) { p[0] = p[1] + p[2]; }",
+        expected_in_ptx: "add.f16",
+    },
+    InstalledHeader {
+        header: "cuda_bf16.h",
+        kernel: "(__nv_bfloat16* p) { p[0] = p[1] + p[2]; }",
+        expected_in_ptx: "bf16",
+    },
+    InstalledHeader {
+        header: "cooperative_groups.h",
+        kernel: "() { cooperative_groups::this_thread_block().sync(); }",
+        expected_in_ptx: ".sync",
+    },
+    InstalledHeader {
+        header: "cuda/std/cstdint",
+        kernel: "(cuda::std::uint16_t* p) { *p = 1; }",
+        expected_in_ptx: "st.global.u16",
+    },
+    InstalledHeader {
+        header: "cuda/std/array",
+        kernel: "(cuda::std::array<double, 3>* p) { p->fill(1); }",
+        expected_in_ptx: "+16]",
+    },
 ];
 
 #[test]
 fn installed_headers_need_no_set_up() {
-    for (header, kernel, expected) in INSTALLED {
-        let text = ptx(program(format!("#include <{header}>\n__global__ void k{kernel}")));
-        assert!(text.contains(expected), "{text}");
+    for InstalledHeader { header, kernel, expected_in_ptx } in INSTALLED {
+        let text = ptx(uncached(format!("#include <{header}>\n__global__ void k{kernel}")));
+        assert!(text.contains(expected_in_ptx), "{text}");
     }
 }
 
 #[test]
-fn an_installation_that_lacks_a_part_says_what_to_install() {
+fn an_incomplete_installation_says_what_to_install() {
     let folder = Folder::new();
     let copy = folder.join("bare/lib/libnvrtc.so");
-    if folder.is_ours() {
+    if folder.is_first_process() {
         let nvrtc = Installation::get().unwrap();
         let (major, minor) = nvrtc.version().unwrap();
         let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
@@ -94,24 +124,24 @@ fn an_installation_that_lacks_a_part_says_what_to_install() {
     }
     folder.isolate(&[("CUDA_CORE_NVRTC", &copy)], || {
         let suffix = if nvrtc_is_at_least(13, 0) { "" } else { "-cu12" };
-        for (header, ..) in INSTALLED {
+        for InstalledHeader { header, .. } in INSTALLED {
             let wheel = if header.starts_with("cuda/") { "cccl" } else { "runtime" };
             let advice = format!("pip install nvidia-cuda-{wheel}{suffix} ");
-            let compiled = program(format!("#include <{header}>")).to_ptx(ARCH);
+            let compiled = uncached(format!("#include <{header}>")).to_ptx(ARCH);
             assert_fails(compiled, ErrorKind::Compile, &[header, &advice]);
         }
-        let linked = cuda_nvrtc::Linker::new().program(program(CLEAR)).to_cubin(ARCH);
+        let linked = cuda_nvrtc::Linker::new().program(uncached(CLEAR)).to_cubin(ARCH);
         assert_fails(linked, ErrorKind::CompilerNotFound, &["pip install nvidia-nvjitlink"]);
     });
 }
 
 #[test]
-fn a_host_header_points_to_its_counterpart() {
+fn a_host_header_is_an_error_that_suggests_the_cuda_header() {
     for (header, other) in [("stdint.h", "cstdint"), ("cmath", "cmath"), ("limits", "limits")] {
-        let compiled = program(format!("#include <{header}>")).to_ptx(ARCH);
+        let compiled = uncached(format!("#include <{header}>")).to_ptx(ARCH);
         assert_fails(compiled, ErrorKind::Compile, &[&format!("Include <cuda/std/{other}>")]);
     }
-    let error = program("#include <mine.h>").to_ptx(ARCH).unwrap_err();
+    let error = uncached("#include <mine.h>").to_ptx(ARCH).unwrap_err();
     assert_eq!(error.diagnostics().len(), 1, "{error}");
 }
 
@@ -136,21 +166,26 @@ fn a_nul_in_any_input_is_an_error() {
 }
 
 #[test]
-fn deep_source_compiles_on_a_small_stack() {
+fn deeply_nested_source_compiles_on_a_small_stack() {
     let cases = Vec::from_iter((0..1000).map(|n| format!("if (false) *p = {n}; else ")));
     let source = format!("__global__ void k(int* p) {{ {} *p = 4711; }}", cases.concat());
-    let compile = || ptx(program(source));
+    let compile = || ptx(uncached(source));
     let text = thread::Builder::new().stack_size(128 << 10).spawn(compile).unwrap().join().unwrap();
     assert!(text.contains("4711"));
 }
 
 #[test]
-fn parallel_compilations_leave_the_locale_alone() {
+fn parallel_compilations_preserve_the_locale() {
     Folder::new().isolate(&[], || {
-        // SAFETY: no other thread of this process is running, and the name is a C string.
+        // SAFETY: no other thread is running during either call, and the name is a C string or
+        // null.
         let set = |name| unsafe { CStr::from_ptr(libc::setlocale(libc::LC_ALL, name)).to_owned() };
         let before = set(c"C.UTF-8".as_ptr());
-        thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| ptx(program(CLEAR)))));
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| ptx(uncached(CLEAR)));
+            }
+        });
         assert_eq!(set(ptr::null()), before);
     });
 }

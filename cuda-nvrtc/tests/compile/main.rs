@@ -1,5 +1,6 @@
-//! Compiling and linking with the real NVRTC and nvJitLink. `cargo xtask test` runs it with 13 and
-//! 12.
+//! Tests compiling and linking with the real NVRTC and nvJitLink. `cargo xtask test` runs these
+//! tests with CUDA 13 and again with CUDA 12. The tests whose names end in `with_nvrtc_13` cannot
+//! pass with NVRTC 12.4, so they are ignored unless they are asked for.
 
 #[path = "../support.rs"]
 mod support;

@@ -1,4 +1,4 @@
-//! The number of each kernel's parameters, as it is read from real images.
+//! Tests that the number of each kernel's parameters is read correctly from real images.
 
 use cuda_nvrtc::{Arch, Cache, CompileOption, Image, Linker, supported_archs};
 use cuda_sys::ext::parameter_counts;
@@ -21,6 +21,7 @@ const SOURCE: &str = r#"
     }
     template <class T> __global__ void generic(T* p, T value) { *p = value; }"#;
 
+/// The symbol of each kernel in [`SOURCE`], with its number of parameters.
 const COUNTS: [(&str, usize); 8] = [
     ("none", 0),
     ("unused", 4),
@@ -42,7 +43,7 @@ fn assert_counted(image: &Image, arch: Arch) {
 
 #[test]
 fn parameters_are_counted_for_every_architecture() {
-    let program = program(SOURCE).kernel("generic<float>");
+    let program = uncached(SOURCE).kernel("generic<float>");
     // Older architectures take at most 4 KiB of parameters.
     let archs = supported_archs().unwrap().into_iter().filter(|arch| arch.major() >= 7);
     for arch in archs.chain([ARCH.specific()]) {
@@ -53,7 +54,7 @@ fn parameters_are_counted_for_every_architecture() {
 
 #[test]
 fn parameters_are_counted_in_linked_and_debuggable_images() {
-    let program = program(SOURCE).kernel("generic<float>");
+    let program = uncached(SOURCE).kernel("generic<float>");
     for arch in [Arch::new(7, 5), ARCH, *supported_archs().unwrap().last().unwrap()] {
         let debuggable = program.clone().option(CompileOption::DebugInfo);
         assert_counted(&debuggable.to_cubin(arch).unwrap(), arch);

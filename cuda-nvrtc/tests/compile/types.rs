@@ -1,4 +1,5 @@
-//! Recovering C++ types. Checking Rust's against them takes a module, so `cuda-core` tests that.
+//! Tests recovering C++ types. Checking Rust types against them needs a loaded module, so
+//! `cuda-core` tests that part.
 
 use cuda_nvrtc::{CompileOption, Severity};
 
@@ -23,7 +24,7 @@ __device__ Point* origin;
 "#;
 
 #[test]
-fn kernels_and_globals_have_their_true_types() {
+fn the_types_of_kernels_and_globals_are_recovered() {
     let all = "float, Point, Mode, unsigned long long, bool, void*, Opaque*, \
         float const* const*, int volatile*, float (*) [4], int&, void (*)(int)";
     let kernels = [
@@ -33,7 +34,7 @@ fn kernels_and_globals_have_their_true_types() {
         ("(void(*)(float))twice", "float"),
     ];
     let globals = [("ops::table", "float [4][2]"), ("origin", "Point*")];
-    let named = kernels.iter().fold(program(SOURCE), |program, (name, _)| program.kernel(*name));
+    let named = kernels.iter().fold(uncached(SOURCE), |program, (name, _)| program.kernel(*name));
     let named = globals.iter().fold(named, |program, (name, _)| program.global(*name));
     for standard in [11, 14, 17, 20] {
         let image = named.clone().option(CompileOption::Standard(standard)).to_ptx(ARCH).unwrap();
@@ -47,19 +48,19 @@ fn kernels_and_globals_have_their_true_types() {
 }
 
 #[test]
-fn asking_leaves_the_code_as_it_is() {
-    let compiled =
-        [program(CLEAR), program(CLEAR).kernel("clear")].map(|p| p.to_cubin(ARCH).unwrap());
+fn recovering_types_does_not_change_the_code() {
+    let compiled = [uncached(CLEAR), uncached(CLEAR).kernel("clear")]
+        .map(|program| program.to_cubin(ARCH).unwrap());
     assert_eq!(compiled[0].as_bytes(), compiled[1].as_bytes());
     assert_eq!(compiled.each_ref().map(|image| image.types("clear")), [None, Some(vec!["int*"])]);
 }
 
 #[test]
-fn the_sources_macros_and_last_line_do_no_harm() {
+fn types_are_recovered_despite_macros_or_an_unfinished_last_line() {
     for end in
         ["\n#define T 1\n#define N 2\n#define size 3\n#define type 4", " // no newline", " // \\"]
     {
-        let image = program(format!("{CLEAR}{end}")).kernel("clear").to_ptx(ARCH).unwrap();
+        let image = uncached(format!("{CLEAR}{end}")).kernel("clear").to_ptx(ARCH).unwrap();
         assert_eq!(image.types("clear"), Some(vec!["int*"]), "{end}");
     }
 }
@@ -68,9 +69,10 @@ fn the_sources_macros_and_last_line_do_no_harm() {
 fn types_that_cannot_be_recovered_are_a_warning() {
     let never_complete = "template <class T> struct Handle { typename T::missing field; };
                           __global__ void clear(Handle<int>* p) {}";
-    for program in [program(CLEAR).option(CompileOption::Standard(3)), program(never_complete)] {
+    for program in [uncached(CLEAR).option(CompileOption::Standard(3)), uncached(never_complete)] {
         let image = program.kernel("clear").to_ptx(ARCH).unwrap();
-        assert_eq!((image.types("clear"), image.names().count()), (None, 1));
+        assert_eq!(image.types("clear"), None);
+        assert_eq!(image.names().count(), 1);
         let [warning] = &image.diagnostics()[..] else { panic!("{}", image.log()) };
         assert_eq!(warning.severity(), Severity::Warning);
         assert!(warning.message().contains("`clear` could not be recovered"));
