@@ -1,4 +1,4 @@
-//! How soon a future sees its work end, and what it costs until then.
+//! Measures how soon a future completes after its work ends, and the CPU time that waiting costs.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,75 +12,93 @@ use cuda_core::{Grid, Kernel, Launch, Signal, Stream};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::contest::{Contest, OURS, Row};
-use crate::{Arena, Result};
+use crate::setup::{Result, Setup};
 
+/// How the host waits for a kernel.
 #[derive(Clone, Copy)]
-enum Way {
-    Raw,
-    /// With how long it spins, unless that is the default.
-    Awaited(Option<Duration>),
+enum Wait {
+    RawSynchronize,
+    /// A tokio task awaits the stream. `spin` overrides how long the future spins before it sleeps.
+    Await {
+        spin: Option<Duration>,
+    },
 }
 
-const WAYS: [(&str, Way); 4] = [
-    ("raw cuStreamSynchronize", Way::Raw),
-    (OURS, Way::Awaited(None)),
-    ("cuda-core, always spinning", Way::Awaited(Some(Duration::MAX))),
-    ("cuda-core, never spinning", Way::Awaited(Some(Duration::ZERO))),
+const CONTESTANTS: [(&str, Wait); 4] = [
+    ("raw cuStreamSynchronize", Wait::RawSynchronize),
+    (OURS, Wait::Await { spin: None }),
+    ("cuda-core, always spinning", Wait::Await { spin: Some(Duration::MAX) }),
+    ("cuda-core, never spinning", Wait::Await { spin: Some(Duration::ZERO) }),
 ];
 
+/// Launches a kernel that sleeps, and waits for it.
 #[derive(Clone)]
 struct Job {
     stream: Stream,
-    linger: Kernel<(*mut i8, u32)>,
-    /// The last thing that the kernel does is to set it.
-    end: Signal,
+    kernel: Kernel<(*mut i8, u32)>,
+    /// The kernel sets this signal as its last action.
+    done: Signal,
     runtime: Arc<Runtime>,
 }
 
 impl Job {
-    fn new(arena: &Arena) -> Result<Self> {
+    fn new(setup: &Setup) -> Result<Self> {
         Ok(Self {
-            stream: arena.device.new_stream()?,
-            linger: arena.module.kernel("linger")?,
-            end: Signal::new(&arena.device)?,
+            stream: setup.device.new_stream()?,
+            kernel: setup.module.kernel("sleep_then_set")?,
+            done: Signal::new(&setup.device)?,
             runtime: Builder::new_multi_thread().worker_threads(4).build()?.into(),
         })
     }
 
-    /// Launches a kernel that takes `length`, and says when the waiter went on.
-    fn run(&self, length: Duration, way: Way) -> Result<Instant> {
-        let (stream, linger, end) = (self.stream.clone(), self.linger.clone(), self.end.clone());
-        let launch = move |stream: &Stream| {
-            let launch = Launch::new(Grid::new([1], [1])).uses(&end);
-            // SAFETY: the kernel writes one byte of the signal, which is declared.
-            unsafe {
-                linger.launch(stream, launch, (end.address() as *mut i8, length.as_nanos() as u32))
-            }
-        };
-        let Way::Awaited(spin) = way else {
-            launch(&stream)?;
-            // SAFETY: the stream is live.
-            unsafe { sys::cuStreamSynchronize(stream.as_raw()) }?;
-            return Ok(Instant::now());
-        };
-        let task = self.runtime.spawn(async move {
-            launch(&stream)?;
-            let future = stream.finished();
-            spin.into_iter().fold(future, |future, spin| future.spin_for(spin)).await?;
-            Ok::<_, cuda_core::Error>(Instant::now())
-        });
-        Ok(self.runtime.block_on(task)??)
+    /// Returns the same job on a new stream. A stream predicts when to spin from its earlier waits,
+    /// so contestants that shared one would affect each other.
+    fn on_new_stream(&self) -> Result<Self> {
+        Ok(Self { stream: self.stream.device().new_stream()?, ..self.clone() })
     }
 
-    /// Nanoseconds from when another thread saw the kernel's last write.
-    fn lateness(&self, length: Duration, way: Way) -> Result<f64> {
-        let (end, is_watching) =
-            (self.end.on_host().expect("it is pinned"), AtomicBool::new(false));
-        end.store(0, Release);
+    /// Launches a kernel that takes `duration`, waits for it, and returns when the wait ended.
+    fn run(&self, duration: Duration, wait: Wait) -> Result<Instant> {
+        let stream = self.stream.clone();
+        let kernel = self.kernel.clone();
+        let done = self.done.clone();
+        let launch = move |stream: &Stream| {
+            let launch = Launch::new(Grid::new([1], [1])).uses(&done);
+            let args = (done.address() as *mut i8, duration.as_nanos() as u32);
+            // SAFETY: the kernel writes one byte of the signal, which the launch declares.
+            unsafe { kernel.launch(stream, launch, args) }
+        };
+        match wait {
+            Wait::RawSynchronize => {
+                launch(&stream)?;
+                // SAFETY: the stream is live.
+                unsafe { sys::cuStreamSynchronize(stream.as_raw()) }?;
+                Ok(Instant::now())
+            }
+            Wait::Await { spin } => {
+                let task = self.runtime.spawn(async move {
+                    launch(&stream)?;
+                    match spin {
+                        Some(spin) => stream.finished().spin_for(spin).await?,
+                        None => stream.finished().await?,
+                    }
+                    Ok::<_, cuda_core::Error>(Instant::now())
+                });
+                Ok(self.runtime.block_on(task)??)
+            }
+        }
+    }
+
+    /// Returns the nanoseconds from the end of the kernel to the end of the wait. A second thread
+    /// spins on the signal to see when the kernel ends.
+    fn measure_latency(&self, duration: Duration, wait: Wait) -> Result<f64> {
+        let done = self.done.on_host().expect("a new signal is in pinned memory");
+        done.store(0, Release);
+        let is_watching = AtomicBool::new(false);
         thread::scope(|scope| {
             let watcher = scope.spawn(|| {
                 is_watching.store(true, Release);
-                while end.load(Acquire) == 0 {
+                while done.load(Acquire) == 0 {
                     hint::spin_loop();
                 }
                 Instant::now()
@@ -88,64 +106,71 @@ impl Job {
             while !is_watching.load(Acquire) {
                 thread::yield_now();
             }
-            let woken = self.run(length, way).inspect_err(|_| end.store(1, Release))?;
-            Ok(woken.duration_since(watcher.join().expect("it does not panic")).as_nanos() as f64)
+            // After an error the kernel may never set the signal, so the host releases the watcher.
+            let wait_end = self.run(duration, wait).inspect_err(|_| done.store(1, Release))?;
+            let kernel_end = watcher.join().expect("the watcher does not panic");
+            Ok(wait_end.duration_since(kernel_end).as_nanos() as f64)
         })
     }
 }
 
-pub(crate) fn wake_up(name: &'static str, arena: &Arena, _: &mut Criterion) -> Result<Vec<Row>> {
-    let (job, mut rows) = (Job::new(arena)?, Vec::new());
-    // Microseconds. A length that changes at random gives no hint of when to spin.
-    for (label, lengths) in [
+/// Measures the time from the end of a kernel until the waiting thread or task continues.
+pub(crate) fn wake_up_latency(
+    name: &'static str,
+    setup: &Setup,
+    _: &mut Criterion,
+) -> Result<Vec<Row>> {
+    let job = Job::new(setup)?;
+    let mut rows = Vec::new();
+    for (label, microseconds) in [
         ("0.1 ms", 100..=100),
         ("2 ms", 2000..=2000),
         ("20 ms", 20_000..=20_000),
+        // With a random duration, the future cannot predict when to start spinning.
         ("2 to 20 ms", 2000..=20_000),
     ] {
-        let mut contest = Contest::new(format!("{name} after {label}"), &arena.device, 1);
-        for (name, way) in WAYS {
-            let (mut random, lengths) = (fastrand::Rng::with_seed(0), lengths.clone());
-            // A stream of its own, so that it learns nothing from the others.
-            let job = Job { stream: arena.device.new_stream()?, ..job.clone() };
-            contest.enter_timed(name, move || {
-                job.lateness(Duration::from_micros(random.u64(lengths.clone())), way)
+        let mut contest = Contest::new(format!("{name} after {label}"), &setup.device, 1);
+        for (contestant, wait) in CONTESTANTS {
+            let mut rng = fastrand::Rng::with_seed(0);
+            let microseconds = microseconds.clone();
+            let job = job.on_new_stream()?;
+            contest.add_self_timed(contestant, move || {
+                job.measure_latency(Duration::from_micros(rng.u64(microseconds.clone())), wait)
             });
         }
-        rows.extend(contest.run_for(101));
+        rows.extend(contest.run_rounds(101));
     }
     Ok(rows)
 }
 
-/// Of all of the process's threads, in nanoseconds.
-fn used_time() -> f64 {
+/// Returns the CPU time that all of the process's threads have used so far, in nanoseconds.
+fn process_cpu_time() -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is valid for a write.
     unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
     time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
 }
 
-pub(crate) fn processor_time(
-    name: &'static str,
-    arena: &Arena,
-    _: &mut Criterion,
-) -> Result<Vec<Row>> {
-    let (job, mut rows) = (&Job::new(arena)?, Vec::new());
-    for (length, rounds) in [(Duration::from_millis(20), 21), (Duration::from_secs(1), 3)] {
-        let mut contest = Contest::new(format!("{name} in {length:?}"), &arena.device, 1);
-        for (name, way) in WAYS {
-            let job = Job { stream: arena.device.new_stream()?, ..job.clone() };
-            contest.enter_timed(name, move || {
-                let before = used_time();
-                job.run(length, way).map(|_| used_time() - before)
+/// Measures the CPU time that the whole process uses during one wait.
+pub(crate) fn cpu_time(name: &'static str, setup: &Setup, _: &mut Criterion) -> Result<Vec<Row>> {
+    let job = Job::new(setup)?;
+    let mut rows = Vec::new();
+    for (duration, rounds) in [(Duration::from_millis(20), 21), (Duration::from_secs(1), 3)] {
+        let mut contest = Contest::new(format!("{name} in {duration:?}"), &setup.device, 1);
+        for (contestant, wait) in CONTESTANTS {
+            let job = job.on_new_stream()?;
+            contest.add_self_timed(contestant, move || {
+                let before = process_cpu_time();
+                job.run(duration, wait)?;
+                Ok(process_cpu_time() - before)
             });
         }
-        contest.enter_timed("no work, and a thread asleep", move || {
-            let before = used_time();
-            thread::sleep(length);
-            Ok(used_time() - before)
+        contest.add_self_timed("no work, and a thread asleep", move || {
+            let before = process_cpu_time();
+            thread::sleep(duration);
+            Ok(process_cpu_time() - before)
         });
-        rows.extend(contest.run_for(rounds));
+        rows.extend(contest.run_rounds(rounds));
     }
     Ok(rows)
 }

@@ -1,4 +1,5 @@
-//! From source to image, in a new process and in one that has compiled before.
+//! Measures the time from source code to a loadable image, in a new process and in a process that
+//! has compiled before.
 
 use std::cell::Cell;
 use std::ffi::CString;
@@ -15,229 +16,296 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::contest::{Contest, OURS, Row};
-use crate::{Arena, Result};
+use crate::setup::{Result, Setup};
 
-/// Tells a copy of this program which library to answer requests with.
-pub(crate) const SERVE: &str = "BENCH_SERVE";
-const UNCACHED: &str = "cuda-core, cache off";
+/// If this environment variable is set, the program acts as a [`Server`] for the contestant it names.
+pub(crate) const SERVER_VARIABLE: &str = "BENCH_SERVE";
+const OURS_UNCACHED: &str = "cuda-core, cache off";
 const CUDARC: &str = "cudarc";
+/// NVIDIA's Python library.
+const PYTHON_PEER: &str = "cuda.core";
 
-/// A name, a source that has the kernel `k`, and the rounds of misses.
-const WORKS: [(&str, &str, usize); 4] = [
-    (
-        "no header",
-        r#"extern "C" __global__ void k(float a, const float* x, float* y, unsigned n) {
+struct Workload {
+    name: &'static str,
+    /// A program with one kernel, whose name is `k`.
+    source: &'static str,
+    /// How many rounds [`cache_miss`] runs. Programs that compile slowly get fewer.
+    miss_rounds: usize,
+}
+
+const WORKLOADS: [Workload; 4] = [
+    Workload {
+        name: "no header",
+        source: r#"extern "C" __global__ void k(float a, const float* x, float* y, unsigned n) {
             unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
             if (i < n) y[i] += a * x[i];
         }"#,
-        61,
-    ),
-    (
-        "fp16",
-        r#"#include <cuda_fp16.h>
+        miss_rounds: 61,
+    },
+    Workload {
+        name: "fp16",
+        source: r#"#include <cuda_fp16.h>
         extern "C" __global__ void k(__half a, const __half* x, __half* y, unsigned n) {
             unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
             if (i < n) y[i] += a * x[i];
         }"#,
-        41,
-    ),
-    (
-        "groups",
-        r#"#include <cooperative_groups.h>
+        miss_rounds: 41,
+    },
+    Workload {
+        name: "groups",
+        source: r#"#include <cooperative_groups.h>
         #include <cooperative_groups/reduce.h>
         namespace cg = cooperative_groups;
         extern "C" __global__ void k(const float* x, float* sums) {
             auto warp = cg::tiled_partition<32>(cg::this_thread_block());
             sums[warp.meta_group_rank()] = cg::reduce(warp, x[threadIdx.x], cg::plus<float>());
         }"#,
-        5,
-    ),
-    (
-        "CUB",
-        r#"#include <cub/block/block_reduce.cuh>
+        miss_rounds: 5,
+    },
+    Workload {
+        name: "CUB",
+        source: r#"#include <cub/block/block_reduce.cuh>
         extern "C" __global__ void k(const float* x, float* sum) {
             __shared__ cub::BlockReduce<float, 256>::TempStorage storage;
             *sum = cub::BlockReduce<float, 256>(storage).Sum(x[threadIdx.x]);
         }"#,
-        5,
-    ),
+        miss_rounds: 5,
+    },
 ];
 
-/// NVRTC cannot compile the CUB of CUDA 12.4.
-fn works() -> Result<impl Iterator<Item = (&'static str, &'static str, usize)>> {
-    let has_cub = Installation::get()?.version()?.0 >= 13;
-    Ok(WORKS.into_iter().filter(move |(work, ..)| has_cub || *work != "CUB"))
+/// Returns the workloads that the installed NVRTC can compile. It cannot compile CUDA 12.4's CUB.
+fn workloads() -> Result<impl Iterator<Item = Workload>> {
+    let (major, _) = Installation::get()?.version()?;
+    Ok(WORKLOADS.into_iter().filter(move |workload| major >= 13 || workload.name != "CUB"))
 }
 
-pub(crate) fn start_up(name: &'static str, arena: &Arena, _: &mut Criterion) -> Result<Vec<Row>> {
-    let (folder, mut rows) = (TempDir::new()?, Vec::new());
-    for (work, source, _) in works()? {
-        let request = request(arena, source, &folder)?;
-        let mut contest = Contest::new(format!("{name}, {work}"), &arena.device, 1);
-        for library in [OURS, UNCACHED, CUDARC].into_iter().chain(python_peer()) {
-            let request = &request;
-            contest.enter_timed(library, move || Server::start(library, request)?.ask(request));
+/// Times the first compilation of a new process, whose caches on disk are warm.
+pub(crate) fn start_up(name: &'static str, setup: &Setup, _: &mut Criterion) -> Result<Vec<Row>> {
+    let cache_folder = TempDir::new()?;
+    let mut contestants = vec![OURS, OURS_UNCACHED, CUDARC];
+    if has_python_peer() {
+        contestants.push(PYTHON_PEER);
+    }
+    let mut rows = Vec::new();
+    for workload in workloads()? {
+        let request = &Request::new(setup, workload.source, &cache_folder)?;
+        let mut contest = Contest::new(format!("{name}, {}", workload.name), &setup.device, 1);
+        for &contestant in &contestants {
+            contest.add_self_timed(contestant, move || {
+                Server::start(contestant, request)?.compile(request)
+            });
         }
-        // The round that is not counted fills the caches.
-        rows.extend(contest.run_for(5));
+        // The warm-up round fills the caches.
+        rows.extend(contest.run_rounds(5));
     }
     Ok(rows)
 }
 
-pub(crate) fn miss(name: &'static str, arena: &Arena, _: &mut Criterion) -> Result<Vec<Row>> {
-    let (folder, count, mut rows) = (TempDir::new()?, Cell::new(0), Vec::new());
-    for (work, source, rounds) in works()? {
-        // A comment would not do, since NVRTC's own cache looks at the code.
-        let new = || {
-            count.set(count.get() + 1);
-            let number = format!("{}_{}", std::process::id(), count.get());
-            request(arena, &format!("{source}\n__device__ int new_{number};"), &folder)
+/// Times the compilation of a source that no cache has seen, in a process that has compiled before.
+pub(crate) fn cache_miss(name: &'static str, setup: &Setup, _: &mut Criterion) -> Result<Vec<Row>> {
+    let cache_folder = TempDir::new()?;
+    let counter = Cell::new(0);
+    let mut rows = Vec::new();
+    for workload in workloads()? {
+        // A variable makes each source unique. A comment would not get past NVRTC's own cache.
+        let unique_request = || {
+            counter.set(counter.get() + 1);
+            let variable = format!("new_{}_{}", std::process::id(), counter.get());
+            let source = format!("{}\n__device__ int {variable};", workload.source);
+            Request::new(setup, &source, &cache_folder)
         };
-        let cache = Cache::new(folder.path().join("ours"), 1 << 30);
-        let mut contest = Contest::new(format!("{name}, {work}"), &arena.device, 1);
-        contest.enter_timed("bare NVRTC calls", || timed(&new()?, bare));
-        contest.enter_timed(OURS, || timed(&new()?, |request| ours(request, Some(&cache))));
-        contest.enter_timed(CUDARC, || timed(&new()?, with_cudarc));
-        if let Some(library) = python_peer() {
-            let mut server = Server::start(library, &new()?)?;
-            contest.enter_timed(library, move || server.ask(&new()?));
+        let cache = Cache::new(cache_folder.path().join("ours"), 1 << 30);
+        let mut contest = Contest::new(format!("{name}, {}", workload.name), &setup.device, 1);
+        contest.add_self_timed("bare NVRTC calls", || time(&unique_request()?, with_raw_calls));
+        contest.add_self_timed(OURS, || {
+            time(&unique_request()?, |request| with_cuda_core(request, Some(&cache)))
+        });
+        contest.add_self_timed(CUDARC, || time(&unique_request()?, with_cudarc));
+        if has_python_peer() {
+            let mut server = Server::start(PYTHON_PEER, &unique_request()?)?;
+            contest.add_self_timed(PYTHON_PEER, move || server.compile(&unique_request()?));
         }
-        rows.extend(contest.run_for(rounds));
-        assert_eq!(cache.statistics().misses, rounds as u64 + 1);
+        rows.extend(contest.run_rounds(workload.miss_rounds));
+        // Every round must have missed the cache, including the warm-up round.
+        assert_eq!(cache.statistics().misses, workload.miss_rounds as u64 + 1);
     }
     Ok(rows)
 }
 
-/// Eight programs that are mostly code and no header.
-pub(crate) fn parallel(name: &'static str, arena: &Arena, _: &mut Criterion) -> Result<Vec<Row>> {
-    let steps = String::from_iter((0..10).map(|n| format!("p[{n}] = sinf(p[{n} + 1]) + OFFSET;")));
-    let source = format!("__global__ void k(float* p) {{ {steps} }}");
-    let arch = arena.device.arch();
+/// Compiles eight programs that include no headers, on one thread and on eight threads.
+pub(crate) fn parallel(name: &'static str, setup: &Setup, _: &mut Criterion) -> Result<Vec<Row>> {
+    const PROGRAMS: u32 = 8;
+    let body = String::from_iter((0..10).map(|n| format!("p[{n}] = sinf(p[{n} + 1]) + OFFSET;")));
+    let source = format!("__global__ void k(float* p) {{ {body} }}");
+    let arch = setup.device.arch();
     let compile =
         |n: u32| Program::new(&source).define("OFFSET", n).cache(&Cache::off()).to_cubin(arch);
-    let mut contest = Contest::new(name, &arena.device, 1);
-    contest.enter("one thread", || Ok((0..8).try_for_each(|n| compile(n).map(drop))?));
-    contest.enter(OURS, || {
+
+    let mut contest = Contest::new(name, &setup.device, 1);
+    contest.add("one thread", || {
+        for n in 0..PROGRAMS {
+            compile(n)?;
+        }
+        Ok(())
+    });
+    contest.add(OURS, || {
         thread::scope(|scope| {
-            let threads = Vec::from_iter((0..8).map(|n| scope.spawn(move || compile(n))));
-            Ok(threads.into_iter().try_for_each(|each| each.join().expect("no panic").map(drop))?)
+            let threads = Vec::from_iter((0..PROGRAMS).map(|n| scope.spawn(move || compile(n))));
+            for thread in threads {
+                thread.join().expect("compiling does not panic")?;
+            }
+            Ok(())
         })
     });
-    Ok(contest.run_for(5))
+    Ok(contest.run_rounds(5))
 }
 
-fn request(arena: &Arena, source: &str, cache: &TempDir) -> Result<Value> {
-    let mut folders = Installation::get()?.include_folders();
-    folders.retain(|_| source.contains("#include"));
-    let arch = arena.device.arch().to_string();
-    Ok(json!({ "source": source, "arch": arch, "folders": folders, "cache": cache.path() }))
+/// What to compile. It is kept as JSON, which is how a [`Server`] receives it.
+struct Request(Value);
+
+impl Request {
+    fn new(setup: &Setup, source: &str, cache_folder: &TempDir) -> Result<Self> {
+        let mut include_folders = Vec::new();
+        if source.contains("#include") {
+            include_folders = Installation::get()?.include_folders();
+        }
+        Ok(Self(json!({
+            "source": source,
+            "arch": setup.device.arch().to_string(),
+            "folders": include_folders,
+            "cache": cache_folder.path(),
+        })))
+    }
+
+    fn field(&self, name: &str) -> &str {
+        self.0[name].as_str().expect("every request has this field")
+    }
+
+    fn include_folders(&self) -> impl Iterator<Item = &str> {
+        self.0["folders"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
 }
 
-fn text<'a>(request: &'a Value, field: &str) -> &'a str {
-    request[field].as_str().expect("a request has this field")
-}
-
-fn folders(request: &Value) -> impl Iterator<Item = &str> {
-    request["folders"].as_array().into_iter().flatten().filter_map(Value::as_str)
-}
-
-fn timed(request: &Value, compile: impl FnOnce(&Value) -> Result<()>) -> Result<f64> {
+/// Returns how many nanoseconds `compile` takes.
+fn time(request: &Request, compile: impl FnOnce(&Request) -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     compile(request)?;
     Ok(start.elapsed().as_nanos() as f64)
 }
 
-fn ours(request: &Value, cache: Option<&Cache>) -> Result<()> {
-    let program = cache.into_iter().fold(Program::new(text(request, "source")), Program::cache);
-    let image = program.kernel("k").to_cubin(text(request, "arch").parse()?)?;
+/// Compiles to a cubin, with `cache` or else with the process's global cache.
+fn with_cuda_core(request: &Request, cache: Option<&Cache>) -> Result<()> {
+    let mut program = Program::new(request.field("source"));
+    if let Some(cache) = cache {
+        program = program.cache(cache);
+    }
+    let image = program.kernel("k").to_cubin(request.field("arch").parse()?)?;
     assert!(image.types("k").is_some());
     Ok(())
 }
 
-/// It makes only PTX, which is less work than a cubin.
-fn with_cudarc(request: &Value) -> Result<()> {
+/// Compiles to PTX, because cudarc makes nothing else. That is less work than making a cubin.
+fn with_cudarc(request: &Request) -> Result<()> {
     let options = cudarc::nvrtc::CompileOptions {
-        include_paths: folders(request).map(String::from).collect(),
-        options: vec![format!("-arch={}", text(request, "arch").replace("sm", "compute"))],
+        include_paths: request.include_folders().map(String::from).collect(),
+        options: vec![format!("-arch={}", request.field("arch").replace("sm", "compute"))],
         ..Default::default()
     };
-    cudarc::nvrtc::compile_ptx_with_opts(text(request, "source"), options)?;
+    cudarc::nvrtc::compile_ptx_with_opts(request.field("source"), options)?;
     Ok(())
 }
 
-fn bare(request: &Value) -> Result<()> {
-    let mut flags = vec![format!("-arch={}", text(request, "arch"))];
-    flags.extend(folders(request).map(|folder| format!("-I{folder}")));
-    // NVRTC's own cache would only add to its time.
-    flags.extend((Installation::get()?.version()? >= (12, 9)).then(|| "--no-cache".into()));
-    let flags = flags.into_iter().map(CString::new).collect::<std::result::Result<Vec<_>, _>>()?;
-    let flags = Vec::from_iter(flags.iter().map(|flag| flag.as_ptr()));
-    let (source, name) = (CString::new(text(request, "source"))?, c"program.cu".as_ptr());
-    let (mut program, mut len, none) = (ptr::null_mut(), 0, ptr::null());
-    // SAFETY: these are C strings, the program is live between its creation and its destruction,
-    // and there is room for the cubin.
+/// Compiles to a cubin by calling NVRTC directly.
+fn with_raw_calls(request: &Request) -> Result<()> {
+    let mut flags = vec![CString::new(format!("-arch={}", request.field("arch")))?];
+    for folder in request.include_folders() {
+        flags.push(CString::new(format!("-I{folder}"))?);
+    }
+    // Every source is new, so NVRTC's own cache would only add time.
+    if Installation::get()?.version()? >= (12, 9) {
+        flags.push(c"--no-cache".into());
+    }
+    let flag_pointers = Vec::from_iter(flags.iter().map(|flag| flag.as_ptr()));
+    let source = CString::new(request.field("source"))?;
+    let name = c"program.cu".as_ptr();
+    let no_headers = ptr::null();
+    let mut program = ptr::null_mut();
+    let mut cubin_len = 0;
+    // SAFETY: the strings end in NUL, the program is live between its creation and its destruction,
+    // and the vector has the size that NVRTC reports for the cubin.
     unsafe {
-        sys::nvrtcCreateProgram(&mut program, source.as_ptr(), name, 0, none, none)?;
-        sys::nvrtcCompileProgram(program, flags.len() as i32, flags.as_ptr())?;
-        sys::nvrtcGetCUBINSize(program, &mut len)?;
-        sys::nvrtcGetCUBIN(program, vec![0; len].as_mut_ptr())?;
+        sys::nvrtcCreateProgram(&mut program, source.as_ptr(), name, 0, no_headers, no_headers)?;
+        sys::nvrtcCompileProgram(program, flag_pointers.len() as i32, flag_pointers.as_ptr())?;
+        sys::nvrtcGetCUBINSize(program, &mut cubin_len)?;
+        sys::nvrtcGetCUBIN(program, vec![0; cubin_len].as_mut_ptr())?;
         Ok(sys::nvrtcDestroyProgram(&mut program)?)
     }
 }
 
-/// Answers one request with `library`, in a process that has done nothing else.
-pub(crate) fn serve(library: &str) -> Result<()> {
-    let request = serde_json::from_str(&io::stdin().lines().next().ok_or("no request")??)?;
-    let time = match library {
-        CUDARC => timed(&request, with_cudarc)?,
-        _ => timed(&request, |request| ours(request, None))?,
+/// The main function of a [`Server`] in Rust. It reads one request, compiles it as `contestant`, and
+/// prints the nanoseconds that this took.
+pub(crate) fn serve(contestant: &str) -> Result<()> {
+    let line = io::stdin().lines().next().ok_or("the server received no request")??;
+    let request = Request(serde_json::from_str(&line)?);
+    let nanoseconds = match contestant {
+        CUDARC => time(&request, with_cudarc)?,
+        _ => time(&request, |request| with_cuda_core(request, None))?,
     };
-    let is_loaded = fs::read_to_string("/proc/self/maps")?.contains("libnvrtc");
-    assert_eq!(is_loaded, library != OURS || Cache::global()?.statistics().disk_hits == 0);
-    println!("{time}");
+    // NVRTC must have been loaded, except after a hit in our cache, when it must not have been.
+    let is_nvrtc_loaded = fs::read_to_string("/proc/self/maps")?.contains("libnvrtc");
+    let was_cache_hit = contestant == OURS && Cache::global()?.statistics().disk_hits > 0;
+    assert_eq!(is_nvrtc_loaded, !was_cache_hit);
+    println!("{nanoseconds}");
     Ok(())
 }
 
-/// NVIDIA's cuda.core, if `python3` has it.
-fn python_peer() -> Option<&'static str> {
-    static IS_THERE: LazyLock<bool> = LazyLock::new(|| {
+/// Returns whether `python3` can import cuda.core. If it cannot, the first call says so.
+fn has_python_peer() -> bool {
+    static IS_INSTALLED: LazyLock<bool> = LazyLock::new(|| {
         let import = "from cuda.core.utils import FileStreamProgramCache";
-        let tried = Command::new("python3").args(["-c", import]).output();
-        let is_there = tried.is_ok_and(|output| output.status.success());
-        if !is_there {
-            println!("Compiling without cuda.core, which python3 lacks.");
+        let output = Command::new("python3").args(["-c", import]).output();
+        let is_installed = output.is_ok_and(|output| output.status.success());
+        if !is_installed {
+            println!("cuda.core is left out: python3 cannot import it.");
         }
-        is_there
+        is_installed
     });
-    IS_THERE.then_some("cuda.core")
+    *IS_INSTALLED
 }
 
-/// Another process, which times its own compilations.
+/// A child process that compiles requests and times itself. It runs either this program's [`serve`]
+/// or the Python script for cuda.core.
 struct Server(Child);
 
 impl Server {
-    fn start(library: &str, request: &Value) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        if Some(library) == python_peer() {
+    /// Starts a process for `contestant`, with the cache folder of `request`.
+    fn start(contestant: &str, request: &Request) -> Result<Self> {
+        let mut command;
+        if contestant == PYTHON_PEER {
             command = Command::new("python3");
             command.args(["-c", include_str!("../shims/cuda_core_peer.py")]);
+        } else {
+            command = Command::new(env::current_exe()?);
         }
-        let cache = if library == UNCACHED { "off" } else { text(request, "cache") };
-        command.env(SERVE, library).env("CUDA_CORE_CACHE", cache);
+        let cache = if contestant == OURS_UNCACHED { "off" } else { request.field("cache") };
+        command.env(SERVER_VARIABLE, contestant).env("CUDA_CORE_CACHE", cache);
         Ok(Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?))
     }
 
-    fn ask(&mut self, request: &Value) -> Result<f64> {
-        writeln!(self.0.stdin.as_mut().ok_or("no pipe")?, "{request}")?;
+    /// Sends `request`, and returns the nanoseconds that the process took to compile it.
+    fn compile(&mut self, request: &Request) -> Result<f64> {
+        let input = self.0.stdin.as_mut().expect("the server's input is a pipe");
+        let output = self.0.stdout.as_mut().expect("the server's output is a pipe");
+        writeln!(input, "{}", request.0)?;
         let mut answer = String::new();
-        BufReader::new(self.0.stdout.as_mut().ok_or("no pipe")?).read_line(&mut answer)?;
+        BufReader::new(output).read_line(&mut answer)?;
         Ok(answer.trim().parse()?)
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // This closes its input first, at which it ends.
+        // `wait` first closes the process's input, which makes the process exit.
         let _ = self.0.wait();
     }
 }

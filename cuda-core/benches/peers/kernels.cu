@@ -1,31 +1,36 @@
+// The kernels that the benchmarks launch.
+
 extern "C" __global__ void saxpy(float a, const float* x, float* y, unsigned n) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] += a * x[i];
 }
 
+// Reads the device's clock, in nanoseconds.
 __device__ unsigned long long now() {
     unsigned long long ns;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
     return ns;
 }
 
-// Adds `values` to `sum`, and takes `ns` nanoseconds if that is longer.
-extern "C" __global__ void consume(const unsigned* values, unsigned* sum, unsigned n, unsigned ns) {
+// Adds `n` values to `sum`, and then spins until it has run for at least `ns` nanoseconds.
+extern "C" __global__ void slow_sum(const unsigned* values, unsigned* sum, unsigned n, unsigned ns) {
     unsigned long long end = now() + ns;
-    unsigned own = 0;
+    unsigned partial = 0;
     for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) {
-        own += values[i];
+        partial += values[i];
     }
-    atomicAdd(sum, own);
+    atomicAdd(sum, partial);
     while (now() < end) {}
 }
 
-extern "C" __global__ void linger(char* byte, unsigned ns) {
+// Sleeps for `ns` nanoseconds, and then sets `byte` to 1.
+extern "C" __global__ void sleep_then_set(char* byte, unsigned ns) {
     unsigned long long end = now() + ns;
     while (now() < end) __nanosleep(1000);
     *byte = 1;
 }
 
+// Computes one element for each thread of a single block.
 extern "C" __global__ void blend(float a, const float* x, const float* y, float* z) {
     z[threadIdx.x] = a * x[threadIdx.x] + y[threadIdx.x];
 }

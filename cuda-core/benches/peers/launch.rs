@@ -1,4 +1,4 @@
-//! Host time of launching and allocating.
+//! Measures the host time of launching a kernel, and of allocating and freeing a buffer.
 
 use std::hint::black_box;
 
@@ -8,19 +8,21 @@ use cuda_core::{Buffer, Grid, Kernel, Stream};
 use cudarc::driver::{CudaSlice, LaunchConfig, PushKernelArg};
 
 use crate::contest::{Contest, OURS, Row};
-use crate::peer::{Cudarc, RawLaunch, cudarc};
-use crate::{Arena, Result};
+use crate::peer::{Cudarc, CudarcModes, RawLaunch};
+use crate::setup::{Result, Setup};
 
-/// Well under the 1,000 or so launches that a stream's queue holds, so that none blocks.
-const BATCH: u32 = 200;
-/// Elements in each buffer: 1 MiB.
+/// A stream's queue holds about 1,000 launches. A turn stays well below that, so no launch blocks.
+const OPERATIONS_PER_TURN: u32 = 200;
+/// The number of elements in each buffer, which makes 1 MiB.
 const LEN: usize = 1 << 18;
-/// Elements that the kernel touches, so few that the device keeps up.
+/// The number of elements that the kernel touches. It is small so that the device keeps up.
 const N: u32 = 32;
 
-/// Never the size of the block that was just freed, which the pool has a short way for.
-const CHANGING: &str = "cuda-core, changing sizes";
+/// A contestant that never asks for the size that it has just freed, and so misses the pool's fast
+/// path for that case.
+const CHANGING_SIZES: &str = "cuda-core, changing sizes";
 
+/// Returns a function that cycles through eight buffer lengths.
 fn changing_len() -> impl FnMut() -> usize {
     let mut step = 0;
     move || {
@@ -29,7 +31,7 @@ fn changing_len() -> impl FnMut() -> usize {
     }
 }
 
-/// What we and the raw calls share: the very same stream, function and input.
+/// The stream, kernel and input that this library's contestants share with the raw launches.
 struct Saxpy {
     stream: Stream,
     kernel: Kernel<(f32, *const f32, *mut f32, u32)>,
@@ -37,9 +39,9 @@ struct Saxpy {
 }
 
 impl Saxpy {
-    fn new(arena: &Arena) -> Result<Self> {
-        let stream = arena.device.new_stream()?;
-        Ok(Self { kernel: arena.module.kernel("saxpy")?, x: Buffer::zeros(&stream, LEN)?, stream })
+    fn new(setup: &Setup) -> Result<Self> {
+        let stream = setup.device.new_stream()?;
+        Ok(Self { kernel: setup.module.kernel("saxpy")?, x: Buffer::zeros(&stream, LEN)?, stream })
     }
 
     fn launch(&self, y: &mut Buffer<f32>) -> Result<()> {
@@ -48,12 +50,16 @@ impl Saxpy {
         Ok(unsafe { self.kernel.launch(&self.stream, grid, (2.0, &self.x, y, N)) }?)
     }
 
-    /// A raw launch, again and again.
-    fn raw(&self) -> Result<impl FnMut() -> Result<()>> {
-        let (raw, y) = (RawLaunch::new()?, Buffer::<f32>::zeros(&self.stream, LEN)?);
-        let (function, stream, x) = (self.kernel.as_raw(), self.stream.as_raw(), self.x.address());
-        // SAFETY: as in `launch`, and the device is idle before anything is dropped.
-        Ok(move || unsafe { raw.launch(function, stream, (1, N), (2.0f32, x, y.address(), N)) })
+    /// Returns an operation that makes the same launch with a raw driver call.
+    fn raw_launcher(&self) -> Result<impl FnMut() -> Result<()>> {
+        let raw = RawLaunch::new()?;
+        let function = self.kernel.as_raw();
+        let stream = self.stream.as_raw();
+        let x = self.x.address();
+        let y = Buffer::<f32>::zeros(&self.stream, LEN)?;
+        // SAFETY: both buffers have more than `N` elements, and each turn ends by synchronizing the
+        // device, so no launch is pending when they are dropped.
+        Ok(move || unsafe { raw.launch(function, stream, 1, N, (2.0f32, x, y.address(), N)) })
     }
 }
 
@@ -66,67 +72,79 @@ fn cudarc_launch(peer: &Cudarc, x: &CudaSlice<f32>, y: &mut CudaSlice<f32>) -> R
     Ok(())
 }
 
+/// Launches a small kernel on buffers that already exist.
 pub(crate) fn launch(
     name: &'static str,
-    arena: &Arena,
+    setup: &Setup,
     criterion: &mut Criterion,
 ) -> Result<Vec<Row>> {
-    let saxpy = Saxpy::new(arena)?;
+    let saxpy = Saxpy::new(setup)?;
     let mut y = Buffer::zeros(&saxpy.stream, LEN)?;
-    let mut contest = Contest::new(name, &arena.device, BATCH);
-    contest.enter("raw launch", saxpy.raw()?);
-    contest.enter("raw launch again (the noise)", saxpy.raw()?);
-    contest.enter(OURS, || saxpy.launch(&mut y));
-    for peer in cudarc(arena, "saxpy")? {
-        let (x, mut y) = (peer.stream.alloc_zeros(LEN)?, peer.stream.alloc_zeros(LEN)?);
-        contest.enter(peer.name, move || cudarc_launch(&peer, &x, &mut y));
+    let mut contest = Contest::new(name, &setup.device, OPERATIONS_PER_TURN);
+    contest.add("raw launch", saxpy.raw_launcher()?);
+    contest.add("raw launch again (the noise)", saxpy.raw_launcher()?);
+    contest.add(OURS, || saxpy.launch(&mut y));
+    for peer in CudarcModes::new(setup, "saxpy")?.all() {
+        let x = peer.stream.alloc_zeros(LEN)?;
+        let mut y = peer.stream.alloc_zeros(LEN)?;
+        contest.add(peer.name, move || cudarc_launch(&peer, &x, &mut y));
     }
     Ok(contest.run(criterion))
 }
 
+/// Allocates an uninitialized buffer, launches a small kernel that writes to it, and drops it.
 pub(crate) fn allocate_launch_drop(
     name: &'static str,
-    arena: &Arena,
+    setup: &Setup,
     criterion: &mut Criterion,
 ) -> Result<Vec<Row>> {
-    let saxpy = Saxpy::new(arena)?;
-    let mut contest = Contest::new(name, &arena.device, BATCH);
-    contest.enter("raw launch alone", saxpy.raw()?);
-    contest.enter(OURS, || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, LEN)?));
-    let (saxpy, mut len) = (&saxpy, changing_len());
-    contest.enter(CHANGING, move || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, len())?));
-    for peer in cudarc(arena, "saxpy")? {
-        let (name, x) = (peer.name, peer.stream.alloc_zeros(LEN)?);
-        // SAFETY: any bytes are an `f32`.
-        let step = move || cudarc_launch(&peer, &x, &mut unsafe { peer.stream.alloc(LEN) }?);
-        contest.enter(name, step);
+    let saxpy = &Saxpy::new(setup)?;
+    let mut contest = Contest::new(name, &setup.device, OPERATIONS_PER_TURN);
+    contest.add("raw launch alone", saxpy.raw_launcher()?);
+    contest.add(OURS, move || saxpy.launch(&mut Buffer::uninit(&saxpy.stream, LEN)?));
+    let mut next_len = changing_len();
+    contest.add(CHANGING_SIZES, move || {
+        let mut y = Buffer::uninit(&saxpy.stream, next_len())?;
+        saxpy.launch(&mut y)
+    });
+    for peer in CudarcModes::new(setup, "saxpy")?.all() {
+        let x = peer.stream.alloc_zeros(LEN)?;
+        contest.add(peer.name, move || {
+            // SAFETY: any bytes are a valid `f32`.
+            let mut y = unsafe { peer.stream.alloc(LEN) }?;
+            cudarc_launch(&peer, &x, &mut y)
+        });
     }
     Ok(contest.run(criterion))
 }
 
+/// Allocates an uninitialized buffer, and drops it unused.
 pub(crate) fn allocate_drop(
     name: &'static str,
-    arena: &Arena,
+    setup: &Setup,
     criterion: &mut Criterion,
 ) -> Result<Vec<Row>> {
-    let (stream, peers) = (arena.device.new_stream()?, cudarc(arena, "saxpy")?);
-    // The driver's pool gives its memory back at each synchronisation, unless some is live.
-    let _live = peers[0].stream.alloc_zeros::<f32>(LEN)?;
-    let mut contest = Contest::new(name, &arena.device, BATCH);
-    contest.enter("raw, the driver's pool", || {
+    let stream = &setup.device.new_stream()?;
+    let peers = CudarcModes::new(setup, "saxpy")?.all();
+    // The driver's pool releases its memory at each synchronization, unless some of it is in use.
+    let _keeps_pool_warm = peers[0].stream.alloc_zeros::<f32>(LEN)?;
+    let mut contest = Contest::new(name, &setup.device, OPERATIONS_PER_TURN);
+    contest.add("raw, the driver's pool", move || {
         let mut address = 0;
-        // SAFETY: the stream is live, and the pointer is valid for a write.
+        // SAFETY: the stream is live, the pointer is valid for a write, and the block is freed once.
         unsafe {
-            sys::cuMemAllocAsync(&mut address, LEN * 4, stream.as_raw())?;
+            sys::cuMemAllocAsync(&mut address, LEN * size_of::<f32>(), stream.as_raw())?;
             Ok(sys::cuMemFreeAsync(address, stream.as_raw())?)
         }
     });
-    contest.enter(OURS, || Ok(black_box(Buffer::<f32>::uninit(&stream, LEN)).map(drop)?));
-    let (stream, mut len) = (&stream, changing_len());
-    contest.enter(CHANGING, move || Ok(black_box(Buffer::<f32>::uninit(stream, len())).map(drop)?));
+    contest.add(OURS, move || Ok(black_box(Buffer::<f32>::uninit(stream, LEN)).map(drop)?));
+    let mut next_len = changing_len();
+    contest.add(CHANGING_SIZES, move || {
+        Ok(black_box(Buffer::<f32>::uninit(stream, next_len())).map(drop)?)
+    });
     for peer in &peers {
-        // SAFETY: the memory is not used.
-        contest.enter(peer.name, || Ok(unsafe { peer.stream.alloc::<f32>(LEN) }.map(drop)?));
+        // SAFETY: the uninitialized memory is never read.
+        contest.add(peer.name, || Ok(unsafe { peer.stream.alloc::<f32>(LEN) }.map(drop)?));
     }
     Ok(contest.run(criterion))
 }

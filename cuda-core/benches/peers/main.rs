@@ -1,8 +1,8 @@
-//! This library beside raw driver calls, cudarc and other allocators. `docs/performance.md` has the
-//! method.
+//! Benchmarks that compare this library with its peers: raw driver calls, cudarc and other
+//! allocators. `docs/performance.md` has the results and describes the method.
 //!
-//! A part of a name on the command line picks contests, and `|` separates several.
-//! `BENCH_JSON` names a file for the figures.
+//! An argument on the command line selects the benchmarks whose names contain it. Separate several
+//! such filters with `|`. If `BENCH_JSON` names a file, the results are also written there.
 
 mod allocators;
 mod awaiting;
@@ -14,31 +14,27 @@ mod growth;
 mod launch;
 mod overlap;
 mod peer;
+mod setup;
 
 use std::time::Duration;
 use std::{env, fs};
 
 use criterion::Criterion;
-use cuda_core::{Device, Image, Module, Program, driver_version};
+use cuda_core::driver_version;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::setup::{Result, Setup};
 
-/// The device and the kernels, which all contestants share.
-struct Arena {
-    device: Device,
-    image: Image,
-    module: Module,
-}
+/// Runs one or more contests, whose names start with the given name, and returns their results.
+type Benchmark = fn(&'static str, &Setup, &mut Criterion) -> Result<Vec<contest::Row>>;
 
-type Contest = fn(&'static str, &Arena, &mut Criterion) -> Result<Vec<contest::Row>>;
-
-const CONTESTS: [(&str, Contest); 18] = [
+/// Every benchmark except the allocators' workloads, which have a table of their own.
+const BENCHMARKS: [(&str, Benchmark); 18] = [
     ("launch", launch::launch),
     ("allocate-launch-drop", launch::allocate_launch_drop),
     ("allocate-drop", launch::allocate_drop),
     ("double-buffering", overlap::double_buffering),
-    ("await-wake", awaiting::wake_up),
-    ("await-cpu", awaiting::processor_time),
+    ("await-wake", awaiting::wake_up_latency),
+    ("await-cpu", awaiting::cpu_time),
     ("pool-copy", allocators::copy_speed),
     ("pool-overlap", allocators::independent_streams),
     ("copy-1GiB", copies::large),
@@ -49,45 +45,48 @@ const CONTESTS: [(&str, Contest); 18] = [
     ("graph-replay", graphs::replay),
     ("graph-steps", graphs::steps),
     ("compile-start", compiling::start_up),
-    ("compile-miss", compiling::miss),
+    ("compile-miss", compiling::cache_miss),
     ("compile-8-threads", compiling::parallel),
 ];
 
 fn main() -> Result<()> {
-    if let Ok(library) = env::var(compiling::SERVE) {
-        return compiling::serve(&library);
+    // The compilation benchmarks start this program again, to time a new process.
+    if let Ok(contestant) = env::var(compiling::SERVER_VARIABLE) {
+        return compiling::serve(&contestant);
     }
-    let device = Device::open(0)?;
-    device.make_current()?;
-    let image = Program::new(include_str!("kernels.cu")).to_ptx(device.arch())?;
-    let arena = Arena { module: Module::load(&device, &image)?, device, image };
 
+    let setup = Setup::new()?;
     let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_secs(1))
         .measurement_time(Duration::from_secs(4))
         .sample_size(20)
         .configure_from_args();
-    let filter = env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let is_picked = |name: &str| filter.split('|').any(|part| name.contains(part));
-    let mut rows = Vec::new();
-    for (name, contest) in CONTESTS.into_iter().filter(|(name, _)| is_picked(name)) {
-        rows.extend(contest(name, &arena, &mut criterion)?);
-    }
-    let works = allocators::run(&arena, &is_picked)?;
+    let filters = env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let is_selected = |name: &str| filters.split('|').any(|filter| name.contains(filter));
 
-    let (gpu, (major, minor)) = (&arena.device.properties().name, driver_version()?);
+    let mut rows = Vec::new();
+    for (name, benchmark) in BENCHMARKS {
+        if is_selected(name) {
+            rows.extend(benchmark(name, &setup, &mut criterion)?);
+        }
+    }
+    let allocator_rows = allocators::run(&setup, &is_selected)?;
+
+    let gpu = &setup.device.properties().name;
+    let (major, minor) = driver_version()?;
     println!("\n{gpu}, driver for CUDA {major}.{minor}");
     contest::print(&rows);
-    if !works.is_empty() {
-        allocators::print(&works);
+    if !allocator_rows.is_empty() {
+        allocators::print(&allocator_rows);
     }
     if let Some(file) = env::var_os("BENCH_JSON") {
-        let rows = Vec::from_iter(rows.iter().map(contest::Row::to_json));
-        let works = Vec::from_iter(works.iter().map(allocators::Row::to_json));
-        let driver = format!("{major}.{minor}");
-        let all =
-            serde_json::json!({ "gpu": gpu, "driver": driver, "rows": rows, "allocators": works });
-        fs::write(file, format!("{all:#}\n"))?;
+        let results = serde_json::json!({
+            "gpu": gpu,
+            "driver": format!("{major}.{minor}"),
+            "rows": Vec::from_iter(rows.iter().map(contest::Row::to_json)),
+            "allocators": Vec::from_iter(allocator_rows.iter().map(allocators::Row::to_json)),
+        });
+        fs::write(file, format!("{results:#}\n"))?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
-"""Compiles with NVIDIA's cuda.core and its cache.
+"""Times compilations with NVIDIA's cuda.core and its cache, for the benchmarks in compiling.rs.
 
-Each line of input is a request in JSON, and is answered by the nanoseconds that it took.
+Each line of input is a request in JSON. The answer is a line with the nanoseconds that it took.
 """
 
 import json
@@ -12,11 +12,13 @@ from cuda.core.utils import FileStreamProgramCache, make_program_cache_key
 
 
 def compile_cached(source: str, arch: str, folders: list[str], cache_folder: str) -> ObjectCode:
+    """Compiles `source` to a cubin, or loads it from the cache. `folders` are include paths."""
     options = ProgramOptions(arch=arch, include_path=folders or None)
     with FileStreamProgramCache(cache_folder) as cache:
         if not folders:
             return Program(source, "c++", options=options).compile("cubin", cache=cache)
-        # It refuses include paths unless its caller vouches for the headers, at no cost here.
+        # With include paths, the cache needs a digest of the headers from its caller. A constant
+        # digest is used here, so cuda.core spends no time on checking headers.
         key = make_program_cache_key(
             code=source, code_type="c++", options=options, target_type="cubin", extra_digest=b"same"
         )

@@ -1,4 +1,4 @@
-// RMM's pool (variant 0) and arena (variant 1).
+// Implements shim.h for RMM's pool (variant 0) and RMM's arena (variant 1).
 #include <optional>
 #include <rmm/cuda_device.hpp>
 #include <rmm/mr/arena_memory_resource.hpp>
@@ -45,6 +45,7 @@ void peer_free(void* handle, void* raw, void* block, size_t size) {
     }
 }
 
+// The arena is one region of a fixed size, so only the pool has a meaningful figure.
 size_t peer_peak_held(void* handle) {
     auto& peer = *static_cast<Peer*>(handle);
     return peer.pool ? peer.pool->pool_size() : 0;

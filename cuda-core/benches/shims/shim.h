@@ -1,13 +1,15 @@
-// What the benchmark calls in a peer's allocator. No exception leaves these.
+// The C interface through which the benchmark calls a peer's allocator. These functions must not
+// let an exception escape.
 #include <cstddef>
 
 extern "C" {
-// `variant` is the shim's own number for a kind of allocator. A `limit` of 0 is none. Null on failure.
+// Creates an allocator, or returns null on failure. Each shim numbers its own variants. `initial`
+// and `limit` are in bytes, and a `limit` of 0 means no limit.
 void* peer_create(int variant, size_t initial, size_t limit);
-// Null on failure.
+// Returns a block of `size` bytes, or null on failure.
 void* peer_allocate(void* peer, void* stream, size_t size);
 void peer_free(void* peer, void* stream, void* block, size_t size);
-// The most that it has held, or 0 if that says nothing about it.
+// Returns the most bytes that the allocator has held, or 0 if it has no such figure.
 size_t peer_peak_held(void* peer);
 void peer_destroy(void* peer);
 }

@@ -1,5 +1,6 @@
-// PyTorch's caching allocator, plain (variant 0) and with expandable segments (variant 1). There is
-// one for the process, so one peer may exist at a time. It takes no initial size and no limit.
+// Implements shim.h for PyTorch's caching allocator, in its plain mode (variant 0) and with
+// expandable segments (variant 1). The allocator is global to the process, so only one peer may
+// exist at a time. The initial size and the limit are ignored.
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 

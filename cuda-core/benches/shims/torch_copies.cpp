@@ -1,12 +1,12 @@
-// PyTorch's copies between ordinary host memory and the device. Each has finished when it returns,
-// and returns whether it worked.
+// PyTorch's copies between pageable host memory and the device. Each function blocks until its copy
+// has finished, and returns whether the copy succeeded.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
-// What the last upload made, and downloads read.
+// The result of the last upload, which is the source of every download.
 static at::Tensor on_device;
-// What the last download into new memory made.
+// The result of the last download into new memory.
 static at::Tensor downloaded;
 
 static at::Tensor on_host(void* bytes, size_t size) {
@@ -29,12 +29,12 @@ bool peer_upload(void* from, size_t size) {
     });
 }
 
-// Into new memory if `to` is null.
+// Downloads into `to`, or into newly allocated memory if `to` is null.
 bool peer_download(void* to, size_t size) {
     return attempt([=] { to ? on_host(to, size).copy_(on_device) : downloaded = on_device.cpu(); });
 }
 
-// Frees the last download's memory, and with `all` the device's too.
+// Frees the result of the last download. With `all`, also frees PyTorch's device memory.
 void peer_release(bool all) {
     downloaded.reset();
     if (!all) return;

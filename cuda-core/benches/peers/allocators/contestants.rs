@@ -1,8 +1,7 @@
-//! The allocators, behind one interface.
+//! The allocators that are compared, behind one interface.
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
-use std::path::PathBuf;
 use std::{env, ptr};
 
 use cuda_core::sys::driver as sys;
@@ -10,20 +9,33 @@ use cuda_core::{Block, Device, MemoryResource, Pool, Stream};
 use libloading::Library;
 
 use super::logs::Allocator;
-use crate::Result;
 use crate::contest::OURS;
+use crate::setup::Result;
 
-pub(super) const NAMES: [&str; 6] =
-    [OURS, "RMM pool", "RMM arena", "driver", "PyTorch", "expandable"];
+pub(super) const RMM_POOL: &str = "RMM pool";
+pub(super) const RMM_ARENA: &str = "RMM arena";
+pub(super) const DRIVER: &str = "driver";
+pub(super) const TORCH: &str = "PyTorch";
+pub(super) const TORCH_EXPANDABLE: &str = "expandable";
+/// The contestants' names, in the order of the table's columns.
+pub(super) const NAMES: [&str; 6] = [OURS, RMM_POOL, RMM_ARENA, DRIVER, TORCH, TORCH_EXPANDABLE];
+
+// The numbers by which `shims/rmm.cpp` and `shims/torch.cpp` know their allocators.
+pub(super) const RMM_POOL_VARIANT: c_int = 0;
+pub(super) const RMM_ARENA_VARIANT: c_int = 1;
+pub(super) const TORCH_VARIANT: c_int = 0;
+pub(super) const TORCH_EXPANDABLE_VARIANT: c_int = 1;
 
 pub(super) trait Contestant: Allocator + Sync {
-    /// None if that says nothing about it.
+    /// Returns the most bytes that the allocator has held, or `None` if it has no such figure.
     fn peak_held(&self) -> Option<usize>;
 }
 
-pub(super) struct Ours(pub(super) Pool);
+/// This library's pool.
+pub(super) struct OurPool(pub(super) Pool);
 
-impl Ours {
+impl OurPool {
+    /// Creates a pool. A `capacity` is both its initial size and its limit.
     pub(super) fn new(device: &Device, capacity: Option<usize>) -> Result<Self> {
         let builder = Pool::builder(device);
         Ok(Self(match capacity {
@@ -32,14 +44,14 @@ impl Ours {
         }))
     }
 
-    /// In a way that the compiler cannot see through.
+    /// Returns the pool as a trait object, so that the compiler cannot inline it into the benchmark.
     #[inline(always)]
-    pub(super) fn resource(&self) -> &dyn MemoryResource {
+    fn resource(&self) -> &dyn MemoryResource {
         black_box(&self.0)
     }
 }
 
-impl Allocator for Ours {
+impl Allocator for OurPool {
     type Block = Block;
 
     #[inline(always)]
@@ -53,39 +65,41 @@ impl Allocator for Ours {
     }
 }
 
-impl Contestant for Ours {
+impl Contestant for OurPool {
     fn peak_held(&self) -> Option<usize> {
         Some(self.0.statistics().peak_held_bytes)
     }
 }
 
-/// A pool of the driver's, which keeps all that it gets.
-pub(super) struct Driver(sys::CUmemoryPool);
+/// A stream-ordered pool of the driver's, set never to release its memory.
+pub(super) struct DriverPool(sys::CUmemoryPool);
 
-// SAFETY: any thread may use a pool.
-unsafe impl Sync for Driver {}
+// SAFETY: the driver lets any thread use a pool.
+unsafe impl Sync for DriverPool {}
 
-impl Driver {
+impl DriverPool {
+    /// Creates a pool. A `capacity`, rounded up to a multiple of 32 MiB, is its limit.
     pub(super) fn new(device: &Device, capacity: Option<usize>) -> Result<Self> {
-        let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        let location_type = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
         let properties = sys::CUmemPoolProps {
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            location: sys::CUmemLocation::new(type_, device.ordinal() as i32),
+            location: sys::CUmemLocation::new(location_type, device.ordinal() as i32),
             maxSize: capacity.map_or(0, |bytes| bytes.next_multiple_of(32 << 20)),
             ..Default::default()
         };
-        let (mut pool, mut all) = (Self(ptr::null_mut()), u64::MAX);
-        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        // SAFETY: the pointers are valid, and that attribute is a `u64`.
+        let mut pool = Self(ptr::null_mut());
+        let mut threshold = u64::MAX;
+        let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the pointers are valid, and the attribute's value is a `u64`.
         unsafe {
             sys::cuMemPoolCreate(&mut pool.0, &properties)?;
-            sys::cuMemPoolSetAttribute(pool.0, threshold, (&raw mut all).cast())?;
+            sys::cuMemPoolSetAttribute(pool.0, attribute, (&raw mut threshold).cast())?;
         }
         Ok(pool)
     }
 }
 
-impl Allocator for Driver {
+impl Allocator for DriverPool {
     type Block = u64;
 
     #[inline(always)]
@@ -99,29 +113,29 @@ impl Allocator for Driver {
 
     #[inline(always)]
     fn free(&self, stream: &Stream, address: u64, _: usize) {
-        // SAFETY: the block is live and unused.
+        // SAFETY: the block is allocated, and no work uses it.
         unsafe { sys::cuMemFreeAsync(address, stream.as_raw()) }.unwrap();
     }
 }
 
-impl Contestant for Driver {
+impl Contestant for DriverPool {
     fn peak_held(&self) -> Option<usize> {
-        let (attribute, mut bytes) =
-            (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0_u64);
-        // SAFETY: that attribute is a `u64`.
+        let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH;
+        let mut bytes = 0_u64;
+        // SAFETY: the pool is live, and the attribute's value is a `u64`.
         unsafe { sys::cuMemPoolGetAttribute(self.0, attribute, (&raw mut bytes).cast()) }.ok()?;
         Some(bytes as usize)
     }
 }
 
-impl Drop for Driver {
+impl Drop for DriverPool {
     fn drop(&mut self) {
-        // SAFETY: the pool is ours.
+        // SAFETY: this value owns the pool, which is not used again.
         let _ = unsafe { sys::cuMemPoolDestroy(self.0) };
     }
 }
 
-/// The functions of `shims/shim.h`.
+/// A shared library that wraps a peer's C++ allocator in the functions of `shims/shim.h`.
 pub(super) struct Shim {
     create: unsafe extern "C" fn(c_int, usize, usize) -> *mut c_void,
     allocate: unsafe extern "C" fn(*mut c_void, sys::CUstream, usize) -> *mut c_void,
@@ -130,28 +144,28 @@ pub(super) struct Shim {
     destroy: unsafe extern "C" fn(*mut c_void),
 }
 
+/// The shims that could be loaded.
 pub(super) struct Shims {
     pub(super) rmm: Option<Shim>,
     pub(super) torch: Option<Shim>,
 }
 
 impl Shims {
-    /// From the files that `BENCH_RMM` and `BENCH_TORCH` name. Says which are missing.
+    /// Loads the files that `BENCH_RMM` and `BENCH_TORCH` name, and prints which peers are missing.
     pub(super) fn load() -> Self {
-        let [rmm, torch] =
-            [("RMM", "BENCH_RMM"), ("PyTorch", "BENCH_TORCH")].map(|(name, variable)| {
-                let file =
-                    env::var_os(variable).ok_or_else(|| format!("{variable} is not set").into());
-                let shim = file.and_then(|file| Shim::load(file.into()));
-                shim.inspect_err(|error| println!("{name} is not run: {error:?}")).ok()
-            });
-        Self { rmm, torch }
+        let load = |peer: &str, variable: &str| {
+            Shim::load(variable).inspect_err(|error| println!("{peer} is not run: {error:?}")).ok()
+        };
+        Self { rmm: load("RMM", "BENCH_RMM"), torch: load("PyTorch", "BENCH_TORCH") }
     }
 }
 
 impl Shim {
-    fn load(file: PathBuf) -> Result<Self> {
-        // SAFETY: the file is one of our shims, whose functions have these types. It stays loaded.
+    /// Loads the file that the environment variable `variable` names.
+    fn load(variable: &str) -> Result<Self> {
+        let file = env::var_os(variable).ok_or_else(|| format!("{variable} is not set"))?;
+        // SAFETY: the file is one of our shims, whose functions have these types. The library is
+        // leaked, so the function pointers stay valid.
         unsafe {
             let library = Box::leak(Box::new(Library::new(file)?));
             Ok(Self {
@@ -164,46 +178,59 @@ impl Shim {
         }
     }
 
-    pub(super) fn create(&self, variant: c_int, capacity: Option<usize>) -> Result<Foreign<'_>> {
+    /// Creates one of the peer's allocators. A `capacity` is both its initial size and its limit.
+    pub(super) fn create(
+        &self,
+        variant: c_int,
+        capacity: Option<usize>,
+    ) -> Result<ShimAllocator<'_>> {
         let bytes = capacity.unwrap_or(0);
-        // SAFETY: any numbers will do.
-        let peer = unsafe { (self.create)(variant, bytes, bytes) };
-        if peer.is_null() { Err("it could not be made".into()) } else { Ok(Foreign(self, peer)) }
+        // SAFETY: the function accepts any numbers.
+        let handle = unsafe { (self.create)(variant, bytes, bytes) };
+        if handle.is_null() {
+            return Err("the allocator could not be created".into());
+        }
+        Ok(ShimAllocator { shim: self, handle })
     }
 }
 
-pub(super) struct Foreign<'a>(&'a Shim, *mut c_void);
+/// An allocator of RMM's or PyTorch's.
+pub(super) struct ShimAllocator<'a> {
+    shim: &'a Shim,
+    handle: *mut c_void,
+}
 
-// SAFETY: all the peers' allocators are made for use from any thread.
-unsafe impl Sync for Foreign<'_> {}
+// SAFETY: RMM's and PyTorch's allocators are thread-safe.
+unsafe impl Sync for ShimAllocator<'_> {}
 
-impl Allocator for Foreign<'_> {
+impl Allocator for ShimAllocator<'_> {
     type Block = *mut c_void;
 
     #[inline(always)]
     fn allocate(&self, stream: &Stream, size: usize) -> Option<*mut c_void> {
-        // SAFETY: the peer and the stream are live.
-        Some(unsafe { (self.0.allocate)(self.1, stream.as_raw(), size) })
-            .filter(|block| !block.is_null())
+        // SAFETY: the allocator and the stream are live.
+        let block = unsafe { (self.shim.allocate)(self.handle, stream.as_raw(), size) };
+        if block.is_null() { None } else { Some(block) }
     }
 
     #[inline(always)]
     fn free(&self, stream: &Stream, block: *mut c_void, size: usize) {
-        // SAFETY: the block is the peer's, and has this size.
-        unsafe { (self.0.free)(self.1, stream.as_raw(), block, size) }
+        // SAFETY: the block came from this allocator, and has this size.
+        unsafe { (self.shim.free)(self.handle, stream.as_raw(), block, size) }
     }
 }
 
-impl Contestant for Foreign<'_> {
+impl Contestant for ShimAllocator<'_> {
     fn peak_held(&self) -> Option<usize> {
-        // SAFETY: the peer is live.
-        Some(unsafe { (self.0.peak_held)(self.1) }).filter(|&bytes| bytes > 0)
+        // SAFETY: the allocator is live.
+        let bytes = unsafe { (self.shim.peak_held)(self.handle) };
+        (bytes > 0).then_some(bytes)
     }
 }
 
-impl Drop for Foreign<'_> {
+impl Drop for ShimAllocator<'_> {
     fn drop(&mut self) {
-        // SAFETY: the peer is not used again.
-        unsafe { (self.0.destroy)(self.1) }
+        // SAFETY: this value owns the allocator, which is not used again.
+        unsafe { (self.shim.destroy)(self.handle) }
     }
 }
