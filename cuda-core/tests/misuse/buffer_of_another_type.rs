@@ -1,3 +1,5 @@
+//! A buffer's element type must match the kernel's pointer parameter.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Scale = Kernel<(f32, *const f32, *mut f32)>;

@@ -1,3 +1,5 @@
+//! A buffer cannot be passed by reference while `in_place` borrows it.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Add = Kernel<(*const f32, *const f32, *mut f32)>;

@@ -1,3 +1,5 @@
+//! A host callback runs later, so it cannot borrow a local variable.
+
 use cuda_core::Stream;
 
 fn misuse(stream: &Stream, mut count: u32) {

@@ -1,3 +1,5 @@
+//! A host callback runs on another thread, so it must be `Send`.
+
 use cuda_core::Stream;
 
 fn misuse(stream: &Stream, shared: std::rc::Rc<u32>) {

@@ -1,3 +1,5 @@
+//! Both sides of a copy must have the same element type.
+
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream, x: &Buffer<f32>, y: &mut Buffer<u32>) {

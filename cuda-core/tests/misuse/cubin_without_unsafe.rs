@@ -1,3 +1,5 @@
+//! Making an image from arbitrary bytes is unsafe.
+
 use cuda_core::Image;
 
 fn misuse(bytes: Vec<u8>) -> Image {

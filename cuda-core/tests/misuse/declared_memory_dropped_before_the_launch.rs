@@ -1,3 +1,5 @@
+//! A `Launch` cannot outlive the memory that it declares.
+
 use cuda_core::{Buffer, Grid, Launch};
 
 fn misuse(grid: Grid, x: Buffer<u32>) -> Launch<'static> {

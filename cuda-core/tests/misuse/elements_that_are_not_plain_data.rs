@@ -1,3 +1,5 @@
+//! A buffer's elements must be valid for any bytes, and `bool` is not.
+
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream) {

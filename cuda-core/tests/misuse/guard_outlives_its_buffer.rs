@@ -1,3 +1,5 @@
+//! A host guard cannot outlive its buffer.
+
 use cuda_core::PinnedBuffer;
 
 fn misuse(pinned: PinnedBuffer<u32>) -> u32 {

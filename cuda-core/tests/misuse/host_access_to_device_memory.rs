@@ -1,3 +1,5 @@
+//! The host cannot index into a buffer.
+
 use cuda_core::Buffer;
 
 fn misuse(x: &Buffer<u32>) -> u32 {

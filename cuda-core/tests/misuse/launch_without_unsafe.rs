@@ -1,3 +1,5 @@
+//! Launching a kernel is unsafe.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Scale = Kernel<(f32, *const f32, *mut f32)>;

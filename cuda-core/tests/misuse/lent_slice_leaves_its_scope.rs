@@ -1,3 +1,5 @@
+//! A lent slice must live until its scope has ended.
+
 use cuda_core::{Result, scope};
 
 fn misuse() -> Result<()> {

@@ -1,3 +1,5 @@
+//! `with_raw` cannot borrow one buffer both for reading and for writing.
+
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream, mut x: Buffer<f32>) {

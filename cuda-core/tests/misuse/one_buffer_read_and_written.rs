@@ -1,3 +1,5 @@
+//! A launch cannot borrow one buffer both for reading and for writing.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Scale = Kernel<(f32, *const f32, *mut f32)>;

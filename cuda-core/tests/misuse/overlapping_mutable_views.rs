@@ -1,3 +1,5 @@
+//! Two mutable views of the same elements cannot exist at once.
+
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream, mut x: Buffer<u32>) {

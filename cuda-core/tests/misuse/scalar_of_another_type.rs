@@ -1,3 +1,5 @@
+//! A scalar argument must have the type of the kernel's parameter.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Scale = Kernel<(f32, *const f32, *mut f32)>;

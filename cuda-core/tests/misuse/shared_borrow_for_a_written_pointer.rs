@@ -1,3 +1,5 @@
+//! A `*mut` parameter needs a mutable borrow of its buffer.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Scale = Kernel<(f32, *const f32, *mut f32)>;

@@ -1,3 +1,5 @@
+//! Swapping the slices behind a buffer and a view would let the view's memory outlive its owner.
+
 use cuda_core::{Buffer, ViewMut};
 
 fn misuse(x: &mut Buffer<u32>, mut view: ViewMut<u32>) {

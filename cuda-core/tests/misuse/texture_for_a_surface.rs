@@ -1,3 +1,5 @@
+//! A texture cannot be passed for a surface parameter.
+
 use cuda_core::{Grid, Kernel, Stream, Surface, Texture};
 
 fn misuse(kernel: Kernel<(Surface,)>, stream: &Stream, grid: Grid, texture: Texture) {

@@ -1,3 +1,5 @@
+//! A launch needs an argument for each of the kernel's parameters.
+
 use cuda_core::{Buffer, Grid, Kernel, Stream};
 
 type Scale = Kernel<(f32, *const f32, *mut f32)>;

@@ -1,3 +1,5 @@
+//! Growth can move a vector, so no view of it may be in use.
+
 use cuda_core::{Result, VirtualVec};
 
 fn misuse(x: &mut VirtualVec<u32>) -> Result<u64> {

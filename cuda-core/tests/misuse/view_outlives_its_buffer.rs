@@ -1,3 +1,5 @@
+//! A view cannot outlive its buffer, even after a cast.
+
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream, x: Buffer<u32>) {

@@ -1,3 +1,5 @@
+//! A shared view cannot be written to.
+
 use cuda_core::{Buffer, Stream};
 
 fn misuse(stream: &Stream, x: &Buffer<u32>) {

@@ -1,56 +1,62 @@
-//! Which driver calls the warm paths make.
+//! Checks exactly which driver calls the library makes once it has warmed up.
 
 use cuda_core::Buffer;
 use cuda_sim::Machine;
 
 use crate::fixture::*;
+use crate::helpers::{NO_CALLS, count_calls};
 
 #[test]
-fn a_warm_launch_is_one_call_and_two_after_a_synchronise() {
+fn a_warm_launch_makes_one_call_and_checks_the_context_only_after_a_synchronize() {
     Machine::new().run(|sim| {
         let [stream] = streams();
         let mut x = Buffer::zeros(&stream, 64).unwrap();
-        for has_context in [false, true] {
-            if has_context {
+        for is_context_current in [false, true] {
+            if is_context_current {
                 device().make_current().unwrap();
             }
             stream.synchronize().unwrap();
             sim.take_calls();
             add(&stream, &mut x, 1).unwrap();
             assert_eq!(sim.take_calls(), ["cuCtxGetCurrent", "cuLaunchKernel"]);
-            (0..3).for_each(|_| add(&stream, &mut x, 1).unwrap());
+            for _ in 0..3 {
+                add(&stream, &mut x, 1).unwrap();
+            }
             assert_eq!(sim.take_calls(), ["cuLaunchKernel"; 3]);
         }
     });
 }
 
 #[test]
-fn a_warm_allocation_and_free_make_no_call() {
+fn allocating_and_freeing_in_a_warm_pool_make_no_calls() {
     Machine::new().run(|sim| {
         let [stream] = streams();
         add(&stream, &mut Buffer::uninit(&stream, 1).unwrap(), 1).unwrap();
         sim.take_calls();
         for len in [1, 1, 5000, 64, 100_000] {
-            let [mut used, unused] =
-                [len, 2 * len].map(|len| Buffer::uninit(&stream, len).unwrap());
-            assert_eq!(sim.take_calls(), [""; 0]);
+            let mut used = Buffer::<u32>::uninit(&stream, len).unwrap();
+            let unused = Buffer::<u32>::uninit(&stream, 2 * len).unwrap();
+            assert_eq!(sim.take_calls(), NO_CALLS);
             add(&stream, &mut used, 1).unwrap();
             assert_eq!(sim.take_calls(), ["cuLaunchKernel"]);
             drop((used, unused));
-            assert_eq!(sim.take_calls(), [""; 0]);
+            assert_eq!(sim.take_calls(), NO_CALLS);
         }
     });
 }
 
 #[test]
-fn a_stream_waits_once_for_what_it_goes_on_reading() {
+fn a_stream_waits_only_once_for_a_buffer_that_it_reads_repeatedly() {
     Machine::new().run(|sim| {
-        let [a, b] = streams();
-        let (x, mut y) = (Buffer::zeros(&a, 64).unwrap(), Buffer::zeros(&b, 64).unwrap());
+        let [writer, reader] = streams();
+        let x = Buffer::zeros(&writer, 64).unwrap();
+        let mut y = Buffer::zeros(&reader, 64).unwrap();
         sim.take_calls();
-        (0..50).for_each(|_| copy_after(&b, &x, &mut y, 0));
+        for _ in 0..50 {
+            copy_after(&reader, &x, &mut y, 0);
+        }
         let calls = sim.take_calls();
-        assert_eq!(calls.iter().filter(|call| **call == "cuStreamWaitEvent").count(), 1);
+        assert_eq!(count_calls(&calls, "cuStreamWaitEvent"), 1);
         assert!(!calls.iter().any(|call| call.contains("Synchronize")));
     });
 }

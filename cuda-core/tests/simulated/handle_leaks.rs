@@ -1,4 +1,4 @@
-//! What a long-running program repeats leaves no handles behind.
+//! Checks that work which a long-running program repeats does not pile up driver handles.
 
 use cuda_core::Buffer;
 use cuda_sim::Machine;
@@ -6,13 +6,14 @@ use cuda_sim::Machine;
 use crate::fixture::*;
 
 #[test]
-fn parts_that_each_go_to_a_new_stream_leave_no_events() {
+fn using_each_part_of_a_split_buffer_on_a_new_stream_does_not_pile_up_events() {
     Machine::new().run(|sim| {
         let [first] = streams();
         let mut whole = Buffer::<u32>::zeros(&first, 2000).unwrap();
         let before = sim.leaks().len();
         while !whole.is_empty() {
-            let ([stream], mut part) = (streams(), whole.split_off(whole.len() - 1).unwrap());
+            let [stream] = streams();
+            let mut part = whole.split_off(whole.len() - 1).unwrap();
             part.fill(&stream, 1).unwrap();
         }
         let left = sim.leaks().len() - before;

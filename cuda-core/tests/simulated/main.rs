@@ -1,7 +1,11 @@
-//! The library on machines that only the simulator offers, and under its eye.
+//! Tests that need the simulator, and so never run on a GPU.
+//!
+//! They use machines with several devices, old drivers or missing features, make driver calls fail,
+//! count calls, and rely on the simulator to report races and leaks. Each `Machine::run` starts a
+//! process of its own.
 
 #[path = "../../examples/demo.rs"]
-#[allow(dead_code, reason = "its `main` is the example's")]
+#[allow(dead_code, reason = "only the example calls its `main`")]
 mod demo;
 #[path = "../support/errors.rs"]
 mod errors;
@@ -13,14 +17,15 @@ mod logs;
 #[path = "../support/traffic.rs"]
 mod traffic;
 
-mod calls;
+mod call_counts;
 mod failures;
 mod graphs;
-mod growth;
+mod handle_leaks;
+mod helpers;
 mod interop;
-mod lookups;
+mod kernel_lookups;
 mod machines;
 mod memory;
-mod peers;
+mod multi_device;
 mod pool;
-mod strict;
+mod strict_driver;

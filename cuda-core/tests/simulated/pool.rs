@@ -1,30 +1,36 @@
-//! The pool under the simulator's eye: races, failed calls, footprints and bookkeeping.
+//! Checks the pool for races, for its behaviour when driver calls fail, and for how much it holds.
+
+use std::iter;
 
 use cuda_core::sys::driver::CUdevice_attribute as Attribute;
 use cuda_core::{
-    Buffer, Device, DeviceMemory, ErrorKind, MemoryResource, Pool, PoolBuilder, PoolStatistics,
-    Result,
+    Buffer, DeviceMemory, ErrorKind, MemoryResource, Pool, PoolBuilder, PoolStatistics, Result,
 };
 use cuda_sim::{CUresult, Machine, Sim};
 
 use crate::errors::assert_fails;
 use crate::fixture::*;
+use crate::helpers::{INJECTED, NO_CALLS, stream_on, use_up_injected_failure};
 use crate::logs::{LOGS, Script, complete};
 use crate::traffic::Traffic;
 
-const INJECTED: CUresult = CUresult::CUDA_ERROR_UNKNOWN;
-/// Not whole pages.
+/// A pool's limit, which is deliberately not a whole number of pages.
 const LIMIT: usize = 24 * MIB + 512;
+const CONFIGURATIONS: usize = 5;
 
-/// At a limit and on a full device, mapped and in slabs, and with no waits.
-fn options() -> [PoolBuilder; 5] {
-    let (mapped, plain) = (|| Pool::builder(&device()), DeviceMemory::new(&device()));
+/// Returns the pools that are tested. A pool maps virtual memory, unless it has an upstream
+/// resource, from which it takes slabs.
+fn configurations() -> [PoolBuilder; CONFIGURATIONS] {
+    let pool = || Pool::builder(&device());
+    let device_memory = DeviceMemory::new(&device());
     [
-        mapped().limit(LIMIT).initial_size(3 * MIB),
-        mapped().limit(LIMIT).initial_size(3 * MIB).upstream(plain.clone()),
-        mapped().limit(LIMIT).may_wait(false).release_threshold(8 * MIB),
-        mapped(),
-        mapped().upstream(plain),
+        // These pools run into their own limit.
+        pool().limit(LIMIT).initial_size(3 * MIB),
+        pool().limit(LIMIT).initial_size(3 * MIB).upstream(device_memory.clone()),
+        pool().limit(LIMIT).may_wait(false).release_threshold(8 * MIB),
+        // These pools fill the device.
+        pool(),
+        pool().upstream(device_memory),
     ]
 }
 
@@ -32,9 +38,11 @@ fn small_machine() -> Machine {
     Machine::new().memory(32 * MIB).recycle_handles()
 }
 
-/// Whatever happened before, the pool can still give all that it may, and then let go of it.
-fn assert_whole(pool: &Pool) {
-    let ([stream], statistics) = (streams(), pool.statistics());
+/// Asserts that the pool has no live blocks and has kept to its limit, that it can still allocate
+/// all of its memory as one block, and that it can then release everything.
+fn assert_intact(pool: &Pool) {
+    let [stream] = streams();
+    let statistics = pool.statistics();
     assert_eq!(statistics.live_bytes, 0);
     assert!(statistics.peak_held_bytes <= statistics.limit.unwrap_or(usize::MAX));
     device().synchronize().unwrap();
@@ -47,171 +55,234 @@ fn assert_whole(pool: &Pool) {
 fn random_traffic_has_no_race_under_any_schedule() {
     for seed in 0..4 {
         small_machine().seed(seed).run(|sim| {
-            let (streams, mut totals) = (streams::<4>(), [0; 3]);
-            for (options, program) in (0..10).flat_map(|program| options().map(|o| (o, program))) {
-                let pool = options.build().unwrap();
-                let mut traffic = Traffic::new(&pool, &streams, 100 * seed + program, 3 * MIB);
-                (0..300).try_for_each(|_| traffic.step()).and(traffic.check_all()).unwrap();
-                assert_whole(&pool);
-                let s = pool.statistics();
-                totals = [totals[0] + s.trades, totals[1] + s.waits, totals[2] + s.remapped_bytes];
+            let streams = streams::<4>();
+            let mut statistics = Vec::new();
+            for program in 0..10 {
+                for builder in configurations() {
+                    let pool = builder.build().unwrap();
+                    let mut traffic = Traffic::new(&pool, &streams, 100 * seed + program, 3 * MIB);
+                    for _ in 0..300 {
+                        traffic.step().unwrap();
+                    }
+                    traffic.check_all().unwrap();
+                    assert_intact(&pool);
+                    statistics.push(pool.statistics());
+                }
             }
-            assert!(totals.iter().all(|&total| total > 0), "a path was not taken: {totals:?}");
+            // The traffic must have reached each of the paths that could race.
+            assert!(statistics.iter().any(|pool| pool.trades > 0), "no reuse across streams");
+            assert!(statistics.iter().any(|pool| pool.waits > 0), "no pool has waited");
+            assert!(statistics.iter().any(|pool| pool.remapped_bytes > 0), "no pool has remapped");
             assert_eq!(sim.take_reports(), []);
         });
     }
 }
 
+/// Shows that the simulator would notice a missing wait in the test above.
 #[test]
-fn reuse_has_a_race_if_waits_do_nothing() {
+fn reuse_across_streams_is_reported_as_a_race_if_waits_do_nothing() {
     small_machine().run(|sim| {
-        let [options, ..] = options();
-        let pool = options.build().unwrap();
-        (1..100).for_each(|nth| sim.fail("cuStreamWaitEvent", nth, CUresult::CUDA_SUCCESS));
+        let [builder, ..] = configurations();
+        let pool = builder.build().unwrap();
+        for nth in 1..100 {
+            sim.fail("cuStreamWaitEvent", nth, CUresult::CUDA_SUCCESS);
+        }
         for stream in streams::<2>() {
-            let mut all = Buffer::<u32>::uninit_in(&stream, LIMIT / 4, pool.clone()).unwrap();
-            fill_after(&stream, &mut all.slice_mut(..4).unwrap(), 1, SLOW);
+            let mut whole_pool =
+                Buffer::<u32>::uninit_in(&stream, LIMIT / 4, pool.clone()).unwrap();
+            fill_after(&stream, &mut whole_pool.slice_mut(..4).unwrap(), 1, SLOW);
         }
         drop(pool);
         assert!(sim.take_reports().iter().any(|report| report.to_string().contains("Race: ")));
     });
 }
 
-/// Runs one program, which goes on after an error, with call number `nth` failing. Returns the
-/// pool's figures if the program ended before that call.
-fn run_with_failure(sim: &Sim, options: PoolBuilder, nth: usize) -> Option<PoolStatistics> {
+#[track_caller]
+fn assert_ok_or_injected(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        assert_eq!(error.code(), Some(INJECTED.0), "{error}");
+    }
+}
+
+/// Builds a pool and runs a fixed sequence of traffic on it, with driver call number `nth` failing.
+/// The traffic continues after an error.
+///
+/// Returns the pool's statistics if the traffic ended before that call, and otherwise `None`.
+fn run_with_failure(sim: &Sim, builder: PoolBuilder, nth: usize) -> Option<PoolStatistics> {
     let streams = streams::<3>();
-    let expect = |outcome: Result<()>| {
-        assert!(outcome.as_ref().err().is_none_or(|e| e.code() == Some(INJECTED.0)), "{outcome:?}");
-    };
     sim.take_calls();
     sim.fail_any(nth, INJECTED);
-    let pool = options.build().map_err(|error| expect(Err(error))).ok()?;
+    let pool = match builder.build() {
+        Ok(pool) => pool,
+        Err(error) => {
+            assert_ok_or_injected(Err(error));
+            return None;
+        }
+    };
     let mut traffic = Traffic::new(&pool, &streams, 18, 3 * MIB);
-    (0..40).for_each(|_| expect(traffic.step()));
-    expect(traffic.check_all());
+    for _ in 0..40 {
+        assert_ok_or_injected(traffic.step());
+    }
+    assert_ok_or_injected(traffic.check_all());
     drop(traffic);
-    let (calls, statistics) = (sim.take_calls().len(), pool.statistics());
-    // Uses up a failure that was not reached.
-    (calls..nth).for_each(|_| _ = cuda_core::driver_version());
-    assert_whole(&pool);
-    (calls < nth).then_some(statistics)
+
+    let calls_made = sim.take_calls().len();
+    let statistics = pool.statistics();
+    use_up_injected_failure(nth, calls_made);
+    assert_intact(&pool);
+    (calls_made < nth).then_some(statistics)
 }
 
 #[test]
-fn a_failure_at_any_call_leaves_the_pool_whole() {
+fn a_failure_at_any_call_leaves_the_pool_intact() {
     small_machine().run(|sim| {
-        // The kernels' module keeps the events of the last few streams that launched them.
-        let leaks =
+        // Events are not counted, because the kernels' module keeps those of the last few streams
+        // that launched its kernels.
+        let count_leaks =
             || sim.leaks().iter().filter(|leak| !leak.to_string().contains("event")).count();
-        let (_loaded, before) = (streams::<0>(), leaks());
-        let sweep = |kind| {
-            (1..).find_map(|nth| {
-                let end = run_with_failure(sim, options().into_iter().nth(kind).unwrap(), nth);
-                assert_eq!(
-                    (sim.take_reports(), leaks()),
-                    (vec![], before),
-                    "pool {kind}, call {nth}"
-                );
-                end
-            })
+        // This loads the kernels, which stay loaded.
+        let [] = streams();
+        let leaks_before = count_leaks();
+
+        // Fails each call in turn, and returns the statistics of the run in which none failed.
+        let fail_each_call = |configuration: usize| {
+            let mut nth = 1;
+            loop {
+                let builder = configurations().into_iter().nth(configuration).unwrap();
+                let statistics = run_with_failure(sim, builder, nth);
+                assert_eq!(sim.take_reports(), [], "pool {configuration}, call {nth}");
+                assert_eq!(count_leaks(), leaks_before, "pool {configuration}, call {nth}");
+                match statistics {
+                    Some(statistics) => return statistics,
+                    None => nth += 1,
+                }
+            }
         };
-        let ends = [0, 1, 2, 3, 4].map(|kind| sweep(kind).unwrap());
-        assert!(ends[0].trades > 0 && ends[0].waits > 0 && ends[0].remapped_bytes > 0, "{ends:?}");
+        let statistics = Vec::from_iter((0..CONFIGURATIONS).map(fail_each_call));
+        // The traffic must have reached the pool's rarer paths.
+        let first = &statistics[0];
+        assert!(first.trades > 0 && first.waits > 0 && first.remapped_bytes > 0, "{statistics:?}");
     });
 }
 
 #[test]
-fn a_failed_step_of_growing_or_remapping_is_rolled_back() {
+fn growing_or_remapping_is_rolled_back_if_one_of_its_calls_fails() {
     Machine::new().run(|sim| {
-        let [a] = streams();
-        let steps = [
+        let [stream] = streams();
+        let failures = [
             ("cuMemAddressReserve", 1),
             ("cuMemCreate", 2),
             ("cuMemMap", 1),
             ("cuMemMap", 4),
             ("cuMemSetAccess", 1),
         ];
-        for (function, nth) in steps {
+        for (function, nth) in failures {
             let pool = Pool::builder(&device()).limit(16 * MIB).build().unwrap();
-            let take = |size| Buffer::<u8>::zeros_in(&a, size * MIB, pool.clone());
+            let allocate = |mib| Buffer::<u8>::zeros_in(&stream, mib * MIB, pool.clone());
             let mut blocks = Vec::new();
+            // Only an empty pool reserves addresses. For the other calls, leave two holes of 4 MiB,
+            // so that a request for 12 MiB has to both remap and grow.
             if function != "cuMemAddressReserve" {
-                blocks.extend([4, 2, 4, 2].map(|size| take(size).unwrap()));
+                blocks.extend([4, 2, 4, 2].map(|mib| allocate(mib).unwrap()));
                 blocks.retain(|block| block.len() == 2 * MIB);
             }
-            let (before, free) = (pool.statistics(), device().free_memory().unwrap());
+            let statistics_before = pool.statistics();
+            let free_before = device().free_memory().unwrap();
+
             sim.fail(function, nth, INJECTED);
-            assert_eq!(take(12).unwrap_err().call(), Some(function));
-            assert_eq!((pool.statistics(), device().free_memory().unwrap()), (before, free));
-            take(12).unwrap();
+            assert_eq!(allocate(12).unwrap_err().call(), Some(function));
+            assert_eq!(pool.statistics(), statistics_before);
+            assert_eq!(device().free_memory().unwrap(), free_before);
+            allocate(12).unwrap();
         }
     });
 }
 
 #[test]
-fn a_device_without_virtual_memory_gets_slabs() {
+fn the_pool_uses_slabs_on_a_device_without_virtual_memory() {
     let attribute = Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
     Machine::new().attribute(attribute, 0).hide("cuMemCreate").run(|sim| {
-        let [a] = streams();
-        assert_eq!(Buffer::from_slice(&a, &[1, 2]).unwrap().to_vec(&a).unwrap(), [1, 2]);
+        let [stream] = streams();
+        assert_eq!(Buffer::from_slice(&stream, &[1, 2]).unwrap().to_vec(&stream).unwrap(), [1, 2]);
         assert!(sim.take_calls().contains(&"cuMemAlloc_v2"));
     });
 }
 
 #[test]
-fn another_devices_stream_is_refused() {
+fn a_stream_of_another_device_is_rejected() {
     Machine::new().devices(2).run(|_| {
-        let (pool, other) = (pool(), Device::open(1).unwrap().new_stream().unwrap());
-        let buffer = Buffer::<u8>::uninit_in(&other, 1, pool);
+        let pool = pool();
+        let other_stream = stream_on(1);
+        let buffer = Buffer::<u8>::uninit_in(&other_stream, 1, pool);
         assert_fails(buffer, ErrorKind::InvalidArgument, &["device 0", "device 1"]);
     });
 }
 
 #[test]
-fn growth_for_independence_ends_at_an_eighth_of_the_device() {
+fn the_pool_grows_by_at_most_an_eighth_of_the_device_to_avoid_waiting_for_another_stream() {
     Machine::new().memory(1024 * MIB).run(|sim| {
-        let ([a, b], pool) = (streams(), pool());
-        let _hold = sim.hold(b.as_raw());
+        let [allocating, held] = streams();
+        let pool = pool();
+        let _hold = sim.hold(held.as_raw());
         for _ in 0..100 {
-            let mut x = Buffer::<u8>::uninit_in(&a, 32 * MIB, pool.clone()).unwrap();
-            x.slice_mut(..4).unwrap().fill(&b, 1).unwrap();
+            let mut x = Buffer::<u8>::uninit_in(&allocating, 32 * MIB, pool.clone()).unwrap();
+            x.slice_mut(..4).unwrap().fill(&held, 1).unwrap();
         }
-        assert_eq!(pool.statistics().held_bytes, (32 + 128) * MIB);
+        assert_eq!(pool.statistics().held_bytes, (32 + 1024 / 8) * MIB);
     });
 }
 
 #[test]
-fn a_miss_in_a_full_pool_makes_no_call() {
+fn a_failed_allocation_in_a_full_pool_makes_no_calls() {
+    const BLOCK_SIZE: usize = 4096;
     Machine::new().run(|sim| {
-        let ([a, b], pool) = (streams(), Pool::builder(&device()).limit(4 * MIB).build().unwrap());
-        let mut blocks = Vec::from_iter(std::iter::from_fn(|| {
-            Buffer::<u8>::zeros_in(&a, 4096, pool.clone()).ok()
-        }));
-        blocks.retain(|block| block.address() % 8192 == 0);
+        let [a, b] = streams();
+        let pool = Pool::builder(&device()).limit(4 * MIB).build().unwrap();
+        // Fill the pool and free every other block, so that no hole has room for two blocks.
+        let allocate = || Buffer::<u8>::zeros_in(&a, BLOCK_SIZE, pool.clone()).ok();
+        let mut blocks = Vec::from_iter(iter::from_fn(allocate));
+        blocks.retain(|block| (block.address() as usize).is_multiple_of(2 * BLOCK_SIZE));
         sim.take_calls();
         for stream in [&a, &b, &a] {
-            assert!(Buffer::<u8>::uninit_in(stream, 8192, pool.clone()).is_err());
+            assert!(Buffer::<u8>::uninit_in(stream, 2 * BLOCK_SIZE, pool.clone()).is_err());
         }
-        assert_eq!(sim.take_calls(), [""; 0]);
+        assert_eq!(sim.take_calls(), NO_CALLS);
     });
 }
 
-/// By log: what it may hold with no limit, and the limit that must do, in percent of its peak.
-const FOOTPRINTS: [(usize, usize); 4] = [(108, 105), (101, 105), (110, 105), (148, 125)];
+/// The memory that a log may need, in percent of its peak live bytes.
+struct Budget {
+    /// The most that a pool with no limit may hold.
+    max_held: usize,
+    /// A limit under which the log must complete.
+    limit: usize,
+}
+
+/// The budgets, in the order of [`LOGS`].
+const BUDGETS: [Budget; 4] = [
+    Budget { max_held: 108, limit: 105 },
+    Budget { max_held: 101, limit: 105 },
+    Budget { max_held: 110, limit: 105 },
+    Budget { max_held: 148, limit: 125 },
+];
 
 #[test]
-fn the_logs_fit_in_little_more_than_they_have_live() {
+fn each_log_fits_in_little_more_than_its_peak_live_bytes() {
     Machine::new().memory(80 << 30).run(|_| {
         let streams = streams::<8>();
-        for ((name, log), (unlimited, limit)) in LOGS.into_iter().zip(FOOTPRINTS) {
-            let (log, pool) = (Script::from_log(log).unwrap(), pool());
-            complete(&pool, &streams, &log, 3).unwrap();
-            let held = pool.statistics().peak_held_bytes;
-            assert!(held <= log.peak_live * unlimited / 100, "{name}: {held} of {}", log.peak_live);
-            drop(pool);
-            let pool = Pool::builder(&device()).limit(log.peak_live * limit / 100).build().unwrap();
-            assert_eq!(complete(&pool, &streams, &log, 3), Ok(()), "{name}");
+        for ((name, log), budget) in LOGS.into_iter().zip(BUDGETS) {
+            let script = Script::from_log(log).unwrap();
+            let live = script.peak_live;
+
+            let unlimited = pool();
+            complete(&unlimited, &streams, &script, 3).unwrap();
+            let held = unlimited.statistics().peak_held_bytes;
+            assert!(held <= live * budget.max_held / 100, "{name}: {held} of {live}");
+            drop(unlimited);
+
+            let limited =
+                Pool::builder(&device()).limit(live * budget.limit / 100).build().unwrap();
+            assert_eq!(complete(&limited, &streams, &script, 3), Ok(()), "{name}");
         }
     });
 }

@@ -1,4 +1,5 @@
-//! A driver that does no more than NVIDIA documents. The whole suite runs on one too.
+//! Checks the library on the simulator's strict mode, in which the driver does no more than NVIDIA
+//! documents. `cargo xtask test` also runs all of `tests/suite` in that mode.
 
 use cuda_core::sys::driver as sys;
 use cuda_core::{Buffer, Device};
