@@ -1,4 +1,4 @@
-//! Every type that owns memory, behind one interface.
+//! Containers: every type that owns memory, behind one interface, and the creation of random ones.
 
 use std::ops::{Deref, DerefMut};
 
@@ -7,9 +7,9 @@ use cuda_core::{
     VirtualMemory, VirtualVec,
 };
 
-use crate::dice::{Dice, MAX_SIZE, MIB};
 use crate::failure::{Outcome, allow_error};
 use crate::journal::Journal;
+use crate::random::{MAX_SIZE, MIB, Rng};
 use crate::resources::Resource;
 
 pub(crate) enum Container {
@@ -46,20 +46,20 @@ impl DerefMut for Container {
     }
 }
 
-/// What the soak may ask of a container.
+/// How large a container may become, and whether its resource is expected to run out.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) max_size: usize,
-    /// Whether growing or cloning it can fail with `OutOfMemory`.
+    /// Whether growing or cloning the container can fail with `OutOfMemory`.
     pub(crate) may_run_out: bool,
 }
 
 impl Limits {
     pub(crate) const NONE: Self = Self { max_size: MAX_SIZE, may_run_out: false };
 
-    /// Turns `OutOfMemory` into `None` where that is to be expected.
+    /// Turns `OutOfMemory` into `None` if the resource may run out, and fails for any other error.
     #[track_caller]
-    pub(crate) fn allow<T>(self, result: Result<T>) -> Outcome<Option<T>> {
+    pub(crate) fn allow_out_of_memory<T>(self, result: Result<T>) -> Outcome<Option<T>> {
         if self.may_run_out {
             allow_error(ErrorKind::OutOfMemory, result)
         } else {
@@ -69,18 +69,19 @@ impl Limits {
 }
 
 /// A new container, and the bytes that it holds.
-pub(crate) struct Filled {
+pub(crate) struct NewContainer {
     pub(crate) container: Container,
     pub(crate) bytes: Vec<u8>,
     pub(crate) limits: Limits,
 }
 
-impl Filled {
+impl NewContainer {
     pub(crate) fn from_buffer(buffer: Buffer<u8>, bytes: Vec<u8>) -> Self {
         Self { container: Container::Buffer(buffer), bytes, limits: Limits::NONE }
     }
 }
 
+/// A way to create a container.
 #[derive(Clone, Copy, Debug)]
 enum Source {
     DefaultResource,
@@ -92,6 +93,7 @@ enum Source {
     VirtualVecOnHost,
 }
 
+/// Each source, after its weight in the random choice.
 const SOURCES: [(u32, Source); 7] = [
     (30, Source::DefaultResource),
     (60, Source::Resource),
@@ -105,26 +107,26 @@ const SOURCES: [(u32, Source); 7] = [
 /// Makes a random container. Returns `None` if its resource ran out as expected, or if the device
 /// lacks that kind of memory.
 pub(crate) fn create(
-    dice: &mut Dice,
+    rng: &mut Rng,
     stream: &Stream,
     resources: &[Resource],
     journal: &Journal,
-) -> Outcome<Option<Filled>> {
-    let source = dice.weighted(&SOURCES, |entry| entry.0).1;
+) -> Outcome<Option<NewContainer>> {
+    let source = rng.weighted(&SOURCES, |entry| entry.0).1;
     if let Source::Resource = source {
-        let resource = dice.weighted(resources, |resource| resource.weight);
-        return from_resource(dice, stream, resource, journal);
+        let resource = rng.weighted(resources, |resource| resource.weight);
+        return from_resource(rng, stream, resource, journal);
     }
     let len = match source {
-        // Most vectors are to have more than one mapping.
-        Source::VirtualVec | Source::VirtualVecOnHost if !dice.one_in(3) => {
-            2 * MIB + dice.size(8 * MIB)
+        // Most vectors get more than 2 MiB, so that they have more than one mapping.
+        Source::VirtualVec | Source::VirtualVecOnHost if !rng.one_in(3) => {
+            2 * MIB + rng.size(8 * MIB)
         }
-        _ => dice.size(MAX_SIZE),
+        _ => rng.size(MAX_SIZE),
     };
     journal.note(format!("  {len} bytes: {source:?}"));
     let device = stream.device();
-    let bytes = dice.noise().bytes(len);
+    let bytes = rng.data().generate(len);
     let container = match source {
         Source::DefaultResource | Source::Resource => {
             Container::Buffer(Buffer::from_slice(stream, &bytes)?)
@@ -150,41 +152,42 @@ pub(crate) fn create(
             let Some(memory) = allow_error(ErrorKind::Unsupported, memory)? else {
                 return Ok(None);
             };
-            // The small reservation is soon outgrown.
-            let mut vector = VirtualVec::new_in(dice.pick(&[1, MAX_SIZE]), &memory)?;
-            let (first, second) = bytes.split_at(len.min(2 * MIB - dice.size(MIB)));
+            // A vector that reserves one byte soon outgrows its reservation, and may have to move.
+            let mut vector = VirtualVec::new_in(rng.pick(&[1, MAX_SIZE]), &memory)?;
+            let (first, second) = bytes.split_at(len.min(2 * MIB - rng.size(MIB)));
             vector.extend_from_slice(stream, first)?;
             vector.extend_from_slice(stream, second)?;
             Container::Virtual(vector)
         }
     };
-    Ok(Some(Filled { container, bytes, limits: Limits::NONE }))
+    Ok(Some(NewContainer { container, bytes, limits: Limits::NONE }))
 }
 
+/// Makes a buffer from `resource`. Returns `None` if the resource ran out as expected.
 fn from_resource(
-    dice: &mut Dice,
+    rng: &mut Rng,
     stream: &Stream,
     resource: &Resource,
     journal: &Journal,
-) -> Outcome<Option<Filled>> {
+) -> Outcome<Option<NewContainer>> {
     let limits = Limits { max_size: resource.max_size, may_run_out: resource.may_run_out };
-    let len = if limits.may_run_out && dice.one_in(4) {
-        dice.within(1..=limits.max_size / 2)
+    let len = if limits.may_run_out && rng.one_in(4) {
+        rng.in_range(1..=limits.max_size / 2)
     } else {
-        dice.size(limits.max_size)
+        rng.size(limits.max_size)
     };
     journal.note(format!("  {len} bytes: {}", resource.name));
     let resource = resource.resource.clone();
-    let is_zeroed = dice.one_in(3);
-    let bytes = if is_zeroed { vec![0; len] } else { dice.noise().bytes(len) };
+    let is_zeroed = rng.one_in(3);
+    let bytes = if is_zeroed { vec![0; len] } else { rng.data().generate(len) };
     let buffer = if is_zeroed {
         Buffer::zeros_in(stream, len, resource)
     } else {
         Buffer::from_slice_in(stream, &bytes, resource)
     };
-    let Some(buffer) = limits.allow(buffer)? else {
+    let Some(buffer) = limits.allow_out_of_memory(buffer)? else {
         journal.count("allocation that ran out of memory");
         return Ok(None);
     };
-    Ok(Some(Filled { container: Container::Buffer(buffer), bytes, limits }))
+    Ok(Some(NewContainer { container: Container::Buffer(buffer), bytes, limits }))
 }

@@ -1,4 +1,4 @@
-//! How a program fails, and the checks that make it fail.
+//! The type of a program's failure, and the checks that produce one.
 
 use std::any::Any;
 use std::panic::Location;
@@ -15,7 +15,7 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) message: String,
-    /// The check that failed.
+    /// Where in the source the failed check is.
     pub(crate) place: &'static Location<'static>,
     /// The kind of the library's error, if the failure is an unexpected error.
     pub(crate) kind: Option<ErrorKind>,
@@ -27,8 +27,9 @@ impl Failure {
         Self { message: message.into(), place: Location::caller(), kind: None }
     }
 
-    /// Failures with the same signature are reported once. That of a library error is its message
-    /// without the numbers, and that of any other failure is its check.
+    /// Returns the key by which repeated failures are recognized, so that each is reported once.
+    /// For an error of the library's, the key is the message without its numbers. For any other
+    /// failure, it is the location of the check.
     pub(crate) fn signature(&self) -> String {
         if self.kind.is_none() {
             return self.place.to_string();
@@ -54,9 +55,10 @@ impl From<Error> for Failure {
     }
 }
 
+/// Fails with `message` unless `condition` is true.
 #[track_caller]
-pub(crate) fn ensure(holds: bool, message: impl FnOnce() -> String) -> Outcome {
-    if holds { Ok(()) } else { Err(Failure::new(message())) }
+pub(crate) fn ensure(condition: bool, message: impl FnOnce() -> String) -> Outcome {
+    if condition { Ok(()) } else { Err(Failure::new(message())) }
 }
 
 /// Fails with the positions of the bytes that differ, if any do.
@@ -96,7 +98,8 @@ pub(crate) fn allow_error<T>(kind: ErrorKind, result: Result<T, Error>) -> Outco
     }
 }
 
-/// Repeats `check` until it passes, for what the library does in the background.
+/// Repeats `check` until it passes or [`BACKGROUND_LIMIT`] is reached. Use it for things that the
+/// library does in the background.
 pub(crate) fn eventually(mut check: impl FnMut() -> Outcome) -> Outcome {
     let start = Instant::now();
     loop {

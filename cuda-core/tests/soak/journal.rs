@@ -1,4 +1,4 @@
-//! What each thread has done, and the watchdog that prints it if a thread hangs.
+//! The journal of what each thread has done, and the watchdog that prints it if a thread hangs.
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
@@ -14,7 +14,7 @@ const LINES_AFTER_A_HANG: usize = 25;
 /// How often each kind of operation has run.
 pub(crate) type Counts = BTreeMap<&'static str, u64>;
 
-/// The record of one thread.
+/// The log of one thread's current program, and the counts of all of the thread's operations.
 #[derive(Default)]
 pub(crate) struct Journal(Mutex<Entries>);
 
@@ -32,7 +32,7 @@ impl Journal {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Starts an empty record. The watchdog expects progress until [`close`](Self::close).
+    /// Starts an empty log. The watchdog expects progress until [`close`](Self::close).
     pub(crate) fn open(&self, title: String) {
         let mut entries = self.entries();
         entries.title = title;
@@ -53,6 +53,7 @@ impl Journal {
         entries.last_progress = Some(Instant::now());
     }
 
+    /// Counts one operation of that kind.
     pub(crate) fn count(&self, kind: &'static str) {
         *self.entries().counts.entry(kind).or_default() += 1;
     }
@@ -63,7 +64,7 @@ impl Journal {
         }
     }
 
-    /// The title, and the last `count` lines.
+    /// Returns the title and the last `count` lines.
     pub(crate) fn tail(&self, count: usize) -> String {
         let entries = self.entries();
         let skipped = entries.lines.len().saturating_sub(count);
@@ -78,8 +79,9 @@ impl Journal {
     }
 }
 
-/// Prints past the test harness, which would lose the text if the process had to be ended.
-pub(crate) fn say(text: impl std::fmt::Display) {
+/// Prints a line to standard error, bypassing the test harness's capture. Captured text would be
+/// lost if the watchdog ended the process.
+pub(crate) fn print_line(text: impl std::fmt::Display) {
     writeln!(io::stderr().lock(), "{text}").expect("standard error can be written");
 }
 
@@ -95,22 +97,22 @@ pub(crate) fn with_watchdog<R>(
         while finished.recv_timeout(limit / 10) == Err(RecvTimeoutError::Timeout) {
             let idle_time = |journal: &Journal| Some(journal.entries().last_progress?.elapsed());
             if journals.iter().filter_map(idle_time).any(|time| time > limit) {
-                say(format!("HANG: a thread has made no progress for {limit:?}."));
+                print_line(format!("HANG: a thread has made no progress for {limit:?}."));
                 for journal in journals {
                     if let Some(time) = idle_time(journal) {
-                        say(format!(
-                            "Stuck for {time:.1?} in {}",
-                            journal.tail(LINES_AFTER_A_HANG)
-                        ));
+                        let tail = journal.tail(LINES_AFTER_A_HANG);
+                        print_line(format!("Stuck for {time:.1?} in {tail}"));
                     }
                 }
-                // SAFETY: `_exit` can be called at any time. Exit handlers could hang as well.
+                // SAFETY: `_exit` has no preconditions. It skips exit handlers, which could hang
+                // too.
                 unsafe { libc::_exit(1) }
             }
         }
     };
     thread::scope(|scope| {
         scope.spawn(watch);
+        // Dropping the sender stops the watchdog, even if `body` panics.
         let _running = running;
         body()
     })

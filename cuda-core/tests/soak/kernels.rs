@@ -5,21 +5,24 @@ use cuda_core::{
     Program, Result, Stream, Task,
 };
 
-use crate::dice::{Dice, KIB, MIB};
+use crate::random::{KIB, MIB, Rng};
 
-type Stir = Kernel<(*mut u8, u32, u32, u32)>;
+/// Updates each byte in place. Its parameters are the bytes, their number, an amount and a delay.
+type Transform = Kernel<(*mut u8, u32, u32, u32)>;
 
 pub(crate) struct Kernels {
-    stir: Stir,
-    stir_in_clusters_of_4: Option<Stir>,
-    mix: Kernel<(*mut u8, *const u8, u32, u32, u32)>,
+    transform: Transform,
+    transform_in_clusters_of_4: Option<Transform>,
+    /// Updates each byte as `transform` does, and adds a byte from a second slice.
+    combine: Kernel<(*mut u8, *const u8, u32, u32, u32)>,
+    /// Subtracts 1 from a counter, which ends a `while` conditional.
     count_down: Kernel<(*mut u32,)>,
     /// The modes that the device supports.
     modes: Vec<Mode>,
     highest_priority: i32,
     /// Whether the driver has `if`/`else` and `switch`, which came with CUDA 12.8.
     pub(crate) has_all_conditionals: bool,
-    /// The most bytes that one launch works on. The simulator interprets each instruction.
+    /// The most bytes that one launch works on. It is small on the simulator, which is slow.
     pub(crate) max_bytes: usize,
 }
 
@@ -34,10 +37,12 @@ enum Mode {
     CompiledClusters,
 }
 
-/// All of a launch but its memory.
+/// Everything that describes a launch, except for the memory that it uses.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Call {
+pub(crate) struct LaunchParams {
+    /// The kernel adds this to each byte.
     amount: u8,
+    /// How long the kernel sleeps before it starts.
     microseconds: u32,
     blocks: u32,
     threads: u32,
@@ -47,7 +52,7 @@ pub(crate) struct Call {
     l2_window: bool,
 }
 
-impl Call {
+impl LaunchParams {
     pub(crate) fn has_options(&self) -> bool {
         self.mode != Mode::Plain || self.priority.is_some() || self.l2_window
     }
@@ -63,16 +68,20 @@ impl Call {
             Mode::CompiledClusters => 4,
             Mode::Plain | Mode::Programmatic | Mode::Cooperative => 1,
         };
-        let shape =
+        // This is `hash_of_launch` in `kernels.cu`.
+        let hash =
             self.shared_bytes % 251 + 17 * blocks_per_cluster + 5 * self.blocks + self.threads;
-        let amount = self.amount.wrapping_add(shape as u8);
-        to.iter_mut().for_each(|byte| *byte = byte.wrapping_mul(3).wrapping_add(amount));
+        let amount = self.amount.wrapping_add(hash as u8);
+        for byte in to.iter_mut() {
+            *byte = byte.wrapping_mul(3).wrapping_add(amount);
+        }
         for (byte, addend) in to.iter_mut().zip(from.unwrap_or_default()) {
             *byte = byte.wrapping_add(*addend);
         }
     }
 
-    fn launch<'a>(&self, from: Option<&'a DeviceSlice<u8>>) -> Launch<'a> {
+    /// Returns the launch's configuration. An L2 window covers `from`, if that is device memory.
+    fn config<'a>(&self, from: Option<&'a DeviceSlice<u8>>) -> Launch<'a> {
         let grid = Grid::new([self.blocks], [self.threads]);
         let mut launch = self.mode.set(Launch::new(grid).shared_bytes(self.shared_bytes));
         if let Some(priority) = self.priority {
@@ -102,16 +111,17 @@ fn build(device: &Device, has_clusters: bool) -> Result<Module> {
     cuda_core::build(device, &Program::new(source))
 }
 
+/// Finds the modes that the device supports, by trying a launch in each.
 fn supported_modes(device: &Device) -> Result<Vec<Mode>> {
     let stream = device.new_stream()?;
-    let stir: Stir = build(device, false)?.kernel("stir")?;
+    let transform: Transform = build(device, false)?.kernel("transform")?;
     let mut memory = Buffer::<u8>::zeros(&stream, 1)?;
     let mut modes = vec![Mode::Plain];
     let clusters = [1, 2, 4, 8].map(Mode::Clusters);
     for mode in [Mode::Programmatic, Mode::Cooperative].into_iter().chain(clusters) {
         let launch = mode.set(Launch::new(Grid::new([8], [32])));
         // SAFETY: the kernel touches one byte.
-        match unsafe { stir.launch(&stream, launch, (&mut memory, 1, 0, 0)) } {
+        match unsafe { transform.launch(&stream, launch, (&mut memory, 1, 0, 0)) } {
             Ok(()) => modes.push(mode),
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
             Err(error) => return Err(error),
@@ -132,15 +142,17 @@ impl Kernels {
     pub(crate) fn new(device: &Device) -> Result<Self> {
         let mut modes = supported_modes(device)?;
         let has_clusters = modes.contains(&Mode::Clusters(4));
-        modes.extend(has_clusters.then_some(Mode::CompiledClusters));
+        if has_clusters {
+            modes.push(Mode::CompiledClusters);
+        }
         let module = build(device, has_clusters)?;
         let is_simulated = device.properties().name.starts_with("cuda-sim");
         Ok(Self {
-            stir: module.kernel("stir")?,
-            stir_in_clusters_of_4: has_clusters
-                .then(|| module.kernel("stir_in_clusters_of_4"))
+            transform: module.kernel("transform")?,
+            transform_in_clusters_of_4: has_clusters
+                .then(|| module.kernel("transform_in_clusters_of_4"))
                 .transpose()?,
-            mix: module.kernel("mix")?,
+            combine: module.kernel("combine")?,
             count_down: module.kernel("count_down")?,
             modes,
             highest_priority: *device.stream_priorities()?.start(),
@@ -149,71 +161,80 @@ impl Kernels {
         })
     }
 
-    /// A launch that has no options, though it may have shared memory.
-    pub(crate) fn plain_call(&self, dice: &mut Dice) -> Call {
-        let max_microseconds = if dice.one_in(200) { 2000 } else { 200 };
-        Call {
-            amount: dice.byte(),
-            microseconds: if dice.one_in(6) { dice.within(..max_microseconds) as u32 } else { 0 },
-            blocks: dice.pick(&[1, 2, 3, 8]),
-            threads: dice.pick(&[32, 50, 128]),
-            shared_bytes: dice.pick(&[0, 0, 0, 0, 0, 16, 1024, 64 << 10]),
+    /// Chooses a launch that has no options, though it may have shared memory.
+    pub(crate) fn plain_params(&self, rng: &mut Rng) -> LaunchParams {
+        let max_microseconds = if rng.one_in(200) { 2000 } else { 200 };
+        LaunchParams {
+            amount: rng.byte(),
+            microseconds: if rng.one_in(6) { rng.in_range(..max_microseconds) as u32 } else { 0 },
+            blocks: rng.pick(&[1, 2, 3, 8]),
+            threads: rng.pick(&[32, 50, 128]),
+            shared_bytes: rng.pick(&[0, 0, 0, 0, 0, 16, 1024, 64 << 10]),
             mode: Mode::Plain,
             priority: None,
             l2_window: false,
         }
     }
 
-    pub(crate) fn call_with_options(&self, dice: &mut Dice, has_source: bool) -> Call {
-        let mode = match dice.pick(&self.modes) {
+    /// Chooses a launch that may have any of the options that the device supports.
+    pub(crate) fn params_with_options(&self, rng: &mut Rng, has_source: bool) -> LaunchParams {
+        let mode = match rng.pick(&self.modes) {
             Mode::CompiledClusters if has_source => Mode::Plain,
             mode => mode,
         };
-        Call {
-            blocks: dice.pick(&[8, 16]),
+        LaunchParams {
+            blocks: rng.pick(&[8, 16]),
             mode,
-            priority: dice.one_in(4).then(|| dice.pick(&[0, self.highest_priority])),
-            l2_window: has_source && dice.one_in(4),
-            ..self.plain_call(dice)
+            priority: rng.one_in(4).then(|| rng.pick(&[0, self.highest_priority])),
+            l2_window: has_source && rng.one_in(4),
+            ..self.plain_params(rng)
         }
     }
 
-    fn stir_for(&self, call: &Call) -> &Stir {
-        let clustered = self.stir_in_clusters_of_4.as_ref();
-        clustered.filter(|_| call.mode == Mode::CompiledClusters).unwrap_or(&self.stir)
+    fn transform_for(&self, params: &LaunchParams) -> &Transform {
+        match &self.transform_in_clusters_of_4 {
+            Some(clustered) if params.mode == Mode::CompiledClusters => clustered,
+            _ => &self.transform,
+        }
     }
 
+    /// Launches `combine` if there is a `from`, and otherwise `transform`.
     pub(crate) fn launch(
         &self,
         stream: &Stream,
-        call: &Call,
+        params: &LaunchParams,
         to: &mut DeviceSlice<u8>,
         from: Option<&DeviceSlice<u8>>,
     ) -> Result<()> {
-        let (launch, n) = (call.launch(from), common_len(to, from));
-        let (amount, delay) = (u32::from(call.amount), call.microseconds);
+        let launch = params.config(from);
+        let n = common_len(to, from);
+        let amount = u32::from(params.amount);
+        let delay = params.microseconds;
         // SAFETY: the kernels wait for earlier ones first, and touch `n` bytes of each slice.
         unsafe {
             match from {
-                Some(from) => self.mix.launch(stream, launch, (to, from, n, amount, delay)),
-                None => self.stir_for(call).launch(stream, launch, (to, n, amount, delay)),
+                Some(from) => self.combine.launch(stream, launch, (to, from, n, amount, delay)),
+                None => self.transform_for(params).launch(stream, launch, (to, n, amount, delay)),
             }
         }
     }
 
+    /// Makes the same launch as [`launch`](Self::launch) into a task of a graph.
     pub(crate) fn task(
         &self,
-        call: &Call,
+        params: &LaunchParams,
         to: &mut DeviceSlice<u8>,
         from: Option<&DeviceSlice<u8>>,
     ) -> Result<Task> {
-        let (launch, n) = (call.launch(from), common_len(to, from));
-        let (amount, delay) = (u32::from(call.amount), call.microseconds);
+        let launch = params.config(from);
+        let n = common_len(to, from);
+        let amount = u32::from(params.amount);
+        let delay = params.microseconds;
         // SAFETY: the kernels wait for earlier ones first, and touch `n` bytes of each slice.
         unsafe {
             match from {
-                Some(from) => Task::kernel(&self.mix, launch, (to, from, n, amount, delay)),
-                None => Task::kernel(self.stir_for(call), launch, (to, n, amount, delay)),
+                Some(from) => Task::kernel(&self.combine, launch, (to, from, n, amount, delay)),
+                None => Task::kernel(self.transform_for(params), launch, (to, n, amount, delay)),
             }
         }
     }
@@ -225,6 +246,7 @@ impl Kernels {
     }
 }
 
+/// Returns the length of `to`, which `from` must have too.
 fn common_len(to: &DeviceSlice<u8>, from: Option<&DeviceSlice<u8>>) -> u32 {
     assert!(from.is_none_or(|from| from.len() == to.len()));
     to.len().try_into().expect("no container has 4 GiB")

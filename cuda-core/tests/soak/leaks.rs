@@ -1,4 +1,4 @@
-//! Measuring what the process holds, to find what is left over at the end.
+//! Measures the resources that the process holds, so that a leak shows as growth during the run.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
@@ -8,36 +8,37 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use cuda_core::Device;
 use cuda_sim::Sim;
 
-use crate::dice::MIB;
 use crate::failure::{Outcome, ensure};
+use crate::random::MIB;
 
-struct Counting;
+/// The system's allocator, with a count of the live bytes in [`HEAP_BYTES`].
+struct CountingAllocator;
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 // SAFETY: every method forwards to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         HEAP_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller meets the same requirements for this call.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         HEAP_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller meets the same requirements for this call.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the caller meets the same requirements for this call.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// Makes malloc give free memory back promptly. Otherwise it keeps up to 64 MiB for each thread,
 /// which `malloc_trim` does not release, and which would look like a leak of resident memory.
@@ -49,41 +50,44 @@ pub(crate) fn limit_idle_heap() {
     }
 }
 
-/// One measurement. Its allowance is for bounded caches that the warm-up has not yet filled.
+/// How much of one resource is in use.
 #[derive(Clone, Copy)]
-struct Gauge {
+struct Measurement {
     value: usize,
+    /// How much the value may grow, because of bounded caches that the warm-up has not yet filled.
     allowance: usize,
 }
 
-/// What the process holds at a time when no program is running.
-pub(crate) struct Holdings(BTreeMap<String, Gauge>);
+/// The resources that the process holds while no program is running, by name.
+pub(crate) struct ResourceUsage(BTreeMap<String, Measurement>);
 
-impl Holdings {
-    /// With `sim`, the simulator is linked in and shares the heap, so its exact list of live
-    /// objects is measured instead of the process.
+impl ResourceUsage {
+    /// Measures device memory and the process's resources. If the simulator is linked in, it shares
+    /// the process's heap, so its exact list of live objects is measured in place of the process.
     pub(crate) fn measure(device: &Device, sim: Option<&Sim>) -> Outcome<Self> {
         cuda_core::default_resource(device)?.trim();
-        let mut holdings = Self(BTreeMap::new());
+        let mut usage = Self(BTreeMap::new());
         let used = device.properties().total_memory - device.free_memory()?;
         match sim {
             Some(sim) => {
-                holdings.add("bytes of device memory", used, 0);
-                holdings.add_live_objects(sim);
+                usage.add("bytes of device memory", used, 0);
+                usage.add_live_objects(sim);
             }
             None => {
                 // The driver keeps device memory of its own for graphs and streams.
-                holdings.add("bytes of device memory", used, 32 * MIB);
-                holdings.add_process();
+                usage.add("bytes of device memory", used, 32 * MIB);
+                usage.add_process();
             }
         }
-        Ok(holdings)
+        Ok(usage)
     }
 
     fn add(&mut self, name: &str, value: usize, allowance: usize) {
-        self.0.entry(name.into()).or_insert(Gauge { value: 0, allowance }).value += value;
+        self.0.entry(name.into()).or_insert(Measurement { value: 0, allowance }).value += value;
     }
 
+    /// Counts the simulator's live objects by kind. An object's kind is its description without the
+    /// numbers.
     fn add_live_objects(&mut self, sim: &Sim) {
         for leak in sim.leaks() {
             let text = leak.to_string();
@@ -92,8 +96,8 @@ impl Holdings {
             let size = words.clone().find_map(|word| word.parse::<usize>().ok());
             let has_no_digit = |word: &&str| !word.contains(|c: char| c.is_ascii_digit());
             let kind = Vec::from_iter(words.filter(has_no_digit)).join(" ");
-            // The library keeps spare events, and pinned pages for uploads and signals. Those
-            // pages' sizes are powers of two, and most of the soak's own sizes are not.
+            // The library caches events, and pinned pages for uploads and signals. A cached page is
+            // recognized by its size, which is a power of two, unlike most of the soak's own sizes.
             let is_pinned = kind.contains("pinned") || kind.contains("registered");
             if is_pinned && size.is_some_and(usize::is_power_of_two) {
                 self.add("pinned pages", 1, 64);
@@ -120,26 +124,30 @@ impl Holdings {
         // The driver's streams, events and graphs are in this heap.
         self.add("bytes of malloc's heap", malloc.uordblks + malloc.hblkhd, 32 * MIB);
         // Pinned memory shows here.
-        self.add("resident bytes", pages.expect("it is a number") * page_size, 192 * MIB);
+        self.add("resident bytes", pages.expect("statm has numbers") * page_size, 192 * MIB);
         self.add("file descriptors", entries("/proc/self/fd"), 8);
         self.add("threads", entries("/proc/self/task"), 4);
     }
 
     fn value(&self, name: &str) -> usize {
-        self.0.get(name).map_or(0, |gauge| gauge.value)
+        self.0.get(name).map_or(0, |measurement| measurement.value)
     }
 
     /// Fails if anything has grown by more than its allowance since `baseline`.
     pub(crate) fn check_against(&self, baseline: &Self) -> Outcome {
-        let grown =
-            self.0.iter().filter(|(name, now)| now.value > baseline.value(name) + now.allowance);
-        let grown = Vec::from_iter(grown.map(|(name, _)| name.as_str()));
+        let mut grown = Vec::new();
+        for (name, now) in &self.0 {
+            if now.value > baseline.value(name) + now.allowance {
+                grown.push(name.as_str());
+            }
+        }
         ensure(grown.is_empty(), || format!("leak: {}", grown.join(", ")))
     }
 
+    /// Formats each measurement beside its value in `baseline`.
     pub(crate) fn table(&self, baseline: &Self) -> String {
         let mut table = format!("{:>12} {:>12} {:>12}\n", "warmed up", "at the end", "allowance");
-        for (name, Gauge { value, allowance }) in &self.0 {
+        for (name, Measurement { value, allowance }) in &self.0 {
             table += &format!("{:12} {value:12} {allowance:12}  {name}\n", baseline.value(name));
         }
         table

@@ -10,11 +10,12 @@
 //! | `SOAK_SEED` | the seed of the run. It fixes the programs, but not their interleaving |
 //! | `SOAK_PROGRAM` | runs only the program with this seed, which a failure prints |
 //!
-//! [`runner`] runs [`program`]s, which are made of [`operations`]. Many of those queue some
-//! [`work`] on [`memory`], and apply the same work to the [`model`].
+//! The [`runner`] runs many [`program`]s, and each program is a random sequence of [`operations`].
+//! Many operations queue some [`work`] on the program's [`memory`], and apply the same work to the
+//! [`model`]. Others read the memory back and compare it with the model.
 
 mod container;
-mod dice;
+mod executor;
 mod failure;
 mod journal;
 mod kernels;
@@ -24,10 +25,10 @@ mod model;
 mod on_the_simulator;
 mod operations;
 mod program;
+mod random;
 mod resources;
 mod runner;
 mod self_test;
-mod waiting;
 mod work;
 mod world;
 
@@ -38,17 +39,19 @@ use cuda_sim::{Machine, Sim};
 
 use crate::runner::{Length, Plan};
 
-fn number_in(variable: &str) -> Option<u64> {
+/// Returns the number in an environment variable, or `None` if the variable is unset or empty.
+fn number_from_env(variable: &str) -> Option<u64> {
     let text = env::var(variable).ok().filter(|text| !text.is_empty())?;
     Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, but is {text:?}")))
 }
 
-/// Runs `test` in a process of its own, so that no other test changes what the process holds.
+/// Runs `test` on the driver that `CUDA_CORE_DRIVER` names, or else on the linked simulator, which
+/// it then receives. It gets a process of its own, so that other tests cannot look like leaks.
 fn on_either_driver(test: impl FnOnce(Option<&Sim>)) {
     if env::var_os("CUDA_CORE_DRIVER").is_none_or(|driver| driver.is_empty()) {
         Machine::new().run(|sim| test(Some(sim)));
-    } else if number_in("SOAK_SECONDS").is_some() {
-        // An isolated process would show nothing of a long run until it had ended.
+    } else if number_from_env("SOAK_SECONDS").is_some() {
+        // A long run stays in this process, because a child's output appears only when it exits.
         test(None);
     } else {
         cuda_sim::isolate(&[], || test(None));
@@ -64,10 +67,11 @@ fn assert_passes(plan: Plan) {
 #[test]
 fn random_programs_match_the_model() {
     on_either_driver(|sim| {
-        let seconds = number_in("SOAK_SECONDS");
+        let seconds = number_from_env("SOAK_SECONDS");
         let default_seed = if seconds.is_some() { fastrand::u32(..).into() } else { 1 };
-        let mut plan = Plan { sim, ..Plan::new(number_in("SOAK_SEED").unwrap_or(default_seed)) };
-        if let Some(seed) = number_in("SOAK_PROGRAM") {
+        let mut plan =
+            Plan { sim, ..Plan::new(number_from_env("SOAK_SEED").unwrap_or(default_seed)) };
+        if let Some(seed) = number_from_env("SOAK_PROGRAM") {
             plan = Plan { length: Length::Program(seed), threads: 1, ..plan };
         } else if let Some(seconds) = seconds {
             plan.length = Length::Time(Duration::from_secs(seconds));

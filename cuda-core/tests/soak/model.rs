@@ -1,10 +1,10 @@
-//! What the containers must hold, kept on the CPU.
+//! The model: a copy on the CPU of the bytes that each container must hold.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
-/// Names a container. No later container gets the same number.
+/// Identifies a container. No later container gets the same number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Id(usize);
 
@@ -14,7 +14,7 @@ impl fmt::Debug for Id {
     }
 }
 
-/// Some bytes of a container.
+/// A range of bytes in a container.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
     pub(crate) id: Id,
@@ -27,7 +27,7 @@ impl Span {
         self.start..self.start + self.len
     }
 
-    /// Its first `len` bytes.
+    /// Returns the span of the first `len` bytes.
     pub(crate) fn first(self, len: usize) -> Self {
         assert!(len <= self.len);
         Self { len, ..self }
@@ -41,7 +41,7 @@ impl fmt::Debug for Span {
 }
 
 struct Contents {
-    /// Never shrinks, because a graph goes on using bytes that were truncated after its capture.
+    /// This never shrinks, because a graph keeps using bytes that were truncated after its capture.
     bytes: Vec<u8>,
     len: usize,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    /// The number that the next container is going to get.
+    /// Returns the ID that the next container will get.
     pub(crate) fn next_id(&self) -> Id {
         Id(self.next_id)
     }
@@ -72,6 +72,7 @@ impl Model {
         self.contents.retain(|&id, _| is_needed(id));
     }
 
+    /// Returns the span that covers all of a container.
     pub(crate) fn whole(&self, id: Id) -> Span {
         Span { id, start: 0, len: self.contents[&id].len }
     }
@@ -97,6 +98,6 @@ impl Model {
     }
 
     fn contents_mut(&mut self, id: Id) -> &mut Contents {
-        self.contents.get_mut(&id).expect("the model keeps all that is in use")
+        self.contents.get_mut(&id).expect("the model keeps every container that is in use")
     }
 }

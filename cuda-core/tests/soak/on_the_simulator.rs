@@ -1,7 +1,8 @@
-//! The soak under the simulator's different schedules, and with faults planted in its driver.
+//! Runs the soak under several of the simulator's schedules, and shows that it detects bugs that
+//! are planted in the driver.
 //!
-//! These runs have one thread. The simulator takes what one thread has waited for as known to all,
-//! so more threads would hide races.
+//! These runs have one thread. Once any thread has waited for some work, the simulator treats that
+//! work as finished for all threads, so more threads would hide races.
 
 use cuda_sim::{CUresult, Machine};
 
@@ -19,7 +20,7 @@ fn programs_have_no_race_under_any_schedule() {
 }
 
 #[test]
-fn programs_have_a_race_when_one_wait_in_each_does_nothing() {
+fn a_wait_that_does_nothing_is_reported_as_a_race() {
     Machine::new().seed(1).run(|sim| {
         let plan = Plan {
             sim: Some(sim),
@@ -38,8 +39,11 @@ fn programs_have_a_race_when_one_wait_in_each_does_nothing() {
 #[test]
 fn a_fill_that_does_nothing_is_reported_as_a_wrong_value() {
     Machine::new().run(|sim| {
-        let skip_fills =
-            || (1..20).for_each(|nth| sim.fail("cuMemsetD32Async", nth, CUresult::CUDA_SUCCESS));
+        let skip_fills = || {
+            for nth in 1..20 {
+                sim.fail("cuMemsetD32Async", nth, CUresult::CUDA_SUCCESS);
+            }
+        };
         let plan = Plan { threads: 1, length: Length::Rounds(1), ..Plan::new(4) };
         let failures = Plan { sim: Some(sim), before_program: &skip_fills, ..plan }.run();
         assert!(failures.iter().any(|failure| failure.contains("wrong value")), "{failures:#?}");

@@ -9,19 +9,21 @@ use cuda_core::{
     PinnedMemory, Pool, PoolBuilder, Result,
 };
 
-use crate::dice::{KIB, MAX_SIZE, MIB};
+use crate::random::{KIB, MAX_SIZE, MIB};
 
 /// The limit of the resources that are meant to run out.
 pub(crate) const TIGHT_LIMIT: usize = 6 * MIB;
 
 pub(crate) struct Resource {
     pub(crate) name: &'static str,
-    /// How often it is chosen. Those that call the driver for each block are slow, and so are rare.
+    /// The weight in the random choice. Resources that call the driver for each block are slow, so
+    /// they have low weights.
     pub(crate) weight: u32,
     pub(crate) max_size: usize,
-    /// Whether `OutOfMemory` is to be expected.
+    /// Whether an allocation may fail with `OutOfMemory`.
     pub(crate) may_run_out: bool,
     pub(crate) resource: Arc<dyn MemoryResource>,
+    /// Returns the bytes that are allocated now, for the check for leaks.
     pub(crate) live_bytes: Box<dyn Fn() -> usize + Send + Sync>,
 }
 
@@ -46,6 +48,7 @@ impl Resource {
         Ok(Self::new(name, weight, builder.build()?, |pool| pool.statistics().live_bytes))
     }
 
+    /// Wraps a resource that does not count its own live bytes.
     fn counted(name: &'static str, weight: u32, resource: impl MemoryResource) -> Self {
         Self::new(name, weight, Counted::new(resource), |counted| counted.counts().live_bytes)
     }
@@ -54,12 +57,13 @@ impl Resource {
         Self { max_size, ..self }
     }
 
+    /// Marks a resource that has the [`TIGHT_LIMIT`].
     fn tight(self) -> Self {
         Self { may_run_out: true, ..self.up_to(TIGHT_LIMIT) }
     }
 }
 
-/// A new resource of each kind that the device supports.
+/// Creates a resource of each kind that the device supports.
 pub(crate) fn all(device: &Device) -> Result<Vec<Resource>> {
     let pool = || Pool::builder(device);
     let managed = || ManagedMemory::new(device);

@@ -1,7 +1,7 @@
-//! Running many programs on many threads, and reporting on them.
+//! Runs many programs on many threads, and reports on them.
 //!
 //! A run is a series of rounds. Each round has a new [`World`], and ends by checking that its
-//! resources have got everything back. In every other round, no thread calls `synchronize`.
+//! resources have no live blocks left. In every other round, no thread calls `synchronize`.
 
 use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
@@ -13,20 +13,23 @@ use std::time::{Duration, Instant};
 use cuda_core::{Buffer, Conditional, Device, ErrorKind, Graph};
 use cuda_sim::{ReportKind, Sim};
 
-use crate::dice::{Dice, MAX_SIZE};
 use crate::failure::{Failure, Outcome, compare, eventually};
-use crate::journal::{Counts, Journal, say, with_watchdog};
+use crate::journal::{Counts, Journal, print_line, with_watchdog};
 use crate::kernels::Kernels;
-use crate::leaks::{self, Holdings};
+use crate::leaks::{self, ResourceUsage};
 use crate::program;
+use crate::random::{MAX_SIZE, Rng};
 use crate::world::World;
 
+/// How long a thread may make no progress before the watchdog ends the process.
 const HANG_LIMIT: Duration = Duration::from_secs(60);
 const MAX_ROUND_TIME: Duration = Duration::from_secs(5);
+/// The run stops after this many distinct failures.
 const MAX_FAILURES: usize = 10;
 /// How much of its journal a failed program prints, unless it is the only one that was asked for.
 const LINES_AFTER_A_FAILURE: usize = 40;
 
+/// How long a run lasts.
 #[derive(Clone, Copy)]
 pub(crate) enum Length {
     /// This many rounds, in which each thread runs one program.
@@ -36,6 +39,7 @@ pub(crate) enum Length {
     Program(u64),
 }
 
+/// The settings of a run.
 #[derive(Clone, Copy)]
 pub(crate) struct Plan<'a> {
     pub(crate) seed: u64,
@@ -47,12 +51,12 @@ pub(crate) struct Plan<'a> {
     pub(crate) forgets: bool,
     /// The simulator, if it is linked in. Its reports count as failures.
     pub(crate) sim: Option<&'a Sim>,
-    /// Called before each program, so that a test can plant a fault.
+    /// Called before each program, so that a test can plant a bug in the driver.
     pub(crate) before_program: &'a (dyn Fn() + Sync),
 }
 
 impl Plan<'_> {
-    /// The quick run.
+    /// Returns the settings of the default, quick run.
     pub(crate) fn new(seed: u64) -> Self {
         Self {
             seed,
@@ -65,7 +69,7 @@ impl Plan<'_> {
         }
     }
 
-    /// Runs it, prints what it did, and returns the message of each distinct failure.
+    /// Runs the soak, prints a summary, and returns the message of each distinct failure.
     pub(crate) fn run(self) -> Vec<String> {
         // The last journal is that of the calling thread.
         let journals = Vec::from_iter((0..=self.threads).map(|_| Journal::default()));
@@ -77,7 +81,7 @@ impl Plan<'_> {
             failures: Mutex::default(),
             must_stop: AtomicBool::new(false),
         };
-        say(format!("The soak has the seed {} and {} threads.", self.seed, self.threads));
+        print_line(format!("The soak has the seed {} and {} threads.", self.seed, self.threads));
         with_watchdog(&journals, HANG_LIMIT, || {
             if let Err(failure) = runner.run_all() {
                 runner.report(failure, runner.own_journal(), None);
@@ -90,7 +94,9 @@ impl Plan<'_> {
 
 #[derive(Default)]
 struct Failures {
+    /// The number of failures, including repeated ones.
     count: u64,
+    /// The signatures of the failures that have been reported.
     seen: HashSet<String>,
     messages: Vec<String>,
 }
@@ -99,12 +105,14 @@ struct Runner<'a> {
     plan: Plan<'a>,
     journals: &'a [Journal],
     start: Instant,
+    /// How many programs have ended.
     programs: AtomicU64,
     failures: Mutex<Failures>,
     must_stop: AtomicBool,
 }
 
 impl Runner<'_> {
+    /// Returns the journal of the thread that starts and ends the rounds.
     fn own_journal(&self) -> &Journal {
         &self.journals[self.plan.threads]
     }
@@ -117,10 +125,9 @@ impl Runner<'_> {
         let kernels = Kernels::new(&device)?;
         trigger_lazy_set_up(&device)?;
 
-        let mut seeds = Dice::new(self.plan.seed);
+        let mut seeds = Rng::new(self.plan.seed);
         let mut baseline = None;
         for round in 0.. {
-            // The first quarter of the run fills the library's and the driver's caches.
             let progress = match length {
                 Length::Rounds(rounds) => f64::from(round) / f64::from(rounds),
                 Length::Time(time) => self.start.elapsed().div_duration_f64(time),
@@ -129,6 +136,8 @@ impl Runner<'_> {
             if self.must_stop.load(Relaxed) || (progress >= 1.0 && round > 0) {
                 break;
             }
+            // The first quarter of the run is a warm-up, which fills the library's and the driver's
+            // caches. Leaks are measured from its end.
             if progress >= 0.25 && round > 0 && baseline.is_none() && !forgets {
                 baseline = Some(self.measure_baseline(&device)?);
             }
@@ -138,20 +147,21 @@ impl Runner<'_> {
         }
 
         let Some(baseline) = baseline.filter(|_| !self.must_stop.load(Relaxed)) else {
-            say("The process was not checked for leaks.");
+            print_line("The process was not checked for leaks.");
             return Ok(());
         };
         self.own_journal().open("the check for leaks".into());
-        let outcome = eventually(|| Holdings::measure(&device, sim)?.check_against(&baseline));
-        say(Holdings::measure(&device, sim)?.table(&baseline));
+        let outcome = eventually(|| ResourceUsage::measure(&device, sim)?.check_against(&baseline));
+        print_line(ResourceUsage::measure(&device, sim)?.table(&baseline));
         outcome
     }
 
-    /// Synchronizes first, or memory that is about to be freed could hide a leak of its size.
-    fn measure_baseline(&self, device: &Device) -> Outcome<Holdings> {
+    /// Measures what the process holds after the warm-up. It synchronizes first, because memory
+    /// that is about to be freed would raise the baseline and could hide a leak.
+    fn measure_baseline(&self, device: &Device) -> Outcome<ResourceUsage> {
         self.own_journal().open("measuring the baseline".into());
         device.synchronize()?;
-        Holdings::measure(device, self.plan.sim)
+        ResourceUsage::measure(device, self.plan.sim)
     }
 
     fn run_round(
@@ -159,10 +169,11 @@ impl Runner<'_> {
         device: &Device,
         kernels: &Kernels,
         round: u32,
-        seeds: &mut Dice,
+        seeds: &mut Rng,
     ) -> Outcome {
         self.own_journal().open(format!("the start of round {round}"));
         let world = World::new(device, kernels)?;
+        // Each thread runs one program, and then further programs until the deadline.
         let deadline = match self.plan.length {
             Length::Time(time) => {
                 (self.start + time).min(Instant::now() + MAX_ROUND_TIME.min(time / 4))
@@ -172,7 +183,8 @@ impl Runner<'_> {
         self.own_journal().close();
         thread::scope(|scope| {
             for (index, journal) in self.journals[..self.plan.threads].iter().enumerate() {
-                let (world, mut seeds) = (&world, Dice::new(seeds.seed()));
+                let world = &world;
+                let mut seeds = Rng::new(seeds.seed());
                 let work = move || {
                     loop {
                         let seed = match self.plan.length {
@@ -210,15 +222,17 @@ impl Runner<'_> {
         let outcome =
             panic::catch_unwind(run).unwrap_or_else(|payload| Err(Failure::from_panic(&*payload)));
         self.programs.fetch_add(1, Relaxed);
-        // A race comes first, since it would be the cause of a wrong value.
+        // The simulator's report takes precedence, since a race would be the cause of a wrong
+        // value.
         if let Err(failure) = self.check_simulator().and(outcome) {
             self.report(failure, journal, Some(seed));
         }
     }
 
+    /// Fails if the linked simulator has reported a race or other misuse.
     fn check_simulator(&self) -> Outcome {
         let Some(sim) = self.plan.sim else { return Ok(()) };
-        // The list of calls would grow without bound.
+        // Discard the list of calls, which would otherwise grow without bound.
         sim.take_calls();
         let reports = sim.take_reports();
         match reports.iter().find(|report| report.kind() != ReportKind::NotModelled) {
@@ -227,6 +241,7 @@ impl Runner<'_> {
         }
     }
 
+    /// Counts a failure, prints it unless it is a repeat, and stops the run if that is necessary.
     fn report(&self, failure: Failure, journal: &Journal, program: Option<u64>) {
         let signature = failure.signature();
         let Failure { message, place, kind } = failure;
@@ -238,11 +253,11 @@ impl Runner<'_> {
                 _ => LINES_AFTER_A_FAILURE,
             };
             let time = self.start.elapsed();
-            say(format!("\nFAILURE after {time:.1?} in {}", journal.tail(lines)));
-            say(format!("{message}\nThe check is at {place}."));
-            say(format!("To repeat the run, set SOAK_SEED={}.", self.plan.seed));
+            print_line(format!("\nFAILURE after {time:.1?} in {}", journal.tail(lines)));
+            print_line(format!("{message}\nThe check is at {place}."));
+            print_line(format!("To repeat the run, set SOAK_SEED={}.", self.plan.seed));
             if let Some(seed) = program {
-                say(format!(
+                print_line(format!(
                     "To run this program alone and see all of it, set SOAK_PROGRAM={seed}."
                 ));
             }
@@ -255,10 +270,14 @@ impl Runner<'_> {
 
     fn summarize(&self) {
         let mut counts = Counts::new();
-        self.journals.iter().for_each(|journal| journal.add_counts_to(&mut counts));
-        counts.iter().for_each(|(kind, count)| say(format!("{count:12}  {kind}")));
+        for journal in self.journals {
+            journal.add_counts_to(&mut counts);
+        }
+        for (kind, count) in &counts {
+            print_line(format!("{count:12}  {kind}"));
+        }
         let failures = self.failures.lock().unwrap();
-        say(format!(
+        print_line(format!(
             "Seed {}: {} operations in {} programs and {:.1?}, with {} failures of {} kinds.",
             self.plan.seed,
             counts.values().sum::<u64>(),
@@ -270,14 +289,15 @@ impl Runner<'_> {
     }
 }
 
-/// Makes what the library keeps for good after its first use, which a short warm-up may not reach:
-/// the module for conditionals, and the threads and staging buffers for large copies.
+/// Makes the library create the things that it keeps forever after their first use: the module for
+/// conditionals, and the threads and staging buffers for large copies. A short warm-up may not use
+/// them, and they would then look like leaks.
 fn trigger_lazy_set_up(device: &Device) -> Outcome {
     let stream = device.new_stream()?;
     let condition = Buffer::zeros(&stream, 1)?;
     Graph::capture(&stream, |stream| {
         Conditional::when(&condition)?.capture(stream, |_, _| Ok(()))
     })?;
-    let bytes = Dice::new(0).noise().bytes(MAX_SIZE);
+    let bytes = Rng::new(0).data().generate(MAX_SIZE);
     compare("the largest buffer", &Buffer::from_slice(&stream, &bytes)?.to_vec(&stream)?, &bytes)
 }

@@ -6,17 +6,17 @@ use std::{hint, panic, thread};
 
 use cuda_core::{Buffer, Device, Graph, PinnedBuffer};
 
-use crate::dice::MIB;
 use crate::journal::{Journal, with_watchdog};
-use crate::leaks::Holdings;
+use crate::leaks::ResourceUsage;
 use crate::on_either_driver;
+use crate::random::MIB;
 
 #[test]
 fn each_kind_of_leak_is_reported() {
     on_either_driver(|sim| {
         let device = Device::open(0).unwrap();
         let stream = device.new_stream().unwrap();
-        let baseline = Holdings::measure(&device, sim).unwrap();
+        let baseline = ResourceUsage::measure(&device, sim).unwrap();
 
         let _device_memory = Buffer::<u8>::uninit(&stream, 64 * MIB).unwrap();
         let _pinned = PinnedBuffer::from_slice(&device, &vec![1u8; 256 * MIB + 1]).unwrap();
@@ -24,8 +24,8 @@ fn each_kind_of_leak_is_reported() {
         let _heap = hint::black_box(vec![0u8; 64 * MIB]);
         let _files = Vec::from_iter((0..16).map(|_| File::open("/dev/null").unwrap()));
 
-        let holdings = Holdings::measure(&device, sim).unwrap();
-        let message = holdings.check_against(&baseline).unwrap_err().message;
+        let usage = ResourceUsage::measure(&device, sim).unwrap();
+        let message = usage.check_against(&baseline).unwrap_err().message;
         let expected: &[&str] = match sim {
             Some(_) => &["device memory", "registered", "stream", "graph"],
             None => &["device memory", "Rust's heap", "malloc's heap", "resident", "descriptors"],

@@ -1,17 +1,17 @@
-//! What the threads of one round share: resources, some streams and some buffers.
+//! The state that the threads of one round share: memory resources, some streams and some buffers.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, RwLock, Weak};
 
 use cuda_core::{Buffer, Device, MemoryResource, Result, Stream};
 
-use crate::container::Filled;
-use crate::dice::{KIB, MIB};
+use crate::container::NewContainer;
+use crate::executor::block_on;
 use crate::failure::{Outcome, ensure, eventually};
 use crate::kernels::Kernels;
 use crate::memory::Memory;
+use crate::random::{KIB, MIB};
 use crate::resources::{self, Resource};
-use crate::waiting::block_on;
 
 const SHARED_STREAMS: usize = 4;
 const SHARED_BUFFER_SIZES: [usize; 3] = [300, 70 * KIB, 2 * MIB + 1];
@@ -20,11 +20,12 @@ pub(crate) struct World<'a> {
     pub(crate) device: &'a Device,
     pub(crate) kernels: &'a Kernels,
     pub(crate) resources: Vec<Resource>,
-    /// Any thread queues work on these at any time, so they are never captured.
+    /// Any thread may queue work on these streams at any time, so they are never captured.
     pub(crate) streams: Vec<Stream>,
-    /// Each has one buffer. The lock covers queueing work on it, and not running that work.
+    /// Each `Memory` has one buffer. Its lock is held while work is queued, but not while it runs.
     pub(crate) buffers: Vec<RwLock<Memory>>,
-    /// The counters of finished programs' host callbacks, which only those callbacks keep alive.
+    /// The callback counters of the programs that have ended. Only a host callback that has not
+    /// been dropped keeps such a counter alive.
     pub(crate) callbacks: Mutex<Vec<Weak<AtomicU64>>>,
 }
 
@@ -36,7 +37,7 @@ impl<'a> World<'a> {
         for len in SHARED_BUFFER_SIZES {
             let mut memory = Memory::default();
             let buffer = Buffer::zeros(&streams[0], len)?;
-            let slot = memory.adopt(Filled::from_buffer(buffer, vec![0; len]));
+            let slot = memory.adopt(NewContainer::from_buffer(buffer, vec![0; len]));
             memory.slots.push(slot);
             buffers.push(RwLock::new(memory));
         }
@@ -49,14 +50,18 @@ impl<'a> World<'a> {
         found.expect("every device has a resource of that name").resource.clone()
     }
 
+    /// Compares the shared buffers with their models, and waits for the shared streams.
     pub(crate) fn check_buffers(&self) -> Outcome {
         for memory in self.buffers.iter().filter_map(|lock| lock.read().ok()) {
             memory.check(&self.streams[0], memory.model.whole(memory.slots[0].id))?;
         }
-        self.streams.iter().try_for_each(|stream| Ok(block_on(stream.finished())?))
+        for stream in &self.streams {
+            block_on(stream.finished())?;
+        }
+        Ok(())
     }
 
-    /// Checks that all that the programs dropped is freed, without anybody calling `synchronize`.
+    /// Checks that everything that the programs dropped gets freed, with no call of `synchronize`.
     pub(crate) fn check_all_is_freed(&self) -> Outcome {
         eventually(|| {
             for Resource { name, live_bytes, .. } in &self.resources {

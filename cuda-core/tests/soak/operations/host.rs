@@ -1,17 +1,19 @@
-//! The host's ways of reading and writing memory: downloads, guards, lent slices and transfers.
+//! Operations in which the host reads or writes memory: downloads, guards, lent slices and
+//! transfers.
 
 use std::mem;
 use std::pin::pin;
+use std::task::Poll;
 
 use cuda_core::{Buffer, Error, ErrorKind, PinnedBuffer, Stream, Transfer};
 
 use crate::container::Container;
-use crate::dice::MAX_SIZE;
+use crate::executor::{block_on, poll_once};
 use crate::failure::{Outcome, compare, expect_error};
 use crate::memory::{ANY, Slot};
 use crate::model::Span;
 use crate::program::Program;
-use crate::waiting::{block_on, poll_once};
+use crate::random::MAX_SIZE;
 
 const MAX_DOWNLOADS_IN_FLIGHT: usize = 4;
 
@@ -24,7 +26,7 @@ pub(crate) struct Download {
 
 /// Chooses a span and a stream, and notes both.
 fn span_and_stream(program: &mut Program) -> (Span, Stream) {
-    let span = program.memory.choose_span(&mut program.dice, ANY, MAX_SIZE);
+    let span = program.memory.choose_span(&mut program.rng, ANY, MAX_SIZE);
     program.note(format_args!("{span:?}"));
     (span, program.stream())
 }
@@ -32,7 +34,7 @@ fn span_and_stream(program: &mut Program) -> (Span, Stream) {
 pub(super) fn download(program: &mut Program) -> Outcome {
     let (span, stream) = span_and_stream(program);
     let memory = &program.memory;
-    match program.dice.within(..8) {
+    match program.rng.in_range(..8) {
         0 => compare(span, &[memory.view(span)?.get(&stream, 0)?], memory.model.get(span.first(1))),
         1 | 2 => {
             // The slice starts at an odd address.
@@ -44,13 +46,14 @@ pub(super) fn download(program: &mut Program) -> Outcome {
     }
 }
 
+/// Reads or writes host memory through a guard. While a read guard exists, a copy must fail.
 pub(super) fn guard(program: &mut Program) -> Outcome {
     let is_on_host = |slot: &Slot| slot.container.kind().is_reachable_from_host();
-    let Some(id) = program.memory.choose(&mut program.dice, is_on_host) else { return Ok(()) };
-    let span = program.memory.choose_span_in(&mut program.dice, id, MAX_SIZE);
-    if program.dice.one_in(2) {
+    let Some(id) = program.memory.choose(&mut program.rng, is_on_host) else { return Ok(()) };
+    let span = program.memory.choose_span_in(&mut program.rng, id, MAX_SIZE);
+    if program.rng.one_in(2) {
         program.note(format_args!("writes {span:?}"));
-        let bytes = program.dice.noise().bytes(span.len);
+        let bytes = program.rng.data().generate(span.len);
         program.memory.view_mut(span)?.write()?.copy_from_slice(&bytes);
         program.memory.model.set(span, &bytes);
         return Ok(());
@@ -65,11 +68,11 @@ pub(super) fn guard(program: &mut Program) -> Outcome {
     expect_error(ErrorKind::HeldByHost, "a copy under a guard", copied)
 }
 
-/// Swaps a span with a plain slice, inside one scope.
+/// Downloads a span into one lent slice and uploads another lent slice to it, in one scope.
 pub(super) fn lend(program: &mut Program) -> Outcome {
     let (span, stream) = span_and_stream(program);
     let second_stream = program.stream();
-    let new = program.dice.noise().bytes(span.len);
+    let new = program.rng.data().generate(span.len);
     let mut old = vec![0; span.len];
     let mut view = program.memory.view_mut(span)?;
     cuda_core::scope(|scope| {
@@ -81,17 +84,21 @@ pub(super) fn lend(program: &mut Program) -> Outcome {
     Ok(())
 }
 
+/// Allocates pinned memory for the host's side of a transfer.
 fn pinned(program: &mut Program, stream: &Stream, len: usize) -> Outcome<Container> {
-    Ok(if program.dice.one_in(10) {
+    Ok(if program.rng.one_in(10) {
         Container::Pinned(PinnedBuffer::zeros(program.world.device, len)?)
     } else {
         Container::Buffer(Buffer::uninit_in(stream, len, program.world.resource("pinned pool"))?)
     })
 }
 
-/// Waits for a transfer in one of two ways, or drops it half way and returns `None`.
-fn end(program: &mut Program, transfer: Transfer<Container>) -> Outcome<Option<Container>> {
-    let host = match program.dice.within(..8) {
+/// Waits for a transfer and returns its host memory, or abandons the transfer and returns `None`.
+fn end_transfer(
+    program: &mut Program,
+    transfer: Transfer<Container>,
+) -> Outcome<Option<Container>> {
+    let host = match program.rng.in_range(..8) {
         0 => {
             program.note("the transfer is dropped");
             return Ok(None);
@@ -99,8 +106,8 @@ fn end(program: &mut Program, transfer: Transfer<Container>) -> Outcome<Option<C
         1 => {
             program.note("the transfer's future is polled once");
             match poll_once(pin!(transfer.finished())) {
-                std::task::Poll::Ready(host) => host,
-                std::task::Poll::Pending => return Ok(None),
+                Poll::Ready(host) => host,
+                Poll::Pending => return Ok(None),
             }
         }
         2 if program.may_forget => {
@@ -131,18 +138,20 @@ pub(crate) fn finish_download(program: &mut Program) -> Outcome {
         return Ok(());
     };
     program.note(format_args!("ends the download of {from:?}"));
-    end(program, transfer)?.map_or(Ok(()), |host| compare(from, &host.read()?, &expected))
+    let Some(host) = end_transfer(program, transfer)? else { return Ok(()) };
+    compare(from, &host.read()?, &expected)
 }
 
 pub(super) fn upload(program: &mut Program) -> Outcome {
     let (to, stream) = span_and_stream(program);
-    let bytes = program.dice.noise().bytes(to.len);
+    let bytes = program.rng.data().generate(to.len);
     let mut host = pinned(program, &stream, to.len)?;
     host.write()?.copy_from_slice(&bytes);
     let transfer = Transfer::upload(&stream, host, &mut *program.memory.view_mut(to)?);
     program.memory.model.set(to, &bytes);
-    if let Some(mut host) = end(program, transfer.map_err(Error::from)?)? {
-        // If the transfer has ended too early, this spoils the values that it uploads.
+    if let Some(mut host) = end_transfer(program, transfer.map_err(Error::from)?)? {
+        // If the transfer returned its memory too early, this corrupts the upload, which shows
+        // later.
         host.write()?.fill(0xEE);
     }
     Ok(())

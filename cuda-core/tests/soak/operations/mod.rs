@@ -1,8 +1,8 @@
 //! The operations that programs are made of.
 //!
-//! To add one, write a function that makes its choices with the program's dice, notes them, calls
-//! the library, and updates the model or compares with it. Then list it in [`OPERATIONS`]. Work
-//! that can also be captured belongs in [`Work`](crate::work::Work) instead.
+//! To add one, write a function that makes its choices with the program's `rng`, notes them in the
+//! journal, calls the library, and updates the model or compares with it. Then list the function in
+//! [`OPERATIONS`]. Work that can also be captured belongs in [`Work`](crate::work::Work) instead.
 
 mod containers;
 mod graphs;
@@ -10,7 +10,7 @@ mod host;
 mod steps;
 mod streams;
 mod threads;
-mod unqueued;
+mod unwritten;
 
 pub(crate) use graphs::KeptGraph;
 pub(crate) use host::{Download, finish_download};
@@ -19,10 +19,11 @@ use crate::failure::Outcome;
 use crate::program::Program;
 
 pub(crate) struct Operation {
+    /// The weight in the random choice of the next operation.
     pub(crate) weight: u32,
     pub(crate) name: &'static str,
     pub(crate) run: fn(&mut Program) -> Outcome,
-    /// False if it is nothing but one piece of work, which is counted under its own name.
+    /// This is false if the operation only queues one `Work`, which is counted under its own name.
     pub(crate) is_counted: bool,
 }
 
@@ -40,7 +41,7 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(6, "split off", containers::split_off),
     operation(1, "unregister and register", containers::register_again),
     operation(2, "trim a resource", containers::trim),
-    operation(3, "steer managed memory", containers::steer),
+    operation(3, "advise and prefetch", containers::advise_and_prefetch),
     operation(90, "download", host::download),
     operation(20, "host guard", host::guard),
     operation(12, "copy with a lent slice", host::lend),
@@ -66,7 +67,7 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(4, "drop an executable", graphs::discard),
     operation(45, "step", steps::step),
     operation(12, "failed step or capture", steps::fail),
-    operation(3, "buffer that escapes a capture", unqueued::escape),
-    operation(2, "growth in a kept graph", unqueued::grow_in_graph),
-    operation(2, "input from an arena", unqueued::input_from_arena),
+    operation(3, "buffer that escapes a capture", unwritten::escape),
+    operation(2, "growth in a kept graph", unwritten::grow_in_graph),
+    operation(2, "input from an arena", unwritten::input_from_arena),
 ];

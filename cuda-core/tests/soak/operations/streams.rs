@@ -1,4 +1,5 @@
-//! Eager work, and what orders it or waits for it: events, signals and futures.
+//! Operations that queue work outside a graph, and that order it or wait for it with events,
+//! signals and futures.
 
 use std::mem;
 use std::pin::pin;
@@ -10,9 +11,9 @@ use std::time::Duration;
 
 use cuda_core::{Buffer, ErrorKind, Signal, Stream, Until};
 
+use crate::executor::{block_on, poll_once};
 use crate::failure::{Outcome, allow_error, ensure};
 use crate::program::Program;
-use crate::waiting::{block_on, poll_once};
 use crate::work::{Kind, Setting};
 
 pub(super) fn queue_work(program: &mut Program) -> Outcome {
@@ -21,7 +22,8 @@ pub(super) fn queue_work(program: &mut Program) -> Outcome {
     program.run_eagerly(&stream, work)
 }
 
-/// A point in a stream that the host can tell has been passed, with no help from the library.
+/// A flag that a host callback sets. It shows whether a stream has passed a point, independently of
+/// the waits that are being tested.
 struct Marker(Arc<AtomicBool>);
 
 impl Marker {
@@ -41,14 +43,15 @@ impl Marker {
     }
 }
 
+/// Records an event after a launch, and waits for it in a random way.
 pub(super) fn event(program: &mut Program) -> Outcome {
-    let (first, second) = (program.stream(), program.stream());
+    let first = program.stream();
+    let second = program.stream();
     let device = program.world.device;
-    let event =
-        if program.dice.one_in(4) { device.new_timing_event() } else { device.new_event() }?;
+    let event = if program.rng.one_in(4) { device.new_timing_event() } else { device.new_event() }?;
     let marker = Marker::queue(program, &first)?;
     event.record(&first)?;
-    match program.dice.within(..3) {
+    match program.rng.in_range(..3) {
         0 if program.may_synchronize => event.synchronize()?,
         1 => block_on(event.finished())?,
         _ => {
@@ -60,17 +63,19 @@ pub(super) fn event(program: &mut Program) -> Outcome {
     marker.check_passed()
 }
 
-/// The write is queued before the wait, since the other order can deadlock on a GPU.
+/// Orders two streams with a signal. The write is queued before the wait, since the other order can
+/// deadlock on a GPU.
 pub(super) fn signal(program: &mut Program) -> Outcome {
-    let (first, second) = (program.stream(), program.stream());
-    let signal = if program.dice.one_in(2) {
+    let first = program.stream();
+    let second = program.stream();
+    let signal = if program.rng.one_in(2) {
         Signal::new(program.world.device)?
     } else {
         Signal::in_memory(&mut Buffer::zeros(&first, 1)?)?
     };
-    let value = program.dice.within(1..1 << 40) as u64;
+    let value = program.rng.in_range(1..1 << 40) as u64;
     let until =
-        program.dice.pick(&[Until::AtLeast(value), Until::Equal(value), Until::AnyBit(value)]);
+        program.rng.pick(&[Until::AtLeast(value), Until::Equal(value), Until::AnyBit(value)]);
     program.note(format_args!("{until:?}, on the host: {}", signal.on_host().is_some()));
     let marker = Marker::queue(program, &first)?;
     first.write_value(&signal, value)?;
@@ -83,20 +88,21 @@ pub(super) fn signal(program: &mut Program) -> Outcome {
 
 pub(super) fn hand_off(program: &mut Program) -> Outcome {
     let stream = program.stream();
-    if program.dice.one_in(2) {
+    if program.rng.one_in(2) {
         Ok(stream.hand_off()?)
     } else {
         Ok(stream.follow(&program.stream())?)
     }
 }
 
+/// Waits for a stream in a random way, and checks that its work has finished.
 pub(super) fn wait(program: &mut Program) -> Outcome {
     let stream = program.stream();
     let marker = Marker::queue(program, &stream)?;
-    match program.dice.within(..8) {
+    match program.rng.in_range(..8) {
         0 if program.may_synchronize => {
             program.note("synchronizes the device");
-            // It is refused while another thread is capturing.
+            // Synchronizing the device fails while another thread is capturing.
             if allow_error(ErrorKind::Capture, program.world.device.synchronize())?.is_none() {
                 return Ok(());
             }
@@ -108,13 +114,17 @@ pub(super) fn wait(program: &mut Program) -> Outcome {
     marker.check_passed()
 }
 
+/// Polls a stream's future once, and drops it.
 pub(super) fn drop_future(program: &mut Program) -> Outcome {
     let stream = program.stream();
     let marker = Marker::queue(program, &stream)?;
     // With no spinning, the first poll registers the future with the thread that wakes it.
     let future = pin!(stream.finished().spin_for(Duration::ZERO));
     match poll_once(future) {
-        Poll::Ready(result) => result.map_err(Into::into).and_then(|()| marker.check_passed()),
+        Poll::Ready(result) => {
+            result?;
+            marker.check_passed()
+        }
         Poll::Pending => Ok(()),
     }
 }
@@ -122,14 +132,14 @@ pub(super) fn drop_future(program: &mut Program) -> Outcome {
 /// Drops a stream whose work may not have finished.
 pub(super) fn replace(program: &mut Program) -> Outcome {
     let device = program.world.device;
-    let index = program.dice.within(..program.streams.len());
-    let priority = program.dice.pick(&[0, *device.stream_priorities()?.start()]);
+    let index = program.rng.in_range(..program.streams.len());
+    let priority = program.rng.pick(&[0, *device.stream_priorities()?.start()]);
     program.note(format_args!("stream {index}, by one with the priority {priority}"));
     let old = mem::replace(&mut program.streams[index], device.new_stream_with_priority(priority)?);
     let end = device.new_event()?;
     end.record(&old)?;
     program.dropped_streams.push(end);
-    if program.may_forget && program.dice.one_in(2) {
+    if program.may_forget && program.rng.one_in(2) {
         program.note("the old stream is forgotten");
         mem::forget(old);
     }

@@ -14,9 +14,9 @@ pub(crate) use choose::{Chooser, Kind, Setting};
 pub(crate) use queue::{INTENDED, IntendedPanic, Queue};
 pub(crate) use tasks::{build_graph, task};
 
-use crate::dice::Noise;
-use crate::kernels::Call;
+use crate::kernels::LaunchParams;
 use crate::model::{Id, Span};
+use crate::random::RandomData;
 
 #[derive(Debug)]
 pub(crate) enum Work {
@@ -27,13 +27,14 @@ pub(crate) enum Work {
     },
     Upload {
         to: Span,
-        data: Noise,
+        data: RandomData,
     },
     Copy {
         to: Span,
         from: Span,
     },
-    /// Copies a box of `extent`. It has two dimensions if its depth is 1.
+    /// Copies a box of `extent` between two arrays. A box in the first layer of both, with a depth
+    /// of 1, is copied as a two-dimensional region.
     Pitched {
         to: Pitched,
         from: Pitched,
@@ -48,14 +49,14 @@ pub(crate) enum Work {
     Launch {
         to: Span,
         from: Option<Span>,
-        call: Call,
+        params: LaunchParams,
     },
-    /// Allocates a buffer, mixes `from` into it, copies it to `to`, and drops it.
+    /// Allocates a buffer, combines `from` into it, copies it to `to`, and drops it.
     ThroughTemporary {
         to: Span,
         from: Span,
-        initial: Option<Noise>,
-        call: Call,
+        initial: Option<RandomData>,
+        params: LaunchParams,
     },
     /// Lengthens a `Buffer` or a `VirtualVec` so that it includes `added`.
     Grow {
@@ -64,19 +65,21 @@ pub(crate) enum Work {
     },
     /// A host callback that counts its calls.
     Callback,
-    /// Work on a second stream, which first follows the main one.
+    /// Work on a second stream, which first waits for the main stream.
     Fork(Box<Work>),
-    /// A graph of tasks, embedded in the one that is being made.
+    /// A graph of tasks, embedded in the graph that is being made.
     Child(Vec<Work>),
+    /// A conditional node, whose condition is `value`.
     Conditional {
         branch: Branch,
         value: u32,
         bodies: Vec<Vec<Work>>,
     },
-    /// Ends the capture or step that it is in.
-    Fail(Mishap),
+    /// Makes the enclosing capture or step fail.
+    Fail(FailureCause),
 }
 
+/// The lengths of a fill's pattern, in bytes. The driver can repeat the first three by itself.
 const PATTERN_LENGTHS: [usize; 6] = [1, 2, 4, 3, 8, 12];
 
 /// One end of a pitched copy: an array of `shape` that fills `span`, and the box's place in it.
@@ -87,15 +90,17 @@ pub(crate) struct Pitched {
     shape: [usize; 3],
 }
 
+/// Where the bytes come from that a container gains.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Growth {
     Value(u8),
     /// For a `VirtualVec` only.
-    Upload(Noise),
+    Upload(RandomData),
     /// For a `VirtualVec` only.
     Copy(Span),
 }
 
+/// The kind of a conditional.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Branch {
     When,
@@ -105,8 +110,9 @@ pub(crate) enum Branch {
     While,
 }
 
+/// Why a capture or a step fails.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Mishap {
+pub(crate) enum FailureCause {
     Error,
     Panic,
     /// Asks a resource for more than its limit.
@@ -129,7 +135,7 @@ impl Work {
         }
     }
 
-    /// The containers that it uses, without those of the work inside it.
+    /// Returns the containers that this work uses, without those of any work inside it.
     pub(crate) fn containers(&self) -> Vec<Id> {
         match self {
             Self::Copy { to, from }
@@ -150,7 +156,7 @@ impl Work {
         }
     }
 
-    /// The name under which it is counted.
+    /// Returns the name under which the journal counts this work.
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Fill { .. } => "fill",
@@ -158,7 +164,7 @@ impl Work {
             Self::Copy { .. } => "copy",
             Self::Pitched { .. } => "pitched copy",
             Self::Batch { .. } => "batch of copies",
-            Self::Launch { call, .. } if call.has_options() => "launch with options",
+            Self::Launch { params, .. } if params.has_options() => "launch with options",
             Self::Launch { .. } => "launch",
             Self::ThroughTemporary { .. } => "launch on a temporary",
             Self::Grow { .. } => "growth",

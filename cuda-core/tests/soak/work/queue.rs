@@ -1,4 +1,4 @@
-//! Queueing work on a stream, which may be under capture.
+//! Queues work on a stream, which may be capturing.
 
 use std::panic;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,7 @@ use cuda_core::{
     Batch, Buffer, Conditional, DeviceSlice, Error, ErrorKind, Pod, Region, Result, Stream,
 };
 
-use super::{Branch, Growth, Mishap, Pitched, Work, build_graph};
+use super::{Branch, FailureCause, Growth, Pitched, Work, build_graph};
 use crate::container::Container;
 use crate::memory::Memory;
 use crate::model::Span;
@@ -20,24 +20,26 @@ pub(crate) const INTENDED: &str = "the soak fails here on purpose";
 /// The payload of the panic that [`Work::Fail`] raises.
 pub(crate) struct IntendedPanic;
 
+/// Everything that queueing work needs, apart from the main stream.
 pub(crate) struct Queue<'a> {
     pub(crate) world: &'a World<'a>,
     pub(crate) memory: &'a mut Memory,
     /// The stream that forks run on.
-    pub(crate) side: &'a Stream,
+    pub(crate) side_stream: &'a Stream,
 }
 
 impl Queue<'_> {
-    pub(crate) fn all(&mut self, stream: &Stream, works: &[Work]) -> Result<()> {
-        works.iter().try_for_each(|work| self.one(stream, work))
+    pub(crate) fn submit_all(&mut self, stream: &Stream, works: &[Work]) -> Result<()> {
+        works.iter().try_for_each(|work| self.submit(stream, work))
     }
 
-    pub(crate) fn one(&mut self, stream: &Stream, work: &Work) -> Result<()> {
-        let (memory, kernels) = (&mut *self.memory, self.world.kernels);
+    pub(crate) fn submit(&mut self, stream: &Stream, work: &Work) -> Result<()> {
+        let memory = &mut *self.memory;
+        let kernels = self.world.kernels;
         match work {
             Work::Fill { to, pattern } => fill(stream, &mut memory.view_mut(*to)?, pattern),
             Work::Upload { to, data } => {
-                memory.view_mut(*to)?.copy_from_slice(stream, &data.bytes(to.len))
+                memory.view_mut(*to)?.copy_from_slice(stream, &data.generate(to.len))
             }
             Work::Copy { to, from } => {
                 let [mut target, source] = memory.views(*to, *from)?;
@@ -54,19 +56,19 @@ impl Queue<'_> {
                 batch.copy_parts(&mut target, &source, parts)?;
                 batch.queue(stream)
             }
-            Work::Launch { to, from: None, call } => {
-                kernels.launch(stream, call, &mut memory.view_mut(*to)?, None)
+            Work::Launch { to, from: None, params } => {
+                kernels.launch(stream, params, &mut memory.view_mut(*to)?, None)
             }
-            Work::Launch { to, from: Some(from), call } => {
+            Work::Launch { to, from: Some(from), params } => {
                 let [mut target, source] = memory.views(*to, *from)?;
-                kernels.launch(stream, call, &mut target, Some(&source))
+                kernels.launch(stream, params, &mut target, Some(&source))
             }
-            Work::ThroughTemporary { to, from, initial, call } => {
+            Work::ThroughTemporary { to, from, initial, params } => {
                 let mut temporary = match initial {
-                    Some(data) => Buffer::from_slice(stream, &data.bytes(to.len))?,
+                    Some(data) => Buffer::from_slice(stream, &data.generate(to.len))?,
                     None => Buffer::zeros(stream, to.len)?,
                 };
-                kernels.launch(stream, call, &mut temporary, Some(&*memory.view(*from)?))?;
+                kernels.launch(stream, params, &mut temporary, Some(&*memory.view(*from)?))?;
                 memory.view_mut(*to)?.copy_from(stream, &temporary)
             }
             Work::Grow { added, with } => grow(stream, memory, *added, *with),
@@ -75,14 +77,14 @@ impl Queue<'_> {
                 stream.host_callback(move || _ = calls.fetch_add(1, Relaxed))
             }
             Work::Fork(inner) => {
-                self.side.follow(stream)?;
-                self.one(self.side, inner)
+                self.side_stream.follow(stream)?;
+                self.submit(self.side_stream, inner)
             }
             Work::Child(inner) => build_graph(self.world, memory, inner)?.0.embed(stream),
             Work::Conditional { branch, value, bodies } => {
                 self.conditional(stream, *branch, *value, bodies)
             }
-            Work::Fail(mishap) => self.fail(stream, *mishap),
+            Work::Fail(cause) => self.fail(stream, *cause),
         }
     }
 
@@ -102,7 +104,7 @@ impl Queue<'_> {
             Branch::While => Conditional::repeat_while(&condition),
         }?;
         conditional.capture(stream, |stream, body| {
-            self.all(stream, &bodies[body as usize])?;
+            self.submit_all(stream, &bodies[body as usize])?;
             match branch {
                 Branch::While => self.world.kernels.count_down(stream, &mut condition),
                 _ => Ok(()),
@@ -110,18 +112,19 @@ impl Queue<'_> {
         })
     }
 
-    /// Returns the [`INTENDED`] error, once any call that must be refused has been refused.
-    fn fail(&self, stream: &Stream, mishap: Mishap) -> Result<()> {
-        let (result, expected) = match mishap {
-            Mishap::Error => return Err(Error::new(ErrorKind::Other, INTENDED)),
+    /// Fails in the given way. If a call of the library's fails as it should, its error is marked
+    /// as [`INTENDED`]. Any other result is returned as it is, and the caller reports it.
+    fn fail(&self, stream: &Stream, cause: FailureCause) -> Result<()> {
+        let (result, expected) = match cause {
+            FailureCause::Error => return Err(Error::new(ErrorKind::Other, INTENDED)),
             // Unlike `panic!`, this prints nothing.
-            Mishap::Panic => panic::resume_unwind(Box::new(IntendedPanic)),
-            Mishap::OutOfMemory => {
+            FailureCause::Panic => panic::resume_unwind(Box::new(IntendedPanic)),
+            FailureCause::OutOfMemory => {
                 let pool = self.world.resource("tight pool");
                 let too_large = Buffer::<u8>::zeros_in(stream, TIGHT_LIMIT + 1, pool);
                 (too_large.map(drop), ErrorKind::OutOfMemory)
             }
-            Mishap::Download => {
+            FailureCause::Download => {
                 (self.memory.slots[0].container.get(stream, 0).map(drop), ErrorKind::Capture)
             }
         };
@@ -132,6 +135,7 @@ impl Queue<'_> {
     }
 }
 
+/// Fills `to` through an element type that has the pattern's length.
 fn fill(stream: &Stream, to: &mut DeviceSlice<u8>, pattern: &[u8]) -> Result<()> {
     fn with<T: Pod>(stream: &Stream, to: &mut DeviceSlice<u8>, pattern: &[u8]) -> Result<()> {
         to.cast_mut::<T>()?.fill(stream, bytemuck::pod_read_unaligned(pattern))
@@ -169,7 +173,7 @@ fn pitched(
 
 fn grow(stream: &Stream, memory: &mut Memory, added: Span, with: Growth) -> Result<()> {
     if let Growth::Copy(from) = with
-        && let [Container::Virtual(vector), source] = memory.two(added.id, from.id)
+        && let [Container::Virtual(vector), source] = memory.two_containers(added.id, from.id)
     {
         return vector.extend_from(stream, &*source.slice(from.range())?);
     }
@@ -178,7 +182,7 @@ fn grow(stream: &Stream, memory: &mut Memory, added: Span, with: Growth) -> Resu
         (Container::Buffer(buffer), Growth::Value(value)) => buffer.resize(stream, len, value),
         (Container::Virtual(vector), Growth::Value(value)) => vector.grow(stream, len, value),
         (Container::Virtual(vector), Growth::Upload(data)) => {
-            vector.extend_from_slice(stream, &data.bytes(added.len))
+            vector.extend_from_slice(stream, &data.generate(added.len))
         }
         _ => unreachable!("the container cannot grow by {with:?}"),
     }

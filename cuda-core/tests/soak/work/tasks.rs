@@ -1,4 +1,4 @@
-//! Making work into the tasks of an explicit graph.
+//! Turns work into the tasks of a graph that is built without a capture.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,7 +9,8 @@ use super::Work;
 use crate::memory::Memory;
 use crate::world::World;
 
-/// A graph with a node for each of `works`. It gives no edges, so the library must find them all.
+/// Builds a graph with a node for each of `works`. No edges are given, so the library must infer
+/// all of them.
 pub(crate) fn build_graph(
     world: &World,
     memory: &mut Memory,
@@ -35,12 +36,12 @@ pub(crate) fn task(world: &World, memory: &mut Memory, work: &Work) -> Result<Ta
             let [mut target, source] = memory.views(*to, *from)?;
             Task::copy(&mut target, &source)
         }
-        Work::Launch { to, from: None, call } => {
-            world.kernels.task(call, &mut memory.view_mut(*to)?, None)
+        Work::Launch { to, from: None, params } => {
+            world.kernels.task(params, &mut memory.view_mut(*to)?, None)
         }
-        Work::Launch { to, from: Some(from), call } => {
+        Work::Launch { to, from: Some(from), params } => {
             let [mut target, source] = memory.views(*to, *from)?;
-            world.kernels.task(call, &mut target, Some(&source))
+            world.kernels.task(params, &mut target, Some(&source))
         }
         Work::Callback => {
             let calls = memory.callbacks.clone();

@@ -13,12 +13,14 @@ impl Wake for Unparker {
     }
 }
 
+/// Polls `future` with a waker that unparks this thread.
 pub(crate) fn poll_once<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
     let waker = Waker::from(Arc::new(Unparker(thread::current())));
     future.poll(&mut Context::from_waker(&waker))
 }
 
-/// Polls only when woken, so a lost wake-up is a hang that the watchdog reports.
+/// Blocks until `future` is ready. It polls only when woken, so a lost wake-up becomes a hang that
+/// the watchdog reports.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     let mut future = pin!(future);
     loop {
