@@ -18,7 +18,8 @@ use tempfile::TempDir;
 use crate::contest::{Contest, OURS, Row};
 use crate::setup::{Result, Setup};
 
-/// If this environment variable is set, the program acts as a [`Server`] for the contestant it names.
+/// If this environment variable is set, the program acts as a [`Server`] for the contestant it
+/// names.
 pub(crate) const SERVER_VARIABLE: &str = "BENCH_SERVE";
 const OURS_UNCACHED: &str = "cuda-core, cache off";
 const CUDARC: &str = "cudarc";
@@ -242,8 +243,8 @@ fn with_raw_calls(request: &Request) -> Result<()> {
     }
 }
 
-/// The main function of a [`Server`] in Rust. It reads one request, compiles it as `contestant`, and
-/// prints the nanoseconds that this took.
+/// The main function of a [`Server`] in Rust. It reads one request, compiles it as `contestant`,
+/// and prints the nanoseconds that this took.
 pub(crate) fn serve(contestant: &str) -> Result<()> {
     let line = io::stdin().lines().next().ok_or("the server received no request")??;
     let request = Request(serde_json::from_str(&line)?);

@@ -13,7 +13,8 @@ __device__ unsigned long long now() {
 }
 
 // Adds `n` values to `sum`, and then spins until it has run for at least `ns` nanoseconds.
-extern "C" __global__ void slow_sum(const unsigned* values, unsigned* sum, unsigned n, unsigned ns) {
+extern "C" __global__ void slow_sum(const unsigned* values, unsigned* sum, unsigned n,
+                                    unsigned ns) {
     unsigned long long end = now() + ns;
     unsigned partial = 0;
     for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) {

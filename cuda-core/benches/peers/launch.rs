@@ -131,7 +131,8 @@ pub(crate) fn allocate_drop(
     let mut contest = Contest::new(name, &setup.device, OPERATIONS_PER_TURN);
     contest.add("raw, the driver's pool", move || {
         let mut address = 0;
-        // SAFETY: the stream is live, the pointer is valid for a write, and the block is freed once.
+        // SAFETY: the stream is live, the pointer is valid for a write, and the block is freed
+        // once.
         unsafe {
             sys::cuMemAllocAsync(&mut address, LEN * size_of::<f32>(), stream.as_raw())?;
             Ok(sys::cuMemFreeAsync(address, stream.as_raw())?)

@@ -18,7 +18,8 @@ const UPLOADS: usize = 32;
 const LEN: usize = 8 << 20;
 const THREADS_PER_BLOCK: u32 = 256;
 
-/// The job that every contestant runs: upload `input` repeatedly, and sum each upload with a kernel.
+/// The job that every contestant runs: upload `input` repeatedly, and sum each upload with a
+/// kernel.
 struct Job<'a> {
     device: &'a Device,
     slow_sum: Kernel<(*const u32, *mut u32, u32, u32)>,

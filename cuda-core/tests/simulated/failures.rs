@@ -48,8 +48,8 @@ fn assert_clean(sim: &Sim, failure: &str) {
     assert_eq!(mode, global_mode, "the thread's capture mode after {failure}");
 }
 
-/// Returns whether the library is meant to recover from the failure of the first of `calls`, so that
-/// the demo succeeds. The other calls are those that followed the failure.
+/// Returns whether the library is meant to recover from the failure of the first of `calls`, so
+/// that the demo succeeds. The other calls are those that followed the failure.
 fn is_recoverable(calls: &[&str]) -> bool {
     const EXCHANGE_MODE: &str = "cuThreadExchangeStreamCaptureMode";
     const POP_CONTEXT: &str = "cuCtxPopCurrent_v2";

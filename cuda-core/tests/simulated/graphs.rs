@@ -1,5 +1,5 @@
-//! Checks graphs, arenas and steps: their memory, their driver calls, and their behaviour on unusual
-//! machines and when calls fail.
+//! Checks graphs, arenas and steps: their memory, their driver calls, and their behaviour on
+//! unusual machines and when calls fail.
 
 use std::sync::Arc;
 

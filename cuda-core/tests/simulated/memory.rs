@@ -154,11 +154,11 @@ fn any_request_on_a_full_device_trims_pools_of_device_memory_but_not_of_host_mem
     });
 }
 
-/// Runs `work` again and again, with each of its driver calls failing in turn, and checks after each
-/// run that nothing was misused or leaked. Returns how many runs ended in an error.
+/// Runs `work` again and again, with each of its driver calls failing in turn, and checks after
+/// each run that nothing was misused or leaked. Returns how many runs ended in an error.
 ///
-/// `work` gets a stream and a function. It calls the function when its preparation is done, and only
-/// driver calls after that point are made to fail.
+/// `work` gets a stream and a function. It calls the function when its preparation is done, and
+/// only driver calls after that point are made to fail.
 fn fail_each_call(sim: &Sim, work: impl Fn(&Stream, &dyn Fn()) -> Result<()>) -> usize {
     let mut errors = 0;
     for nth in 1.. {

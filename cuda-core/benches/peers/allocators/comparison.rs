@@ -87,8 +87,8 @@ pub(super) fn run(
 }
 
 impl Comparison<'_> {
-    /// Alternates the passes of a peer with those of our pool, and returns the peer's row. If a pass
-    /// fails, the row has the error in place of figures.
+    /// Alternates the passes of a peer with those of our pool, and returns the peer's row. If a
+    /// pass fails, the row has the error in place of figures.
     fn run_peer<C: Contestant>(
         &self,
         name: &'static str,

@@ -44,7 +44,8 @@ impl OurPool {
         }))
     }
 
-    /// Returns the pool as a trait object, so that the compiler cannot inline it into the benchmark.
+    /// Returns the pool as a trait object, so that the compiler cannot inline it into the
+    /// benchmark.
     #[inline(always)]
     fn resource(&self) -> &dyn MemoryResource {
         black_box(&self.0)

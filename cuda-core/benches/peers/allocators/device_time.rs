@@ -9,7 +9,8 @@ use crate::setup::{Result, Setup};
 /// How long [`keep_busy`] occupies the streams.
 const BUSY_MILLISECONDS: u32 = 30;
 
-/// Launches `kernel`, which is `sleep_then_set`, to sleep and then write the first byte of `memory`.
+/// Launches `kernel`, which is `sleep_then_set`, to sleep and then write the first byte of
+/// `memory`.
 fn launch_sleep(
     kernel: &Kernel<(*mut u8, u32)>,
     stream: &Stream,
@@ -33,7 +34,8 @@ pub(super) fn keep_busy(setup: &Setup, streams: &[Stream]) -> Result<Event> {
     Ok(end)
 }
 
-/// Returns an operation that copies 1 GiB eight times between two buffers from `resource`, and waits.
+/// Returns an operation that copies 1 GiB eight times between two buffers from `resource`, and
+/// waits.
 fn copies_in(
     stream: &Stream,
     resource: impl MemoryResource + Clone,

@@ -1,5 +1,5 @@
-//! Compares this library's pool with RMM's allocators, PyTorch's and the driver's pool, by replaying
-//! the same allocations and frees on each.
+//! Compares this library's pool with RMM's allocators, PyTorch's and the driver's pool, by
+//! replaying the same allocations and frees on each.
 
 mod comparison;
 mod contestants;
@@ -17,7 +17,8 @@ use crate::setup::{Result, Setup};
 
 /// Runs each workload whose name `is_selected` accepts.
 pub(crate) fn run(setup: &Setup, is_selected: &dyn Fn(&str) -> bool) -> Result<Vec<Row>> {
-    // The streams outlive every allocator, because some peers use a stream until they are destroyed.
+    // The streams outlive every allocator, because some peers use a stream until they are
+    // destroyed.
     let mut streams = Vec::new();
     for _ in 0..workloads::MAX_STREAMS {
         streams.push(setup.device.new_stream()?);

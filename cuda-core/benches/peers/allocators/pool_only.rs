@@ -37,7 +37,8 @@ pub(super) fn run(
     Ok(rows)
 }
 
-/// Times an allocation that fails although half of the pool is free, because each hole is too small.
+/// Times an allocation that fails although half of the pool is free, because each hole is too
+/// small.
 fn failed_allocation(name: &str, device: &Device, stream: &Stream) -> Result<Row> {
     const BLOCK_SIZE: usize = 4 << 10;
     const PASSES: usize = 21;
@@ -69,7 +70,8 @@ fn failed_allocation(name: &str, device: &Device, stream: &Stream) -> Result<Row
     Ok(Row { nanoseconds: median(times), ..Row::new(name, OURS) })
 }
 
-/// Finds the lowest limit under which a pool completes `log`, in steps of 1% of its peak live bytes.
+/// Finds the lowest limit under which a pool completes `log`, in steps of 1% of its peak live
+/// bytes.
 fn tightest_limit(name: &str, device: &Device, streams: &[Stream], log: &Script) -> Result<Row> {
     for percent in 101..300 {
         let pool = Pool::builder(device).limit(log.peak_live / 100 * percent).build()?;
