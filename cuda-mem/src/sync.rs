@@ -1,4 +1,4 @@
-//! What the pool's ordering is built on. Its model test supplies loom's in their place.
+//! The synchronisation primitives of the pool's shards. The model test replaces them with loom's.
 
 pub(crate) use std::sync::atomic::AtomicPtr;
 pub(crate) use std::sync::{Mutex, MutexGuard};
@@ -7,13 +7,21 @@ use std::{hint, thread};
 
 pub(crate) use cuda_driver::ext::{lock, try_lock};
 
-/// Waits a little for a thread that has a spinning lock, after so many `tries` to get it. In the
-/// end it sleeps, since that thread may need this one's core.
+const MAX_SPINNING_TRIES: u32 = 6;
+const MAX_YIELDING_TRIES: u32 = 64;
+const SLEEP: Duration = Duration::from_micros(50);
+
+/// Waits a little for the holder of a spin lock, after `tries` failed attempts to take the lock. It
+/// spins at first, then yields, and finally sleeps, because the holder may need this thread's core.
 #[cold]
 pub(crate) fn back_off(tries: u32) {
-    match tries {
-        0..6 => (0..1 << tries).for_each(|_| hint::spin_loop()),
-        6..64 => thread::yield_now(),
-        _ => thread::sleep(Duration::from_micros(50)),
+    if tries < MAX_SPINNING_TRIES {
+        for _ in 0..1 << tries {
+            hint::spin_loop();
+        }
+    } else if tries < MAX_YIELDING_TRIES {
+        thread::yield_now();
+    } else {
+        thread::sleep(SLEEP);
     }
 }

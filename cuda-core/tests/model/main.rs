@@ -5,11 +5,18 @@
 #[path = "../../../cuda-driver/src/ordering/mod.rs"]
 mod ordering;
 
+// The pool imports `Pending`, `Stream` and `ext` from `cuda_driver`. This gives it the ones below.
+extern crate self as cuda_driver;
+
 #[allow(dead_code, unused_imports)]
 #[path = "../../../cuda-mem/src/pool"]
 mod pool {
-    pub(crate) mod ordering;
-    pub(crate) mod placement;
+    pub(crate) mod heap;
+    pub(crate) mod shards;
+
+    pub(crate) mod policy {
+        pub(crate) mod reuse;
+    }
 }
 
 mod raw;
@@ -17,7 +24,7 @@ mod reuse;
 mod uses;
 mod world;
 
-use cuda_sys::{Error, ErrorKind, Result, Shortage};
+use cuda_sys::{Error, ErrorKind, Result};
 use ordering::Pending;
 use world::Stream;
 

@@ -1,17 +1,18 @@
-//! A pool with room for one block, which goes from stream to stream.
+//! Reuse of memory between streams, in a pool that has room for one block.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::ordering::Access::Write;
 use crate::ordering::{Tracker, has_finished};
-use crate::pool::ordering::{Books, Placed, Shards};
+use crate::pool::policy::reuse::{take_busy, take_ready};
+use crate::pool::shards::{Allocation, Shards};
 use crate::raw::RawStream;
 use crate::world::{History, explore};
 use crate::{Pending, Result, Stream};
 
 const SIZE: u64 = 512;
 
-/// Stream 2 has the slot of stream 0, so it is used only once that has been dropped.
+/// Stream 2 has the slot of stream 0, so it may be used only after stream 0 has been dropped.
 struct World {
     streams: [Stream; 3],
     shards: Shards,
@@ -19,55 +20,57 @@ struct World {
 }
 
 impl World {
-    /// Stream 0 has used the block and freed it.
+    /// Returns a world in which stream 0 has used the block and freed it.
     fn new(is_quick: bool) -> Result<Self> {
         let stream =
             |index| Stream::new(RawStream { is_quick, ..RawStream::new(index) }, index % 2);
-        let (streams, shards) = ([0, 1, 2].map(stream), Shards::new(SIZE));
-        let mut books = Books::open(&shards);
-        let to = books.enter(&streams[0])?;
-        books.add_unit(&(0..SIZE), false);
-        books.add_spare(to, 0..SIZE, Pending::default());
-        drop(books);
+        let streams = [0, 1, 2].map(stream);
+        let shards = Shards::new(SIZE);
+        let mut state = shards.lock_state();
+        let shard = state.shard_index(&streams[0])?;
+        state.add_unit(&(0..SIZE));
+        state.add_spare(shard, 0..SIZE, Pending::default());
+        drop(state);
         let world = Self { streams, shards, history: History::default() };
         assert!(world.write(0)?);
         Ok(world)
     }
 
-    /// None if another thread has the block.
-    fn allocate(&self, stream: &Stream) -> Result<Option<Placed>> {
-        if let placed @ Some(_) = self.shards.allocate(stream, SIZE) {
-            return Ok(placed);
+    /// Tries the fast path, and then steps 2 and 4. Returns `None` if another thread has the block.
+    fn allocate(&self, stream: &Stream) -> Result<Option<Allocation>> {
+        if let Some(block) = self.shards.allocate(stream, SIZE) {
+            return Ok(Some(block));
         }
-        let mut books = Books::open(&self.shards);
-        let to = books.enter(stream)?;
-        Ok(books.take_ready(to, SIZE)?.or_else(|| books.take_busy(to, SIZE)))
+        let mut state = self.shards.lock_state();
+        let shard = state.shard_index(stream)?;
+        Ok(take_ready(&mut state, shard, SIZE)?.or_else(|| take_busy(&mut state, shard, SIZE)))
     }
 
-    /// Allocates, writes and frees as a buffer does, and says whether it got the block.
+    /// Allocates, writes and frees as a buffer does. Returns whether it got the block.
     fn write(&self, stream: usize) -> Result<bool> {
         let Some(block) = self.allocate(&self.streams[stream])? else { return Ok(false) };
         let mut tracker = Tracker::new(block.pending);
         self.streams[stream].submit(&[(&tracker, &self.history, Write)])?;
-        self.shards.free(block.place, tracker.take_pending());
+        self.shards.free(block.id, tracker.take_pending());
         Ok(true)
     }
 
-    /// As `write` on stream 0, with a raw call that is noted afterwards, if `is_noted`.
-    fn write_raw(&self, is_noted: bool) -> Result<()> {
+    /// Allocates on stream 0, writes with a raw call, and frees. If `reports_work`, it adds the raw
+    /// call to the block's pending work, as a correct program does.
+    fn write_raw(&self, reports_work: bool) -> Result<()> {
         let stream = &self.streams[0];
-        // This opens the way that takes no lock.
+        // After this first call, adding the stream's work can take its lock-free path.
         Pending::default().add(&stream.timeline)?;
         let Some(mut block) = self.allocate(stream)? else { return Ok(()) };
         if !has_finished(&block.pending, stream.timeline.id) {
-            self.shards.free(block.place, block.pending);
+            self.shards.free(block.id, block.pending);
             return Ok(());
         }
         stream.queue([(&self.history, Write)]);
-        if is_noted {
+        if reports_work {
             block.pending.add(&stream.timeline)?;
         }
-        self.shards.free(block.place, block.pending);
+        self.shards.free(block.id, block.pending);
         Ok(())
     }
 
@@ -81,10 +84,10 @@ impl World {
         Ok(())
     }
 
-    /// The block has not been lost, and its next owner is ordered after all the others.
+    /// Checks that the block has not been lost, and that its next owner is ordered after all the others.
     fn finish(&mut self) -> Result<()> {
         assert!(self.write(1)?);
-        assert_eq!(Books::open(&self.shards).live(), 0);
+        assert_eq!(self.shards.lock_state().live(), 0);
         Ok(())
     }
 }
@@ -96,7 +99,7 @@ fn on_slow_and_quick_devices(threads: &'static [fn(&World) -> Result<()>]) {
 }
 
 #[test]
-fn a_free_meets_a_fence() {
+fn freeing_is_safe_while_a_fence_is_recorded() {
     on_slow_and_quick_devices(&[
         |w| w.write(0).map(drop),
         |w| w.streams[0].timeline.turn().hand_off(),
@@ -104,7 +107,7 @@ fn a_free_meets_a_fence() {
 }
 
 #[test]
-fn a_free_after_raw_work_meets_a_fence_and_a_query() {
+fn freeing_after_raw_work_is_safe_during_a_fence_or_a_readiness_query() {
     on_slow_and_quick_devices(&[
         |w| w.write_raw(true),
         |w| w.streams[0].timeline.turn().hand_off(),
@@ -113,12 +116,12 @@ fn a_free_after_raw_work_meets_a_fence_and_a_query() {
 }
 
 #[test]
-fn a_steal_meets_the_owner() {
+fn cross_stream_reuse_is_safe_while_the_owner_allocates() {
     on_slow_and_quick_devices(&[|w| w.write(0).map(drop), |w| w.write(1).map(drop)]);
 }
 
 #[test]
-fn a_steal_meets_the_owners_drop_and_its_successor() {
+fn cross_stream_reuse_is_safe_while_the_owner_is_dropped_and_replaced() {
     on_slow_and_quick_devices(&[
         |w| w.drop_first_stream().and_then(|()| w.write(2)).map(drop),
         |w| w.write(1).map(drop),

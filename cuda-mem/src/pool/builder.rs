@@ -1,18 +1,46 @@
-//! A pool's options.
+//! Creating a pool, and its options.
 
 use std::alloc::Layout;
 use std::fmt;
 use std::sync::Arc;
 
+use cuda_driver::ext::{Pages, invalid};
 use cuda_driver::{Device, MemoryKind};
+use cuda_sys::{Error, Result, Shortage};
 
 use super::backing::{Backing, Mapped, Slabs};
-use super::exclusive::Exclusive;
-use super::ordering::Shards;
-use super::placement::GRANULE;
-use super::{Core, OnPressure, Pool};
-use crate::ext::Pages;
-use crate::{DeviceMemory, Error, MemoryResource, Result, Shortage, invalid};
+use super::checked_mutex::CheckedMutex;
+use super::heap::GRANULE;
+use super::inner::{PoolInner, PressureCallback, SharedPool};
+use super::registry;
+use super::resource::Pool;
+use super::shards::Shards;
+use crate::resource::MemoryResource;
+use crate::resources::DeviceMemory;
+
+impl Pool {
+    /// Creates an empty pool of the device's memory, with no limit.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if the driver cannot report what the device supports.
+    pub fn new(device: &Device) -> Result<Self> {
+        Self::builder(device).build()
+    }
+
+    /// Returns the default options for a pool that serves the streams of `device`.
+    pub fn builder(device: &Device) -> PoolBuilder {
+        PoolBuilder {
+            device: device.clone(),
+            upstream: None,
+            initial_size: 0,
+            limit: None,
+            release_threshold: None,
+            may_wait: true,
+            on_pressure: None,
+        }
+    }
+}
 
 /// The options of a new [`Pool`], from [`Pool::builder`].
 ///
@@ -37,55 +65,53 @@ pub struct PoolBuilder {
     limit: Option<usize>,
     release_threshold: Option<usize>,
     may_wait: bool,
-    on_pressure: Option<OnPressure>,
+    on_pressure: Option<PressureCallback>,
 }
 
 impl PoolBuilder {
-    pub(super) fn new(device: &Device) -> Self {
-        let (upstream, initial_size, limit, release_threshold, on_pressure) = Default::default();
-        let (device, may_wait) = (device.clone(), true);
-        Self { device, upstream, initial_size, limit, release_threshold, may_wait, on_pressure }
-    }
-
-    /// Takes slabs from `upstream`, of whatever kind its memory is.
+    /// Makes the pool take its memory in slabs from `upstream`. The pool then has the same kind of
+    /// memory as `upstream`.
     ///
-    /// Without one, the pool maps the device's memory itself, which wastes less. On a device that
-    /// cannot do that, it takes slabs from [`DeviceMemory`].
+    /// By default the pool maps the device's memory itself, which wastes less. On a device that does
+    /// not support that, it takes slabs from [`DeviceMemory`].
     pub fn upstream(mut self, upstream: impl MemoryResource) -> Self {
         self.upstream = Some(Arc::new(upstream));
         self
     }
 
-    /// Starts with at least `bytes`. The default is 0.
+    /// Makes the pool start with at least `bytes`. The default is 0.
     pub fn initial_size(mut self, bytes: usize) -> Self {
         self.initial_size = bytes;
         self
     }
 
-    /// Never holds more than `bytes`, rounded down to 512. The default is no limit.
+    /// Keeps the pool from holding more than `bytes`, rounded down to a multiple of 512. By default
+    /// there is no limit.
     pub fn limit(mut self, bytes: usize) -> Self {
         self.limit = Some(bytes);
         self
     }
 
-    /// Whenever the host has waited for the device, and otherwise five times a second, releases idle
-    /// memory until the pool holds at most `bytes`. The default is to release none.
+    /// Makes the pool release idle memory until it holds at most `bytes`. It does so whenever the host
+    /// has waited for the device, and otherwise five times a second. By default it releases nothing.
     pub fn release_threshold(mut self, bytes: usize) -> Self {
         self.release_threshold = Some(bytes);
         self
     }
 
-    /// Whether a stream may be given memory that another is still using, and so has to wait for it.
-    /// If not, the pool grows as far as it can, and then fails. The default is true.
+    /// Sets whether a stream may be given memory that another stream is still using, and so be made to
+    /// wait for that stream. If not, the pool grows as far as it can and then fails. The default is
+    /// true.
     pub fn may_wait(mut self, may_wait: bool) -> Self {
         self.may_wait = may_wait;
         self
     }
 
-    /// Calls `callback` before an allocation fails, and tries again for as long as it returns true.
+    /// Makes the pool call `callback` before an allocation fails, and try the allocation again for as
+    /// long as the callback returns true.
     ///
-    /// It runs on the allocating thread with no lock held, so it can drop or spill buffers. If it
-    /// allocates from the same pool and that fails, it is not called for that.
+    /// The callback runs on the allocating thread with no lock held, so it can drop or spill buffers.
+    /// If the callback itself allocates from this pool and runs out, it is not called again for that.
     pub fn on_pressure(
         mut self,
         callback: impl Fn(&Shortage) -> bool + Send + Sync + 'static,
@@ -94,46 +120,59 @@ impl PoolBuilder {
         self
     }
 
-    /// Makes the pool. Blocks while the initial memory is allocated. A failure leaves nothing
-    /// behind.
+    /// Creates the pool. Blocks while the initial memory is allocated. A failure leaks nothing.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the initial size is over the
-    /// limit, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if it cannot be had.
+    /// Fails with [`InvalidArgument`](cuda_sys::ErrorKind::InvalidArgument) if the initial size is
+    /// over the limit, and with [`OutOfMemory`](cuda_sys::ErrorKind::OutOfMemory) if that much memory
+    /// is not available.
     pub fn build(self) -> Result<Pool> {
-        let Self { device, upstream, initial_size, may_wait, on_pressure, .. } = self;
-        let limit = self.limit.map_or(u64::MAX, |limit| limit as u64 / GRANULE * GRANULE);
-        if let Some(limit) = self.limit.filter(|&limit| initial_size > limit) {
+        let Self {
+            device,
+            upstream,
+            initial_size,
+            limit,
+            release_threshold,
+            may_wait,
+            on_pressure,
+        } = self;
+        if let Some(limit) = limit.filter(|&limit| initial_size > limit) {
             let message =
                 format!("a pool cannot start with {initial_size} bytes under a limit of {limit}");
             return Err(invalid(message));
         }
+        let limit = limit.map_or(u64::MAX, |limit| limit as u64 / GRANULE * GRANULE);
+        // Rounding may have put the limit just below the initial size.
         let initial_size = initial_size.min(limit as usize);
-        let initial =
+        let initial_layout =
             Layout::array::<u8>(initial_size).map_err(|_| Error::out_of_memory(initial_size))?;
 
-        let slabs = |upstream| Box::new(Slabs::new(upstream, initial_size > 0));
-        let backing: Box<dyn Backing> = match upstream.clone() {
+        let slabs = |upstream| Backing::Slabs(Slabs::new(upstream, initial_size > 0));
+        let backing = match upstream.clone() {
             Some(upstream) => slabs(upstream),
             None => match Pages::of(&device)? {
-                Some(pages) => Box::new(Mapped::new(pages)),
+                Some(pages) => Backing::Mapped(Mapped::new(pages)),
                 None => slabs(Arc::new(DeviceMemory::new(&device))),
             },
         };
-        let pool = Pool::from_core(Core {
+        let inner = PoolInner {
             device: device.clone(),
             kind: upstream.as_ref().map_or(MemoryKind::Device, |upstream| upstream.kind()),
             upstream,
             shards: Shards::new(limit),
-            backing: Exclusive::new(backing),
-            release_threshold: self.release_threshold.map(|bytes| bytes as u64),
+            backing: CheckedMutex::new(backing),
+            release_threshold: release_threshold.map(|bytes| bytes as u64),
             may_wait,
             on_pressure,
-        });
+        };
+        let shared: SharedPool = scopeguard::guard(inner, PoolInner::close);
+        let pool = Pool(Arc::new(shared));
+        registry::register(pool.0.clone());
+
         if initial_size > 0 {
-            let block = pool.allocate(&device.new_stream()?, initial)?;
-            // SAFETY: the block is as it came, and unused.
+            let block = pool.allocate(&device.new_stream()?, initial_layout)?;
+            // SAFETY: the block came from this pool unchanged, and no work has used it.
             unsafe { pool.deallocate(block) };
         }
         Ok(pool)

@@ -1,4 +1,6 @@
-//! Placement beside a model that scans.
+//! Tests of `heap`, mostly against a model that finds every answer by scanning a list.
+//!
+//! They are outside that module because the model test compiles it without this crate's dependencies.
 
 use std::collections::BTreeSet;
 
@@ -6,214 +8,256 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use super::placement::{Atlas, GRANULE, Heap, Place, Range, State};
+use super::heap::{GRANULE, Heap, HeapDirectory, NodeId, Range, State};
 
 const HEAPS: u32 = 3;
-/// In granules. The first two touch, and must still not merge.
+/// The slabs' addresses, in granules. The first two touch, and must still not merge.
 const SLABS: [Range; 3] = [0..64, 64..600, 1 << 30..(1 << 30) + 5000];
 
-/// A stretch of the model.
+/// The model's counterpart of a node.
 #[derive(Clone, Debug)]
 struct Cell {
     range: Range,
     slab: usize,
     heap: u32,
     state: State,
-    /// Known unless it is free.
+    /// The index of the real node. It is not kept up to date while the cell is free.
     node: u32,
 }
 
-struct Both {
-    atlas: Atlas<Heap>,
-    /// By address.
+impl Cell {
+    fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+/// The real heaps and the model. Each operation is applied to both.
+struct Harness {
+    heaps: HeapDirectory<Heap>,
+    /// The model, in order of address.
     cells: Vec<Cell>,
 }
 
-impl Both {
+impl Harness {
     fn new() -> Self {
-        let mut both = Self { atlas: Atlas::default(), cells: Vec::new() };
-        (0..HEAPS).for_each(|_| _ = both.atlas.push(|heap| heap));
-        for (slab, granules) in SLABS.into_iter().enumerate() {
-            let (range, heap) = (granules.start * GRANULE..granules.end * GRANULE, slab as u32 / 2);
-            both.atlas.set_walls(&range, true);
-            let node = both.atlas.add(heap, range.clone());
-            both.cells.push(Cell { range, slab, heap, state: State::Live, node });
-            both.free(both.cells.len() - 1);
+        let mut harness = Self { heaps: HeapDirectory::default(), cells: Vec::new() };
+        for _ in 0..HEAPS {
+            harness.heaps.push(|heap| heap);
         }
-        both
+        for (slab, granules) in SLABS.into_iter().enumerate() {
+            let range = granules.start * GRANULE..granules.end * GRANULE;
+            // The two slabs that touch go to the same heap.
+            let heap = slab as u32 / 2;
+            harness.heaps.add_barriers(&range);
+            let node = harness.heaps.add(heap, range.clone());
+            harness.cells.push(Cell { range, slab, heap, state: State::Live, node });
+            harness.free(harness.cells.len() - 1);
+        }
+        harness
     }
 
-    /// Joins neighbours of one slab that `belong` together.
-    fn joined(&self, belong: impl Fn(&Cell, &Cell) -> bool) -> Vec<Cell> {
+    /// Returns the cells, with the neighbours in one slab merged wherever `should_merge` says so.
+    fn merged_cells(&self, should_merge: impl Fn(&Cell, &Cell) -> bool) -> Vec<Cell> {
         let mut cells = self.cells.clone();
         cells.dedup_by(|upper, lower| {
-            let joins = lower.slab == upper.slab && belong(lower, upper);
-            lower.range.end = if joins { upper.range.end } else { lower.range.end };
-            joins
+            let merges = lower.slab == upper.slab && should_merge(lower, upper);
+            if merges {
+                lower.range.end = upper.range.end;
+            }
+            merges
         });
         cells
     }
 
-    fn free(&mut self, at: usize) {
-        let cell = &mut self.cells[at];
-        self.atlas.get_mut(cell.heap).free(cell.node, 0);
+    fn free(&mut self, index: usize) {
+        let cell = &mut self.cells[index];
+        self.heaps.get_mut(cell.heap).free(cell.node, 0);
         cell.state = State::Free;
-        self.cells = self.joined(|a, b| a.heap == b.heap && [a.state, b.state] == [State::Free; 2]);
+        self.cells =
+            self.merged_cells(|a, b| a.heap == b.heap && [a.state, b.state] == [State::Free; 2]);
     }
 
-    /// Returns the cell of the new block.
+    /// Checks that the heap and the model choose the same fit, and returns the new block's cell.
     fn allocate(&mut self, heap: u32, size: u64) -> Result<Option<usize>, TestCaseError> {
-        let len = |at: &usize| self.cells[*at].range.end - self.cells[*at].range.start;
-        let is_free =
-            |at: &usize| self.cells[*at].heap == heap && self.cells[*at].state == State::Free;
-        let expected =
-            (0..self.cells.len()).filter(is_free).filter(|at| len(at) >= size).min_by_key(len);
+        let fits =
+            |cell: &Cell| cell.heap == heap && cell.state == State::Free && cell.size() >= size;
+        let expected = (0..self.cells.len())
+            .filter(|&index| fits(&self.cells[index]))
+            .min_by_key(|&index| self.cells[index].size());
 
-        let heap = self.atlas.get_mut(heap);
-        let node = heap.best(size);
+        let heap = self.heaps.get_mut(heap);
+        let node = heap.best_fit(size);
         let address = node.map(|node| heap.node(node).address);
-        prop_assert_eq!(address, expected.map(|at| self.cells[at].range.start));
-        let (Some(node), Some(at)) = (node, expected) else { return Ok(None) };
+        prop_assert_eq!(address, expected.map(|index| self.cells[index].range.start));
+        let (Some(node), Some(index)) = (node, expected) else { return Ok(None) };
         heap.allocate(node, size, 0);
-        let Range { start, end } = self.cells[at].range;
-        self.cells[at].range.start += size;
-        let block = Cell { range: start..start + size, state: State::Live, node, ..self.cells[at] };
-        self.cells.splice(at..at + usize::from(start + size == end), [block]);
-        Ok(Some(at))
+
+        let rest = &mut self.cells[index];
+        let range = rest.range.start..rest.range.start + size;
+        rest.range.start += size;
+        let block = Cell { range, state: State::Live, node, ..*rest };
+        if rest.range.is_empty() {
+            *rest = block;
+        } else {
+            self.cells.insert(index, block);
+        }
+        Ok(Some(index))
     }
 
-    /// Makes a parked cell live again, and moves it to heap `to`.
-    fn transfer(&mut self, at: usize, to: u32) {
-        let cell = &mut self.cells[at];
-        if cell.state == State::Parked {
-            self.atlas.get_mut(cell.heap).seize(cell.node);
+    /// Moves a live cell or a pending free to heap `to`, where it is live.
+    fn transfer(&mut self, index: usize, to: u32) {
+        let cell = &mut self.cells[index];
+        if cell.state == State::PendingFree {
+            self.heaps.get_mut(cell.heap).make_live(cell.node);
         }
-        self.atlas.remove(Place { heap: cell.heap, node: cell.node });
-        (cell.heap, cell.node, cell.state) =
-            (to, self.atlas.add(to, cell.range.clone()), State::Live);
+        self.heaps.remove(NodeId { heap: cell.heap, node: cell.node });
+        cell.heap = to;
+        cell.node = self.heaps.add(to, cell.range.clone());
+        cell.state = State::Live;
     }
 
-    fn check_runs(&mut self, least: u64) -> Result<(), TestCaseError> {
-        let runs = self.joined(|a, b| a.state != State::Live && b.state != State::Live);
-        let runs = runs.iter().filter(|run| run.state != State::Live);
-        let expected =
-            Vec::from_iter(runs.map(|run| (run.range.start, run.range.end - run.range.start)));
+    /// Checks that sampling finds only real runs of `min_size`, and that the index finds them all.
+    fn check_runs(&mut self, min_size: u64) -> Result<(), TestCaseError> {
+        let mut runs = self.merged_cells(|a, b| a.state != State::Live && b.state != State::Live);
+        runs.retain(|run| run.state != State::Live);
+        let largest = runs.iter().map(Cell::size).max().unwrap_or(0);
+        runs.retain(|run| run.size() >= min_size);
+        let expected = Vec::from_iter(runs.iter().map(|run| (run.range.start, run.size())));
 
-        let mut nodes = Vec::new();
-        self.atlas.glance(least, 0, &mut nodes);
-        for run in self.atlas.runs_around(&nodes, least) {
-            prop_assert!(run.size >= least && expected.contains(&(run.address, run.size)));
+        let mut sample = Vec::new();
+        self.heaps.sample_free_nodes(min_size, 0, &mut sample);
+        for run in self.heaps.sampled_runs(&sample, min_size) {
+            prop_assert!(expected.contains(&(run.address, run.size)));
         }
-        self.atlas.catch_up();
-        prop_assert_eq!(
-            self.atlas.largest_run(),
-            expected.iter().map(|run| run.1).max().unwrap_or(0)
-        );
-        prop_assert!(
-            self.atlas.runs(least).all(|run| self.atlas.node(run.place).address == run.address)
-        );
-        let mut found = Vec::from_iter(self.atlas.runs(least).map(|run| (run.address, run.size)));
+        self.heaps.update_run_index();
+        prop_assert_eq!(self.heaps.largest_run(), largest);
+        let mut found = Vec::new();
+        for run in self.heaps.runs(min_size) {
+            prop_assert_eq!(self.heaps.node(run.first).address, run.address);
+            found.push((run.address, run.size));
+        }
         found.sort_unstable();
-        prop_assert_eq!(found, Vec::from_iter(expected.into_iter().filter(|run| run.1 >= least)));
+        prop_assert_eq!(found, expected);
         Ok(())
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn placement_is_exact_best_fit_and_runs_are_exact(
         steps in prop::collection::vec((0..12u8, 0..HEAPS, 1..400u64, any::<Index>()), 1..300),
     ) {
-        let mut both = Both::new();
+        let mut harness = Harness::new();
         for (action, heap, granules, pick) in steps {
-            let taken = Vec::from_iter((0..both.cells.len()).filter(|&at| both.cells[at].state != State::Free));
+            let cells = &harness.cells;
+            let in_use = Vec::from_iter((0..cells.len()).filter(|&i| cells[i].state != State::Free));
+            let picked = in_use.get(pick.index(in_use.len().max(1))).copied();
+            // Two sizes in three are small.
             let size = GRANULE * if action % 3 == 0 { granules } else { granules.div_ceil(40) };
-            match (action, taken.get(pick.index(taken.len().max(1)))) {
-                (0..3, Some(&at)) => {
-                    let to = if action == 0 { heap } else { both.cells[at].heap };
-                    if to != both.cells[at].heap || both.cells[at].state == State::Parked {
-                        both.transfer(at, to);
+            match (action, picked) {
+                // Free a block, sometimes into another heap.
+                (0..3, Some(index)) => {
+                    let cell = &harness.cells[index];
+                    let to = if action == 0 { heap } else { cell.heap };
+                    if to != cell.heap || cell.state == State::PendingFree {
+                        harness.transfer(index, to);
                     }
-                    both.free(at);
+                    harness.free(index);
                 }
-                (3, Some(&at)) => both.transfer(at, heap),
-                (4, Some(&at)) => {
-                    let cell = &mut both.cells[at];
-                    both.atlas.get_mut(cell.heap).park(cell.node, 1);
-                    cell.state = State::Parked;
+                (3, Some(index)) => harness.transfer(index, heap),
+                (4, Some(index)) => {
+                    let cell = &mut harness.cells[index];
+                    harness.heaps.get_mut(cell.heap).make_pending_free(cell.node, 1);
+                    cell.state = State::PendingFree;
                 }
-                (5 | 6, _) => both.check_runs(size)?,
-                _ => _ = both.allocate(heap, size)?,
+                (5 | 6, _) => harness.check_runs(size)?,
+                _ => _ = harness.allocate(heap, size)?,
             }
         }
 
-        // All of it merges again in one heap.
-        while let Some(at) = both.cells.iter().position(|cell| cell.heap != 0 || cell.state != State::Free) {
-            let Cell { heap, state, ref range, .. } = both.cells[at];
-            let whole = if state == State::Free { both.allocate(heap, range.end - range.start)? } else { Some(at) };
-            let at = whole.expect("a free cell holds its own size");
-            both.transfer(at, 0);
-            both.free(at);
+        // When everything is freed into one heap, it merges into the original slabs.
+        let is_left = |cell: &Cell| cell.heap != 0 || cell.state != State::Free;
+        while let Some(mut index) = harness.cells.iter().position(is_left) {
+            let cell = harness.cells[index].clone();
+            if cell.state == State::Free {
+                index = harness.allocate(cell.heap, cell.size())?.expect("the cell is a fit");
+            }
+            harness.transfer(index, 0);
+            harness.free(index);
         }
-        both.check_runs(GRANULE)?;
-        prop_assert_eq!(both.atlas.get(0).fits(GRANULE).count(), SLABS.len());
-        prop_assert_eq!([1, 2].map(|heap| both.atlas.get(heap).size()), [0; 2]);
+        harness.check_runs(GRANULE)?;
+        prop_assert_eq!(harness.heaps.get(0).fits(GRANULE).count(), SLABS.len());
+        prop_assert_eq!([1, 2].map(|heap| harness.heaps.get(heap).size()), [0; 2]);
     }
 }
 
 #[test]
-fn crowded_classes_keep_exact_order() {
-    let (mut atlas, mut random) = (Atlas::<Heap>::default(), fastrand::Rng::with_seed(1));
-    // Eight sizes that share a class, and two that have one each.
+fn classes_that_overflow_keep_exact_order() {
+    let mut heaps = HeapDirectory::<Heap>::default();
+    let mut random = fastrand::Rng::with_seed(1);
+    // Eight sizes that share a class, and two that have a class each.
     let sizes = Vec::from_iter((4096..4104).chain([1, 2]).map(|granules| granules * GRANULE));
-    let index = atlas.push(|heap| heap);
+    let index = heaps.push(|heap| heap);
+    // The blocks are far apart, so they never merge.
     let mut live = Vec::from_iter((0..5000).map(|slab: u64| {
-        atlas.add(index, slab << 32..(slab << 32) + sizes[random.usize(..sizes.len())])
+        let start = slab << 32;
+        heaps.add(index, start..start + sizes[random.usize(..sizes.len())])
     }));
-    let (heap, mut free) = (atlas.get_mut(index), BTreeSet::new());
+    let heap = heaps.get_mut(index);
+    // The size, address and index of each free node.
+    let mut free = BTreeSet::new();
     for step in 0..60_000 {
-        // It fills and drains in turn.
-        if random.u8(..10) < [8, 2][step / 10_000 % 2] && !live.is_empty() {
+        // The bins fill and drain in turn.
+        let frees_in_ten = if step / 10_000 % 2 == 0 { 8 } else { 2 };
+        if random.u8(..10) < frees_in_ten && !live.is_empty() {
             let node = live.swap_remove(random.usize(..live.len()));
             free.insert((heap.node(node).size, heap.node(node).address, heap.free(node, 0)));
             continue;
         }
-        assert_eq!(heap.largest(), free.last().map_or(0, |last| last.0));
+        assert_eq!(heap.largest(), free.last().map_or(0, |&(size, _, _)| size));
         let size = sizes[random.usize(..sizes.len())];
-        assert_eq!(heap.best(size), free.range((size, 0, 0)..).next().map(|best| best.2));
-        // Merging takes nodes out of the middle of a class.
-        let from = (size, random.u64(..5000 << 32) * u64::from(random.bool()), 0);
-        if let Some(&taken) = free.range(from..).next() {
+        let expected = free.range((size, 0, 0)..).next().map(|&(_, _, node)| node);
+        assert_eq!(heap.best_fit(size), expected);
+        // Half of the time, take a node from the middle of a class, as merging does.
+        let address = random.u64(..5000 << 32) * u64::from(random.bool());
+        if let Some(&taken @ (_, _, node)) = free.range((size, address, 0)..).next() {
             free.remove(&taken);
-            heap.seize(taken.2);
-            live.push(taken.2);
+            heap.make_live(node);
+            live.push(node);
         }
     }
-    assert!(heap.fits(GRANULE).map(|node| (node.size, node.address, node.place.node)).eq(free));
+    assert!(heap.fits(GRANULE).map(|fit| (fit.size, fit.address, fit.first.node)).eq(free));
 }
 
 #[test]
 fn a_tag_covers_what_was_used_and_no_more() {
-    let mut atlas = Atlas::<Heap>::default();
-    let index = atlas.push(|heap| heap);
-    let all = atlas.add(index, 0..8 * GRANULE);
-    let heap = atlas.get_mut(index);
+    let mut heaps = HeapDirectory::<Heap>::default();
+    let index = heaps.push(|heap| heap);
+    let all = heaps.add(index, 0..8 * GRANULE);
+    let heap = heaps.get_mut(index);
     heap.free(all, 0);
-    let take = |heap: &mut Heap, finished| {
-        let node = heap.best(GRANULE).unwrap();
+    // Returns the block's node and the epoch of its last use.
+    let allocate = |heap: &mut Heap, finished| {
+        let node = heap.best_fit(GRANULE).unwrap();
         (node, heap.allocate(node, GRANULE, finished))
     };
-    let blocks = [(); 3].map(|()| take(heap, 0).0);
-    blocks.into_iter().zip([5, 7, 6]).for_each(|(node, epoch)| _ = heap.free(node, epoch));
-    let blocks = [(); 4].map(|()| take(heap, 6));
+    let nodes = [(); 3].map(|()| allocate(heap, 0).0);
+    for (node, epoch) in nodes.into_iter().zip([5, 7, 6]) {
+        heap.free(node, epoch);
+    }
+    let blocks = [(); 4].map(|()| allocate(heap, 6));
     assert_eq!(blocks.map(|(_, epoch)| epoch), [7, 7, 7, 0]);
     heap.free(blocks[0].0, 9);
-    assert_eq!(take(heap, 9).1, 0);
+    assert_eq!(allocate(heap, 9).1, 0);
 }
 
 #[test]
-fn the_largest_size_misses() {
-    assert_eq!(Both::new().atlas.get(0).best(u64::MAX - GRANULE + 1), None);
+fn the_largest_possible_size_has_no_fit() {
+    assert_eq!(Harness::new().heaps.get(0).best_fit(u64::MAX - GRANULE + 1), None);
 }

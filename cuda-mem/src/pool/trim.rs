@@ -1,68 +1,109 @@
-//! Giving spare memory back.
+//! Giving spare memory back: on request, for the registry, and when the pool is dropped.
 
-use super::Core;
+use std::mem;
+
+use cuda_driver::{Device, MemoryKind, Pending, ext};
+use cuda_sys::Result;
+
 use super::backing::Backing;
-use super::ordering::Books;
-use crate::{Pending, Result, ext};
+use super::inner::{PoolInner, SharedPool};
+use super::registry::Trimmable;
 
-impl Core {
-    /// Blocks until the work on the spare units has finished, and then releases down to `keep`.
+impl PoolInner {
+    /// Blocks until the work on the spare units has finished, and then releases them until the pool
+    /// holds at most `keep` bytes.
     pub(super) fn trim_to(&self, keep: u64) {
         if !ext::is_allowed() {
             return;
         }
         ext::run_deferred();
-        // Nobody could do anything about an error, and what it leaves is still the pool's.
-        let _ = ext::insist(|| {
-            let Some(hidden) = self.backing.lock().map(|backing| backing.hidden_work()) else {
-                return Ok(());
-            };
-            let mut books = Books::open(&self.shards);
-            if books.held > keep {
-                let (_, mut work) = books.spare_work();
-                work.merge(hidden);
-                books.unlocked(|| work.wait())?;
-            }
-            drop(books);
-            self.backing
-                .lock()
-                .map_or(Ok(0), |mut backing| self.release(&mut **backing, keep))
-                .map(drop)
-        });
+        // The caller could do nothing about an error, and memory that is not released stays usable.
+        let _ = ext::insist(|| self.try_trim_to(keep));
     }
 
-    /// The bytes that trimming could release, and the work that it would wait for. None if the pool
-    /// is growing or shrinking, perhaps further up this thread's stack.
-    pub(super) fn spare(&self) -> Option<(u64, Pending)> {
+    /// Does nothing if this thread has the backing, which is so when the pool's upstream calls this.
+    fn try_trim_to(&self, keep: u64) -> Result<()> {
+        let Some(backing) = self.backing.lock() else { return Ok(()) };
+        let work_on_old_mappings = backing.work_on_old_mappings();
+        // No lock is held during the wait, so other threads can use the pool and grow it.
+        drop(backing);
+        let mut state = self.shards.lock_state();
+        if state.held > keep {
+            let (_, mut work) = state.spare_bytes_and_work();
+            work.merge(work_on_old_mappings);
+            state.unlocked(|| work.wait())?;
+        }
+        drop(state);
+        if let Some(mut backing) = self.backing.lock() {
+            self.release_finished_units(&mut backing, keep)?;
+        }
+        Ok(())
+    }
+
+    /// See [`Trimmable::releasable`].
+    fn releasable(&self) -> Option<(u64, Pending)> {
         let backing = self.backing.try_lock()?;
-        let (bytes, mut work) = Books::open(&self.shards).spare_work();
-        work.merge(backing.hidden_work());
+        let (bytes, mut work) = self.shards.lock_state().spare_bytes_and_work();
+        work.merge(backing.work_on_old_mappings());
         Some((bytes, work))
     }
 
-    /// Releases spare units whose work has finished, down to `keep`, and says how many bytes. Does
-    /// nothing if the pool is growing or shrinking.
-    pub(super) fn release_idle(&self, keep: u64) -> u64 {
-        let is_over = Books::open(&self.shards).held > keep;
-        let backing = is_over.then(|| self.backing.try_lock()).flatten();
-        backing.and_then(|mut backing| self.release(&mut **backing, keep).ok()).unwrap_or(0)
+    /// Releases spare units whose work has finished, until the pool holds at most `keep` bytes.
+    /// Returns the number of bytes released.
+    fn release_finished_units(&self, backing: &mut Backing, keep: u64) -> Result<u64> {
+        let mut state = self.shards.lock_state();
+        let held_before = state.held;
+        let mut query = state.new_query(None);
+        let units = state.spare_units(&mut query)?;
+        // Units go from the top of a run, which leaves the rest of the run in one piece.
+        let mut first_released = units.len();
+        let mut remaining = held_before;
+        while remaining > keep && first_released > 0 {
+            first_released -= 1;
+            remaining -= units[first_released].size();
+        }
+        // SAFETY: a query for no stream accepts only units on which all work has finished.
+        let result = unsafe { backing.release(&mut state, &units[first_released..]) };
+        let released = held_before - state.held;
+        state.held_to_avoid_waits = state.held_to_avoid_waits.saturating_sub(released);
+        state.detach_empty_shards();
+        result.map(|()| released)
     }
 
-    fn release(&self, backing: &mut dyn Backing, keep: u64) -> Result<u64> {
-        let mut books = Books::open(&self.shards);
-        let (mut inquiry, held) = (books.inquiry(None), books.held);
-        let units = books.all_spare_units(Some(&mut inquiry))?;
-        // The top of a run goes first, which leaves the rest of it in one piece.
-        let mut left = held;
-        let over = units.iter().rev().take_while(|unit| {
-            let is_over = left > keep;
-            left -= unit.size();
-            is_over
+    /// The pool's destructor. It releases all memory once the work on that has finished.
+    pub(super) fn close(self) {
+        ext::clean_up(move || {
+            let (bytes, work) = self.releasable().unwrap_or_default();
+            let device = (self.kind == MemoryKind::Device).then_some(&self.device);
+            ext::wait_and_free(work, ext::FreedBytes::new(device, bytes as usize), move || {
+                self.trim_to(0);
+                // Blocks that were never given back stay valid, so their upstream must stay alive.
+                if self.shards.lock_state().held > 0 {
+                    mem::forget(self.backing);
+                }
+            });
         });
-        let kept = units.len() - over.count();
-        let released = backing.release(&mut books, &units[kept..]);
-        books.spent = books.spent.saturating_sub(held - books.held);
-        books.forget_empty_shards();
-        released.map(|()| held - books.held)
+    }
+}
+
+impl Trimmable for SharedPool {
+    fn holds_memory_of(&self, device: &Device) -> bool {
+        self.kind == MemoryKind::Device && self.device.ordinal() == device.ordinal()
+    }
+
+    fn release_threshold(&self) -> Option<u64> {
+        self.release_threshold
+    }
+
+    fn releasable(&self) -> Option<(u64, Pending)> {
+        PoolInner::releasable(self)
+    }
+
+    fn release_idle(&self, keep: u64) -> u64 {
+        if self.shards.lock_state().held <= keep {
+            return 0;
+        }
+        let Some(mut backing) = self.backing.try_lock() else { return 0 };
+        self.release_finished_units(&mut backing, keep).unwrap_or(0)
     }
 }

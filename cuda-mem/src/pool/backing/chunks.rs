@@ -1,171 +1,208 @@
-//! The pool's physical memory and its mappings. This is the part that calls the driver.
+//! The physical memory, reserved addresses and mappings of a pool that maps its own memory.
+//!
+//! A *chunk* is one physical allocation, which is mapped as a whole. A *gap* is a range of reserved
+//! addresses at which nothing is mapped.
 
+use cuda_driver::Pending;
+use cuda_driver::ext::{self, Pages};
+use cuda_sys::{ErrorKind, Result};
+use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use super::addresses::Addresses;
-use crate::ext::{self, Pages};
-use crate::pool::ordering::merged;
-use crate::pool::placement::Range;
-use crate::{ErrorKind, Pending, Result};
+use crate::pool::heap::Range;
+use crate::pool::shards::merge_work;
+use crate::virtual_memory::FAST_CHUNK;
 
-pub(super) const LARGEST_CHUNK: u64 = crate::virtual_memory::FAST_CHUNK as u64;
+pub(crate) const MAX_CHUNK_SIZE: u64 = FAST_CHUNK as u64;
 
 #[derive(Clone, Copy)]
-pub(super) struct Chunk {
+struct Chunk {
     handle: u64,
-    pub(super) size: u64,
+    size: u64,
 }
 
-/// What a new mapping is made of.
+/// Where a chunk of a new mapping comes from.
 #[derive(Clone, Copy)]
-pub(super) enum Part {
-    /// New memory of this size.
-    New(u64),
-    /// The chunk that is at this address.
-    Moved(u64),
+pub(super) enum Source {
+    /// It is new memory of this size.
+    New { size: u64 },
+    /// It is the chunk that is now mapped at this address.
+    Moved { from: u64 },
 }
 
-/// Dropping it leaks what it has.
+/// Dropping this leaks whatever it still has.
 pub(super) struct Chunks {
     pub(super) pages: Pages,
-    pub(super) addresses: Addresses,
-    /// By address.
+    /// No two reservations touch, so a gap lies within one of them.
+    reservations: Vec<Range>,
+    gaps: RangeSet<u64>,
+    /// The mapped chunks, by address.
     chunks: FxHashMap<u64, Chunk>,
-    /// Where chunks were before they moved, each with the work that may still use that address.
-    stale: Vec<(Range, Pending)>,
+    /// The old mappings of chunks that have moved, each with the work that may still be using it.
+    old_mappings: Vec<(Range, Pending)>,
 }
 
 impl Chunks {
     pub(super) fn new(pages: Pages) -> Self {
-        Self { pages, addresses: Addresses::default(), chunks: FxHashMap::default(), stale: vec![] }
-    }
-
-    pub(super) fn size_of(&self, part: Part) -> u64 {
-        match part {
-            Part::New(size) => size,
-            Part::Moved(from) => self.chunks[&from].size,
+        Self {
+            pages,
+            reservations: Vec::new(),
+            gaps: RangeSet::new(),
+            chunks: FxHashMap::default(),
+            old_mappings: Vec::new(),
         }
     }
 
-    /// Reserves `wanted` addresses, or as few as `least` if the process is short of them.
-    pub(super) fn reserve(&mut self, least: u64, wanted: u64) -> Result<Range> {
+    /// Iterates over the gaps in order of address.
+    pub(super) fn gaps(&self) -> impl Iterator<Item = Range> {
+        self.gaps.iter().cloned()
+    }
+
+    pub(super) fn size_of(&self, source: Source) -> u64 {
+        match source {
+            Source::New { size } => size,
+            Source::Moved { from } => self.chunks[&from].size,
+        }
+    }
+
+    /// Reserves `wanted` addresses, or as few as `min` if the process is short of address space.
+    /// Returns the new gap.
+    pub(super) fn reserve(&mut self, min: u64, wanted: u64) -> Result<Range> {
         let page = self.pages.size();
-        let size = wanted.max(least).next_multiple_of(page);
-        // A page is left over, so that no block can reach into another reservation.
-        let start = match self.pages.reserve(size + page, LARGEST_CHUNK.max(page)) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && wanted > least => {
-                return self.reserve(least, wanted / 4);
+        let size = wanted.max(min).next_multiple_of(page);
+        // One more page is reserved and never used, so that no block can span two reservations.
+        let start = match self.pages.reserve(size + page, MAX_CHUNK_SIZE.max(page)) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && wanted > min => {
+                return self.reserve(min, wanted / 4);
             }
             start => start?,
         };
-        self.addresses.add_reservation(start..start + size);
-        Ok(start..start + size)
+        let range = start..start + size;
+        self.reservations.push(range.clone());
+        self.gaps.insert(range.clone());
+        Ok(range)
     }
 
-    /// Maps `parts` one after another into the gap at `start`. If that fails, nothing has changed.
-    /// A moved chunk is at both addresses until its old one is [left](Self::leave).
-    ///
-    /// `created` counts the new bytes that the driver gave, also if it then ran out.
-    pub(super) fn map(&mut self, start: u64, parts: &[Part], created: &mut u64) -> Result<()> {
-        let (mut end, mut mapped) = (start, Vec::new());
-        let outcome = parts.iter().try_for_each(|&part| {
-            let chunk = self.map_one(end, part)?;
-            mapped.push((end, chunk));
-            *created += if let Part::New(size) = part { size } else { 0 };
-            end += chunk.size;
-            Ok(())
+    /// Frees the reservations in which nothing is mapped.
+    pub(super) fn free_unused_reservations(&mut self) {
+        self.reservations.retain(|range| {
+            let is_unused = self.gaps.get(&range.start) == Some(range);
+            if is_unused {
+                self.gaps.remove(range.clone());
+                let reserved = range.end - range.start + self.pages.size();
+                // SAFETY: this is exactly what `reserve` reserved, and all of it is a gap.
+                unsafe { self.pages.unreserve(range.start, reserved) };
+            }
+            !is_unused
         });
-        // SAFETY: those are the mappings that were just made.
-        let outcome = outcome.and_then(|()| unsafe { self.pages.grant(start, end - start) });
-        for (&part, (address, chunk)) in parts.iter().zip(mapped) {
-            self.addresses.occupy(&(address..address + chunk.size));
-            if outcome.is_ok() {
+    }
+
+    /// Maps chunks one after another from `start`, which must begin a gap that is large enough. If
+    /// that fails, nothing has changed. A moved chunk is mapped at both of its addresses until
+    /// [`retire_mapping`](Self::retire_mapping) gives up the old one.
+    ///
+    /// Adds the bytes of new memory that the driver gave to `created`, even if a later call failed.
+    pub(super) fn map(&mut self, start: u64, sources: &[Source], created: &mut u64) -> Result<()> {
+        let mut mapped = Vec::new();
+        let mut end = start;
+        let mut map_all = || {
+            for &source in sources {
+                let chunk = self.map_one(end, source)?;
+                mapped.push((end, chunk));
+                end += chunk.size;
+                if let Source::New { size } = source {
+                    *created += size;
+                }
+            }
+            // SAFETY: the range consists of the mappings that were just made.
+            unsafe { self.pages.grant(start, end - start) }
+        };
+        let result = map_all();
+        for (&source, (address, chunk)) in sources.iter().zip(mapped) {
+            let range = address..address + chunk.size;
+            self.gaps.remove(range.clone());
+            if result.is_ok() {
                 self.chunks.insert(address, chunk);
             } else {
-                // SAFETY: nobody has been told of the address.
-                unsafe { self.unmap(address..address + chunk.size) };
-                self.discard(part, chunk);
+                // SAFETY: the mapping was just made, and its address has not been handed out.
+                unsafe { self.unmap(range) };
+                self.release_if_new(source, chunk);
             }
         }
-        outcome
+        result
     }
 
-    fn map_one(&self, address: u64, part: Part) -> Result<Chunk> {
-        let chunk = match part {
-            Part::New(size) => Chunk { handle: self.pages.create(size)?, size },
-            Part::Moved(from) => self.chunks[&from],
+    fn map_one(&self, address: u64, source: Source) -> Result<Chunk> {
+        let chunk = match source {
+            Source::New { size } => Chunk { handle: self.pages.create(size)?, size },
+            Source::Moved { from } => self.chunks[&from],
         };
-        // SAFETY: the handle is ours, and the range lies in a gap of ours.
-        let mapped = unsafe { self.pages.map(address, chunk.size, chunk.handle) };
-        mapped.map(|()| chunk).inspect_err(|_| self.discard(part, chunk))
+        // SAFETY: this pool owns the handle, and the range lies in one of its gaps.
+        if let Err(error) = unsafe { self.pages.map(address, chunk.size, chunk.handle) } {
+            self.release_if_new(source, chunk);
+            return Err(error);
+        }
+        Ok(chunk)
     }
 
-    fn discard(&self, part: Part, chunk: Chunk) {
-        if let Part::New(_) = part {
-            // SAFETY: the handle was just created, and is kept nowhere.
+    /// Undoes the creation of a chunk for a mapping that has failed.
+    fn release_if_new(&self, source: Source, chunk: Chunk) {
+        if let Source::New { .. } = source {
+            // SAFETY: the handle was just created, and is not stored anywhere.
             unsafe { self.pages.release(chunk.handle) };
         }
     }
 
-    /// Gives up the old address of a chunk that has moved.
+    /// Gives up the old address of a chunk that has moved. It is unmapped once `pending` has finished.
     ///
     /// # Safety
     ///
-    /// Only `pending` may still use that address.
-    pub(super) unsafe fn leave(&mut self, address: u64, pending: Pending) {
-        let chunk = self.chunks.remove(&address).expect("a chunk is there");
-        self.stale.push((address..address + chunk.size, pending));
+    /// No work other than `pending` may use that address again.
+    pub(super) unsafe fn retire_mapping(&mut self, address: u64, pending: Pending) {
+        let chunk = self.chunks.remove(&address).expect("a chunk is mapped at this address");
+        self.old_mappings.push((address..address + chunk.size, pending));
     }
 
-    /// Frees a chunk.
-    ///
-    /// # Safety
-    ///
-    /// All work on it at this address must have finished, and no more may come.
-    pub(super) unsafe fn free(&mut self, address: u64) {
-        let chunk = self.chunks.remove(&address).expect("a chunk is there");
-        // SAFETY: the caller vouches for the mapping. The handle is kept nowhere else, and stale
-        // mappings keep their memory without it.
-        unsafe {
-            self.unmap(address..address + chunk.size);
-            self.pages.release(chunk.handle);
-        }
+    pub(super) fn work_on_old_mappings(&self) -> Pending {
+        merge_work(self.old_mappings.iter().map(|(_, pending)| pending.clone()))
     }
 
-    pub(super) fn stale_work(&self) -> Pending {
-        merged(self.stale.iter().map(|(_, pending)| pending.clone()))
-    }
-
-    /// Unmaps the old addresses whose work has finished, so that they can be used again.
-    pub(super) fn sweep(&mut self) -> Result<()> {
-        for at in (0..self.stale.len()).rev() {
-            if ext::probe(&self.stale[at].1, 0)? {
-                let (range, _) = self.stale.swap_remove(at);
-                // SAFETY: its last work has finished.
+    /// Unmaps the old mappings whose work has finished, so that their addresses can be used again.
+    pub(super) fn unmap_old_mappings(&mut self) -> Result<()> {
+        for index in (0..self.old_mappings.len()).rev() {
+            if ext::probe(&self.old_mappings[index].1, 0)? {
+                let (range, _) = self.old_mappings.swap_remove(index);
+                // SAFETY: the range is one mapping, and the last work that could use it has finished.
                 unsafe { self.unmap(range) };
             }
         }
         Ok(())
     }
 
-    pub(super) fn unreserve_unused(&mut self) {
-        for range in self.addresses.take_unused() {
-            // SAFETY: this is what `reserve` reserved, and nothing is mapped in it.
-            unsafe {
-                self.pages.unreserve(range.start, range.end - range.start + self.pages.size())
-            };
-        }
-    }
-
-    /// If it fails, the mapping leaks and its addresses stay occupied.
+    /// Unmaps and frees the chunk at `address`.
     ///
     /// # Safety
     ///
-    /// `range` must be one mapping, which no unfinished work uses.
+    /// All work on the chunk at this address must have finished, and no more may be queued.
+    pub(super) unsafe fn free(&mut self, address: u64) {
+        let chunk = self.chunks.remove(&address).expect("a chunk is mapped at this address");
+        // SAFETY: the caller promises that the mapping is unused. The handle is stored nowhere else,
+        // and the driver keeps the memory alive for any old mapping without it.
+        unsafe {
+            self.unmap(address..address + chunk.size);
+            self.pages.release(chunk.handle);
+        }
+    }
+
+    /// Turns a mapping into a gap. If the driver fails, the mapping and its addresses leak.
+    ///
+    /// # Safety
+    ///
+    /// `range` must be exactly one mapping, and no unfinished work may use it.
     unsafe fn unmap(&mut self, range: Range) {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller promises that this is one whole mapping with no unfinished work.
         if unsafe { self.pages.unmap(range.start, range.end - range.start) }.is_ok() {
-            self.addresses.vacate(&range);
+            self.gaps.insert(range);
         }
     }
 }

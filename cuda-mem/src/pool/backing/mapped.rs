@@ -1,255 +1,260 @@
-//! Memory that the pool maps itself, so that all its free space merges, and free chunks can move to
-//! where a large block needs them. Live data never moves.
+//! A backing that maps the device's memory itself.
+//!
+//! Chunks are mapped side by side, so free memory merges across them. A spare chunk can also be moved
+//! to the address where a large block needs it. Live data never moves.
 
 use std::cmp::Reverse;
 
-use super::chunks::{Chunks, LARGEST_CHUNK, Part};
-use super::{Backing, Request, Supply};
-use crate::ext::Pages;
-use crate::pool::ordering::{Books, Fragment, Inquiry, Window, work_on};
-use crate::pool::placement::Range;
-use crate::{ErrorKind, Pending, Result};
+use cuda_driver::Pending;
+use cuda_driver::ext::Pages;
+use cuda_sys::{Error, ErrorKind, Result};
 
-/// The pool grows in steps of at most this part of its size.
-const STEP_PART: u64 = 8;
-/// A chunk is at most this part of the limit: one live byte keeps it from moving.
-const CHUNK_PART: u64 = 256;
-/// A reservation has room for this many times the limit, since moving a chunk takes new addresses.
-const RESERVED_LIMITS: u64 = 4;
+use super::chunks::{Chunks, MAX_CHUNK_SIZE, Source};
+use super::request::{Outcome, Request};
+use crate::pool::heap::Range;
+use crate::pool::shards::{Fragment, ReadinessQuery, Span, StateGuard, work_on};
+
+/// A reservation is this many times the pool's limit, because moving a chunk takes new addresses.
+const RESERVATION_PER_LIMIT: u64 = 4;
 
 pub(crate) struct Mapped {
-    chunks: Chunks,
-    /// The device's memory.
-    total: u64,
+    pub(super) chunks: Chunks,
+    /// The size of the device's memory.
+    pub(crate) device_size: u64,
 }
 
-/// Where a new block is to go: in the spare memory before a gap, and on into that.
-struct Site {
-    /// None if addresses have to be reserved first.
+/// The place for a new block: it starts in the spare memory before a gap, and goes on into the gap.
+pub(crate) struct Site {
+    /// It is `None` if no gap is large enough, so that addresses have to be reserved first.
     gap: Option<Range>,
-    head: Option<Window>,
-    /// The bytes that the head lacks.
-    need: u64,
+    /// The spare memory that ends where the gap starts, if there is any.
+    pub(crate) head: Option<Span>,
+    /// How many bytes the block needs beyond its head.
+    pub(crate) missing: u64,
 }
 
-/// A spare chunk that has been taken out of the books.
-struct Moving {
+/// How much new memory to map, and in what chunks.
+#[derive(Clone, Copy)]
+pub(crate) struct Growth {
+    /// The bytes that are needed. If this is 0, no new memory is mapped.
+    pub(crate) min: u64,
+    /// The end of the new memory is rounded up to a multiple of this, as far as there is room.
+    pub(crate) step: u64,
+    pub(crate) max_chunk_size: u64,
+}
+
+/// A spare chunk that has been taken out of its shards in order to be moved.
+struct MovingChunk {
     range: Range,
     fragments: Vec<Fragment>,
 }
 
-/// How much new memory a mapping gets.
-#[derive(Clone, Copy)]
-struct Growth {
-    least: u64,
-    /// Its end is rounded up to a multiple of this, if there is room.
-    step: u64,
-    /// Under the limit. That need not be whole pages, so a pool can have one chunk that it uses
-    /// only in part, which always comes last.
-    room: u64,
-    largest_chunk: u64,
+/// A chunk that is about to be mapped.
+struct PlannedChunk {
+    source: Source,
+    /// How many of its bytes the pool may use. A limit need not be a whole number of pages, so the
+    /// pool may have a chunk that it uses only in part.
+    usable: u64,
+}
+
+struct MapError {
+    error: Error,
+    /// If the device is out of memory, it lacks at least this many bytes.
+    lacking: u64,
+}
+
+impl From<Error> for MapError {
+    fn from(error: Error) -> Self {
+        Self { error, lacking: 0 }
+    }
 }
 
 impl Mapped {
     pub(crate) fn new(pages: Pages) -> Self {
-        let total = pages.device().properties().total_memory as u64;
-        Self { chunks: Chunks::new(pages), total }
+        let device_size = pages.device().properties().total_memory as u64;
+        Self { chunks: Chunks::new(pages), device_size }
     }
 
-    /// The greatest power of two up to `bytes` that a chunk can have.
-    fn chunk_size(&self, bytes: u64) -> u64 {
-        (1 << bytes.clamp(1, LARGEST_CHUNK).ilog2()).max(self.chunks.pages.size())
+    pub(crate) fn page_size(&self) -> u64 {
+        self.chunks.pages.size()
     }
 
-    fn growth(&self, books: &Books, least: u64) -> Growth {
-        let largest_chunk = self.chunk_size(books.limit / CHUNK_PART);
-        let step = self.chunk_size((books.held + least) / STEP_PART).min(largest_chunk);
-        Growth { least, step, room: books.room(), largest_chunk }
+    /// Rounds `bytes` down to a size that a chunk can have: a power of two, and at least a page.
+    pub(crate) fn chunk_size(&self, bytes: u64) -> u64 {
+        (1 << bytes.clamp(1, MAX_CHUNK_SIZE).ilog2()).max(self.page_size())
     }
 
-    /// The site that needs the least, among those with `slack` to spare.
-    fn site(
+    /// Returns the site at which a block of `size` bytes misses the fewest bytes. Its head has only
+    /// memory that `query` finds ready, and its gap has `slack` bytes more than are missing.
+    pub(crate) fn best_site(
         &self,
-        books: &mut Books,
+        state: &mut StateGuard,
         size: u64,
         slack: u64,
-        mut inquiry: Option<&mut Inquiry>,
+        query: &mut ReadinessQuery,
     ) -> Result<Site> {
-        let mut best = Site { gap: None, head: None, need: size };
-        for gap in self.chunks.addresses.gaps() {
-            let head = books.ending_at(gap.start, inquiry.as_deref_mut())?;
-            let need = size.saturating_sub(head.as_ref().map_or(0, Window::size));
-            if need.max(1) + slack <= gap.end - gap.start
-                && (need < best.need || best.gap.is_none())
-            {
-                best = Site { gap: Some(gap), head, need };
+        let mut best = Site { gap: None, head: None, missing: size };
+        for gap in self.chunks.gaps() {
+            let head = state.ready_span_ending_at(gap.start, query)?;
+            let missing = size.saturating_sub(head.as_ref().map_or(0, Span::size));
+            let fits = missing.max(1) + slack <= gap.end - gap.start;
+            if fits && (best.gap.is_none() || missing < best.missing) {
+                best = Site { gap: Some(gap), head, missing };
             }
         }
         Ok(best)
     }
 
-    /// Makes a block of the site's head, the chunks `moved`, and new memory.
-    fn build(
+    /// Allocates the requested block at `site`. The block is made of the site's head, the spare chunks
+    /// `to_move` and new memory. What is left over goes to the request's shard.
+    pub(crate) fn allocate_at(
         &mut self,
-        books: &mut Books,
+        state: &mut StateGuard,
         request: &Request,
         site: Site,
-        moved: &[Window],
+        to_move: &[Span],
         growth: Growth,
-    ) -> Result<Supply> {
-        let head = site.head.as_ref().map_or_else(Vec::new, |head| books.extract(head));
-        let take =
-            |chunk: &Window| Moving { range: chunk.range.clone(), fragments: books.extract(chunk) };
-        let moving = Vec::from_iter(moved.iter().rev().map(take));
+    ) -> Result<Outcome> {
+        let head = site.head.as_ref().map_or_else(Vec::new, |head| state.extract(head));
+        let mut moving = Vec::new();
+        for chunk in to_move.iter().rev() {
+            moving
+                .push(MovingChunk { range: chunk.range.clone(), fragments: state.extract(chunk) });
+        }
 
-        let reserved = books.limit.saturating_mul(RESERVED_LIMITS).min(self.total);
-        let mapped = books.unlocked(|| {
-            let gap = site
-                .gap
-                .map_or_else(|| self.chunks.reserve(site.need + LARGEST_CHUNK, reserved), Ok);
-            let mapped = gap.and_then(|gap| self.map(gap, &moving, growth));
-            if !matches!(mapped, Ok(Ok(_))) {
-                self.chunks.unreserve_unused();
-            }
-            mapped
+        let room = state.room();
+        let reservation = state.limit.saturating_mul(RESERVATION_PER_LIMIT).min(self.device_size);
+        let mapped = state.unlocked(|| {
+            let gap = match site.gap {
+                Some(gap) => Ok(gap),
+                None => self.chunks.reserve(site.missing + MAX_CHUNK_SIZE, reservation),
+            };
+            gap.map_err(MapError::from)
+                .and_then(|gap| self.map(gap, &moving, growth, room))
+                .inspect_err(|_| self.chunks.free_unused_reservations())
         });
         let units = match mapped {
-            Ok(Ok(units)) => units,
-            failure => {
-                books.restore(head.into_iter().chain(moving.into_iter().flat_map(|m| m.fragments)));
-                return match failure {
-                    Err(error) if error.kind() != ErrorKind::OutOfMemory => Err(error),
-                    Ok(Err(lacking)) => Ok(Supply::Exhausted { lacking }),
-                    _ => Ok(Supply::Exhausted { lacking: self.chunks.pages.size() }),
-                };
+            Ok(units) => units,
+            Err(MapError { error, lacking }) => {
+                state.restore(head);
+                state.restore(moving.into_iter().flat_map(|chunk| chunk.fragments));
+                if error.kind() != ErrorKind::OutOfMemory {
+                    return Err(error);
+                }
+                return Ok(Outcome::Exhausted { lacking: lacking.max(self.page_size()) });
             }
         };
 
         let work = work_on(head.iter().chain(moving.iter().flat_map(|chunk| &chunk.fragments)));
-        for Moving { range, fragments } in &moving {
-            books.remove_unit(range, false);
-            books.remapped += range.end - range.start;
-            // SAFETY: no block lies in it, and this is the work of all that did.
-            unsafe { self.chunks.leave(range.start, work_on(fragments)) };
+        for MovingChunk { range, fragments } in &moving {
+            state.remove_unit(range);
+            state.remapped += range.end - range.start;
+            // SAFETY: no live block lies in the chunk, and its fragments carry all the work on it.
+            unsafe { self.chunks.retire_mapping(range.start, work_on(fragments)) };
         }
-        units.iter().for_each(|unit| books.add_unit(unit, false));
-        let whole = site.head.iter().map(|head| &head.range).chain(&units).cloned();
-        let whole = whole.reduce(|first, last| first.start..last.end).expect("the block has bytes");
-        let end = whole.start + request.size;
-        if end < whole.end {
-            let is_new = moving.is_empty() && site.need > 0;
-            let rest_work = if is_new { Pending::default() } else { work.clone() };
-            books.add_spare(request.to, end..whole.end, rest_work);
+        for unit in &units {
+            state.add_unit(unit);
         }
-        Ok(Supply::Placed(books.add_block(request.to, whole.start..end, work)))
+
+        let head_range = site.head.as_ref().map(|head| &head.range);
+        let start = head_range.or(units.first()).expect("the block has memory").start;
+        let end = units.last().or(head_range).expect("the block has memory").end;
+        let block = start..start + request.size;
+        if block.end < end {
+            let rest_is_new = moving.is_empty() && site.missing > 0;
+            let work_on_rest = if rest_is_new { Pending::default() } else { work.clone() };
+            state.add_spare(request.shard, block.end..end, work_on_rest);
+        }
+        Ok(Outcome::Allocated(state.add_block(request.shard, block, work)))
     }
 
-    /// Maps chunks at the start of `gap`. Returns the range that the pool may use of each, or else
-    /// the bytes that the device lacks.
+    /// Maps the moving chunks and new memory at the start of `gap`. The pool may use `room` bytes of
+    /// new memory at most. Returns the usable range of each chunk, in ascending order.
     fn map(
         &mut self,
         gap: Range,
-        moving: &[Moving],
+        moving: &[MovingChunk],
         growth: Growth,
-    ) -> Result<Result<Vec<Range>, u64>> {
-        self.chunks.sweep()?;
-        let page = self.chunks.pages.size();
-        let part =
-            |chunk: &Moving| (Part::Moved(chunk.range.start), chunk.range.end - chunk.range.start);
-        let (mut parts, partial): (Vec<_>, Vec<_>) =
-            moving.iter().map(part).partition(|(_, usable)| usable % page == 0);
-        parts.sort_by_key(|(_, usable)| Reverse(*usable));
+        room: u64,
+    ) -> Result<Vec<Range>, MapError> {
+        self.chunks.unmap_old_mappings()?;
 
-        if growth.least > 0 {
-            let least = growth.least.next_multiple_of(page);
-            // That is only an estimate, so it limits growing ahead and never what is needed.
-            let free = (self.chunks.pages.device().free_memory()? as u64 / page * page).max(least);
-            let mut at = gap.start + parts.iter().map(|(_, usable)| usable).sum::<u64>();
-            let limit = at.saturating_add(growth.room);
-            let end = (at + least).next_multiple_of(growth.step).min(gap.end).min(at + free);
-            let end = end.min(limit).next_multiple_of(page);
-            while at < end {
-                // Each chunk is aligned to its size, so that the device can map it with few
-                // entries.
-                let size = self
-                    .chunk_size((end - at).min(1 << at.trailing_zeros()).min(growth.largest_chunk));
-                parts.push((Part::New(size), size.min(limit - at)));
-                at += size;
-            }
+        // Whole chunks come first, the largest first, which keeps them aligned. A chunk that is used
+        // only in part comes last, so that its unusable part does not cut the block in two.
+        let moved = moving.iter().map(|MovingChunk { range, .. }| PlannedChunk {
+            source: Source::Moved { from: range.start },
+            usable: range.end - range.start,
+        });
+        let (mut plan, partly_used): (Vec<_>, Vec<_>) =
+            moved.partition(|chunk| chunk.usable % self.page_size() == 0);
+        plan.sort_by_key(|chunk| Reverse(chunk.usable));
+        if growth.min > 0 {
+            let start = gap.start + plan.iter().map(|chunk| chunk.usable).sum::<u64>();
+            plan.extend(self.plan_new_chunks(start..gap.end, growth, room)?);
         }
-        parts.extend(partial);
+        plan.extend(partly_used);
+        if plan.is_empty() {
+            return Ok(Vec::new());
+        }
 
-        let (mut at, mut units) = (gap.start, Vec::new());
-        for &(part, usable) in &parts {
-            units.push(at..at + usable);
-            at += self.chunks.size_of(part);
+        let mut units = Vec::new();
+        let mut address = gap.start;
+        for chunk in &plan {
+            units.push(address..address + chunk.usable);
+            address += self.chunks.size_of(chunk.source);
         }
-        if parts.is_empty() {
-            return Ok(Ok(units));
-        }
-        let parts = Vec::from_iter(parts.iter().map(|(part, _)| *part));
+        let sources = Vec::from_iter(plan.iter().map(|chunk| chunk.source));
         let mut created = 0;
-        match self.chunks.map(gap.start, &parts, &mut created) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                // The chunk that was refused may have lacked as little as a page.
-                let lacking = growth.least.saturating_sub(created + growth.largest_chunk);
-                Ok(Err(lacking.max(page)))
-            }
-            mapped => mapped.map(|()| Ok(units)),
+        if let Err(error) = self.chunks.map(gap.start, &sources, &mut created) {
+            // The device may have had almost enough for the chunk that failed.
+            let lacking = growth.min.saturating_sub(created + growth.max_chunk_size);
+            return Err(MapError { error, lacking });
         }
-    }
-}
-
-impl Backing for Mapped {
-    fn grow(&mut self, books: &mut Books, request: &Request) -> Result<Supply> {
-        if books.room() == 0 || request.size > self.total {
-            return Ok(Supply::AtLimit);
-        }
-        let mut inquiry = books.inquiry(Some(request.to));
-        let site = self.site(books, request.size, 0, Some(&mut inquiry))?;
-        if site.need > books.room() {
-            return Ok(Supply::AtLimit);
-        }
-        let least = if books.prefers_growth(request.size) { site.need.max(1) } else { site.need };
-        let growth = self.growth(books, least);
-        self.build(books, request, site, &[], growth)
+        Ok(units)
     }
 
-    fn rearrange(&mut self, books: &mut Books, request: &Request) -> Result<Supply> {
-        if request.size > self.total {
-            return Ok(Supply::AtLimit);
+    /// Divides new memory at the start of `gap` into chunks, of which `room` bytes at most are usable.
+    fn plan_new_chunks(&self, gap: Range, growth: Growth, room: u64) -> Result<Vec<PlannedChunk>> {
+        let page = self.page_size();
+        let min = growth.min.next_multiple_of(page);
+        // The driver's figure is only an estimate, so it limits the rounding up but never `min`.
+        let free = (self.chunks.pages.device().free_memory()? as u64 / page * page).max(min);
+        let usable_end = gap.start.saturating_add(room);
+        let wanted_end = (gap.start + min).next_multiple_of(growth.step);
+        let end = wanted_end.min(gap.end).min(gap.start + free).min(usable_end);
+        let end = end.next_multiple_of(page);
+
+        let mut plan = Vec::new();
+        let mut address = gap.start;
+        while address < end {
+            // Each chunk is aligned to its size, so that it needs few entries in the page table.
+            let alignment = 1 << address.trailing_zeros();
+            let size = self.chunk_size((end - address).min(alignment).min(growth.max_chunk_size));
+            let usable = size.min(usable_end - address);
+            plan.push(PlannedChunk { source: Source::New { size }, usable });
+            address += size;
         }
-        // First with only what is ready, and then with anything.
-        for is_picky in [true, false].into_iter().take(1 + usize::from(request.may_wait)) {
-            let mut inquiry = is_picky.then(|| books.inquiry(Some(request.to)));
-            let site = self.site(books, request.size, LARGEST_CHUNK, inquiry.as_mut())?;
-            let kept = site.head.as_ref().map_or(0..0, |head| head.range.clone());
-            let is_last = !is_picky || !request.may_wait;
-            let least = if is_last { site.need.saturating_sub(books.room()) } else { site.need };
-            if let Some(moved) = books.pick_units(inquiry.as_mut(), &kept, [least, site.need])? {
-                let fresh = site.need.saturating_sub(moved.iter().map(Window::size).sum());
-                let growth = Growth { step: self.chunks.pages.size(), ..self.growth(books, fresh) };
-                return self.build(books, request, site, &moved, growth);
-            }
-        }
-        Ok(Supply::AtLimit)
+        Ok(plan)
     }
 
-    fn release(&mut self, books: &mut Books, units: &[Window]) -> Result<()> {
+    /// Frees spare chunks.
+    ///
+    /// # Safety
+    ///
+    /// All work on the chunks must have finished.
+    pub(super) unsafe fn release(&mut self, state: &mut StateGuard, units: &[Span]) -> Result<()> {
         for unit in units.iter().rev() {
-            books.extract(unit);
-            books.remove_unit(&unit.range, false);
+            state.extract(unit);
+            state.remove_unit(&unit.range);
         }
-        books.unlocked(|| {
-            // SAFETY: no block lies in them, and the caller has seen their work finish.
-            units.iter().for_each(|unit| unsafe { self.chunks.free(unit.range.start) });
-            let swept = self.chunks.sweep();
-            self.chunks.unreserve_unused();
-            swept
+        state.unlocked(|| {
+            for unit in units {
+                // SAFETY: no shard has the chunk any more, and the caller saw its work finish.
+                unsafe { self.chunks.free(unit.range.start) };
+            }
+            let result = self.chunks.unmap_old_mappings();
+            self.chunks.free_unused_reservations();
+            result
         })
-    }
-
-    fn hidden_work(&self) -> Pending {
-        self.chunks.stale_work()
     }
 }

@@ -1,50 +1,51 @@
-//! Where the pool's memory comes from: pages that it maps itself, or slabs from another resource.
+//! Where the pool's memory comes from: chunks that it maps itself, or slabs from another resource.
 //!
-//! A backing plans with the books open, closes them while it calls the driver or its upstream, and
-//! then enters the result. If that fails, it puts back whatever it took.
+//! A backing carries out what `policy` has decided. It takes what it needs out of the pool state,
+//! unlocks the state while it calls the driver or its upstream, and then enters the result. If a call
+//! fails, it puts back what it took.
 
-mod addresses;
 mod chunks;
 mod mapped;
+mod request;
 mod slabs;
 
-pub(super) use mapped::Mapped;
-pub(super) use slabs::Slabs;
+use cuda_driver::Pending;
+use cuda_sys::Result;
 
-use super::ordering::{Books, Placed, Window};
-use crate::{Pending, Result, Stream};
+pub(super) use self::chunks::MAX_CHUNK_SIZE;
+pub(super) use self::mapped::{Growth, Mapped};
+pub(super) use self::request::{Outcome, Request};
+pub(super) use self::slabs::Slabs;
+use super::shards::{Span, StateGuard};
 
-pub(super) struct Request<'a> {
-    pub(super) stream: &'a Stream,
-    /// The stream's shard.
-    pub(super) to: u32,
-    pub(super) size: u64,
-    /// Whether the block may be memory that other streams are still using.
-    pub(super) may_wait: bool,
+pub(super) enum Backing {
+    Mapped(Mapped),
+    Slabs(Slabs),
 }
 
-pub(super) enum Supply {
-    Placed(Placed),
-    /// The pool's limit is in the way.
-    AtLimit,
-    /// The source is out of memory. If that is the device, it would take this many more bytes.
-    Exhausted {
-        lacking: u64,
-    },
-}
+impl Backing {
+    /// Gives up spare units, without waiting for any work.
+    ///
+    /// # Safety
+    ///
+    /// All work on the units must have finished.
+    pub(super) unsafe fn release(&mut self, state: &mut StateGuard, units: &[Span]) -> Result<()> {
+        match self {
+            // SAFETY: the caller promises that the work has finished.
+            Self::Mapped(mapped) => unsafe { mapped.release(state, units) },
+            Self::Slabs(slabs) => {
+                slabs.release(state, units);
+                Ok(())
+            }
+        }
+    }
 
-pub(super) trait Backing: Send {
-    /// Serves a request with new memory, and touches none that other streams are using.
-    fn grow(&mut self, books: &mut Books, request: &Request) -> Result<Supply>;
-
-    /// Serves a request by making one block of scattered spare units, and growing as far as needed.
-    fn rearrange(&mut self, books: &mut Books, request: &Request) -> Result<Supply>;
-
-    /// Gives up spare units. No unfinished work may touch them, so it does not wait.
-    fn release(&mut self, books: &mut Books, units: &[Window]) -> Result<()>;
-
-    /// Work that keeps it from letting go of memory, other than that on the units themselves.
-    fn hidden_work(&self) -> Pending {
-        Pending::default()
+    /// Returns the work that may still be using the old addresses of chunks that have moved. Their
+    /// memory cannot be freed until that has finished.
+    pub(super) fn work_on_old_mappings(&self) -> Pending {
+        match self {
+            Self::Mapped(mapped) => mapped.chunks.work_on_old_mappings(),
+            Self::Slabs(_) => Pending::default(),
+        }
     }
 }

@@ -1,112 +1,82 @@
-//! Slabs from an upstream resource. A block lies within one slab.
+//! A backing of slabs from an upstream resource. A block always lies within one slab.
 
 use std::alloc::Layout;
 use std::mem;
 use std::sync::Arc;
 
+use cuda_sys::{ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
-use super::{Backing, Request, Supply};
-use crate::pool::ordering::{Books, Window, work_on};
-use crate::pool::placement::GRANULE;
-use crate::{Block, ErrorKind, MemoryResource, Result, Shortage};
-
-/// The pool doubles as it grows, in steps of these sizes.
-const LEAST_STEP: u64 = 2 << 20;
-const GREATEST_STEP: u64 = 256 << 20;
+use super::request::{Outcome, Request};
+use crate::pool::heap::GRANULE;
+use crate::pool::shards::{Span, StateGuard, work_on};
+use crate::resource::{Block, MemoryResource};
 
 pub(crate) struct Slabs {
     upstream: Arc<dyn MemoryResource>,
-    /// By address, less their pending work.
+    /// The upstream's blocks, by address. The shards keep track of the work on them.
     slabs: FxHashMap<u64, Block>,
-    /// Whether the next slab is the initial one, which has the size asked for.
-    is_initial: bool,
-    /// The most that the upstream said it could give when it last refused.
-    upstream_spare: Option<u64>,
+    /// Whether the next slab is for the pool's initial size.
+    pub(crate) next_is_initial: bool,
+    /// How much the upstream had left under its limit when it last ran out, if its error said.
+    pub(crate) upstream_room: Option<u64>,
 }
 
 impl Slabs {
     pub(crate) fn new(upstream: Arc<dyn MemoryResource>, has_initial_size: bool) -> Self {
         let slabs = FxHashMap::default();
-        Self { upstream, slabs, is_initial: has_initial_size, upstream_spare: None }
+        Self { upstream, slabs, next_is_initial: has_initial_size, upstream_room: None }
     }
 
-    /// Serves the request from a new slab of `size`.
-    fn add(&mut self, books: &mut Books, request: &Request, size: u64) -> Result<Supply> {
-        let Ok(layout) = Layout::from_size_align(size as usize, GRANULE as usize) else {
-            return Ok(Supply::AtLimit);
+    /// Gets a slab of `slab_size` bytes, and allocates the requested block at its start.
+    pub(crate) fn allocate_in_new_slab(
+        &mut self,
+        state: &mut StateGuard,
+        request: &Request,
+        slab_size: u64,
+    ) -> Result<Outcome> {
+        let Ok(layout) = Layout::from_size_align(slab_size as usize, GRANULE as usize) else {
+            return Ok(Outcome::AtLimit);
         };
-        let mut slab = match books.unlocked(|| self.upstream.allocate(request.stream, layout)) {
+        let mut slab = match state.unlocked(|| self.upstream.allocate(request.stream, layout)) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                let spare =
-                    |shortage: &Shortage| shortage.limit.saturating_sub(shortage.live) as u64;
-                self.upstream_spare = error.shortage().map(spare);
-                return Ok(Supply::Exhausted { lacking: 0 });
+                let shortage = error.shortage();
+                self.upstream_room = shortage.map(|it| it.limit.saturating_sub(it.live) as u64);
+                return Ok(Outcome::Exhausted { lacking: 0 });
             }
             slab => slab?,
         };
-        let (start, pending) = (slab.address, mem::take(&mut slab.pending));
-        self.slabs.insert(start, slab);
-        books.add_unit(&(start..start + size), true);
-        if size > request.size {
-            books.add_spare(request.to, start + request.size..start + size, pending.clone());
-        }
-        Ok(Supply::Placed(books.add_block(request.to, start..start + request.size, pending)))
-    }
-}
+        let pending = mem::take(&mut slab.pending);
+        let range = slab.address..slab.address + slab_size;
+        self.slabs.insert(range.start, slab);
+        state.add_unit(&range);
+        state.collect_shards();
+        state.heaps.add_barriers(&range);
 
-impl Backing for Slabs {
-    fn grow(&mut self, books: &mut Books, request: &Request) -> Result<Supply> {
-        let size = request.size;
-        if size > books.room() {
-            return Ok(Supply::AtLimit);
+        let block = range.start..range.start + request.size;
+        if block.end < range.end {
+            state.add_spare(request.shard, block.end..range.end, pending.clone());
         }
-        // Whole blocks, since more of this size are likely, and a remainder would strand the limit.
-        let step = books.held.clamp(LEAST_STEP, GREATEST_STEP).min(books.room()) / size * size;
-        if !mem::take(&mut self.is_initial)
-            && step > size
-            && let placed @ Supply::Placed(_) = self.add(books, request, step)?
-        {
-            return Ok(placed);
-        }
-        self.add(books, request, size)
+        Ok(Outcome::Allocated(state.add_block(request.shard, block, pending)))
     }
 
-    fn rearrange(&mut self, books: &mut Books, request: &Request) -> Result<Supply> {
-        let over_limit = request.size.saturating_sub(books.room());
-        let (bounds, refusal) = if over_limit > 0 {
-            ([over_limit; 2], Supply::AtLimit)
-        } else {
-            // Giving a slab back can block, so not if the upstream's own figures say that it is
-            // futile.
-            let least = self.upstream_spare.map_or(0, |spare| request.size.saturating_sub(spare));
-            ([least.max(1), u64::MAX], Supply::Exhausted { lacking: 0 })
-        };
-        let mut inquiry = books.inquiry(Some(request.to));
-        let mut slabs = books.pick_units(Some(&mut inquiry), &(0..0), bounds)?;
-        if slabs.is_none() && request.may_wait {
-            slabs = books.pick_units(None, &(0..0), bounds)?;
-        }
-        let Some(slabs) = slabs else { return Ok(refusal) };
-        self.release(books, &slabs)?;
-        match self.add(books, request, request.size)? {
-            Supply::Exhausted { .. } => self.rearrange(books, request),
-            supply => Ok(supply),
-        }
-    }
-
-    /// It takes busy ones too, whose work goes to the upstream.
-    fn release(&mut self, books: &mut Books, units: &[Window]) -> Result<()> {
-        let mut slabs = Vec::new();
+    /// Gives spare slabs back to the upstream. They may be busy: their work goes with them, and the
+    /// upstream may block until it has finished.
+    pub(crate) fn release(&mut self, state: &mut StateGuard, units: &[Span]) {
+        let mut released = Vec::new();
         for unit in units.iter().rev() {
-            let pending = work_on(&books.extract(unit));
-            books.remove_unit(&unit.range, true);
-            slabs
-                .extend(self.slabs.remove(&unit.range.start).map(|slab| Block { pending, ..slab }));
+            let pending = work_on(&state.extract(unit));
+            state.remove_unit(&unit.range);
+            state.heaps.remove_barriers(&unit.range);
+            let slab = self.slabs.remove(&unit.range.start).expect("each unit is a slab");
+            released.push(Block { pending, ..slab });
         }
-        // SAFETY: each slab is as it came, no block lies in it, and it has all the work on it.
-        let give_back = |slab| unsafe { self.upstream.deallocate(slab) };
-        books.unlocked(|| slabs.into_iter().for_each(give_back));
-        Ok(())
+        state.unlocked(|| {
+            for slab in released {
+                // SAFETY: the slab came from this upstream and has no live block in it. Only its
+                // `pending` has changed, which has all the work on its parts.
+                unsafe { self.upstream.deallocate(slab) };
+            }
+        });
     }
 }

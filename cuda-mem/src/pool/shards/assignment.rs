@@ -1,0 +1,64 @@
+//! Giving each stream a shard. A new stream inherits the shard of a dropped stream where it can.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use cuda_driver::Stream;
+use cuda_driver::ext::{self, Clock};
+use cuda_sys::Result;
+
+use super::shard::Shard;
+use super::state::StateGuard;
+
+/// How many orphans a new stream tries to inherit. Each new stream makes one orphan at most, so with
+/// two tries the queue drains even if one orphan's work never finishes.
+const MAX_ORPHAN_TRIES: usize = 2;
+
+impl StateGuard<'_> {
+    /// Returns the index of the stream's shard, after assigning it one if it has none.
+    pub(crate) fn shard_index(&mut self, stream: &Stream) -> Result<u32> {
+        match self.shards.index_hint(stream) {
+            Some(index) if self.shard(index).stream == ext::stream_id(stream) => Ok(index),
+            previous => self.assign_shard(stream, previous),
+        }
+    }
+
+    /// `previous` is the shard of the last stream that had this stream's slot.
+    #[cold]
+    fn assign_shard(&mut self, stream: &Stream, previous: Option<u32>) -> Result<u32> {
+        self.collect_shards();
+        let clock = ext::clock(stream);
+        let index = match previous {
+            Some(previous) if self.heaps.get(previous).can_adopt(&clock)? => previous,
+            _ => {
+                let index = self.orphan_or_new_shard(&clock)?;
+                self.orphans.extend(previous);
+                index
+            }
+        };
+        self.shard(index).assign(ext::stream_id(stream), clock);
+        self.shards.by_slot.get_or_grow(ext::stream_slot(stream)).store(index + 1, Relaxed);
+        Ok(index)
+    }
+
+    fn orphan_or_new_shard(&mut self, clock: &Clock) -> Result<u32> {
+        for _ in 0..self.orphans.len().min(MAX_ORPHAN_TRIES) {
+            let orphan = self.orphans[0];
+            if self.heaps.get(orphan).can_adopt(clock)? {
+                self.orphans.pop_front();
+                return Ok(orphan);
+            }
+            self.orphans.rotate_left(1);
+        }
+        self.shards.locks.get_or_grow(self.heaps.len() as usize);
+        Ok(self.heaps.push(Shard::new))
+    }
+
+    /// Detaches the shards that have no memory from their streams, so that the pool does not keep
+    /// those streams' events alive.
+    pub(crate) fn detach_empty_shards(&mut self) {
+        self.collect_shards();
+        for index in 0..self.heaps.len() {
+            self.heaps.get_mut(index).detach_if_empty();
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The state of the whole pool, its lock, and how shards move between it and their own locks.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use cuda_driver::{Stream, ext};
+use cuda_sys::Shortage;
+
+use super::last_failure::LastFailure;
+use super::lock::ShardLock;
+use super::shard::Shard;
+use super::table::Table;
+use crate::pool::heap::{Extent, HeapDirectory};
+use crate::sync::{Mutex, MutexGuard, lock, try_lock};
+
+/// This is more than any sample of free nodes can have.
+const SAMPLE_CAPACITY: usize = 32;
+
+/// All of a pool's shards, wherever each of them is.
+pub(crate) struct Shards {
+    /// By shard index. A lock is empty while its shard is in the pool state.
+    pub(super) locks: Table<ShardLock<Shard>>,
+    /// By stream slot: one more than the index of the shard that was last assigned to a stream with
+    /// that slot, or 0. Slots are reused, so this is a hint to be checked against `Shard::stream`.
+    pub(super) by_slot: Table<AtomicU32>,
+    state: Mutex<PoolState>,
+    pub(crate) last_failure: LastFailure,
+}
+
+impl Shards {
+    pub(crate) fn new(limit: u64) -> Self {
+        let sample = Vec::with_capacity(SAMPLE_CAPACITY);
+        Self {
+            locks: Table::new(),
+            by_slot: Table::new(),
+            state: Mutex::new(PoolState { limit, sample, ..PoolState::default() }),
+            last_failure: LastFailure::default(),
+        }
+    }
+
+    /// Returns the index of the shard that was last assigned to a stream with this stream's slot.
+    #[inline(always)]
+    pub(super) fn index_hint(&self, stream: &Stream) -> Option<u32> {
+        self.by_slot.get(ext::stream_slot(stream))?.load(Relaxed).checked_sub(1)
+    }
+
+    #[inline]
+    pub(crate) fn lock_state(&self) -> StateGuard<'_> {
+        let uncontended = try_lock(&self.state);
+        let was_contended = uncontended.is_none();
+        let guard = uncontended.unwrap_or_else(|| lock(&self.state));
+        StateGuard { shards: self, guard: Some(guard), was_contended }
+    }
+}
+
+/// What concerns the whole pool. All sizes are in bytes.
+#[derive(Default)]
+pub(crate) struct PoolState {
+    /// The shards. Those that are in their shard locks count as lent out.
+    pub(crate) heaps: HeapDirectory<Shard>,
+    /// The indices of the shards that are lent out.
+    lent: Vec<u32>,
+    /// The shards whose streams are gone but left unfinished work on them, oldest first.
+    pub(super) orphans: VecDeque<u32>,
+    /// The end of each unit, by its start.
+    pub(super) units: BTreeMap<u64, u64>,
+    /// The number of units of each size.
+    pub(super) unit_sizes: BTreeMap<u64, usize>,
+    /// The number of readiness queries so far.
+    pub(super) queries: u64,
+    /// Room for a sample of free nodes. It is kept here so that a failing request allocates nothing.
+    pub(crate) sample: Vec<Extent>,
+    /// The live bytes when the shards were last collected, and the highest that figure has been.
+    live: u64,
+    pub(crate) peak_live: u64,
+    pub(crate) held: u64,
+    pub(crate) peak_held: u64,
+    pub(crate) limit: u64,
+    /// The part of `held` that was added only so that a stream would not have to wait.
+    pub(crate) held_to_avoid_waits: u64,
+    /// The number of blocks that were placed in memory that other streams had finished with.
+    pub(crate) cross_stream_reuses: u64,
+    /// How many of those were small blocks placed since the pool last grew.
+    pub(crate) recent_small_reuses: u64,
+    /// The number of blocks that were placed in memory that other streams were still using.
+    pub(crate) waits: u64,
+    pub(crate) remapped: u64,
+}
+
+impl PoolState {
+    /// Returns how much more the pool may hold.
+    pub(crate) fn room(&self) -> u64 {
+        self.limit - self.held
+    }
+}
+
+/// The locked [`PoolState`]. The other files of this module add its operations.
+pub(crate) struct StateGuard<'a> {
+    pub(super) shards: &'a Shards,
+    /// It is `None` only during [`unlocked`](Self::unlocked).
+    guard: Option<MutexGuard<'a, PoolState>>,
+    /// Whether another thread had the lock when this thread asked for it.
+    pub(crate) was_contended: bool,
+}
+
+impl StateGuard<'_> {
+    /// Unlocks the state while `work` runs. Any span or node id found before is then out of date.
+    pub(crate) fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        self.guard = None;
+        let result = work();
+        self.guard = Some(lock(&self.shards.state));
+        result
+    }
+
+    /// Moves every shard from its shard lock into the state.
+    #[inline]
+    pub(crate) fn collect_shards(&mut self) {
+        while let Some(index) = self.lent.pop() {
+            let lock = &self.shards.locks[index as usize];
+            let mut shard = lock.take().expect("a lent shard is in its lock");
+            shard.flush_last_block();
+            self.live = self.live.wrapping_add(mem::take(&mut shard.live_change));
+            self.heaps.take_back(shard);
+        }
+        self.peak_live = self.peak_live.max(self.live);
+    }
+
+    /// Collects the shards, and brings the run index up to date.
+    #[inline]
+    pub(crate) fn update_runs(&mut self) {
+        self.collect_shards();
+        self.heaps.update_run_index();
+    }
+
+    /// Returns a shard, after collecting all shards if this one is lent out.
+    #[inline]
+    pub(crate) fn shard(&mut self, index: u32) -> &mut Shard {
+        if self.heaps.is_lent(index) {
+            self.collect_shards();
+        }
+        self.heaps.get_mut(index)
+    }
+
+    /// Moves a shard into its shard lock. This must follow every allocation and free that is made
+    /// through the state, because a shard's live bytes are counted when it is next collected.
+    pub(crate) fn lend_shard(&mut self, index: u32) {
+        let shard = self.heaps.lend(index);
+        self.shards.locks[index as usize].put(shard);
+        self.lent.push(index);
+        self.shards.last_failure.clear();
+    }
+
+    /// Returns the live bytes of the whole pool.
+    pub(crate) fn live(&mut self) -> u64 {
+        self.collect_shards();
+        self.live
+    }
+
+    /// Returns the size of the largest run.
+    pub(crate) fn largest_run(&mut self) -> u64 {
+        self.update_runs();
+        self.heaps.largest_run()
+    }
+
+    /// Returns the pool's figures, for the error of a request of `requested` bytes.
+    pub(crate) fn shortage(&mut self, requested: usize) -> Shortage {
+        let mut shortage = Shortage::default();
+        shortage.requested = requested;
+        shortage.live = self.live() as usize;
+        shortage.held = self.held as usize;
+        shortage.largest_free = self.largest_run() as usize;
+        shortage.limit = self.limit as usize;
+        shortage
+    }
+}
+
+impl Deref for StateGuard<'_> {
+    type Target = PoolState;
+    #[inline]
+    fn deref(&self) -> &PoolState {
+        self.guard.as_ref().expect("the state is locked")
+    }
+}
+
+impl DerefMut for StateGuard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut PoolState {
+        self.guard.as_mut().expect("the state is locked")
+    }
+}
