@@ -1,12 +1,12 @@
 name: GPU
-# Never on pull requests, which would run a stranger's code on the runner.
+# This never runs on pull requests, because that would run a stranger's code on our own machine.
 on:
   push:
     branches: [main]
   workflow_dispatch:
 permissions:
   contents: read
-# Tests fill the device, and benchmarks need it to themselves.
+# Only one run at a time: the tests fill the device's memory, and the benchmarks need it to themselves.
 concurrency: gpu
 jobs:
   bundle:

@@ -1,4 +1,6 @@
-//! `cargo xtask bundle`.
+//! `cargo xtask bundle`: packs the tests, examples and benchmarks for a GPU machine without Rust.
+//!
+//! The bundle is a folder with an archive of the programs, and `bundle.sh` under the name `run`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,12 +9,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{self, build, library, root};
+use crate::command::{self, build, built_file, root};
 use crate::peers;
 
-const MOST_BYTES: u64 = 56 << 20;
+const MIB: u64 = 1 << 20;
 
-/// The tests that are left out use no GPU.
+/// The bundle is copied to another machine for every run, so its size is limited.
+const MAX_BYTES: u64 = 56 * MIB;
+
+/// The arguments for `cargo build`. They leave out tests that do not use a GPU.
 const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
     --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
 
@@ -20,25 +25,27 @@ const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --
 /// that is large enough to find one program's code in the programs before it.
 const COMPRESSOR: &str = "xz --threads=0 --lzma2=preset=1,dict=32MiB";
 
-pub(crate) fn run(runs_it: bool) -> Result<()> {
+/// Writes `target/bundle`. With `then_run`, also runs its tests, sanitizer checks and benchmarks.
+pub(crate) fn run(then_run: bool) -> Result<()> {
     let messages = build(BUILD)?;
     let bundle = root().join("target/bundle");
-    command::clear(&bundle)?;
+    command::remove_folder(&bundle)?;
     let files = bundle.join("files");
 
     for message in &messages {
         let Some(executable) = message["executable"].as_str() else { continue };
         let target = &message["target"];
         let name = target["name"].as_str().context("a target has no name")?;
-        let folder = match (target["kind"][0].as_str().context("a target has no kind")?, name) {
-            // It is the set-up's.
+        let kind = target["kind"][0].as_str().context("a target has no kind")?;
+        let folder = match (kind, name) {
+            // Only `setup.rs` runs this example.
             ("example", "locate") => continue,
             ("bin", "gpt2") => "gpt2",
-            (kind, _) => kind,
+            _ => kind,
         };
         add(executable, &files.join(folder).join(name))?;
     }
-    add(library(&messages, "librust_kernels.so")?, &files.join("python/rust_kernels.so"))?;
+    add(built_file(&messages, "librust_kernels.so")?, &files.join("python/rust_kernels.so"))?;
     add("examples/python/tests/test_extension.py", &files.join("python/test_extension.py"))?;
     add("docs/tutorial.md", &files.join("python/tutorial.md"))?;
     add("examples/gpt2/compare.py", &files.join("gpt2/compare.py"))?;
@@ -55,11 +62,11 @@ pub(crate) fn run(runs_it: bool) -> Result<()> {
     fs::write(bundle.join("run"), include_str!("bundle.sh"))?;
     fs::set_permissions(bundle.join("run"), fs::Permissions::from_mode(0o755))?;
 
-    let bytes = size_of(&bundle)?;
-    let size = format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
-    ensure!(bytes < MOST_BYTES, "the bundle has {size}, and may have {}", MOST_BYTES >> 20);
+    let bytes = total_size(&bundle)?;
+    let size = format!("{:.1} MiB", bytes as f64 / MIB as f64);
+    ensure!(bytes < MAX_BYTES, "the bundle takes {size}, but the limit is {} MiB", MAX_BYTES / MIB);
     println!("Wrote {} ({size}). Copy it to a GPU machine and start its `run`.", bundle.display());
-    if runs_it {
+    if then_run {
         for task in ["test", "sanitize", "bench --json target/bench.json"] {
             command::run(&mut command::program(bundle.join("run"), task))?;
         }
@@ -67,15 +74,16 @@ pub(crate) fn run(runs_it: bool) -> Result<()> {
     Ok(())
 }
 
+/// Copies a file into the bundle. A relative `from` starts at the root of the workspace.
 fn add(from: impl AsRef<Path>, to: &Path) -> Result<()> {
     fs::create_dir_all(to.parent().context("a file has no folder")?)?;
     fs::copy(root().join(from), to)?;
     Ok(())
 }
 
-fn size_of(path: &Path) -> Result<u64> {
+fn total_size(path: &Path) -> Result<u64> {
     if path.is_dir() {
-        fs::read_dir(path)?.map(|entry| size_of(&entry?.path())).sum()
+        fs::read_dir(path)?.map(|entry| total_size(&entry?.path())).sum()
     } else {
         Ok(path.metadata()?.len())
     }

@@ -8,13 +8,15 @@ usage: run test [FILTER]                  the tests and examples
        run sanitize [FILTER]              the same under compute-sanitizer
        run bench [FILTER] [--json FILE]   the benchmarks
        run soak SECONDS [SEED]            random programs, checked against a model
-FILTER picks those whose names contain it.
+FILTER selects the tests, examples or benchmarks whose names contain it.
 END
     exit 2
 }
 
 here=$(cd "$(dirname "$0")" && pwd)
-task=${1:-} filter='' json=''
+task=${1:-}
+filter=''
+json=''
 shift
 if [[ $task == soak ]]; then
     [[ $# -le 2 && ${1:-} =~ ^[0-9]+$ && ${2:-} =~ ^[0-9]*$ ]] || usage
@@ -23,173 +25,249 @@ if [[ $task == soak ]]; then
 fi
 while (($#)); do
     case $1 in
-        --json) [[ $task == bench && $# -ge 2 ]] || usage; json=$2; shift ;;
+        --json)
+            [[ $task == bench && $# -ge 2 ]] || usage
+            json=$2
+            shift
+            ;;
         -*) usage ;;
-        *) [[ -z $filter ]] || usage; filter=$1 ;;
+        *)
+            [[ -z $filter ]] || usage
+            filter=$1
+            ;;
     esac
     shift
 done
 
-# Without it, the tests would run on the simulator.
+# Without this variable, the tests would run on the simulator.
 export CUDA_CORE_DRIVER=${CUDA_CORE_DRIVER:-libcuda.so.1}
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export CUDA_CORE_CACHE=$scratch/cache
 tar -xJf "$here/files.tar.xz" -C "$scratch" || exit
-# These tests of the soak use no GPU.
-skip=(--skip on_the_simulator::)
-wrapper=() example_wrapper=() table='' ran=0 status=0
 
-# Adds a line to the table: program, exit status, passed, failed, skipped.
-row() {
-    local verdict=ok
-    (($2 == 0)) || { verdict=FAILED; status=1; }
-    ran=$((ran + $3 + $4))
-    table+=$(printf '%-28s %6s %6s %7s  %s' "$1" "$3" "$4" "$5" "$verdict")$'\n'
+# The exit code of a program that finds that the machine lacks something it needs.
+readonly SKIPPED=77
+
+# Arguments for the test programs. These tests of the soak do not use the GPU.
+skip=(--skip on_the_simulator::)
+# The commands that tests and examples run under. Only `run sanitize` sets them.
+wrapper=()
+example_wrapper=()
+# The summary so far.
+table=''
+ran=0
+status=0
+
+# Adds a row to the summary.
+add_row() {
+    local name=$1 code=$2 passed=$3 failed=$4 skipped=$5 verdict=ok
+    if ((code != 0)); then
+        verdict=FAILED
+        status=1
+    fi
+    ran=$((ran + passed + failed))
+    table+=$(printf '%-28s %6s %6s %7s  %s' "$name" "$passed" "$failed" "$skipped" "$verdict")$'\n'
 }
 
-count() { grep -c -- "$1" || true; }
+# Prints how many lines of the input match the pattern $1.
+count_lines() { grep -c -- "$1" || true; }
 
-# The folder of the package $1, if python3 has it.
-package() {
+# Prints the folder of the Python package $1. Fails if python3 does not have that package.
+package_folder() {
     python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null
 }
 
-# Runs the command after the name $1 as one check. It exits with 77 if the machine lacks what it needs.
-single() {
-    [[ $1 == *"$filter"* ]] || return
+# Usage: run_check NAME COMMAND...
+# Runs the command as one row of the summary, if the filter selects its name.
+run_check() {
+    local name=$1
+    [[ $name == *"$filter"* ]] || return
     "${@:2}" 2>&1
     local code=$?
-    if ((code == 77)); then row "$1" 0 0 0 1; else row "$1" "$code" $((code == 0)) $((code != 0)) 0; fi
+    case $code in
+        0) add_row "$name" 0 1 0 0 ;;
+        "$SKIPPED") add_row "$name" 0 0 0 1 ;;
+        *) add_row "$name" "$code" 0 1 0 ;;
+    esac
 }
 
-# Runs a command that also finds the cuBLAS and the NCCL of Python's wheels.
+# Runs a command so that it also finds the cuBLAS and NCCL that Python's wheels have installed.
 with_wheels() {
     local folder path=${LD_LIBRARY_PATH:-}
-    for folder in "$(package nvidia)"/{cu13,cublas,nccl}/lib; do
-        [[ ! -d $folder ]] || path+=${path:+:}$folder
-        # cudarc knows it by no other name.
-        [[ ! -f $folder/libnccl.so.2 ]] || ln -sf "$folder/libnccl.so.2" "$scratch/libnccl.so"
+    for folder in "$(package_folder nvidia)"/{cu13,cublas,nccl}/lib; do
+        if [[ -d $folder ]]; then
+            path+=${path:+:}$folder
+        fi
+        # cudarc looks for NCCL only under the name libnccl.so.
+        if [[ -f $folder/libnccl.so.2 ]]; then
+            ln -sf "$folder/libnccl.so.2" "$scratch/libnccl.so"
+        fi
     done
     LD_LIBRARY_PATH=$path${path:+:}$scratch "$@"
 }
 
-# Starts a command once for each GPU, as a launcher would, with NCCL on loopback.
+# Starts a command once for each GPU, as torchrun would, with NCCL on the loopback interface.
 for_each_gpu() {
-    local ranks rank started=() code=0
-    ranks=$(nvidia-smi -L 2>/dev/null | count '^GPU')
+    local ranks rank pid pids=() code=0
+    ranks=$(nvidia-smi -L 2>/dev/null | count_lines '^GPU')
     ((ranks > 0)) || ranks=1
     for ((rank = 0; rank < ranks; rank++)); do
         RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$ranks MASTER_ADDR=127.0.0.1 NCCL_SOCKET_IFNAME=lo \
             NCCL_IB_DISABLE=1 "$@" &
-        started+=($!)
+        pids+=($!)
     done
-    for rank in "${started[@]}"; do wait "$rank" || code=$?; done
+    for pid in "${pids[@]}"; do wait "$pid" || code=$?; done
     return "$code"
 }
 
+# Runs the tiny GPT-2 with the given options, and compares its text with the expected one.
 tiny_gpt2() {
     local folder=$scratch/gpt2/tiny
     "${example_wrapper[@]}" "$scratch/gpt2/gpt2" "$folder" 'The quick brown fox jumps over' --tokens 12 "$@" |
         tee "$scratch/log" && grep -qxFf "$folder/text.txt" "$scratch/log"
 }
 
-# Has compare.py do the task $1 with a full-size model.
+# Runs compare.py's task $1, which is `check` or `bench`, with a full-size model.
 full_gpt2() {
-    package transformers >/dev/null || { echo "Skipped gpt2: python3 has no transformers."; return 77; }
+    if ! package_folder transformers >/dev/null; then
+        echo "Skipped gpt2: python3 has no transformers."
+        return "$SKIPPED"
+    fi
     python3 "$scratch/gpt2/compare.py" "$1" "$scratch/gpt2/gpt2"
 }
 
+# Runs the tests of the Python extension as one row of the summary.
 python_extension() {
-    local name=python/test_extension tests=() code all failed skipped
+    local name=python/test_extension classes=() code total failed skipped
     [[ $name == *"$filter"* ]] || return
-    command -v python3 >/dev/null || { row "$name" 0 0 0 1; return; }
-    # The others look at which streams are busy, which the sanitizer changes.
-    [[ $task != sanitize ]] || tests=(Alone)
-    "${wrapper[@]}" python3 "$scratch/python/test_extension.py" -v "${tests[@]}" 2>&1 | tee "$scratch/log"
+    if ! command -v python3 >/dev/null; then
+        add_row "$name" 0 0 0 1
+        return
+    fi
+    # The other classes of tests check which streams are busy, and the sanitizer changes that.
+    if [[ $task == sanitize ]]; then
+        classes=(Alone)
+    fi
+    "${wrapper[@]}" python3 "$scratch/python/test_extension.py" -v "${classes[@]}" 2>&1 | tee "$scratch/log"
     code=$?
-    all=$(sed -n 's/^Ran \([0-9]*\) test.*/\1/p' "$scratch/log")
-    failed=$(sed -n 's/^\(FAIL\|ERROR\): [^ ]* \([^ ]*\).*/\2/p' "$scratch/log" | sort -u | count .)
-    skipped=$(count '\.\.\. skipped' <"$scratch/log")
-    [[ -n $all ]] || all=1 failed=1
-    row "$name" "$code" $((all - failed - skipped)) "$failed" "$skipped"
+    total=$(sed -n 's/^Ran \([0-9]*\) test.*/\1/p' "$scratch/log")
+    failed=$(sed -n 's/^\(FAIL\|ERROR\): [^ ]* \([^ ]*\).*/\2/p' "$scratch/log" | sort -u | count_lines .)
+    skipped=$(count_lines '\.\.\. skipped' <"$scratch/log")
+    # With no total, Python has crashed. That counts as one failure.
+    [[ -n $total ]] || total=1 failed=1
+    add_row "$name" "$code" $((total - failed - skipped)) "$failed" "$skipped"
 }
 
-check() {
-    local program name code all passed failed
+# Runs the Rust test program $1 as one row of the summary.
+rust_tests() {
+    local program=$1 name=test/${1##*/} code total passed failed
+    # The sanitizer would find nothing in `compile`, which does not use the GPU. It would disturb
+    # `soak`, which measures the process's memory and the progress of its threads.
+    if [[ $task == sanitize && ($name == test/compile || $name == test/soak) ]]; then
+        return
+    fi
+    total=$("$program" --list "$filter" | count_lines ': test$')
+    ((total > 0)) || return
+    # The tests run one at a time, because they stall streams and fill the device's memory.
+    "${wrapper[@]}" "$program" --include-ignored --test-threads=1 "${skip[@]}" "$filter" 2>&1 |
+        tee "$scratch/log"
+    code=$?
+    # With no line of results, the program has crashed, and all of its tests count as failed.
+    read -r passed failed < <(
+        sed -n 's/^test result: .* \([0-9]*\) passed; \([0-9]*\) failed.*/\1 \2/p' "$scratch/log" |
+            tail -n 1
+    ) || passed=0 failed=$total
+    add_row "$name" "$code" "$passed" "$failed" $((total - passed - failed))
+}
+
+# Runs the tests and examples, prints the summary, and exits.
+test_everything() {
+    local program name
     for program in "$scratch"/test/*; do
-        name=test/${program##*/}
-        # It uses no GPU, so the sanitizer has nothing to look at.
-        [[ $task != sanitize || $name != test/compile ]] || continue
-        # It measures the process's memory and its threads' progress, and the sanitizer changes both.
-        [[ $task != sanitize || $name != test/soak ]] || continue
-        all=$("$program" --list "$filter" | count ': test$')
-        ((all > 0)) || continue
-        # One at a time, since they hold streams back and fill the device.
-        "${wrapper[@]}" "$program" --include-ignored --test-threads=1 "${skip[@]}" "$filter" 2>&1 |
-            tee "$scratch/log"
-        code=$?
-        read -r passed failed < <(
-            sed -n 's/^test result: .* \([0-9]*\) passed; \([0-9]*\) failed.*/\1 \2/p' "$scratch/log" |
-                tail -n 1
-        ) || passed=0 failed=$all
-        row "$name" "$code" "$passed" "$failed" $((all - passed - failed))
+        rust_tests "$program"
     done
     for program in "$scratch"/example/*; do
         name=example/${program##*/}
         case $name in
-            */cublas) single "$name" with_wheels "${example_wrapper[@]}" "$program" ;;
-            # As it starts, NCCL asks about kernels for other GPUs, and those calls of its own fail.
-            */nccl) single "$name" with_wheels for_each_gpu "${wrapper[@]}" "$program" ;;
-            *) single "$name" "${example_wrapper[@]}" "$program" ;;
+            */cublas) run_check "$name" with_wheels "${example_wrapper[@]}" "$program" ;;
+            # This example needs the tests' more lenient wrapper: as NCCL starts, it asks the driver
+            # about kernels for other GPUs, and those calls fail.
+            */nccl) run_check "$name" with_wheels for_each_gpu "${wrapper[@]}" "$program" ;;
+            *) run_check "$name" "${example_wrapper[@]}" "$program" ;;
         esac
     done
-    single bin/cuda-doctor "${wrapper[@]}" "$scratch/bin/cuda-doctor"
-    single gpt2/tiny tiny_gpt2
-    single gpt2/tiny-eager tiny_gpt2 --eager
-    [[ $task == sanitize ]] || single gpt2/full-size full_gpt2 check
+    run_check bin/cuda-doctor "${wrapper[@]}" "$scratch/bin/cuda-doctor"
+    run_check gpt2/tiny tiny_gpt2
+    run_check gpt2/tiny-eager tiny_gpt2 --eager
+    if [[ $task != sanitize ]]; then
+        run_check gpt2/full-size full_gpt2 check
+    fi
     python_extension
     printf '\n%-28s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
-    ((ran > 0)) || { echo "Nothing ran." >&2; status=1; }
+    if ((ran == 0)); then
+        echo "Nothing ran." >&2
+        status=1
+    fi
     exit "$status"
 }
 
-# Builds the shim $1 for the PyTorch that python3 has, if it has one. The rest are its libraries.
+# Usage: build_torch_shim NAME [LINKER_OPTION...]
+# Builds a shim against the PyTorch that python3 has. Fails if python3 has none.
 build_torch_shim() {
     local torch cuda=${CUDA_HOME:-/usr/local/cuda}
-    torch=$(package torch) &&
+    torch=$(package_folder torch) &&
         g++ -std=c++20 -O3 -DNDEBUG -shared -fPIC "$scratch/peers/$1.cpp" -o "$scratch/$1.so" \
             -isystem "$torch/include" -isystem "$cuda/include" \
             -L"$torch/lib" -Wl,-rpath,"$torch/lib" -Wl,--no-as-needed -lc10 -lc10_cuda "${@:2}"
 }
 
+# Runs the Rust benchmarks, with each other library whose shim is there or can be built.
+rust_benchmarks() {
+    if [[ -f $scratch/peers/librmm_shim.so ]]; then
+        export BENCH_RMM=$scratch/peers/librmm_shim.so
+    fi
+    if build_torch_shim torch; then
+        export BENCH_TORCH=$scratch/torch.so
+    fi
+    if build_torch_shim torch_copies -ltorch_cpu -ltorch_cuda; then
+        export BENCH_TORCH_COPIES=$scratch/torch_copies.so
+    fi
+    CRITERION_HOME=$scratch "$scratch/bench/peers" --bench --noplot ${filter:+"$filter"}
+}
+
 case $task in
-    test) check ;;
+    test) test_everything ;;
     soak) "$scratch/test/soak" --exact random_programs_match_the_model --nocapture ;;
     sanitize)
-        sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer) ||
-            { echo "compute-sanitizer is not on the PATH; it comes with the CUDA toolkit." >&2; exit 1; }
-        # Tests provoke API errors and kernel faults on purpose. A pool would hide overruns.
+        if ! sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer); then
+            echo "compute-sanitizer is not on the PATH; it comes with the CUDA toolkit." >&2
+            exit 1
+        fi
+        # Tests make driver calls fail on purpose, so those failures are not reported.
         wrapper=("$sanitizer" --error-exitcode 1 --target-processes all --report-api-errors no
             --require-cuda-init no)
         # An example is a correct program, so none of its driver calls may fail.
         example_wrapper=("$sanitizer" --error-exitcode 1)
-        # The second measures the process's heap, which the sanitizer uses too.
+        # Tests named `faults` crash a kernel on purpose. The test named `memory_flat` measures the
+        # process's heap, which the sanitizer uses too.
         skip+=(--skip faults --skip memory_flat)
+        # Allocate each buffer from the driver, because a pool would hide overruns.
         export CUDA_CORE_MEMORY=direct
-        check
+        test_everything
         ;;
     bench)
-        [[ -z $json ]] || export BENCH_JSON=$json
-        if [[ $filter != gpt2 ]]; then
-            [[ ! -f $scratch/peers/librmm_shim.so ]] || export BENCH_RMM=$scratch/peers/librmm_shim.so
-            ! build_torch_shim torch || export BENCH_TORCH=$scratch/torch.so
-            ! build_torch_shim torch_copies -ltorch_cpu -ltorch_cuda ||
-                export BENCH_TORCH_COPIES=$scratch/torch_copies.so
-            CRITERION_HOME=$scratch "$scratch/bench/peers" --bench --noplot ${filter:+"$filter"} || exit
+        if [[ -n $json ]]; then
+            export BENCH_JSON=$json
         fi
-        [[ -n $filter && "|$filter|" != *'|gpt2|'* ]] || full_gpt2 bench || (($? == 77))
+        if [[ $filter != gpt2 ]]; then
+            rust_benchmarks || exit
+        fi
+        # The filter is a regular expression. It selects GPT-2 if one of its alternatives is `gpt2`.
+        if [[ -z $filter || "|$filter|" == *'|gpt2|'* ]]; then
+            full_gpt2 bench || (($? == SKIPPED))
+        fi
         ;;
     *) usage ;;
 esac

@@ -9,8 +9,10 @@ use anyhow::Result;
 use crate::command::{root, run};
 use crate::wheels;
 
-/// Fills `folder`. RMM's shim is built here. PyTorch's goes as source, since it must suit the
-/// PyTorch that is installed where it runs.
+/// Puts the shims, through which the benchmarks call those allocators, in `folder`.
+///
+/// RMM's shim is built here. PyTorch's shims are copied as source, because they must be compiled
+/// against the PyTorch of the machine that runs them.
 pub(crate) fn add_to(folder: &Path) -> Result<()> {
     let shims = root().join("cuda-core/benches/shims");
     fs::create_dir_all(folder)?;
@@ -23,8 +25,10 @@ pub(crate) fn add_to(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Builds RMM's shim in `folder`, and copies the libraries that it links to next to it.
 fn build_rmm(shims: &Path, folder: &Path) -> Result<()> {
-    let (rmm, cuda) = (wheels::fetch("rmm")?, wheels::fetch("cuda13")?.join("nvidia/cu13"));
+    let rmm = wheels::fetch("rmm")?;
+    let cuda = wheels::fetch("cuda13")?.join("nvidia/cu13");
     let libraries = [
         rmm.join("librmm/lib64/librmm.so"),
         rmm.join("rapids_logger/lib64/librapids_logger.so"),

@@ -1,4 +1,4 @@
-//! Making sure that programs will find an NVRTC.
+//! Makes sure that programs find an NVRTC, and that tests find CUDA's headers.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -11,65 +11,72 @@ use crate::command::{self, read, root};
 use crate::wheels;
 
 /// An NVRTC that is pinned in `xtask/wheels`.
-struct Pinned {
-    set: &'static str,
-    /// Its installation, under `.cuda`.
+struct PinnedNvrtc {
+    /// The name of its file in `xtask/wheels`, without `.txt`.
+    wheel_set: &'static str,
+    /// The folder of its installation, relative to `.cuda`.
     folder: &'static str,
     file: &'static str,
 }
 
-const PINNED: [Pinned; 2] = [
-    Pinned { set: "cuda13", folder: "cuda13/nvidia/cu13", file: "libnvrtc.so.13" },
-    Pinned { set: "cuda12", folder: "cuda12/nvidia/cuda_nvrtc", file: "libnvrtc.so.12" },
-];
+const NVRTC_13: PinnedNvrtc =
+    PinnedNvrtc { wheel_set: "cuda13", folder: "cuda13/nvidia/cu13", file: "libnvrtc.so.13" };
+const NVRTC_12: PinnedNvrtc =
+    PinnedNvrtc { wheel_set: "cuda12", folder: "cuda12/nvidia/cuda_nvrtc", file: "libnvrtc.so.12" };
+const PINNED: [PinnedNvrtc; 2] = [NVRTC_13, NVRTC_12];
 
-impl Pinned {
+impl PinnedNvrtc {
     fn library(&self) -> PathBuf {
         root().join(".cuda").join(self.folder).join("lib").join(self.file)
     }
 }
 
-/// What this machine has.
+/// Whether this machine has a GPU, and which NVRTC its programs use.
 pub(crate) struct Machine {
     pub(crate) has_gpu: bool,
     /// Where NVRTC was fetched to, if the machine has none of its own.
     fetched: Option<PathBuf>,
-    /// The library that programs will load.
+    /// The NVRTC library that programs will load.
     nvrtc: PathBuf,
 }
 
 impl Machine {
-    /// Cargo, for programs that need NVRTC.
+    /// A cargo command whose programs will find NVRTC.
     pub(crate) fn cargo(&self, arguments: &str) -> Command {
         self.with_nvrtc(command::cargo(arguments))
     }
 
-    /// Lets any other `command` find NVRTC.
+    /// Sets up the environment of `command` so that it finds NVRTC.
     pub(crate) fn with_nvrtc(&self, mut command: Command) -> Command {
-        // `.cargo/config.toml` points there too, but gives way to a `CUDA_HOME` that is set.
-        command.envs(self.fetched.iter().map(|folder| ("CUDA_PATH", folder)));
+        // `.cargo/config.toml` sets `CUDA_HOME` to the same folder, but only if it is not set yet.
+        if let Some(folder) = &self.fetched {
+            command.env("CUDA_PATH", folder);
+        }
         command
     }
 
-    /// The libraries of the pinned NVRTCs, but for one that programs load anyway.
+    /// The libraries of the pinned NVRTCs, except the one that programs load by default.
     pub(crate) fn other_nvrtcs(&self) -> impl Iterator<Item = PathBuf> {
-        let own = self.nvrtc.canonicalize().ok();
-        PINNED.iter().map(Pinned::library).filter(move |file| file.canonicalize().ok() != own)
+        let default = self.nvrtc.canonicalize().ok();
+        PINNED
+            .iter()
+            .map(PinnedNvrtc::library)
+            .filter(move |file| file.canonicalize().ok() != default)
     }
 }
 
-/// Fetches the NVRTC that suits the driver, unless the library finds one.
+/// Fetches the NVRTC that suits the driver, unless `cuda-sys` finds one that is installed.
 pub(crate) fn for_programs() -> Result<Machine> {
     let report = read(&mut command::cargo("run --quiet --package cuda-sys-rs --example locate"))?;
-    let found = |what: &str| report.lines().find_map(|line| line.strip_prefix(what));
-    let has_gpu = found("gpus: ").is_some_and(|count| count != "0");
-    if let Some(nvrtc) = found("nvrtc: ") {
+    let value_after = |label: &str| report.lines().find_map(|line| line.strip_prefix(label));
+    let has_gpu = value_after("gpus: ").is_some_and(|count| count != "0");
+    if let Some(nvrtc) = value_after("nvrtc: ") {
         return Ok(Machine { has_gpu, fetched: None, nvrtc: nvrtc.into() });
     }
 
-    // A 12.x driver cannot load what NVRTC 13 makes.
-    let pinned = if found("driver: 12.").is_some() { &PINNED[1] } else { &PINNED[0] };
-    wheels::fetch(pinned.set)?;
+    // A 12.x driver cannot load the output of NVRTC 13.
+    let pinned = if value_after("driver: 12.").is_some() { NVRTC_12 } else { NVRTC_13 };
+    wheels::fetch(pinned.wheel_set)?;
     let link = root().join(".cuda/nvrtc");
     if link.is_symlink() {
         fs::remove_file(&link)?;
@@ -78,10 +85,12 @@ pub(crate) fn for_programs() -> Result<Machine> {
     Ok(Machine { has_gpu, fetched: Some(link), nvrtc: pinned.library() })
 }
 
-/// Also fetches the pinned headers and both NVRTCs, which some tests use whatever is
-/// installed.
+/// As [`for_programs`], and also fetches the pinned headers and both pinned NVRTCs. Some tests use
+/// those no matter what is installed.
 pub(crate) fn for_tests() -> Result<Machine> {
-    PINNED.iter().try_for_each(|pinned| wheels::fetch(pinned.set).map(drop))?;
+    for pinned in PINNED {
+        wheels::fetch(pinned.wheel_set)?;
+    }
     headers()?;
     for_programs()
 }
@@ -93,7 +102,8 @@ pub(crate) fn headers() -> Result<PathBuf> {
     let folders = fs::read_dir(wheels.join("nvidia"))?.filter_map(|entry| Some(entry.ok()?.path()));
     let mut installations = folders.filter(|folder| folder.join("include/cuda.h").exists());
     let installation = installations.next().context("the pinned wheels have no cuda.h")?;
-    command::clear(&installation.join("lib"))?;
+    // Only the headers are needed.
+    command::remove_folder(&installation.join("lib"))?;
     let link = wheels.join("include");
     if !link.is_symlink() {
         symlink(installation.strip_prefix(&wheels)?.join("include"), &link)?;

@@ -1,4 +1,4 @@
-//! The simulated driver, as a library for programs that do not know of it.
+//! Builds the simulator as a shared library, which any program can load as its driver.
 
 use std::path::PathBuf;
 
@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use crate::command;
 
-/// The variable that names a program's driver.
-pub(crate) const DRIVER: &str = "CUDA_CORE_DRIVER";
+/// The environment variable that says which driver library a program loads.
+pub(crate) const DRIVER_VARIABLE: &str = "CUDA_CORE_DRIVER";
 
 /// Builds `libcuda_sim.so`, and returns its path.
 pub(crate) fn build() -> Result<PathBuf> {
-    command::library(&command::build("--package cuda-sim")?, "libcuda_sim.so")
+    command::built_file(&command::build("--package cuda-sim")?, "libcuda_sim.so")
 }

@@ -1,4 +1,4 @@
-//! Fetching the pinned wheels of `xtask/wheels` into the git-ignored folder `.cuda`.
+//! Downloads the Python wheels that `xtask/wheels` pins into `.cuda`, which git ignores.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,14 +6,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{clear, root, run};
+use crate::command::{remove_folder, root, run};
 
 /// Installs the wheels pinned in `xtask/wheels/{set}.txt`, unless they are there already, and
 /// returns their folder.
 pub(crate) fn fetch(set: &str) -> Result<PathBuf> {
     let pins = root().join("xtask/wheels").join(set).with_extension("txt");
     let folder = root().join(".cuda").join(set);
-    // Written last, so an interrupted or outdated download is started again.
+    // This copy of the pins is written last, so an interrupted or outdated download starts again.
     let receipt = folder.join("pins.txt");
     let wanted = fs::read_to_string(&pins).with_context(|| pins.display().to_string())?;
     if fs::read_to_string(&receipt).is_ok_and(|installed| installed == wanted) {
@@ -21,12 +21,13 @@ pub(crate) fn fetch(set: &str) -> Result<PathBuf> {
     }
 
     eprintln!("Fetching the {set} wheels into {}", folder.display());
-    clear(&folder)?;
-    // A set with hashes lists every wheel. One without names a release, which pins its parts.
-    let is_listed = wanted.contains("--hash=");
+    remove_folder(&folder)?;
+    // A set with hashes lists every wheel. A set without them names a metapackage, whose
+    // dependencies pin the wheels.
+    let has_hashes = wanted.contains("--hash=");
     run(Command::new("python3")
         .args(["-m", "pip", "install", "--no-compile"])
-        .args(if is_listed { &["--require-hashes", "--no-deps"][..] } else { &[] })
+        .args(if has_hashes { &["--require-hashes", "--no-deps"][..] } else { &[] })
         .args(["--only-binary=:all:", "--disable-pip-version-check", "--target"])
         .arg(&folder)
         .arg("--requirement")

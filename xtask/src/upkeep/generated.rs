@@ -1,4 +1,4 @@
-//! Files that a task makes and that are committed: writing them, or checking that they are fresh.
+//! Writes the generated files that are committed, or checks that they are up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,19 +7,21 @@ use anyhow::{Result, ensure};
 use similar::TextDiff;
 
 use super::files;
-use crate::Check;
 use crate::command::root;
+use crate::options::Check;
 
-/// `wanted` has the text for each path from the root. The `task` owns all that is in `folder`, so
-/// any other file there goes.
-pub(super) fn settle(
+/// Brings the files of `task` up to date. With `check`, prints the difference and fails instead.
+///
+/// `wanted` maps each path, relative to the workspace, to its text. Any other file in
+/// `owned_folder` is stale, and is removed.
+pub(super) fn update_or_check(
     task: &str,
     wanted: BTreeMap<String, String>,
-    folder: Option<&str>,
+    owned_folder: Option<&str>,
     Check { check }: Check,
 ) -> Result<()> {
     let mut paths = BTreeSet::from_iter(wanted.keys().cloned());
-    if let Some(folder) = folder {
+    if let Some(folder) = owned_folder {
         for file in files::under(&root().join(folder))? {
             paths.insert(file.strip_prefix(root())?.display().to_string());
         }
@@ -28,25 +30,29 @@ pub(super) fn settle(
     let mut stale = 0;
     for path in &paths {
         let file = root().join(path);
-        let found = fs::read(&file).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let (found, wanted) = (found.as_ref(), wanted.get(path));
-        if found == wanted {
+        let old = fs::read(&file).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let new = wanted.get(path).map(String::as_str);
+        if old.as_deref() == new {
             continue;
         }
         stale += 1;
         if check {
-            let [old, new] = [found, wanted].map(|text| text.map_or("", String::as_str));
-            let name = |text: Option<_>| text.map_or("/dev/null", |_| path);
-            let diff = TextDiff::from_lines(old, new);
-            print!("--- {}\n+++ {}\n{}", name(found), name(wanted), diff.unified_diff());
-        } else if let Some(text) = wanted {
+            print_difference(path, old.as_deref(), new);
+        } else if let Some(text) = new {
             files::write(&file, text)?;
         } else {
             fs::remove_file(&file)?;
         }
     }
-    let all = paths.len();
-    ensure!(!check || stale == 0, "{stale} of {all} files are stale: run `cargo xtask {task}`");
-    println!("{task}: {stale} of {all} files were stale.");
+    let total = paths.len();
+    ensure!(!check || stale == 0, "{stale} of {total} files are stale: run `cargo xtask {task}`");
+    println!("{task}: {stale} of {total} files were stale.");
     Ok(())
+}
+
+/// Prints a unified diff. `None` stands for a file that does not exist.
+fn print_difference(path: &str, old: Option<&str>, new: Option<&str>) {
+    let name = |text: Option<&str>| if text.is_some() { path } else { "/dev/null" };
+    let diff = TextDiff::from_lines(old.unwrap_or(""), new.unwrap_or(""));
+    print!("--- {}\n+++ {}\n{}", name(old), name(new), diff.unified_diff());
 }

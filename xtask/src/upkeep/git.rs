@@ -1,4 +1,4 @@
-//! What git knows of the checkout.
+//! Asks git about the checkout.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -15,16 +15,22 @@ pub(super) fn git(arguments: &str) -> Command {
 pub(super) fn commit(revision: &str) -> Result<String> {
     let mut parse = git("rev-parse --verify --quiet --end-of-options");
     let commit = read(parse.arg(format!("{revision}^{{commit}}"))).ok();
-    let missing = || format!("`{revision}` is no commit here. A shallow clone needs a fetch first");
+    let missing = || {
+        format!(
+            "`{revision}` is not a commit of this repository. A shallow clone needs a fetch first"
+        )
+    };
     Ok(commit.with_context(missing)?.trim().into())
 }
 
-/// Where `HEAD` parted from `revision`, so that what has happened there since does not count.
+/// The commit at which `HEAD` branched off from `revision`. Comparing with it ignores what has been
+/// committed to `revision` since.
 pub(super) fn fork_point(revision: &str) -> Result<String> {
     let found = read(git("merge-base HEAD").arg(commit(revision)?));
     Ok(found.with_context(|| format!("HEAD shares no history with `{revision}`"))?.trim().into())
 }
 
+/// Runs a command that prints paths separated by NUL bytes.
 fn paths(command: &mut Command) -> Result<BTreeSet<String>> {
     Ok(read(command)?.split_terminator('\0').map(String::from).collect())
 }
@@ -43,7 +49,7 @@ pub(super) fn changed_since(commit: &str) -> Result<BTreeSet<String>> {
     Ok(changed)
 }
 
-/// The text of `file` at `commit`, which is empty if it was not there.
+/// The text of `file` at `commit`, or an empty string if the file did not exist then.
 pub(super) fn text_at(commit: &str, file: &str) -> Result<String> {
     let shown = git("show").arg(format!("{commit}:./{file}")).output()?;
     Ok(String::from_utf8_lossy(&shown.stdout).into_owned())

@@ -1,5 +1,6 @@
-//! The tasks that keep generated files fresh and guard a release, and what they share.
+//! The tasks that regenerate committed files and check a release, and the helpers that they share.
 
+mod api_breaks;
 mod build_time;
 mod chart;
 mod crates;
@@ -13,13 +14,14 @@ mod notes;
 mod package;
 mod regen;
 mod release;
+mod release_page;
 mod rustdoc;
 mod semver;
 mod stubs;
 
 use anyhow::Result;
 
-use crate::Upkeep;
+use crate::options::Upkeep;
 
 pub(crate) fn run(task: Upkeep) -> Result<()> {
     match task {

@@ -1,4 +1,4 @@
-//! `cargo xtask package`.
+//! `cargo xtask package`: checks that the crates work outside the checkout, as users get them.
 
 use std::path::Path;
 
@@ -12,44 +12,53 @@ use crate::command::{self, cargo, root};
 use crate::{setup, simulator};
 
 pub(super) fn run() -> Result<()> {
-    let (crates, program) = (crates::published()?, FirstProgram::from_readme()?);
-    program.crate_among(&crates)?;
-    // Cargo's own check would take the siblings from its cache of an earlier packaging.
+    let crates = crates::published()?;
+    let program = FirstProgram::from_readme(&crates)?;
+    // The packages are built below. Cargo's own verification would take each crate's siblings from
+    // its cache, which may hold an earlier package of the same version.
     let mut package = cargo("package --allow-dirty --no-verify --target-dir target");
     command::run(package.args(crates::package_arguments(&crates)))?;
 
-    let outside = tempfile::tempdir()?;
-    let outside = outside.path();
-    let patches = unpack(&crates, &outside.join("packages"))?;
-    let in_outside = |arguments, project: &str| {
+    let scratch = tempfile::tempdir()?;
+    let scratch = scratch.path();
+    let patches = unpack(&crates, &scratch.join("packages"))?;
+    let cargo_in = |project: &str, arguments| {
         let mut command = cargo(arguments);
-        command.current_dir(outside.join(project)).env("CARGO_TARGET_DIR", outside.join("target"));
+        command.current_dir(scratch.join(project)).env("CARGO_TARGET_DIR", scratch.join("target"));
         command
     };
-    // One manifest depends on all, since only a workspace's root can patch.
-    let everything = crates.iter().map(|one| format!("{} = \"={}\"\n", one.package, one.version));
-    new_project(&outside.join("all"), &format!("{}{patches}", String::from_iter(everything)), "")?;
-    command::run(in_outside("build", "all").args(crates::package_arguments(&crates)))
+    // Only a workspace's root can have `[patch]`, so build all packages through one new project.
+    let all_dependencies = String::from_iter(crates.iter().map(registry_dependency));
+    new_project(&scratch.join("all"), &format!("{all_dependencies}{patches}"), "")?;
+    command::run(cargo_in("all", "build").args(crates::package_arguments(&crates)))
         .context("the packages do not build")?;
 
     let machine = setup::for_programs()?;
-    let driver = if machine.has_gpu { None } else { Some(simulator::build()?) };
-    let url = snapshot(&outside.join("repository"))?;
-    for (project, dependencies) in [
-        ("the packages", format!("{}\n{patches}", program.dependency)),
-        ("git", format!("{} = {{ git = {url:?} }}", program.package)),
+    let simulator = if machine.has_gpu { None } else { Some(simulator::build()?) };
+    let url = snapshot(&scratch.join("repository"))?;
+    for (origin, dependencies) in [
+        ("the packages", registry_dependency(program.dependency) + &patches),
+        ("git", format!("{} = {{ git = {url:?} }}", program.dependency.package)),
     ] {
-        new_project(&outside.join(project), &dependencies, &program.source)?;
-        let mut run = machine.with_nvrtc(in_outside("run", project));
-        command::run(run.envs(driver.iter().map(|library| (simulator::DRIVER, library))))
-            .with_context(|| format!("the README's first program fails from {project}"))?;
-        println!("The README's first program runs from {project}.");
+        new_project(&scratch.join(origin), &dependencies, &program.source)?;
+        let mut run = machine.with_nvrtc(cargo_in(origin, "run"));
+        if let Some(library) = &simulator {
+            run.env(simulator::DRIVER_VARIABLE, library);
+        }
+        command::run(&mut run)
+            .with_context(|| format!("the README's first program fails from {origin}"))?;
+        println!("The README's first program runs from {origin}.");
     }
     Ok(())
 }
 
-/// Unpacks the packages into `folder`, and returns the part of a manifest that puts them in the
-/// registry's place.
+/// The line of a manifest that asks the registry for exactly this version of the crate.
+fn registry_dependency(krate: &Crate) -> String {
+    format!("{} = \"={}\"\n", krate.package, krate.version)
+}
+
+/// Unpacks the packages into `folder`, and returns a `[patch]` table that makes cargo use them in
+/// place of the registry.
 fn unpack(crates: &[Crate], folder: &Path) -> Result<String> {
     std::fs::create_dir(folder)?;
     let mut patches = String::from("[patch.crates-io]\n");
@@ -69,7 +78,7 @@ fn snapshot(folder: &Path) -> Result<String> {
     }
     let commit = "-c user.name=xtask -c user.email= -c commit.gpgsign=false commit -qnm Snapshot";
     for step in ["init --quiet --initial-branch main", "add --all --force", commit] {
-        // A hook's variables would lead git back to the checkout.
+        // In a git hook these variables are set, and would point git back at the checkout.
         let mut git = git(step);
         git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
         command::run(git.current_dir(folder))?;

@@ -1,12 +1,12 @@
-//! `cargo xtask release`.
+//! `cargo xtask release`: checks that a tagged commit can be released, and can publish it.
 
 use anyhow::{Result, ensure};
 
-use super::git::{self, git};
-use super::{crates, notes, package, semver};
-use crate::command::{self, cargo, read};
+use super::release_page::{self, Pages};
+use super::{crates, git, notes, package, semver};
+use crate::command::{self, cargo};
 
-pub(super) fn run(tag: &str, publishes: bool) -> Result<()> {
+pub(super) fn run(tag: &str, publish: bool) -> Result<()> {
     let crates = crates::published()?;
     let version = crates::version(&crates)?;
     ensure!(tag == format!("v{version}"), "the tag is {tag}, but the crates are at {version}");
@@ -17,15 +17,14 @@ pub(super) fn run(tag: &str, publishes: bool) -> Result<()> {
     let changed = Vec::from_iter(git::changed_since("HEAD")?);
     ensure!(changed.is_empty(), "these are not committed: {}", changed.join(", "));
 
-    notes::run(None, true)?;
-    let tags = read(&mut git("tag --merged HEAD"))?;
-    let versions = tags.lines().filter_map(|tag| tag.strip_prefix('v')?.parse().ok());
-    if let Some(last) = versions.filter(|other: &::semver::Version| other < version).max() {
-        semver::run(&format!("v{last}"))?;
+    notes::check_current_page(&crates)?;
+    let released = release_page::tagged_versions("--merged HEAD")?;
+    if let Some(previous) = released.range(..version).next_back() {
+        semver::check(&format!("v{previous}"), &Pages::only(version))?;
     }
     package::run()?;
 
-    if publishes {
+    if publish {
         return command::run(cargo("publish --locked").args(crates::package_arguments(&crates)));
     }
     println!("{tag} is ready. With --publish, this would have published it.");

@@ -1,18 +1,21 @@
+//! `cargo xtask chart`.
+
 use std::fs;
 
 use serde_json::Value;
 
-use crate::workspace::{Workspace, ours};
+use crate::workspace::{Workspace, real_workspace};
 
 const FIGURES: &str = "docs/performance.json";
 
 fn figures() -> Value {
-    fs::read_to_string(ours().join(FIGURES)).unwrap().parse().unwrap()
+    fs::read_to_string(real_workspace().join(FIGURES)).unwrap().parse().unwrap()
 }
 
 #[test]
 fn bars_follow_the_figures() {
-    let (workspace, mut figures) = (Workspace::new(), figures());
+    let workspace = Workspace::new();
+    let mut figures = figures();
     workspace.write(FIGURES, &figures.to_string());
     workspace.passes("chart", &[]);
     workspace.passes("chart --check", &[]);
@@ -32,10 +35,11 @@ fn bars_follow_the_figures() {
 
 #[test]
 fn figures_that_are_missing_or_damaged_are_an_error() {
-    let (workspace, mut figures) = (Workspace::new(), figures());
+    let workspace = Workspace::new();
+    let mut figures = figures();
     workspace.fails("chart", &["reading", FIGURES]);
     workspace.write(FIGURES, "{");
-    workspace.fails("chart", &["not from a whole"]);
+    workspace.fails("chart", &["not from a complete"]);
     figures["allocators"] = Value::Null;
     workspace.write(FIGURES, &figures.to_string());
     workspace.fails("chart", &["no times for `log gpt2-train`"]);

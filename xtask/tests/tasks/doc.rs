@@ -1,3 +1,5 @@
+//! `cargo xtask doc`.
+
 use crate::workspace::{LIBRARY, Workspace, manifest};
 
 #[test]
@@ -6,7 +8,7 @@ fn the_guide_the_files_that_it_names_and_the_reference_are_one_site() {
     workspace.append("README.md", "[how](docs/use.md#a-bright-idea-1) [code](lamp/src)\n");
     workspace.write("docs/use.md", "# A `bright` idea!\n## A bright idea\n![](bulb.svg) [up](..)");
     workspace.write("docs/bulb.svg", "<svg/>");
-    // It comes first by name, and links to one that must be documented before it.
+    // `desk` sorts before `lamp`, but links to it, so `lamp` must be documented first.
     let depends = manifest("desk") + "[dependencies]\nlamp = { path = '../../lamp' }\n";
     workspace.write("crates/desk/Cargo.toml", &depends);
     workspace.write("crates/desk/src/lib.rs", "//! Has [`lamp::watts`] and [`lamp::Bulb::0`].");
@@ -27,18 +29,18 @@ fn every_broken_link_is_named() {
     let links = "[a](gone.md) [b](../README.md#shade) [c](../../README.md) [d](../target)";
     workspace.write("docs/use.md", links);
     workspace.replace(LIBRARY, "Light.", "[Light](fn.lumens.html).");
-    let faults = [
+    let problems = [
         "docs/use.md links to gone.md, which is missing",
         "docs/use.html links to ../index.html#shade, which has no such anchor",
         "links to ../../README.md, which is missing",
         "links to ../target, which is missing",
         "reference/lamp/index.html links to fn.lumens.html, which is missing",
     ];
-    workspace.fails("doc", &faults);
+    workspace.fails("doc", &problems);
 }
 
 #[test]
-fn a_warning_fails_it_even_behind_a_feature() {
+fn a_rustdoc_warning_fails_even_behind_a_feature() {
     let workspace = Workspace::new();
     let lints = "[features]\ndim = []\n[lints.rust]\nmissing_docs = 'warn'\n";
     workspace.append("lamp/Cargo.toml", lints);
@@ -47,7 +49,7 @@ fn a_warning_fails_it_even_behind_a_feature() {
 }
 
 #[test]
-fn a_c_function_that_a_layer_calls_needs_an_alias_on_a_public_item() {
+fn a_c_function_that_a_crate_calls_needs_an_alias_on_a_public_item() {
     let workspace = Workspace::new();
     workspace
         .write("crates/sys/Cargo.toml", &(manifest("cuda-sys-rs") + "[lib]\nname = 'cuda_sys'"));
@@ -57,4 +59,10 @@ fn a_c_function_that_a_layer_calls_needs_an_alias_on_a_public_item() {
     workspace.fails("doc", &[r#"no public item has #[doc(alias = "cuGlow")]"#]);
     workspace.replace(LIBRARY, "fn glow", "pub fn glow");
     workspace.passes("doc", &[]);
+
+    // The runtime API's name may stand beside the driver's, but does not replace it.
+    workspace.replace(LIBRARY, r#"alias = "cuGlow""#, r#"alias = "cudaGlow", alias = "cuGlow""#);
+    workspace.passes("doc", &[]);
+    workspace.replace(LIBRARY, r#", alias = "cuGlow""#, "");
+    workspace.fails("doc", &[r#"no public item has #[doc(alias = "cuGlow")]"#]);
 }

@@ -1,4 +1,4 @@
-//! Each task as a program, in a small workspace that is made to pass it and to fail it.
+//! Runs each task as a program, in small workspaces that are made to pass it or to fail it.
 
 mod chart;
 mod doc;

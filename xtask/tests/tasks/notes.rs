@@ -1,3 +1,5 @@
+//! `cargo xtask notes`.
+
 use std::fs;
 
 use crate::workspace::{LIBRARY, Workspace};
@@ -28,7 +30,7 @@ fn changed_code_needs_the_coming_page_to_change() {
 }
 
 #[test]
-fn so_do_new_and_removed_files_of_any_language() {
+fn new_and_removed_files_of_any_language_need_a_note() {
     let workspace = Workspace::new();
     workspace.write("lamp/src/gl\u{f6}w kernel.cu", "__global__ void glow() {}");
     workspace.fails(CHECK, &["gl\u{f6}w kernel.cu"]);
@@ -48,7 +50,7 @@ fn a_released_page_does_not_count() {
 }
 
 #[test]
-fn a_commit_since_the_base_can_waive_it() {
+fn a_commit_since_the_base_can_waive_the_note() {
     let workspace = with_brighter_bulbs();
     workspace.commit("Do not write Release-note: none here");
     workspace.fails(CHECK, &[]);
@@ -59,14 +61,16 @@ fn a_commit_since_the_base_can_waive_it() {
 }
 
 #[test]
-fn docs_tests_ci_and_unpublished_crates_need_none() {
+fn docs_tests_ci_and_unpublished_crates_need_no_note() {
     let workspace = Workspace::new();
     workspace.replace(LIBRARY, "Light.", "More\n//! light.");
     workspace.replace(LIBRARY, "{ bulbs", "{\n    // Each is 40 W.\n    bulbs");
     workspace.replace(LIBRARY, "pub fn", "#[doc(alias = \"power\")]\npub fn");
     workspace.append(LIBRARY, "/// Tests.\n#[cfg(test)]\nmod tests;\n");
     let others = ["lamp/src/tests.rs", "lamp/tests/glow.rs", "crates/sys/src/lib.rs", ".ci/run"];
-    others.iter().for_each(|file| workspace.write(file, "fn new() {}"));
+    for file in others {
+        workspace.write(file, "fn new() {}");
+    }
     workspace.passes(CHECK, &["no note is needed"]);
     workspace.replace(LIBRARY, "pub fn", "#[inline]\npub fn");
     workspace.fails(CHECK, &[LIBRARY]);
@@ -91,8 +95,8 @@ fn a_release_needs_a_page_with_words_on_it() {
 }
 
 #[test]
-fn it_needs_a_real_revision_or_the_release_flag() {
+fn the_task_needs_a_real_revision_or_the_release_flag() {
     let workspace = Workspace::new();
-    workspace.fails("notes --base nowhere", &["`nowhere` is no commit"]);
+    workspace.fails("notes --base nowhere", &["`nowhere` is not a commit"]);
     workspace.fails("notes", &["--base", "--release"]);
 }

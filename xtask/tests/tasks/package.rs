@@ -1,3 +1,5 @@
+//! `cargo xtask package`.
+
 use crate::workspace::{LIBRARY, Workspace, manifest};
 
 #[test]
@@ -10,20 +12,20 @@ fn the_first_program_runs_from_the_packages_and_from_git() {
     workspace.replace(LIBRARY, "40", "wick::WATTS");
     workspace.passes("package", &["runs from the packages", "runs from git"]);
 
-    // The version is the same, so nothing of the first packaging may be used.
+    // The version is the same, so this would pass if cargo reused the packages of the first run.
     workspace.replace("crates/wick/src/lib.rs", "40", "60");
     workspace.fails("package", &["left: 120", "first program fails from the packages"]);
 }
 
 #[test]
-fn a_file_that_the_package_lacks_fails_it() {
+fn a_file_that_is_missing_from_the_package_fails() {
     let workspace = Workspace::new();
     workspace.append(LIBRARY, r#"pub const ABOUT: &str = include_str!("../../README.md");"#);
     workspace.fails("package", &["README.md", "the packages do not build"]);
 }
 
 #[test]
-fn so_does_one_that_git_lacks() {
+fn a_file_that_is_missing_from_git_fails() {
     let workspace = Workspace::new();
     workspace.append("lamp/Cargo.toml", "include = ['src']\n");
     workspace.append(LIBRARY, "mod secret;");
@@ -33,8 +35,23 @@ fn so_does_one_that_git_lacks() {
 }
 
 #[test]
-fn so_does_a_dependency_line_for_another_version() {
+fn a_readme_that_asks_for_another_version_fails() {
     let workspace = Workspace::new();
     workspace.replace("README.md", r#""0.1""#, r#""0.2""#);
     workspace.fails("package", &["the README asks for lamp 0.2, but it is at 0.1.0"]);
+}
+
+#[test]
+fn a_readme_may_depend_on_the_right_folder_of_a_clone() {
+    let workspace = Workspace::new();
+    workspace.replace("README.md", r#""0.1""#, r#"{ path = "../clone/desk" }"#);
+    workspace.fails("package", &["the README's ../clone/desk is not a crate's folder"]);
+    workspace.replace(
+        "README.md",
+        r#"lamp = { path = "../clone/desk" }"#,
+        "cargo add --path clone/desk",
+    );
+    workspace.fails("package", &["the README's clone/desk is not a crate's folder"]);
+    workspace.replace("README.md", "clone/desk", "clone/lamp");
+    workspace.passes("package", &["runs from the packages", "runs from git"]);
 }

@@ -1,6 +1,9 @@
+//! `cargo xtask release` and `cargo xtask ci`.
+
+use crate::semver::{WATTS_IS_MISSING, fake_tool, page_with};
 use crate::workspace::Workspace;
 
-/// Its cargo says what it would publish, and does not.
+/// A workspace that is ready to release as v0.1.0. Its `cargo publish` only prints its arguments.
 fn ready() -> Workspace {
     let workspace = Workspace::new();
     let cargo = env!("CARGO");
@@ -13,7 +16,7 @@ fn ready() -> Workspace {
 }
 
 #[test]
-fn it_publishes_only_when_told_to() {
+fn a_release_is_published_only_with_the_flag() {
     let workspace = ready();
     assert!(!workspace.passes("release v0.1.0", &["is ready"]).contains("cargo was to"));
     workspace
@@ -21,28 +24,44 @@ fn it_publishes_only_when_told_to() {
 }
 
 #[test]
-fn each_gate_stops_it() {
+fn each_failed_check_stops_the_release() {
     let workspace = ready();
-    let refuses = |tag, words| {
-        let said = workspace.fails(&format!("release {tag} --publish"), &[words]);
-        assert!(!said.contains("cargo was to"));
+    let assert_stops = |tag, words| {
+        let output = workspace.fails(&format!("release {tag} --publish"), &[words]);
+        assert!(!output.contains("cargo was to"));
     };
-    refuses("v0.2.0", "the crates are at 0.1.0");
+    assert_stops("v0.2.0", "the crates are at 0.1.0");
 
     workspace.git(&["tag", "v0.0.9", "base"]);
-    workspace.write_script("bin/cargo-semver-checks", "exit 1");
-    refuses("v0.1.0", "a program that worked before");
+    fake_tool(&workspace, WATTS_IS_MISSING);
+    assert_stops("v0.1.0", "a program that worked before");
 
     workspace.write("docs/releases/0.1.0.md", "");
-    refuses("v0.1.0", "not committed: docs/releases/0.1.0.md");
+    assert_stops("v0.1.0", "not committed: docs/releases/0.1.0.md");
     workspace.commit("Lose the notes");
-    refuses("v0.1.0", "not the commit that is checked out");
+    assert_stops("v0.1.0", "not the commit that is checked out");
     workspace.git(&["tag", "--force", "v0.1.0"]);
-    refuses("v0.1.0", "must say what users gain");
+    assert_stops("v0.1.0", "must say what users gain");
 }
 
 #[test]
-fn ci_ends_as_its_script_does() {
+fn a_break_is_released_only_if_the_releases_own_page_lists_it() {
+    let workspace = ready();
+    workspace.git(&["tag", "v0.0.9", "base"]);
+    fake_tool(&workspace, WATTS_IS_MISSING);
+    let list_on = |page| {
+        workspace.write(page, &page_with("| `watts` | Call `power`. |"));
+        workspace.commit("List the break");
+        workspace.git(&["tag", "--force", "v0.1.0"]);
+    };
+    list_on("docs/releases/0.2.0.md");
+    workspace.fails("release v0.1.0", &["docs/releases/0.1.0.md", "| `watts` | |"]);
+    list_on("docs/releases/0.1.0.md");
+    workspace.passes("release v0.1.0", &["is ready"]);
+}
+
+#[test]
+fn ci_succeeds_or_fails_with_its_script() {
     let workspace = Workspace::new();
     workspace.write_script(".ci/run", "echo checked");
     workspace.passes("ci", &["checked"]);

@@ -1,4 +1,4 @@
-//! A workspace to run tasks in.
+//! A temporary git repository with a small cargo workspace, to run tasks in.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
+/// The source file of the workspace's one published crate.
 pub(crate) const LIBRARY: &str = "lamp/src/lib.rs";
 
 const README: &str = r#"# Lamp
@@ -24,33 +25,35 @@ fn main() {
 "#;
 
 /// The workspace that xtask belongs to.
-pub(crate) fn ours() -> &'static Path {
+pub(crate) fn real_workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
 pub(crate) struct Workspace(TempDir);
 
 impl Workspace {
-    /// One commit, tagged `base`, with the crate `lamp`, and a `cuda-sys-rs` that is not published
-    /// and claims that the machine has everything.
+    /// Creates a repository with one commit, tagged `base`. It has the crate `lamp`, and an
+    /// unpublished stand-in for `cuda-sys-rs` which reports a GPU and an NVRTC, so that tasks fetch
+    /// nothing.
     pub(crate) fn new() -> Self {
-        let new = Self(tempfile::tempdir().unwrap());
-        new.write("Cargo.toml", "[workspace]\nresolver = '3'\nmembers = ['crates/*', 'lamp']\n");
-        new.write(".gitignore", "/target\n/.cuda\n/bin\nCargo.lock\n");
-        new.write("README.md", README);
-        new.write("lamp/Cargo.toml", &manifest("lamp"));
-        new.write(
+        let workspace = Self(tempfile::tempdir().unwrap());
+        workspace
+            .write("Cargo.toml", "[workspace]\nresolver = '3'\nmembers = ['crates/*', 'lamp']\n");
+        workspace.write(".gitignore", "/target\n/.cuda\n/bin\nCargo.lock\n");
+        workspace.write("README.md", README);
+        workspace.write("lamp/Cargo.toml", &manifest("lamp"));
+        workspace.write(
             LIBRARY,
             "//! Light.\n/// Power.\npub fn watts(bulbs: u32) -> u32 { bulbs * 40 }\n",
         );
-        new.write("crates/sys/Cargo.toml", &(manifest("cuda-sys-rs") + "publish = false\n"));
-        new.write("crates/sys/src/lib.rs", "");
+        workspace.write("crates/sys/Cargo.toml", &(manifest("cuda-sys-rs") + "publish = false\n"));
+        workspace.write("crates/sys/src/lib.rs", "");
         let locate = r#"fn main() { println!("gpus: 1\nnvrtc: here") }"#;
-        new.write("crates/sys/examples/locate.rs", locate);
-        new.git(&["init", "--initial-branch=main"]);
-        new.commit("Start");
-        new.git(&["tag", "base"]);
-        new
+        workspace.write("crates/sys/examples/locate.rs", locate);
+        workspace.git(&["init", "--initial-branch=main"]);
+        workspace.commit("Start");
+        workspace.git(&["tag", "base"]);
+        workspace
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -66,7 +69,8 @@ impl Workspace {
         fs::write(self.path(file), text).unwrap();
     }
 
-    /// Tasks find one in `bin` before any other of its name.
+    /// Writes an executable shell script. `bin` is first on the `PATH` of tasks, so a script there
+    /// replaces the program of the same name.
     pub(crate) fn write_script(&self, file: &str, text: &str) {
         self.write(file, &format!("#!/bin/sh\n{text}\n"));
         fs::set_permissions(self.path(file), fs::Permissions::from_mode(0o755)).unwrap();
@@ -85,7 +89,8 @@ impl Workspace {
         let mut command = Command::new(program);
         let path = format!("{}:{}", self.path("bin").display(), env::var("PATH").unwrap());
         command.current_dir(self.0.path()).env("PATH", path).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        // Without `CARGO`, tasks look for it on the path.
+        // Without `CARGO`, tasks look for cargo on the `PATH`. The other variables would lead back
+        // to the real workspace.
         for variable in ["CARGO", "CARGO_TARGET_DIR", "GIT_DIR", "GIT_INDEX_FILE"] {
             command.env_remove(variable);
         }
@@ -98,8 +103,8 @@ impl Workspace {
     }
 
     pub(crate) fn git(&self, arguments: &[&str]) {
-        let (is_ok, output) = self.try_git(arguments);
-        assert!(is_ok, "{output}");
+        let (succeeded, output) = self.try_git(arguments);
+        assert!(succeeded, "{output}");
     }
 
     pub(crate) fn commit(&self, message: &str) {
@@ -108,24 +113,26 @@ impl Workspace {
     }
 
     #[track_caller]
-    fn expect(&self, task: &str, is_to_pass: bool, words: &[&str]) -> String {
+    fn run_task(&self, task: &str, should_pass: bool, words: &[&str]) -> String {
         let (passed, output) =
             outcome(self.command(env!("CARGO_BIN_EXE_xtask")).args(task.split_whitespace()));
-        assert_eq!(passed, is_to_pass, "{task}:\n{output}");
+        assert_eq!(passed, should_pass, "{task}:\n{output}");
         for word in words {
             assert!(output.contains(word), "{task} does not say {word:?}:\n{output}");
         }
         output
     }
 
+    /// Asserts that `cargo xtask {task}` succeeds and prints each of `words`. Returns its output.
     #[track_caller]
     pub(crate) fn passes(&self, task: &str, words: &[&str]) -> String {
-        self.expect(task, true, words)
+        self.run_task(task, true, words)
     }
 
+    /// As [`passes`](Self::passes), for a task that must fail.
     #[track_caller]
     pub(crate) fn fails(&self, task: &str, words: &[&str]) -> String {
-        self.expect(task, false, words)
+        self.run_task(task, false, words)
     }
 }
 
@@ -133,7 +140,7 @@ pub(crate) fn manifest(name: &str) -> String {
     format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2024'\n")
 }
 
-/// Whether it succeeded, and all that it printed.
+/// Runs `command`, and returns whether it succeeded and everything that it printed.
 pub(crate) fn outcome(command: &mut Command) -> (bool, String) {
     let output = command.output().unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

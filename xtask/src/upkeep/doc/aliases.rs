@@ -9,10 +9,10 @@ use crate::command::root;
 use crate::upkeep::crates::Crate;
 use crate::upkeep::{files, rustdoc};
 
-/// They declare and define the C functions, and wrap none.
-const NO_LAYERS: [&str; 2] = ["cuda_sys", "cuda_sim"];
+/// These crates declare or define the C functions. All other crates wrap them.
+const DECLARING_CRATES: [&str; 2] = ["cuda_sys", "cuda_sim"];
 
-/// The layers call these for their own ends, and offer nothing that does what they do.
+/// The wrapping crates call these functions internally, and have no public item that does the same.
 const UNWRAPPED: [&str; 8] = [
     "cuDevicePrimaryCtxGetState",
     "cuGraphChildGraphNodeGetGraph",
@@ -24,7 +24,8 @@ const UNWRAPPED: [&str; 8] = [
     "nvJitLinkVersion",
 ];
 
-/// A line for each function that a layer uses, and that no public item has as an alias.
+/// Returns a message for each C function that a crate uses, but that no public item has as an
+/// alias. Other aliases, such as the runtime API's names, are neither required nor checked.
 pub(super) fn missing(crates: &[Crate]) -> Result<Vec<String>> {
     let function = Regex::new(r"\b((?:cu|nvrtc|nvJitLink)[A-Z][A-Za-z0-9]*)(?:_v\d)?\b")?;
     let alias = Regex::new(r#"alias = \\"(\w+)\\""#)?;
@@ -34,19 +35,20 @@ pub(super) fn missing(crates: &[Crate]) -> Result<Vec<String>> {
         Vec::from_iter(pattern.captures_iter(text).map(|found| found[1].to_owned()))
     };
 
-    let (mut declared, mut used) = (BTreeSet::new(), BTreeSet::new());
-    let mut found = BTreeSet::from(UNWRAPPED.map(String::from));
-    for one in crates {
-        let is_layer = !NO_LAYERS.contains(&&*one.library);
-        for file in files::under(&root().join(&one.folder).join("src"))? {
+    let mut declared = BTreeSet::new();
+    let mut used = BTreeSet::new();
+    let mut covered = BTreeSet::from(UNWRAPPED.map(String::from));
+    for krate in crates {
+        for file in files::under(&root().join(&krate.folder).join("src"))? {
             let text = files::read(&file)?;
-            match is_layer {
-                true => used.extend(names(&function, &comment.replace_all(&text, ""))),
-                false => declared.extend(names(&declaration, &text)),
+            if DECLARING_CRATES.contains(&krate.library.as_str()) {
+                declared.extend(names(&declaration, &text));
+            } else {
+                used.extend(names(&function, &comment.replace_all(&text, "")));
             }
         }
-        found.extend(names(&alias, &files::read(&rustdoc::json(one)?)?));
+        covered.extend(names(&alias, &files::read(&rustdoc::json(krate)?)?));
     }
-    let missing = used.intersection(&declared).filter(|name| !found.contains(*name));
+    let missing = used.intersection(&declared).filter(|name| !covered.contains(*name));
     Ok(missing.map(|name| format!("no public item has #[doc(alias = \"{name}\")]")).collect())
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask doc`.
+//! `cargo xtask doc`: builds the guide and the API reference as one site, and checks it.
 
 mod aliases;
 mod guide;
@@ -6,25 +6,29 @@ mod links;
 
 use anyhow::{Result, ensure};
 
+use self::guide::REFERENCE_FOLDER;
 use super::{crates, files, rustdoc};
 use crate::command::{self, root};
 
-/// Where the crates' pages are in the site.
-const REFERENCE: &str = "reference";
-
 pub(super) fn run() -> Result<()> {
-    let (crates, site) = (crates::published()?, root().join("target/site"));
-    command::clear(&site)?;
-    command::clear(&rustdoc::output())?;
-    crates.iter().try_for_each(rustdoc::pages)?;
+    let crates = crates::published()?;
+    let site = root().join("target/site");
+    command::remove_folder(&site)?;
+    command::remove_folder(&rustdoc::output())?;
+    for krate in &crates {
+        rustdoc::pages(krate)?;
+    }
     for page in files::under(&rustdoc::output())? {
-        files::copy(&page, &site.join(REFERENCE).join(page.strip_prefix(rustdoc::output())?))?;
+        files::copy(
+            &page,
+            &site.join(REFERENCE_FOLDER).join(page.strip_prefix(rustdoc::output())?),
+        )?;
     }
 
-    let mut faults = guide::write(&site, &crates)?;
-    faults.extend(links::broken(&site)?);
-    faults.extend(aliases::missing(&crates)?);
-    ensure!(faults.is_empty(), "the docs have faults:\n  {}", faults.join("\n  "));
+    let mut problems = guide::write(&site, &crates)?;
+    problems.extend(links::broken(&site)?);
+    problems.extend(aliases::missing(&crates)?);
+    ensure!(problems.is_empty(), "the docs have problems:\n  {}", problems.join("\n  "));
     println!("Wrote {}", site.join("index.html").display());
     Ok(())
 }

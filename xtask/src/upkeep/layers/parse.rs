@@ -249,7 +249,8 @@ impl Visit<'_> for Module {
     }
 
     fn visit_item_macro(&mut self, item: &syn::ItemMacro) {
-        // An exported macro expands in other crates, so it has to name things by their public paths.
+        // An exported macro expands in other crates, so it has to name things by their public
+        // paths.
         if !item.attrs.iter().any(|attribute| attribute.path().is_ident("macro_export")) {
             self.visit_macro(&item.mac);
         }

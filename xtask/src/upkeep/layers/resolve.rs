@@ -153,7 +153,8 @@ impl<'a> Resolver<'a> {
     }
 
     /// Where a name comes from that `module` has but does not declare. If the module re-exports a
-    /// glob from outside, it comes from there. Otherwise one of the module's macro calls defines it.
+    /// glob from outside, it comes from there. Otherwise one of the module's macro calls defines
+    /// it.
     fn guess(&mut self, module: ModuleId) -> Target {
         let names = &self.tree.modules[module].names;
         for glob in names.iter().filter(|declared| declared.name == "*" && !declared.is_private) {

@@ -19,6 +19,8 @@ fn signatures(items: &[Item]) -> impl Iterator<Item = &Signature> {
     })
 }
 
+/// Returns one call of `functions!` for each topic. The driver's topics are the sections of
+/// `cuda.h`, and each other library has a single topic.
 pub(super) fn by_topic(
     library: &str,
     items: &[Item],
@@ -34,10 +36,13 @@ pub(super) fn by_topic(
         if !seen.insert(release_specific.replace(&symbol, "$1").into_owned()) {
             continue;
         }
-        let (topic, since) = match library {
-            "driver" => (symbols.topic(&symbol)?, format!(", since {}", symbols.since(&symbol)?)),
-            _ => ("functions", String::new()),
-        };
+        let mut topic = "functions";
+        let mut since = String::new();
+        if library == "driver" {
+            topic = symbols.topic(&symbol)?;
+            since = format!(", since {}", symbols.since(&symbol)?);
+        }
+        // prettyplease prints only whole items, so add an empty body and then trim it off.
         let printed = prettyplease::unparse(&syn::parse_quote!(#signature {}));
         let declaration =
             release_specific.replace(printed.trim_end_matches([' ', '{', '}', '\n']), "$1");
@@ -50,8 +55,8 @@ pub(super) fn by_topic(
     Ok(topics)
 }
 
-/// A macro that lists every driver symbol, for a crate that stands in for the driver.
-pub(super) fn listing(items: &[Item], symbols: &Symbols) -> Result<String> {
+/// The source of a macro that lists every driver symbol. The simulator uses it to export them all.
+pub(super) fn driver_symbols_macro(items: &[Item], symbols: &Symbols) -> Result<String> {
     let mut entries = String::new();
     for signature in signatures(items) {
         let symbol = signature.ident.to_string();

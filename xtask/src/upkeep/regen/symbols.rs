@@ -1,4 +1,5 @@
-//! What the headers say of each driver symbol beyond its signature: its topic and its age.
+//! Reads from the headers which section of `cuda.h` each driver symbol is in, and which driver
+//! version introduced it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,16 +8,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use regex::Regex;
 
-/// The oldest driver that the bindings serve, as `cuDriverGetVersion` gives it.
+/// The oldest driver that the bindings support, as `cuDriverGetVersion` gives it.
 const OLDEST_DRIVER: u32 = 12040;
 
 pub(super) struct Symbols {
     /// For each unversioned name: the parameter list of each revision, by its first CUDA version.
     revisions: BTreeMap<String, BTreeMap<u32, String>>,
+    /// For each unversioned name: its section of `cuda.h`, in lower case.
     topics: BTreeMap<String, String>,
 }
 
-/// `("cuMemAlloc", 2)` for `cuMemAlloc_v2`.
+/// Splits a symbol into its unversioned name and its revision: `cuMemAlloc_v2` into
+/// `("cuMemAlloc", 2)`.
 fn split(symbol: &str) -> (&str, usize) {
     let versioned = symbol.rsplit_once("_v").and_then(|(name, n)| Some((name, n.parse().ok()?)));
     versioned.unwrap_or((symbol, 1))
@@ -34,8 +37,8 @@ impl Symbols {
         let mut topics = BTreeMap::new();
         let mut topic = String::new();
         let header = fs::read_to_string(include.join("cuda.h"))?;
-        let marks = Regex::new(r"\\defgroup CUDA_(\w+)|CUDAAPI\s+(cu\w+)\s*\(")?;
-        for found in marks.captures_iter(&header) {
+        let section_or_function = Regex::new(r"\\defgroup CUDA_(\w+)|CUDAAPI\s+(cu\w+)\s*\(")?;
+        for found in section_or_function.captures_iter(&header) {
             if let Some(group) = found.get(1) {
                 topic = group.as_str().to_lowercase();
             } else {
@@ -46,19 +49,21 @@ impl Symbols {
     }
 
     pub(super) fn topic(&self, symbol: &str) -> Result<&str> {
-        // The header declares a function under a macro's name, which its symbol starts with.
+        // The header declares a function under the name of a macro, which expands to the symbol by
+        // adding a suffix. So look for the longest declared name that the symbol starts with.
         let declared = self.topics.iter().rev().find(|(name, _)| symbol.starts_with(*name));
-        Ok(declared.with_context(|| format!("{symbol} is in no group"))?.1)
+        Ok(declared.with_context(|| format!("{symbol} is in no section of cuda.h"))?.1)
     }
 
     /// The first driver version that has `symbol`.
     pub(super) fn since(&self, symbol: &str) -> Result<u32> {
         let (name, revision) = split(symbol);
         let version = self.revisions.get(name).and_then(|all| all.keys().nth(revision - 1));
-        version.copied().with_context(|| format!("cudaTypedefs.h does not date {symbol}"))
+        version.copied().with_context(|| format!("cudaTypedefs.h gives no version for {symbol}"))
     }
 
-    /// C declarations of the revisions that `cuda.h` has replaced but a served driver still needs.
+    /// C declarations of the revisions that `cuda.h` has replaced but a supported driver still
+    /// needs.
     pub(super) fn older_declarations(&self) -> String {
         let mut text = String::new();
         for (name, revisions) in &self.revisions {
