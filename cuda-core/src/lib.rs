@@ -1,7 +1,8 @@
 //! CUDA for Rust: compile CUDA C++ at run time, allocate, copy, launch and replay graphs.
 //!
-//! Work on any number of streams is ordered by what it reads and writes, and memory is never freed
-//! under queued work. Launching is `unsafe`, since nothing checks what a kernel does.
+//! Streams wait for each other according to what their work reads and writes, and memory is never
+//! freed while queued work still uses it. Launching a kernel is `unsafe`, because nothing checks
+//! what the kernel does.
 //!
 //! ```
 //! # mod first {
@@ -10,55 +11,136 @@
 //! # fn main() { cuda_sim::init(); first::run().unwrap() }
 //! ```
 //!
-//! This crate re-exports the layers, each of which can be used alone:
+//! # Finding what you need
 //!
-//! | crate | job |
+//! If you know CUDA's name for something, search for it. The names of the runtime API, such as
+//! `cudaMalloc`, and of the driver API, such as `cuMemAlloc`, lead to the item that does that job.
+//!
+//! In these tables, the middle column has the items to start with.
+//!
+//! ## Devices and streams
+//!
+//! | to | start with | see also |
+//! |---|---|---|
+//! | open a GPU and learn about it | [`Device`] | [`Properties`], [`Arch`], [`Limit`], [`driver_version`] |
+//! | queue work, and wait for it or time it | [`Stream`], [`Event`] | [`Completion`], a future for async code |
+//! | make a stream wait for a value | [`Signal`] | [`Until`] |
+//! | run on some of a device's SMs | [`Partition`] | |
+//! | handle a failure | [`Error`], [`ErrorKind`], [`Result`] | [`Shortage`], [`Rejected`] |
+//!
+//! ## Compiling and launching
+//!
+//! | to | start with | see also |
+//! |---|---|---|
+//! | compile CUDA C++ and load it | [`Program`], [`build()`] | [`CompileOption`], [`Buildable`], [`Diagnostic`], [`Severity`] |
+//! | link several programs | [`Linker`] | [`LinkOption`] |
+//! | configure the compiler and its cache | [`Installation`], [`Cache`] | [`CacheStatistics`], [`supported_archs`] |
+//! | load compiled code, and look up kernels and globals | [`Module`], [`Image`] | [`Format`], [`GlobalType`] |
+//! | launch a kernel | [`Kernel`], [`Grid`] | [`Launch`], [`ClusterScheduling`], [`KernelAttributes`] |
+//! | pass arguments | [`Arg`], [`Value`] | [`Args`], [`Param`], [`Signature`], [`InPlace`], [`Binding`] |
+//! | launch a kernel whose parameters are known only at run time | [`Dynamic`], [`ArgList`] | |
+//!
+//! ## Memory
+//!
+//! | to | start with | see also |
+//! |---|---|---|
+//! | allocate, fill and copy | [`Buffer`], [`DeviceSlice`] | [`View`], [`ViewMut`], [`OwnedSlice`], [`Pod`], [`MemoryKind`] |
+//! | copy while the host goes on | [`PinnedBuffer`], [`Transfer`], [`scope`] | [`Registered`], [`Scope`], [`HostRef`], [`HostMut`] |
+//! | copy in 2D or 3D, in batches, or on more threads | [`Region`], [`Batch`], [`set_copy_threads`] | [`copy_threads`] |
+//! | use managed memory | [`ManagedMemory`] | [`Advice`], [`Location`] |
+//! | grow a buffer without copying it | [`VirtualVec`] | [`VirtualMemory`], [`Reservation`], [`PhysicalMemory`], [`Mapping`] |
+//! | use textures and surfaces | [`Texture`], [`Surface`], [`Array`] | [`ArrayShape`], [`Mipmap`], [`Sampling`], [`Edge`], [`Texel`] |
+//! | use the tensor memory accelerator (TMA) | [`TensorMap`] | [`TensorLayout`] |
+//!
+//! ## Allocators
+//!
+//! | to | start with | see also |
+//! |---|---|---|
+//! | configure the memory pool | [`Pool`], [`set_default_resource`] | [`PoolBuilder`], [`PoolStatistics`], [`default_resource`] |
+//! | use the driver's own pools | [`DriverPool`] | [`DriverPoolBuilder`], [`DriverPoolStatistics`] |
+//! | allocate with no pool | [`DeviceMemory`], [`PinnedMemory`] | [`PageableMemory`] |
+//! | limit, count or log allocations | [`adaptors`] | `AllocationLog` and `Operation`, with the feature `logs` |
+//! | write an allocator | [`MemoryResource`] | [`Block`], [`Pending`] |
+//!
+//! ## Graphs
+//!
+//! | to | start with | see also |
+//! |---|---|---|
+//! | speed up a loop of many small kernels | [`Steps`] | [`StepsStatistics`] |
+//! | capture work once and replay it | [`Graph`], [`Executable`] | [`Arena`] |
+//! | build or edit a graph node by node | [`Task`], [`Node`] | [`NodeKind`] |
+//! | branch or loop on the device | [`Conditional`] | |
+//!
+//! ## Other libraries and processes
+//!
+//! | to | start with | see also |
+//! |---|---|---|
+//! | exchange tensors with PyTorch, CuPy or JAX | [`dlpack`] | |
+//! | call a C library such as cuBLAS | [`Stream::with_raw`] | [`Lend`], [`PointerInfo`] |
+//! | share memory or an event with another process | [`Descriptor`] | |
+//! | call CUDA's C functions yourself | [`sys`] | |
+//!
+//! # Crates
+//!
+//! This crate re-exports the items of the following crates. Each of them can also be used alone.
+//!
+//! | crate | what it has |
 //! |---|---|
-//! | [`cuda_driver`] | devices, streams, events, futures, kernels, textures, views, copies |
-//! | [`cuda_nvrtc`] | the compiler, the linker and their cache, with no GPU |
-//! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, arenas, sharing |
-//! | [`cuda_graph`] | captured and explicit graphs, conditionals, automatic replay |
+//! | [`cuda_driver`] | devices, streams, events, futures, kernels, textures, views and copies |
+//! | [`cuda_nvrtc`] | the compiler, the linker and their cache, none of which needs a GPU |
+//! | [`cuda_mem`] | buffers, virtual vectors, memory resources, the pool, arenas and sharing |
+//! | [`cuda_graph`] | captured and explicit graphs, conditionals and automatic replay |
 //! | [`sys`] | the C functions |
 //!
 //! # Features
 //!
-//! None is on by default.
+//! No feature is on by default.
 //!
-//! | feature | adds |
+//! | feature | what it adds |
 //! |---|---|
 //! | `half` | `f16` and `bf16`, as elements and kernel parameters |
 //! | `logs` | `AllocationLog`, which reads allocation logs |
-//! | `nvtx` | ranges and names for profilers |
+//! | `nvtx` | the module `nvtx`, with ranges and names for profilers |
 //! | `cli` | the program `cuda-doctor` |
 //!
 //! # Errors
 //!
-//! A function's docs name the errors that are its own. Any call that reaches the driver can also
-//! give these common ones:
+//! A function's docs list only the errors that are specific to it. Any call that reaches the driver
+//! can also fail with:
 //!
 //! - [`ErrorKind::Forbidden`] in a host callback, in a forked child, and while the process exits.
-//! - [`ErrorKind::ContextDead`] once a kernel has faulted, perhaps one that was queued long before.
-//! - [`ErrorKind::Unsupported`] if the driver is too old to have a function that it needs.
-//! - Whichever kind the driver's own failure is of, such as [`ErrorKind::OutOfMemory`] or
-//!   [`ErrorKind::Other`]. [`Error::call`] and [`Error::code`] say more.
+//! - [`ErrorKind::ContextDead`] once a kernel has faulted. That kernel may have been queued long
+//!   before the call that reports it.
+//! - [`ErrorKind::Unsupported`] if the driver is too old to have a function that the call needs.
+//! - The kind that matches the driver's own error, such as [`ErrorKind::OutOfMemory`] or
+//!   [`ErrorKind::Other`]. [`Error::call`] and [`Error::code`] give the details.
 //!
-//! A call that queues work can also give [`ErrorKind::HeldByHost`] if the host holds a
-//! [guard](DeviceSlice::read) on its memory, and [`ErrorKind::Capture`] if another thread is
-//! capturing the stream, or the work clashes with a capture that this thread has open.
+//! A call that queues work can also fail with:
+//!
+//! - [`ErrorKind::HeldByHost`] if the host holds a [guard](DeviceSlice::read) on the memory.
+//! - [`ErrorKind::Capture`] if another thread is capturing the stream, or if the work conflicts
+//!   with a capture that this thread has open.
 //!
 //! # Blocking
 //!
-//! A call does not wait for the device unless its docs say that it blocks. Two things hold even
-//! where they say that it does not:
+//! A call does not wait for the device unless its docs say that it blocks. There are two
+//! exceptions, which apply even where the docs say that a call does not block:
 //!
-//! - Whatever queues work or needs an event on a stream waits while that stream's queue of about
-//!   1,000 is full, and while another thread's copy with ordinary host memory blocks on it.
-//! - Whatever lets go of the last handle to a module or to memory blocks as dropping that would.
+//! - A call that queues work on a stream, or needs an event from it, waits while that stream's
+//!   queue is full. The queue holds about 1,000 operations. The call also waits while another
+//!   thread is blocked in a copy to or from pageable host memory on that stream.
+//! - A call that releases the last handle to a module or to memory blocks if dropping that handle
+//!   would block.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// Compiling and loading in one call.
 mod build;
+
+// Exchanging tensors with other libraries.
 pub mod dlpack;
+
+// Ranges and names for profilers.
 #[cfg(feature = "nvtx")]
 pub mod nvtx;
 

@@ -1,4 +1,4 @@
-//! `cuda-doctor` as a program, on machines that are in order and ones that are not.
+//! Runs `cuda-doctor` as a program, on working installations and on broken ones.
 
 #[path = "support/c.rs"]
 mod c;
@@ -11,7 +11,7 @@ use cuda_core::Installation;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Cargo builds it beside the tests, which depend on its crate.
+/// The simulator's shared library. Cargo builds it next to the tests, which depend on its crate.
 fn simulator() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libcuda_sim.so")
 }
@@ -21,19 +21,20 @@ struct Report {
     json: Value,
 }
 
-/// Runs it for text and for JSON, and checks that both agree on whether all `is_well`.
+/// Runs `cuda-doctor` on the simulator with the environment `variables`, once for text and once for
+/// JSON. Asserts that both runs succeed if `should_pass`, and that both fail otherwise.
 #[track_caller]
-fn doctor(variables: &[(&str, &str)], is_well: bool) -> Report {
+fn doctor(variables: &[(&str, &str)], should_pass: bool) -> Report {
     let [text, json] = [&[][..], &["--json"]].map(|arguments| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cuda-doctor"));
-        let output = command.env("CUDA_CORE_DRIVER", simulator()).envs(variables.iter().copied());
-        let output = output.args(arguments).output().unwrap();
+        command.env("CUDA_CORE_DRIVER", simulator()).envs(variables.iter().copied());
+        let output = command.args(arguments).output().unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
-        assert_eq!(output.status.code(), Some((!is_well).into()), "{text}");
+        assert_eq!(output.status.code(), Some(if should_pass { 0 } else { 1 }), "{text}");
         text
     });
     let json: Value = serde_json::from_str(&json).unwrap();
-    assert_eq!(json["ok"], is_well);
+    assert_eq!(json["ok"], should_pass);
     Report { text, json }
 }
 
@@ -53,15 +54,15 @@ impl Report {
 }
 
 #[test]
-fn a_machine_in_order_is_described_and_tried() {
-    let (report, nvrtc) =
-        (doctor(&[("CUDA_SIM_DEVICES", "2")], true), Installation::get().unwrap());
+fn a_working_machine_is_described_and_runs_a_kernel() {
+    let report = doctor(&[("CUDA_SIM_DEVICES", "2")], true);
+    let nvrtc = Installation::get().unwrap();
     let driver = report.says("driver", "ok", "CUDA 13.0");
     assert_eq!(driver["path"], simulator().canonicalize().unwrap().to_str().unwrap());
     assert_eq!(report.says("NVRTC", "ok", "libnvrtc")["path"], nvrtc.path().to_str().unwrap());
     let header = report.says("cuda_fp16.h", "ok", "include")["path"].as_str().unwrap();
     assert!(fs::metadata(header).unwrap().is_file());
-    assert!(report.says("versions", "ok", "fit")["headers"].is_string());
+    assert!(report.says("versions", "ok", "are compatible")["headers"].is_string());
     let device = report.says("device 1", "ok", "sm_90, 8 SMs");
     assert_eq!(device["uuid"], "GPU-63756461-2d73-696d-2064-657669636501");
     report.says("launch 1", "ok", "right values");
@@ -85,16 +86,18 @@ fn what_is_missing_is_named_with_what_to_install() {
 
 #[test]
 fn an_nvrtc_with_no_headers_fails() {
-    let (folder, nvrtc) = (TempDir::new().unwrap(), Installation::get().unwrap().path());
-    let alone = folder.path().join("a/b/lib");
-    fs::create_dir_all(&alone).unwrap();
+    let folder = TempDir::new().unwrap();
+    let nvrtc = Installation::get().unwrap().path();
+    // Copy only the libraries, deep enough that no folder above them has headers.
+    let libraries = folder.path().join("a/b/lib");
+    fs::create_dir_all(&libraries).unwrap();
     for file in fs::read_dir(nvrtc.parent().unwrap()).unwrap().map(Result::unwrap) {
         let name = file.file_name().into_string().unwrap();
         if file.path() == nvrtc || name.starts_with("libnvrtc-builtins.so") {
-            fs::copy(file.path(), alone.join(name)).unwrap();
+            fs::copy(file.path(), libraries.join(name)).unwrap();
         }
     }
-    let file = alone.join(nvrtc.file_name().unwrap());
+    let file = libraries.join(nvrtc.file_name().unwrap());
     let report = doctor(&[("CUDA_CORE_NVRTC", file.to_str().unwrap())], false);
     report.says("cuda_fp16.h", "failed", "pip install nvidia-cuda-runtime");
     report.says("nvJitLink", "warning", "pip install nvidia-nvjitlink");
@@ -102,7 +105,7 @@ fn an_nvrtc_with_no_headers_fails() {
 }
 
 #[test]
-fn versions_that_do_not_fit_say_what_to_change() {
+fn incompatible_versions_say_what_to_change() {
     let folder = TempDir::new().unwrap();
     let source = "int nvrtcVersion(int* major, int* minor) { *major = 13; *minor = 1; return 0; }";
     let nvrtc = c::library(&folder, "libnvrtc.so.13", source);
@@ -118,7 +121,7 @@ fn versions_that_do_not_fit_say_what_to_change() {
 }
 
 /// Builds a driver in `folder` that is the simulator, except that its devices report `sm_70`.
-fn driver_of_a_volta(folder: &TempDir) -> PathBuf {
+fn volta_driver(folder: &TempDir) -> PathBuf {
     let source = r#"
         #include <dlfcn.h>
         int cuDeviceGetAttribute(int* value, int attribute, int device) {
@@ -134,25 +137,25 @@ fn driver_of_a_volta(folder: &TempDir) -> PathBuf {
 #[test]
 fn a_device_that_nvrtc_13_has_dropped_needs_nvrtc_12() {
     let folder = TempDir::new().unwrap();
-    let driver = driver_of_a_volta(&folder);
+    let driver = volta_driver(&folder);
     let wheels = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cuda").canonicalize().unwrap();
-    let [new, old] =
-        ["cuda13/nvidia/cu13", "cuda12/nvidia/cuda_nvrtc"].map(|root| wheels.join(root));
+    let cuda_13 = wheels.join("cuda13/nvidia/cu13");
+    let cuda_12 = wheels.join("cuda12/nvidia/cuda_nvrtc");
     let on_volta = ("CUDA_CORE_DRIVER", driver.to_str().unwrap());
 
-    let both = [
+    let both_installed = [
         on_volta,
         ("CUDA_CORE_NVRTC", ""),
-        ("CUDA_PATH", new.to_str().unwrap()),
-        ("CUDA_HOME", old.to_str().unwrap()),
+        ("CUDA_PATH", cuda_13.to_str().unwrap()),
+        ("CUDA_HOME", cuda_12.to_str().unwrap()),
     ];
-    let report = doctor(&both, true);
+    let report = doctor(&both_installed, true);
     report.says("NVRTC", "ok", "libnvrtc.so.12");
     report.says("nvJitLink", "ok", "libnvJitLink.so.12");
     report.says("device 0", "ok", "sm_70");
     report.says("launch 0", "ok", "right values");
 
-    let only_13 = new.join("lib/libnvrtc.so.13");
+    let only_13 = cuda_13.join("lib/libnvrtc.so.13");
     let report = doctor(&[on_volta, ("CUDA_CORE_NVRTC", only_13.to_str().unwrap())], false);
     report.says("versions", "failed", "cannot compile for a device of sm_70");
     report.says("launch 0", "failed", "pip install nvidia-cuda-nvrtc-cu12");

@@ -1,4 +1,4 @@
-//! NVTX, as a profiler sees it.
+//! Checks what a profiler is told, with a small C library in place of the profiler.
 
 #[path = "support/c.rs"]
 mod c;
@@ -9,21 +9,22 @@ use cuda_core::{Device, nvtx};
 use cuda_sim::isolate;
 use tempfile::TempDir;
 
-/// Fills every table as NVIDIA's tools do, and writes each call to the file in `CALLS`.
+/// The stand-in profiler. It fills every table as NVIDIA's tools do, and logs each call to the file
+/// that the variable `CALLS` names. If `REFUSE` is set, it declines to attach.
 const TOOL: &str = r#"
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#define SAY(...) do { FILE* f = fopen(getenv("CALLS"), "a"); fprintf(f, __VA_ARGS__); fclose(f); } while (0)
-static void mark(const char* name) { SAY("mark %s\n", name); }
-static uint64_t start(const char* name) { SAY("start %s\n", name); return 1ull << 40; }
-static void end(uint64_t id) { SAY("end %lx\n", id); }
-static int push(const char* name) { SAY("push %s\n", name); return 0; }
-static int pop(void) { SAY("pop\n"); return 0; }
-static void thread(uint32_t id, const char* name) { SAY("thread %u %s\n", id, name); }
-static void device(int ordinal, const char* name) { SAY("device %d %s\n", ordinal, name); }
-static void stream(void* raw, const char* name) { SAY("stream %p %s\n", raw, name); }
-static void event(void* raw, const char* name) { SAY("event %p %s\n", raw, name); }
+#define LOG(...) do { FILE* f = fopen(getenv("CALLS"), "a"); fprintf(f, __VA_ARGS__); fclose(f); } while (0)
+static void mark(const char* name) { LOG("mark %s\n", name); }
+static uint64_t start(const char* name) { LOG("start %s\n", name); return 1ull << 40; }
+static void end(uint64_t id) { LOG("end %lx\n", id); }
+static int push(const char* name) { LOG("push %s\n", name); return 0; }
+static int pop(void) { LOG("pop\n"); return 0; }
+static void thread(uint32_t id, const char* name) { LOG("thread %u %s\n", id, name); }
+static void device(int ordinal, const char* name) { LOG("device %d %s\n", ordinal, name); }
+static void stream(void* raw, const char* name) { LOG("stream %p %s\n", raw, name); }
+static void event(void* raw, const char* name) { LOG("event %p %s\n", raw, name); }
 
 struct Callbacks { size_t size; int (*get)(int, void****, unsigned*); };
 struct Version { size_t size; uint32_t version, reserved; void (*set)(uint32_t); };
@@ -35,6 +36,7 @@ int InitializeInjectionNvtx2(const void* (*exports)(uint32_t)) {
     unsigned size;
     if (version->version != 3 || exports(2) || callbacks->get(7, tables, &size)) return 0;
     version->set(3);
+    /* A call of any function that is not set below aborts the test. */
     for (int module = 1; module < 7; module++) {
         if (!callbacks->get(module, &tables[module], &size) || tables[module][size]) return 0;
         for (unsigned i = 1; i < size; i++) *tables[module][i] = abort;
@@ -48,11 +50,13 @@ int InitializeInjectionNvtx2(const void* (*exports)(uint32_t)) {
 #[test]
 fn a_profiler_gets_every_range_and_name() {
     let folder = TempDir::new().unwrap();
-    let (tool, calls) = (c::library(&folder, "tool.so", TOOL), folder.path().join("calls"));
+    let tool = c::library(&folder, "tool.so", TOOL);
+    let calls = folder.path().join("calls");
     isolate(&[("NVTX_INJECTION64_PATH", tool.as_ref()), ("CALLS", calls.as_ref())], || {
         cuda_sim::init();
         let device = Device::open(0).unwrap();
-        let (stream, event) = (device.new_stream().unwrap(), device.new_event().unwrap());
+        let stream = device.new_stream().unwrap();
+        let event = device.new_event().unwrap();
         assert!(nvtx::is_enabled());
         nvtx::name_thread("host");
         nvtx::name_device(&device, "gpu");
@@ -63,8 +67,10 @@ fn a_profiler_gets_every_range_and_name() {
         assert!(panic::catch_unwind(|| nvtx::scope("failing", || panic!("on purpose"))).is_err());
         nvtx::mark("the end");
 
-        // SAFETY: the call has no arguments.
-        let (thread, stream, event) = (unsafe { libc::gettid() }, stream.as_raw(), event.as_raw());
+        // SAFETY: `gettid` has no preconditions.
+        let thread = unsafe { libc::gettid() };
+        let stream = stream.as_raw();
+        let event = event.as_raw();
         let expected = format!(
             "thread {thread} host\ndevice 0 gpu\nstream {stream:p} uploads\nevent {event:p} done\n\
              push layer 3\nstart a\u{fffd}b\npop\nend 10000000000\npush failing\npop\nmark the end\n"
@@ -79,10 +85,11 @@ fn with_no_profiler_nothing_is_formatted() {
     let refusing = c::library(&folder, "tool.so", TOOL);
     for tool in ["", "/nowhere/tool.so", "libm.so.6", refusing.to_str().unwrap()] {
         isolate(&[("NVTX_INJECTION64_PATH", tool.as_ref()), ("REFUSE", "1".as_ref())], || {
-            let name = fmt::from_fn(|_| panic!("it is formatted"));
+            let name = fmt::from_fn(|_| panic!("the name was formatted"));
             nvtx::mark(&name);
             drop(nvtx::Range::start(&name));
-            assert_eq!((nvtx::scope(&name, || 7), nvtx::is_enabled()), (7, false));
+            assert_eq!(nvtx::scope(&name, || 7), 7);
+            assert!(!nvtx::is_enabled());
         });
     }
 }

@@ -1,13 +1,14 @@
-//! What a tensor's elements are.
+//! The element types of tensors, and the Rust types that correspond to them.
 
 use std::fmt;
 
+use cuda_driver::Pod;
 use cuda_driver::ext::ensure;
+use cuda_sys::{Error, ErrorKind, Result};
 use dlpack_ffi::DLDataTypeCode as Code;
 
-use crate::{Error, ErrorKind, Pod, Result};
-
-/// The type of a tensor's elements, as DLPack describes it. Each is a whole number of bytes.
+/// The type of a tensor's elements, as DLPack describes it. An element is always a whole number
+/// of bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[doc(alias = "DLDataType", alias = "dtype")]
 pub struct DataType {
@@ -16,10 +17,10 @@ pub struct DataType {
     lanes: u16,
 }
 
-/// A Rust type that stands for a [`DataType`] of its size. Implement it for one of your own, such
-/// as an 8-bit float.
+/// A Rust type that corresponds to a [`DataType`] of the same size. You can implement it for a type
+/// of your own, such as an 8-bit float.
 pub trait Element: Pod {
-    /// That type.
+    /// The data type of tensors with these elements.
     const TYPE: DataType;
 }
 
@@ -42,18 +43,24 @@ elements! {
 }
 
 impl DataType {
-    /// One byte that is 0 or 1. Reach such elements through [`bytes`](super::Tensor::bytes).
+    /// A boolean, stored as one byte that is 0 or 1. Access such elements through
+    /// [`bytes`](super::Tensor::bytes).
     pub const BOOL: Self = Self::scalar(Code::kDLBool, 8);
 
     const fn scalar(code: Code, bits: u8) -> Self {
         Self { code: code.0 as u8, bits, lanes: 1 }
     }
 
-    /// A vector of `lanes` values of `bits` each, of the kind that DLPack numbers `code`. The code
-    /// may be one that is newer than this library. None unless that is one or more whole bytes.
+    /// The type whose elements are vectors of `lanes` values, each with `bits` bits. `code` is the
+    /// `DLDataTypeCode` of the values, and may be one that is newer than this library.
+    ///
+    /// Returns `None` unless an element is one or more whole bytes.
     pub const fn new(code: u8, bits: u8, lanes: u16) -> Option<Self> {
-        let all = bits as usize * lanes as usize;
-        if all > 0 && all.is_multiple_of(8) { Some(Self { code, bits, lanes }) } else { None }
+        let total_bits = bits as usize * lanes as usize;
+        if total_bits == 0 || !total_bits.is_multiple_of(8) {
+            return None;
+        }
+        Some(Self { code, bits, lanes })
     }
 
     pub(super) fn from_raw(raw: dlpack_ffi::DLDataType) -> Result<Self> {
@@ -62,7 +69,7 @@ impl DataType {
             format!("its elements have {lanes} lanes of {bits} bits")
         })?;
         Self::new(code, bits, lanes).ok_or_else(|| {
-            let message = format!("elements of {lanes} times {bits} bits are no whole bytes");
+            let message = format!("its elements of {lanes} times {bits} bits are not whole bytes");
             Error::new(ErrorKind::Unsupported, message)
         })
     }
@@ -71,12 +78,12 @@ impl DataType {
         dlpack_ffi::DLDataType { code: self.code, bits: self.bits, lanes: self.lanes }
     }
 
-    /// Its `DLDataTypeCode`.
+    /// The `DLDataTypeCode`, which says whether the values are integers, floats and so on.
     pub fn code(self) -> u8 {
         self.code
     }
 
-    /// The bits of one lane.
+    /// The number of bits in each value of an element.
     pub fn bits(self) -> u8 {
         self.bits
     }
@@ -86,15 +93,17 @@ impl DataType {
         self.lanes
     }
 
-    /// The bytes of one element.
+    /// The size of one element in bytes.
     pub fn size(self) -> usize {
         usize::from(self.bits) * usize::from(self.lanes) / 8
     }
 
-    /// That of one number in it.
+    /// The alignment in bytes that an element needs, which is that of one real number in it.
     pub(super) fn alignment(self) -> u64 {
         let parts = if Code(self.code.into()) == Code::kDLComplex { 2 } else { 1 };
-        1 << (self.bits / parts / 8).max(1).trailing_zeros()
+        let bytes = (self.bits / parts / 8).max(1);
+        // The largest power of two that divides the size.
+        1 << bytes.trailing_zeros()
     }
 }
 

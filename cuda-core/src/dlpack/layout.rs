@@ -1,74 +1,101 @@
-//! Shapes and strides, and the bytes that they reach.
+//! A tensor's shape and strides, and the range of bytes that they cover.
 
+use cuda_driver::DeviceSlice;
 use cuda_driver::ext::{ensure, invalid};
+use cuda_sys::Result;
 
-use super::DataType;
-use crate::{DeviceSlice, Result};
+use super::data_type::DataType;
 
-/// As in NumPy. It bounds what is read from a damaged tensor.
-pub(super) const MOST_AXES: usize = 64;
+/// NumPy has the same limit. It bounds how much is read from the shape of a malformed tensor.
+pub(super) const MAX_AXES: usize = 64;
 
-/// Its count of elements, and the distance between any two, fit an `isize`.
+/// A validated layout: the number of elements fits an `isize`, and so does the distance in bytes
+/// between any two of them.
+///
+/// The "origin" is the element whose indices are all 0. With negative strides, other elements lie
+/// before it.
 pub(super) struct Layout {
     pub(super) shape: Vec<usize>,
+    /// In elements.
     pub(super) strides: Vec<isize>,
+    /// The number of elements.
     pub(super) len: usize,
-    /// The bytes before the element whose indices are all 0.
-    pub(super) before: usize,
-    /// The bytes from the start of that element to the end of the last.
-    pub(super) after: usize,
+    /// From the start of the lowest element to the start of the origin.
+    pub(super) bytes_before: usize,
+    /// From the start of the origin to the end of the highest element.
+    pub(super) bytes_after: usize,
 }
 
 impl Layout {
-    /// With no `strides` it is row-major. `size` is that of an element.
-    pub(super) fn new(shape: &[usize], strides: Option<&[isize]>, size: usize) -> Result<Self> {
+    /// Validates a layout. With no `strides`, it is row-major.
+    pub(super) fn new(
+        shape: &[usize],
+        strides: Option<&[isize]>,
+        element_size: usize,
+    ) -> Result<Self> {
         let axes = shape.len();
-        ensure(axes <= MOST_AXES, || format!("{axes} axes are more than {MOST_AXES}"))?;
-        ensure(strides.is_none_or(|strides| strides.len() == axes), || {
-            format!("the shape {shape:?} does not go with the strides {:?}", strides.unwrap_or(&[]))
+        ensure(axes <= MAX_AXES, || {
+            format!("the shape has {axes} axes, but the limit is {MAX_AXES}")
         })?;
-        Self::measure(shape, strides, size).ok_or_else(|| {
-            let strides = strides.map_or("no strides".into(), |it| format!("the strides {it:?}"));
-            invalid(format!("the shape {shape:?} with {strides} exceeds any memory"))
+        if let Some(strides) = strides {
+            ensure(strides.len() == axes, || {
+                format!("the shape {shape:?} and the strides {strides:?} differ in length")
+            })?;
+        }
+        Self::measure(shape, strides, element_size).ok_or_else(|| {
+            let strides = match strides {
+                Some(strides) => format!("the strides {strides:?}"),
+                None => "no strides".into(),
+            };
+            invalid(format!("the shape {shape:?} with {strides} exceeds the address space"))
         })
     }
 
-    fn measure(shape: &[usize], strides: Option<&[isize]>, size: usize) -> Option<Self> {
-        let (mut row_major, mut len) = (vec![0; shape.len()], 1isize);
+    /// Returns `None` if a count or a distance overflows.
+    fn measure(shape: &[usize], strides: Option<&[isize]>, element_size: usize) -> Option<Self> {
+        // An empty axis counts as 1 here, so that the other axes still get useful strides.
+        let mut row_major = vec![0; shape.len()];
+        let mut len = 1isize;
         for (stride, &count) in row_major.iter_mut().zip(shape).rev() {
-            (*stride, len) = (len, len.checked_mul(count.max(1).try_into().ok()?)?);
+            *stride = len;
+            len = len.checked_mul(count.max(1).try_into().ok()?)?;
         }
-        let (shape, strides) = (shape.to_vec(), strides.map_or(row_major, Vec::from));
+        let shape = shape.to_vec();
+        let strides = strides.map_or(row_major, Vec::from);
         if shape.contains(&0) {
-            return Some(Self { shape, strides, len: 0, before: 0, after: 0 });
+            return Some(Self { shape, strides, len: 0, bytes_before: 0, bytes_after: 0 });
         }
-        let (mut before, mut after) = (0usize, size);
+
+        let mut bytes_before = 0usize;
+        let mut bytes_after = element_size;
         for (&count, &stride) in shape.iter().zip(&strides) {
-            let side = if stride < 0 { &mut before } else { &mut after };
-            let reach = stride.unsigned_abs().checked_mul(count - 1)?.checked_mul(size)?;
-            *side = side.checked_add(reach)?;
+            let extent = stride.unsigned_abs().checked_mul(count - 1)?.checked_mul(element_size)?;
+            let side = if stride < 0 { &mut bytes_before } else { &mut bytes_after };
+            *side = side.checked_add(extent)?;
         }
-        isize::try_from(before.checked_add(after)?).ok()?;
-        Some(Self { shape, strides, len: len as usize, before, after })
+        isize::try_from(bytes_before.checked_add(bytes_after)?).ok()?;
+        Some(Self { shape, strides, len: len as usize, bytes_before, bytes_after })
     }
 
-    /// Fails unless all elements are aligned and within `bytes`, with the first at `offset`.
-    pub(super) fn check_place(
+    /// Fails unless all elements are aligned and within `bytes`, when the origin is at `offset`.
+    pub(super) fn check_fits(
         &self,
         bytes: &DeviceSlice<u8>,
         offset: usize,
         data_type: DataType,
     ) -> Result<()> {
         let Self { shape, strides, .. } = self;
-        let is_within = offset.checked_add(self.after).is_some_and(|end| end <= bytes.len());
-        ensure(is_within && self.before <= offset, || {
+        let starts_within = self.bytes_before <= offset;
+        let ends_within =
+            offset.checked_add(self.bytes_after).is_some_and(|end| end <= bytes.len());
+        ensure(starts_within && ends_within, || {
             let view = format!("{data_type:?}{shape:?} with the strides {strides:?}");
             format!("{view} at offset {offset} does not lie within {} bytes", bytes.len())
         })?;
         self.check_alignment(bytes.address() + offset as u64, data_type)
     }
 
-    /// For the `address` of any one element.
+    /// Fails unless the elements are aligned. `address` may be that of any one of them.
     pub(super) fn check_alignment(&self, address: u64, data_type: DataType) -> Result<()> {
         let alignment = data_type.alignment();
         ensure(self.len == 0 || address.is_multiple_of(alignment), || {
@@ -77,10 +104,17 @@ impl Layout {
     }
 
     pub(super) fn is_row_major(&self) -> bool {
-        let mut axes = self.shape.iter().zip(&self.strides).rev();
-        let follows = |expected: isize, (&count, &stride): (&usize, &isize)| {
-            (count == 1 || stride == expected).then_some(expected * count as isize)
-        };
-        self.len == 0 || axes.try_fold(1, follows).is_some()
+        if self.len == 0 {
+            return true;
+        }
+        let mut expected_stride = 1;
+        for (&count, &stride) in self.shape.iter().zip(&self.strides).rev() {
+            // The stride of an axis with one element is never used.
+            if count != 1 && stride != expected_stride {
+                return false;
+            }
+            expected_stride *= count as isize;
+        }
+        true
     }
 }

@@ -1,15 +1,14 @@
-//! Owning one of DLPack's C structs.
+//! An owning pointer to one of DLPack's two C structs.
 
 use std::ffi::{CStr, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use cuda_driver::ext::invalid;
+use cuda_sys::Result;
 use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned};
 
-use crate::Result;
-
-/// Which of DLPack's two structs a tensor travels in.
+/// Which of DLPack's two C structs holds a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Abi {
@@ -28,7 +27,7 @@ impl Abi {
         }
     }
 
-    /// What a consumer renames that capsule to when it takes the tensor.
+    /// The name that a consumer gives such a capsule when it takes the tensor out.
     pub fn used_capsule_name(self) -> &'static CStr {
         match self {
             Self::Versioned => c"used_dltensor_versioned",
@@ -37,8 +36,9 @@ impl Abi {
     }
 }
 
-/// A tensor on its way between two libraries. Dropping it calls the deleter, and blocks if that
-/// does.
+/// Owns the C struct in which a tensor passes from one library to another.
+///
+/// Dropping it calls the struct's deleter, and so blocks the host if the deleter does.
 #[derive(Debug)]
 #[doc(alias = "DLManagedTensor", alias = "DLManagedTensorVersioned")]
 pub struct Managed {
@@ -46,13 +46,14 @@ pub struct Managed {
     abi: Abi,
 }
 
-// SAFETY: the struct is only read, and any thread may call its deleter.
+// SAFETY: `from_raw` requires that any thread may call the deleter.
 unsafe impl Send for Managed {}
-// SAFETY: as above.
+// SAFETY: the struct is only read, and `from_raw` requires that it does not change.
 unsafe impl Sync for Managed {}
 
 impl Managed {
-    /// Takes over the duty to call the deleter of `raw`, if it has one.
+    /// Takes ownership of the struct at `raw`. Dropping the result calls its deleter, if it has
+    /// one.
     ///
     /// # Errors
     ///
@@ -60,28 +61,31 @@ impl Managed {
     ///
     /// # Safety
     ///
-    /// `raw` must point to the struct that `abi` names. Nobody else may call its deleter, and any
-    /// thread must be able to. Until then it must not change, its shape and strides must be null or
-    /// have a value for each axis, and those of its elements that lie in memory that the driver
-    /// knows must be the producer's to lend. If it is [imported](super::Tensor::import), they must
-    /// be ready on that stream, and within the reach of its device.
+    /// - `raw` must point to the struct that `abi` names, which must not change until its deleter
+    ///   is called.
+    /// - Nobody else may call the deleter, and it must be safe to call from any thread.
+    /// - The shape and the strides must each be null or have a value for each axis.
+    /// - Where the elements lie in memory that the driver knows, the producer must have the right
+    ///   to lend that memory until the deleter is called.
+    /// - If the tensor is [imported](super::Tensor::import), its elements must be ready on the
+    ///   importing stream, and that stream's device must be able to access them.
     pub unsafe fn from_raw(raw: *mut c_void, abi: Abi) -> Result<Self> {
         let valid = NonNull::new(raw).filter(|raw| raw.cast::<DLManagedTensor>().is_aligned());
         let raw = valid.ok_or_else(|| invalid(format!("{raw:?} points to no DLPack tensor")))?;
         Ok(Self { raw, abi })
     }
 
-    /// Gives up the struct, whose deleter the caller must see called once.
+    /// Gives up ownership of the struct. The caller must make sure that its deleter is called once.
     pub fn into_raw(self) -> *mut c_void {
         ManuallyDrop::new(self).as_raw()
     }
 
-    /// The struct, which stays this one's.
+    /// A pointer to the struct, which `self` still owns.
     pub fn as_raw(&self) -> *mut c_void {
         self.raw.as_ptr()
     }
 
-    /// Which struct it is.
+    /// Which of the two structs this owns.
     pub fn abi(&self) -> Abi {
         self.abi
     }
@@ -90,17 +94,21 @@ impl Managed {
 impl Drop for Managed {
     fn drop(&mut self) {
         let raw = self.as_raw();
-        // SAFETY: the struct is of that kind and ours to delete. Every major version has its
-        // deleter in the same place.
+        // SAFETY: `raw` points to the struct that `abi` names, and `self` owns it. Every major
+        // version of DLPack has the deleter at the same offset.
         unsafe {
             match self.abi {
                 Abi::Versioned => {
                     let raw = raw.cast::<DLManagedTensorVersioned>();
-                    (*raw).deleter.into_iter().for_each(|delete| delete(raw));
+                    if let Some(delete) = (*raw).deleter {
+                        delete(raw);
+                    }
                 }
                 Abi::Legacy => {
                     let raw = raw.cast::<DLManagedTensor>();
-                    (*raw).deleter.into_iter().for_each(|delete| delete(raw));
+                    if let Some(delete) = (*raw).deleter {
+                        delete(raw);
+                    }
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Tensors that go to and from PyTorch, CuPy, JAX and others with no copy, through
+//! Exchanges tensors with PyTorch, CuPy, JAX and other libraries without copying, through
 //! [DLPack](https://dmlc.github.io/dlpack/latest/).
 //!
 //! A [`Tensor`] is a strided view that keeps its memory alive. [`Tensor::export`] wraps one as a
@@ -16,7 +16,7 @@
 //! let raw = Tensor::new(&mut values, &[2, 3])?.export(&consumer, Abi::Versioned)?.into_raw();
 //! drop(values);
 //!
-//! // SAFETY: it is a versioned tensor, and nobody else calls its deleter.
+//! // SAFETY: `raw` points to a versioned tensor, and nobody else calls its deleter.
 //! let tensor = Tensor::import(unsafe { Managed::from_raw(raw, Abi::Versioned) }?, &consumer)?;
 //! assert_eq!((tensor.shape(), tensor.strides()), (&[2, 3][..], &[3, 1][..]));
 //! assert_eq!(tensor.elements::<f32>()?.get(&consumer, 4)?, 5.0);

@@ -1,8 +1,9 @@
-//! Attaching to a profiler.
+//! Attaches to a profiler, which NVTX calls a tool.
 //!
-//! NVTX 3 has no library to load. A profiler names one of its own in a variable, and each copy of
-//! NVTX in the process offers that tables to put functions in. Doing so here needs no C compiler
-//! and no libclang, which NVIDIA's crate does.
+//! NVTX 3 consists of headers only, so there is no NVTX library to load. Instead, a profiler puts
+//! the path of its own library in `NVTX_INJECTION64_PATH`. Each copy of NVTX in the process loads
+//! that library and hands it tables, which it fills with function pointers. This file implements
+//! that protocol, because NVIDIA's crate for NVTX needs a C compiler and libclang to build.
 
 use std::ffi::{c_char, c_void};
 use std::marker::PhantomData;
@@ -12,86 +13,113 @@ use std::{array, env, mem, ptr};
 
 use libloading::Library;
 
-/// Where the function of type `F` is: its module, and its number in that.
-pub(super) struct Slot<F>(usize, usize, PhantomData<F>);
+/// The place in the tables where a profiler stores a function of type `F`.
+pub(super) struct Slot<F> {
+    /// NVTX groups its functions in modules, and has one table for each.
+    module: usize,
+    index: usize,
+    signature: PhantomData<F>,
+}
 
-type Text = *const c_char;
-type Naming<T> = Slot<unsafe extern "C" fn(T, Text)>;
+const fn slot<F>(module: usize, index: usize) -> Slot<F> {
+    Slot { module, index, signature: PhantomData }
+}
 
+/// The slot of a function that names an object whose handle is a `T`.
+pub(super) type NameSlot<T> = Slot<unsafe extern "C" fn(T, *const c_char)>;
+
+// The modules are NVTX's `NVTX_CB_MODULE_*`, and the indices are its `NVTX_CBID_*`.
 const CORE: usize = 1;
 const CUDA: usize = 2;
 
-pub(super) const MARK: Slot<unsafe extern "C" fn(Text)> = Slot(CORE, 2, PhantomData);
-pub(super) const START: Slot<unsafe extern "C" fn(Text) -> u64> = Slot(CORE, 5, PhantomData);
-pub(super) const END: Slot<extern "C" fn(u64)> = Slot(CORE, 7, PhantomData);
-pub(super) const PUSH: Slot<unsafe extern "C" fn(Text) -> i32> = Slot(CORE, 9, PhantomData);
-pub(super) const POP: Slot<extern "C" fn() -> i32> = Slot(CORE, 11, PhantomData);
-pub(super) const NAME_THREAD: Naming<u32> = Slot(CORE, 14, PhantomData);
-pub(super) const NAME_DEVICE: Naming<i32> = Slot(CUDA, 1, PhantomData);
-pub(super) const NAME_STREAM: Naming<*mut c_void> = Slot(CUDA, 5, PhantomData);
-pub(super) const NAME_EVENT: Naming<*mut c_void> = Slot(CUDA, 7, PhantomData);
+pub(super) const MARK: Slot<unsafe extern "C" fn(*const c_char)> = slot(CORE, 2);
+pub(super) const START: Slot<unsafe extern "C" fn(*const c_char) -> u64> = slot(CORE, 5);
+pub(super) const END: Slot<extern "C" fn(u64)> = slot(CORE, 7);
+pub(super) const PUSH: Slot<unsafe extern "C" fn(*const c_char) -> i32> = slot(CORE, 9);
+pub(super) const POP: Slot<extern "C" fn() -> i32> = slot(CORE, 11);
+pub(super) const NAME_THREAD: NameSlot<u32> = slot(CORE, 14);
+pub(super) const NAME_DEVICE: NameSlot<i32> = slot(CUDA, 1);
+pub(super) const NAME_STREAM: NameSlot<*mut c_void> = slot(CUDA, 5);
+pub(super) const NAME_EVENT: NameSlot<*mut c_void> = slot(CUDA, 7);
 
-/// How many numbers each module has. Module 0 and function 0 are no such things.
-const SIZES: [u32; 7] = [0, 16, 9, 15, 7, 16, 7];
-/// With room for a null after the last.
-const ROOM: usize = 17;
+/// The size of each module's table. NVTX reserves module 0, and index 0 of every table, as invalid.
+const TABLE_SIZES: [u32; 7] = [0, 16, 9, 15, 7, 16, 7];
+/// The size of the largest table, and one more for the null that ends it.
+const TABLE_CAPACITY: usize = 17;
 
 type Function = AtomicPtr<c_void>;
 
-static FUNCTIONS: [[Function; ROOM]; SIZES.len()] =
-    [const { [const { AtomicPtr::new(ptr::null_mut()) }; ROOM] }; SIZES.len()];
+/// The profiler's functions, by module and index. A function that it does not provide is null.
+static FUNCTIONS: [[Function; TABLE_CAPACITY]; TABLE_SIZES.len()] =
+    [const { [const { AtomicPtr::new(ptr::null_mut()) }; TABLE_CAPACITY] }; TABLE_SIZES.len()];
 
-/// What a tool is given: pointers to the places of the functions.
-static TABLES: LazyLock<[[Option<&Function>; ROOM]; SIZES.len()]> = LazyLock::new(|| {
-    let place = |module: usize, number: usize| {
-        (1..SIZES[module] as usize).contains(&number).then(|| &FUNCTIONS[module][number])
+/// What the profiler is given for one module: pointers to that module's entries in [`FUNCTIONS`].
+type Table = [Option<&'static Function>; TABLE_CAPACITY];
+
+static TABLES: LazyLock<[Table; TABLE_SIZES.len()]> = LazyLock::new(|| {
+    let entry = |module: usize, index: usize| {
+        (1..TABLE_SIZES[module] as usize).contains(&index).then(|| &FUNCTIONS[module][index])
     };
-    array::from_fn(|module| array::from_fn(|number| place(module, number)))
+    array::from_fn(|module| array::from_fn(|index| entry(module, index)))
 });
 
+/// NVTX's `NvtxExportTableCallbacks`.
 #[repr(C)]
 struct Callbacks {
     size: usize,
     get_table: extern "C" fn(u32, Option<&mut *const Option<&Function>>, Option<&mut u32>) -> i32,
 }
 
+/// NVTX's `NvtxExportTableVersionInfo`.
 #[repr(C)]
-struct Version {
+struct VersionInfo {
     size: usize,
     version: u32,
     reserved: u32,
     set_tool_version: extern "C" fn(u32),
 }
 
+/// The profiler calls this to get a module's table and its size. Returns 0 for an unknown module,
+/// and 1 otherwise.
 extern "C" fn get_table(
     module: u32,
-    table: Option<&mut *const Option<&Function>>,
-    size: Option<&mut u32>,
+    table_out: Option<&mut *const Option<&Function>>,
+    size_out: Option<&mut u32>,
 ) -> i32 {
-    let Some(&count @ 1..) = SIZES.get(module as usize) else { return 0 };
-    table.into_iter().for_each(|table| *table = TABLES[module as usize].as_ptr());
-    size.into_iter().for_each(|size| *size = count);
+    let Some(&size @ 1..) = TABLE_SIZES.get(module as usize) else { return 0 };
+    if let Some(table_out) = table_out {
+        *table_out = TABLES[module as usize].as_ptr();
+    }
+    if let Some(size_out) = size_out {
+        *size_out = size;
+    }
     1
 }
 
+/// The profiler calls this to get one of the two structs above. Returns null for any other `id`.
 extern "C" fn get_exports(id: u32) -> *const c_void {
+    const CALLBACKS_ID: u32 = 1;
+    const VERSION_INFO_ID: u32 = 3;
     extern "C" fn set_tool_version(_: u32) {}
     static CALLBACKS: Callbacks = Callbacks { size: size_of::<Callbacks>(), get_table };
-    static VERSION: Version =
-        Version { size: size_of::<Version>(), version: 3, reserved: 0, set_tool_version };
+    static VERSION_INFO: VersionInfo =
+        VersionInfo { size: size_of::<VersionInfo>(), version: 3, reserved: 0, set_tool_version };
     match id {
-        1 => ptr::from_ref(&CALLBACKS).cast(),
-        3 => ptr::from_ref(&VERSION).cast(),
+        CALLBACKS_ID => ptr::from_ref(&CALLBACKS).cast(),
+        VERSION_INFO_ID => ptr::from_ref(&VERSION_INFO).cast(),
         _ => ptr::null(),
     }
 }
 
-/// None if there is no tool, or it will not have us. As in NVIDIA's NVTX, that is no error.
+/// Loads the profiler's library and lets it fill the tables.
+///
+/// Returns `None` if there is no profiler, or if it cannot be loaded or declines. As in NVIDIA's
+/// NVTX, none of these is an error.
 fn attach() -> Option<()> {
     type Initialize = extern "C" fn(extern "C" fn(u32) -> *const c_void) -> i32;
     let file = env::var_os("NVTX_INJECTION64_PATH").filter(|file| !file.is_empty())?;
-    // SAFETY: whoever set the variable vouches for the library, whose entry point has this type. It
-    // is never unloaded.
+    // SAFETY: whoever set the variable vouches for the library, and NVTX gives its entry point this
+    // type. The library is never unloaded, so its functions stay valid.
     let initialize = unsafe {
         let library = mem::ManuallyDrop::new(Library::new(&file).ok()?);
         *library.get::<Initialize>(c"InitializeInjectionNvtx2").ok()?
@@ -99,16 +127,20 @@ fn attach() -> Option<()> {
     (initialize(get_exports) != 0).then_some(())
 }
 
+/// Whether a profiler is attached. The first call tries to attach one.
 #[inline]
 pub(super) fn is_attached() -> bool {
     static IS_ATTACHED: LazyLock<bool> = LazyLock::new(|| attach().is_some());
     *IS_ATTACHED
 }
 
-/// None unless a tool has put one there.
+/// The function that the profiler has stored in `slot`, if there is one.
 #[inline]
-pub(super) fn function<F>(Slot(module, number, _): Slot<F>) -> Option<F> {
-    let address = is_attached().then(|| FUNCTIONS[module][number].load(Acquire))?;
-    // SAFETY: each slot's `F` is the pointer type that NVTX gives its function.
+pub(super) fn function<F>(slot: Slot<F>) -> Option<F> {
+    if !is_attached() {
+        return None;
+    }
+    let address = FUNCTIONS[slot.module][slot.index].load(Acquire);
+    // SAFETY: each slot's `F` is the function pointer type that NVTX defines for that slot.
     (!address.is_null()).then(|| unsafe { mem::transmute_copy(&address) })
 }

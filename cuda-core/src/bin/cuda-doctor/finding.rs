@@ -1,4 +1,4 @@
-//! The outcome of one check, for people and for programs.
+//! The outcome of one check, which can be printed as text or as JSON.
 
 use std::fmt;
 
@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Status {
     Ok,
+    /// Something is missing that only some programs need.
     Warning,
     Failed,
-    /// What it needs has failed.
+    /// The check could not run, because one that it depends on has failed.
     Skipped,
 }
 
@@ -17,6 +18,7 @@ pub(crate) struct Finding {
     check: String,
     pub(crate) status: Status,
     message: String,
+    /// What the message says, as a JSON object for programs to read.
     facts: Value,
 }
 
@@ -36,8 +38,12 @@ impl Finding {
         Self { check: check.into(), status, message: message.to_string(), facts: json!({}) }
     }
 
-    /// Adds what the message says, as an object.
-    pub(crate) fn with(self, facts: Value) -> Self {
+    /// A check that could not run without `needs`.
+    pub(crate) fn skipped(check: &str, needs: &str) -> Self {
+        Self::new(check, Status::Skipped, format!("needs {needs}"))
+    }
+
+    pub(crate) fn with_facts(self, facts: Value) -> Self {
         Self { facts, ..self }
     }
 

@@ -1,7 +1,10 @@
 //! Says whether this machine can compile and run kernels, and if not, what to install.
 
-mod checks;
+// The result of one check, and how it is printed.
 mod finding;
+
+// The checks.
+mod checks;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,7 +27,8 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    let (options, findings) = (Options::parse(), checks::all());
+    let options = Options::parse();
+    let findings = checks::all();
     let failures = findings.iter().filter(|finding| finding.status == Status::Failed).count();
     let report = if options.json {
         let checks = Vec::from_iter(findings.iter().map(Finding::to_json));
@@ -41,6 +45,7 @@ fn main() -> ExitCode {
             eprintln!("cuda-doctor: {error}");
             ExitCode::FAILURE
         }
-        _ => ExitCode::from(u8::from(failures > 0)),
+        _ if failures > 0 => ExitCode::FAILURE,
+        _ => ExitCode::SUCCESS,
     }
 }
