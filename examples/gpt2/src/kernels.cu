@@ -1,144 +1,189 @@
 // GPT-2 for one token at a time. Sizes are template arguments, so that all loops unroll and a warp
-// has a whole row of weights in flight.
+// has the loads of a whole row of weights in flight at once. The host defines THREADS.
 
-// What one load brings.
-struct alignas(16) Four {
+constexpr int WARP_SIZE = 32;
+
+// Four floats, which one 16-byte load reads.
+struct alignas(16) Vec4 {
     float at[4];
 };
 
-__device__ Four load(const float* first) { return *reinterpret_cast<const Four*>(first); }
+__device__ Vec4 load(const float* first) { return *reinterpret_cast<const Vec4*>(first); }
 
-__device__ float dot(Four a, Four b) {
+__device__ float dot(Vec4 a, Vec4 b) {
     return a.at[0] * b.at[0] + a.at[1] * b.at[1] + a.at[2] * b.at[2] + a.at[3] * b.at[3];
 }
 
-// The sum over each group of LANES neighbours in a warp.
-template <int LANES = 32>
+// Sums `value` over each group of LANES neighbouring lanes in a warp. Every lane gets the sum.
+template <int LANES = WARP_SIZE>
 __device__ float sum_across(float value) {
     for (int step = LANES / 2; step > 0; step /= 2) value += __shfl_xor_sync(~0u, value, step);
     return value;
 }
 
-// A thread for each element.
+// Transposes a matrix of `rows` by `columns`. Launch one thread for each element.
 extern "C" __global__ void transpose(const float* from, float* to, size_t rows, size_t columns) {
     size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
     if (i < rows * columns) to[i] = from[i % rows * columns + i / rows];
 }
 
-// A thread for each element.
+// Adds the token's embedding to the position's. Launch one thread for each element.
 template <int WIDTH>
-__global__ void embed(const unsigned* token, const float* words, const float* place, float* x) {
+__global__ void embed(const unsigned* token, const float* token_embeddings,
+                      const float* position_row, float* x) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < WIDTH) x[i] = words[size_t(*token) * WIDTH + i] + place[i];
+    if (i < WIDTH) x[i] = token_embeddings[size_t(*token) * WIDTH + i] + position_row[i];
 }
 
-// Calls `visit` with the number and the place of each Four that this lane has of a row.
+// A warp reads a row in chunks of this many floats, with one Vec4 for each lane.
+constexpr int CHUNK = 4 * WARP_SIZE;
+
+// Calls `visit(chunk, i)` for each chunk of a row of LENGTH floats. `i` is the index in the row at
+// which this lane's Vec4 starts.
 template <int LENGTH, class Visit>
-__device__ void for_each_part(Visit visit) {
+__device__ void for_each_chunk(Visit visit) {
 #pragma unroll
-    for (int part = 0; part * 128 < LENGTH; part++) {
-        int i = part * 128 + threadIdx.x % 32 * 4;
-        if (LENGTH % 128 == 0 || i < LENGTH) visit(part, i);
+    for (int chunk = 0; chunk * CHUNK < LENGTH; chunk++) {
+        int i = chunk * CHUNK + threadIdx.x % WARP_SIZE * 4;
+        if (LENGTH % CHUNK == 0 || i < LENGTH) visit(chunk, i);
     }
 }
 
-enum Finish { Store, Gelu, Add };
+// What `linear` does with each result: store it in y, store its GELU, or add it to y.
+enum Epilogue { Store, Gelu, Add };
 
-// y = weights * x + bias, with a warp for each of the OUT rows. With NORM, x is normalised first.
-// The bias may be null.
-template <int IN, int OUT, bool NORM, Finish FINISH>
+// Computes weights * x + bias. Launch one warp for each of the OUT rows. With NORM, x goes through
+// a layer norm first. The bias may be null.
+template <int IN, int OUT, bool NORM, Epilogue EPILOGUE>
 __global__ void linear(const float* __restrict__ x, const float* __restrict__ gain,
                        const float* __restrict__ shift, float epsilon,
                        const float* __restrict__ weights, const float* __restrict__ bias,
                        float* y) {
-    unsigned row = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+    unsigned row = (blockIdx.x * blockDim.x + threadIdx.x) / WARP_SIZE;
     if (row >= OUT) return;
 
-    // The weights are asked for first, since they have the longest way to come.
-    Four w[(IN + 127) / 128], v[(IN + 127) / 128];
-    for_each_part<IN>([&](int part, int i) { w[part] = load(weights + size_t(row) * IN + i); });
-    for_each_part<IN>([&](int part, int i) { v[part] = load(x + i); });
-    float base = (bias ? bias[row] : 0) + (FINISH == Add ? y[row] : 0);
+    // Load the weights first. They come from device memory, while x is usually in the cache.
+    constexpr int CHUNKS = (IN + CHUNK - 1) / CHUNK;
+    Vec4 w[CHUNKS], v[CHUNKS];
+    for_each_chunk<IN>([&](int chunk, int i) { w[chunk] = load(weights + size_t(row) * IN + i); });
+    for_each_chunk<IN>([&](int chunk, int i) { v[chunk] = load(x + i); });
+    float base = (bias ? bias[row] : 0) + (EPILOGUE == Add ? y[row] : 0);
     if (NORM) {
-        float sum = 0, squares = 0;
-        for_each_part<IN>([&](int part, int) { sum += dot(v[part], {1, 1, 1, 1}); });
+        float sum = 0;
+        for_each_chunk<IN>([&](int chunk, int) { sum += dot(v[chunk], {1, 1, 1, 1}); });
         float mean = sum_across(sum) / IN;
-        for_each_part<IN>([&](int part, int) {
-            for (float& value : v[part].at) value -= mean;
-            squares += dot(v[part], v[part]);
+        float squares = 0;
+        for_each_chunk<IN>([&](int chunk, int) {
+            for (float& value : v[chunk].at) value -= mean;
+            squares += dot(v[chunk], v[chunk]);
         });
         float scale = rsqrtf(sum_across(squares) / IN + epsilon);
-        for_each_part<IN>([&](int part, int i) {
-            Four g = load(gain + i), s = load(shift + i);
-            for (int j = 0; j < 4; j++) v[part].at[j] = v[part].at[j] * scale * g.at[j] + s.at[j];
+        for_each_chunk<IN>([&](int chunk, int i) {
+            Vec4 gains = load(gain + i);
+            Vec4 shifts = load(shift + i);
+            for (int j = 0; j < 4; j++) {
+                v[chunk].at[j] = v[chunk].at[j] * scale * gains.at[j] + shifts.at[j];
+            }
         });
     }
 
     float sum = 0;
-    for_each_part<IN>([&](int part, int) { sum += dot(w[part], v[part]); });
+    for_each_chunk<IN>([&](int chunk, int) { sum += dot(w[chunk], v[chunk]); });
     sum = sum_across(sum) + base;
-    if (FINISH == Gelu) sum *= 0.5f + 0.5f * tanhf(0.7978846f * sum * (1 + 0.044715f * sum * sum));
-    if (threadIdx.x % 32 == 0) y[row] = sum;
+    if (EPILOGUE == Gelu) {
+        // The tanh approximation, which Hugging Face calls gelu_new.
+        sum *= 0.5f + 0.5f * tanhf(0.7978846f * sum * (1 + 0.044715f * sum * sum));
+    }
+    if (threadIdx.x % WARP_SIZE == 0) y[row] = sum;
 }
 
-// Puts the key and the value of position `last` in the cache, and attends to all up to that. A
-// block of THREADS for each head, in which each team of threads takes every TEAMSth position.
+// Attends from position `last` to every position up to and including it, and stores its key and
+// value in the cache. Launch one block of THREADS for each head.
+//
+// The block is split into groups of threads that each hold one Vec4 of the head. Group g takes the
+// positions g, g + GROUPS, g + 2 * GROUPS and so on, and the groups' results are merged at the end.
 template <int WIDTH, int HEAD>
 __global__ void __launch_bounds__(THREADS)
     attend(const float* qkv, float* cache, unsigned last, float* y) {
-    constexpr int LANES = HEAD / 4, TEAMS = THREADS / LANES;
-    __shared__ float peaks[TEAMS], totals[TEAMS], sums[TEAMS][HEAD];
-    unsigned team = threadIdx.x / LANES, own = threadIdx.x % LANES * 4, i = blockIdx.x * HEAD + own;
+    constexpr int LANES = HEAD / 4;
+    constexpr int GROUPS = THREADS / LANES;
+    __shared__ float max_scores[GROUPS], totals[GROUPS], sums[GROUPS][HEAD];
+    unsigned group = threadIdx.x / LANES;
+    unsigned in_head = threadIdx.x % LANES * 4;
+    unsigned i = blockIdx.x * HEAD + in_head;
 
-    Four query = load(qkv + i), sum = {};
-    float peak = -1e30f, total = 0;
+    // An online softmax: `sum` is the weighted sum of values and `total` is the sum of the weights,
+    // both scaled by the highest score so far.
+    Vec4 query = load(qkv + i);
+    Vec4 sum = {};
+    float max_score = -1e30f;
+    float total = 0;
 #pragma unroll 4
-    for (unsigned round = 0; round <= last / TEAMS; round++) {
-        unsigned position = round * TEAMS + team;
+    for (unsigned round = 0; round <= last / GROUPS; round++) {
+        // A group that is past `last` must still take part in the shuffles, so it gets weight 0.
+        unsigned position = round * GROUPS + group;
         float* slot = cache + size_t(position) * 2 * WIDTH + i;
         const float* from = position < last ? slot : qkv + WIDTH + i;
-        Four key = load(from), value = load(from + WIDTH);
+        Vec4 key = load(from);
+        Vec4 value = load(from + WIDTH);
         float score = sum_across<LANES>(dot(query, key)) * rsqrtf(HEAD);
-        // A running softmax, scaled by the highest score so far.
-        float higher = position <= last ? fmaxf(peak, score) : peak;
-        float old = expf(peak - higher), weight = position <= last ? expf(score - higher) : 0;
-        for (int j = 0; j < 4; j++) sum.at[j] = sum.at[j] * old + value.at[j] * weight;
-        total = total * old + weight, peak = higher;
+        float new_max = position <= last ? fmaxf(max_score, score) : max_score;
+        float rescale = expf(max_score - new_max);
+        float weight = position <= last ? expf(score - new_max) : 0;
+        for (int j = 0; j < 4; j++) sum.at[j] = sum.at[j] * rescale + value.at[j] * weight;
+        total = total * rescale + weight;
+        max_score = new_max;
     }
-    if (team < 2) {
-        float* slot = cache + (size_t(last) * 2 + team) * WIDTH + i;
-        *reinterpret_cast<Four*>(slot) = load(qkv + (1 + team) * WIDTH + i);
+    // Group 0 stores the key, and group 1 the value.
+    if (group < 2) {
+        float* slot = cache + (size_t(last) * 2 + group) * WIDTH + i;
+        *reinterpret_cast<Vec4*>(slot) = load(qkv + (1 + group) * WIDTH + i);
     }
-    if (own == 0) peaks[team] = peak, totals[team] = total;
-    for (int j = 0; j < 4; j++) sums[team][own + j] = sum.at[j];
+    if (in_head == 0) {
+        max_scores[group] = max_score;
+        totals[group] = total;
+    }
+    for (int j = 0; j < 4; j++) sums[group][in_head + j] = sum.at[j];
     __syncthreads();
 
+    // One thread for each element of the head merges the groups.
     if (threadIdx.x >= HEAD) return;
-    float mixed = total = 0;
-    for (float other : peaks) peak = fmaxf(peak, other);
-    for (int other = 0; other < TEAMS; other++) {
-        float weight = expf(peaks[other] - peak);
-        mixed += sums[other][threadIdx.x] * weight, total += totals[other] * weight;
+    for (float other : max_scores) max_score = fmaxf(max_score, other);
+    float merged_sum = 0;
+    float merged_total = 0;
+    for (int other = 0; other < GROUPS; other++) {
+        float weight = expf(max_scores[other] - max_score);
+        merged_sum += sums[other][threadIdx.x] * weight;
+        merged_total += totals[other] * weight;
     }
-    y[blockIdx.x * HEAD + threadIdx.x] = mixed / total;
+    y[blockIdx.x * HEAD + threadIdx.x] = merged_sum / merged_total;
 }
 
-// The first of the highest logits. One block of THREADS. It is below COUNT even if all are NaN.
+// Writes the index of the highest logit, or the lowest such index if there is a tie. The index is
+// below COUNT even if all logits are NaN. Launch one block of THREADS.
 template <int COUNT>
-__global__ void __launch_bounds__(THREADS) choose(const float* logits, unsigned* token) {
+__global__ void __launch_bounds__(THREADS) argmax(const float* logits, unsigned* token) {
     __shared__ float scores[THREADS];
     __shared__ unsigned indices[THREADS];
-    float best = -3e38f;
-    unsigned own = threadIdx.x, index = 0;
-    auto consider = [&](float score, unsigned at) {
-        if (score > best || (score == best && at < index)) best = score, index = at;
+    unsigned thread = threadIdx.x;
+    float best_score = -3e38f;
+    unsigned best_index = 0;
+    auto consider = [&](float score, unsigned index) {
+        if (score > best_score || (score == best_score && index < best_index)) {
+            best_score = score;
+            best_index = index;
+        }
     };
 #pragma unroll 16
-    for (unsigned i = own; i < COUNT; i += THREADS) consider(logits[i], i);
+    for (unsigned i = thread; i < COUNT; i += THREADS) consider(logits[i], i);
+    // In each round, the upper half of the remaining threads hands its results to the lower half.
     for (unsigned half = THREADS / 2; half > 0; half /= 2) {
-        if (own >= half && own < 2 * half) scores[own] = best, indices[own] = index;
+        if (thread >= half && thread < 2 * half) {
+            scores[thread] = best_score;
+            indices[thread] = best_index;
+        }
         __syncthreads();
-        if (own < half) consider(scores[own + half], indices[own + half]);
+        if (thread < half) consider(scores[thread + half], indices[thread + half]);
     }
-    if (own == 0) *token = index;
+    if (thread == 0) *token = best_index;
 }

@@ -1,6 +1,7 @@
-//! The program on the simulator, with a tiny random model.
+//! Runs the program on the simulator, with a tiny random model.
 //!
-//! `compare.py tiny tests/tiny` wrote the model, and the text and logits that transformers gives.
+//! `compare.py tiny tests/tiny` wrote the model, along with the text and logits that
+//! `transformers` gives for it.
 
 use std::path::Path;
 use std::process::Command;
@@ -22,6 +23,7 @@ fn tiny() -> TempDir {
     folder
 }
 
+/// A copy of the model's folder, with one field of `config.json` changed.
 fn tiny_with(key: &str, value: Value) -> TempDir {
     let folder = tiny();
     let path = folder.path().join("config.json");
@@ -31,7 +33,7 @@ fn tiny_with(key: &str, value: Value) -> TempDir {
     folder
 }
 
-/// Its output, or else its error.
+/// Runs the program on the model in `folder`. Returns its output, or its error message if it fails.
 fn run(folder: &TempDir, arguments: &[&str]) -> Result<String, String> {
     let output = Command::new(env!("CARGO_BIN_EXE_gpt2"))
         .current_dir(folder)
@@ -40,15 +42,16 @@ fn run(folder: &TempDir, arguments: &[&str]) -> Result<String, String> {
         .args(arguments)
         .output()
         .unwrap();
-    let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    let error = String::from_utf8(output.stderr).unwrap();
     match output.status.code() {
-        Some(0) => Ok(out),
+        Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
         Some(1) => Err(error),
-        _ => panic!("it ended with {}: {error}", output.status),
+        _ => panic!("the program ended with {}: {error}", output.status),
     }
 }
 
-fn rows(folder: &TempDir, name: &str) -> Vec<Vec<f32>> {
+/// Reads a file of logits, which has one row for each position.
+fn read_logits(folder: &TempDir, name: &str) -> Vec<Vec<f32>> {
     let bytes = fs::read(folder.path().join(name)).unwrap();
     let values = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes));
     values.chunks(VOCABULARY).map(Vec::from).collect()
@@ -62,12 +65,14 @@ fn expected_text(folder: &TempDir) -> String {
 fn logits_and_text_are_those_of_transformers() {
     let folder = tiny();
     for mode in [&[][..], &["--eager"]] {
-        // Writing the logits waits for each step, and without that the steps overlap.
+        // With `--logits` the host waits for each step, and without it the steps overlap. Test
+        // both.
         for dump in [&[][..], &["--logits", "ours.f32"]] {
             let text = run(&folder, &[&[PROMPT, "--tokens", "12"], mode, dump].concat());
             assert_eq!(text, Ok(expected_text(&folder)));
         }
-        let (ours, theirs) = (rows(&folder, "ours.f32"), rows(&folder, "logits.f32"));
+        let ours = read_logits(&folder, "ours.f32");
+        let theirs = read_logits(&folder, "logits.f32");
         assert!(ours.len() == theirs.len() && ours.len() > 12);
         for (position, (ours, theirs)) in ours.iter().zip(&theirs).enumerate() {
             let difference = ours.iter().zip(theirs).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
@@ -78,8 +83,9 @@ fn logits_and_text_are_those_of_transformers() {
 }
 
 #[test]
-fn it_stops_at_the_end_token() {
-    let logits = rows(&tiny(), "logits.f32");
+fn generation_stops_at_the_end_token() {
+    let logits = read_logits(&tiny(), "logits.f32");
+    // The last 12 rows predict the 12 generated tokens. Make the first of those the end token.
     let first = &logits[logits.len() - 12];
     let likeliest = (0..VOCABULARY).max_by(|&a, &b| first[a].total_cmp(&first[b]));
     let text = run(&tiny_with("eos_token_id", json!(likeliest)), &[PROMPT, "--tokens", "12"]);
@@ -87,7 +93,7 @@ fn it_stops_at_the_end_token() {
 }
 
 #[test]
-fn what_it_cannot_run_is_named() {
+fn bad_files_and_options_give_errors_that_name_the_cause() {
     let damaged = |name: &str| {
         let folder = tiny();
         let bytes = fs::read(folder.path().join(name)).unwrap();

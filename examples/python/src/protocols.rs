@@ -1,4 +1,4 @@
-//! Python's `__cuda_stream__` and `__dlpack__`, in terms of `cuda_core`.
+//! Converts between Python's `__cuda_stream__` and `__dlpack__` protocols and `cuda_core`'s types.
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
@@ -13,11 +13,17 @@ use pyo3::types::{PyCapsule, PyDict};
 
 const ABIS: [Abi; 2] = [Abi::Versioned, Abi::Legacy];
 
-/// DLPack's numbers for device memory, and for ordinary and pinned memory.
-const ON_A_DEVICE: u32 = 2;
-const ON_THE_HOST: [u32; 2] = [1, 3];
+// Values of DLPack's `DLDeviceType`.
+const DL_CPU: u32 = 1;
+const DL_CUDA: u32 = 2;
+const DL_CUDA_HOST: u32 = 3;
 
-pub(crate) fn raise(error: cuda_core::Error) -> PyErr {
+/// As the `stream` of `__dlpack__`, this asks the producer not to synchronize at all.
+pub(crate) const NO_STREAM: isize = -1;
+/// As the `stream` of `__dlpack__`, this means the legacy default stream. The protocol forbids 0.
+pub(crate) const LEGACY_STREAM: isize = 1;
+
+pub(crate) fn to_python_error(error: cuda_core::Error) -> PyErr {
     match error.kind() {
         ErrorKind::InvalidArgument => PyValueError::new_err(error.to_string()),
         ErrorKind::TypeMismatch => PyTypeError::new_err(error.to_string()),
@@ -26,28 +32,31 @@ pub(crate) fn raise(error: cuda_core::Error) -> PyErr {
     }
 }
 
-/// The stream behind an object with `__cuda_stream__`, which is kept alive. With none, the legacy
-/// default stream.
+/// Borrows the stream of an object with `__cuda_stream__`, and keeps that object alive. With no
+/// object, returns the legacy default stream.
 pub(crate) fn stream_of(object: Option<&Bound<'_, PyAny>>, device: &Device) -> PyResult<Stream> {
-    let Some(object) = object else { return device.legacy_stream().map_err(raise) };
+    let Some(object) = object else { return device.legacy_stream().map_err(to_python_error) };
     let (version, handle): (u32, usize) = object.call_method0("__cuda_stream__")?.extract()?;
     if version != 0 {
         return Err(PyValueError::new_err(format!("__cuda_stream__ has version {version}, not 0")));
     }
-    let (raw, owner) = (ptr::with_exposed_provenance_mut(handle), object.clone().unbind());
-    // Python's objects go from thread to thread. The legacy stream is in order with all of theirs.
+    let raw = ptr::with_exposed_provenance_mut(handle);
+    // Python's objects move between threads, so a per-thread stream cannot be kept. Use the legacy
+    // stream instead, which synchronizes with the default stream of every thread.
     if raw == CU_STREAM_PER_THREAD {
         return stream_of(None, device);
     }
-    // SAFETY: the protocol promises a stream for as long as the object lives. Each call of ours
-    // borrows it anew, and so finds out if it is being captured.
-    unsafe { Stream::borrow_raw(device, raw, owner) }.map_err(raise)
+    // SAFETY: the protocol keeps the stream valid for as long as the object lives. Every call into
+    // this extension borrows the stream again, and so finds out if it is being captured.
+    unsafe { Stream::borrow_raw(device, raw, object.clone().unbind()) }.map_err(to_python_error)
 }
 
-/// The device that can use an object with `__dlpack_device__`.
+/// The device that holds an object with `__dlpack_device__`. For host or managed memory, this is
+/// the current device.
 pub(crate) fn device_of(object: &Bound<'_, PyAny>) -> PyResult<Device> {
     let (kind, ordinal) = dlpack_device(object)?;
-    if kind == ON_A_DEVICE { Device::open(ordinal) } else { Device::current() }.map_err(raise)
+    let device = if kind == DL_CUDA { Device::open(ordinal) } else { Device::current() };
+    device.map_err(to_python_error)
 }
 
 fn dlpack_device(object: &Bound<'_, PyAny>) -> PyResult<(u32, usize)> {
@@ -56,50 +65,58 @@ fn dlpack_device(object: &Bound<'_, PyAny>) -> PyResult<(u32, usize)> {
 
 /// Takes the tensor of an object with `__dlpack__`, which its producer makes ready on `stream`.
 pub(crate) fn import(object: &Bound<'_, PyAny>, stream: &Stream) -> PyResult<Tensor> {
-    let (py, options) = (object.py(), PyDict::new(object.py()));
-    // The protocol has no stream 0, and calls the legacy default stream 1. The host's memory has
-    // no stream at all.
-    let is_on_host = ON_THE_HOST.contains(&dlpack_device(object)?.0);
-    options.set_item("stream", (!is_on_host).then(|| stream.as_raw().addr().max(1)))?;
+    let py = object.py();
+    let (kind, _) = dlpack_device(object)?;
+    let stream_number = match stream.as_raw().addr() {
+        // A tensor in host memory takes no stream.
+        _ if kind == DL_CPU || kind == DL_CUDA_HOST => None,
+        0 => Some(LEGACY_STREAM as usize),
+        handle => Some(handle),
+    };
+    let options = PyDict::new(py);
+    options.set_item("stream", stream_number)?;
     options.set_item("max_version", (1, 0))?;
     let capsule = object.call_method("__dlpack__", (), Some(&options)).or_else(|error| {
         if !error.is_instance_of::<PyTypeError>(py) {
             return Err(error);
         }
-        // A producer from before DLPack 1.0.
+        // A producer from before DLPack 1.0 does not know `max_version`.
         options.del_item("max_version")?;
         object.call_method("__dlpack__", (), Some(&options))
     })?;
-    // SAFETY: the object is live, and this thread is attached to Python.
+    // SAFETY: `capsule` is a `Bound`, so it is live and this thread is attached to Python.
     let managed = unsafe { take(capsule.as_ptr()) };
-    let managed =
-        managed.ok_or_else(|| PyBufferError::new_err("that is no unused DLPack capsule"))?;
-    Tensor::import(managed, stream).map_err(raise)
+    let managed = managed.ok_or_else(|| {
+        PyBufferError::new_err("__dlpack__ did not return an unused DLPack capsule")
+    })?;
+    Tensor::import(managed, stream).map_err(to_python_error)
 }
 
-/// A capsule that deletes the tensor unless a consumer takes it.
-pub(crate) fn capsule(py: Python<'_>, managed: Managed) -> PyResult<Bound<'_, PyCapsule>> {
+/// Wraps a tensor in a capsule, which deletes the tensor unless a consumer takes it out.
+pub(crate) fn into_capsule(py: Python<'_>, managed: Managed) -> PyResult<Bound<'_, PyCapsule>> {
     unsafe extern "C" fn destroy(capsule: *mut ffi::PyObject) {
         // SAFETY: Python passes a live capsule, from an attached thread.
         drop(unsafe { take(capsule) });
     }
-    let (raw, name) = (NonNull::<c_void>::new(managed.as_raw()), managed.abi().capsule_name());
-    let raw = raw.expect("it is never null");
+    let raw = NonNull::<c_void>::new(managed.as_raw()).expect("a `Managed` is never null");
+    let name = managed.abi().capsule_name();
     // SAFETY: the struct lives until the capsule's destructor or its consumer deletes it.
     let capsule =
         unsafe { PyCapsule::new_with_pointer_and_destructor(py, raw, name, Some(destroy)) }?;
+    // The capsule owns the tensor from here on.
     managed.into_raw();
     Ok(capsule)
 }
 
-/// Marks a capsule as used, and returns its tensor. None if it has none.
+/// Marks a capsule as used, and returns its tensor. Returns `None` if `object` is not an unused
+/// DLPack capsule.
 ///
 /// # Safety
 ///
 /// `object` must be live, and this thread attached to Python.
 unsafe fn take(object: *mut ffi::PyObject) -> Option<Managed> {
-    // SAFETY: as the caller promises. By the protocol, a capsule of that name holds that struct for
-    // whoever renames it.
+    // SAFETY: the caller guarantees a live object and an attached thread. By the protocol, a
+    // capsule's name says which struct it holds, and whoever renames the capsule owns that struct.
     unsafe {
         let holds = |abi: &Abi| ffi::PyCapsule_IsValid(object, abi.capsule_name().as_ptr()) == 1;
         let abi = ABIS.into_iter().find(holds)?;
