@@ -84,7 +84,8 @@ impl World {
         Ok(())
     }
 
-    /// Checks that the block has not been lost, and that its next owner is ordered after all the others.
+    /// Checks that the block has not been lost, and that its next owner is ordered after all the
+    /// others.
     fn finish(&mut self) -> Result<()> {
         assert!(self.write(1)?);
         assert_eq!(self.shards.lock_state().live(), 0);

@@ -72,8 +72,8 @@ impl PoolBuilder {
     /// Makes the pool take its memory in slabs from `upstream`. The pool then has the same kind of
     /// memory as `upstream`.
     ///
-    /// By default the pool maps the device's memory itself, which wastes less. On a device that does
-    /// not support that, it takes slabs from [`DeviceMemory`].
+    /// By default the pool maps the device's memory itself, which wastes less. On a device that
+    /// does not support that, it takes slabs from [`DeviceMemory`].
     pub fn upstream(mut self, upstream: impl MemoryResource) -> Self {
         self.upstream = Some(Arc::new(upstream));
         self
@@ -92,26 +92,28 @@ impl PoolBuilder {
         self
     }
 
-    /// Makes the pool release idle memory until it holds at most `bytes`. It does so whenever the host
-    /// has waited for the device, and otherwise five times a second. By default it releases nothing.
+    /// Makes the pool release idle memory until it holds at most `bytes`. It does so whenever the
+    /// host has waited for the device, and otherwise five times a second. By default it releases
+    /// nothing.
     pub fn release_threshold(mut self, bytes: usize) -> Self {
         self.release_threshold = Some(bytes);
         self
     }
 
-    /// Sets whether a stream may be given memory that another stream is still using, and so be made to
-    /// wait for that stream. If not, the pool grows as far as it can and then fails. The default is
-    /// true.
+    /// Sets whether a stream may be given memory that another stream is still using, and so be made
+    /// to wait for that stream. If not, the pool grows as far as it can and then fails. The default
+    /// is true.
     pub fn may_wait(mut self, may_wait: bool) -> Self {
         self.may_wait = may_wait;
         self
     }
 
-    /// Makes the pool call `callback` before an allocation fails, and try the allocation again for as
-    /// long as the callback returns true.
+    /// Makes the pool call `callback` before an allocation fails, and try the allocation again for
+    /// as long as the callback returns true.
     ///
-    /// The callback runs on the allocating thread with no lock held, so it can drop or spill buffers.
-    /// If the callback itself allocates from this pool and runs out, it is not called again for that.
+    /// The callback runs on the allocating thread with no lock held, so it can drop or spill
+    /// buffers. If the callback itself allocates from this pool and runs out, it is not called
+    /// again for that.
     pub fn on_pressure(
         mut self,
         callback: impl Fn(&Shortage) -> bool + Send + Sync + 'static,
@@ -125,8 +127,8 @@ impl PoolBuilder {
     /// # Errors
     ///
     /// Fails with [`InvalidArgument`](cuda_sys::ErrorKind::InvalidArgument) if the initial size is
-    /// over the limit, and with [`OutOfMemory`](cuda_sys::ErrorKind::OutOfMemory) if that much memory
-    /// is not available.
+    /// over the limit, and with [`OutOfMemory`](cuda_sys::ErrorKind::OutOfMemory) if that much
+    /// memory is not available.
     pub fn build(self) -> Result<Pool> {
         let Self {
             device,

@@ -10,8 +10,8 @@
 //! An allocation starts in `resource.rs`. It usually ends in `shards/fast_path.rs`, and otherwise
 //! goes on to `policy::handle_miss`.
 //!
-//! Locks are taken in this order: the backing, the pool state, one shard lock. A thread that has the
-//! pool state may only try the backing's lock.
+//! Locks are taken in this order: the backing, the pool state, one shard lock. A thread that has
+//! the pool state may only try the backing's lock.
 
 mod backing;
 mod builder;

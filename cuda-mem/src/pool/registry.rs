@@ -15,11 +15,12 @@ pub(crate) trait Trimmable: Send + Sync {
     fn release_threshold(&self) -> Option<u64>;
 
     /// Returns the bytes that trimming could release, and the work that it would have to wait for.
-    /// Returns `None` while the pool is growing or shrinking, perhaps further up this thread's stack.
+    /// Returns `None` while the pool is growing or shrinking, perhaps further up this thread's
+    /// stack.
     fn releasable(&self) -> Option<(u64, Pending)>;
 
-    /// Releases memory whose work has finished, until the pool holds at most `keep` bytes. Returns the
-    /// number of bytes released. Does nothing while the pool is growing or shrinking.
+    /// Releases memory whose work has finished, until the pool holds at most `keep` bytes. Returns
+    /// the number of bytes released. Does nothing while the pool is growing or shrinking.
     fn release_idle(&self, keep: u64) -> u64;
 }
 

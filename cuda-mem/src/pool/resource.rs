@@ -19,19 +19,19 @@ const EMPTY_BLOCK: u64 = u64::MAX;
 /// A memory resource that keeps freed memory for reuse, so that allocating and freeing usually make
 /// no driver call.
 ///
-/// Each stream reuses the memory that it has freed, by best fit, without waiting and under a lock of
-/// its own. When that is not enough, the pool takes memory that other streams have finished with, and
-/// then grows, so independent streams stay independent. When it cannot grow, it hands out memory that
-/// other streams are still using, and orders the block's first use after just those streams. After
-/// that it makes one block out of scattered free memory.
+/// Each stream reuses the memory that it has freed, by best fit, without waiting and under a lock
+/// of its own. When that is not enough, the pool takes memory that other streams have finished
+/// with, and then grows, so independent streams stay independent. When it cannot grow, it hands out
+/// memory that other streams are still using, and orders the block's first use after just those
+/// streams. After that it makes one block out of scattered free memory.
 ///
 /// Freeing does not block the host. Allocating blocks only if memory has to be given back first,
 /// either to an upstream that waits when it frees or by the other pools of a full device. It then
 /// blocks until the work on that memory has finished.
 ///
-/// Blocks are aligned to at least 512 bytes, as textures require. Clones refer to the same pool. The
-/// pool gives memory back on [`trim`](MemoryResource::trim), and when it and all of its buffers have
-/// been dropped. Both block until the work on that memory has finished.
+/// Blocks are aligned to at least 512 bytes, as textures require. Clones refer to the same pool.
+/// The pool gives memory back on [`trim`](MemoryResource::trim), and when it and all of its buffers
+/// have been dropped. Both block until the work on that memory has finished.
 #[derive(Clone)]
 pub struct Pool(pub(super) Arc<SharedPool>);
 
@@ -115,7 +115,8 @@ impl Pool {
         Ok(into_block(block, layout))
     }
 
-    /// Fails at once, without a lock, if the pool is known to be too full. Otherwise asks the policy.
+    /// Fails at once, without a lock, if the pool is known to be too full. Otherwise asks the
+    /// policy.
     #[inline(always)]
     fn allocate_after_miss(
         &self,

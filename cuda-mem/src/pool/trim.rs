@@ -21,7 +21,8 @@ impl PoolInner {
         let _ = ext::insist(|| self.try_trim_to(keep));
     }
 
-    /// Does nothing if this thread has the backing, which is so when the pool's upstream calls this.
+    /// Does nothing if this thread has the backing, which is so when the pool's upstream calls
+    /// this.
     fn try_trim_to(&self, keep: u64) -> Result<()> {
         let Some(backing) = self.backing.lock() else { return Ok(()) };
         let work_on_old_mappings = backing.work_on_old_mappings();

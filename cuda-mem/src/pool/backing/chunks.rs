@@ -153,7 +153,8 @@ impl Chunks {
         }
     }
 
-    /// Gives up the old address of a chunk that has moved. It is unmapped once `pending` has finished.
+    /// Gives up the old address of a chunk that has moved. It is unmapped once `pending` has
+    /// finished.
     ///
     /// # Safety
     ///
@@ -172,7 +173,8 @@ impl Chunks {
         for index in (0..self.old_mappings.len()).rev() {
             if ext::probe(&self.old_mappings[index].1, 0)? {
                 let (range, _) = self.old_mappings.swap_remove(index);
-                // SAFETY: the range is one mapping, and the last work that could use it has finished.
+                // SAFETY: the range is one mapping, and the last work that could use it has
+                // finished.
                 unsafe { self.unmap(range) };
             }
         }
@@ -186,8 +188,8 @@ impl Chunks {
     /// All work on the chunk at this address must have finished, and no more may be queued.
     pub(super) unsafe fn free(&mut self, address: u64) {
         let chunk = self.chunks.remove(&address).expect("a chunk is mapped at this address");
-        // SAFETY: the caller promises that the mapping is unused. The handle is stored nowhere else,
-        // and the driver keeps the memory alive for any old mapping without it.
+        // SAFETY: the caller promises that the mapping is unused. The handle is stored nowhere
+        // else, and the driver keeps the memory alive for any old mapping without it.
         unsafe {
             self.unmap(address..address + chunk.size);
             self.pages.release(chunk.handle);

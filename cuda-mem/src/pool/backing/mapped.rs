@@ -1,7 +1,7 @@
 //! A backing that maps the device's memory itself.
 //!
-//! Chunks are mapped side by side, so free memory merges across them. A spare chunk can also be moved
-//! to the address where a large block needs it. Live data never moves.
+//! Chunks are mapped side by side, so free memory merges across them. A spare chunk can also be
+//! moved to the address where a large block needs it. Live data never moves.
 
 use std::cmp::Reverse;
 
@@ -105,8 +105,8 @@ impl Mapped {
         Ok(best)
     }
 
-    /// Allocates the requested block at `site`. The block is made of the site's head, the spare chunks
-    /// `to_move` and new memory. What is left over goes to the request's shard.
+    /// Allocates the requested block at `site`. The block is made of the site's head, the spare
+    /// chunks `to_move` and new memory. What is left over goes to the request's shard.
     pub(crate) fn allocate_at(
         &mut self,
         state: &mut StateGuard,
@@ -168,8 +168,8 @@ impl Mapped {
         Ok(Outcome::Allocated(state.add_block(request.shard, block, work)))
     }
 
-    /// Maps the moving chunks and new memory at the start of `gap`. The pool may use `room` bytes of
-    /// new memory at most. Returns the usable range of each chunk, in ascending order.
+    /// Maps the moving chunks and new memory at the start of `gap`. The pool may use `room` bytes
+    /// of new memory at most. Returns the usable range of each chunk, in ascending order.
     fn map(
         &mut self,
         gap: Range,
@@ -179,8 +179,8 @@ impl Mapped {
     ) -> Result<Vec<Range>, MapError> {
         self.chunks.unmap_old_mappings()?;
 
-        // Whole chunks come first, the largest first, which keeps them aligned. A chunk that is used
-        // only in part comes last, so that its unusable part does not cut the block in two.
+        // Whole chunks come first, the largest first, which keeps them aligned. A chunk that is
+        // used only in part comes last, so that its unusable part does not cut the block in two.
         let moved = moving.iter().map(|MovingChunk { range, .. }| PlannedChunk {
             source: Source::Moved { from: range.start },
             usable: range.end - range.start,
@@ -213,7 +213,8 @@ impl Mapped {
         Ok(units)
     }
 
-    /// Divides new memory at the start of `gap` into chunks, of which `room` bytes at most are usable.
+    /// Divides new memory at the start of `gap` into chunks, of which `room` bytes at most are
+    /// usable.
     fn plan_new_chunks(&self, gap: Range, growth: Growth, room: u64) -> Result<Vec<PlannedChunk>> {
         let page = self.page_size();
         let min = growth.min.next_multiple_of(page);

@@ -1,8 +1,8 @@
 //! Where the pool's memory comes from: chunks that it maps itself, or slabs from another resource.
 //!
 //! A backing carries out what `policy` has decided. It takes what it needs out of the pool state,
-//! unlocks the state while it calls the driver or its upstream, and then enters the result. If a call
-//! fails, it puts back what it took.
+//! unlocks the state while it calls the driver or its upstream, and then enters the result. If a
+//! call fails, it puts back what it took.
 
 mod chunks;
 mod mapped;

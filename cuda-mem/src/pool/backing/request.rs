@@ -17,8 +17,8 @@ pub(crate) enum Outcome {
     Allocated(Allocation),
     /// The pool cannot hold enough for the request, however much memory its source has.
     AtLimit,
-    /// The source is out of memory. If the pool maps the device's memory itself, `lacking` is a lower
-    /// bound on how many more bytes the device needs. Otherwise it is 0.
+    /// The source is out of memory. If the pool maps the device's memory itself, `lacking` is a
+    /// lower bound on how many more bytes the device needs. Otherwise it is 0.
     Exhausted {
         lacking: u64,
     },

@@ -24,8 +24,8 @@ struct Lists {
     free: Bins,
 }
 
-/// A heap that is being changed. Borrowing the nodes as a slice lets the compiler keep their address
-/// and length in registers.
+/// A heap that is being changed. Borrowing the nodes as a slice lets the compiler keep their
+/// address and length in registers.
 struct Edit<'a> {
     nodes: &'a mut [Node],
     lists: &'a mut Lists,
@@ -175,8 +175,8 @@ impl Heap {
 
     /// Adds `range` to the heap as a live node.
     ///
-    /// `touched` has, for each side, the edge of this heap that the range touches there. Those edges
-    /// are removed. Returns the node, and a new edge for each side on which it touched none.
+    /// `touched` has, for each side, the edge of this heap that the range touches there. Those
+    /// edges are removed. Returns the node, and a new edge for each side on which it touched none.
     #[inline]
     pub(super) fn add(
         &mut self,
@@ -319,7 +319,8 @@ impl Edit<'_> {
         node
     }
 
-    /// Takes a free node out of the bins for merging. Adds its tag to `merged`, and returns its size.
+    /// Takes a free node out of the bins for merging. Adds its tag to `merged`, and returns its
+    /// size.
     #[inline(always)]
     fn absorb(&mut self, node: Link, merged: &mut Tag) -> u64 {
         self.lists.free.remove(self.nodes, node);

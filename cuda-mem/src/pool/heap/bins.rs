@@ -98,8 +98,8 @@ impl Bins {
         Some(self.classes[self.next_occupied(class)?].first)
     }
 
-    /// Returns the lowest class above `class` that is not empty. Whether that is in the same word of
-    /// the bitmap is hard to predict, so no branch depends on it.
+    /// Returns the lowest class above `class` that is not empty. Whether that is in the same word
+    /// of the bitmap is hard to predict, so no branch depends on it.
     #[inline(always)]
     fn next_occupied(&self, class: usize) -> Option<usize> {
         let word = class / 64;
@@ -183,7 +183,8 @@ impl Bins {
         self.classes[class].len |= HAS_OVERFLOW;
     }
 
-    /// Removes from a class whose overflow set is not empty. An emptied list is refilled from the set.
+    /// Removes from a class whose overflow set is not empty. An emptied list is refilled from the
+    /// set.
     #[inline(never)]
     fn remove_with_overflow(&mut self, nodes: &mut [Node], class: usize, link: Link) {
         if mem::take(&mut nodes[link].is_in_overflow) {

@@ -18,7 +18,8 @@ struct Boundary {
     barriers: u8,
 }
 
-/// Holds values of type `H`, each of which owns a heap: shards in the pool, and bare heaps in tests.
+/// Holds values of type `H`, each of which owns a heap: shards in the pool, and bare heaps in
+/// tests.
 ///
 /// An owner can be lent out, to be used under a lock of its own. Until it is taken back, any method
 /// that has to look at its heap panics.

@@ -165,7 +165,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// The sentinel at the end of every list. It sorts after any real range, so searches stop at it.
+    /// The sentinel at the end of every list. It sorts after any real range, so searches stop at
+    /// it.
     pub(super) const END: Self = Self {
         address: u64::MAX,
         size: u64::MAX,

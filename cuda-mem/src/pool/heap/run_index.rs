@@ -1,8 +1,8 @@
 //! The data of the directory's index of runs. `runs.rs` updates and searches it.
 //!
 //! A run that is a single free node can be found in its heap's bins, so only the other runs are
-//! indexed. The index is updated on demand, in time proportional to what has changed. Allocating and
-//! freeing within a heap therefore pay almost nothing for it.
+//! indexed. The index is updated on demand, in time proportional to what has changed. Allocating
+//! and freeing within a heap therefore pay almost nothing for it.
 
 use std::mem;
 

@@ -68,8 +68,8 @@ fn exchange_slabs(
         let (min, wanted) = if over_limit > 0 {
             (over_limit, over_limit)
         } else {
-            // The upstream has run out, so it gets every spare slab. That can block, so it gets none
-            // if its own figures say that they would not be enough.
+            // The upstream has run out, so it gets every spare slab. That can block, so it gets
+            // none if its own figures say that they would not be enough.
             let lacking = slabs.upstream_room.map_or(0, |room| request.size.saturating_sub(room));
             (lacking.max(1), u64::MAX)
         };

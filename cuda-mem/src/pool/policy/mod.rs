@@ -1,7 +1,7 @@
 //! What the pool does when the fast path misses.
 //!
-//! [`handle_miss`] is the whole sequence, and its steps are numbered as in `docs/pool.md`. The files
-//! beside this one say how far a step searches and how much memory it takes.
+//! [`handle_miss`] is the whole sequence, and its steps are numbered as in `docs/pool.md`. The
+//! files beside this one say how far a step searches and how much memory it takes.
 
 mod consolidation;
 mod growth;
@@ -19,7 +19,8 @@ use crate::nesting::unless_nested;
 /// The device's memory divided by this is the most that the pool holds only to avoid waits.
 const WAIT_AVOIDANCE_DIVISOR: u64 = 8;
 
-/// Finds a block of `size` bytes for `stream`. `requested` is the size before padding, for the error.
+/// Finds a block of `size` bytes for `stream`. `requested` is the size before padding, for the
+/// error.
 #[inline(never)]
 pub(super) fn handle_miss(
     pool: &SharedPool,
@@ -103,8 +104,9 @@ pub(super) fn handle_miss(
             Outcome::Exhausted { lacking } => (false, lacking),
         };
 
-        // Remember a failure that lasts until something is freed. If the pool may not wait, a request
-        // that fits under the limit may also succeed once some stream has finished its work.
+        // Remember a failure that lasts until something is freed. If the pool may not wait, a
+        // request that fits under the limit may also succeed once some stream has finished its
+        // work.
         let shortage = state.shortage(requested);
         if is_at_limit && (pool.may_wait || size > state.limit - state.live()) {
             pool.shards.last_failure.record(size, &shortage);

@@ -1,7 +1,8 @@
 //! Steps 2 and 4 of a miss: where to look for a block in the free memory of other streams.
 //!
-//! The searches are bounded, so that their cost does not grow with the pool. Memory that they overlook
-//! costs growth or a wait, and never a failure. The model test compiles this file under loom.
+//! The searches are bounded, so that their cost does not grow with the pool. Memory that they
+//! overlook costs growth or a wait, and never a failure. The model test compiles this file under
+//! loom.
 
 use std::mem;
 
@@ -20,9 +21,9 @@ const QUERY_BUDGET: u32 = 8;
 /// The budget of a stream that has a fit of its own, and only wants to avoid splitting it.
 const QUERY_BUDGET_WITH_OWN_FIT: u32 = 1;
 
-/// A smaller request is served from a run of twice this size if there is one, and leaves this much to
-/// the stream that was filling the run. Otherwise two streams would take the run from each other at
-/// every allocation.
+/// A smaller request is served from a run of twice this size if there is one, and leaves this much
+/// to the stream that was filling the run. Otherwise two streams would take the run from each other
+/// at every allocation.
 const MARGIN: u64 = 1 << 20;
 
 /// A block is large if it has at least the pool's size divided by this, and `MIN_LARGE_SIZE`.
@@ -83,8 +84,8 @@ pub(super) fn take_ready_exhaustively(
     Ok(span.map(|span| allocate_in_span(state, shard, span, size)))
 }
 
-/// Allocates a block for `shard` in any run that is large enough. Among the runs that it looks at, it
-/// takes the place that has the fewest busy pieces to wait for.
+/// Allocates a block for `shard` in any run that is large enough. Among the runs that it looks at,
+/// it takes the place that has the fewest busy pieces to wait for.
 pub(crate) fn take_busy(state: &mut StateGuard, shard: u32, size: u64) -> Option<Allocation> {
     state.update_runs();
     let stream = state.heaps.get(shard).stream;
@@ -147,7 +148,8 @@ fn search_pool(state: &mut StateGuard, shard: u32, size: u64) -> Result<Option<S
     state.find_ready_span(best_fits.chain(largest), size, &mut query)
 }
 
-/// Looks for a ready span of `size` bytes in a sample of the runs that have at least `min_run_size`.
+/// Looks for a ready span of `size` bytes in a sample of the runs that have at least
+/// `min_run_size`.
 fn search_sample(
     state: &mut StateGuard,
     shard: u32,
@@ -162,8 +164,8 @@ fn search_sample(
     span
 }
 
-/// Gives a ready span to `shard`, and allocates a block at its start. The shard gets the whole span,
-/// so that the block merges with the rest of it when it is freed.
+/// Gives a ready span to `shard`, and allocates a block at its start. The shard gets the whole
+/// span, so that the block merges with the rest of it when it is freed.
 fn allocate_in_span(state: &mut StateGuard, shard: u32, mut span: Span, size: u64) -> Allocation {
     if should_leave_margin(state, shard, &span, size) {
         span.range.start += MARGIN;

@@ -9,8 +9,8 @@ use cuda_sys::Result;
 use super::shard::Shard;
 use super::state::StateGuard;
 
-/// How many orphans a new stream tries to inherit. Each new stream makes one orphan at most, so with
-/// two tries the queue drains even if one orphan's work never finishes.
+/// How many orphans a new stream tries to inherit. Each new stream makes one orphan at most, so
+/// with two tries the queue drains even if one orphan's work never finishes.
 const MAX_ORPHAN_TRIES: usize = 2;
 
 impl StateGuard<'_> {

@@ -1,5 +1,5 @@
-//! Allocating and freeing within one shard. While the shard is in its shard lock, as it is in a warm
-//! pool, this takes no other lock.
+//! Allocating and freeing within one shard. While the shard is in its shard lock, as it is in a
+//! warm pool, this takes no other lock.
 
 use cuda_driver::{Pending, Stream, ext};
 use cuda_sys::Result;

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicPtr, back_off};
 
-/// Works like a `Mutex<Option<Box<T>>>`, but locking and unlocking take one atomic read-modify-write
-/// in place of two. Waiters spin, so nothing that is done under this lock may block.
+/// Works like a `Mutex<Option<Box<T>>>`, but locking and unlocking take one atomic
+/// read-modify-write in place of two. Waiters spin, so nothing that is done under this lock may
+/// block.
 #[repr(align(128))] // Keeps the locks of two threads off each other's cache lines.
 pub(super) struct ShardLock<T> {
     /// Null if the lock is empty, [`locked`] while a guard exists, and otherwise an owned box.

@@ -1,12 +1,14 @@
 //! Which stream owns which free memory, and what work may still be using that memory.
 //!
-//! Each stream has a *shard*: a heap, and the clock that gives meaning to the heap's epochs. A shard
-//! is always in one of two places.
+//! Each stream has a *shard*: a heap, and the clock that gives meaning to the heap's epochs. A
+//! shard is always in one of two places.
 //!
-//! - In its *shard lock*, it serves its stream without regard to other shards. This is the fast path.
-//! - In the *pool state*, it can be examined together with the others. A thread that needs the whole
-//!   pool locks the state and *collects* the shards into it. A shard returns to its lock when it is
-//!   next used, so collecting costs time only for the shards that were used since the last time.
+//! - In its *shard lock*, it serves its stream without regard to other shards. This is the fast
+//!   path.
+//! - In the *pool state*, it can be examined together with the others. A thread that needs the
+//!   whole pool locks the state and *collects* the shards into it. A shard returns to its lock when
+//!   it is next used, so collecting costs time only for the shards that were used since the last
+//!   time.
 //!
 //! The pool state is locked before a shard lock, and a thread holds one shard lock at most. No call
 //! that can block is made under either. Nothing here makes a stream wait: a block is handed out

@@ -23,7 +23,8 @@ pub(crate) struct ReadinessQuery {
 }
 
 impl ReadinessQuery {
-    /// Returns a query for a caller that can wait. It accepts all memory, and never asks the driver.
+    /// Returns a query for a caller that can wait. It accepts all memory, and never asks the
+    /// driver.
     pub(crate) fn accept_busy() -> Self {
         Self { number: 0, stream: 0, budget: 0, accepts_busy: true }
     }
@@ -179,7 +180,8 @@ impl StateGuard<'_> {
         }
     }
 
-    /// Whether a piece is ready. Asks the driver if that is not known and the query has budget left.
+    /// Whether a piece is ready. Asks the driver if that is not known and the query has budget
+    /// left.
     fn is_ready(&self, piece: Piece, query: &mut ReadinessQuery) -> Result<bool> {
         if query.accepts_busy || self.is_known_ready(piece, query.stream) {
             return Ok(true);

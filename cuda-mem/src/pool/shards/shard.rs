@@ -15,8 +15,8 @@ use cuda_sys::Result;
 
 use crate::pool::heap::{Heap, Node, NodeId, Range, State, Tag};
 
-/// The lowest value of [`Shard::max_pending_frees`]. Pending frees keep their streams' events alive,
-/// so they must not pile up even in a pool that has memory to spare.
+/// The lowest value of [`Shard::max_pending_frees`]. Pending frees keep their streams' events
+/// alive, so they must not pile up even in a pool that has memory to spare.
 const MIN_PENDING_FREE_LIMIT: usize = 32;
 
 /// A live block, with the work that its first use has to be ordered after.
@@ -66,8 +66,8 @@ pub(crate) struct Shard {
     last_ticket: u64,
     /// With this many pending frees, [`allocate`](Self::allocate) misses until they are checked.
     max_pending_frees: usize,
-    /// [`allocate`](Self::allocate) misses rather than split a free node of this size or more. It is
-    /// `u64::MAX` unless the policy has told the shard to avoid splitting.
+    /// [`allocate`](Self::allocate) misses rather than split a free node of this size or more. It
+    /// is `u64::MAX` unless the policy has told the shard to avoid splitting.
     min_unsplit_size: u64,
     /// How many more misses the shard avoids splitting for.
     unsplit_misses_left: u32,
@@ -127,8 +127,8 @@ impl Shard {
         self.clock.as_ref().map_or(Ok(true), |clock| clock.probe(epoch))
     }
 
-    /// Allocates the best fit in the shard's own free memory. It misses if nothing fits, if the shard
-    /// avoids splitting the best fit, or if there are too many pending frees.
+    /// Allocates the best fit in the shard's own free memory. It misses if nothing fits, if the
+    /// shard avoids splitting the best fit, or if there are too many pending frees.
     #[inline(always)]
     pub(crate) fn allocate(&mut self, size: u64) -> Option<Allocation> {
         let can_reuse_last = self.last_block.size == size && self.last_block.epoch != NOT_FREED;
@@ -249,8 +249,8 @@ impl Shard {
         &self.pending_frees[&ticket].work
     }
 
-    /// Merges pending frees into the heap, oldest first, up to one that another stream is still using.
-    /// Then it tries [`allocate`](Self::allocate). The shard must have a stream.
+    /// Merges pending frees into the heap, oldest first, up to one that another stream is still
+    /// using. Then it tries [`allocate`](Self::allocate). The shard must have a stream.
     #[inline(never)]
     pub(super) fn finish_frees_and_allocate(&mut self, size: u64) -> Result<Option<Allocation>> {
         self.flush_last_block();
@@ -301,7 +301,8 @@ impl Shard {
         self.work_until(epoch)
     }
 
-    /// Splits a live node at the ends of `range`. Returns the part inside, and those below and above.
+    /// Splits a live node at the ends of `range`. Returns the part inside, and those below and
+    /// above.
     fn split_around(&mut self, node: u32, range: &Range) -> (u32, [Option<u32>; 2]) {
         let whole = self.heap.node(node).range();
         let above = (range.end < whole.end).then(|| self.heap.split(node, range.end));
@@ -328,7 +329,8 @@ impl Shard {
         self.clock.as_mut().map_or_else(Pending::default, |clock| clock.pending(epoch))
     }
 
-    /// For the next `misses` misses, keeps the fast path from splitting nodes of `min_size` or more.
+    /// For the next `misses` misses, keeps the fast path from splitting nodes of `min_size` or
+    /// more.
     pub(crate) fn avoid_splitting(&mut self, min_size: u64, misses: u32) {
         self.min_unsplit_size = min_size;
         self.unsplit_misses_left = misses;

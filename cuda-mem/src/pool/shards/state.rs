@@ -70,7 +70,8 @@ pub(crate) struct PoolState {
     pub(super) unit_sizes: BTreeMap<u64, usize>,
     /// The number of readiness queries so far.
     pub(super) queries: u64,
-    /// Room for a sample of free nodes. It is kept here so that a failing request allocates nothing.
+    /// Room for a sample of free nodes. It is kept here so that a failing request allocates
+    /// nothing.
     pub(crate) sample: Vec<Extent>,
     /// The live bytes when the shards were last collected, and the highest that figure has been.
     live: u64,

@@ -59,8 +59,8 @@ impl StateGuard<'_> {
         block
     }
 
-    /// Takes a span out of its shards. Spans at lower addresses stay valid, so extract the highest of
-    /// several first.
+    /// Takes a span out of its shards. Spans at lower addresses stay valid, so extract the highest
+    /// of several first.
     pub(crate) fn extract(&mut self, span: &Span) -> Vec<Fragment> {
         let mut fragments = Vec::new();
         let mut next = Some(span.first);

@@ -1,7 +1,7 @@
 //! Counting the pool's units, and finding the spare ones.
 //!
-//! A *unit* is a slab or a chunk: a piece of memory that the pool gets from its backing, and can give
-//! back or move only as a whole. A unit is spare if no live block lies in it.
+//! A *unit* is a slab or a chunk: a piece of memory that the pool gets from its backing, and can
+//! give back or move only as a whole. A unit is spare if no live block lies in it.
 
 use cuda_driver::Pending;
 use cuda_sys::Result;
@@ -36,7 +36,8 @@ impl StateGuard<'_> {
         self.shards.last_failure.clear();
     }
 
-    /// Returns every spare unit that `query` finds ready. Within a run, they are in ascending order.
+    /// Returns every spare unit that `query` finds ready. Within a run, they are in ascending
+    /// order.
     pub(crate) fn spare_units(&mut self, query: &mut ReadinessQuery) -> Result<Vec<Span>> {
         let mut units = Vec::new();
         self.visit_spare_units(query, None, u64::MAX, |unit| units.push(unit))?;
@@ -74,8 +75,8 @@ impl StateGuard<'_> {
         (units.iter().map(Span::size).sum(), merge_work(work))
     }
 
-    /// Calls `visit` with each ready spare unit outside `except`, until they add up to `wanted` bytes.
-    /// Returns their total size.
+    /// Calls `visit` with each ready spare unit outside `except`, until they add up to `wanted`
+    /// bytes. Returns their total size.
     fn visit_spare_units(
         &mut self,
         query: &mut ReadinessQuery,
