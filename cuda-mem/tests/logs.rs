@@ -1,4 +1,4 @@
-//! Reading allocation logs, which needs no driver.
+//! Tests of reading allocation logs. They need no driver.
 
 use std::io::{self, Read};
 
@@ -13,29 +13,34 @@ const ROWS: &str = "\
 1,10:00:00.000005,allocate,0x7f00a000,1500,0x0
 ";
 
-/// The size, slot and stream of each operation, and whether it is a free.
-const OPERATIONS: [(usize, u32, u32, bool); 4] =
-    [(1_234_567, 0, 0, false), (300, 1, 1, false), (1_234_567, 0, 1, true), (1500, 0, 0, false)];
-
+/// Asserts that `text` reads as the operations of `ROWS`.
 #[track_caller]
 fn assert_reads(text: impl AsRef<[u8]>) -> AllocationLog {
     let log = AllocationLog::read(text.as_ref()).unwrap();
-    let operations = log.operations().iter().map(|it| (it.size, it.slot, it.stream, it.is_free));
-    assert_eq!(Vec::from_iter(operations), OPERATIONS);
+    let operations = log.operations().iter();
     assert_eq!(
-        (log.peak_live_bytes(), log.slots(), log.streams(), log.failures()),
-        (1_234_867, 2, 2, 1)
+        Vec::from_iter(operations.clone().map(|it| it.size)),
+        [1_234_567, 300, 1_234_567, 1500]
     );
+    assert_eq!(Vec::from_iter(operations.clone().map(|it| it.slot)), [0, 1, 0, 0]);
+    assert_eq!(Vec::from_iter(operations.clone().map(|it| it.stream)), [0, 1, 1, 0]);
+    assert_eq!(Vec::from_iter(operations.map(|it| it.is_free)), [false, false, true, false]);
+    assert_eq!(log.peak_live_bytes(), 1_234_867);
+    assert_eq!(log.slots(), 2);
+    assert_eq!(log.streams(), 2);
+    assert_eq!(log.failures(), 1);
     log
 }
 
+/// Asserts that reading `source` fails with a message that contains all of `words`.
 #[track_caller]
-fn assert_refused(source: impl Read, words: &[&str]) {
+fn assert_invalid(source: impl Read, words: &[&str]) {
     let error = AllocationLog::read(source).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidArgument);
     assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
 }
 
+/// Returns the log with another delimiter, after applying `change` to the cells of each line.
 fn with_cells(delimiter: &str, change: impl Fn(&mut Vec<String>)) -> String {
     let line = |line: &str| {
         let mut cells = Vec::from_iter(line.split(',').map(String::from));
@@ -89,12 +94,12 @@ fn rows_above_the_header_are_a_title_and_count_as_lines() {
 #[test]
 fn a_bad_row_is_named_with_its_line_and_cause() {
     for (row, cause) in [
-        ("1,t,alloc,0x10,8,0", "the action \"alloc\" is none of"),
-        ("1,t,allocate,xyz,8,0", "the pointer \"xyz\" is no hexadecimal"),
-        ("1,t,allocate,0x10000000000000000,8,0", "of 64 bits"),
-        ("1,t,allocate,0x10,-8,0", "the size \"-8\" is no whole number"),
-        ("1,t,allocate,0x10,8.5,0", "no whole number"),
-        ("1,t,allocate,0x10,\"1,23\",0", "no whole number"),
+        ("1,t,alloc,0x10,8,0", "the action \"alloc\" is not `allocate`"),
+        ("1,t,allocate,xyz,8,0", "the pointer \"xyz\" is not a hexadecimal"),
+        ("1,t,allocate,0x10000000000000000,8,0", "at most 64 bits"),
+        ("1,t,allocate,0x10,-8,0", "the size \"-8\" is not a whole number"),
+        ("1,t,allocate,0x10,8.5,0", "not a whole number"),
+        ("1,t,allocate,0x10,\"1,23\",0", "not a whole number"),
         ("1,t,allocate,0x10,,0", "the size \"\""),
         ("1,t,allocate,0x10,1.07E+09,0", "rounded by a spreadsheet"),
         ("1,t,allocate,0x10,8,5.50E+11", "the stream \"5.50E+11\" has been rounded"),
@@ -108,25 +113,25 @@ fn a_bad_row_is_named_with_its_line_and_cause() {
         ("1,t,allocate,0x10,18446744073709551615,0", "more bytes are live"),
         ("1,t,\x1b[2J,0x10,8,0", "\\u{1b}"),
     ] {
-        assert_refused(format!("{HEADER}{ROWS}{row}\n{ROWS}").as_bytes(), &["line 7: ", cause]);
+        assert_invalid(format!("{HEADER}{ROWS}{row}\n{ROWS}").as_bytes(), &["line 7: ", cause]);
     }
     let ambiguous = "Action;Pointer;Size;Stream\nallocate;10;4.000;0";
-    assert_refused(ambiguous.as_bytes(), &["line 2: ", "decimals or thousands"]);
+    assert_invalid(ambiguous.as_bytes(), &["line 2: ", "decimals or thousands"]);
 }
 
 #[test]
-fn what_has_no_header_is_refused_and_what_has_no_rows_is_empty() {
-    assert_refused(ROWS.as_bytes(), &["line 1: ", "no header"]);
-    assert_refused([ROWS, HEADER].concat().as_bytes(), &["line 1: ", "no header"]);
+fn a_log_needs_a_header_but_no_rows() {
+    assert_invalid(ROWS.as_bytes(), &["line 1: ", "no header"]);
+    assert_invalid([ROWS, HEADER].concat().as_bytes(), &["line 1: ", "no header"]);
     for text in ["", "Thread,Time,Action,Pointer,Bytes,Stream\n", "\u{fd}7zXZ\0\0"] {
-        assert_refused(text.as_bytes(), &["no header", "Size"]);
+        assert_invalid(text.as_bytes(), &["no header", "Size"]);
     }
     assert_eq!(AllocationLog::read(HEADER.as_bytes()).unwrap().operations(), []);
 }
 
 #[test]
 fn a_log_that_rmm_wrote_reads_with_its_empty_blocks_and_its_failure() {
-    // From the logging adaptor of RMM 26.10.
+    // RMM 26.10's logging adaptor wrote this.
     let text = "Thread,Time,Action,Pointer,Size,Stream
 23919,18:10:07.313776,allocate,0x5556d6bc4c00,1000,0
 23919,18:10:07.313811,allocate,0x5556d6bc5300,4096,0x55d0e1a0
@@ -139,33 +144,34 @@ fn a_log_that_rmm_wrote_reads_with_its_empty_blocks_and_its_failure() {
     let log = AllocationLog::read(text.as_bytes()).unwrap();
     let sizes = Vec::from_iter(log.operations().iter().map(|it| it.size));
     assert_eq!(sizes, [1000, 4096, 0, 1000, 0, 4096]);
-    assert_eq!(
-        (log.slots(), log.streams(), log.failures(), log.peak_live_bytes()),
-        (2, 2, 1, 5096)
-    );
+    assert_eq!(log.peak_live_bytes(), 5096);
+    assert_eq!(log.slots(), 2);
+    assert_eq!(log.streams(), 2);
+    assert_eq!(log.failures(), 1);
 }
 
 #[test]
-fn a_line_may_have_64_kib_and_an_endless_one_is_refused() {
-    let padded = |len| {
+fn a_line_may_have_64_kib_and_an_endless_one_is_an_error() {
+    // Returns the log with its last line padded to `len` bytes by empty cells.
+    let padded = |len: usize| {
         let last = ROWS.lines().last().unwrap();
-        format!(
-            "{HEADER}{}",
-            ROWS.replace(last, &(last.to_string() + &",".repeat(len - last.len())))
-        )
+        let padding = ",".repeat(len - last.len());
+        format!("{HEADER}{}{padding}\n", ROWS.trim_end())
     };
     assert_reads(padded(64 << 10));
-    assert_refused(padded((64 << 10) + 1).as_bytes(), &["line 6: ", "64 KiB"]);
-    assert_refused(HEADER.as_bytes().chain(io::repeat(b'x')), &["line 2: ", "64 KiB"]);
+    assert_invalid(padded((64 << 10) + 1).as_bytes(), &["line 6: ", "64 KiB"]);
+    assert_invalid(HEADER.as_bytes().chain(io::repeat(b'x')), &["line 2: ", "64 KiB"]);
 }
 
 proptest::proptest! {
     #[test]
-    fn damage_gives_a_log_or_an_error(edits: Vec<(usize, u8)>) {
+    fn a_damaged_log_reads_or_fails_without_a_panic(edits: Vec<(usize, u8)>) {
         let mut text = [HEADER, ROWS].concat().into_bytes();
-        for (at, byte) in edits.into_iter().take(4) {
-            let at = at % text.len();
-            text[at] = if byte < 128 { b"\",;.0x \r\n"[usize::from(byte) % 9] } else { byte };
+        // Half of the edits write a character that means something to the parser.
+        let syntax = b"\",;.0x \r\n";
+        for (index, byte) in edits.into_iter().take(4) {
+            let index = index % text.len();
+            text[index] = if byte < 128 { syntax[usize::from(byte) % syntax.len()] } else { byte };
         }
         match AllocationLog::read(&text[..]) {
             Ok(log) => {

@@ -1,4 +1,5 @@
-//! The program `cuda-replay`, on the driver in `CUDA_CORE_DRIVER`, or else on the simulator.
+//! Tests of the program `cuda-replay`. They use the driver in `CUDA_CORE_DRIVER`, or else the
+//! simulator.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 const MIB: u64 = 1 << 20;
 
-/// At its peak, after line 5, it has three blocks of 1 MiB and a hole of one.
+/// At its peak, after five operations, it has blocks of 1, 1 and 3 MiB, and a hole of 1 MiB.
 const LOG: &str = "Thread,Time,Action,Pointer,Size,Stream
 1,00:00:00.000001,allocate,0x100000,1048576,0
 1,00:00:00.000002,allocate,0x200000,1048576,0
@@ -20,36 +21,42 @@ const LOG: &str = "Thread,Time,Action,Pointer,Size,Stream
 1,00:00:00.000008,allocate,0x400000,512,0xb
 ";
 
+/// What one run of the program produced.
 struct Run {
     status: i32,
-    out: String,
-    err: String,
+    stdout: String,
+    stderr: String,
+    /// The contents of `page.html`, or an empty string if the run did not write it.
     page: String,
 }
 
-/// Replays `log` from a file of that `name`, in a folder where it may write `page.html`.
+/// Replays `log` from a file called `name`, in a temporary folder.
 fn replay_as(name: &str, log: &str, arguments: &str) -> Run {
-    let (folder, test) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
+    let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(name), log).unwrap();
-    // Where the bundle has it, or else where it was built.
-    let bundled = test.with_file_name("../bin/cuda-replay");
+    let this_test = env::current_exe().unwrap();
+    // A test bundle has its own copy of the program. Otherwise it is where cargo built it.
+    let bundled = this_test.with_file_name("../bin/cuda-replay");
     let program =
         if bundled.exists() { &bundled } else { Path::new(env!("CARGO_BIN_EXE_cuda-replay")) };
-    let driver = env::var_os("CUDA_CORE_DRIVER").filter(|file| !file.is_empty());
+    let driver = match env::var_os("CUDA_CORE_DRIVER") {
+        Some(driver) if !driver.is_empty() => PathBuf::from(driver),
+        _ => this_test.with_file_name("libcuda_sim.so"),
+    };
     let output = Command::new(program)
         .arg(name)
         .args(arguments.split_whitespace())
-        .env(
-            "CUDA_CORE_DRIVER",
-            driver.map_or_else(|| test.with_file_name("libcuda_sim.so"), PathBuf::from),
-        )
+        .env("CUDA_CORE_DRIVER", driver)
         .current_dir(&folder)
         .output()
         .unwrap();
     assert_eq!(fs::read_to_string(folder.path().join(name)).unwrap(), log);
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    let page = fs::read_to_string(folder.path().join("page.html")).unwrap_or_default();
-    Run { status: output.status.code().unwrap(), out, err, page }
+    Run {
+        status: output.status.code().unwrap(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+        page: fs::read_to_string(folder.path().join("page.html")).unwrap_or_default(),
+    }
 }
 
 fn replay(arguments: &str) -> Run {
@@ -57,8 +64,9 @@ fn replay(arguments: &str) -> Run {
 }
 
 impl Run {
+    /// Parses the lines that `--json` printed.
     fn reports(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 }
 
@@ -66,13 +74,15 @@ impl Run {
 fn each_resource_reports_the_logs_figures_and_what_it_held() {
     let names = "pool,slab-pool,driver-pool,host-pool,device,managed,pinned,pageable";
     let run = replay(&format!("--json --resource {names}"));
-    assert_eq!((run.status, &*run.err, run.reports().len()), (0, "", 8));
+    assert_eq!(run.status, 0);
+    assert_eq!(run.stderr, "");
+    assert_eq!(run.reports().len(), 8);
     for (report, name) in run.reports().iter().zip(names.split(',')) {
-        assert_eq!((&report["resource"], &report["error"]), (&name.into(), &Value::Null));
-        assert_eq!(
-            [&report["operations"], &report["streams"], &report["peak_live_bytes"]],
-            [8, 2, 5 * MIB]
-        );
+        assert_eq!(report["resource"], name);
+        assert_eq!(report["error"], Value::Null);
+        assert_eq!(report["operations"], 8);
+        assert_eq!(report["streams"], 2);
+        assert_eq!(report["peak_live_bytes"], 5 * MIB);
         let held = report["peak_held_bytes"].as_u64().unwrap();
         assert!(held >= 5 * MIB && (held == 5 * MIB || name.contains("pool")), "{report}");
     }
@@ -81,26 +91,18 @@ fn each_resource_reports_the_logs_figures_and_what_it_held() {
 #[test]
 fn by_default_it_prints_the_pools_figures_as_text() {
     let run = replay("");
-    assert!(
-        run.out.starts_with("pool: 8 operations, ") && run.out.contains("5.00 MiB (5242880 bytes)"),
-        "{}",
-        run.out
-    );
+    assert!(run.stdout.starts_with("pool: 8 operations, "), "{}", run.stdout);
+    assert!(run.stdout.contains("5.00 MiB (5242880 bytes)"), "{}", run.stdout);
 }
 
 #[test]
 fn an_allocation_over_the_limit_fails_the_run_and_names_its_line() {
     for resource in ["pool", "device"] {
         let run = replay(&format!("--json --resource {resource} --limit 4MiB --html page.html"));
-        assert!(
-            run.status == 1 && run.err.contains("line 6: out of memory for 3145728 bytes"),
-            "{}",
-            run.err
-        );
-        assert_eq!(
-            [&run.reports()[0]["operations"], &run.reports()[0]["peak_live_bytes"]],
-            [4, 3 * MIB]
-        );
+        assert_eq!(run.status, 1);
+        assert!(run.stderr.contains("line 6: out of memory for 3145728 bytes"), "{}", run.stderr);
+        assert_eq!(run.reports()[0]["operations"], 4);
+        assert_eq!(run.reports()[0]["peak_live_bytes"], 3 * MIB);
         assert!(run.page.contains("Addresses at the failure"));
         assert_eq!(replay(&format!("--resource {resource} --limit {}", 6 * MIB)).status, 0);
     }
@@ -116,16 +118,14 @@ fn bad_input_gets_a_message_and_no_figures() {
         (LOG, "--html ./log.csv", 1, "overwrite"),
     ] {
         let run = replay_as("log.csv", log, arguments);
-        assert!(
-            run.status == status && run.err.contains(words) && run.out.is_empty(),
-            "{}",
-            run.err
-        );
+        assert_eq!(run.status, status, "{}", run.stderr);
+        assert!(run.stderr.contains(words), "{}", run.stderr);
+        assert_eq!(run.stdout, "");
     }
 }
 
 #[test]
-fn the_page_shows_the_hole_at_the_peak_and_keeps_text_as_text() {
+fn the_page_shows_the_hole_at_the_peak_and_escapes_text() {
     let run =
         replay_as("<b>&.csv", &format!("</p><script>alert(1)</script>\n{LOG}"), "--html page.html");
     assert!(run.page.contains("Blocks: 3. Holes between them: 1, of 1.00 MiB"), "{}", run.page);
@@ -134,9 +134,9 @@ fn the_page_shows_the_hole_at_the_peak_and_keeps_text_as_text() {
         assert!(!run.page.contains(markup), "{markup}");
     }
     let empty = replay_as("log.csv", LOG.lines().next().unwrap(), "--html page.html");
-    assert!(
-        empty.status == 0 && empty.page.contains("No block is live") && !empty.page.contains("NaN")
-    );
+    assert_eq!(empty.status, 0);
+    assert!(empty.page.contains("No block is live"));
+    assert!(!empty.page.contains("NaN"));
 }
 
 #[test]
@@ -147,11 +147,8 @@ fn a_long_log_shows_progress_and_gives_a_page_of_bounded_size() {
         &format!("Action,Pointer,Size,Stream\n{rows}"),
         "--json --html page.html",
     );
-    assert!(run.err.contains("replaying on pool: 50%"), "{}", run.err);
+    assert!(run.stderr.contains("replaying on pool: 50%"), "{}", run.stderr);
     assert_eq!(run.reports()[0]["operations"], 300_000);
-    assert!(
-        run.page.contains("Blocks: 300,000.") && run.page.len() < 4 << 20,
-        "{}",
-        run.page.len()
-    );
+    assert!(run.page.contains("Blocks: 300,000."));
+    assert!(run.page.len() < 4 << 20, "{}", run.page.len());
 }

@@ -1,4 +1,4 @@
-//! Reading allocation logs. `docs/logs.md` has the format.
+//! Reading allocation logs. `docs/logs.md` describes the format.
 
 mod cells;
 mod lines;
@@ -7,11 +7,14 @@ mod table;
 use std::collections::HashMap;
 use std::io::Read;
 
-use self::table::{Action, Row, Table};
-use crate::{Result, invalid};
+use cuda_sys::Result;
 
-/// A log from [`Logged`](crate::adaptors::Logged) or from RMM, with each free paired with its
-/// allocation.
+use self::cells::Action;
+use self::lines::line_error;
+use self::table::{Row, Table};
+
+/// A log of allocations that [`Logged`](crate::adaptors::Logged) or RMM wrote. Each free in it is
+/// matched with its allocation.
 ///
 /// ```
 /// let text = "Thread,Time,Action,Pointer,Size,Stream
@@ -35,132 +38,135 @@ pub struct AllocationLog {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Operation {
-    /// The block's bytes. If that is 0 there is no block, and `slot` means nothing.
+    /// The block's size in bytes. If it is 0, there is no block and `slot` has no meaning.
     pub size: usize,
-    /// A number that no other live block has, below [`AllocationLog::slots`].
+    /// Identifies the block among the live ones. It is less than [`AllocationLog::slots`], and is
+    /// reused after the block has been freed.
     pub slot: u32,
-    /// Streams are numbered from 0, as they first appear.
+    /// The stream's number. Streams are numbered from 0 in the order in which they first appear.
     pub stream: u32,
-    /// Its line in the log, from 1.
+    /// The operation's line in the log, counted from 1.
     pub line: u32,
-    /// Whether it is the free.
+    /// True for a free, and false for an allocation.
     pub is_free: bool,
 }
 
-/// What is needed only while reading. The keys come from a file, so the hasher is std's.
+/// Builds a log from its rows, and matches frees with allocations. The keys of its maps come from a
+/// file, so they use std's hasher, which resists collisions.
 #[derive(Default)]
-struct Pairing {
+struct LogBuilder {
+    log: AllocationLog,
     /// The allocation of each live block, by address.
     live: HashMap<u64, Operation>,
     live_bytes: usize,
-    vacant: Vec<u32>,
+    vacant_slots: Vec<u32>,
+    /// The number of each stream, by its handle in the log.
     streams: HashMap<u64, u32>,
 }
 
 impl AllocationLog {
-    /// Reads a log, also as a spreadsheet or Windows would have saved it. Blocks until `source`
-    /// ends.
+    /// Reads a log, which may also have been saved by a spreadsheet or on Windows. Blocks until
+    /// `source` ends.
     ///
     /// # Errors
     ///
-    /// [`Io`](crate::ErrorKind::Io), or [`InvalidArgument`](crate::ErrorKind::InvalidArgument) with
-    /// the line and the cause if a row is bad, does not go with the rows before, or is over 64 KiB.
+    /// Fails with [`Io`](cuda_sys::ErrorKind::Io) if `source` does, and with
+    /// [`InvalidArgument`](cuda_sys::ErrorKind::InvalidArgument) if there is no header, or if a row
+    /// is malformed, contradicts an earlier row or is longer than 64 KiB. The message for a row
+    /// gives its line and the cause.
     pub fn read(source: impl Read) -> Result<Self> {
         let (mut table, title) = Table::open(source)?;
-        let (mut log, mut pairing) = (Self { title, ..Self::default() }, Pairing::default());
+        let mut builder = LogBuilder::default();
         while let Some(row) = table.next_row()? {
-            log.add(&mut pairing, row).map_err(|cause| bad_line(row.line, &cause))?;
+            builder.add(row).map_err(|cause| line_error(row.line, &cause))?;
         }
-        log.streams = pairing.streams.len();
-        Ok(log)
+        Ok(Self { title, streams: builder.streams.len(), ..builder.log })
     }
 
-    /// The first text above its header, if it has any.
+    /// Returns the first line of text above the log's header, if there is one.
     pub fn title(&self) -> Option<&str> {
         self.title.as_deref()
     }
 
-    /// Its allocations and frees, in order. Some blocks may never be freed.
+    /// Returns the allocations and frees, in order. Some blocks may never be freed.
     pub fn operations(&self) -> &[Operation] {
         &self.operations
     }
 
-    /// The most blocks that were live at once.
+    /// Returns the largest number of blocks that were live at once.
     pub fn slots(&self) -> usize {
         self.slots as usize
     }
 
-    /// How many streams its operations name.
+    /// Returns the number of different streams in the operations.
     pub fn streams(&self) -> usize {
         self.streams
     }
 
-    /// How many allocations it says failed. They are not among the operations.
+    /// Returns the number of failed allocations in the log. They are not among the operations.
     pub fn failures(&self) -> usize {
         self.failures
     }
 
-    /// The most bytes that were live at once.
+    /// Returns the largest number of bytes that were live at once.
     pub fn peak_live_bytes(&self) -> usize {
         self.peak_live_bytes
     }
-
-    fn add(&mut self, pairing: &mut Pairing, row: Row) -> Result<(), String> {
-        let Row { line, action, address, size, stream } = row;
-        let slot = match action {
-            Action::Failure => {
-                self.failures += 1;
-                return Ok(());
-            }
-            _ if size == 0 && !pairing.live.contains_key(&address) => 0,
-            Action::Allocate if size == 0 => 0,
-            Action::Allocate => pairing.vacant.pop().unwrap_or_else(|| {
-                self.slots += 1;
-                self.slots - 1
-            }),
-            Action::Free => pairing.free(address, size)?,
-        };
-        let next = pairing.streams.len() as u32;
-        let stream = *pairing.streams.entry(stream).or_insert(next);
-        let operation = Operation { size, slot, stream, line, is_free: action == Action::Free };
-        if size > 0 && !operation.is_free {
-            pairing.allocate(address, operation)?;
-            self.peak_live_bytes = self.peak_live_bytes.max(pairing.live_bytes);
-        }
-        self.operations.push(operation);
-        Ok(())
-    }
 }
 
-impl Pairing {
+impl LogBuilder {
+    /// Adds a row, or says how it contradicts the earlier rows.
+    fn add(&mut self, Row { line, action, address, size, stream }: Row) -> Result<(), String> {
+        if action == Action::Failure {
+            self.log.failures += 1;
+            return Ok(());
+        }
+        let next_stream = self.streams.len() as u32;
+        let stream = *self.streams.entry(stream).or_insert(next_stream);
+        let is_free = action == Action::Free;
+        let mut operation = Operation { size, slot: 0, stream, line, is_free };
+        // Empty blocks are not tracked. Freeing a live block as 0 bytes is an error all the same.
+        if is_free && (size > 0 || self.live.contains_key(&address)) {
+            operation.slot = self.free(address, size)?;
+        } else if size > 0 {
+            operation.slot = self.take_slot();
+            self.allocate(address, operation)?;
+        }
+        self.log.operations.push(operation);
+        Ok(())
+    }
+
+    fn take_slot(&mut self) -> u32 {
+        self.vacant_slots.pop().unwrap_or_else(|| {
+            self.log.slots += 1;
+            self.log.slots - 1
+        })
+    }
+
     fn allocate(&mut self, address: u64, operation: Operation) -> Result<(), String> {
         if let Some(Operation { line, .. }) = self.live.insert(address, operation) {
             return Err(format!("{address:#x} is allocated, but is still live from line {line}"));
         }
-        let live = self.live_bytes.checked_add(operation.size);
-        self.live_bytes = live.ok_or("more bytes are live than there are addresses")?;
+        let live_bytes = self.live_bytes.checked_add(operation.size);
+        self.live_bytes = live_bytes.ok_or("more bytes are live than there are addresses")?;
+        self.log.peak_live_bytes = self.log.peak_live_bytes.max(self.live_bytes);
         Ok(())
     }
 
+    /// Returns the slot that the block had.
     fn free(&mut self, address: u64, size: usize) -> Result<u32, String> {
-        let unknown = || {
-            format!(
+        let Some(Operation { size: allocated, slot, line, .. }) = self.live.remove(&address) else {
+            return Err(format!(
                 "{address:#x} is freed, but is not live; the log must start before its allocation"
-            )
+            ));
         };
-        let Operation { size: allocated, slot, line, .. } =
-            self.live.remove(&address).ok_or_else(unknown)?;
         if size != allocated {
             return Err(format!(
                 "{address:#x} is freed as {size} bytes, but line {line} allocated {allocated}"
             ));
         }
         self.live_bytes -= size;
-        self.vacant.push(slot);
+        self.vacant_slots.push(slot);
         Ok(slot)
     }
-}
-
-fn bad_line(line: u32, cause: &str) -> crate::Error {
-    invalid(format!("line {line}: {cause}"))
 }

@@ -1,23 +1,19 @@
-//! A log's header and rows.
+//! Finding a log's header and delimiter, and reading the rows below it.
 
 use std::io::Read;
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
+use cuda_driver::ext::invalid;
+use cuda_sys::Result;
 
-use super::lines::{LONGEST, Lines};
-use super::{bad_line, cells};
-use crate::{Result, invalid};
+use super::cells::{self, Action};
+use super::lines::{Lines, MAX_LINE_LEN, line_error};
 
-/// The columns that are read. They can be in any order, among any others.
+/// The columns that are read. A log can have them in any order, and among any others.
 const COLUMNS: [&str; 4] = ["Action", "Pointer", "Size", "Stream"];
 const DELIMITERS: &[u8] = b",;\t|";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Action {
-    Allocate,
-    Free,
-    Failure,
-}
+/// An error message quotes at most this many characters of a cell.
+const MAX_QUOTED_CHARS: usize = 40;
 
 #[derive(Clone, Copy)]
 pub(super) struct Row {
@@ -30,123 +26,147 @@ pub(super) struct Row {
 
 pub(super) struct Table<R> {
     lines: Lines<R>,
+    /// The cells of the current line.
     record: Record,
-    /// Where each of `COLUMNS` is, and how many columns the header has.
+    /// The position of each of `COLUMNS`.
     columns: [usize; 4],
+    /// The number of columns in the header.
     width: usize,
 }
 
 impl<R: Read> Table<R> {
-    /// Reads up to the header. Also returns the first text above that.
+    /// Reads up to and including the header. Also returns the first line of text above the header.
     pub(super) fn open(source: R) -> Result<(Self, Option<String>)> {
-        let (mut lines, mut title) = (Lines::new(source), None);
+        let no_header = || format!("there is no header with the columns {}", COLUMNS.join(", "));
+        let mut lines = Lines::new(source);
+        let mut title = None;
+        // The delimiter is not known yet, so each line is split by all of them.
         let mut records = Vec::from_iter(DELIMITERS.iter().copied().map(Record::new));
         while lines.advance()? {
-            records.iter_mut().for_each(|record| record.split(&lines.text));
-            let header =
-                records.iter().enumerate().find_map(|(at, record)| Some((at, record.as_header()?)));
-            if let Some((at, columns)) = header {
-                let record = records.swap_remove(at);
-                return Ok((Self { lines, columns, width: record.width(), record }, title));
+            for index in 0..records.len() {
+                records[index].split(&lines.text);
+                if let Some(columns) = records[index].as_header() {
+                    let record = records.swap_remove(index);
+                    return Ok((Self { lines, columns, width: record.width(), record }, title));
+                }
             }
-            // Passing over a row as a title would lose it.
+            // Skipping a row as if it were a title would lose it silently.
             if records.iter().any(Record::looks_like_a_row) {
-                let cause = format!(
-                    "there is no header with the columns {} above this row",
-                    COLUMNS.join(", ")
-                );
-                return Err(bad_line(lines.number, &cause));
+                return Err(line_error(lines.number, &format!("{} above this row", no_header())));
             }
-            let text = String::from_utf8_lossy(&lines.text);
-            let text = text.trim_matches(|c: char| c.is_whitespace() || "\",;|".contains(c));
-            title = title
-                .or_else(|| (!text.is_empty() && !text.starts_with("sep=")).then(|| text.into()));
+            title = title.or_else(|| as_title(&lines.text));
         }
-        Err(invalid(format!("there is no header with the columns {}", COLUMNS.join(", "))))
+        Err(invalid(no_header()))
     }
 
+    /// Returns the next row, or `None` at the end of the log.
     pub(super) fn next_row(&mut self) -> Result<Option<Row>> {
         while self.lines.advance()? {
             self.record.split(&self.lines.text);
-            match self.row() {
+            let cause = match self.parse_row() {
                 Ok(row) => return Ok(Some(row)),
-                // Logs that were joined have a header each.
-                Err(_)
-                    if self.record.width() == 0
-                        || self.record.as_header() == Some(self.columns) => {}
-                Err(cause) => return Err(bad_line(self.lines.number, &cause)),
+                Err(cause) => cause,
+            };
+            let is_blank = self.record.width() == 0;
+            // Logs that have been concatenated have a header each.
+            let is_header = self.record.as_header() == Some(self.columns);
+            if !is_blank && !is_header {
+                return Err(line_error(self.lines.number, &cause));
             }
         }
         Ok(None)
     }
 
-    fn row(&self) -> Result<Row, String> {
+    fn parse_row(&self) -> Result<Row, String> {
         let Self { record, columns, width, .. } = self;
-        if record.count < *width || record.width() > *width {
-            return Err(format!("it has {} cells, and the header has {width}", record.width()));
+        if record.len < *width || record.width() > *width {
+            return Err(format!(
+                "the row has {} cells, and the header has {width}",
+                record.width()
+            ));
         }
-        let [action, pointer, size, stream] = columns.map(|at| record.cell(at));
-        let blame = |column: usize, cause: &str| {
-            let cell = String::from_iter(
-                String::from_utf8_lossy(record.cell(columns[column])).chars().take(40),
-            );
-            format!("the {} {cell:?} {cause}", COLUMNS[column].to_lowercase())
-        };
+        let [action, pointer, size, stream] = columns.map(|column| record.cell(column));
         Ok(Row {
             line: self.lines.number,
-            action: cells::action(action).map_err(|cause| blame(0, cause))?,
-            address: cells::hexadecimal(pointer).map_err(|cause| blame(1, cause))?,
-            size: cells::size(size, record.delimiter).map_err(|cause| blame(2, cause))?,
-            stream: cells::hexadecimal(stream).map_err(|cause| blame(3, cause))?,
+            action: cells::action(action).map_err(cell_error("action", action))?,
+            address: cells::hexadecimal(pointer).map_err(cell_error("pointer", pointer))?,
+            size: cells::size(size, record.delimiter).map_err(cell_error("size", size))?,
+            stream: cells::hexadecimal(stream).map_err(cell_error("stream", stream))?,
         })
     }
 }
 
-/// The cells of one line. No cell of a log spans lines, so a stray quote spoils only its own.
+/// Returns a function that makes a whole message out of the cause of an error in `cell`.
+fn cell_error(column: &str, cell: &[u8]) -> impl FnOnce(&str) -> String {
+    move |cause| {
+        let cell = String::from_iter(String::from_utf8_lossy(cell).chars().take(MAX_QUOTED_CHARS));
+        format!("the {column} {cell:?} {cause}")
+    }
+}
+
+/// Returns the text of a line above the header, unless it is blank or is Excel's `sep=` line.
+fn as_title(line: &[u8]) -> Option<String> {
+    let line = String::from_utf8_lossy(line);
+    let text = line.trim_matches(|c: char| c.is_whitespace() || "\",;|".contains(c));
+    (!text.is_empty() && !text.starts_with("sep=")).then(|| text.into())
+}
+
+/// The cells of one line. No cell of a log spans lines, so a stray quote affects only its own line.
 struct Record {
     delimiter: u8,
     parser: csv_core::Reader,
+    /// The contents of the cells, one after another.
     text: Vec<u8>,
+    /// The end of each cell in `text`.
     ends: Vec<usize>,
-    count: usize,
+    /// The number of cells.
+    len: usize,
 }
 
 impl Record {
     fn new(delimiter: u8) -> Self {
-        let parser = ReaderBuilder::new().delimiter(delimiter).build();
-        Self { delimiter, parser, text: vec![0; LONGEST + 1], ends: vec![0; LONGEST + 2], count: 0 }
-    }
-
-    fn split(&mut self, line: &[u8]) {
-        self.parser.reset();
-        let (outcome, _, written, count) =
-            self.parser.read_record(line, &mut self.text, &mut self.ends);
-        self.count = count;
-        if outcome == ReadRecordResult::InputEmpty {
-            // No more input ends the last cell.
-            self.count +=
-                self.parser.read_record(&[], &mut self.text[written..], &mut self.ends[count..]).3;
+        Self {
+            delimiter,
+            parser: ReaderBuilder::new().delimiter(delimiter).build(),
+            text: vec![0; MAX_LINE_LEN + 1],
+            ends: vec![0; MAX_LINE_LEN + 2],
+            len: 0,
         }
     }
 
-    fn cell(&self, at: usize) -> &[u8] {
-        let start = at.checked_sub(1).map_or(0, |before| self.ends[before]);
-        cells::trim(&self.text[start..self.ends[at]])
+    /// Replaces the cells with those of `line`.
+    fn split(&mut self, line: &[u8]) {
+        self.parser.reset();
+        let (result, _, written, cells) =
+            self.parser.read_record(line, &mut self.text, &mut self.ends);
+        self.len = cells;
+        if result == ReadRecordResult::InputEmpty {
+            // Empty input tells the parser that the last cell has ended.
+            let (_, _, _, more_cells) =
+                self.parser.read_record(&[], &mut self.text[written..], &mut self.ends[cells..]);
+            self.len += more_cells;
+        }
+    }
+
+    fn cell(&self, index: usize) -> &[u8] {
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        cells::trim(&self.text[start..self.ends[index]])
     }
 
     fn cells(&self) -> impl DoubleEndedIterator<Item = &[u8]> + ExactSizeIterator {
-        (0..self.count).map(|at| self.cell(at))
+        (0..self.len).map(|index| self.cell(index))
     }
 
-    /// Leaves out the empty cells at the end.
+    /// Returns the number of cells, not counting empty ones at the end.
     fn width(&self) -> usize {
         self.cells().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
 
+    /// Returns the position of each of `COLUMNS`, if this line names them all.
     fn as_header(&self) -> Option<[usize; 4]> {
-        let [a, b, c, d] = COLUMNS
+        let [action, pointer, size, stream] = COLUMNS
             .map(|name| self.cells().position(|cell| cell.eq_ignore_ascii_case(name.as_bytes())));
-        Some([a?, b?, c?, d?])
+        Some([action?, pointer?, size?, stream?])
     }
 
     fn looks_like_a_row(&self) -> bool {

@@ -1,12 +1,21 @@
-//! Replays an allocation log on chosen resources, and says what that cost.
+//! The program `cuda-replay`, which replays an allocation log and reports the time and memory it
+//! took.
 
-mod page;
+// Progress bars for long logs.
 mod progress;
+
+// The resources that a log can be replayed on.
+mod resource;
+
+// The replay itself, and its measurements.
 mod replay;
-mod subject;
+
+// The HTML report.
+mod page;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -17,22 +26,22 @@ use indicatif::HumanBytes;
 
 use crate::progress::Progress;
 use crate::replay::Outcome;
-use crate::subject::Resource;
+use crate::resource::ResourceName;
 
 /// Replays an allocation log with its streams, and prints the time per operation, the peak of live
 /// bytes and the peak of held bytes.
 ///
-/// Exits with 1 if the log is bad or an allocation fails. With no GPU, name `libcuda_sim.so` in the
-/// variable CUDA_CORE_DRIVER.
+/// Exits with 1 if the log is invalid or an allocation fails. To run without a GPU, set
+/// CUDA_CORE_DRIVER to the path of `libcuda_sim.so`.
 #[derive(Parser)]
 #[command(version)]
 struct Options {
     /// A log in RMM's CSV format, or `-` for standard input
     log: PathBuf,
-    /// What to replay it on. Give several to compare them
+    /// The resource to replay the log on. Give several to compare them
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "pool")]
-    resource: Vec<Resource>,
-    /// The most that a resource may hold, as in `1073741824` or `1GiB`
+    resource: Vec<ResourceName>,
+    /// The most memory that each resource may hold, as in `1073741824` or `1GiB`
     #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
     limit: Option<u64>,
     /// The device's ordinal
@@ -41,7 +50,7 @@ struct Options {
     /// Print a line of JSON for each resource
     #[arg(long)]
     json: bool,
-    /// Write a page with memory over time and the address map at the peak
+    /// Write an HTML page that shows memory over time, and the addresses in use at the peak
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -57,46 +66,46 @@ fn main() -> ExitCode {
     }
 }
 
-/// Says whether every allocation succeeded.
+/// Returns whether every allocation succeeded.
 fn run(options: &Options) -> Result<bool> {
-    let path = Some(&*options.log).filter(|&path| path != Path::new("-"));
-    let name = path.map_or("standard input".into(), |path| path.display().to_string());
+    let path = (options.log != Path::new("-")).then_some(&*options.log);
+    let log_name = path.map_or("standard input".into(), |path| path.display().to_string());
     if options.html.as_ref().is_some_and(|page| is_same_file(page, &options.log)) {
         return Err(Error::new(ErrorKind::InvalidArgument, "the page would overwrite the log"));
     }
-    let log = read(path).map_err(|error| error.context(name.clone()))?;
+    let log = read_log(path).map_err(|error| error.context(log_name.clone()))?;
     let device = Device::open(options.device)?;
 
     let mut outcomes = Vec::new();
-    for &resource in &options.resource {
-        let subject = resource.create(&device, options.limit.map(|limit| limit as usize))?;
-        let outcome = replay::run(&log, &device, resource, &subject)?;
+    for &name in &options.resource {
+        let resource = name.create(&device, options.limit.map(|limit| limit as usize))?;
+        let outcome = replay::run(&log, &device, name, &resource)?;
         let report =
             if options.json { as_json(&outcome, &log, &device) } else { as_text(&outcome) };
         writeln!(io::stdout(), "{report}")?;
         if let Some(failure) = &outcome.failure {
-            eprintln!("cuda-replay: {name}: {resource} failed at {failure}");
+            eprintln!("cuda-replay: {log_name}: {name} failed at {failure}");
         }
         outcomes.push(outcome);
     }
     if let Some(path) = &options.html {
-        let written = fs::write(path, page::render(&name, &log, &device, &outcomes));
-        written
+        fs::write(path, page::render(&log_name, &log, &device, &outcomes))
             .map_err(|error| Error::from(error).context(format!("writing {}", path.display())))?;
     }
     Ok(outcomes.iter().all(|outcome| outcome.failure.is_none()))
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+    match (fs::metadata(a), fs::metadata(b)) {
+        (Ok(a), Ok(b)) => a.dev() == b.dev() && a.ino() == b.ino(),
+        _ => false,
+    }
 }
 
-fn read(path: Option<&Path>) -> Result<AllocationLog> {
-    let Some(file) = path.map(File::open).transpose()? else {
-        return AllocationLog::read(io::stdin());
-    };
+/// Reads the log at `path`, or from standard input if there is no path.
+fn read_log(path: Option<&Path>) -> Result<AllocationLog> {
+    let Some(path) = path else { return AllocationLog::read(io::stdin()) };
+    let file = File::open(path)?;
     AllocationLog::read(Progress::reading(&file, file.metadata()?.len()))
 }
 

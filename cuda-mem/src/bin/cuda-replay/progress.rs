@@ -1,51 +1,63 @@
-//! Showing how far a long job has got, on standard error.
+//! Showing the progress of a long job on standard error.
 
+use std::fmt::Display;
 use std::io::{self, Read};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// A job of fewer bytes or operations is over too soon to show.
-const LONG_READ: u64 = 16 << 20;
-const LONG_REPLAY: u64 = 250_000;
+/// A job with fewer bytes or operations than these ends too soon for its progress to be of
+/// interest.
+const MIN_SHOWN_BYTES: u64 = 16 << 20;
+const MIN_SHOWN_OPERATIONS: u64 = 250_000;
 
-/// A bar on a terminal, and elsewhere a line for each quarter.
-pub(crate) struct Progress(Option<ProgressBar>);
+/// Draws a bar on a terminal, and elsewhere prints a line after each quarter of the job.
+pub(crate) struct Progress {
+    /// It is `None` for a short job.
+    bar: Option<ProgressBar>,
+}
 
 impl Progress {
+    /// Wraps a source of `len` bytes, so that reading from it shows progress.
     pub(crate) fn reading(source: impl Read, len: u64) -> impl Read {
-        Reader(source, Self::new("reading".into(), len, LONG_READ))
+        Reader { source, progress: Self::new("reading".into(), len, MIN_SHOWN_BYTES) }
     }
 
-    pub(crate) fn replaying(resource: impl ToString, operations: usize) -> Self {
-        Self::new(format!("replaying on {}", resource.to_string()), operations as u64, LONG_REPLAY)
+    pub(crate) fn replaying(resource: impl Display, operations: usize) -> Self {
+        Self::new(format!("replaying on {resource}"), operations as u64, MIN_SHOWN_OPERATIONS)
     }
 
-    fn new(doing: String, total: u64, long: u64) -> Self {
-        Self((total >= long).then(|| {
-            let style =
-                ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("it is valid");
-            ProgressBar::new(total)
-                .with_style(style)
-                .with_message(doing)
-                .with_finish(ProgressFinish::AndClear)
-        }))
+    fn new(message: String, total: u64, min_shown: u64) -> Self {
+        if total < min_shown {
+            return Self { bar: None };
+        }
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%");
+        let bar = ProgressBar::new(total)
+            .with_style(style.expect("the template is valid"))
+            .with_message(message)
+            .with_finish(ProgressFinish::AndClear);
+        Self { bar: Some(bar) }
     }
 
     pub(crate) fn advance(&self, steps: usize) {
-        let Some(bar) = &self.0 else { return };
-        let quarter = || bar.position() * 4 / bar.length().unwrap_or(1);
-        let before = quarter();
+        let Some(bar) = &self.bar else { return };
+        let quarters_done = || bar.position() * 4 / bar.length().unwrap_or(1);
+        let before = quarters_done();
         bar.inc(steps as u64);
-        if bar.is_hidden() && quarter() > before {
-            eprintln!("{}: {}%", bar.message(), 25 * quarter().min(4));
+        if bar.is_hidden() && quarters_done() > before {
+            eprintln!("{}: {}%", bar.message(), 25 * quarters_done().min(4));
         }
     }
 }
 
-struct Reader<R>(R, Progress);
+struct Reader<R> {
+    source: R,
+    progress: Progress,
+}
 
 impl<R: Read> Read for Reader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| self.1.advance(count))
+        let count = self.source.read(buffer)?;
+        self.progress.advance(count);
+        Ok(count)
     }
 }

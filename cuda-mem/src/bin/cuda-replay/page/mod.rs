@@ -1,44 +1,36 @@
-//! The page of `--html`: one file with no script, which loads nothing.
+//! The page that `--html` writes. It is a single file, which has no script and loads nothing.
 
 mod chart;
+mod common;
 mod map;
 
 use cuda_driver::Device;
 use cuda_mem::AllocationLog;
 use html_escape::encode_safe as escaped;
-use indicatif::{HumanBytes, HumanCount};
 
+use self::common::{bytes, count};
 use crate::replay::Outcome;
 
-/// The width of both pictures, and of the labels to their left.
-const WIDTH: f64 = 960.0;
-const MARGIN: f64 = 100.0;
-
-fn bytes(count: usize) -> HumanBytes {
-    HumanBytes(count as u64)
-}
-
-fn count(count: usize) -> HumanCount {
-    HumanCount(count as u64)
-}
-
+/// Returns the page for the log called `name`, with a table row and a section for each outcome.
 pub(crate) fn render(
     name: &str,
     log: &AllocationLog,
     device: &Device,
     outcomes: &[Outcome],
 ) -> String {
-    let (name, device) = (escaped(name), escaped(&device.properties().name));
+    let name = escaped(name);
+    let device = escaped(&device.properties().name);
     let title = log.title().map_or_else(String::new, |title| format!("<p>{}</p>", escaped(title)));
-    let (operations, streams) = (log.operations().len(), log.streams());
+    let operations = log.operations().len();
+    let streams = log.streams();
     let on_streams =
         if streams == 1 { "one stream".into() } else { format!("{} streams", count(streams)) };
-    // One scale, so that the resources can be compared.
-    let top =
+    // All charts have the same scale, so that the resources can be compared.
+    let max_bytes =
         outcomes.iter().map(|outcome| outcome.peak_held.max(outcome.peak_live)).max().unwrap_or(0);
-    let rows = String::from_iter(outcomes.iter().map(row));
+    let rows = String::from_iter(outcomes.iter().map(table_row));
     let sections =
-        String::from_iter(outcomes.iter().map(|outcome| section(outcome, operations, top)));
+        String::from_iter(outcomes.iter().map(|outcome| section(outcome, operations, max_bytes)));
     format!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -55,7 +47,7 @@ pub(crate) fn render(
     )
 }
 
-fn row(outcome: &Outcome) -> String {
+fn table_row(outcome: &Outcome) -> String {
     format!(
         "<tr><td>{}{}<td>{}<td>{:.0}<td>{}<td>{}<td>{:.3}</tr>",
         outcome.resource,
@@ -68,7 +60,7 @@ fn row(outcome: &Outcome) -> String {
     )
 }
 
-fn section(outcome: &Outcome, operations: usize, top: usize) -> String {
+fn section(outcome: &Outcome, operations: usize, max_bytes: usize) -> String {
     let (moment, failure) = match &outcome.failure {
         Some(failure) => {
             ("failure", format!("<p class=failure>Failed at {}</p>", escaped(failure)))
@@ -78,12 +70,7 @@ fn section(outcome: &Outcome, operations: usize, top: usize) -> String {
     format!(
         "<h2>{}</h2>{failure}\n<h3>Bytes over time</h3>{}\n<h3>Addresses at the {moment}</h3>{}\n",
         outcome.resource,
-        chart::render(outcome, operations, top, moment),
-        map::render(&outcome.map),
+        chart::render(outcome, operations, max_bytes, moment),
+        map::render(&outcome.snapshot),
     )
-}
-
-/// An entry of a legend, for shapes of this `class`.
-fn key(class: &str, text: &str) -> String {
-    format!("<span class=key><i class=\"{class}\"></i>{text}</span>")
 }
