@@ -157,7 +157,8 @@ proptest! {
         let mut harness = Harness::new();
         for (action, heap, granules, pick) in steps {
             let cells = &harness.cells;
-            let in_use = Vec::from_iter((0..cells.len()).filter(|&i| cells[i].state != State::Free));
+            let is_in_use = |&index: &usize| cells[index].state != State::Free;
+            let in_use = Vec::from_iter((0..cells.len()).filter(is_in_use));
             let picked = in_use.get(pick.index(in_use.len().max(1))).copied();
             // Two sizes in three are small.
             let size = GRANULE * if action % 3 == 0 { granules } else { granules.div_ceil(40) };
