@@ -43,65 +43,63 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod callback;
-#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
-mod capture;
-mod completion;
-mod copy;
-mod crew;
+// The modules are in layer order: each uses only those above it. See `docs/architecture.md`.
+
+// Errors, the state of the process, locks, the thread pool, and calls to the operating system.
+mod base;
+
+// Devices, their properties, limits, peers and partitions.
 mod device;
-#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
-mod error;
-mod event;
+
+// Ordering between streams: timelines, fences and trackers.
+mod ordering;
+
+// The things to do once some work has finished.
+mod reclaim;
+
+// Allocations, slices, views and host guards.
+mod memory;
+
+// Streams, events, and `enqueue`.
+mod stream;
+
+// Copies, fills, callbacks, signals and futures.
+mod ops;
+
+// Modules, kernels and launches.
+mod kernel;
+
+// Arrays, textures and surfaces.
+mod texture;
+
+// Tensor maps.
+mod tensor_map;
+
+// Other libraries' memory and calls.
+mod interop;
+
+// What the crates above this one need.
 #[doc(hidden)]
 pub mod ext;
-mod foreign;
-mod launch;
-mod limit;
-mod memory;
-mod module;
-mod ordering;
-mod parameter_counts;
-mod partition;
-mod peers;
-#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
-mod process;
-mod properties;
-#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
-mod raw;
-mod reclaim;
-mod rejected;
-mod signal;
-mod slots;
-mod stream;
-mod sync;
-mod tensor;
-mod texture;
-mod types;
 
 pub use bytemuck::Pod;
-pub use completion::Completion;
-pub use copy::{Batch, Region, Transfer};
-pub use crew::{copy_threads, set_copy_threads};
 pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity, Shortage};
-pub use device::{Device, driver_version};
-pub use event::Event;
-pub use foreign::{Lend, PointerInfo};
-pub use launch::{
-    Arg, ArgList, Args, Binding, ClusterScheduling, Dynamic, Grid, InPlace, Kernel,
-    KernelAttributes, Launch, Param, Signature, Value,
+
+pub use crate::base::{Rejected, copy_threads};
+pub use crate::device::{Device, Limit, Location, Partition, Properties, driver_version};
+pub use crate::interop::Lend;
+pub use crate::kernel::{
+    Arg, ArgList, Args, Binding, ClusterScheduling, Dynamic, GlobalType, Grid, InPlace, Kernel,
+    KernelAttributes, Launch, Module, Param, Signature, Value,
 };
-pub use limit::Limit;
-pub use memory::{
-    Advice, DeviceSlice, HostMut, HostRef, Location, MemoryKind, OwnedSlice, PinnedBuffer,
-    Registered, Scope, View, ViewMut, scope,
+pub use crate::memory::{
+    DeviceSlice, HostMut, HostRef, MemoryKind, OwnedSlice, PinnedBuffer, PointerInfo, Registered,
+    Scope, View, ViewMut, scope,
 };
-pub use module::{GlobalType, Module};
-pub use ordering::Pending;
-pub use partition::Partition;
-pub use properties::Properties;
-pub use rejected::Rejected;
-pub use signal::{Signal, Until};
-pub use stream::Stream;
-pub use tensor::{TensorLayout, TensorMap};
-pub use texture::{Array, ArrayShape, Edge, Mipmap, Sampling, Surface, Texel, Texture};
+pub use crate::ops::{
+    Advice, Batch, Completion, Region, Signal, Transfer, Until, set_copy_threads,
+};
+pub use crate::ordering::Pending;
+pub use crate::stream::{Event, Stream};
+pub use crate::tensor_map::{TensorLayout, TensorMap};
+pub use crate::texture::{Array, ArrayShape, Edge, Mipmap, Sampling, Surface, Texel, Texture};

@@ -24,29 +24,29 @@
 //! # Ok::<(), cuda_graph::Error>(())
 //! ```
 
-mod captured;
-mod chain;
-mod conditional;
-mod dot;
-mod edges;
-mod executable;
-mod fill;
-mod graph;
-mod instance;
-mod kind;
-mod raw;
-mod settings;
-mod steps;
-mod table;
-mod task;
-mod users;
+// The modules are in layer order: each uses only those above it. See `docs/architecture.md`.
 
-pub use conditional::Conditional;
-use cuda_driver::ext::invalid;
+// The driver's graphs, nodes and executables.
+mod raw;
+
+// What graphs use, and how a replay is ordered by that.
+mod uses;
+
+// Capturing streams.
+mod capture;
+
+// Editable graphs, their tasks and their conditionals.
+mod graph;
+
+// Graphs that are ready to replay.
+mod executable;
+
+// Automatic replay of work that changes from call to call.
+mod steps;
+
 pub use cuda_mem::Arena;
 pub use cuda_sys::{Error, ErrorKind, Result};
-pub use executable::Executable;
-pub use graph::{Graph, Node};
-pub use kind::NodeKind;
-pub use steps::{Steps, StepsStatistics};
-pub use task::Task;
+
+pub use crate::executable::Executable;
+pub use crate::graph::{Conditional, Graph, Node, NodeKind, Task};
+pub use crate::steps::{Steps, StepsStatistics};

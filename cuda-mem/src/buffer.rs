@@ -2,11 +2,15 @@
 
 use std::any::type_name;
 
-use cuda_driver::ext::{Growable, Involvement};
-use cuda_driver::{Pod, Stream, ext};
+use cuda_driver::ext::memory::Growable;
+use cuda_driver::ext::stream::{Involvement, Recorder};
+use cuda_driver::ext::uses::{Access, use_of};
+use cuda_driver::{Error, ErrorKind, OwnedSlice, Pod, Result, Stream, ext};
 
-use crate::loan::Lender;
-use crate::{Error, ErrorKind, MemoryResource, Result, arena, default, default_resource, loan};
+use crate::default::default_resource;
+use crate::loan::{Lender, LenderOf};
+use crate::resource::MemoryResource;
+use crate::{default, loan};
 
 /// Elements from a [`MemoryResource`], by default in device memory. It dereferences to a
 /// [`DeviceSlice`](cuda_driver::DeviceSlice), which copies, fills and views.
@@ -19,6 +23,7 @@ pub struct Buffer<T> {
     memory: Growable<T>,
     /// How many elements from its first are its alone.
     capacity: usize,
+    lender_of: LenderOf,
 }
 
 impl<T: Pod> Buffer<T> {
@@ -36,10 +41,11 @@ impl<T: Pod> Buffer<T> {
     pub fn uninit(stream: &Stream, len: usize) -> Result<Self> {
         #[inline(never)]
         fn from_any<T: Pod>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
-            if stream.is_captured()
-                && let Some(memory) = arena::allocate(stream, len)?
+            if let Some(recorder) = ext::stream::recorder(stream)
+                && let Some(memory) = allocate_in_arena(recorder, stream, len)?
             {
-                return Ok(Buffer { memory: Growable::new(memory), capacity: len });
+                let memory = Growable::new(memory);
+                return Ok(Buffer { memory, capacity: len, lender_of: |_| Lender::Arena });
             }
             Buffer::uninit_in(stream, len, default_resource(stream.device())?)
         }
@@ -101,9 +107,10 @@ impl<T: Pod> Buffer<T> {
         resource: impl MemoryResource + Clone,
     ) -> Result<Self> {
         let buffer = Self::allocate(stream, len, resource)?;
-        if stream.is_captured() {
+        if let Some(recorder) = ext::stream::recorder(stream) {
+            let memory = use_of(&buffer, Access::Write).memory;
             // This fails if another thread is capturing the stream, and then so does all work on it.
-            let _ = ext::note_made(stream, &buffer, false);
+            let _ = recorder.note_allocation(stream, memory, buffer.byte_len());
         }
         Ok(buffer)
     }
@@ -209,22 +216,25 @@ impl<T: Pod> Buffer<T> {
     ///
     /// [`ErrorKind::InvalidArgument`] if `at` is past the end.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
-        let rest = Self { memory: self.memory.split_off(at)?, capacity: self.capacity - at };
+        let memory = self.memory.split_off(at)?;
+        let rest = Self { memory, capacity: self.capacity - at, lender_of: self.lender_of };
         self.capacity = at;
         Ok(rest)
     }
 
     #[inline]
-    fn allocate(
+    fn allocate<R: MemoryResource + Clone>(
         stream: &Stream,
         len: usize,
-        resource: impl MemoryResource + Clone,
+        resource: R,
     ) -> Result<Self> {
-        Ok(Self { memory: Growable::new(loan::borrow(stream, len, resource)?), capacity: len })
+        let memory = Growable::new(loan::borrow(stream, len, resource)?);
+        Ok(Self { memory, capacity: len, lender_of: loan::lender_of::<R> })
     }
 
     fn move_to(&mut self, moved: Self) {
         self.capacity = moved.capacity;
+        self.lender_of = moved.lender_of;
         self.memory.move_to(moved.memory);
     }
 
@@ -238,8 +248,12 @@ impl<T: Pod> Buffer<T> {
 
     fn moved(&self, stream: &Stream, capacity: usize) -> Result<Self> {
         // A captured copy may never run, and the elements would be lost.
-        match stream.is_captured().then(|| ext::involvement(stream, self)).transpose()? {
-            None | Some(Involvement::Placed) => self.copy_with_room(stream, capacity),
+        let memory = use_of(self, Access::Read).memory;
+        match ext::stream::recorder(stream)
+            .map(|recorder| recorder.involvement(stream, memory))
+            .transpose()?
+        {
+            None | Some(Involvement::Allocated) => self.copy_with_room(stream, capacity),
             Some(Involvement::None) => {
                 self.copy_with_room(&stream.device().new_stream()?, capacity)
             }
@@ -251,7 +265,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn copy_with_room(&self, stream: &Stream, capacity: usize) -> Result<Self> {
-        let mut copy = match loan::lender(self.memory.handle()) {
+        let mut copy = match (self.lender_of)(ext::memory::owner(self.memory.handle())) {
             Lender::Other(resource) => Self::uninit_in(stream, capacity, resource),
             Lender::BuiltIn(first) if !stream.is_captured() => {
                 Self::uninit_in(stream, capacity, first)
@@ -261,6 +275,25 @@ impl<T: Pod> Buffer<T> {
         copy.truncate(self.len());
         copy.copy_from(stream, self).map(|()| copy)
     }
+}
+
+/// Takes `len` elements from the arena of the stream's capture. Returns `None` if they have to come from
+/// the default resource all the same.
+#[inline(never)]
+fn allocate_in_arena<T: Pod>(
+    recorder: &dyn Recorder,
+    stream: &Stream,
+    len: usize,
+) -> Result<Option<OwnedSlice<T>>> {
+    let layout = ext::memory::array_layout::<T>(len)?;
+    if layout.size() == 0 || !default::yields_to_arenas(stream.device())? {
+        // It is an error all the same if another thread is capturing the stream.
+        return recorder.capture_id(stream).map(|_| None);
+    }
+    let bytes = recorder.allocate(stream, layout)?;
+    let memory = use_of(&bytes, Access::Write).memory.retain();
+    // SAFETY: the block fits the layout of `len` elements, and its only other handle is dropped here.
+    Ok(Some(unsafe { ext::memory::slice_of(memory, bytes.address(), len) }))
 }
 
 cuda_driver::deref_to_slice!(Buffer.memory);

@@ -5,9 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, mem};
 
-use cuda_driver::Device;
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Device, MemoryKind, Result, Stream, ext};
 
-use crate::{Block, DeviceMemory, MemoryKind, MemoryResource, Pool, Result, Stream, ext, invalid};
+use crate::pool::Pool;
+use crate::resource::{Block, MemoryResource};
+use crate::resources::DeviceMemory;
 
 struct Slot {
     built_in: Arc<dyn MemoryResource>,
@@ -19,7 +22,7 @@ struct Slot {
 }
 
 /// Never dropped, so that buffers can refer to a built-in resource without counting.
-static SLOTS: [OnceLock<Slot>; ext::MOST_CONTEXTS] = [const { OnceLock::new() }; _];
+static SLOTS: [OnceLock<Slot>; ext::device::MAX_CONTEXTS] = [const { OnceLock::new() }; _];
 
 /// The resource that buffers on `device` come from unless they are given one.
 ///
@@ -31,8 +34,8 @@ static SLOTS: [OnceLock<Slot>; ext::MOST_CONTEXTS] = [const { OnceLock::new() };
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is set to anything but
 /// `pool` or `direct`.
 pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
-    ext::check()?;
-    Ok(ext::lock(&slot(device)?.current).clone())
+    ext::base::check()?;
+    Ok(ext::base::lock(&slot(device)?.current).clone())
 }
 
 /// Makes `resource` the default of `device` for all threads, and returns the one before it.
@@ -48,13 +51,13 @@ pub fn set_default_resource(
     device: &Device,
     resource: Arc<dyn MemoryResource>,
 ) -> Result<Arc<dyn MemoryResource>> {
-    ext::check()?;
+    ext::base::check()?;
     if !resource.is_reachable_from(device) {
         let kind = resource.kind();
         return Err(invalid(format!("{kind} that {device:?} cannot reach cannot be its default")));
     }
     let slot = slot(device)?;
-    let mut current = ext::lock(&slot.current);
+    let mut current = ext::base::lock(&slot.current);
     slot.is_replaced.store(!Arc::ptr_eq(&resource, &slot.built_in), Relaxed);
     Ok(mem::replace(&mut current, resource))
 }
@@ -75,7 +78,7 @@ pub(crate) fn yields_to_arenas(device: &Device) -> Result<bool> {
 
 #[inline]
 fn slot(device: &Device) -> Result<&'static Slot> {
-    SLOTS[ext::device_index(device)].get().map_or_else(|| create(device), Ok)
+    SLOTS[ext::device::index(device)].get().map_or_else(|| create(device), Ok)
 }
 
 #[cold]
@@ -89,10 +92,10 @@ fn create(device: &Device) -> Result<&'static Slot> {
             return Err(invalid(message));
         }
     };
-    let has_arenas = ext::Pages::of(device)?.is_some();
+    let has_arenas = crate::pages::Pages::of(device)?.is_some();
     let slot =
         Slot { current: built_in.clone().into(), built_in, is_replaced: false.into(), has_arenas };
-    Ok(SLOTS[ext::device_index(device)].get_or_init(|| slot))
+    Ok(SLOTS[ext::device::index(device)].get_or_init(|| slot))
 }
 
 /// Saves each buffer a virtual call to learn its kind.

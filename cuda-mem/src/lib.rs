@@ -25,10 +25,13 @@ pub mod adaptors;
 mod arena;
 mod buffer;
 mod default;
+#[doc(hidden)]
+pub mod ext;
 mod loan;
 #[cfg(feature = "logs")]
 mod log;
 mod nesting;
+mod pages;
 mod pool;
 mod resource;
 mod resources;
@@ -37,13 +40,8 @@ mod sync;
 mod virtual_memory;
 
 pub use arena::Arena;
-/// For `cuda-graph`, which pins this crate's version. Not covered by the compatibility promise.
-#[doc(hidden)]
-pub use arena::capture;
 pub use buffer::Buffer;
-use cuda_driver::ext::invalid;
 pub use cuda_driver::{Error, ErrorKind, MemoryKind, Pending, Result, Shortage};
-use cuda_driver::{Stream, ext};
 pub use default::{default_resource, set_default_resource};
 #[cfg(feature = "logs")]
 pub use log::{AllocationLog, Operation};

@@ -4,10 +4,10 @@ use std::alloc::Layout;
 use std::any::Any;
 use std::sync::Arc;
 
-use cuda_driver::{Device, OwnedSlice, Pod};
+use cuda_driver::{Device, MemoryKind, OwnedSlice, Pending, Pod, Result, Stream, ext};
 
 use crate::default::BuiltIn;
-use crate::{Block, MemoryKind, MemoryResource, Pending, Result, Stream, ext};
+use crate::resource::{Block, MemoryResource};
 
 /// A block, less its pending work, and where it goes back to. One of no bytes was never asked for.
 struct Loan<R> {
@@ -17,14 +17,14 @@ struct Loan<R> {
     token: u64,
 }
 
-/// Where a buffer came from. An `Option` of it asks an owner for that.
+/// Where a buffer came from.
 pub(crate) enum Lender {
     BuiltIn(BuiltIn),
     Arena,
     Other(Arc<dyn MemoryResource>),
 }
 
-impl<R: MemoryResource + Clone> ext::Owner for Loan<R> {
+impl<R: MemoryResource + Clone> ext::memory::Owner for Loan<R> {
     #[inline]
     fn release(&mut self, pending: Pending) {
         let Self { address, layout, token, .. } = *self;
@@ -42,17 +42,6 @@ impl<R: MemoryResource + Clone> ext::Owner for Loan<R> {
     fn is_reachable_from(&self, device: &Device) -> bool {
         self.resource.is_reachable_from(device)
     }
-
-    fn answer(&self, question: &mut dyn Any) {
-        let Some(lender) = question.downcast_mut::<Option<Lender>>() else { return };
-        let resource = &self.resource as &dyn Any;
-        // A buffer that keeps growing must not wrap its resource again each time.
-        let shared = || resource.downcast_ref::<Arc<dyn MemoryResource>>().cloned();
-        *lender = Some(match resource.downcast_ref() {
-            Some(&built_in) => Lender::BuiltIn(built_in),
-            None => Lender::Other(shared().unwrap_or_else(|| Arc::new(self.resource.clone()))),
-        });
-    }
 }
 
 /// Takes `len` elements from `resource`, until the result and all that refers to it are gone.
@@ -62,8 +51,8 @@ pub(crate) fn borrow<T: Pod>(
     len: usize,
     resource: impl MemoryResource + Clone,
 ) -> Result<OwnedSlice<T>> {
-    ext::check()?;
-    let layout = ext::array_layout::<T>(len)?;
+    ext::base::check()?;
+    let layout = ext::memory::array_layout::<T>(len)?;
     let Block { address, layout, token, pending } = if layout.size() == 0 {
         Block::new(0, layout)
     } else {
@@ -71,12 +60,21 @@ pub(crate) fn borrow<T: Pod>(
     };
     let loan = Loan { resource, address, layout, token };
     // SAFETY: a block fits its layout, is what its resource says, and is valid until given back.
-    Ok(unsafe { ext::adopt(stream.device(), address, len, pending, loan) })
+    Ok(unsafe { ext::memory::adopt(stream.device(), address, len, pending, loan) })
 }
 
-/// The source of a buffer's memory.
-pub(crate) fn lender<T>(memory: &OwnedSlice<T>) -> Lender {
-    let mut lender = None;
-    ext::owner(memory).answer(&mut lender);
-    lender.expect("it is a loan, a block of an arena, or a part of one")
+/// Tells where a buffer came from, given the owner of its allocation. A buffer keeps the function for
+/// its own type of owner, which costs less than keeping a second handle to its resource.
+pub(crate) type LenderOf = fn(&dyn ext::memory::Owner) -> Lender;
+
+/// The [`LenderOf`] for memory that was borrowed from a resource of type `R`.
+pub(crate) fn lender_of<R: MemoryResource + Clone>(owner: &dyn ext::memory::Owner) -> Lender {
+    let resource = &ext::memory::downcast_owner::<Loan<R>>(owner).resource;
+    let any = resource as &dyn Any;
+    if let Some(&built_in) = any.downcast_ref::<BuiltIn>() {
+        return Lender::BuiltIn(built_in);
+    }
+    // A buffer that keeps growing must not wrap its resource in one more `Arc` each time.
+    let shared = any.downcast_ref::<Arc<dyn MemoryResource>>().cloned();
+    Lender::Other(shared.unwrap_or_else(|| Arc::new(resource.clone())))
 }

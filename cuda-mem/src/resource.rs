@@ -3,9 +3,8 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
-use cuda_driver::{Device, MemoryKind, Stream};
-
-use crate::{Error, Pending, Result, Shortage, invalid};
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Device, Error, MemoryKind, Pending, Result, Shortage, Stream};
 
 /// A range of memory on its way from or to a [`MemoryResource`].
 #[derive(Debug)]

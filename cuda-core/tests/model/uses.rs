@@ -1,7 +1,7 @@
 //! Uses of tracked memory.
 
 use crate::ordering::Access::{self, Read, Write};
-use crate::ordering::{Lease, Tracker};
+use crate::ordering::{CachedUse, Tracker};
 use crate::raw::{RawStream, SEEN};
 use crate::sync::{Mutex, lock};
 use crate::world::{self, History};
@@ -16,19 +16,20 @@ struct Memory {
 struct World {
     streams: [Stream; 3],
     memory: [Memory; 2],
-    /// Of two graphs, which both make `LEASED` uses.
-    leases: [Mutex<Option<Lease>>; 2],
+    /// Of two graphs, which both make `GRAPH_USES` uses.
+    cached_uses: [Mutex<Option<CachedUse>>; 2],
 }
 
-const LEASED: [Access; 2] = [Write, Read];
+const GRAPH_USES: [Access; 2] = [Write, Read];
 
 impl World {
     fn replay(&self, graph: usize, stream: usize) -> Result<()> {
-        let (mut lease, stream) = (lock(&self.leases[graph]), &self.streams[stream]);
-        let lease = lease.get_or_insert_with(|| Lease::new(LEASED.len()));
-        let turn = lease.turn(&stream.timeline, |at| (&self.memory[at].tracker, LEASED[at]))?;
-        stream.queue(self.memory.iter().map(|memory| &memory.history).zip(LEASED));
-        turn.finish(false)
+        let (mut cached, stream) = (lock(&self.cached_uses[graph]), &self.streams[stream]);
+        let cached = cached.get_or_insert_with(|| CachedUse::new(GRAPH_USES.len()));
+        let stream_lock = cached
+            .order(stream.timeline.lock(), |at| (&self.memory[at].tracker, GRAPH_USES[at]))?;
+        stream.queue(self.memory.iter().map(|memory| &memory.history).zip(GRAPH_USES));
+        stream_lock.finish(false)
     }
 
     fn submit(&self, stream: usize, uses: &[(usize, Access)]) -> Result<()> {
@@ -48,13 +49,13 @@ fn explore(first: fn(&World) -> Result<()>, threads: &'static [fn(&World) -> Res
         let memory =
             |()| Memory { tracker: Tracker::new(Pending::default()), history: History::default() };
         let (streams, memory) = ([0, 1, 2].map(stream), [(); 2].map(memory));
-        let world = World { streams, memory, leases: Default::default() };
+        let world = World { streams, memory, cached_uses: Default::default() };
         first(&world).map(|()| world)
     };
     // A free is ordered after every user.
     world::explore(make, threads, |world| {
-        for lease in world.leases.iter().filter_map(|lease| lock(lease).take()) {
-            lease.end(world.memory.iter().map(|memory| &memory.tracker));
+        for cached in world.cached_uses.iter().filter_map(|cached| lock(cached).take()) {
+            cached.end(world.memory.iter().map(|memory| &memory.tracker));
         }
         for memory in &mut world.memory {
             memory.tracker = Tracker::new(memory.tracker.take_pending());
@@ -120,7 +121,7 @@ fn the_host_sees_all_work_before_its_guard_and_none_gets_in_after() {
 #[test]
 fn replays_meet_a_writer_of_what_they_read_and_a_reader_of_what_they_write() {
     explore(
-        |w| w.replay(0, 0).and_then(|()| w.streams[0].timeline.turn().hand_off()),
+        |w| w.replay(0, 0).and_then(|()| w.streams[0].timeline.lock().fence_earlier_uses()),
         &[|w| w.replay(0, 0), |w| w.submit(1, &[(0, Read), (1, Write)])],
     );
 }
@@ -131,9 +132,13 @@ fn a_replay_on_a_foreign_stream_meets_its_last_stream_on_the_fast_path() {
 }
 
 #[test]
-fn two_graphs_that_were_stamped_in_one_epoch_meet_on_two_streams() {
+fn two_graphs_that_last_ran_in_one_epoch_meet_on_two_streams() {
     explore(
-        |w| w.replay(0, 0).and(w.replay(1, 0)).and(w.streams[0].timeline.turn().hand_off()),
+        |w| {
+            w.replay(0, 0)
+                .and(w.replay(1, 0))
+                .and(w.streams[0].timeline.lock().fence_earlier_uses())
+        },
         &[|w| w.replay(0, 1), |w| w.replay(1, 0)],
     );
 }
@@ -144,8 +149,8 @@ fn no_replay_gets_in_after_a_guard() {
         |w| w.submit(0, &[(1, Write)]),
         &[
             |w| {
-                let refusal = (0..2).find_map(|_| w.replay(0, 0).err());
-                refusal.filter(|error| error.kind() != ErrorKind::HeldByHost).map_or(Ok(()), Err)
+                let error = (0..2).find_map(|_| w.replay(0, 0).err());
+                error.filter(|error| error.kind() != ErrorKind::HeldByHost).map_or(Ok(()), Err)
             },
             |w| {
                 w.memory[1].tracker.hold_for_host(Write)?;

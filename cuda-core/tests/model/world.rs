@@ -35,12 +35,14 @@ impl Stream {
         Self { timeline: Timeline::new(raw), slot }
     }
 
-    /// Queues work as the product's `Stream::submit` does.
+    /// Queues work as the product's `Stream::enqueue` does.
     pub(crate) fn submit(&self, uses: &[(&Tracker, &History, Access)]) -> Result<()> {
-        let turn =
-            self.timeline.turn_for(uses.iter().map(|&(tracker, _, access)| (tracker, access)))?;
+        let stream_lock = self
+            .timeline
+            .lock()
+            .order_for(uses.iter().map(|&(tracker, _, access)| (tracker, access)))?;
         self.queue(uses.iter().map(|&(_, history, access)| (history, access)));
-        turn.finish(false)
+        stream_lock.finish(false)
     }
 
     /// Queues work as a raw call does.

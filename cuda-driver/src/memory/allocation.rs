@@ -6,14 +6,14 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::Validity;
-use crate::capture::Placed;
-use crate::error::invalid;
-use crate::ordering::{Access, Tracker};
-use crate::{Device, Error, MemoryKind, Pending, Result, reclaim};
+use super::kind::MemoryKind;
+use super::validity::Validity;
+use crate::base::process;
+use crate::device::Device;
+use crate::ordering::{Pending, Tracker};
 
 /// What frees an allocation.
-pub trait Owner: Send + Sync + 'static {
+pub trait Owner: Any + Send + Sync {
     /// Called once, when no handle and no graph refers to the memory any more, and only where the
     /// driver may be called. `pending` may still touch the memory.
     fn release(&mut self, pending: Pending);
@@ -29,14 +29,55 @@ pub trait Owner: Send + Sync + 'static {
         matches!(self.kind(), MemoryKind::Pinned | MemoryKind::Managed)
     }
 
-    /// Some if it is a block of an arena.
+    /// Where the memory lies in its arena, if it is a block of one.
     #[inline]
     fn placed(&self) -> Option<&Placed> {
         None
     }
 
-    /// Fills in `question`, if that is of a type that this owner has an answer for.
-    fn answer(&self, _question: &mut dyn Any) {}
+    /// The allocation that this one was split from, if it is a part of one.
+    fn split_from(&self) -> Option<&Allocation> {
+        None
+    }
+
+    /// Whether the allocation stands for a loaded module.
+    fn is_module(&self) -> bool {
+        false
+    }
+
+    /// What a graph node that uses the allocation does outside its graph, if anything.
+    fn external_effect(&self) -> Option<ExternalEffect> {
+        None
+    }
+}
+
+/// The place of a block in an arena.
+///
+/// The capture that allocated the block orders its uses separately from other blocks'. Everywhere
+/// else, the arena's memory stands for the block.
+pub struct Placed {
+    /// The arena's memory.
+    pub whole: Allocation,
+    /// The block's name in the capture that allocated it.
+    pub id: BlockId,
+}
+
+/// Identifies an arena's block among those of all captures.
+#[derive(Clone, Copy)]
+pub struct BlockId {
+    /// The id of the capture that allocated the block.
+    pub capture: u64,
+    /// The block's index among the memories that this capture has seen.
+    pub index: usize,
+}
+
+/// What a graph node does outside its graph. The body of a conditional can have no such node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ExternalEffect {
+    /// It waits for a signal.
+    SignalWait,
+    /// It runs a host callback, records or waits for an event, or writes a signal.
+    Other,
 }
 
 /// The owner of memory of this kind that needs no freeing.
@@ -68,7 +109,7 @@ impl<O: Owner + ?Sized> Drop for Inner<O> {
 /// A counted reference to tracked memory.
 ///
 /// Not an `Arc`, whose last drop takes two atomic updates where this usually takes none.
-pub(crate) struct Allocation(AllocationRef<'static>);
+pub struct Allocation(AllocationRef<'static>);
 
 impl Allocation {
     #[inline]
@@ -81,13 +122,14 @@ impl Allocation {
         Self(AllocationRef(NonNull::from(inner as &mut Inner<dyn Owner>), PhantomData))
     }
 
+    /// Borrows the allocation.
     #[inline]
-    pub(crate) fn borrow(&self) -> AllocationRef<'_> {
+    pub fn borrow(&self) -> AllocationRef<'_> {
         self.0
     }
 
     /// Whether no graph and no other handle refers to it. Only a borrow of this can change that.
-    pub(crate) fn is_unique(&self) -> bool {
+    pub fn is_unique(&self) -> bool {
         self.0.inner().count.load(Ordering::Acquire) == 1
     }
 }
@@ -106,14 +148,14 @@ impl Drop for Allocation {
         if count.load(Ordering::Acquire) == 1 || count.fetch_sub(1, Ordering::AcqRel) == 1 {
             // SAFETY: it came from a box, and this was the last reference.
             let inner = unsafe { Box::from_raw(self.0.0.as_ptr()) };
-            reclaim::clean_up(move || drop(inner));
+            process::clean_up(move || drop(inner));
         }
     }
 }
 
 /// A borrowed [`Allocation`] that does not point at the handle, so the handle can move.
 #[derive(Clone, Copy)]
-pub(crate) struct AllocationRef<'a>(NonNull<Inner<dyn Owner>>, PhantomData<&'a Inner<dyn Owner>>);
+pub struct AllocationRef<'a>(NonNull<Inner<dyn Owner>>, PhantomData<&'a Inner<dyn Owner>>);
 
 // SAFETY: it is a shared reference to an `Inner`, which is `Sync`.
 unsafe impl Send for AllocationRef<'_> {}
@@ -135,25 +177,27 @@ impl<'a> AllocationRef<'a> {
         AllocationRef(self.0, PhantomData)
     }
 
-    pub(crate) fn retain(self) -> Allocation {
+    /// A new counted reference.
+    pub fn retain(self) -> Allocation {
         // It cannot overflow: at one a nanosecond, that would take five centuries.
         self.inner().count.fetch_add(1, Ordering::Relaxed);
         Allocation(AllocationRef(self.0, PhantomData))
     }
 
     /// Differs between any two live allocations.
-    pub(crate) fn identity(self) -> usize {
+    pub fn identity(self) -> usize {
         self.0.addr().get()
     }
 
+    /// Where the allocation lies in its arena, if it is a block of one.
     #[inline]
-    pub(crate) fn placed(self) -> Option<&'a Placed> {
+    pub fn placed(self) -> Option<&'a Placed> {
         self.owner().placed()
     }
 
     /// The arena's memory if this is a block of one, and otherwise itself.
     #[inline]
-    pub(crate) fn whole(self) -> Self {
+    pub fn whole(self) -> Self {
         self.placed().map_or(self, |placed| placed.whole.borrow())
     }
 
@@ -175,20 +219,40 @@ impl<'a> AllocationRef<'a> {
 
     /// None for most allocations, whose values no capture has a say in.
     #[inline]
-    pub(crate) fn validity(self) -> Option<&'a Arc<Validity>> {
+    pub fn validity(self) -> Option<&'a Arc<Validity>> {
         self.inner().validity.get()
     }
 
-    pub(crate) fn validity_or_new(self) -> &'a Arc<Validity> {
+    /// The validity, which is created if the allocation has none.
+    pub fn validity_or_new(self) -> &'a Arc<Validity> {
         self.inner().validity.get_or_init(Arc::default)
     }
 
-    /// For an allocation that has just been made.
-    pub(crate) fn set_validity(self, validity: Arc<Validity>) {
+    /// Gives a new allocation its validity.
+    pub fn set_validity(self, validity: Arc<Validity>) {
         self.inner().validity.get_or_init(|| validity);
+        self.require_full_check();
     }
 
-    pub(crate) fn owner(self) -> &'a dyn Owner {
+    /// Keeps the next use off the launch's fast path, which does not look at the validity.
+    pub fn require_full_check(self) {
+        self.own_tracker().forget_latest();
+    }
+
+    /// Notes that several buffers are parts of the allocation.
+    pub(crate) fn mark_split(self) {
+        self.validity_or_new().set_split();
+    }
+
+    /// Notes that a buffer has moved out of the allocation, while graphs or bindings may still refer
+    /// to it.
+    pub(crate) fn mark_moved(self) {
+        self.validity_or_new().set_moved();
+        self.require_full_check();
+    }
+
+    /// What frees the allocation.
+    pub fn owner(self) -> &'a dyn Owner {
         &self.inner().owner
     }
 
@@ -200,57 +264,5 @@ impl<'a> AllocationRef<'a> {
     #[inline]
     pub(crate) fn is_reachable_from(self, device: &Device) -> bool {
         self.home() == Some(device) || self.owner().is_reachable_from(device)
-    }
-}
-
-/// One operation's access to one allocation.
-#[derive(Clone, Copy)]
-pub struct Use<'a> {
-    pub(crate) memory: AllocationRef<'a>,
-    pub(crate) access: Access,
-}
-
-impl<'a> Use<'a> {
-    #[inline]
-    pub(crate) fn tracked(self) -> (&'a Tracker, Access) {
-        (self.memory.tracker(), self.access)
-    }
-
-    /// The work so far that it would have to wait for.
-    pub(crate) fn conflicts(self) -> Pending {
-        crate::foreign::note_ended_exports([self].into_iter());
-        self.memory.tracker().conflicts(self.access)
-    }
-
-    /// The host is likely to wait for such work, so it gets a fence at once.
-    #[inline]
-    pub(crate) fn is_of_host_memory(self) -> bool {
-        self.memory.home().is_none()
-    }
-
-    #[inline]
-    pub(crate) fn is_on(self, device: &Device) -> bool {
-        self.memory.home() == Some(device)
-    }
-
-    /// Fails unless a kernel on `device` can reach the memory.
-    #[inline]
-    pub(crate) fn check_reach(self, device: &Device) -> Result<()> {
-        if self.memory.is_reachable_from(device) { Ok(()) } else { Err(self.out_of_reach(device)) }
-    }
-
-    #[cold]
-    fn out_of_reach(self, device: &Device) -> Error {
-        let what = match self.memory.home() {
-            Some(home) => format!("what belongs to {home:?}"),
-            None => format!("this {}", self.memory.kind()),
-        };
-        let message = format!("{what} cannot be used by a kernel on {device:?}");
-        invalid(message)
-    }
-
-    #[inline]
-    pub(crate) fn is_pageable(self) -> bool {
-        self.memory.kind() == MemoryKind::Pageable
     }
 }

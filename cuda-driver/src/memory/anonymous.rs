@@ -1,14 +1,15 @@
 //! Host memory straight from the operating system.
 
 use std::alloc::Layout;
-use std::{fs, mem, ptr};
+use std::mem;
 
-use super::Owner;
+use cuda_sys::{Error, Result};
+
+use super::allocation::Owner;
+use super::kind::MemoryKind;
+use crate::base::{HUGE_PAGE, os};
+use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
-use crate::{Error, MemoryKind, Pending, Result};
-
-/// Faulting in and pinning go by the page, and are many times faster in these.
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// Zeroed pages, which take up no memory until they are touched. As an [`Owner`] it waits for their
 /// work and frees them. Just dropping it leaks them.
@@ -23,17 +24,10 @@ impl Anonymous {
     pub fn new(layout: Layout) -> Result<Self> {
         let is_huge = layout.size() >= HUGE_PAGE;
         let align = layout.align().max(if is_huge { HUGE_PAGE } else { 1 });
-        let len = layout.size().max(1).saturating_add(align.saturating_sub(page_size()));
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the system picks the range, and no file is involved.
-        let base = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) };
-        if base == libc::MAP_FAILED {
-            return Err(Error::out_of_memory(layout.size()));
-        }
-        let base = base.expose_provenance();
+        let len = layout.size().max(1).saturating_add(align.saturating_sub(os::page_size()));
+        let base = os::map_zeroed(len).ok_or_else(|| Error::out_of_memory(layout.size()))?;
         let address = base.next_multiple_of(align);
-        prefer_huge_pages(address, layout.size());
+        os::prefer_huge_pages(address, layout.size());
         Ok(Self { base, len, address })
     }
 
@@ -45,8 +39,8 @@ impl Anonymous {
     /// Keeps a `fork` from sharing the pages, after which a write would part the host's copy from
     /// the one that devices see.
     pub(super) fn keep_from_children(&self) {
-        // SAFETY: the range is ours, and this changes nothing in this process.
-        unsafe { libc::madvise(self.base as *mut _, self.len, libc::MADV_DONTFORK) };
+        // SAFETY: a forked child gets no guard on pinned memory, so it never touches the pages.
+        unsafe { os::exclude_from_forks(self.base, self.len) };
     }
 
     /// # Safety
@@ -54,7 +48,7 @@ impl Anonymous {
     /// Nothing may use the pages any more. A second call does nothing.
     pub(super) unsafe fn unmap(&mut self) {
         // SAFETY: the range is ours, and unused.
-        unsafe { libc::munmap(self.base as *mut _, mem::take(&mut self.len)) };
+        unsafe { os::unmap(self.base, mem::take(&mut self.len)) };
     }
 }
 
@@ -69,34 +63,4 @@ impl Owner for Anonymous {
     fn kind(&self) -> MemoryKind {
         MemoryKind::Pageable
     }
-}
-
-/// Asks for huge pages in a range that is about to be touched for the first time. It is only a
-/// hint.
-pub(crate) fn prefer_huge_pages(address: usize, len: usize) {
-    let (start, end) =
-        (address.next_multiple_of(HUGE_PAGE), (address + len) / HUGE_PAGE * HUGE_PAGE);
-    if start < end {
-        // SAFETY: this advice changes no byte and no permission.
-        unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE) };
-    }
-}
-
-pub(super) fn page_size() -> usize {
-    // SAFETY: it only reads a setting.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// No more bytes than these can be touched: what the host has available, and a container's limit.
-pub(super) fn available() -> usize {
-    let number = |file, key: &str| {
-        let text = fs::read_to_string(file).ok()?;
-        text.split_once(key)?.1.split_whitespace().next()?.parse::<usize>().ok()
-    };
-    let free = number("/proc/meminfo", "MemAvailable:").map(|kib| kib.saturating_mul(1024));
-    [free, number("/sys/fs/cgroup/memory.max", "")]
-        .into_iter()
-        .flatten()
-        .min()
-        .unwrap_or(usize::MAX)
 }

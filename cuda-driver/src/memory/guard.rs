@@ -4,10 +4,14 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::{fmt, ptr};
 
-use super::{DeviceSlice, check_uses};
-use crate::error::invalid;
+use bytemuck::Pod;
+use cuda_sys::Result;
+
+use super::checks::check_uses;
+use super::slice::DeviceSlice;
+use crate::base::{invalid, process};
 use crate::ordering::{Access, Tracker};
-use crate::{Pod, Result, process, reclaim};
+use crate::reclaim;
 
 impl<T: Pod> DeviceSlice<T> {
     /// Blocks until queued writes have finished, and lends the elements to the host.
@@ -50,7 +54,7 @@ impl<T: Pod> DeviceSlice<T> {
 pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     process::check()?;
     let used = memory.used(Access::Write);
-    check_uses(None, [memory.used(Access::Read)].into_iter())?;
+    check_uses(None, &[memory.used(Access::Read)])?;
     used.conflicts().wait()?;
     used.memory.tracker().export()
 }
@@ -65,7 +69,7 @@ impl<'a> Hold<'a> {
             let message = format!("the host cannot reach {memory:?}; copy it with `to_vec`");
             return Err(invalid(message));
         }
-        check_uses(None, [memory.used(access)].into_iter())?;
+        check_uses(None, &[memory.used(access)])?;
         let (tracker, access) = memory.used(access).tracked();
         let hold = tracker.hold_for_host(access).map(|()| Self(tracker))?;
         reclaim::after_wait();

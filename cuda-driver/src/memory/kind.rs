@@ -1,10 +1,6 @@
-//! What memory is, and where it is.
+//! The kinds of memory.
 
 use std::fmt;
-
-use cuda_sys::driver::{self as sys, CUmemLocationType as Type};
-
-use crate::Device;
 
 /// What some memory is, which decides who can reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,42 +31,5 @@ impl fmt::Display for MemoryKind {
             Self::Managed => "managed memory",
             Self::Pageable => "pageable memory",
         })
-    }
-}
-
-/// Where pages are.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Location {
-    /// In a device's memory.
-    Device(Device),
-    /// Anywhere in the host's memory.
-    Host,
-    /// On one of the host's NUMA nodes. A host without NUMA has node 0.
-    HostNode(u16),
-}
-
-/// The driver's form of `location`.
-pub fn raw_location(location: &Location) -> sys::CUmemLocation {
-    let (type_, id) = match location {
-        Location::Device(device) => (Type::CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal() as i32),
-        Location::Host => (Type::CU_MEM_LOCATION_TYPE_HOST, 0),
-        Location::HostNode(node) => (Type::CU_MEM_LOCATION_TYPE_HOST_NUMA, i32::from(*node)),
-    };
-    sys::CUmemLocation::new(type_, id)
-}
-
-/// What lets `location` read and write.
-pub fn full_access(location: &Location) -> sys::CUmemAccessDesc {
-    let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    sys::CUmemAccessDesc { location: raw_location(location), flags }
-}
-
-/// The kind of handle for memory that other processes can open, or else for memory that they
-/// cannot.
-pub fn handle_type(is_shareable: bool) -> sys::CUmemAllocationHandleType {
-    match is_shareable {
-        true => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-        false => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
     }
 }

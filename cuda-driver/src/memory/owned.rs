@@ -1,18 +1,21 @@
 //! Handles that keep their memory alive, and plain device allocations.
 
 use std::alloc::Layout;
-use std::any::type_name;
+use std::any::{Any, type_name};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
+use bytemuck::Pod;
 use cuda_sys::driver as sys;
+use cuda_sys::{Error, ErrorKind, Result};
 
-use super::slice::Span;
-use super::{Allocation, DeviceSlice, Owner};
-use crate::ordering::Access;
+use super::allocation::{Allocation, Owner};
+use super::kind::MemoryKind;
+use super::slice::{DeviceSlice, Span};
+use crate::device::{Device, reaches};
+use crate::ordering::{Access, Pending};
 use crate::reclaim::{self, FreedBytes};
-use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
 /// or an allocation straight from the driver.
@@ -22,9 +25,9 @@ use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Result};
 /// default pool does not block, and is far cheaper to allocate.
 #[doc(alias = "cuMemFree")]
 pub struct OwnedSlice<T> {
-    pub(super) span: Span<T>,
+    pub(crate) span: Span<T>,
     /// What `span` refers to.
-    pub(super) allocation: Allocation,
+    pub(crate) allocation: Allocation,
 }
 
 impl<T: Pod> OwnedSlice<T> {
@@ -47,7 +50,7 @@ impl<T: Pod> OwnedSlice<T> {
             }
 
             fn is_reachable_from(&self, device: &Device) -> bool {
-                crate::peers::reaches(device, &self.device)
+                reaches(device, &self.device)
             }
         }
 
@@ -99,9 +102,26 @@ pub fn retain<T: Pod>(memory: &DeviceSlice<T>) -> OwnedSlice<T> {
     unsafe { OwnedSlice::new(memory.span.memory.retain(), memory.address(), memory.len()) }
 }
 
-/// What frees `memory`.
+/// The owner that `memory`, or the allocation that it was split from, was [adopted](adopt) with.
 pub fn owner<T>(memory: &OwnedSlice<T>) -> &dyn Owner {
-    memory.allocation.borrow().owner()
+    let own = memory.allocation.borrow().owner();
+    own.split_from().map_or(own, |whole| whole.borrow().owner())
+}
+
+/// `owner` as the type that it was made with. Panics if that is not `O`.
+pub fn downcast_owner<O: Owner>(owner: &dyn Owner) -> &O {
+    (owner as &dyn Any).downcast_ref().expect("the caller adopted the memory with this type")
+}
+
+/// A handle to `len` elements at `address` in `allocation`.
+///
+/// # Safety
+///
+/// `allocation` must keep that many aligned elements alive there, and no other handle may be using
+/// them in a way that conflicts with this one.
+pub unsafe fn slice_of<T: Pod>(allocation: Allocation, address: u64, len: usize) -> OwnedSlice<T> {
+    // SAFETY: the caller promises that the allocation has those elements.
+    unsafe { OwnedSlice::new(allocation, address, len) }
 }
 
 /// All work on `memory` so far. None if a graph or another handle can add to that.
@@ -180,7 +200,7 @@ pub fn allocate_aligned(
 pub unsafe fn free_device(device: &Device, base: u64, bytes: usize, pending: Pending) {
     let held = FreedBytes::new(Some(device), bytes);
     // SAFETY: the caller owns the allocation, and its last use has finished by then.
-    device.free_after(pending, held, move || unsafe { sys::cuMemFree_v2(base) });
+    reclaim::free_after(device, pending, held, move || unsafe { sys::cuMemFree_v2(base) });
 }
 
 impl<T: Pod> Deref for OwnedSlice<T> {

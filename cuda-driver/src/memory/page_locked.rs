@@ -4,12 +4,16 @@ use std::alloc::Layout;
 use std::{mem, ptr};
 
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
+use cuda_sys::{Error, ErrorKind, Result};
 
-use super::anonymous::{available, page_size};
-use super::{Anonymous, HUGE_PAGE, Owner, allocate_aligned};
-use crate::raw::insist;
+use super::allocation::Owner;
+use super::anonymous::Anonymous;
+use super::kind::MemoryKind;
+use super::owned::allocate_aligned;
+use crate::base::{HUGE_PAGE, os, retry_once, thread_pool};
+use crate::device::Device;
+use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
-use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Result, crew};
 
 /// From this size, registering huge pages is faster than asking the driver.
 const LEAST_REGISTERED: usize = 4 * HUGE_PAGE;
@@ -20,10 +24,10 @@ pub struct PageLocked {
     device: Device,
     address: u64,
     bytes: usize,
-    origin: Origin,
+    source: Source,
 }
 
-enum Origin {
+enum Source {
     /// With the address to free.
     Driver(u64),
     Registered(Anonymous),
@@ -34,7 +38,7 @@ impl PageLocked {
     /// Memory that the host's caches hold as they do any other.
     pub fn cached(device: &Device, layout: Layout) -> Result<Self> {
         // Touching more than there is would get the process killed.
-        if layout.size() >= LEAST_REGISTERED && layout.size() > available() {
+        if layout.size() >= LEAST_REGISTERED && layout.size() > os::available_memory() {
             return Err(Error::out_of_memory(layout.size()));
         }
         if layout.size() < LEAST_REGISTERED || !can_register(device)? {
@@ -54,7 +58,7 @@ impl PageLocked {
             device: device.clone(),
             address,
             bytes: layout.size(),
-            origin: Origin::Registered(pages),
+            source: Source::Registered(pages),
         })
     }
 
@@ -84,7 +88,7 @@ impl PageLocked {
             device: device.clone(),
             address,
             bytes: layout.size(),
-            origin: Origin::Driver(base),
+            source: Source::Driver(base),
         })
     }
 
@@ -93,8 +97,12 @@ impl PageLocked {
         self.address
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn is_zeroed(&self) -> bool {
-        matches!(self.origin, Origin::Registered(_))
+        matches!(self.source, Source::Registered(_))
     }
 }
 
@@ -102,15 +110,15 @@ impl Owner for PageLocked {
     fn release(&mut self, pending: Pending) {
         let (device, address) = (self.device.clone(), self.address);
         let held = FreedBytes::new(None, self.bytes);
-        match mem::replace(&mut self.origin, Origin::Released) {
-            Origin::Released => {}
-            Origin::Driver(base) => {
+        match mem::replace(&mut self.source, Source::Released) {
+            Source::Released => {}
+            Source::Driver(base) => {
                 // SAFETY: the memory is ours, and its last use has finished by then.
-                device.free_after(pending, held, move || unsafe {
+                reclaim::free_after(&device, pending, held, move || unsafe {
                     sys::cuMemFreeHost(base as *mut _)
                 });
             }
-            Origin::Registered(mut pages) => {
+            Source::Registered(mut pages) => {
                 // SAFETY: as above.
                 reclaim::wait_and_free_blocking(pending, held, move || unsafe {
                     if unregister(&device, address).is_ok() {
@@ -132,10 +140,10 @@ impl Owner for PageLocked {
 ///
 /// The range must be zeros that nothing else uses.
 unsafe fn fault_in(address: usize, len: usize) -> Result<()> {
-    let (helpers, page) = (crew::copy_threads()?, page_size());
+    let (helpers, page) = (thread_pool::copy_threads()?, os::page_size());
     if helpers > 0 {
-        let pieces = crew::Pieces::new(address, len, HUGE_PAGE);
-        crew::share(helpers.min(len / HUGE_PAGE), &|| {
+        let pieces = thread_pool::Pieces::new(address, len, HUGE_PAGE);
+        thread_pool::share(helpers.min(len / HUGE_PAGE), &|| {
             for offset in pieces.take().flat_map(|piece| piece.step_by(page)) {
                 // SAFETY: the byte is in the range, and no other thread gets this piece.
                 unsafe {
@@ -171,5 +179,5 @@ pub(super) unsafe fn register(device: &Device, address: u64, len: usize) -> Resu
 /// `address` must have been registered by the caller, and all work on it must have finished.
 pub(super) unsafe fn unregister(device: &Device, address: u64) -> Result<()> {
     // SAFETY: as the caller promises.
-    insist(|| device.enter(|| unsafe { sys::cuMemHostUnregister(address as *mut _) }))
+    retry_once(|| device.enter(|| unsafe { sys::cuMemHostUnregister(address as *mut _) }))
 }

@@ -2,8 +2,15 @@
 
 use std::ptr;
 
-use super::{OwnedSlice, PageLocked, adopt, array_layout};
-use crate::{Device, MemoryKind, Pending, Pod, Result, reclaim};
+use bytemuck::Pod;
+use cuda_sys::Result;
+
+use super::kind::MemoryKind;
+use super::owned::{OwnedSlice, adopt, array_layout};
+use super::page_locked::PageLocked;
+use crate::device::Device;
+use crate::ordering::Pending;
+use crate::reclaim;
 
 /// Page-locked host memory, which every device can copy to and from while the host goes on. The
 /// host reaches it through [`read`](crate::DeviceSlice::read) and

@@ -1,16 +1,19 @@
 //! A vector that has been pinned where it is.
 
-use std::any::Any;
 use std::mem::{self, ManuallyDrop};
 use std::sync::Mutex;
 
+use bytemuck::Pod;
+use cuda_sys::{Error, ErrorKind, Result};
+
+use super::allocation::Owner;
+use super::kind::MemoryKind;
+use super::owned::{OwnedSlice, adopt, downcast_owner, owner, work_of_sole_handle};
 use super::page_locked::{can_register, register, unregister};
-use super::{OwnedSlice, Owner, adopt, owner, work_of_sole_handle};
-use crate::error::invalid;
-use crate::raw::wait_to_free;
+use crate::base::{Rejected, invalid, lock, process};
+use crate::device::Device;
+use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
-use crate::sync::lock;
-use crate::{Device, Error, ErrorKind, MemoryKind, Pending, Pod, Rejected, Result, process};
 
 /// A `Vec` that is pinned in place, and so can be used as a [`PinnedBuffer`](crate::PinnedBuffer)
 /// with no copy.
@@ -24,9 +27,6 @@ struct Registration<T> {
     /// Registered unless it has no bytes. It must leak if it cannot be unregistered.
     values: Mutex<ManuallyDrop<Vec<T>>>,
 }
-
-/// Asks a registration to end once this work has finished.
-struct Ending<T>(Pending, Result<Vec<T>>);
 
 impl<T: Pod + Send> Registration<T> {
     /// Unpins the vector and takes it. All work on it must have finished.
@@ -50,12 +50,6 @@ impl<T: Pod + Send> Owner for Registration<T> {
 
     fn kind(&self) -> MemoryKind {
         MemoryKind::Pinned
-    }
-
-    fn answer(&self, question: &mut dyn Any) {
-        if let Some(Ending(pending, values)) = question.downcast_mut() {
-            *values = wait_to_free(pending).and_then(|()| self.end());
-        }
     }
 }
 
@@ -98,11 +92,9 @@ impl<T: Pod + Send> Registered<T> {
         let ended = process::check().and_then(|()| {
             // A handle that was dropped in a callback or by another library still counts until then.
             reclaim::run_deferred();
-            let in_use = invalid("a graph still uses the vector");
-            let Some(pending) = work_of_sole_handle(&mut self.0) else { return Err(in_use) };
-            let mut ending = Ending::<T>(pending, Err(in_use));
-            owner(&self.0).answer(&mut ending);
-            ending.1
+            let work = work_of_sole_handle(&mut self.0);
+            reclaim::wait_to_free(&work.ok_or_else(|| invalid("a graph still uses the vector"))?)?;
+            downcast_owner::<Registration<T>>(owner(&self.0)).end()
         });
         ended.map_err(|error| Rejected::new(error, self))
     }

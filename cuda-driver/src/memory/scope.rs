@@ -2,14 +2,18 @@
 
 use std::marker::PhantomData;
 use std::sync::Mutex;
-use std::{fmt, mem};
+use std::{fmt, mem, thread};
 
+use bytemuck::Pod;
+use cuda_sys::driver as sys;
+use cuda_sys::{Error, ErrorKind, Result};
+
+use super::allocation::Allocation;
+use super::kind::MemoryKind;
 use super::slice::Span;
-use super::{Allocation, View, ViewMut};
-use crate::copy::wait_or_abort;
-use crate::ordering::Access;
-use crate::sync::lock;
-use crate::{MemoryKind, Pending, Pod, Result, process};
+use super::view::{View, ViewMut};
+use crate::base::{lock, process};
+use crate::ordering::{Access, Pending};
 
 /// Lends plain slices to copies, for as long as its [`scope`] lasts.
 pub struct Scope<'scope, 'env: 'scope> {
@@ -48,29 +52,37 @@ pub struct Scope<'scope, 'env: 'scope> {
 pub fn scope<'env, R>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
 ) -> Result<R> {
-    /// Waits if `body` panics.
-    struct Exit<'a>(&'a Mutex<Vec<Allocation>>);
-    impl Exit<'_> {
-        fn wait(&self) -> Result<()> {
-            let (loans, mut work) = (mem::take(&mut *lock(self.0)), Pending::default());
-            loans
-                .iter()
-                .for_each(|loan| work.merge(loan.borrow().tracker().conflicts(Access::Write)));
-            Vec::from_iter(work.waits().map(wait_or_abort)).into_iter().collect()
-        }
-    }
-    impl Drop for Exit<'_> {
-        fn drop(&mut self) {
-            let _ = self.wait();
-        }
-    }
-
     // Other threads could queue copies that this one may not wait for.
     process::check()?;
     let scope = Scope { loans: Mutex::default(), lifetimes: PhantomData };
-    let exit = Exit(&scope.loans);
-    let (outcome, waited) = (body(&scope), exit.wait());
+    // If `body` panics, this guard waits. Otherwise it finds nothing left to wait for.
+    let _on_panic = scopeguard::guard(&scope, |scope| drop(scope.wait_for_copies()));
+    let outcome = body(&scope);
+    let waited = scope.wait_for_copies();
     outcome.and_then(|value| waited.map(|()| value))
+}
+
+/// Waits for copies that use borrowed memory, which no host callback can have lent. If it returns,
+/// with an error or not, they have ended.
+pub(crate) fn wait_or_abort(wait: impl Fn() -> Result<()>) -> Result<()> {
+    let has_stopped = |error: &Error| match error.kind() {
+        // No copy touches a child's memory.
+        ErrorKind::Forbidden if process::is_forked() => true,
+        // Another thread is ending the process, and its exit status should stand.
+        ErrorKind::Forbidden => loop {
+            thread::park();
+        },
+        ErrorKind::ContextDead => true,
+        _ => error.code() == Some(sys::CUresult::CUDA_ERROR_DEINITIALIZED.0),
+    };
+    wait().inspect_err(|error| {
+        if !has_stopped(error) && wait().is_err_and(|error| !has_stopped(&error)) {
+            eprintln!(
+                "a copy may still be using borrowed memory, so the process must end: {error}"
+            );
+            std::process::abort();
+        }
+    })
 }
 
 impl<'scope> Scope<'scope, '_> {
@@ -82,6 +94,17 @@ impl<'scope> Scope<'scope, '_> {
     /// A view of `values`, to copy to and from.
     pub fn lend_mut<T: Pod>(&'scope self, values: &'scope mut [T]) -> ViewMut<'scope, T> {
         ViewMut::new(self.span(values.as_mut_ptr(), values.len()))
+    }
+
+    /// Blocks until all copies of the slices that have been lent so far have finished.
+    fn wait_for_copies(&self) -> Result<()> {
+        let loans = mem::take(&mut *lock(&self.loans));
+        let mut work = Pending::default();
+        for loan in &loans {
+            work.merge(loan.borrow().tracker().conflicts(Access::Write));
+        }
+        // Every stream is waited for, even after waiting for one has failed.
+        work.waits().map(wait_or_abort).fold(Ok(()), Result::and)
     }
 
     fn span<T>(&self, first: *const T, len: usize) -> Span<T> {

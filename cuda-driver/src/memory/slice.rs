@@ -5,35 +5,39 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::{fmt, ptr};
 
+use bytemuck::Pod;
+use cuda_sys::{Error, ErrorKind, Result};
+
 use super::allocation::AllocationRef;
-use super::{Use, View, ViewMut};
-use crate::error::invalid;
+use super::kind::MemoryKind;
+use super::uses::Use;
+use crate::base::invalid;
+use crate::device::Device;
 use crate::ordering::Access;
-use crate::{Device, Error, ErrorKind, MemoryKind, Pod, Result};
 
 /// Elements of one allocation, aligned for `T`. Whoever holds it keeps that allocation alive.
 #[derive(Clone, Copy)]
-pub(super) struct Span<T> {
-    pub(super) memory: AllocationRef<'static>,
-    pub(super) address: u64,
-    pub(super) len: usize,
-    pub(super) element: PhantomData<T>,
+pub(crate) struct Span<T> {
+    pub(crate) memory: AllocationRef<'static>,
+    pub(crate) address: u64,
+    pub(crate) len: usize,
+    pub(crate) element: PhantomData<T>,
 }
 
 impl<T: Pod> Span<T> {
     #[inline]
-    pub(super) fn as_slice(&self) -> &DeviceSlice<T> {
+    pub(crate) fn as_slice(&self) -> &DeviceSlice<T> {
         // SAFETY: a `DeviceSlice` is a `Span` followed by nothing.
         unsafe { &*(ptr::slice_from_raw_parts(self, 0) as *const DeviceSlice<T>) }
     }
 
     #[inline]
-    pub(super) fn as_slice_mut(&mut self) -> &mut DeviceSlice<T> {
+    pub(crate) fn as_slice_mut(&mut self) -> &mut DeviceSlice<T> {
         // SAFETY: as in `as_slice`.
         unsafe { &mut *(ptr::slice_from_raw_parts_mut(self, 0) as *mut DeviceSlice<T>) }
     }
 
-    pub(super) fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub(crate) fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         // Wide enough that an inclusive bound cannot overflow.
         let start = match range.start_bound() {
             Bound::Included(&start) => start as u128,
@@ -53,11 +57,11 @@ impl<T: Pod> Span<T> {
         Ok(Self { address, len: (end - start) as usize, ..self })
     }
 
-    pub(super) fn split_at(self, mid: usize) -> Result<(Self, Self)> {
+    pub(crate) fn split_at(self, mid: usize) -> Result<(Self, Self)> {
         Ok((self.slice(..mid)?, self.slice(mid..)?))
     }
 
-    pub(super) fn cast<U: Pod>(self) -> Result<Span<U>> {
+    pub(crate) fn cast<U: Pod>(self) -> Result<Span<U>> {
         let (Self { memory, address, .. }, bytes) = (self, self.as_slice().byte_len());
         let (name, size, align) = (type_name::<U>(), size_of::<U>(), align_of::<U>());
         let message = if bytes.checked_rem(size) != Some(0) {
@@ -77,7 +81,7 @@ impl<T: Pod> Span<T> {
 /// Streams are ordered by whole allocations, so writes to two parts of one do not run together.
 #[repr(C)]
 pub struct DeviceSlice<T> {
-    pub(super) span: Span<T>,
+    pub(crate) span: Span<T>,
     /// Makes it unsized, so that `mem::swap` cannot part a span from what keeps it alive.
     tail: [()],
 }
@@ -123,60 +127,6 @@ impl<T: Pod> DeviceSlice<T> {
     /// Whether kernels and fills on `device` can use it. Copies need no such reach.
     pub fn is_reachable_from(&self, device: &Device) -> bool {
         self.span.memory.is_reachable_from(device)
-    }
-
-    /// A view of the elements in `range`.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidArgument`] if `range` is reversed or out of bounds.
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
-        self.span.slice(range).map(View::new)
-    }
-
-    /// As [`slice`](Self::slice), for writing.
-    ///
-    /// # Errors
-    ///
-    /// As `slice`.
-    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
-        self.span.slice(range).map(ViewMut::new)
-    }
-
-    /// Views of the elements before `mid`, and of the rest.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidArgument`] if `mid` is past the end.
-    pub fn split_at(&self, mid: usize) -> Result<(View<'_, T>, View<'_, T>)> {
-        View::new(self.span).split_at(mid)
-    }
-
-    /// As [`split_at`](Self::split_at), for writing.
-    ///
-    /// # Errors
-    ///
-    /// As `split_at`.
-    pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
-        ViewMut::new(self.span).into_split_at(mid)
-    }
-
-    /// A view of the same bytes as elements of `U`.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::TypeMismatch`] if the size or the address does not suit `U`.
-    pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
-        self.span.cast().map(View::new)
-    }
-
-    /// As [`cast`](Self::cast), for writing.
-    ///
-    /// # Errors
-    ///
-    /// As `cast`.
-    pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
-        self.span.cast().map(ViewMut::new)
     }
 
     /// Where the address is kept, which is what a launch wants.
@@ -227,4 +177,10 @@ impl<T: Pod> fmt::Debug for DeviceSlice<T> {
             None => write!(f, "in {}", self.kind()),
         }
     }
+}
+
+/// The use of `memory` by an operation that has `access` to it.
+#[inline]
+pub fn use_of<T: Pod>(memory: &DeviceSlice<T>, access: Access) -> Use<'_> {
+    memory.used(access)
 }

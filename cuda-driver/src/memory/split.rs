@@ -1,16 +1,17 @@
 //! Splitting owned memory into parts that streams use independently.
 
-use std::any::Any;
+use bytemuck::Pod;
+use cuda_sys::Result;
 
-use super::{Allocation, OwnedSlice, Owner};
-use crate::ordering::Access;
-use crate::{Device, MemoryKind, Pending, Pod, Result, process};
+use super::allocation::{Allocation, Owner};
+use super::kind::MemoryKind;
+use super::owned::OwnedSlice;
+use crate::base::process;
+use crate::device::Device;
+use crate::ordering::{Access, Pending};
 
 /// Owns a part by keeping the whole alive. The whole is used through its parts alone.
 struct Part(Allocation);
-
-/// Asks for the whole that an allocation is a part of.
-struct Whole(Option<Allocation>);
 
 impl Owner for Part {
     fn release(&mut self, pending: Pending) {
@@ -25,11 +26,8 @@ impl Owner for Part {
         self.0.borrow().is_reachable_from(device)
     }
 
-    fn answer(&self, question: &mut dyn Any) {
-        match question.downcast_mut() {
-            Some(Whole(whole)) => *whole = Some(self.0.clone()),
-            None => self.0.borrow().owner().answer(question),
-        }
+    fn split_from(&self) -> Option<&Allocation> {
+        Some(&self.0)
     }
 }
 
@@ -53,9 +51,7 @@ impl<T: Pod> OwnedSlice<T> {
             || memory.validity().is_some_and(|validity| validity.may_refuse());
         let [first, second] = if self.allocation.is_unique() && !is_shared {
             // Parts of a part refer to the same whole, so that no chain grows.
-            let mut whole = Whole(None);
-            memory.owner().answer(&mut whole);
-            let whole = whole.0.unwrap_or_else(|| self.allocation.clone());
+            let whole = memory.owner().split_from().unwrap_or(&self.allocation).clone();
             let earlier = memory.tracker().conflicts(Access::Write);
             [whole.clone(), whole]
                 .map(|whole| Allocation::new(memory.home().cloned(), earlier.clone(), Part(whole)))

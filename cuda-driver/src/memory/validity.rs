@@ -6,22 +6,20 @@
 //! would see other values into an error. Other allocations have none, and pay nothing.
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Mutex, OnceLock};
 
-use super::{AllocationRef, Use};
-use crate::capture::refusal;
-use crate::error::invalid;
+use cuda_sys::{Error, Result};
+
+use crate::base::{capture_error, invalid, lock};
 use crate::ordering::Access;
-use crate::sync::lock;
-use crate::{DeviceSlice, Error, Pod, Result, Stream, capture, foreign};
 
 /// Rises whenever an allocation that a graph may use becomes unfit for it. An executable checks its
 /// memory again only when this has changed.
 static REVISION: AtomicU64 = AtomicU64::new(1);
 
-pub(crate) fn revision() -> u64 {
+pub fn revision() -> u64 {
     REVISION.load(Acquire)
 }
 
@@ -32,37 +30,37 @@ fn next_revision() -> u64 {
 /// What stands in the way of using one allocation.
 #[derive(Default)]
 pub struct Validity {
-    pub(crate) origin: Option<Origin>,
+    pub origin: Option<Origin>,
     /// False while `state` refuses nothing. Changes under its lock.
     may_refuse: AtomicBool,
-    state: Mutex<State>,
+    state: Mutex<ValidityState>,
 }
 
 /// The capture that made an allocation, and what it has done with it. Only the capturing thread
 /// changes this.
 #[derive(Default)]
-pub(crate) struct Origin {
-    pub(crate) capture: u64,
+pub struct Origin {
+    pub capture: u64,
     /// Its place among the buffers that the capture has made.
-    pub(crate) index: usize,
-    pub(crate) bytes: usize,
-    pub(crate) is_from_arena: bool,
+    pub index: usize,
+    pub bytes: usize,
+    pub is_from_arena: bool,
     /// How many of the capture's operations write it.
-    pub(crate) writes: AtomicU32,
-    pub(crate) is_read_before_written: AtomicBool,
+    pub writes: AtomicU32,
+    pub is_read_before_written: AtomicBool,
     /// Whether the capture fills it, or copies into it. Otherwise it is from `uninit`, so that a
     /// kernel which writes it can expect no earlier values.
-    pub(crate) is_initialised: AtomicBool,
+    pub is_initialised: AtomicBool,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub struct ValidityState {
     /// Why its values are not there.
-    pub(crate) missing: Option<Missing>,
+    pub missing: Option<MissingValues>,
     /// Whether all of it is about to be written, so that the missing values no longer matter.
-    is_being_replaced: bool,
+    pub(crate) is_being_replaced: bool,
     /// Whether its graph's replay would overwrite what is written from outside, before reading it.
-    pub(crate) shares_bytes_with_temporaries: bool,
+    pub shares_bytes_with_temporaries: bool,
     /// The captures that have made it longer, and whose work has yet to be queued.
     grown_by: Vec<PendingGrowth>,
     /// The revisions during which it last had new elements that no graph ever wrote.
@@ -80,7 +78,7 @@ struct PendingGrowth {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Missing {
+pub enum MissingValues {
     CaptureIsOpen,
     NotReplayed,
     Discarded,
@@ -89,56 +87,37 @@ pub(crate) enum Missing {
 
 /// A graph that is about to use some memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Replay<'a> {
+pub struct Replay<'a> {
     /// Whether it has the work of the capture with this id.
-    pub(crate) includes: &'a dyn Fn(u64) -> bool,
+    pub includes: &'a dyn Fn(u64) -> bool,
     /// The revision at which it was captured or built.
-    pub(crate) revision: u64,
+    pub revision: u64,
     /// A step follows all that its thread did before. A kept graph runs whenever its user likes.
-    pub(crate) is_step: bool,
-}
-
-/// Readies `uses` for work on `stream`, or else for the host, and fails if they cannot have it now.
-/// Call it with no stream's lock held.
-#[inline]
-pub(crate) fn check_uses<'a>(
-    stream: Option<&Stream>,
-    mut uses: impl Iterator<Item = Use<'a>> + Clone,
-) -> Result<()> {
-    foreign::note_ended_exports(uses.clone());
-    capture::check_outside(stream, uses.clone())?;
-    uses.try_for_each(|used| used.check_validity(None))
-}
-
-impl Use<'_> {
-    #[inline]
-    pub(crate) fn check_validity(self, replay: Option<Replay>) -> Result<()> {
-        match self.memory.validity() {
-            Some(validity) if validity.may_refuse() => validity.check(self.access, replay),
-            _ => Ok(()),
-        }
-    }
+    pub is_step: bool,
 }
 
 impl Validity {
     /// For a buffer that an open capture has just made.
-    pub(crate) fn made_in(origin: Origin) -> Self {
-        let state = State { missing: Some(Missing::CaptureIsOpen), ..State::default() };
+    pub fn made_in(origin: Origin) -> Self {
+        let state = ValidityState {
+            missing: Some(MissingValues::CaptureIsOpen),
+            ..ValidityState::default()
+        };
         Self { origin: Some(origin), may_refuse: true.into(), state: state.into() }
     }
 
     #[inline]
-    pub(crate) fn may_refuse(&self) -> bool {
+    pub fn may_refuse(&self) -> bool {
         self.may_refuse.load(Acquire)
     }
 
     /// Its origin, if that is the capture with this id.
     #[inline]
-    pub(crate) fn origin_in(&self, capture: u64) -> Option<&Origin> {
+    pub fn origin_in(&self, capture: u64) -> Option<&Origin> {
         self.origin.as_ref().filter(|origin| origin.capture == capture)
     }
 
-    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+    pub fn change<R>(&self, change: impl FnOnce(&mut ValidityState) -> R) -> R {
         let state = &mut *lock(&self.state);
         let result = change(state);
         state.is_being_replaced &= state.missing.is_some();
@@ -152,37 +131,51 @@ impl Validity {
     }
 
     /// Notes that a replay has used its bytes for something else.
-    pub(crate) fn set_overwritten(&self) {
+    pub fn set_overwritten(&self) {
         let was = self.change(|state| {
             state.is_being_replaced = false;
-            state.missing.replace(Missing::Overwritten)
+            state.missing.replace(MissingValues::Overwritten)
         });
-        if was != Some(Missing::Overwritten) {
+        if was != Some(MissingValues::Overwritten) {
             next_revision();
         }
     }
 
+    /// Notes that several buffers are parts of the allocation.
+    pub(super) fn set_split(&self) {
+        self.change(|state| state.is_split = true);
+    }
+
+    /// Notes that a buffer has moved out of the allocation.
+    pub(super) fn set_moved(&self) {
+        // The revision rises under the lock, so that whoever sees it finds the state changed.
+        self.change(|state| {
+            self.may_refuse.store(true, Release);
+            state.moved_at = next_revision();
+        });
+    }
+
     /// Fails unless the graph that made it can be replayed.
-    pub(crate) fn check_for_own_graph(&self) -> Result<()> {
+    pub fn check_for_own_graph(&self) -> Result<()> {
         let is_input =
             self.origin.as_ref().is_some_and(|it| it.is_read_before_written.load(Relaxed));
         let state = lock(&self.state);
         match state.missing {
-            _ if state.moved_at > 0 => Err(refusal(MOVED_FROM_GRAPH)),
-            Some(missing @ Missing::Overwritten) if is_input => Err(missing.error()),
+            _ if state.moved_at > 0 => Err(capture_error(MOVED_FROM_GRAPH)),
+            Some(missing @ MissingValues::Overwritten) if is_input => Err(missing.error()),
             _ => Ok(()),
         }
     }
 
     #[cold]
-    fn check(&self, access: Access, replay: Option<Replay>) -> Result<()> {
+    pub(super) fn check(&self, access: Access, replay: Option<Replay>) -> Result<()> {
         let is_in_replay = |capture| replay.is_some_and(|replay| (replay.includes)(capture));
         self.change(|state| {
             // The other parts of a split allocation go on using it, and so do later graphs.
             let is_abandoned = state.moved_at > 0 && !state.is_split;
             match replay {
                 Some(replay) if is_abandoned || state.moved_at > replay.revision => {
-                    return Err(refusal(MOVED_FROM_GRAPH));
+                    return Err(capture_error(MOVED_FROM_GRAPH));
                 }
                 None if is_abandoned => return Err(invalid(MOVED)),
                 _ => {}
@@ -192,10 +185,10 @@ impl Validity {
                 !is_in_replay(growth.capture) && kept_since.is_none_or(|at| at >= growth.since)
             };
             if state.grown_by.iter().any(is_in_the_way) {
-                return Err(refusal(GROWN));
+                return Err(capture_error(GROWN));
             }
             if kept_since.is_some_and(|at| state.lost_growth.contains(&at)) {
-                return Err(refusal(LOST_GROWTH));
+                return Err(capture_error(LOST_GROWTH));
             }
             match &self.origin {
                 Some(origin) if !is_in_replay(origin.capture) => state.check_values(origin, access),
@@ -205,23 +198,23 @@ impl Validity {
     }
 }
 
-impl State {
+impl ValidityState {
     /// Notes that a capture is about to write new elements.
-    pub(crate) fn note_growth(&mut self, capture: u64, is_step: bool) {
+    pub fn note_growth(&mut self, capture: u64, is_step: bool) {
         // A step ends before its thread can make a graph.
         let since = if is_step { u64::MAX } else { next_revision() };
         self.grown_by.push(PendingGrowth { capture, since });
     }
 
     /// Notes that the elements of the latest growth by that capture have been cut off again.
-    pub(super) fn forget_growth(&mut self, capture: u64) {
+    pub(crate) fn forget_growth(&mut self, capture: u64) {
         if let Some(at) = self.grown_by.iter().rposition(|growth| growth.capture == capture) {
             self.grown_by.remove(at);
         }
     }
 
     /// Notes that the work of a capture has been queued, or never will be.
-    pub(crate) fn end_growth(&mut self, capture: u64, is_queued: bool) {
+    pub fn end_growth(&mut self, capture: u64, is_queued: bool) {
         let ended = self.grown_by.extract_if(.., |growth| growth.capture == capture);
         let since = ended.map(|growth| growth.since).min();
         if let Some(since) = since.filter(|&since| !is_queued && since != u64::MAX) {
@@ -231,7 +224,7 @@ impl State {
 
     /// Notes that the capture which made it has ended. If that has moved one of its parts, its work
     /// has the copy, and is right for the parts that stay.
-    pub(crate) fn forget_moves_of_parts(&mut self) {
+    pub fn forget_moves_of_parts(&mut self) {
         if self.is_split {
             self.moved_at = 0;
         }
@@ -241,13 +234,13 @@ impl State {
     /// be lost. A write that is allowed gives the buffer its values.
     fn check_values(&mut self, origin: &Origin, access: Access) -> Result<()> {
         if access == Access::Write && self.shares_bytes_with_temporaries {
-            return Err(refusal(SHARED_INPUT));
+            return Err(capture_error(SHARED_INPUT));
         }
         let Some(missing) = self.missing else { return Ok(()) };
         let is_allowed = match missing {
-            Missing::CaptureIsOpen if origin.is_from_arena => false,
+            MissingValues::CaptureIsOpen if origin.is_from_arena => false,
             _ if access == Access::Write && self.is_being_replaced => true,
-            Missing::Overwritten => false,
+            MissingValues::Overwritten => false,
             _ if origin.writes.load(Relaxed) == 0 => true,
             _ => access == Access::Write && !origin.is_initialised.load(Relaxed),
         };
@@ -261,9 +254,9 @@ impl State {
     }
 }
 
-impl Missing {
+impl MissingValues {
     fn error(self) -> Error {
-        refusal(match self {
+        capture_error(match self {
             Self::CaptureIsOpen => {
                 "this buffer was made in a step or a capture that is still open, so it has no \
                  values yet"
@@ -296,63 +289,32 @@ const LOST_GROWTH: &str = "this graph was made while its memory had new elements
 const SHARED_INPUT: &str = "this buffer was allocated in a capture, and shares its bytes with that \
     graph's temporaries, which would overwrite the values; allocate inputs before the capture";
 
-impl AllocationRef<'_> {
-    /// Notes that several buffers are parts of it.
-    pub(super) fn mark_split(self) {
-        self.validity_or_new().change(|state| state.is_split = true);
-    }
-
-    /// Notes that a buffer has moved out of it, while graphs or bindings may still refer to it.
-    pub(super) fn mark_moved(self) {
-        let validity = self.validity_or_new();
-        // Under the lock, so that whoever sees the new revision finds the state changed.
-        validity.change(|state| {
-            validity.may_refuse.store(true, Release);
-            state.moved_at = next_revision();
-        });
-        self.own_tracker().forget_latest();
-    }
+/// Whether the work of one capture has been queued, never will be, or still may be.
+pub struct WorkStatus {
+    /// The capture's id.
+    pub capture: u64,
+    /// Unset while the work may still be queued.
+    is_queued: OnceLock<bool>,
 }
 
-impl<T: Pod> DeviceSlice<T> {
-    /// Calls `write`, which fills all of this slice or copies into it. `initial` says how to do that
-    /// without the graph, if `stream` is being captured and it can be done.
-    #[inline]
-    pub(crate) fn overwrite(
-        &self,
-        stream: &Stream,
-        initial: impl FnOnce() -> Option<capture::Initial>,
-        write: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let memory = self.span.memory;
-        let Some(validity) = memory.validity().filter(|validity| validity.may_refuse()) else {
-            return write();
-        };
-        let Some(origin) = &validity.origin else { return write() };
-        let is_whole = self.byte_len() == origin.bytes;
-        if !capture::is_in(stream, origin.capture) {
-            // Another capture's earlier work on it would still see the missing values.
-            let is_first_use = !stream.is_captured()
-                || capture::involvement(stream, self)? == capture::Involvement::None;
-            let before = validity.change(|state| {
-                let before = (state.missing, state.is_being_replaced);
-                state.is_being_replaced |= is_whole && is_first_use;
-                before
-            });
-            let restore = |state: &mut State| (state.missing, state.is_being_replaced) = before;
-            return write().inspect_err(|_| validity.change(restore));
-        }
-        write()?;
-        origin.is_initialised.store(true, Relaxed);
-        if is_whole {
-            capture::note_replacement(
-                stream,
-                origin,
-                self.used(Access::Write),
-                self.address(),
-                initial(),
-            );
-        }
-        Ok(())
+impl WorkStatus {
+    /// For a capture whose work has not been queued yet.
+    pub fn new(capture: u64) -> Self {
+        Self { capture, is_queued: OnceLock::new() }
+    }
+
+    /// Whether the work has been queued at least once.
+    pub fn is_queued(&self) -> bool {
+        self.is_queued.get() == Some(&true)
+    }
+
+    /// Whether the work has been dropped without ever being queued.
+    pub fn is_discarded(&self) -> bool {
+        self.is_queued.get() == Some(&false)
+    }
+
+    /// Decides the status, unless it has been decided before. Returns whether this call did.
+    pub fn decide(&self, is_queued: bool) -> bool {
+        self.is_queued.set(is_queued).is_ok()
     }
 }

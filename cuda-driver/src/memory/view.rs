@@ -4,9 +4,10 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, RangeBounds};
 
-use super::DeviceSlice;
-use super::slice::Span;
-use crate::{Pod, Result};
+use bytemuck::Pod;
+use cuda_sys::Result;
+
+use super::slice::{DeviceSlice, Span};
 
 /// A part of a buffer, borrowed for reading.
 #[derive(Clone, Copy)]
@@ -14,6 +15,62 @@ pub struct View<'a, T>(Span<T>, PhantomData<&'a ()>);
 
 /// A part of a buffer, borrowed for writing.
 pub struct ViewMut<'a, T>(Span<T>, PhantomData<&'a mut ()>);
+
+impl<T: Pod> DeviceSlice<T> {
+    /// A view of the elements in `range`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `range` is reversed or out of bounds.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        self.span.slice(range).map(View::new)
+    }
+
+    /// As [`slice`](Self::slice), for writing.
+    ///
+    /// # Errors
+    ///
+    /// As `slice`.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        self.span.slice(range).map(ViewMut::new)
+    }
+
+    /// Views of the elements before `mid`, and of the rest.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `mid` is past the end.
+    pub fn split_at(&self, mid: usize) -> Result<(View<'_, T>, View<'_, T>)> {
+        View::new(self.span).split_at(mid)
+    }
+
+    /// As [`split_at`](Self::split_at), for writing.
+    ///
+    /// # Errors
+    ///
+    /// As `split_at`.
+    pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
+        ViewMut::new(self.span).into_split_at(mid)
+    }
+
+    /// A view of the same bytes as elements of `U`.
+    ///
+    /// # Errors
+    ///
+    /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if the size or the address does not suit `U`.
+    pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
+        self.span.cast().map(View::new)
+    }
+
+    /// As [`cast`](Self::cast), for writing.
+    ///
+    /// # Errors
+    ///
+    /// As `cast`.
+    pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
+        self.span.cast().map(ViewMut::new)
+    }
+}
 
 impl<'a, T: Pod> View<'a, T> {
     /// The caller ties `'a` to a borrow of what holds `span`.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::{mem, ptr};
 
-use super::stamps::Stamps;
-use super::{Pending, Stamp, Timeline, has_finished};
-use crate::Result;
+use cuda_sys::Result;
+
+use super::last_use::{LastUse, LastUses};
+use super::pending::{Pending, has_finished};
+use super::timeline::Timeline;
 
 const MOST_SPARES: usize = 1024;
 
@@ -28,8 +30,10 @@ impl Clock {
     #[inline(always)]
     pub fn epoch_of(&mut self, pending: Pending) -> Result<u64, Pending> {
         match pending.0 {
-            Stamps::Other(None) => Ok(0),
-            Stamps::One(Stamp { timeline, epoch }) if Arc::ptr_eq(&timeline, &self.timeline) => {
+            LastUses::Other(None) => Ok(0),
+            LastUses::One(LastUse { timeline, epoch })
+                if Arc::ptr_eq(&timeline, &self.timeline) =>
+            {
                 if self.spares < MOST_SPARES {
                     mem::forget(timeline);
                     self.spares += 1;
@@ -55,7 +59,7 @@ impl Clock {
             return Pending::default();
         }
         let timeline = self.take_spare().unwrap_or_else(|| self.timeline.clone());
-        Pending(Stamps::One(Stamp { timeline, epoch }))
+        Pending(LastUses::One(LastUse { timeline, epoch }))
     }
 
     #[inline(always)]
@@ -74,7 +78,7 @@ impl Clock {
 
     /// Asks the driver whether `epoch` has finished. Never blocks.
     pub fn probe(&self, epoch: u64) -> Result<bool> {
-        Ok(epoch <= self.finished() || self.timeline.probe(epoch)?)
+        Ok(epoch <= self.finished() || self.timeline.poll(epoch)?)
     }
 }
 

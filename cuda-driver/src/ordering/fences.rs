@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::Result;
-use crate::raw::{RawEvent, RawStream};
-use crate::sync::{AtomicU64, Mutex, lock};
+use cuda_sys::Result;
+
+use crate::base::{AtomicU64, Mutex, lock};
+use crate::device::{RawEvent, RawStream};
 
 /// Older fences are reused once there are this many, so that the query usually finds them done.
 const KEPT: usize = 8;
@@ -19,7 +20,7 @@ pub(crate) struct Fence {
     pub(crate) event: Arc<RawEvent>,
 }
 
-pub(super) enum Cover {
+pub(super) enum FenceSearch {
     Finished,
     Recorded(Fence),
     Missing,
@@ -53,21 +54,21 @@ impl Fences {
     }
 
     /// The earliest fence after the work of `epoch`.
-    pub(super) fn find(&self, epoch: u64) -> Cover {
+    pub(super) fn find(&self, epoch: u64) -> FenceSearch {
         let recorded = lock(&self.recorded);
         if self.has_finished(epoch) {
-            return Cover::Finished;
+            return FenceSearch::Finished;
         }
         let fence = recorded.get(recorded.partition_point(|fence| fence.epoch < epoch));
-        fence.cloned().map_or(Cover::Missing, Cover::Recorded)
+        fence.cloned().map_or(FenceSearch::Missing, FenceSearch::Recorded)
     }
 
     /// Whether the work of `epoch` has finished. None if it has no fence to ask.
     pub(super) fn poll(&self, epoch: u64) -> Result<Option<bool>> {
         Ok(match self.find(epoch) {
-            Cover::Finished => Some(true),
-            Cover::Missing => None,
-            Cover::Recorded(fence) => {
+            FenceSearch::Finished => Some(true),
+            FenceSearch::Missing => None,
+            FenceSearch::Recorded(fence) => {
                 let is_done = fence.event.is_done()?;
                 if is_done {
                     self.set_finished(fence.epoch);

@@ -1,36 +1,45 @@
-//! Ordering between streams. `docs/ordering.md` says what users see.
+//! Ordering between streams. `docs/ordering.md` describes what users see.
 //!
-//! A stream's [`Timeline`] is cut into epochs by *fences*, which are recorded events. An
-//! allocation's [`Tracker`] holds a [`Stamp`], a timeline and an epoch, for each stream that uses
-//! it. Before conflicting work, a stream waits for the fence that ends the stamp's epoch, and that
-//! fence is recorded only then if it has not been.
+//! # Terms
 //!
-//! A graph, which uses the same memory again and again, holds it by a [`Lease`] in place of a stamp
-//! on each tracker.
+//! - A [`Timeline`] is our record of one stream. Its work is divided into numbered *epochs*.
+//! - A *fence* is a recorded event that ends an epoch. Recording one costs a driver call, so an
+//!   epoch stays open until somebody needs to wait for its work.
+//! - A *last use* is a timeline and an epoch: the latest work on that stream which touched some
+//!   memory. A [`Pending`] is a set of them, with at most one for each stream.
+//! - A [`Tracker`] belongs to one allocation, and holds the last uses that read and wrote it.
+//! - A [`CachedUse`] stands for all the uses of a graph, so that a replay need not visit the tracker
+//!   of each allocation.
 //!
-//! What keeps that right:
+//! Before a stream queues work on some memory, it waits for the fence of each last use that
+//! conflicts with that work. If the fence does not exist yet, it is recorded then. Work that stays
+//! on one stream therefore records no events.
 //!
-//! - Work is checked, stamped and queued in one [`Turn`], which holds its stream's lock, and a
-//!   fence needs that lock too. So a fence covers all work that bears its epoch.
-//! - Epochs come from one counter, so an epoch names its stream. Nobody can get past a stamp
-//!   without ending its epoch, so a tracker stamped in the current epoch needs no second look.
-//! - A stamp replaces others only after its stream has been made to wait for them.
-//! - Locks are taken in this order: streams by ascending id, one tracker, one lease or one
-//!   list of fences.
+//! # Invariants
+//!
+//! - Work is checked, noted in its trackers and queued under one [`StreamLock`], and recording a
+//!   fence needs that lock too. So a fence follows all the work of its epoch.
+//! - All epochs come from one counter, so an epoch identifies its stream. No other stream can get
+//!   past a last use without ending its epoch. So if a tracker's latest use is in the stream's
+//!   current epoch, the stream may use the memory again with no further check.
+//! - A last use replaces others only after its stream has been made to wait for them.
+//! - A thread that holds several stream locks takes them by ascending stream id.
 
-#[allow(clippy::missing_errors_doc, reason = "only `ext` exports from it")]
+mod access;
+mod cached_entry;
+mod cached_use;
 mod clock;
 mod fences;
-mod lease;
+mod last_use;
 mod pending;
-mod stamps;
 mod timeline;
 mod tracker;
+mod waits;
 
+pub use access::Access;
+pub use cached_use::CachedUse;
 pub use clock::Clock;
 pub(crate) use fences::Fence;
-pub(crate) use lease::Lease;
-pub(crate) use pending::Stamp;
 pub use pending::{Pending, has_finished, latest_stream, probe};
-pub(crate) use timeline::{Timeline, Turn};
-pub(crate) use tracker::{Access, Tracker};
+pub(crate) use timeline::{StreamLock, Timeline};
+pub(crate) use tracker::Tracker;

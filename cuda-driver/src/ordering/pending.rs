@@ -3,34 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::stamps::Stamps;
-use super::{Fence, Timeline};
-use crate::Result;
-use crate::raw::RawStream;
+use cuda_sys::Result;
 
-/// The work of one stream up to the end of one epoch.
-#[derive(Clone)]
-pub(crate) struct Stamp {
-    pub(super) timeline: Arc<Timeline>,
-    pub(super) epoch: u64,
-}
-
-impl Stamp {
-    #[inline]
-    pub(super) fn has_finished(&self) -> bool {
-        self.timeline.fences.has_finished(self.epoch)
-    }
-
-    fn wait(&self) -> Result<()> {
-        self.timeline.cover(self.epoch)?.map_or(Ok(()), |fence| self.timeline.wait_for(&fence))
-    }
-}
+use super::fences::Fence;
+use super::last_use::{LastUse, LastUses};
+use super::timeline::{StreamLock, Timeline};
+use crate::base::process;
+use crate::device::RawStream;
 
 /// Queued work that may still touch some memory. The default is none.
 #[derive(Clone, Default)]
 pub struct Pending(
     /// At most one for each stream.
-    pub(super) Stamps,
+    pub(super) LastUses,
 );
 
 impl Pending {
@@ -41,8 +26,8 @@ impl Pending {
     /// [`ErrorKind::ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted. After any
     /// error the work may still be running, so leak its memory.
     pub fn wait(&self) -> Result<()> {
-        crate::process::check()?;
-        self.0.iter().try_for_each(Stamp::wait)
+        process::check()?;
+        self.0.iter().try_for_each(LastUse::wait)
     }
 
     /// Waits for each stream in turn, whether or not waiting for the others fails.
@@ -52,8 +37,8 @@ impl Pending {
 
     /// A fence after each stream's part, unless that is known to have finished.
     pub(crate) fn fences(&self) -> Result<Vec<(Arc<Timeline>, Fence)>> {
-        let fence = |Stamp { timeline, epoch }: &Stamp| {
-            timeline.cover(*epoch).map(|fence| Some((timeline.clone(), fence?))).transpose()
+        let fence = |LastUse { timeline, epoch }: &LastUse| {
+            timeline.fence_after(*epoch).map(|fence| Some((timeline.clone(), fence?))).transpose()
         };
         self.0.iter().filter_map(fence).collect()
     }
@@ -62,7 +47,7 @@ impl Pending {
     #[inline]
     pub fn merge(&mut self, other: Self) {
         match (&mut self.0, &other.0) {
-            (Stamps::One(known), Stamps::One(stamp))
+            (LastUses::One(known), LastUses::One(stamp))
                 if Arc::ptr_eq(&known.timeline, &stamp.timeline) =>
             {
                 known.epoch = known.epoch.max(stamp.epoch);
@@ -71,28 +56,28 @@ impl Pending {
         }
     }
 
-    fn merge_all(&mut self, stamps: &[Stamp]) {
+    fn merge_all(&mut self, stamps: &[LastUse]) {
         stamps.iter().for_each(|stamp| self.include(&stamp.timeline, stamp.epoch));
     }
 
     pub(super) fn include(&mut self, timeline: &Arc<Timeline>, epoch: u64) {
         match self.find(timeline) {
             Some(known) => known.epoch = known.epoch.max(epoch),
-            None => self.0.push(Stamp { timeline: timeline.clone(), epoch }),
+            None => self.0.push(LastUse { timeline: timeline.clone(), epoch }),
         }
     }
 
     #[inline]
-    pub(super) fn find(&mut self, timeline: &Timeline) -> Option<&mut Stamp> {
+    pub(super) fn find(&mut self, timeline: &Timeline) -> Option<&mut LastUse> {
         self.0.iter_mut().find(|stamp| std::ptr::eq(&*stamp.timeline, timeline))
     }
 
     /// Adds all that has been queued on `timeline`. False, and nothing added, during a capture.
     #[inline]
     pub(crate) fn add(&mut self, timeline: &Arc<Timeline>) -> Result<bool> {
-        let Some(epoch) = timeline.stamp()? else { return Ok(false) };
+        let Some(epoch) = timeline.current_epoch()? else { return Ok(false) };
         // Usually it has the stamp already, and then nothing is written.
-        if !matches!(&self.0, Stamps::One(known) if known.epoch == epoch) {
+        if !matches!(&self.0, LastUses::One(known) if known.epoch == epoch) {
             self.include(timeline, epoch);
         }
         Ok(true)
@@ -102,7 +87,7 @@ impl Pending {
     /// at once.
     pub(crate) fn follow<R>(&self, queue: impl FnOnce(&RawStream) -> R) -> Option<R> {
         let [only] = &self.0[..] else { return None };
-        let _turn = only.timeline.spare_turn()?;
+        let _turn = only.timeline.try_lock_from_outside()?;
         Some(queue(&only.timeline.stream))
     }
 
@@ -114,9 +99,26 @@ impl Pending {
         let limit = self.0.len().next_power_of_two().max(8);
         add(self);
         if self.0.len() > limit {
-            let is_reached = |stamp: &Stamp| stamp.timeline.fences.poll(stamp.epoch);
+            let is_reached = |stamp: &LastUse| stamp.timeline.fences.poll(stamp.epoch);
             self.0.retain(|stamp| !matches!(is_reached(stamp), Ok(Some(true))));
         }
+    }
+}
+
+impl StreamLock<'_> {
+    /// Adds the work of the current epoch to `pending`. A use must have been noted under this lock.
+    #[inline]
+    pub(crate) fn add_work_to(&self, pending: &mut Pending) {
+        debug_assert!(self.state.has_unfenced_uses);
+        pending.include(self.timeline, self.state.epoch);
+    }
+
+    /// Records a fence, and returns all of the stream's work up to it.
+    pub(crate) fn fence_all_work(&mut self) -> Result<Pending> {
+        let mut work = Pending::default();
+        work.include(self.timeline, self.state.epoch);
+        self.record_fence()?;
+        Ok(work)
     }
 }
 
@@ -133,7 +135,7 @@ pub fn has_finished(pending: &Pending, except: u64) -> bool {
 /// Only the [common ones](crate#errors).
 pub fn probe(pending: &Pending, except: u64) -> Result<bool> {
     for stamp in pending.0.iter().filter(|stamp| stamp.timeline.id != except) {
-        if !stamp.timeline.probe(stamp.epoch)? {
+        if !stamp.timeline.poll(stamp.epoch)? {
             return Ok(false);
         }
     }

@@ -4,20 +4,18 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lease::Share;
-use super::{Pending, Stamp, Timeline};
-use crate::sync::{AtomicU64, Mutex, lock};
-use crate::{Error, ErrorKind, Result};
+use cuda_sys::{Error, ErrorKind, Result};
+
+use super::access::Access;
+use super::cached_entry::CachedEntry;
+use super::last_use::LastUse;
+use super::pending::Pending;
+use super::timeline::Timeline;
+use crate::base::{AtomicU64, Mutex, lock};
 
 /// For how many uses memory stays hot after it crossed streams, at first and at most.
-const FIRST_HEAT: u16 = 16;
-const MOST_HEAT: u16 = 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Access {
-    Read = 0,
-    Write = 1,
-}
+const MIN_EAGER_USES: u16 = 16;
+const MAX_EAGER_USES: u16 = 1024;
 
 pub(crate) struct Tracker {
     /// The epoch and access of the latest stamp, as `epoch << 1 | access`, or 0. Only the holder
@@ -32,14 +30,14 @@ struct State {
     writers: Pending,
     /// Reads since then, which only a write waits for.
     readers: Pending,
-    /// Work that stands beside those two, and has to be settled before they are looked at.
+    /// Work that stands beside those two, and has to be flushed before they are looked at.
     #[allow(clippy::box_collection, reason = "it keeps every allocation small")]
-    shares: Option<Box<Vec<Share>>>,
+    cached: Option<Box<Vec<CachedEntry>>>,
     /// How many more uses get a fence right after them. A late fence also covers unrelated work,
     /// which would halve the throughput of a double-buffered pipeline.
-    heat: u16,
-    /// What `heat` was last set to.
-    full_heat: u16,
+    eager_uses_left: u16,
+    /// What `eager_uses_left` was last set to.
+    eager_period: u16,
     /// How many other processes, libraries or handles may use the memory at any time.
     exports: u32,
     host_guards: usize,
@@ -47,17 +45,17 @@ struct State {
 
 impl State {
     #[inline]
-    fn settle(&mut self, is_due: impl Fn(&Share) -> bool) {
-        let Some(shares) = &mut self.shares else { return };
-        for share in shares.extract_if(.., |share| is_due(share)) {
-            let is_write = share.access == Access::Write;
+    fn flush(&mut self, is_due: impl Fn(&CachedEntry) -> bool) {
+        let Some(cached) = &mut self.cached else { return };
+        for entry in cached.extract_if(.., |entry| is_due(entry)) {
+            let is_write = entry.access == Access::Write;
             let work = if is_write { &mut self.writers } else { &mut self.readers };
-            work.grow(|work| share.settle(work));
+            work.grow(|work| entry.flush(work));
         }
     }
 
     fn conflicts(&mut self, access: Access) -> Pending {
-        self.settle(|share| share.conflicts_with(access));
+        self.flush(|entry| entry.access.conflicts_with(access));
         let mut conflicts = self.writers.clone();
         if access == Access::Write {
             conflicts.merge(self.readers.clone());
@@ -66,11 +64,11 @@ impl State {
     }
 }
 
-pub(super) enum Claim {
-    /// `is_hot` asks for a fence right after the work.
-    Granted { is_hot: bool },
+pub(super) enum NoteOutcome {
+    /// `records_eagerly` asks for a fence right after the work.
+    Noted { records_eagerly: bool },
     /// The stream must first wait for this.
-    Behind(Stamp),
+    MustWaitFor(LastUse),
 }
 
 impl Tracker {
@@ -87,7 +85,7 @@ impl Tracker {
 
     /// Whether it already bears a stamp that stands for this use.
     #[inline]
-    pub(super) fn is_stamped(&self, epoch: u64, access: Access) -> bool {
+    pub(super) fn was_last_used_in(&self, epoch: u64, access: Access) -> bool {
         let latest = self.latest.load(Relaxed);
         latest >> 1 == epoch && latest & 1 >= access as u64
     }
@@ -97,33 +95,33 @@ impl Tracker {
         self.latest.store(0, Relaxed);
     }
 
-    /// Stamps a use, unless it conflicts with work that the stream `is_after` not.
-    pub(super) fn claim(
+    /// LastUses a use, unless it conflicts with work that the stream `has_waited_for` not.
+    pub(super) fn note_use(
         &self,
         timeline: &Arc<Timeline>,
         epoch: u64,
         access: Access,
-        is_after: impl Fn(&Stamp) -> bool,
-    ) -> Result<Claim> {
+        has_waited_for: impl Fn(&LastUse) -> bool,
+    ) -> Result<NoteOutcome> {
         let state = &mut *lock(&self.state);
         if state.host_guards > 0 {
             let message = "the device cannot use memory while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }
 
-        state.settle(|share| share.conflicts_with(access));
+        state.flush(|entry| entry.access.conflicts_with(access));
         let readers = if access == Access::Write { &state.readers.0[..] } else { &[] };
         let mut has_crossed = false;
         for stamp in state.writers.0.iter().chain(readers) {
             if stamp.timeline.id != timeline.id {
-                if !is_after(stamp) {
-                    return Ok(Claim::Behind(stamp.clone()));
+                if !has_waited_for(stamp) {
+                    return Ok(NoteOutcome::MustWaitFor(stamp.clone()));
                 }
                 has_crossed = true;
             }
         }
 
-        let stamp = || Stamp { timeline: timeline.clone(), epoch };
+        let stamp = || LastUse { timeline: timeline.clone(), epoch };
         if access == Access::Write {
             state.readers = Pending::default();
             state.writers.0.retain(|stamp| stamp.timeline.id == timeline.id);
@@ -141,30 +139,30 @@ impl Tracker {
 
         if has_crossed {
             // Memory that cooled and crosses again has longer stages than we allowed for.
-            if state.heat == 0 {
-                state.full_heat = (state.full_heat * 2).clamp(FIRST_HEAT, MOST_HEAT);
+            if state.eager_uses_left == 0 {
+                state.eager_period = (state.eager_period * 2).clamp(MIN_EAGER_USES, MAX_EAGER_USES);
             }
-            state.heat = state.full_heat;
+            state.eager_uses_left = state.eager_period;
         }
-        let is_hot = state.heat > 0;
-        state.heat = state.heat.saturating_sub(1);
-        Ok(Claim::Granted { is_hot })
+        let records_eagerly = state.eager_uses_left > 0;
+        state.eager_uses_left = state.eager_uses_left.saturating_sub(1);
+        Ok(NoteOutcome::Noted { records_eagerly })
     }
 
-    /// Lets `share` stand for the use that has just been stamped. False if the host has got in.
-    pub(super) fn add_share(&self, share: Share) -> bool {
+    /// Lets `entry` stand for the use that has just been stamped. False if the host has got in.
+    pub(super) fn add_cached(&self, entry: CachedEntry) -> bool {
         let mut state = lock(&self.state);
-        // There was no claim to do this if the tracker bore the stamp already.
-        state.settle(|other| other.is_rival_of(&share));
+        // There was no note_use to do this if the tracker bore the stamp already.
+        state.flush(|other| other.conflicts_with_entry(&entry));
         let is_free = state.host_guards == 0;
         if is_free {
-            state.shares.get_or_insert_default().push(share);
+            state.cached.get_or_insert_default().push(entry);
         }
         is_free
     }
 
-    pub(super) fn settle(&self, is_due: impl Fn(&Share) -> bool) {
-        lock(&self.state).settle(is_due);
+    pub(super) fn flush(&self, is_due: impl Fn(&CachedEntry) -> bool) {
+        lock(&self.state).flush(is_due);
     }
 
     /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
@@ -177,7 +175,7 @@ impl Tracker {
         }
         state.host_guards += 1;
         self.latest.store(0, Relaxed);
-        state.settle(|_| true);
+        state.flush(|_| true);
         let conflicts = state.conflicts(access);
         drop(state);
         conflicts.wait().inspect_err(|_| self.release_host())
@@ -201,7 +199,7 @@ impl Tracker {
     pub(crate) fn add(&self, work: Pending, access: Access) {
         let state = &mut *lock(&self.state);
         self.latest.store(0, Relaxed);
-        state.settle(|_| true);
+        state.flush(|_| true);
         let known = if access == Access::Write { &mut state.writers } else { &mut state.readers };
         known.grow(|known| known.merge(work));
     }

@@ -5,8 +5,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::process;
-use crate::sync::lock;
+use crate::base::{lock, process};
 
 /// Long enough that a program which waits now and then does its own cleaning up.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -23,12 +22,14 @@ static STATE: Mutex<State> =
     Mutex::new(State { has_thread: false, is_pass_due: false, is_in_pass: false });
 static CHANGED: Condvar = Condvar::new();
 
-/// Asks for a pass after the next pause.
-pub(super) fn wake() {
+/// Has the thread call `pass` after the next pause, and again for as long as it returns true.
+pub(super) fn request(pass: fn() -> bool) {
     let mut state = lock(&STATE);
     if !state.has_thread {
+        process::BEFORE_EXIT.get_or_init(|| finish_before_exit);
         // If it cannot be started, the program's own waits and allocations still clean up.
-        state.has_thread = thread::Builder::new().name("cuda-reclaim".into()).spawn(run).is_ok();
+        state.has_thread =
+            thread::Builder::new().name("cuda-reclaim".into()).spawn(move || run(pass)).is_ok();
     }
     if !state.is_pass_due {
         state.is_pass_due = true;
@@ -37,11 +38,11 @@ pub(super) fn wake() {
 }
 
 /// Waits for a pass that is under way, so that the driver is not torn down under its calls.
-pub(crate) fn finish_before_exit() {
+fn finish_before_exit() {
     drop(CHANGED.wait_timeout_while(lock(&STATE), MAX_WAIT_AT_EXIT, |state| state.is_in_pass));
 }
 
-fn run() {
+fn run(pass: fn() -> bool) {
     loop {
         drop(wait_until_due());
         thread::sleep(PAUSE);
@@ -52,7 +53,7 @@ fn run() {
         }
         (state.is_pass_due, state.is_in_pass) = (false, true);
         drop(state);
-        let needs_another = super::background_pass();
+        let needs_another = pass();
 
         let mut state = lock(&STATE);
         state.is_pass_due |= needs_another;

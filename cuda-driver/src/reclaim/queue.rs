@@ -6,9 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::background;
-use crate::sync::lock;
-use crate::{Device, ErrorKind, Pending, Result};
+use cuda_sys::{ErrorKind, Result};
+
+use crate::base::lock;
+use crate::device::Device;
+use crate::ordering::Pending;
 
 /// The memory that a clean-up will give back. The default is none.
 #[derive(Clone, Default)]
@@ -50,11 +52,13 @@ pub(super) struct Queue {
     items: Mutex<VecDeque<Item>>,
     /// The length of `items`. Changes under its lock.
     len: AtomicUsize,
+    /// Called when an item is added to the empty queue.
+    on_first_item: fn(),
 }
 
 impl Queue {
-    pub(super) const fn new() -> Self {
-        Self { items: Mutex::new(VecDeque::new()), len: AtomicUsize::new(0) }
+    pub(super) const fn new(on_first_item: fn()) -> Self {
+        Self { items: Mutex::new(VecDeque::new()), len: AtomicUsize::new(0), on_first_item }
     }
 
     #[inline]
@@ -73,11 +77,12 @@ impl Queue {
     }
 
     pub(super) fn push(&self, item: Item) {
-        if self.change(|items| {
+        let is_first = self.change(|items| {
             items.push_back(item);
             items.len() == 1
-        }) {
-            background::wake();
+        });
+        if is_first {
+            (self.on_first_item)();
         }
     }
 

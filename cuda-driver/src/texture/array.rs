@@ -4,17 +4,19 @@ use std::any::type_name;
 use std::marker::PhantomData;
 use std::{fmt, ptr};
 
-use cuda_sys::driver as sys;
+use cuda_sys::Result;
+use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use super::objects::Objects;
-use super::{ArrayShape, Texel, require_textures};
-use crate::copy::{Side, Storage, check_lengths, copy_box, with_room_for};
-use crate::error::{ensure, invalid};
-use crate::memory::{Allocation, Owner, Use};
-use crate::ordering::Access;
-use crate::raw::{Handle, known};
+use super::lifetime::Objects;
+use super::shape::ArrayShape;
+use super::texel::Texel;
+use crate::base::{Handle, ensure, invalid, is_recognised};
+use crate::device::Device;
+use crate::memory::{Allocation, DeviceSlice, Owner, Use, scope};
+use crate::ops::{Region, Side, Storage, check_lengths, copy_box, with_room_for};
+use crate::ordering::{Access, Pending};
 use crate::reclaim::{self, FreedBytes};
-use crate::{Device, DeviceSlice, Pending, Region, Result, Stream, scope};
+use crate::stream::Stream;
 
 /// Device memory with no addresses, which kernels reach through a [`Texture`](crate::Texture) or a
 /// [`Surface`](crate::Surface). Streams are ordered by it as by a buffer.
@@ -59,7 +61,8 @@ impl<H: 'static> Owner for Created<H> {
     fn release(&mut self, pending: Pending) {
         let (objects, destroy, raw) = (self.objects.clone(), self.destroy, self.raw);
         // SAFETY: it is ours, and its last use has finished by then.
-        self.device.free_after(
+        reclaim::free_after(
+            &self.device,
             pending,
             FreedBytes::new(Some(&self.device), self.bytes),
             move || unsafe {
@@ -85,7 +88,7 @@ impl<T: Texel> Texels<T> {
             // Surfaces have lower limits than textures.
             for flag in [sys::CUDA_ARRAY3D_SURFACE_LDST, 0] {
                 description.Flags = description.Flags & !sys::CUDA_ARRAY3D_SURFACE_LDST | flag;
-                if known(create(&mut raw, &description))? {
+                if is_recognised(create(&mut raw, &description))? {
                     return Ok(flag != 0);
                 }
             }
@@ -276,6 +279,11 @@ impl<T: Texel> Mipmap<T> {
     pub fn as_raw(&self) -> sys::CUmipmappedArray {
         self.raw.get()
     }
+}
+
+/// Fails unless `device` has texture units.
+pub(super) fn require_textures(device: &Device) -> Result<()> {
+    device.require(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH, "textures").map(drop)
 }
 
 impl<T> fmt::Debug for Texels<T> {

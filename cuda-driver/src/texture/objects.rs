@@ -1,18 +1,19 @@
 //! The handles that kernels sample and write through.
 
-use std::sync::{Arc, Mutex, Once, Weak};
 use std::{fmt, mem};
 
+use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute, CUresourcetype as Type};
 
-use super::sampling::Source;
-use super::{Array, Mipmap, Sampling, Texel, require_textures};
-use crate::error::{ensure, invalid};
-use crate::launch::Bound;
-use crate::memory::{Use, keep};
+use super::array::{Array, Mipmap, require_textures};
+use super::lifetime::{Objects, bind};
+use super::sampling::{Sampling, Source};
+use super::texel::Texel;
+use crate::base::{ensure, invalid};
+use crate::device::Device;
+use crate::kernel::impl_binding;
+use crate::memory::{Bound, DeviceSlice, Use};
 use crate::ordering::Access;
-use crate::sync::lock;
-use crate::{Device, DeviceSlice, Result};
 
 /// A kernel's `cudaTextureObject_t`: a [binding](crate::Binding) that reads an array, a mipmap or a
 /// slice. Clones are the same texture.
@@ -36,65 +37,8 @@ pub struct Surface {
     pub(crate) bound: Bound,
 }
 
-/// The driver destroys one under running kernels, so it is kept until they have finished.
-struct Object {
-    device: Device,
-    raw: u64,
-    destroy: unsafe fn(u64) -> Result<()>,
-    destroyed: Once,
-}
-
-impl Object {
-    /// # Safety
-    ///
-    /// Its last use must have finished.
-    unsafe fn destroy(&self) {
-        // SAFETY: it is ours, and the caller vouches for its uses.
-        self.destroyed.call_once(|| self.device.free(|| unsafe { (self.destroy)(self.raw) }));
-    }
-}
-
-impl Drop for Object {
-    fn drop(&mut self) {
-        // SAFETY: it was kept until its uses had finished.
-        unsafe { self.destroy() }
-    }
-}
-
-/// The objects of one array, which point to it and so must go first. They do not keep it, or
-/// whichever call found their kernels finished would have to wait for all other work on the array.
-#[derive(Clone, Default)]
-pub(super) struct Objects(Arc<Mutex<Vec<Weak<Object>>>>);
-
-impl Objects {
-    fn add(&self, object: &Arc<Object>) {
-        let mut all = lock(&self.0);
-        all.retain(|other| other.strong_count() > 0);
-        all.push(Arc::downgrade(object));
-    }
-
-    /// # Safety
-    ///
-    /// The array's last use must have finished. Each use of an object is one of those.
-    pub(super) unsafe fn destroy(&self) {
-        // SAFETY: the caller vouches for their uses.
-        lock(&self.0).iter().filter_map(Weak::upgrade).for_each(|one| unsafe { one.destroy() });
-    }
-}
-
-fn bind(
-    device: &Device,
-    used: Use,
-    of_array: Option<&Objects>,
-    create: impl FnOnce(&mut u64) -> Result<()>,
-    destroy: unsafe fn(u64) -> Result<()>,
-) -> Result<(u64, Bound)> {
-    let mut raw = 0;
-    device.enter(|| create(&mut raw))?;
-    let object = Arc::new(Object { device: device.clone(), raw, destroy, destroyed: Once::new() });
-    of_array.inspect(|objects| objects.add(&object));
-    Ok((raw, Bound::new(used, Some(keep(Some(device), object)))))
-}
+impl_binding!(Texture, passed as sys::CUtexObject);
+impl_binding!(Surface, passed as sys::CUsurfObject);
 
 fn resource(
     type_: Type,

@@ -3,13 +3,13 @@
 use std::any::type_name;
 use std::array;
 
+use cuda_sys::Result;
 use cuda_sys::driver::{
     self as sys, CUaddress_mode as Mode, CUarray_format as Format, CUfilter_mode as Filter,
 };
 
-use super::Texel;
-use crate::Result;
-use crate::error::ensure;
+use super::texel::Texel;
+use crate::base::ensure;
 
 /// What a texture gives beyond its edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,11 +2,11 @@
 
 use std::{array, fmt};
 
+use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
-use super::Texel;
-use crate::Result;
-use crate::error::ensure;
+use super::texel::Texel;
+use crate::base::ensure;
 
 /// The dimensions of an [`Array`](crate::Array). `[width]`, `[width, height]` and
 /// `[width, height, depth]` convert into one.

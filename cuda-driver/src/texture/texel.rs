@@ -1,8 +1,7 @@
 //! The elements of arrays and textures.
 
+use bytemuck::Pod;
 use cuda_sys::driver::CUarray_format as Format;
-
-use crate::Pod;
 
 /// An element of an array or a texture: an integer of 8, 16 or 32 bits, an `f16` or an `f32`, or an
 /// array of 2 or 4 of those.

@@ -3,17 +3,14 @@
 use std::mem;
 
 use cuda_driver::ext;
+use cuda_driver::ext::base::invalid;
 use cuda_mem::Buffer;
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+use cuda_sys::{Error, ErrorKind, Result};
 
-use super::{Executable, Slot};
-use crate::fill::Fill;
-use crate::instance::Instance;
-use crate::kind::noun;
-use crate::settings::{self, Detail, Settings};
-use crate::table::Entry;
-use crate::task::Work;
-use crate::{Error, ErrorKind, Node, Result, Task, invalid};
+use super::replay::{Executable, Slot};
+use crate::graph::{Entry, Node, Task, Work};
+use crate::raw::{self, Detail, Fill, Instance, Settings, noun};
 
 const CAN_BE_DISABLED: [Type; 3] = [
     Type::CU_GRAPH_NODE_TYPE_KERNEL,
@@ -128,14 +125,14 @@ impl Executable {
 
     /// Calls `change` with the context current, and with the node as the instance's graph has it.
     fn change<R>(&self, node: Node, change: impl FnOnce(&Entry, &Slot) -> Result<R>) -> Result<R> {
-        ext::check()?;
-        let index = ext::lock(&self.table).index(node)?;
+        ext::base::check()?;
+        let index = ext::base::lock(&self.table).index(node)?;
         let Some(slot) = self.nodes.get(&index) else {
             return Err(invalid(format!("{node:?} was added after the graph was instantiated")));
         };
-        let source = ext::lock(self.source.as_ref().unwrap_or(&self.table));
+        let source = ext::base::lock(self.source.as_ref().unwrap_or(&self.table));
         let index = source.index(source.node(slot.source_index))?;
-        ext::enter(&self.device, || change(source.entry(index), slot))
+        ext::device::enter(&self.device, || change(source.entry(index), slot))
             .map_err(|error| error.context(format!("changing {node:?}")))
     }
 
@@ -188,9 +185,7 @@ impl Instance {
                     "a fill cannot be disabled if it has several rows, or after an update from a \
                      graph whose nodes or edges were added in another order",
                 ),
-                (Type::CU_GRAPH_NODE_TYPE_KERNEL, _)
-                    if settings::is_cooperative(entry.raw.get())? =>
-                {
+                (Type::CU_GRAPH_NODE_TYPE_KERNEL, _) if raw::is_cooperative(entry.raw.get())? => {
                     refuse(
                         "a cooperative kernel cannot be disabled, since the driver would fault at \
                          the next launch; put it in a conditional instead",

@@ -3,9 +3,12 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Error, Result, Stream};
+
 use super::{Shared, share};
 use crate::resource::forward_questions;
-use crate::{Block, Error, MemoryResource, Result, Stream, invalid};
+use crate::resource::{Block, MemoryResource};
 
 /// Aligns each block, and pads it to a multiple of the alignment, as direct storage needs.
 #[derive(Clone)]

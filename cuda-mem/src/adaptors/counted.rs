@@ -3,9 +3,11 @@
 use std::alloc::Layout;
 use std::sync::{Arc, Mutex};
 
+use cuda_driver::{Result, Stream, ext};
+
 use super::{Shared, share};
 use crate::resource::forward_questions;
-use crate::{Block, MemoryResource, Result, Stream, ext};
+use crate::resource::{Block, MemoryResource};
 
 /// Counts blocks, and the bytes that were asked for.
 #[derive(Clone)]
@@ -40,12 +42,12 @@ impl Counted {
 
     /// Its figures, all of one moment.
     pub fn counts(&self) -> Counts {
-        *ext::lock(&self.0.state)
+        *ext::base::lock(&self.0.state)
     }
 
     /// Lowers the peaks to what is live, so as to measure one phase of a program.
     pub fn reset_peaks(&self) {
-        let counts = &mut *ext::lock(&self.0.state);
+        let counts = &mut *ext::base::lock(&self.0.state);
         (counts.peak_live_bytes, counts.peak_live_blocks) = (counts.live_bytes, counts.live_blocks);
     }
 }
@@ -53,9 +55,9 @@ impl Counted {
 // SAFETY: blocks pass through unchanged.
 unsafe impl MemoryResource for Counted {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        ext::check()?;
+        ext::base::check()?;
         let block = self.0.upstream.allocate(stream, layout);
-        let counts = &mut *ext::lock(&self.0.state);
+        let counts = &mut *ext::base::lock(&self.0.state);
         if block.is_err() {
             counts.failures += 1;
             return block;
@@ -70,7 +72,7 @@ unsafe impl MemoryResource for Counted {
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        let mut counts = ext::lock(&self.0.state);
+        let mut counts = ext::base::lock(&self.0.state);
         counts.live_bytes -= block.layout.size();
         counts.live_blocks -= 1;
         drop(counts);

@@ -5,9 +5,11 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use cuda_driver::{Result, Stream, ext};
+
 use super::{Shared, share};
+use crate::resource::{Block, MemoryResource};
 use crate::resource::{forward_questions, refusal_at_limit};
-use crate::{Block, MemoryResource, Result, Stream, ext};
 
 /// Refuses a block that would take the live bytes over a limit. It counts the bytes asked for, and
 /// not what its upstream holds: for that, give a [`Pool`](crate::Pool) a limit.
@@ -47,7 +49,7 @@ impl Limited {
 unsafe impl MemoryResource for Limited {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         // What was dropped in host callbacks still counts until then.
-        ext::run_deferred();
+        ext::reclaim::run_deferred();
         let (Quota { limit, live }, size) = (&self.0.state, layout.size());
         let within = |live: usize| live.checked_add(size).filter(|sum| sum <= limit);
         if let Err(live) = live.fetch_update(Relaxed, Relaxed, within) {

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use cuda_driver::{Error, Result, Stream, ext};
 use rustc_hash::FxHashMap;
 
 use super::{Shared, share};
 use crate::resource::forward_questions;
-use crate::{Block, Error, MemoryResource, Result, Stream, ext};
+use crate::resource::{Block, MemoryResource};
 
 const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
 
@@ -69,8 +70,8 @@ impl Logged {
     /// [`Io`](crate::ErrorKind::Io) if that or any earlier write failed. A failed write ends the
     /// log, but fails no allocation.
     pub fn flush(&self) -> Result<()> {
-        ext::check()?;
-        let mut log = ext::lock(&self.0.state);
+        ext::base::check()?;
+        let mut log = ext::base::lock(&self.0.state);
         log.failure.clone().map_or(Ok(()), Err)?;
         log.writer.flush().map_err(failure_to_write)
     }
@@ -103,9 +104,10 @@ impl Log {
 // SAFETY: blocks pass through unchanged.
 unsafe impl MemoryResource for Logged {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        ext::check()?;
-        let (outcome, stream) = (self.0.upstream.allocate(stream, layout), ext::stream_id(stream));
-        let mut log = ext::lock(&self.0.state);
+        ext::base::check()?;
+        let (outcome, stream) =
+            (self.0.upstream.allocate(stream, layout), ext::ordering::stream_id(stream));
+        let mut log = ext::base::lock(&self.0.state);
         match &outcome {
             Ok(block) => {
                 log.streams.insert(block.address, stream);
@@ -118,9 +120,9 @@ unsafe impl MemoryResource for Logged {
 
     unsafe fn deallocate(&self, block: Block) {
         // The row comes first, since another thread may get the address as soon as it is free.
-        let mut log = ext::lock(&self.0.state);
+        let mut log = ext::base::lock(&self.0.state);
         let first = log.streams.remove(&block.address);
-        let stream = ext::latest_stream(&block.pending).or(first).unwrap_or(0);
+        let stream = ext::ordering::latest_stream(&block.pending).or(first).unwrap_or(0);
         log.write("free", block.address, block.layout.size(), stream);
         drop(log);
         // SAFETY: the block came from the upstream.

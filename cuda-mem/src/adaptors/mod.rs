@@ -40,6 +40,8 @@ mod tracked;
 
 use std::sync::Arc;
 
+use crate::resource::MemoryResource;
+
 pub use aligned::Aligned;
 pub use counted::{Counted, Counts};
 pub use limited::Limited;
@@ -47,8 +49,6 @@ pub use logged::Logged;
 pub use on_failure::OnFailure;
 pub use prefetching::Prefetching;
 pub use tracked::{LiveBlock, Tracked};
-
-use crate::MemoryResource;
 
 /// What the clones of an adaptor share.
 struct Shared<S> {

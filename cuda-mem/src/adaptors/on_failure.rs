@@ -3,10 +3,12 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
+use cuda_driver::{Error, ErrorKind, Result, Stream};
+
 use super::{Shared, share};
 use crate::nesting::unless_nested;
 use crate::resource::forward_questions;
-use crate::{Block, Error, ErrorKind, MemoryResource, Result, Stream};
+use crate::resource::{Block, MemoryResource};
 
 type Callback = Box<dyn Fn(usize, &Error) -> bool + Send + Sync>;
 

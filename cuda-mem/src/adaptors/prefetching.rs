@@ -3,11 +3,12 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
-use cuda_driver::Location;
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Location, MemoryKind, Result, Stream, ext};
 
 use super::{Shared, share};
 use crate::resource::forward_questions;
-use crate::{Block, MemoryKind, MemoryResource, Result, Stream, ext, invalid};
+use crate::resource::{Block, MemoryResource};
 
 /// Queues a prefetch of each new block of managed memory to its stream's device, so that the first
 /// kernel takes no page faults. It leaves that out during a capture.
@@ -34,9 +35,9 @@ unsafe impl MemoryResource for Prefetching {
         let mut block = self.0.upstream.allocate(stream, layout)?;
         let (address, to) = (block.address, Location::Device(stream.device().clone()));
         // SAFETY: the block is managed memory, and stays so until its pending work has finished.
-        let prefetch = || unsafe { ext::prefetch(stream, address, layout.size(), &to) };
+        let prefetch = || unsafe { ext::memory::prefetch(stream, address, layout.size(), &to) };
         if layout.size() > 0
-            && let Err(error) = ext::queue_eagerly(stream, &mut block.pending, prefetch)
+            && let Err(error) = ext::ordering::queue_eagerly(stream, &mut block.pending, prefetch)
         {
             // SAFETY: the block is as it came, with all of its work.
             unsafe { self.deallocate(block) };

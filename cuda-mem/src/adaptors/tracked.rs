@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use cuda_driver::{Result, Stream, ext};
+
 use super::{Shared, share};
 use crate::resource::forward_questions;
-use crate::{Block, MemoryResource, Result, Stream, ext};
+use crate::resource::{Block, MemoryResource};
 
 /// Lists the blocks that have not come back, which is how to find a leak.
 #[derive(Clone)]
@@ -47,7 +49,7 @@ impl Tracked {
 
     /// The blocks that are live, by address.
     pub fn live_blocks(&self) -> Vec<LiveBlock> {
-        ext::lock(&self.0.state.live).values().cloned().collect()
+        ext::base::lock(&self.0.state.live).values().cloned().collect()
     }
 }
 
@@ -58,14 +60,14 @@ unsafe impl MemoryResource for Tracked {
         let block @ Block { address, .. } = self.0.upstream.allocate(stream, layout)?;
         if size > 0 {
             let backtrace = has_backtraces.then(|| Arc::new(Backtrace::force_capture()));
-            ext::lock(live).insert(address, LiveBlock { address, size, backtrace });
+            ext::base::lock(live).insert(address, LiveBlock { address, size, backtrace });
         }
         Ok(block)
     }
 
     unsafe fn deallocate(&self, block: Block) {
         if block.layout.size() > 0 {
-            ext::lock(&self.0.state.live).remove(&block.address);
+            ext::base::lock(&self.0.state.live).remove(&block.address);
         }
         // SAFETY: the block came from the upstream.
         unsafe { self.0.upstream.deallocate(block) };

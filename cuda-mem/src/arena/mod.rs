@@ -1,21 +1,24 @@
 //! The memory that captures allocate from.
 
 mod footprint;
+mod overwrites;
 mod ranges;
 
 use std::alloc::Layout;
-use std::any::Any;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, mem};
 
-use cuda_driver::{Device, OwnedSlice, Pod};
+use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::uses::{Access, Allocation, AllocationRef, BlockId, Placed, use_of};
+use cuda_driver::{Device, Error, ErrorKind, OwnedSlice, Pending, Result, Stream, ext};
 
 use self::footprint::Footprint;
 use self::ranges::Ranges;
-use crate::loan::Lender;
-use crate::{Error, ErrorKind, Pending, Result, Stream, VirtualVec, default, ext, invalid};
+use crate::virtual_memory::VirtualVec;
+
+pub use self::overwrites::Overwrites;
 
 /// What every block is aligned to, as the driver's and the pool's are.
 const GRANULE: usize = 512;
@@ -39,7 +42,7 @@ struct Shared {
     /// For the capturing thread.
     state: Mutex<State>,
     /// Blocks whose handles are gone. Any thread adds to it, also while the arena grows.
-    dropped: Mutex<Vec<(Range<usize>, ext::Birth)>>,
+    dropped: Mutex<Vec<(Range<usize>, BlockId)>>,
 }
 
 #[derive(Default)]
@@ -50,13 +53,13 @@ struct State {
     /// That of the open capture. None for a step, which is never replayed.
     footprint: Option<Footprint>,
     /// The earlier captures whose graphs may still be replayed.
-    graphs: Vec<(Weak<ext::Outputs>, Footprint)>,
+    graphs: Vec<(Weak<Overwrites>, Footprint)>,
 }
 
 struct Block {
     arena: Arc<Shared>,
     range: Range<usize>,
-    placed: ext::Placed,
+    placed: Placed,
 }
 
 impl Arena {
@@ -72,124 +75,138 @@ impl Arena {
     }
 }
 
-/// Captures what `work` queues on `stream`, with its allocations in `arena`.
+/// An arena's service of one capture, from the capture's beginning until this is dropped.
+pub struct ArenaCapture<'a>(&'a Arena);
+
+impl<'a> ArenaCapture<'a> {
+    /// Reserves `arena` for a capture of `stream`. `is_replayed` is false for a step, which runs once.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidArgument`] if the arena belongs to another device, and
+    /// [`ErrorKind::Capture`] if it is serving another capture.
+    pub fn begin(arena: &'a Arena, stream: &Stream, is_replayed: bool) -> Result<Self> {
+        if *stream.device() != arena.0.device {
+            return Err(invalid(format!("an {arena:?} cannot serve a capture of {stream:?}")));
+        }
+        if arena.0.is_capturing.swap(true, Ordering::Acquire) {
+            return Err(Error::new(ErrorKind::Capture, "another capture is using this arena"));
+        }
+        let mut state = ext::base::lock(&arena.0.state);
+        state.ranges.forget_users();
+        state.footprint = is_replayed.then(Footprint::default);
+        state.graphs.retain(|(overwrites, _)| overwrites.strong_count() > 0);
+        Ok(Self(arena))
+    }
+
+    /// The arena.
+    pub fn arena(&self) -> &Arena {
+        self.0
+    }
+
+    /// The arena's memory, unless it has never had a block.
+    pub fn memory(&self) -> Option<Allocation> {
+        let state = ext::base::lock(&self.0.0.state);
+        state.memory.as_ref().map(|memory| use_of(memory, Access::Write).memory.retain())
+    }
+
+    /// Notes that the capture has given a graph. Later captures' buffers that share its bytes are added
+    /// to `overwrites` for as long as that lives.
+    pub fn end(self, overwrites: Option<&Arc<Overwrites>>) {
+        let mut state = ext::base::lock(&self.0.0.state);
+        let graph = overwrites.map(Arc::downgrade).zip(state.footprint.take());
+        state.graphs.extend(graph);
+    }
+}
+
+impl Drop for ArenaCapture<'_> {
+    fn drop(&mut self) {
+        self.0.0.is_capturing.store(false, Ordering::Release);
+    }
+}
+
+/// What an arena has to know about the order of a capture's operations, as the allocating stream sees
+/// it. Operations are named by their indices in the capture.
+#[allow(clippy::missing_errors_doc, reason = "each fails only if the stream is not being captured")]
+pub trait BlockOrder {
+    /// The operations that the next owner of a dropped block has to follow. `None` while the block can
+    /// have no other owner, because an open loop will use it again.
+    fn last_users(&self, block: BlockId) -> Result<Option<Vec<usize>>>;
+
+    /// Whether the stream's next work follows all of `operations` anyway.
+    fn follows(&self, operations: &[usize]) -> Result<bool>;
+
+    /// Notes a new block of `arena`, whose uses must follow the `inherited` operations.
+    fn add_block(&self, arena: AllocationRef, inherited: Vec<usize>) -> Result<BlockId>;
+}
+
+/// A block that a capture has allocated.
+pub struct NewBlock {
+    /// The block's bytes.
+    pub memory: OwnedSlice<u8>,
+    /// Whether earlier buffers of the same graph had some of those bytes.
+    pub reuses_bytes: bool,
+    /// The earlier graphs whose replays overwrite the block.
+    pub overwritten_by: Vec<Arc<Overwrites>>,
+}
+
+/// Allocates a block for the capture that `arena` is serving, and grows the arena if it has to.
 ///
 /// # Errors
 ///
-/// That of `work`. [`ErrorKind::InvalidArgument`] if the arena is another device's, and
-/// [`ErrorKind::Capture`] if it or the stream is in another capture, or this one is left
-/// incomplete.
-pub fn capture<R>(
-    stream: &Stream,
-    arena: &Arena,
-    purpose: ext::Purpose,
-    work: impl FnOnce(&Stream) -> Result<R>,
-) -> Result<(ext::RawGraph, ext::Captured, R)> {
-    struct InUse<'a>(&'a AtomicBool);
-    impl Drop for InUse<'_> {
-        fn drop(&mut self) {
-            self.0.store(false, Ordering::Release);
-        }
-    }
+/// [`ErrorKind::OutOfMemory`], and [`ErrorKind::InvalidArgument`] for an alignment that the arena's
+/// addresses cannot give.
+pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
+    let shared = &arena.0;
+    let State { memory, ranges, footprint, graphs } = &mut *ext::base::lock(&shared.state);
+    ext::base::lock(&shared.dropped).retain_mut(|(range, id)| {
+        let Ok(Some(users)) = order.last_users(*id) else { return true };
+        ranges.give_back(mem::take(range), users);
+        false
+    });
+    let memory = match memory {
+        Some(memory) => memory,
+        None => memory.insert(VirtualVec::for_arena(&shared.device)?),
+    };
 
-    ext::check()?;
-    if *stream.device() != arena.0.device {
-        return Err(invalid(format!("an {arena:?} cannot serve a capture of {stream:?}")));
+    // Bytes that another branch still uses count as live, or the branches could not run in parallel.
+    let is_ready = |users: &[usize]| matches!(order.follows(users), Ok(true));
+    let size = layout.size().next_multiple_of(GRANULE);
+    let align = layout.align().max(GRANULE);
+    let range = ranges.find(size, align, is_ready).ok_or_else(|| Error::out_of_memory(size))?;
+    memory.grow_uninit(range.end).map_err(|error| error.context("growing an arena"))?;
+    shared.held.store(memory.capacity(), Ordering::Relaxed);
+    let address = memory.address() + range.start as u64;
+    if !address.is_multiple_of(align as u64) {
+        return Err(invalid(format!("an arena cannot align a block to {align} bytes")));
     }
-    if arena.0.is_capturing.swap(true, Ordering::Acquire) {
-        return Err(Error::new(ErrorKind::Capture, "another capture is using this arena"));
+    let whole = use_of(memory, Access::Write).memory;
+    let id = order.add_block(whole, ranges.take(&range))?;
+
+    let reuses_bytes = footprint.as_ref().is_some_and(|own| own.overlaps(&range));
+    if let Some(footprint) = footprint {
+        footprint.add(&range);
     }
-    let _in_use = InUse(&arena.0.is_capturing);
-    let mut state = ext::lock(&arena.0.state);
-    state.ranges.forget_users();
-    state.footprint = (purpose == ext::Purpose::Editing).then(Footprint::default);
-    state.graphs.retain(|(outputs, _)| outputs.strong_count() > 0);
-    let capture = ext::Capture::begin(stream, arena.0.clone(), state.memory.as_deref(), purpose)?;
-    drop(state);
-    let value = work(stream)?;
-    let (graph, captured) = capture.end()?;
-    let mut state = ext::lock(&arena.0.state);
-    let graph_in_arena = captured.outputs().map(Arc::downgrade).zip(state.footprint.take());
-    state.graphs.extend(graph_in_arena);
-    drop(state);
-    Ok((graph, captured, value))
+    let overlapping = graphs.iter().filter(|(_, footprint)| footprint.overlaps(&range));
+    let overwritten_by = overlapping.filter_map(|(overwrites, _)| overwrites.upgrade()).collect();
+    let block =
+        Block { arena: shared.clone(), range, placed: Placed { whole: whole.retain(), id } };
+    // SAFETY: the block keeps the arena's memory mapped, and no other block has the range until this one
+    // is released. Its work is tracked as that of the arena's memory.
+    let memory = unsafe {
+        ext::memory::adopt(&shared.device, address, layout.size(), Pending::default(), block)
+    };
+    Ok(NewBlock { memory, reuses_bytes, overwritten_by })
 }
 
-/// Takes `len` elements from the arena of a captured stream. None if they are to come from the
-/// default resource all the same.
-#[inline(never)]
-pub(crate) fn allocate<T: Pod>(stream: &Stream, len: usize) -> Result<Option<OwnedSlice<T>>> {
-    let (arena, layout) = (ext::arena_of(stream)?, ext::array_layout::<T>(len)?);
-    let arena = arena.downcast::<Shared>().expect("every capture begins in `capture`");
-    if layout.size() == 0 || !default::yields_to_arenas(stream.device())? {
-        return Ok(None);
-    }
-    let Placement { address, range, placed, reuses_bytes, graphs } = arena.place(stream, layout)?;
-    let block = Block { arena, range, placed };
-    // SAFETY: the range is mapped while `placed` lives, and no other block has it until this one is
-    // released. Its work is tracked as the whole memory's.
-    let memory = unsafe { ext::adopt(stream.device(), address, len, Pending::default(), block) };
-    let validity = ext::note_made(stream, &memory, reuses_bytes)?;
-    graphs.iter().filter_map(Weak::upgrade).for_each(|graph| graph.add_overwrite(validity.clone()));
-    Ok(Some(memory))
-}
-
-/// Where a new block lies.
-struct Placement {
-    address: u64,
-    range: Range<usize>,
-    placed: ext::Placed,
-    /// Whether earlier buffers of the same graph had some of its bytes.
-    reuses_bytes: bool,
-    /// The earlier graphs whose replays overwrite it.
-    graphs: Vec<Weak<ext::Outputs>>,
-}
-
-impl Shared {
-    fn place(&self, stream: &Stream, layout: Layout) -> Result<Placement> {
-        let State { memory, ranges, footprint, graphs } = &mut *ext::lock(&self.state);
-        ext::lock(&self.dropped).retain_mut(|(range, birth)| {
-            let users = ext::users_of(stream, *birth).ok().flatten();
-            users.map(|users| ranges.give_back(mem::take(range), users)).is_none()
-        });
-        let memory = match memory {
-            Some(memory) => memory,
-            None => memory.insert(VirtualVec::for_arena(&self.device)?),
-        };
-
-        // Bytes that another branch still uses count as live, or the branches would take turns.
-        let is_ready = |users: &[usize]| matches!(ext::follows(stream, users), Ok(true));
-        let (size, align) = (layout.size().next_multiple_of(GRANULE), layout.align().max(GRANULE));
-        let range = ranges.find(size, align, is_ready).ok_or_else(|| Error::out_of_memory(size))?;
-        memory.grow_uninit(range.end).map_err(|error| error.context("growing an arena"))?;
-        self.held.store(memory.capacity(), Ordering::Relaxed);
-        let address = memory.address() + range.start as u64;
-        if !address.is_multiple_of(align as u64) {
-            return Err(invalid(format!("an arena cannot align a block to {align} bytes")));
-        }
-        let placed = ext::place(stream, memory, ranges.take(&range))?;
-        let reuses_bytes = footprint.as_ref().is_some_and(|own| own.overlaps(&range));
-        footprint.iter_mut().for_each(|own| own.add(&range));
-        let graphs = graphs.iter().filter(|(_, footprint)| footprint.overlaps(&range));
-        let graphs = graphs.map(|(outputs, _)| outputs.clone()).collect();
-        Ok(Placement { address, range, placed, reuses_bytes, graphs })
-    }
-}
-
-impl ext::Owner for Block {
+impl ext::memory::Owner for Block {
     fn release(&mut self, _: Pending) {
-        ext::lock(&self.arena.dropped).push((self.range.clone(), self.placed.birth));
+        ext::base::lock(&self.arena.dropped).push((self.range.clone(), self.placed.id));
     }
 
     #[inline]
-    fn placed(&self) -> Option<&ext::Placed> {
+    fn placed(&self) -> Option<&Placed> {
         Some(&self.placed)
-    }
-
-    fn answer(&self, question: &mut dyn Any) {
-        if let Some(lender) = question.downcast_mut::<Option<Lender>>() {
-            *lender = Some(Lender::Arena);
-        }
     }
 }
 

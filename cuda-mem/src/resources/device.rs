@@ -2,10 +2,11 @@
 
 use std::alloc::Layout;
 
-use cuda_driver::{Device, Stream, ext};
+use cuda_driver::{Device, ErrorKind, MemoryKind, Result, Stream, ext};
 
+use crate::pool;
+use crate::resource::{Block, MemoryResource};
 use crate::resource::{check_device, refusal_at_limit};
-use crate::{Block, ErrorKind, MemoryKind, MemoryResource, Result, pool};
 
 /// Asks the driver for every block, and blocks on every free until the memory's work has finished.
 ///
@@ -26,7 +27,7 @@ impl DeviceMemory {
 unsafe impl MemoryResource for DeviceMemory {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         check_device(&self.0, stream)?;
-        let allocate = || ext::allocate_device(&self.0, layout);
+        let allocate = || ext::memory::allocate_device(&self.0, layout);
         let (base, address) = match allocate() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 retry_with_room(&self.0, layout.size(), allocate)?
@@ -46,18 +47,20 @@ unsafe impl MemoryResource for DeviceMemory {
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
-        ext::reaches(device, &self.0)
+        ext::device::reaches(device, &self.0)
     }
 }
 
 /// # Safety
 ///
-/// As [`ext::free_device`], for the block's token and its pending work.
+/// As [`ext::memory::free_device`], for the block's token and its pending work.
 pub(super) unsafe fn free(device: &Device, block: Block) {
     let device = device.clone();
     let Block { token, layout, pending, .. } = block;
     // SAFETY: as the caller promises.
-    ext::clean_up(move || unsafe { ext::free_device(&device, token, layout.size(), pending) });
+    ext::base::clean_up(move || unsafe {
+        ext::memory::free_device(&device, token, layout.size(), pending)
+    });
 }
 
 /// Tries to `allocate` `size` bytes again on a full device, after trimming its pools, if that could

@@ -5,13 +5,14 @@ use std::any::Any;
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use cuda_driver::ext::{self, Handle};
-use cuda_driver::{Device, Location, Stream};
+use cuda_driver::ext::base::Handle;
+use cuda_driver::{Device, ErrorKind, Location, MemoryKind, Pending, Result, Stream, ext};
 use cuda_sys::driver::{self as sys, CUmemPool_attribute as Attribute};
 
 use super::{DriverPoolBuilder, retry_with_room};
 use crate::resource::check_device;
-use crate::{Block, ErrorKind, MemoryKind, MemoryResource, Pending, Result, sharing};
+use crate::resource::{Block, MemoryResource};
+use crate::sharing;
 
 /// The driver grows a pool by about this much more than it is asked for.
 const STEP: usize = 32 << 20;
@@ -79,7 +80,7 @@ impl DriverPool {
     pub fn of_device(device: &Device) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
-        ext::enter(device, || unsafe {
+        ext::device::enter(device, || unsafe {
             sys::cuDeviceGetMemPool(&mut raw, device.ordinal() as i32)
         })?;
         // SAFETY: it is the device's, and whoever made it current keeps it for all to use.
@@ -133,12 +134,13 @@ impl DriverPool {
     /// [`ErrorKind::Unsupported`] if `device` has no path to the pool's device.
     #[doc(alias = "cuMemPoolSetAccess")]
     pub fn grant_access(&self, device: &Device) -> Result<()> {
-        let (own, access) = (self.device(), ext::full_access(&Location::Device(device.clone())));
+        let (own, access) =
+            (self.device(), ext::device::full_access(&Location::Device(device.clone())));
         if self.0.kind == MemoryKind::Device {
-            ext::require_path(device, own)?;
+            ext::device::require_path(device, own)?;
         }
         // SAFETY: the pool is live, and the pointer is valid.
-        ext::enter(own, || unsafe { sys::cuMemPoolSetAccess(self.as_raw(), &access, 1) })
+        ext::device::enter(own, || unsafe { sys::cuMemPoolSetAccess(self.as_raw(), &access, 1) })
     }
 
     /// Has it keep up to `bytes` whenever a stream, event or device is synchronised.
@@ -151,7 +153,7 @@ impl DriverPool {
         let (which, value) =
             (Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut bytes).cast());
         // SAFETY: the pool is live, and the attribute has 64 bits.
-        ext::enter(self.device(), || unsafe {
+        ext::device::enter(self.device(), || unsafe {
             sys::cuMemPoolSetAttribute(self.as_raw(), which, value)
         })
     }
@@ -181,7 +183,7 @@ impl DriverPool {
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_to(&self, bytes: usize) -> Result<()> {
         // SAFETY: the stream and the pool are live.
-        ext::enter(self.device(), || unsafe {
+        ext::device::enter(self.device(), || unsafe {
             sys::cuStreamSynchronize(self.0.spare.as_raw())?;
             sys::cuMemPoolTrimTo(self.as_raw(), bytes)
         })
@@ -196,7 +198,7 @@ impl DriverPool {
         // SAFETY: the pool is live, and each attribute that is asked for has 64 bits.
         let get =
             || unsafe { sys::cuMemPoolGetAttribute(self.as_raw(), which, (&raw mut value).cast()) };
-        ext::enter(self.device(), get).map(|()| value)
+        ext::device::enter(self.device(), get).map(|()| value)
     }
 
     fn allocate_on(&self, stream: &Stream, layout: Layout) -> Result<Block> {
@@ -206,8 +208,9 @@ impl DriverPool {
             // SAFETY: the pool and the stream are live, and the pointer is valid for a write.
             unsafe { sys::cuMemAllocFromPoolAsync(base, bytes, self.as_raw(), stream.as_raw()) }
         };
-        let allocate = || ext::allocate_aligned(stream.device(), layout, allocate);
-        let Some((base, address)) = ext::queue_eagerly(stream, &mut pending, allocate)? else {
+        let allocate = || ext::memory::allocate_aligned(stream.device(), layout, allocate);
+        let Some((base, address)) = ext::ordering::queue_eagerly(stream, &mut pending, allocate)?
+        else {
             // A captured allocation would be the graph's, and not exist until it is replayed.
             return self.allocate_on(&stream.device().new_stream()?, layout);
         };
@@ -222,7 +225,7 @@ impl DriverPool {
 // last free. That is queued after the block's work. Pinned pools are created with host access.
 unsafe impl MemoryResource for DriverPool {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        ext::run_deferred();
+        ext::reclaim::run_deferred();
         let (device, allocate) = (self.device(), || self.allocate_on(stream, layout));
         if self.0.kind != MemoryKind::Device {
             return allocate();
@@ -242,13 +245,14 @@ unsafe impl MemoryResource for DriverPool {
 
     unsafe fn deallocate(&self, Block { token: base, pending, .. }: Block) {
         let pool = self.clone();
-        ext::clean_up(move || {
+        ext::base::clean_up(move || {
             if pool.0.is_shareable {
                 sharing::withdraw(base);
             }
             // SAFETY: the address is what the driver gave, and the stream follows all of its work.
             let free = |stream| unsafe { sys::cuMemFreeAsync(base, stream) };
-            let _ = ext::insist(|| ext::queue_after(&pending, &pool.0.spare, free));
+            let _ =
+                ext::base::retry_once(|| ext::ordering::queue_after(&pending, &pool.0.spare, free));
         });
     }
 
@@ -259,12 +263,12 @@ unsafe impl MemoryResource for DriverPool {
     /// Asks the driver, so it sees what other libraries have granted.
     #[doc(alias = "cuMemPoolGetAccess")]
     fn is_reachable_from(&self, device: &Device) -> bool {
-        let mut wanted = ext::full_access(&Location::Device(device.clone()));
+        let mut wanted = ext::device::full_access(&Location::Device(device.clone()));
         let mut flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE;
         // SAFETY: the pool is live, and the pointers are valid.
         let get =
             || unsafe { sys::cuMemPoolGetAccess(&mut flags, self.as_raw(), &mut wanted.location) };
-        ext::enter(device, get).is_ok() && flags == wanted.flags
+        ext::device::enter(device, get).is_ok() && flags == wanted.flags
     }
 
     /// As [`trim_to(0)`](DriverPool::trim_to).
@@ -276,11 +280,11 @@ unsafe impl MemoryResource for DriverPool {
 impl Drop for Inner {
     fn drop(&mut self) {
         let (device, raw, lender) = (self.spare.device().clone(), self.raw, self.lender.take());
-        ext::clean_up(move || {
+        ext::base::clean_up(move || {
             if lender.is_none() {
                 // SAFETY: the pool is ours, and the driver keeps it for frees that are still
                 // queued.
-                ext::free(&device, || unsafe { sys::cuMemPoolDestroy(raw.get()) });
+                ext::device::free(&device, || unsafe { sys::cuMemPoolDestroy(raw.get()) });
             }
         });
     }

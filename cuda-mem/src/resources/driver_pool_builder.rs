@@ -2,10 +2,11 @@
 
 use std::ptr;
 
-use cuda_driver::{Device, Location, ext};
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Device, Error, ErrorKind, Location, MemoryKind, Result, ext};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use crate::{DriverPool, Error, ErrorKind, MemoryKind, Result, invalid};
+use crate::resources::DriverPool;
 
 /// The options of a new [`DriverPool`], from [`DriverPool::builder`].
 #[derive(Clone, Debug)]
@@ -64,14 +65,14 @@ impl DriverPoolBuilder {
         let (location, spare) = (self.supported_location()?, self.device.new_stream()?);
         let properties = sys::CUmemPoolProps {
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: ext::handle_type(self.is_shareable),
-            location: ext::raw_location(&location),
+            handleTypes: crate::pages::handle_type(self.is_shareable),
+            location: ext::device::raw_location(&location),
             maxSize: self.limit.unwrap_or(0),
             ..Default::default()
         };
         let mut raw = ptr::null_mut();
         // SAFETY: the pointers are valid.
-        ext::enter(&self.device, || unsafe { sys::cuMemPoolCreate(&mut raw, &properties) })
+        ext::device::enter(&self.device, || unsafe { sys::cuMemPoolCreate(&mut raw, &properties) })
             .map_err(|error| error.context(format!("creating a pool at {location:?}")))?;
         // SAFETY: it was just created so.
         let pool = unsafe { DriverPool::own(raw, self.kind(), self.is_shareable, spare) };
@@ -93,11 +94,11 @@ impl DriverPoolBuilder {
 
     fn supported_location(&self) -> Result<Location> {
         let Self { device, is_shareable, .. } = self;
-        let ask = |attribute| ext::attribute(device, attribute);
+        let ask = |attribute| ext::device::attribute(device, attribute);
         let handles =
             ask(Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES)?.unwrap_or(0);
         let has_pools = ask(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == Some(1)
-            && (!is_shareable || handles as u32 & ext::handle_type(true).0 != 0);
+            && (!is_shareable || handles as u32 & crate::pages::handle_type(true).0 != 0);
         // Drivers had pools on nodes before they had an attribute for that.
         let on_nodes =
             ask(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED)? != Some(0);
@@ -106,7 +107,9 @@ impl DriverPoolBuilder {
             _ if !has_pools => None,
             // Only a pool on a node can be shared.
             Location::Host if anywhere && !is_shareable => Some(Location::Host),
-            Location::Host if on_nodes => Some(Location::HostNode(ext::nearest_node(device)?)),
+            Location::Host if on_nodes => {
+                Some(Location::HostNode(crate::pages::nearest_node(device)?))
+            }
             Location::Host | Location::HostNode(_) if !on_nodes => None,
             _ => Some(self.location.clone()),
         };

@@ -3,10 +3,10 @@
 use std::alloc::Layout;
 use std::ptr;
 
-use cuda_driver::ext::{self, Anonymous, Owner, PageLocked};
-use cuda_driver::{Device, Stream};
+use cuda_driver::ext::memory::{Anonymous, Owner, PageLocked};
+use cuda_driver::{Device, MemoryKind, Result, Stream, ext};
 
-use crate::{Block, MemoryKind, MemoryResource, Result};
+use crate::resource::{Block, MemoryResource};
 
 /// Page-locked host memory, which the host and all devices reach.
 ///
@@ -36,7 +36,7 @@ impl PinnedMemory {
 // SAFETY: each block is pinned memory of its own, freed after its pending work.
 unsafe impl MemoryResource for PinnedMemory {
     fn allocate(&self, _: &Stream, layout: Layout) -> Result<Block> {
-        ext::before_allocating();
+        ext::reclaim::before_allocating();
         let allocate =
             if self.is_write_combined { PageLocked::write_combined } else { PageLocked::cached };
         allocate(&self.device, layout).map(|memory| block(memory.address(), layout, memory))
@@ -75,7 +75,7 @@ impl PageableMemory {
 // SAFETY: each block is zeroed pages of its own, freed after its pending work.
 unsafe impl MemoryResource for PageableMemory {
     fn allocate(&self, _: &Stream, layout: Layout) -> Result<Block> {
-        ext::before_allocating();
+        ext::reclaim::before_allocating();
         Anonymous::new(layout).map(|pages| block(pages.address(), layout, pages))
     }
 
@@ -105,5 +105,5 @@ fn block(address: u64, layout: Layout, owner: impl Owner) -> Block {
 unsafe fn release<O: Owner>(Block { token, pending, .. }: Block) {
     // SAFETY: the token is such a box, and comes back once.
     let mut owner = unsafe { Box::from_raw(ptr::with_exposed_provenance_mut::<O>(token as usize)) };
-    ext::clean_up(move || owner.release(pending));
+    ext::base::clean_up(move || owner.release(pending));
 }

@@ -2,10 +2,10 @@
 
 use std::alloc::Layout;
 
-use cuda_driver::{Device, Stream, ext};
+use cuda_driver::{Device, Error, ErrorKind, MemoryKind, Result, Stream, ext};
 use cuda_sys::driver::CUdevice_attribute as Attribute;
 
-use crate::{Block, Error, ErrorKind, MemoryKind, MemoryResource, Result};
+use crate::resource::{Block, MemoryResource};
 
 /// Memory that the host and all devices use at one address, and whose pages follow their users.
 ///
@@ -24,7 +24,7 @@ impl ManagedMemory {
     /// [`ErrorKind::Unsupported`] where the host may not touch managed memory while a kernel runs.
     pub fn new(device: &Device) -> Result<Self> {
         let concurrent = Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
-        if ext::attribute(device, concurrent)? != Some(1) {
+        if ext::device::attribute(device, concurrent)? != Some(1) {
             let message =
                 format!("{device:?} cannot share managed memory with the host; use `PinnedMemory`");
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -36,7 +36,7 @@ impl ManagedMemory {
 // SAFETY: each block is a managed allocation of its own, freed after its pending work.
 unsafe impl MemoryResource for ManagedMemory {
     fn allocate(&self, _: &Stream, layout: Layout) -> Result<Block> {
-        let (base, address) = ext::allocate_managed(&self.0, layout)?;
+        let (base, address) = ext::memory::allocate_managed(&self.0, layout)?;
         Ok(Block { token: base, ..Block::new(address, layout) })
     }
 

@@ -14,7 +14,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::{iter, process};
 
-use crate::{Result, invalid};
+use cuda_driver::Result;
+use cuda_driver::ext::base::invalid;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"cudashr\x01");
 const EVENT: u64 = 0;

@@ -10,12 +10,16 @@ use std::ffi::c_void;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{fmt, mem, ptr};
 
-use cuda_driver::{Device, DeviceSlice, Event, OwnedSlice, Pod};
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{
+    Device, DeviceSlice, Error, ErrorKind, Event, MemoryKind, OwnedSlice, Pending, Pod, Result, ext,
+};
 use cuda_sys::driver as sys;
 
 use self::format::{Contents, Extent, Home, Subject, this_process};
+use crate::virtual_memory::{Mapping, VirtualVec};
+
 pub(crate) use self::pooled::{offer, withdraw};
-use crate::{Error, ErrorKind, Mapping, MemoryKind, Pending, Result, VirtualVec, ext, invalid};
 
 /// What lets another process on this machine use a buffer, a virtual vector or an event.
 ///
@@ -46,9 +50,9 @@ impl Descriptor {
     /// descriptor has been dropped. The caller orders this process's uses with the others'.
     #[doc(alias = "cuMemPoolExportPointer", alias = "cuMemPoolExportToShareableHandle")]
     pub unsafe fn of_buffer<T: Pod>(buffer: &DeviceSlice<T>) -> Result<Self> {
-        ext::check()?;
+        ext::base::check()?;
         let descriptor = pooled::export(buffer.address(), buffer.byte_len())?;
-        ext::mark_exported(buffer).map(|()| descriptor)
+        ext::memory::mark_exported(buffer).map(|()| descriptor)
     }
 
     /// Describes the elements that a vector of [shareable](crate::VirtualMemory::shareable) memory
@@ -66,10 +70,10 @@ impl Descriptor {
     /// The caller orders this process's uses with the others'.
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub unsafe fn of_vec<T: Pod>(vec: &VirtualVec<T>) -> Result<Self> {
-        ext::check()?;
+        ext::base::check()?;
         let descriptor =
             vec.with_pieces(|source, pieces| virtual_vec::export(source, pieces, vec.byte_len()))?;
-        ext::mark_exported(vec).map(|()| descriptor)
+        ext::memory::mark_exported(vec).map(|()| descriptor)
     }
 
     /// Describes an event from [`Device::new_shareable_event`].
@@ -81,7 +85,7 @@ impl Descriptor {
     pub fn of_event(event: &Event) -> Result<Self> {
         let mut handle = sys::CUipcEventHandle { reserved: [0; 64] };
         // SAFETY: the event is live, and the pointer is valid for a write.
-        ext::enter(event.device(), || unsafe {
+        ext::device::enter(event.device(), || unsafe {
             sys::cuIpcGetEventHandle(&mut handle, event.as_raw())
         })
         .map_err(|error| {
@@ -109,7 +113,7 @@ impl Descriptor {
     #[doc(alias = "cuMemPoolImportPointer", alias = "cuMemImportFromShareableHandle")]
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub unsafe fn open<T: Pod>(&self, device: &Device) -> Result<OwnedSlice<T>> {
-        ext::check()?;
+        ext::base::check()?;
         let Subject::Memory(extent, source) = &self.contents.subject else {
             return Err(invalid("the descriptor is of an event, and not of memory"));
         };
@@ -141,9 +145,15 @@ impl Descriptor {
         let owner = Opened { device: device.clone(), kind, keep };
         // SAFETY: the elements lie in what the driver opened, which the owner keeps.
         let memory = unsafe {
-            ext::adopt(device, address, (bytes / element) as usize, Pending::default(), owner)
+            ext::memory::adopt(
+                device,
+                address,
+                (bytes / element) as usize,
+                Pending::default(),
+                owner,
+            )
         };
-        ext::mark_exported(&memory).map(|()| memory)
+        ext::memory::mark_exported(&memory).map(|()| memory)
     }
 
     /// Opens the event that it describes, any number of times. All processes can then record it and
@@ -168,7 +178,7 @@ impl Descriptor {
         let (handle, mut raw) =
             (sys::CUipcEventHandle { reserved: bytemuck::cast(handle) }, ptr::null_mut());
         // SAFETY: the pointer is valid for a write, and the caller vouches for the handle.
-        ext::enter(device, || unsafe { sys::cuIpcOpenEventHandle(&mut raw, handle) })
+        ext::device::enter(device, || unsafe { sys::cuIpcOpenEventHandle(&mut raw, handle) })
             .map_err(|error| error.context("opening a shared event"))?;
         // SAFETY: the driver has just made it in that context, for us to destroy.
         Ok(unsafe { Event::from_raw(device, raw) })
@@ -243,10 +253,12 @@ struct Opened {
     keep: Keep,
 }
 
-impl ext::Owner for Opened {
+impl ext::memory::Owner for Opened {
     fn release(&mut self, pending: Pending) {
         let keep = mem::take(&mut self.keep);
-        ext::wait_and_free(pending, ext::FreedBytes::default(), move || drop(keep));
+        ext::reclaim::wait_and_free(pending, ext::reclaim::FreedBytes::default(), move || {
+            drop(keep)
+        });
     }
 
     fn kind(&self) -> MemoryKind {
@@ -268,7 +280,7 @@ unsafe fn new_file(
     export: impl FnOnce(*mut c_void) -> Result<()>,
 ) -> Result<OwnedFd> {
     let mut raw = -1;
-    ext::enter(device, || export((&raw mut raw).cast()))?;
+    ext::device::enter(device, || export((&raw mut raw).cast()))?;
     // SAFETY: the caller vouches for it.
     Ok(unsafe { OwnedFd::from_raw_fd(raw) }.try_clone()?)
 }

@@ -6,13 +6,15 @@ use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cuda_driver::ext::{self, Handle};
-use cuda_driver::{Device, Location};
+use cuda_driver::ext::base::Handle;
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Device, Location, MemoryKind, Result, ext};
 use cuda_sys::driver as sys;
 
 use super::format::{Extent, Home, Source, Subject, this_process};
 use super::{Descriptor, Keep, as_handle, new_file};
-use crate::{DriverPool, MemoryKind, MemoryResource, Result, invalid};
+use crate::resource::MemoryResource;
+use crate::resources::DriverPool;
 
 /// A process, and the serial number of one of its allocations.
 type Key = (u64, u64);
@@ -47,17 +49,19 @@ pub(crate) fn offer(pool: &DriverPool, base: u64, size: usize) {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let offered =
         Offered { pool: pool.clone(), size: size as u64, serial: SERIAL.fetch_add(1, Relaxed) };
-    ext::lock(&OFFERED).insert(base, offered);
+    ext::base::lock(&OFFERED).insert(base, offered);
 }
 
 /// Forgets one that is about to be freed.
 pub(crate) fn withdraw(base: u64) {
-    let _dropped_after_the_lock = ext::lock(&OFFERED).remove(&base);
+    let _dropped_after_the_lock = ext::base::lock(&OFFERED).remove(&base);
 }
 
 pub(super) fn export(address: u64, bytes: usize) -> Result<Descriptor> {
-    let found =
-        ext::lock(&OFFERED).range(..=address).next_back().map(|(&base, it)| (base, it.clone()));
+    let found = ext::base::lock(&OFFERED)
+        .range(..=address)
+        .next_back()
+        .map(|(&base, it)| (base, it.clone()));
     let holds = |(base, it): &(u64, Offered)| bytes > 0 && address + bytes as u64 <= base + it.size;
     let Some((base, Offered { pool, serial, .. })) = found.filter(holds) else {
         return Err(invalid(
@@ -68,10 +72,16 @@ pub(super) fn export(address: u64, bytes: usize) -> Result<Descriptor> {
     // SAFETY: the pool and the allocation are live, and each pointer is valid for what is written.
     let file = unsafe {
         let export = |file| {
-            sys::cuMemPoolExportToShareableHandle(file, pool.as_raw(), ext::handle_type(true), 0)
+            sys::cuMemPoolExportToShareableHandle(
+                file,
+                pool.as_raw(),
+                crate::pages::handle_type(true),
+                0,
+            )
         };
         let file = new_file(device, export)?;
-        ext::enter(device, || sys::cuMemPoolExportPointer(&mut data, base)).map(|()| file)?
+        ext::device::enter(device, || sys::cuMemPoolExportPointer(&mut data, base))
+            .map(|()| file)?
     };
     let is_on_device = pool.kind() == MemoryKind::Device;
     let home = if is_on_device { Home::Device(device.properties().uuid) } else { Home::Host(0) };
@@ -93,10 +103,10 @@ pub(super) unsafe fn open(
     if key.0 == this_process() {
         return open_own(device, key.1);
     }
-    let mut all = ext::lock(&IMPORTED);
+    let mut all = ext::base::lock(&IMPORTED);
     let mut imported = all.remove(&key).map_or_else(|| Imported::pool(device, home, file), Ok)?;
     // SAFETY: the caller vouches for the data.
-    let opened = ext::enter(device, || unsafe { imported.open(device, data) });
+    let opened = ext::device::enter(device, || unsafe { imported.open(device, data) });
     let (address, size) = (imported.address, imported.size);
     if imported.openings > 0 {
         all.insert(key, imported);
@@ -106,7 +116,7 @@ pub(super) unsafe fn open(
 
 /// The driver would give the allocation itself, and closing that would free it.
 fn open_own(device: &Device, serial: u64) -> Result<(u64, u64, Keep)> {
-    let offered = ext::lock(&OFFERED);
+    let offered = ext::base::lock(&OFFERED);
     let (&base, own) = (offered.iter().find(|(_, offered)| offered.serial == serial))
         .ok_or_else(|| invalid("the buffer has been freed"))?;
     own.pool.grant_access(device).map(|()| (base, own.size, Keep::default()))
@@ -114,9 +124,9 @@ fn open_own(device: &Device, serial: u64) -> Result<(u64, u64, Keep)> {
 
 impl Imported {
     fn pool(device: &Device, home: Home, file: &OwnedFd) -> Result<Self> {
-        let (mut pool, kind) = (ptr::null_mut(), ext::handle_type(true));
+        let (mut pool, kind) = (ptr::null_mut(), crate::pages::handle_type(true));
         // SAFETY: the pointer is valid for a write, and the driver checks the file.
-        ext::enter(device, || unsafe {
+        ext::device::enter(device, || unsafe {
             sys::cuMemPoolImportFromShareableHandle(&mut pool, as_handle(file), kind, 0)
         })?;
         Ok(Self {
@@ -133,7 +143,7 @@ impl Imported {
     ///
     /// `data` must be that of a live allocation of the pool, and the device's context be current.
     unsafe fn open(&mut self, device: &Device, data: [u64; 8]) -> Result<()> {
-        let access = ext::full_access(&Location::Device(device.clone()));
+        let access = ext::device::full_access(&Location::Device(device.clone()));
         let mut data = sys::CUmemPoolPtrExportData { reserved: bytemuck::cast(data) };
         let size = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE;
         // SAFETY: the pool is live, the pointers are valid, and the caller vouches for the data.
@@ -157,12 +167,12 @@ impl Drop for Imported {
         // SAFETY: both are ours, and each opening has waited for its work.
         unsafe {
             if self.address != 0 {
-                ext::free(&self.device, || sys::cuMemFree_v2(self.address));
+                ext::device::free(&self.device, || sys::cuMemFree_v2(self.address));
             }
             // Driver 580 would give its addresses out again with a device's mappings left in them,
             // and whatever pool or reservation got those would fail.
             if !self.is_on_host {
-                ext::free(&self.device, || sys::cuMemPoolDestroy(self.pool.get()));
+                ext::device::free(&self.device, || sys::cuMemPoolDestroy(self.pool.get()));
             }
         }
     }
@@ -173,7 +183,7 @@ pub(super) struct Opening(Key);
 
 impl Drop for Opening {
     fn drop(&mut self) {
-        let mut all = ext::lock(&IMPORTED);
+        let mut all = ext::base::lock(&IMPORTED);
         let imported = all.get_mut(&self.0).expect("it stays while it has openings");
         imported.openings -= 1;
         if imported.openings == 0 {

@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Error, Result};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -13,7 +15,6 @@ use rustix::net::{
 
 use super::Descriptor;
 use super::format::Contents;
-use crate::{Error, Result, invalid};
 
 /// Far more than any descriptor has, and little enough to allocate on a stranger's word.
 const MOST_BYTES: u32 = 1 << 20;

@@ -2,19 +2,20 @@
 
 use std::os::fd::OwnedFd;
 
-use cuda_driver::{Device, ext};
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Device, ErrorKind, Result, ext};
 use cuda_sys::driver as sys;
 
 use super::format::{Extent, Home, Source, Subject};
 use super::{Descriptor, Keep, as_handle, new_file};
-use crate::{ErrorKind, PhysicalMemory, Result, VirtualMemory, invalid};
+use crate::virtual_memory::{PhysicalMemory, VirtualMemory};
 
 pub(super) fn export(
     source: &VirtualMemory,
     pieces: &[PhysicalMemory],
     bytes: usize,
 ) -> Result<Descriptor> {
-    let (pages, kind) = (&source.0, ext::handle_type(true));
+    let (pages, kind) = (&source.0, crate::pages::handle_type(true));
     if !pages.is_shareable() || bytes == 0 {
         return Err(invalid(
             "only a vector that is not empty and has shareable `VirtualMemory` can be shared",
@@ -51,9 +52,9 @@ pub(super) unsafe fn open(
     let node = if let Home::Host(node) = home { Some(node) } else { None };
     let source = VirtualMemory::at(device, node, true)?;
     let import = |(file, &size)| {
-        let (mut handle, kind) = (0, ext::handle_type(true));
+        let (mut handle, kind) = (0, crate::pages::handle_type(true));
         // SAFETY: the pointer is valid for a write, and the driver checks the file.
-        ext::enter(device, || unsafe {
+        ext::device::enter(device, || unsafe {
             sys::cuMemImportFromShareableHandle(&mut handle, as_handle(file), kind)
         })?;
         Ok(PhysicalMemory { pages: source.0.clone(), handle, size: size as usize })

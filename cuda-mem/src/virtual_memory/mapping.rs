@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use cuda_driver::ext::{self, Pages};
+use cuda_driver::ext::base::invalid;
+use cuda_driver::{Result, ext};
 
 use super::{FAST_CHUNK, VirtualMemory};
-use crate::{Result, invalid};
+use crate::pages::Pages;
 
 /// A range of addresses, which takes no memory. It is freed when it and its mappings are gone.
 /// Clones are the same range.
@@ -153,7 +154,7 @@ impl Drop for Addresses {
     fn drop(&mut self) {
         let (pages, start, size) = (self.pages.clone(), self.start, self.size as u64);
         // SAFETY: it is a whole reservation, and each mapping kept it until it was unmapped.
-        ext::clean_up(move || unsafe { pages.unreserve(start, size) });
+        ext::base::clean_up(move || unsafe { pages.unreserve(start, size) });
     }
 }
 
@@ -161,7 +162,7 @@ impl Drop for PhysicalMemory {
     fn drop(&mut self) {
         let (pages, handle) = (self.pages.clone(), self.handle);
         // SAFETY: the handle is this one's alone.
-        ext::clean_up(move || unsafe { pages.release(handle) });
+        ext::base::clean_up(move || unsafe { pages.release(handle) });
     }
 }
 
@@ -169,7 +170,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let (reservation, pages, address, size) =
             (self.reservation.clone(), self.pages.clone(), self.address, self.size as u64);
-        ext::clean_up(move || {
+        ext::base::clean_up(move || {
             // SAFETY: it is a whole mapping. Whoever queued work on it promised to keep it so long.
             if unsafe { pages.unmap(address, size) }.is_err() {
                 mem::forget(reservation);

@@ -3,12 +3,12 @@
 mod mapping;
 mod vec;
 
-use cuda_driver::Device;
-use cuda_driver::ext::{self, Pages};
+use cuda_driver::{Device, Error, ErrorKind, MemoryKind, Result, ext};
+
+use crate::pages::Pages;
+
 pub use mapping::{Mapping, PhysicalMemory, Reservation};
 pub use vec::VirtualVec;
-
-use crate::{Error, ErrorKind, MemoryKind, Result};
 
 /// A large copy runs a few percent slower in aligned pieces of 8 MiB than in these, and a fifth or
 /// more slower in pieces of 2 MiB. Larger ones gain nothing.
@@ -51,7 +51,7 @@ impl VirtualMemory {
     ///
     /// [`ErrorKind::Unsupported`] if the device cannot map such memory.
     pub fn on_host(device: &Device, node: Option<u16>) -> Result<Self> {
-        Self::at(device, Some(node.map_or_else(|| ext::nearest_node(device), Ok)?), false)
+        Self::at(device, Some(node.map_or_else(|| crate::pages::nearest_node(device), Ok)?), false)
     }
 
     /// The same, but such that other processes can open it through a

@@ -3,11 +3,12 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use cuda_driver::{Device, DeviceSlice, Pod, ViewMut};
+use cuda_driver::{
+    Device, DeviceSlice, ErrorKind, MemoryKind, Pending, Pod, Result, Stream, ViewMut, ext,
+};
 
 use super::{FAST_CHUNK, Mapping, PhysicalMemory, Reservation, VirtualMemory};
 use crate::resources::retry_with_room;
-use crate::{ErrorKind, MemoryKind, Pending, Result, Stream, ext};
 
 /// A large vector maps ahead by at most this part of its size.
 const STEP_PART: usize = 22;
@@ -45,7 +46,7 @@ const ARENA_ADDRESSES: usize = 4 << 30;
 /// ```
 pub struct VirtualVec<T> {
     /// One allocation, whatever its address, so that uses of all addresses are ordered.
-    elements: ext::Growable<T>,
+    elements: ext::memory::Growable<T>,
     source: VirtualMemory,
     /// The bytes of all pieces.
     mapped: usize,
@@ -76,17 +77,17 @@ struct Keeper {
     is_arena: bool,
 }
 
-impl ext::Owner for Keeper {
+impl ext::memory::Owner for Keeper {
     fn release(&mut self, pending: Pending) {
         let holdings = self.holdings.clone();
-        let bytes = ext::lock(&holdings).pieces.iter().map(PhysicalMemory::size).sum();
+        let bytes = ext::base::lock(&holdings).pieces.iter().map(PhysicalMemory::size).sum();
         let home = (self.kind() == MemoryKind::Device).then(|| self.source.0.device());
-        let held = ext::FreedBytes::new(home, bytes);
+        let held = ext::reclaim::FreedBytes::new(home, bytes);
         // The driver unmaps under running kernels.
         if self.is_arena {
-            ext::drop_after(pending, held, holdings);
+            ext::reclaim::drop_after(pending, held, holdings);
         } else {
-            ext::wait_and_free(pending, held, move || drop(holdings));
+            ext::reclaim::wait_and_free(pending, held, move || drop(holdings));
         }
     }
 
@@ -96,7 +97,11 @@ impl ext::Owner for Keeper {
 
     fn is_reachable_from(&self, device: &Device) -> bool {
         let home = self.source.0.device();
-        if self.kind() == MemoryKind::Device { ext::reaches(device, home) } else { device == home }
+        if self.kind() == MemoryKind::Device {
+            ext::device::reaches(device, home)
+        } else {
+            device == home
+        }
     }
 }
 
@@ -118,7 +123,7 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// As `new`.
     pub fn new_in(reserved: usize, source: &VirtualMemory) -> Result<Self> {
-        ext::run_deferred();
+        ext::reclaim::run_deferred();
         Self::with_role(reserved, source, false)
     }
 
@@ -128,19 +133,20 @@ impl<T: Pod> VirtualVec<T> {
 
     fn with_role(reserved: usize, source: &VirtualMemory, is_arena: bool) -> Result<Self> {
         if align_of::<T>() > source.page_size() {
-            return Err(crate::invalid(
+            return Err(ext::base::invalid(
                 "a virtual vector's elements cannot be aligned to more than a page",
             ));
         }
-        let reservation = source.reserve(ext::array_layout::<T>(reserved)?.size())?;
+        let reservation = source.reserve(ext::memory::array_layout::<T>(reserved)?.size())?;
         let (address, current) = (reservation.address(), Window { reservation, mappings: vec![] });
         let holdings = Arc::new(Mutex::new(Holdings { pieces: vec![], current, former: vec![] }));
         let keeper = Keeper { source: source.clone(), holdings: holdings.clone(), is_arena };
         // SAFETY: it has no elements yet.
-        let elements =
-            unsafe { ext::adopt(source.0.device(), address, 0, Pending::default(), keeper) };
+        let elements = unsafe {
+            ext::memory::adopt(source.0.device(), address, 0, Pending::default(), keeper)
+        };
         Ok(Self {
-            elements: ext::Growable::new(elements),
+            elements: ext::memory::Growable::new(elements),
             source: source.clone(),
             mapped: 0,
             is_arena,
@@ -155,7 +161,7 @@ impl<T: Pod> VirtualVec<T> {
 
     /// How many elements it can have before its address changes.
     pub fn reserved(&self) -> usize {
-        let bytes = ext::lock(&self.holdings).current.reservation.size();
+        let bytes = ext::base::lock(&self.holdings).current.reservation.size();
         bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
     }
 
@@ -167,7 +173,7 @@ impl<T: Pod> VirtualVec<T> {
     /// [`ErrorKind::OutOfMemory`], after drawing on what the device's pools have free. After any
     /// error nothing has changed.
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
-        let bytes = ext::array_layout::<T>(self.len().saturating_add(additional))?.size();
+        let bytes = ext::memory::array_layout::<T>(self.len().saturating_add(additional))?.size();
         if bytes > self.mapped { self.map_more(bytes) } else { Ok(()) }
     }
 
@@ -226,7 +232,7 @@ impl<T: Pod> VirtualVec<T> {
         &self,
         visit: impl FnOnce(&VirtualMemory, &[PhysicalMemory]) -> R,
     ) -> R {
-        visit(&self.source, &ext::lock(&self.holdings).pieces)
+        visit(&self.source, &ext::base::lock(&self.holdings).pieces)
     }
 
     fn append(
@@ -248,9 +254,9 @@ impl<T: Pod> VirtualVec<T> {
 
     /// Adds a piece, so that it has at least `bytes`.
     fn map_more(&mut self, bytes: usize) -> Result<()> {
-        ext::check()?;
+        ext::base::check()?;
         let (holdings, needed) = (self.holdings.clone(), self.source.whole_pages(bytes)?);
-        let holdings = &mut *ext::lock(&holdings);
+        let holdings = &mut *ext::base::lock(&holdings);
         let reserved = holdings.current.reservation.size();
         let ahead = self.ahead(needed);
         let piece =
@@ -273,8 +279,10 @@ impl<T: Pod> VirtualVec<T> {
 
         // They take up addresses only, so it is enough to look at them now and then.
         holdings.former.retain_mut(|(_, work)| {
-            *work = work.take().or_else(|| ext::work_of_sole_handle(self.elements.handle_mut()));
-            !work.as_ref().is_some_and(|work| matches!(ext::probe(work, 0), Ok(true)))
+            *work = work
+                .take()
+                .or_else(|| ext::memory::work_of_sole_handle(self.elements.handle_mut()));
+            !work.as_ref().is_some_and(|work| matches!(ext::ordering::probe(work, 0), Ok(true)))
         });
         Ok(())
     }

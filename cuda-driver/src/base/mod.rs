@@ -1,0 +1,24 @@
+//! What every other module builds on: errors, the state of the process, locks, the thread pool, the
+//! conventions of raw driver calls, and every call to the operating system.
+
+mod error;
+mod launch;
+pub(crate) mod os;
+pub(crate) mod process;
+mod raw;
+mod rejected;
+mod sync;
+pub(crate) mod thread_pool;
+
+pub(crate) use error::not_capturable;
+pub use error::{capture_error, ensure, invalid};
+pub(crate) use launch::Window;
+pub use launch::{KernelCall, LaunchOptions};
+pub(crate) use os::HUGE_PAGE;
+pub use raw::{Handle, lacks_context, retry_once};
+pub(crate) use raw::{is_ready, is_recognised};
+pub use rejected::Rejected;
+pub(crate) use sync::{AtomicU64, Mutex, MutexGuard};
+pub use sync::{lock, try_lock};
+pub(crate) use thread_pool::Pieces;
+pub use thread_pool::copy_threads;

@@ -1,0 +1,50 @@
+//! The state that the driver keeps for each thread: its current context and its capture mode.
+
+use std::ptr;
+
+use cuda_sys::Result;
+use cuda_sys::driver as sys;
+
+use crate::base::retry_once;
+
+/// Runs `call` with the thread in relaxed capture mode.
+#[inline]
+pub(super) fn in_relaxed_mode<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the pointer is valid for a read and a write.
+    unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+    let _restore = scopeguard::guard(mode, |mut mode| {
+        // SAFETY: the pointer is valid for a read and a write.
+        let _ = retry_once(|| unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) });
+    });
+    call()
+}
+
+/// Pops a context when it is dropped.
+pub(super) struct Pushed;
+
+impl Pushed {
+    /// # Safety
+    ///
+    /// `context` must be live.
+    #[inline]
+    pub(super) unsafe fn new(context: sys::CUcontext) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        unsafe { sys::cuCtxPushCurrent_v2(context) }.map(|()| Self)
+    }
+}
+
+impl Drop for Pushed {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is valid for a write, and the top context is the one pushed.
+        let _ = retry_once(|| unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) });
+    }
+}
+
+#[inline]
+pub(super) fn current_context() -> Result<sys::CUcontext> {
+    let mut current = ptr::null_mut();
+    // SAFETY: the pointer is valid for a write.
+    unsafe { sys::cuCtxGetCurrent(&mut current) }?;
+    Ok(current)
+}

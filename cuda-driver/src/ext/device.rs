@@ -1,0 +1,36 @@
+//! Contexts, attributes and peers.
+
+use cuda_sys::Result;
+use cuda_sys::driver as sys;
+
+use crate::device::Device;
+
+pub use crate::device::{MAX_CONTEXTS, Peers, full_access, raw_location, reaches, require_path};
+
+/// Runs `call` with the device's context current.
+pub fn enter<R>(device: &Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
+    device.enter(call)
+}
+
+/// Runs `free`, which destroys something, with the device's context current. If it fails twice, the
+/// thing leaks.
+pub fn free(device: &Device, free: impl Fn() -> Result<()>) {
+    device.free(free);
+}
+
+/// A number below [`MAX_CONTEXTS`] that no other device or borrowed context has.
+#[inline]
+pub fn index(device: &Device) -> usize {
+    device.index()
+}
+
+/// The device's value for `attribute`, or `None` if the driver is too old to know it.
+pub fn attribute(device: &Device, attribute: sys::CUdevice_attribute) -> Result<Option<i32>> {
+    device.attribute(attribute)
+}
+
+/// Adds `change` to the number of captures that are open on `device`. Blocks while another thread
+/// synchronises the device, so hold no stream's lock.
+pub fn count_captures(device: &Device, change: isize) {
+    device.count_captures(change);
+}

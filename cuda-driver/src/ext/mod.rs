@@ -1,0 +1,58 @@
+//! What `cuda-mem`, `cuda-graph` and `cuda-core` need from this crate, grouped by the layer that it
+//! comes from.
+//!
+//! Those crates pin this one's exact version. **Nothing here is covered by the compatibility promise.**
+
+pub mod device;
+pub mod ordering;
+pub mod stream;
+
+/// Errors, the state of the process, locks, and helpers for raw calls.
+pub mod base {
+    pub use crate::base::process::{check, clean_up, is_allowed, is_running, set_open_captures};
+    pub use crate::base::{
+        Handle, capture_error, ensure, invalid, lacks_context, lock, retry_once, try_lock,
+    };
+}
+
+/// Freeing things once the work that uses them has finished.
+pub mod reclaim {
+    pub use crate::reclaim::{
+        FreedBytes, before_allocating, bytes_to_reclaim, drop_after, reclaim_all, run_deferred,
+        trim_in_each_pass, wait_and_free,
+    };
+}
+
+/// Getting memory from the driver, and handing memory over to be tracked.
+pub mod memory {
+    pub use crate::memory::{
+        Anonymous, Owner, PINNED_CACHE_BYTES, PageLocked, PinnedPage, adopt, allocate_aligned,
+        allocate_device, allocate_managed, array_layout, downcast_owner, free_device,
+        mark_exported, owner, retain, slice_of, work_of_sole_handle,
+    };
+    pub use crate::ops::{Growable, prefetch};
+}
+
+/// What operations use, and whether that memory holds the values that they expect.
+pub mod uses {
+    pub use crate::memory::{
+        Allocation, AllocationRef, BlockId, ExternalEffect, MissingValues, Origin, OwnedUse,
+        Placed, Replay, Use, Validity, ValidityState, WorkStatus, prepare_uses, revision, use_of,
+    };
+    pub use crate::ordering::Access;
+}
+
+/// Launches, copies, fills, callbacks and events, in the form that a graph's node needs.
+pub mod nodes {
+    pub use crate::base::{KernelCall, LaunchOptions};
+    pub use crate::kernel::{describe_launch, parameter_sizes};
+    pub use crate::ops::{
+        check_copy, check_path_for_graph, describe_copy, host_node, repeating_word,
+    };
+    pub use crate::stream::event_node;
+}
+
+/// Lending memory to other libraries for as long as they like.
+pub mod interop {
+    pub use crate::interop::{Export, Shared};
+}

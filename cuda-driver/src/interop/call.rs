@@ -1,0 +1,95 @@
+//! Lending a stream and memory to a foreign call.
+//!
+//! The stream is ordered before the call, and the memory is stamped again after it. No lock is held
+//! in between, so the call can nest, allocate, drop, and wait for other threads.
+
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use cuda_sys::Result;
+use cuda_sys::driver as sys;
+
+use super::export::Unguarded;
+use super::lend::Lend;
+use crate::base::process;
+use crate::memory::Use;
+use crate::stream::{MayWait, Op, Stream};
+
+impl Stream {
+    /// Lends the raw stream and the addresses of `memory` to `call`, which queues another library's
+    /// work with them, and returns what that returns. Does not block.
+    ///
+    /// That work is ordered, and keeps its memory alive, as a launch with the same arguments would.
+    /// During a capture it goes into the graph. The device's context is current in `call`.
+    ///
+    /// ```
+    /// # cuda_sim::init();
+    /// use cuda_driver::{Device, OwnedSlice};
+    /// use cuda_sys::driver::cuMemcpyAsync;
+    ///
+    /// let device = Device::open(0)?;
+    /// let (ours, other) = (device.new_stream()?, device.new_stream()?);
+    /// let mut a = OwnedSlice::<u32>::uninit(&device, 4)?;
+    /// let mut c = OwnedSlice::<u32>::uninit(&device, 4)?;
+    /// a.fill(&other, 7)?;
+    /// // SAFETY: both have 16 bytes, and the copy is queued on the stream.
+    /// ours.with_raw((&a, &mut c), |stream, (a, c)| unsafe {
+    ///     cuMemcpyAsync(c as u64, a as u64, 16, stream)
+    /// })??;
+    /// assert_eq!(c.to_vec(&other)?, [7; 4]);
+    /// # Ok::<(), cuda_driver::Error>(())
+    /// ```
+    ///
+    /// Only work that is on this stream, or joined to it, when `call` returns or panics is covered.
+    /// For a group of calls on several streams, nest one `with_raw` in another. Outside a capture,
+    /// none can start on the stream meanwhile, and the host gets no guard on `memory`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Kernel::launch`](crate::Kernel::launch) for its arguments, and then `call` is not
+    /// called. If the driver fails after `call`, the memory leaks, and later work on other streams
+    /// may not be ordered after that of `call`.
+    pub fn with_raw<M: Lend, R>(
+        &self,
+        mut memory: M,
+        call: impl FnOnce(sys::CUstream, M::Raw) -> R,
+    ) -> Result<R> {
+        process::check()?;
+        let mut uses = Vec::new();
+        let addresses = memory.lend(&mut uses);
+        self.device().enter(|| self.run_foreign_call(&uses, || call(self.as_raw(), addresses)))
+    }
+
+    /// Runs `call` as one operation on `uses`, even if it panics.
+    fn run_foreign_call<R>(&self, uses: &[Use], call: impl FnOnce() -> R) -> Result<R> {
+        uses.iter().try_for_each(|used| used.check_reach(self.device()))?;
+        let calls = &self.foreign_users().calls;
+        calls.fetch_add(1, Relaxed);
+        let _count_out = scopeguard::guard((), |()| _ = calls.fetch_sub(1, Relaxed));
+
+        let mut call = Some(call);
+        let mut outcome = None;
+        let mut run = || outcome = call.take().map(|call| catch_unwind(AssertUnwindSafe(call)));
+        let mut unguarded = Vec::new();
+        let noted = if let Some(recorder) = self.recorder() {
+            recorder.record_foreign_call(self, uses, &mut run)
+        } else {
+            unguarded = uses.iter().map(|&used| Unguarded::new(used)).collect::<Result<_>>()?;
+            self.enqueue(Op::capturable(uses).may_wait(MayWait::ForStreams), || Ok(()))?;
+            run();
+            // The uses are noted again, because the epoch may have ended before the work was queued.
+            self.enqueue(Op::capturable(uses), || Ok(()))
+        };
+
+        let Some(outcome) = outcome else {
+            return Err(noted.expect_err("the recorder skips the call only after an error"));
+        };
+        if noted.is_err() {
+            // Work has been queued that no tracker knows of, so the memory must never be freed.
+            mem::forget((Vec::from_iter(uses.iter().map(|used| used.retain())), unguarded));
+        }
+        let value = outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        noted.map(|()| value)
+    }
+}

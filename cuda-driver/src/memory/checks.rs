@@ -1,0 +1,60 @@
+//! The checks that memory has to pass before a stream or the host uses it outside a capture.
+
+use std::sync::OnceLock;
+
+use cuda_sys::Result;
+
+use super::ended_exports::note_ended_exports;
+use super::uses::Use;
+use super::validity::Replay;
+use crate::base::process;
+use crate::ordering::Pending;
+
+/// Fails if a use by the stream with this id, or by the host if there is no id, clashes with a
+/// capture that this thread has open.
+pub(crate) type CaptureCheck = fn(Option<u64>, Use) -> Result<()>;
+
+/// Set before the process's first capture begins.
+pub(crate) static CAPTURE_CHECK: OnceLock<CaptureCheck> = OnceLock::new();
+
+/// Fails if the stream with the id `stream`, or else the host, cannot make `uses` now. Call this with
+/// no stream's lock held.
+#[inline]
+pub(crate) fn check_uses(stream: Option<u64>, uses: &[Use]) -> Result<()> {
+    prepare_uses(stream, uses.iter().copied())?;
+    uses.iter().try_for_each(|used| used.check_validity(None))
+}
+
+/// The part of `check_uses` that does not look at validity. It brings the trackers up to date with
+/// the exports that have ended, and fails if a use clashes with one of this thread's captures.
+#[inline]
+pub fn prepare_uses<'a>(
+    stream: Option<u64>,
+    mut uses: impl Iterator<Item = Use<'a>> + Clone,
+) -> Result<()> {
+    note_ended_exports(uses.clone());
+    if process::is_capturing()
+        && let Some(check) = CAPTURE_CHECK.get()
+    {
+        uses.try_for_each(|used| check(stream, used))?;
+    }
+    Ok(())
+}
+
+impl Use<'_> {
+    /// Fails if this use would see values that were never written, or that have been lost. `replay`
+    /// describes the graph that makes the use, if a graph does.
+    #[inline]
+    pub fn check_validity(self, replay: Option<Replay>) -> Result<()> {
+        match self.memory.validity() {
+            Some(validity) if validity.may_refuse() => validity.check(self.access, replay),
+            _ => Ok(()),
+        }
+    }
+
+    /// The queued work that this use would have to wait for.
+    pub(crate) fn conflicts(self) -> Pending {
+        note_ended_exports([self].into_iter());
+        self.memory.tracker().conflicts(self.access)
+    }
+}

@@ -1,0 +1,63 @@
+//! The exports that another library has let go of, and whose last work no tracker knows of yet.
+//!
+//! The other library may end an export inside a host callback of its own, where we must not call the
+//! driver. So the export is only listed here, and its work is noted before the memory is next used.
+
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::Result;
+
+use super::uses::Use;
+use crate::base::{lock, process};
+
+/// An export that has ended.
+pub(crate) trait EndedExport: Send + Sync {
+    /// The identity of the allocation whose tracker orders the exported memory.
+    fn memory(&self) -> usize;
+
+    /// Adds the other library's work to that tracker. Only the first call that succeeds does anything.
+    fn note_work(&self) -> Result<()>;
+}
+
+static ENDED: Mutex<Vec<Arc<dyn EndedExport>>> = Mutex::new(Vec::new());
+
+/// Lists `export`. Makes no driver call.
+pub(crate) fn add_ended_export(export: Arc<dyn EndedExport>) {
+    let mut ended = lock(&ENDED);
+    ended.push(export);
+    process::set_has_ended_exports(true);
+}
+
+/// Takes `export` off the list.
+pub(crate) fn remove_ended_export(export: &dyn EndedExport) {
+    let mut ended = lock(&ENDED);
+    ended.retain(|other| !std::ptr::addr_eq(Arc::as_ptr(other), export));
+    process::set_has_ended_exports(!ended.is_empty());
+}
+
+/// Notes the work of the ended exports of any of `uses`. Call this before ordering anything by their
+/// trackers, with no stream's lock held.
+#[inline]
+pub(super) fn note_ended_exports<'a>(uses: impl Iterator<Item = Use<'a>> + Clone) {
+    if process::has_ended_exports() {
+        note_work_on(|memory| uses.clone().any(|used| used.memory.whole().identity() == memory));
+    }
+}
+
+/// Notes the work of every ended export. Call this with no stream's lock held.
+pub(crate) fn note_all_ended_exports() {
+    if process::has_ended_exports() {
+        note_work_on(|_| true);
+    }
+}
+
+fn note_work_on(is_wanted: impl Fn(usize) -> bool) {
+    if !process::is_allowed() {
+        return;
+    }
+    let wanted: Vec<_> = lock(&ENDED).iter().filter(|it| is_wanted(it.memory())).cloned().collect();
+    for export in wanted {
+        // An export that fails here stays listed, and a later clean-up pass tries again.
+        let _ = export.note_work();
+    }
+}

@@ -1,0 +1,78 @@
+//! What all copies share: their checks, and how they are queued.
+
+use cuda_sys::{Error, ErrorKind, Result};
+
+use crate::base::{invalid, process};
+use crate::device::Device;
+use crate::memory::Use;
+use crate::stream::{MayWait, Op, Stream};
+
+/// Calls `queue`, which queues copies among `uses`, once the stream is ordered for them.
+pub(super) fn enqueue_copies(
+    stream: &Stream,
+    uses: &[Use],
+    queue: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let is_pageable = uses.iter().any(|used| used.is_pageable());
+    if is_pageable {
+        wait_for_host_ends(uses)?;
+    }
+    // The driver may block in a copy with pageable memory, while we hold the stream's lock.
+    let may_wait = if is_pageable { MayWait::ForStreams } else { MayWait::Never };
+    stream.enqueue(Op::capturable(uses).may_wait(may_wait), || stream.device().enter(queue))
+}
+
+/// Blocks until the work that conflicts with the host's ends of a copy has finished. If one end is
+/// pageable, the driver may touch host memory from the calling thread, out of stream order.
+pub(super) fn wait_for_host_ends(uses: &[Use]) -> Result<()> {
+    process::check()?;
+    let mut on_host = uses.iter().filter(|used| used.is_of_host_memory());
+    on_host.try_for_each(|used| used.conflicts().wait())
+}
+
+/// The devices of a copy's two ends, if the driver has to be told them. It cannot tell by itself
+/// for mapped memory that the stream's device does not reach.
+///
+/// The calls that take those devices cannot be captured, so a capture makes a plain copy.
+pub(super) fn peer_devices<'a>(
+    stream: &Stream,
+    from: Use<'a>,
+    to: Use<'a>,
+) -> Option<[&'a Device; 2]> {
+    let ends = [from.memory.home()?, to.memory.home()?];
+    (ends != [stream.device(); 2] && !stream.is_captured()).then_some(ends)
+}
+
+/// Fails unless a graph of `device` can copy between the two. Unlike a stream, a graph cannot send
+/// a copy between two devices through the host.
+pub fn check_path_for_graph(device: &Device, from: Use, to: Use) -> Result<()> {
+    let (Some(source), Some(target)) = (from.memory.home(), to.memory.home()) else {
+        return Ok(());
+    };
+    let reaches = |device: &Device, end: Use| {
+        let is_same_gpu = end.memory.home().is_some_and(|home| home.ordinal() == device.ordinal());
+        is_same_gpu || end.memory.is_reachable_from(device)
+    };
+    if [source, target, device].into_iter().any(|by| reaches(by, from) && reaches(by, to)) {
+        return Ok(());
+    }
+    let message = format!(
+        "a graph cannot copy from {source:?} to {target:?}, since neither reaches the other's \
+         memory; call `enable_peer_access`, or copy outside the graph"
+    );
+    Err(Error::new(ErrorKind::Capture, message))
+}
+
+/// As [`check_path_for_graph`], if `stream` is being captured.
+pub(super) fn check_path(stream: &Stream, [from, to]: [Use; 2]) -> Result<()> {
+    if stream.is_captured() { check_path_for_graph(stream.device(), from, to) } else { Ok(()) }
+}
+
+pub(crate) fn check_lengths<T>(from: usize, to: usize) -> Result<()> {
+    if from == to {
+        return Ok(());
+    }
+    let [from, to] =
+        [from, to].map(|len| format!("{len} elements ({} bytes)", len * size_of::<T>()));
+    Err(invalid(format!("cannot copy {from} into {to}")))
+}

@@ -1,0 +1,40 @@
+//! Small uploads, which return without waiting for their stream.
+
+use cuda_sys::Result;
+use cuda_sys::driver as sys;
+
+use crate::base::lock;
+use crate::memory::Use;
+use crate::stream::{MAX_SMALL_UPLOAD, Op, Stream};
+
+/// Whether an upload of `bytes` into `to` can go through the stream's small-upload buffer.
+#[inline]
+pub(super) fn is_small_upload(stream: &Stream, to: Use, bytes: usize) -> bool {
+    // A foreign stream records an event after each operation, and its owner may destroy it.
+    (1..=MAX_SMALL_UPLOAD).contains(&bytes)
+        && to.is_on(stream.device())
+        && !stream.timeline().stream.is_foreign
+}
+
+/// Queues an upload of a copy of `values` to `address`.
+///
+/// # Safety
+///
+/// `to` must have as many bytes at `address` as there are `values`, and [`is_small_upload`] must hold.
+pub(super) unsafe fn upload_small(
+    stream: &Stream,
+    to: Use,
+    address: u64,
+    values: &[u8],
+) -> Result<()> {
+    let mut buffer = lock(stream.small_uploads());
+    let copy = buffer.store(values, || stream.hand_off())?;
+    stream.enqueue_with_lock(Op::new("an upload from another thread", &[to]), |stream_lock| {
+        stream_lock.add_work_to(&mut buffer.work);
+        // With no context current, the driver rejects a copy that crosses from one mapping to the next.
+        // SAFETY: the stream is ordered for the destination, and the buffer keeps the source.
+        stream.device().with_context(|| unsafe {
+            sys::cuMemcpyHtoDAsync_v2(address, copy.cast(), values.len(), stream.as_raw())
+        })
+    })
+}

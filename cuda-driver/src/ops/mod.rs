@@ -1,0 +1,22 @@
+//! The operations that streams run, apart from kernels: copies, fills, prefetches, host callbacks and
+//! signals, and the futures that wait for them.
+
+mod callback;
+mod copy;
+mod fill;
+mod future;
+mod growable;
+mod managed;
+mod overwrite;
+mod signal;
+
+pub use callback::host_node;
+pub use copy::{
+    Batch, Region, Transfer, check_copy, check_path_for_graph, describe_copy, set_copy_threads,
+};
+pub(crate) use copy::{Side, Storage, check_lengths, copy_box, with_room_for};
+pub use fill::repeating_word;
+pub use future::Completion;
+pub use growable::Growable;
+pub use managed::{Advice, prefetch};
+pub use signal::{Signal, Until};

@@ -1,0 +1,51 @@
+//! Fills and copies that replace a whole slice, which gives values to a buffer that has none.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::Pod;
+use cuda_sys::Result;
+
+use crate::memory::DeviceSlice;
+use crate::stream::{InitialValues, Involvement, Stream};
+
+impl<T: Pod> DeviceSlice<T> {
+    /// Calls `write`, which fills all of this slice or copies into all of it, and keeps the validity
+    /// of a buffer that a capture allocated up to date. If `stream` is being captured, `initial` says
+    /// how to write the same values without the graph, where that is possible.
+    #[inline]
+    pub(super) fn overwrite(
+        &self,
+        stream: &Stream,
+        initial: impl FnOnce() -> Option<InitialValues>,
+        write: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let memory = self.span.memory;
+        let Some(validity) = memory.validity().filter(|validity| validity.may_refuse()) else {
+            return write();
+        };
+        let Some(origin) = &validity.origin else { return write() };
+        let is_whole_buffer = self.byte_len() == origin.bytes;
+
+        let is_first_use = match stream.recorder() {
+            None => true,
+            Some(recorder) if recorder.capture_id(stream)? == origin.capture => {
+                write()?;
+                origin.is_initialised.store(true, Relaxed);
+                if is_whole_buffer {
+                    recorder.note_replacement(stream, memory, self.address(), initial());
+                }
+                return Ok(());
+            }
+            // Another capture's earlier work on the buffer would still see the missing values.
+            Some(recorder) => recorder.involvement(stream, memory)? == Involvement::None,
+        };
+        let before = validity.change(|state| {
+            let before = (state.missing, state.is_being_replaced);
+            state.is_being_replaced |= is_whole_buffer && is_first_use;
+            before
+        });
+        write().inspect_err(|_| {
+            validity.change(|state| (state.missing, state.is_being_replaced) = before);
+        })
+    }
+}

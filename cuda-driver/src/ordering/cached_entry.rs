@@ -1,0 +1,42 @@
+//! A tracker's side of a [`CachedUse`](super::CachedUse).
+
+use std::sync::Arc;
+
+use super::access::Access;
+use super::last_use::LastUse;
+use super::pending::Pending;
+use crate::base::{Mutex, lock};
+
+/// What a cached use shares with all of its entries.
+#[derive(Default)]
+pub(super) struct CacheState {
+    /// The graph's latest replay.
+    pub(super) latest: Option<LastUse>,
+    /// The indices of the entries that have been flushed since the last replay.
+    pub(super) flushed: Vec<usize>,
+}
+
+/// Stands in a tracker for a graph's latest replay, whichever that is by the time that it is read.
+pub(super) struct CachedEntry {
+    pub(super) cache: Arc<Mutex<CacheState>>,
+    /// Which of the graph's uses this is.
+    pub(super) index: usize,
+    pub(super) access: Access,
+}
+
+impl CachedEntry {
+    /// Whether `other` belongs to another graph, and conflicts with this entry.
+    pub(super) fn conflicts_with_entry(&self, other: &Self) -> bool {
+        self.access.conflicts_with(other.access) && !Arc::ptr_eq(&self.cache, &other.cache)
+    }
+
+    /// Adds the latest replay to `work`, and tells the graph that its next replay has to visit this
+    /// entry's tracker again.
+    pub(super) fn flush(self, work: &mut Pending) {
+        let mut cache = lock(&self.cache);
+        cache.flushed.push(self.index);
+        if let Some(latest) = &cache.latest {
+            work.include(&latest.timeline, latest.epoch);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Making a stream wait for other streams' work on the memory that it is about to use.
+
+use std::mem;
+use std::sync::Arc;
+
+use cuda_sys::Result;
+
+use super::access::Access;
+use super::fences::FenceSearch;
+use super::last_use::LastUse;
+use super::pending::Pending;
+use super::timeline::{StreamLock, Timeline};
+use super::tracker::{NoteOutcome, Tracker};
+
+/// How many other streams a stream remembers having waited for. Forgetting one costs an extra wait.
+const MAX_REMEMBERED_WAITS: usize = 256;
+
+impl<'t> StreamLock<'t> {
+    /// Whether this stream already made this use of the memory, or a stronger one, in the current
+    /// epoch. If that holds for all the uses of some work and no fence is wanted, the work can be
+    /// queued at once: the stream is not suspended, and no tracker needs a fence after it.
+    #[inline]
+    pub(crate) fn has_noted(&self, tracker: &Tracker, access: Access) -> bool {
+        tracker.was_last_used_in(self.state.epoch, access)
+    }
+
+    /// Makes the stream wait for all work that conflicts with `uses`, and notes the uses in their
+    /// trackers. Does neither if the stream is suspended, which the caller has to check afterwards.
+    ///
+    /// The lock is released and taken again if another stream has to record a fence first.
+    pub(crate) fn order_for<'a>(
+        mut self,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<StreamLock<'t>> {
+        let timeline = self.timeline;
+        let Some(unfenced) = self.try_order_for(uses.clone())? else { return Ok(self) };
+        // Recording the fence needs the other stream's lock, and can block.
+        drop(self);
+        unfenced.timeline.fence_after(unfenced.epoch)?;
+
+        // Other threads may keep using the memory on their streams, so that a new fence is missing
+        // at each attempt. We hold the locks of such streams during the next attempt.
+        let mut rivals: Vec<Arc<Timeline>> = Vec::new();
+        loop {
+            let (lower, higher) = rivals.split_at(rivals.partition_point(|it| it.id < timeline.id));
+            let lower_locks = lock_and_fence(lower)?;
+            let mut lock = timeline.lock();
+            let higher_locks = lock_and_fence(higher)?;
+            let Some(unfenced) = lock.try_order_for(uses.clone())? else { return Ok(lock) };
+            drop((lower_locks, lock, higher_locks));
+            unfenced.timeline.fence_after(unfenced.epoch)?;
+            if let Err(at) = rivals.binary_search_by_key(&unfenced.timeline.id, |it| it.id) {
+                rivals.insert(at, unfenced.timeline);
+            }
+        }
+    }
+
+    /// One attempt of [`order_for`](Self::order_for). Returns the last use that stopped it for lack of
+    /// a fence, or `None` if it succeeded.
+    fn try_order_for<'a>(
+        &mut self,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<Option<LastUse>> {
+        if self.is_suspended() {
+            return Ok(None);
+        }
+        if self.is_fence_wanted() {
+            self.record_fence()?;
+        }
+        let outcome = self.wait_and_note_each(uses);
+        // Some uses may have been noted, and nobody can record a foreign stream's fence later.
+        if !matches!(outcome, Ok(None)) && self.timeline.stream.is_foreign {
+            self.fence_earlier_uses()?;
+        }
+        outcome
+    }
+
+    fn wait_and_note_each<'a>(
+        &mut self,
+        uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
+    ) -> Result<Option<LastUse>> {
+        let mut has_earlier_uses = self.state.has_unfenced_uses;
+        let mut remaining = uses.clone().peekable();
+        while let Some(&(tracker, access)) = remaining.peek() {
+            if self.has_noted(tracker, access) {
+                remaining.next();
+                continue;
+            }
+            let has_waited = |earlier: &LastUse| self.has_waited_for(earlier);
+            let conflict =
+                match tracker.note_use(self.timeline, self.state.epoch, access, has_waited)? {
+                    NoteOutcome::MustWaitFor(conflict) => conflict,
+                    NoteOutcome::Noted { records_eagerly } => {
+                        self.state.has_unfenced_uses = true;
+                        self.records_eagerly |= records_eagerly;
+                        remaining.next();
+                        continue;
+                    }
+                };
+            let fence = match conflict.timeline.fences.find(conflict.epoch) {
+                FenceSearch::Finished => continue,
+                FenceSearch::Missing => return Ok(Some(conflict)),
+                FenceSearch::Recorded(fence) => fence,
+            };
+            // The fence for this stream's earlier work must come before the wait, or a third stream
+            // that needs that work would inherit the wait. The fence starts a new epoch, so every
+            // use has to be noted again.
+            if mem::take(&mut has_earlier_uses) {
+                self.record_fence()?;
+                remaining = uses.clone().peekable();
+            }
+            self.timeline.stream.wait(&fence.event)?;
+            self.state.waited_for.insert(conflict.timeline.id, fence.epoch);
+        }
+        // Waits are forgotten only now, because these uses may have needed more than are remembered.
+        while self.state.waited_for.len() > MAX_REMEMBERED_WAITS {
+            self.state.waited_for.pop_first();
+        }
+        Ok(None)
+    }
+
+    /// Whether this stream's next work is known to follow `earlier`.
+    fn has_waited_for(&self, earlier: &LastUse) -> bool {
+        let waited = self.state.waited_for.get(&earlier.timeline.id);
+        earlier.has_finished() || waited.is_some_and(|&epoch| epoch >= earlier.epoch)
+    }
+}
+
+/// Locks each of `timelines` in order, and gives all their uses a fence.
+fn lock_and_fence(timelines: &[Arc<Timeline>]) -> Result<Vec<StreamLock<'_>>> {
+    let mut locks: Vec<_> = timelines.iter().map(Timeline::lock).collect();
+    for lock in locks.iter_mut().filter(|lock| lock.is_usable_from_outside()) {
+        lock.fence_earlier_uses()?;
+    }
+    Ok(locks)
+}
+
+impl Timeline {
+    /// Makes the stream wait for `pending`, calls `queue`, and replaces `pending` with the stream's
+    /// work up to that point. During a capture it does none of that, and returns `None`.
+    pub(crate) fn queue_after<R>(
+        self: &Arc<Self>,
+        pending: &mut Pending,
+        queue: impl FnOnce() -> Result<R>,
+    ) -> Result<Option<R>> {
+        let mut tracker = Tracker::new(pending.clone());
+        let lock = self.lock().order_for([(&tracker, Access::Write)].into_iter())?;
+        if lock.is_suspended() {
+            return Ok(None);
+        }
+        let queued = queue();
+        *pending = tracker.take_pending();
+        lock.finish(false)?;
+        queued.map(Some)
+    }
+}

@@ -1,0 +1,98 @@
+//! Queueing an operation on a stream. This is the one place that decides when a stream waits, when
+//! it records an event, and what happens during a capture.
+
+use cuda_sys::Result;
+
+use super::handle::Stream;
+use super::op::{MayWait, Op};
+use crate::base::{not_capturable, process};
+use crate::memory::{OwnedUse, check_uses, note_all_ended_exports};
+use crate::ordering::{CachedUse, StreamLock};
+use crate::reclaim;
+
+impl Stream {
+    /// Calls `call`, which makes the driver's calls for `op`, once the stream is ordered after all
+    /// conflicting work on the operation's memory.
+    ///
+    /// During a capture, a capturable operation goes to the [`Recorder`](super::Recorder) instead,
+    /// and any other fails.
+    #[inline]
+    pub(crate) fn enqueue(&self, op: Op, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        match self.recorder() {
+            Some(recorder) if op.capturable => {
+                let mut call = Some(call);
+                recorder.record(self, &op, &mut || call.take().expect("it is called once")())
+            }
+            _ => self.enqueue_with_lock(op, |_| call()),
+        }
+    }
+
+    /// As [`enqueue`](Self::enqueue), for an operation that cannot be captured and needs the stream's
+    /// lock itself.
+    #[inline]
+    pub(crate) fn enqueue_with_lock<R>(
+        &self,
+        op: Op,
+        call: impl FnOnce(&mut StreamLock) -> Result<R>,
+    ) -> Result<R> {
+        let uses = op.uses.iter().map(|used| used.tracked());
+        self.run_ordered(
+            op,
+            |lock| if op.uses.is_empty() { Ok(lock) } else { lock.order_for(uses) },
+            call,
+        )
+    }
+
+    /// As [`enqueue`](Self::enqueue), for a graph's replay. `cached` stands for the uses of `op`.
+    pub(crate) fn enqueue_cached(
+        &self,
+        op: Op,
+        cached: &mut CachedUse,
+        uses: &[OwnedUse],
+        call: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let use_at = |index: usize| uses[index].borrow().tracked();
+        self.run_ordered(op, |lock| cached.order(lock, use_at), |_| call())
+    }
+
+    #[inline]
+    fn run_ordered<'s, R>(
+        &'s self,
+        op: Op,
+        order: impl FnOnce(StreamLock<'s>) -> Result<StreamLock<'s>>,
+        call: impl FnOnce(&mut StreamLock) -> Result<R>,
+    ) -> Result<R> {
+        process::check()?;
+        if self.is_captured() {
+            return Err(not_capturable(op.name));
+        }
+        if !op.are_uses_checked {
+            check_uses(Some(self.timeline().id), op.uses)?;
+        }
+        let _no_blocking_frees = (op.may_wait >= MayWait::ForHost).then(|| {
+            // An export that was noted later would seem to be in use until this wait is over.
+            note_all_ended_exports();
+            reclaim::while_queueing_a_host_wait()
+        });
+
+        let mut lock = self.timeline().lock();
+        if op.may_wait >= MayWait::ForStreams {
+            lock.fence_earlier_uses()?;
+        }
+        let mut lock = order(lock)?;
+        if lock.is_suspended() {
+            return Err(not_capturable(op.name));
+        }
+        let outcome = call(&mut lock);
+
+        let signal_wait =
+            (op.may_wait == MayWait::ForSignal && outcome.is_ok()).then(|| lock.fence_all_work());
+        let uses_host_memory = op.uses.iter().any(|used| used.is_of_host_memory());
+        let finished = lock.finish(op.record_after || uses_host_memory);
+        if let Some(work) = signal_wait {
+            reclaim::note_signal_wait(work?);
+        }
+        let value = outcome?;
+        finished.map(|()| value)
+    }
+}

@@ -1,0 +1,85 @@
+//! Nodes that no stream operation can capture, and that are added to the graph directly: child graphs
+//! and conditionals.
+
+use cuda_driver::Stream;
+use cuda_driver::ext::base::Handle;
+use cuda_sys::Result;
+use cuda_sys::driver as sys;
+use scopeguard::ScopeGuard;
+
+use super::frontier::Frontier;
+use super::open::with_record;
+use super::result::Note;
+use crate::uses::Uses;
+
+/// The graph or the body that work on `stream` goes into.
+pub(crate) fn graph_of(stream: &Stream) -> Result<sys::CUgraph> {
+    with_record(stream, |_, _| Ok(Frontier::of(stream)?.graph))
+}
+
+/// The node that the next work on `stream` follows, if there is exactly one.
+pub(crate) fn last_node(stream: &Stream) -> Result<Option<Handle<sys::CUgraphNode>>> {
+    with_record(stream, |_, _| Ok(Frontier::of(stream)?.only_node()))
+}
+
+/// Adds a node after the captured work of `stream`. `note` is given the parameters as the driver has
+/// left them, and its result is kept with the node.
+///
+/// # Safety
+///
+/// `params` must be as `cuGraphAddNode` requires, and `uses` must keep alive all that they refer to.
+pub(crate) unsafe fn add_node(
+    stream: &Stream,
+    uses: &Uses,
+    params: &mut sys::CUgraphNodeParams,
+    note: impl FnOnce(&sys::CUgraphNodeParams) -> Note,
+) -> Result<()> {
+    with_record(stream, |record, member| {
+        if record.is_in_body() {
+            uses.check_outputs_for_body()?;
+        }
+        record.is_linear = false;
+        record.seen.linear_uses.include_graphs_of(uses);
+        let uses: Vec<_> = uses.iter().collect();
+        let kind = params.type_.0 as usize;
+        // SAFETY: the frontier has just been read, and the caller answers for the parameters.
+        let add = || unsafe { Frontier::of(stream)?.add(stream, params) }.map(drop);
+        record.add_operation(member, &uses, kind, None, add)?;
+        let operation = record.seen.operations.last_mut().expect("it has just been added");
+        operation.note = Some(note(params));
+        Ok(())
+    })
+}
+
+/// Calls `work` with a new stream that is captured into `body`. If `work` fails, so does the capture.
+///
+/// # Safety
+///
+/// `body` must belong to the conditional node that was last added on `stream`, with no work since.
+pub(crate) unsafe fn capture_body(
+    stream: &Stream,
+    body: sys::CUgraph,
+    is_loop: bool,
+    work: impl FnOnce(&Stream) -> Result<()>,
+) -> Result<()> {
+    let head = stream.device().new_stream()?;
+    // SAFETY: the caller promises that the body is that of the stream's latest operation.
+    with_record(stream, |record, member| unsafe {
+        record.open_body(member, &head, body, is_loop)
+    })?;
+    let close_as_incomplete = scopeguard::guard(&head, |head| {
+        let _ = with_record(head, |record, _| record.close_body(false));
+    });
+    work(&head)?;
+    with_record(&head, |record, _| record.check_none_escapes())?;
+    ScopeGuard::into_inner(close_as_incomplete);
+    with_record(&head, |record, _| record.close_body(true))
+}
+
+/// Makes the capture of `stream` fail when it ends, because part of a conditional is missing.
+pub(crate) fn abandon(stream: &Stream) {
+    let _ = with_record(stream, |record, _| {
+        record.abandon();
+        Ok(())
+    });
+}

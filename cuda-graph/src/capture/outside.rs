@@ -1,0 +1,71 @@
+//! Rejecting work that would run at once, where its thread means it to follow captured work.
+
+use cuda_driver::ext::base::capture_error;
+use cuda_driver::ext::stream::Involvement;
+use cuda_driver::ext::uses::{Access, AllocationRef, Use};
+use cuda_driver::{Stream, ext};
+use cuda_sys::Result;
+
+use super::open::{OPEN, with_record};
+use super::record::{Purpose, Record};
+
+/// See [`Recorder::check_use_outside`](cuda_driver::ext::stream::Recorder::check_use_outside).
+pub(super) fn check_use_outside(stream: Option<u64>, used: Use) -> Result<()> {
+    OPEN.with_borrow(|open| open.iter().try_for_each(|record| record.check_outside(stream, used)))
+}
+
+/// What the capture of `stream` has had to do with `memory`.
+pub(super) fn involvement(stream: &Stream, memory: AllocationRef) -> Result<Involvement> {
+    with_record(stream, |record, _| {
+        let older = record.open_scope().older_memories;
+        Ok(match memory.placed().filter(|_| record.has_allocated(memory)) {
+            Some(placed) if placed.id.index >= older => Involvement::Allocated,
+            None if record.access_to(memory).is_none() => Involvement::None,
+            _ => Involvement::Used,
+        })
+    })
+}
+
+impl Record {
+    /// The capture's strongest access to `memory` so far.
+    fn access_to(&self, memory: AllocationRef) -> Option<Access> {
+        let identity = memory.identity();
+        let arena = memory.whole().identity();
+        let overlaps = |own: &Use| {
+            own.memory.identity() == identity
+                || own.memory.whole().identity() == identity
+                // Only a child graph writes a whole arena. A read of one stands for some other block.
+                || (own.memory.identity() == arena && own.access == Access::Write)
+        };
+        let tracked = self.seen.memories.iter().filter_map(|memory| {
+            let allocation = memory.allocation.as_ref()?;
+            Some(Use { memory: allocation.borrow(), access: memory.accesses.strongest() })
+        });
+        self.seen.linear_uses.iter().chain(tracked).filter(overlaps).map(|own| own.access).max()
+    }
+
+    fn check_outside(&self, stream: Option<u64>, used: Use) -> Result<()> {
+        if self.former_members.iter().any(|former| Some(ext::ordering::stream_id(former)) == stream)
+        {
+            return Err(capture_error(
+                "this stream's fork ended with a conditional's body; use `follow` again",
+            ));
+        }
+        if self.has_allocated(used.memory) {
+            return Err(capture_error(
+                "until its capture has ended, a buffer from an arena is for the capture's streams \
+                 alone; use `follow`",
+            ));
+        }
+        // A graph that is kept runs at some other time anyway.
+        let is_step = self.purpose != Purpose::Graph;
+        if is_step && self.access_to(used.memory).is_some_and(|own| own.conflicts_with(used.access))
+        {
+            return Err(capture_error(
+                "this would overtake the step's work on the same memory, which has yet to run; \
+                 use `follow`",
+            ));
+        }
+        Ok(())
+    }
+}

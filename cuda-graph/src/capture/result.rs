@@ -1,0 +1,166 @@
+//! What a capture has learned about its work, which graphs and steps are built from.
+
+use std::hash::Hasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cuda_driver::ext::base::Handle;
+use cuda_driver::ext::nodes::LaunchOptions;
+use cuda_driver::ext::uses::{Access, Allocation, OwnedUse};
+use cuda_sys::driver as sys;
+use rustc_hash::FxHasher;
+
+use super::deferred::DeferredLaunches;
+use crate::raw::Bodies;
+use crate::uses::{Accesses, Outputs, Uses};
+
+/// Room for this many operations is reserved at once, because growing the lists would otherwise take a
+/// good part of a capture's time.
+const EXPECTED_OPERATIONS: usize = 128;
+const EXPECTED_USES_PER_OPERATION: usize = 4;
+
+/// The operations of one capture, and all that they use.
+pub(crate) struct Captured {
+    /// The uses of the operations from while the capture was linear, with duplicates. Those operations
+    /// have no entry in `operations`, because all later work follows them anyway.
+    pub(super) linear_uses: Uses,
+    pub(super) linear_notes: Vec<Note>,
+    /// The operations from after the capture stopped being linear.
+    pub(super) operations: Vec<Operation>,
+    /// The uses of `operations`, each as an index into `memories` and an access.
+    pub(super) accesses: Vec<(usize, Access)>,
+    pub(super) memories: Vec<Memory>,
+    /// The arena's memory, once it has some.
+    pub(super) arena_memory: Option<Allocation>,
+    /// Whether the capture has allocated from its arena.
+    pub(super) has_blocks: bool,
+    /// Set when the capture ends, if it has allocated or grown a buffer.
+    pub(super) outputs: Option<Arc<Outputs>>,
+    pub(super) deferred: Option<DeferredLaunches>,
+    /// How many operations there are in all.
+    pub(super) operation_count: usize,
+    pub(super) topology: FxHasher,
+}
+
+/// What a graph has to know about a node that the driver cannot tell it.
+pub(crate) enum Note {
+    /// The options of a launch, or of the launches in a child graph.
+    Options(LaunchOptions),
+    Conditional(Bodies),
+}
+
+pub(super) struct Operation {
+    /// The index of the stream that it was queued on.
+    pub(super) member: usize,
+    /// Its last node.
+    pub(super) node: Option<Handle<sys::CUgraphNode>>,
+    /// Its part of `Captured::accesses`.
+    pub(super) accesses: Range<usize>,
+    pub(super) note: Option<Note>,
+}
+
+/// An allocation that operations use, or a block that the capture has allocated from its arena.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// `None` for a block, which the graph keeps alive by keeping the arena's memory.
+    pub(super) allocation: Option<Allocation>,
+    pub(super) accesses: Accesses,
+    /// For a block, the operations on the earlier blocks that had its bytes.
+    pub(super) inherited: Vec<usize>,
+}
+
+/// One operation of a capture that has ended.
+pub(crate) struct CapturedOperation {
+    /// Its last node. An operation that has none has failed, but may still have added some.
+    pub(crate) node: Option<sys::CUgraphNode>,
+    pub(crate) uses: Uses,
+    pub(crate) note: Option<Note>,
+}
+
+impl Captured {
+    pub(super) fn new(arena_memory: Option<Allocation>, defers_launches: bool) -> Self {
+        Self {
+            linear_uses: Uses::with_capacity(EXPECTED_USES_PER_OPERATION * EXPECTED_OPERATIONS),
+            linear_notes: Vec::new(),
+            operations: Vec::new(),
+            accesses: Vec::new(),
+            memories: Vec::new(),
+            arena_memory,
+            has_blocks: false,
+            outputs: None,
+            deferred: defers_launches.then(|| DeferredLaunches::with_capacity(EXPECTED_OPERATIONS)),
+            operation_count: 0,
+            topology: FxHasher::default(),
+        }
+    }
+
+    /// A hash that is the same for two captures of the same kernels, in the same order and on the same
+    /// streams.
+    pub(crate) fn topology_hash(&self) -> u64 {
+        self.topology.finish()
+    }
+
+    /// How many of our operations were captured.
+    pub(crate) fn operation_count(&self) -> usize {
+        self.operation_count
+    }
+
+    /// The operations that were tracked one by one, which for a kept graph is all of them.
+    pub(crate) fn take_operations(&mut self) -> Vec<CapturedOperation> {
+        let owned_use =
+            |&(memory, access): &(usize, Access)| match &self.memories[memory].allocation {
+                Some(allocation) => Some(OwnedUse { memory: allocation.clone(), access }),
+                None => self.arena_use(),
+            };
+        let uses_of = |operation: &Operation| {
+            self.accesses[operation.accesses.clone()].iter().filter_map(owned_use).collect()
+        };
+        let all_uses: Vec<Uses> = self.operations.iter().map(uses_of).collect();
+        let take = |(operation, uses): (&mut Operation, Uses)| CapturedOperation {
+            node: operation.node.map(Handle::get),
+            uses,
+            note: operation.note.take(),
+        };
+        self.operations.iter_mut().zip(all_uses).map(take).collect()
+    }
+
+    /// The launches that were kept from the driver, if the capture was to defer them.
+    pub(crate) fn take_deferred(&mut self) -> Option<DeferredLaunches> {
+        self.deferred.take()
+    }
+
+    /// The notes of all operations.
+    pub(crate) fn notes(&self) -> impl Iterator<Item = &Note> {
+        let later = self.operations.iter().filter_map(|operation| operation.note.as_ref());
+        self.linear_notes.iter().chain(later)
+    }
+
+    /// The buffers that the capture has allocated or grown, if any.
+    pub(super) fn outputs(&self) -> Option<&Arc<Outputs>> {
+        self.outputs.as_ref()
+    }
+
+    /// The uses that belong to no single operation: the capture's outputs, and the arena if it has
+    /// allocated from that, since raw calls may use its blocks too.
+    pub(crate) fn loose_uses(&self) -> Uses {
+        let mut uses: Uses = self.arena_use().into_iter().collect();
+        uses.include_graphs_of(&self.linear_uses);
+        uses
+    }
+
+    /// All that the capture uses, with duplicates. The uses of its linear part come first, in order.
+    pub(crate) fn into_uses(self) -> Uses {
+        let arena = self.arena_use();
+        let mut uses = self.linear_uses;
+        uses.entries.extend(arena);
+        uses.entries.extend(self.memories.into_iter().filter_map(|memory| {
+            Some(OwnedUse { access: memory.accesses.strongest(), memory: memory.allocation? })
+        }));
+        uses
+    }
+
+    fn arena_use(&self) -> Option<OwnedUse> {
+        let memory = self.arena_memory.as_ref().filter(|_| self.has_blocks)?;
+        Some(OwnedUse { memory: memory.clone(), access: Access::Write })
+    }
+}

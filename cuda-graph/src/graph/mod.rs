@@ -1,0 +1,19 @@
+//! Graphs that can be built from tasks or captured, and then inspected and edited.
+
+mod captured;
+mod conditional;
+mod dot;
+mod edges;
+mod editing;
+mod kind;
+mod node;
+mod table;
+mod task;
+
+pub use conditional::Conditional;
+pub use editing::Graph;
+pub use kind::NodeKind;
+pub use node::Node;
+pub(crate) use table::{Entry, Table};
+pub use task::Task;
+pub(crate) use task::Work;

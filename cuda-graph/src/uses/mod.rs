@@ -1,0 +1,12 @@
+//! What graphs use: keeping it alive, finding the nodes that conflict over it, and ordering a replay
+//! against other streams' work on it.
+
+mod conflicts;
+mod outputs;
+mod replay;
+mod set;
+
+pub(crate) use conflicts::{AccessIndex, Accesses, sort_latest_first};
+pub(crate) use outputs::{Made, Outputs, Recipe};
+pub(crate) use replay::ReplayedUses;
+pub(crate) use set::{Uses, check_use};

@@ -1,0 +1,146 @@
+//! Queueing a graph on a stream as one operation that makes all of the graph's uses.
+
+use std::mem;
+use std::ops::Range;
+
+use cuda_driver::ext::stream::{CachedUse, MayWait, Op};
+use cuda_driver::ext::uses::{ExternalEffect, OwnedUse, Replay, Use, prepare_uses, revision};
+use cuda_driver::{Stream, ext};
+use cuda_sys::Result;
+
+use super::set::Uses;
+
+/// Names a replay in the error for a captured stream.
+const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
+
+impl Uses {
+    /// Calls `launch`, which queues all of a step on `stream`.
+    pub(crate) fn replay(
+        &self,
+        stream: &Stream,
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.check_for_step(stream)?;
+        self.replay_part(stream, [0..self.entries.len(), 0..0], launch)?;
+        self.note_queued();
+        Ok(())
+    }
+
+    /// Fails if a step on `stream` cannot make all of these uses now.
+    pub(crate) fn check_for_step(&self, stream: &Stream) -> Result<()> {
+        self.prepare(stream)?;
+        self.check_validity(true)
+    }
+
+    /// Calls `launch`, which queues the part of a step that makes the uses at the indices in `parts`.
+    ///
+    /// Call [`check_for_step`](Self::check_for_step) before the first part, and
+    /// [`note_queued`](Self::note_queued) after the last.
+    pub(crate) fn replay_part(
+        &self,
+        stream: &Stream,
+        parts: [Range<usize>; 2],
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let [first, second] = parts;
+        // The step's first part also claims the host memory of the later parts. If the host holds a
+        // guard on any of that, the step then fails before any of its work is queued.
+        let later = if first.start == 0 { &self.entries[first.end..] } else { &[] };
+        let guarded = later.iter().map(OwnedUse::borrow).filter(|used| used.is_of_host_memory());
+        let own = self.entries[first].iter().chain(&self.entries[second]).map(OwnedUse::borrow);
+        let uses: Vec<_> = own.chain(guarded).collect();
+        let op = Op::new(REPLAYING, &uses).checked().may_wait(may_wait(uses.iter().copied()));
+        ext::stream::enqueue(stream, op, || ext::device::enter(stream.device(), launch))
+    }
+
+    /// Notes that all of the work has been queued. The buffers that it allocated now have their values,
+    /// and later captures' buffers that share its bytes have lost theirs.
+    pub(crate) fn note_queued(&self) {
+        for outputs in &self.outputs {
+            outputs.note_queued();
+        }
+    }
+
+    fn prepare(&self, stream: &Stream) -> Result<()> {
+        ext::base::check()?;
+        if stream.is_captured() {
+            // Queueing the replay fails, with a message that names the cause.
+            return Ok(());
+        }
+        prepare_uses(Some(ext::ordering::stream_id(stream)), self.iter())
+    }
+
+    fn check_validity(&self, is_step: bool) -> Result<()> {
+        let includes = &|capture| self.outputs.iter().any(|outputs| outputs.capture() == capture);
+        let replay = Replay { includes, revision: self.revision, is_step };
+        self.iter().try_for_each(|used| used.check_validity(Some(replay)))?;
+        self.outputs.iter().try_for_each(|outputs| outputs.check())
+    }
+}
+
+/// What a graph with `uses` may wait for. Callbacks, events and signals count as host memory, so any
+/// use of host memory may be a node that waits.
+fn may_wait<'a>(uses: impl Iterator<Item = Use<'a>>) -> MayWait {
+    let of_host_use = |used: Use| match used.external_effect() {
+        Some(ExternalEffect::SignalWait) => MayWait::ForSignal,
+        _ => MayWait::ForHost,
+    };
+    uses.filter(|used| used.is_of_host_memory()).map(of_host_use).max().unwrap_or(MayWait::Never)
+}
+
+/// The [`Uses`] of a graph that is replayed many times. A replay takes no time for the memory that
+/// nothing else has used since the previous one.
+pub(crate) struct ReplayedUses {
+    uses: Uses,
+    may_wait: MayWait,
+    /// The revision at which the memory last passed its validity check, or 0.
+    checked_at: u64,
+    /// `None` only while this is being dropped.
+    cached: Option<CachedUse>,
+}
+
+impl ReplayedUses {
+    pub(crate) fn new(uses: Uses) -> Self {
+        let cached = Some(CachedUse::new(uses.entries.len()));
+        Self { may_wait: may_wait(uses.iter()), checked_at: 0, cached, uses }
+    }
+
+    /// Calls `launch`, which queues the graph on `stream`.
+    pub(crate) fn replay(
+        &mut self,
+        stream: &Stream,
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.uses.prepare(stream)?;
+        let now = revision();
+        if self.checked_at != now {
+            self.uses.check_validity(false)?;
+            self.checked_at = now;
+        }
+        let uses_host_memory = self.may_wait != MayWait::Never;
+        let op = Op::new(REPLAYING, &[]).may_wait(self.may_wait).record_after(uses_host_memory);
+        let cached = self.cached.as_mut().expect("it is not being dropped");
+        let launch = || ext::device::enter(stream.device(), launch);
+        ext::stream::enqueue_cached(stream, op, cached, &self.uses.entries, launch)?;
+        self.uses.note_queued();
+        Ok(())
+    }
+
+    /// As [`Uses::note_queued`], for a replay that does not go through [`replay`](Self::replay).
+    pub(crate) fn note_queued(&self) {
+        self.uses.note_queued();
+    }
+}
+
+impl Drop for ReplayedUses {
+    fn drop(&mut self) {
+        let uses = mem::take(&mut self.uses);
+        if let Some(cached) = self.cached.take() {
+            ext::base::clean_up(move || {
+                // Naming all of `uses` moves it into the closure whole.
+                let uses = uses;
+                ext::stream::end_cached(cached, &uses.entries);
+            });
+        }
+    }
+}
