@@ -5,7 +5,7 @@ pub(crate) use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 use std::{hint, thread};
 
-pub(crate) use cuda_driver::ext::{lock, try_lock};
+pub(crate) use cuda_driver::ext::base::{lock, try_lock};
 
 const MAX_SPINNING_TRIES: u32 = 6;
 const MAX_YIELDING_TRIES: u32 = 64;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cuda_driver::Pod;
-use cuda_driver::ext::ensure;
+use cuda_driver::ext::base::ensure;
 use cuda_sys::{Error, ErrorKind, Result};
 use dlpack_ffi::DLDataTypeCode as Code;
 

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_driver::ext::{Export, ensure};
+use cuda_driver::ext::base::ensure;
+use cuda_driver::ext::interop::Export;
 use cuda_driver::{DeviceSlice, MemoryKind, Stream};
 use cuda_sys::Result;
 use dlpack_ffi::{self as ffi, DLDeviceType as DeviceType};

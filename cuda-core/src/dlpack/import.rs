@@ -1,6 +1,6 @@
 //! Validates another library's DLPack struct, and imports it as a [`Tensor`].
 
-use cuda_driver::ext::{ensure, invalid};
+use cuda_driver::ext::base::{ensure, invalid};
 use cuda_driver::{OwnedSlice, Stream};
 use cuda_sys::{Error, ErrorKind, Result};
 use dlpack_ffi::{self as ffi, DLDeviceType as DeviceType, DLTensor};

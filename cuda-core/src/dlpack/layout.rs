@@ -1,7 +1,7 @@
 //! A tensor's shape and strides, and the range of bytes that they cover.
 
 use cuda_driver::DeviceSlice;
-use cuda_driver::ext::{ensure, invalid};
+use cuda_driver::ext::base::{ensure, invalid};
 use cuda_sys::Result;
 
 use super::data_type::DataType;

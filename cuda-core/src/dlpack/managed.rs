@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use cuda_driver::ext::invalid;
+use cuda_driver::ext::base::invalid;
 use cuda_sys::Result;
 use dlpack_ffi::{DLManagedTensor, DLManagedTensorVersioned};
 

@@ -3,7 +3,8 @@
 use std::any::type_name;
 use std::fmt;
 
-use cuda_driver::ext::{Shared, ensure};
+use cuda_driver::ext::base::ensure;
+use cuda_driver::ext::interop::Shared;
 use cuda_driver::{DeviceSlice, Pod, View, ViewMut};
 use cuda_sys::{Error, ErrorKind, Result};
 

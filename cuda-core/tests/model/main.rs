@@ -45,25 +45,38 @@ mod sync {
     }
 }
 
-mod process {
-    pub(crate) fn check() -> crate::Result<()> {
-        Ok(())
+/// Stands in for the layer of `cuda-driver` that has its locks and the state of the process.
+mod base {
+    pub(crate) use crate::sync::{AtomicU64, Mutex, MutexGuard, lock, try_lock};
+
+    pub(crate) mod process {
+        pub(crate) fn check() -> crate::Result<()> {
+            Ok(())
+        }
     }
 }
 
+/// Stands in for the layer of `cuda-driver` that has its raw streams and events.
+mod device {
+    pub(crate) use crate::raw::{RawEvent, RawStream};
+}
+
+/// Stands in for `cuda_driver::ext`, as far as the pool uses it.
 mod ext {
-    use crate::Stream;
-    pub(crate) use crate::ordering::{Clock, has_finished, probe};
+    pub(crate) mod ordering {
+        use crate::Stream;
+        pub(crate) use crate::ordering::{Clock, has_finished, probe};
 
-    pub(crate) fn stream_id(stream: &Stream) -> u64 {
-        stream.timeline.id
-    }
+        pub(crate) fn stream_id(stream: &Stream) -> u64 {
+            stream.timeline.id
+        }
 
-    pub(crate) fn stream_slot(stream: &Stream) -> usize {
-        stream.slot
-    }
+        pub(crate) fn stream_slot(stream: &Stream) -> usize {
+            stream.slot
+        }
 
-    pub(crate) fn clock(stream: &Stream) -> Clock {
-        Clock::new(&stream.timeline)
+        pub(crate) fn clock(stream: &Stream) -> Clock {
+            Clock::new(&stream.timeline)
+        }
     }
 }

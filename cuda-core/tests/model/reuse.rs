@@ -76,10 +76,10 @@ impl World {
 
     fn drop_first_stream(&self) -> Result<()> {
         let timeline = &self.streams[0].timeline;
-        let mut turn = timeline.turn();
-        turn.hand_off()?;
-        turn.set_suspended(true);
-        drop(turn);
+        let mut stream_lock = timeline.lock();
+        stream_lock.fence_earlier_uses()?;
+        stream_lock.set_suspended(true);
+        drop(stream_lock);
         timeline.stream.is_destroyed.store(true, Relaxed);
         Ok(())
     }
@@ -103,7 +103,7 @@ fn on_slow_and_quick_devices(threads: &'static [fn(&World) -> Result<()>]) {
 fn freeing_is_safe_while_a_fence_is_recorded() {
     on_slow_and_quick_devices(&[
         |w| w.write(0).map(drop),
-        |w| w.streams[0].timeline.turn().hand_off(),
+        |w| w.streams[0].timeline.lock().fence_earlier_uses(),
     ]);
 }
 
@@ -111,7 +111,7 @@ fn freeing_is_safe_while_a_fence_is_recorded() {
 fn freeing_after_raw_work_is_safe_during_a_fence_or_a_readiness_query() {
     on_slow_and_quick_devices(&[
         |w| w.write_raw(true),
-        |w| w.streams[0].timeline.turn().hand_off(),
+        |w| w.streams[0].timeline.lock().fence_earlier_uses(),
     ]);
     on_slow_and_quick_devices(&[|w| w.write_raw(true), |w| w.write(1).map(drop)]);
 }
@@ -133,7 +133,7 @@ fn cross_stream_reuse_is_safe_while_the_owner_is_dropped_and_replaced() {
 #[should_panic(expected = "a race with stream 0")]
 fn the_model_notices_work_that_a_free_leaves_out() {
     on_slow_and_quick_devices(&[|w| {
-        w.streams[0].timeline.turn().hand_off()?;
+        w.streams[0].timeline.lock().fence_earlier_uses()?;
         w.write_raw(false)
     }]);
 }

@@ -57,7 +57,7 @@ impl<L: Lend> Lend for Vec<L> {
     }
 }
 
-macro_rules! tuples {
+macro_rules! lend_tuples {
     (@one $($each:ident)*) => {
         impl<$($each: Lend),*> Sealed for ($($each,)*) {}
         impl<$($each: Lend),*> Lend for ($($each,)*) {
@@ -70,10 +70,10 @@ macro_rules! tuples {
             }
         }
     };
-    () => { tuples!(@one); };
+    () => { lend_tuples!(@one); };
     ($first:ident $($rest:ident)*) => {
-        tuples!(@one $first $($rest)*);
-        tuples!($($rest)*);
+        lend_tuples!(@one $first $($rest)*);
+        lend_tuples!($($rest)*);
     };
 }
-tuples!(L11 L10 L9 L8 L7 L6 L5 L4 L3 L2 L1 L0);
+lend_tuples!(L11 L10 L9 L8 L7 L6 L5 L4 L3 L2 L1 L0);

@@ -7,4 +7,3 @@ mod lend;
 
 pub use export::{Export, Shared};
 pub use lend::Lend;
-pub(crate) use lend::Sealed;

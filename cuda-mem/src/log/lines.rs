@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::mem;
 
-use cuda_driver::ext::invalid;
+use cuda_driver::ext::base::invalid;
 use cuda_sys::{Error, Result};
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 

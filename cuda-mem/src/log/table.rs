@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
-use cuda_driver::ext::invalid;
+use cuda_driver::ext::base::invalid;
 use cuda_sys::Result;
 
 use super::cells::{self, Action};

@@ -4,7 +4,8 @@ use std::alloc::Layout;
 use std::fmt;
 use std::sync::Arc;
 
-use cuda_driver::ext::{Pages, invalid};
+use crate::pages::Pages;
+use cuda_driver::ext::base::invalid;
 use cuda_driver::{Device, MemoryKind};
 use cuda_sys::{Error, Result, Shortage};
 

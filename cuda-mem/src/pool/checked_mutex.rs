@@ -33,7 +33,7 @@ impl<T> CheckedMutex<T> {
 
     /// Returns `None` if any thread has the lock.
     pub(super) fn try_lock(&self) -> Option<CheckedGuard<'_, T>> {
-        ext::try_lock(&self.value).map(|guard| self.set_owner(guard))
+        ext::base::try_lock(&self.value).map(|guard| self.set_owner(guard))
     }
 
     /// Waits for the lock, or returns `None` if this thread has it already.
@@ -41,7 +41,7 @@ impl<T> CheckedMutex<T> {
         if self.owner.load(Relaxed) == thread_id() {
             return None;
         }
-        Some(self.set_owner(ext::lock(&self.value)))
+        Some(self.set_owner(ext::base::lock(&self.value)))
     }
 
     fn set_owner<'a>(&'a self, guard: MutexGuard<'a, T>) -> CheckedGuard<'a, T> {

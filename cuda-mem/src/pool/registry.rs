@@ -27,19 +27,19 @@ pub(crate) trait Trimmable: Send + Sync {
 static POOLS: Mutex<Vec<Weak<dyn Trimmable>>> = Mutex::new(Vec::new());
 
 pub(crate) fn register(pool: Arc<dyn Trimmable>) {
-    let mut pools = ext::lock(&POOLS);
+    let mut pools = ext::base::lock(&POOLS);
     pools.retain(|pool| pool.strong_count() > 0);
     pools.push(Arc::downgrade(&pool));
     drop(pools);
     if pool.release_threshold().is_some() {
-        ext::trim_in_each_pass(release_above_thresholds);
+        ext::reclaim::trim_in_each_pass(release_above_thresholds);
     }
 }
 
 /// Returns the live pools, newest first. A pool is newer than its upstream, so what it releases can
 /// then be released by the upstream too.
 fn live_pools() -> Vec<Arc<dyn Trimmable>> {
-    ext::lock(&POOLS).iter().rev().filter_map(Weak::upgrade).collect()
+    ext::base::lock(&POOLS).iter().rev().filter_map(Weak::upgrade).collect()
 }
 
 /// Trims each pool to its release threshold. Returns whether any pool has a threshold.
@@ -59,7 +59,7 @@ fn release_above_thresholds() -> bool {
 ///
 /// Returns false, and frees nothing, if all of that together is less than `lacking`.
 pub(crate) fn make_room(device: &Device, lacking: u64, except: Option<&dyn Trimmable>) -> bool {
-    let dropped = ext::bytes_to_reclaim(device) as u64;
+    let dropped = ext::reclaim::bytes_to_reclaim(device) as u64;
     let mut pools = live_pools();
     pools.retain(|pool| {
         let is_excepted = except.is_some_and(|except| ptr::addr_eq(except, Arc::as_ptr(pool)));
@@ -72,7 +72,7 @@ pub(crate) fn make_room(device: &Device, lacking: u64, except: Option<&dyn Trimm
     let release_idle = || pools.iter().map(|pool| pool.release_idle(0)).sum::<u64>();
     let released = release_idle();
     if released < lacking {
-        ext::reclaim_all(device);
+        ext::reclaim::reclaim_all(device);
     }
     if released + dropped < lacking && releasable.iter().all(|(_, work)| work.wait().is_ok()) {
         release_idle();

@@ -86,7 +86,7 @@ impl Pool {
     /// calls that are not allowed.
     #[inline(never)]
     fn allocate_slowly(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        ext::check()?;
+        ext::base::check()?;
         check_device(&self.0.device, stream)?;
         let size = padded(layout.size());
         let align = layout.align() as u64;
@@ -124,7 +124,7 @@ impl Pool {
         size: u64,
         requested: usize,
     ) -> Result<Allocation> {
-        ext::run_deferred();
+        ext::reclaim::run_deferred();
         if let Some(mut shortage) = self.0.shards.last_failure.shortage_for(size)
             && self.0.on_pressure.is_none()
         {
@@ -153,7 +153,7 @@ unsafe impl MemoryResource for Pool {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         if layout.size() > 0
             && layout.align() as u64 <= GRANULE
-            && ext::is_allowed()
+            && ext::base::is_allowed()
             && let Some(block) = self.0.shards.allocate(stream, padded(layout.size()))
         {
             return Ok(into_block(block, layout));
@@ -175,7 +175,7 @@ unsafe impl MemoryResource for Pool {
     fn is_reachable_from(&self, device: &Device) -> bool {
         match &self.0.upstream {
             Some(upstream) => upstream.is_reachable_from(device),
-            None => ext::reaches(device, &self.0.device),
+            None => ext::device::reaches(device, &self.0.device),
         }
     }
 

@@ -13,12 +13,12 @@ impl PoolInner {
     /// Blocks until the work on the spare units has finished, and then releases them until the pool
     /// holds at most `keep` bytes.
     pub(super) fn trim_to(&self, keep: u64) {
-        if !ext::is_allowed() {
+        if !ext::base::is_allowed() {
             return;
         }
-        ext::run_deferred();
+        ext::reclaim::run_deferred();
         // The caller could do nothing about an error, and memory that is not released stays usable.
-        let _ = ext::insist(|| self.try_trim_to(keep));
+        let _ = ext::base::retry_once(|| self.try_trim_to(keep));
     }
 
     /// Does nothing if this thread has the backing, which is so when the pool's upstream calls
@@ -73,16 +73,20 @@ impl PoolInner {
 
     /// The pool's destructor. It releases all memory once the work on that has finished.
     pub(super) fn close(self) {
-        ext::clean_up(move || {
+        ext::base::clean_up(move || {
             let (bytes, work) = self.releasable().unwrap_or_default();
             let device = (self.kind == MemoryKind::Device).then_some(&self.device);
-            ext::wait_and_free(work, ext::FreedBytes::new(device, bytes as usize), move || {
-                self.trim_to(0);
-                // Blocks that were never given back stay valid, so their upstream must stay alive.
-                if self.shards.lock_state().held > 0 {
-                    mem::forget(self.backing);
-                }
-            });
+            ext::reclaim::wait_and_free(
+                work,
+                ext::reclaim::FreedBytes::new(device, bytes as usize),
+                move || {
+                    self.trim_to(0);
+                    // Blocks that were never given back stay valid, so their upstream must stay alive.
+                    if self.shards.lock_state().held > 0 {
+                        mem::forget(self.backing);
+                    }
+                },
+            );
         });
     }
 }

@@ -3,7 +3,7 @@
 mod mapping;
 mod vec;
 
-use cuda_driver::{Device, Error, ErrorKind, MemoryKind, Result, ext};
+use cuda_driver::{Device, Error, ErrorKind, MemoryKind, Result};
 
 use crate::pages::Pages;
 

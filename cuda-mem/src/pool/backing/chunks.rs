@@ -3,8 +3,9 @@
 //! A *chunk* is one physical allocation, which is mapped as a whole. A *gap* is a range of reserved
 //! addresses at which nothing is mapped.
 
+use crate::pages::Pages;
 use cuda_driver::Pending;
-use cuda_driver::ext::{self, Pages};
+use cuda_driver::ext;
 use cuda_sys::{ErrorKind, Result};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
@@ -171,7 +172,7 @@ impl Chunks {
     /// Unmaps the old mappings whose work has finished, so that their addresses can be used again.
     pub(super) fn unmap_old_mappings(&mut self) -> Result<()> {
         for index in (0..self.old_mappings.len()).rev() {
-            if ext::probe(&self.old_mappings[index].1, 0)? {
+            if ext::ordering::probe(&self.old_mappings[index].1, 0)? {
                 let (range, _) = self.old_mappings.swap_remove(index);
                 // SAFETY: the range is one mapping, and the last work that could use it has
                 // finished.

@@ -5,8 +5,8 @@
 
 use std::cmp::Reverse;
 
+use crate::pages::Pages;
 use cuda_driver::Pending;
-use cuda_driver::ext::Pages;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::chunks::{Chunks, MAX_CHUNK_SIZE, Source};

@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use cuda_driver::Stream;
-use cuda_driver::ext::{self, Clock};
+use cuda_driver::ext;
+use cuda_driver::ext::ordering::Clock;
 use cuda_sys::Result;
 
 use super::shard::Shard;
@@ -17,7 +18,9 @@ impl StateGuard<'_> {
     /// Returns the index of the stream's shard, after assigning it one if it has none.
     pub(crate) fn shard_index(&mut self, stream: &Stream) -> Result<u32> {
         match self.shards.index_hint(stream) {
-            Some(index) if self.shard(index).stream == ext::stream_id(stream) => Ok(index),
+            Some(index) if self.shard(index).stream == ext::ordering::stream_id(stream) => {
+                Ok(index)
+            }
             previous => self.assign_shard(stream, previous),
         }
     }
@@ -26,7 +29,7 @@ impl StateGuard<'_> {
     #[cold]
     fn assign_shard(&mut self, stream: &Stream, previous: Option<u32>) -> Result<u32> {
         self.collect_shards();
-        let clock = ext::clock(stream);
+        let clock = ext::ordering::clock(stream);
         let index = match previous {
             Some(previous) if self.heaps.get(previous).can_adopt(&clock)? => previous,
             _ => {
@@ -35,8 +38,11 @@ impl StateGuard<'_> {
                 index
             }
         };
-        self.shard(index).assign(ext::stream_id(stream), clock);
-        self.shards.by_slot.get_or_grow(ext::stream_slot(stream)).store(index + 1, Relaxed);
+        self.shard(index).assign(ext::ordering::stream_id(stream), clock);
+        self.shards
+            .by_slot
+            .get_or_grow(ext::ordering::stream_slot(stream))
+            .store(index + 1, Relaxed);
         Ok(index)
     }
 

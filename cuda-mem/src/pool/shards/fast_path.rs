@@ -14,7 +14,7 @@ impl Shards {
     #[inline(always)]
     fn lock_shard_of(&self, stream: &Stream) -> Option<ShardGuard<'_, Shard>> {
         let shard = self.locks.get(self.index_hint(stream)? as usize)?.lock()?;
-        (shard.stream == ext::stream_id(stream)).then_some(shard)
+        (shard.stream == ext::ordering::stream_id(stream)).then_some(shard)
     }
 
     /// Allocates from the stream's own free memory, if its shard is in its shard lock.

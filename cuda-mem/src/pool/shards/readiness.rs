@@ -174,7 +174,7 @@ impl StateGuard<'_> {
         let shard = self.heaps.get(piece.id.heap);
         let Node { state, tag, .. } = *self.heaps.node(piece.id);
         if state == State::PendingFree {
-            ext::has_finished(shard.pending_free_work(tag.epoch), stream)
+            ext::ordering::has_finished(shard.pending_free_work(tag.epoch), stream)
         } else {
             shard.stream == stream || tag.epoch <= shard.finished_epoch()
         }
@@ -192,7 +192,7 @@ impl StateGuard<'_> {
         let shard = self.heaps.get(piece.id.heap);
         let Node { state, tag, .. } = *self.heaps.node(piece.id);
         let is_ready = if state == State::PendingFree {
-            ext::probe(shard.pending_free_work(tag.epoch), query.stream)?
+            ext::ordering::probe(shard.pending_free_work(tag.epoch), query.stream)?
         } else {
             // A stream's epochs finish in order, so one busy epoch answers for all later ones.
             let (found_by, busy_epoch) = shard.found_busy.get();

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use cuda_driver::Pending;
-use cuda_driver::ext::{self, Clock};
+use cuda_driver::ext;
+use cuda_driver::ext::ordering::Clock;
 use cuda_sys::Result;
 
 use crate::pool::heap::{Heap, Node, NodeId, Range, State, Tag};
@@ -255,7 +256,7 @@ impl Shard {
     pub(super) fn finish_frees_and_allocate(&mut self, size: u64) -> Result<Option<Allocation>> {
         self.flush_last_block();
         while let Some(oldest) = self.pending_frees.first_entry()
-            && ext::probe(&oldest.get().work, self.stream)?
+            && ext::ordering::probe(&oldest.get().work, self.stream)?
         {
             let PendingFree { node, work } = oldest.remove();
             self.heap.make_live(node);

@@ -43,7 +43,7 @@ impl Shards {
     /// Returns the index of the shard that was last assigned to a stream with this stream's slot.
     #[inline(always)]
     pub(super) fn index_hint(&self, stream: &Stream) -> Option<u32> {
-        self.by_slot.get(ext::stream_slot(stream))?.load(Relaxed).checked_sub(1)
+        self.by_slot.get(ext::ordering::stream_slot(stream))?.load(Relaxed).checked_sub(1)
     }
 
     #[inline]
