@@ -2,11 +2,12 @@
 
 use std::alloc::Layout;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::{env, mem};
 
 use cuda_driver::ext::base::invalid;
 use cuda_driver::{Device, MemoryKind, Result, Stream, ext};
+use cuda_sys::ext::{Mutex, rank};
 
 use crate::pool::Pool;
 use crate::resource::{Block, MemoryResource};
@@ -14,7 +15,7 @@ use crate::resources::DeviceMemory;
 
 struct Slot {
     built_in: Arc<dyn MemoryResource>,
-    current: Mutex<Arc<dyn MemoryResource>>,
+    current: Mutex<Arc<dyn MemoryResource>, { rank::DEFAULT_RESOURCE }>,
     /// Whether those differ. Changes under the lock.
     is_replaced: AtomicBool,
     /// Whether the device can map memory.
@@ -35,7 +36,7 @@ static SLOTS: [OnceLock<Slot>; ext::device::MAX_CONTEXTS] = [const { OnceLock::n
 /// `pool` or `direct`.
 pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
     ext::base::check()?;
-    Ok(ext::base::lock(&slot(device)?.current).clone())
+    Ok(slot(device)?.current.lock().clone())
 }
 
 /// Makes `resource` the default of `device` for all threads, and returns the one before it.
@@ -57,7 +58,7 @@ pub fn set_default_resource(
         return Err(invalid(format!("{kind} that {device:?} cannot reach cannot be its default")));
     }
     let slot = slot(device)?;
-    let mut current = ext::base::lock(&slot.current);
+    let mut current = slot.current.lock();
     slot.is_replaced.store(!Arc::ptr_eq(&resource, &slot.built_in), Relaxed);
     Ok(mem::replace(&mut current, resource))
 }
@@ -93,8 +94,12 @@ fn create(device: &Device) -> Result<&'static Slot> {
         }
     };
     let has_arenas = crate::pages::Pages::of(device)?.is_some();
-    let slot =
-        Slot { current: built_in.clone().into(), built_in, is_replaced: false.into(), has_arenas };
+    let slot = Slot {
+        current: Mutex::new(built_in.clone()),
+        built_in,
+        is_replaced: false.into(),
+        has_arenas,
+    };
     Ok(SLOTS[ext::device::index(device)].get_or_init(|| slot))
 }
 

@@ -1,11 +1,10 @@
 //! The synchronisation primitives of the pool's shards. The model test replaces them with loom's.
 
 pub(crate) use std::sync::atomic::AtomicPtr;
-pub(crate) use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 use std::{hint, thread};
 
-pub(crate) use cuda_driver::ext::base::{lock, try_lock};
+pub(crate) use cuda_sys::ext::{Held, Mutex, MutexGuard};
 
 const MAX_SPINNING_TRIES: u32 = 6;
 const MAX_YIELDING_TRIES: u32 = 64;

@@ -2,15 +2,14 @@
 //! and copying out results.
 
 use std::ffi::{CString, c_char};
-use std::sync::Mutex;
 
 use corosensei::stack::DefaultStack;
 use cuda_sys::ext::Activity;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use crate::flags::invalid_option;
 use crate::os;
-use crate::sync::lock;
 
 /// The first release that can be told not to use NVIDIA's own cache. That cache initialises the
 /// driver, which takes time and makes CUDA unusable in a child that is forked later.
@@ -27,8 +26,8 @@ const STACK_BYTES: usize = 512 << 20;
 /// Fails without running `work` if [`Activity::begin`] fails.
 pub(crate) fn call<R>(work: impl FnOnce() -> R) -> Result<R> {
     let _activity = Activity::begin()?;
-    lock(&SAVED_LOCALE).begin_call();
-    scopeguard::defer!(lock(&SAVED_LOCALE).end_call());
+    SAVED_LOCALE.lock().begin_call();
+    scopeguard::defer!(SAVED_LOCALE.lock().end_call());
     Ok(match DefaultStack::new(STACK_BYTES) {
         Ok(stack) => corosensei::on_stack(stack, work),
         Err(_) => work(),
@@ -42,7 +41,8 @@ struct SavedLocale {
     name: Option<CString>,
 }
 
-static SAVED_LOCALE: Mutex<SavedLocale> = Mutex::new(SavedLocale { running_calls: 0, name: None });
+static SAVED_LOCALE: Mutex<SavedLocale, { rank::SAVED_LOCALE }> =
+    Mutex::new(SavedLocale { running_calls: 0, name: None });
 
 impl SavedLocale {
     fn begin_call(&mut self) {

@@ -21,9 +21,6 @@
 // Every call to the operating system that does not go through `std`.
 mod os;
 
-// Locks that a panic does not poison.
-mod sync;
-
 // The binary encoding and the hash function of cache keys and entries.
 mod wire;
 

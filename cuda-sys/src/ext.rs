@@ -13,6 +13,7 @@ pub use crate::load::driver::driver_file;
 pub use crate::load::located::Located;
 pub use crate::load::nvrtc::{alternative_to, compiler_for, selected_compiler, with_compiler};
 pub use crate::location::location_id;
+pub use crate::lock::{Held, Mutex, MutexGuard, ReadGuard, RwLock, WriteGuard, rank};
 
 /// Returns the C++ names that `image` knows, with their symbols and types.
 pub fn names(image: &Image) -> &[Name] {

@@ -19,6 +19,9 @@ compile_error!("cuda-sys supports 64-bit Linux only");
 // Every call to the operating system that does not go through `std`.
 mod os;
 
+// The ranked locks of all the crates.
+mod lock;
+
 // The parser of compiler and linker logs.
 mod diagnostic;
 

@@ -135,5 +135,8 @@ pub(crate) unsafe fn around_fork(before: extern "C" fn(), after: extern "C" fn()
 
 /// Returns whether the calling thread is the one that started the process.
 pub(crate) fn is_main_thread() -> bool {
-    rustix::thread::gettid().as_raw_pid().cast_unsigned() == std::process::id()
+    // With `rustix` for this one call, every other crate's build would have to wait for `rustix`.
+    // SAFETY: the call has no arguments, and cannot fail.
+    let thread = unsafe { libc::syscall(libc::SYS_gettid) };
+    thread == i64::from(std::process::id())
 }

@@ -28,26 +28,11 @@ use cuda_sys::{Error, ErrorKind, Result};
 use ordering::Pending;
 use world::Stream;
 
-mod sync {
-    pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU64};
-    pub(crate) use loom::sync::{Mutex, MutexGuard};
-
-    pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        mutex.lock().unwrap()
-    }
-
-    pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-        mutex.try_lock().ok()
-    }
-
-    pub(crate) fn back_off(_: u32) {
-        loom::thread::yield_now();
-    }
-}
+mod sync;
 
 /// Stands in for the layer of `cuda-driver` that has its locks and the state of the process.
 mod base {
-    pub(crate) use crate::sync::{AtomicU64, Mutex, MutexGuard, lock, try_lock};
+    pub(crate) use crate::sync::{AtomicU64, Mutex, MutexGuard};
 
     pub(crate) mod process {
         pub(crate) fn check() -> crate::Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use crate::Result;
-use crate::sync::{Mutex, lock};
+use crate::sync::Mutex;
 
 /// For each stream, how much of its work comes before.
 pub(crate) type Clock = [u32; 3];
@@ -38,7 +38,7 @@ impl RawStream {
 
     /// What a call of the driver sees.
     fn clock(&self) -> Clock {
-        let clock = *lock(&self.clock);
+        let clock = *self.clock.lock();
         assert!(!self.is_destroyed.load(Relaxed), "a destroyed stream is used");
         clock
     }
@@ -54,13 +54,13 @@ impl RawStream {
     }
 
     pub(crate) fn record(&self, event: &RawEvent) -> Result<()> {
-        *lock(&event.0) = self.clock();
+        *event.0.lock() = self.clock();
         Ok(())
     }
 
     pub(crate) fn wait(&self, event: &RawEvent) -> Result<()> {
-        let recorded = *lock(&event.0);
-        join(&mut lock(&self.clock), recorded);
+        let recorded = *event.0.lock();
+        join(&mut self.clock.lock(), recorded);
         Ok(())
     }
 }
@@ -72,7 +72,7 @@ impl RawEvent {
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
-        let recorded = *lock(&self.0);
+        let recorded = *self.0.lock();
         SEEN.with(|seen| join(&mut seen.borrow_mut(), recorded));
         Ok(())
     }

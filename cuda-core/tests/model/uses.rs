@@ -3,7 +3,7 @@
 use crate::ordering::Access::{self, Read, Write};
 use crate::ordering::{CachedUse, Tracker};
 use crate::raw::{RawStream, SEEN};
-use crate::sync::{Mutex, lock};
+use crate::sync::Mutex;
 use crate::world::{self, History};
 use crate::{ErrorKind, Pending, Result, Stream};
 
@@ -24,7 +24,7 @@ const GRAPH_USES: [Access; 2] = [Write, Read];
 
 impl World {
     fn replay(&self, graph: usize, stream: usize) -> Result<()> {
-        let (mut cached, stream) = (lock(&self.cached_uses[graph]), &self.streams[stream]);
+        let (mut cached, stream) = (self.cached_uses[graph].lock(), &self.streams[stream]);
         let cached = cached.get_or_insert_with(|| CachedUse::new(GRAPH_USES.len()));
         let stream_lock = cached
             .order(stream.timeline.lock(), |at| (&self.memory[at].tracker, GRAPH_USES[at]))?;
@@ -54,7 +54,7 @@ fn explore(first: fn(&World) -> Result<()>, threads: &'static [fn(&World) -> Res
     };
     // A free is ordered after every user.
     world::explore(make, threads, |world| {
-        for cached in world.cached_uses.iter().filter_map(|cached| lock(cached).take()) {
+        for cached in world.cached_uses.iter().filter_map(|cached| cached.lock().take()) {
             cached.end(world.memory.iter().map(|memory| &memory.tracker));
         }
         for memory in &mut world.memory {

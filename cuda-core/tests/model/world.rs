@@ -8,7 +8,7 @@ use crate::Result;
 use crate::ordering::Access::{self, Write};
 use crate::ordering::{Timeline, Tracker};
 use crate::raw::{Clock, RawStream};
-use crate::sync::{Mutex, lock};
+use crate::sync::Mutex;
 
 pub(crate) struct Stream {
     pub(crate) timeline: Arc<Timeline>,
@@ -21,7 +21,7 @@ pub(crate) struct History(Mutex<Vec<(Arc<Timeline>, u32, Access)>>);
 
 impl History {
     pub(crate) fn assert_ordered(&self, clock: Clock, access: Access) {
-        for (timeline, place, earlier) in lock(&self.0).iter() {
+        for (timeline, place, earlier) in self.0.lock().iter() {
             let RawStream { index, seen_done, .. } = &timeline.stream;
             let conflicts = access == Write || *earlier == Write;
             let is_after = clock[*index].max(seen_done.load(Relaxed)) >= *place;
@@ -48,11 +48,11 @@ impl Stream {
     /// Queues work as a raw call does.
     pub(crate) fn queue<'a>(&self, uses: impl IntoIterator<Item = (&'a History, Access)>) {
         let raw = &self.timeline.stream;
-        let mut clock = lock(&raw.clock);
+        let mut clock = raw.clock.lock();
         clock[raw.index] += 1;
         for (history, access) in uses {
             history.assert_ordered(*clock, access);
-            lock(&history.0).push((self.timeline.clone(), clock[raw.index], access));
+            history.0.lock().push((self.timeline.clone(), clock[raw.index], access));
         }
     }
 }

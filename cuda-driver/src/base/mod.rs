@@ -19,6 +19,5 @@ pub use raw::{Handle, lacks_context, retry_once};
 pub(crate) use raw::{is_ready, is_recognised};
 pub use rejected::Rejected;
 pub(crate) use sync::{AtomicU64, Mutex, MutexGuard};
-pub use sync::{lock, try_lock};
 pub(crate) use thread_pool::Pieces;
 pub use thread_pool::copy_threads;

@@ -5,15 +5,15 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Condvar;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::{env, iter, mem, thread};
 
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, rank};
 
 use super::error::{ensure, invalid};
 use super::process;
-use super::sync::lock;
 
 /// More add nothing: with the calling thread, these fill a PCIe 5 bus.
 const MOST_BY_DEFAULT: usize = 11;
@@ -38,7 +38,8 @@ struct Crew {
     next_id: u64,
 }
 
-static CREW: Mutex<Crew> = Mutex::new(Crew { size: None, threads: 0, offers: vec![], next_id: 0 });
+static CREW: Mutex<Crew, { rank::THREAD_POOL }> =
+    Mutex::new(Crew { size: None, threads: 0, offers: vec![], next_id: 0 });
 static OFFERED: Condvar = Condvar::new();
 static LEFT: Condvar = Condvar::new();
 
@@ -53,7 +54,7 @@ static LEFT: Condvar = Condvar::new();
 /// Large copies and large pinned allocations then fail in the same way.
 pub fn copy_threads() -> Result<usize> {
     process::check()?;
-    let mut crew = lock(&CREW);
+    let mut crew = CREW.lock();
     let size = crew.size.map_or_else(default_size, Ok)?;
     Ok(*crew.size.insert(size))
 }
@@ -75,7 +76,7 @@ fn default_size() -> Result<usize> {
 pub(crate) fn set_size(count: usize) -> Result<()> {
     process::check()?;
     ensure(count <= MOST, || format!("there can be at most {MOST} copy threads, not {count}"))?;
-    lock(&CREW).size = Some(count);
+    CREW.lock().size = Some(count);
     OFFERED.notify_all();
     Ok(())
 }
@@ -83,7 +84,7 @@ pub(crate) fn set_size(count: usize) -> Result<()> {
 /// Runs `job` on this thread, and on up to `helpers` others that are free before that run ends.
 /// Returns when all have finished. A run must leave nothing for others to do.
 pub(crate) fn share(helpers: usize, job: Job) {
-    let mut crew = lock(&CREW);
+    let mut crew = CREW.lock();
     let id = crew.next_id;
     crew.next_id += 1;
     // SAFETY: helpers use it only while they count as busy, which `retract` waits out.
@@ -102,19 +103,19 @@ pub(crate) fn share(helpers: usize, job: Job) {
 
 /// Takes an offer back, and waits for the helpers that have started on it.
 fn retract(id: u64) {
-    let mut crew = lock(&CREW);
+    let mut crew = CREW.lock();
     crew.offer(id).wanted = 0;
     while crew.offer(id).busy > 0 {
-        crew = wait(&LEFT, crew);
+        crew = crew.wait(&LEFT);
     }
     crew.offers.retain(|offer| offer.id != id);
 }
 
 fn help() {
-    let mut crew = lock(&CREW);
+    let mut crew = CREW.lock();
     while crew.threads <= crew.size.unwrap_or(0) {
         let Some(offer) = crew.offers.iter_mut().find(|offer| offer.wanted > 0) else {
-            crew = wait(&OFFERED, crew);
+            crew = crew.wait(&OFFERED);
             continue;
         };
         (offer.wanted, offer.busy) = (offer.wanted - 1, offer.busy + 1);
@@ -124,7 +125,7 @@ fn help() {
         (0..wanted.min(2)).for_each(|_| OFFERED.notify_one());
         // A piece would be left undone, and the copy be taken for complete.
         catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| std::process::abort());
-        crew = lock(&CREW);
+        crew = CREW.lock();
         let offer = crew.offer(id);
         (offer.wanted, offer.busy) = (0, offer.busy - 1);
         if offer.busy == 0 {
@@ -138,10 +139,6 @@ impl Crew {
     fn offer(&mut self, id: u64) -> &mut Offer {
         self.offers.iter_mut().find(|offer| offer.id == id).expect("it stays until all have left")
     }
-}
-
-fn wait<'a>(until: &Condvar, crew: MutexGuard<'a, Crew>) -> MutexGuard<'a, Crew> {
-    until.wait(crew).unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A range of host memory, handed out piece by piece. Pieces end at multiples of their size, so

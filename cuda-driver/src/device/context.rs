@@ -2,15 +2,17 @@
 
 use std::any::Any;
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use std::{fmt, mem, ptr};
 
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, RwLock, rank};
 use cuda_sys::{Arch, Error, ErrorKind, Result};
 
 use super::current::{Pushed, current_context, in_relaxed_mode};
 use super::properties::Properties;
-use crate::base::{ensure, is_recognised, lock, process, retry_once};
+use crate::base::{ensure, is_recognised, process, retry_once};
 
 /// The newest CUDA version that the driver serves, as major and minor. Needs no GPU.
 ///
@@ -31,7 +33,7 @@ pub fn driver_version() -> Result<(u32, u32)> {
 pub const MAX_CONTEXTS: usize = 256;
 
 /// By index.
-static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+static OPENED: Mutex<Vec<Device>, { rank::OPEN_DEVICES }> = Mutex::new(Vec::new());
 
 /// A GPU, through its primary context, which PyTorch, cuBLAS and cudarc use too, or through one
 /// that is [borrowed](Self::borrow_raw).
@@ -48,9 +50,10 @@ struct Context {
     index: usize,
     is_primary: bool,
     properties: Properties,
-    /// How many streams are being captured. Synchronising holds it for reading, which keeps a
-    /// capture from starting.
-    captures: RwLock<usize>,
+    /// How many captures are open. It changes only while `captures_lock` is held for writing.
+    captures: AtomicUsize,
+    /// Held for reading while the device is synchronised, which keeps a capture from starting.
+    captures_lock: RwLock<{ rank::DEVICE_CAPTURES }>,
 }
 
 // SAFETY: any thread may use a context, and this one is never destroyed.
@@ -90,7 +93,7 @@ impl Device {
     #[doc(alias = "cuDeviceGet", alias = "cuDevicePrimaryCtxRetain", alias = "cuInit")]
     pub fn open(ordinal: usize) -> Result<Self> {
         process::check()?;
-        let mut opened = lock(&OPENED);
+        let mut opened = OPENED.lock();
         if let Some(device) = opened.iter().find(|it| it.0.is_primary && it.ordinal() == ordinal) {
             return Ok(device.clone());
         }
@@ -122,7 +125,7 @@ impl Device {
     pub unsafe fn borrow_raw(raw: sys::CUcontext, owner: impl Any + Send + Sync) -> Result<Self> {
         process::init()?;
         ensure(!raw.is_null(), || "a null pointer is no context".into())?;
-        let mut opened = lock(&OPENED);
+        let mut opened = OPENED.lock();
         if let Some(device) = opened.iter().find(|device| device.as_raw() == raw) {
             return Ok(device.clone());
         }
@@ -158,8 +161,9 @@ impl Device {
             unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, handle) }
                 .map_err(|error| error.context(format!("opening device {ordinal}")))?;
         }
-        let captures = RwLock::new(0);
-        let context = Context { raw, index, is_primary, properties, captures };
+        let captures = AtomicUsize::new(0);
+        let captures_lock = RwLock::new();
+        let context = Context { raw, index, is_primary, properties, captures, captures_lock };
         opened.push(Self(Box::leak(Box::new(context))));
         Ok(opened[index].clone())
     }
@@ -174,7 +178,7 @@ impl Device {
     pub fn current() -> Result<Self> {
         process::init()?;
         let (current, mut ordinal) = (current_context()?, 0);
-        if let Some(device) = lock(&OPENED).iter().find(|device| device.as_raw() == current) {
+        if let Some(device) = OPENED.lock().iter().find(|device| device.as_raw() == current) {
             return Ok(device.clone());
         }
         if !current.is_null() {
@@ -297,8 +301,8 @@ impl Device {
         call: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.enter(|| {
-            let captures = self.0.captures.read().unwrap_or_else(PoisonError::into_inner);
-            if *captures > 0 {
+            let _no_new_captures = self.0.captures_lock.read();
+            if self.0.captures.load(Relaxed) > 0 {
                 let message = format!("{operation} while one of its streams is captured");
                 return Err(Error::new(ErrorKind::Capture, message));
             }
@@ -307,8 +311,8 @@ impl Device {
     }
 
     pub(crate) fn count_captures(&self, change: isize) {
-        let mut captures = self.0.captures.write().unwrap_or_else(PoisonError::into_inner);
-        *captures = captures.saturating_add_signed(change);
+        let _alone = self.0.captures_lock.write();
+        self.0.captures.store(self.0.captures.load(Relaxed).saturating_add_signed(change), Relaxed);
     }
 
     /// Runs `free`, which destroys something, with the context current. If it fails, that leaks.

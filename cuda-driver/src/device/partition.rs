@@ -1,13 +1,13 @@
 //! Parts of a device's SMs, each with streams of its own.
 
-use std::sync::Mutex;
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{self as sys, CUdevResourceType as Type};
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::context::Device;
-use crate::base::{Handle, ensure, lock, process};
+use crate::base::{Handle, ensure, process};
 
 /// Some of a device's SMs. Kernels on its streams run on those alone, and use the device's modules,
 /// memory and events as any others do.
@@ -25,7 +25,8 @@ struct Green {
 }
 
 /// Every split so far, with the counts that were asked for.
-static SPLITS: Mutex<Vec<(Vec<u32>, &'static [Green])>> = Mutex::new(Vec::new());
+static SPLITS: Mutex<Vec<(Vec<u32>, &'static [Green])>, { rank::PARTITIONS }> =
+    Mutex::new(Vec::new());
 
 impl Device {
     /// Splits its SMs into a partition for each of `sm_counts`, and then one with all that are
@@ -47,7 +48,7 @@ impl Device {
             let message = format!("{self:?} cannot be split, since it is not the primary one");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let mut splits = lock(&SPLITS);
+        let mut splits = SPLITS.lock();
         let known = splits.iter().find(|(asked, all)| asked == sm_counts && all[0].device == *self);
         if let Some((_, greens)) = known {
             return Ok(greens.iter().map(Partition).collect());

@@ -1,14 +1,14 @@
 //! Letting the kernels of one device use the memory of another.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::context::{Device, MAX_CONTEXTS};
 use super::location::{Location, full_access};
-use crate::base::{lock, process};
+use crate::base::process;
 
 /// Who else reaches one device's memory.
 ///
@@ -16,9 +16,9 @@ use crate::base::{lock, process};
 /// if it exists already, and by whoever maps it later.
 pub struct Peers {
     /// Grows under the lock of `mappings`.
-    devices: Mutex<Vec<Device>>,
+    devices: Mutex<Vec<Device>, { rank::PEER_DEVICES }>,
     /// The size of each mapping of the device's pages, by address.
-    mappings: Mutex<BTreeMap<u64, u64>>,
+    mappings: Mutex<BTreeMap<u64, u64>, { rank::PEER_MAPPINGS }>,
 }
 
 /// By the index of the device whose memory is reached.
@@ -33,17 +33,17 @@ impl Peers {
 
     /// The devices that have been given access.
     pub fn devices(&self) -> Vec<Device> {
-        lock(&self.devices).clone()
+        self.devices.lock().clone()
     }
 
     /// Call it before asking which `devices` to grant it to.
     pub fn add_mapping(&self, address: u64, size: u64) {
-        lock(&self.mappings).insert(address, size);
+        self.mappings.lock().insert(address, size);
     }
 
     /// Call it before unmapping.
     pub fn remove_mapping(&self, address: u64) {
-        lock(&self.mappings).remove(&address);
+        self.mappings.lock().remove(&address);
     }
 }
 
@@ -77,7 +77,7 @@ impl Device {
     #[doc(alias = "cuCtxEnablePeerAccess")]
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
         require_path(self, peer)?;
-        let mappings = lock(&Peers::of(peer).mappings);
+        let mappings = Peers::of(peer).mappings.lock();
         if reaches(self, peer) {
             return Ok(());
         }
@@ -92,7 +92,7 @@ impl Device {
             })
         });
         enabled.map_err(|error| error.context(format!("giving {self:?} access to {peer:?}")))?;
-        lock(&Peers::of(peer).devices).push(self.clone());
+        Peers::of(peer).devices.lock().push(self.clone());
         Ok(())
     }
 }
@@ -112,5 +112,5 @@ pub fn require_path(device: &Device, home: &Device) -> Result<()> {
 
 /// Whether kernels on `device` can use the plain allocations and the mapped pages of `home`.
 pub fn reaches(device: &Device, home: &Device) -> bool {
-    device == home || (!process::is_forked() && lock(&Peers::of(home).devices).contains(device))
+    device == home || (!process::is_forked() && Peers::of(home).devices.lock().contains(device))
 }

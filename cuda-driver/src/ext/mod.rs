@@ -7,12 +7,10 @@ pub mod device;
 pub mod ordering;
 pub mod stream;
 
-/// Errors, the state of the process, locks, and helpers for raw calls.
+/// Errors, the state of the process, and helpers for raw calls.
 pub mod base {
     pub use crate::base::process::{check, clean_up, is_allowed, is_running, set_open_captures};
-    pub use crate::base::{
-        Handle, capture_error, ensure, invalid, lacks_context, lock, retry_once, try_lock,
-    };
+    pub use crate::base::{Handle, capture_error, ensure, invalid, lacks_context, retry_once};
 }
 
 /// Freeing things once the work that uses them has finished.

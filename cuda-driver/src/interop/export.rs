@@ -1,14 +1,15 @@
 //! Memory that another library uses for as long as it likes.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{ErrorKind, Result};
 
-use crate::base::{ensure, lock, process};
+use crate::base::{ensure, process};
 use crate::memory::{
     Allocation, DeviceSlice, EndedExport, OwnedSlice, Use, add_ended_export, remove_ended_export,
     retain,
@@ -109,7 +110,7 @@ struct Ended {
     /// The identity of the allocation that its work is tracked by.
     memory: usize,
     /// With whether its last work has been noted. None once it has been dropped.
-    loan: Mutex<Option<(Loan, bool)>>,
+    loan: Mutex<Option<(Loan, bool)>, { rank::EXPORT }>,
 }
 
 impl EndedExport for Ended {
@@ -120,7 +121,7 @@ impl EndedExport for Ended {
     /// Makes all that the consumer has queued count as a use of the memory. The consumer itself
     /// waits for nothing. Drops nothing that could run a user's code.
     fn note_work(&self) -> Result<()> {
-        if let Some((loan, is_noted @ false)) = &mut *lock(&self.loan) {
+        if let Some((loan, is_noted @ false)) = &mut *self.loan.lock() {
             let work = work_so_far(&loan.consumer)?;
             loan.memory.bytes.used(loan.access).memory.tracker().add(work, loan.access);
             loan.memory.unguarded = Unguarded(None);
@@ -139,7 +140,7 @@ fn work_so_far(stream: &Stream) -> Result<Pending> {
     }
     let mut work = Pending::default();
     if !work.add(stream.timeline())? {
-        return Ok(lock(&stream.foreign_users().work_before_capture).clone());
+        return Ok(stream.foreign_users().work_before_capture.lock().clone());
     }
     // The other library may go on to make the stream wait for another one.
     stream.hand_off().map(|()| work)
@@ -154,7 +155,7 @@ impl Ended {
             return reclaim::defer(move || self.finish());
         }
         remove_ended_export(&*self);
-        let loan = lock(&self.loan).take();
+        let loan = self.loan.lock().take();
         if noted.is_err() {
             mem::forget(loan);
         }
@@ -173,7 +174,7 @@ impl Drop for Export {
     fn drop(&mut self) {
         let memory = self.bytes().used(Access::Read).memory.whole().identity();
         let ended =
-            Arc::new(Ended { memory, loan: self.0.take().map(|loan| (loan, false)).into() });
+            Arc::new(Ended { memory, loan: Mutex::new(self.0.take().map(|loan| (loan, false))) });
         if !process::is_running() {
             return mem::forget(ended);
         }

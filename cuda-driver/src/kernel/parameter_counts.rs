@@ -4,11 +4,11 @@
 //! kernel.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 
-use crate::base::{lock, process};
+use crate::base::process;
 
 struct Entry {
     /// The address of the kernel's `CUmodule`.
@@ -17,21 +17,22 @@ struct Entry {
 }
 
 /// By the address of the `CUfunction`.
-static COUNTS: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
+static COUNTS: Mutex<BTreeMap<usize, Entry>, { rank::PARAMETER_COUNTS }> =
+    Mutex::new(BTreeMap::new());
 
 pub(crate) fn record(module: sys::CUmodule, function: sys::CUfunction, count: usize) {
-    lock(&COUNTS).insert(function.addr(), Entry { module: module.addr(), count });
+    COUNTS.lock().insert(function.addr(), Entry { module: module.addr(), count });
 }
 
 /// Returns `None` for another library's kernel, and where the image did not say.
 pub(crate) fn get(function: sys::CUfunction) -> Option<usize> {
-    lock(&COUNTS).get(&function.addr()).map(|entry| entry.count)
+    COUNTS.lock().get(&function.addr()).map(|entry| entry.count)
 }
 
 /// Call this before `module` is unloaded, since the driver then reuses the handles of its kernels.
 pub(crate) fn forget(module: sys::CUmodule) {
     // A forked child looks no kernel up, and the lock's holder may not exist there.
     if !process::is_forked() {
-        lock(&COUNTS).retain(|_, entry| entry.module != module.addr());
+        COUNTS.lock().retain(|_, entry| entry.module != module.addr());
     }
 }

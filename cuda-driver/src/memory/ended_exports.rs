@@ -3,12 +3,13 @@
 //! The other library may end an export inside a host callback of its own, where we must not call the
 //! driver. So the export is only listed here, and its work is noted before the memory is next used.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, rank};
 
 use super::uses::Use;
-use crate::base::{lock, process};
+use crate::base::process;
 
 /// An export that has ended.
 pub(crate) trait EndedExport: Send + Sync {
@@ -19,18 +20,18 @@ pub(crate) trait EndedExport: Send + Sync {
     fn note_work(&self) -> Result<()>;
 }
 
-static ENDED: Mutex<Vec<Arc<dyn EndedExport>>> = Mutex::new(Vec::new());
+static ENDED: Mutex<Vec<Arc<dyn EndedExport>>, { rank::ENDED_EXPORTS }> = Mutex::new(Vec::new());
 
 /// Lists `export`. Makes no driver call.
 pub(crate) fn add_ended_export(export: Arc<dyn EndedExport>) {
-    let mut ended = lock(&ENDED);
+    let mut ended = ENDED.lock();
     ended.push(export);
     process::set_has_ended_exports(true);
 }
 
 /// Takes `export` off the list.
 pub(crate) fn remove_ended_export(export: &dyn EndedExport) {
-    let mut ended = lock(&ENDED);
+    let mut ended = ENDED.lock();
     ended.retain(|other| !std::ptr::addr_eq(Arc::as_ptr(other), export));
     process::set_has_ended_exports(!ended.is_empty());
 }
@@ -55,7 +56,7 @@ fn note_work_on(is_wanted: impl Fn(usize) -> bool) {
     if !process::is_allowed() {
         return;
     }
-    let wanted: Vec<_> = lock(&ENDED).iter().filter(|it| is_wanted(it.memory())).cloned().collect();
+    let wanted: Vec<_> = ENDED.lock().iter().filter(|it| is_wanted(it.memory())).cloned().collect();
     for export in wanted {
         // An export that fails here stays listed, and a later clean-up pass tries again.
         let _ = export.note_work();

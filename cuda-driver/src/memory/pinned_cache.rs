@@ -6,14 +6,14 @@
 use std::alloc::Layout;
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Mutex;
 
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, Result};
 
 use super::allocation::Owner;
 use super::kind::MemoryKind;
 use super::page_locked::PageLocked;
-use crate::base::{lock, process};
+use crate::base::process;
 use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
@@ -30,7 +30,8 @@ struct Cache {
     extra_room: usize,
 }
 
-static CACHE: Mutex<Cache> = Mutex::new(Cache { idle: VecDeque::new(), extra_room: 0 });
+static CACHE: Mutex<Cache, { rank::PINNED_CACHE }> =
+    Mutex::new(Cache { idle: VecDeque::new(), extra_room: 0 });
 
 /// Pinned memory from the cache, which every device can use. Its bytes are arbitrary.
 ///
@@ -41,7 +42,7 @@ pub struct PinnedPage(Option<PageLocked>);
 impl PinnedPage {
     /// Takes an idle page of exactly `bytes`, if there is one.
     pub fn reuse(bytes: usize) -> Option<Self> {
-        let mut cache = lock(&CACHE);
+        let mut cache = CACHE.lock();
         let at = cache.idle.iter().rposition(|page| page.bytes() == bytes)?;
         Some(Self(cache.idle.remove(at)))
     }
@@ -76,7 +77,7 @@ impl Drop for PinnedPage {
     fn drop(&mut self) {
         let Some(page) = self.0.take() else { return };
         process::clean_up(move || {
-            let evicted = lock(&CACHE).insert(page);
+            let evicted = CACHE.lock().insert(page);
             reclaim::without_blocking(|| free(evicted));
         });
     }
@@ -104,14 +105,14 @@ impl Cache {
 
 /// Has the cache keep at least `bytes` more than [`PINNED_CACHE_BYTES`].
 pub(crate) fn raise_extra_pinned_room(bytes: usize) {
-    let mut cache = lock(&CACHE);
+    let mut cache = CACHE.lock();
     cache.extra_room = cache.extra_room.max(bytes);
 }
 
 /// Has the cache keep `bytes` more than [`PINNED_CACHE_BYTES`]. If that is less than before, all idle
 /// pages are freed, for which the driver may wait for running kernels.
 pub(crate) fn set_extra_pinned_room(bytes: usize) {
-    let mut cache = lock(&CACHE);
+    let mut cache = CACHE.lock();
     if bytes < mem::replace(&mut cache.extra_room, bytes) {
         let idle = mem::take(&mut cache.idle);
         drop(cache);

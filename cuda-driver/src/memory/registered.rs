@@ -1,16 +1,16 @@
 //! A vector that has been pinned where it is.
 
 use std::mem::{self, ManuallyDrop};
-use std::sync::Mutex;
 
 use bytemuck::Pod;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::allocation::Owner;
 use super::kind::MemoryKind;
 use super::owned::{OwnedSlice, adopt, downcast_owner, owner, work_of_sole_handle};
 use super::page_locked::{can_register, register, unregister};
-use crate::base::{Rejected, invalid, lock, process};
+use crate::base::{Rejected, invalid, process};
 use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
@@ -25,13 +25,13 @@ pub struct Registered<T>(OwnedSlice<T>);
 struct Registration<T> {
     device: Device,
     /// Registered unless it has no bytes. It must leak if it cannot be unregistered.
-    values: Mutex<ManuallyDrop<Vec<T>>>,
+    values: Mutex<ManuallyDrop<Vec<T>>, { rank::REGISTERED_VEC }>,
 }
 
 impl<T: Pod + Send> Registration<T> {
     /// Unpins the vector and takes it. All work on it must have finished.
     fn end(&self) -> Result<Vec<T>> {
-        let mut values = lock(&self.values);
+        let mut values = self.values.lock();
         if size_of::<T>() * values.len() > 0 {
             // SAFETY: it was registered, and both callers have the only handle and have waited.
             unsafe { unregister(&self.device, values.as_mut_ptr().addr() as u64) }?;
@@ -42,9 +42,9 @@ impl<T: Pod + Send> Registration<T> {
 
 impl<T: Pod + Send> Owner for Registration<T> {
     fn release(&mut self, pending: Pending) {
-        let values = mem::take(&mut *lock(&self.values));
+        let values = mem::take(&mut *self.values.lock());
         let held = FreedBytes::new(None, size_of::<T>() * values.len());
-        let registration = Self { device: self.device.clone(), values: values.into() };
+        let registration = Self { device: self.device.clone(), values: Mutex::new(values) };
         reclaim::wait_and_free_blocking(pending, held, move || drop(registration.end()));
     }
 

@@ -1,24 +1,25 @@
 //! Lending plain slices to streams.
 
 use std::marker::PhantomData;
-use std::sync::Mutex;
+
 use std::{fmt, mem, thread};
 
 use bytemuck::Pod;
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::allocation::Allocation;
 use super::kind::MemoryKind;
 use super::slice::Span;
 use super::view::{View, ViewMut};
-use crate::base::{lock, process};
+use crate::base::process;
 use crate::ordering::{Access, Pending};
 
 /// Lends plain slices to copies, for as long as its [`scope`] lasts.
 pub struct Scope<'scope, 'env: 'scope> {
     /// One for each slice.
-    loans: Mutex<Vec<Allocation>>,
+    loans: Mutex<Vec<Allocation>, { rank::SCOPE_LOANS }>,
     /// Both are invariant, so that neither can be made shorter than the call of `scope`.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -98,7 +99,7 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Blocks until all copies of the slices that have been lent so far have finished.
     fn wait_for_copies(&self) -> Result<()> {
-        let loans = mem::take(&mut *lock(&self.loans));
+        let loans = mem::take(&mut *self.loans.lock());
         let mut work = Pending::default();
         for loan in &loans {
             work.merge(loan.borrow().tracker().conflicts(Access::Write));
@@ -111,13 +112,13 @@ impl<'scope> Scope<'scope, '_> {
         let loan = Allocation::new(None, Pending::default(), MemoryKind::Pageable);
         // SAFETY: the scope keeps the loan until `body` has returned, and no view outlives that.
         let memory = unsafe { loan.borrow().detach() };
-        lock(&self.loans).push(loan);
+        self.loans.lock().push(loan);
         Span { memory, address: first.expose_provenance() as u64, len, element: PhantomData }
     }
 }
 
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "scope with {} slices lent", lock(&self.loans).len())
+        write!(f, "scope with {} slices lent", self.loans.lock().len())
     }
 }

@@ -6,13 +6,14 @@
 //! would see other values into an error. Other allocations have none, and pay nothing.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Mutex, OnceLock};
 
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, Result};
 
-use crate::base::{capture_error, invalid, lock};
+use crate::base::{capture_error, invalid};
 use crate::ordering::Access;
 
 /// Rises whenever an allocation that a graph may use becomes unfit for it. An executable checks its
@@ -33,7 +34,7 @@ pub struct Validity {
     pub origin: Option<Origin>,
     /// False while `state` refuses nothing. Changes under its lock.
     may_refuse: AtomicBool,
-    state: Mutex<ValidityState>,
+    state: Mutex<ValidityState, { rank::VALIDITY }>,
 }
 
 /// The capture that made an allocation, and what it has done with it. Only the capturing thread
@@ -103,7 +104,7 @@ impl Validity {
             missing: Some(MissingValues::CaptureIsOpen),
             ..ValidityState::default()
         };
-        Self { origin: Some(origin), may_refuse: true.into(), state: state.into() }
+        Self { origin: Some(origin), may_refuse: true.into(), state: Mutex::new(state) }
     }
 
     #[inline]
@@ -118,7 +119,7 @@ impl Validity {
     }
 
     pub fn change<R>(&self, change: impl FnOnce(&mut ValidityState) -> R) -> R {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         let result = change(state);
         state.is_being_replaced &= state.missing.is_some();
         let may_refuse = state.missing.is_some()
@@ -159,7 +160,7 @@ impl Validity {
     pub fn check_for_own_graph(&self) -> Result<()> {
         let is_input =
             self.origin.as_ref().is_some_and(|it| it.is_read_before_written.load(Relaxed));
-        let state = lock(&self.state);
+        let state = self.state.lock();
         match state.missing {
             _ if state.moved_at > 0 => Err(capture_error(MOVED_FROM_GRAPH)),
             Some(missing @ MissingValues::Overwritten) if is_input => Err(missing.error()),

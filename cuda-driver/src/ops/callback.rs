@@ -3,12 +3,13 @@
 use std::ffi::c_void;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 
-use crate::base::{lock, process};
+use crate::base::process;
 use crate::memory::{ExternalEffect, OwnedUse, keep_for_node};
 use crate::reclaim;
 use crate::stream::{MayWait, Op, Stream};
@@ -47,11 +48,11 @@ pub fn host_node<F: FnMut() + Send + 'static>(
 ) -> (sys::CUDA_HOST_NODE_PARAMS_v2, OwnedUse) {
     unsafe extern "C" fn call_again<F: FnMut()>(data: *mut c_void) {
         // SAFETY: the graph's uses keep it until every replay has finished.
-        let callback = unsafe { &*data.cast::<Mutex<F>>() };
-        contain(|| lock(callback)());
+        let callback = unsafe { &*data.cast::<Mutex<F, { rank::HOST_CALLBACK }>>() };
+        contain(|| callback.lock()());
     }
     // Clones of a graph can run together.
-    let callback = Arc::new(Mutex::new(callback));
+    let callback = Arc::new(Mutex::<F, { rank::HOST_CALLBACK }>::new(callback));
     let data = Arc::as_ptr(&callback).cast_mut().cast();
     // Later headers have more fields.
     let mut params = sys::CUDA_HOST_NODE_PARAMS_v2 { userData: data, ..Default::default() };

@@ -1,14 +1,15 @@
 //! Numbers in memory that streams wait for and write.
 
 use std::mem::ManuallyDrop;
-use std::sync::Mutex;
+
 use std::sync::atomic::AtomicU64;
 use std::{fmt, ptr};
 
 use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUstreamWaitValue_flags as Test};
+use cuda_sys::ext::{Mutex, rank};
 
-use crate::base::{ensure, lock, process};
+use crate::base::{ensure, process};
 use crate::device::Device;
 use crate::memory::{
     Bound, DeviceSlice, ExternalEffect, MemoryKind, OwnedUse, PinnedPage, Use, keep, keep_for_node,
@@ -46,23 +47,23 @@ struct Slot(u64);
 
 const SLOT_BYTES: usize = 64;
 const PAGE_BYTES: usize = 64 * SLOT_BYTES;
-static FREE_SLOTS: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+static FREE_SLOTS: Mutex<Vec<u64>, { rank::SIGNAL_SLOTS }> = Mutex::new(Vec::new());
 
 impl Slot {
     fn take(device: &Device) -> Result<Self> {
         process::check()?;
-        if let Some(address) = lock(&FREE_SLOTS).pop() {
+        if let Some(address) = FREE_SLOTS.lock().pop() {
             return Ok(Self(address));
         }
         let first = ManuallyDrop::new(PinnedPage::take(device, PAGE_BYTES)?).address();
-        lock(&FREE_SLOTS).extend((first..first + PAGE_BYTES as u64).step_by(SLOT_BYTES).skip(1));
+        FREE_SLOTS.lock().extend((first..first + PAGE_BYTES as u64).step_by(SLOT_BYTES).skip(1));
         Ok(Self(first))
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        lock(&FREE_SLOTS).push(self.0);
+        FREE_SLOTS.lock().push(self.0);
     }
 }
 

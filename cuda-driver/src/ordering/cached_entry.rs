@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use cuda_sys::ext::rank;
+
 use super::access::Access;
 use super::last_use::LastUse;
 use super::pending::Pending;
-use crate::base::{Mutex, lock};
+use crate::base::Mutex;
 
 /// What a cached use shares with all of its entries.
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub(super) struct CacheState {
 
 /// Stands in a tracker for a graph's latest replay, whichever that is by the time that it is read.
 pub(super) struct CachedEntry {
-    pub(super) cache: Arc<Mutex<CacheState>>,
+    pub(super) cache: Arc<Mutex<CacheState, { rank::CACHED_USE }>>,
     /// Which of the graph's uses this is.
     pub(super) index: usize,
     pub(super) access: Access,
@@ -33,7 +35,7 @@ impl CachedEntry {
     /// Adds the latest replay to `work`, and tells the graph that its next replay has to visit this
     /// entry's tracker again.
     pub(super) fn flush(self, work: &mut Pending) {
-        let mut cache = lock(&self.cache);
+        let mut cache = self.cache.lock();
         cache.flushed.push(self.index);
         if let Some(latest) = &cache.latest {
             work.include(&latest.timeline, latest.epoch);

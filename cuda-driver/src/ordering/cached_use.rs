@@ -9,6 +9,7 @@ use std::iter;
 use std::sync::Arc;
 
 use cuda_sys::Result;
+use cuda_sys::ext::rank;
 
 use super::access::Access;
 use super::cached_entry::{CacheState, CachedEntry};
@@ -16,11 +17,11 @@ use super::last_use::LastUse;
 use super::pending::Pending;
 use super::timeline::StreamLock;
 use super::tracker::Tracker;
-use crate::base::{Mutex, lock};
+use crate::base::Mutex;
 
 /// All the uses of one graph.
 pub struct CachedUse {
-    cache: Arc<Mutex<CacheState>>,
+    cache: Arc<Mutex<CacheState, { rank::CACHED_USE }>>,
     /// Each replay counts as writing this tracker, so the latest replay follows all earlier ones.
     replays: Tracker,
     /// The indices of the uses whose trackers have no entry.
@@ -48,14 +49,14 @@ impl CachedUse {
         let timeline = stream_lock.timeline;
         // The loop ends, because a use that has no entry cannot be flushed again.
         loop {
-            uncached.append(&mut lock(cache).flushed);
+            uncached.append(&mut cache.lock().flushed);
             let uses = uncached.iter().map(move |&index| use_at(index));
             stream_lock =
                 stream_lock.order_for(iter::once((&*replays, Access::Write)).chain(uses))?;
             if stream_lock.is_suspended() {
                 return Ok(stream_lock);
             }
-            let mut state = lock(cache);
+            let mut state = cache.lock();
             if state.flushed.is_empty() {
                 let epoch = stream_lock.state.epoch;
                 state.latest = Some(LastUse { timeline: timeline.clone(), epoch });

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cuda_sys::Result;
+use cuda_sys::ext::rank;
 
-use crate::base::{AtomicU64, Mutex, lock};
+use crate::base::{AtomicU64, Mutex};
 use crate::device::{RawEvent, RawStream};
 
 /// Older fences are reused once there are this many, so that the query usually finds them done.
@@ -30,7 +31,7 @@ pub(super) struct Fences {
     /// All work up to and including this epoch has finished.
     finished: AtomicU64,
     /// By ascending epoch.
-    recorded: Mutex<VecDeque<Fence>>,
+    recorded: Mutex<VecDeque<Fence>, { rank::FENCES }>,
 }
 
 impl Fences {
@@ -55,7 +56,7 @@ impl Fences {
 
     /// The earliest fence after the work of `epoch`.
     pub(super) fn find(&self, epoch: u64) -> FenceSearch {
-        let recorded = lock(&self.recorded);
+        let recorded = self.recorded.lock();
         if self.has_finished(epoch) {
             return FenceSearch::Finished;
         }
@@ -80,7 +81,7 @@ impl Fences {
 
     /// Whether the latest fence has been reached.
     pub(super) fn has_reached_all(&self) -> Result<bool> {
-        let latest = lock(&self.recorded).back().map_or(0, |fence| fence.epoch);
+        let latest = self.recorded.lock().back().map_or(0, |fence| fence.epoch);
         Ok(self.poll(latest)? == Some(true))
     }
 
@@ -93,13 +94,13 @@ impl Fences {
         // This blocks while the stream's queue is full, so the list is not locked.
         stream.record(&event)?;
         let fence = Fence { epoch, event };
-        lock(&self.recorded).push_back(fence.clone());
+        self.recorded.lock().push_back(fence.clone());
         Ok(fence)
     }
 
     /// Forgets old fences that have finished, and returns the event of one.
     fn take_finished(&self) -> Result<Option<Arc<RawEvent>>> {
-        let mut recorded = lock(&self.recorded);
+        let mut recorded = self.recorded.lock();
         let mut spare = None;
         while recorded.len() >= KEPT
             && (self.has_finished(recorded[0].epoch) || recorded[0].event.is_done()?)

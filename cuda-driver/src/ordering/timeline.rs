@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use cuda_sys::ext::rank;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::fences::{Fence, FenceSearch, Fences};
-use crate::base::{AtomicU64, Mutex, MutexGuard, lock, try_lock};
+use crate::base::{AtomicU64, Mutex, MutexGuard};
 use crate::device::RawStream;
 
 /// A number that is never given out again, and is never 0.
@@ -31,7 +32,7 @@ pub(crate) struct Timeline {
     is_fence_wanted: AtomicBool,
     /// The nanoseconds that a future last waited for this stream, if the wait was long. Also a hint.
     pub(crate) expected_wait: std::sync::atomic::AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<State, { rank::STREAM }>,
 }
 
 pub(super) struct State {
@@ -48,7 +49,7 @@ pub(super) struct State {
 /// The exclusive right to queue work on a stream.
 pub(crate) struct StreamLock<'a> {
     pub(super) timeline: &'a Arc<Timeline>,
-    pub(super) state: MutexGuard<'a, State>,
+    pub(super) state: MutexGuard<'a, State, { rank::STREAM }>,
     /// Whether [`finish`](Self::finish) is to record a fence right after the work.
     pub(super) records_eagerly: bool,
 }
@@ -76,18 +77,21 @@ impl Timeline {
     /// Takes the stream's lock. This blocks while another thread queues work on the stream.
     #[inline]
     pub(crate) fn lock(self: &Arc<Self>) -> StreamLock<'_> {
-        self.locked(lock(&self.state))
+        self.locked(self.state.lock())
     }
 
     /// Takes the lock on behalf of somebody other than the stream's user. Returns `None` if that
     /// would block, or if only the user may call the driver with this stream.
     pub(super) fn try_lock_from_outside(self: &Arc<Self>) -> Option<StreamLock<'_>> {
-        let lock = self.locked(try_lock(&self.state)?);
+        let lock = self.locked(self.state.try_lock()?);
         lock.is_usable_from_outside().then_some(lock)
     }
 
     #[inline]
-    fn locked<'a>(self: &'a Arc<Self>, state: MutexGuard<'a, State>) -> StreamLock<'a> {
+    fn locked<'a>(
+        self: &'a Arc<Self>,
+        state: MutexGuard<'a, State, { rank::STREAM }>,
+    ) -> StreamLock<'a> {
         self.published_epoch.store(0, Relaxed);
         // Another library's stream can be destroyed at any time, or mean something else on another
         // thread, so its fences cannot be left until they are needed.
@@ -138,7 +142,7 @@ impl Timeline {
     /// Whether all of the stream's work is known to have finished. This never blocks, and returns
     /// false while another thread is queueing work.
     pub(crate) fn is_idle(&self) -> bool {
-        let Some(state) = try_lock(&self.state) else { return false };
+        let Some(state) = self.state.try_lock() else { return false };
         let is_idle = if state.is_suspended || self.stream.is_foreign {
             self.fences.has_reached_all()
         } else {

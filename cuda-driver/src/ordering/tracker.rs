@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use cuda_sys::ext::rank;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::access::Access;
@@ -11,7 +12,7 @@ use super::cached_entry::CachedEntry;
 use super::last_use::LastUse;
 use super::pending::Pending;
 use super::timeline::Timeline;
-use crate::base::{AtomicU64, Mutex, lock};
+use crate::base::{AtomicU64, Mutex};
 
 /// For how many uses memory stays hot after it crossed streams, at first and at most.
 const MIN_EAGER_USES: u16 = 16;
@@ -21,7 +22,7 @@ pub(crate) struct Tracker {
     /// The epoch and access of the latest stamp, as `epoch << 1 | access`, or 0. Only the holder
     /// of that epoch's stream can act on it, and that lock orders it.
     latest: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<State, { rank::TRACKER }>,
 }
 
 #[derive(Default)]
@@ -103,7 +104,7 @@ impl Tracker {
         access: Access,
         has_waited_for: impl Fn(&LastUse) -> bool,
     ) -> Result<NoteOutcome> {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         if state.host_guards > 0 {
             let message = "the device cannot use memory while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
@@ -151,7 +152,7 @@ impl Tracker {
 
     /// Lets `entry` stand for the use that has just been stamped. False if the host has got in.
     pub(super) fn add_cached(&self, entry: CachedEntry) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         // There was no note_use to do this if the tracker bore the stamp already.
         state.flush(|other| other.conflicts_with_entry(&entry));
         let is_free = state.host_guards == 0;
@@ -162,12 +163,12 @@ impl Tracker {
     }
 
     pub(super) fn flush(&self, is_due: impl Fn(&CachedEntry) -> bool) {
-        lock(&self.state).flush(is_due);
+        self.state.lock().flush(is_due);
     }
 
     /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
     pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.exports > 0 {
             let message =
                 "the host can have no guard on memory that other processes or libraries can use";
@@ -182,22 +183,22 @@ impl Tracker {
     }
 
     pub(crate) fn release_host(&self) {
-        lock(&self.state).host_guards -= 1;
+        self.state.lock().host_guards -= 1;
     }
 
     /// The work so far that `access` would have to wait for.
     pub(crate) fn conflicts(&self, access: Access) -> Pending {
-        lock(&self.state).conflicts(access)
+        self.state.lock().conflicts(access)
     }
 
     /// Adds work that the free must be ordered after, to a tracker that takes no more uses.
     pub(crate) fn inherit(&self, pending: Pending) {
-        lock(&self.state).writers.grow(|writers| writers.merge(pending));
+        self.state.lock().writers.grow(|writers| writers.merge(pending));
     }
 
     /// Adds a use that has been queued already, in whatever order with the others.
     pub(crate) fn add(&self, work: Pending, access: Access) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         self.latest.store(0, Relaxed);
         state.flush(|_| true);
         let known = if access == Access::Write { &mut state.writers } else { &mut state.readers };
@@ -206,7 +207,7 @@ impl Tracker {
 
     /// Refuses guards until `end_export`. Fails if there is one.
     pub(crate) fn export(&self) -> Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.host_guards > 0 {
             let message = "memory cannot be shared while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
@@ -216,19 +217,19 @@ impl Tracker {
     }
 
     pub(crate) fn end_export(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         // Once the count has been lost, it stays exported.
         state.exports -= u32::from(state.exports != u32::MAX);
     }
 
     pub(crate) fn is_exported(&self) -> bool {
-        lock(&self.state).exports > 0
+        self.state.lock().exports > 0
     }
 
     /// All the work that a free must be ordered after. Any lease has ended by then.
     #[inline]
     pub(crate) fn take_pending(&mut self) -> Pending {
-        let state = self.state.get_mut().unwrap_or_else(|poison| poison.into_inner());
+        let state = self.state.get_mut();
         let mut pending = mem::take(&mut state.writers);
         if !state.readers.0.is_empty() {
             pending.merge(mem::take(&mut state.readers));

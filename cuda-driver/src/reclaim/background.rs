@@ -1,11 +1,13 @@
 //! The thread that makes passes for programs that never wait for the device. It starts when there
 //! first is something to clean up, and sleeps while there is nothing.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Condvar;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::base::{lock, process};
+use cuda_sys::ext::{Mutex, rank};
+
+use crate::base::process;
 
 /// Long enough that a program which waits now and then does its own cleaning up.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -18,13 +20,13 @@ struct State {
     is_in_pass: bool,
 }
 
-static STATE: Mutex<State> =
+static STATE: Mutex<State, { rank::RECLAIM_THREAD }> =
     Mutex::new(State { has_thread: false, is_pass_due: false, is_in_pass: false });
 static CHANGED: Condvar = Condvar::new();
 
 /// Has the thread call `pass` after the next pause, and again for as long as it returns true.
 pub(super) fn request(pass: fn() -> bool) {
-    let mut state = lock(&STATE);
+    let mut state = STATE.lock();
     if !state.has_thread {
         process::BEFORE_EXIT.get_or_init(|| finish_before_exit);
         // If it cannot be started, the program's own waits and allocations still clean up.
@@ -39,15 +41,21 @@ pub(super) fn request(pass: fn() -> bool) {
 
 /// Waits for a pass that is under way, so that the driver is not torn down under its calls.
 fn finish_before_exit() {
-    drop(CHANGED.wait_timeout_while(lock(&STATE), MAX_WAIT_AT_EXIT, |state| state.is_in_pass));
+    let deadline = Instant::now() + MAX_WAIT_AT_EXIT;
+    let mut state = STATE.lock();
+    while state.is_in_pass
+        && let Some(left) = deadline.checked_duration_since(Instant::now())
+    {
+        state = state.wait_timeout(&CHANGED, left);
+    }
 }
 
 fn run(pass: fn() -> bool) {
     loop {
-        drop(wait_until_due());
+        wait_until_due();
         thread::sleep(PAUSE);
 
-        let mut state = lock(&STATE);
+        let mut state = STATE.lock();
         if !process::is_running() {
             return;
         }
@@ -55,14 +63,16 @@ fn run(pass: fn() -> bool) {
         drop(state);
         let needs_another = pass();
 
-        let mut state = lock(&STATE);
+        let mut state = STATE.lock();
         state.is_pass_due |= needs_another;
         state.is_in_pass = false;
         CHANGED.notify_all();
     }
 }
 
-fn wait_until_due() -> MutexGuard<'static, State> {
-    let waited = CHANGED.wait_while(lock(&STATE), |state| !state.is_pass_due);
-    waited.unwrap_or_else(PoisonError::into_inner)
+fn wait_until_due() {
+    let mut state = STATE.lock();
+    while !state.is_pass_due {
+        state = state.wait(&CHANGED);
+    }
 }

@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::mem;
 use std::panic::catch_unwind;
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::OnceLock;
 
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, ReadGuard, RwLock, rank};
 
 use super::background;
 use super::live_streams;
 use super::queue::{FreedBytes, Item, Queue};
-use crate::base::{lock, process, retry_once};
+use crate::base::{process, retry_once};
 use crate::device::Device;
 use crate::ordering::{Pending, probe};
 
@@ -23,10 +24,10 @@ static TRIM_POOLS: OnceLock<fn() -> bool> = OnceLock::new();
 
 /// Held for writing from seeing that the device is idle until a blocking free has returned, and for
 /// reading while work is queued that may wait for the host.
-static IDLE_DEVICE: RwLock<()> = RwLock::new(());
+static IDLE_DEVICE: RwLock<{ rank::IDLE_DEVICE }> = RwLock::new();
 
 /// The latest wait for a signal on each stream.
-static SIGNAL_WAITS: Mutex<Option<Pending>> = Mutex::new(None);
+static SIGNAL_WAITS: Mutex<Option<Pending>, { rank::SIGNAL_WAITS }> = Mutex::new(None);
 
 /// How many older items each new one polls. That keeps `UNFINISHED` within 1.5 times of what
 /// really is unfinished.
@@ -111,13 +112,13 @@ pub(crate) fn wait_to_free(work: &Pending) -> Result<()> {
 
 /// Keeps passes from starting a blocking free. Hold it while queueing work that may wait for the
 /// host, such as a callback or a wait for a signal. Call it with no stream's lock held.
-pub(crate) fn while_queueing_a_host_wait() -> RwLockReadGuard<'static, ()> {
-    IDLE_DEVICE.read().unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn while_queueing_a_host_wait() -> ReadGuard<'static, { rank::IDLE_DEVICE }> {
+    IDLE_DEVICE.read()
 }
 
 /// Notes that `work` ends with a wait for a signal.
 pub(crate) fn note_signal_wait(work: Pending) {
-    lock(&SIGNAL_WAITS).get_or_insert_default().grow(|waits| waits.merge(work));
+    SIGNAL_WAITS.lock().get_or_insert_default().grow(|waits| waits.merge(work));
 }
 
 /// Has each pass call `trim`, with no lock held, for as long as that returns true. Only the first
@@ -218,7 +219,7 @@ fn run_finished(max_polls: usize) {
 fn free_while_idle() {
     for _ in 0..BLOCKING.len() {
         // Waiting for the lock would hold up the readers.
-        let Ok(_idle) = IDLE_DEVICE.try_write() else { return };
+        let Some(_idle) = IDLE_DEVICE.try_write() else { return };
         if !live_streams::timelines().iter().all(|timeline| timeline.is_idle()) {
             return;
         }
@@ -233,7 +234,7 @@ fn is_backlog_large() -> bool {
 
 /// Whether some stream may be waiting for a signal, which this very thread may have to change.
 fn is_signal_awaited() -> bool {
-    let waits = lock(&SIGNAL_WAITS).clone();
+    let waits = SIGNAL_WAITS.lock().clone();
     waits.is_some_and(|waits| matches!(probe(&waits, 0), Ok(false)))
 }
 

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{ErrorKind, Result};
 
-use crate::base::lock;
 use crate::device::Device;
 use crate::ordering::Pending;
 
@@ -49,7 +49,7 @@ impl Item {
 
 /// No action runs and no driver call is made under its lock.
 pub(super) struct Queue {
-    items: Mutex<VecDeque<Item>>,
+    items: Mutex<VecDeque<Item>, { rank::RECLAIM_QUEUE }>,
     /// The length of `items`. Changes under its lock.
     len: AtomicUsize,
     /// Called when an item is added to the empty queue.
@@ -73,7 +73,7 @@ impl Queue {
 
     /// The bytes of the items whose memory `counts`.
     pub(super) fn bytes(&self, counts: impl Fn(&FreedBytes) -> bool) -> usize {
-        lock(&self.items).iter().filter(|item| counts(&item.held)).map(|item| item.held.bytes).sum()
+        self.items.lock().iter().filter(|item| counts(&item.held)).map(|item| item.held.bytes).sum()
     }
 
     pub(super) fn push(&self, item: Item) {
@@ -104,7 +104,7 @@ impl Queue {
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut VecDeque<Item>) -> R) -> R {
-        let mut items = lock(&self.items);
+        let mut items = self.items.lock();
         let result = change(&mut items);
         self.len.store(items.len(), Relaxed);
         result

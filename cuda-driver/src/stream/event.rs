@@ -1,18 +1,19 @@
 //! Events, for timing and for ordering that memory does not imply.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::handle::Stream;
 use super::op::{MayWait, Op};
 use super::recorder::installed;
 use super::recording::{Place, Point, Recording};
-use crate::base::{Handle, invalid, lock, not_capturable, process, try_lock};
+use crate::base::{Handle, invalid, not_capturable, process};
 use crate::device::{Device, RawEvent};
 use crate::memory::{ExternalEffect, OwnedUse, keep_for_node};
 use crate::reclaim;
@@ -33,7 +34,7 @@ pub struct Event {
     is_recorded: AtomicBool,
     /// Whether only `record` records it, and no graph, raw call or other process.
     is_ours: AtomicBool,
-    recording: Mutex<Recording>,
+    recording: Mutex<Recording, { rank::EVENT_RECORDING }>,
 }
 
 impl Device {
@@ -176,8 +177,10 @@ impl Event {
         let Some(recorder) = stream.recorder() else {
             let timeline = stream.timeline();
             let record = || timeline.stream.record(&self.raw).map(|()| self.set_recorded(true, 0));
+            let mut old_point = None;
             return stream.enqueue_with_lock(Op::new("recording an event", &[]), |stream_lock| {
-                lock(&self.recording).replace(Some(Place::new(timeline, stream_lock)), record)
+                let place = Place::new(timeline, stream_lock);
+                self.recording.lock().replace(Some(place), &mut old_point, record)
             });
         };
         if self.is_watched {
@@ -197,7 +200,8 @@ impl Event {
     fn give_away(&self) {
         self.is_ours.store(false, Ordering::Release);
         if process::is_allowed() {
-            let _ = lock(&self.recording).replace(None, || Ok(()));
+            let mut old_point = None;
+            let _ = self.recording.lock().replace(None, &mut old_point, || Ok(()));
         }
     }
 
@@ -242,7 +246,7 @@ impl Event {
     fn observe(&self, is_reached: impl FnOnce(&RawEvent) -> Result<bool>) -> Result<bool> {
         process::check()?;
         let place = || {
-            let place = try_lock(&self.recording)?.place();
+            let place = self.recording.try_lock()?.place();
             place.filter(|_| self.is_ours.load(Ordering::Acquire))
         };
         let before = place();
@@ -260,7 +264,7 @@ impl Event {
     pub(crate) fn watch(&self) -> Result<Arc<Point>> {
         process::check()?;
         self.recorded()?;
-        Ok(lock(&self.recording).watch(&self.raw, self.is_ours.load(Ordering::Acquire)))
+        Ok(self.recording.lock().watch(&self.raw, self.is_ours.load(Ordering::Acquire)))
     }
 
     /// The device's time from `start` to this event, good to about half a microsecond. Does not

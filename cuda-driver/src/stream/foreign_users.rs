@@ -1,7 +1,8 @@
 //! What a stream knows of other libraries' use of it.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
+
+use cuda_sys::ext::{Mutex, rank};
 
 use crate::ordering::Pending;
 
@@ -14,5 +15,5 @@ pub(crate) struct ForeignUsers {
     /// The exports that another library uses on this stream.
     pub(crate) exports: AtomicUsize,
     /// All work that was queued before the stream's latest capture, if it had exports then.
-    pub(crate) work_before_capture: Mutex<Pending>,
+    pub(crate) work_before_capture: Mutex<Pending, { rank::WORK_BEFORE_CAPTURE }>,
 }

@@ -1,12 +1,13 @@
 //! The `Stream` type: its parts, how it is made and how it is destroyed.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, mem, ptr};
 
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 
 use super::foreign_users::ForeignUsers;
 use super::upload_buffer::SmallUploadBuffer;
@@ -33,7 +34,7 @@ struct Inner {
     /// the stream suspended once it has that lock.
     capture_index: AtomicUsize,
     foreign_users: ForeignUsers,
-    small_uploads: Mutex<SmallUploadBuffer>,
+    small_uploads: Mutex<SmallUploadBuffer, { rank::SMALL_UPLOADS }>,
     /// What keeps a borrowed handle alive. With none, the handle is ours to destroy.
     lender: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -273,7 +274,7 @@ impl Stream {
         &self.0.foreign_users
     }
 
-    pub(crate) fn small_uploads(&self) -> &Mutex<SmallUploadBuffer> {
+    pub(crate) fn small_uploads(&self) -> &Mutex<SmallUploadBuffer, { rank::SMALL_UPLOADS }> {
         &self.0.small_uploads
     }
 }
@@ -283,7 +284,7 @@ impl Drop for Inner {
         let timeline = self.timeline.clone();
         let slot = self.slot;
         let lender = self.lender.take();
-        let uploads = self.small_uploads.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let uploads = self.small_uploads.get_mut();
         let uploads = mem::take(uploads);
         process::clean_up(move || {
             live_streams::give_back(slot);

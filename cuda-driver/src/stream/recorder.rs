@@ -8,7 +8,7 @@ use cuda_sys::Result;
 
 use super::handle::Stream;
 use super::op::Op;
-use crate::base::{capture_error, lock, not_capturable, process};
+use crate::base::{capture_error, not_capturable, process};
 use crate::memory::{AllocationRef, CAPTURE_CHECK, OwnedSlice, Use, WorkStatus};
 
 /// Takes the operations of captured streams, and builds graphs from them.
@@ -136,7 +136,7 @@ pub fn join_capture(
     // No fence can be recorded during the capture, so all earlier work gets its fence now.
     if users.exports.load(Relaxed) > 0 {
         let work = stream_lock.fence_all_work()?;
-        *lock(&users.work_before_capture) = work;
+        *users.work_before_capture.lock() = work;
     }
     stream_lock.fence_earlier_uses()?;
     stream.device().enter(begin)?;

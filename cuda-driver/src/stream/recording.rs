@@ -1,13 +1,14 @@
 //! One recording of an event, as futures wait for it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, rank};
 
 use super::handle::Stream;
-use crate::base::lock;
+
 use crate::device::RawEvent;
 use crate::ordering::{Fence, StreamLock, Timeline};
 
@@ -45,7 +46,7 @@ impl PartialEq for Place {
 
 pub(crate) struct Point {
     /// Replaced by a copy before it is recorded again.
-    event: Mutex<Arc<RawEvent>>,
+    event: Mutex<Arc<RawEvent>, { rank::AWAITED_EVENT }>,
     /// None if a graph or another process may have recorded it.
     place: Option<Place>,
     /// What records the copy. Under compute-sanitizer, destroying it would wait for its work.
@@ -54,7 +55,7 @@ pub(crate) struct Point {
 
 impl Point {
     fn new(event: Arc<RawEvent>, place: Option<Place>) -> Arc<Self> {
-        Arc::new(Self { event: event.into(), place, side: OnceLock::new() })
+        Arc::new(Self { event: Mutex::new(event), place, side: OnceLock::new() })
     }
 
     pub(crate) fn at_fence(timeline: Arc<Timeline>, Fence { epoch, event }: Fence) -> Arc<Self> {
@@ -71,7 +72,7 @@ impl Point {
     }
 
     pub(crate) fn is_reached(&self) -> Result<bool> {
-        let is_reached = lock(&self.event).is_done()?;
+        let is_reached = self.event.lock().is_done()?;
         if is_reached && let Some(place) = &self.place {
             place.set_reached();
         }
@@ -113,19 +114,31 @@ impl Recording {
 
     /// Calls `record`, which may give the event a new recording at `place`. Any futures so far keep
     /// to the old one, through a stream that waits for it and records an event of their own.
+    ///
+    /// Their point is left in `old_point`. The caller drops that with no lock held, because it may be
+    /// the last handle to that stream.
     pub(crate) fn replace(
         &mut self,
         place: Option<Place>,
+        old_point: &mut Option<Arc<Point>>,
         record: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        if let Some(point) = self.point.upgrade() {
-            let mut event = lock(&point.event);
+        *old_point = self.point.upgrade();
+        if let Some(point) = old_point {
+            let mut event = point.event.lock();
             *event = Arc::new(if event.is_done()? {
                 // The driver takes one that was never recorded to be finished.
                 RawEvent::new(&event.device, false)?
             } else {
-                let side = event.device.new_stream()?;
-                let side = &point.side.get_or_init(|| side).timeline().stream;
+                // The lock of `event` keeps any other thread from setting it meanwhile.
+                let side = match point.side.get() {
+                    Some(side) => side,
+                    None => {
+                        let side = event.device.new_stream()?;
+                        point.side.get_or_init(|| side)
+                    }
+                };
+                let side = &side.timeline().stream;
                 side.wait(&event).and_then(|()| side.record_new_event())?
             });
         }

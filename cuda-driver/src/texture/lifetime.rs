@@ -1,10 +1,10 @@
 //! Destroying the driver's texture and surface objects, after their kernels and before their arrays.
 
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Once, Weak};
 
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, rank};
 
-use crate::base::lock;
 use crate::device::Device;
 use crate::memory::{Bound, Use, keep};
 
@@ -36,11 +36,11 @@ impl Drop for Object {
 /// The objects of one array, which point to it and so must go first. They do not keep it, or
 /// whichever call found their kernels finished would have to wait for all other work on the array.
 #[derive(Clone, Default)]
-pub(super) struct Objects(Arc<Mutex<Vec<Weak<Object>>>>);
+pub(super) struct Objects(Arc<Mutex<Vec<Weak<Object>>, { rank::TEXTURE_OBJECTS }>>);
 
 impl Objects {
     fn add(&self, object: &Arc<Object>) {
-        let mut all = lock(&self.0);
+        let mut all = self.0.lock();
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(object));
     }
@@ -50,7 +50,7 @@ impl Objects {
     /// The array's last use must have finished. Each use of an object is one of those.
     pub(super) unsafe fn destroy(&self) {
         // SAFETY: the caller vouches for their uses.
-        lock(&self.0).iter().filter_map(Weak::upgrade).for_each(|one| unsafe { one.destroy() });
+        self.0.lock().iter().filter_map(Weak::upgrade).for_each(|one| unsafe { one.destroy() });
     }
 }
 

@@ -126,11 +126,11 @@ impl Executable {
     /// Calls `change` with the context current, and with the node as the instance's graph has it.
     fn change<R>(&self, node: Node, change: impl FnOnce(&Entry, &Slot) -> Result<R>) -> Result<R> {
         ext::base::check()?;
-        let index = ext::base::lock(&self.table).index(node)?;
+        let index = self.table.lock().index(node)?;
         let Some(slot) = self.nodes.get(&index) else {
             return Err(invalid(format!("{node:?} was added after the graph was instantiated")));
         };
-        let source = ext::base::lock(self.source.as_ref().unwrap_or(&self.table));
+        let source = self.source.as_ref().unwrap_or(&self.table).lock();
         let index = source.index(source.node(slot.source_index))?;
         ext::device::enter(&self.device, || change(source.entry(index), slot))
             .map_err(|error| error.context(format!("changing {node:?}")))

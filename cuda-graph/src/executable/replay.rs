@@ -1,7 +1,7 @@
 //! Instantiating a graph, replaying it, and updating it from another graph.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use cuda_driver::ext::base::invalid;
@@ -9,6 +9,7 @@ use cuda_driver::ext::nodes::LaunchOptions;
 use cuda_driver::ext::stream::{MayWait, Op};
 use cuda_driver::{Device, Stream, ext};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
@@ -27,9 +28,9 @@ pub struct Executable {
     pub(super) device: Device,
     pub(super) instance: Instance,
     /// The graph that it was made from, whose nodes name its own.
-    pub(super) table: Arc<Mutex<Table>>,
+    pub(super) table: Arc<Mutex<Table, { rank::GRAPH }>>,
     /// The graph that `instance` was made from, if an update has needed a new one.
-    pub(super) source: Option<Arc<Mutex<Table>>>,
+    pub(super) source: Option<Arc<Mutex<Table, { rank::GRAPH }>>>,
     /// By their indices in `table`.
     pub(super) nodes: BTreeMap<usize, Slot>,
     /// As the positions of their two nodes among `nodes`.
@@ -37,7 +38,7 @@ pub struct Executable {
     /// What is used by no one node that is known.
     pub(super) loose: Uses,
     /// All of those, once it has been launched. The lock is also the driver's executable's.
-    pub(super) leased: Mutex<Option<ReplayedUses>>,
+    pub(super) leased: Mutex<Option<ReplayedUses>, { rank::EXECUTABLE }>,
 }
 
 /// One node of an executable.
@@ -152,7 +153,7 @@ impl Graph {
             nodes: nodes.collect(),
             edges: table.edge_positions(),
             loose: table.loose.clone(),
-            leased: None.into(),
+            leased: Mutex::new(None),
         })
     }
 }
@@ -169,7 +170,7 @@ impl Executable {
     #[doc(alias = "cuGraphLaunch", alias = "replay")]
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         ext::base::check().and(self.instance.check_stream(stream))?;
-        let mut leased = ext::base::lock(&self.leased);
+        let mut leased = self.leased.lock();
         let leased = leased.get_or_insert_with(|| self.lease());
         // SAFETY: it is locked, and `replay` orders the stream for all that it keeps.
         leased.replay(stream, || unsafe { self.instance.launch(stream) })
@@ -183,7 +184,7 @@ impl Executable {
     #[doc(alias = "cuGraphUpload")]
     pub fn upload(&self, stream: &Stream) -> Result<()> {
         ext::base::check().and(self.instance.check_stream(stream))?;
-        let _locked = ext::base::lock(&self.leased);
+        let _locked = self.leased.lock();
         // It waits for earlier replays, which may be on other streams.
         let op = Op::new("uploading a graph", &[]).may_wait(MayWait::ForStreams);
         // SAFETY: both handles are live, and the executable is locked.
@@ -293,7 +294,7 @@ impl Executable {
     /// The driver's executable graph. A replay through it is not tracked, so this counts as one for
     /// the buffers that its captures have made or grown: using them is no longer an error.
     pub fn as_raw(&self) -> sys::CUgraphExec {
-        ext::base::lock(&self.leased).get_or_insert_with(|| self.lease()).note_queued();
+        self.leased.lock().get_or_insert_with(|| self.lease()).note_queued();
         self.instance.get()
     }
 
@@ -305,7 +306,7 @@ impl Executable {
     }
 
     pub(super) fn end_lease(&mut self) {
-        *self.leased.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.leased.get_mut() = None;
     }
 }
 

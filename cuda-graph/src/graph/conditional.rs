@@ -1,6 +1,6 @@
 //! Branches and loops that the device decides.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, slice};
 
 use cuda_driver::driver_version;
@@ -8,6 +8,7 @@ use cuda_driver::ext::base::{Handle, invalid, retry_once};
 use cuda_driver::ext::nodes::LaunchOptions;
 use cuda_driver::{Device, DeviceSlice, Grid, Image, Kernel, Module, OwnedSlice, Stream, ext};
 use cuda_sys::driver::{self as sys, CUgraphConditionalNodeType as Type};
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::editing::Graph;
@@ -199,7 +200,8 @@ impl Conditional {
 
     /// The kernel that reads the value. Like the context, it stays for as long as the process.
     fn test_for(&self, device: &Device) -> Result<Test> {
-        static LOADED: Mutex<Vec<(Device, Test)>> = Mutex::new(Vec::new());
+        static LOADED: Mutex<Vec<(Device, Test)>, { rank::CONDITIONAL_KERNELS }> =
+            Mutex::new(Vec::new());
         ext::base::check()?;
         if !self.value.is_reachable_from(device) {
             return Err(invalid(format!(
@@ -207,7 +209,7 @@ impl Conditional {
                 self.value
             )));
         }
-        let mut loaded = ext::base::lock(&LOADED);
+        let mut loaded = LOADED.lock();
         if let Some((_, kernel)) = loaded.iter().find(|(own, _)| own == device) {
             return Ok(kernel.clone());
         }
@@ -319,7 +321,7 @@ impl Graph {
 
 /// Closes a conditional that is being added to a graph, and removes it unless it is complete.
 struct Open {
-    table: Arc<Mutex<Table>>,
+    table: Arc<Mutex<Table, { rank::GRAPH }>>,
     index: usize,
     outer: Option<Body>,
     is_complete: bool,
@@ -328,7 +330,7 @@ struct Open {
 impl Drop for Open {
     fn drop(&mut self) {
         let mut released = Vec::new();
-        let mut table = ext::base::lock(&self.table);
+        let mut table = self.table.lock();
         table.open = self.outer;
         if !self.is_complete {
             // SAFETY: the graph goes back to what it was before, but for edges that were asked for.

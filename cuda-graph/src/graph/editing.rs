@@ -1,11 +1,12 @@
 //! Graphs that can be built and edited.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use cuda_driver::ext::base::{Handle, invalid, retry_once};
 use cuda_driver::{Device, ext};
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, MutexGuard, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::kind::NodeKind;
@@ -44,7 +45,7 @@ use crate::raw;
 pub struct Graph {
     device: Device,
     raw: Handle<sys::CUgraph>,
-    pub(crate) table: Arc<Mutex<Table>>,
+    pub(crate) table: Arc<Mutex<Table, { rank::GRAPH }>>,
 }
 
 impl Graph {
@@ -63,7 +64,7 @@ impl Graph {
         Self {
             device: table.device.clone(),
             raw: Handle::new(table.raw.get()),
-            table: Arc::new(table.into()),
+            table: Arc::new(Mutex::new(table)),
         }
     }
 
@@ -270,12 +271,12 @@ impl Graph {
         self.raw.get()
     }
 
-    pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Table>> {
-        ext::base::check().map(|()| ext::base::lock(&self.table))
+    pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Table, { rank::GRAPH }>> {
+        ext::base::check().map(|()| self.table.lock())
     }
 
     /// As `lock`, if the graph is fit to run.
-    pub(crate) fn finished(&self) -> Result<MutexGuard<'_, Table>> {
+    pub(crate) fn finished(&self) -> Result<MutexGuard<'_, Table, { rank::GRAPH }>> {
         let table = self.lock()?;
         match table.open {
             None if table.is_spoiled => Err(Error::new(
@@ -314,7 +315,7 @@ impl Drop for Graph {
         // Executables keep the table for its nodes' names, and must not keep their memory by that.
         let table = self.table.clone();
         ext::base::clean_up(move || {
-            let mut table = ext::base::lock(&table);
+            let mut table = table.lock();
             let mut released = vec![mem::take(&mut table.loose)];
             released.extend(table.entries.values_mut().map(|entry| mem::take(&mut entry.uses)));
             drop(table);

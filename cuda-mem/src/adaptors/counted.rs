@@ -1,9 +1,10 @@
 //! Statistics of what passes through.
 
 use std::alloc::Layout;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_driver::{Result, Stream, ext};
+use cuda_sys::ext::{Mutex, rank};
 
 use super::{Shared, share};
 use crate::resource::forward_questions;
@@ -12,7 +13,7 @@ use crate::resource::{Block, MemoryResource};
 /// Counts blocks, and the bytes that were asked for.
 #[derive(Clone)]
 #[doc(alias = "statistics")]
-pub struct Counted(Arc<Shared<Mutex<Counts>>>);
+pub struct Counted(Arc<Shared<Mutex<Counts, { rank::ADAPTOR }>>>);
 
 /// What a [`Counted`] has seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,12 +43,12 @@ impl Counted {
 
     /// Its figures, all of one moment.
     pub fn counts(&self) -> Counts {
-        *ext::base::lock(&self.0.state)
+        *self.0.state.lock()
     }
 
     /// Lowers the peaks to what is live, so as to measure one phase of a program.
     pub fn reset_peaks(&self) {
-        let counts = &mut *ext::base::lock(&self.0.state);
+        let counts = &mut *self.0.state.lock();
         (counts.peak_live_bytes, counts.peak_live_blocks) = (counts.live_bytes, counts.live_blocks);
     }
 }
@@ -57,7 +58,7 @@ unsafe impl MemoryResource for Counted {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         ext::base::check()?;
         let block = self.0.upstream.allocate(stream, layout);
-        let counts = &mut *ext::base::lock(&self.0.state);
+        let counts = &mut *self.0.state.lock();
         if block.is_err() {
             counts.failures += 1;
             return block;
@@ -72,7 +73,7 @@ unsafe impl MemoryResource for Counted {
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        let mut counts = ext::base::lock(&self.0.state);
+        let mut counts = self.0.state.lock();
         counts.live_bytes -= block.layout.size();
         counts.live_blocks -= 1;
         drop(counts);

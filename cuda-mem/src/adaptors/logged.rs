@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use cuda_driver::{Error, Result, Stream, ext};
+use cuda_sys::ext::{Mutex, rank};
 use rustc_hash::FxHashMap;
 
 use super::{Shared, share};
@@ -25,7 +26,7 @@ const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
 /// pending tells, and otherwise on the one that allocated it. Each allocation and free blocks until
 /// its row is written.
 #[derive(Clone)]
-pub struct Logged(Arc<Shared<Mutex<Log>>>);
+pub struct Logged(Arc<Shared<Mutex<Log, { rank::ALLOCATION_LOG }>>>);
 
 struct Log {
     writer: Box<dyn Write + Send>,
@@ -71,7 +72,7 @@ impl Logged {
     /// log, but fails no allocation.
     pub fn flush(&self) -> Result<()> {
         ext::base::check()?;
-        let mut log = ext::base::lock(&self.0.state);
+        let mut log = self.0.state.lock();
         log.failure.clone().map_or(Ok(()), Err)?;
         log.writer.flush().map_err(failure_to_write)
     }
@@ -107,7 +108,7 @@ unsafe impl MemoryResource for Logged {
         ext::base::check()?;
         let (outcome, stream) =
             (self.0.upstream.allocate(stream, layout), ext::ordering::stream_id(stream));
-        let mut log = ext::base::lock(&self.0.state);
+        let mut log = self.0.state.lock();
         match &outcome {
             Ok(block) => {
                 log.streams.insert(block.address, stream);
@@ -120,7 +121,7 @@ unsafe impl MemoryResource for Logged {
 
     unsafe fn deallocate(&self, block: Block) {
         // The row comes first, since another thread may get the address as soon as it is free.
-        let mut log = ext::base::lock(&self.0.state);
+        let mut log = self.0.state.lock();
         let first = log.streams.remove(&block.address);
         let stream = ext::ordering::latest_stream(&block.pending).or(first).unwrap_or(0);
         log.write("free", block.address, block.layout.size(), stream);

@@ -4,9 +4,10 @@ use std::alloc::Layout;
 use std::backtrace::Backtrace;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use cuda_driver::{Result, Stream, ext};
+use cuda_driver::{Result, Stream};
+use cuda_sys::ext::{Mutex, rank};
 
 use super::{Shared, share};
 use crate::resource::forward_questions;
@@ -20,7 +21,7 @@ pub struct Tracked(Arc<Shared<Ledger>>);
 struct Ledger {
     has_backtraces: bool,
     /// By address. Blocks of no bytes have none of their own, and are left out.
-    live: Mutex<BTreeMap<u64, LiveBlock>>,
+    live: Mutex<BTreeMap<u64, LiveBlock>, { rank::ADAPTOR }>,
 }
 
 /// A block that a [`Tracked`] has handed out. It prints with its backtrace, if it has one.
@@ -49,7 +50,7 @@ impl Tracked {
 
     /// The blocks that are live, by address.
     pub fn live_blocks(&self) -> Vec<LiveBlock> {
-        ext::base::lock(&self.0.state.live).values().cloned().collect()
+        self.0.state.live.lock().values().cloned().collect()
     }
 }
 
@@ -60,14 +61,14 @@ unsafe impl MemoryResource for Tracked {
         let block @ Block { address, .. } = self.0.upstream.allocate(stream, layout)?;
         if size > 0 {
             let backtrace = has_backtraces.then(|| Arc::new(Backtrace::force_capture()));
-            ext::base::lock(live).insert(address, LiveBlock { address, size, backtrace });
+            live.lock().insert(address, LiveBlock { address, size, backtrace });
         }
         Ok(block)
     }
 
     unsafe fn deallocate(&self, block: Block) {
         if block.layout.size() > 0 {
-            ext::base::lock(&self.0.state.live).remove(&block.address);
+            self.0.state.live.lock().remove(&block.address);
         }
         // SAFETY: the block came from the upstream.
         unsafe { self.0.upstream.deallocate(block) };

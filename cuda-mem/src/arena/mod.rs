@@ -7,12 +7,13 @@ mod ranges;
 use std::alloc::Layout;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::{fmt, mem};
 
 use cuda_driver::ext::base::invalid;
 use cuda_driver::ext::uses::{Access, Allocation, AllocationRef, BlockId, Placed, use_of};
 use cuda_driver::{Device, Error, ErrorKind, OwnedSlice, Pending, Result, Stream, ext};
+use cuda_sys::ext::{Mutex, rank};
 
 use self::footprint::Footprint;
 use self::ranges::Ranges;
@@ -40,9 +41,9 @@ struct Shared {
     is_capturing: AtomicBool,
     held: AtomicUsize,
     /// For the capturing thread.
-    state: Mutex<State>,
+    state: Mutex<State, { rank::ARENA }>,
     /// Blocks whose handles are gone. Any thread adds to it, also while the arena grows.
-    dropped: Mutex<Vec<(Range<usize>, BlockId)>>,
+    dropped: Mutex<Vec<(Range<usize>, BlockId)>, { rank::DROPPED_BLOCKS }>,
 }
 
 #[derive(Default)]
@@ -92,7 +93,7 @@ impl<'a> ArenaCapture<'a> {
         if arena.0.is_capturing.swap(true, Ordering::Acquire) {
             return Err(Error::new(ErrorKind::Capture, "another capture is using this arena"));
         }
-        let mut state = ext::base::lock(&arena.0.state);
+        let mut state = arena.0.state.lock();
         state.ranges.forget_users();
         state.footprint = is_replayed.then(Footprint::default);
         state.graphs.retain(|(overwrites, _)| overwrites.strong_count() > 0);
@@ -106,14 +107,14 @@ impl<'a> ArenaCapture<'a> {
 
     /// The arena's memory, unless it has never had a block.
     pub fn memory(&self) -> Option<Allocation> {
-        let state = ext::base::lock(&self.0.0.state);
+        let state = self.0.0.state.lock();
         state.memory.as_ref().map(|memory| use_of(memory, Access::Write).memory.retain())
     }
 
     /// Notes that the capture has given a graph. Later captures' buffers that share its bytes are added
     /// to `overwrites` for as long as that lives.
     pub fn end(self, overwrites: Option<&Arc<Overwrites>>) {
-        let mut state = ext::base::lock(&self.0.0.state);
+        let mut state = self.0.0.state.lock();
         let graph = overwrites.map(Arc::downgrade).zip(state.footprint.take());
         state.graphs.extend(graph);
     }
@@ -158,8 +159,8 @@ pub struct NewBlock {
 /// addresses cannot give.
 pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
     let shared = &arena.0;
-    let State { memory, ranges, footprint, graphs } = &mut *ext::base::lock(&shared.state);
-    ext::base::lock(&shared.dropped).retain_mut(|(range, id)| {
+    let State { memory, ranges, footprint, graphs } = &mut *shared.state.lock();
+    shared.dropped.lock().retain_mut(|(range, id)| {
         let Ok(Some(users)) = order.last_users(*id) else { return true };
         ranges.give_back(mem::take(range), users);
         false
@@ -201,7 +202,7 @@ pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> 
 
 impl ext::memory::Owner for Block {
     fn release(&mut self, _: Pending) {
-        ext::base::lock(&self.arena.dropped).push((self.range.clone(), self.placed.id));
+        self.arena.dropped.lock().push((self.range.clone(), self.placed.id));
     }
 
     #[inline]

@@ -1,18 +1,18 @@
 //! The buffers that a graph's replay overwrites, because a later capture gave them the same bytes.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use cuda_driver::ext;
 use cuda_driver::ext::uses::Validity;
+use cuda_sys::ext::{Mutex, rank};
 
 /// The later captures' buffers that lie in bytes of an arena which one graph uses too.
 #[derive(Default)]
-pub struct Overwrites(Mutex<Vec<Weak<Validity>>>);
+pub struct Overwrites(Mutex<Vec<Weak<Validity>>, { rank::OVERWRITES }>);
 
 impl Overwrites {
     /// Adds a buffer.
     pub fn add(&self, buffer: &Arc<Validity>) {
-        let mut buffers = ext::base::lock(&self.0);
+        let mut buffers = self.0.lock();
         // Buffers that are gone are forgotten before the list would grow.
         if buffers.len() == buffers.capacity() {
             buffers.retain(|buffer| buffer.strong_count() > 0);
@@ -22,7 +22,7 @@ impl Overwrites {
 
     /// Marks each buffer as overwritten, because the graph has been queued.
     pub fn apply(&self) {
-        ext::base::lock(&self.0).retain(|buffer| {
+        self.0.lock().retain(|buffer| {
             let Some(buffer) = buffer.upgrade() else { return false };
             buffer.set_overwritten();
             true

@@ -5,18 +5,17 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 
-use cuda_driver::ext;
+use cuda_sys::ext::{Mutex, MutexGuard, rank};
 
 pub(super) struct CheckedMutex<T> {
-    value: Mutex<T>,
+    value: Mutex<T, { rank::POOL_BACKING }>,
     /// The id of the thread that has the lock, or 0.
     owner: AtomicUsize,
 }
 
 pub(super) struct CheckedGuard<'a, T> {
-    guard: MutexGuard<'a, T>,
+    guard: MutexGuard<'a, T, { rank::POOL_BACKING }>,
     owner: &'a AtomicUsize,
 }
 
@@ -33,7 +32,7 @@ impl<T> CheckedMutex<T> {
 
     /// Returns `None` if any thread has the lock.
     pub(super) fn try_lock(&self) -> Option<CheckedGuard<'_, T>> {
-        ext::base::try_lock(&self.value).map(|guard| self.set_owner(guard))
+        self.value.try_lock().map(|guard| self.set_owner(guard))
     }
 
     /// Waits for the lock, or returns `None` if this thread has it already.
@@ -41,10 +40,13 @@ impl<T> CheckedMutex<T> {
         if self.owner.load(Relaxed) == thread_id() {
             return None;
         }
-        Some(self.set_owner(ext::base::lock(&self.value)))
+        Some(self.set_owner(self.value.lock()))
     }
 
-    fn set_owner<'a>(&'a self, guard: MutexGuard<'a, T>) -> CheckedGuard<'a, T> {
+    fn set_owner<'a>(
+        &'a self,
+        guard: MutexGuard<'a, T, { rank::POOL_BACKING }>,
+    ) -> CheckedGuard<'a, T> {
         self.owner.store(thread_id(), Relaxed);
         CheckedGuard { guard, owner: &self.owner }
     }

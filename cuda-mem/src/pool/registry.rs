@@ -1,9 +1,10 @@
 //! The list of all pools in the process, through which other code makes them release memory.
 
 use std::ptr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cuda_driver::{Device, Pending, ext};
+use cuda_sys::ext::{Mutex, rank};
 
 /// What the registry needs of a pool. The registry does not name the pool's type, because resources
 /// that a pool is built on use the registry too.
@@ -24,10 +25,10 @@ pub(crate) trait Trimmable: Send + Sync {
     fn release_idle(&self, keep: u64) -> u64;
 }
 
-static POOLS: Mutex<Vec<Weak<dyn Trimmable>>> = Mutex::new(Vec::new());
+static POOLS: Mutex<Vec<Weak<dyn Trimmable>>, { rank::POOL_REGISTRY }> = Mutex::new(Vec::new());
 
 pub(crate) fn register(pool: Arc<dyn Trimmable>) {
-    let mut pools = ext::base::lock(&POOLS);
+    let mut pools = POOLS.lock();
     pools.retain(|pool| pool.strong_count() > 0);
     pools.push(Arc::downgrade(&pool));
     drop(pools);
@@ -39,7 +40,7 @@ pub(crate) fn register(pool: Arc<dyn Trimmable>) {
 /// Returns the live pools, newest first. A pool is newer than its upstream, so what it releases can
 /// then be released by the upstream too.
 fn live_pools() -> Vec<Arc<dyn Trimmable>> {
-    ext::base::lock(&POOLS).iter().rev().filter_map(Weak::upgrade).collect()
+    POOLS.lock().iter().rev().filter_map(Weak::upgrade).collect()
 }
 
 /// Trims each pool to its release threshold. Returns whether any pool has a threshold.

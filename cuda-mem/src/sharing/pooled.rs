@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::ptr;
-use std::sync::Mutex;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cuda_driver::ext::base::Handle;
 use cuda_driver::ext::base::invalid;
 use cuda_driver::{Device, Location, MemoryKind, Result, ext};
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 
 use super::format::{Extent, Home, Source, Subject, this_process};
 use super::{Descriptor, Keep, as_handle, new_file};
@@ -21,11 +22,13 @@ type Key = (u64, u64);
 
 /// The live allocations of shareable pools, by address. The driver cannot say where one starts if
 /// it is on the host.
-static OFFERED: Mutex<BTreeMap<u64, Offered>> = Mutex::new(BTreeMap::new());
+static OFFERED: Mutex<BTreeMap<u64, Offered>, { rank::SHAREABLE_BUFFERS }> =
+    Mutex::new(BTreeMap::new());
 
 /// The driver opens an allocation once in a process: a second opening fails, or ends with the
 /// first.
-static IMPORTED: Mutex<BTreeMap<Key, Imported>> = Mutex::new(BTreeMap::new());
+static IMPORTED: Mutex<BTreeMap<Key, Imported>, { rank::IMPORTED_BUFFERS }> =
+    Mutex::new(BTreeMap::new());
 
 #[derive(Clone)]
 struct Offered {
@@ -49,19 +52,16 @@ pub(crate) fn offer(pool: &DriverPool, base: u64, size: usize) {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let offered =
         Offered { pool: pool.clone(), size: size as u64, serial: SERIAL.fetch_add(1, Relaxed) };
-    ext::base::lock(&OFFERED).insert(base, offered);
+    OFFERED.lock().insert(base, offered);
 }
 
 /// Forgets one that is about to be freed.
 pub(crate) fn withdraw(base: u64) {
-    let _dropped_after_the_lock = ext::base::lock(&OFFERED).remove(&base);
+    let _dropped_after_the_lock = OFFERED.lock().remove(&base);
 }
 
 pub(super) fn export(address: u64, bytes: usize) -> Result<Descriptor> {
-    let found = ext::base::lock(&OFFERED)
-        .range(..=address)
-        .next_back()
-        .map(|(&base, it)| (base, it.clone()));
+    let found = OFFERED.lock().range(..=address).next_back().map(|(&base, it)| (base, it.clone()));
     let holds = |(base, it): &(u64, Offered)| bytes > 0 && address + bytes as u64 <= base + it.size;
     let Some((base, Offered { pool, serial, .. })) = found.filter(holds) else {
         return Err(invalid(
@@ -103,7 +103,7 @@ pub(super) unsafe fn open(
     if key.0 == this_process() {
         return open_own(device, key.1);
     }
-    let mut all = ext::base::lock(&IMPORTED);
+    let mut all = IMPORTED.lock();
     let mut imported = all.remove(&key).map_or_else(|| Imported::pool(device, home, file), Ok)?;
     // SAFETY: the caller vouches for the data.
     let opened = ext::device::enter(device, || unsafe { imported.open(device, data) });
@@ -116,7 +116,7 @@ pub(super) unsafe fn open(
 
 /// The driver would give the allocation itself, and closing that would free it.
 fn open_own(device: &Device, serial: u64) -> Result<(u64, u64, Keep)> {
-    let offered = ext::base::lock(&OFFERED);
+    let offered = OFFERED.lock();
     let (&base, own) = (offered.iter().find(|(_, offered)| offered.serial == serial))
         .ok_or_else(|| invalid("the buffer has been freed"))?;
     own.pool.grant_access(device).map(|()| (base, own.size, Keep::default()))
@@ -183,7 +183,7 @@ pub(super) struct Opening(Key);
 
 impl Drop for Opening {
     fn drop(&mut self) {
-        let mut all = ext::base::lock(&IMPORTED);
+        let mut all = IMPORTED.lock();
         let imported = all.get_mut(&self.0).expect("it stays while it has openings");
         imported.openings -= 1;
         if imported.openings == 0 {

@@ -1,11 +1,12 @@
 //! A vector that grows by mapping memory, and never copies.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_driver::{
     Device, DeviceSlice, ErrorKind, MemoryKind, Pending, Pod, Result, Stream, ViewMut, ext,
 };
+use cuda_sys::ext::{Mutex, rank};
 
 use super::{FAST_CHUNK, Mapping, PhysicalMemory, Reservation, VirtualMemory};
 use crate::resources::retry_with_room;
@@ -53,7 +54,7 @@ pub struct VirtualVec<T> {
     /// An arena's maps no step ahead, and nobody waits for it to be unmapped.
     is_arena: bool,
     /// Shared with the allocation, which a graph may keep for longer.
-    holdings: Arc<Mutex<Holdings>>,
+    holdings: Arc<Mutex<Holdings, { rank::VIRTUAL_VEC }>>,
 }
 
 struct Holdings {
@@ -73,14 +74,14 @@ struct Window {
 
 struct Keeper {
     source: VirtualMemory,
-    holdings: Arc<Mutex<Holdings>>,
+    holdings: Arc<Mutex<Holdings, { rank::VIRTUAL_VEC }>>,
     is_arena: bool,
 }
 
 impl ext::memory::Owner for Keeper {
     fn release(&mut self, pending: Pending) {
         let holdings = self.holdings.clone();
-        let bytes = ext::base::lock(&holdings).pieces.iter().map(PhysicalMemory::size).sum();
+        let bytes = holdings.lock().pieces.iter().map(PhysicalMemory::size).sum();
         let home = (self.kind() == MemoryKind::Device).then(|| self.source.0.device());
         let held = ext::reclaim::FreedBytes::new(home, bytes);
         // The driver unmaps under running kernels.
@@ -161,7 +162,7 @@ impl<T: Pod> VirtualVec<T> {
 
     /// How many elements it can have before its address changes.
     pub fn reserved(&self) -> usize {
-        let bytes = ext::base::lock(&self.holdings).current.reservation.size();
+        let bytes = self.holdings.lock().current.reservation.size();
         bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
     }
 
@@ -232,7 +233,7 @@ impl<T: Pod> VirtualVec<T> {
         &self,
         visit: impl FnOnce(&VirtualMemory, &[PhysicalMemory]) -> R,
     ) -> R {
-        visit(&self.source, &ext::base::lock(&self.holdings).pieces)
+        visit(&self.source, &self.holdings.lock().pieces)
     }
 
     fn append(
@@ -256,7 +257,7 @@ impl<T: Pod> VirtualVec<T> {
     fn map_more(&mut self, bytes: usize) -> Result<()> {
         ext::base::check()?;
         let (holdings, needed) = (self.holdings.clone(), self.source.whole_pages(bytes)?);
-        let holdings = &mut *ext::base::lock(&holdings);
+        let holdings = &mut *holdings.lock();
         let reserved = holdings.current.reservation.size();
         let ahead = self.ahead(needed);
         let piece =

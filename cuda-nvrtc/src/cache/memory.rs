@@ -2,14 +2,14 @@
 //! compilation.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Image, Result};
 
 use super::eviction;
 use super::key::Key;
 use crate::includes::{Dependencies, Freshness};
-use crate::sync::lock;
 
 /// The estimated memory for each dependency, for each name, and for the entry itself.
 const OVERHEAD_BYTES: usize = 256;
@@ -21,20 +21,20 @@ pub(super) type SharedOutcome = Arc<OnceLock<Outcome>>;
 pub(super) struct Outcome {
     pub(super) image: Result<Image>,
     /// `None` if there is no way to check whether the image is still valid.
-    pub(super) dependencies: Option<Mutex<Dependencies>>,
+    pub(super) dependencies: Option<Mutex<Dependencies, { rank::COMPILE_DEPENDENCIES }>>,
 }
 
 impl Outcome {
     /// Checks the dependencies against the disk.
     pub(super) fn is_up_to_date(&self) -> bool {
         let Some(dependencies) = &self.dependencies else { return false };
-        lock(dependencies).check() != Freshness::Changed
+        dependencies.lock().check() != Freshness::Changed
     }
 
     /// Estimates the memory that the outcome uses. Returns `None` if it must not be cached.
     fn cached_size(&self) -> Option<usize> {
         let image = self.image.as_ref().ok()?;
-        let dependency_count = lock(self.dependencies.as_ref()?).0.len();
+        let dependency_count = self.dependencies.as_ref()?.lock().0.len();
         let overhead = OVERHEAD_BYTES * (1 + dependency_count + image.names().count());
         Some(image.as_bytes().len() + image.log().len() + overhead)
     }
@@ -42,7 +42,7 @@ impl Outcome {
 
 pub(super) struct Memory {
     max_bytes: usize,
-    table: Mutex<Table>,
+    table: Mutex<Table, { rank::COMPILE_TABLE }>,
 }
 
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Memory {
 
     /// Returns the outcome for `key`, which is empty if the key is new.
     pub(super) fn get_or_insert(&self, key: &Key) -> SharedOutcome {
-        let table = &mut *lock(&self.table);
+        let table = &mut *self.table.lock();
         table.clock += 1;
         let slot = table.slots.entry(key.clone()).or_default();
         slot.last_use = table.clock;
@@ -85,7 +85,7 @@ impl Memory {
             Some(bytes) if bytes <= self.max_bytes => bytes,
             _ => return self.remove(key, outcome),
         };
-        let table = &mut *lock(&self.table);
+        let table = &mut *self.table.lock();
         if let Some(slot) = table.slots.get_mut(key)
             && Arc::ptr_eq(&slot.outcome, outcome)
         {
@@ -102,7 +102,7 @@ impl Memory {
     /// Removes `outcome`, so that the next thread builds the image again. Does nothing if another
     /// thread has already replaced it.
     pub(super) fn remove(&self, key: &Key, outcome: &SharedOutcome) {
-        let table = &mut *lock(&self.table);
+        let table = &mut *self.table.lock();
         if let Some(slot) = table.slots.get(key)
             && Arc::ptr_eq(&slot.outcome, outcome)
         {

@@ -8,17 +8,17 @@ mod key;
 mod memory;
 
 use std::path::{self, Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 use std::{env, fmt};
 
 use cuda_sys::ext::Activity;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Image, Result};
 use disk::Disk;
 pub(crate) use key::{Key, start_key};
 use memory::{Memory, Outcome};
 
 use crate::includes::{Dependencies, Freshness};
-use crate::sync::lock;
 
 const MIB: u64 = 1 << 20;
 const MAX_MEMORY_BYTES: u64 = 64 * MIB;
@@ -47,7 +47,7 @@ pub struct Cache(Arc<Inner>);
 struct Inner {
     memory: Option<Memory>,
     disk: Option<Disk>,
-    statistics: Mutex<CacheStatistics>,
+    statistics: Mutex<CacheStatistics, { rank::COMPILE_STATISTICS }>,
 }
 
 /// What a [`Cache`] has done in this process.
@@ -116,7 +116,7 @@ impl Cache {
     /// Returns what the cache has done in this process.
     pub fn statistics(&self) -> CacheStatistics {
         match Activity::begin() {
-            Ok(_activity) => lock(&self.0.statistics).clone(),
+            Ok(_activity) => self.0.statistics.lock().clone(),
             // In a forked child, the thread that holds the lock may not exist.
             Err(_) => self.0.statistics.try_lock().map(|guard| guard.clone()).unwrap_or_default(),
         }
@@ -155,7 +155,7 @@ impl Cache {
         build: impl Fn() -> Built,
     ) -> Result<Image> {
         let build = || {
-            lock(&self.0.statistics).misses += 1;
+            self.0.statistics.lock().misses += 1;
             build()
         };
         let (Some(key), Some(memory)) = (key, &self.0.memory) else { return build().image };
@@ -179,7 +179,7 @@ impl Cache {
             }
             // Even a build that we have just waited for may have started before a header changed.
             if outcome.is_up_to_date() {
-                lock(&self.0.statistics).memory_hits += 1;
+                self.0.statistics.lock().memory_hits += 1;
                 if let Some(disk) = &self.0.disk {
                     disk.touch(&key);
                 }
@@ -203,7 +203,7 @@ impl Cache {
             }
             Freshness::Changed => return None,
         }
-        lock(&self.0.statistics).disk_hits += 1;
+        self.0.statistics.lock().disk_hits += 1;
         Some(Built { image: Ok(image), dependencies: Some(dependencies) })
     }
 
@@ -226,7 +226,7 @@ impl Cache {
         let Some(disk) = &self.0.disk else { return };
         if let Err(error) = disk.write(key, entry::encode(key, dependencies, image).as_bytes()) {
             let error = Error::from(error).context(format!("writing to {}", disk.root.display()));
-            lock(&self.0.statistics).disk_error = Some(error);
+            self.0.statistics.lock().disk_error = Some(error);
         }
     }
 }

@@ -7,11 +7,12 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{iter, thread};
 
-use crate::sync::lock;
+use cuda_sys::ext::{Mutex, rank};
+
 use crate::wire::digest;
 
 /// For this long after a file changes, another change might leave its timestamps the same. The
@@ -66,9 +67,10 @@ impl Dependencies {
     /// Compares every path with the disk, and updates the metadata of unchanged contents.
     pub(crate) fn check(&mut self) -> Freshness {
         let extra_threads = (self.0.len() / PATHS_PER_THREAD).min(MAX_EXTRA_THREADS);
-        let batches = Mutex::new(self.0.chunks_mut(PATHS_PER_BATCH));
+        let batches =
+            Mutex::<_, { rank::DEPENDENCY_BATCHES }>::new(self.0.chunks_mut(PATHS_PER_BATCH));
         let check_batches = || {
-            let paths = iter::from_fn(|| lock(&batches).next()).flatten();
+            let paths = iter::from_fn(|| batches.lock().next()).flatten();
             paths.map(|(path, state)| state.check(path)).max().unwrap_or(Freshness::Unchanged)
         };
         thread::scope(|scope| {

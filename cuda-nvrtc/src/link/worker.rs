@@ -6,21 +6,20 @@
 //! 2. On a thread that has linked before, version 13.0 can crash if an input has an error. So until
 //!    the first bug strikes, each link gets a new thread.
 
-use std::sync::Mutex;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 use std::{process, thread};
 
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::nvrtc::Installation;
 use cuda_sys::{Error, ErrorKind, Result, ext};
 
 use crate::foreign;
-use crate::sync::lock;
 
 type Task = Box<dyn FnOnce() + Send>;
 
 /// The thread that holds nvJitLink's leaked lock, if any. This mutex is held during every link.
-static LOCK_HOLDER: Mutex<Option<Worker>> = Mutex::new(None);
+static LOCK_HOLDER: Mutex<Option<Worker>, { rank::LINK_WORKER }> = Mutex::new(None);
 
 /// Runs `link` on a worker thread, and blocks until it has finished. `leaked_lock` tells from the
 /// result whether nvJitLink may have failed to release its lock.
@@ -28,7 +27,7 @@ pub(super) fn run<R: Send + 'static>(
     link: impl FnOnce() -> R + Send + 'static,
     leaked_lock: impl FnOnce(&R) -> bool,
 ) -> Result<R> {
-    let mut holder = lock(&LOCK_HOLDER);
+    let mut holder = LOCK_HOLDER.lock();
     if let Some(worker) = &*holder {
         return worker.run(link);
     }

@@ -3,7 +3,6 @@
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
-use crate::base::lock;
 use crate::memory::Use;
 use crate::stream::{MAX_SMALL_UPLOAD, Op, Stream};
 
@@ -27,7 +26,7 @@ pub(super) unsafe fn upload_small(
     address: u64,
     values: &[u8],
 ) -> Result<()> {
-    let mut buffer = lock(stream.small_uploads());
+    let mut buffer = stream.small_uploads().lock();
     let copy = buffer.store(values, || stream.hand_off())?;
     stream.enqueue_with_lock(Op::new("an upload from another thread", &[to]), |stream_lock| {
         stream_lock.add_work_to(&mut buffer.work);

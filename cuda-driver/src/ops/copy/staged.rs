@@ -4,15 +4,15 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::Mutex;
 
 use bytemuck::Pod;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 
 use super::memcpy;
 use super::staging_buffers::{CHUNK, StagingBuffer};
-use crate::base::{Pieces, lock, thread_pool};
+use crate::base::{Pieces, thread_pool};
 use crate::memory::{DeviceSlice, PointerInfo, Use, wait_or_abort};
 use crate::stream::{MayWait, Op, Stream};
 
@@ -142,7 +142,10 @@ unsafe fn run(stream: &Stream, copy: HostCopy, helpers: usize) -> Result<HostCop
     // Several for each thread, so that its `memcpy` and the bus overlap.
     let size = (copy.bytes / (helpers + 1) / 4).next_power_of_two().clamp(LEAST_PIECE, CHUNK);
     let deliver = if copy.bytes < LEAST_UNCACHED { memcpy::cached } else { memcpy::uncached };
-    let (pieces, outcome) = (Pieces::new(copy.host, copy.bytes, size), Mutex::new(Ok(())));
+    let (pieces, outcome) = (
+        Pieces::new(copy.host, copy.bytes, size),
+        Mutex::<_, { rank::STAGED_OUTCOME }>::new(Ok(())),
+    );
     thread_pool::share(helpers, &|| {
         let parts = pieces.take().map(|piece| copy.part(piece));
         // SAFETY: the caller vouches for the ends, and each piece goes to one thread.
@@ -153,11 +156,11 @@ unsafe fn run(stream: &Stream, copy: HostCopy, helpers: usize) -> Result<HostCop
             }
         };
         if let failure @ Err(_) = stream.device().enter(|| StagingBuffer::with(stream, work)) {
-            *lock(&outcome) = failure;
+            *outcome.lock() = failure;
             pieces.take().for_each(drop);
         }
     });
-    let outcome = lock(&outcome).clone();
+    let outcome = outcome.lock().clone();
     outcome.map(|()| copy.part(pieces.rest()))
 }
 

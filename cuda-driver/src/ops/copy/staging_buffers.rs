@@ -1,11 +1,10 @@
 //! The pinned memory that staged copies pass through, and the limit on how much of it there is.
 
-use std::sync::Mutex;
-
 use cuda_sys::driver as sys;
+use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{ErrorKind, Result};
 
-use crate::base::{copy_threads, lock, retry_once, thread_pool};
+use crate::base::{copy_threads, retry_once, thread_pool};
 use crate::device::{Device, RawEvent};
 use crate::memory::{PinnedPage, raise_extra_pinned_room, set_extra_pinned_room};
 use crate::stream::Stream;
@@ -27,7 +26,7 @@ pub(super) struct Chunk {
 }
 
 /// For each device that has had a staged copy, how many buffers it has in use.
-static IN_USE: Mutex<Vec<(Device, usize)>> = Mutex::new(Vec::new());
+static IN_USE: Mutex<Vec<(Device, usize)>, { rank::STAGING_COUNTS }> = Mutex::new(Vec::new());
 
 /// How many buffers a device may use at once: one for each helper thread, and one for their caller.
 fn max_buffers(helpers: usize) -> usize {
@@ -70,7 +69,7 @@ impl StagingBuffer {
 /// Counts one more buffer as in use on `device`. Returns false if it has all that it may.
 fn count_in(device: &Device) -> Result<bool> {
     let max = max_buffers(copy_threads()?);
-    let mut in_use = lock(&IN_USE);
+    let mut in_use = IN_USE.lock();
     if let Some((_, count)) = in_use.iter_mut().find(|(known, _)| known == device) {
         let is_allowed = *count < max;
         *count += usize::from(is_allowed);
@@ -82,7 +81,7 @@ fn count_in(device: &Device) -> Result<bool> {
 }
 
 fn count_out(device: &Device) {
-    if let Some((_, count)) = lock(&IN_USE).iter_mut().find(|(known, _)| known == device) {
+    if let Some((_, count)) = IN_USE.lock().iter_mut().find(|(known, _)| known == device) {
         *count -= 1;
     }
 }
@@ -98,7 +97,7 @@ fn count_out(device: &Device) {
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `count` is over 256.
 pub fn set_copy_threads(count: usize) -> Result<()> {
     thread_pool::set_size(count)?;
-    let devices = lock(&IN_USE).len();
+    let devices = IN_USE.lock().len();
     set_extra_pinned_room(devices * max_buffers(count) * BUFFER_BYTES);
     Ok(())
 }

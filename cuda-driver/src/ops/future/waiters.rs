@@ -8,14 +8,15 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, rank};
 
-use crate::base::{lock, process};
+use crate::base::process;
 use crate::stream::{Point, next_number};
 
 /// The pause after a look is this part of the wait so far, within these bounds.
@@ -41,7 +42,7 @@ struct Sleepers {
     has_thread: bool,
 }
 
-static SLEEPERS: Mutex<Sleepers> =
+static SLEEPERS: Mutex<Sleepers, { rank::FUTURE_WAITERS }> =
     Mutex::new(Sleepers { all: BTreeMap::new(), next_look: None, has_thread: false });
 /// Notified when `next_look` comes forward.
 static HASTENED: Condvar = Condvar::new();
@@ -58,7 +59,7 @@ impl Registration {
     ) -> Result<Self> {
         let key = (point.position(), next_number());
         let sleeper = Sleeper { point: point.clone(), waker, since, until };
-        let mut sleepers = lock(&SLEEPERS);
+        let mut sleepers = SLEEPERS.lock();
         if !sleepers.has_thread {
             thread::Builder::new().name("cuda-wake".into()).spawn(watch)?;
             sleepers.has_thread = true;
@@ -80,7 +81,7 @@ impl Drop for Registration {
 }
 
 fn take(key: Key) -> Option<Sleeper> {
-    lock(&SLEEPERS).all.remove(&key)
+    SLEEPERS.lock().all.remove(&key)
 }
 
 impl Sleeper {
@@ -103,15 +104,15 @@ impl Sleepers {
 
 fn watch() {
     loop {
-        let mut sleepers = lock(&SLEEPERS);
+        let mut sleepers = SLEEPERS.lock();
         match sleepers.next_look.map(|time| time.saturating_duration_since(Instant::now())) {
-            None => drop(HASTENED.wait(sleepers).unwrap_or_else(PoisonError::into_inner)),
+            None => drop(sleepers.wait(&HASTENED)),
             Some(Duration::ZERO) => {
                 sleepers.next_look = None;
                 drop(sleepers);
                 look();
             }
-            Some(pause) => drop(HASTENED.wait_timeout(sleepers, pause)),
+            Some(pause) => drop(sleepers.wait_timeout(&HASTENED, pause)),
         }
     }
 }
@@ -120,7 +121,7 @@ fn watch() {
 fn look() {
     let mut from = Bound::Unbounded;
     loop {
-        let sleepers = lock(&SLEEPERS);
+        let sleepers = SLEEPERS.lock();
         let Some((&key, first)) = sleepers.all.range((from, Bound::Unbounded)).next() else {
             return;
         };
@@ -130,7 +131,7 @@ fn look() {
 
         // The future finds any error for itself.
         if !is_due && matches!(point.is_reached(), Ok(false)) {
-            lock(&SLEEPERS).look_by(next);
+            SLEEPERS.lock().look_by(next);
             from = Bound::Excluded(((key.0.0, u64::MAX), u64::MAX));
         } else {
             from = Bound::Excluded(key);

@@ -5,7 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::sync::{AtomicPtr, back_off};
+use cuda_sys::ext::rank;
+
+use crate::sync::{AtomicPtr, Held, back_off};
 
 /// Works like a `Mutex<Option<Box<T>>>`, but locking and unlocking take one atomic
 /// read-modify-write in place of two. Waiters spin, so nothing that is done under this lock may
@@ -27,6 +29,7 @@ fn locked<T>() -> *mut T {
 pub(super) struct ShardGuard<'a, T> {
     lock: &'a ShardLock<T>,
     value: NonNull<T>,
+    _held: Held<{ rank::POOL_SHARD }>,
 }
 
 impl<T> Default for ShardLock<T> {
@@ -39,7 +42,9 @@ impl<T> ShardLock<T> {
     /// Locks the value, or returns `None` if the lock is empty.
     #[inline(always)]
     pub(super) fn lock(&self) -> Option<ShardGuard<'_, T>> {
-        self.replace_with(locked()).map(|value| ShardGuard { lock: self, value })
+        let _held = Held::before_waiting();
+        let value = self.replace_with(locked())?;
+        Some(ShardGuard { lock: self, value, _held })
     }
 
     /// Waits until nobody holds the lock, and takes the value out of it.

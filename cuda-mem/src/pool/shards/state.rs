@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cuda_driver::{Stream, ext};
 use cuda_sys::Shortage;
+use cuda_sys::ext::rank;
 
 use super::last_failure::LastFailure;
 use super::lock::ShardLock;
 use super::shard::Shard;
 use super::table::Table;
 use crate::pool::heap::{Extent, HeapDirectory};
-use crate::sync::{Mutex, MutexGuard, lock, try_lock};
+use crate::sync::{Mutex, MutexGuard};
 
 /// This is more than any sample of free nodes can have.
 const SAMPLE_CAPACITY: usize = 32;
@@ -25,7 +26,7 @@ pub(crate) struct Shards {
     /// By stream slot: one more than the index of the shard that was last assigned to a stream with
     /// that slot, or 0. Slots are reused, so this is a hint to be checked against `Shard::stream`.
     pub(super) by_slot: Table<AtomicU32>,
-    state: Mutex<PoolState>,
+    state: Mutex<PoolState, { rank::POOL_STATE }>,
     pub(crate) last_failure: LastFailure,
 }
 
@@ -48,9 +49,9 @@ impl Shards {
 
     #[inline]
     pub(crate) fn lock_state(&self) -> StateGuard<'_> {
-        let uncontended = try_lock(&self.state);
+        let uncontended = self.state.try_lock();
         let was_contended = uncontended.is_none();
-        let guard = uncontended.unwrap_or_else(|| lock(&self.state));
+        let guard = uncontended.unwrap_or_else(|| self.state.lock());
         StateGuard { shards: self, guard: Some(guard), was_contended }
     }
 }
@@ -101,7 +102,7 @@ impl PoolState {
 pub(crate) struct StateGuard<'a> {
     pub(super) shards: &'a Shards,
     /// It is `None` only during [`unlocked`](Self::unlocked).
-    guard: Option<MutexGuard<'a, PoolState>>,
+    guard: Option<MutexGuard<'a, PoolState, { rank::POOL_STATE }>>,
     /// Whether another thread had the lock when this thread asked for it.
     pub(crate) was_contended: bool,
 }
@@ -111,7 +112,7 @@ impl StateGuard<'_> {
     pub(crate) fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
         self.guard = None;
         let result = work();
-        self.guard = Some(lock(&self.shards.state));
+        self.guard = Some(self.shards.state.lock());
         result
     }
 
