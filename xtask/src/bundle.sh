@@ -170,6 +170,9 @@ rust_tests() {
     fi
     total=$("$program" --list "$filter" | count_lines ': test$')
     ((total > 0)) || return
+    if [[ $name == test/compile && $("$scratch/bin/cuda-doctor") =~ NVRTC\ +CUDA\ 12\. ]]; then
+        skip+=(--skip with_nvrtc_13)
+    fi
     # The tests run one at a time, because they stall streams and fill the device's memory.
     "${wrapper[@]}" "$program" --include-ignored --test-threads=1 "${skip[@]}" "$filter" 2>&1 |
         tee "$scratch/log"
@@ -250,8 +253,8 @@ case $task in
             --require-cuda-init no)
         # An example is a correct program, so none of its driver calls may fail.
         example_wrapper=("$sanitizer" --error-exitcode 1)
-        # Tests named `faults` crash a kernel on purpose. The test named `memory_flat` measures the
-        # process's heap, which the sanitizer uses too.
+        # Tests with `faults` in their names crash a kernel on purpose. The one with `memory_flat`
+        # measures the process's heap, which the sanitizer uses too.
         skip+=(--skip faults --skip memory_flat)
         # Allocate each buffer from the driver, because a pool would hide overruns.
         export CUDA_CORE_MEMORY=direct

@@ -11,7 +11,7 @@ use crate::command::{self, read, root};
 use crate::wheels;
 
 /// An NVRTC that is pinned in `xtask/wheels`.
-struct PinnedNvrtc {
+pub(crate) struct PinnedNvrtc {
     /// The name of its file in `xtask/wheels`, without `.txt`.
     wheel_set: &'static str,
     /// The folder of its installation, relative to `.cuda`.
@@ -19,14 +19,14 @@ struct PinnedNvrtc {
     file: &'static str,
 }
 
-const NVRTC_13: PinnedNvrtc =
+pub(crate) const NVRTC_13: PinnedNvrtc =
     PinnedNvrtc { wheel_set: "cuda13", folder: "cuda13/nvidia/cu13", file: "libnvrtc.so.13" };
 const NVRTC_12: PinnedNvrtc =
     PinnedNvrtc { wheel_set: "cuda12", folder: "cuda12/nvidia/cuda_nvrtc", file: "libnvrtc.so.12" };
 const PINNED: [PinnedNvrtc; 2] = [NVRTC_13, NVRTC_12];
 
 impl PinnedNvrtc {
-    fn library(&self) -> PathBuf {
+    pub(crate) fn library(&self) -> PathBuf {
         root().join(".cuda").join(self.folder).join("lib").join(self.file)
     }
 }

@@ -48,6 +48,9 @@ fn on_the_simulator(machine: &Machine) -> Result<()> {
             command::run(cargo.env("CUDA_CORE_NVRTC", &nvrtc))?;
         }
     }
+    // These tests are ignored by default, because the machine's own NVRTC may be too old for them.
+    let mut cargo = linked("test --workspace --test compile -- --ignored with_nvrtc_13");
+    command::run(cargo.env("CUDA_CORE_NVRTC", setup::NVRTC_13.library()))?;
     command::run(linked("test --workspace --test suite").env("CUDA_SIM_STRICT", "1"))?;
 
     // These runs load the simulator like any other driver. Seed 1 selects its most eager schedule.
