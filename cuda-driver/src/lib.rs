@@ -1,8 +1,10 @@
-//! Devices, streams, events, futures, modules, kernels, textures, views of memory, and copies.
+//! A safe layer over the CUDA driver API: devices, streams, events, futures, modules, kernels,
+//! textures, views of memory, and copies.
 //!
-//! Work is queued on a [`Stream`] and runs later. Each allocation knows which streams use it, so
-//! a conflicting use from another stream waits by itself, and memory is never freed under queued
-//! work. Only launching a kernel, discarding managed memory and taking raw handles are `unsafe`.
+//! Work is queued on a [`Stream`] and runs later. The library tracks which streams use each
+//! allocation. A stream therefore waits automatically for conflicting work on other streams, and
+//! memory is never freed while queued work still uses it. Only launching a kernel, discarding
+//! managed memory and taking raw handles are `unsafe`.
 //!
 //! ```
 //! # cuda_sim::init();
@@ -18,28 +20,32 @@
 //!
 //! # Errors
 //!
-//! A function's docs name the errors that are its own. Any call that reaches the driver can also
-//! give these common ones:
+//! Each function's docs list the errors that are specific to it. Any call that reaches the driver
+//! can also return these common errors:
 //!
 //! - [`ErrorKind::Forbidden`] in a host callback, in a forked child, and while the process exits.
-//! - [`ErrorKind::ContextDead`] once a kernel has faulted, perhaps one that was queued long before,
-//!   or the device has failed. [`Device::check_alive`] asks about that.
-//! - [`ErrorKind::Unsupported`] if the driver is too old to have a function that it needs.
-//! - Whichever kind the driver's own failure is of, such as [`ErrorKind::OutOfMemory`] or
-//!   [`ErrorKind::Other`]. [`Error::call`] and [`Error::code`] say more.
+//! - [`ErrorKind::ContextDead`] once the device has failed or a kernel has faulted. The kernel may
+//!   have been queued long before. [`Device::check_alive`] tests for this state.
+//! - [`ErrorKind::Unsupported`] if the driver is too old to have a function that the call needs.
+//! - The kind that corresponds to a failure of the driver, such as [`ErrorKind::OutOfMemory`] or
+//!   [`ErrorKind::Other`]. [`Error::call`] and [`Error::code`] give the details.
 //!
-//! A call that queues work can also give [`ErrorKind::HeldByHost`] if the host holds a
-//! [guard](DeviceSlice::read) on its memory, and [`ErrorKind::Capture`] if another thread is
-//! capturing the stream, or the work clashes with a capture that this thread has open.
+//! A call that queues work can also return:
+//!
+//! - [`ErrorKind::HeldByHost`] if the host holds a [guard](DeviceSlice::read) on the work's memory.
+//! - [`ErrorKind::Capture`] if another thread is capturing the stream, or if the work conflicts
+//!   with a capture that this thread has open.
 //!
 //! # Blocking
 //!
-//! A call does not wait for the device unless its docs say that it blocks. Two things hold even
-//! where they say that it does not:
+//! A call does not wait for the device unless its docs say that it blocks. There are two
+//! exceptions, which apply even to calls that are documented as not blocking:
 //!
-//! - Whatever queues work or needs an event on a stream waits while that stream's queue of about
-//!   1,000 is full, and while another thread's copy with ordinary host memory blocks on it.
-//! - Whatever lets go of the last handle to a module or to memory blocks as dropping that would.
+//! - A call that queues work on a stream, or has to record an event on it, waits while the stream's
+//!   queue is full (about 1,000 operations). It also waits while another thread is blocked in a
+//!   copy to or from ordinary host memory on that stream.
+//! - A call that releases the last handle to a module or to memory blocks in the same way as
+//!   dropping that handle would.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

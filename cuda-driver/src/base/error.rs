@@ -4,25 +4,26 @@ use std::borrow::Cow;
 
 use cuda_sys::{Error, ErrorKind, Result};
 
-/// An error of the kind [`ErrorKind::InvalidArgument`].
+/// Creates an [`ErrorKind::InvalidArgument`] error.
 #[cold]
 pub fn invalid(message: impl Into<Cow<'static, str>>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
-/// Fails with [`invalid`] unless `condition` is true.
+/// Fails with [`ErrorKind::InvalidArgument`] unless `condition` is true.
 #[inline]
 pub fn ensure(condition: bool, message: impl FnOnce() -> String) -> Result<()> {
     if condition { Ok(()) } else { Err(invalid(message())) }
 }
 
-/// An error of the kind [`ErrorKind::Capture`].
+/// Creates an [`ErrorKind::Capture`] error.
 #[cold]
 pub fn capture_error(message: impl Into<Cow<'static, str>>) -> Error {
     Error::new(ErrorKind::Capture, message)
 }
 
-/// The error for an operation that a captured stream cannot take, such as `"synchronising"`.
+/// Creates the error for an operation that is not possible during a capture. `operation` starts the
+/// message, as in `"synchronising"`.
 #[cold]
 pub(crate) fn not_capturable(operation: &str) -> Error {
     capture_error(format!("{operation} is not possible while the stream is being captured"))

@@ -5,19 +5,20 @@ use std::mem;
 
 use cuda_sys::driver::{self as sys, CUlaunchAttributeID as Id};
 
-/// One launch that has been checked against the limits.
+/// A kernel launch that has been checked against the limits of the kernel and the device.
 pub struct KernelCall<'a> {
     /// The kernel.
     pub function: sys::CUfunction,
-    /// The blocks of the grid along x, y and z.
+    /// The size of the grid along x, y and z, in blocks.
     pub blocks: [u32; 3],
-    /// The threads of a block along x, y and z.
+    /// The size of a block along x, y and z, in threads.
     pub threads: [u32; 3],
-    /// The dynamic shared memory of each block.
+    /// The dynamic shared memory of each block, in bytes.
     pub shared_bytes: u32,
-    /// The blocks in a cluster, whether the launch asks for them or the kernel was compiled so.
+    /// The size of a cluster in blocks, whether the launch sets it or the kernel was compiled with
+    /// it.
     pub cluster: Option<[u32; 3]>,
-    /// `None` if the launch sets no option.
+    /// The launch's options, or `None` if it sets none.
     pub options: Option<&'a LaunchOptions>,
     /// For each parameter, a pointer to its value.
     pub arguments: &'a [*const c_void],
@@ -25,7 +26,7 @@ pub struct KernelCall<'a> {
     pub argument_sizes: &'a [usize],
 }
 
-/// What a [`Launch`](crate::Launch) asks for beyond its shape.
+/// The settings of a [`Launch`](crate::Launch) that the driver takes as launch attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is documented on its method of `Launch`")]
 pub struct LaunchOptions {
@@ -36,41 +37,36 @@ pub struct LaunchOptions {
     pub(crate) window: Option<Window>,
 }
 
+/// An access policy window: a range of memory that should persist in the L2 cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
     pub(crate) address: u64,
     pub(crate) bytes: usize,
-    /// The bits of an `f32`.
+    /// The fraction of accesses that persist. It is stored as the bits of an `f32`, so that options
+    /// can be `Eq`.
     pub(crate) share: u32,
 }
 
 impl LaunchOptions {
-    /// One for each option that is set.
+    /// Returns one launch attribute for each option that is set.
     pub fn attributes(&self) -> impl Iterator<Item = sys::CUlaunchAttribute> + use<> {
-        fn attribute(
-            id: Id,
-            set: impl FnOnce(&mut sys::CUlaunchAttributeValue),
-        ) -> sys::CUlaunchAttribute {
-            // SAFETY: it is plain data, and the driver wants its unused bytes to be zeros.
-            let mut attribute = sys::CUlaunchAttribute { id, ..unsafe { mem::zeroed() } };
-            set(&mut attribute.value);
-            attribute
-        }
-
         let cluster = self.blocks_per_cluster.map(|[x, y, z]| {
             attribute(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, |value| {
-                (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (x, y, z);
+                value.clusterDim.x = x;
+                value.clusterDim.y = y;
+                value.clusterDim.z = z;
             })
         });
-        let cooperative = (self.is_cooperative)
+        let cooperative = self
+            .is_cooperative
             .then(|| attribute(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, |value| value.cooperative = 1));
         let programmatic = self.is_programmatic.then(|| {
             attribute(Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, |value| {
                 value.programmaticStreamSerializationAllowed = 1;
             })
         });
-        let priority = (self.priority).map(|number| {
-            attribute(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, |value| value.priority = number)
+        let priority = self.priority.map(|priority| {
+            attribute(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, |value| value.priority = priority)
         });
         let window = self.window.map(|Window { address, bytes, share }| {
             attribute(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, |value| {
@@ -85,4 +81,13 @@ impl LaunchOptions {
         });
         [cluster, cooperative, programmatic, priority, window].into_iter().flatten()
     }
+}
+
+/// Builds the attribute `id`. Its value starts as zeros, as the driver requires of unused bytes,
+/// and `set` fills it in.
+fn attribute(id: Id, set: impl FnOnce(&mut sys::CUlaunchAttributeValue)) -> sys::CUlaunchAttribute {
+    // SAFETY: the struct has only integers, floats and raw pointers, for which zeros are valid.
+    let mut attribute = sys::CUlaunchAttribute { id, ..unsafe { mem::zeroed() } };
+    set(&mut attribute.value);
+    attribute
 }

@@ -1,10 +1,13 @@
 //! What every other module builds on: errors, the state of the process, locks, the thread pool, the
 //! conventions of raw driver calls, and every call to the operating system.
 
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod error;
 mod launch;
 pub(crate) mod os;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 pub(crate) mod process;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod raw;
 mod rejected;
 mod sync;

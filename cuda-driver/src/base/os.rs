@@ -5,11 +5,11 @@ use std::{fs, ptr};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-/// The size of a huge page. Faulting in and pinning take time for each page, so both are many times
-/// faster with these.
+/// The size of a huge page. Faulting in and pinning memory cost time for each page, so both are
+/// many times faster with huge pages.
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
-/// The size of an ordinary page of host memory.
+/// Returns the size of an ordinary page of host memory.
 pub(crate) fn page_size() -> usize {
     rustix::param::page_size()
 }
@@ -33,13 +33,14 @@ pub(crate) unsafe fn unmap(address: usize, len: usize) {
     let _ = unsafe { mm::munmap(address as *mut c_void, len) };
 }
 
-/// Leaves a range out of the children that `fork` creates.
+/// Keeps a range from being mapped in the children that `fork` creates.
 ///
 /// # Safety
 ///
 /// No forked child may use the range.
 pub(crate) unsafe fn exclude_from_forks(address: usize, len: usize) {
-    // SAFETY: the advice changes nothing in this process, and the caller answers for its children.
+    // SAFETY: the advice changes nothing in this process, and the caller promises that no child
+    // uses the range.
     let _ = unsafe { mm::madvise(address as *mut c_void, len, Advice::LinuxDontFork) };
 }
 
@@ -54,8 +55,8 @@ pub(crate) fn prefer_huge_pages(address: usize, len: usize) {
     }
 }
 
-/// The most bytes that the process could touch: what the host has available, or a container's limit
-/// if that is lower.
+/// Returns the most bytes that the process could touch: the host's available memory, or the
+/// container's limit if that is lower.
 pub(crate) fn available_memory() -> usize {
     let on_host = number_after("/proc/meminfo", "MemAvailable:");
     let on_host = on_host.map_or(usize::MAX, |kib| kib.saturating_mul(1024));
@@ -63,14 +64,14 @@ pub(crate) fn available_memory() -> usize {
     on_host.min(in_container)
 }
 
-/// The number that follows `key` in a file.
+/// Reads the number that follows `key` in the file at `path`.
 fn number_after(path: &str, key: &str) -> Option<usize> {
     let text = fs::read_to_string(path).ok()?;
     let (_, rest) = text.split_once(key)?;
     rest.split_whitespace().next()?.parse().ok()
 }
 
-/// Has the child of every later `fork` call `handler` before `fork` returns there.
+/// Registers `handler` to run in the child of every later `fork`, before `fork` returns there.
 ///
 /// # Safety
 ///
@@ -80,7 +81,8 @@ pub(crate) unsafe fn on_fork_in_child(handler: extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
-/// Has the process call `handler` when it exits, before every handler that was registered earlier.
+/// Registers `handler` to run when the process exits, before every handler that was registered
+/// earlier.
 pub(crate) fn on_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a safe function with no arguments.
     unsafe { libc::atexit(handler) };

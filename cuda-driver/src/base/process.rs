@@ -1,4 +1,20 @@
-//! When the driver may be called: not in a host callback, a forked child or an exiting process.
+//! The state of the process and of the calling thread, which decides whether the driver may be
+//! called.
+//!
+//! There are three situations in which it may not:
+//!
+//! | situation | why | a destructor's driver calls are |
+//! |---|---|---|
+//! | in a host callback | CUDA forbids it | deferred |
+//! | in the child of a `fork` | the child cannot use the parent's driver state | skipped |
+//! | while the process exits | the driver is shutting down | skipped |
+//!
+//! Ordinary calls start with [`check`], which turns these situations into errors. Destructors
+//! cannot return an error, so they pass their work to [`clean_up`].
+//!
+//! A launch can take its fast path only if none of the three applies, the thread has no capture
+//! open, and no export has just ended. All five facts are packed into two words, one for the
+//! process and one for the thread, so that [`is_ordinary`] needs only two loads.
 
 use std::cell::Cell;
 use std::mem;
@@ -11,113 +27,125 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::os;
 
-// The bits of `STATE`.
+/// A combination of [`FORKED`], [`EXITING`] and [`HAS_ENDED_EXPORTS`].
+static PROCESS_STATE: AtomicU8 = AtomicU8::new(0);
+
 const FORKED: u8 = 1;
 const EXITING: u8 = 2;
-/// Another library has let go of some memory, and its last work on that has yet to be noted.
+/// Another library has released memory that it borrowed from us, and its last work on that memory
+/// has not been added to the memory's tracker yet.
 const HAS_ENDED_EXPORTS: u8 = 4;
 
-const IN_CALLBACK: u32 = 1;
-const CAPTURING: u32 = 2;
-
-/// One word, so that a launch looks only once.
-static STATE: AtomicU8 = AtomicU8::new(0);
-
 thread_local! {
-    /// `IN_CALLBACK`, and `CAPTURING` for each open capture, so that a launch looks at one word.
-    static DOING: Cell<u32> = const { Cell::new(0) };
-    /// During a host callback, where [`clean_up`] sends the actions that it cannot run.
+    /// [`IN_CALLBACK`] in the lowest bit, and the number of open captures in the bits above it.
+    static THREAD_STATE: Cell<u32> = const { Cell::new(0) };
+    /// The function to which [`clean_up`] passes its actions during a host callback.
     static DEFER: Cell<Option<fn(Action)>> = const { Cell::new(None) };
 }
 
-/// Something that a destructor has to do, and that may call the driver.
+const IN_CALLBACK: u32 = 1;
+/// What each open capture adds to [`THREAD_STATE`].
+const ONE_CAPTURE: u32 = 2;
+
+/// Work that a destructor has to do, and that may call the driver.
 pub(crate) type Action = Box<dyn FnOnce() + Send>;
 
-/// Runs when the process exits, once driver calls are forbidden and before the driver shuts down.
+/// A function to run when the process exits, after driver calls have been forbidden and before the
+/// driver shuts down.
 pub(crate) static BEFORE_EXIT: OnceLock<fn()> = OnceLock::new();
 
-/// Starts the driver. A failure is not remembered.
+/// Initialises the driver, and installs the handlers for `fork` and `exit`. A failure is not
+/// cached, so the next call tries again.
 pub(crate) fn init() -> Result<()> {
-    extern "C" fn forked() {
-        STATE.fetch_or(FORKED, Relaxed);
-    }
-    extern "C" fn exiting() {
-        // A forked child has no other thread, and their locks may be held for good.
-        let is_forked = STATE.fetch_or(EXITING, Relaxed) & FORKED != 0;
-        if !is_forked && let Some(before_exit) = BEFORE_EXIT.get() {
-            before_exit();
-        }
-    }
-    static HANDLERS: Once = Once::new();
+    static INSTALL_HANDLERS: Once = Once::new();
 
     check()?;
     // SAFETY: zero is the only valid flag.
-    unsafe { sys::cuInit(0) }.map_err(|error| {
-        if error.code() != Some(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED.0) {
-            return error;
-        }
-        // Our handler cannot know of a fork that came before our first call.
-        error.context(
-            "starting CUDA, which cannot be done in the child of a `fork` if any library had \
-             started it in the parent; that is the likely cause, so start a new program with `exec`",
-        )
-    })?;
-    HANDLERS.call_once(|| {
+    unsafe { sys::cuInit(0) }.map_err(explain_init_error)?;
+    INSTALL_HANDLERS.call_once(|| {
         // SAFETY: the handler only changes an atomic.
-        unsafe { os::on_fork_in_child(forked) };
+        unsafe { os::on_fork_in_child(handle_fork) };
         // The driver has registered its exit handlers by now, so ours runs before them.
-        os::on_exit(exiting);
+        os::on_exit(handle_exit);
     });
     Ok(())
+}
+
+/// Adds a hint to the error that `cuInit` gives in a forked child. [`check`] cannot detect a fork
+/// that happened before our handler was installed.
+fn explain_init_error(error: Error) -> Error {
+    if error.code() != Some(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED.0) {
+        return error;
+    }
+    error.context(
+        "starting CUDA, which cannot be done in the child of a `fork` if any library had \
+         started it in the parent; that is the likely cause, so start a new program with `exec`",
+    )
+}
+
+extern "C" fn handle_fork() {
+    PROCESS_STATE.fetch_or(FORKED, Relaxed);
+}
+
+extern "C" fn handle_exit() {
+    let is_forked = PROCESS_STATE.fetch_or(EXITING, Relaxed) & FORKED != 0;
+    // A forked child has none of the parent's other threads, so locks that they held stay locked.
+    if !is_forked && let Some(before_exit) = BEFORE_EXIT.get() {
+        before_exit();
+    }
 }
 
 /// Whether this is neither a forked child nor an exiting process.
 #[inline]
 pub fn is_running() -> bool {
-    STATE.load(Relaxed) & (FORKED | EXITING) == 0
+    PROCESS_STATE.load(Relaxed) & (FORKED | EXITING) == 0
 }
 
 /// Whether the driver may be called.
 #[inline]
 pub fn is_allowed() -> bool {
-    is_running() && DOING.get() & IN_CALLBACK == 0
+    is_running() && THREAD_STATE.get() & IN_CALLBACK == 0
 }
 
-/// Whether the driver may be called, this thread has no capture open, and no export has just ended.
+/// Whether a launch may take its fast path: the driver may be called, this thread has no capture
+/// open, and no ended export is waiting to be noted.
 #[inline]
 pub(crate) fn is_ordinary() -> bool {
-    STATE.load(Acquire) == 0 && DOING.get() == 0
+    PROCESS_STATE.load(Acquire) == 0 && THREAD_STATE.get() == 0
 }
 
+/// See [`HAS_ENDED_EXPORTS`].
 #[inline]
 pub(crate) fn has_ended_exports() -> bool {
-    STATE.load(Acquire) & HAS_ENDED_EXPORTS != 0
+    PROCESS_STATE.load(Acquire) & HAS_ENDED_EXPORTS != 0
 }
 
-pub(crate) fn set_has_ended_exports(has_some: bool) {
-    if has_some {
-        STATE.fetch_or(HAS_ENDED_EXPORTS, Release);
+pub(crate) fn set_has_ended_exports(has_ended_exports: bool) {
+    if has_ended_exports {
+        PROCESS_STATE.fetch_or(HAS_ENDED_EXPORTS, Release);
     } else {
-        STATE.fetch_and(!HAS_ENDED_EXPORTS, Release);
+        PROCESS_STATE.fetch_and(!HAS_ENDED_EXPORTS, Release);
     }
 }
 
+/// Whether this thread has a capture open.
 #[inline]
 pub(crate) fn is_capturing() -> bool {
-    DOING.get() >= CAPTURING
+    THREAD_STATE.get() >= ONE_CAPTURE
 }
 
-/// Notes how many captures this thread has open.
+/// Sets the number of captures that this thread has open.
 pub fn set_open_captures(count: usize) {
-    DOING.set(DOING.get() & IN_CALLBACK | (count as u32 * CAPTURING));
+    let in_callback = THREAD_STATE.get() & IN_CALLBACK;
+    THREAD_STATE.set(in_callback | (count as u32 * ONE_CAPTURE));
 }
 
 pub(crate) fn is_forked() -> bool {
-    STATE.load(Relaxed) & FORKED != 0
+    PROCESS_STATE.load(Relaxed) & FORKED != 0
 }
 
-/// Fails with [`ErrorKind::Forbidden`] where the driver may not be called. Call it before taking
-/// a lock: in a forked child, the lock's holder may be gone.
+/// Fails with [`ErrorKind::Forbidden`] if the driver may not be called. Call this before taking a
+/// lock, because in a forked child the thread that holds the lock may not exist.
 #[inline]
 pub fn check() -> Result<()> {
     if is_allowed() { Ok(()) } else { Err(forbidden()) }
@@ -135,8 +163,8 @@ fn forbidden() -> Error {
     Error::new(ErrorKind::Forbidden, message)
 }
 
-/// Runs a destructor's `action`: now if the driver may be called, later if this thread is in a host
-/// callback, and never in a forked child or an exiting process.
+/// Runs a destructor's `action` now, if the driver may be called. In a host callback the action is
+/// deferred. In a forked child or an exiting process it is leaked, with all that it owns.
 #[inline]
 pub fn clean_up(action: impl FnOnce() + Send + 'static) {
     if is_allowed() { action() } else { defer_or_leak(action) }
@@ -150,11 +178,11 @@ fn defer_or_leak(action: impl FnOnce() + Send + 'static) {
     }
 }
 
-/// Runs `callback` with driver calls forbidden. It must not unwind. Whatever it drops is passed to
-/// `defer`, to be freed on another thread.
+/// Runs `callback`, which must not unwind, with driver calls forbidden. The clean-up for anything
+/// that it drops is passed to `defer`, to be run on another thread.
 pub(crate) fn run_as_callback(callback: impl FnOnce(), defer: fn(Action)) {
     DEFER.set(Some(defer));
-    let outer = DOING.replace(DOING.get() | IN_CALLBACK);
+    let outer = THREAD_STATE.replace(THREAD_STATE.get() | IN_CALLBACK);
     callback();
-    DOING.set(outer);
+    THREAD_STATE.set(outer);
 }

@@ -3,13 +3,14 @@
 use cuda_sys::driver as sys;
 use cuda_sys::{Error, ErrorKind, Result};
 
-/// A handle that may go to any thread.
+/// A driver handle, such as a `CUstream`, that is `Send` and `Sync`.
 #[derive(Clone, Copy, Debug)]
 pub struct Handle<P>(P);
 
-// SAFETY: the driver's handles are names, not memory that we dereference, and using one is unsafe.
+// SAFETY: we never dereference a handle, the driver accepts handles on any thread, and passing one
+// to the driver is itself unsafe.
 unsafe impl<T> Send for Handle<*mut T> {}
-// SAFETY: as above.
+// SAFETY: sharing a `Handle` only lets other threads copy it, which is sound because it is `Send`.
 unsafe impl<T> Sync for Handle<*mut T> {}
 
 impl<T> Handle<*mut T> {
@@ -18,16 +19,16 @@ impl<T> Handle<*mut T> {
         Self(raw)
     }
 
-    /// The handle itself.
+    /// Returns the raw handle.
     #[inline]
     pub fn get(self) -> *mut T {
         self.0
     }
 }
 
-/// Runs `step`, which frees or restores something, and runs it once more if it fails on a live
-/// context. No caller could act on the error, and leaving the step undone would leak memory or break
-/// later calls.
+/// Runs `step`, which frees or restores something. If it fails and the context is still alive, runs
+/// it once more: no caller could act on the error, and leaving the step undone would leak memory or
+/// break later calls.
 pub fn retry_once(mut step: impl FnMut() -> Result<()>) -> Result<()> {
     match step() {
         Err(error) if error.kind() != ErrorKind::ContextDead => step(),
@@ -35,12 +36,12 @@ pub fn retry_once(mut step: impl FnMut() -> Result<()>) -> Result<()> {
     }
 }
 
-/// Whether the driver recognised what it was asked about. It reports an attribute or an index that
-/// it does not know as an invalid value.
-pub(crate) fn is_recognised(answer: Result<()>) -> Result<bool> {
-    match answer {
+/// Turns the result of a query into whether the driver knows the attribute or the index that was
+/// queried. The driver reports an unknown one as `CUDA_ERROR_INVALID_VALUE`.
+pub(crate) fn is_recognised(result: Result<()>) -> Result<bool> {
+    match result {
         Err(error) if error.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_VALUE.0) => Ok(false),
-        answer => answer.map(|()| true),
+        result => result.map(|()| true),
     }
 }
 
@@ -49,10 +50,10 @@ pub fn lacks_context(error: &Error) -> bool {
     error.code() == Some(sys::CUresult::CUDA_ERROR_INVALID_CONTEXT.0)
 }
 
-/// Whether a query of a stream or an event found its work finished.
-pub(crate) fn is_ready(answer: Result<()>) -> Result<bool> {
-    match answer {
+/// Turns the result of `cuStreamQuery` or `cuEventQuery` into whether the work has finished.
+pub(crate) fn is_ready(result: Result<()>) -> Result<bool> {
+    match result {
         Err(error) if error.kind() == ErrorKind::NotReady => Ok(false),
-        answer => answer.map(|()| true),
+        result => result.map(|()| true),
     }
 }

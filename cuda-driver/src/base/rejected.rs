@@ -1,31 +1,37 @@
-//! An error that gives back what the call had taken.
+//! An error that returns ownership of a value to the caller.
 
 use std::fmt;
 
 use cuda_sys::Error;
 
-/// The error of a call that took a value, with that value. `?` turns it into a plain [`Error`].
-pub struct Rejected<V>(Box<(Error, V)>);
+/// The error of a call that took ownership of a value, together with that value. The `?` operator
+/// turns it into a plain [`Error`].
+pub struct Rejected<V>(Box<Inner<V>>);
+
+struct Inner<V> {
+    error: Error,
+    value: V,
+}
 
 impl<V> Rejected<V> {
     pub(crate) fn new(error: Error, value: V) -> Self {
-        Self(Box::new((error, value)))
+        Self(Box::new(Inner { error, value }))
     }
 
-    /// What went wrong.
+    /// Returns the reason why the call failed.
     pub fn error(&self) -> &Error {
-        &self.0.0
+        &self.0.error
     }
 
-    /// The value that the call took.
+    /// Returns the value that was passed to the call.
     pub fn into_inner(self) -> V {
-        self.0.1
+        self.0.value
     }
 }
 
 impl<V> From<Rejected<V>> for Error {
     fn from(rejected: Rejected<V>) -> Self {
-        rejected.0.0
+        rejected.0.error
     }
 }
 

@@ -1,4 +1,5 @@
-//! The locks and atomics that `ordering` is built on. Its model test supplies loom's in their place.
+//! The locks and atomics that `ordering` is built on. Its model test supplies loom's in their
+//! place.
 
 pub(crate) use std::sync::atomic::AtomicU64;
 

@@ -7,7 +7,7 @@ use cuda_sys::driver as sys;
 
 use crate::base::retry_once;
 
-/// Runs `call` with the thread in relaxed capture mode.
+/// Runs `call` with the thread in relaxed capture mode, and then restores the previous mode.
 #[inline]
 pub(super) fn in_relaxed_mode<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
     let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -20,27 +20,28 @@ pub(super) fn in_relaxed_mode<R>(call: impl FnOnce() -> Result<R>) -> Result<R> 
     call()
 }
 
-/// Pops a context when it is dropped.
-pub(super) struct Pushed;
+/// Keeps a context on top of the thread's context stack, and pops it when dropped.
+pub(super) struct PushedContext;
 
-impl Pushed {
+impl PushedContext {
     /// # Safety
     ///
     /// `context` must be live.
     #[inline]
     pub(super) unsafe fn new(context: sys::CUcontext) -> Result<Self> {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller promises that the context is live.
         unsafe { sys::cuCtxPushCurrent_v2(context) }.map(|()| Self)
     }
 }
 
-impl Drop for Pushed {
+impl Drop for PushedContext {
     fn drop(&mut self) {
         // SAFETY: the pointer is valid for a write, and the top context is the one pushed.
         let _ = retry_once(|| unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) });
     }
 }
 
+/// Returns the thread's current context, or null if it has none.
 #[inline]
 pub(super) fn current_context() -> Result<sys::CUcontext> {
     let mut current = ptr::null_mut();

@@ -1,25 +1,28 @@
-//! What a context sets aside for its kernels.
+//! The limits of a context, which size the resources that it reserves for kernels.
 
 use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUlimit};
 
 use super::context::Device;
 
-/// An amount that a device's context sets aside. It holds for every library in the process.
+/// A limit of a device's context. It applies to every library in the process that uses the context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Limit {
-    /// The stack of each thread. The driver raises it by itself unless a kernel is recursive.
+    /// The stack size of each thread. The driver raises it automatically unless a kernel is
+    /// recursive.
     StackBytes,
-    /// The buffer of `printf`. It is fixed once a kernel that prints has been launched.
+    /// The size of the buffer for `printf`. It cannot change once a kernel that prints has been
+    /// launched.
     PrintfBytes,
-    /// The heap of `malloc`. It is fixed once a kernel that uses that has been launched.
+    /// The size of the heap for `malloc` in kernels. It cannot change once a kernel that uses the
+    /// heap has been launched.
     HeapBytes,
-    /// How many launches by kernels can be unfinished.
+    /// How many launches made by kernels can be unfinished at once.
     PendingLaunches,
-    /// How much the L2 cache fetches at a time, up to 128.
+    /// How many bytes the L2 cache fetches at a time, up to 128.
     L2FetchBytes,
-    /// The part of the L2 cache that is for [windows](crate::Launch::l2_window).
+    /// How much of the L2 cache is reserved for [windows](crate::Launch::l2_window).
     PersistingL2Bytes,
 }
 
@@ -37,7 +40,7 @@ impl Limit {
 }
 
 impl Device {
-    /// What `limit` is now.
+    /// Returns the current value of `limit`.
     ///
     /// # Errors
     ///
@@ -54,9 +57,11 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the value is too large or the
-    /// limit is fixed by now, [`OutOfMemory`](crate::ErrorKind::OutOfMemory), and
-    /// [`Capture`](crate::ErrorKind::Capture) while any of the device's streams is being captured.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the value is too large, or the
+    ///   limit can no longer change.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the driver cannot reserve that much.
+    /// - [`Capture`](crate::ErrorKind::Capture) while any of the device's streams is being
+    ///   captured.
     #[doc(alias = "cuCtxSetLimit")]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         // SAFETY: the call takes no pointers.

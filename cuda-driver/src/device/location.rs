@@ -1,10 +1,10 @@
-//! Where pages of memory are, and the driver's way to say so.
+//! The places where pages of memory can be, and the driver's descriptions of them.
 
 use cuda_sys::driver::{self as sys, CUmemLocationType as Type};
 
 use super::context::Device;
 
-/// Where pages are.
+/// A place where pages of memory can be.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Location {
@@ -16,7 +16,7 @@ pub enum Location {
     HostNode(u16),
 }
 
-/// The driver's form of `location`.
+/// Converts `location` to the driver's type.
 pub fn raw_location(location: &Location) -> sys::CUmemLocation {
     let (type_, id) = match location {
         Location::Device(device) => (Type::CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal() as i32),
@@ -26,7 +26,7 @@ pub fn raw_location(location: &Location) -> sys::CUmemLocation {
     sys::CUmemLocation::new(type_, id)
 }
 
-/// What lets `location` read and write.
+/// Returns the driver's description of read and write access from `location`.
 pub fn full_access(location: &Location) -> sys::CUmemAccessDesc {
     let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     sys::CUmemAccessDesc { location: raw_location(location), flags }

@@ -1,19 +1,23 @@
-//! Devices and their contexts, with their properties, limits, peers and partitions, and the driver's
-//! streams and events with no ordering of ours.
+//! Devices and their contexts, with their properties, limits, peers and partitions, and the
+//! driver's streams and events with no ordering of ours.
 
 mod context;
 mod current;
 mod limit;
 mod location;
+mod open;
 mod partition;
 mod peers;
 mod properties;
+mod queries;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod raw;
 
-pub use context::{Device, MAX_CONTEXTS, driver_version};
+pub use context::{Device, MAX_CONTEXTS};
 pub use limit::Limit;
 pub use location::{Location, full_access, raw_location};
 pub use partition::Partition;
 pub use peers::{Peers, reaches, require_path};
 pub use properties::Properties;
+pub use queries::driver_version;
 pub use raw::{RawEvent, RawStream};

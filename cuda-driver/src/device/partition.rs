@@ -1,4 +1,4 @@
-//! Parts of a device's SMs, each with streams of its own.
+//! Partitions of a device's SMs, which the driver calls green contexts.
 
 use std::{fmt, ptr};
 
@@ -9,66 +9,82 @@ use cuda_sys::{Error, ErrorKind, Result};
 use super::context::Device;
 use crate::base::{Handle, ensure, process};
 
-/// Some of a device's SMs. Kernels on its streams run on those alone, and use the device's modules,
-/// memory and events as any others do.
+/// A subset of a device's SMs. Kernels on a partition's streams run only on those SMs, and use the
+/// device's modules, memory and events as any other kernels do.
 ///
 /// A graph's kernels run on the SMs of the stream that they were captured on, whichever stream
 /// replays it. Like its device, a partition lives as long as the process.
 #[derive(Clone)]
 #[doc(alias = "green context", alias = "CUgreenCtx", alias = "cuGreenCtxDestroy")]
-pub struct Partition(&'static Green);
+pub struct Partition(&'static GreenContext);
 
-struct Green {
+struct GreenContext {
     device: Device,
     raw: Handle<sys::CUgreenCtx>,
     sm_count: u32,
 }
 
-/// Every split so far, with the counts that were asked for.
-static SPLITS: Mutex<Vec<(Vec<u32>, &'static [Green])>, { rank::PARTITIONS }> =
-    Mutex::new(Vec::new());
+/// The result of one call of [`Device::partition`].
+struct Split {
+    /// The counts that the caller asked for.
+    sm_counts: Vec<u32>,
+    /// Never empty.
+    contexts: &'static [GreenContext],
+}
+
+/// Every split so far, on all devices.
+static SPLITS: Mutex<Vec<Split>, { rank::PARTITIONS }> = Mutex::new(Vec::new());
 
 impl Device {
-    /// Splits its SMs into a partition for each of `sm_counts`, and then one with all that are
-    /// left, if any are. Counts are rounded up to what the device can do, which is multiples of 8
-    /// on an H100. Needs the driver of CUDA 12.5.
+    /// Splits the device's SMs into one partition for each of `sm_counts`. If any SMs are left
+    /// over, they form one more partition at the end. Each count is rounded up to a size that the
+    /// device supports, which is a multiple of 8 on an H100. Needs the driver of CUDA 12.5.
     ///
-    /// The partitions of one split share no SM. Asking for the same split again gives the same
-    /// ones. Those of different splits overlap, and the device's own streams go on using all SMs.
+    /// The partitions of one split share no SM, and asking for the same split again returns the
+    /// same partitions. Partitions of different splits overlap, and the device's own streams still
+    /// use all SMs.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a count of 0, or more than there
-    /// are. [`Unsupported`](ErrorKind::Unsupported) for a borrowed context.
+    /// [`ErrorKind::InvalidArgument`] if a count is 0, or if the counts need more SMs than the
+    /// device has. [`ErrorKind::Unsupported`] for a borrowed context.
     #[doc(alias = "cuDevSmResourceSplitByCount", alias = "cuGreenCtxCreate")]
     #[doc(alias = "cuDeviceGetDevResource", alias = "cuDevResourceGenerateDesc")]
     pub fn partition(&self, sm_counts: &[u32]) -> Result<Vec<Partition>> {
         process::check()?;
         if !self.is_primary() {
-            let message = format!("{self:?} cannot be split, since it is not the primary one");
+            let message = format!("{self:?} cannot be split, since it is not the primary context");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let mut splits = SPLITS.lock();
-        let known = splits.iter().find(|(asked, all)| asked == sm_counts && all[0].device == *self);
-        if let Some((_, greens)) = known {
-            return Ok(greens.iter().map(Partition).collect());
+        let known = splits
+            .iter()
+            .find(|split| split.sm_counts == sm_counts && split.contexts[0].device == *self);
+        if let Some(split) = known {
+            return Ok(split.contexts.iter().map(Partition).collect());
         }
-        let split = || deal(self.smallest_groups()?, sm_counts);
-        let create = |shares: Vec<_>| shares.into_iter().map(|s| Green::new(self, s)).collect();
-        let greens: Vec<Green> = (self.enter(|| split().and_then(create)))
+        let contexts = self
+            .enter(|| self.create_green_contexts(sm_counts))
             .map_err(|error| error.context(format!("splitting {self:?} into {sm_counts:?} SMs")))?;
-        let greens = &*greens.leak();
-        splits.push((sm_counts.into(), greens));
-        Ok(greens.iter().map(Partition).collect())
+        let contexts = &*contexts.leak();
+        splits.push(Split { sm_counts: sm_counts.into(), contexts });
+        Ok(contexts.iter().map(Partition).collect())
     }
 
-    /// All of its SMs. Only the groups of one such split can be put together again.
+    fn create_green_contexts(&self, sm_counts: &[u32]) -> Result<Vec<GreenContext>> {
+        let shares = divide_groups(self.smallest_groups()?, sm_counts)?;
+        shares.into_iter().map(|groups| GreenContext::new(self, groups)).collect()
+    }
+
+    /// Splits all of the device's SMs into the smallest groups that the driver allows. Partitions
+    /// are built from these, because the driver can combine only groups that come from one split.
     fn smallest_groups(&self) -> Result<Vec<sys::CUdevResource>> {
-        let (mut all, mut rest) = Default::default();
+        let mut all = sys::CUdevResource::default();
+        let mut rest = sys::CUdevResource::default();
         let mut count = self.properties().sm_count;
         let mut groups = vec![sys::CUdevResource::default(); count as usize];
-        // SAFETY: the pointers are valid, the first for `count` groups. A `CUdevice` is its
-        // ordinal.
+        // SAFETY: the pointers are valid, and `groups` has room for `count` groups. A `CUdevice` is
+        // its ordinal.
         unsafe {
             sys::cuDeviceGetDevResource(
                 self.ordinal() as i32,
@@ -85,37 +101,49 @@ impl Device {
             )?;
         }
         groups.truncate(count as usize);
-        groups.extend((sms_of(&[rest]) > 0).then_some(rest));
+        if count_sms(&[rest]) > 0 {
+            groups.push(rest);
+        }
         Ok(groups)
     }
 }
 
-fn sms_of(groups: &[sys::CUdevResource]) -> u32 {
+fn count_sms(groups: &[sys::CUdevResource]) -> u32 {
     let groups = groups.iter().filter(|group| group.type_ == Type::CU_DEV_RESOURCE_TYPE_SM);
-    // SAFETY: the type says which field there is.
+    // SAFETY: a resource of the type `CU_DEV_RESOURCE_TYPE_SM` has the union's `sm` field set.
     groups.map(|group| unsafe { group.__bindgen_anon_1.sm.smCount }).sum()
 }
 
-/// The groups for each of `counts`, and then any that are left.
-fn deal(
+/// Takes enough of `groups` for each of `counts`, in order. Any groups that are left form one more
+/// share.
+fn divide_groups(
     mut groups: Vec<sys::CUdevResource>,
     counts: &[u32],
 ) -> Result<Vec<Vec<sys::CUdevResource>>> {
-    let (all, least) = (sms_of(&groups), sms_of(&groups[..groups.len().min(1)]));
+    let total = count_sms(&groups);
+    let group_size = count_sms(&groups[..groups.len().min(1)]);
     let mut shares = Vec::new();
     for &count in counts {
-        ensure(count > 0, || "a partition has at least one SM".into())?;
-        ensure(count <= sms_of(&groups), || format!("it has {all}, in groups of {least}"))?;
-        let short = (0..groups.len()).take_while(|&len| sms_of(&groups[..len]) < count).count();
-        shares.push(groups.drain(..short).collect());
+        ensure(count > 0, || "a partition needs at least one SM".into())?;
+        ensure(count <= count_sms(&groups), || {
+            format!("it has {total}, in groups of {group_size}")
+        })?;
+        let mut needed = 0;
+        while count_sms(&groups[..needed]) < count {
+            needed += 1;
+        }
+        shares.push(groups.drain(..needed).collect());
     }
-    shares.extend((!groups.is_empty()).then_some(groups));
+    if !groups.is_empty() {
+        shares.push(groups);
+    }
     Ok(shares)
 }
 
-impl Green {
+impl GreenContext {
     fn new(device: &Device, mut groups: Vec<sys::CUdevResource>) -> Result<Self> {
-        let (mut description, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        let mut description = ptr::null_mut();
+        let mut raw = ptr::null_mut();
         let flags = sys::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
         // SAFETY: the pointers are valid, and the groups are of one split of this device.
         unsafe {
@@ -126,30 +154,30 @@ impl Green {
             )?;
             sys::cuGreenCtxCreate(&mut raw, description, device.ordinal() as i32, flags)?;
         }
-        Ok(Self { device: device.clone(), raw: Handle::new(raw), sm_count: sms_of(&groups) })
+        Ok(Self { device: device.clone(), raw: Handle::new(raw), sm_count: count_sms(&groups) })
     }
 }
 
-/// Only for the first partitions of a split that fails later.
-impl Drop for Green {
+/// A green context is dropped only if creating a later one of the same split fails.
+impl Drop for GreenContext {
     fn drop(&mut self) {
-        // SAFETY: it has never had a stream.
+        // SAFETY: the context has not been handed out, so it has no streams.
         self.device.free(|| unsafe { sys::cuGreenCtxDestroy(self.raw.get()) });
     }
 }
 
 impl Partition {
-    /// How many SMs it has.
+    /// Returns the number of SMs in the partition.
     pub fn sm_count(&self) -> u32 {
         self.0.sm_count
     }
 
-    /// The device that it is part of.
+    /// Returns the device that the partition is part of.
     pub fn device(&self) -> &Device {
         &self.0.device
     }
 
-    /// The driver's green context. Do not destroy it.
+    /// Returns the driver's green context. Do not destroy it.
     pub fn as_raw(&self) -> sys::CUgreenCtx {
         self.0.raw.get()
     }

@@ -1,33 +1,36 @@
-//! What a device is and can do.
+//! The fixed properties of a device.
 
 use std::ffi::CStr;
 
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 use cuda_sys::{Arch, Result};
 
-/// The fixed facts about a device.
+/// The most bytes of a device's name that are read.
+const MAX_NAME_BYTES: usize = 256;
+
+/// The properties of a device that never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[doc(alias = "cuDeviceGetAttribute")]
 pub struct Properties {
     /// The number that [`Device::open`](crate::Device::open) takes.
     pub ordinal: usize,
-    /// As in `NVIDIA H100 80GB HBM3`.
+    /// The device's name, such as `NVIDIA H100 80GB HBM3`.
     #[doc(alias = "cuDeviceGetName")]
     pub name: String,
-    /// Identifies the device across processes, which ordinals do not.
+    /// The device's UUID. Unlike the ordinal, it is the same in every process.
     #[doc(alias = "cuDeviceGetUuid")]
     pub uuid: [u8; 16],
     /// The compute capability.
     pub arch: Arch,
-    /// Device memory, in bytes.
+    /// The size of the device's memory, in bytes.
     #[doc(alias = "cuDeviceTotalMem")]
     pub total_memory: usize,
     /// The size of the L2 cache, in bytes.
     pub l2_cache_bytes: u32,
     /// The number of streaming multiprocessors.
     pub sm_count: u32,
-    /// Threads in a warp.
+    /// The number of threads in a warp.
     pub warp_size: u32,
     /// The most threads that a block can have in all.
     pub max_threads_per_block: u32,
@@ -40,8 +43,9 @@ pub struct Properties {
 }
 
 impl Properties {
-    /// The [`uuid`](Self::uuid) as NVML, `nvidia-smi` and `CUDA_VISIBLE_DEVICES` spell that of a
-    /// whole GPU: `GPU-` and five groups of hexadecimal digits.
+    /// Returns the [`uuid`](Self::uuid) in the form that NVML, `nvidia-smi` and
+    /// `CUDA_VISIBLE_DEVICES` use for a whole GPU: `GPU-` followed by five groups of hexadecimal
+    /// digits.
     pub fn uuid_text(&self) -> String {
         let hex = format!("{:032x}", u128::from_be_bytes(self.uuid));
         format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-"))
@@ -54,11 +58,13 @@ impl Properties {
             unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, device) }?;
             Result::<_>::Ok(value.cast_unsigned())
         };
-        let (mut name, mut uuid, mut total_memory) =
-            ([0u8; 257], sys::CUuuid { bytes: [0; 16] }, 0);
-        // SAFETY: the pointers are valid for writes, `name` for more bytes than the driver is told.
+        // The extra byte ends the string even if the driver fills all the others.
+        let mut name = [0u8; MAX_NAME_BYTES + 1];
+        let mut uuid = sys::CUuuid { bytes: [0; 16] };
+        let mut total_memory = 0;
+        // SAFETY: the pointers are valid for writes, and `name` is longer than the driver is told.
         unsafe {
-            sys::cuDeviceGetName(name.as_mut_ptr().cast(), 256, device)?;
+            sys::cuDeviceGetName(name.as_mut_ptr().cast(), MAX_NAME_BYTES as i32, device)?;
             sys::cuDeviceGetUuid_v2(&mut uuid, device)?;
             sys::cuDeviceTotalMem_v2(&mut total_memory, device)?;
         }

@@ -1,4 +1,4 @@
-//! The driver's streams and events, with no ordering of ours.
+//! Thin wrappers around the driver's streams and events. They do no ordering and track no memory.
 
 use std::ptr;
 
@@ -8,11 +8,13 @@ use cuda_sys::driver as sys;
 use super::context::Device;
 use crate::base::{Handle, is_ready, lacks_context, not_capturable, process};
 
-/// A stream that it does not own. Its `Timeline` stops calling it before it is destroyed.
+/// A driver stream, which this type does not own. The `Timeline` that holds it stops making calls
+/// with it before the stream is destroyed.
 pub struct RawStream {
     pub(crate) device: Device,
     pub(crate) handle: Handle<sys::CUstream>,
-    /// Not created by us, so it may be a default stream, whose meaning depends on the context.
+    /// Whether another library created the stream. Such a stream may be a default stream, whose
+    /// meaning depends on the current context.
     pub is_foreign: bool,
 }
 
@@ -26,10 +28,11 @@ impl RawStream {
         self.enter(|stream| unsafe { sys::cuEventRecord(event.handle.get(), stream) })
     }
 
-    /// A new event, recorded now.
+    /// Creates an event and records it on the stream.
     pub fn record_new_event(&self) -> Result<RawEvent> {
         let event = self.new_event()?;
-        self.record(&event).map(|()| event)
+        self.record(&event)?;
+        Ok(event)
     }
 
     /// Makes later work on the stream wait for `event`.
@@ -44,41 +47,51 @@ impl RawStream {
         is_ready(self.device.enter(|| unsafe { sys::cuStreamQuery(self.handle.get()) }))
     }
 
-    /// Whether it is of the device's context, or of a partition of that.
+    /// Whether the stream belongs to the context of `device`, or to a partition of that context.
     pub(crate) fn is_of_its_device(&self) -> Result<bool> {
-        let (stream, mut context, mut green) =
-            (self.handle.get(), ptr::null_mut(), ptr::null_mut());
+        let stream = self.handle.get();
+        let mut context = ptr::null_mut();
+        let mut green = ptr::null_mut();
         // SAFETY: the stream is live, and the pointers are valid for writes.
         self.device.enter(|| unsafe {
             sys::cuStreamGetCtx(stream, &mut context)?;
             if context != self.device.as_raw() {
-                // A driver that is too old for this call has no partition's streams either.
+                // A partition's stream reports the partition's context, and this call gives the
+                // device's. A driver that is too old to have the call has no partitions either.
                 let _ = sys::cuStreamGetCtx_v2(stream, &mut context, &mut green);
             }
             Ok(context == self.device.as_raw())
         })
     }
 
-    /// Fails if anyone is capturing it, or it is the legacy stream and would join a capture.
-    pub(crate) fn refuse_capturing(&self, doing: &str) -> Result<()> {
+    /// Fails if any library is capturing the stream, or if it is the legacy default stream and
+    /// using it would join a capture. `operation` starts the error's message.
+    pub(crate) fn refuse_capturing(&self, operation: &str) -> Result<()> {
         let mut status = sys::CUstreamCaptureStatus(0);
         // SAFETY: the stream is live, and the pointer is valid for a write.
-        let ask = || unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) };
-        self.device.enter(ask)?;
-        let is_free = status == sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        if is_free { Ok(()) } else { Err(not_capturable(doing)) }
+        let query = || unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) };
+        self.device.enter(query)?;
+        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            return Err(not_capturable(operation));
+        }
+        Ok(())
     }
 
-    /// Runs a launch or an event record. Do not use it for copies.
+    /// Runs `call`, which launches a kernel or records an event on the stream. Do not use this for
+    /// copies.
     ///
-    /// Drivers take the context of such calls from the stream, so a thread that has no context
-    /// saves making one current. NVIDIA does not promise that, so `call` is repeated with the
-    /// context if the driver asks for one.
+    /// Drivers take the context for those two calls from the stream, so on a thread that has no
+    /// current context we save the cost of making one current. NVIDIA does not promise this, so if
+    /// the driver reports a missing context, `call` is repeated with the context current.
     #[inline]
     pub(crate) fn enter(&self, mut call: impl FnMut(sys::CUstream) -> Result<()>) -> Result<()> {
         let stream = self.handle.get();
-        // A default stream's meaning depends on the context, and a refused call can end a capture.
-        if !self.is_foreign && !process::is_capturing() && self.device.is_current_or_none_is()? {
+        // The shortcut is not safe for a foreign stream, which may be a default stream, nor during
+        // a capture, which a failed call could invalidate.
+        if !self.is_foreign
+            && !process::is_capturing()
+            && self.device.no_other_context_is_current()?
+        {
             match call(stream) {
                 Err(error) if lacks_context(&error) => {}
                 outcome => return outcome.map_err(|error| self.device.diagnose(error)),
@@ -97,10 +110,12 @@ pub struct RawEvent {
 }
 
 impl RawEvent {
+    /// Creates an event, which can measure time if `timing` is true.
     pub(crate) fn new(device: &Device, timing: bool) -> Result<Self> {
         Self::with_flags(device, if timing { 0 } else { NO_TIMING })
     }
 
+    /// Creates an event that other processes can open.
     pub(crate) fn shareable(device: &Device) -> Result<Self> {
         Self::with_flags(device, NO_TIMING | sys::CUevent_flags::CU_EVENT_INTERPROCESS.0)
     }

@@ -1,4 +1,4 @@
-//! The shared, tracked core of every buffer, view, global and module.
+//! The reference-counted, tracked core of every buffer, view, global and module.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -12,19 +12,20 @@ use crate::base::process;
 use crate::device::Device;
 use crate::ordering::{Pending, Tracker};
 
-/// What frees an allocation.
+/// The source of an allocation's memory. It says what kind of memory that is, and frees it.
 pub trait Owner: Any + Send + Sync {
-    /// Called once, when no handle and no graph refers to the memory any more, and only where the
-    /// driver may be called. `pending` may still touch the memory.
+    /// Frees the memory, which the work in `pending` may still use. This is called once, when no
+    /// handle and no graph refers to the memory any more, and only where the driver may be called.
     fn release(&mut self, pending: Pending);
 
-    /// What the memory is. That never changes.
+    /// The kind of the memory, which must never change.
     #[inline]
     fn kind(&self) -> MemoryKind {
         MemoryKind::Device
     }
 
-    /// Whether kernels on `device` can use it. Device memory is not asked about its own device.
+    /// Whether kernels on `device` can use the memory. For device memory, this is not called with
+    /// the device that holds it.
     fn is_reachable_from(&self, _device: &Device) -> bool {
         matches!(self.kind(), MemoryKind::Pinned | MemoryKind::Managed)
     }
@@ -58,7 +59,7 @@ pub trait Owner: Any + Send + Sync {
 pub struct Placed {
     /// The arena's memory.
     pub whole: Allocation,
-    /// The block's name in the capture that allocated it.
+    /// Identifies the block to the capture that allocated it.
     pub id: BlockId,
 }
 
@@ -80,7 +81,7 @@ pub enum ExternalEffect {
     Other,
 }
 
-/// The owner of memory of this kind that needs no freeing.
+/// A `MemoryKind` serves as the owner of memory that needs no freeing.
 impl Owner for MemoryKind {
     fn release(&mut self, _: Pending) {}
 
@@ -90,10 +91,10 @@ impl Owner for MemoryKind {
 }
 
 struct Inner<O: Owner + ?Sized> {
-    /// How many `Allocation`s refer to it.
+    /// How many [`Allocation`]s refer to this.
     count: AtomicUsize,
     tracker: Tracker,
-    /// The device that holds it, if it is device memory.
+    /// The device that holds the memory, if it is device memory.
     home: Option<Device>,
     validity: OnceLock<Arc<Validity>>,
     owner: O,
@@ -108,17 +109,21 @@ impl<O: Owner + ?Sized> Drop for Inner<O> {
 
 /// A counted reference to tracked memory.
 ///
-/// Not an `Arc`, whose last drop takes two atomic updates where this usually takes none.
+/// This is not an `Arc`, because the last drop of an `Arc` takes two atomic updates and this
+/// usually takes none.
 pub struct Allocation(AllocationRef<'static>);
 
 impl Allocation {
+    /// Starts tracking memory that `earlier` work may still use. `home` is the device that holds
+    /// the memory, if it is device memory.
     #[inline]
     pub(crate) fn new(home: Option<Device>, earlier: Pending, owner: impl Owner) -> Self {
         // Allocating first lets the fields be written in place.
-        let room = Box::new_uninit();
-        let (tracker, validity) = (Tracker::new(earlier), OnceLock::new());
-        let inner = Inner { count: 1.into(), tracker, home, validity, owner };
-        let inner = Box::leak(Box::write(room, inner));
+        let slot = Box::new_uninit();
+        let tracker = Tracker::new(earlier);
+        let validity = OnceLock::new();
+        let inner = Inner { count: AtomicUsize::new(1), tracker, home, validity, owner };
+        let inner = Box::leak(Box::write(slot, inner));
         Self(AllocationRef(NonNull::from(inner as &mut Inner<dyn Owner>), PhantomData))
     }
 
@@ -128,7 +133,8 @@ impl Allocation {
         self.0
     }
 
-    /// Whether no graph and no other handle refers to it. Only a borrow of this can change that.
+    /// Whether no graph and no other handle refers to the memory. If so, a new reference can be
+    /// made only by borrowing this one.
     pub fn is_unique(&self) -> bool {
         self.0.inner().count.load(Ordering::Acquire) == 1
     }
@@ -143,32 +149,36 @@ impl Clone for Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        // A count of 1 cannot rise: retaining takes a borrow of some `Allocation`, and this is it.
+        // A count of 1 cannot rise, and so needs no update: a new reference is made by borrowing an
+        // existing `Allocation`, and this is the only one.
         let count = &self.0.inner().count;
         if count.load(Ordering::Acquire) == 1 || count.fetch_sub(1, Ordering::AcqRel) == 1 {
-            // SAFETY: it came from a box, and this was the last reference.
+            // SAFETY: `new` leaked the pointer from a box, and this was the last reference.
             let inner = unsafe { Box::from_raw(self.0.0.as_ptr()) };
             process::clean_up(move || drop(inner));
         }
     }
 }
 
-/// A borrowed [`Allocation`] that does not point at the handle, so the handle can move.
+/// A borrowed [`Allocation`]. It points at the shared state and not at the `Allocation`, which can
+/// therefore move.
 #[derive(Clone, Copy)]
 pub struct AllocationRef<'a>(NonNull<Inner<dyn Owner>>, PhantomData<&'a Inner<dyn Owner>>);
 
-// SAFETY: it is a shared reference to an `Inner`, which is `Sync`.
+// SAFETY: an `AllocationRef` acts as a shared reference to an `Inner`, which is `Sync`.
 unsafe impl Send for AllocationRef<'_> {}
-// SAFETY: as above.
+// SAFETY: a shared reference to a `Sync` type is `Sync` too.
 unsafe impl Sync for AllocationRef<'_> {}
 
 impl<'a> AllocationRef<'a> {
     #[inline]
     fn inner(self) -> &'a Inner<dyn Owner> {
-        // SAFETY: some `Allocation` keeps it alive for `'a`.
+        // SAFETY: some `Allocation` keeps the `Inner` alive for `'a`.
         unsafe { self.0.as_ref() }
     }
 
+    /// Erases the lifetime, so that the reference can be stored beside its `Allocation`.
+    ///
     /// # Safety
     ///
     /// The result must not be used once the last `Allocation` is gone.
@@ -177,14 +187,14 @@ impl<'a> AllocationRef<'a> {
         AllocationRef(self.0, PhantomData)
     }
 
-    /// A new counted reference.
+    /// Returns a new counted reference.
     pub fn retain(self) -> Allocation {
-        // It cannot overflow: at one a nanosecond, that would take five centuries.
+        // The count cannot overflow: at one increment a nanosecond, that would take five centuries.
         self.inner().count.fetch_add(1, Ordering::Relaxed);
         Allocation(AllocationRef(self.0, PhantomData))
     }
 
-    /// Differs between any two live allocations.
+    /// Returns a number that differs between any two live allocations.
     pub fn identity(self) -> usize {
         self.0.addr().get()
     }
@@ -195,35 +205,40 @@ impl<'a> AllocationRef<'a> {
         self.owner().placed()
     }
 
-    /// The arena's memory if this is a block of one, and otherwise itself.
+    /// Returns the arena's memory if this is a block of an arena, and otherwise this allocation.
     #[inline]
     pub fn whole(self) -> Self {
         self.placed().map_or(self, |placed| placed.whole.borrow())
     }
 
+    /// Returns the tracker that orders uses of the memory. For an arena's block, that is the
+    /// arena's.
     #[inline]
     pub(crate) fn tracker(self) -> &'a Tracker {
         self.whole().own_tracker()
     }
 
-    /// That of an arena's block never bears a stamp.
+    /// Returns this allocation's own tracker, which saves asking the owner. No use is ever noted in
+    /// that of an arena's block, so a launch that looks here takes the slow path for a block.
     #[inline]
     pub(crate) fn own_tracker(self) -> &'a Tracker {
         &self.inner().tracker
     }
 
+    /// Returns the device that holds the memory, if it is device memory.
     #[inline]
     pub(crate) fn home(self) -> Option<&'a Device> {
         self.inner().home.as_ref()
     }
 
-    /// None for most allocations, whose values no capture has a say in.
+    /// Returns the validity. Most allocations have none, because no capture or move has affected
+    /// their values.
     #[inline]
     pub fn validity(self) -> Option<&'a Arc<Validity>> {
         self.inner().validity.get()
     }
 
-    /// The validity, which is created if the allocation has none.
+    /// Returns the validity, and creates it first if the allocation has none.
     pub fn validity_or_new(self) -> &'a Arc<Validity> {
         self.inner().validity.get_or_init(Arc::default)
     }
@@ -244,14 +259,14 @@ impl<'a> AllocationRef<'a> {
         self.validity_or_new().set_split();
     }
 
-    /// Notes that a buffer has moved out of the allocation, while graphs or bindings may still refer
-    /// to it.
+    /// Notes that a buffer has moved out of the allocation, while graphs or bindings may still
+    /// refer to it.
     pub(crate) fn mark_moved(self) {
         self.validity_or_new().set_moved();
         self.require_full_check();
     }
 
-    /// What frees the allocation.
+    /// Returns the owner, which frees the allocation.
     pub fn owner(self) -> &'a dyn Owner {
         &self.inner().owner
     }

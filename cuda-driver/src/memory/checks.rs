@@ -10,15 +10,15 @@ use super::validity::Replay;
 use crate::base::process;
 use crate::ordering::Pending;
 
-/// Fails if a use by the stream with this id, or by the host if there is no id, clashes with a
-/// capture that this thread has open.
+/// A check that fails if a use conflicts with a capture that this thread has open. It is given the
+/// id of the stream that makes the use, or `None` for the host.
 pub(crate) type CaptureCheck = fn(Option<u64>, Use) -> Result<()>;
 
-/// Set before the process's first capture begins.
+/// The check, which belongs to a higher layer. It is set before the process's first capture begins.
 pub(crate) static CAPTURE_CHECK: OnceLock<CaptureCheck> = OnceLock::new();
 
-/// Fails if the stream with the id `stream`, or else the host, cannot make `uses` now. Call this with
-/// no stream's lock held.
+/// Fails if `uses` cannot be made now. `stream` is the id of the stream that makes them, or `None`
+/// for the host. Call this with no stream's lock held.
 #[inline]
 pub(crate) fn check_uses(stream: Option<u64>, uses: &[Use]) -> Result<()> {
     prepare_uses(stream, uses.iter().copied())?;

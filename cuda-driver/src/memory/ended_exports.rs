@@ -1,7 +1,8 @@
-//! The exports that another library has let go of, and whose last work no tracker knows of yet.
+//! The exports that another library has released, and whose last work is in no tracker yet.
 //!
-//! The other library may end an export inside a host callback of its own, where we must not call the
-//! driver. So the export is only listed here, and its work is noted before the memory is next used.
+//! The other library may end an export inside a host callback of its own, where we must not call
+//! the driver. So the export is only listed here, and its work is noted before the memory is next
+//! used.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ pub(crate) trait EndedExport: Send + Sync {
     /// The identity of the allocation whose tracker orders the exported memory.
     fn memory(&self) -> usize;
 
-    /// Adds the other library's work to that tracker. Only the first call that succeeds does anything.
+    /// Adds the other library's work to that tracker. Only the first call that succeeds does
+    /// anything.
     fn note_work(&self) -> Result<()>;
 }
 
@@ -36,8 +38,8 @@ pub(crate) fn remove_ended_export(export: &dyn EndedExport) {
     process::set_has_ended_exports(!ended.is_empty());
 }
 
-/// Notes the work of the ended exports of any of `uses`. Call this before ordering anything by their
-/// trackers, with no stream's lock held.
+/// Notes the work of the ended exports of any of `uses`. Call this before ordering anything by
+/// their trackers, with no stream's lock held.
 #[inline]
 pub(super) fn note_ended_exports<'a>(uses: impl Iterator<Item = Use<'a>> + Clone) {
     if process::has_ended_exports() {
@@ -56,7 +58,8 @@ fn note_work_on(is_wanted: impl Fn(usize) -> bool) {
     if !process::is_allowed() {
         return;
     }
-    let wanted: Vec<_> = ENDED.lock().iter().filter(|it| is_wanted(it.memory())).cloned().collect();
+    let wanted: Vec<_> =
+        ENDED.lock().iter().filter(|export| is_wanted(export.memory())).cloned().collect();
     for export in wanted {
         // An export that fails here stays listed, and a later clean-up pass tries again.
         let _ = export.note_work();

@@ -1,4 +1,4 @@
-//! The guards through which the host reaches memory that streams can use.
+//! The guards through which the host accesses memory that streams can use.
 
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -14,39 +14,42 @@ use crate::ordering::{Access, Tracker};
 use crate::reclaim;
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Blocks until queued writes have finished, and lends the elements to the host.
+    /// Blocks until queued writes have finished, and returns a guard through which the host can
+    /// read the elements.
     ///
-    /// While the guard lives, any use of the allocation by a stream is
+    /// While the guard lives, any use of the allocation by a stream fails with
     /// [`HeldByHost`](crate::ErrorKind::HeldByHost).
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory and for memory that
-    /// is shared with other processes or libraries, and
-    /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
-    /// [`Capture`](crate::ErrorKind::Capture) if this thread is capturing a step whose work on it
-    /// has to come first, or the capture that it was allocated in is still open.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory, and for memory
+    ///   that is shared with other processes or libraries.
+    /// - [`Capture`](crate::ErrorKind::Capture) if this thread has a step open whose work on the
+    ///   memory has to run first, or if the capture that allocated the memory is still open.
+    /// - [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
-        Ok(HostRef { values: self.on_host(), _hold: Hold::new(self, Access::Read)? })
+        Ok(HostRef { values: self.host_pointer(), _hold: Hold::new(self, Access::Read)? })
     }
 
-    /// As [`read`](Self::read), for writing, so it waits for queued reads too.
+    /// Blocks until queued reads and writes have finished, and returns a guard through which the
+    /// host can write the elements. Streams cannot use the allocation while the guard lives.
     ///
     /// # Errors
     ///
-    /// As `read`.
+    /// The same as [`read`](Self::read).
     pub fn write(&mut self) -> Result<HostMut<'_, T>> {
-        Ok(HostMut { values: self.on_host(), _hold: Hold::new(self, Access::Write)? })
+        Ok(HostMut { values: self.host_pointer(), _hold: Hold::new(self, Access::Write)? })
     }
 
-    fn on_host(&self) -> *mut [T] {
-        // No bytes may be at address 0.
+    fn host_pointer(&self) -> *mut [T] {
+        // An empty slice may have address 0, but a Rust slice must not be null.
         let first = NonNull::new(ptr::with_exposed_provenance_mut(self.address() as usize));
         ptr::slice_from_raw_parts_mut(first.unwrap_or(NonNull::dangling()).as_ptr(), self.len())
     }
 }
 
-/// Blocks until all work on `memory` has finished, and has it give no guard from now on.
+/// Blocks until all work on `memory` has finished, and marks it as exported for good. From then on,
+/// the host cannot take a guard on it.
 ///
 /// # Errors
 ///
@@ -59,7 +62,7 @@ pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     used.memory.tracker().export()
 }
 
-/// Keeps streams off an allocation.
+/// Keeps streams off an allocation until it is dropped.
 struct Hold<'a>(&'a Tracker);
 
 impl<'a> Hold<'a> {
@@ -71,7 +74,8 @@ impl<'a> Hold<'a> {
         }
         check_uses(None, &[memory.used(access)])?;
         let (tracker, access) = memory.used(access).tracked();
-        let hold = tracker.hold_for_host(access).map(|()| Self(tracker))?;
+        tracker.hold_for_host(access)?;
+        let hold = Self(tracker);
         reclaim::after_wait();
         Ok(hold)
     }
@@ -83,26 +87,27 @@ impl Drop for Hold<'_> {
     }
 }
 
-/// Elements that are lent to the host for reading.
+/// A guard through which the host reads a [`DeviceSlice`]. It dereferences to `[T]`.
 pub struct HostRef<'a, T> {
-    /// Not a reference, which would have to stay valid for a moment after the hold is gone.
+    /// This is a pointer because a reference would have to stay valid until the guard's drop has
+    /// returned, and a stream may write the memory as soon as the hold has ended.
     values: *const [T],
     _hold: Hold<'a>,
 }
 
-/// Elements that are lent to the host for writing.
+/// A guard through which the host reads and writes a [`DeviceSlice`]. It dereferences to `[T]`.
 pub struct HostMut<'a, T> {
     values: *mut [T],
     _hold: Hold<'a>,
 }
 
-// SAFETY: it stands for a `&[T]`, and any thread may end the hold.
+// SAFETY: the guard acts as a `&[T]`, and any thread may end the hold.
 unsafe impl<T: Sync> Send for HostRef<'_, T> {}
-// SAFETY: as above.
+// SAFETY: a shared guard gives only a `&[T]`.
 unsafe impl<T: Sync> Sync for HostRef<'_, T> {}
-// SAFETY: it stands for a `&mut [T]`, and any thread may end the hold.
+// SAFETY: the guard acts as a `&mut [T]`, and any thread may end the hold.
 unsafe impl<T: Send> Send for HostMut<'_, T> {}
-// SAFETY: as above.
+// SAFETY: a shared guard gives only a `&[T]`.
 unsafe impl<T: Sync> Sync for HostMut<'_, T> {}
 
 impl<T> Deref for HostRef<'_, T> {
@@ -116,7 +121,7 @@ impl<T> Deref for HostRef<'_, T> {
 impl<T> Deref for HostMut<'_, T> {
     type Target = [T];
     fn deref(&self) -> &[T] {
-        // SAFETY: as for `HostRef`.
+        // SAFETY: the buffer is initialised and borrowed, and the hold keeps devices off it.
         unsafe { &*self.values }
     }
 }

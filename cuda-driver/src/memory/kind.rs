@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-/// What some memory is, which decides who can reach it.
+/// The kind of some memory, which decides whether the host and kernels can access it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryKind {
-    /// On one device, and out of the host's reach.
+    /// Memory on one device. The host cannot access it.
     Device,
-    /// Page-locked host memory. Copies do not block, and kernels reach it over the bus.
+    /// Page-locked host memory. Copies do not block, and kernels access it over the bus.
     Pinned,
-    /// Its pages move to whichever processor uses them.
+    /// Unified memory, whose pages move to whichever processor uses them.
     Managed,
     /// Ordinary host memory. Copies may block, and no kernel or graph can use it.
     Pageable,

@@ -1,9 +1,21 @@
 //! Memory that streams can use: tracked allocations, the slices and views that refer to them, and
-//! the guards through which the host reaches them.
+//! the guards through which the host accesses them.
+//!
+//! The types build on each other:
+//!
+//! - An [`Allocation`] is a counted reference to some memory's tracker and to its [`Owner`], which
+//!   frees the memory. It has no address and no element type.
+//! - A [`Span`] adds an address, a length and an element type to a borrowed allocation. Users see
+//!   it as a [`DeviceSlice`].
+//! - An [`OwnedSlice`] holds a span together with its allocation. A [`View`] borrows one.
+//! - A [`Use`] is an allocation and an access. An operation lists its uses, and its stream is
+//!   ordered by them.
 
 mod allocation;
 mod anonymous;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod checks;
+mod driver_memory;
 mod ended_exports;
 mod guard;
 mod kept;
@@ -17,14 +29,18 @@ mod registered;
 mod scope;
 mod slice;
 mod split;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod uses;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod validity;
 mod view;
+mod work_status;
 
 pub use allocation::{Allocation, AllocationRef, BlockId, ExternalEffect, Owner, Placed};
 pub use anonymous::Anonymous;
 pub use checks::prepare_uses;
 pub(crate) use checks::{CAPTURE_CHECK, check_uses};
+pub use driver_memory::{allocate_aligned, allocate_device, allocate_managed, free_device};
 pub(crate) use ended_exports::{
     EndedExport, add_ended_export, note_all_ended_exports, remove_ended_export,
 };
@@ -32,8 +48,7 @@ pub use guard::{HostMut, HostRef, mark_exported};
 pub(crate) use kept::{keep, keep_for_node};
 pub use kind::MemoryKind;
 pub use owned::{
-    OwnedSlice, adopt, allocate_aligned, allocate_device, allocate_managed, array_layout,
-    downcast_owner, free_device, owner, retain, slice_of, work_of_sole_handle,
+    OwnedSlice, adopt, array_layout, downcast_owner, owner, retain, slice_of, work_of_sole_handle,
 };
 pub use page_locked::PageLocked;
 pub use pinned::PinnedBuffer;
@@ -47,5 +62,6 @@ pub(crate) use slice::Span;
 pub use slice::{DeviceSlice, use_of};
 pub(crate) use uses::Bound;
 pub use uses::{OwnedUse, Use};
-pub use validity::{MissingValues, Origin, Replay, Validity, ValidityState, WorkStatus, revision};
+pub use validity::{MissingValues, Origin, Replay, Validity, ValidityState, revision};
 pub use view::{View, ViewMut};
+pub use work_status::WorkStatus;

@@ -1,4 +1,7 @@
-//! Getting page-locked memory.
+//! Allocating page-locked host memory.
+//!
+//! Small allocations come from `cuMemHostAlloc`. For large ones it is faster to map huge pages
+//! ourselves, fault them in on several threads, and register them with the driver.
 
 use std::alloc::Layout;
 use std::{mem, ptr};
@@ -8,18 +11,20 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::allocation::Owner;
 use super::anonymous::Anonymous;
+use super::driver_memory::allocate_aligned;
 use super::kind::MemoryKind;
-use super::owned::allocate_aligned;
-use crate::base::{HUGE_PAGE, os, retry_once, thread_pool};
+use crate::base::{HUGE_PAGE, Pieces, os, retry_once, thread_pool};
 use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
 
-/// From this size, registering huge pages is faster than asking the driver.
-const LEAST_REGISTERED: usize = 4 * HUGE_PAGE;
+/// From this size on, registering huge pages is faster than `cuMemHostAlloc`.
+const MIN_REGISTERED_BYTES: usize = 4 * HUGE_PAGE;
 
-/// Page-locked memory, at one address for the host and every device. As an [`Owner`] it waits for
-/// its work and frees it. Just dropping it leaks it.
+/// Page-locked memory, which has the same address for the host and every device.
+///
+/// [`Owner::release`] waits for the work on the memory and frees it. Dropping the value without
+/// that leaks the memory.
 pub struct PageLocked {
     device: Device,
     address: u64,
@@ -27,32 +32,39 @@ pub struct PageLocked {
     source: Source,
 }
 
+/// Where the memory came from, which decides how it is freed.
 enum Source {
-    /// With the address to free.
+    /// From `cuMemHostAlloc`, which returned this address.
     Driver(u64),
+    /// Our own mapping, registered with the driver.
     Registered(Anonymous),
+    /// The memory has been released already.
     Released,
 }
 
 impl PageLocked {
-    /// Memory that the host's caches hold as they do any other.
+    /// Allocates memory that the CPU caches as usual, unlike write-combined memory.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfMemory`] if the host has too little memory, or cannot lock that much.
     pub fn cached(device: &Device, layout: Layout) -> Result<Self> {
-        // Touching more than there is would get the process killed.
-        if layout.size() >= LEAST_REGISTERED && layout.size() > os::available_memory() {
+        // Touching more memory than is available would get the process killed.
+        if layout.size() >= MIN_REGISTERED_BYTES && layout.size() > os::available_memory() {
             return Err(Error::out_of_memory(layout.size()));
         }
-        if layout.size() < LEAST_REGISTERED || !can_register(device)? {
+        if layout.size() < MIN_REGISTERED_BYTES || !can_register(device)? {
             return Self::from_driver(device, layout, 0);
         }
         let mut pages = Anonymous::new(layout)?;
-        pages.keep_from_children();
+        pages.exclude_from_forks();
         let address = pages.address();
         // SAFETY: the pages are new, and ours until `release` has unregistered them.
         let registered = unsafe {
             fault_in(address as usize, layout.size())
                 .and_then(|()| register(device, address, layout.size()))
         };
-        // SAFETY: nobody has been told of them.
+        // SAFETY: the pages have not been handed out, so nothing uses them.
         registered.inspect_err(|_| unsafe { pages.unmap() })?;
         Ok(Self {
             device: device.clone(),
@@ -62,18 +74,31 @@ impl PageLocked {
         })
     }
 
-    /// Memory that bypasses the host's caches.
+    /// Allocates write-combined memory, which bypasses the CPU's caches.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfMemory`] if the memory cannot be allocated, and [`ErrorKind::Unsupported`]
+    /// if the device would see it at a different address than the host.
     pub fn write_combined(device: &Device, layout: Layout) -> Result<Self> {
         let mut memory = Self::from_driver(device, layout, sys::CU_MEMHOSTALLOC_WRITECOMBINED)?;
-        let (host, mut seen) = (memory.address, 0);
-        // SAFETY: the memory is mapped, and the pointer is valid for a write.
-        let ask = || unsafe { sys::cuMemHostGetDevicePointer_v2(&mut seen, host as *mut _, 0) };
-        let checked = device.enter(ask).and_then(|()| {
-            let message = "this device sees write-combined memory at another address than the host";
-            if seen == host { Ok(()) } else { Err(Error::new(ErrorKind::Unsupported, message)) }
-        });
+        let checked = memory.check_device_address();
         checked.inspect_err(|_| memory.release(Pending::default()))?;
         Ok(memory)
+    }
+
+    /// Fails unless the device sees the memory at the host's address.
+    fn check_device_address(&self) -> Result<()> {
+        let mut device_address = 0;
+        // SAFETY: the memory is mapped, and the pointer is valid for a write.
+        self.device.enter(|| unsafe {
+            sys::cuMemHostGetDevicePointer_v2(&mut device_address, self.address as *mut _, 0)
+        })?;
+        if device_address != self.address {
+            let message = "this device sees write-combined memory at another address than the host";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(())
     }
 
     fn from_driver(device: &Device, layout: Layout, flags: u32) -> Result<Self> {
@@ -92,7 +117,7 @@ impl PageLocked {
         })
     }
 
-    /// The first byte of the layout.
+    /// Returns the aligned address of the first byte.
     pub fn address(&self) -> u64 {
         self.address
     }
@@ -101,6 +126,7 @@ impl PageLocked {
         self.bytes
     }
 
+    /// Whether the memory was all zeros when it was allocated.
     pub(super) fn is_zeroed(&self) -> bool {
         matches!(self.source, Source::Registered(_))
     }
@@ -108,19 +134,21 @@ impl PageLocked {
 
 impl Owner for PageLocked {
     fn release(&mut self, pending: Pending) {
-        let (device, address) = (self.device.clone(), self.address);
-        let held = FreedBytes::new(None, self.bytes);
+        let device = self.device.clone();
+        let address = self.address;
+        let freed = FreedBytes::new(None, self.bytes);
         match mem::replace(&mut self.source, Source::Released) {
             Source::Released => {}
             Source::Driver(base) => {
-                // SAFETY: the memory is ours, and its last use has finished by then.
-                reclaim::free_after(&device, pending, held, move || unsafe {
+                // SAFETY: the memory is ours, and its last use has finished when this runs.
+                reclaim::free_after(&device, pending, freed, move || unsafe {
                     sys::cuMemFreeHost(base as *mut _)
                 });
             }
             Source::Registered(mut pages) => {
-                // SAFETY: as above.
-                reclaim::wait_and_free_blocking(pending, held, move || unsafe {
+                // SAFETY: `cached` registered the pages, and their last use has finished when this
+                // runs.
+                reclaim::wait_and_free_blocking(pending, freed, move || unsafe {
                     if unregister(&device, address).is_ok() {
                         pages.unmap();
                     }
@@ -134,17 +162,19 @@ impl Owner for PageLocked {
     }
 }
 
-/// Has the copy threads fault in and clear the pages, which the driver would do on one.
+/// Faults the pages in on the copy threads. The system clears each page as it does so, and the
+/// driver would do all of that on one thread.
 ///
 /// # Safety
 ///
-/// The range must be zeros that nothing else uses.
+/// The range must be mapped and hold only zeros, and nothing else may use it.
 unsafe fn fault_in(address: usize, len: usize) -> Result<()> {
-    let (helpers, page) = (thread_pool::copy_threads()?, os::page_size());
+    let helpers = thread_pool::copy_threads()?;
+    let page_size = os::page_size();
     if helpers > 0 {
-        let pieces = thread_pool::Pieces::new(address, len, HUGE_PAGE);
+        let pieces = Pieces::new(address, len, HUGE_PAGE);
         thread_pool::share(helpers.min(len / HUGE_PAGE), &|| {
-            for offset in pieces.take().flat_map(|piece| piece.step_by(page)) {
+            for offset in pieces.take().flat_map(|piece| piece.step_by(page_size)) {
                 // SAFETY: the byte is in the range, and no other thread gets this piece.
                 unsafe {
                     ptr::with_exposed_provenance_mut::<u8>(address + offset).write_volatile(0)
@@ -162,22 +192,25 @@ pub(super) fn can_register(device: &Device) -> Result<bool> {
         && has(Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)?)
 }
 
+/// Pins the `len` bytes at `address`, for all devices.
+///
 /// # Safety
 ///
 /// The range must stay allocated until it is unregistered.
 pub(super) unsafe fn register(device: &Device, address: u64, len: usize) -> Result<()> {
     let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-    // SAFETY: the caller vouches for the range.
+    // SAFETY: the caller keeps the range allocated until it is unregistered.
     let register = || unsafe { sys::cuMemHostRegister_v2(address as *mut _, len, flags) };
     device.enter(register).map_err(|error| error.context(format!("pinning {len} bytes")))
 }
 
-/// The driver waits for the whole device. After an error the memory must leak.
+/// Unpins the memory at `address`, for which the driver waits for the whole device. After an error
+/// the memory may still be pinned, so the caller must leak it.
 ///
 /// # Safety
 ///
 /// `address` must have been registered by the caller, and all work on it must have finished.
 pub(super) unsafe fn unregister(device: &Device, address: u64) -> Result<()> {
-    // SAFETY: as the caller promises.
+    // SAFETY: the caller registered the address, and no work uses the memory any more.
     retry_once(|| device.enter(|| unsafe { sys::cuMemHostUnregister(address as *mut _) }))
 }

@@ -1,4 +1,4 @@
-//! Page-locked host memory with no resource behind it.
+//! A buffer of page-locked host memory that is allocated directly, without a memory resource.
 
 use std::ptr;
 
@@ -12,12 +12,12 @@ use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim;
 
-/// Page-locked host memory, which every device can copy to and from while the host goes on. The
-/// host reaches it through [`read`](crate::DeviceSlice::read) and
+/// Page-locked host memory. Every device can copy to and from it without blocking the host. The
+/// host accesses it through [`read`](crate::DeviceSlice::read) and
 /// [`write`](crate::DeviceSlice::write).
 ///
-/// Allocating is slow, and dropping blocks until the work that uses it has finished, so keep one
-/// and reuse it, or take buffers from a pool of pinned memory.
+/// Allocating a buffer is slow, and dropping one blocks until the work that uses it has finished.
+/// So keep a buffer and reuse it, or take buffers from a pool of pinned memory.
 #[doc(alias = "cuMemHostAlloc", alias = "cuMemFreeHost")]
 pub struct PinnedBuffer<T>(OwnedSlice<T>);
 
@@ -26,12 +26,15 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory), also if the size overflows.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the memory cannot be allocated or locked,
+    /// or the size overflows.
     pub fn zeros(device: &Device, len: usize) -> Result<Self> {
-        // SAFETY: `first` is valid for `len` elements, and zeros are a `Pod`.
+        // SAFETY: `first` is valid for `len` elements, and zero bytes are a valid value of a `Pod`.
         unsafe {
             Self::new(device, len, |first, is_zeroed| {
-                first.write_bytes(0, if is_zeroed { 0 } else { len });
+                if !is_zeroed {
+                    first.write_bytes(0, len);
+                }
             })
         }
     }
@@ -40,7 +43,7 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// As [`zeros`](Self::zeros).
+    /// The same as [`zeros`](Self::zeros).
     pub fn from_slice(device: &Device, values: &[T]) -> Result<Self> {
         let len = values.len();
         // SAFETY: `first` is valid for `len` elements, and is new memory.
@@ -49,6 +52,9 @@ impl<T: Pod> PinnedBuffer<T> {
         }
     }
 
+    /// Allocates `len` elements, and calls `initialise` with a pointer to the first and with
+    /// whether the memory is all zeros.
+    ///
     /// # Safety
     ///
     /// `initialise` must write all `len` elements, unless it is told that they are zeros.
@@ -57,16 +63,17 @@ impl<T: Pod> PinnedBuffer<T> {
         len: usize,
         initialise: impl FnOnce(*mut T, bool),
     ) -> Result<Self> {
-        let (layout, none) = (array_layout::<T>(len)?, Pending::default());
+        let layout = array_layout::<T>(len)?;
         if layout.size() == 0 {
-            // SAFETY: no bytes need no memory.
-            return Ok(Self(unsafe { adopt(device, 0, len, none, MemoryKind::Pinned) }));
+            // SAFETY: the elements take up no bytes, so they need no memory.
+            let empty = unsafe { adopt(device, 0, len, Pending::default(), MemoryKind::Pinned) };
+            return Ok(Self(empty));
         }
         reclaim::before_allocating();
         let memory = PageLocked::cached(device, layout)?;
         initialise(ptr::with_exposed_provenance_mut(memory.address() as usize), memory.is_zeroed());
         // SAFETY: the memory fits the layout, and is initialised.
-        Ok(Self(unsafe { adopt(device, memory.address(), len, none, memory) }))
+        Ok(Self(unsafe { adopt(device, memory.address(), len, Pending::default(), memory) }))
     }
 }
 

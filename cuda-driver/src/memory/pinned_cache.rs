@@ -48,6 +48,10 @@ impl PinnedPage {
     }
 
     /// Takes an idle page of exactly `bytes`, or else pins a new one through `device`.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if a new page cannot be pinned.
     pub fn take(device: &Device, bytes: usize) -> Result<Self> {
         if let Some(page) = Self::reuse(bytes) {
             return Ok(page);
@@ -57,7 +61,7 @@ impl PinnedPage {
         Ok(Self(Some(PageLocked::cached(device, layout)?)))
     }
 
-    /// The address of its first byte, which is the same for the host and every device.
+    /// Returns the address of the first byte, which is the same for the host and every device.
     pub fn address(&self) -> u64 {
         self.0.as_ref().map_or(0, PageLocked::address)
     }
@@ -103,14 +107,14 @@ impl Cache {
     }
 }
 
-/// Has the cache keep at least `bytes` more than [`PINNED_CACHE_BYTES`].
+/// Lets the cache keep at least `bytes` more than [`PINNED_CACHE_BYTES`].
 pub(crate) fn raise_extra_pinned_room(bytes: usize) {
     let mut cache = CACHE.lock();
     cache.extra_room = cache.extra_room.max(bytes);
 }
 
-/// Has the cache keep `bytes` more than [`PINNED_CACHE_BYTES`]. If that is less than before, all idle
-/// pages are freed, for which the driver may wait for running kernels.
+/// Lets the cache keep `bytes` more than [`PINNED_CACHE_BYTES`]. If that is less than before, all
+/// idle pages are freed, for which the driver may wait for running kernels.
 pub(crate) fn set_extra_pinned_room(bytes: usize) {
     let mut cache = CACHE.lock();
     if bytes < mem::replace(&mut cache.extra_room, bytes) {

@@ -1,4 +1,4 @@
-//! Asking the driver what an address is.
+//! Asking the driver what memory an address belongs to.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use cuda_sys::driver::{self as sys, CUmemorytype, CUpointer_attribute as Attribu
 use super::kind::MemoryKind;
 use crate::base::process;
 
-/// What the driver knows of the memory at an address, whichever library it came from.
+/// What the driver knows about the memory at an address, whichever library allocated it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PointerInfo {
     kind: MemoryKind,
@@ -18,18 +18,21 @@ pub struct PointerInfo {
 }
 
 impl PointerInfo {
-    /// None if the driver has no memory at `address`, as with ordinary host memory. Opens no
-    /// device, and does not block.
+    /// Looks up `address`. Returns `None` if the driver knows of no memory there, as with ordinary
+    /// host memory. This opens no device, and does not block.
     ///
     /// # Errors
     ///
-    /// As [`Device::count`](crate::Device::count).
+    /// The same as [`Device::count`](crate::Device::count).
     #[doc(alias = "cuPointerGetAttribute", alias = "cuPointerGetAttributes")]
     #[doc(alias = "cudaPointerGetAttributes")]
     pub fn of(address: u64) -> Result<Option<Self>> {
         process::init()?;
-        let (mut place, mut is_managed, mut ordinal) = (CUmemorytype(0), 0u32, 0i32);
-        let (mut start, mut size) = (0u64, 0usize);
+        let mut memory_type = CUmemorytype(0);
+        let mut is_managed = 0u32;
+        let mut ordinal = 0i32;
+        let mut start = 0u64;
+        let mut size = 0usize;
         let mut attributes = [
             Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -38,17 +41,25 @@ impl PointerInfo {
             Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
         let mut values: [*mut c_void; 5] = [
-            (&raw mut place).cast(),
+            (&raw mut memory_type).cast(),
             (&raw mut is_managed).cast(),
             (&raw mut ordinal).cast(),
             (&raw mut start).cast(),
             (&raw mut size).cast(),
         ];
-        let (count, attributes) = (attributes.len() as u32, attributes.as_mut_ptr());
-        // SAFETY: each value is valid for a write of its attribute.
-        unsafe { sys::cuPointerGetAttributes(count, attributes, values.as_mut_ptr(), address) }?;
+        let count = attributes.len() as u32;
+        // SAFETY: both arrays have `count` entries, and each value is valid for a write of its
+        // attribute.
+        unsafe {
+            sys::cuPointerGetAttributes(
+                count,
+                attributes.as_mut_ptr(),
+                values.as_mut_ptr(),
+                address,
+            )
+        }?;
 
-        let kind = match place {
+        let kind = match memory_type {
             _ if is_managed != 0 => MemoryKind::Managed,
             CUmemorytype::CU_MEMORYTYPE_DEVICE => MemoryKind::Device,
             CUmemorytype::CU_MEMORYTYPE_HOST => MemoryKind::Pinned,
@@ -58,18 +69,20 @@ impl PointerInfo {
         Ok(Some(Self { kind, ordinal, range: start..start + size as u64 }))
     }
 
-    /// Device, pinned or managed.
+    /// Returns the kind of the memory, which is never [`MemoryKind::Pageable`].
     pub fn kind(&self) -> MemoryKind {
         self.kind
     }
 
-    /// The number of the device that holds it, or `None` unless it is device memory.
+    /// Returns the ordinal of the device that holds the memory, or `None` if it is not device
+    /// memory.
     pub fn ordinal(&self) -> Option<usize> {
         self.ordinal
     }
 
-    /// The driver's allocation that it is in. For a block of a caching allocator that is the whole
-    /// slab, and for mapped memory the whole reservation, of which not all need be mapped.
+    /// Returns the range of the driver's allocation that contains the address. For a block from a
+    /// caching allocator, that is the whole slab. For mapped memory it is the whole reservation,
+    /// parts of which may not be mapped.
     pub fn range(&self) -> Range<u64> {
         self.range.clone()
     }

@@ -1,4 +1,4 @@
-//! A vector that has been pinned where it is.
+//! Pinning an existing `Vec` in place.
 
 use std::mem::{self, ManuallyDrop};
 
@@ -15,16 +15,18 @@ use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
 
-/// A `Vec` that is pinned in place, and so can be used as a [`PinnedBuffer`](crate::PinnedBuffer)
-/// with no copy.
+/// A `Vec` that is pinned in place. It can be used like a [`PinnedBuffer`](crate::PinnedBuffer),
+/// without copying its elements first.
 ///
 /// Dropping it blocks until the work that uses it has finished.
 #[doc(alias = "cuMemHostRegister", alias = "cuMemHostUnregister")]
 pub struct Registered<T>(OwnedSlice<T>);
 
+/// The owner of a registered vector.
 struct Registration<T> {
     device: Device,
-    /// Registered unless it has no bytes. It must leak if it cannot be unregistered.
+    /// The vector, which is registered unless it has no bytes. It is `ManuallyDrop` because it has
+    /// to leak if it cannot be unregistered.
     values: Mutex<ManuallyDrop<Vec<T>>, { rank::REGISTERED_VEC }>,
 }
 
@@ -43,9 +45,9 @@ impl<T: Pod + Send> Registration<T> {
 impl<T: Pod + Send> Owner for Registration<T> {
     fn release(&mut self, pending: Pending) {
         let values = mem::take(&mut *self.values.lock());
-        let held = FreedBytes::new(None, size_of::<T>() * values.len());
+        let freed = FreedBytes::new(None, size_of::<T>() * values.len());
         let registration = Self { device: self.device.clone(), values: Mutex::new(values) };
-        reclaim::wait_and_free_blocking(pending, held, move || drop(registration.end()));
+        reclaim::wait_and_free_blocking(pending, freed, move || drop(registration.end()));
     }
 
     fn kind(&self) -> MemoryKind {
@@ -54,24 +56,29 @@ impl<T: Pod + Send> Owner for Registration<T> {
 }
 
 impl<T: Pod + Send> Registered<T> {
-    /// Pins `values`. Blocks for about as long as touching each of their pages takes.
+    /// Pins `values`. Blocks for about as long as it takes to touch each of the vector's pages.
     ///
     /// # Errors
     ///
-    /// Gives the vector back, with [`ErrorKind::OutOfMemory`] if it cannot be locked, or
-    /// [`ErrorKind::Unsupported`] if the device cannot use registered memory where it is.
+    /// [`ErrorKind::OutOfMemory`] if the pages cannot be locked, and [`ErrorKind::Unsupported`] if
+    /// the device cannot use registered memory at the host's address. The error gives the vector
+    /// back.
     pub fn new(device: &Device, mut values: Vec<T>) -> Result<Self, Rejected<Vec<T>>> {
         reclaim::before_allocating();
-        let (address, len) = (values.as_mut_ptr().expose_provenance() as u64, values.len());
-        let registered = can_register(device).and_then(|can| match (can, size_of::<T>() * len) {
-            (false, _) => {
+        let address = values.as_mut_ptr().expose_provenance() as u64;
+        let len = values.len();
+        let bytes = size_of::<T>() * len;
+        let registered = can_register(device).and_then(|is_supported| {
+            if !is_supported {
                 let message =
                     format!("{device:?} cannot use registered memory; use a `PinnedBuffer`");
-                Err(Error::new(ErrorKind::Unsupported, message))
+                return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            (true, 0) => Ok(()),
+            if bytes == 0 {
+                return Ok(());
+            }
             // SAFETY: the registration keeps the vector until it has unregistered it.
-            (true, bytes) => unsafe { register(device, address, bytes) },
+            unsafe { register(device, address, bytes) }
         });
         if let Err(error) = registered {
             return Err(Rejected::new(error, values));
@@ -82,21 +89,26 @@ impl<T: Pod + Send> Registered<T> {
         Ok(Self(unsafe { adopt(device, address, len, Pending::default(), registration) }))
     }
 
-    /// Blocks until the work that uses it has finished, and unpins it.
+    /// Blocks until the work that uses the vector has finished, and then unpins and returns it.
     ///
     /// # Errors
     ///
-    /// Gives itself back, with [`ErrorKind::InvalidArgument`] if a graph or another handle still
-    /// uses it, or [`ErrorKind::ContextDead`] if a kernel faulted.
+    /// [`ErrorKind::InvalidArgument`] if a graph or another handle still uses the vector, and
+    /// [`ErrorKind::ContextDead`] if a kernel faulted. The error gives `self` back.
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
-        let ended = process::check().and_then(|()| {
-            // A handle that was dropped in a callback or by another library still counts until then.
-            reclaim::run_deferred();
-            let work = work_of_sole_handle(&mut self.0);
-            reclaim::wait_to_free(&work.ok_or_else(|| invalid("a graph still uses the vector"))?)?;
-            downcast_owner::<Registration<T>>(owner(&self.0)).end()
-        });
-        ended.map_err(|error| Rejected::new(error, self))
+        self.take_vec().map_err(|error| Rejected::new(error, self))
+    }
+
+    fn take_vec(&mut self) -> Result<Vec<T>> {
+        process::check()?;
+        // A handle that was dropped in a callback, or by another library, still counts until the
+        // deferred clean-up has run.
+        reclaim::run_deferred();
+        let Some(work) = work_of_sole_handle(&mut self.0) else {
+            return Err(invalid("a graph still uses the vector"));
+        };
+        reclaim::wait_to_free(&work)?;
+        downcast_owner::<Registration<T>>(owner(&self.0)).end()
     }
 }
 

@@ -1,7 +1,6 @@
 //! Lending plain slices to streams.
 
 use std::marker::PhantomData;
-
 use std::{fmt, mem, thread};
 
 use bytemuck::Pod;
@@ -18,14 +17,15 @@ use crate::ordering::{Access, Pending};
 
 /// Lends plain slices to copies, for as long as its [`scope`] lasts.
 pub struct Scope<'scope, 'env: 'scope> {
-    /// One for each slice.
+    /// One allocation for each lent slice, which tracks the copies that use it.
     loans: Mutex<Vec<Allocation>, { rank::SCOPE_LOANS }>,
-    /// Both are invariant, so that neither can be made shorter than the call of `scope`.
+    /// Makes both lifetimes invariant, so that neither can be shortened to end before [`scope`]
+    /// returns.
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
 /// Runs `body`, in which plain slices can be lent to any kind of copy, and then blocks until those
-/// copies have finished. It does so after an error or a panic too.
+/// copies have finished. It waits for them even if `body` fails or panics.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -43,56 +43,64 @@ pub struct Scope<'scope, 'env: 'scope> {
 /// # Ok::<(), cuda_driver::Error>(())
 /// ```
 ///
-/// Such a copy does not wait for its stream unless the driver does, which it may unless another
-/// library has pinned the slice. A lent slice counts as [`MemoryKind::Pageable`].
+/// A lent slice counts as [`MemoryKind::Pageable`]. The library does not wait for the stream when
+/// it queues a copy of one, but the driver may, unless another library has pinned the slice.
 ///
 /// # Errors
 ///
-/// That of `body`, or else [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted. If
-/// waiting fails twice in another way the process aborts, since a copy may still be using a slice.
+/// The error of `body`, or else [`ErrorKind::ContextDead`] if a kernel faulted. If waiting fails
+/// twice for any other reason, the process aborts, because a copy may still be using a slice.
 pub fn scope<'env, R>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
 ) -> Result<R> {
-    // Other threads could queue copies that this one may not wait for.
+    // If this thread may not call the driver, it could not wait for copies that other threads
+    // queue.
     process::check()?;
     let scope = Scope { loans: Mutex::default(), lifetimes: PhantomData };
     // If `body` panics, this guard waits. Otherwise it finds nothing left to wait for.
     let _on_panic = scopeguard::guard(&scope, |scope| drop(scope.wait_for_copies()));
     let outcome = body(&scope);
     let waited = scope.wait_for_copies();
-    outcome.and_then(|value| waited.map(|()| value))
+    let value = outcome?;
+    waited?;
+    Ok(value)
 }
 
-/// Waits for copies that use borrowed memory, which no host callback can have lent. If it returns,
-/// with an error or not, they have ended.
+/// Calls `wait`, which waits for copies that use borrowed memory. If this returns, with or without
+/// an error, the copies have ended. If that cannot be established in two tries, the process aborts.
+///
+/// This is never called in a host callback, because no memory can be lent there.
 pub(crate) fn wait_or_abort(wait: impl Fn() -> Result<()>) -> Result<()> {
-    let has_stopped = |error: &Error| match error.kind() {
-        // No copy touches a child's memory.
+    let Err(error) = wait() else { return Ok(()) };
+    if !have_copies_stopped(&error) && wait().is_err_and(|again| !have_copies_stopped(&again)) {
+        eprintln!("a copy may still be using borrowed memory, so the process must end: {error}");
+        std::process::abort();
+    }
+    Err(error)
+}
+
+/// Whether the error of a wait shows that no copy can touch this process's memory any more. Never
+/// returns if the process is exiting.
+fn have_copies_stopped(error: &Error) -> bool {
+    match error.kind() {
+        // The parent's copies do not touch a forked child's memory.
         ErrorKind::Forbidden if process::is_forked() => true,
-        // Another thread is ending the process, and its exit status should stand.
+        // Another thread is ending the process, and an abort would replace its exit status.
         ErrorKind::Forbidden => loop {
             thread::park();
         },
         ErrorKind::ContextDead => true,
         _ => error.code() == Some(sys::CUresult::CUDA_ERROR_DEINITIALIZED.0),
-    };
-    wait().inspect_err(|error| {
-        if !has_stopped(error) && wait().is_err_and(|error| !has_stopped(&error)) {
-            eprintln!(
-                "a copy may still be using borrowed memory, so the process must end: {error}"
-            );
-            std::process::abort();
-        }
-    })
+    }
 }
 
 impl<'scope> Scope<'scope, '_> {
-    /// A view of `values`, to copy from.
+    /// Returns a view of `values` that copies can read.
     pub fn lend<T: Pod>(&'scope self, values: &'scope [T]) -> View<'scope, T> {
         View::new(self.span(values.as_ptr(), values.len()))
     }
 
-    /// A view of `values`, to copy to and from.
+    /// Returns a view of `values` that copies can read and write.
     pub fn lend_mut<T: Pod>(&'scope self, values: &'scope mut [T]) -> ViewMut<'scope, T> {
         ViewMut::new(self.span(values.as_mut_ptr(), values.len()))
     }
@@ -108,6 +116,7 @@ impl<'scope> Scope<'scope, '_> {
         work.waits().map(wait_or_abort).fold(Ok(()), Result::and)
     }
 
+    /// Starts a loan of the `len` elements at `first`.
     fn span<T>(&self, first: *const T, len: usize) -> Span<T> {
         let loan = Allocation::new(None, Pending::default(), MemoryKind::Pageable);
         // SAFETY: the scope keeps the loan until `body` has returned, and no view outlives that.

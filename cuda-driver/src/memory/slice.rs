@@ -15,7 +15,8 @@ use crate::base::invalid;
 use crate::device::Device;
 use crate::ordering::Access;
 
-/// Elements of one allocation, aligned for `T`. Whoever holds it keeps that allocation alive.
+/// A range of elements in one allocation, aligned for `T`. The lifetime of `memory` is erased, so
+/// whoever holds a span has to keep that allocation alive.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<T> {
     pub(crate) memory: AllocationRef<'static>,
@@ -27,18 +28,18 @@ pub(crate) struct Span<T> {
 impl<T: Pod> Span<T> {
     #[inline]
     pub(crate) fn as_slice(&self) -> &DeviceSlice<T> {
-        // SAFETY: a `DeviceSlice` is a `Span` followed by nothing.
+        // SAFETY: a `DeviceSlice` is `repr(C)`, and is a `Span` followed by an empty tail.
         unsafe { &*(ptr::slice_from_raw_parts(self, 0) as *const DeviceSlice<T>) }
     }
 
     #[inline]
     pub(crate) fn as_slice_mut(&mut self) -> &mut DeviceSlice<T> {
-        // SAFETY: as in `as_slice`.
+        // SAFETY: the layouts match as in `as_slice`, and `self` is borrowed uniquely.
         unsafe { &mut *(ptr::slice_from_raw_parts_mut(self, 0) as *mut DeviceSlice<T>) }
     }
 
     pub(crate) fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
-        // Wide enough that an inclusive bound cannot overflow.
+        // The bounds are widened so that adding 1 cannot overflow.
         let start = match range.start_bound() {
             Bound::Included(&start) => start as u128,
             Bound::Excluded(&start) => start as u128 + 1,
@@ -50,7 +51,7 @@ impl<T: Pod> Span<T> {
             Bound::Unbounded => self.len as u128,
         };
         if start > end || end > self.len as u128 {
-            let message = format!("{start}..{end} is no range of {} elements", self.len);
+            let message = format!("{start}..{end} is not a valid range in {} elements", self.len);
             return Err(invalid(message));
         }
         let address = self.address + start as u64 * size_of::<T>() as u64;
@@ -62,32 +63,42 @@ impl<T: Pod> Span<T> {
     }
 
     pub(crate) fn cast<U: Pod>(self) -> Result<Span<U>> {
-        let (Self { memory, address, .. }, bytes) = (self, self.as_slice().byte_len());
-        let (name, size, align) = (type_name::<U>(), size_of::<U>(), align_of::<U>());
-        let message = if bytes.checked_rem(size) != Some(0) {
-            format!("{bytes} bytes are no whole number of `{name}`, which has {size}")
-        } else if !address.is_multiple_of(align as u64) {
-            format!("address {address:#x} is not aligned to the {align} bytes that `{name}` needs")
-        } else {
-            return Ok(Span { memory, address, len: bytes / size, element: PhantomData });
-        };
-        Err(Error::new(ErrorKind::TypeMismatch, message))
+        let Self { memory, address, .. } = self;
+        let bytes = self.as_slice().byte_len();
+        let name = type_name::<U>();
+        let size = size_of::<U>();
+        let align = align_of::<U>();
+        if bytes.checked_rem(size) != Some(0) {
+            let message =
+                format!("{bytes} bytes are not a whole number of `{name}`, whose size is {size}");
+            return Err(Error::new(ErrorKind::TypeMismatch, message));
+        }
+        if !address.is_multiple_of(align as u64) {
+            let message = format!(
+                "address {address:#x} is not aligned to the {align} bytes that `{name}` needs"
+            );
+            return Err(Error::new(ErrorKind::TypeMismatch, message));
+        }
+        Ok(Span { memory, address, len: bytes / size, element: PhantomData })
     }
 }
 
-/// Elements that streams can use: what `[T]` is to `Vec<T>`, for every buffer and view.
+/// A slice of elements that streams can use. Every buffer and view dereferences to it, as `Vec<T>`
+/// does to `[T]`.
 ///
-/// Work that takes `&DeviceSlice` reads it, and work that takes `&mut DeviceSlice` writes it.
-/// Streams are ordered by whole allocations, so writes to two parts of one do not run together.
+/// Work that takes a `&DeviceSlice` reads it, and work that takes a `&mut DeviceSlice` writes it.
+/// Streams are ordered by whole allocations, so writes to two parts of one allocation do not run at
+/// the same time.
 #[repr(C)]
 pub struct DeviceSlice<T> {
     pub(crate) span: Span<T>,
-    /// Makes it unsized, so that `mem::swap` cannot part a span from what keeps it alive.
+    /// Makes the type unsized, so that `mem::swap` cannot separate a span from the handle that
+    /// keeps its allocation alive.
     tail: [()],
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    /// The number of elements.
+    /// Returns the number of elements.
     #[inline]
     pub fn len(&self) -> usize {
         self.span.len
@@ -99,14 +110,14 @@ impl<T: Pod> DeviceSlice<T> {
         self.span.len == 0
     }
 
-    /// The size in bytes.
+    /// Returns the size in bytes.
     #[inline]
     pub fn byte_len(&self) -> usize {
         self.span.len * size_of::<T>()
     }
 
-    /// The device address of the first element, for raw calls and for tables of pointers. Work
-    /// that goes through it is not tracked unless declared, as by
+    /// Returns the device address of the first element, for raw calls and for tables of pointers.
+    /// Work that uses the address is not tracked unless it declares the use, as with
     /// [`Launch::reads`](crate::Launch::reads).
     #[inline]
     #[doc(alias = "cuMemHostGetDevicePointer")]
@@ -114,22 +125,23 @@ impl<T: Pod> DeviceSlice<T> {
         self.span.address
     }
 
-    /// The device that holds it, or `None` unless it is device memory.
+    /// Returns the device that holds the memory, or `None` if it is not device memory.
     pub fn device(&self) -> Option<&Device> {
         self.span.memory.home()
     }
 
-    /// What kind of memory it is, which says whether the host can reach it.
+    /// Returns the kind of the memory, which says whether the host can access it.
     pub fn kind(&self) -> MemoryKind {
         self.span.memory.kind()
     }
 
-    /// Whether kernels and fills on `device` can use it. Copies need no such reach.
+    /// Whether kernels and fills on `device` can use the memory. Copies work even if they cannot.
     pub fn is_reachable_from(&self, device: &Device) -> bool {
         self.span.memory.is_reachable_from(device)
     }
 
-    /// Where the address is kept, which is what a launch wants.
+    /// Returns a reference to the stored address, because a launch takes a pointer to each
+    /// argument.
     #[inline]
     pub(crate) fn address_ref(&self) -> &u64 {
         &self.span.address
@@ -141,7 +153,8 @@ impl<T: Pod> DeviceSlice<T> {
     }
 }
 
-/// Makes a buffer type dereference to, and print as, the slice that one of its fields is.
+/// Implements `Deref`, `DerefMut` and `Debug` for a buffer type, by forwarding to a field that
+/// dereferences to a [`DeviceSlice`].
 #[doc(hidden)]
 #[macro_export]
 macro_rules! deref_to_slice {
@@ -179,7 +192,7 @@ impl<T: Pod> fmt::Debug for DeviceSlice<T> {
     }
 }
 
-/// The use of `memory` by an operation that has `access` to it.
+/// Returns the use of `memory` by an operation that has this `access` to it.
 #[inline]
 pub fn use_of<T: Pod>(memory: &DeviceSlice<T>, access: Access) -> Use<'_> {
     memory.used(access)

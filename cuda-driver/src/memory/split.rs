@@ -10,7 +10,9 @@ use crate::base::process;
 use crate::device::Device;
 use crate::ordering::{Access, Pending};
 
-/// Owns a part by keeping the whole alive. The whole is used through its parts alone.
+/// The owner of one part of a split allocation. It keeps the whole allocation alive, and hands the
+/// part's last work to the whole when the part is dropped. The whole is used only through its
+/// parts.
 struct Part(Allocation);
 
 impl Owner for Part {
@@ -35,9 +37,10 @@ impl<T: Pod> OwnedSlice<T> {
     /// Keeps the elements before `at`, and returns the rest. Nothing is copied, and the memory is
     /// freed when both parts are gone.
     ///
-    /// The parts are ordered after earlier work, but not with each other, so two streams can write
-    /// them at once. If a graph, an arena or another handle refers to the memory too, they stay one
-    /// allocation, whose writes take turns.
+    /// Each part is ordered after earlier work, but the parts are not ordered with each other, so
+    /// two streams can write them at once. The exception is memory that a graph, an arena or
+    /// another handle also refers to. Its parts remain one allocation, so writes to them run one
+    /// after the other.
     ///
     /// # Errors
     ///
@@ -50,16 +53,18 @@ impl<T: Pod> OwnedSlice<T> {
             || memory.tracker().is_exported()
             || memory.validity().is_some_and(|validity| validity.may_refuse());
         let [first, second] = if self.allocation.is_unique() && !is_shared {
-            // Parts of a part refer to the same whole, so that no chain grows.
+            // The parts of a part refer directly to the whole, so that repeated splits build no
+            // chain.
             let whole = memory.owner().split_from().unwrap_or(&self.allocation).clone();
             let earlier = memory.tracker().conflicts(Access::Write);
-            [whole.clone(), whole]
-                .map(|whole| Allocation::new(memory.home().cloned(), earlier.clone(), Part(whole)))
+            let part =
+                |whole| Allocation::new(memory.home().cloned(), earlier.clone(), Part(whole));
+            [part(whole.clone()), part(whole)]
         } else {
             memory.mark_split();
             [self.allocation.clone(), self.allocation.clone()]
         };
-        // SAFETY: both keep all of the memory alive, and the ranges are apart.
+        // SAFETY: each allocation keeps all of the memory alive, and the two ranges do not overlap.
         unsafe {
             *self = Self::new(first, head.address, head.len);
             Ok(Self::new(second, tail.address, tail.len))

@@ -18,17 +18,20 @@ pub struct Use<'a> {
 }
 
 impl<'a> Use<'a> {
+    /// Returns the use in the form that `ordering` takes.
     #[inline]
     pub(crate) fn tracked(self) -> (&'a Tracker, Access) {
         (self.memory.tracker(), self.access)
     }
 
-    /// The host is likely to wait for such work, so it gets a fence at once.
+    /// Whether the memory is anything but device memory. The host is likely to wait for work on
+    /// such memory, so the work gets a fence at once.
     #[inline]
     pub fn is_of_host_memory(self) -> bool {
         self.memory.home().is_none()
     }
 
+    /// Whether the memory is device memory on `device`.
     #[inline]
     pub(crate) fn is_on(self, device: &Device) -> bool {
         self.memory.home() == Some(device)
@@ -43,11 +46,10 @@ impl<'a> Use<'a> {
     #[cold]
     fn out_of_reach(self, device: &Device) -> Error {
         let what = match self.memory.home() {
-            Some(home) => format!("what belongs to {home:?}"),
+            Some(home) => format!("a resource that belongs to {home:?}"),
             None => format!("this {}", self.memory.kind()),
         };
-        let message = format!("{what} cannot be used by a kernel on {device:?}");
-        invalid(message)
+        invalid(format!("{what} cannot be used by a kernel on {device:?}"))
     }
 
     /// Whether the memory is ordinary host memory.
@@ -61,14 +63,15 @@ impl<'a> Use<'a> {
         self.memory.owner().external_effect()
     }
 
-    /// The same use, keeping its allocation alive.
+    /// Returns the same use with a counted reference, which keeps the allocation alive.
     #[inline]
     pub fn retain(self) -> OwnedUse {
         OwnedUse { memory: self.memory.retain(), access: self.access }
     }
 }
 
-/// A [`Use`] that keeps its allocation alive. Dropping it may block, and may run a user's destructor.
+/// A [`Use`] that keeps its allocation alive. Dropping it may block, and may run a user's
+/// destructor.
 #[derive(Clone)]
 pub struct OwnedUse {
     /// The allocation.
@@ -78,19 +81,19 @@ pub struct OwnedUse {
 }
 
 impl OwnedUse {
-    /// The same use, borrowed.
+    /// Borrows the use.
     #[inline]
     pub fn borrow(&self) -> Use<'_> {
         Use { memory: self.memory.borrow(), access: self.access }
     }
 }
 
-/// What a launch uses through a [`Binding`](crate::Binding). It is `pub` only because that trait
-/// names it.
+/// The resources that a launch uses through a [`Binding`](crate::Binding), such as a texture. This
+/// is `pub` only because that trait names it.
 #[derive(Clone)]
 pub struct Bound {
     memory: OwnedUse,
-    /// What destroys the driver's object, if the binding has one.
+    /// Keeps the binding's driver object alive, such as a texture object, if it has one.
     object: Option<Allocation>,
 }
 
@@ -104,7 +107,7 @@ impl Bound {
         self.memory.borrow()
     }
 
-    /// The use of the memory, and then that of the driver's object.
+    /// Returns the use of the memory, and then the use of the driver object if there is one.
     #[inline]
     pub(crate) fn uses(&self) -> [Option<Use<'_>>; 2] {
         let object = self.object.as_ref();

@@ -17,25 +17,26 @@ pub struct View<'a, T>(Span<T>, PhantomData<&'a ()>);
 pub struct ViewMut<'a, T>(Span<T>, PhantomData<&'a mut ()>);
 
 impl<T: Pod> DeviceSlice<T> {
-    /// A view of the elements in `range`.
+    /// Returns a view of the elements in `range`.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `range` is reversed or out of bounds.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `range` is reversed or out of
+    /// bounds.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.span.slice(range).map(View::new)
     }
 
-    /// As [`slice`](Self::slice), for writing.
+    /// As [`slice`](Self::slice), but the result can be written.
     ///
     /// # Errors
     ///
-    /// As `slice`.
+    /// The same as `slice`.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
         self.span.slice(range).map(ViewMut::new)
     }
 
-    /// Views of the elements before `mid`, and of the rest.
+    /// Returns views of the elements before `mid`, and of the rest.
     ///
     /// # Errors
     ///
@@ -44,97 +45,98 @@ impl<T: Pod> DeviceSlice<T> {
         View::new(self.span).split_at(mid)
     }
 
-    /// As [`split_at`](Self::split_at), for writing.
+    /// As [`split_at`](Self::split_at), but the result can be written.
     ///
     /// # Errors
     ///
-    /// As `split_at`.
+    /// The same as `split_at`.
     pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
         ViewMut::new(self.span).into_split_at(mid)
     }
 
-    /// A view of the same bytes as elements of `U`.
+    /// Returns a view of the same bytes as elements of type `U`.
     ///
     /// # Errors
     ///
-    /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if the size or the address does not suit `U`.
+    /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if the size in bytes is not a multiple of
+    /// the size of `U`, or the address is not aligned for `U`.
     pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
         self.span.cast().map(View::new)
     }
 
-    /// As [`cast`](Self::cast), for writing.
+    /// As [`cast`](Self::cast), but the result can be written.
     ///
     /// # Errors
     ///
-    /// As `cast`.
+    /// The same as `cast`.
     pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
         self.span.cast().map(ViewMut::new)
     }
 }
 
 impl<'a, T: Pod> View<'a, T> {
-    /// The caller ties `'a` to a borrow of what holds `span`.
+    /// The caller must tie `'a` to a borrow of the handle that keeps `span` alive.
     pub(super) fn new(span: Span<T>) -> Self {
         Self(span, PhantomData)
     }
 
-    /// As [`DeviceSlice::slice`], for as long as the buffer is borrowed.
+    /// As [`DeviceSlice::slice`], but the result borrows the buffer and not this view.
     ///
     /// # Errors
     ///
-    /// As [`DeviceSlice::slice`].
+    /// The same as [`DeviceSlice::slice`].
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self::new)
     }
 
-    /// As [`DeviceSlice::split_at`], for as long as the buffer is borrowed.
+    /// As [`DeviceSlice::split_at`], but the result borrows the buffer and not this view.
     ///
     /// # Errors
     ///
-    /// As [`DeviceSlice::split_at`].
+    /// The same as [`DeviceSlice::split_at`].
     pub fn split_at(self, mid: usize) -> Result<(Self, Self)> {
         self.0.split_at(mid).map(|(left, right)| (Self::new(left), Self::new(right)))
     }
 
-    /// As [`DeviceSlice::cast`], for as long as the buffer is borrowed.
+    /// As [`DeviceSlice::cast`], but the result borrows the buffer and not this view.
     ///
     /// # Errors
     ///
-    /// As [`DeviceSlice::cast`].
+    /// The same as [`DeviceSlice::cast`].
     pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
         self.0.cast().map(View::new)
     }
 }
 
 impl<'a, T: Pod> ViewMut<'a, T> {
-    /// The caller ties `'a` to a unique borrow of what holds `span`.
+    /// The caller must tie `'a` to a unique borrow of the handle that keeps `span` alive.
     pub(super) fn new(span: Span<T>) -> Self {
         Self(span, PhantomData)
     }
 
-    /// As [`DeviceSlice::slice_mut`], for as long as the buffer is borrowed.
+    /// As [`DeviceSlice::slice_mut`], but the result borrows the buffer and not this view.
     ///
     /// # Errors
     ///
-    /// As [`DeviceSlice::slice`].
+    /// The same as [`DeviceSlice::slice`].
     pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self::new)
     }
 
-    /// As [`DeviceSlice::split_at_mut`], for as long as the buffer is borrowed.
+    /// As [`DeviceSlice::split_at_mut`], but the result borrows the buffer and not this view.
     ///
     /// # Errors
     ///
-    /// As [`DeviceSlice::split_at`].
+    /// The same as [`DeviceSlice::split_at`].
     pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
         self.0.split_at(mid).map(|(left, right)| (Self::new(left), Self::new(right)))
     }
 
-    /// As [`DeviceSlice::cast_mut`], for as long as the buffer is borrowed.
+    /// As [`DeviceSlice::cast_mut`], but the result borrows the buffer and not this view.
     ///
     /// # Errors
     ///
-    /// As [`DeviceSlice::cast`].
+    /// The same as [`DeviceSlice::cast`].
     pub fn into_cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
         self.0.cast().map(ViewMut::new)
     }

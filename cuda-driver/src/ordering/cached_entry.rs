@@ -18,7 +18,8 @@ pub(super) struct CacheState {
     pub(super) flushed: Vec<usize>,
 }
 
-/// Stands in a tracker for a graph's latest replay, whichever that is by the time that it is read.
+/// A tracker's reference to a graph's latest replay. The entry stays in place over many replays,
+/// and the replay is looked up only when the entry is flushed.
 pub(super) struct CachedEntry {
     pub(super) cache: Arc<Mutex<CacheState, { rank::CACHED_USE }>>,
     /// Which of the graph's uses this is.

@@ -29,7 +29,7 @@ pub struct CachedUse {
 }
 
 impl CachedUse {
-    /// For a graph with `count` uses.
+    /// Creates the cached use for a graph that has `count` uses.
     pub fn new(count: usize) -> Self {
         Self {
             cache: Arc::default(),
@@ -38,8 +38,8 @@ impl CachedUse {
         }
     }
 
-    /// Does what [`StreamLock::order_for`] would for all of the graph's uses, which `use_at` gives by
-    /// index.
+    /// Does what [`StreamLock::order_for`] would for all of the graph's uses, which `use_at` gives
+    /// by index.
     pub(crate) fn order<'t, 'a>(
         &'a mut self,
         mut stream_lock: StreamLock<'t>,

@@ -1,4 +1,9 @@
-//! Work on one known stream, as a plain number.
+//! Pending work on one known stream, stored as a plain number.
+//!
+//! A pool has to remember the work that may still use each free block. A [`Pending`] holds a
+//! counted reference to each stream's timeline, which is costly to store and to merge for every
+//! block. But nearly all blocks are used and freed on one stream. For those, the pool keeps one
+//! [`Clock`] for the stream, and stores only an epoch with each block.
 
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -9,15 +14,18 @@ use super::last_use::{LastUse, LastUses};
 use super::pending::{Pending, has_finished};
 use super::timeline::Timeline;
 
-const MOST_SPARES: usize = 1024;
+/// The most spare references to its timeline that a clock keeps.
+const MAX_SPARES: usize = 1024;
 
-/// Turns one stream's pending work into an epoch and back, so that a pool can tag free memory with
-/// numbers. A later epoch covers an earlier one, and 0 is no work. It does not keep the stream
-/// alive.
+/// Converts one stream's pending work to an epoch and back.
+///
+/// A later epoch includes the work of all earlier ones, and epoch 0 means no work. A clock does not
+/// keep its stream alive.
 pub struct Clock {
     timeline: Arc<Timeline>,
-    /// How many more references to `timeline` it owns. They came in with pending work and go out
-    /// with it again, which saves two atomic updates for each allocation.
+    /// How many references to `timeline` the clock owns besides that field. `epoch_of` keeps the
+    /// reference of the work that it consumes, and `pending` hands it out again. That saves two
+    /// atomic updates for each allocation.
     spares: usize,
 }
 
@@ -26,7 +34,8 @@ impl Clock {
         Self { timeline: timeline.clone(), spares: 0 }
     }
 
-    /// The epoch that covers `pending`. Gives it back if other streams may be at work on it.
+    /// Returns the epoch that includes `pending`. If `pending` has work on other streams that is
+    /// not known to have finished, returns it unchanged as the error.
     #[inline(always)]
     pub fn epoch_of(&mut self, pending: Pending) -> Result<u64, Pending> {
         match pending.0 {
@@ -34,7 +43,7 @@ impl Clock {
             LastUses::One(LastUse { timeline, epoch })
                 if Arc::ptr_eq(&timeline, &self.timeline) =>
             {
-                if self.spares < MOST_SPARES {
+                if self.spares < MAX_SPARES {
                     mem::forget(timeline);
                     self.spares += 1;
                 }
@@ -44,6 +53,7 @@ impl Clock {
         }
     }
 
+    /// The slow path of [`epoch_of`](Self::epoch_of), for work that involves other streams.
     #[inline(never)]
     fn epoch_of_shared(&self, mut pending: Pending) -> Result<u64, Pending> {
         if !has_finished(&pending, self.timeline.id) {
@@ -52,7 +62,8 @@ impl Clock {
         Ok(pending.find(&self.timeline).map_or(0, |own| own.epoch))
     }
 
-    /// The work up to the end of `epoch`, which came from [`epoch_of`](Self::epoch_of).
+    /// Returns the stream's work up to the end of `epoch`, which came from
+    /// [`epoch_of`](Self::epoch_of).
     #[inline(always)]
     pub fn pending(&mut self, epoch: u64) -> Pending {
         if epoch <= self.finished() {
@@ -65,12 +76,13 @@ impl Clock {
     #[inline(always)]
     fn take_spare(&mut self) -> Option<Arc<Timeline>> {
         self.spares = self.spares.checked_sub(1)?;
-        // SAFETY: the copy stands for a reference to the same timeline that was forgotten.
+        // SAFETY: `epoch_of` forgot one reference to this timeline for each spare. The copy takes
+        // over one of those, so the reference count stays right.
         Some(unsafe { ptr::read(&self.timeline) })
     }
 
-    /// The latest epoch that is known to have finished. That is at least every epoch that any
-    /// stream had before this one was made. Makes no driver call.
+    /// Returns the latest epoch that is known to have finished, with no driver call. The result is
+    /// never less than an epoch that any stream had before this stream was created.
     #[inline]
     pub fn finished(&self) -> u64 {
         self.timeline.fences.finished()

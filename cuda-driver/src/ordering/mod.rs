@@ -8,8 +8,8 @@
 //! - A *last use* is a timeline and an epoch: the latest work on that stream which touched some
 //!   memory. A [`Pending`] is a set of them, with at most one for each stream.
 //! - A [`Tracker`] belongs to one allocation, and holds the last uses that read and wrote it.
-//! - A [`CachedUse`] stands for all the uses of a graph, so that a replay need not visit the tracker
-//!   of each allocation.
+//! - A [`CachedUse`] stands for all the uses of a graph, so that a replay need not visit the
+//!   tracker of each allocation.
 //!
 //! Before a stream queues work on some memory, it waits for the fence of each last use that
 //! conflicts with that work. If the fence does not exist yet, it is recorded then. Work that stays
@@ -28,6 +28,7 @@
 mod access;
 mod cached_entry;
 mod cached_use;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod clock;
 mod fences;
 mod last_use;

@@ -1,4 +1,12 @@
-//! Points in streams' work.
+//! A set of queued work, on any number of streams.
+//!
+//! [`Pending`] answers the question "what has to finish before this memory can be reused?" It holds
+//! the last use on each stream, so it stays small however much work is queued. A tracker keeps two,
+//! for its allocation's writers and readers. When the allocation is freed, they are merged and
+//! passed on with the memory, and its next owner is ordered after them.
+//!
+//! Creating, merging and dropping a `Pending` records no event. A fence is recorded only when
+//! somebody has to wait for the work.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,10 +19,13 @@ use super::timeline::{StreamLock, Timeline};
 use crate::base::process;
 use crate::device::RawStream;
 
-/// Queued work that may still touch some memory. The default is none.
+/// Up to this many streams, [`Pending::grow`] does not look for finished work to remove.
+const MAX_STREAMS_WITHOUT_PRUNING: usize = 8;
+
+/// Queued work that may still use some memory. The default value has no work.
 #[derive(Clone, Default)]
 pub struct Pending(
-    /// At most one for each stream.
+    /// At most one last use for each stream.
     pub(super) LastUses,
 );
 
@@ -30,36 +41,44 @@ impl Pending {
         self.0.iter().try_for_each(LastUse::wait)
     }
 
-    /// Waits for each stream in turn, whether or not waiting for the others fails.
+    /// Returns one function for each stream, which blocks until that stream's work has finished.
+    /// With these, a caller can go on to the other streams after one wait has failed.
     pub(crate) fn waits(&self) -> impl Iterator<Item = impl Fn() -> Result<()>> {
-        self.0.iter().map(|stamp| || stamp.wait())
+        self.0.iter().map(|last_use| || last_use.wait())
     }
 
-    /// A fence after each stream's part, unless that is known to have finished.
+    /// Returns a fence after each stream's work, and records those that are missing. Work that is
+    /// known to have finished is left out.
     pub(crate) fn fences(&self) -> Result<Vec<(Arc<Timeline>, Fence)>> {
-        let fence = |LastUse { timeline, epoch }: &LastUse| {
-            timeline.fence_after(*epoch).map(|fence| Some((timeline.clone(), fence?))).transpose()
-        };
-        self.0.iter().filter_map(fence).collect()
+        let mut fences = Vec::new();
+        for LastUse { timeline, epoch } in self.0.iter() {
+            if let Some(fence) = timeline.fence_after(*epoch)? {
+                fences.push((timeline.clone(), fence));
+            }
+        }
+        Ok(fences)
     }
 
     /// Adds the work of `other`. Makes no driver call.
     #[inline]
     pub fn merge(&mut self, other: Self) {
         match (&mut self.0, &other.0) {
-            (LastUses::One(known), LastUses::One(stamp))
-                if Arc::ptr_eq(&known.timeline, &stamp.timeline) =>
+            (LastUses::One(known), LastUses::One(last_use))
+                if Arc::ptr_eq(&known.timeline, &last_use.timeline) =>
             {
-                known.epoch = known.epoch.max(stamp.epoch);
+                known.epoch = known.epoch.max(last_use.epoch);
             }
             _ => self.merge_all(&other.0),
         }
     }
 
-    fn merge_all(&mut self, stamps: &[LastUse]) {
-        stamps.iter().for_each(|stamp| self.include(&stamp.timeline, stamp.epoch));
+    fn merge_all(&mut self, last_uses: &[LastUse]) {
+        for last_use in last_uses {
+            self.include(&last_use.timeline, last_use.epoch);
+        }
     }
 
+    /// Adds the work of `timeline` up to the end of `epoch`.
     pub(super) fn include(&mut self, timeline: &Arc<Timeline>, epoch: u64) {
         match self.find(timeline) {
             Some(known) => known.epoch = known.epoch.max(epoch),
@@ -67,40 +86,46 @@ impl Pending {
         }
     }
 
+    /// Returns the last use on `timeline`, if there is one.
     #[inline]
     pub(super) fn find(&mut self, timeline: &Timeline) -> Option<&mut LastUse> {
-        self.0.iter_mut().find(|stamp| std::ptr::eq(&*stamp.timeline, timeline))
+        self.0.iter_mut().find(|last_use| std::ptr::eq(&*last_use.timeline, timeline))
     }
 
-    /// Adds all that has been queued on `timeline`. False, and nothing added, during a capture.
+    /// Adds all work that has been queued on `timeline` so far, and returns true. If the stream is
+    /// being captured, adds nothing and returns false.
     #[inline]
     pub(crate) fn add(&mut self, timeline: &Arc<Timeline>) -> Result<bool> {
         let Some(epoch) = timeline.current_epoch()? else { return Ok(false) };
-        // Usually it has the stamp already, and then nothing is written.
+        // The last use is usually there already. An epoch identifies its stream, so comparing
+        // epochs is enough.
         if !matches!(&self.0, LastUses::One(known) if known.epoch == epoch) {
             self.include(timeline, epoch);
         }
         Ok(true)
     }
 
-    /// Calls `queue` in a turn of the one stream that has all of the work, if that can take more
-    /// at once.
+    /// Calls `queue` with the stream that has all of the work, under that stream's lock. What
+    /// `queue` adds then follows the work with no event. Returns `None` without calling it unless
+    /// the work is on exactly one stream, and that stream can be locked and used at once.
     pub(crate) fn follow<R>(&self, queue: impl FnOnce(&RawStream) -> R) -> Option<R> {
         let [only] = &self.0[..] else { return None };
-        let _turn = only.timeline.try_lock_from_outside()?;
+        let _lock = only.timeline.try_lock_from_outside()?;
         Some(queue(&only.timeline.stream))
     }
 
-    /// Calls `add`. Each time that doubles the number of streams, it forgets the work whose fence
-    /// has been reached, so that streams which come and go leave nothing behind. Takes no stream's
-    /// lock.
+    /// Calls `add`, which adds work to the set. Whenever the number of streams passes a power of
+    /// two, this also removes the work whose fence has been reached. Otherwise a program that keeps
+    /// creating and destroying streams would grow the set forever. Takes no stream's lock.
     #[inline]
     pub(crate) fn grow(&mut self, add: impl FnOnce(&mut Self)) {
-        let limit = self.0.len().next_power_of_two().max(8);
+        let limit = self.0.len().next_power_of_two().max(MAX_STREAMS_WITHOUT_PRUNING);
         add(self);
         if self.0.len() > limit {
-            let is_reached = |stamp: &LastUse| stamp.timeline.fences.poll(stamp.epoch);
-            self.0.retain(|stamp| !matches!(is_reached(stamp), Ok(Some(true))));
+            self.0.retain(|last_use| {
+                let is_reached = last_use.timeline.fences.poll(last_use.epoch);
+                !matches!(is_reached, Ok(Some(true)))
+            });
         }
     }
 }
@@ -122,10 +147,10 @@ impl StreamLock<'_> {
     }
 }
 
-/// Whether all of `pending` is known to have finished, but for work on the stream with id `except`,
-/// which may be 0 for none. Makes no driver call.
+/// Whether all of `pending` is known to have finished. Work on the stream whose id is `except` is
+/// ignored; pass 0 to ignore none. Makes no driver call.
 pub fn has_finished(pending: &Pending, except: u64) -> bool {
-    pending.0.iter().all(|stamp| stamp.timeline.id == except || stamp.has_finished())
+    pending.0.iter().all(|last_use| last_use.timeline.id == except || last_use.has_finished())
 }
 
 /// As [`has_finished`], but asks the driver. Never blocks.
@@ -134,17 +159,17 @@ pub fn has_finished(pending: &Pending, except: u64) -> bool {
 ///
 /// Only the [common ones](crate#errors).
 pub fn probe(pending: &Pending, except: u64) -> Result<bool> {
-    for stamp in pending.0.iter().filter(|stamp| stamp.timeline.id != except) {
-        if !stamp.timeline.poll(stamp.epoch)? {
+    for last_use in pending.0.iter().filter(|last_use| last_use.timeline.id != except) {
+        if !last_use.timeline.poll(last_use.epoch)? {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-/// The id of the stream whose part of `pending` has the latest epoch.
+/// Returns the id of the stream whose work in `pending` has the latest epoch.
 pub fn latest_stream(pending: &Pending) -> Option<u64> {
-    pending.0.iter().max_by_key(|stamp| stamp.epoch).map(|stamp| stamp.timeline.id)
+    pending.0.iter().max_by_key(|last_use| last_use.epoch).map(|last_use| last_use.timeline.id)
 }
 
 impl fmt::Debug for Pending {

@@ -27,10 +27,11 @@ pub(crate) struct Timeline {
     /// or 0. Whoever takes the lock clears it before making a driver call, and the driver orders
     /// that call with those of other threads.
     published_epoch: AtomicU64,
-    /// Whether somebody is polling for work that has no fence yet, so that the next operation should
-    /// record one first. It is only a hint, and needs no memory ordering.
+    /// Whether somebody is polling for work that has no fence yet, so that the next operation
+    /// should record one first. It is only a hint, and needs no memory ordering.
     is_fence_wanted: AtomicBool,
-    /// The nanoseconds that a future last waited for this stream, if the wait was long. Also a hint.
+    /// The nanoseconds that a future last waited for this stream, if the wait was long. Also a
+    /// hint.
     pub(crate) expected_wait: std::sync::atomic::AtomicU64,
     state: Mutex<State, { rank::STREAM }>,
 }
@@ -166,7 +167,7 @@ impl Timeline {
             match (self.fences.find(epoch), &mut lock) {
                 (FenceSearch::Finished, _) => return Ok(None),
                 (FenceSearch::Recorded(fence), _) => return Ok(Some(fence)),
-                // The lock's holder may be about to record the fence, so search again under the lock.
+                // The lock's holder may be about to record the fence, so search again under it.
                 (FenceSearch::Missing, None) => lock = Some(self.lock()),
                 (FenceSearch::Missing, Some(lock)) if lock.is_usable_from_outside() => {
                     return lock.record_fence().map(Some);
@@ -224,8 +225,8 @@ impl StreamLock<'_> {
         Ok(fence)
     }
 
-    /// Records a fence if any use so far lacks one. Otherwise that fence would be recorded later, and
-    /// whoever waits for it would also wait for the work that is queued next.
+    /// Records a fence if any use so far lacks one. Otherwise that fence would be recorded later,
+    /// and whoever waits for it would also wait for the work that is queued next.
     pub(crate) fn fence_earlier_uses(&mut self) -> Result<()> {
         if self.state.has_unfenced_uses {
             self.record_fence()?;

@@ -1,4 +1,21 @@
-//! Who has used one allocation.
+//! The record of the work that has used one allocation.
+//!
+//! A [`Tracker`] is like a read-write lock for queued work. A read has to follow the last write. A
+//! write has to follow the last write and every read since. So the tracker keeps two sets of last
+//! uses, the writers and the readers. A stream calls [`Tracker::note_use`] before it queues work,
+//! and is told either that the use has been recorded or what it has to wait for first.
+//!
+//! The tracker also holds four other things:
+//!
+//! - A copy of the latest use in one atomic word. A stream that uses the same memory again in the
+//!   same epoch sees that with one load, and takes no lock.
+//! - The entries of graphs that use the memory. See [`CachedUse`](super::CachedUse).
+//! - Counts of host guards and of exports. A guard keeps streams and exports off the memory, and an
+//!   export prevents guards.
+//! - Whether the memory *records events eagerly*. A fence is normally recorded only when another
+//!   stream needs it. By then it also follows whatever unrelated work was queued in between, which
+//!   would halve the throughput of a double-buffered pipeline. So once memory has passed from one
+//!   stream to another, each of its next uses gets a fence right away.
 
 use std::mem;
 use std::sync::Arc;
@@ -14,41 +31,53 @@ use super::pending::Pending;
 use super::timeline::Timeline;
 use crate::base::{AtomicU64, Mutex};
 
-/// For how many uses memory stays hot after it crossed streams, at first and at most.
+/// How many uses record events eagerly after memory first passes between streams.
 const MIN_EAGER_USES: u16 = 16;
+/// The most that this number can grow to, for memory that keeps passing between streams.
 const MAX_EAGER_USES: u16 = 1024;
 
+/// The work that has read and written one allocation.
 pub(crate) struct Tracker {
-    /// The epoch and access of the latest stamp, as `epoch << 1 | access`, or 0. Only the holder
-    /// of that epoch's stream can act on it, and that lock orders it.
+    /// The latest use, as packed by [`pack_use`], or 0 to force the next use onto the slow path.
+    /// Only a thread that holds the lock of that epoch's stream can act on the value, and that lock
+    /// provides the memory ordering.
     latest: AtomicU64,
     state: Mutex<State, { rank::TRACKER }>,
 }
 
 #[derive(Default)]
 struct State {
-    /// What every use waits for: the last write, or all that the previous owner left behind.
+    /// The work that every use waits for: the last write, or all the work that the memory's
+    /// previous owner left behind.
     writers: Pending,
-    /// Reads since then, which only a write waits for.
+    /// The reads since the last write. Only a write waits for them.
     readers: Pending,
-    /// Work that stands beside those two, and has to be flushed before they are looked at.
+    /// The entries of graphs, whose replays are in neither `writers` nor `readers`. Entries that
+    /// conflict with a use have to be flushed into those sets before the sets are read.
     #[allow(clippy::box_collection, reason = "it keeps every allocation small")]
     cached: Option<Box<Vec<CachedEntry>>>,
-    /// How many more uses get a fence right after them. A late fence also covers unrelated work,
-    /// which would halve the throughput of a double-buffered pipeline.
+    /// How many more uses get a fence right after them.
     eager_uses_left: u16,
-    /// What `eager_uses_left` was last set to.
+    /// The value that `eager_uses_left` was last reset to.
     eager_period: u16,
     /// How many other processes, libraries or handles may use the memory at any time.
     exports: u32,
+    /// How many guards the host holds on the memory.
     host_guards: usize,
 }
 
+/// Packs a use into one word, with the access in the lowest bit.
+#[inline]
+fn pack_use(epoch: u64, access: Access) -> u64 {
+    epoch << 1 | access as u64
+}
+
 impl State {
+    /// Moves the graph entries that `should_flush` selects into `writers` and `readers`.
     #[inline]
-    fn flush(&mut self, is_due: impl Fn(&CachedEntry) -> bool) {
+    fn flush(&mut self, should_flush: impl Fn(&CachedEntry) -> bool) {
         let Some(cached) = &mut self.cached else { return };
-        for entry in cached.extract_if(.., |entry| is_due(entry)) {
+        for entry in cached.extract_if(.., |entry| should_flush(entry)) {
             let is_write = entry.access == Access::Write;
             let work = if is_write { &mut self.writers } else { &mut self.readers };
             work.grow(|work| entry.flush(work));
@@ -63,40 +92,59 @@ impl State {
         }
         conflicts
     }
+
+    /// Counts one use, and returns whether it should get a fence right after it. `changes_stream`
+    /// says whether the use takes the memory over from another stream.
+    #[inline]
+    fn count_eager_use(&mut self, changes_stream: bool) -> bool {
+        if changes_stream {
+            // If the previous period ran out before the memory changed streams, it was too short.
+            if self.eager_uses_left == 0 {
+                self.eager_period = (self.eager_period * 2).clamp(MIN_EAGER_USES, MAX_EAGER_USES);
+            }
+            self.eager_uses_left = self.eager_period;
+        }
+        let records_eagerly = self.eager_uses_left > 0;
+        self.eager_uses_left = self.eager_uses_left.saturating_sub(1);
+        records_eagerly
+    }
 }
 
+/// The result of [`Tracker::note_use`].
 pub(super) enum NoteOutcome {
-    /// `records_eagerly` asks for a fence right after the work.
+    /// The use has been recorded. `records_eagerly` asks for a fence right after the work.
     Noted { records_eagerly: bool },
-    /// The stream must first wait for this.
+    /// The use has not been recorded, because the stream has to wait for this work first.
     MustWaitFor(LastUse),
 }
 
 impl Tracker {
-    /// A tracker for memory that `earlier` work may still touch.
+    /// Creates a tracker for memory that `earlier` work may still use.
     #[inline]
     pub(crate) fn new(earlier: Pending) -> Self {
         let latest = match &earlier.0[..] {
-            [only] => only.epoch << 1 | Access::Write as u64,
+            [only] => pack_use(only.epoch, Access::Write),
             _ => 0,
         };
         let state = State { writers: earlier, ..State::default() };
         Self { latest: AtomicU64::new(latest), state: Mutex::new(state) }
     }
 
-    /// Whether it already bears a stamp that stands for this use.
+    /// Whether the latest use was in `epoch`, with at least this `access`. If so, there is no need
+    /// to record the use again.
     #[inline]
     pub(super) fn was_last_used_in(&self, epoch: u64, access: Access) -> bool {
         let latest = self.latest.load(Relaxed);
         latest >> 1 == epoch && latest & 1 >= access as u64
     }
 
-    /// Makes the next use take the slow path, on which more is checked.
+    /// Makes the next use take the slow path, which makes all the checks.
     pub(crate) fn forget_latest(&self) {
         self.latest.store(0, Relaxed);
     }
 
-    /// LastUses a use, unless it conflicts with work that the stream `has_waited_for` not.
+    /// Records a use by `timeline` in `epoch`. If the use conflicts with work that the stream has
+    /// not waited for yet, returns that work instead. Fails if the host holds a guard.
     pub(super) fn note_use(
         &self,
         timeline: &Arc<Timeline>,
@@ -112,100 +160,101 @@ impl Tracker {
 
         state.flush(|entry| entry.access.conflicts_with(access));
         let readers = if access == Access::Write { &state.readers.0[..] } else { &[] };
-        let mut has_crossed = false;
-        for stamp in state.writers.0.iter().chain(readers) {
-            if stamp.timeline.id != timeline.id {
-                if !has_waited_for(stamp) {
-                    return Ok(NoteOutcome::MustWaitFor(stamp.clone()));
+        let mut changes_stream = false;
+        for earlier in state.writers.0.iter().chain(readers) {
+            if earlier.timeline.id != timeline.id {
+                if !has_waited_for(earlier) {
+                    return Ok(NoteOutcome::MustWaitFor(earlier.clone()));
                 }
-                has_crossed = true;
+                changes_stream = true;
             }
         }
 
-        let stamp = || LastUse { timeline: timeline.clone(), epoch };
+        let this_use = || LastUse { timeline: timeline.clone(), epoch };
         if access == Access::Write {
+            // The write follows all earlier uses, so it replaces them.
             state.readers = Pending::default();
-            state.writers.0.retain(|stamp| stamp.timeline.id == timeline.id);
+            state.writers.0.retain(|writer| writer.timeline.id == timeline.id);
             match state.writers.0.first_mut() {
                 Some(own) => own.epoch = epoch,
-                None => state.writers.0.push(stamp()),
+                None => state.writers.0.push(this_use()),
             }
         } else if let Some(own) = state.readers.find(timeline) {
             own.epoch = epoch;
-            has_crossed = false;
+            // Only this stream's first read after the write counts as a change of streams.
+            changes_stream = false;
         } else {
-            state.readers.grow(|readers| readers.0.push(stamp()));
+            state.readers.grow(|readers| readers.0.push(this_use()));
         }
-        self.latest.store(epoch << 1 | access as u64, Relaxed);
-
-        if has_crossed {
-            // Memory that cooled and crosses again has longer stages than we allowed for.
-            if state.eager_uses_left == 0 {
-                state.eager_period = (state.eager_period * 2).clamp(MIN_EAGER_USES, MAX_EAGER_USES);
-            }
-            state.eager_uses_left = state.eager_period;
-        }
-        let records_eagerly = state.eager_uses_left > 0;
-        state.eager_uses_left = state.eager_uses_left.saturating_sub(1);
-        Ok(NoteOutcome::Noted { records_eagerly })
+        self.latest.store(pack_use(epoch, access), Relaxed);
+        Ok(NoteOutcome::Noted { records_eagerly: state.count_eager_use(changes_stream) })
     }
 
-    /// Lets `entry` stand for the use that has just been stamped. False if the host has got in.
+    /// Adds a graph's `entry` for the use that has just been noted, and returns true. If the host
+    /// has taken a guard since then, adds nothing and returns false.
     pub(super) fn add_cached(&self, entry: CachedEntry) -> bool {
         let mut state = self.state.lock();
-        // There was no note_use to do this if the tracker bore the stamp already.
+        // `note_use` normally flushes these entries, but it is skipped if the use had been noted
+        // earlier in the same epoch.
         state.flush(|other| other.conflicts_with_entry(&entry));
-        let is_free = state.host_guards == 0;
-        if is_free {
-            state.cached.get_or_insert_default().push(entry);
+        if state.host_guards > 0 {
+            return false;
         }
-        is_free
+        state.cached.get_or_insert_default().push(entry);
+        true
     }
 
-    pub(super) fn flush(&self, is_due: impl Fn(&CachedEntry) -> bool) {
-        self.state.lock().flush(is_due);
+    /// Flushes the graph entries that `should_flush` selects.
+    pub(super) fn flush(&self, should_flush: impl Fn(&CachedEntry) -> bool) {
+        self.state.lock().flush(should_flush);
     }
 
-    /// Keeps streams off the memory until `release_host`, and waits for conflicting work.
+    /// Keeps streams off the memory until [`release_host`](Self::release_host) is called, and
+    /// blocks until the work that conflicts with `access` has finished. Fails if the memory is
+    /// exported.
     pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
         let mut state = self.state.lock();
         if state.exports > 0 {
             let message =
-                "the host can have no guard on memory that other processes or libraries can use";
+                "the host cannot take a guard on memory that other processes or libraries can use";
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         state.host_guards += 1;
-        self.latest.store(0, Relaxed);
+        self.forget_latest();
         state.flush(|_| true);
         let conflicts = state.conflicts(access);
         drop(state);
         conflicts.wait().inspect_err(|_| self.release_host())
     }
 
+    /// Ends one [`hold_for_host`](Self::hold_for_host).
     pub(crate) fn release_host(&self) {
         self.state.lock().host_guards -= 1;
     }
 
-    /// The work so far that `access` would have to wait for.
+    /// Returns the work so far that a use with `access` would have to wait for.
     pub(crate) fn conflicts(&self, access: Access) -> Pending {
         self.state.lock().conflicts(access)
     }
 
-    /// Adds work that the free must be ordered after, to a tracker that takes no more uses.
+    /// Adds work that freeing the memory has to follow. The tracker must take no more uses, as with
+    /// an allocation that has been split into parts.
     pub(crate) fn inherit(&self, pending: Pending) {
         self.state.lock().writers.grow(|writers| writers.merge(pending));
     }
 
-    /// Adds a use that has been queued already, in whatever order with the others.
+    /// Adds `work` that has been queued already, such as another library's. It replaces no earlier
+    /// use, because it may not be ordered after them.
     pub(crate) fn add(&self, work: Pending, access: Access) {
         let state = &mut *self.state.lock();
-        self.latest.store(0, Relaxed);
+        self.forget_latest();
         state.flush(|_| true);
         let known = if access == Access::Write { &mut state.writers } else { &mut state.readers };
         known.grow(|known| known.merge(work));
     }
 
-    /// Refuses guards until `end_export`. Fails if there is one.
+    /// Counts one more export. The host can take no guard until [`end_export`](Self::end_export) is
+    /// called. Fails if the host holds a guard now.
     pub(crate) fn export(&self) -> Result<()> {
         let mut state = self.state.lock();
         if state.host_guards > 0 {
@@ -218,15 +267,18 @@ impl Tracker {
 
     pub(crate) fn end_export(&self) {
         let mut state = self.state.lock();
-        // Once the count has been lost, it stays exported.
-        state.exports -= u32::from(state.exports != u32::MAX);
+        // A count that has saturated is not exact, so such memory stays exported for good.
+        if state.exports != u32::MAX {
+            state.exports -= 1;
+        }
     }
 
     pub(crate) fn is_exported(&self) -> bool {
         self.state.lock().exports > 0
     }
 
-    /// All the work that a free must be ordered after. Any lease has ended by then.
+    /// Takes all the work that freeing the memory has to follow. No graph entry is left by then,
+    /// because a graph flushes its entries before it releases its memory.
     #[inline]
     pub(crate) fn take_pending(&mut self) -> Pending {
         let state = self.state.get_mut();

@@ -42,21 +42,22 @@ impl<'t> StreamLock<'t> {
         // at each attempt. We hold the locks of such streams during the next attempt.
         let mut rivals: Vec<Arc<Timeline>> = Vec::new();
         loop {
-            let (lower, higher) = rivals.split_at(rivals.partition_point(|it| it.id < timeline.id));
+            let position = rivals.partition_point(|rival| rival.id < timeline.id);
+            let (lower, higher) = rivals.split_at(position);
             let lower_locks = lock_and_fence(lower)?;
             let mut lock = timeline.lock();
             let higher_locks = lock_and_fence(higher)?;
             let Some(unfenced) = lock.try_order_for(uses.clone())? else { return Ok(lock) };
             drop((lower_locks, lock, higher_locks));
             unfenced.timeline.fence_after(unfenced.epoch)?;
-            if let Err(at) = rivals.binary_search_by_key(&unfenced.timeline.id, |it| it.id) {
+            if let Err(at) = rivals.binary_search_by_key(&unfenced.timeline.id, |rival| rival.id) {
                 rivals.insert(at, unfenced.timeline);
             }
         }
     }
 
-    /// One attempt of [`order_for`](Self::order_for). Returns the last use that stopped it for lack of
-    /// a fence, or `None` if it succeeded.
+    /// One attempt of [`order_for`](Self::order_for). Returns the last use that stopped it for lack
+    /// of a fence, or `None` if it succeeded.
     fn try_order_for<'a>(
         &mut self,
         uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
@@ -112,7 +113,8 @@ impl<'t> StreamLock<'t> {
             self.timeline.stream.wait(&fence.event)?;
             self.state.waited_for.insert(conflict.timeline.id, fence.epoch);
         }
-        // Waits are forgotten only now, because these uses may have needed more than are remembered.
+        // Old waits are forgotten only at the end, because these uses may have needed more than
+        // `MAX_REMEMBERED_WAITS` of them.
         while self.state.waited_for.len() > MAX_REMEMBERED_WAITS {
             self.state.waited_for.pop_first();
         }

@@ -1,5 +1,5 @@
-//! The thread that makes passes for programs that never wait for the device. It starts when there
-//! first is something to clean up, and sleeps while there is nothing.
+//! The thread that runs passes for programs that never wait for the device. It starts when there is
+//! first something to clean up, and sleeps while there is nothing.
 
 use std::sync::Condvar;
 use std::thread;
@@ -9,9 +9,11 @@ use cuda_sys::ext::{Mutex, rank};
 
 use crate::base::process;
 
-/// Long enough that a program which waits now and then does its own cleaning up.
+/// The delay before each pass. It is long enough that a program which waits for the device now and
+/// then does its own cleaning up.
 const PAUSE: Duration = Duration::from_millis(200);
-/// A pass can run a user's destructor, which may be waiting for the exiting thread.
+/// How long an exiting process waits for a running pass. The wait needs a limit because a pass can
+/// run a user's destructor, which may itself be waiting for the exiting thread.
 const MAX_WAIT_AT_EXIT: Duration = Duration::from_secs(1);
 
 struct State {
@@ -22,14 +24,16 @@ struct State {
 
 static STATE: Mutex<State, { rank::RECLAIM_THREAD }> =
     Mutex::new(State { has_thread: false, is_pass_due: false, is_in_pass: false });
+/// Notified when a pass becomes due, and when one ends.
 static CHANGED: Condvar = Condvar::new();
 
-/// Has the thread call `pass` after the next pause, and again for as long as it returns true.
+/// Asks the thread to call `pass` after a pause, and to repeat that for as long as `pass` returns
+/// true. Starts the thread if it is not running.
 pub(super) fn request(pass: fn() -> bool) {
     let mut state = STATE.lock();
     if !state.has_thread {
         process::BEFORE_EXIT.get_or_init(|| finish_before_exit);
-        // If it cannot be started, the program's own waits and allocations still clean up.
+        // If the thread cannot be started, the program's own waits and allocations still clean up.
         state.has_thread =
             thread::Builder::new().name("cuda-reclaim".into()).spawn(move || run(pass)).is_ok();
     }
@@ -39,7 +43,7 @@ pub(super) fn request(pass: fn() -> bool) {
     }
 }
 
-/// Waits for a pass that is under way, so that the driver is not torn down under its calls.
+/// Waits for a running pass to end, so that the driver does not shut down during the pass's calls.
 fn finish_before_exit() {
     let deadline = Instant::now() + MAX_WAIT_AT_EXIT;
     let mut state = STATE.lock();
@@ -50,6 +54,7 @@ fn finish_before_exit() {
     }
 }
 
+/// The body of the thread.
 fn run(pass: fn() -> bool) {
     loop {
         wait_until_due();
@@ -59,7 +64,8 @@ fn run(pass: fn() -> bool) {
         if !process::is_running() {
             return;
         }
-        (state.is_pass_due, state.is_in_pass) = (false, true);
+        state.is_pass_due = false;
+        state.is_in_pass = true;
         drop(state);
         let needs_another = pass();
 

@@ -1,21 +1,17 @@
-//! Clean-up that cannot be done when it is asked for. `docs/ordering.md` says what users see.
+//! Clean-up that cannot be done at the moment when it is asked for. `docs/ordering.md` describes
+//! what users see.
 //!
-//! It waits in one of three queues:
+//! Such clean-up waits in one of three queues:
 //!
 //! | queue | holds | until |
 //! |---|---|---|
 //! | `DEFERRED` | what was dropped in a host callback, which may not call the driver | any pass |
 //! | `UNFINISHED` | what queued work still uses | that work has finished |
-//! | `BLOCKING` | the driver's frees that wait for the whole device | the device is idle |
+//! | `BLOCKING` | frees in which the driver waits for the whole device | the device is idle |
 //!
-//! A *pass* goes through the queues. There is one whenever the host has waited for the device, and
-//! a [thread](background) makes them for programs that never wait.
-//!
-//! A blocking free also holds up every other thread's launches until the device is idle. That is a
-//! deadlock if a stream is waiting for one of those threads. So a pass makes such a free on a busy
-//! device only where the caller expects to block: in `synchronize`, and in an allocation from the
-//! driver once much memory is waiting. While a stream waits for a signal, even `synchronize` and a
-//! plain drop leave it in the queue.
+//! A *pass* goes through the queues and runs what is ready. There is a pass whenever the host has
+//! waited for the device, and a [background thread](background) runs passes for programs that never
+//! wait. [`passes`] says what each kind of pass does.
 
 mod background;
 pub(crate) mod live_streams;

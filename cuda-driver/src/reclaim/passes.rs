@@ -1,4 +1,23 @@
-//! The three queues, and the passes that go through them.
+//! The three queues of clean-up, the functions that add to them, and the passes that empty them.
+//!
+//! Every pass runs all of `DEFERRED`, and polls some or all of `UNFINISHED`. Neither waits for the
+//! device. The passes differ mostly in how they treat `BLOCKING`.
+//!
+//! A *blocking free* is a driver call such as `cuMemFree`, which waits until the device is idle and
+//! holds up every other thread's launches meanwhile. That is a deadlock if a stream is waiting for
+//! one of those threads. So a pass makes such a free on a busy device only where its caller expects
+//! to block:
+//!
+//! | pass | polls of `UNFINISHED` | makes blocking frees |
+//! |---|---|---|
+//! | [`after_poll`] | a few | never |
+//! | [`after_wait`] | a few | while all streams are idle |
+//! | [`background_pass`] | all | while all streams are idle |
+//! | [`before_allocating`] | a few | while all streams are idle, or if the backlog is large |
+//! | [`after_synchronize`] | all | unless a stream is waiting for a signal |
+//!
+//! A plain drop normally makes its blocking free at once. While a stream is waiting for a signal,
+//! it queues the free instead, unless the backlog is large.
 
 use std::cell::Cell;
 use std::mem;
@@ -19,38 +38,43 @@ static DEFERRED: Queue = Queue::new(request_background_pass);
 static UNFINISHED: Queue = Queue::new(request_background_pass);
 static BLOCKING: Queue = Queue::new(request_background_pass);
 
-/// Lets pools release what is above their thresholds, and says whether any has a threshold.
+/// Makes the pools release the memory that is above their release thresholds. Returns whether any
+/// pool has a threshold.
 static TRIM_POOLS: OnceLock<fn() -> bool> = OnceLock::new();
 
-/// Held for writing from seeing that the device is idle until a blocking free has returned, and for
-/// reading while work is queued that may wait for the host.
+/// Keeps work that waits for the host from being queued between the check that all streams are idle
+/// and the blocking free that relies on it. A pass holds the lock for writing over those two steps,
+/// and a thread holds it for reading while it queues such work.
 static IDLE_DEVICE: RwLock<{ rank::IDLE_DEVICE }> = RwLock::new();
 
 /// The latest wait for a signal on each stream.
 static SIGNAL_WAITS: Mutex<Option<Pending>, { rank::SIGNAL_WAITS }> = Mutex::new(None);
 
-/// How many older items each new one polls. That keeps `UNFINISHED` within 1.5 times of what
-/// really is unfinished.
+/// How many older items are polled for each new one. This keeps `UNFINISHED` at most 1.5 times as
+/// long as the number of items whose work really is unfinished.
 const POLLS_PER_NEW_ITEM: usize = 3;
 /// How many items are polled after a wait that should stay cheap, such as a future's.
 const POLLS_AFTER_A_WAIT: usize = 16;
-/// From this many bytes or items in `BLOCKING`, freeing goes ahead even on a busy device.
+/// Once `BLOCKING` holds this many bytes, its frees go ahead even on a busy device.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// The same limit, as a number of items.
 const MAX_BACKLOG_ITEMS: usize = 1024;
 
 thread_local! {
-    /// Whether drops on this thread queue whatever they would have to wait for.
+    /// Whether drops on this thread have to queue their clean-up, where they would otherwise wait.
     static MUST_NOT_BLOCK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `work`, in which no drop of ours waits for the device.
+/// Runs `work`. Our destructors do not wait for the device during it, and queue their clean-up
+/// instead.
 pub(crate) fn without_blocking(work: impl FnOnce()) {
     let outer = MUST_NOT_BLOCK.replace(true);
     let _restore = scopeguard::guard(outer, |outer| MUST_NOT_BLOCK.set(outer));
     work();
 }
 
-/// Leaves `action` to the next pass. Makes no driver call.
+/// Queues `action` for the next pass, or leaks it in a forked child or an exiting process. Makes no
+/// driver call.
 #[cold]
 pub(crate) fn defer(action: impl FnOnce() + Send + 'static) {
     if process::is_running() {
@@ -60,19 +84,21 @@ pub(crate) fn defer(action: impl FnOnce() + Send + 'static) {
     }
 }
 
-/// Drops `thing` once `work` has finished: now, or else in a later pass or call of this.
+/// Drops `thing` once `work` has finished: now if it has, and otherwise in a later pass or a later
+/// call of this function. `freed` is the memory that the drop gives back.
 ///
-/// Does not wait for the work. Call it where the driver may be called, with no lock held.
-pub fn drop_after(work: Pending, held: FreedBytes, thing: impl Send + 'static) {
+/// This does not wait for the work. Call it only where the driver may be called, with no lock held.
+pub fn drop_after(work: Pending, freed: FreedBytes, thing: impl Send + 'static) {
     run_finished(POLLS_PER_NEW_ITEM);
-    UNFINISHED.run_if(Item::new(work, held, move || drop(thing)), has_finished);
+    UNFINISHED.run_if(Item::new(work, freed, move || drop(thing)), has_finished);
 }
 
-/// Blocks until `work` has finished, and then calls `free`. If there is no telling whether it has,
-/// `free` leaks. On a thread that must not block, both are left to a later pass.
-pub fn wait_and_free(work: Pending, held: FreedBytes, free: impl FnOnce() + Send + 'static) {
+/// Blocks until `work` has finished, and then calls `free`. If the wait fails, the work may still
+/// be running, so `free` is leaked. On a thread that must not block, `free` is queued for a later
+/// pass unless the work has finished already.
+pub fn wait_and_free(work: Pending, freed: FreedBytes, free: impl FnOnce() + Send + 'static) {
     if MUST_NOT_BLOCK.get() {
-        UNFINISHED.run_if(Item::new(work, held, free), has_finished);
+        UNFINISHED.run_if(Item::new(work, freed, free), has_finished);
     } else if wait_to_free(&work).is_ok() {
         free();
     } else {
@@ -80,38 +106,40 @@ pub fn wait_and_free(work: Pending, held: FreedBytes, free: impl FnOnce() + Send
     }
 }
 
-/// As [`wait_and_free`], for a `free` in which the driver waits for the whole device.
+/// As [`wait_and_free`], for a blocking free. The free is queued instead if this thread must not
+/// block, or if it could deadlock with a wait for a signal.
 pub(crate) fn wait_and_free_blocking(
     work: Pending,
-    held: FreedBytes,
+    freed: FreedBytes,
     free: impl FnOnce() + Send + 'static,
 ) {
     if MUST_NOT_BLOCK.get() || (is_signal_awaited() && !is_backlog_large()) {
-        BLOCKING.push(Item::new(work, held, free));
+        BLOCKING.push(Item::new(work, freed, free));
     } else {
-        wait_and_free(work, held, free);
+        wait_and_free(work, freed, free);
     }
 }
 
-/// As [`wait_and_free_blocking`], for a driver call that needs the context of `device`.
+/// As [`wait_and_free_blocking`], and runs `free` with the context of `device` current.
 pub(crate) fn free_after(
     device: &Device,
     work: Pending,
-    held: FreedBytes,
+    freed: FreedBytes,
     free: impl Fn() -> Result<()> + Send + 'static,
 ) {
     let device = device.clone();
-    wait_and_free_blocking(work, held, move || device.free(free));
+    wait_and_free_blocking(work, freed, move || device.free(free));
 }
 
-/// Blocks until `work` has finished, so that what it uses can be freed. After an error the work may
-/// still be running, so what it uses must leak.
+/// Blocks until `work` has finished, so that its memory can be freed. After an error the work may
+/// still be running, so the caller must leak that memory.
 pub(crate) fn wait_to_free(work: &Pending) -> Result<()> {
     retry_once(|| work.wait())
 }
 
-/// Keeps passes from starting a blocking free. Hold it while queueing work that may wait for the
-/// host, such as a callback or a wait for a signal. Call it with no stream's lock held.
+/// Returns a guard that keeps passes from starting a blocking free on a device that they found
+/// idle. Hold it while queueing work that may wait for the host, such as a callback or a wait for a
+/// signal. Call this with no stream's lock held.
 pub(crate) fn while_queueing_a_host_wait() -> ReadGuard<'static, { rank::IDLE_DEVICE }> {
     IDLE_DEVICE.read()
 }
@@ -121,14 +149,15 @@ pub(crate) fn note_signal_wait(work: Pending) {
     SIGNAL_WAITS.lock().get_or_insert_default().grow(|waits| waits.merge(work));
 }
 
-/// Has each pass call `trim`, with no lock held, for as long as that returns true. Only the first
-/// function that is given is kept.
+/// Makes passes call `trim`, with no lock held. The background thread keeps running passes for as
+/// long as `trim` returns true. Only the first function that is given is kept.
 pub fn trim_in_each_pass(trim: fn() -> bool) {
     TRIM_POOLS.get_or_init(|| trim);
     request_background_pass();
 }
 
-/// Drops what was dropped in host callbacks. Waits for no work. Call it with no lock held.
+/// Runs the clean-up that was deferred in host callbacks. Waits for no work. Call this with no lock
+/// held.
 #[inline]
 pub fn run_deferred() {
     if !DEFERRED.is_empty() && process::is_allowed() {
@@ -138,7 +167,7 @@ pub fn run_deferred() {
 
 /// The pass after a stream or a device has been synchronised. It may block.
 pub(crate) fn after_synchronize() {
-    pass(usize::MAX);
+    nonblocking_pass(usize::MAX);
     if !BLOCKING.is_empty() && !is_signal_awaited() {
         BLOCKING.run_each(usize::MAX, has_finished);
     }
@@ -151,15 +180,15 @@ pub(crate) fn after_wait() {
     free_while_idle();
 }
 
-/// The pass after a future has become ready. It makes no blocking free, since that would also wait
-/// for other libraries' streams.
+/// The pass after a future has become ready. It makes no blocking free even if our streams are
+/// idle, since the free would also wait for other libraries' streams.
 #[inline]
 pub(crate) fn after_poll() {
-    pass(POLLS_AFTER_A_WAIT);
+    nonblocking_pass(POLLS_AFTER_A_WAIT);
 }
 
-/// The pass before memory is taken from the driver or the system, so that a program cannot allocate
-/// faster than its drops take effect. It may block.
+/// The pass before memory is allocated from the driver or the system. It keeps a program from
+/// allocating faster than its drops take effect, and may block.
 pub fn before_allocating() {
     if !process::is_allowed() || MUST_NOT_BLOCK.get() {
         return;
@@ -172,41 +201,47 @@ pub fn before_allocating() {
     }
 }
 
-/// How much of the device's memory waits to be freed.
+/// Returns how many bytes of the device's memory are waiting to be freed.
 pub fn bytes_to_reclaim(device: &Device) -> usize {
-    [&UNFINISHED, &BLOCKING].map(|queue| queue.bytes(|held| held.is_on(device))).iter().sum()
+    let is_on_device = |freed: &FreedBytes| freed.is_on(device);
+    UNFINISHED.bytes(is_on_device) + BLOCKING.bytes(is_on_device)
 }
 
-/// Blocks until that memory can be freed, and frees it.
+/// Frees all of the device's memory that is waiting to be freed. Blocks until the work that uses
+/// that memory has finished.
 pub fn reclaim_all(device: &Device) {
     for queue in [&UNFINISHED, &BLOCKING] {
         queue.run_each(usize::MAX, |item| {
-            if item.held.is_on(device) {
-                wait_to_free(&item.work).map(|()| true)
-            } else {
-                Ok(false)
+            if !item.freed.is_on(device) {
+                return Ok(false);
             }
+            wait_to_free(&item.work)?;
+            Ok(true)
         });
     }
 }
 
-/// Everything but the blocking frees. Says whether some pool has a release threshold.
+/// Runs the deferred clean-up, polls up to `max_polls` unfinished items, and trims the pools.
+/// Returns whether some pool has a release threshold.
 #[inline]
-fn pass(max_polls: usize) -> bool {
+fn nonblocking_pass(max_polls: usize) -> bool {
     run_deferred();
     run_finished(max_polls);
     let mut has_thresholds = false;
     if let Some(trim) = TRIM_POOLS.get() {
-        // A pool's upstream may be a user's, whose panic must not end the background thread.
+        // Trimming can call a user's memory resource, whose panic must not end the background
+        // thread.
         without_blocking(|| has_thresholds = catch_unwind(trim).unwrap_or(true));
     }
     has_thresholds
 }
 
+/// Polls up to `max_polls` items of `UNFINISHED`, and runs those whose work has finished.
 #[inline]
 fn run_finished(max_polls: usize) {
     thread_local! {
-        /// A thing's own drop can come here, which must not nest as deep as the queue is long.
+        /// Running an item can call this function again. Without this flag, the recursion could go
+        /// as deep as the queue is long.
         static IS_POLLING: Cell<bool> = const { Cell::new(false) };
     }
     if !UNFINISHED.is_empty() && !IS_POLLING.replace(true) {
@@ -215,11 +250,11 @@ fn run_finished(max_polls: usize) {
     }
 }
 
-/// Makes the blocking frees for as long as all streams are idle.
+/// Makes the blocking frees one at a time, for as long as all streams are idle.
 fn free_while_idle() {
     for _ in 0..BLOCKING.len() {
-        // Waiting for the lock would hold up the readers.
-        let Some(_idle) = IDLE_DEVICE.try_write() else { return };
+        // A writer that waited for the lock would hold up the threads that are queueing work.
+        let Some(_no_host_waits) = IDLE_DEVICE.try_write() else { return };
         if !live_streams::timelines().iter().all(|timeline| timeline.is_idle()) {
             return;
         }
@@ -232,7 +267,8 @@ fn is_backlog_large() -> bool {
         && (BLOCKING.len() >= MAX_BACKLOG_ITEMS || BLOCKING.bytes(|_| true) >= MAX_BACKLOG_BYTES)
 }
 
-/// Whether some stream may be waiting for a signal, which this very thread may have to change.
+/// Whether some stream may be waiting for a signal. The calling thread may be the one that has to
+/// set the signal, so it must not wait for the device then.
 fn is_signal_awaited() -> bool {
     let waits = SIGNAL_WAITS.lock().clone();
     waits.is_some_and(|waits| matches!(probe(&waits, 0), Ok(false)))
@@ -246,9 +282,9 @@ fn request_background_pass() {
     background::request(background_pass);
 }
 
-/// The background thread's pass. Says whether another will be needed.
+/// The background thread's pass. Returns whether another pass will be needed.
 fn background_pass() -> bool {
-    let has_thresholds = pass(usize::MAX);
+    let has_thresholds = nonblocking_pass(usize::MAX);
     free_while_idle();
     has_thresholds || [&DEFERRED, &UNFINISHED, &BLOCKING].iter().any(|queue| !queue.is_empty())
 }

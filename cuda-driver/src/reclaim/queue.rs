@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cuda_sys::ext::{Mutex, rank};
@@ -12,45 +11,47 @@ use cuda_sys::{ErrorKind, Result};
 use crate::device::Device;
 use crate::ordering::Pending;
 
-/// The memory that a clean-up will give back. The default is none.
+/// The memory that a clean-up will give back. The default value is no memory.
 #[derive(Clone, Default)]
 pub struct FreedBytes {
-    /// None for the host's.
+    /// The device that holds the memory, or `None` for host memory.
     device: Option<Device>,
     bytes: usize,
 }
 
 impl FreedBytes {
-    /// So many bytes of the memory of `device`, or else of the host.
+    /// Describes `bytes` of the memory of `device`, or of host memory if `device` is `None`.
     pub fn new(device: Option<&Device>, bytes: usize) -> Self {
         Self { device: device.cloned(), bytes }
     }
 
+    /// Whether the memory is on the same GPU as `device`, in any context.
     pub(super) fn is_on(&self, device: &Device) -> bool {
         self.device.as_ref().is_some_and(|own| own.ordinal() == device.ordinal())
     }
 }
 
+/// An action to run once `work` has finished.
 pub(super) struct Item {
     pub(super) work: Pending,
-    pub(super) held: FreedBytes,
+    pub(super) freed: FreedBytes,
     action: Box<dyn FnOnce() + Send>,
 }
 
 impl Item {
     pub(super) fn new(
         work: Pending,
-        held: FreedBytes,
+        freed: FreedBytes,
         action: impl FnOnce() + Send + 'static,
     ) -> Self {
-        Self { work, held, action: Box::new(action) }
+        Self { work, freed, action: Box::new(action) }
     }
 }
 
-/// No action runs and no driver call is made under its lock.
+/// A queue of items, the oldest first. No action runs and no driver call is made under its lock.
 pub(super) struct Queue {
     items: Mutex<VecDeque<Item>, { rank::RECLAIM_QUEUE }>,
-    /// The length of `items`. Changes under its lock.
+    /// The length of `items`, which can be read without the lock. It changes only under the lock.
     len: AtomicUsize,
     /// Called when an item is added to the empty queue.
     on_first_item: fn(),
@@ -71,9 +72,14 @@ impl Queue {
         self.len() == 0
     }
 
-    /// The bytes of the items whose memory `counts`.
+    /// Adds up the bytes of the items that `counts` selects.
     pub(super) fn bytes(&self, counts: impl Fn(&FreedBytes) -> bool) -> usize {
-        self.items.lock().iter().filter(|item| counts(&item.held)).map(|item| item.held.bytes).sum()
+        self.items
+            .lock()
+            .iter()
+            .filter(|item| counts(&item.freed))
+            .map(|item| item.freed.bytes)
+            .sum()
     }
 
     pub(super) fn push(&self, item: Item) {
@@ -86,10 +92,12 @@ impl Queue {
         }
     }
 
-    /// Runs `item` if it `is_ready`, and otherwise queues it. On a dead context it leaks.
+    /// Runs `item` if `is_ready` says so, and otherwise adds it to the back of the queue. If the
+    /// context is dead, the item is leaked.
     pub(super) fn run_if(&self, item: Item, is_ready: impl Fn(&Item) -> Result<bool>) {
         match is_ready(&item) {
-            // It may be a user's code, and unwinding would drop things whose work goes on.
+            // The action may run a user's code. A panic must not unwind into our callers, where it
+            // would drop things that queued work still uses.
             Ok(true) => mem::forget(catch_unwind(AssertUnwindSafe(item.action))),
             Err(error) if error.kind() == ErrorKind::ContextDead => mem::forget(item),
             _ => self.push(item),
@@ -98,11 +106,13 @@ impl Queue {
 
     /// As [`run_if`](Self::run_if), for up to `max` of the oldest items.
     pub(super) fn run_each(&self, max: usize, is_ready: impl Fn(&Item) -> Result<bool>) {
-        for item in (0..self.len().min(max)).map_while(|_| self.change(VecDeque::pop_front)) {
+        for _ in 0..self.len().min(max) {
+            let Some(item) = self.change(VecDeque::pop_front) else { return };
             self.run_if(item, &is_ready);
         }
     }
 
+    /// Runs `change` under the lock, and keeps `len` up to date.
     fn change<R>(&self, change: impl FnOnce(&mut VecDeque<Item>) -> R) -> R {
         let mut items = self.items.lock();
         let result = change(&mut items);

@@ -1,0 +1,81 @@
+//! Asking the driver about itself, and about what a device's [`Properties`](super::Properties) do
+//! not cover.
+
+use std::ops::RangeInclusive;
+
+use cuda_sys::driver as sys;
+use cuda_sys::{Error, ErrorKind, Result};
+
+use super::context::Device;
+use crate::base::{is_recognised, process};
+
+/// Returns the newest CUDA version that the driver supports, as major and minor. Needs no GPU.
+///
+/// # Errors
+///
+/// [`ErrorKind::DriverNotFound`] if the driver cannot be loaded. The message lists what was tried.
+#[doc(alias = "cuDriverGetVersion")]
+pub fn driver_version() -> Result<(u32, u32)> {
+    process::check()?;
+    let mut version = 0;
+    // SAFETY: the pointer is valid for a write.
+    unsafe { sys::cuDriverGetVersion(&mut version) }?;
+    // The driver reports 1000 * major + 10 * minor.
+    let version = version.cast_unsigned();
+    Ok((version / 1000, version % 1000 / 10))
+}
+
+impl Device {
+    /// Returns how many bytes of the device's memory no process has allocated. Memory that pools
+    /// keep for reuse counts as allocated.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
+    #[doc(alias = "cuMemGetInfo")]
+    pub fn free_memory(&self) -> Result<usize> {
+        let mut free = 0;
+        let mut total = 0;
+        // SAFETY: the pointers are valid for writes.
+        self.enter(|| unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
+        Ok(free)
+    }
+
+    /// Returns the priorities that a stream can have. Lower numbers run first, and the default
+    /// is 0.
+    ///
+    /// # Errors
+    ///
+    /// Only the [common ones](crate#errors).
+    #[doc(alias = "cuCtxGetStreamPriorityRange")]
+    pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
+        let mut least = 0;
+        let mut greatest = 0;
+        // SAFETY: the pointers are valid for writes.
+        self.enter(|| unsafe { sys::cuCtxGetStreamPriorityRange(&mut least, &mut greatest) })?;
+        Ok(greatest..=least)
+    }
+
+    /// Returns the value of `attribute`, or `None` if the driver is too old to know it.
+    pub(crate) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<Option<i32>> {
+        process::check()?;
+        let mut value = 0;
+        // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
+        let result =
+            unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, self.ordinal() as i32) };
+        Ok(is_recognised(result)?.then_some(value))
+    }
+
+    /// Returns the value of `attribute` if it is positive. Otherwise fails with
+    /// [`ErrorKind::Unsupported`], saying that the device has no `feature`.
+    pub(crate) fn require(
+        &self,
+        attribute: sys::CUdevice_attribute,
+        feature: &str,
+    ) -> Result<usize> {
+        match self.attribute(attribute)? {
+            Some(value @ 1..) => Ok(value as usize),
+            _ => Err(Error::new(ErrorKind::Unsupported, format!("{self:?} has no {feature}"))),
+        }
+    }
+}
