@@ -1,7 +1,7 @@
-//! Lending a stream and memory to a foreign call.
+//! Lending a stream and memory to another library for the length of one call.
 //!
-//! The stream is ordered before the call, and the memory is stamped again after it. No lock is held
-//! in between, so the call can nest, allocate, drop, and wait for other threads.
+//! The stream is ordered for the memory before the call, and the uses are noted again after it. No
+//! lock is held in between, so the call can nest, allocate, drop, and wait for other threads.
 
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -10,15 +10,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
-use super::export::Unguarded;
+use super::export::NoHostGuards;
 use super::lend::Lend;
 use crate::base::process;
 use crate::memory::Use;
 use crate::stream::{MayWait, Op, Stream};
 
 impl Stream {
-    /// Lends the raw stream and the addresses of `memory` to `call`, which queues another library's
-    /// work with them, and returns what that returns. Does not block.
+    /// Calls `call` with the raw stream and the addresses of `memory`, so that it can queue another
+    /// library's work, and returns its result. Does not block.
     ///
     /// That work is ordered, and keeps its memory alive, as a launch with the same arguments would.
     /// During a capture it goes into the graph. The device's context is current in `call`.
@@ -41,15 +41,16 @@ impl Stream {
     /// # Ok::<(), cuda_driver::Error>(())
     /// ```
     ///
-    /// Only work that is on this stream, or joined to it, when `call` returns or panics is covered.
-    /// For a group of calls on several streams, nest one `with_raw` in another. Outside a capture,
-    /// none can start on the stream meanwhile, and the host gets no guard on `memory`.
+    /// This covers only the work that is on this stream, or has been joined to it, by the time that
+    /// `call` returns or panics. For a group of calls on several streams, nest one `with_raw` in
+    /// another. If the stream is not being captured, no capture can begin on it during `call`, and
+    /// the host cannot take a guard on `memory`.
     ///
     /// # Errors
     ///
-    /// Those of [`Kernel::launch`](crate::Kernel::launch) for its arguments, and then `call` is not
-    /// called. If the driver fails after `call`, the memory leaks, and later work on other streams
-    /// may not be ordered after that of `call`.
+    /// Those that [`Kernel::launch`](crate::Kernel::launch) gives for its arguments, in which case
+    /// `call` is not called. If the driver fails after `call`, the memory is leaked, and later work
+    /// on other streams might not be ordered after the work that `call` queued.
     pub fn with_raw<M: Lend, R>(
         &self,
         mut memory: M,
@@ -66,19 +67,24 @@ impl Stream {
         uses.iter().try_for_each(|used| used.check_reach(self.device()))?;
         let calls = &self.foreign_users().calls;
         calls.fetch_add(1, Relaxed);
-        let _count_out = scopeguard::guard((), |()| _ = calls.fetch_sub(1, Relaxed));
+        let _end_of_call = scopeguard::guard((), |()| {
+            calls.fetch_sub(1, Relaxed);
+        });
 
+        // A panic is held back until the work that `call` has queued so far has been noted.
         let mut call = Some(call);
         let mut outcome = None;
         let mut run = || outcome = call.take().map(|call| catch_unwind(AssertUnwindSafe(call)));
-        let mut unguarded = Vec::new();
+        let mut no_host_guards = Vec::new();
         let noted = if let Some(recorder) = self.recorder() {
             recorder.record_foreign_call(self, uses, &mut run)
         } else {
-            unguarded = uses.iter().map(|&used| Unguarded::new(used)).collect::<Result<_>>()?;
+            no_host_guards =
+                uses.iter().map(|&used| NoHostGuards::new(used)).collect::<Result<_>>()?;
             self.enqueue(Op::capturable(uses).may_wait(MayWait::ForStreams), || Ok(()))?;
             run();
-            // The uses are noted again, because the epoch may have ended before the work was queued.
+            // The uses are noted again, because the epoch may have ended before the work was
+            // queued.
             self.enqueue(Op::capturable(uses), || Ok(()))
         };
 
@@ -87,7 +93,7 @@ impl Stream {
         };
         if noted.is_err() {
             // Work has been queued that no tracker knows of, so the memory must never be freed.
-            mem::forget((Vec::from_iter(uses.iter().map(|used| used.retain())), unguarded));
+            mem::forget((Vec::from_iter(uses.iter().map(|used| used.retain())), no_host_guards));
         }
         let value = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         noted.map(|()| value)

@@ -1,4 +1,14 @@
-//! Memory that another library uses for as long as it likes.
+//! Lending memory to another library for as long as that library likes, as DLPack does.
+//!
+//! We never see the work that the other library queues. We know only the stream that it uses, which
+//! is called the *consumer*. So an [`Export`] goes through these steps:
+//!
+//! 1. When it begins, the consumer is made to wait for earlier work on the memory.
+//! 2. While it lives, it keeps the memory alive and keeps the host from taking a guard.
+//! 3. When it is dropped, it only lists itself as an [`EndedExport`]. The other library may drop it
+//!    inside a host callback of its own, where we must not call the driver.
+//! 4. Before the memory is next used, or else in a deferred clean-up, all the work on the consumer
+//!    is noted as a use of the memory. The clean-up then drops the export's handle to the memory.
 
 use std::mem;
 use std::sync::Arc;
@@ -18,20 +28,25 @@ use crate::ordering::{Access, Pending};
 use crate::reclaim;
 use crate::stream::{Op, Stream};
 
-/// Keeps the host from taking a guard on some memory.
-pub(super) struct Unguarded(Option<Allocation>);
+/// Names the operation in the error for a captured consumer.
+const EXPORTING: &str = "exporting memory";
 
-impl Unguarded {
-    /// Fails if it has one.
+/// Keeps the host from taking a guard on some memory, until this is dropped. It holds `None` for
+/// device memory, which can have no guard anyway.
+pub(super) struct NoHostGuards(Option<Allocation>);
+
+impl NoHostGuards {
+    /// Fails if the host already holds a guard on the memory.
     pub(super) fn new(used: Use) -> Result<Self> {
         if !used.is_of_host_memory() {
             return Ok(Self(None));
         }
-        used.memory.tracker().export().map(|()| Self(Some(used.memory.retain())))
+        used.memory.tracker().export()?;
+        Ok(Self(Some(used.memory.retain())))
     }
 }
 
-impl Drop for Unguarded {
+impl Drop for NoHostGuards {
     fn drop(&mut self) {
         if let Some(memory) = self.0.take() {
             process::clean_up(move || memory.borrow().tracker().end_export());
@@ -39,126 +54,96 @@ impl Drop for Unguarded {
     }
 }
 
-/// A second handle to some memory. While it lives the host gets no guard on that, so it may write.
+/// A second handle to some memory. The host cannot take a guard on the memory while this handle
+/// lives, which makes it safe to write through the handle.
 pub struct Shared {
     bytes: OwnedSlice<u8>,
-    unguarded: Unguarded,
+    no_host_guards: NoHostGuards,
 }
 
 impl Shared {
-    /// Fails for pageable memory, which may be only borrowed, and if the host has a guard.
+    /// Makes a second handle to `memory`. Fails if the host holds a guard on it. Also fails if it
+    /// is pageable, because such memory may be only borrowed, so that no handle can keep it alive.
     pub fn new<T: Pod>(memory: &DeviceSlice<T>) -> Result<Self> {
         process::check()?;
         let used = memory.used(Access::Read);
         ensure(!used.is_pageable(), || format!("{memory:?} cannot be shared; pin it"))?;
-        Ok(Self { unguarded: Unguarded::new(used)?, bytes: retain(&*memory.cast()?) })
+        Ok(Self { no_host_guards: NoHostGuards::new(used)?, bytes: retain(&*memory.cast()?) })
     }
 
-    /// The memory.
+    /// The memory, as bytes.
     pub fn bytes(&self) -> &DeviceSlice<u8> {
         &self.bytes
     }
 
-    /// The memory, for writing.
+    /// The memory, as bytes that can be written.
     pub fn bytes_mut(&mut self) -> &mut DeviceSlice<u8> {
         &mut self.bytes
     }
 }
 
-/// Memory that another library uses on a stream. All that is queued there by the time that this is
-/// dropped counts as a use of it.
-pub struct Export(Option<Loan>);
+/// Memory that another library uses on a stream. All the work that is queued on that stream by the
+/// time that this is dropped counts as a use of the memory.
+pub struct Export {
+    /// This is `None` only while the export is being dropped.
+    loan: Option<Loan>,
+}
 
+/// What an export holds until its last work has been noted. It counts as one of the consumer's
+/// exports for as long as it lives.
 struct Loan {
     memory: Shared,
     access: Access,
     consumer: Stream,
+    /// Whether the export has ended and the consumer's work has been added to the memory's tracker.
+    is_work_noted: bool,
 }
 
 impl Export {
-    /// Orders `consumer` to read `memory`, or to write it too. Does not block.
+    /// Orders `consumer` for reading `memory`, and for writing it too if it `is_written`. Does not
+    /// block. Fails where [`Shared::new`] does. Also fails if the consumer's device cannot reach
+    /// the memory, or if the consumer is being captured.
     pub fn new(memory: &DeviceSlice<u8>, is_written: bool, consumer: &Stream) -> Result<Self> {
-        let (access, raw) =
-            (if is_written { Access::Write } else { Access::Read }, &consumer.timeline().stream);
-        let (used, memory) = (memory.used(access), Shared::new(memory)?);
+        let access = if is_written { Access::Write } else { Access::Read };
+        let used = memory.used(access);
+        let memory = Shared::new(memory)?;
         used.check_reach(consumer.device())?;
+        let raw = &consumer.timeline().stream;
         if raw.is_foreign {
             raw.refuse_capturing(EXPORTING)?;
         }
-        // To the thread that drops this, it would be another stream. The legacy one follows it.
-        let kept = match consumer.as_raw() {
+        // On the thread that ends the export, the per-thread default stream would be a different
+        // stream. We keep the legacy default stream instead, because that waits for all of them.
+        let kept_stream = match consumer.as_raw() {
             sys::CU_STREAM_PER_THREAD => consumer.device().legacy_stream()?,
             _ => consumer.clone(),
         };
-        kept.foreign_users().exports.fetch_add(1, Relaxed);
-        let loan = Loan { memory, access, consumer: kept };
-        // The consumer's work may wait for another stream, which must not find its fence behind it.
+        kept_stream.foreign_users().exports.fetch_add(1, Relaxed);
+        let loan = Loan { memory, access, consumer: kept_stream, is_work_noted: false };
+        // Record the fence at once. The other library may make the consumer wait for another
+        // stream, and if that stream needed a fence behind the wait, neither would go on.
         consumer.enqueue(Op::new(EXPORTING, &[used]).record_after(true), || Ok(()))?;
-        Ok(Self(Some(loan)))
+        Ok(Self { loan: Some(loan) })
     }
 
-    /// The memory.
+    /// The exported memory.
     pub fn bytes(&self) -> &DeviceSlice<u8> {
-        self.0.as_ref().expect("it is not being dropped").memory.bytes()
+        self.loan.as_ref().expect("only `drop` takes the loan").memory.bytes()
     }
 }
 
-const EXPORTING: &str = "exporting memory";
-
-/// An export that the other library has let go of.
-struct Ended {
-    /// The identity of the allocation that its work is tracked by.
-    memory: usize,
-    /// With whether its last work has been noted. None once it has been dropped.
-    loan: Mutex<Option<(Loan, bool)>, { rank::EXPORT }>,
-}
-
-impl EndedExport for Ended {
-    fn memory(&self) -> usize {
-        self.memory
-    }
-
-    /// Makes all that the consumer has queued count as a use of the memory. The consumer itself
-    /// waits for nothing. Drops nothing that could run a user's code.
-    fn note_work(&self) -> Result<()> {
-        if let Some((loan, is_noted @ false)) = &mut *self.loan.lock() {
-            let work = work_so_far(&loan.consumer)?;
-            loan.memory.bytes.used(loan.access).memory.tracker().add(work, loan.access);
-            loan.memory.unguarded = Unguarded(None);
-            *is_noted = true;
+impl Drop for Export {
+    fn drop(&mut self) {
+        // This must make no driver call. The other library may be in a host callback of its own,
+        // and we have no way to tell.
+        let memory = self.bytes().used(Access::Read).memory.whole().identity();
+        let ended = Arc::new(EndedLoan { memory, loan: Mutex::new(self.loan.take()) });
+        if !process::is_running() {
+            mem::forget(ended);
+            return;
         }
-        Ok(())
-    }
-}
-
-/// All that has been queued, tracked or not, on a stream that has an export. Fails while another
-/// library captures the stream.
-fn work_so_far(stream: &Stream) -> Result<Pending> {
-    let raw = &stream.timeline().stream;
-    if !stream.is_captured() && raw.is_foreign {
-        raw.refuse_capturing("noting queued work")?;
-    }
-    let mut work = Pending::default();
-    if !work.add(stream.timeline())? {
-        return Ok(stream.foreign_users().work_before_capture.lock().clone());
-    }
-    // The other library may go on to make the stream wait for another one.
-    stream.hand_off().map(|()| work)
-}
-
-impl Ended {
-    /// Notes the other library's work, and lets go of the memory.
-    fn finish(self: Arc<Self>) {
-        let noted = self.note_work();
-        if noted.as_ref().is_err_and(|error| error.kind() != ErrorKind::ContextDead) {
-            // Another library may be capturing the consumer.
-            return reclaim::defer(move || self.finish());
-        }
-        remove_ended_export(&*self);
-        let loan = self.loan.lock().take();
-        if noted.is_err() {
-            mem::forget(loan);
-        }
+        add_ended_export(ended.clone());
+        reclaim::defer(move || ended.finish());
     }
 }
 
@@ -168,17 +153,64 @@ impl Drop for Loan {
     }
 }
 
-impl Drop for Export {
-    /// Makes no driver call, since the other library may be in a host callback of its own, which we
-    /// cannot know of.
-    fn drop(&mut self) {
-        let memory = self.bytes().used(Access::Read).memory.whole().identity();
-        let ended =
-            Arc::new(Ended { memory, loan: Mutex::new(self.0.take().map(|loan| (loan, false))) });
-        if !process::is_running() {
-            return mem::forget(ended);
-        }
-        add_ended_export(ended.clone());
-        reclaim::defer(move || ended.finish());
+/// The loan of an export that the other library has dropped.
+struct EndedLoan {
+    /// The identity of the allocation whose tracker orders the exported memory.
+    memory: usize,
+    /// This is `None` once [`finish`](Self::finish) has taken the loan.
+    loan: Mutex<Option<Loan>, { rank::EXPORT }>,
+}
+
+impl EndedExport for EndedLoan {
+    fn memory(&self) -> usize {
+        self.memory
     }
+
+    /// Makes all the work on the consumer count as a use of the memory. The consumer is not made to
+    /// wait for anything, and nothing is dropped whose destructor could run the user's code.
+    fn note_work(&self) -> Result<()> {
+        if let Some(loan) = &mut *self.loan.lock()
+            && !loan.is_work_noted
+        {
+            let work = work_so_far(&loan.consumer)?;
+            loan.memory.bytes.used(loan.access).memory.tracker().add(work, loan.access);
+            loan.memory.no_host_guards = NoHostGuards(None);
+            loan.is_work_noted = true;
+        }
+        Ok(())
+    }
+}
+
+impl EndedLoan {
+    /// Notes the other library's work, and drops the loan's handle to the memory.
+    fn finish(self: Arc<Self>) {
+        let noted = self.note_work();
+        if noted.as_ref().is_err_and(|error| error.kind() != ErrorKind::ContextDead) {
+            // Another library may be capturing the consumer, so try again later.
+            reclaim::defer(move || self.finish());
+            return;
+        }
+        remove_ended_export(&*self);
+        let loan = self.loan.lock().take();
+        if noted.is_err() {
+            // No tracker knows of the other library's work, so the memory must never be freed.
+            mem::forget(loan);
+        }
+    }
+}
+
+/// All the work on `consumer`, whether we or another library queued it. During a capture of ours,
+/// that is the work from before the capture. Fails while another library captures the stream.
+fn work_so_far(consumer: &Stream) -> Result<Pending> {
+    let raw = &consumer.timeline().stream;
+    if !consumer.is_captured() && raw.is_foreign {
+        raw.refuse_capturing("noting queued work")?;
+    }
+    let mut work = Pending::default();
+    if !work.add(consumer.timeline())? {
+        return Ok(consumer.foreign_users().work_before_capture.lock().clone());
+    }
+    // Record the fence at once, for the same reason as in `Export::new`.
+    consumer.hand_off()?;
+    Ok(work)
 }

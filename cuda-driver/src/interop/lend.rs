@@ -1,4 +1,4 @@
-//! What can be lent to a foreign call.
+//! The [`Lend`] trait, which turns the memory given to `with_raw` into raw pointers and uses.
 
 use std::ops::{Deref, DerefMut};
 use std::ptr;
@@ -8,24 +8,31 @@ use bytemuck::Pod;
 use crate::memory::{DeviceSlice, Use};
 use crate::ordering::Access;
 
-/// Memory for [`Stream::with_raw`](crate::Stream::with_raw): `&buffer`, which is read and becomes a
-/// `*const T`; `&mut buffer`, which is written and becomes a `*mut T`; or a tuple of up to 12, or a
-/// `Vec`, of those.
+/// Memory that can be passed to [`Stream::with_raw`](crate::Stream::with_raw):
+///
+/// - `&buffer`, which counts as read and becomes a `*const T`.
+/// - `&mut buffer`, which counts as written and becomes a `*mut T`.
+/// - A `Vec` of those, or a tuple of up to 12 of them.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be lent to a foreign call",
     note = "pass `&buffer`, `&mut buffer`, or a tuple or a `Vec` of those"
 )]
 pub trait Lend: Sealed {
-    /// Its device addresses, in the same arrangement.
+    /// The device addresses of the memory, arranged as the memory is: a tuple gives a tuple, and a
+    /// `Vec` gives a `Vec`.
     type Raw;
 
+    /// Adds the memory to `uses`, and returns its addresses.
     #[doc(hidden)]
     fn lend<'a>(&'a mut self, uses: &mut Vec<Use<'a>>) -> Self::Raw;
 }
 
+/// Keeps other crates from implementing [`Lend`].
 pub trait Sealed {}
 
-macro_rules! slices {
+/// Implements [`Lend`] for references to slices. Each row gives further generic parameters, the
+/// type, its raw pointer, its access, and how to get from the type to its slice.
+macro_rules! lend_slices {
     ($([$($generics:tt)*] $type:ty => $raw:ty, $access:ident, |$arg:ident| $slice:expr;)*) => {$(
         impl<T: Pod, $($generics)*> Sealed for $type {}
         #[diagnostic::do_not_recommend]
@@ -41,7 +48,7 @@ macro_rules! slices {
         }
     )*};
 }
-slices! {
+lend_slices! {
     [] &DeviceSlice<T> => *const T, Read, |arg| arg;
     [] &mut DeviceSlice<T> => *mut T, Write, |arg| arg;
     [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read, |arg| B::deref(arg);
@@ -57,6 +64,7 @@ impl<L: Lend> Lend for Vec<L> {
     }
 }
 
+/// Implements [`Lend`] for the tuple of the given type parameters, and for every shorter tuple.
 macro_rules! lend_tuples {
     (@one $($each:ident)*) => {
         impl<$($each: Lend),*> Sealed for ($($each,)*) {}

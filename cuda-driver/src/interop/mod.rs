@@ -2,6 +2,7 @@
 
 mod borrowed;
 mod call;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod export;
 mod lend;
 

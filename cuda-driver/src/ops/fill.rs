@@ -1,4 +1,9 @@
-//! Setting every element to one value.
+//! Fills, which set every element of a slice to one value.
+//!
+//! The driver can only repeat a [`Word`] of 1, 2 or 4 bytes, but an element can have any size. If
+//! the element's bytes are one word repeated, as those of zero are, the fill is one driver call.
+//! Otherwise the first element is written word by word, and copies then double the filled part
+//! until it covers the slice.
 
 use std::array;
 use std::ops::Deref;
@@ -13,49 +18,56 @@ use crate::ordering::Access;
 use crate::stream::{InitialValues, Op, Stream};
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Queues setting every element to `value`. Does not block, unless this is host memory.
-    /// Pageable memory is filled by the host, which blocks until the work on it has finished.
+    /// Queues a fill that sets every element to `value`.
     ///
-    /// A value that repeats every 1, 2 or 4 bytes takes one driver call. Any other is written once
-    /// and then doubled by copies.
+    /// Does not block, unless the slice is host memory. Pageable memory is filled by the host,
+    /// which first blocks until the work on that memory has finished.
+    ///
+    /// A value whose bytes repeat every 1, 2 or 4 bytes takes one driver call. Any other value is
+    /// written once and then doubled by copies.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot reach
-    /// it, and [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
-    /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot reach
+    ///   the memory.
+    /// - [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
+    /// - [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on the memory.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
     pub fn fill(&mut self, stream: &Stream, value: T) -> Result<()> {
-        let (address, bytes, used) = (self.address(), self.byte_len(), self.used(Access::Write));
+        let address = self.address();
+        let bytes = self.byte_len();
+        let used = self.used(Access::Write);
         if bytes == 0 {
             return Ok(());
         }
-        // A capture has its own refusal for pageable memory.
+        // Pageable memory in a capture takes neither branch: the capture rejects it below.
         if !used.is_pageable() {
             used.check_reach(stream.device())?;
         } else if !stream.is_captured() {
             self.overwrite(stream, || None, || Ok(()))?;
-            return self.write().map(|mut values| values.fill(value));
+            self.write()?.fill(value);
+            return Ok(());
         }
         let pattern = bytemuck::bytes_of(&value);
-        // SAFETY: the range is whole elements, and stays live until the stream is done with it.
-        let fill = || unsafe { fill(stream, self.kind(), address, bytes, pattern) };
+        // SAFETY: the range is the slice's elements, which `enqueue` keeps alive for the stream.
+        let queue = || unsafe { queue_fill(stream, self.kind(), address, bytes, pattern) };
         let initial =
             || repeating_word(address, bytes, pattern).map(|word| InitialValues::Fill(word.bytes));
         self.overwrite(stream, initial, || {
-            stream.enqueue(Op::capturable(&[used]), || stream.device().enter(fill))
+            stream.enqueue(Op::capturable(&[used]), || stream.device().enter(queue))
         })
         .map_err(|error| error.context(format!("filling {bytes} bytes")))
     }
 }
 
+/// The largest of 1, 2 and 4 that divides both `address` and the length of `pattern`.
 fn word_size(address: u64, pattern: &[u8]) -> usize {
     1 << (address | pattern.len() as u64).trailing_zeros().min(2)
 }
 
-/// One element of the driver's fills, which has 1, 2 or 4 bytes.
+/// The value that one of the driver's fills repeats, which has 1, 2 or 4 bytes.
 pub struct Word {
-    /// The element, repeated to make 4 bytes.
+    /// The value, repeated to make 4 bytes.
     bytes: [u8; 4],
     len: usize,
 }
@@ -68,11 +80,17 @@ impl Deref for Word {
     }
 }
 
-/// What the driver can repeat over `bytes` from `address` on to make `pattern`, if anything. It has
-/// 2 bytes only if neither 1 nor 4 will do, since an executable cannot be changed to such a fill.
+/// The word with which one driver call can fill the `bytes` at `address` with `pattern`, or `None`
+/// if there is no such word.
+///
+/// The word has 2 bytes only if neither 1 nor 4 will do, because the driver cannot update a node of
+/// an executable graph to a fill of 2-byte words.
 pub fn repeating_word(address: u64, bytes: usize, pattern: &[u8]) -> Option<Word> {
     let mut words = pattern.chunks(word_size(address, pattern));
-    let word = words.next().filter(|&first| words.all(|word| word == first))?;
+    let word = words.next()?;
+    if words.any(|other| other != word) {
+        return None;
+    }
     let len = match *word {
         [_, _] if (address | bytes as u64).is_multiple_of(4) => 4,
         [low, high] if low == high => 1,
@@ -81,11 +99,13 @@ pub fn repeating_word(address: u64, bytes: usize, pattern: &[u8]) -> Option<Word
     Some(Word { bytes: array::from_fn(|at| word[at % word.len()]), len })
 }
 
+/// Makes the driver's calls that fill the `bytes` at `address` with `pattern`.
+///
 /// # Safety
 ///
-/// The range must be live memory of that `kind`, and `bytes` a positive multiple of the pattern's
-/// length.
-unsafe fn fill(
+/// The range must be memory of that `kind` that stays live until the stream is done with it.
+/// `bytes` must be a positive multiple of the pattern's length.
+unsafe fn queue_fill(
     stream: &Stream,
     kind: MemoryKind,
     address: u64,
@@ -93,7 +113,7 @@ unsafe fn fill(
     pattern: &[u8],
 ) -> Result<()> {
     let raw = stream.as_raw();
-    // SAFETY: each use below stays in the range, at an address that is aligned for the word.
+    // SAFETY: each call below stays within the range, at an address that is aligned for its word.
     let set = |at: u64, word: &[u8], count| unsafe {
         match *word {
             [a, b, c, d] => sys::cuMemsetD32Async(at, u32::from_ne_bytes([a, b, c, d]), count, raw),
@@ -109,12 +129,12 @@ unsafe fn fill(
     for (index, word) in pattern.chunks(width).enumerate() {
         set(address + (index * width) as u64, word, 1)?;
     }
-    let mut done = pattern.len();
-    while done < bytes {
-        let more = done.min(bytes - done);
+    let mut filled = pattern.len();
+    while filled < bytes {
+        let count = filled.min(bytes - filled);
         // SAFETY: both parts are in the range, and do not overlap.
-        unsafe { queue_bytes(stream, (address + done as u64, kind), (address, kind), more) }?;
-        done += more;
+        unsafe { queue_bytes(stream, (address + filled as u64, kind), (address, kind), count) }?;
+        filled += count;
     }
     Ok(())
 }

@@ -1,8 +1,13 @@
-//! Telling the driver where managed memory will be needed.
+//! Hints about managed memory, whose pages the driver moves between the host and the devices on
+//! demand.
+//!
+//! Advice changes the driver's policy for some pages, and applies at once. A prefetch moves pages
+//! ahead of their use, and a discard says that their values need not be moved at all. Those two run
+//! in stream order, so they are tracked as uses of the memory.
 
 use bytemuck::Pod;
 use cuda_sys::Result;
-use cuda_sys::driver::{self as sys, CUmem_advise as Raw};
+use cuda_sys::driver::{self as sys, CUmem_advise as RawAdvice};
 
 use crate::base::{invalid, os};
 use crate::device::{Device, Location, raw_location};
@@ -10,90 +15,104 @@ use crate::memory::{DeviceSlice, MemoryKind, Use};
 use crate::ordering::Access;
 use crate::stream::{Op, Stream};
 
-/// How managed memory will be used. It changes speed, and never values.
+/// A hint about how managed memory will be used. Advice affects only speed, and never the values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Advice {
-    /// It is seldom written, so each processor that reads it may keep a copy.
+    /// The memory is seldom written, so the host and each device that reads it may keep a copy.
     ReadMostly,
     /// Undoes `ReadMostly`.
     NotReadMostly,
-    /// Its pages should stay there, where other processors can reach them from afar.
+    /// The pages should stay at this location. Other processors access them remotely if they can.
     Prefer(Location),
     /// Undoes `Prefer`.
     PreferNowhere,
-    /// It should stay mapped for this device or the host, wherever its pages are.
+    /// The memory should stay mapped for this device or for the host, wherever its pages are.
     AccessedBy(Location),
     /// Undoes `AccessedBy`.
     NotAccessedBy(Location),
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Gives `advice` on the pages that this managed memory lies in, through any `device`. It
-    /// applies at once, and stays with the pages when a pool hands them out again.
+    /// Gives the driver `advice` about the pages that this managed memory lies in. `device` only
+    /// supplies a context for the call, so any device will do.
+    ///
+    /// The advice applies at once, and not in stream order. It stays with the pages, even when a
+    /// pool hands them out again.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another kind of memory, or a node
-    /// that the host lacks.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is not managed memory, or if
+    /// the advice names a NUMA node that the host does not have.
     #[doc(alias = "cuMemAdvise")]
     pub fn advise(&self, device: &Device, advice: &Advice) -> Result<()> {
-        // The driver tracks access by the host, not by its nodes.
-        let processor = |location: &Location| match location {
+        // The driver tracks access by the host as a whole, and not by each of its NUMA nodes.
+        let without_node = |location: &Location| match location {
             Location::HostNode(_) => Location::Host,
             other => other.clone(),
         };
         let (raw, location) = match advice {
-            Advice::ReadMostly => (Raw::CU_MEM_ADVISE_SET_READ_MOSTLY, Location::Host),
-            Advice::NotReadMostly => (Raw::CU_MEM_ADVISE_UNSET_READ_MOSTLY, Location::Host),
-            Advice::Prefer(at) => (Raw::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, at.clone()),
-            Advice::PreferNowhere => (Raw::CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, Location::Host),
-            Advice::AccessedBy(by) => (Raw::CU_MEM_ADVISE_SET_ACCESSED_BY, processor(by)),
-            Advice::NotAccessedBy(by) => (Raw::CU_MEM_ADVISE_UNSET_ACCESSED_BY, processor(by)),
+            Advice::ReadMostly => (RawAdvice::CU_MEM_ADVISE_SET_READ_MOSTLY, Location::Host),
+            Advice::NotReadMostly => (RawAdvice::CU_MEM_ADVISE_UNSET_READ_MOSTLY, Location::Host),
+            Advice::Prefer(at) => (RawAdvice::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, at.clone()),
+            Advice::PreferNowhere => {
+                (RawAdvice::CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, Location::Host)
+            }
+            Advice::AccessedBy(by) => (RawAdvice::CU_MEM_ADVISE_SET_ACCESSED_BY, without_node(by)),
+            Advice::NotAccessedBy(by) => {
+                (RawAdvice::CU_MEM_ADVISE_UNSET_ACCESSED_BY, without_node(by))
+            }
         };
-        let (address, bytes, location) = (self.address(), self.byte_len(), raw_location(&location));
-        // SAFETY: the range is live managed memory.
-        let advise = || unsafe { sys::cuMemAdvise_v2(address, bytes, raw, location) };
-        self.if_managed("advising on", Access::Read, |_| device.enter(advise))
+        let location = raw_location(&location);
+        // SAFETY: the range is this slice, and the closure is called only if that is managed
+        // memory.
+        let advise =
+            || unsafe { sys::cuMemAdvise_v2(self.address(), self.byte_len(), raw, location) };
+        self.call_if_managed("advising on", Access::Read, |_| device.enter(advise))
     }
 
-    /// Queues moving this managed memory to `location`, which counts as reading it. Does not block.
+    /// Queues a move of this managed memory's pages to `location`. The move counts as a read of the
+    /// memory. Does not block.
     ///
     /// # Errors
     ///
-    /// As [`advise`](Self::advise), and [`Capture`](crate::ErrorKind::Capture) during the stream's
-    /// capture.
+    /// Those of [`advise`](Self::advise), and [`Capture`](crate::ErrorKind::Capture) while the
+    /// stream is being captured.
     #[doc(alias = "cuMemPrefetchAsync")]
     pub fn prefetch(&self, stream: &Stream, location: &Location) -> Result<()> {
-        self.if_managed("prefetching", Access::Read, |used| {
-            // SAFETY: the range is managed memory, and stays live until the stream is done with it.
+        self.call_if_managed("prefetching", Access::Read, |used| {
+            // SAFETY: the slice is managed memory, which `enqueue` keeps alive for the stream.
             let queue = || unsafe { prefetch(stream, self.address(), self.byte_len(), location) };
             stream.enqueue(Op::new("a prefetch", &[used]), queue)
         })
     }
 
-    /// Queues telling the driver that the values of this managed memory are no longer needed, so
-    /// that it need not move them. That counts as writing it. Only pages that lie wholly within it
-    /// are discarded. Does not block.
+    /// Queues a discard, which tells the driver that the values of this managed memory are not
+    /// needed any more, so that it need not move them. Does not block.
+    ///
+    /// The discard counts as a write of the memory. Only the pages that lie wholly within the slice
+    /// are discarded.
     ///
     /// # Errors
     ///
-    /// As [`prefetch`](Self::prefetch), and [`Unsupported`](crate::ErrorKind::Unsupported) before
-    /// CUDA 13.0.
+    /// Those of [`prefetch`](Self::prefetch), and [`Unsupported`](crate::ErrorKind::Unsupported) if
+    /// the driver is older than CUDA 13.0.
     ///
     /// # Safety
     ///
-    /// The bytes may change by themselves until they are next written or prefetched. Until then the
-    /// host must not read them, also not as part of a later buffer from the same pool.
+    /// The bytes may change by themselves until they are next written or prefetched. The host must
+    /// not read them until then, not even as part of a later buffer from the same pool.
     #[doc(alias = "cuMemDiscardBatchAsync")]
     pub unsafe fn discard(&mut self, stream: &Stream) -> Result<()> {
-        self.if_managed("discarding", Access::Write, |used| {
-            let (page, end) = (os::page_size() as u64, self.address() + self.byte_len() as u64);
+        self.call_if_managed("discarding", Access::Write, |used| {
+            let page = os::page_size() as u64;
+            let end = self.address() + self.byte_len() as u64;
             let mut start = self.address().next_multiple_of(page);
             let mut bytes = (end / page * page).saturating_sub(start) as usize;
             let queue = || match bytes {
                 0 => Ok(()),
-                // SAFETY: the pages are managed memory of this slice's alone, and stay live.
+                // SAFETY: the pages lie wholly within this slice of managed memory, which `enqueue`
+                // keeps alive for the stream.
                 _ => unsafe {
                     sys::cuMemDiscardBatchAsync(&mut start, &mut bytes, 1, 0, stream.as_raw())
                 },
@@ -102,7 +121,9 @@ impl<T: Pod> DeviceSlice<T> {
         })
     }
 
-    fn if_managed(
+    /// Calls `call` with this slice's use, unless the slice is empty. Fails if it is not managed
+    /// memory. `doing` names the operation in any error.
+    fn call_if_managed(
         &self,
         doing: &str,
         access: Access,
@@ -111,13 +132,13 @@ impl<T: Pod> DeviceSlice<T> {
         let outcome = match (self.kind(), self.byte_len()) {
             (MemoryKind::Managed, 0) => Ok(()),
             (MemoryKind::Managed, _) => call(self.used(access)),
-            _ => Err(invalid("that is only for managed memory")),
+            _ => Err(invalid("this operation is only for managed memory")),
         };
         outcome.map_err(|error| error.context(format!("{doing} {self:?}")))
     }
 }
 
-/// Queues a prefetch, with no ordering of ours.
+/// Queues a prefetch of a raw range, without ordering the stream for that memory.
 ///
 /// # Errors
 ///
@@ -127,7 +148,7 @@ impl<T: Pod> DeviceSlice<T> {
 ///
 /// The range must be managed memory, and stay live until the stream is done with it.
 pub unsafe fn prefetch(stream: &Stream, address: u64, bytes: usize, to: &Location) -> Result<()> {
-    // SAFETY: the stream is live, and the caller vouches for the range.
+    // SAFETY: the stream is live, and the caller promises that the range is live managed memory.
     let queue = || unsafe {
         sys::cuMemPrefetchAsync_v2(address, bytes, raw_location(to), 0, stream.as_raw())
     };

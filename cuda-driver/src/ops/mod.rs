@@ -1,10 +1,11 @@
-//! The operations that streams run, apart from kernels: copies, fills, prefetches, host callbacks and
-//! signals, and the futures that wait for them.
+//! The operations that streams run, apart from kernels: copies, fills, prefetches, host callbacks
+//! and signals, and the futures that wait for them.
 
 mod callback;
 mod copy;
 mod fill;
 mod future;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod growable;
 mod managed;
 mod overwrite;

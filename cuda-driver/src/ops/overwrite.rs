@@ -1,4 +1,8 @@
-//! Fills and copies that replace a whole slice, which gives values to a buffer that has none.
+//! Keeping a buffer's validity up to date when a fill or a copy overwrites it.
+//!
+//! A buffer that a capture allocated has no values until its graph has run, and using it before
+//! then is an error. But an operation that replaces all of its values does not depend on the old
+//! ones, so that is allowed.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,9 +13,9 @@ use crate::memory::DeviceSlice;
 use crate::stream::{InitialValues, Involvement, Stream};
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Calls `write`, which fills all of this slice or copies into all of it, and keeps the validity
-    /// of a buffer that a capture allocated up to date. If `stream` is being captured, `initial` says
-    /// how to write the same values without the graph, where that is possible.
+    /// Calls `write`, which fills all of this slice or copies into all of it, and keeps the
+    /// validity of a buffer that a capture allocated up to date. If `stream` is being captured,
+    /// `initial` says how to write the same values without the graph, where that is possible.
     #[inline]
     pub(super) fn overwrite(
         &self,
@@ -23,6 +27,7 @@ impl<T: Pod> DeviceSlice<T> {
         let Some(validity) = memory.validity().filter(|validity| validity.may_refuse()) else {
             return write();
         };
+        // Only a buffer that a capture allocated has an origin.
         let Some(origin) = &validity.origin else { return write() };
         let is_whole_buffer = self.byte_len() == origin.bytes;
 

@@ -1,12 +1,16 @@
-//! Numbers in memory that streams wait for and write.
+//! Signals: numbers in memory that streams wait for and write.
+//!
+//! A signal lets a stream wait for the host, for a running kernel or for another process. Every use
+//! of a signal is tracked as a *read*, even a write. Reads do not wait for each other, so a write
+//! can overtake a stream that is waiting for it, and yet the signal's memory is not freed while any
+//! stream may still use it.
 
 use std::mem::ManuallyDrop;
-
 use std::sync::atomic::AtomicU64;
 use std::{fmt, ptr};
 
 use cuda_sys::Result;
-use cuda_sys::driver::{self as sys, CUstreamWaitValue_flags as Test};
+use cuda_sys::driver::{self as sys, CUstreamWaitValue_flags as WaitFlags};
 use cuda_sys::ext::{Mutex, rank};
 
 use crate::base::{ensure, process};
@@ -18,31 +22,35 @@ use crate::ordering::Access;
 use crate::stream::{MayWait, Op, Stream};
 
 /// A 64-bit number that streams [wait for](Stream::wait_value) and [write](Stream::write_value),
-/// and that the host or a kernel may change at any time. A kernel takes `&signal` for a `*mut u64`.
+/// and that the host or a kernel may change at any time. Pass `&signal` to a kernel that takes a
+/// `*mut u64`.
 ///
-/// Unlike other memory it orders nothing by itself, or no write could overtake a wait. Clones are
-/// the same signal.
+/// Unlike other memory, a signal does not order the streams that use it. If it did, a write could
+/// never overtake a wait. Clones refer to the same signal.
 #[derive(Clone)]
 pub struct Signal {
-    /// Its address.
+    /// The address of the number.
     pub(crate) raw: u64,
+    /// Keeps the number's memory alive.
     pub(crate) bound: Bound,
 }
 
-/// What a stream [waits for](Stream::wait_value) in a signal.
+/// The condition on a signal that a stream [waits for](Stream::wait_value).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Until {
-    /// This number or a later one, in a count that wraps around: up to 2⁶³ − 1 more.
+    /// The signal has reached this number. The comparison wraps around: the signal may be ahead of
+    /// the number by up to 2⁶³ − 1.
     AtLeast(u64),
-    /// This number, for long enough that the device sees it.
+    /// The signal equals this number. It has to stay so for long enough that the device sees it.
     Equal(u64),
-    /// Any of these bits.
+    /// At least one of these bits is set in the signal.
     AnyBit(u64),
 }
 
-/// A cache line of pinned memory. That is never freed, since the driver would wait for all streams
-/// first, and one of those may be waiting for this very thread.
+/// The address of a cache line of pinned memory that holds one signal. Slots are reused, and their
+/// pages are never freed: the driver would first wait for all streams, and one of those may be
+/// waiting for the very thread that frees the page.
 struct Slot(u64);
 
 const SLOT_BYTES: usize = 64;
@@ -56,7 +64,8 @@ impl Slot {
             return Ok(Self(address));
         }
         let first = ManuallyDrop::new(PinnedPage::take(device, PAGE_BYTES)?).address();
-        FREE_SLOTS.lock().extend((first..first + PAGE_BYTES as u64).step_by(SLOT_BYTES).skip(1));
+        let others = (first..first + PAGE_BYTES as u64).step_by(SLOT_BYTES).skip(1);
+        FREE_SLOTS.lock().extend(others);
         Ok(Self(first))
     }
 }
@@ -68,8 +77,8 @@ impl Drop for Slot {
 }
 
 impl Signal {
-    /// A signal of 0 in pinned memory, for the host and the streams of all devices. Dropping it
-    /// does not block.
+    /// Creates a signal in pinned memory, with the value 0. The host and the streams of all devices
+    /// can use it. Dropping it does not block.
     ///
     /// # Errors
     ///
@@ -77,7 +86,7 @@ impl Signal {
     pub fn new(device: &Device) -> Result<Self> {
         let slot = Slot::take(device)?;
         let raw = slot.0;
-        // SAFETY: the slot is ours, and all work on it has finished.
+        // SAFETY: we own the slot, and a slot becomes free only once all work on it has finished.
         unsafe { ptr::with_exposed_provenance_mut::<u64>(raw as usize).write(0) };
         let kept = keep(None, slot);
         Ok(Self {
@@ -86,43 +95,54 @@ impl Signal {
         })
     }
 
-    /// A signal in one element of device memory, such as memory that processes share. Each use of
-    /// the signal counts as a read of that, so a write to its allocation waits for them all. It
-    /// keeps the allocation, so dropping it may block if dropping that may.
+    /// Turns one element of device memory into a signal, for example in memory that several
+    /// processes share.
+    ///
+    /// Each use of the signal counts as a read of that memory, so a write to the same allocation
+    /// waits for all of them. The signal keeps the allocation alive, so dropping the signal may
+    /// block if dropping the allocation may.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for any other slice.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `memory` is exactly one
+    /// element of device memory.
     pub fn in_memory(memory: &mut DeviceSlice<u64>) -> Result<Self> {
         ensure(memory.len() == 1 && memory.kind() == MemoryKind::Device, || {
-            format!("a signal is one element of device memory, not {memory:?}")
+            format!("a signal must be one element of device memory, not {memory:?}")
         })?;
         Ok(Self { raw: memory.address(), bound: Bound::new(memory.used(Access::Read), None) })
     }
 
-    /// The number, unless it is in device memory. The host's read-modify-write operations are not
-    /// atomic against a device's writes.
+    /// Returns the number for the host to read and write. Returns `None` if the signal is in device
+    /// memory, and in a forked child.
+    ///
+    /// The host's read-modify-write operations are not atomic with respect to a device's writes.
     pub fn on_host(&self) -> Option<&AtomicU64> {
         let number = ptr::with_exposed_provenance_mut(self.raw as usize);
-        let is_there = self.bound.memory().is_of_host_memory() && !process::is_forked();
-        // SAFETY: the slot is aligned and lives as long as this, and the host uses it only so.
-        is_there.then(|| unsafe { AtomicU64::from_ptr(number) })
+        let is_accessible = self.bound.memory().is_of_host_memory() && !process::is_forked();
+        // SAFETY: the slot is aligned and lives as long as `self`, and the host accesses it only
+        // atomically.
+        is_accessible.then(|| unsafe { AtomicU64::from_ptr(number) })
     }
 
-    /// Its device address. Declare a kernel's use of that with
-    /// [`Launch::uses`](crate::Launch::uses).
+    /// Returns the signal's device address. If a kernel gets the signal by this address, declare
+    /// the use with [`Launch::uses`](crate::Launch::uses).
     pub fn address(&self) -> u64 {
         self.raw
     }
 }
 
 impl Stream {
-    /// Makes later work on this stream wait `until` the signal is as wanted. Does not block.
+    /// Makes later work on this stream wait until `signal` meets the condition `until`. Does not
+    /// block.
     ///
-    /// The driver does not know who will change the signal, and streams share the device's queues.
-    /// So queue a write by a stream before the wait for it. Until the wait is over, whatever waits
-    /// for the whole device blocks, as loading a kernel does. Plain and pinned memory that is dropped
-    /// meanwhile is freed afterwards, up to 64 MiB of it.
+    /// If a stream is to write the signal, queue that write before this wait. The driver does not
+    /// know who will change the signal, and streams share the device's hardware queues, so a later
+    /// write could get stuck behind the wait.
+    ///
+    /// Until the wait is over, any call that waits for the whole device blocks, and loading a
+    /// kernel is such a call. Plain device memory and pinned memory that is dropped meanwhile is
+    /// freed afterwards, up to 64 MiB of it.
     ///
     /// # Errors
     ///
@@ -131,33 +151,37 @@ impl Stream {
     /// of a conditional.
     #[doc(alias = "cuStreamWaitValue64")]
     pub fn wait_value(&self, signal: &Signal, until: Until) -> Result<()> {
-        let (value, test) = match until {
-            Until::AtLeast(value) => (value, Test::CU_STREAM_WAIT_VALUE_GEQ),
-            Until::Equal(value) => (value, Test::CU_STREAM_WAIT_VALUE_EQ),
-            Until::AnyBit(bits) => (bits, Test::CU_STREAM_WAIT_VALUE_AND),
+        let (value, flags) = match until {
+            Until::AtLeast(value) => (value, WaitFlags::CU_STREAM_WAIT_VALUE_GEQ),
+            Until::Equal(value) => (value, WaitFlags::CU_STREAM_WAIT_VALUE_EQ),
+            Until::AnyBit(bits) => (bits, WaitFlags::CU_STREAM_WAIT_VALUE_AND),
         };
-        ensure(until != Until::AnyBit(0), || "a wait for any of no bits would never end".into())?;
-        // SAFETY: the stream is live, and the signal is kept until it has got past this.
-        self.use_signal(signal, ExternalEffect::SignalWait, || unsafe {
-            sys::cuStreamWaitValue64_v2(self.as_raw(), signal.raw, value, test.0)
+        ensure(until != Until::AnyBit(0), || "a wait for `AnyBit(0)` would never end".into())?;
+        // SAFETY: the stream is live, and `enqueue_signal_op` keeps the signal's memory alive for
+        // it.
+        self.enqueue_signal_op(signal, ExternalEffect::SignalWait, || unsafe {
+            sys::cuStreamWaitValue64_v2(self.as_raw(), signal.raw, value, flags.0)
         })
     }
 
-    /// Sets the signal to `value` once the work queued so far has finished, and all that it wrote
-    /// can be seen. Does not block.
+    /// Sets the signal to `value` once the work queued so far has finished, and everything that
+    /// this work wrote is visible. Does not block.
     ///
     /// # Errors
     ///
-    /// As [`wait_value`](Self::wait_value).
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream's device cannot reach
+    /// the signal, and [`Capture`](crate::ErrorKind::Capture) in the body of a conditional.
     #[doc(alias = "cuStreamWriteValue64")]
     pub fn write_value(&self, signal: &Signal, value: u64) -> Result<()> {
-        // SAFETY: the stream is live, and the signal is kept until it has got past this.
-        self.use_signal(signal, ExternalEffect::Other, || unsafe {
+        // SAFETY: the stream is live, and `enqueue_signal_op` keeps the signal's memory alive for
+        // it.
+        self.enqueue_signal_op(signal, ExternalEffect::Other, || unsafe {
             sys::cuStreamWriteValue64_v2(self.as_raw(), signal.raw, value, 0)
         })
     }
 
-    fn use_signal(
+    /// Calls `queue`, which waits for `signal` or writes it, as an operation that uses the signal.
+    fn enqueue_signal_op(
         &self,
         signal: &Signal,
         effect: ExternalEffect,
@@ -165,6 +189,7 @@ impl Stream {
     ) -> Result<()> {
         let used = signal.bound.memory();
         used.check_reach(self.device())?;
+        // In a capture, an extra use tells the graph that the node has an effect outside it.
         let node = self.is_captured().then(|| keep_for_node((), effect));
         let uses = Vec::from_iter(node.iter().map(OwnedUse::borrow).chain([used]));
         let may_wait = match effect {

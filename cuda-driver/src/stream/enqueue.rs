@@ -27,8 +27,8 @@ impl Stream {
         }
     }
 
-    /// As [`enqueue`](Self::enqueue), for an operation that cannot be captured and needs the stream's
-    /// lock itself.
+    /// As [`enqueue`](Self::enqueue), for an operation that cannot be captured and needs the
+    /// stream's lock itself.
     #[inline]
     pub(crate) fn enqueue_with_lock<R>(
         &self,
@@ -55,6 +55,8 @@ impl Stream {
         self.run_ordered(op, |lock| cached.order(lock, use_at), |_| call())
     }
 
+    /// The steps of every operation outside a capture. `order` makes the stream wait for the work
+    /// that conflicts with the operation, and `call` queues the operation.
     #[inline]
     fn run_ordered<'s, R>(
         &'s self,
@@ -80,11 +82,13 @@ impl Stream {
             lock.fence_earlier_uses()?;
         }
         let mut lock = order(lock)?;
+        // Another thread may have begun to capture the stream since the check above.
         if lock.is_suspended() {
             return Err(not_capturable(op.name));
         }
         let outcome = call(&mut lock);
 
+        // The lock must be finished even if the call failed, so errors are returned only below.
         let signal_wait =
             (op.may_wait == MayWait::ForSignal && outcome.is_ok()).then(|| lock.fence_all_work());
         let uses_host_memory = op.uses.iter().any(|used| used.is_of_host_memory());

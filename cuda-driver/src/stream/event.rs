@@ -1,44 +1,55 @@
-//! Events, for timing and for ordering that memory does not imply.
+//! The [`Event`] type, and what the host can ask of an event. Recording an event and making a
+//! stream wait for it are in [`event_ops`](super::event_ops).
+//!
+//! These are the user's events, for timing and for ordering that no memory implies. An `Event` adds
+//! two things to the driver's:
+//!
+//! - It knows whether it has been recorded. The driver treats an event that was never recorded as
+//!   finished, which hides mistakes, so we return an error instead.
+//! - It knows where in which stream its latest [`Recording`] is. When the host sees the event
+//!   finish, the stream's timeline learns that too, which saves later users of its memory a wait.
+//!   This stops once a graph, a raw call or another process can record the event without our
+//!   knowledge.
 
-use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use cuda_sys::driver as sys;
 use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
-use super::handle::Stream;
-use super::op::{MayWait, Op};
-use super::recorder::installed;
-use super::recording::{Place, Point, Recording};
-use crate::base::{Handle, invalid, not_capturable, process};
+use super::recording::{Point, Recording, StreamPosition};
+use crate::base::{Handle, invalid, process};
 use crate::device::{Device, RawEvent};
-use crate::memory::{ExternalEffect, OwnedUse, keep_for_node};
 use crate::reclaim;
 
-/// A point in a stream's work. Memory needs none to be used on several streams.
+/// A marker in a stream's work, which the host or another stream can wait for.
 ///
-/// During a capture, [recording](Self::record) it marks a point for forks and joins.
+/// You need no event to use memory on several streams, because the library orders such uses itself.
+/// During a capture, [recording](Self::record) an event marks a point for forks and joins.
 #[doc(alias = "cuEventDestroy")]
 pub struct Event {
-    /// Graphs keep it too.
-    raw: Arc<RawEvent>,
+    /// Shared with the graphs and the futures that use the event.
+    pub(super) raw: Arc<RawEvent>,
     has_timing: bool,
-    /// Whether the host or another process is likely to look at it, so that a graph records it.
-    is_watched: bool,
-    /// The id of the capture that has its latest recording, or 0.
+    /// Whether a captured `record` adds a node to the graph, so that each replay records the event.
+    /// That is so if the host or another process is likely to look at the event.
+    pub(super) is_recorded_by_replays: bool,
+    /// The id of the capture in which the event was last recorded, or 0.
     capture: AtomicU64,
-    /// The driver takes an event that was never recorded to be finished.
     is_recorded: AtomicBool,
-    /// Whether only `record` records it, and no graph, raw call or other process.
-    is_ours: AtomicBool,
-    recording: Mutex<Recording, { rank::EVENT_RECORDING }>,
+    /// Whether `record` is the only way that the event gets recorded. It is false once a graph, a
+    /// raw call or another process may record it.
+    knows_all_recordings: AtomicBool,
+    pub(super) recording: Mutex<Recording, { rank::EVENT_RECORDING }>,
 }
 
 impl Device {
-    /// A new event without timing, which is several times cheaper to record than one with.
+    /// Creates an event without timing, which is several times cheaper to record than one with
+    /// timing.
     ///
     /// # Errors
     ///
@@ -48,7 +59,7 @@ impl Device {
         Ok(Event::new(RawEvent::new(self, false)?, false, false))
     }
 
-    /// A new event for [`Event::elapsed_since`].
+    /// Creates an event with timing, for [`Event::elapsed_since`].
     ///
     /// # Errors
     ///
@@ -57,8 +68,8 @@ impl Device {
         Ok(Event::new(RawEvent::new(self, true)?, true, false))
     }
 
-    /// A new event without timing that other processes can open. Since any of them may record it,
-    /// it counts as finished until one does.
+    /// Creates an event without timing that other processes can open. Any of them may record it, so
+    /// it never gives [`ErrorKind::NotRecorded`]: until its first recording it counts as finished.
     ///
     /// # Errors
     ///
@@ -68,67 +79,24 @@ impl Device {
     }
 }
 
-impl Stream {
-    /// Makes later work on this stream wait for the latest recording of `event`, which may be
-    /// another device's. Does not block.
-    ///
-    /// If that is in an open capture, this is a fork or a join, as by [`follow`](Self::follow).
-    /// Otherwise, if the stream is being captured, each replay waits for what is then the latest.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::NotRecorded`], and [`ErrorKind::Capture`] if it would join two captures, or
-    /// reach into or out of the body of a conditional.
-    #[doc(alias = "cuStreamWaitEvent")]
-    pub fn wait(&self, event: &Event) -> Result<()> {
-        let capture = event.capture.load(Ordering::Acquire);
-        if capture != 0 && installed().wait_for_fork_point(self, capture, event.key())? {
-            return Ok(());
-        }
-        let raw = event.recorded()?;
-        if self.is_captured() {
-            let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL.0;
-            // SAFETY: both handles are live.
-            return event.add_node(self, || unsafe {
-                sys::cuStreamWaitEvent(self.as_raw(), raw.handle.get(), flags)
-            });
-        }
-        let op = Op::new("waiting for an event", &[]).may_wait(MayWait::ForStreams);
-        self.enqueue(op, || self.timeline().stream.wait(raw))
-    }
-
-    /// Makes later work on this stream wait for all that is queued on `other`. Does not block.
-    ///
-    /// Memory needs no such call. But if `other` is being captured, this is a *fork*: the stream
-    /// becomes part of the capture until that, or the conditional's body that it is in, ends. Then
-    /// all forks are joined.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::Capture`] if this stream is being captured and `other` is not in the same
-    /// capture and the same conditional's body. Also if it would be a fork and this stream cannot
-    /// join: it is the legacy default stream or another device's, or a partition's in the body of a
-    /// conditional.
-    #[doc(alias = "fork", alias = "join")]
-    pub fn follow(&self, other: &Self) -> Result<()> {
-        if self.is_captured() && !other.is_captured() {
-            return Err(not_capturable("following a stream outside the capture"));
-        }
-        let event = other.device().new_event()?;
-        event.record(other).and_then(|()| self.wait(&event))
-    }
-}
-
 impl Event {
-    /// One that `is_shared` may be recorded without our knowledge.
+    /// Wraps `raw`. If the event `is_shared`, others may record it without our knowledge.
     fn new(raw: RawEvent, has_timing: bool, is_shared: bool) -> Self {
-        let (is_watched, is_recorded) = (has_timing || is_shared, is_shared.into());
-        let (raw, is_ours, recording) = (Arc::new(raw), (!is_shared).into(), Mutex::default());
-        Self { raw, has_timing, is_watched, capture: 0.into(), is_recorded, is_ours, recording }
+        Self {
+            raw: Arc::new(raw),
+            has_timing,
+            is_recorded_by_replays: has_timing || is_shared,
+            capture: AtomicU64::new(0),
+            is_recorded: AtomicBool::new(is_shared),
+            knows_all_recordings: AtomicBool::new(!is_shared),
+            recording: Mutex::default(),
+        }
     }
 
-    /// Takes over an event, and destroys it when dropped. It counts as recorded and as having
-    /// timing: where it is not, the driver's own error is returned.
+    /// Takes ownership of a raw event, which is destroyed when the result is dropped.
+    ///
+    /// The event is assumed to be recorded and to have timing. If it is not or has none, a method
+    /// that needs that returns the driver's own error.
     ///
     /// # Safety
     ///
@@ -137,104 +105,46 @@ impl Event {
         Self::new(RawEvent { device: device.clone(), handle: Handle::new(raw) }, true, true)
     }
 
-    /// The device that it belongs to.
+    /// Returns the device that the event belongs to.
     pub fn device(&self) -> &Device {
         &self.raw.device
     }
 
-    /// The driver's handle. A recording made through it is not known to this `Event`.
+    /// Returns the driver's handle. This `Event` does not learn of a recording that is made through
+    /// the handle.
     pub fn as_raw(&self) -> sys::CUevent {
-        self.is_ours.store(false, Ordering::Release);
+        self.knows_all_recordings.store(false, Release);
         self.raw.handle.get()
     }
 
-    /// Gives up the handle, for the caller to destroy once no graph has the event. Its futures go
-    /// on without it, unless this is called in a host callback.
+    /// Gives up ownership of the driver's handle. The caller has to destroy it, but not while a
+    /// graph still uses the event.
+    ///
+    /// The event's [futures](Self::finished) go on waiting without the handle, unless this is
+    /// called in a host callback.
     pub fn into_raw(self) -> sys::CUevent {
-        self.give_away();
+        self.allow_outside_recordings();
         let raw = self.as_raw();
-        std::mem::forget(Arc::try_unwrap(self.raw));
+        mem::forget(Arc::try_unwrap(self.raw));
         raw
     }
 
-    /// Sets the event to the end of the work queued on `stream` so far. Does not block.
-    ///
-    /// During a capture, it marks a point that other streams can [wait](Stream::wait) for. Each
-    /// replay records it if it has timing or is shareable, and until the first it counts as
-    /// finished. Any other event counts as not recorded once the capture has ended.
+    /// Returns whether the work before the event's latest recording has finished. Does not block.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] for another device's stream, and [`ErrorKind::Capture`] if a
-    /// replay would have to record it in the body of a conditional.
-    #[doc(alias = "cuEventRecord", alias = "cuEventRecordWithFlags")]
-    pub fn record(&self, stream: &Stream) -> Result<()> {
-        if *stream.device() != self.raw.device {
-            let message =
-                format!("an event of {:?} cannot be recorded on {stream:?}", self.raw.device);
-            return Err(invalid(message));
-        }
-        let Some(recorder) = stream.recorder() else {
-            let timeline = stream.timeline();
-            let record = || timeline.stream.record(&self.raw).map(|()| self.set_recorded(true, 0));
-            let mut old_point = None;
-            return stream.enqueue_with_lock(Op::new("recording an event", &[]), |stream_lock| {
-                let place = Place::new(timeline, stream_lock);
-                self.recording.lock().replace(Some(place), &mut old_point, record)
-            });
-        };
-        if self.is_watched {
-            self.give_away();
-            let flags = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
-            // SAFETY: both handles are live.
-            self.add_node(stream, || unsafe {
-                sys::cuEventRecordWithFlags(self.as_raw(), stream.as_raw(), flags)
-            })?;
-        }
-        let capture = recorder.add_fork_point(stream, self.key())?;
-        self.set_recorded(self.is_watched, capture);
-        Ok(())
-    }
-
-    /// A replay, or a new owner, may record it at any time from now on.
-    fn give_away(&self) {
-        self.is_ours.store(false, Ordering::Release);
-        if process::is_allowed() {
-            let mut old_point = None;
-            let _ = self.recording.lock().replace(None, &mut old_point, || Ok(()));
-        }
-    }
-
-    fn set_recorded(&self, is_recorded: bool, capture: u64) {
-        self.is_recorded.store(is_recorded, Ordering::Release);
-        self.capture.store(capture, Ordering::Release);
-    }
-
-    /// Differs between any two live events.
-    fn key(&self) -> usize {
-        Arc::as_ptr(&self.raw).addr()
-    }
-
-    fn add_node(&self, stream: &Stream, queue: impl FnOnce() -> Result<()>) -> Result<()> {
-        let kept = event_node(self, false);
-        stream.enqueue(Op::capturable(&[kept.borrow()]), || stream.device().enter(queue))
-    }
-
-    /// Whether the work before it has finished. Does not block.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::NotRecorded`], or [`ErrorKind::ContextDead`] if a kernel faulted.
+    /// [`ErrorKind::NotRecorded`] if the event has not been recorded, and
+    /// [`ErrorKind::ContextDead`] if a kernel faulted.
     #[doc(alias = "cuEventQuery")]
     pub fn is_done(&self) -> Result<bool> {
         self.observe(RawEvent::is_done)
     }
 
-    /// Blocks until the work before it has finished.
+    /// Blocks until the work before the event's latest recording has finished.
     ///
     /// # Errors
     ///
-    /// As [`is_done`](Self::is_done).
+    /// Those of [`is_done`](Self::is_done).
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.observe(|raw| raw.synchronize().map(|()| true))?;
@@ -242,45 +152,22 @@ impl Event {
         Ok(())
     }
 
-    /// Calls `is_reached`, and if it says so, notes that the stream has got as far as the event.
-    fn observe(&self, is_reached: impl FnOnce(&RawEvent) -> Result<bool>) -> Result<bool> {
-        process::check()?;
-        let place = || {
-            let place = self.recording.try_lock()?.place();
-            place.filter(|_| self.is_ours.load(Ordering::Acquire))
-        };
-        let before = place();
-        let is_reached = is_reached(self.recorded()?)?;
-        // If it has been recorded again meanwhile, the answer may be about another stream.
-        if let Some(reached) =
-            before.filter(|before| is_reached && place().as_ref() == Some(before))
-        {
-            reached.set_reached();
-        }
-        Ok(is_reached)
-    }
-
-    /// The latest recording, as a point that futures can wait for.
-    pub(crate) fn watch(&self) -> Result<Arc<Point>> {
-        process::check()?;
-        self.recorded()?;
-        Ok(self.recording.lock().watch(&self.raw, self.is_ours.load(Ordering::Acquire)))
-    }
-
-    /// The device's time from `start` to this event, good to about half a microsecond. Does not
-    /// block.
+    /// Returns the time that passed on the device from `start` to this event, accurate to about
+    /// half a microsecond. Does not block.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::TimingDisabled`], [`ErrorKind::NotRecorded`] or [`ErrorKind::NotReady`] if
-    /// either event is so, and [`ErrorKind::InvalidArgument`] if `start` is the later one.
+    /// [`ErrorKind::TimingDisabled`] if either event has no timing, [`ErrorKind::NotRecorded`] if
+    /// either has not been recorded, and [`ErrorKind::NotReady`] if either has not finished.
+    /// [`ErrorKind::InvalidArgument`] if `start` is the later of the two.
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
         if !(self.has_timing && start.has_timing) {
-            let message = "an event has no timing: make it with `Device::new_timing_event`";
+            let message = "an event has no timing: create it with `Device::new_timing_event`";
             return Err(Error::new(ErrorKind::TimingDisabled, message));
         }
-        let (start, end) = (start.recorded()?.handle.get(), self.recorded()?.handle.get());
+        let start = start.raw_if_recorded()?.handle.get();
+        let end = self.raw_if_recorded()?.handle.get();
         let mut milliseconds = 0.0;
         // SAFETY: the events are live, and the pointer is valid for a write.
         let measure = || unsafe { sys::cuEventElapsedTime(&mut milliseconds, start, end) };
@@ -288,34 +175,76 @@ impl Event {
             ErrorKind::NotReady => error.context("timing events that are not both finished"),
             _ => error,
         })?;
-        Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).map_err(|_| {
-            let message = format!("the start is {} ms after the end", -milliseconds);
-            invalid(message)
-        })
+        Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3)
+            .map_err(|_| invalid(format!("the start is {} ms after the end", -milliseconds)))
     }
 
-    fn recorded(&self) -> Result<&RawEvent> {
-        if !self.is_recorded.load(Ordering::Acquire) {
-            let message = match self.capture.load(Ordering::Acquire) {
-                0 => "the event was never recorded",
-                _ => {
-                    "the event was last recorded in a capture, and a graph records only events \
-                     with timing"
-                }
-            };
-            return Err(Error::new(ErrorKind::NotRecorded, message));
+    /// Calls `query`, which says whether the event has finished. If it has, notes that the stream
+    /// which recorded it has got that far.
+    fn observe(&self, query: impl FnOnce(&RawEvent) -> Result<bool>) -> Result<bool> {
+        process::check()?;
+        let position = self.known_position();
+        let is_done = query(self.raw_if_recorded()?)?;
+        // If the event was recorded again meanwhile, the answer may be about another stream.
+        if is_done
+            && let Some(position) = position
+            && self.known_position().as_ref() == Some(&position)
+        {
+            position.set_reached();
         }
-        Ok(&self.raw)
+        Ok(is_done)
     }
-}
 
-/// What keeps `event` alive for a node. If that `records` it, it counts as recorded from now on.
-pub fn event_node(event: &Event, records: bool) -> OwnedUse {
-    if records {
-        event.give_away();
-        event.set_recorded(true, 0);
+    /// Where the latest recording is, if we can be sure of that. This never blocks, and returns
+    /// `None` while another thread holds the recording's lock.
+    fn known_position(&self) -> Option<StreamPosition> {
+        let position = self.recording.try_lock()?.position();
+        position.filter(|_| self.knows_all_recordings.load(Acquire))
     }
-    keep_for_node(event.raw.clone(), ExternalEffect::Other)
+
+    /// The latest recording, as a point that futures can wait for.
+    pub(crate) fn latest_point(&self) -> Result<Arc<Point>> {
+        process::check()?;
+        self.raw_if_recorded()?;
+        Ok(self.recording.lock().point(&self.raw, self.knows_all_recordings.load(Acquire)))
+    }
+
+    /// Prepares for a replay or a new owner to record the event at any time. The futures that exist
+    /// by now keep waiting for the recording that they were made from.
+    pub(super) fn allow_outside_recordings(&self) {
+        self.knows_all_recordings.store(false, Release);
+        if process::is_allowed() {
+            let mut old_point = None;
+            let _ = self.recording.lock().replace(None, &mut old_point, || Ok(()));
+        }
+    }
+
+    /// Notes whether the event counts as recorded, and the capture in which `record` was called.
+    pub(super) fn set_recorded(&self, is_recorded: bool, capture: Option<u64>) {
+        self.is_recorded.store(is_recorded, Release);
+        self.capture.store(capture.unwrap_or(0), Release);
+    }
+
+    /// The id of the capture in which the event was last recorded. That capture may have ended.
+    pub(super) fn capture(&self) -> Option<u64> {
+        match self.capture.load(Acquire) {
+            0 => None,
+            id => Some(id),
+        }
+    }
+
+    /// The driver's event, or [`ErrorKind::NotRecorded`].
+    pub(super) fn raw_if_recorded(&self) -> Result<&RawEvent> {
+        if self.is_recorded.load(Acquire) {
+            return Ok(&self.raw);
+        }
+        let message = if self.capture().is_some() {
+            "the event was last recorded in a capture, and a graph records only events with timing"
+        } else {
+            "the event was never recorded"
+        };
+        Err(Error::new(ErrorKind::NotRecorded, message))
+    }
 }
 
 impl fmt::Debug for Event {

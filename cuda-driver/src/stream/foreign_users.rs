@@ -6,14 +6,18 @@ use cuda_sys::ext::{Mutex, rank};
 
 use crate::ordering::Pending;
 
-/// Each count rises before the thing that it counts takes the stream's lock, so a later holder of
-/// that lock sees it.
+/// The other libraries that may be queueing work on one stream. A capture checks these before it
+/// begins.
+///
+/// Each count rises before the call or export that it counts takes the stream's lock, so a later
+/// holder of that lock sees the new count.
 #[derive(Default)]
 pub(crate) struct ForeignUsers {
-    /// The calls of `with_raw` that are under way.
+    /// How many calls of `with_raw` are under way.
     pub(crate) calls: AtomicUsize,
-    /// The exports that another library uses on this stream.
+    /// How many exports other libraries use on this stream.
     pub(crate) exports: AtomicUsize,
-    /// All work that was queued before the stream's latest capture, if it had exports then.
+    /// All work that was queued before the stream's latest capture, if it had exports then. An
+    /// export that ends during the capture counts this as its last use.
     pub(crate) work_before_capture: Mutex<Pending, { rank::WORK_BEFORE_CAPTURE }>,
 }

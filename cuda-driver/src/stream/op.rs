@@ -25,14 +25,17 @@ pub struct Op<'a> {
 /// precautions of those before it too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MayWait {
-    /// Nothing else.
+    /// The operation waits for nothing else.
     Never,
-    /// Another stream. That stream may need this one's earlier work, so the event for the earlier
-    /// work is recorded before the operation. Recorded after it, the two would wait for each other.
+    /// It may wait for another stream. That stream may need this one's earlier work, so the event
+    /// for the earlier work is recorded before the operation. Recorded after it, the two would wait
+    /// for each other.
     ForStreams,
-    /// The host. A free that blocks until the device is idle must not start while this is queued.
+    /// It may wait for the host. A free that blocks until the device is idle must not start while
+    /// this is queued.
     ForHost,
-    /// A signal, which any thread may have to set. Frees do not block until the wait is over.
+    /// It may wait for a signal, which any thread may have to set. Frees do not block until the
+    /// wait is over.
     ForSignal,
 }
 

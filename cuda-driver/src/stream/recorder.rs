@@ -13,10 +13,10 @@ use crate::memory::{AllocationRef, CAPTURE_CHECK, OwnedSlice, Use, WorkStatus};
 
 /// Takes the operations of captured streams, and builds graphs from them.
 ///
-/// A capture belongs to the thread that began it, and the recorder keeps it in that thread's storage
-/// so that recording takes no lock. So one recorder serves every capture, and a stream holds only its
-/// index in its own. A method that is given a stream which this thread is not capturing fails with
-/// [`Capture`](crate::ErrorKind::Capture).
+/// A capture belongs to the thread that began it, and the recorder keeps it in that thread's
+/// storage so that recording takes no lock. So one recorder serves every capture, and a stream
+/// holds only its index in its own. A method that is given a stream which this thread is not
+/// capturing fails with [`Capture`](crate::ErrorKind::Capture).
 pub trait Recorder: Sync {
     /// The id of the stream's capture. It is never 0, and is never given out again.
     fn capture_id(&self, stream: &Stream) -> Result<u64>;
@@ -24,8 +24,8 @@ pub trait Recorder: Sync {
     /// Adds `op` to the capture. `call` has the driver capture it, and is called at most once.
     fn record(&self, stream: &Stream, op: &Op, call: &mut dyn FnMut() -> Result<()>) -> Result<()>;
 
-    /// Adds all that another library queues in `call` as one operation on `uses`. `call` may use the
-    /// recorder itself. It is not called if the graph cannot have those uses.
+    /// Adds all that another library queues in `call` as one operation on `uses`. `call` may use
+    /// the recorder itself. It is not called if the graph cannot have those uses.
     fn record_foreign_call(
         &self,
         stream: &Stream,
@@ -47,8 +47,8 @@ pub trait Recorder: Sync {
     /// Allocates from the capture's arena. `layout` must not be empty.
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<OwnedSlice<u8>>;
 
-    /// Notes that `bytes` of new memory have been allocated during the capture, from somewhere other
-    /// than its arena.
+    /// Notes that `bytes` of new memory have been allocated during the capture, from somewhere
+    /// other than its arena.
     fn note_allocation(&self, stream: &Stream, memory: AllocationRef, bytes: usize) -> Result<()>;
 
     /// Notes that the latest operation has replaced all values of a buffer that this capture
@@ -88,7 +88,7 @@ pub enum InitialValues {
 /// What a capture has had to do with some memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Involvement {
-    /// Nothing.
+    /// The capture has neither used nor allocated the memory.
     None,
     /// The capture has work on the memory, or allocated it outside the open conditional's body.
     Used,
@@ -101,11 +101,12 @@ static RECORDER: OnceLock<&'static dyn Recorder> = OnceLock::new();
 /// Makes `recorder` serve every capture of the process. Only the first call has any effect.
 pub fn set_recorder(recorder: &'static dyn Recorder) {
     RECORDER.get_or_init(|| recorder);
-    CAPTURE_CHECK.get_or_init(|| |stream, used| installed().check_use_outside(stream, used));
+    CAPTURE_CHECK
+        .get_or_init(|| |stream, used| installed_recorder().check_use_outside(stream, used));
 }
 
-/// The recorder, for a caller who knows that some capture has begun.
-pub(super) fn installed() -> &'static dyn Recorder {
+/// The recorder. The caller must know that some capture has begun.
+pub(super) fn installed_recorder() -> &'static dyn Recorder {
     *RECORDER.get().expect("the recorder is set before the first capture begins")
 }
 
@@ -113,12 +114,12 @@ impl Stream {
     /// Where the stream's operations go, if it is being captured.
     #[inline]
     pub(crate) fn recorder(&self) -> Option<&'static dyn Recorder> {
-        self.is_captured().then(|| RECORDER.get().copied()).flatten()
+        if self.is_captured() { RECORDER.get().copied() } else { None }
     }
 }
 
-/// Makes `stream` member number `index` of a capture, once `begin` has had the driver capture it. Its
-/// real ordering is suspended until [`leave_capture`].
+/// Makes `stream` member number `index` of a capture, once `begin` has had the driver capture it.
+/// Its timeline is suspended until [`leave_capture`].
 pub fn join_capture(
     stream: &Stream,
     index: usize,

@@ -1,7 +1,8 @@
 //! A stream's copies of the values of its small uploads, which lets those uploads return at once.
 //!
-//! The driver is given bytes of our own, which stay as they are until the copy has run. They are not
-//! pinned, because the driver puts so few bytes into the stream's queue itself, which is faster.
+//! The driver is given bytes of our own, which stay as they are until the copy has run. They are
+//! not pinned, because the driver puts so few bytes into the stream's queue itself, which is
+//! faster.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -17,7 +18,7 @@ const PAGE_BYTES: usize = 4 * MAX_SMALL_UPLOAD;
 /// How many pages are kept after a burst of uploads, because new ones take page faults.
 const MAX_KEPT_PAGES: usize = 16;
 
-/// Bytes that a stream may have yet to read.
+/// The values of small uploads that one stream may have yet to read.
 #[derive(Default)]
 pub(crate) struct SmallUploadBuffer {
     /// The page that is being filled. It never grows beyond its capacity, so its bytes never move.
@@ -29,8 +30,9 @@ pub(crate) struct SmallUploadBuffer {
 }
 
 impl SmallUploadBuffer {
-    /// Copies `values`, and returns where the copy is. The caller then adds the upload to `work`, and
-    /// the copy stays until that has finished. `record_fence` gives the stream's work so far a fence.
+    /// Copies `values`, and returns where the copy is. The caller then adds the upload to `work`,
+    /// and the copy stays until that has finished. `record_fence` gives the stream's work so far a
+    /// fence.
     #[inline]
     pub(crate) fn store(
         &mut self,
@@ -50,6 +52,8 @@ impl SmallUploadBuffer {
         Ok(self.open.as_ptr().wrapping_add(start))
     }
 
+    /// Retires the open page, and replaces it with a page whose uploads have finished or else with
+    /// a new one. Finished pages beyond [`MAX_KEPT_PAGES`] are freed on the way.
     fn start_page(&mut self, record_fence: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut spare = Vec::new();
         while let Some((_, work)) = self.full.front()

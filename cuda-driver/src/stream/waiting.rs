@@ -7,7 +7,7 @@ use super::handle::Stream;
 use super::op::Op;
 use crate::base::{not_capturable, process};
 use crate::device::Device;
-use crate::ordering::{Fence, Pending};
+use crate::ordering::{Fence, Pending, Timeline};
 use crate::reclaim::{self, live_streams};
 
 impl Device {
@@ -15,19 +15,23 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::ContextDead`] if a kernel faulted. [`ErrorKind::Capture`] while any of the
-    /// device's streams is being captured, since this would spoil the capture.
+    /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
+    /// [`Capture`](crate::ErrorKind::Capture) while any of the device's streams is being captured,
+    /// because synchronising would invalidate that capture.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.enter_uncaptured("a device cannot be synchronised", || {
-            // Later users of the memory need not wait for these streams, whatever those do next.
-            let mut streams = live_streams::timelines();
-            streams.retain(|timeline| timeline.stream.device == *self);
-            let epochs = Vec::from_iter(streams.iter().map(|it| it.end_unfenced_epoch()));
+            // Each stream's epoch is ended first and marked as finished afterwards. Later users of
+            // its memory then need not wait for the stream, whatever it has gone on to do.
+            let mut timelines = live_streams::timelines();
+            timelines.retain(|timeline| timeline.stream.device == *self);
+            let epochs: Vec<_> = timelines.iter().map(Timeline::end_unfenced_epoch).collect();
             // SAFETY: the call has no arguments.
             unsafe { sys::cuCtxSynchronize() }?;
-            for (timeline, epoch) in streams.iter().zip(epochs) {
-                epoch.inspect(|&epoch| timeline.set_reached(epoch));
+            for (timeline, epoch) in timelines.iter().zip(epochs) {
+                if let Some(epoch) = epoch {
+                    timeline.set_reached(epoch);
+                }
             }
             Ok(())
         })?;
@@ -41,7 +45,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::ContextDead`] if a kernel faulted, [`ErrorKind::Capture`] during its capture.
+    /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted, and
+    /// [`Capture`](crate::ErrorKind::Capture) while the stream is being captured.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let fence = self.record_fence("synchronising")?;
@@ -50,11 +55,11 @@ impl Stream {
         Ok(())
     }
 
-    /// Whether all of its work has finished. Does not wait for it.
+    /// Returns whether all of the stream's work has finished. Does not wait for that work.
     ///
     /// # Errors
     ///
-    /// As [`synchronize`](Self::synchronize).
+    /// Those of [`synchronize`](Self::synchronize).
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
         self.enqueue_with_lock(Op::new("querying a stream", &[]), |lock| {
@@ -66,15 +71,16 @@ impl Stream {
         })
     }
 
-    /// Adds the work queued so far to `pending`, raw calls included.
+    /// Adds the work queued so far to `pending`, including work that was queued by raw calls. Does
+    /// not wait for the work, and seldom calls the driver.
     ///
-    /// This is for memory taken straight from a resource: call it for each stream that used a
-    /// block, before giving the block back. Does not wait for the work, and seldom calls the
-    /// driver.
+    /// This is for a block that you took directly from a memory resource. Call it for each stream
+    /// that used the block, before you give the block back.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Capture`] during the stream's capture, since a graph can run at any time.
+    /// [`Capture`](crate::ErrorKind::Capture) while the stream is being captured, because the graph
+    /// could run at any time.
     #[inline]
     pub fn add_work_to(&self, pending: &mut Pending) -> Result<()> {
         process::check()?;
@@ -85,19 +91,20 @@ impl Stream {
         }
     }
 
-    /// Makes later work on this stream wait for `pending`, such as that of a block straight from a
-    /// resource. Does not block.
+    /// Makes later work on this stream wait for `pending`, such as the earlier work on a block that
+    /// you took directly from a memory resource. Does not block.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Capture`] during the stream's capture.
+    /// [`Capture`](crate::ErrorKind::Capture) while the stream is being captured.
     pub fn wait_for(&self, pending: &Pending) -> Result<()> {
         process::check()?;
         let waited = self.timeline().queue_after(&mut pending.clone(), || Ok(()))?;
         waited.ok_or_else(|| not_capturable("waiting for queued work"))
     }
 
-    /// Records a fence after the work queued so far, for the operation with this `name`.
+    /// Records a fence after the work queued so far. `name` names the calling operation in the
+    /// error for a captured stream.
     pub(crate) fn record_fence(&self, name: &'static str) -> Result<Fence> {
         self.enqueue_with_lock(Op::new(name, &[]), |lock| lock.record_fence())
     }

@@ -1,4 +1,7 @@
-//! Many copies in one driver call.
+//! Batches: many copies that are queued as one operation, and where possible with one driver call.
+//!
+//! The driver runs the copies of a batch in any order, so we first check that none depends on
+//! another.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,14 +10,14 @@ use bytemuck::Pod;
 use cuda_sys::driver as sys;
 use cuda_sys::{ErrorKind, Result};
 
-use super::linear::Linear;
+use super::linear::LinearCopy;
 use super::queueing::{check_lengths, check_path, enqueue_copies, peer_devices};
 use crate::base::invalid;
 use crate::memory::DeviceSlice;
 use crate::stream::Stream;
 
-/// Copies that are queued together and run in any order, which saves time on many small ones
-/// between the host and a device.
+/// A set of copies that are queued together and may run in any order. This saves time when there
+/// are many small copies between the host and a device.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -33,15 +36,15 @@ use crate::stream::Stream;
 #[derive(Default)]
 #[must_use = "nothing is copied until `queue` is called"]
 #[doc(alias = "cuMemcpyBatchAsync")]
-pub struct Batch<'a>(Vec<Linear<'a>>);
+pub struct Batch<'a>(Vec<LinearCopy<'a>>);
 
 impl<'a> Batch<'a> {
-    /// A batch with no copies yet.
+    /// Creates an empty batch.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds a copy of all of `from`.
+    /// Adds a copy of all of `from` into `to`.
     ///
     /// # Errors
     ///
@@ -55,11 +58,12 @@ impl<'a> Batch<'a> {
         self.copy_parts(to, from, [(0, 0..from.len())])
     }
 
-    /// Adds a copy for each of `parts`: where it starts in `to`, and its range in `from`.
+    /// Adds one copy for each of `parts`. A part is the index in `to` at which the copy starts, and
+    /// the range of `from` to copy.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if one is out of bounds. Then none is added.
+    /// [`ErrorKind::InvalidArgument`] if any part is out of bounds. In that case no copy is added.
     pub fn copy_parts<T: Pod>(
         &mut self,
         to: &'a mut DeviceSlice<T>,
@@ -70,78 +74,106 @@ impl<'a> Batch<'a> {
         let part = |(start, range)| {
             let source = from.slice(range)?;
             let target = to.slice(start..)?.slice(..source.len())?;
-            let (whole, bytes) = (Linear::new(to, from), source.byte_len());
-            Ok(Linear { from: source.address(), to: target.address(), bytes, ..whole })
+            let whole = LinearCopy::new(to, from);
+            let bytes = source.byte_len();
+            Ok(LinearCopy { from: source.address(), to: target.address(), bytes, ..whole })
         };
         let copies = parts.into_iter().map(part).collect::<Result<Vec<_>>>()?;
         self.0.extend(copies.into_iter().filter(|copy| copy.bytes > 0));
         Ok(())
     }
 
-    /// Queues the copies. It blocks and can be captured as [`DeviceSlice::copy_from`].
+    /// Queues the copies. This blocks in the same cases as [`DeviceSlice::copy_from`], and can be
+    /// captured in the same cases.
     ///
-    /// That takes a driver call for each before CUDA 12.8, during a capture, on a stream from a raw
-    /// handle, with pageable memory, and between devices.
+    /// The whole batch normally takes one driver call. It takes one call for each copy if the
+    /// driver is older than CUDA 12.8, during a capture, on a stream that was made from a raw
+    /// handle, and if any copy involves pageable memory or is between two devices.
     ///
     /// # Errors
     ///
-    /// As `copy_from`. [`ErrorKind::InvalidArgument`], with nothing queued, if one copy writes what
-    /// another reads or writes.
+    /// Those of [`DeviceSlice::copy_from`]. [`ErrorKind::InvalidArgument`] if one copy writes bytes
+    /// that another reads or writes, and in that case nothing is queued.
     pub fn queue(mut self, stream: &Stream) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
-        self.check_apart()?;
-        self.0.iter().try_for_each(|copy| check_path(stream, copy.uses))?;
-        let mut uses = Vec::from_iter(self.0.iter().flat_map(|copy| copy.uses));
+        self.check_no_overlap()?;
+        for copy in &self.0 {
+            check_path(stream, copy.uses)?;
+        }
+        let mut uses: Vec<_> = self.0.iter().flat_map(|copy| copy.uses).collect();
         uses.sort_by_key(|used| (used.memory.identity(), used.access));
         uses.dedup_by_key(|used| (used.memory.identity(), used.access));
-        let is_plain = |copy: &Linear| peer_devices(stream, copy.uses[0], copy.uses[1]).is_none();
-        let can_be_one = self.0.iter().all(is_plain)
+
+        let is_peer_copy =
+            |copy: &LinearCopy| peer_devices(stream, copy.uses[0], copy.uses[1]).is_some();
+        let can_be_one_call = !self.0.iter().any(is_peer_copy)
             && !uses.iter().any(|used| used.is_pageable())
             && !stream.timeline().stream.is_foreign;
-        // SAFETY: the ranges lie in their slices and are apart, and `enqueue_copies` does the rest.
-        let queue = || unsafe {
-            match (can_be_one && !stream.is_captured()).then(|| self.queue_as_one(stream)) {
-                Some(Err(error)) if error.kind() == ErrorKind::Unsupported => {}
-                Some(outcome) => return outcome,
-                None => {}
+        let queue = || {
+            if can_be_one_call && !stream.is_captured() {
+                // SAFETY: the ranges lie in their slices and do not overlap. `enqueue_copies`
+                // orders the stream for them and makes its context current.
+                match unsafe { self.queue_in_one_call(stream) } {
+                    Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                    outcome => return outcome,
+                }
             }
-            self.0.iter().try_for_each(|copy| copy.queue(stream))
+            // SAFETY: as above.
+            self.0.iter().try_for_each(|copy| unsafe { copy.queue(stream) })
         };
         enqueue_copies(stream, &uses, queue)
             .map_err(|error| error.context(format!("queueing {} copies", self.0.len())))
     }
 
-    fn check_apart(&mut self) -> Result<()> {
+    /// Sorts the copies by target, and fails if any target overlaps another target or a source.
+    fn check_no_overlap(&mut self) -> Result<()> {
+        let overlap = |at: u64| invalid(format!("copies of one batch overlap at {at:#x}"));
+        let target_end = |copy: &LinearCopy| copy.to + copy.bytes as u64;
         self.0.sort_by_key(|copy| copy.to);
-        let end = |start: u64, copy: &Linear| start + copy.bytes as u64;
-        let twice = self.0.windows(2).find(|pair| end(pair[0].to, &pair[0]) > pair[1].to);
-        let is_written = |copy: &&Linear| {
-            let next = self.0.partition_point(|other| end(other.to, other) <= copy.from);
-            self.0.get(next).is_some_and(|other| other.to < end(copy.from, copy))
-        };
-        let clash =
-            twice.map(|pair| pair[1].to).or_else(|| Some(self.0.iter().find(is_written)?.from));
-        clash.map_or(Ok(()), |at| Err(invalid(format!("copies of one batch overlap at {at:#x}"))))
+        for pair in self.0.windows(2) {
+            if target_end(&pair[0]) > pair[1].to {
+                return Err(overlap(pair[1].to));
+            }
+        }
+        // The targets are sorted and disjoint, so if a source overlaps any of them, it overlaps the
+        // first that ends after the source starts.
+        for copy in &self.0 {
+            let next = self.0.partition_point(|other| target_end(other) <= copy.from);
+            let source_end = copy.from + copy.bytes as u64;
+            if self.0.get(next).is_some_and(|other| other.to < source_end) {
+                return Err(overlap(copy.from));
+            }
+        }
+        Ok(())
     }
 
+    /// Fails with [`ErrorKind::Unsupported`] if the driver has no call for batches.
+    ///
     /// # Safety
     ///
-    /// As [`Linear::queue`] for each, and none may depend on another.
-    unsafe fn queue_as_one(&self, stream: &Stream) -> Result<()> {
-        let mut to = Vec::from_iter(self.0.iter().map(|copy| copy.to));
-        let mut from = Vec::from_iter(self.0.iter().map(|copy| copy.from));
-        let mut sizes = Vec::from_iter(self.0.iter().map(|copy| copy.bytes));
-        let (to, from, sizes) = (to.as_mut_ptr(), from.as_mut_ptr(), sizes.as_mut_ptr());
+    /// The conditions of [`LinearCopy::queue`] must hold for each copy, and no copy may depend on
+    /// another.
+    unsafe fn queue_in_one_call(&self, stream: &Stream) -> Result<()> {
+        let mut targets: Vec<_> = self.0.iter().map(|copy| copy.to).collect();
+        let mut sources: Vec<_> = self.0.iter().map(|copy| copy.from).collect();
+        let mut sizes: Vec<_> = self.0.iter().map(|copy| copy.bytes).collect();
+        let to = targets.as_mut_ptr();
+        let from = sources.as_mut_ptr();
+        let sizes = sizes.as_mut_ptr();
+        let count = self.0.len();
+        let raw = stream.as_raw();
+        // There is one set of attributes, which applies from the copy with index 0 on.
         let order = sys::CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
-        let all = &mut sys::CUmemcpyAttributes { srcAccessOrder: order, ..Default::default() };
-        let (count, raw) = (self.0.len(), stream.as_raw());
-        // SAFETY: the arrays have `count` elements, and the caller vouches for the copies.
+        let attrs = &mut sys::CUmemcpyAttributes { srcAccessOrder: order, ..Default::default() };
+        // SAFETY: each array has `count` elements, and the caller promises that the copies are
+        // valid and independent.
         unsafe {
-            match sys::cuMemcpyBatchAsync_v2(to, from, sizes, count, all, &mut 0, 1, raw) {
+            match sys::cuMemcpyBatchAsync_v2(to, from, sizes, count, attrs, &mut 0, 1, raw) {
+                // The older call has one more parameter, for the index of a copy that failed.
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    sys::cuMemcpyBatchAsync(to, from, sizes, count, all, &mut 0, 1, &mut 0, raw)
+                    sys::cuMemcpyBatchAsync(to, from, sizes, count, attrs, &mut 0, 1, &mut 0, raw)
                 }
                 outcome => outcome,
             }

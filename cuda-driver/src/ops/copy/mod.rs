@@ -1,8 +1,25 @@
-//! Copies. `docs/copies.md` says what users see.
+//! Copies. `docs/copies.md` describes what users see.
+//!
+//! A copy between two [`DeviceSlice`](crate::DeviceSlice)s is an ordinary operation, because both
+//! ends are tracked and stay alive until it has run. It can copy a whole slice ([`linear`]), a box
+//! of two or three dimensions ([`region`]), or many ranges at once ([`batch`]). [`queueing`] has
+//! what those share, and a [`Transfer`] is a linear copy that owns its host buffer.
+//!
+//! A plain Rust slice is not tracked, so a copy must be done with it before the call returns
+//! ([`slices`]). There are three ways to get there:
+//!
+//! - A small upload copies the values into the stream's small-upload buffer, and returns at once
+//!   ([`small_upload`]).
+//! - A large copy is *staged*: several threads move it in pieces through pinned memory ([`staged`],
+//!   [`staging_buffers`] and [`memcpy`]). So is a large linear copy with a pageable end.
+//! - Any other copy is left to the driver, and the host waits for the stream. Like a staged copy,
+//!   it is described by a [`host_copy::HostCopy`].
 
 mod batch;
+mod host_copy;
 mod linear;
 mod memcpy;
+#[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod queueing;
 mod region;
 mod slices;

@@ -26,12 +26,15 @@ pub(super) fn enqueue_copies(
 /// pageable, the driver may touch host memory from the calling thread, out of stream order.
 pub(super) fn wait_for_host_ends(uses: &[Use]) -> Result<()> {
     process::check()?;
-    let mut on_host = uses.iter().filter(|used| used.is_of_host_memory());
-    on_host.try_for_each(|used| used.conflicts().wait())
+    for used in uses.iter().filter(|used| used.is_of_host_memory()) {
+        used.conflicts().wait()?;
+    }
+    Ok(())
 }
 
-/// The devices of a copy's two ends, if the driver has to be told them. It cannot tell by itself
-/// for mapped memory that the stream's device does not reach.
+/// The devices of a copy's source and target, if the copy needs one of the driver's peer calls,
+/// which name them. The driver cannot find the device by itself for mapped memory that the stream's
+/// device does not reach.
 ///
 /// The calls that take those devices cannot be captured, so a capture makes a plain copy.
 pub(super) fn peer_devices<'a>(
@@ -43,8 +46,8 @@ pub(super) fn peer_devices<'a>(
     (ends != [stream.device(); 2] && !stream.is_captured()).then_some(ends)
 }
 
-/// Fails unless a graph of `device` can copy between the two. Unlike a stream, a graph cannot send
-/// a copy between two devices through the host.
+/// Fails unless a graph of `device` can copy from `from` to `to`. Unlike a stream, a graph cannot
+/// send a copy between two devices through the host.
 pub fn check_path_for_graph(device: &Device, from: Use, to: Use) -> Result<()> {
     let (Some(source), Some(target)) = (from.memory.home(), to.memory.home()) else {
         return Ok(());
@@ -63,16 +66,16 @@ pub fn check_path_for_graph(device: &Device, from: Use, to: Use) -> Result<()> {
     Err(Error::new(ErrorKind::Capture, message))
 }
 
-/// As [`check_path_for_graph`], if `stream` is being captured.
+/// Makes the check of [`check_path_for_graph`] if `stream` is being captured.
 pub(super) fn check_path(stream: &Stream, [from, to]: [Use; 2]) -> Result<()> {
     if stream.is_captured() { check_path_for_graph(stream.device(), from, to) } else { Ok(()) }
 }
 
+/// Fails unless the source and the target of a copy have the same number of elements.
 pub(crate) fn check_lengths<T>(from: usize, to: usize) -> Result<()> {
     if from == to {
         return Ok(());
     }
-    let [from, to] =
-        [from, to].map(|len| format!("{len} elements ({} bytes)", len * size_of::<T>()));
-    Err(invalid(format!("cannot copy {from} into {to}")))
+    let describe = |len: usize| format!("{len} elements ({} bytes)", len * size_of::<T>());
+    Err(invalid(format!("cannot copy {} into {}", describe(from), describe(to))))
 }

@@ -1,4 +1,8 @@
 //! Copies of a box from one array of two or three dimensions to another.
+//!
+//! The user's [`Region`] counts elements. Each of its ends is checked against its [`Storage`],
+//! which is linear memory or a CUDA array, and is converted to a [`Located`] box in the driver's
+//! units. Every such copy then uses the driver's calls for three dimensions.
 
 use std::array;
 use std::ops::Range;
@@ -11,14 +15,14 @@ use super::linear::memory_type_in_graph;
 use super::queueing::{check_path, enqueue_copies, peer_devices};
 use crate::base::invalid;
 use crate::memory::{DeviceSlice, Use};
-use crate::ordering::Access;
-use crate::ordering::Access::{Read, Write};
+use crate::ordering::Access::{self, Read, Write};
 use crate::stream::Stream;
 
 /// A box to copy, and where it lies in the source and in the target.
 ///
-/// Each end is an array of `N` dimensions, two or three, whose first runs fastest. So `[x, y]` is a
-/// column and a row, and the first number of a shape is the pitch. All numbers count elements.
+/// The source and the target are each treated as an array of `N` dimensions, where `N` is 2 or 3.
+/// The first dimension varies fastest in memory. So `[x, y]` is a column and a row, and the first
+/// number of a shape is the pitch. All numbers count elements, not bytes.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -40,65 +44,72 @@ pub struct Region<const N: usize> {
     target: End<N>,
 }
 
+/// The shape of the source or the target, and where the box starts in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct End<const N: usize> {
     origin: [usize; N],
     shape: [usize; N],
 }
 
-/// One end of a copy.
+/// The memory of the source or the target of a copy.
 #[derive(Clone, Copy)]
 pub(crate) struct Side<'a> {
     pub(crate) used: Use<'a>,
     pub(crate) storage: Storage,
 }
 
+/// How the elements of a [`Side`] are stored.
 #[derive(Clone, Copy)]
 pub(crate) enum Storage {
-    /// With its length in elements.
+    /// Linear memory, given by its address and its length in elements.
     Linear(u64, usize),
-    /// With its extent.
+    /// A CUDA array, given by its handle and its extent.
     Array(sys::CUarray, [usize; 3]),
 }
 
-/// Where the box lies in one end, as the driver takes that.
+/// Where the box lies in the source or the target, in the driver's units. Either the fields for
+/// linear memory or those for a CUDA array are set, and the others keep their defaults.
 #[derive(Default)]
 struct Located {
-    /// In linear memory: its first byte to the one after its last, the bytes from row to row, and
-    /// the rows from slice to slice.
+    /// In linear memory, the addresses from the box's first byte to just after its last.
     bytes: Range<u64>,
+    /// In linear memory, the bytes from one row to the next.
     pitch: usize,
+    /// In linear memory, the rows from one layer to the next.
     rows: usize,
-    /// Or else the array, and the box's origin in that, with x in bytes.
     array: Option<sys::CUarray>,
+    /// In a CUDA array, where the box starts. The first coordinate is in bytes.
     origin: [usize; 3],
 }
 
 impl<const N: usize> Region<N> {
-    /// A box of `extent`, which is the whole of both arrays until they are described.
+    /// Creates a box of size `extent`. The box is the whole of the source and of the target, unless
+    /// [`source`](Self::source) or [`target`](Self::target) says otherwise.
     pub fn new(extent: [usize; N]) -> Self {
         const { assert!(N == 2 || N == 3, "a region has two or three dimensions") };
         let whole = End { origin: [0; N], shape: extent };
         Self { extent, source: whole, target: whole }
     }
 
-    /// The box starts at `origin` in a source of `shape`.
+    /// Says that the source has this `shape`, and that the box starts at `origin` in it.
     pub fn source(self, origin: [usize; N], shape: [usize; N]) -> Self {
         Self { source: End { origin, shape }, ..self }
     }
 
-    /// The box starts at `origin` in a target of `shape`.
+    /// Says that the target has this `shape`, and that the box starts at `origin` in it.
     pub fn target(self, origin: [usize; N], shape: [usize; N]) -> Self {
         Self { target: End { origin, shape }, ..self }
     }
 }
 
+/// Extends `axes` to three dimensions, with the value `with` for a missing one.
 fn padded<const N: usize>(axes: [usize; N], with: usize) -> [usize; 3] {
     array::from_fn(|axis| *axes.get(axis).unwrap_or(&with))
 }
 
 impl<const N: usize> End<N> {
-    /// None if the box is empty.
+    /// Checks that a box of `extent` fits this end and its `storage`, and says where it lies.
+    /// Returns `None` if the box has no bytes. `name` names this end in errors.
     fn locate<T>(
         self,
         name: &str,
@@ -106,46 +117,48 @@ impl<const N: usize> End<N> {
         storage: Storage,
     ) -> Result<Option<Located>> {
         let Self { origin, shape } = self;
-        let refuse = |why| {
+        let error = |why| {
             invalid(format!("a box of {extent:?} at {origin:?} in a {name} of {shape:?} {why}"))
         };
-        if (0..N)
-            .any(|axis| origin[axis].checked_add(extent[axis]).is_none_or(|end| end > shape[axis]))
-        {
-            return Err(refuse("is out of bounds".into()));
+        let fits_shape = |axis: usize| {
+            origin[axis].checked_add(extent[axis]).is_some_and(|end| end <= shape[axis])
+        };
+        if !(0..N).all(fits_shape) {
+            return Err(error("is out of bounds".into()));
         }
         if extent.contains(&0) || size_of::<T>() == 0 {
             return Ok(None);
         }
         let (address, len) = match storage {
             Storage::Linear(address, len) => (address, len),
-            Storage::Array(array, own) => {
+            Storage::Array(array, array_extent) => {
                 let mut origin = padded(origin, 0);
-                if (0..3).any(|axis| origin[axis] + padded(extent, 1)[axis] > own[axis]) {
-                    return Err(refuse(format!("reaches past its extent of {own:?}")));
+                if (0..3).any(|axis| origin[axis] + padded(extent, 1)[axis] > array_extent[axis]) {
+                    return Err(error(format!("reaches past its extent of {array_extent:?}")));
                 }
                 origin[0] *= size_of::<T>();
                 return Ok(Some(Located { array: Some(array), origin, ..Located::default() }));
             }
         };
-        let index = |point: [usize; N]| {
+        // The index of the element at `point`, or `None` if that overflows.
+        let index_of = |point: [usize; N]| {
             (0..N).rev().try_fold(0usize, |index, axis| {
                 index.checked_mul(shape[axis])?.checked_add(point[axis])
             })
         };
-        let last = index(array::from_fn(|axis| origin[axis] + extent[axis] - 1));
-        let (Some(first), Some(last), Some(pitch)) =
-            (index(origin), last.filter(|&last| last < len), shape[0].checked_mul(size_of::<T>()))
-        else {
-            return Err(refuse(format!("reaches past its {len} elements")));
-        };
-        let address = |index| address + (index * size_of::<T>()) as u64;
-        let bytes = address(first)..address(last + 1);
+        let too_long = || error(format!("reaches past its {len} elements"));
+        let far_corner = array::from_fn(|axis| origin[axis] + extent[axis] - 1);
+        let first = index_of(origin).ok_or_else(too_long)?;
+        let last = index_of(far_corner).filter(|&last| last < len).ok_or_else(too_long)?;
+        let pitch = shape[0].checked_mul(size_of::<T>()).ok_or_else(too_long)?;
+        let address_of = |index| address + (index * size_of::<T>()) as u64;
+        let bytes = address_of(first)..address_of(last + 1);
         Ok(Some(Located { bytes, pitch, rows: shape[1], ..Located::default() }))
     }
 }
 
-/// The fields that both of the driver's descriptions have.
+/// Builds a `CUDA_MEMCPY3D` or a `CUDA_MEMCPY3D_PEER`, which have these fields in common. `$kinds`
+/// has the memory types of the source and the target, for where they are linear memory.
 macro_rules! describe {
     ($type:ident, $from:ident, $to:ident, $extent:ident, $kinds:expr, $($more:tt)*) => {
         sys::$type {
@@ -175,13 +188,16 @@ macro_rules! describe {
 }
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Queues a copy of a box of `source` into a box of this. It blocks and can be captured as
-    /// [`copy_from`](Self::copy_from). For a plain slice, use a [`scope`](crate::scope).
+    /// Queues a copy of a box of `source` into a box of this slice. This blocks in the same cases
+    /// as [`copy_from`](Self::copy_from), and can be captured in the same cases. To copy a box to
+    /// or from a plain Rust slice, use a [`scope`](crate::scope).
     ///
     /// # Errors
     ///
-    /// As `copy_from`, and [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the box does
-    /// not lie within both shapes and both slices. A slice may end where the box does.
+    /// Those of [`copy_from`](Self::copy_from), and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the box does not lie within both
+    /// shapes and both slices. A slice need not cover its whole shape: it may end where the box
+    /// does.
     #[doc(alias = "cuMemcpy2DAsync", alias = "cuMemcpy3DAsync", alias = "cuMemcpy3DPeerAsync")]
     pub fn copy_region<const N: usize>(
         &mut self,
@@ -192,12 +208,13 @@ impl<T: Pod> DeviceSlice<T> {
         copy_box::<T, N>(stream, source.side(Read), self.side(Write), region)
     }
 
+    /// This slice as the source or the target of a copy of a box.
     pub(crate) fn side(&self, access: Access) -> Side<'_> {
         Side { used: self.used(access), storage: Storage::Linear(self.address(), self.len()) }
     }
 }
 
-/// Queues a copy of a box of `T`s.
+/// Checks and queues a copy of a box of `T`s. Either side may be linear memory or a CUDA array.
 pub(crate) fn copy_box<T, const N: usize>(
     stream: &Stream,
     source: Side,
@@ -206,32 +223,37 @@ pub(crate) fn copy_box<T, const N: usize>(
 ) -> Result<()> {
     let from = region.source.locate::<T>("source", region.extent, source.storage)?;
     let to = region.target.locate::<T>("target", region.extent, target.storage)?;
-    let Some((from, to)) = from.zip(to) else { return Ok(()) };
+    let (Some(from), Some(to)) = (from, to) else { return Ok(()) };
     if from.bytes.start < to.bytes.end && to.bytes.start < from.bytes.end {
         return Err(invalid(format!("the bytes {:x?} and {:x?} overlap", from.bytes, to.bytes)));
     }
     let mut extent = padded(region.extent, 1);
     extent[0] *= size_of::<T>();
 
-    let (uses, raw) = ([source.used, target.used], stream.as_raw());
+    let uses = [source.used, target.used];
     check_path(stream, uses)?;
-    // SAFETY: both boxes lie in their ends, which stay live until the stream is done.
-    let queue = || unsafe {
-        let Some([a, b]) = peer_devices(stream, uses[0], uses[1]) else {
-            let kinds = uses.map(|used| match stream.is_captured() {
-                true => memory_type_in_graph(used.memory.kind()),
-                false => CUmemorytype::CU_MEMORYTYPE_UNIFIED,
-            });
-            return sys::cuMemcpy3DAsync_v2(
-                &describe!(CUDA_MEMCPY3D, from, to, extent, kinds,),
-                raw,
+    let queue = || match peer_devices(stream, source.used, target.used) {
+        None => {
+            let kinds = if stream.is_captured() {
+                uses.map(|used| memory_type_in_graph(used.memory.kind()))
+            } else {
+                [CUmemorytype::CU_MEMORYTYPE_UNIFIED; 2]
+            };
+            let copy = describe!(CUDA_MEMCPY3D, from, to, extent, kinds,);
+            // SAFETY: both boxes lie within their memory, which `enqueue_copies` keeps alive for
+            // the stream.
+            unsafe { sys::cuMemcpy3DAsync_v2(&copy, stream.as_raw()) }
+        }
+        Some([from_device, to_device]) => {
+            let kinds = [CUmemorytype::CU_MEMORYTYPE_DEVICE; 2];
+            let copy = describe!(
+                CUDA_MEMCPY3D_PEER, from, to, extent, kinds,
+                srcContext: from_device.as_raw(),
+                dstContext: to_device.as_raw(),
             );
-        };
-        let (kinds, a, b) = ([CUmemorytype::CU_MEMORYTYPE_DEVICE; 2], a.as_raw(), b.as_raw());
-        let copy = describe!(
-            CUDA_MEMCPY3D_PEER, from, to, extent, kinds, srcContext: a, dstContext: b,
-        );
-        sys::cuMemcpy3DPeerAsync(&copy, raw)
+            // SAFETY: as above, and the contexts are those of the two ends.
+            unsafe { sys::cuMemcpy3DPeerAsync(&copy, stream.as_raw()) }
+        }
     };
     enqueue_copies(stream, &uses, queue)
         .map_err(|error| error.context(format!("copying {region:?}")))

@@ -1,4 +1,5 @@
-//! Small uploads, which return without waiting for their stream.
+//! Small uploads, which return without waiting for their stream. The values are copied into the
+//! stream's small-upload buffer, and the upload reads that copy.
 
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
@@ -19,7 +20,8 @@ pub(super) fn is_small_upload(stream: &Stream, to: Use, bytes: usize) -> bool {
 ///
 /// # Safety
 ///
-/// `to` must have as many bytes at `address` as there are `values`, and [`is_small_upload`] must hold.
+/// `to` must have as many bytes at `address` as there are `values`, and [`is_small_upload`] must
+/// hold.
 pub(super) unsafe fn upload_small(
     stream: &Stream,
     to: Use,
@@ -27,13 +29,16 @@ pub(super) unsafe fn upload_small(
     values: &[u8],
 ) -> Result<()> {
     let mut buffer = stream.small_uploads().lock();
-    let copy = buffer.store(values, || stream.hand_off())?;
+    let source = buffer.store(values, || stream.hand_off())?;
+    // The caller has seen no capture, so this name shows only if another thread has just begun one.
     stream.enqueue_with_lock(Op::new("an upload from another thread", &[to]), |stream_lock| {
         stream_lock.add_work_to(&mut buffer.work);
-        // With no context current, the driver rejects a copy that crosses from one mapping to the next.
-        // SAFETY: the stream is ordered for the destination, and the buffer keeps the source.
+        // With no context current, the driver rejects a copy that crosses from one mapping to the
+        // next.
+        // SAFETY: the stream is ordered for the target, and the buffer keeps the source until the
+        // upload has finished.
         stream.device().with_context(|| unsafe {
-            sys::cuMemcpyHtoDAsync_v2(address, copy.cast(), values.len(), stream.as_raw())
+            sys::cuMemcpyHtoDAsync_v2(address, source.cast(), values.len(), stream.as_raw())
         })
     })
 }

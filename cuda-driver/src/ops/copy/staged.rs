@@ -1,129 +1,88 @@
-//! Large copies with pageable memory, piece by piece through pinned memory on several threads.
+//! Copies with ordinary host memory that block until they have finished, and the staging that makes
+//! the large ones fast.
 //!
-//! The driver does the same on one thread, whose `memcpy` is several times slower than the bus.
+//! The bus can only reach pinned memory, so the driver copies pageable memory through a pinned
+//! buffer of its own. It does that on one thread, whose `memcpy` is several times slower than the
+//! bus. For a large copy we do the staging ourselves, on the calling thread and on *helpers* from
+//! the thread pool. Each thread takes a [`StagingBuffer`], and then takes pieces of the copy until
+//! none is left. All the pieces are queued on the user's stream, whose lock the calling thread
+//! holds throughout.
 
-use std::ops::Range;
-use std::ptr;
+use std::mem;
 
-use bytemuck::Pod;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 use cuda_sys::ext::{Mutex, rank};
 
+use super::host_copy::{Direction, HostCopy};
 use super::memcpy;
-use super::staging_buffers::{CHUNK, StagingBuffer};
+use super::staging_buffers::{CHUNK_BYTES, StagingBuffer};
 use crate::base::{Pieces, thread_pool};
-use crate::memory::{DeviceSlice, PointerInfo, Use, wait_or_abort};
+use crate::memory::{PointerInfo, Use, wait_or_abort};
 use crate::stream::{MayWait, Op, Stream};
 
-/// Below these sizes, waking threads costs more than they gain. The driver is slower downwards.
-const LEAST_UPLOAD: usize = 16 << 20;
-const LEAST_DOWNLOAD: usize = 4 << 20;
-const LEAST_PIECE: usize = 256 << 10;
-/// A download of this size would not stay in the caches anyway.
-const LEAST_UNCACHED: usize = 32 << 20;
+/// Below these sizes, waking the helpers costs more than they gain. The limit for downloads is
+/// lower because the driver's own downloads are slower.
+const MIN_STAGED_UPLOAD: usize = 16 << 20;
+const MIN_STAGED_DOWNLOAD: usize = 4 << 20;
+/// Each thread should get several pieces, so that its `memcpy` overlaps with the bus's work.
+const PIECES_PER_THREAD: usize = 4;
+const MIN_PIECE_BYTES: usize = 256 << 10;
+/// A download of this size would not stay in the CPU's caches anyway, so it bypasses them.
+const MIN_UNCACHED_DOWNLOAD: usize = 32 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Direction {
-    /// From the host's end to the other.
-    Up,
-    Down,
-}
-
-/// A copy of which one end is ordinary host memory.
-#[derive(Clone, Copy)]
-pub(super) struct HostCopy {
-    direction: Direction,
-    /// With exposed provenance.
-    host: usize,
-    other: u64,
-    /// Whether that is the memory of the stream's device.
-    is_near: bool,
-    pub(super) bytes: usize,
-}
-
-impl HostCopy {
-    /// A copy of all of `other`, on `stream`.
-    pub(super) fn new<T: Pod>(
-        stream: &Stream,
-        direction: Direction,
-        host: usize,
-        other: &DeviceSlice<T>,
-    ) -> Self {
-        let is_near = other.device() == Some(stream.device());
-        Self { direction, host, other: other.address(), is_near, bytes: other.byte_len() }
-    }
-
-    fn part(self, Range { start, end }: Range<usize>) -> Self {
-        Self {
-            host: self.host + start,
-            other: self.other + start as u64,
-            bytes: end - start,
-            ..self
-        }
-    }
-
-    /// # Safety
-    ///
-    /// Both ends must be valid until the stream has made the copy, and its context be current.
-    pub(super) unsafe fn queue(self, stream: &Stream) -> Result<()> {
-        let (Self { other, bytes, .. }, raw) = (self, stream.as_raw());
-        let host = ptr::with_exposed_provenance_mut(self.host);
-        // SAFETY: the caller vouches for both ends. The calls that name them save the driver a
-        // look.
-        unsafe {
-            match (self.direction, self.is_near) {
-                _ if bytes == 0 => Ok(()),
-                (Direction::Up, true) => sys::cuMemcpyHtoDAsync_v2(other, host, bytes, raw),
-                (Direction::Down, true) => sys::cuMemcpyDtoHAsync_v2(host, other, bytes, raw),
-                (Direction::Up, false) => sys::cuMemcpyAsync(other, self.host as u64, bytes, raw),
-                (Direction::Down, false) => sys::cuMemcpyAsync(self.host as u64, other, bytes, raw),
-            }
-        }
-    }
-}
-
-/// How many threads should help with `copy`. With none it is not staged.
+/// How many threads should help with `copy`. A result of 0 means that it should not be staged.
 #[inline]
-pub(super) fn helpers(stream: &Stream, copy: &HostCopy) -> Result<usize> {
-    let least = if copy.direction == Direction::Up { LEAST_UPLOAD } else { LEAST_DOWNLOAD };
-    // To a helper, the per-thread default stream would be another stream.
-    if copy.bytes < least || !copy.is_near || stream.as_raw() == sys::CU_STREAM_PER_THREAD {
+pub(super) fn helper_count(stream: &Stream, copy: &HostCopy) -> Result<usize> {
+    let min_bytes = match copy.direction {
+        Direction::Upload => MIN_STAGED_UPLOAD,
+        Direction::Download => MIN_STAGED_DOWNLOAD,
+    };
+    // On a helper's thread, the per-thread default stream would be a different stream.
+    if copy.bytes < min_bytes
+        || !copy.is_on_stream_device
+        || stream.as_raw() == sys::CU_STREAM_PER_THREAD
+    {
         return Ok(0);
     }
-    let helpers = thread_pool::copy_threads()?.min(copy.bytes / CHUNK);
-    // What the driver knows is pinned already, or managed.
-    Ok(if helpers == 0 || PointerInfo::of(copy.host as u64)?.is_some() { 0 } else { helpers })
+    let helpers = thread_pool::copy_threads()?.min(copy.bytes / CHUNK_BYTES);
+    // Host memory that the driver knows of is pinned or managed, and needs no staging.
+    if helpers == 0 || PointerInfo::of(copy.host as u64)?.is_some() {
+        return Ok(0);
+    }
+    Ok(helpers)
 }
 
-/// Makes `copy`, staged if it has `helpers`, and is done with both ends when it returns.
+/// Makes `copy` and blocks until it has finished. The copy is staged if `helpers` is not 0.
 ///
 /// # Safety
 ///
-/// Both ranges must be valid until it returns, and `uses` have those that are tracked.
+/// Both ends must stay valid until this returns, and `uses` must include each end that is tracked.
 pub(super) unsafe fn copy_and_wait(
     stream: &Stream,
     uses: &[Use],
-    mut copy: HostCopy,
+    copy: HostCopy,
     helpers: usize,
 ) -> Result<()> {
-    // We hold the stream's lock during the copy, so other streams could not record an event on it.
+    // Record an event first: we hold the stream's lock during the copy, so other streams could not
+    // record one.
     let op = Op::new("a copy with ordinary host memory", uses).may_wait(MayWait::ForStreams);
     let make_copy = || {
         // SAFETY: the stream is live.
         let synchronize = || unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
         let wait = || synchronize().map_err(|error| stream.device().diagnose(error));
+        let mut rest = copy;
         if helpers > 0 {
-            // Threads and pinned memory are not tied up behind the stream's earlier work.
+            // Wait first, so that the helpers and their pinned memory are not tied up behind the
+            // stream's earlier work.
             wait()?;
-            // SAFETY: the caller vouches for the ranges, and the stream is ordered for them.
-            copy = unsafe { run(stream, copy, helpers) }?;
+            // SAFETY: the caller promises that both ends are valid, and the stream has been ordered
+            // for `uses`.
+            rest = unsafe { copy_in_pieces(stream, copy, helpers) }?;
         }
-        // SAFETY: as above.
-        match unsafe { copy.queue(stream) } {
-            Ok(()) => wait_or_abort(wait),
-            refused => refused,
-        }
+        // SAFETY: both ends stay valid until this returns, and we wait for the copy before that.
+        unsafe { rest.queue(stream) }?;
+        wait_or_abort(wait)
     };
     stream.enqueue_with_lock(op, |stream_lock| {
         stream.device().enter(make_copy)?;
@@ -132,83 +91,95 @@ pub(super) unsafe fn copy_and_wait(
     })
 }
 
-/// Makes `copy`, and returns the part of it that is left because other copies have all the lanes.
-/// Whatever the outcome, it is done with the host's end.
+/// Stages `copy` on this thread and up to `helpers` others. Returns the part that remains to be
+/// copied, which is empty unless no thread could get a staging buffer. Whether or not this
+/// succeeds, it is done with the host memory when it returns.
 ///
 /// # Safety
 ///
-/// Both ends must be valid, the other one until the stream is done with it.
-unsafe fn run(stream: &Stream, copy: HostCopy, helpers: usize) -> Result<HostCopy> {
-    // Several for each thread, so that its `memcpy` and the bus overlap.
-    let size = (copy.bytes / (helpers + 1) / 4).next_power_of_two().clamp(LEAST_PIECE, CHUNK);
-    let deliver = if copy.bytes < LEAST_UNCACHED { memcpy::cached } else { memcpy::uncached };
-    let (pieces, outcome) = (
-        Pieces::new(copy.host, copy.bytes, size),
-        Mutex::<_, { rank::STAGED_OUTCOME }>::new(Ok(())),
-    );
+/// The host memory must be valid until this returns, and the slice until the stream is done with
+/// it.
+unsafe fn copy_in_pieces(stream: &Stream, copy: HostCopy, helpers: usize) -> Result<HostCopy> {
+    let piece_bytes = (copy.bytes / (helpers + 1) / PIECES_PER_THREAD)
+        .next_power_of_two()
+        .clamp(MIN_PIECE_BYTES, CHUNK_BYTES);
+    let copy_out =
+        if copy.bytes < MIN_UNCACHED_DOWNLOAD { memcpy::cached } else { memcpy::uncached };
+    let pieces = Pieces::new(copy.host, copy.bytes, piece_bytes);
+    let outcome = Mutex::<_, { rank::STAGED_OUTCOME }>::new(Ok(()));
     thread_pool::share(helpers, &|| {
         let parts = pieces.take().map(|piece| copy.part(piece));
-        // SAFETY: the caller vouches for the ends, and each piece goes to one thread.
-        let work = |lane: &StagingBuffer| unsafe {
+        // SAFETY: the caller promises that both ends are valid. Each piece goes to one thread only,
+        // and is no larger than a chunk.
+        let work = |buffer: &StagingBuffer| unsafe {
             match copy.direction {
-                Direction::Up => upload(stream, lane, parts),
-                Direction::Down => download(stream, lane, parts, deliver),
+                Direction::Upload => upload(stream, buffer, parts),
+                Direction::Download => download(stream, buffer, parts, copy_out),
             }
         };
-        if let failure @ Err(_) = stream.device().enter(|| StagingBuffer::with(stream, work)) {
-            *outcome.lock() = failure;
+        if let Err(error) = stream.device().enter(|| StagingBuffer::with(stream, work)) {
+            *outcome.lock() = Err(error);
+            // Take all the remaining pieces, so that the other threads stop too.
             pieces.take().for_each(drop);
         }
     });
-    let outcome = outcome.lock().clone();
-    outcome.map(|()| copy.part(pieces.rest()))
+    outcome.lock().clone()?;
+    Ok(copy.part(pieces.rest()))
 }
 
+/// Uploads `parts` through the two chunks of `buffer` in turn, and waits until all have arrived.
+///
 /// # Safety
 ///
-/// As [`run`], for parts of at most a chunk.
+/// The conditions of [`copy_in_pieces`] must hold for each part, and no part may be larger than a
+/// chunk.
 unsafe fn upload(
     stream: &Stream,
-    lane: &StagingBuffer,
+    buffer: &StagingBuffer,
     parts: impl Iterator<Item = HostCopy>,
 ) -> Result<()> {
-    for (part, chunk) in parts.zip(lane.chunks.iter().cycle()) {
-        chunk.used.synchronize()?;
-        // SAFETY: the chunk is this thread's, has room, and its last copy has finished.
+    for (part, chunk) in parts.zip(buffer.chunks.iter().cycle()) {
+        chunk.last_copy.synchronize()?;
+        // SAFETY: only this thread has the chunk, the part fits, and the chunk's last copy has
+        // finished.
         unsafe {
             memcpy::cached(part.host, chunk.address, part.bytes);
             HostCopy { host: chunk.address, ..part }.queue(stream)?;
         }
-        stream.timeline().stream.record(&chunk.used)?;
+        stream.timeline().stream.record(&chunk.last_copy)?;
     }
-    lane.chunks.iter().try_for_each(|chunk| chunk.used.synchronize())
+    buffer.chunks.iter().try_for_each(|chunk| chunk.last_copy.synchronize())
 }
 
+/// Downloads `parts` through the two chunks of `buffer` in turn. Each part is queued before
+/// `copy_out` moves the previous one from its chunk to the host memory, so that the two overlap.
+///
 /// # Safety
 ///
-/// As [`upload`].
+/// The conditions of [`upload`] must hold.
 unsafe fn download(
     stream: &Stream,
-    lane: &StagingBuffer,
+    buffer: &StagingBuffer,
     parts: impl Iterator<Item = HostCopy>,
-    deliver: unsafe fn(usize, usize, usize),
+    copy_out: unsafe fn(usize, usize, usize),
 ) -> Result<()> {
-    let (mut parts, mut previous) = (parts.zip(lane.chunks.iter().cycle()), None);
+    let mut parts = parts.zip(buffer.chunks.iter().cycle());
+    let mut in_flight = None;
     loop {
         let next = parts.next();
         if let Some((part, chunk)) = next {
-            // SAFETY: the chunk is this thread's, has room, and has been emptied.
+            // SAFETY: only this thread has the chunk, the part fits, and the chunk's previous part
+            // has been copied out.
             unsafe { HostCopy { host: chunk.address, ..part }.queue(stream) }?;
-            stream.timeline().stream.record(&chunk.used)?;
+            stream.timeline().stream.record(&chunk.last_copy)?;
         }
-        match std::mem::replace(&mut previous, next) {
-            Some((part, chunk)) => {
-                chunk.used.synchronize()?;
-                // SAFETY: the chunk has the part's bytes by now.
-                unsafe { deliver(chunk.address, part.host, part.bytes) };
-            }
-            None if next.is_none() => return Ok(()),
-            None => {}
+        if let Some((part, chunk)) = mem::replace(&mut in_flight, next) {
+            chunk.last_copy.synchronize()?;
+            // SAFETY: the chunk's copy has finished, so it holds the part's bytes, and the caller
+            // promises that the host memory is valid.
+            unsafe { copy_out(chunk.address, part.host, part.bytes) };
+        } else if next.is_none() {
+            return Ok(());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A copy in flight that owns its host buffer.
+//! The [`Transfer`] type: a queued copy that owns its host buffer until it has finished.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -14,49 +14,53 @@ use crate::ordering::{Access, Pending, probe};
 use crate::reclaim;
 use crate::stream::Stream;
 
-/// A copy that holds its host buffer `B`, and gives it back when it has finished. So it can be
-/// stored or sent to another thread, and asked whether the buffer is ready.
+/// A queued copy that holds its host buffer `B`, and gives the buffer back once it has finished. A
+/// transfer can be stored, sent to another thread, and asked whether the buffer is ready.
 ///
-/// Dropping or forgetting it is safe, and the copy still runs. Dropping it drops the buffer but
-/// does not block: memory whose drop would wait is freed later.
+/// Dropping or forgetting a transfer is safe, and the copy still runs. Dropping it also drops the
+/// buffer, but does not block: if freeing the buffer's memory would have to wait, it is freed
+/// later.
 #[must_use = "dropping it drops the host's buffer"]
 pub struct Transfer<B> {
     host: B,
+    /// The copy, and all earlier work on the buffer.
     work: Pending,
-    /// Dropped after `host`, so that it is this that frees the buffer's memory.
-    _last_handle: NeverBlocks,
+    /// A second handle to the buffer's memory. It is dropped after `host`, so that dropping `host`
+    /// never frees the memory, which could block.
+    _last_handle: NonBlockingHandle,
 }
 
-/// A handle to some memory whose drop does not wait for the device.
-struct NeverBlocks(Option<Allocation>);
+/// A handle to some memory that can be dropped without waiting for the device.
+struct NonBlockingHandle(Option<Allocation>);
 
-// It is only ever dropped, so no state can be seen through it after a panic.
-impl UnwindSafe for NeverBlocks {}
-impl RefUnwindSafe for NeverBlocks {}
+// The handle is only ever dropped, so no state can be seen through it after a panic.
+impl UnwindSafe for NonBlockingHandle {}
+impl RefUnwindSafe for NonBlockingHandle {}
 
-impl Drop for NeverBlocks {
+impl Drop for NonBlockingHandle {
     fn drop(&mut self) {
         reclaim::without_blocking(|| self.0 = None);
     }
 }
 
 impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
-    /// Queues a copy of `host` into `to`. It blocks as [`DeviceSlice::copy_from`] does, so not
-    /// between pinned and device memory.
+    /// Queues a copy of `host` into `to`. This blocks in the same cases as
+    /// [`DeviceSlice::copy_from`], so it does not block for a copy from pinned to device memory.
     ///
     /// # Errors
     ///
-    /// Gives `host` back, with an error of [`DeviceSlice::copy_from`], or
-    /// [`Capture`](crate::ErrorKind::Capture) during a capture.
+    /// Those of [`DeviceSlice::copy_from`], and [`Capture`](crate::ErrorKind::Capture) during a
+    /// capture. The error gives `host` back.
     pub fn upload(stream: &Stream, host: B, to: &mut DeviceSlice<T>) -> Result<Self, Rejected<B>> {
         Self::start(stream, host, |host| to.copy_from(stream, host))
     }
 
-    /// As [`upload`](Self::upload), for a copy of `from` into `host`.
+    /// Queues a copy of `from` into `host`. This blocks in the same cases as
+    /// [`upload`](Self::upload).
     ///
     /// # Errors
     ///
-    /// As `upload`.
+    /// Those of [`upload`](Self::upload).
     pub fn download(stream: &Stream, from: &DeviceSlice<T>, host: B) -> Result<Self, Rejected<B>>
     where
         B: DerefMut,
@@ -69,21 +73,25 @@ impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
         mut host: B,
         copy: impl FnOnce(&mut B) -> Result<()>,
     ) -> Result<Self, Rejected<B>> {
-        let queued = process::check().and_then(|()| match stream.is_captured() {
-            true => Err(not_capturable("starting a transfer")),
-            false => copy(&mut host),
+        let queued = process::check().and_then(|()| {
+            if stream.is_captured() {
+                return Err(not_capturable("starting a transfer"));
+            }
+            copy(&mut host)
         });
         if let Err(error) = queued {
             return Err(Rejected::new(error, host));
         }
         let used = host.used(Access::Write);
-        let (work, _last_handle) = (used.conflicts(), NeverBlocks(Some(used.memory.retain())));
+        let work = used.conflicts();
+        let _last_handle = NonBlockingHandle(Some(used.memory.retain()));
         Ok(Self { host, work, _last_handle })
     }
 }
 
 impl<B> Transfer<B> {
-    /// Whether the copy, and all earlier work on the host's buffer, has finished. Does not block.
+    /// Returns whether the copy and all earlier work on the host buffer have finished. Does not
+    /// block.
     ///
     /// # Errors
     ///
@@ -93,28 +101,28 @@ impl<B> Transfer<B> {
         probe(&self.work, 0)
     }
 
-    /// Blocks until it [is done](Self::is_done), and returns the host's buffer.
+    /// Blocks until the transfer [is done](Self::is_done), and returns the host buffer.
     ///
     /// # Errors
     ///
-    /// As `is_done`, with the buffer.
+    /// Those of [`is_done`](Self::is_done). The error gives the buffer back.
     pub fn wait(self) -> Result<B, Rejected<B>> {
         let outcome = self.work.wait().map(|()| reclaim::after_wait());
-        self.end(outcome)
+        self.into_buffer(outcome)
     }
 
-    /// As [`wait`](Self::wait), but as a future, which waits as a [`Completion`] does. Dropping it
-    /// drops the transfer.
+    /// The asynchronous form of [`wait`](Self::wait). The future waits in the same way as a
+    /// [`Completion`]. Dropping the future drops the transfer.
     ///
     /// # Errors
     ///
-    /// Those of `wait` and of a `Completion`.
+    /// Those of [`wait`](Self::wait) and of a [`Completion`].
     pub async fn finished(self) -> Result<B, Rejected<B>> {
         let outcome = Completion::of(&self.work).await;
-        self.end(outcome)
+        self.into_buffer(outcome)
     }
 
-    fn end(self, outcome: Result<()>) -> Result<B, Rejected<B>> {
+    fn into_buffer(self, outcome: Result<()>) -> Result<B, Rejected<B>> {
         match outcome {
             Ok(()) => Ok(self.host),
             Err(error) => Err(Rejected::new(error, self.host)),

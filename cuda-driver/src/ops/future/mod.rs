@@ -1,8 +1,13 @@
-//! Futures of queued work. `docs/async.md` says what users see.
+//! Futures that wait for queued work. `docs/async.md` describes what users see.
 //!
-//! A future asks the driver each time it is polled. While the end is likely to be near, it *spins*:
-//! it has itself polled again at once. Nothing else sees the end within microseconds, since an
-//! interrupt and a sleeping thread each take longer. Otherwise it sleeps, and the thread in `waiters` wakes it.
+//! A future asks the driver whether its work has finished each time it is polled. If the work has
+//! not, the future does one of two things:
+//!
+//! - While the end is likely to be near, it *spins*: it asks its executor to poll it again at once.
+//!   Nothing else notices the end within microseconds, because an interrupt and waking a thread
+//!   each take longer than that.
+//! - Otherwise it registers as a *waiter* and sleeps. One background thread, in [`waiters`],
+//!   queries the driver for all waiters and wakes them.
 
 mod completion;
 mod waiters;

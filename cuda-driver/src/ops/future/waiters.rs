@@ -1,13 +1,18 @@
-//! The thread that wakes futures. It asks about the first point of each stream, less and less often
-//! the longer that has been waited for, and sleeps while nobody waits.
+//! The sleeping futures, and the thread that wakes them.
 //!
-//! The driver's own ways to be told do not serve. Callbacks and blocking events make their caller
-//! block once 56 are unfinished in a queue that other streams share, a callback holds up its stream
-//! and is held up by any other, and both take some hundred microseconds to arrive.
+//! The points of one stream are reached in order, so the thread queries only the first point of
+//! each stream that has waiters. The longer a future has waited, the less often its point is
+//! queried. While there are no waiters, the thread sleeps.
+//!
+//! We poll because the driver's own notifications are unsuitable. Callbacks and blocking events
+//! make their caller block once 56 of them are unfinished in a queue that other streams share. A
+//! callback holds up its stream, and is held up by any other callback. And both take some hundreds
+//! of microseconds to arrive.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -17,125 +22,152 @@ use cuda_sys::Result;
 use cuda_sys::ext::{Mutex, rank};
 
 use crate::base::process;
-use crate::stream::{Point, next_number};
+use crate::stream::{Point, PointOrder};
 
-/// The pause after a look is this part of the wait so far, within these bounds.
-const PAUSE_PART: u32 = 32;
-const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+/// The pause between two queries is the wait so far divided by this, within the bounds below.
+const PAUSE_DIVISOR: u32 = 32;
+const MIN_PAUSE: Duration = Duration::from_micros(20);
+const MAX_PAUSE: Duration = Duration::from_millis(10);
 
-/// A point's position, and a number for each sleeper.
-type Key = ((u64, u64), u64);
+static WAITERS: Mutex<Waiters, { rank::FUTURE_WAITERS }> =
+    Mutex::new(Waiters { all: BTreeMap::new(), next_query: None, has_thread: false });
+/// Notified when a new waiter moves `next_query` to an earlier time.
+static RESCHEDULED: Condvar = Condvar::new();
 
-struct Sleeper {
-    point: Arc<Point>,
-    /// It is a user's code, so it is never woken or dropped under the lock.
-    waker: Waker,
-    since: Instant,
-    /// When it is to be woken even if its point is not reached.
-    until: Option<Instant>,
-}
-
-struct Sleepers {
-    all: BTreeMap<Key, Sleeper>,
-    next_look: Option<Instant>,
+struct Waiters {
+    all: BTreeMap<Key, Waiter>,
+    /// When the thread is next to query the driver, or `None` if it has no reason to.
+    next_query: Option<Instant>,
     has_thread: bool,
 }
 
-static SLEEPERS: Mutex<Sleepers, { rank::FUTURE_WAITERS }> =
-    Mutex::new(Sleepers { all: BTreeMap::new(), next_look: None, has_thread: false });
-/// Notified when `next_look` comes forward.
-static HASTENED: Condvar = Condvar::new();
+/// Sorts waiters by their points.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    point: PointOrder,
+    /// Tells apart the waiters of one point.
+    serial: u64,
+}
 
-/// A future's place among the sleepers, until it is woken or this is dropped.
+/// One sleeping future.
+struct Waiter {
+    point: Arc<Point>,
+    /// Waking or dropping this runs the user's code, so neither happens under the lock.
+    waker: Waker,
+    /// When the future began to wait.
+    since: Instant,
+    /// When to wake the future even if its point has not been reached, so that it can spin.
+    deadline: Option<Instant>,
+}
+
+/// A future's entry among the waiters. The entry is removed when the future is woken or this is
+/// dropped.
 pub(super) struct Registration(Key);
 
 impl Registration {
+    /// Has `waker` woken once `point` is reached or `deadline` passes. Fails if the thread that
+    /// does so cannot be started.
     pub(super) fn new(
         point: &Arc<Point>,
         waker: Waker,
         since: Instant,
-        until: Option<Instant>,
+        deadline: Option<Instant>,
     ) -> Result<Self> {
-        let key = (point.position(), next_number());
-        let sleeper = Sleeper { point: point.clone(), waker, since, until };
-        let mut sleepers = SLEEPERS.lock();
-        if !sleepers.has_thread {
-            thread::Builder::new().name("cuda-wake".into()).spawn(watch)?;
-            sleepers.has_thread = true;
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
+        let key = Key { point: point.order(), serial: NEXT_SERIAL.fetch_add(1, Relaxed) };
+        let waiter = Waiter { point: point.clone(), waker, since, deadline };
+        let mut waiters = WAITERS.lock();
+        if !waiters.has_thread {
+            thread::Builder::new().name("cuda-wake".into()).spawn(run_thread)?;
+            waiters.has_thread = true;
         }
-        if sleepers.look_by(sleeper.next_look(Instant::now())) {
-            HASTENED.notify_one();
+        if waiters.schedule_query(waiter.next_query(Instant::now())) {
+            RESCHEDULED.notify_one();
         }
-        sleepers.all.insert(key, sleeper);
+        waiters.all.insert(key, waiter);
         Ok(Self(key))
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        // In a forked child, the lock's holder may be gone.
         if !process::is_forked() {
-            drop(take(self.0));
+            drop(remove_waiter(self.0));
         }
     }
 }
 
-fn take(key: Key) -> Option<Sleeper> {
-    SLEEPERS.lock().all.remove(&key)
+/// Returns the waiter, so that the caller can wake or drop it without the lock.
+fn remove_waiter(key: Key) -> Option<Waiter> {
+    WAITERS.lock().all.remove(&key)
 }
 
-impl Sleeper {
-    fn next_look(&self, now: Instant) -> Instant {
-        let look = now + ((now - self.since) / PAUSE_PART).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        self.until.map_or(look, |until| look.min(until))
+impl Key {
+    /// A key that follows those of all waiters for the same stream.
+    fn end_of_stream(self) -> Self {
+        Self { point: PointOrder { epoch: u64::MAX, ..self.point }, serial: u64::MAX }
     }
 }
 
-impl Sleepers {
-    /// Says whether that is sooner than was planned.
-    fn look_by(&mut self, time: Instant) -> bool {
-        let is_sooner = self.next_look.is_none_or(|planned| time < planned);
+impl Waiter {
+    /// When to query this waiter's point again, after a query at `now`.
+    fn next_query(&self, now: Instant) -> Instant {
+        let time = now + ((now - self.since) / PAUSE_DIVISOR).clamp(MIN_PAUSE, MAX_PAUSE);
+        self.deadline.map_or(time, |deadline| time.min(deadline))
+    }
+}
+
+impl Waiters {
+    /// Plans a query for `time` at the latest. Returns whether that is sooner than was planned.
+    fn schedule_query(&mut self, time: Instant) -> bool {
+        let is_sooner = self.next_query.is_none_or(|planned| time < planned);
         if is_sooner {
-            self.next_look = Some(time);
+            self.next_query = Some(time);
         }
         is_sooner
     }
 }
 
-fn watch() {
+/// The body of the thread that wakes futures.
+fn run_thread() {
     loop {
-        let mut sleepers = SLEEPERS.lock();
-        match sleepers.next_look.map(|time| time.saturating_duration_since(Instant::now())) {
-            None => drop(sleepers.wait(&HASTENED)),
+        let mut waiters = WAITERS.lock();
+        match waiters.next_query.map(|time| time.saturating_duration_since(Instant::now())) {
+            None => drop(waiters.wait(&RESCHEDULED)),
             Some(Duration::ZERO) => {
-                sleepers.next_look = None;
-                drop(sleepers);
-                look();
+                waiters.next_query = None;
+                drop(waiters);
+                wake_ready_waiters();
             }
-            Some(pause) => drop(sleepers.wait_timeout(&HASTENED, pause)),
+            Some(pause) => drop(waiters.wait_timeout(&RESCHEDULED, pause)),
         }
     }
 }
 
-/// Wakes each line's sleepers up to the first that has to go on waiting.
-fn look() {
+/// Wakes each stream's waiters in order, up to the first that has to go on waiting, and plans the
+/// next query for that waiter. The lock is not held during a driver call or a wake.
+fn wake_ready_waiters() {
     let mut from = Bound::Unbounded;
     loop {
-        let sleepers = SLEEPERS.lock();
-        let Some((&key, first)) = sleepers.all.range((from, Bound::Unbounded)).next() else {
+        let waiters = WAITERS.lock();
+        let Some((&key, waiter)) = waiters.all.range((from, Bound::Unbounded)).next() else {
             return;
         };
-        let (point, now) = (first.point.clone(), Instant::now());
-        let (is_due, next) = (first.until.is_some_and(|until| until <= now), first.next_look(now));
-        drop(sleepers);
+        let point = waiter.point.clone();
+        let now = Instant::now();
+        let is_due = waiter.deadline.is_some_and(|deadline| deadline <= now);
+        let next_query = waiter.next_query(now);
+        drop(waiters);
 
-        // The future finds any error for itself.
+        // After an error the future is woken too, and gets the error from its own query.
         if !is_due && matches!(point.is_reached(), Ok(false)) {
-            SLEEPERS.lock().look_by(next);
-            from = Bound::Excluded(((key.0.0, u64::MAX), u64::MAX));
+            WAITERS.lock().schedule_query(next_query);
+            from = Bound::Excluded(key.end_of_stream());
         } else {
             from = Bound::Excluded(key);
-            let wake = || take(key).map(|sleeper| sleeper.waker.wake());
+            // A waker that panics must not end this thread, and nor must dropping the payload.
+            let wake = || remove_waiter(key).map(|waiter| waiter.waker.wake());
             mem::forget(catch_unwind(AssertUnwindSafe(wake)));
         }
     }
