@@ -10,6 +10,9 @@ use std::path::Path;
 const README: &str = "README.md";
 const TUTORIAL: &str = "docs/tutorial.md";
 
+/// The ways to open a Rust block that make rustdoc compile it.
+const COMPILED_TAGS: [&str; 3] = ["rust", "rust,no_run", "rust,test_harness"];
+
 /// A fenced block of code on a page.
 struct Block<'a> {
     /// What follows the opening fence, such as `rust,no_run`.
@@ -94,5 +97,18 @@ fn every_other_page_with_rust_is_a_doctest() {
             "{page} has a Rust block, so add it to cuda-core/src/guide.rs. If the block is not \
              Rust, name its language, as in ```text"
         );
+    }
+}
+
+#[test]
+fn no_rust_block_is_ignored() {
+    for page in pages() {
+        for Block { tag, .. } in rust_blocks(&read(&page)) {
+            assert!(
+                COMPILED_TAGS.contains(&tag),
+                "{page} has a block tagged {tag:?}: expected one of {COMPILED_TAGS:?}, or another \
+                 language such as \"text\""
+            );
+        }
     }
 }
