@@ -1,61 +1,64 @@
-//! What a test can do to its machine.
+//! The handle with which a test controls and inspects its machine.
 
 use std::{fmt, mem};
 
 use cuda_sys::driver::{CUresult, CUstream};
 
+use crate::calls;
 use crate::process::{self, Locked};
-use crate::world::{Marker, Planned};
-use crate::{Report, calls};
+use crate::report::Report;
+use crate::world::{InjectedFailure, Marker};
 
-/// Controls the machine of a test that [`Machine::run`](crate::Machine::run) runs.
+/// Controls the simulated machine of a test. [`Machine::run`](crate::Machine::run) passes one to
+/// the test.
 #[derive(Debug)]
 pub struct Sim(());
 
 impl Sim {
     pub(crate) fn new() -> Self {
-        Locked::new().calls = Some(Vec::new());
+        Locked::new().call_log = Some(Vec::new());
         Self(())
     }
 
-    /// Keeps work that is queued on `stream` from now on from running, until the result is dropped.
-    /// That orders nothing, so it hides no race.
+    /// Keeps work that is queued on `stream` after this call from running, until the returned
+    /// [`Hold`] is dropped. A hold does not order any work, so it cannot hide a race.
     ///
     /// # Panics
     ///
-    /// If `stream` is no live stream.
+    /// If `stream` is not a live stream.
     #[track_caller]
     pub fn hold(&self, stream: CUstream) -> Hold {
         let held = Locked::new().hold(stream.addr());
-        Hold(held.unwrap_or_else(|_| panic!("{stream:?} is no live stream")))
+        Hold(held.unwrap_or_else(|_| panic!("{stream:?} is not a live stream")))
     }
 
-    /// Makes the `nth` call of `function` from now return `code`, and do nothing. The next call is
-    /// number 1. The name can be as in `cuMemAlloc` or `cuMemAlloc_v2`.
+    /// Makes the `nth` call of `function` from now on do nothing and return `code`. The next call
+    /// is number 1. The name can be given as `cuMemAlloc` or as `cuMemAlloc_v2`.
     ///
-    /// With `CUDA_SUCCESS` the driver lies, which shows whether a test notices a missing wait.
-    /// Do that only to a function that writes no result, since its caller will trust one.
+    /// With `CUDA_SUCCESS` as the code, the call is skipped silently, which shows whether a test
+    /// notices a missing wait. Do that only to a function that has no output parameter, because its
+    /// caller would use a value that was never written.
     ///
     /// # Panics
     ///
     /// If the driver API has no such function, or `nth` is 0.
     #[track_caller]
     pub fn fail(&self, function: &str, nth: usize, code: CUresult) {
-        plan(calls::symbols_of(function), nth, code);
+        inject_failure(calls::symbols_of(function), nth, code);
     }
 
-    /// As [`fail`](Self::fail), counting the calls of all functions.
+    /// Like [`fail`](Self::fail), but counts the calls of all functions.
     ///
     /// # Panics
     ///
     /// If `nth` is 0.
     #[track_caller]
     pub fn fail_any(&self, nth: usize, code: CUresult) {
-        plan(Vec::new(), nth, code);
+        inject_failure(Vec::new(), nth, code);
     }
 
-    /// Kills the primary context of a device, as a failure of the hardware would. Its queued work is
-    /// dropped, and its calls return `code` from now on.
+    /// Makes the primary context of a device fail, as broken hardware would. The context's queued
+    /// work is dropped, and its calls return `code` from now on.
     ///
     /// # Panics
     ///
@@ -64,45 +67,50 @@ impl Sim {
     pub fn kill_device(&self, ordinal: usize, code: CUresult) {
         let mut world = Locked::new();
         let primary = world.devices.get(ordinal).map(|device| device.primary);
-        primary.inspect(|&context| world.contexts[context].fault = Some(code));
+        if let Some(context) = primary {
+            world.contexts[context].fault = Some(code);
+        }
         world.has_changed = true;
+        // The lock is released first, so that a panic does not poison it.
         drop(world);
         assert!(primary.is_some(), "there is no device {ordinal}");
     }
 
-    /// The symbols that any thread has called since they were last taken, in order.
+    /// Returns the symbols of the driver calls that any thread has made since the last call of this
+    /// method, in order.
     pub fn take_calls(&self) -> Vec<&'static str> {
-        Locked::new().calls.replace(Vec::new()).unwrap_or_default()
+        Locked::new().call_log.replace(Vec::new()).unwrap_or_default()
     }
 
-    /// Runs all queued work that can run, and takes the reports so far. They then fail no test.
+    /// Runs all queued work that can run, and then removes and returns the reports so far. A report
+    /// that has been taken does not fail the test.
     pub fn take_reports(&self) -> Vec<Report> {
         let mut world = Locked::new();
-        world.settle();
+        world.run_until_idle();
         mem::take(&mut world.reports)
     }
 
-    /// A report for each allocation, mapping and handle that is live now. Primary contexts and
-    /// what belongs to the driver are left out.
+    /// Returns a report for each allocation, mapping and handle that is live now. Primary contexts
+    /// and objects that the driver owns are left out.
     pub fn leaks(&self) -> Vec<Report> {
         Locked::new().leaks()
     }
 }
 
 #[track_caller]
-fn plan(symbols: Vec<&'static str>, nth: usize, code: CUresult) {
+fn inject_failure(symbols: Vec<&'static str>, nth: usize, code: CUresult) {
     assert!(nth > 0, "calls are counted from 1");
-    Locked::new().planned.push(Planned { symbols, calls_left: nth, code });
+    Locked::new().injected_failures.push(InjectedFailure { symbols, calls_left: nth, code });
 }
 
-/// Holds a stream back until it is dropped.
-#[must_use = "the stream goes on when this is dropped"]
+/// Keeps a stream's work from running until it is dropped. [`Sim::hold`] returns it.
+#[must_use = "the stream continues when this is dropped"]
 pub struct Hold(Marker);
 
 impl Drop for Hold {
     fn drop(&mut self) {
         if !process::is_forked() {
-            Locked::new().release(&self.0);
+            Locked::new().release_hold(&self.0);
         }
     }
 }

@@ -1,17 +1,21 @@
 //! A simulated CUDA driver. It runs a program's kernels on the CPU, and reports races between
-//! streams, stray accesses and misuse of the driver.
+//! streams, invalid memory accesses and misuse of the driver.
 //!
-//! - [`init`] makes it the driver of a process whose tests share one machine.
-//! - [`Machine::run`] gives a test a machine and a process of its own, and a [`Sim`] with which to
-//!   hold streams back, make calls fail and count them.
-//! - The library `libcuda_sim.so`, named in `CUDA_CORE_DRIVER`, serves a program that is unchanged.
+//! There are three ways to use it:
+//!
+//! - Call [`init`] to make it the driver of the process. All tests in the process then share one
+//!   simulated machine.
+//! - Call [`Machine::run`] to give a test its own machine and process. The test gets a [`Sim`],
+//!   with which it can hold streams back, make calls fail and list the calls that were made.
+//! - Set `CUDA_CORE_DRIVER` to the path of `libcuda_sim.so` to run an unchanged program.
 //!
 //! ```
 //! use cuda_sim::{Machine, ReportKind};
 //! use cuda_sys::driver::*;
 //!
 //! Machine::new().run(|sim| {
-//!     let (mut context, mut address) = (std::ptr::null_mut(), 0);
+//!     let mut context = std::ptr::null_mut();
+//!     let mut address = 0;
 //!     // SAFETY: the pointers are valid, and the simulator checks the rest.
 //!     unsafe {
 //!         cuInit(0).unwrap();
@@ -26,19 +30,54 @@
 //!
 //! The repository's `docs/testing.md` says what is modelled, and what the simulator cannot see.
 
-mod calls;
-mod control;
-mod isolate;
-mod machine;
-mod memory;
-mod process;
-mod ptx;
+// Every call to the operating system and the C library.
+mod os;
+
+// Locking that survives a panic.
+mod sync;
+
+// Reports about the program, and the failures that produce them.
 mod report;
+
+// The settings of a simulated machine.
+mod config;
+
+// Handles, and the tables that map them to objects.
+mod table;
+
+// Vector clocks, which tell whether one operation is ordered after another.
+mod clock;
+
+// The PTX interpreter.
+mod ptx;
+
+// The address space, the memory behind it, and the detection of races.
+mod memory;
+
+// The machine's state, and the execution of its queued work.
 mod world;
+
+// The process's one machine: its lock, its threads and the check at exit.
+mod process;
+
+// The driver's C functions.
+mod calls;
+
+// Making the simulator the driver of the process.
+mod install;
+
+// Running part of a test in a process of its own.
+mod isolate;
+
+// `Sim`, with which a test controls its machine.
+mod control;
+
+// `Machine`, with which a test describes a machine and runs on it.
+mod machine;
 
 pub use control::{Hold, Sim};
 pub use cuda_sys::driver::{CUdevice_attribute, CUresult};
+pub use install::init;
 pub use isolate::isolate;
 pub use machine::Machine;
-pub use process::init;
 pub use report::{Report, ReportKind};

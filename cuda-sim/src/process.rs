@@ -1,203 +1,197 @@
-//! The process's one machine: its lock, the thread that tends it, and its verdict at exit.
+//! The process's one simulated machine: its lock, its threads and the check at exit.
+//!
+//! A single lock protects the whole [`World`]. Queued work runs on whichever thread holds that
+//! lock: usually a thread that is making a driver call, and otherwise the background thread.
 
-use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, io, ptr, thread};
+use std::{mem, thread};
 
-use crate::world::{Marker, World};
-use crate::{Machine, calls};
+use crate::config::Config;
+use crate::sync::lock;
+use crate::world::{HostCall, Marker, WAKE_BACKGROUND, World};
+use crate::{os, report};
 
-/// The exit status of a process that has reports.
-const FAILED: i32 = 66;
+/// The exit status of a process that has failing reports.
+const FAILURE_STATUS: i32 = 66;
 
-/// How long the host may wait for what only the test can end.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the host waits for a held stream before that counts as a deadlock. It is also how long
+/// [`Locked::run_until_idle`] runs work that does not end.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long the program must make no calls before the background thread runs queued work.
+const IDLE_DELAY: Duration = Duration::from_secs(1);
+/// The same delay while a host function is queued, since the program may be waiting for it.
+const IDLE_DELAY_WITH_HOST_FUNCTIONS: Duration = Duration::from_millis(1);
 
 static WORLD: OnceLock<Mutex<World>> = OnceLock::new();
 /// How many threads are waiting for the lock.
 static CONTENDERS: AtomicUsize = AtomicUsize::new(0);
-/// For threads that wait for work which cannot run yet.
+/// Wakes the threads that wait for work which could not run.
 static CHANGED: Condvar = Condvar::new();
-/// For the tender, when a host function is queued.
-static SUMMONED: Condvar = Condvar::new();
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// Makes the simulator this process's driver. Call it before any use of CUDA; more calls do
-/// nothing.
-///
-/// If the variable `CUDA_CORE_DRIVER` names a driver, that is used instead. So the same tests run
-/// on a GPU under `CUDA_CORE_DRIVER=libcuda.so.1`.
-///
-/// Reports go to standard error, and make the process exit with status 66 when it ends. The
-/// variables `CUDA_SIM_*` describe the machine.
-///
-/// # Panics
-///
-/// If the process has loaded another driver already.
-pub fn init() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        if env::var_os("CUDA_CORE_DRIVER").is_none_or(|file| file.is_empty())
-            && WORLD.get().is_none()
-        {
-            install(None);
-        }
-    });
-}
-
-pub(crate) fn install(machine: Option<Machine>) {
-    // SAFETY: each of the simulator's functions is checked against the bindings' type for it.
-    let installed = unsafe { cuda_sys::driver::install(calls::symbol) };
-    assert!(installed.is_ok(), "CUDA was used before the simulator was set up");
-    WORLD.get_or_init(|| start(machine));
-}
-
-/// Ignores poison, since the verdict at exit needs the locks after a test has panicked.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
+/// Whether this process is a forked child. A child must not take the lock, because the thread that
+/// held it may not exist there.
 pub(crate) fn is_forked() -> bool {
     IS_FORKED.load(Relaxed)
 }
 
-/// Past the test harness, which would hide what a passing test prints.
-pub(crate) fn say(message: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("cuda-sim: {message}\n").as_bytes());
+pub(crate) fn is_started() -> bool {
+    WORLD.get().is_some()
 }
 
-fn start(machine: Option<Machine>) -> Mutex<World> {
-    extern "C" fn forked() {
+/// Returns the machine, after creating it if this is the first use. With no `config`, the
+/// environment variables describe the machine.
+pub(crate) fn start(config: Option<Config>) -> &'static Mutex<World> {
+    extern "C" fn note_fork() {
         IS_FORKED.store(true, Relaxed);
     }
-    // SAFETY: both are plain functions that do not unwind.
-    unsafe {
-        libc::pthread_atfork(None, None, Some(forked));
-        libc::atexit(give_verdict);
-    }
-    thread::spawn(tend);
-    Mutex::new(World::new(machine.map_or_else(Machine::from_variables, Ok)))
+    WORLD.get_or_init(|| {
+        os::on_fork(note_fork);
+        os::on_exit(check_at_exit);
+        thread::spawn(run_in_background);
+        Mutex::new(World::new(Config::resolve(config), spawn_host_call))
+    })
 }
 
-extern "C" fn give_verdict() {
+/// Runs the work that is still queued, and makes the process fail if there are failing reports.
+extern "C" fn check_at_exit() {
     if is_forked() {
         return;
     }
     let mut world = Locked::new();
     world.has_exited = true;
-    world.settle();
-    if world.machine.reports_leaks {
-        world.leaks().into_iter().for_each(|leak| world.report(leak));
+    world.run_until_idle();
+    if world.config.reports_leaks {
+        for leak in world.leaks() {
+            world.report(leak);
+        }
     }
     let count = world.reports.iter().filter(|report| report.is_failure()).count();
     if count > 0 {
-        say(format!("the run fails, with {count} report(s) above; its seed was {}", world.seed));
-        // SAFETY: null flushes every C stream, and the process is ending anyway.
-        unsafe {
-            libc::fflush(ptr::null_mut());
-            libc::_exit(FAILED);
-        }
+        report::print(format!(
+            "the run failed with the {count} report(s) above; its seed was {}",
+            world.seed
+        ));
+        os::exit_immediately(FAILURE_STATUS);
     }
 }
 
-/// Work runs inside driver calls, as the seed says. This runs it for a host that has stopped
-/// calling, since that may be waiting for a host function or watching pinned memory.
-fn tend() {
+/// The background thread. Work normally runs inside driver calls. This thread runs it when the
+/// program has stopped making calls, because the program may be waiting for a host function or
+/// watching pinned memory.
+fn run_in_background() {
     WORLD.wait();
     let mut world = Locked::new();
     loop {
-        let quiet = Duration::from_millis(if world.host_functions > 0 { 1 } else { 1000 });
-        if world.last_call.elapsed() >= quiet && world.advance() {
-            world.give_way();
+        let delay = if world.queued_host_functions > 0 {
+            IDLE_DELAY_WITH_HOST_FUNCTIONS
         } else {
-            world.sleep(&SUMMONED, quiet);
+            IDLE_DELAY
+        };
+        if world.last_call.elapsed() >= delay && world.advance() {
+            world.yield_lock();
+        } else {
+            world.sleep(&WAKE_BACKGROUND, delay);
         }
     }
 }
 
-pub(crate) fn summon_tender() {
-    SUMMONED.notify_one();
+/// Runs a host function on a thread of its own, which does not hold the lock during the call.
+fn spawn_host_call(call: HostCall) {
+    thread::spawn(move || {
+        Locked::new().thread().is_in_callback = true;
+        call.run();
+        Locked::new().finish_host_call(call);
+    });
 }
 
-/// The world, locked. It is None only within a method that lets go of it for a while.
+/// The locked world. The guard is `None` only inside a method that releases the lock for a while.
 pub(crate) struct Locked(Option<MutexGuard<'static, World>>);
 
 impl Locked {
+    /// Takes the lock, and creates the machine if this is its first use.
     pub(crate) fn new() -> Self {
-        let world = WORLD.get_or_init(|| start(None));
+        let world = start(None);
         CONTENDERS.fetch_add(1, Relaxed);
         let guard = lock(world);
         CONTENDERS.fetch_sub(1, Relaxed);
         Self(Some(guard))
     }
 
-    /// Runs work until `marker` is reached. Other threads may change anything meanwhile.
+    /// Runs work until `marker` is reached. The lock is released from time to time, so other
+    /// threads may change anything meanwhile.
     pub(crate) fn wait_for(&mut self, marker: &Marker) {
         let mut stuck_since = None;
         while marker.get().is_none() {
             if self.advance() {
                 stuck_since = None;
-                self.give_way();
-            } else if stuck_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                self.yield_lock();
+            } else if stuck_since.get_or_insert_with(Instant::now).elapsed() >= TIMEOUT {
                 stuck_since = None;
                 self.break_holds();
             } else {
-                self.sleepers += 1;
-                self.sleep(&CHANGED, PATIENCE);
-                self.sleepers -= 1;
+                self.waiters += 1;
+                self.sleep(&CHANGED, TIMEOUT);
+                self.waiters -= 1;
             }
         }
     }
 
-    /// Runs work until another process has made `is_done` true.
+    /// Runs work until `is_done` returns true. It is for conditions that another process makes
+    /// true, with no way to wake this one.
     pub(crate) fn poll(&mut self, is_done: impl Fn() -> bool) {
         while !is_done() {
             if self.advance() {
-                self.give_way()
+                self.yield_lock();
             } else {
-                self.sleep(&CHANGED, Duration::from_millis(1))
+                self.sleep(&CHANGED, Duration::from_millis(1));
             }
         }
     }
 
-    /// Runs all the work that can run, unless there seems to be no end to it.
-    pub(crate) fn settle(&mut self) {
+    /// Runs all the work that can run. Gives up after [`TIMEOUT`], since a kernel may never end.
+    pub(crate) fn run_until_idle(&mut self) {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE && self.advance() {
-            self.give_way();
+        while started.elapsed() < TIMEOUT && self.advance() {
+            self.yield_lock();
         }
     }
 
-    fn wake_sleepers(&mut self) {
-        if self.sleepers > 0 && std::mem::take(&mut self.has_changed) {
+    fn wake_waiters(&mut self) {
+        if self.waiters > 0 && mem::take(&mut self.has_changed) {
             CHANGED.notify_all();
         }
     }
 
-    /// Lets other threads in, which a spinning kernel may be waiting for.
-    fn give_way(&mut self) {
-        self.wake_sleepers();
-        if CONTENDERS.load(Relaxed) > 0 || self.sleepers > 0 {
+    /// Releases the lock briefly if other threads want it. A spinning kernel may be waiting for
+    /// something that one of them will do.
+    fn yield_lock(&mut self) {
+        self.wake_waiters();
+        if CONTENDERS.load(Relaxed) > 0 || self.waiters > 0 {
             self.0 = None;
             thread::sleep(Duration::from_micros(1));
             *self = Self::new();
         }
     }
 
-    fn sleep(&mut self, until: &Condvar, at_most: Duration) {
-        self.wake_sleepers();
-        let guard = self.0.take().expect("it is locked");
-        self.0 = Some(until.wait_timeout(guard, at_most).unwrap_or_else(PoisonError::into_inner).0);
+    /// Releases the lock until `signal` is notified or `timeout` has passed.
+    fn sleep(&mut self, signal: &Condvar, timeout: Duration) {
+        self.wake_waiters();
+        let guard = self.0.take().expect("the lock is held");
+        let (guard, _) =
+            signal.wait_timeout(guard, timeout).unwrap_or_else(PoisonError::into_inner);
+        self.0 = Some(guard);
     }
 }
 
 impl Drop for Locked {
     fn drop(&mut self) {
         if self.0.is_some() {
-            self.wake_sleepers();
+            self.wake_waiters();
         }
     }
 }
@@ -205,12 +199,12 @@ impl Drop for Locked {
 impl Deref for Locked {
     type Target = World;
     fn deref(&self) -> &World {
-        self.0.as_ref().expect("it is locked")
+        self.0.as_ref().expect("the lock is held")
     }
 }
 
 impl DerefMut for Locked {
     fn deref_mut(&mut self) -> &mut World {
-        self.0.as_mut().expect("it is locked")
+        self.0.as_mut().expect("the lock is held")
     }
 }

@@ -1,6 +1,8 @@
-//! What the simulator has to say about a program.
+//! Reports about the program under test, and the failures of calls and operations that produce
+//! them.
 
 use std::fmt;
+use std::io::{self, Write};
 
 use cuda_sys::driver::CUresult;
 
@@ -10,35 +12,37 @@ use cuda_sys::driver::CUresult;
 pub enum ReportKind {
     /// Two operations touch the same bytes, one of them writes, and nothing orders them.
     Race,
-    /// An access to what was never allocated, is not aligned, or has not been granted.
+    /// An access is outside every allocation, is misaligned, or has not been granted.
     OutOfBounds,
-    /// An access to memory that was freed or unmapped, or a second free.
+    /// Memory is accessed after it was freed or unmapped, or is freed twice.
     UseAfterFree,
     /// Memory is unmapped, or freed in stream order, while work that uses it may not have finished.
     UnmapUnderPendingWork,
-    /// A handle that was destroyed, or never was one.
+    /// A call is given a handle that has been destroyed or was never valid.
     DeadHandle,
     /// No context is current, or something is used with a context that it does not belong to.
     WrongContext,
-    /// A call that is not allowed during a capture.
+    /// A call is made that is not allowed during a stream capture.
     IllegalInCapture,
-    /// A driver call from a host callback.
+    /// A host callback calls the driver.
     CallInCallback,
-    /// A kernel does something else that is undefined, such as waiting for threads that never come.
+    /// A kernel does something undefined that no other kind covers, such as waiting for threads
+    /// that never arrive.
     UndefinedInKernel,
-    /// A change to an executable graph that a real driver accepts and then gets wrong: disabling a
-    /// fill, or changing one to a fill of 2-byte elements.
+    /// An executable graph is changed in a way that a real driver accepts and then gets wrong: a
+    /// fill is disabled, or is changed to a fill of 2-byte elements.
     DriverDefect,
     /// The host has waited for ten seconds on a stream that the test holds back.
     Deadlock,
     /// Something was never freed or destroyed.
     Leak,
-    /// A call or an instruction that the simulator does not model. The call returned an error, so
-    /// this is the one kind that does not fail a test by itself.
+    /// The program uses a call or an instruction that the simulator does not model. The call
+    /// returns an error, so this is the only kind that does not fail a test by itself.
     NotModelled,
 }
 
-/// One finding. It displays with the operations, streams and threads involved.
+/// A problem that the simulator found. Its text names the operations, streams and threads that are
+/// involved.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Report {
     kind: ReportKind,
@@ -50,11 +54,12 @@ impl Report {
         Self { kind, message }
     }
 
-    /// What it is about.
+    /// Returns what kind of problem this is.
     pub fn kind(&self) -> ReportKind {
         self.kind
     }
 
+    /// Whether the report fails the test or the process.
     pub(crate) fn is_failure(&self) -> bool {
         self.kind != ReportKind::NotModelled
     }
@@ -72,13 +77,21 @@ impl fmt::Debug for Report {
     }
 }
 
+/// Writes a line to standard error. Unlike `eprintln!`, this bypasses the test harness, which would
+/// hide the output of a test that passes.
+pub(crate) fn print(message: impl fmt::Display) {
+    let _ = io::stderr().write_all(format!("cuda-sim: {message}\n").as_bytes());
+}
+
 /// Why a call or an operation fails: its code, and what to report if the program is at fault.
 pub(crate) struct Failure {
     pub(crate) code: CUresult,
-    /// It is to follow the name of the call or operation.
+    /// The report's message has no subject yet, as in "is given a stream that is being captured".
+    /// [`into_report`](Self::into_report) puts the name of the call or operation in front.
     pub(crate) report: Option<Report>,
 }
 
+/// The result of a driver call or an operation, or of a part of one.
 pub(crate) type Status<T = ()> = Result<T, Failure>;
 
 pub(crate) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
@@ -90,21 +103,24 @@ impl Failure {
         Self { code, report: Some(Report::new(kind, message.into())) }
     }
 
-    pub(crate) fn not_modelled(what: &str) -> Self {
-        let message = format!("{what} not modelled");
+    /// A failure because the simulator does not model `feature`.
+    pub(crate) fn not_modelled(feature: impl fmt::Display) -> Self {
+        let message = format!("uses a feature that is not modelled: {feature}");
         Self::new(CUresult::CUDA_ERROR_NOT_SUPPORTED, ReportKind::NotModelled, message)
     }
 
-    /// Adds `more` to its report.
-    pub(crate) fn with(mut self, more: &str) -> Self {
-        self.report.iter_mut().for_each(|report| report.message += more);
+    /// Appends `suffix` to the report's message.
+    pub(crate) fn with_suffix(mut self, suffix: &str) -> Self {
+        if let Some(report) = &mut self.report {
+            report.message += suffix;
+        }
         self
     }
 
-    /// Its report, as that of `subject`.
-    pub(crate) fn of(self, subject: impl fmt::Display) -> Option<Report> {
-        self.report
-            .map(|Report { kind, message }| Report::new(kind, format!("{subject} {message}")))
+    /// Returns the report, if there is one, with `subject` at the start of its message.
+    pub(crate) fn into_report(self, subject: impl fmt::Display) -> Option<Report> {
+        let Report { kind, message } = self.report?;
+        Some(Report::new(kind, format!("{subject} {message}")))
     }
 }
 
@@ -114,7 +130,7 @@ impl From<CUresult> for Failure {
     }
 }
 
-/// Fails with `CUDA_ERROR_INVALID_VALUE` unless the arguments are valid.
-pub(crate) fn ensure(are_valid: bool) -> Status {
-    if are_valid { Ok(()) } else { Err(INVALID_VALUE.into()) }
+/// Fails with `CUDA_ERROR_INVALID_VALUE`, and no report, unless `condition` holds.
+pub(crate) fn ensure(condition: bool) -> Status {
+    if condition { Ok(()) } else { Err(INVALID_VALUE.into()) }
 }

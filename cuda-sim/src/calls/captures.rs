@@ -1,4 +1,4 @@
-//! Capturing streams.
+//! The calls that begin, inspect and end stream captures.
 
 use std::{mem, ptr};
 
@@ -7,90 +7,128 @@ use cuda_sys::driver::{
     CUstreamCaptureStatus as CaptureStatus,
 };
 
-use super::{array, check_flags, offer, out};
+use super::arguments::{check_flags, input, output, write_optional};
+use super::entry::exports;
+use super::graphs::read_edges;
 use crate::report::{Failure, Status, ensure};
-use crate::world::{Handle, World};
+use crate::table::Handle;
+use crate::world::{Edge, World};
 
-exports! { w;
-    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) => {
-        let new = valid(array(mode, 1)?[0])?;
-        out(mode)?.set(mem::replace(&mut w.thread().capture_mode, new))
-    };
-    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode)
-        => w.stream(stream.addr()).and_then(|stream| w.begin_capture(stream, valid(mode)?, None));
-    cuStreamBeginCaptureToGraph(
-        stream: CUstream, graph: CUgraph, after: *const CUgraphNode, data: *const CUgraphEdgeData,
-        count: usize, mode: CUstreamCaptureMode,
-    ) => {
-        let (stream, after) = (w.stream(stream.addr())?, plain(after, data, count)?);
-        w.graphs.get(graph.addr())?;
-        w.begin_capture(stream, valid(mode)?, Some(graph.addr()))?;
-        set_frontier(w, stream, after, false)
-    };
-    cuStreamIsCapturing(stream: CUstream, status: *mut CaptureStatus)
-        => out(status)?.set(status_of(w, stream.addr())?);
-    cuStreamGetCaptureInfo_v3(
-        stream: CUstream, status: *mut CaptureStatus, id: *mut u64, graph: *mut CUgraph,
-        nodes: *mut *const CUgraphNode, data: *mut *const CUgraphEdgeData, count: *mut usize,
-    ) => {
-        out(status)?.set(status_of(w, stream.addr())?)?;
-        let (stream, w) = (w.stream(stream.addr())?, &mut **w);
-        let Some(captured) = &mut w.streams[stream].capture else { return Ok(()) };
-        captured.lent_edges = vec![CUgraphEdgeData::default(); captured.after.len()];
-        offer(id, captured.capture)?;
-        offer(graph, ptr::without_provenance_mut(w.captures[&captured.capture].graph))?;
-        offer(nodes, captured.after.as_ptr().cast())?;
-        offer(data, captured.lent_edges.as_ptr()).and(offer(count, captured.after.len()))
-    };
-    cuStreamUpdateCaptureDependencies_v2(
-        stream: CUstream, nodes: *mut CUgraphNode, data: *const CUgraphEdgeData, count: usize,
+exports!(
+    fn cuThreadExchangeStreamCaptureMode(world: _, mode: *mut CUstreamCaptureMode) {
+        let new = valid_mode(*input(mode)?)?;
+        output(mode)?.set(mem::replace(&mut world.thread().capture_mode, new))
+    }
+
+    fn cuStreamBeginCapture_v2(world: _, stream: CUstream, mode: CUstreamCaptureMode) {
+        let stream = world.resolve_stream(stream.addr())?;
+        world.begin_capture(stream, valid_mode(mode)?, None)
+    }
+
+    fn cuStreamBeginCaptureToGraph(
+        world: _,
+        stream: CUstream,
+        graph: CUgraph,
+        dependencies: *const CUgraphNode,
+        data: *const CUgraphEdgeData,
+        count: usize,
+        mode: CUstreamCaptureMode,
+    ) {
+        let stream = world.resolve_stream(stream.addr())?;
+        let dependencies = plain_dependencies(&read_edges(dependencies, data, count)?)?;
+        world.graphs.get(graph.addr())?;
+        world.begin_capture(stream, valid_mode(mode)?, Some(graph.addr()))?;
+        set_dependencies(world, stream, dependencies, false)
+    }
+
+    fn cuStreamIsCapturing(world: _, stream: CUstream, status: *mut CaptureStatus) {
+        output(status)?.set(capture_status(world, stream.addr())?)
+    }
+
+    fn cuStreamGetCaptureInfo_v3(
+        world: _,
+        stream: CUstream,
+        status: *mut CaptureStatus,
+        id: *mut u64,
+        graph: *mut CUgraph,
+        nodes: *mut *const CUgraphNode,
+        data: *mut *const CUgraphEdgeData,
+        count: *mut usize,
+    ) {
+        output(status)?.set(capture_status(world, stream.addr())?)?;
+        let stream = world.resolve_stream(stream.addr())?;
+        let world: &mut World = world;
+        let Some(point) = &mut world.streams[stream].capture else { return Ok(()) };
+        point.lent_edges = vec![CUgraphEdgeData::default(); point.dependencies.len()];
+        write_optional(id, point.capture);
+        write_optional(graph, ptr::without_provenance_mut(world.captures[&point.capture].graph));
+        write_optional(nodes, point.dependencies.as_ptr().cast());
+        write_optional(data, point.lent_edges.as_ptr());
+        write_optional(count, point.dependencies.len());
+        Ok(())
+    }
+
+    /// A flag of 0 adds to the stream's dependencies, and 1 replaces them.
+    fn cuStreamUpdateCaptureDependencies_v2(
+        world: _,
+        stream: CUstream,
+        nodes: *mut CUgraphNode,
+        data: *const CUgraphEdgeData,
+        count: usize,
         flags: u32,
-    ) => {
-        let stream = check_flags(flags, 1, 1).and(w.stream(stream.addr()))?;
-        set_frontier(w, stream, plain(nodes, data, count)?, flags == 0)
-    };
-    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) => {
-        let stream = w.stream(stream.addr())?;
-        out(graph)?.set_handle(0)?;
-        out(graph)?.set_handle(w.end_capture(stream)?)
-    };
+    ) {
+        check_flags(flags, 1, 1)?;
+        let stream = world.resolve_stream(stream.addr())?;
+        let dependencies = plain_dependencies(&read_edges(nodes, data, count)?)?;
+        set_dependencies(world, stream, dependencies, flags == 0)
+    }
+
+    fn cuStreamEndCapture(world: _, stream: CUstream, graph: *mut CUgraph) {
+        let stream = world.resolve_stream(stream.addr())?;
+        // A capture that fails gives a null graph.
+        output(graph)?.set_handle(0)?;
+        output(graph)?.set_handle(world.end_capture(stream)?)
+    }
+);
+
+fn valid_mode(mode: CUstreamCaptureMode) -> Status<CUstreamCaptureMode> {
+    ensure(mode.0 <= CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED.0)?;
+    Ok(mode)
 }
 
-fn valid(mode: CUstreamCaptureMode) -> Status<CUstreamCaptureMode> {
-    ensure(mode.0 <= CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED.0).map(|()| mode)
-}
-
-fn status_of(world: &mut World, stream: Handle) -> Status<CaptureStatus> {
-    let stream = world.stream(stream)?;
-    Ok(match world.captured(stream) {
+fn capture_status(world: &mut World, stream: Handle) -> Status<CaptureStatus> {
+    let stream = world.resolve_stream(stream)?;
+    Ok(match world.capture_point(stream) {
         Ok(None) => CaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
         Ok(Some(_)) => CaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,
         Err(_) => CaptureStatus::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
     })
 }
 
-/// # Safety
-///
-/// `nodes` must have `count` entries, and so must `data` unless it is null.
-unsafe fn plain(
-    nodes: *const CUgraphNode,
-    data: *const CUgraphEdgeData,
-    count: usize,
-) -> Status<Vec<Handle>> {
-    // SAFETY: the caller vouches for both.
-    let edges = unsafe { super::graphs::edges(nodes, data, count) }?;
-    match edges.iter().all(|(_, data)| data.type_ == 0) {
-        true => Ok(edges.into_iter().map(|(node, _)| node).collect()),
-        false => Err(Failure::not_modelled("is given programmatic edges, which are")),
+/// Returns the nodes that `edges` come from. A capture's dependencies are modelled only with edges
+/// of the default type.
+fn plain_dependencies(edges: &[Edge]) -> Status<Vec<Handle>> {
+    if edges.iter().any(Edge::is_programmatic) {
+        return Err(Failure::not_modelled("programmatic edges among a capture's dependencies"));
     }
+    Ok(edges.iter().map(|edge| edge.from).collect())
 }
 
-fn set_frontier(world: &mut World, stream: Handle, mut after: Vec<Handle>, adds: bool) -> Status {
-    let mut captured = world.captured(stream)?.ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
-    let graph = world.captures[&captured.capture].graph;
-    after.iter().try_for_each(|&node| ensure(world.nodes.get(node)?.graph == graph))?;
-    captured.after.retain(|node| adds && !after.contains(node));
-    captured.after.append(&mut after);
-    world.streams[stream].capture = Some(captured);
+/// Makes the next captured work on `stream` depend on `nodes`, and also on its old dependencies if
+/// `keep_old` is true.
+fn set_dependencies(
+    world: &mut World,
+    stream: Handle,
+    nodes: Vec<Handle>,
+    keep_old: bool,
+) -> Status {
+    let mut point = world.capture_point(stream)?.ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
+    let graph = world.captures[&point.capture].graph;
+    for &node in &nodes {
+        ensure(world.nodes.get(node)?.graph == graph)?;
+    }
+    point.dependencies.retain(|old| keep_old && !nodes.contains(old));
+    point.dependencies.extend(nodes);
+    world.streams[stream].capture = Some(point);
     Ok(())
 }

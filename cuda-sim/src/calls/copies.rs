@@ -1,205 +1,279 @@
-//! Copies and fills. The host waits for one only where NVIDIA's documentation promises that it
-//! does.
+//! The calls for plain copies and fills.
+//!
+//! A call blocks the host only where NVIDIA's documentation promises that it does. The synchronous
+//! calls, which take no stream, use the legacy stream.
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
 
 use cuda_sys::driver::{CUcontext, CUstream};
 
-use super::{array, streams};
-use crate::memory::{Kind, Mapping};
+use super::arguments::array;
+use super::entry::exports;
+use super::waits::wait_for_stream;
+use crate::memory::{DeviceSet, Mapping, MemoryKind};
 use crate::process::Locked;
 use crate::ptx::Access;
 use crate::report::{Status, ensure};
-use crate::world::{Action, Handle, Source, Target, World};
+use crate::table::Handle;
+use crate::world::{Action, Source, Target, Work, World};
 
-// A call with no stream is `None`: it uses the legacy stream, and waits for more.
-exports! { w;
-    cuMemcpy(to: u64, from: u64, len: usize) => copy(w, any(to), any(from), len, None);
-    cuMemcpyDtoD_v2(to: u64, from: u64, len: usize) => copy(w, device(to), device(from), len, None);
-    cuMemcpyHtoD_v2(to: u64, from: *const c_void, len: usize)
-        => copy(w, device(to), host(from), len, None);
-    cuMemcpyDtoH_v2(to: *mut c_void, from: u64, len: usize)
-        => copy(w, host(to), device(from), len, None);
-    cuMemcpyAsync(to: u64, from: u64, len: usize, stream: CUstream)
-        => copy(w, any(to), any(from), len, Some(stream.addr()));
-    cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: CUstream)
-        => copy(w, device(to), device(from), len, Some(stream.addr()));
-    cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, len: usize, stream: CUstream)
-        => copy(w, device(to), host(from), len, Some(stream.addr()));
-    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, len: usize, stream: CUstream)
-        => copy(w, host(to), device(from), len, Some(stream.addr()));
-    cuMemcpyPeerAsync(
-        to: u64, to_context: CUcontext, from: u64, from_context: CUcontext, len: usize,
+exports!(
+    fn cuMemcpy(world: _, to: u64, from: u64, len: usize) {
+        copy(world, End::unified(to), End::unified(from), len, None)
+    }
+
+    fn cuMemcpyDtoD_v2(world: _, to: u64, from: u64, len: usize) {
+        copy(world, End::device(to), End::device(from), len, None)
+    }
+
+    fn cuMemcpyHtoD_v2(world: _, to: u64, from: *const c_void, len: usize) {
+        copy(world, End::device(to), End::host(from), len, None)
+    }
+
+    fn cuMemcpyDtoH_v2(world: _, to: *mut c_void, from: u64, len: usize) {
+        copy(world, End::host(to), End::device(from), len, None)
+    }
+
+    fn cuMemcpyAsync(world: _, to: u64, from: u64, len: usize, stream: CUstream) {
+        copy(world, End::unified(to), End::unified(from), len, Some(stream.addr()))
+    }
+
+    fn cuMemcpyDtoDAsync_v2(world: _, to: u64, from: u64, len: usize, stream: CUstream) {
+        copy(world, End::device(to), End::device(from), len, Some(stream.addr()))
+    }
+
+    fn cuMemcpyHtoDAsync_v2(world: _, to: u64, from: *const c_void, len: usize, stream: CUstream) {
+        copy(world, End::device(to), End::host(from), len, Some(stream.addr()))
+    }
+
+    fn cuMemcpyDtoHAsync_v2(world: _, to: *mut c_void, from: u64, len: usize, stream: CUstream) {
+        copy(world, End::host(to), End::device(from), len, Some(stream.addr()))
+    }
+
+    fn cuMemcpyPeerAsync(
+        world: _,
+        to: u64,
+        to_context: CUcontext,
+        from: u64,
+        from_context: CUcontext,
+        len: usize,
         stream: CUstream,
-    ) => {
-        check_peer_copy(w, [to_context, from_context], stream)?;
-        copy(w, device(to), device(from), len, Some(stream.addr()))
-    };
-    cuMemsetD8_v2(to: u64, value: u8, count: usize) => fill(w, to, &[value], count, None);
-    cuMemsetD16_v2(to: u64, value: u16, count: usize)
-        => fill(w, to, &value.to_le_bytes(), count, None);
-    cuMemsetD32_v2(to: u64, value: u32, count: usize)
-        => fill(w, to, &value.to_le_bytes(), count, None);
-    cuMemsetD8Async(to: u64, value: u8, count: usize, stream: CUstream)
-        => fill(w, to, &[value], count, Some(stream.addr()));
-    cuMemsetD16Async(to: u64, value: u16, count: usize, stream: CUstream)
-        => fill(w, to, &value.to_le_bytes(), count, Some(stream.addr()));
-    cuMemsetD32Async(to: u64, value: u32, count: usize, stream: CUstream)
-        => fill(w, to, &value.to_le_bytes(), count, Some(stream.addr()));
+    ) {
+        check_peer_copy(world, [to_context, from_context], stream)?;
+        copy(world, End::device(to), End::device(from), len, Some(stream.addr()))
+    }
+
+    fn cuMemsetD8_v2(world: _, to: u64, value: u8, count: usize) {
+        fill(world, to, &[value], count, None)
+    }
+
+    fn cuMemsetD16_v2(world: _, to: u64, value: u16, count: usize) {
+        fill(world, to, &value.to_le_bytes(), count, None)
+    }
+
+    fn cuMemsetD32_v2(world: _, to: u64, value: u32, count: usize) {
+        fill(world, to, &value.to_le_bytes(), count, None)
+    }
+
+    fn cuMemsetD8Async(world: _, to: u64, value: u8, count: usize, stream: CUstream) {
+        fill(world, to, &[value], count, Some(stream.addr()))
+    }
+
+    fn cuMemsetD16Async(world: _, to: u64, value: u16, count: usize, stream: CUstream) {
+        fill(world, to, &value.to_le_bytes(), count, Some(stream.addr()))
+    }
+
+    fn cuMemsetD32Async(world: _, to: u64, value: u32, count: usize, stream: CUstream) {
+        fill(world, to, &value.to_le_bytes(), count, Some(stream.addr()))
+    }
+);
+
+/// The source or the destination of a copy.
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    address: u64,
+    /// Whether the call accepts memory that the driver does not know at this end.
+    may_be_pageable: bool,
 }
 
-/// Checks what only the copies that name two contexts need. No capture takes those.
+/// The kinds of memory that a copy treats differently.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum MemoryClass {
+    Device,
+    /// Any host memory that the driver knows.
+    Pinned,
+    Pageable,
+}
+
+impl End {
+    pub(super) fn unified(address: u64) -> Self {
+        Self { address, may_be_pageable: true }
+    }
+
+    pub(super) fn host(pointer: *const c_void) -> Self {
+        Self::unified(pointer.expose_provenance() as u64)
+    }
+
+    pub(super) fn device(address: u64) -> Self {
+        Self { address, may_be_pageable: false }
+    }
+
+    pub(super) fn offset(self, bytes: usize) -> Self {
+        Self { address: self.address + bytes as u64, ..self }
+    }
+
+    /// Finds what kind of memory this is. Unless it is pageable, all `len` bytes must be mapped.
+    fn classify(self, world: &mut World, len: usize, access: Access) -> Status<MemoryClass> {
+        if self.may_be_pageable && world.space.is_pageable(self.address) {
+            return Ok(MemoryClass::Pageable);
+        }
+        let mapping = world.space.check_range(self.address, len, access)?;
+        Ok(if mapping.is_on_host() { MemoryClass::Pinned } else { MemoryClass::Device })
+    }
+
+    /// With no current context, a real driver rejects a copy that crosses from one mapping into the
+    /// next.
+    fn check_crossing(self, world: &mut World, len: usize) -> Status {
+        let crosses = |mapping: &mut Mapping| len as u64 > mapping.range.end - self.address;
+        let has_context = !world.thread().contexts.is_empty();
+        ensure(has_context || !world.space.find(self.address).is_some_and(crosses))
+    }
+}
+
+/// A copy of consecutive bytes.
+pub(super) struct LinearCopy {
+    pub(super) to: End,
+    pub(super) from: End,
+    pub(super) len: usize,
+}
+
+impl LinearCopy {
+    /// Checks the bounds of both ends, and returns the classes of the destination and the source.
+    pub(super) fn classify(&self, world: &mut World) -> Status<(MemoryClass, MemoryClass)> {
+        let to = self.to.classify(world, self.len, Access::Write)?;
+        let from = self.from.classify(world, self.len, Access::Read)?;
+        Ok((to, from))
+    }
+
+    /// Makes the work for this copy. The work reads its source when it runs, even if that is
+    /// pageable.
+    pub(super) fn to_work(&self, world: &mut World) -> Status<Work> {
+        let (to_class, from_class) = self.classify(world)?;
+        let to = match to_class {
+            MemoryClass::Pageable => Target::Pageable(self.to.address),
+            _ => Target::Mapped(self.to.address),
+        };
+        let from = match from_class {
+            MemoryClass::Pageable => Source::Pageable(self.from.address),
+            _ => Source::Mapped(self.from.address),
+        };
+        let len = self.len;
+        Ok(Work::new(format!("a copy of {len} bytes"), Action::Copy { to, from, len }))
+    }
+}
+
+/// Makes the extra checks for a copy that names two contexts. Such a copy cannot be captured.
 pub(super) fn check_peer_copy(
     world: &mut World,
     contexts: [CUcontext; 2],
     stream: CUstream,
 ) -> Status {
-    contexts.into_iter().try_for_each(|context| world.usable(context.addr()).map(drop))?;
-    let stream = world.stream(stream.addr())?;
-    world.refuse_captured(stream)
-}
-
-/// With no context current, the driver takes no copy that crosses from one mapping into the next.
-fn check_mappings(world: &mut World, end: End, len: usize) -> Status {
-    let crosses = |mapping: &mut Mapping| len as u64 > mapping.range.end - end.address;
-    let has_context = !world.thread().contexts.is_empty();
-    ensure(has_context || !world.space.find(end.address).is_some_and(crosses))
-}
-
-/// One end of a copy.
-#[derive(Clone, Copy)]
-pub(super) struct End {
-    address: u64,
-    may_be_pageable: bool,
-}
-
-impl End {
-    pub(super) fn offset(self, bytes: usize) -> Self {
-        Self { address: self.address + bytes as u64, ..self }
+    for context in contexts {
+        world.usable_context(context.addr())?;
     }
+    let stream = world.resolve_stream(stream.addr())?;
+    world.check_not_captured(stream)
 }
 
-pub(super) fn any(address: u64) -> End {
-    End { address, may_be_pageable: true }
-}
-
-fn host(pointer: *const c_void) -> End {
-    any(pointer.expose_provenance() as u64)
-}
-
-pub(super) fn device(address: u64) -> End {
-    End { address, may_be_pageable: false }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
-    Device,
-    Pinned,
-    Pageable,
-}
-
-pub(super) fn place(world: &mut World, end: End, len: usize, access: Access) -> Status<Place> {
-    if end.may_be_pageable && world.space.is_pageable(end.address) {
-        return Ok(Place::Pageable);
-    }
-    Ok(if world.space.cover(end.address, len, access)?.is_on_host() {
-        Place::Pinned
-    } else {
-        Place::Device
-    })
-}
-
-/// The description and the work of a copy that reads its source when it runs.
-pub(super) fn unstaged(
-    world: &mut World,
-    to: End,
-    from: End,
-    len: usize,
-) -> Status<(Arc<str>, Action)> {
-    let to = match place(world, to, len, Access::Write)? {
-        Place::Pageable => Target::Pageable(to.address),
-        _ => Target::Known(to.address),
-    };
-    let from = match place(world, from, len, Access::Read)? {
-        Place::Pageable => Source::Pageable(from.address),
-        _ => Source::Known(from.address),
-    };
-    Ok((format!("a copy of {len} bytes").into(), Action::Copy { to, from, len }))
-}
-
+/// Queues or captures a copy, and waits for it where the driver would. `stream` is `None` for a
+/// synchronous call.
+///
 /// # Safety
 ///
-/// An end that is pageable must be valid for `len` bytes until the call returns, or at each launch
-/// of a graph that captures it.
+/// A pageable end must be valid for `len` bytes until the call returns. If the copy is captured,
+/// the end must be valid at each launch of the graph.
 pub(super) unsafe fn copy(
     world: &mut Locked,
     to: End,
     from: End,
     len: usize,
-    given: Option<Handle>,
+    stream: Option<Handle>,
 ) -> Status {
-    let stream = world.stream(given.unwrap_or(0))?;
+    use MemoryClass::{Device, Pageable};
+
+    let is_synchronous = stream.is_none();
+    let stream = world.resolve_stream(stream.unwrap_or(0))?;
     if len == 0 {
         return Ok(());
     }
-    let places = (place(world, to, len, Access::Write)?, place(world, from, len, Access::Read)?);
-    check_mappings(world, to, len).and(check_mappings(world, from, len))?;
-    let is_captured = world.captured(stream)?.is_some();
-    let is_staged = places == (Place::Device, Place::Pageable) && !is_captured;
-    if is_staged && given.is_none() {
-        streams::finish(world, stream)?;
-    }
+    let copy = LinearCopy { to, from, len };
+    let classes = copy.classify(world)?;
+    to.check_crossing(world, len)?;
+    from.check_crossing(world, len)?;
 
-    let ((what, mut action), first) = (unstaged(world, to, from, len)?, from.address as usize);
-    if let (Action::Copy { from, .. }, true) = (&mut action, is_staged) {
-        // SAFETY: the caller vouches for the range.
-        *from = Source::Staged(unsafe { array(ptr::with_exposed_provenance(first), len) }?.into());
+    // An upload from pageable memory reads its source before the call returns.
+    let is_captured = world.capture_point(stream)?.is_some();
+    let is_staged = classes == (Device, Pageable) && !is_captured;
+    if is_staged && is_synchronous {
+        wait_for_stream(world, stream)?;
     }
-    world.submit(stream, what, action)?;
+    let mut work = copy.to_work(world)?;
+    if is_staged && let Action::Copy { from: source, .. } = &mut work.action {
+        // SAFETY: the source is pageable, so the caller guarantees that it has `len` bytes.
+        let bytes = unsafe { array(ptr::with_exposed_provenance(from.address as usize), len) }?;
+        *source = Source::Staged(bytes.into());
+    }
+    world.submit(stream, work)?;
 
-    let waits = match places {
-        (Place::Device, Place::Device | Place::Pageable) => false,
-        (Place::Pageable, _) | (_, Place::Pageable) => true,
-        _ => given.is_none(),
+    let must_wait = match classes {
+        (Device, Device | Pageable) => false,
+        (Pageable, _) | (_, Pageable) => true,
+        _ => is_synchronous,
     };
-    if waits && !is_captured { streams::finish(world, stream) } else { Ok(()) }
+    if must_wait && !is_captured {
+        wait_for_stream(world, stream)?;
+    }
+    Ok(())
 }
 
+/// Queues or captures a fill. `stream` is `None` for a synchronous call, which waits only if the
+/// memory is on the host.
 fn fill(
     world: &mut Locked,
     to: u64,
     pattern: &[u8],
     count: usize,
-    given: Option<Handle>,
+    stream: Option<Handle>,
 ) -> Status {
-    let stream = world.stream(given.unwrap_or(0))?;
+    let is_synchronous = stream.is_none();
+    let stream = world.resolve_stream(stream.unwrap_or(0))?;
     if count == 0 {
         return Ok(());
     }
-    let (what, action) = fill_action(world, to, pattern, count)?;
-    world.submit(stream, what, action)?;
-    let waits = given.is_none() && place(world, device(to), 1, Access::Write)? == Place::Pinned;
-    if waits { streams::finish(world, stream) } else { Ok(()) }
+    let work = fill_work(world, to, pattern, count)?;
+    world.submit(stream, work)?;
+    if is_synchronous && world.space.check_range(to, 1, Access::Write)?.is_on_host() {
+        wait_for_stream(world, stream)?;
+    }
+    Ok(())
 }
 
-/// The description and the work of a fill.
-pub(super) fn fill_action(
-    world: &mut World,
-    to: u64,
-    pattern: &[u8],
-    count: usize,
-) -> Status<(Arc<str>, Action)> {
+/// Validates a fill of `count` copies of `pattern`, and makes its work.
+pub(super) fn fill_work(world: &mut World, to: u64, pattern: &[u8], count: usize) -> Status<Work> {
     let len = count.saturating_mul(pattern.len());
     ensure(to.is_multiple_of(pattern.len() as u64))?;
-    place(world, device(to), len, Access::Write)?;
-    // On the host it needs some device to have access, and may not reach into the next mapping.
-    let is_refused = |mapping: &mut Mapping| match mapping.kind {
-        Kind::Pooled(_) => mapping.writers == 0,
-        Kind::Virtual => mapping.was_last_granted_to_host && len as u64 > mapping.range.end - to,
+    let mapping = world.space.check_range(to, len, Access::Write)?;
+    // A real driver rejects a fill of a host pool that no device may access. It also rejects one
+    // that runs past the end of a mapping whose latest grant was for the host.
+    let is_rejected = match mapping.kind {
+        MemoryKind::Pooled(_) => mapping.writers == DeviceSet::NONE,
+        MemoryKind::Virtual => {
+            mapping.was_last_granted_to_host && len as u64 > mapping.range.end - to
+        }
         _ => false,
     };
-    ensure(!world.space.find(to).is_some_and(is_refused))?;
-    Ok((format!("a fill of {len} bytes").into(), Action::Fill { to, pattern: pattern.into(), len }))
+    ensure(!is_rejected)?;
+    let action = Action::Fill { to, pattern: pattern.into(), len };
+    Ok(Work::new(format!("a fill of {len} bytes"), action))
 }

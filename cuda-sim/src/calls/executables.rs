@@ -1,146 +1,195 @@
-//! Executable graphs.
+//! The calls for executable graphs.
 
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver::{
     CUgraph, CUgraphExec, CUgraphExecUpdateResult as Reason, CUgraphExecUpdateResultInfo,
     CUgraphNode, CUgraphNodeParams, CUgraphNodeType as Type, CUresult, CUstream,
 };
 
-use super::{array, check_flags, nodes, out};
-use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Executable, Handle, Job, Step, World};
-use crate::{Report, ReportKind};
+use super::arguments::{check_flags, input, output};
+use super::entry::exports;
+use super::nodes;
+use crate::report::{Failure, INVALID_VALUE, Report, ReportKind, Status, ensure};
+use crate::table::Handle;
+use crate::world::{Executable, Job, PlanNode, QueueId, UpdateError, World};
 
-exports! { w;
-    cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64) => {
-        // Priorities make no difference here.
+exports!(
+    /// The only modelled flag is the one for node priorities, which have no effect.
+    fn cuGraphInstantiateWithFlags(
+        world: _,
+        executable: *mut CUgraphExec,
+        graph: CUgraph,
+        flags: u64,
+    ) {
         check_flags(flags, 0b1111, 0b1000)?;
-        out(executable)?.set_handle(instantiate(w, graph.addr())?)
-    };
-    cuGraphExecDestroy(executable: CUgraphExec)
-        => w.executables.remove(executable.addr()).map(drop);
-    cuGraphLaunch(executable: CUgraphExec, stream: CUstream)
-        => launch(w, executable.addr(), stream.addr());
-    cuGraphUpload(executable: CUgraphExec, stream: CUstream)
-        => follow_latest(w, executable.addr(), stream.addr()).map(drop);
-    cuGraphExecUpdate_v2(
-        executable: CUgraphExec, graph: CUgraph, info: *mut CUgraphExecUpdateResultInfo,
-    ) => {
-        let (info, outcome) = (out(info)?, change(w, executable.addr(), |w| {
-            update(w, executable.addr(), graph.addr())
-        })?);
-        let (result, node) = outcome.err().unwrap_or((Reason::CU_GRAPH_EXEC_UPDATE_SUCCESS, 0));
-        let (node, none) = (ptr::without_provenance_mut(node), ptr::null_mut());
-        info.set(CUgraphExecUpdateResultInfo { result, errorNode: node, errorFromNode: none })?;
-        Ok(outcome.map_err(|_| CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE)?)
-    };
-    cuGraphExecNodeSetParams(
-        executable: CUgraphExec, node: CUgraphNode, params: *mut CUgraphNodeParams,
-    ) => {
-        let job = nodes::replacement(w, node.addr(), &array(params, 1)?[0])?;
-        change(w, executable.addr(), |w| set(w, executable.addr(), node.addr(), &job))
-    };
-    cuGraphNodeSetEnabled(executable: CUgraphExec, node: CUgraphNode, is_enabled: u32) => {
-        let step = step(w, executable.addr(), node.addr())?;
-        // Kernels, copies and fills are the first three.
-        ensure(step.job.type_().0 <= Type::CU_GRAPH_NODE_TYPE_MEMSET.0)?;
-        step.is_enabled = is_enabled != 0;
-        if !step.is_enabled && step.job.type_() == Type::CU_GRAPH_NODE_TYPE_MEMSET {
-            report_defect(w, "a fill is disabled, so later nodes no longer wait for earlier work");
+        output(executable)?.set_handle(instantiate(world, graph.addr())?)
+    }
+
+    fn cuGraphExecDestroy(world: _, executable: CUgraphExec) {
+        world.executables.remove(executable.addr()).map(drop)
+    }
+
+    fn cuGraphLaunch(world: _, executable: CUgraphExec, stream: CUstream) {
+        let executable = executable.addr();
+        let queue = prepare_launch(world, executable, stream.addr())?;
+        let plan = world.executables[executable].plan.clone();
+        let conditions = Arc::new(Mutex::new(world.executables[executable].conditions.clone()));
+        world.enqueue_plan(&plan, &conditions, queue);
+        world.executables[executable].last_launch = Some(world.enqueue_marker(queue));
+        Ok(())
+    }
+
+    fn cuGraphUpload(world: _, executable: CUgraphExec, stream: CUstream) {
+        prepare_launch(world, executable.addr(), stream.addr()).map(drop)
+    }
+
+    fn cuGraphExecUpdate_v2(
+        world: _,
+        executable: CUgraphExec,
+        graph: CUgraph,
+        info: *mut CUgraphExecUpdateResultInfo,
+    ) {
+        let info = output(info)?;
+        let executable = executable.addr();
+        let error =
+            check_new_fills(world, executable, |world| update(world, executable, graph.addr()))?;
+        info.set(CUgraphExecUpdateResultInfo {
+            result: error
+                .as_ref()
+                .map_or(Reason::CU_GRAPH_EXEC_UPDATE_SUCCESS, |error| error.reason),
+            errorNode: ptr::without_provenance_mut(error.as_ref().map_or(0, |error| error.node)),
+            errorFromNode: ptr::null_mut(),
+        })?;
+        match error {
+            Some(_) => Err(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE.into()),
+            None => Ok(()),
+        }
+    }
+
+    fn cuGraphExecNodeSetParams(
+        world: _,
+        executable: CUgraphExec,
+        node: CUgraphNode,
+        params: *mut CUgraphNodeParams,
+    ) {
+        let executable = executable.addr();
+        let job = nodes::replacement_job(world, node.addr(), input(params)?)?;
+        check_new_fills(world, executable, |world| set_job(world, executable, node.addr(), &job))
+    }
+
+    fn cuGraphNodeSetEnabled(
+        world: _,
+        executable: CUgraphExec,
+        node: CUgraphNode,
+        is_enabled: u32,
+    ) {
+        let node = plan_node(world, executable.addr(), node.addr())?;
+        let type_ = node.job.type_();
+        let is_fill = type_ == Type::CU_GRAPH_NODE_TYPE_MEMSET;
+        ensure(
+            is_fill
+                || matches!(
+                    type_,
+                    Type::CU_GRAPH_NODE_TYPE_KERNEL | Type::CU_GRAPH_NODE_TYPE_MEMCPY
+                ),
+        )?;
+        node.is_enabled = is_enabled != 0;
+        if is_fill && !node.is_enabled {
+            let message = "a fill is disabled, so a real driver lets later nodes run before \
+                           earlier work has finished";
+            report_defect(world, message);
         }
         Ok(())
-    };
-}
+    }
+);
 
 fn instantiate(world: &mut World, graph: Handle) -> Status<Handle> {
-    let (context, plan) = (world.current()?, world.plan(graph)?.into());
+    let context = world.current_context()?;
+    let plan = Arc::new(world.plan(graph)?);
     let conditions = world.graphs[graph].conditions.clone();
-    if !conditions.is_empty() && world.executables.iter().any(|(_, e)| e.graph == Some(graph)) {
+    // A graph with conditionals can have only one executable at a time.
+    if !conditions.is_empty()
+        && world.executables.iter().any(|(_, other)| other.graph == Some(graph))
+    {
         return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into());
     }
-    Ok(world.executables.add(Executable {
-        context,
-        graph: Some(graph),
-        plan,
-        conditions,
-        latest: None,
-    }))
+    let executable =
+        Executable { context, graph: Some(graph), plan, conditions, last_launch: None };
+    Ok(world.executables.add(executable))
 }
 
-/// The queue of `stream`, made to wait for the executable's latest launch.
-fn follow_latest(world: &mut World, executable: Handle, stream: Handle) -> Status<u64> {
-    let stream = world.stream(stream)?;
-    let found = world.executables.get(executable)?;
-    let (context, plan, latest) = (found.context, found.plan.clone(), found.latest.clone());
-    world.refuse_captured(stream)?;
-    if context != world.streams[stream].context {
+/// Checks that `executable` can be launched on `stream`. Returns the stream's queue, after making
+/// it wait for the executable's previous launch.
+fn prepare_launch(world: &mut World, executable: Handle, stream: Handle) -> Status<QueueId> {
+    let stream = world.resolve_stream(stream)?;
+    let plan = world.executables.get(executable)?.plan.clone();
+    world.check_not_captured(stream)?;
+    if world.executables[executable].context != world.streams[stream].context {
         let message = "is given a graph and a stream of different contexts";
         return Err(Failure::new(INVALID_VALUE, ReportKind::WrongContext, message));
     }
     world.check_plan(&plan)?;
-    let queue = world.ordered_queue(stream)?;
-    latest.into_iter().for_each(|latest| world.await_marker(queue, latest));
+    let queue = world.prepare_queue(stream)?;
+    if let Some(last_launch) = world.executables[executable].last_launch.clone() {
+        world.enqueue_wait(queue, last_launch);
+    }
     Ok(queue)
-}
-
-fn launch(world: &mut World, executable: Handle, stream: Handle) -> Status {
-    let queue = follow_latest(world, executable, stream)?;
-    let found = &world.executables[executable];
-    let (plan, conditions) = (found.plan.clone(), Arc::new(found.conditions.clone().into()));
-    world.queue_plan(&plan, &conditions, queue);
-    world.executables[executable].latest = Some(world.mark(queue));
-    Ok(())
 }
 
 fn report_defect(world: &mut World, message: &str) {
     world.report(Report::new(ReportKind::DriverDefect, message.into()));
 }
 
-/// Calls `change`, and reports if that gives the executable a new fill of 2-byte elements.
-fn change<R>(
+/// Calls `change`, and makes a report if that gives the executable a new fill of 2-byte elements.
+fn check_new_fills<R>(
     world: &mut World,
     executable: Handle,
     change: impl FnOnce(&mut World) -> Status<R>,
 ) -> Status<R> {
     let old = world.executables.get(executable)?.plan.clone();
     let outcome = change(world)?;
-    if world.executables[executable].plan.has_other_two_byte_fill(&old) {
-        report_defect(
-            world,
-            "a node is changed to a 2-byte fill, whose bytes later launches mix up",
-        );
+    if world.executables[executable].plan.has_new_two_byte_fill(&old) {
+        let message = "a node is changed to a 2-byte fill, whose bytes a real driver mixes up in \
+                       later launches";
+        report_defect(world, message);
     }
     Ok(outcome)
 }
 
-fn update(
-    world: &mut World,
-    executable: Handle,
-    graph: Handle,
-) -> Status<Result<(), (Reason, Handle)>> {
+/// Gives `executable` the parameters of `graph`. If the graph does not fit, changes nothing and
+/// returns why.
+fn update(world: &mut World, executable: Handle, graph: Handle) -> Status<Option<UpdateError>> {
     let new = world.plan(graph)?;
-    let (conditions, executable) =
-        (world.graphs[graph].conditions.clone(), world.executables.get(executable)?);
-    let updated = executable.plan.updated(&new);
-    Ok(updated.map(|plan| (executable.plan, executable.conditions) = (plan.into(), conditions)))
+    let executable = world.executables.get(executable)?;
+    match executable.plan.updated(&new) {
+        Ok(plan) => {
+            executable.plan = Arc::new(plan);
+            executable.conditions = world.graphs[graph].conditions.clone();
+            Ok(None)
+        }
+        Err(error) => Ok(Some(error)),
+    }
 }
 
-/// Queued launches keep the plan that they had.
-fn step(world: &mut World, executable: Handle, node: Handle) -> Status<&mut Step> {
+/// Returns the executable's copy of `node`, to be changed. Launches that are already queued keep
+/// the plan that they had.
+fn plan_node(world: &mut World, executable: Handle, node: Handle) -> Status<&mut PlanNode> {
     world.nodes.get(node)?;
-    Ok(Arc::make_mut(&mut world.executables.get(executable)?.plan)
-        .find(node)
-        .ok_or(INVALID_VALUE)?)
+    let plan = Arc::make_mut(&mut world.executables.get(executable)?.plan);
+    Ok(plan.find(node).ok_or(INVALID_VALUE)?)
 }
 
-fn set(world: &mut World, executable: Handle, node: Handle, job: &Job<Handle>) -> Status {
+/// Gives the executable's copy of `node` the parameters of `job`, and destroys the job's inner
+/// graphs.
+fn set_job(world: &mut World, executable: Handle, node: Handle, job: &Job<Handle>) -> Status {
     let job = job.map(|&child| {
         let plan = world.plan(child);
-        world.remove_graph(child).and(plan.map(Arc::new))
+        world.remove_graph(child)?;
+        plan.map(Arc::new)
     })?;
-    let step = step(world, executable, node)?;
-    step.job = step.job_after(&job, node).map_err(|_| INVALID_VALUE)?;
+    let target = plan_node(world, executable, node)?;
+    target.job = target.updated_job(&job, node).map_err(|_| INVALID_VALUE)?;
     Ok(())
 }

@@ -1,113 +1,149 @@
-//! What is known of a kernel, and how much of it runs at once.
+//! The calls that read and set a kernel's attributes, and that compute its occupancy.
 
 use std::ffi::c_char;
 
-use cuda_sys::driver::{CUfunction, CUfunction_attribute as Which};
+use cuda_sys::driver::{
+    CUdevice_attribute as DeviceAttribute, CUfunction, CUfunction_attribute as Attribute,
+};
 
-use super::devices::limit;
-use super::{modules, offer, out};
-use crate::CUdevice_attribute as Attribute;
+use super::arguments::{output, write_optional};
+use super::devices::{compute_capability, limit};
+use super::entry::exports;
+use super::modules::usable_module;
 use crate::ptx::Kernel;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Handle, World};
+use crate::table::Handle;
+use crate::world::{Function, World};
 
-/// Of shared memory: what the system takes in each block, and the unit that it comes in.
-const RESERVED_BYTES: usize = 1024;
-const UNIT: usize = 128;
+/// The shared memory that the system takes in each block.
+const RESERVED_SHARED_BYTES: usize = 1024;
+/// A block's shared memory is rounded up to a multiple of this.
+const SHARED_GRANULARITY: usize = 128;
+const WARP_SIZE: usize = 32;
 
-exports! { w;
-    cuFuncGetName(name: *mut *const c_char, function: CUfunction)
-        => out(name)?.set(kernel(w, function.addr())?.name.as_ptr());
-    cuFuncGetParamInfo(
-        function: CUfunction, index: usize, offset: *mut usize, size: *mut usize,
-    ) => {
-        let range = kernel(w, function.addr())?.parameters.get(index).ok_or(INVALID_VALUE)?;
-        out(offset)?.set(range.start)?;
-        offer(size, range.len())
-    };
-    cuFuncGetAttribute(value: *mut i32, which: Which, function: CUfunction)
-        => out(value)?.set(attribute(w, function.addr(), which)?);
-    cuFuncSetAttribute(function: CUfunction, which: Which, value: i32)
-        => set_attribute(w, function.addr(), which, value);
-    cuOccupancyMaxActiveBlocksPerMultiprocessor(
-        blocks: *mut i32, function: CUfunction, threads: i32, shared: usize,
-    ) => out(blocks)?.set(resident_blocks(w, function.addr(), threads, shared)? as i32);
-}
+exports!(
+    fn cuFuncGetName(world: _, name: *mut *const c_char, function: CUfunction) {
+        output(name)?.set(kernel(world, function.addr())?.name.as_ptr())
+    }
 
+    fn cuFuncGetParamInfo(
+        world: _,
+        function: CUfunction,
+        index: usize,
+        offset: *mut usize,
+        size: *mut usize,
+    ) {
+        let range = kernel(world, function.addr())?.parameters.get(index).ok_or(INVALID_VALUE)?;
+        output(offset)?.set(range.start)?;
+        write_optional(size, range.len());
+        Ok(())
+    }
+
+    fn cuFuncGetAttribute(world: _, value: *mut i32, which: Attribute, function: CUfunction) {
+        output(value)?.set(attribute(world, function.addr(), which)?)
+    }
+
+    fn cuFuncSetAttribute(world: _, function: CUfunction, which: Attribute, value: i32) {
+        set_attribute(world, function.addr(), which, value)
+    }
+
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        world: _,
+        blocks: *mut i32,
+        function: CUfunction,
+        threads: i32,
+        shared_bytes: usize,
+    ) {
+        output(blocks)?.set(blocks_per_sm(world, function.addr(), threads, shared_bytes)? as i32)
+    }
+);
+
+/// Returns the kernel of a function handle. Fails if the handle is invalid, or its context is not
+/// usable.
 pub(super) fn kernel(world: &mut World, function: Handle) -> Status<&Kernel> {
-    let function = world.functions.get(function)?;
-    let (module, index) = (function.module, function.kernel);
-    Ok(&modules::get(world, module)?.program.kernels[index])
+    let &mut Function { module, kernel, .. } = world.functions.get(function)?;
+    Ok(&usable_module(world, module)?.program.kernels[kernel])
 }
 
-pub(super) fn most_threads(world: &mut World, function: Handle) -> Status<usize> {
-    let own = kernel(world, function)?.most_threads.map_or(usize::MAX, |most| most as usize);
-    Ok(own.min(limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)))
+/// Returns the most threads that a block of `function` may have.
+pub(super) fn max_threads(world: &mut World, function: Handle) -> Status<usize> {
+    let of_kernel = kernel(world, function)?.max_threads.map_or(usize::MAX, |max| max as usize);
+    Ok(of_kernel.min(limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)))
 }
 
-fn attribute(world: &mut World, handle: Handle, which: Which) -> Status<i32> {
-    let (fixed, threads) =
-        (kernel(world, handle)?.static_shared_bytes, most_threads(world, handle)?);
+fn attribute(world: &mut World, handle: Handle, which: Attribute) -> Status<i32> {
+    let static_shared_bytes = kernel(world, handle)?.static_shared_bytes;
+    let max_threads = max_threads(world, handle)?;
     let function = &world.functions[handle];
     Ok(match which {
-        Which::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => threads as i32,
-        Which::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => fixed as i32,
-        Which::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
-            function.most_dynamic_shared_bytes as i32
+        Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => max_threads as i32,
+        Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => static_shared_bytes as i32,
+        Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            function.max_dynamic_shared_bytes as i32
         }
-        Which::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => function.carveout,
-        Which::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => function.policy,
-        Which::CU_FUNC_ATTRIBUTE_PTX_VERSION => {
+        Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => function.carveout,
+        Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => function.policy,
+        Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION => {
             world.modules[function.module].program.target as i32
         }
-        Which::CU_FUNC_ATTRIBUTE_BINARY_VERSION => super::devices::capability(world) as i32,
-        // Nothing is assembled, and no kernel with clusters loads.
-        Which::CU_FUNC_ATTRIBUTE_NUM_REGS
-        | Which::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-        | Which::CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES
-        | Which::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => 0,
-        _ => return Err(Failure::not_modelled(&format!("is asked for {which:?}, which is"))),
+        Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => compute_capability(world) as i32,
+        // The PTX is never assembled, so it uses no hardware resources. A kernel that requires
+        // clusters does not load.
+        Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS
+        | Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        | Attribute::CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES
+        | Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => 0,
+        _ => return Err(Failure::not_modelled(format!("{which:?}"))),
     })
 }
 
-fn set_attribute(world: &mut World, handle: Handle, which: Which, value: i32) -> Status {
-    let fixed = kernel(world, handle)?.static_shared_bytes;
-    let most = limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+fn set_attribute(world: &mut World, handle: Handle, which: Attribute, value: i32) -> Status {
+    let static_shared_bytes = kernel(world, handle)?.static_shared_bytes;
+    let max_shared_bytes =
+        limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     let function = &mut world.functions[handle];
     match which {
-        Which::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
-            ensure(value >= 0 && fixed + value as usize <= most)
-                .map(|()| function.most_dynamic_shared_bytes = value as usize)
+        Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            ensure(value >= 0 && static_shared_bytes + value as usize <= max_shared_bytes)?;
+            function.max_dynamic_shared_bytes = value as usize;
         }
-        Which::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
-            ensure((-1..=100).contains(&value)).map(|()| function.carveout = value)
+        Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+            ensure((-1..=100).contains(&value))?;
+            function.carveout = value;
         }
-        Which::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
-            ensure((0..=2).contains(&value)).map(|()| function.policy = value)
+        Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
+            ensure((0..=2).contains(&value))?;
+            function.policy = value;
         }
-        _ => Err(Failure::not_modelled(&format!("is given {which:?}, which is"))),
+        _ => return Err(Failure::not_modelled(format!("{which:?}"))),
     }
+    Ok(())
 }
 
-/// On one SM, as far as threads and shared memory go.
-fn resident_blocks(
+/// Returns how many blocks fit on one SM, by the limits on blocks, threads and shared memory.
+/// Registers are not counted.
+fn blocks_per_sm(
     world: &mut World,
     handle: Handle,
     threads: i32,
-    shared: usize,
+    dynamic_shared_bytes: usize,
 ) -> Status<usize> {
-    let fixed = kernel(world, handle)?.static_shared_bytes;
+    let static_shared_bytes = kernel(world, handle)?.static_shared_bytes;
     ensure(threads > 0)?;
-    let allowed = world.functions[handle].most_dynamic_shared_bytes;
-    if threads as usize > most_threads(world, handle)? || shared > allowed {
+    let threads = threads as usize;
+    if threads > max_threads(world, handle)?
+        || dynamic_shared_bytes > world.functions[handle].max_dynamic_shared_bytes
+    {
         return Ok(0);
     }
-    let threads = (threads as usize).next_multiple_of(32);
-    let bytes = (fixed + shared + RESERVED_BYTES).next_multiple_of(UNIT);
-    Ok(limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)
-        .min(limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) / threads)
-        .min(
-            limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)
-                / bytes,
-        ))
+    let shared_bytes = static_shared_bytes + dynamic_shared_bytes + RESERVED_SHARED_BYTES;
+    let by_blocks =
+        limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR);
+    let by_threads =
+        limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)
+            / threads.next_multiple_of(WARP_SIZE);
+    let by_memory =
+        limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)
+            / shared_bytes.next_multiple_of(SHARED_GRANULARITY);
+    Ok(by_blocks.min(by_threads).min(by_memory))
 }

@@ -1,34 +1,59 @@
-//! Launching kernels.
+//! The calls that launch kernels.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUfunction, CUlaunchAttributeID as Id, CUlaunchConfig, CUstream};
+use cuda_sys::driver::{
+    CUdevice_attribute as Attribute, CUfunction, CUlaunchAttributeID as Id, CUlaunchConfig,
+    CUstream,
+};
 
-use super::array;
+use super::arguments::{array, input};
 use super::devices::limit;
-use super::functions::{kernel, most_threads};
+use super::entry::exports;
+use super::functions::{kernel, max_threads};
+use crate::os;
 use crate::ptx::{Kernel, Launch};
-use crate::report::{Failure, INVALID_HANDLE, Status, ensure};
-use crate::world::{Action, Handle, World};
-use crate::{CUdevice_attribute as Attribute, ReportKind};
+use crate::report::{Failure, INVALID_HANDLE, ReportKind, Status, ensure};
+use crate::table::Handle;
+use crate::world::{Action, Work, World};
 
-exports! { w;
-    cuLaunchKernel(
-        function: CUfunction, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
-        stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void,
-    ) => {
-        let shape = [[gx, gy, gz], [bx, by, bz]];
-        let action = action(w, function.addr(), shape, shared, [parameters, extra]);
-        launch(w, function.addr(), stream.addr(), action, false)
-    };
-    cuLaunchKernelEx(
-        config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
+exports!(
+    fn cuLaunchKernel(
+        world: _,
+        function: CUfunction,
+        grid_x: u32,
+        grid_y: u32,
+        grid_z: u32,
+        block_x: u32,
+        block_y: u32,
+        block_z: u32,
+        shared_bytes: u32,
+        stream: CUstream,
+        parameters: *mut *mut c_void,
         extra: *mut *mut c_void,
-    ) => {
-        let c = &array(config, 1)?[0];
-        let (attributes, mut is_programmatic) = (array(c.attrs, c.numAttrs as usize)?, false);
-        for attribute in attributes {
+    ) {
+        let request = LaunchRequest {
+            function: function.addr(),
+            blocks: [grid_x, grid_y, grid_z],
+            threads: [block_x, block_y, block_z],
+            shared_bytes,
+            parameters,
+            extra,
+        };
+        launch(world, &request, stream.addr(), false)
+    }
+
+    fn cuLaunchKernelEx(
+        world: _,
+        config: *const CUlaunchConfig,
+        function: CUfunction,
+        parameters: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) {
+        let config = input(config)?;
+        let mut is_programmatic = false;
+        for attribute in array(config.attrs, config.numAttrs as usize)? {
             match attribute.id {
                 Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
                     is_programmatic = attribute.value.programmaticStreamSerializationAllowed != 0;
@@ -36,120 +61,148 @@ exports! { w;
                 other => check_attribute(other)?,
             }
         }
-        let shape = [[c.gridDimX, c.gridDimY, c.gridDimZ], [c.blockDimX, c.blockDimY, c.blockDimZ]];
-        let action = action(w, function.addr(), shape, c.sharedMemBytes, [parameters, extra]);
-        launch(w, function.addr(), c.hStream.addr(), action, is_programmatic)
-    };
+        let request = LaunchRequest {
+            function: function.addr(),
+            blocks: [config.gridDimX, config.gridDimY, config.gridDimZ],
+            threads: [config.blockDimX, config.blockDimY, config.blockDimZ],
+            shared_bytes: config.sharedMemBytes,
+            parameters,
+            extra,
+        };
+        launch(world, &request, config.hStream.addr(), is_programmatic)
+    }
+);
+
+/// A launch as the program describes it, in a call or in the parameters of a graph node.
+pub(super) struct LaunchRequest {
+    pub(super) function: Handle,
+    pub(super) blocks: [u32; 3],
+    pub(super) threads: [u32; 3],
+    /// The size of each block's dynamic shared memory.
+    pub(super) shared_bytes: u32,
+    pub(super) parameters: *mut *mut c_void,
+    pub(super) extra: *mut *mut c_void,
 }
 
-/// The bytes of a launch's parameters.
+impl LaunchRequest {
+    /// Validates the launch, and makes its work.
+    ///
+    /// # Safety
+    ///
+    /// `self.parameters` must be null, or have an entry for each of the kernel's parameters. Each
+    /// entry must be null or point to a value of that parameter's size.
+    pub(super) unsafe fn to_work(&self, world: &mut World) -> Status<Work> {
+        let kernel = kernel(world, self.function)?;
+        if !self.extra.is_null() {
+            return Err(Failure::not_modelled("kernel parameters in `extra`"));
+        }
+        // SAFETY: the caller guarantees that the parameters match the kernel.
+        let parameters = unsafe { copy_parameters(kernel, self.parameters) }?;
+        let description = format!("the kernel `{}`", kernel.name.to_string_lossy());
+        self.check_limits(world)?;
+
+        let function = &world.functions[self.function];
+        let module = &world.modules[function.module];
+        let launch = Launch {
+            program: module.program.clone(),
+            kernel: function.kernel,
+            addresses: module.addresses.clone(),
+            blocks: self.blocks,
+            threads: self.threads,
+            dynamic_shared_bytes: self.shared_bytes as usize,
+            parameters,
+            conditions: None,
+            partition: None,
+            sm_count: limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1)
+                as u32,
+        };
+        let module_token = Arc::downgrade(&module.token);
+        Ok(Work::new(description, Action::Kernel { launch, module_token }))
+    }
+
+    /// Checks the sizes against the limits of the device and of the kernel.
+    fn check_limits(&self, world: &mut World) -> Status {
+        for (sizes, x_limit) in [
+            (self.blocks, Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
+            (self.threads, Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X),
+        ] {
+            for (size, axis) in sizes.into_iter().zip(0..) {
+                // The attributes for x, y and z have consecutive numbers.
+                let max = limit(world, Attribute(x_limit.0 + axis));
+                ensure((1..=max).contains(&(size as usize)))?;
+            }
+        }
+        let threads: u128 = self.threads.into_iter().map(u128::from).product();
+        ensure(threads <= max_threads(world, self.function)? as u128)?;
+        ensure(
+            self.shared_bytes as usize <= world.functions[self.function].max_dynamic_shared_bytes,
+        )
+    }
+}
+
+/// Copies the values of a launch's parameters into one buffer.
 ///
 /// # Safety
 ///
-/// `parameters` must be null, or have a pointer to a value for each of the kernel's.
-unsafe fn gather(
-    kernel: &Kernel,
-    parameters: *mut *mut c_void,
-    extra: *mut *mut c_void,
-) -> Status<Vec<u8>> {
-    if !extra.is_null() {
-        return Err(Failure::not_modelled("is given its parameters in `extra`, which is"));
-    }
+/// `pointers` must be null, or have an entry for each of the kernel's parameters. Each entry must
+/// be null or point to a value of that parameter's size.
+unsafe fn copy_parameters(kernel: &Kernel, pointers: *mut *mut c_void) -> Status<Vec<u8>> {
     let mut bytes = vec![0; kernel.parameters.last().map_or(0, |last| last.end)];
-    // SAFETY: the caller vouches for the list and for each value. Padding in one is only copied.
-    unsafe {
-        for (range, &value) in
-            kernel.parameters.iter().zip(array(parameters, kernel.parameters.len())?)
-        {
-            ensure(!value.is_null())?;
-            libc::memcpy(bytes[range.clone()].as_mut_ptr().cast(), value, range.len());
-        }
+    // SAFETY: the array is null or has an entry for each parameter.
+    let pointers = unsafe { array(pointers, kernel.parameters.len()) }?;
+    for (range, &value) in kernel.parameters.iter().zip(pointers) {
+        ensure(!value.is_null())?;
+        // SAFETY: the entry is not null, so it points to a value of this size.
+        unsafe { os::copy_c_value(value, &mut bytes[range.clone()]) };
     }
     Ok(bytes)
 }
 
-/// Hints make no difference here.
+/// Accepts the launch attributes that are only hints, and which therefore have no effect here.
 pub(super) fn check_attribute(id: Id) -> Status {
     match id {
         Id::CU_LAUNCH_ATTRIBUTE_IGNORE
         | Id::CU_LAUNCH_ATTRIBUTE_PRIORITY
         | Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW => Ok(()),
-        other => Err(Failure::not_modelled(&format!("is given {other:?}, which is"))),
+        other => Err(Failure::not_modelled(format!("{other:?}"))),
     }
 }
 
-/// A programmatic launch starts no earlier than any other.
-fn launch(
-    world: &mut World,
-    function: Handle,
-    stream: Handle,
-    action: Status<(Arc<str>, Action)>,
-    is_programmatic: bool,
-) -> Status {
-    let stream = world.stream(stream)?;
-    let captured = world.captured(stream)?;
-    // A launch that is refused spoils its capture.
-    let (what, mut action) = action.inspect_err(|failure| {
-        captured.iter().for_each(|captured| _ = world.spoil(captured.capture, failure.code, ""));
-    })?;
-    if world.modules[world.functions[function].module].context != world.streams[stream].context {
-        let message = format!("is given {what} and a stream of different contexts");
-        return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
-    }
-    if let Action::Kernel(launch, _) = &mut action {
-        launch.partition.clone_from(&world.streams[stream].partition);
-    }
-    if captured.is_none() {
-        return world.submit(stream, what, action);
-    }
-    let job = world.job(what, action);
-    world.capture(stream, job, is_programmatic)
-}
-
-/// A launch's description and its work.
+/// Queues or captures a launch. A programmatic launch gets programmatic edges in a capture, but
+/// starts no earlier than any other launch.
 ///
 /// # Safety
 ///
-/// As [`gather`].
-pub(super) unsafe fn action(
+/// `request` must meet the requirements of [`LaunchRequest::to_work`].
+unsafe fn launch(
     world: &mut World,
-    function: Handle,
-    [blocks, threads]: [[u32; 3]; 2],
-    shared: u32,
-    [parameters, extra]: [*mut *mut c_void; 2],
-) -> Status<(Arc<str>, Action)> {
-    // SAFETY: the caller vouches for them.
-    let parameters = unsafe { gather(kernel(world, function)?, parameters, extra) }?;
-    let most_threads = most_threads(world, function)?;
-    let function = &world.functions[function];
-    let module = &world.modules[function.module];
-    let what =
-        format!("the kernel `{}`", module.program.kernels[function.kernel].name.to_string_lossy());
+    request: &LaunchRequest,
+    stream: Handle,
+    is_programmatic: bool,
+) -> Status {
+    let stream = world.resolve_stream(stream)?;
+    let point = world.capture_point(stream)?;
+    // SAFETY: the caller guarantees that `request` meets the requirements.
+    let work = unsafe { request.to_work(world) };
+    // A launch that is rejected invalidates its capture.
+    if work.is_err()
+        && let Some(point) = &point
+    {
+        world.invalidate_capture(point.capture);
+    }
+    let mut work = work?;
 
-    // The attributes for the three axes are numbered in a row.
-    let fits = |size: [u32; 3], x: Attribute| {
-        (0..3).all(|axis| {
-            (1..=limit(world, Attribute(x.0 + axis))).contains(&(size[axis as usize] as usize))
-        })
-    };
-    ensure(fits(blocks, Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X))?;
-    ensure(fits(threads, Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X))?;
-    ensure(
-        threads.iter().map(|&count| u128::from(count)).product::<u128>() <= most_threads as u128,
-    )?;
-    ensure(shared as usize <= function.most_dynamic_shared_bytes)?;
-
-    let launch = Launch {
-        program: module.program.clone(),
-        kernel: function.kernel,
-        addresses: module.addresses.clone(),
-        blocks,
-        threads,
-        dynamic_shared_bytes: shared as usize,
-        parameters,
-        conditions: None,
-        partition: None,
-        processors: limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1) as u32,
-    };
-    Ok((what.into(), Action::Kernel(launch, Arc::downgrade(&module.life))))
+    let module = world.functions[request.function].module;
+    if world.modules[module].context != world.streams[stream].context {
+        let message = format!("is given {} and a stream of different contexts", work.description);
+        return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
+    }
+    if let Action::Kernel { launch, .. } = &mut work.action {
+        launch.partition.clone_from(&world.streams[stream].partition);
+    }
+    if point.is_none() {
+        return world.submit(stream, work);
+    }
+    let job = world.job(work);
+    world.capture(stream, job, is_programmatic)
 }

@@ -1,150 +1,205 @@
-//! Allocating and freeing device, pinned and managed memory.
+//! The calls that allocate and free device, pinned and managed memory, and that register host
+//! memory.
 
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_sys::driver::CUresult;
+use cuda_sys::driver::{CUmemAttach_flags as Attach, CUresult};
 
-use super::contexts::drain;
-use super::{check_flags, offer, out, pools};
-use crate::memory::{Backing, Fresh, Kind, Mapping, Steering};
+use super::arguments::{check_flags, output, write_optional};
+use super::entry::exports;
+use super::waits::drain_context;
+use crate::clock::Clock;
+use crate::memory::{Backing, Contents, DeviceSet, ManagedHints, Mapping, MemoryKind};
 use crate::process::Locked;
-use crate::report::{INVALID_VALUE, OUT_OF_MEMORY, Status, ensure};
-use crate::world::{Clock, Handle, World};
+use crate::report::{Failure, INVALID_VALUE, OUT_OF_MEMORY, ReportKind, Status, ensure};
+use crate::sync::lock;
+use crate::table::Handle;
+use crate::world::World;
 
-/// The driver's allocations take up a multiple of this.
-const GRANULE: usize = 512;
+/// An allocation takes a multiple of this many bytes from its device's free memory.
+const GRANULARITY: usize = 512;
 
-/// How much of its free memory a strict driver leaves out of its estimate.
-const UNREPORTED: usize = 64 << 20;
+/// How much free memory a strict driver leaves out of its estimate.
+const UNREPORTED_BYTES: usize = 64 << 20;
 
-exports! { w;
-    cuMemGetInfo_v2(free: *mut usize, total: *mut usize) => {
-        let context = w.current()?;
-        let budget = &w.devices[w.contexts[context].device].budget;
-        let estimate = budget.free().saturating_sub(if w.is_strict { UNREPORTED } else { 0 });
-        offer(free, estimate).and(offer(total, w.machine.memory))
-    };
-    cuMemAlloc_v2(address: *mut u64, len: usize) => out(address)?.set(allocate(w, len)?);
-    cuMemFree_v2(address: u64) => free(w, address);
-    cuMemAllocManaged(address: *mut u64, len: usize, flags: u32) => {
-        ensure(flags == 1 || flags == 2)?;
-        out(address)?.set(allocate_for_host(w, len, Kind::Managed(Steering::default()))?)
-    };
-    cuMemAllocHost_v2(first: *mut *mut c_void, len: usize)
-        => out(first)?.set(pointer(allocate_for_host(w, len, Kind::Pinned)?));
-    cuMemHostAlloc(first: *mut *mut c_void, len: usize, flags: u32) => {
-        check_flags(flags, 0b111, 0b111)?;
-        out(first)?.set(pointer(allocate_for_host(w, len, Kind::Pinned)?))
-    };
-    cuMemFreeHost(first: *mut c_void) => {
-        let fits = |kind: &Kind| matches!(kind, Kind::Pinned | Kind::Managed(_));
-        release(w, first.addr() as u64, "cuMemFreeHost", fits)
-    };
-    cuMemHostRegister_v2(first: *mut c_void, len: usize, flags: u32) => {
-        let (context, address) = (begin(w)?, first.expose_provenance() as u64);
-        check_flags(flags, 0b1111, 0b11)?;
-        check_unregistered(w, address, len)?;
-        let backing = Backing::lent(address as usize, len);
-        w.space.map(address, backing, Kind::Registered, Some(context), u64::MAX);
+exports!(
+    fn cuMemGetInfo_v2(world: _, free: *mut usize, total: *mut usize) {
+        let context = world.current_context()?;
+        let budget = &world.devices[world.contexts[context].device].budget;
+        let unreported = if world.is_strict { UNREPORTED_BYTES } else { 0 };
+        write_optional(free, budget.free().saturating_sub(unreported));
+        write_optional(total, world.config.memory);
         Ok(())
-    };
-    cuMemHostUnregister(first: *mut c_void) => unregister(w, first.addr() as u64);
-    cuMemHostGetDevicePointer_v2(address: *mut u64, first: *mut c_void, flags: u32) => {
-        w.current()?;
-        let mapping = w.space.find(first.addr() as u64).ok_or(INVALID_VALUE)?;
+    }
+
+    fn cuMemAlloc_v2(world: _, address: *mut u64, len: usize) {
+        output(address)?.set(allocate(world, len)?)
+    }
+
+    fn cuMemFree_v2(world: _, address: u64) {
+        let is_pooled = |mapping: &mut Mapping| matches!(mapping.kind, MemoryKind::Pooled(_));
+        if !world.space.find(address).is_some_and(is_pooled) {
+            let accepts =
+                |kind: &MemoryKind| matches!(kind, MemoryKind::Device | MemoryKind::Managed(_));
+            return wait_and_free(world, address, "cuMemFree", accepts);
+        }
+        // The driver frees pooled memory without waiting for any work.
+        begin_synchronous_call(world)?;
+        mark_freed(world, address)?;
+        unmap(world, address, "cuMemFree");
+        Ok(())
+    }
+
+    fn cuMemAllocManaged(world: _, address: *mut u64, len: usize, flags: u32) {
+        ensure(matches!(Attach(flags), Attach::CU_MEM_ATTACH_GLOBAL | Attach::CU_MEM_ATTACH_HOST))?;
+        let kind = MemoryKind::Managed(ManagedHints::default());
+        output(address)?.set(allocate_for_host(world, len, kind)?)
+    }
+
+    fn cuMemAllocHost_v2(world: _, pointer: *mut *mut c_void, len: usize) {
+        output(pointer)?.set(allocate_pinned(world, len)?)
+    }
+
+    fn cuMemHostAlloc(world: _, pointer: *mut *mut c_void, len: usize, flags: u32) {
+        check_flags(flags, 0b111, 0b111)?;
+        output(pointer)?.set(allocate_pinned(world, len)?)
+    }
+
+    fn cuMemFreeHost(world: _, pointer: *mut c_void) {
+        let accepts =
+            |kind: &MemoryKind| matches!(kind, MemoryKind::Pinned | MemoryKind::Managed(_));
+        wait_and_free(world, pointer.addr() as u64, "cuMemFreeHost", accepts)
+    }
+
+    /// The flags for I/O memory and for read-only memory are not modelled.
+    fn cuMemHostRegister_v2(world: _, pointer: *mut c_void, len: usize, flags: u32) {
+        let context = begin_synchronous_call(world)?;
+        let address = pointer.expose_provenance() as u64;
+        check_flags(flags, 0b1111, 0b11)?;
+        check_can_register(world, address, len)?;
+        let backing = Backing::registered(address as usize, len);
+        world.space.map(address, backing, MemoryKind::Registered, Some(context), DeviceSet::ALL);
+        Ok(())
+    }
+
+    fn cuMemHostUnregister(world: _, pointer: *mut c_void) {
+        let address = pointer.addr() as u64;
+        if world.space.is_pageable(address) {
+            return Err(CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED.into());
+        }
+        let accepts = |kind: &MemoryKind| matches!(kind, MemoryKind::Registered);
+        wait_and_free(world, address, "cuMemHostUnregister", accepts)
+    }
+
+    fn cuMemHostGetDevicePointer_v2(world: _, address: *mut u64, pointer: *mut c_void, flags: u32) {
+        world.current_context()?;
+        let mapping = world.space.find(pointer.addr() as u64).ok_or(INVALID_VALUE)?;
         ensure(flags == 0 && mapping.is_on_host())?;
-        out(address)?.set(first.addr() as u64)
-    };
-}
+        output(address)?.set(pointer.addr() as u64)
+    }
+);
 
-fn pointer(address: u64) -> *mut c_void {
-    ptr::with_exposed_provenance_mut(address as usize)
-}
-
-/// The context for a call that allocates or frees at once.
-pub(super) fn begin(world: &mut World) -> Status<Handle> {
-    let context = world.current()?;
-    world.refuse_unsafe().map(|()| context)
+/// Makes the checks for a call that allocates or frees outside any stream's order, which a capture
+/// may forbid. Returns the current context.
+pub(super) fn begin_synchronous_call(world: &mut World) -> Status<Handle> {
+    let context = world.current_context()?;
+    world.check_unsafe_call()?;
+    Ok(context)
 }
 
 fn allocate(world: &mut World, len: usize) -> Status<u64> {
-    let context = begin(world)?;
+    let context = begin_synchronous_call(world)?;
     ensure(len > 0)?;
     let device = world.contexts[context].device;
-    let charge = world.devices[device]
-        .budget
-        .charge(len.checked_next_multiple_of(GRANULE).ok_or(OUT_OF_MEMORY)?)?;
-    world.space.add(
-        Backing::for_device(len, Fresh::Poison, Some(charge))?,
-        Kind::Device,
-        Some(context),
-        1 << device,
-    )
+    let rounded = len.checked_next_multiple_of(GRANULARITY).ok_or(OUT_OF_MEMORY)?;
+    let charge = world.devices[device].budget.charge(rounded)?;
+    let backing = Backing::for_device(len, Contents::Poisoned, Some(charge))?;
+    world.space.add(backing, MemoryKind::Device, Some(context), DeviceSet::only(device))
 }
 
-fn allocate_for_host(world: &mut World, len: usize, kind: Kind) -> Status<u64> {
-    let context = begin(world)?;
+/// Allocates memory that the host can access. A length of 0 gives a null address.
+fn allocate_for_host(world: &mut World, len: usize, kind: MemoryKind) -> Status<u64> {
+    let context = begin_synchronous_call(world)?;
     if len == 0 { Ok(0) } else { world.space.add_for_host(len, kind, context) }
 }
 
-fn check_unregistered(world: &mut World, address: u64, len: usize) -> Status {
+fn allocate_pinned(world: &mut World, len: usize) -> Status<*mut c_void> {
+    let address = allocate_for_host(world, len, MemoryKind::Pinned)?;
+    Ok(ptr::with_exposed_provenance_mut(address as usize))
+}
+
+/// Fails unless the range is the program's own memory, and no part of it is registered.
+fn check_can_register(world: &mut World, address: u64, len: usize) -> Status {
     let range = address..address.checked_add(len as u64).ok_or(INVALID_VALUE)?;
-    let is_other = |mapping: &mut Mapping| !matches!(mapping.kind, Kind::Registered);
-    ensure(len > 0 && !world.space.find(address).is_some_and(is_other))?;
-    if !world.space.is_vacant(&range) {
+    let is_allocation = |mapping: &mut Mapping| !matches!(mapping.kind, MemoryKind::Registered);
+    ensure(len > 0 && !world.space.find(address).is_some_and(is_allocation))?;
+    if !world.space.is_unmapped(&range) {
         return Err(CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED.into());
     }
     ensure(world.space.is_pageable(address))
 }
 
-fn unregister(world: &mut Locked, address: u64) -> Status {
-    if world.space.is_pageable(address) {
-        return Err(CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED.into());
-    }
-    release(world, address, "cuMemHostUnregister", |kind| matches!(kind, Kind::Registered))
-}
-
-fn free(world: &mut Locked, address: u64) -> Status {
-    if !world.space.find(address).is_some_and(|mapping| matches!(mapping.kind, Kind::Pooled(_))) {
-        return release(world, address, "cuMemFree", |kind| {
-            matches!(kind, Kind::Device | Kind::Managed(_))
-        });
-    }
-    // For pooled memory it waits for nothing.
-    begin(world)?;
-    pools::give_back(world, address)?;
-    unmap(world, address, "cuMemFree");
-    Ok(())
-}
-
-/// The mapping that starts at `address`, for a call that frees it.
-pub(super) fn allocation(world: &mut World, address: u64) -> Status<&mut Mapping> {
+/// Returns the mapping that starts at `address`. If nothing is mapped there, the report describes a
+/// bad free.
+pub(super) fn allocation_at(world: &mut World, address: u64) -> Status<&mut Mapping> {
     if world.space.find(address).is_none() {
-        return Err(world.space.stray(INVALID_VALUE, &format!("frees {address:#x}"), address));
+        let action = format!("frees {address:#x}");
+        return Err(world.space.explain_unmapped(INVALID_VALUE, &action, address));
     }
     let mapping = world.space.find(address).filter(|mapping| mapping.range.start == address);
     Ok(mapping.ok_or(INVALID_VALUE)?)
 }
 
-/// Frees an allocation of a kind that `fits`, once its context's work has finished.
-fn release(world: &mut Locked, address: u64, by: &'static str, fits: fn(&Kind) -> bool) -> Status {
-    begin(world)?;
+/// Waits for the work of an allocation's context, and then frees the allocation. `call` names the
+/// call for reports, and `accepts` says which kinds of memory it can free.
+fn wait_and_free(
+    world: &mut Locked,
+    address: u64,
+    call: &'static str,
+    accepts: fn(&MemoryKind) -> bool,
+) -> Status {
+    begin_synchronous_call(world)?;
     if address == 0 {
         return Ok(());
     }
-    let mapping = allocation(world, address)?;
-    let context = mapping.context.filter(|_| fits(&mapping.kind)).ok_or(INVALID_VALUE)?;
-    drain(world, context);
-    allocation(world, address)?;
+    let mapping = allocation_at(world, address)?;
+    ensure(accepts(&mapping.kind))?;
+    let context = mapping.context.ok_or(INVALID_VALUE)?;
+    drain_context(world, context);
+    // Another thread may have freed the allocation during the wait.
+    allocation_at(world, address)?;
     let serial = world.next_serial();
-    world.space.remove(address, by, serial);
+    world.space.remove(address, call, serial);
     Ok(())
 }
 
-/// Removes a mapping at once. Work that has used it must be known to have finished.
-pub(super) fn unmap(world: &mut World, address: u64, by: &'static str) {
+/// Marks a pooled or plain device allocation as freed, before its mapping is removed. A pool can
+/// use the bytes for other allocations at once.
+pub(super) fn mark_freed(world: &mut World, address: u64) -> Status {
+    let mapping = allocation_at(world, address)?;
+    match &mapping.kind {
+        MemoryKind::Pooled(pool) => {
+            let mut pool = lock(pool);
+            if !pool.is_imported {
+                pool.used -= mapping.backing.len;
+            }
+        }
+        MemoryKind::Device => {}
+        MemoryKind::FreeQueued => {
+            let message = format!("frees {mapping}, whose free is already queued");
+            return Err(Failure::new(INVALID_VALUE, ReportKind::UseAfterFree, message));
+        }
+        _ => return Err(INVALID_VALUE.into()),
+    }
+    mapping.kind = MemoryKind::FreeQueued;
+    Ok(())
+}
+
+/// Removes a mapping without waiting. Makes a report unless the host has seen all of its uses
+/// finish.
+pub(super) fn unmap(world: &mut World, address: u64, call: &'static str) {
     let serial = world.next_serial();
-    let removed = world.space.remove(address, by, serial);
-    world.check_removal(by, removed, &Clock::of_host(serial));
+    let removed = world.space.remove(address, call, serial);
+    world.check_removal(call, removed, &Clock::of_host(serial));
 }

@@ -1,213 +1,265 @@
-//! The parameters of nodes.
+//! The calls that read and set the parameters of graph nodes, and the conversion between those
+//! parameters and a node's job.
 
 use std::{mem, ptr};
 
 use cuda_sys::driver::{
     CUDA_CONDITIONAL_NODE_PARAMS, CUDA_HOST_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D,
-    CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType as Branching, CUgraphNode,
+    CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType as ConditionalType, CUgraphNode,
     CUgraphNodeParams, CUgraphNodeType as Type, CUkernelNodeAttrID, CUkernelNodeAttrValue,
     CUmemorytype,
 };
 
-use super::{array, compound_copies, copies, launches, out};
+use super::arguments::{input, output};
+use super::compound_copies::single_row;
+use super::copies::fill_work;
+use super::entry::exports;
+use super::launches::{LaunchRequest, check_attribute};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Action, Handle, HostFunction, Job, Node, Source, Target, World};
+use crate::table::Handle;
+use crate::world::{Action, HostFunction, Job, Module, Node, Source, Target, Work, World};
 
-exports! { w;
-    cuGraphNodeGetType(node: CUgraphNode, type_: *mut Type)
-        => out(type_)?.set(w.nodes.get(node.addr())?.job.type_());
-    cuGraphNodeSetParams(node: CUgraphNode, params: *mut CUgraphNodeParams) => {
-        let job = replacement(w, node.addr(), &array(params, 1)?[0])?;
-        let old = mem::replace(&mut w.nodes[node.addr()].job, job);
-        old.inner().iter().try_for_each(|&inner| w.remove_graph(inner))
-    };
-    cuGraphKernelNodeSetAttribute(
-        node: CUgraphNode, id: CUkernelNodeAttrID, value: *const CUkernelNodeAttrValue,
-    ) => {
-        ensure(w.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
-        array(value, 1).and(launches::check_attribute(id))
-    };
-    // The attributes that are modelled make no difference, and read as if they were not set.
-    cuGraphKernelNodeGetAttribute(
-        node: CUgraphNode, _id: CUkernelNodeAttrID, value: *mut CUkernelNodeAttrValue,
-    ) => {
-        ensure(w.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
-        out(value)?.set(mem::zeroed())
-    };
-    cuGraphKernelNodeGetParams_v2(node: CUgraphNode, params: *mut CUDA_KERNEL_NODE_PARAMS)
-        => out(params)?.set(kernel_params(w, node.addr())?);
-    cuGraphMemcpyNodeGetParams(node: CUgraphNode, params: *mut CUDA_MEMCPY3D)
-        => out(params)?.set(copy_params(w.nodes.get(node.addr())?)?);
-    cuGraphMemsetNodeGetParams(node: CUgraphNode, params: *mut CUDA_MEMSET_NODE_PARAMS)
-        => out(params)?.set(fill_params(w.nodes.get(node.addr())?)?);
-    cuGraphHostNodeGetParams(node: CUgraphNode, params: *mut CUDA_HOST_NODE_PARAMS)
-        => out(params)?.set(host_params(w.nodes.get(node.addr())?)?);
-    cuGraphChildGraphNodeGetGraph(node: CUgraphNode, graph: *mut CUgraph) => {
-        let job = &w.nodes.get(node.addr())?.job;
-        let &Job::Child(child) = job else { return Err(INVALID_VALUE.into()) };
-        out(graph)?.set_handle(child)
-    };
-}
+exports!(
+    fn cuGraphNodeGetType(world: _, node: CUgraphNode, type_: *mut Type) {
+        output(type_)?.set(world.nodes.get(node.addr())?.job.type_())
+    }
 
-/// What a node of `graph` with these parameters does. Its inner graphs are new.
+    fn cuGraphNodeSetParams(world: _, node: CUgraphNode, params: *mut CUgraphNodeParams) {
+        let job = replacement_job(world, node.addr(), input(params)?)?;
+        let old = mem::replace(&mut world.nodes[node.addr()].job, job);
+        world.remove_inner_graphs(&old)
+    }
+
+    fn cuGraphKernelNodeSetAttribute(
+        world: _,
+        node: CUgraphNode,
+        id: CUkernelNodeAttrID,
+        value: *const CUkernelNodeAttrValue,
+    ) {
+        ensure(world.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
+        ensure(!value.is_null())?;
+        check_attribute(id)
+    }
+
+    /// The attributes that are modelled have no effect and are not stored, so they read as if they
+    /// had not been set.
+    fn cuGraphKernelNodeGetAttribute(
+        world: _,
+        node: CUgraphNode,
+        _id: CUkernelNodeAttrID,
+        value: *mut CUkernelNodeAttrValue,
+    ) {
+        ensure(world.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
+        output(value)?.set(mem::zeroed())
+    }
+
+    fn cuGraphKernelNodeGetParams_v2(
+        world: _,
+        node: CUgraphNode,
+        params: *mut CUDA_KERNEL_NODE_PARAMS,
+    ) {
+        output(params)?.set(kernel_params(world, node.addr())?)
+    }
+
+    fn cuGraphMemcpyNodeGetParams(world: _, node: CUgraphNode, params: *mut CUDA_MEMCPY3D) {
+        output(params)?.set(copy_params(world.nodes.get(node.addr())?)?)
+    }
+
+    fn cuGraphMemsetNodeGetParams(
+        world: _,
+        node: CUgraphNode,
+        params: *mut CUDA_MEMSET_NODE_PARAMS,
+    ) {
+        output(params)?.set(fill_params(world.nodes.get(node.addr())?)?)
+    }
+
+    fn cuGraphHostNodeGetParams(world: _, node: CUgraphNode, params: *mut CUDA_HOST_NODE_PARAMS) {
+        output(params)?.set(host_params(world.nodes.get(node.addr())?)?)
+    }
+
+    fn cuGraphChildGraphNodeGetGraph(world: _, node: CUgraphNode, graph: *mut CUgraph) {
+        match world.nodes.get(node.addr())?.job {
+            Job::Child(child) => output(graph)?.set_handle(child),
+            _ => Err(INVALID_VALUE.into()),
+        }
+    }
+);
+
+/// Validates the parameters of a node of `graph`, and returns the node's job. Any inner graphs of
+/// the job are newly created.
 ///
 /// # Safety
 ///
-/// The parameters must be as `cuda.h` requires for their type.
-pub(super) unsafe fn job(
+/// The union in `params` must hold the member that its type names, with pointers that are valid as
+/// `cuda.h` requires.
+pub(super) unsafe fn read_job(
     world: &mut World,
     graph: Handle,
     params: &CUgraphNodeParams,
 ) -> Status<Job<Handle>> {
-    let p = &params.__bindgen_anon_1;
-    // SAFETY: the type says which member is set, and the caller vouches for its pointers.
-    let (what, action) = unsafe {
+    let members = &params.__bindgen_anon_1;
+    // SAFETY: each arm reads only the member that the type names, and the caller guarantees that
+    // its pointers are valid.
+    let work = unsafe {
         match params.type_ {
             Type::CU_GRAPH_NODE_TYPE_KERNEL => {
-                let k = &p.kernel;
-                let shape =
-                    [[k.gridDimX, k.gridDimY, k.gridDimZ], [k.blockDimX, k.blockDimY, k.blockDimZ]];
-                launches::action(
-                    world,
-                    k.func.addr(),
-                    shape,
-                    k.sharedMemBytes,
-                    [k.kernelParams, k.extra],
-                )?
+                let kernel = &members.kernel;
+                let request = LaunchRequest {
+                    function: kernel.func.addr(),
+                    blocks: [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ],
+                    threads: [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ],
+                    shared_bytes: kernel.sharedMemBytes,
+                    parameters: kernel.kernelParams,
+                    extra: kernel.extra,
+                };
+                request.to_work(world)?
             }
             Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
-                let (to, from, len) = compound_copies::only_row(&p.memcpy.copyParams)?;
-                copies::unstaged(world, to, from, len)?
-            }
-            Type::CU_GRAPH_NODE_TYPE_MEMSET if p.memset.height > 1 => {
-                return Err(Failure::not_modelled("is given a fill of several rows, which is"));
+                single_row(&members.memcpy.copyParams)?.to_work(world)?
             }
             Type::CU_GRAPH_NODE_TYPE_MEMSET => {
-                let (fill, size) = (&p.memset, p.memset.elementSize as usize);
+                let fill = &members.memset;
+                if fill.height > 1 {
+                    return Err(Failure::not_modelled("a fill of several rows"));
+                }
+                let size = fill.elementSize as usize;
                 ensure(matches!(size, 1 | 2 | 4) && fill.width > 0)?;
-                copies::fill_action(world, fill.dst, &fill.value.to_le_bytes()[..size], fill.width)?
+                fill_work(world, fill.dst, &fill.value.to_le_bytes()[..size], fill.width)?
             }
             Type::CU_GRAPH_NODE_TYPE_HOST => {
-                let (function, data) =
-                    (p.host.fn_.ok_or(INVALID_VALUE)?, p.host.userData.expose_provenance());
-                ("a host function".into(), Action::Host(HostFunction::Plain(function, data)))
+                let function = members.host.fn_.ok_or(INVALID_VALUE)?;
+                let data = members.host.userData.expose_provenance();
+                Work::new("a host function", Action::Host(HostFunction::Plain { function, data }))
             }
             Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD => {
-                return event(world, p.eventRecord.event.addr()).map(Job::Record);
+                return valid_event(world, members.eventRecord.event.addr()).map(Job::Record);
             }
             Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT => {
-                return event(world, p.eventWait.event.addr()).map(Job::Wait);
+                return valid_event(world, members.eventWait.event.addr()).map(Job::Wait);
             }
             Type::CU_GRAPH_NODE_TYPE_GRAPH => {
-                let child = world.clone_graph(p.graph.graph.addr())?;
+                let child = world.clone_graph(members.graph.graph.addr())?;
                 world.graphs[child].parent = Some(graph);
                 return Ok(Job::Child(child));
             }
             Type::CU_GRAPH_NODE_TYPE_CONDITIONAL => {
-                return conditional(world, graph, &p.conditional);
+                return conditional_job(world, graph, &members.conditional);
             }
             Type::CU_GRAPH_NODE_TYPE_EMPTY => return Ok(Job::Empty),
-            other => return Err(Failure::not_modelled(&format!("is given {other:?}, which is"))),
+            other => return Err(Failure::not_modelled(format!("{other:?}"))),
         }
     };
-    Ok(world.job(what, action))
+    Ok(world.job(work))
 }
 
-/// As [`job`], for a node that is there.
+/// Like [`read_job`], for new parameters of an existing `node`. The node's type cannot change, and
+/// a conditional cannot be changed at all.
 ///
 /// # Safety
 ///
-/// As [`job`].
-pub(super) unsafe fn replacement(
+/// `params` must meet the requirements of [`read_job`].
+pub(super) unsafe fn replacement_job(
     world: &mut World,
     node: Handle,
     params: &CUgraphNodeParams,
 ) -> Status<Job<Handle>> {
     let node = world.nodes.get(node)?;
-    let (graph, type_) = (node.graph, node.job.type_());
+    let graph = node.graph;
+    let type_ = node.job.type_();
     ensure(params.type_ == type_ && type_ != Type::CU_GRAPH_NODE_TYPE_CONDITIONAL)?;
-    // SAFETY: the caller vouches for them.
-    unsafe { job(world, graph, params) }
+    // SAFETY: the caller guarantees that `params` meets the requirements.
+    unsafe { read_job(world, graph, params) }
 }
 
-fn event(world: &mut World, event: Handle) -> Status<Handle> {
-    world.events.get(event).map(|_| event)
+fn valid_event(world: &mut World, event: Handle) -> Status<Handle> {
+    world.events.get(event)?;
+    Ok(event)
 }
 
-fn conditional(
+/// Makes the job of a conditional node, with empty bodies.
+fn conditional_job(
     world: &mut World,
     graph: Handle,
     params: &CUDA_CONDITIONAL_NODE_PARAMS,
 ) -> Status<Job<Handle>> {
     let &CUDA_CONDITIONAL_NODE_PARAMS { handle, type_: kind, size, .. } = params;
-    let most = match (kind, world.machine.driver_version >= 12_080) {
-        (Branching::CU_GRAPH_COND_TYPE_WHILE, _) | (Branching::CU_GRAPH_COND_TYPE_IF, false) => 1,
-        (Branching::CU_GRAPH_COND_TYPE_IF, true) => 2,
-        (Branching::CU_GRAPH_COND_TYPE_SWITCH, true) => u32::MAX,
+    // CUDA 12.8 added `else` and `switch`.
+    let has_else_and_switch = world.config.driver_version >= 12_080;
+    let max_bodies = match kind {
+        ConditionalType::CU_GRAPH_COND_TYPE_IF if has_else_and_switch => 2,
+        ConditionalType::CU_GRAPH_COND_TYPE_SWITCH if has_else_and_switch => u32::MAX,
+        ConditionalType::CU_GRAPH_COND_TYPE_IF | ConditionalType::CU_GRAPH_COND_TYPE_WHILE => 1,
         _ => 0,
     };
-    let handles = world.graphs[world.root_of(graph)].conditions.len() as u64;
-    ensure((1..=most).contains(&size) && (1..=handles).contains(&handle))?;
-    Ok(Job::Conditional {
-        handle,
-        kind,
-        bodies: (0..size).map(|_| world.add_graph(Some(graph))).collect(),
-    })
+    let handle_count = world.graphs[world.root_of(graph)].conditions.len() as u64;
+    ensure((1..=max_bodies).contains(&size) && (1..=handle_count).contains(&handle))?;
+    let bodies = (0..size).map(|_| world.add_graph(Some(graph))).collect();
+    Ok(Job::Conditional { handle, kind, bodies })
 }
 
+/// Returns the parameters of a kernel node. Their pointers point into the node.
 fn kernel_params(world: &mut World, node: Handle) -> Status<CUDA_KERNEL_NODE_PARAMS> {
-    let Node { job: Job::Work { action: Action::Kernel(launch, life), .. }, lent, .. } =
-        world.nodes.get(node)?
-    else {
+    let Node { job, lent_parameters, .. } = world.nodes.get(node)?;
+    let Job::Work { action: Action::Kernel { launch, module_token }, .. } = job else {
         return Err(INVALID_VALUE.into());
     };
+    let is_its_module = |module: &&Module| ptr::eq(&*module.token, module_token.as_ptr());
     let mut modules = world.modules.iter().map(|(_, module)| module);
-    let module =
-        modules.find(|module| ptr::eq(&*module.life, life.as_ptr())).ok_or(INVALID_VALUE)?;
-    let (parameters, first) =
-        (&launch.program.kernels[launch.kernel].parameters, launch.parameters.as_ptr());
-    *lent = parameters.iter().map(|range| first.expose_provenance() + range.start).collect();
+    let module = modules.find(is_its_module).ok_or(INVALID_VALUE)?;
+    let values = launch.parameters.as_ptr().expose_provenance();
+    let ranges = &launch.program.kernels[launch.kernel].parameters;
+    *lent_parameters = ranges.iter().map(|range| values + range.start).collect();
 
     let mut params = CUDA_KERNEL_NODE_PARAMS::default();
     [params.gridDimX, params.gridDimY, params.gridDimZ] = launch.blocks;
     [params.blockDimX, params.blockDimY, params.blockDimZ] = launch.threads;
     params.func = ptr::without_provenance_mut(module.functions[launch.kernel]);
-    (params.sharedMemBytes, params.kernelParams) =
-        (launch.dynamic_shared_bytes as u32, lent.as_mut_ptr().cast());
+    params.sharedMemBytes = launch.dynamic_shared_bytes as u32;
+    params.kernelParams = lent_parameters.as_mut_ptr().cast();
     Ok(params)
 }
 
 fn copy_params(node: &Node) -> Status<CUDA_MEMCPY3D> {
-    let Job::Work {
-        action: Action::Copy { to, from: Source::Known(from) | Source::Pageable(from), len },
-        ..
-    } = &node.job
-    else {
+    let Job::Work { action: Action::Copy { to, from, len }, .. } = &node.job else {
         return Err(INVALID_VALUE.into());
     };
-    let (mut params, Target::Known(to) | Target::Pageable(to)) = (CUDA_MEMCPY3D::default(), to);
-    (params.srcMemoryType, params.srcDevice) = (CUmemorytype::CU_MEMORYTYPE_UNIFIED, *from);
-    (params.dstMemoryType, params.dstDevice) = (CUmemorytype::CU_MEMORYTYPE_UNIFIED, *to);
-    (params.WidthInBytes, params.Height, params.Depth) = (*len, 1, 1);
-    Ok(params)
+    let (Source::Mapped(from) | Source::Pageable(from)) = from else {
+        return Err(INVALID_VALUE.into());
+    };
+    let (Target::Mapped(to) | Target::Pageable(to)) = to;
+    Ok(CUDA_MEMCPY3D {
+        srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        srcDevice: *from,
+        dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        dstDevice: *to,
+        WidthInBytes: *len,
+        Height: 1,
+        Depth: 1,
+        ..Default::default()
+    })
 }
 
 fn host_params(node: &Node) -> Status<CUDA_HOST_NODE_PARAMS> {
-    let Job::Work { action: Action::Host(HostFunction::Plain(function, data)), .. } = node.job
+    let Job::Work { action: Action::Host(HostFunction::Plain { function, data }), .. } = node.job
     else {
         return Err(INVALID_VALUE.into());
     };
-    Ok(CUDA_HOST_NODE_PARAMS {
-        fn_: Some(function),
-        userData: ptr::with_exposed_provenance_mut(data),
-    })
+    let data = ptr::with_exposed_provenance_mut(data);
+    Ok(CUDA_HOST_NODE_PARAMS { fn_: Some(function), userData: data })
 }
 
 fn fill_params(node: &Node) -> Status<CUDA_MEMSET_NODE_PARAMS> {
     let Job::Work { action: Action::Fill { to, pattern, len }, .. } = &node.job else {
         return Err(INVALID_VALUE.into());
     };
-    let value = pattern.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
-    let (width, size) = (len / pattern.len(), pattern.len() as u32);
-    Ok(CUDA_MEMSET_NODE_PARAMS { dst: *to, pitch: 0, value, elementSize: size, width, height: 1 })
+    let mut value = [0; 4];
+    value[..pattern.len()].copy_from_slice(pattern);
+    Ok(CUDA_MEMSET_NODE_PARAMS {
+        dst: *to,
+        pitch: 0,
+        value: u32::from_le_bytes(value),
+        elementSize: pattern.len() as u32,
+        width: len / pattern.len(),
+        height: 1,
+    })
 }

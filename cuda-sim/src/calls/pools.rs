@@ -1,101 +1,155 @@
-//! The driver's stream-ordered pools.
+//! The calls for the driver's memory pools and for stream-ordered allocation.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver::{
-    CUmemAccess_flags as Grant, CUmemAccessDesc, CUmemAllocationType, CUmemLocation,
+    CUmemAccess_flags as AccessFlags, CUmemAccessDesc, CUmemAllocationType, CUmemLocation,
     CUmemPool_attribute as Attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
 
-use super::memory::allocation;
-use super::virtual_memory::{grantees, home_at, new_home, with_bit};
-use super::{array, out, sharing};
-use crate::ReportKind;
-use crate::memory::{Backing, Fresh, Home, Kind, Pool, Purpose};
-use crate::process::lock;
+use super::arguments::{array, input, output};
+use super::entry::exports;
+use super::locations::{is_shareable, parse_grants, parse_location, prepare_location};
+use super::memory::{allocation_at, mark_freed};
+use crate::memory::{Backing, Contents, FileKind, Location, MemoryKind, Pool};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Action, Handle, World};
+use crate::sync::lock;
+use crate::table::Handle;
+use crate::world::{Action, QueueId, Work, World};
 
-exports! { w;
-    cuDeviceGetDefaultMemPool(pool: *mut CUmemoryPool, device: i32)
-        => out(pool)?.set_handle(w.devices[w.device(device)?].pool);
-    cuDeviceGetMemPool(pool: *mut CUmemoryPool, device: i32)
-        => out(pool)?.set_handle(w.devices[w.device(device)?].pool);
-    cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps)
-        => out(pool)?.set_handle(create(w, &array(properties, 1)?[0])?);
-    cuMemPoolDestroy(pool: CUmemoryPool) => {
-        ensure(w.devices.iter().all(|device| device.pool != pool.addr()))?;
-        let mut accounts = lock(w.pools.get(pool.addr())?);
-        accounts.handles -= 1;
-        let is_gone = accounts.handles == 0;
-        drop(accounts);
-        if is_gone { w.pools.remove(pool.addr()).map(drop) } else { Ok(()) }
-    };
-    cuMemPoolSetAccess(pool: CUmemoryPool, grants: *const CUmemAccessDesc, count: usize)
-        => set_access(w, pool.addr(), array(grants, count)?);
-    cuMemPoolGetAccess(flags: *mut Grant, pool: CUmemoryPool, location: *mut CUmemLocation) => {
-        let asker = home_at(w, array(location, 1)?[0])?;
-        out(flags)?.set(access(&lock(w.pools.get(pool.addr())?), asker))
-    };
-    cuMemPoolTrimTo(pool: CUmemoryPool, bytes: usize)
-        => w.pools.get(pool.addr()).map(|pool| lock(pool).trim_to(bytes));
-    cuMemPoolGetAttribute(pool: CUmemoryPool, which: Attribute, value: *mut c_void)
-        => out(value.cast())?.set(attribute(&lock(w.pools.get(pool.addr())?), which)?);
-    cuMemPoolSetAttribute(pool: CUmemoryPool, which: Attribute, value: *mut c_void) => {
-        let mut pool = lock(w.pools.get(pool.addr())?);
-        // Those that are modelled are the ones of 64 bits.
+exports!(
+    fn cuDeviceGetDefaultMemPool(world: _, pool: *mut CUmemoryPool, device: i32) {
+        output(pool)?.set_handle(world.devices[world.device(device)?].pool)
+    }
+
+    /// A device's current pool is always its default pool.
+    fn cuDeviceGetMemPool(world: _, pool: *mut CUmemoryPool, device: i32) {
+        output(pool)?.set_handle(world.devices[world.device(device)?].pool)
+    }
+
+    fn cuMemPoolCreate(world: _, pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) {
+        output(pool)?.set_handle(create(world, input(properties)?)?)
+    }
+
+    fn cuMemPoolDestroy(world: _, pool: CUmemoryPool) {
+        let handle = pool.addr();
+        ensure(world.devices.iter().all(|device| device.pool != handle))?;
+        let pool = world.pools.get(handle)?.clone();
+        let mut pool = lock(&pool);
+        pool.handles -= 1;
+        if pool.handles == 0 {
+            world.pools.remove(handle)?;
+        }
+        Ok(())
+    }
+
+    fn cuMemPoolSetAccess(
+        world: _,
+        pool: CUmemoryPool,
+        grants: *const CUmemAccessDesc,
+        count: usize,
+    ) {
+        set_access(world, pool.addr(), array(grants, count)?)
+    }
+
+    fn cuMemPoolGetAccess(
+        world: _,
+        flags: *mut AccessFlags,
+        pool: CUmemoryPool,
+        location: *mut CUmemLocation,
+    ) {
+        let location = parse_location(world, *input(location)?)?;
+        output(flags)?.set(access_from(&lock(world.pools.get(pool.addr())?), location))
+    }
+
+    fn cuMemPoolTrimTo(world: _, pool: CUmemoryPool, bytes: usize) {
+        lock(world.pools.get(pool.addr())?).trim_to(bytes);
+        Ok(())
+    }
+
+    fn cuMemPoolGetAttribute(world: _, pool: CUmemoryPool, which: Attribute, value: *mut c_void) {
+        output(value.cast())?.set(attribute(&lock(world.pools.get(pool.addr())?), which)?)
+    }
+
+    fn cuMemPoolSetAttribute(world: _, pool: CUmemoryPool, which: Attribute, value: *mut c_void) {
+        let mut pool = lock(world.pools.get(pool.addr())?);
+        // This rejects the attributes that are not modelled. All the others have 64 bits, so the
+        // value can then be read as a `u64`.
         attribute(&pool, which)?;
-        set_attribute(&mut pool, which, array(value.cast(), 1)?[0])
-    };
-    cuMemAllocAsync(address: *mut u64, len: usize, stream: CUstream)
-        => out(address)?.set(allocate(w, len, None, stream.addr())?);
-    cuMemAllocFromPoolAsync(address: *mut u64, len: usize, pool: CUmemoryPool, stream: CUstream)
-        => out(address)?.set(allocate(w, len, Some(pool.addr()), stream.addr())?);
-    cuMemFreeAsync(address: u64, stream: CUstream) => free(w, address, stream.addr());
-}
+        set_attribute(&mut pool, which, *input(value.cast())?)
+    }
+
+    fn cuMemAllocAsync(world: _, address: *mut u64, len: usize, stream: CUstream) {
+        output(address)?.set(allocate(world, len, None, stream.addr())?)
+    }
+
+    fn cuMemAllocFromPoolAsync(
+        world: _,
+        address: *mut u64,
+        len: usize,
+        pool: CUmemoryPool,
+        stream: CUstream,
+    ) {
+        output(address)?.set(allocate(world, len, Some(pool.addr()), stream.addr())?)
+    }
+
+    fn cuMemFreeAsync(world: _, address: u64, stream: CUstream) {
+        let (_, queue) = uncaptured_stream(world, stream.addr())?;
+        if address != 0 {
+            mark_freed(world, address)?;
+            world.enqueue(queue, Work::new("cuMemFreeAsync", Action::Free(address)));
+        }
+        Ok(())
+    }
+);
 
 fn create(world: &mut World, properties: &CUmemPoolProps) -> Status<Handle> {
     ensure(properties.allocType != CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_INVALID)?;
     if properties.allocType != CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED {
-        return Err(Failure::not_modelled("is asked for a managed pool, which is"));
+        return Err(Failure::not_modelled("a pool of managed memory"));
     }
-    let is_shareable = sharing::is_shareable(properties.handleTypes)?;
-    let (home, file) = new_home(world, properties.location, is_shareable, Purpose::Pool)?;
+    let is_shareable = is_shareable(properties.handleTypes)?;
+    let (location, file) =
+        prepare_location(world, properties.location, is_shareable, FileKind::Pool)?;
     let limit = if properties.maxSize == 0 { usize::MAX } else { properties.maxSize };
-    let pool = Pool::new(home, world.budget(home)?, limit);
-    let mut accounts = lock(&pool);
-    (accounts.file, accounts.is_shareable) = (file, is_shareable);
-    drop(accounts);
-    Ok(world.pools.add(pool))
+    let mut pool = Pool::new(location, world.budget(location)?, limit);
+    pool.file = file;
+    pool.is_shareable = is_shareable;
+    Ok(world.pools.add(pool.into_shared()))
 }
 
-fn access(pool: &Pool, asker: Home) -> Grant {
-    let reaches = match asker {
-        Home::Device(device) => pool.access >> device & 1 == 1,
-        Home::Host => pool.home == Home::Host,
+/// Returns the access that a device or the host has to the memory of `pool`.
+fn access_from(pool: &Pool, accessor: Location) -> AccessFlags {
+    let has_access = match accessor {
+        Location::Device(device) => pool.access.contains(device),
+        Location::Host => pool.location == Location::Host,
     };
-    if reaches {
-        Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    if has_access {
+        AccessFlags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE
     } else {
-        Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE
+        AccessFlags::CU_MEM_ACCESS_FLAGS_PROT_NONE
     }
 }
 
+/// Changes which devices may access a pool, including its existing allocations.
 fn set_access(world: &mut World, pool: Handle, grants: &[CUmemAccessDesc]) -> Status {
-    let (grants, pool) = (grantees(world, grants)?, world.pools.get(pool)?.clone());
+    let grants = parse_grants(world, grants)?;
+    let pool = world.pools.get(pool)?.clone();
     let mut access = lock(&pool).access;
-    for (home, flags) in grants {
-        let (Home::Device(device), 0 | 3) = (home, flags.0) else {
-            return Err(Failure::not_modelled("is given the host or read-only access, which is"));
-        };
-        access = with_bit(access, device, flags.0 != 0);
+    for grant in grants {
+        match grant.to {
+            Location::Device(device) if grant.may_read == grant.may_write => {
+                access.set(device, grant.may_write)
+            }
+            _ => return Err(Failure::not_modelled("read-only access, or access for the host")),
+        }
     }
     lock(&pool).access = access;
-    world
-        .space
-        .of_pool(&pool)
-        .for_each(|mapping| (mapping.readers, mapping.writers) = (access, access));
+    for mapping in world.space.allocations_of(&pool) {
+        mapping.readers = access;
+        mapping.writers = access;
+    }
     Ok(())
 }
 
@@ -103,95 +157,71 @@ fn attribute(pool: &Pool, which: Attribute) -> Status<u64> {
     Ok(match which {
         Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.release_threshold,
         Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved() as u64,
-        Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => pool.most_reserved as u64,
+        Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => pool.peak_reserved as u64,
         Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used as u64,
-        Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH => pool.most_used as u64,
-        _ => return Err(Failure::not_modelled(&format!("is given {which:?}, which is"))),
+        Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH => pool.peak_used as u64,
+        _ => return Err(Failure::not_modelled(format!("{which:?}"))),
     })
 }
 
+/// Sets the release threshold, or resets a peak. A peak can only be set to 0.
 fn set_attribute(pool: &mut Pool, which: Attribute, value: u64) -> Status {
     match (which, value) {
         (Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, _) => pool.release_threshold = value,
-        (Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0) => pool.most_reserved = 0,
-        (Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0) => pool.most_used = 0,
+        (Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0) => pool.peak_reserved = 0,
+        (Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0) => pool.peak_used = 0,
         _ => return Err(INVALID_VALUE.into()),
     }
     Ok(())
 }
 
-/// What the driver does whenever the host has waited.
-pub(super) fn release_beyond_thresholds(world: &World) {
-    for mut pool in world.pools.iter().map(|(_, pool)| lock(pool)) {
-        let threshold = pool.release_threshold as usize;
-        pool.trim_to(threshold);
+/// Resolves the stream of an allocation or a free, and prepares its queue. Fails if the stream is
+/// being captured.
+fn uncaptured_stream(world: &mut World, handle: Handle) -> Status<(Handle, QueueId)> {
+    let stream = world.resolve_stream(handle)?;
+    if world.capture_point(stream)?.is_some() {
+        return Err(Failure::not_modelled("allocating and freeing in a capture"));
     }
+    Ok((stream, world.prepare_queue(stream)?))
 }
 
-/// The stream that `handle` means, and its queue.
-fn uncaptured(world: &mut World, handle: Handle) -> Status<(Handle, u64)> {
-    let stream = world.stream(handle)?;
-    match world.captured(stream)? {
-        Some(_) => Err(Failure::not_modelled("is captured, and memory in graphs is")),
-        None => Ok((stream, world.ordered_queue(stream)?)),
-    }
-}
-
+/// Allocates in stream order from `pool`, or else from the default pool of the stream's device. A
+/// length of 0 gives a null address.
 fn allocate(world: &mut World, len: usize, pool: Option<Handle>, stream: Handle) -> Status<u64> {
-    let (stream, queue) = uncaptured(world, stream)?;
-    let own = world.devices[world.contexts[world.streams[stream].context].device].pool;
-    let pool = world.pools.get(pool.unwrap_or(own))?.clone();
+    let (stream, queue) = uncaptured_stream(world, stream)?;
+    let device = world.contexts[world.streams[stream].context].device;
+    let pool = world.pools.get(pool.unwrap_or(world.devices[device].pool))?.clone();
     if len == 0 {
         return Ok(0);
     }
     lock(&pool).take(len)?;
-    let backing = match lock(&pool).file.clone() {
-        Some(shared) => {
-            shared.append(len).and_then(|offset| Backing::in_file(&shared, offset, len, None, true))
-        }
-        None => Backing::for_device(len, Fresh::Poison, None),
-    };
-    let placed = backing.and_then(|backing| place(world, &pool, backing));
-    let address = placed.inspect_err(|_| lock(&pool).used -= len)?;
-    let birth = world.enqueue(queue, "its allocation".into(), Action::Nothing);
-    allocation(world, address)?.birth = Some(birth);
+    let mapped = new_backing(&pool, len).and_then(|backing| map_allocation(world, &pool, backing));
+    let address = mapped.inspect_err(|_| lock(&pool).used -= len)?;
+    let operation = world.enqueue(queue, Work::new("its allocation", Action::Nothing));
+    allocation_at(world, address)?.allocated_by = Some(operation);
     Ok(address)
 }
 
-/// Gives an allocation of `pool` its address.
-pub(super) fn place(
+/// Makes the memory for a new allocation from `pool`, which has already counted the bytes.
+fn new_backing(pool: &Mutex<Pool>, len: usize) -> Status<Arc<Backing>> {
+    match &lock(pool).file {
+        Some(file) => Backing::in_file(file, file.append(len)?, len, None, true),
+        None => Backing::for_device(len, Contents::Poisoned, None),
+    }
+}
+
+/// Maps an allocation of `pool` at a new address, with the pool's access rights.
+pub(super) fn map_allocation(
     world: &mut World,
     pool: &Arc<Mutex<Pool>>,
     backing: Arc<Backing>,
 ) -> Status<u64> {
-    let (is_on_host, access) = (backing.is_on_host(), lock(pool).access);
-    let address = world.space.add(backing, Kind::Pooled(pool.clone()), None, access)?;
-    let opened = allocation(world, address)?.set_host_access(is_on_host);
-    opened.inspect_err(|_| _ = world.space.remove(address, "its failure", 0)).map(|()| address)
-}
-
-fn free(world: &mut World, address: u64, stream: Handle) -> Status {
-    let (_, queue) = uncaptured(world, stream)?;
-    if address != 0 {
-        give_back(world, address)?;
-        world.enqueue(queue, "cuMemFreeAsync".into(), Action::Free(address));
+    let is_on_host = backing.is_on_host();
+    let access = lock(pool).access;
+    let address = world.space.add(backing, MemoryKind::Pooled(pool.clone()), None, access)?;
+    if let Err(failure) = allocation_at(world, address)?.set_host_access(is_on_host) {
+        world.space.remove(address, "a failed allocation", 0);
+        return Err(failure);
     }
-    Ok(())
-}
-
-/// Marks an allocation as freed, and lets its pool count on the room.
-pub(super) fn give_back(world: &mut World, address: u64) -> Status {
-    let mapping = allocation(world, address)?;
-    match &mapping.kind {
-        Kind::Pooled(pool) if lock(pool).is_imported => {}
-        Kind::Pooled(pool) => lock(pool).used -= (mapping.range.end - address) as usize,
-        Kind::Device => {}
-        Kind::Returning => {
-            let message = format!("frees {mapping}, whose free is queued already");
-            return Err(Failure::new(INVALID_VALUE, ReportKind::UseAfterFree, message));
-        }
-        _ => return Err(INVALID_VALUE.into()),
-    }
-    mapping.kind = Kind::Returning;
-    Ok(())
+    Ok(address)
 }

@@ -1,85 +1,109 @@
-//! Events that several processes have. Recordings are numbered, and host functions publish and
-//! await those numbers.
+//! Events that are shared between processes.
+//!
+//! The recordings of such an event are numbered, and the numbers are kept in a file that all
+//! processes map. One host function publishes that a recording has been reached, and another makes
+//! a stream wait for that.
 
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 use std::time::Duration;
-use std::{process, thread};
 
 use cuda_sys::driver::{CUevent, CUipcEventHandle, CUresult};
 
-use super::{events, out};
-use crate::memory::{Purpose, SharedFile};
+use super::arguments::output;
+use super::entry::exports;
+use crate::memory::{FileKind, SharedFile};
+use crate::os::{self, FileId};
 use crate::report::{Failure, INVALID_HANDLE, Status};
-use crate::world::{Action, Event, Handle, HostFunction, Recording, World};
+use crate::table::Handle;
+use crate::world::{Action, Event, HostFunction, Recording, SharedEvent, Work, World};
 
-exports! { w;
-    cuIpcGetEventHandle(handle: *mut CUipcEventHandle, event: CUevent) => {
-        events::context_of(w, event.addr())?;
-        let (shared, _) = w.events[event.addr()].shared.as_ref().ok_or(INVALID_HANDLE)?;
+exports!(
+    /// The first two words of the handle identify the event's file.
+    fn cuIpcGetEventHandle(world: _, handle: *mut CUipcEventHandle, event: CUevent) {
+        world.event_context(event.addr())?;
+        let id = world.events[event.addr()].shared.as_ref().ok_or(INVALID_HANDLE)?.file.id();
         let mut words = [0; 16];
-        words[..2].copy_from_slice(&shared.name());
-        out(handle.cast::<[u32; 16]>())?.set(words)
-    };
-    cuIpcOpenEventHandle(event: *mut CUevent, handle: CUipcEventHandle) => {
+        words[..2].copy_from_slice(&[id.process, id.descriptor]);
+        output(handle.cast::<[u32; 16]>())?.set(words)
+    }
+
+    fn cuIpcOpenEventHandle(world: _, event: *mut CUevent, handle: CUipcEventHandle) {
         let word = |bytes: [c_char; 4]| u32::from_ne_bytes(bytes.map(|byte| byte as u8));
         let (words, _) = handle.reserved.as_chunks();
-        out(event)?.set_handle(open(w, [words[0], words[1]].map(word))?)
-    };
-}
+        let id = FileId { process: word(words[0]), descriptor: word(words[1]) };
+        output(event)?.set_handle(open(world, id)?)
+    }
+);
 
-fn open(world: &mut World, name: [u32; 2]) -> Status<Handle> {
-    let context = world.current()?;
-    if name[0] == process::id() {
+/// Opens an event of another process. As on a real driver, a process cannot open its own.
+fn open(world: &mut World, id: FileId) -> Status<Handle> {
+    let context = world.current_context()?;
+    if id.process == os::process_id() {
         return Err(CUresult::CUDA_ERROR_INVALID_CONTEXT.into());
     }
-    let shared = Some((SharedFile::open(Purpose::Event, name)?, 0));
+    let shared = Some(SharedEvent::new(SharedFile::open(FileKind::Event, id)?));
     Ok(world.events.add(Event { context, has_timing: false, recording: Recording::Never, shared }))
 }
 
 /// One recording of a shared event.
-pub(super) struct Ticket(Arc<SharedFile>, u64);
+pub(super) struct SharedRecording {
+    file: Arc<SharedFile>,
+    number: u64,
+}
 
-impl Ticket {
-    /// The event's latest recording, if that was made through another handle.
-    pub(super) fn foreign(event: &Event) -> Option<Self> {
-        let (shared, own) = event.shared.as_ref()?;
-        let latest = shared.header().recorded.load(SeqCst);
-        (latest != *own).then(|| Self(shared.clone(), latest))
+impl SharedRecording {
+    /// Returns the latest recording of `event`, if the event is shared and that recording was made
+    /// through another handle.
+    pub(super) fn from_other_handle(event: &Event) -> Option<Self> {
+        let shared = event.shared.as_ref()?;
+        let number = shared.file.header().recorded.load(SeqCst);
+        (number != shared.last_own_recording).then(|| Self { file: shared.file.clone(), number })
     }
 
     pub(super) fn is_reached(&self) -> bool {
-        self.0.header().reached.load(SeqCst) >= self.1
+        self.file.header().reached.load(SeqCst) >= self.number
     }
 
-    /// Has `stream` wait for it.
-    pub(super) fn queue_wait(self, world: &mut World, stream: Handle) -> Status {
-        self.queue(world, stream, |ticket| {
-            while !ticket.is_reached() {
+    fn set_reached(&self) {
+        self.file.header().reached.fetch_max(self.number, SeqCst);
+    }
+
+    /// Makes `stream` wait until this recording is reached.
+    pub(super) fn enqueue_wait(self, world: &mut World, stream: Handle) -> Status {
+        self.enqueue(world, stream, |recording| {
+            while !recording.is_reached() {
                 thread::sleep(Duration::from_millis(1));
             }
         })
     }
 
-    fn queue(self, world: &mut World, stream: Handle, work: fn(&Self)) -> Status {
+    /// Queues a host function on `stream` that calls `task` with this recording.
+    fn enqueue(self, world: &mut World, stream: Handle, task: fn(&Self)) -> Status {
+        type Payload = (SharedRecording, fn(&SharedRecording));
         unsafe extern "C" fn call(data: *mut c_void) {
-            // SAFETY: it is the box from below, and a host function is called once.
-            let (ticket, work) = *unsafe { Box::from_raw(data.cast::<(Ticket, fn(&Ticket))>()) };
-            work(&ticket);
+            // SAFETY: `data` is the box that `enqueue` leaked, and a queued host function is called
+            // at most once.
+            let (recording, task) = *unsafe { Box::from_raw(data.cast::<Payload>()) };
+            task(&recording);
         }
-        if world.captured(stream)?.is_some() {
-            return Err(Failure::not_modelled("is captured with a shared event, which is"));
+        if world.capture_point(stream)?.is_some() {
+            return Err(Failure::not_modelled("a shared event in a capture"));
         }
-        let data = Box::into_raw(Box::new((self, work))).expose_provenance();
-        world.submit(stream, "a shared event", Action::Host(HostFunction::Plain(call, data)))
+        let data = Box::into_raw(Box::<Payload>::new((self, task))).expose_provenance();
+        let function = HostFunction::Plain { function: call, data };
+        world.submit(stream, Work::new("a shared event", Action::Host(function)))
     }
 }
 
-/// If `event` is shared, lets other processes know when `stream` gets to this point.
+/// If `event` is shared, starts a new recording, which other processes see as reached once `stream`
+/// gets to this point.
 pub(super) fn publish(world: &mut World, event: Handle, stream: Handle) -> Status {
-    let Some((shared, own)) = &mut world.events[event].shared else { return Ok(()) };
-    *own = shared.header().recorded.fetch_add(1, SeqCst) + 1;
-    let ticket = Ticket(shared.clone(), *own);
-    ticket.queue(world, stream, |ticket| _ = ticket.0.header().reached.fetch_max(ticket.1, SeqCst))
+    let Some(shared) = &mut world.events[event].shared else { return Ok(()) };
+    let number = shared.file.header().recorded.fetch_add(1, SeqCst) + 1;
+    shared.last_own_recording = number;
+    let recording = SharedRecording { file: shared.file.clone(), number };
+    recording.enqueue(world, stream, SharedRecording::set_reached)
 }

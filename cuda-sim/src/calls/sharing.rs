@@ -1,4 +1,4 @@
-//! Sharing physical memory and pools with other processes that run on the simulator.
+//! The calls that share physical memory and pools with other processes that run on the simulator.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -7,91 +7,123 @@ use cuda_sys::driver::{
     CUmemAllocationHandleType as HandleType, CUmemPoolPtrExportData, CUmemoryPool, CUresult,
 };
 
-use super::{array, memory, out, pools, virtual_memory};
-use crate::memory::{Backing, Home, Kind, Mapping, Pool, Purpose, SharedFile};
-use crate::process::lock;
-use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Handle, World};
+use super::arguments::{input, output};
+use super::entry::exports;
+use super::locations::is_shareable;
+use super::{memory, pools, virtual_memory};
+use crate::memory::{Backing, FileKind, Location, Mapping, MemoryKind, Pool, SharedFile};
+use crate::report::{INVALID_VALUE, Status, ensure};
+use crate::sync::lock;
+use crate::table::Handle;
+use crate::world::{Physical, World};
 
-exports! { w;
-    cuMemExportToShareableHandle(file: *mut c_void, handle: u64, kind: HandleType, flags: u64) => {
-        let physical = virtual_memory::physical(w, handle as Handle)?;
+exports!(
+    fn cuMemExportToShareableHandle(
+        world: _,
+        descriptor: *mut c_void,
+        handle: u64,
+        kind: HandleType,
+        flags: u64,
+    ) {
+        let physical = virtual_memory::physical(world, handle as Handle)?;
         ensure(is_shareable(kind)? && flags == 0 && physical.is_shareable)?;
-        let (shared, _) = physical.backing.file().ok_or(INVALID_VALUE)?;
-        out(file.cast())?.set(shared.export()?)
-    };
-    cuMemImportFromShareableHandle(handle: *mut u64, file: *mut c_void, kind: HandleType) => {
-        ensure(is_shareable(kind)?)?;
-        let shared = SharedFile::import(Purpose::Physical, file)?;
-        let backing = Backing::in_file(&shared, 0, shared.len() as usize, None, false)?;
-        out(handle)?.set(virtual_memory::add_physical(w, backing, true) as u64)
-    };
-    cuMemPoolExportToShareableHandle(
-        file: *mut c_void, pool: CUmemoryPool, kind: HandleType, flags: u64,
-    ) => {
-        let pool = lock(w.pools.get(pool.addr())?);
-        ensure(is_shareable(kind)? && flags == 0 && pool.is_shareable)?;
-        out(file.cast())?.set(pool.file.as_ref().ok_or(INVALID_VALUE)?.export()?)
-    };
-    cuMemPoolImportFromShareableHandle(
-        pool: *mut CUmemoryPool, file: *mut c_void, kind: HandleType, flags: u64,
-    ) => {
-        ensure(is_shareable(kind)? && flags == 0)?;
-        out(pool)?.set_handle(import_pool(w, SharedFile::import(Purpose::Pool, file)?)?)
-    };
-    cuMemPoolExportPointer(data: *mut CUmemPoolPtrExportData, address: u64) => {
-        let mapping = memory::allocation(w, address)?;
-        ensure(matches!(&mapping.kind, Kind::Pooled(pool) if lock(pool).is_shareable))?;
-        let (_, offset) = mapping.backing.file().ok_or(INVALID_VALUE)?;
-        out(data.cast())?.set([offset, mapping.range.end - address, 0, 0, 0, 0, 0, 0])
-    };
-    cuMemPoolImportPointer(
-        address: *mut u64, pool: CUmemoryPool, data: *mut CUmemPoolPtrExportData,
-    ) => {
-        let (words, _) = array(data, 1)?[0].reserved.as_chunks();
-        let [offset, len] = [words[0], words[1]].map(u64::from_ne_bytes);
-        out(address)?.set(import_pointer(w, pool.addr(), offset, len)?)
-    };
-}
-
-/// Whether `kind` asks for a file descriptor, and not for no handle.
-pub(super) fn is_shareable(kind: HandleType) -> Status<bool> {
-    match kind {
-        HandleType::CU_MEM_HANDLE_TYPE_NONE => Ok(false),
-        HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR => Ok(true),
-        _ => Err(Failure::not_modelled(&format!("is given {kind:?}, which is"))),
+        let (file, _) = physical.backing.file().ok_or(INVALID_VALUE)?;
+        output(descriptor.cast())?.set(file.export()?)
     }
-}
 
-/// A pool that the process has already gets the same handle, which then counts once more.
-fn import_pool(world: &mut World, shared: Arc<SharedFile>) -> Status<Handle> {
+    fn cuMemImportFromShareableHandle(
+        world: _,
+        handle: *mut u64,
+        descriptor: *mut c_void,
+        kind: HandleType,
+    ) {
+        ensure(is_shareable(kind)?)?;
+        let file = SharedFile::import(FileKind::Physical, descriptor)?;
+        let backing = Backing::in_file(&file, 0, file.len() as usize, None, false)?;
+        let physical = Physical { backing, is_shareable: true, allows_rdma: false };
+        output(handle)?.set(world.physical.add(physical) as u64)
+    }
+
+    fn cuMemPoolExportToShareableHandle(
+        world: _,
+        descriptor: *mut c_void,
+        pool: CUmemoryPool,
+        kind: HandleType,
+        flags: u64,
+    ) {
+        let pool = lock(world.pools.get(pool.addr())?);
+        ensure(is_shareable(kind)? && flags == 0 && pool.is_shareable)?;
+        output(descriptor.cast())?.set(pool.file.as_ref().ok_or(INVALID_VALUE)?.export()?)
+    }
+
+    fn cuMemPoolImportFromShareableHandle(
+        world: _,
+        pool: *mut CUmemoryPool,
+        descriptor: *mut c_void,
+        kind: HandleType,
+        flags: u64,
+    ) {
+        ensure(is_shareable(kind)? && flags == 0)?;
+        let pool = output(pool)?;
+        let file = SharedFile::import(FileKind::Pool, descriptor)?;
+        pool.set_handle(import_pool(world, file)?)
+    }
+
+    /// The first two words of `data` are the allocation's offset in the pool's file, and its
+    /// length.
+    fn cuMemPoolExportPointer(world: _, data: *mut CUmemPoolPtrExportData, address: u64) {
+        let mapping = memory::allocation_at(world, address)?;
+        ensure(matches!(&mapping.kind, MemoryKind::Pooled(pool) if lock(pool).is_shareable))?;
+        let (_, offset) = mapping.backing.file().ok_or(INVALID_VALUE)?;
+        output(data.cast())?.set([offset, mapping.range.end - address, 0, 0, 0, 0, 0, 0])
+    }
+
+    fn cuMemPoolImportPointer(
+        world: _,
+        address: *mut u64,
+        pool: CUmemoryPool,
+        data: *mut CUmemPoolPtrExportData,
+    ) {
+        let (words, _) = input(data)?.reserved.as_chunks();
+        let offset = u64::from_ne_bytes(words[0]);
+        let len = u64::from_ne_bytes(words[1]);
+        output(address)?.set(import_pointer(world, pool.addr(), offset, len)?)
+    }
+);
+
+/// Imports the pool that is in `file`. If the process has that pool already, it gets the same
+/// handle, which must then be destroyed once more.
+fn import_pool(world: &mut World, file: Arc<SharedFile>) -> Status<Handle> {
     for (handle, pool) in world.pools.iter() {
         let mut pool = lock(pool);
-        if pool.file.as_ref().is_some_and(|own| own.is_same(&shared)) {
+        if pool.file.as_ref().is_some_and(|known| known.is_same(&file)) {
             pool.handles += 1;
             return Ok(handle);
         }
     }
-    let pool = Pool::new(shared.home(), world.budget(shared.home())?, 0);
-    let mut accounts = lock(&pool);
-    (accounts.file, accounts.is_imported) = (Some(shared), true);
-    drop(accounts);
-    Ok(world.pools.add(pool))
+    // The limit is 0, because only the process that made a pool can allocate from it.
+    let mut pool = Pool::new(file.location(), world.budget(file.location())?, 0);
+    pool.file = Some(file);
+    pool.is_imported = true;
+    Ok(world.pools.add(pool.into_shared()))
 }
 
+/// Maps the allocation at `offset` in the file of `pool`, and returns its address.
 fn import_pointer(world: &mut World, pool: Handle, offset: u64, len: u64) -> Status<u64> {
     let pool = world.pools.get(pool)?.clone();
-    let shared = lock(&pool).file.clone().ok_or(INVALID_VALUE)?;
-    ensure(len > 0 && offset.checked_add(len).is_some_and(|end| end <= shared.len()))?;
-    let is_it = |mapping: &&mut Mapping| mapping.backing.file().is_some_and(|(_, at)| at == offset);
-    if let Some(open) = world.space.of_pool(&pool).find(is_it) {
-        // A second import of device memory is the first, and is not counted.
-        let is_on_host = shared.home() == Home::Host;
-        return if is_on_host {
-            Err(CUresult::CUDA_ERROR_ALREADY_MAPPED.into())
-        } else {
-            Ok(open.range.start)
+    let file = lock(&pool).file.clone().ok_or(INVALID_VALUE)?;
+    ensure(len > 0 && offset.checked_add(len).is_some_and(|end| end <= file.len()))?;
+
+    // A second import of host memory fails. A second import of device memory gives the same
+    // address, and needs no second free.
+    let is_same =
+        |mapping: &&mut Mapping| mapping.backing.file().is_some_and(|(_, start)| start == offset);
+    if let Some(existing) = world.space.allocations_of(&pool).find(is_same) {
+        return match file.location() {
+            Location::Host => Err(CUresult::CUDA_ERROR_ALREADY_MAPPED.into()),
+            Location::Device(_) => Ok(existing.range.start),
         };
     }
-    pools::place(world, &pool, Backing::in_file(&shared, offset, len as usize, None, false)?)
+    let backing = Backing::in_file(&file, offset, len as usize, None, false)?;
+    pools::map_allocation(world, &pool, backing)
 }

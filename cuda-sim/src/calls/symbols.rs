@@ -1,4 +1,5 @@
-//! Every symbol of the driver: those that are modelled, and one that says so for each other.
+//! The address of every symbol of the driver API. A symbol that is not modelled gets a stub, which
+//! fails and says so.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_void};
@@ -7,10 +8,15 @@ use std::sync::LazyLock;
 
 use cuda_sys::driver::CUresult;
 
-use crate::process::Locked;
-use crate::report::Failure;
+use super::entry::enter;
+use super::versions::is_too_new;
+use crate::process::{self, Locked};
+use crate::report::{Failure, ReportKind};
 
-/// Imports the modelled functions, and defines `unless_modelled`. `$d` is a dollar sign.
+/// Imports the modelled functions from their modules. Also defines the macro `unless_modelled!`,
+/// which defines a stub for a symbol unless the symbol is in this list.
+///
+/// `$d` must be a dollar sign, which the inner macro needs and which cannot be written directly.
 macro_rules! modelled {
     ($d:tt $($module:ident: $($name:ident)*;)*) => {
         $(use super::$module::{$($name),*};)*
@@ -18,10 +24,11 @@ macro_rules! modelled {
         macro_rules! unless_modelled {
             $($(($name) => {};)*)*
             ($d other:ident) => {
-                /// The C calling convention lets it ignore its arguments.
+                /// In the C calling convention, a function can ignore the arguments that it is
+                /// given.
                 #[unsafe(no_mangle)]
                 extern "C" fn $d other() -> CUresult {
-                    super::enter(stringify!($d other), |_| Err(Failure::not_modelled("is")))
+                    stub(stringify!($d other))
                 }
             };
         }
@@ -83,45 +90,34 @@ modelled! { $
         cuMemCreate cuMemRelease cuMemMap cuMemUnmap cuMemSetAccess;
 }
 
-macro_rules! all {
+macro_rules! define_addresses {
     ($($name:ident $since:literal,)*) => {
         $(unless_modelled!($name);)*
 
-        /// Each symbol's first CUDA version, and its address.
-        static SYMBOLS: LazyLock<HashMap<&str, (u32, usize)>> = LazyLock::new(|| {
-            [$((stringify!($name), ($since, ($name as *const ()).expose_provenance()))),*].into()
+        static ADDRESSES: LazyLock<HashMap<&str, usize>> = LazyLock::new(|| {
+            [$((stringify!($name), ($name as *const ()).expose_provenance())),*].into()
         });
     };
 }
 
-cuda_sys::driver_symbols!(all);
+cuda_sys::driver_symbols!(define_addresses);
 
-pub(super) fn is_too_new(symbol: &str, driver_version: u32) -> bool {
-    SYMBOLS[symbol].0 > driver_version
+/// The body of every function that is not modelled.
+fn stub(name: &'static str) -> CUresult {
+    let code = CUresult::CUDA_ERROR_NOT_SUPPORTED;
+    enter(name, |_| Err(Failure::new(code, ReportKind::NotModelled, "is not modelled")))
 }
 
-/// The address of the symbol, or null if this machine's driver lacks it.
-pub(crate) fn symbol(name: &CStr) -> *mut c_void {
-    let Some((name, &(since, address))) =
-        name.to_str().ok().and_then(|name| SYMBOLS.get_key_value(name))
-    else {
-        return ptr::null_mut();
-    };
-    // In a forked child the lock's holder may be gone, and every call fails anyway.
-    let is_lacking = !crate::process::is_forked() && {
-        let machine = &Locked::new().machine;
-        since > machine.driver_version || machine.hidden.contains(name)
-    };
-    if is_lacking { ptr::null_mut() } else { ptr::with_exposed_provenance_mut(address) }
-}
-
-/// The symbol of this name, and its later versions.
-#[track_caller]
-pub(crate) fn symbols_of(function: &str) -> Vec<&'static str> {
-    let is_version = |rest: &str| rest.is_empty() || rest.starts_with("_v");
-    let symbols =
-        SYMBOLS.keys().filter(|symbol| symbol.strip_prefix(function).is_some_and(is_version));
-    let symbols = Vec::from_iter(symbols.copied());
-    assert!(!symbols.is_empty(), "the driver API has no function `{function}`");
-    symbols
+/// Returns the address of the symbol `name`, or null if this machine's driver lacks it.
+pub(crate) fn look_up(name: &CStr) -> *mut c_void {
+    let found = name.to_str().ok().and_then(|name| ADDRESSES.get_key_value(name));
+    let Some((name, &address)) = found else { return ptr::null_mut() };
+    // A forked child must not take the lock, and all of its calls fail anyway.
+    if !process::is_forked() {
+        let config = &Locked::new().config;
+        if is_too_new(name, config.driver_version) || config.hidden_symbols.contains(name) {
+            return ptr::null_mut();
+        }
+    }
+    ptr::with_exposed_provenance_mut(address)
 }

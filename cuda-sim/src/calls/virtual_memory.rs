@@ -1,55 +1,126 @@
-//! Address reservations, physical memory, and mappings between them.
-
-use std::sync::Arc;
+//! The calls for address reservations, physical memory, and the mappings between them.
 
 use cuda_sys::driver::{
-    CUmemAccess_flags as Grant, CUmemAccessDesc, CUmemAllocationGranularity_flags,
-    CUmemAllocationProp, CUmemAllocationType, CUmemLocation, CUmemLocationType, CUresult,
+    CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType,
+    CUresult,
 };
-use cuda_sys::ext::location_id;
 
-use super::{array, memory, out, sharing};
-use crate::memory::{Backing, Fresh, Home, Kind, Purpose, SharedFile};
+use super::arguments::{array, input, output};
+use super::entry::exports;
+use super::locations::{is_shareable, parse_grants, parse_location, prepare_location};
+use super::memory::{allocation_at, unmap};
+use crate::memory::{Backing, Contents, DeviceSet, FileKind, Location, MemoryKind};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Handle, Physical, World};
+use crate::table::Handle;
+use crate::world::{Physical, World};
 
+/// All sizes and addresses in these calls must be multiples of this.
 const GRANULARITY: usize = 2 << 20;
 
-exports! { w;
-    cuMemGetAllocationGranularity(
-        bytes: *mut usize, properties: *const CUmemAllocationProp,
+exports!(
+    fn cuMemGetAllocationGranularity(
+        world: _,
+        bytes: *mut usize,
+        properties: *const CUmemAllocationProp,
         _which: CUmemAllocationGranularity_flags,
-    )
-        => out(bytes)?.set(home_of(w, &array(properties, 1)?[0]).map(|_| GRANULARITY)?);
-    // The address is only a hint.
-    cuMemAddressReserve(address: *mut u64, len: usize, align: usize, _hint: u64, flags: u64) => {
-        ensure(is_whole(len) && flags == 0 && (align == 0 || align.is_power_of_two()))?;
-        out(address)?.set(w.space.take(len, align.max(GRANULARITY) as u64, true)?)
-    };
-    cuMemAddressFree(address: u64, len: usize) => free_reservation(w, address, len);
-    cuMemCreate(
-        handle: *mut u64, len: usize, properties: *const CUmemAllocationProp, flags: u64,
-    ) => {
-        ensure(is_whole(len) && flags == 0)?;
-        out(handle)?.set(create(w, len, &array(properties, 1)?[0])? as u64)
-    };
-    cuMemRelease(handle: u64)
-        => w.physical.remove(handle as Handle).map(drop).map_err(as_invalid_value);
-    cuMemMap(address: u64, len: usize, offset: usize, handle: u64, flags: u64)
-        => ensure(flags == 0).and_then(|()| map(w, address, len, offset, handle as Handle));
-    cuMemUnmap(address: u64, len: usize) => {
-        mapped(w, address, len)?.into_iter().for_each(|at| memory::unmap(w, at, "cuMemUnmap"));
-        Ok(())
-    };
-    cuMemSetAccess(address: u64, len: usize, grants: *const CUmemAccessDesc, count: usize)
-        => set_access(w, address, len, array(grants, count)?);
-}
+    ) {
+        let bytes = output(bytes)?;
+        requested_location(world, input(properties)?)?;
+        bytes.set(GRANULARITY)
+    }
 
-fn is_whole(len: usize) -> bool {
+    /// The address that the program asks for is only a hint, and is ignored.
+    fn cuMemAddressReserve(
+        world: _,
+        address: *mut u64,
+        len: usize,
+        align: usize,
+        _hint: u64,
+        flags: u64,
+    ) {
+        ensure(is_valid_size(len) && flags == 0 && (align == 0 || align.is_power_of_two()))?;
+        output(address)?.set(world.space.reserve(len, align.max(GRANULARITY) as u64)?)
+    }
+
+    fn cuMemAddressFree(world: _, address: u64, len: usize) {
+        let range = address..address.saturating_add(len as u64);
+        ensure(world.space.is_unmapped(&range) && world.space.reservation(address) == Some(range))?;
+        world.space.release_reservation(address);
+        Ok(())
+    }
+
+    fn cuMemCreate(
+        world: _,
+        handle: *mut u64,
+        len: usize,
+        properties: *const CUmemAllocationProp,
+        flags: u64,
+    ) {
+        ensure(is_valid_size(len) && flags == 0)?;
+        output(handle)?.set(create(world, len, input(properties)?)? as u64)
+    }
+
+    fn cuMemRelease(world: _, handle: u64) {
+        world.physical.remove(handle as Handle).map(drop).map_err(as_invalid_value)
+    }
+
+    /// As on a real driver, only a whole physical allocation can be mapped. Nothing may access the
+    /// mapping until access is granted.
+    fn cuMemMap(world: _, address: u64, len: usize, offset: usize, handle: u64, flags: u64) {
+        ensure(flags == 0)?;
+        let physical = physical(world, handle as Handle)?;
+        let backing = physical.backing.clone();
+        let allows_rdma = physical.allows_rdma;
+        ensure(is_valid_size(len) && address.is_multiple_of(GRANULARITY as u64))?;
+        if offset != 0 || len != backing.len {
+            return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into());
+        }
+        let range = address..address.saturating_add(len as u64);
+        let reservation = world.space.reservation(address).ok_or(INVALID_VALUE)?;
+        ensure(range.end <= reservation.end && world.space.is_unmapped(&range))?;
+        world.space.map(address, backing, MemoryKind::Virtual, None, DeviceSet::NONE);
+        allocation_at(world, address)?.allows_rdma = allows_rdma;
+        Ok(())
+    }
+
+    fn cuMemUnmap(world: _, address: u64, len: usize) {
+        for start in mapping_starts(world, address, len)? {
+            unmap(world, start, "cuMemUnmap");
+        }
+        Ok(())
+    }
+
+    fn cuMemSetAccess(
+        world: _,
+        address: u64,
+        len: usize,
+        grants: *const CUmemAccessDesc,
+        count: usize,
+    ) {
+        let grants = parse_grants(world, array(grants, count)?)?;
+        for start in mapping_starts(world, address, len)? {
+            let mapping = allocation_at(world, start)?;
+            for grant in &grants {
+                mapping.was_last_granted_to_host = grant.to == Location::Host;
+                match grant.to {
+                    Location::Host => mapping.set_host_access(grant.may_read)?,
+                    Location::Device(device) => {
+                        mapping.readers.set(device, grant.may_read);
+                        mapping.writers.set(device, grant.may_write);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+);
+
+fn is_valid_size(len: usize) -> bool {
     len > 0 && len.is_multiple_of(GRANULARITY)
 }
 
-/// A handle of physical memory is a number, so the driver calls a bad one a bad value.
+/// A handle of physical memory is an integer in the API, so the driver rejects a bad one as an
+/// invalid value.
 fn as_invalid_value(failure: Failure) -> Failure {
     Failure { code: INVALID_VALUE, ..failure }
 }
@@ -58,119 +129,36 @@ pub(super) fn physical(world: &mut World, handle: Handle) -> Status<&mut Physica
     world.physical.get(handle).map_err(as_invalid_value)
 }
 
-pub(super) fn add_physical(world: &mut World, backing: Arc<Backing>, is_shareable: bool) -> Handle {
-    world.physical.add(Physical { backing, is_shareable, allows_rdma: false })
-}
-
-/// The host has one node.
-pub(super) fn home_at(world: &World, location: CUmemLocation) -> Status<Home> {
-    match location.type_ {
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE => {
-            world.device(location_id(location)).map(Home::Device)
-        }
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA if location_id(location) != 0 => {
-            Err(INVALID_VALUE.into())
-        }
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST
-        | CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA
-        | CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT => Ok(Home::Host),
-        _ => Err(INVALID_VALUE.into()),
-    }
-}
-
-/// The home of new physical memory or of a new pool, with the file that it needs.
-pub(super) fn new_home(
-    world: &World,
-    location: CUmemLocation,
-    is_shareable: bool,
-    purpose: Purpose,
-) -> Status<(Home, Option<Arc<SharedFile>>)> {
-    let home = home_at(world, location)?;
-    ensure(match location.type_ {
-        CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST => {
-            !is_shareable && world.machine.driver_version >= 13_000
-        }
-        other => other != CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT,
-    })?;
-    let file = (is_shareable || home == Home::Host).then(|| SharedFile::create(purpose, home));
-    Ok((home, file.transpose()?))
-}
-
-fn home_of(world: &World, properties: &CUmemAllocationProp) -> Status<Home> {
+/// Validates the type and the location in `properties`, and returns the location.
+fn requested_location(world: &World, properties: &CUmemAllocationProp) -> Status<Location> {
     ensure(properties.type_ == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
-    home_at(world, properties.location)
-}
-
-fn free_reservation(world: &mut World, address: u64, len: usize) -> Status {
-    let range = address..address.saturating_add(len as u64);
-    ensure(world.space.is_vacant(&range) && world.space.reservation(address) == Some(range))?;
-    world.space.release_reservation(address);
-    Ok(())
+    parse_location(world, properties.location)
 }
 
 fn create(world: &mut World, len: usize, properties: &CUmemAllocationProp) -> Status<Handle> {
-    let charge = Some(world.budget(home_of(world, properties)?)?.charge(len)?);
-    let is_shareable = sharing::is_shareable(properties.requestedHandleTypes)?;
-    let backing = match new_home(world, properties.location, is_shareable, Purpose::Physical)? {
-        (_, Some(shared)) => Backing::in_file(&shared, shared.append(len)?, len, charge, false)?,
-        (_, None) => Backing::for_device(len, Fresh::Poison, charge)?,
+    let charge = Some(world.budget(requested_location(world, properties)?)?.charge(len)?);
+    let is_shareable = is_shareable(properties.requestedHandleTypes)?;
+    let (_, file) = prepare_location(world, properties.location, is_shareable, FileKind::Physical)?;
+    let backing = match file {
+        Some(file) => Backing::in_file(&file, file.append(len)?, len, charge, false)?,
+        None => Backing::for_device(len, Contents::Poisoned, charge)?,
     };
-    let handle = add_physical(world, backing, is_shareable);
-    world.physical[handle].allows_rdma = properties.allocFlags.gpuDirectRDMACapable != 0;
-    Ok(handle)
+    let allows_rdma = properties.allocFlags.gpuDirectRDMACapable != 0;
+    Ok(world.physical.add(Physical { backing, is_shareable, allows_rdma }))
 }
 
-fn map(world: &mut World, address: u64, len: usize, offset: usize, handle: Handle) -> Status {
-    let backing = physical(world, handle)?.backing.clone();
-    ensure(is_whole(len) && address.is_multiple_of(GRANULARITY as u64))?;
-    if offset != 0 || len != backing.len {
-        return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into());
+/// Returns the start of each mapping in a range. Fails unless the range consists exactly of whole
+/// mappings from `cuMemMap`.
+fn mapping_starts(world: &mut World, address: u64, len: usize) -> Status<Vec<u64>> {
+    let end = address.saturating_add(len as u64);
+    let mut starts = Vec::new();
+    let mut next = address;
+    while next < end {
+        let mapping = world.space.find(next).ok_or(INVALID_VALUE)?;
+        ensure(matches!(mapping.kind, MemoryKind::Virtual) && mapping.range.start == next)?;
+        starts.push(next);
+        next = mapping.range.end;
     }
-    let range = address..address.saturating_add(len as u64);
-    let reservation = world.space.reservation(address).ok_or(INVALID_VALUE)?;
-    ensure(range.end <= reservation.end && world.space.is_vacant(&range))?;
-    world.space.map(address, backing, Kind::Virtual, None, 0);
-    memory::allocation(world, address)?.allows_rdma = world.physical[handle].allows_rdma;
-    Ok(())
-}
-
-/// The starts of the mappings that make up a range exactly.
-fn mapped(world: &mut World, address: u64, len: usize) -> Status<Vec<u64>> {
-    let (mut starts, mut at, end) = (Vec::new(), address, address.saturating_add(len as u64));
-    while at < end {
-        let mapping = world.space.find(at).ok_or(INVALID_VALUE)?;
-        ensure(matches!(mapping.kind, Kind::Virtual) && mapping.range.start == at)?;
-        starts.push(at);
-        at = mapping.range.end;
-    }
-    ensure(len > 0 && at == end).map(|()| starts)
-}
-
-/// Each grant's flags, and whom they are for.
-pub(super) fn grantees(world: &World, grants: &[CUmemAccessDesc]) -> Status<Vec<(Home, Grant)>> {
-    ensure(!grants.is_empty() && grants.iter().all(|grant| matches!(grant.flags.0, 0 | 1 | 3)))?;
-    grants.iter().map(|grant| Ok((home_at(world, grant.location)?, grant.flags))).collect()
-}
-
-pub(super) fn with_bit(bits: u64, device: usize, is_set: bool) -> u64 {
-    bits & !(1 << device) | u64::from(is_set) << device
-}
-
-fn set_access(world: &mut World, address: u64, len: usize, grants: &[CUmemAccessDesc]) -> Status {
-    let grants = grantees(world, grants)?;
-    for start in mapped(world, address, len)? {
-        let mapping = memory::allocation(world, start)?;
-        for &(home, flags) in &grants {
-            let may_read = flags != Grant::CU_MEM_ACCESS_FLAGS_PROT_NONE;
-            mapping.was_last_granted_to_host = home == Home::Host;
-            let Home::Device(device) = home else {
-                mapping.set_host_access(may_read)?;
-                continue;
-            };
-            let may_write = flags == Grant::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-            mapping.readers = with_bit(mapping.readers, device, may_read);
-            mapping.writers = with_bit(mapping.writers, device, may_write);
-        }
-    }
-    Ok(())
+    ensure(len > 0 && next == end)?;
+    Ok(starts)
 }

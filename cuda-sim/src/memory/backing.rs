@@ -1,125 +1,120 @@
-//! The bytes behind an allocation, which are the host's.
+//! The host memory that holds the bytes of an allocation.
 
 use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::budget::{Budget, Charge};
-use super::file::HostWindow;
+use super::file::SharedFile;
 use super::history::History;
-use super::{Home, SharedFile};
-use crate::process::lock;
+use super::location::Location;
+use crate::os;
 use crate::report::{INVALID_VALUE, OUT_OF_MEMORY, Status};
+use crate::sync::lock;
 
-/// What new memory holds.
+/// What a page of a backing holds when an operation first uses it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Fresh {
-    /// Each page is poisoned when it is first used.
-    Poison,
-    AsItIs,
+pub(crate) enum Contents {
+    /// The page is filled with the poison byte at that moment.
+    Poisoned,
+    /// The page is left as it is.
+    Preserved,
 }
 
+/// Where a backing's memory comes from.
 enum Origin {
-    /// Mapped wherever there was room, so that the host cannot reach it by its device address.
-    Apart,
-    /// Mapped at its device address.
-    InPlace,
-    /// The program's.
-    Lent,
-    /// Mapped apart. The host reaches it only through a window.
+    /// Anonymous memory that is mapped away from its device address, so that the program cannot
+    /// access it from the host.
+    Device,
+    /// Anonymous memory that is mapped at its device address, where the program can access it.
+    Host,
+    /// Memory that the program owns and has registered.
+    Registered,
+    /// Part of a file, mapped away from its device address. The program can access it from the host
+    /// only through a [`HostView`].
     File {
-        shared: Arc<SharedFile>,
+        file: Arc<SharedFile>,
         offset: u64,
-        /// Whether the file's memory goes with it, as a pool's does when its maker frees it.
-        frees: bool,
+        /// Whether dropping the backing frees this part of the file for all processes. That is so
+        /// for a pool's allocation in the process that made it.
+        owns_pages: bool,
     },
 }
 
+/// A piece of physical memory. Several mappings can refer to the same backing.
 pub(crate) struct Backing {
-    /// An address of the host, with exposed provenance.
-    pub(super) first: usize,
+    /// The address at which the simulator accesses the bytes. Its provenance is exposed.
+    pub(super) host_address: usize,
     pub(crate) len: usize,
     origin: Origin,
-    pub(super) fresh: Fresh,
-    /// For each page that has been used.
-    pages: Mutex<HashMap<u64, History>>,
+    pub(super) contents: Contents,
+    /// The history of each page that has been used, by the page's number.
+    histories: Mutex<HashMap<u64, History>>,
     charge: Option<Charge>,
-}
-
-/// Maps zeros that take up no memory until they are written.
-///
-/// # Safety
-///
-/// Unless `at` is 0, the range must be the caller's to replace.
-pub(super) unsafe fn map(at: usize, len: usize, protection: i32) -> Option<usize> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    let flags = if at == 0 { flags } else { flags | libc::MAP_FIXED };
-    // SAFETY: the caller vouches for the range, and no file is involved.
-    let first =
-        unsafe { libc::mmap(ptr::without_provenance_mut(at), len, protection, flags, -1, 0) };
-    (first != libc::MAP_FAILED).then(|| first.expose_provenance())
 }
 
 impl Backing {
     fn new(
-        first: usize,
+        host_address: usize,
         len: usize,
         origin: Origin,
-        fresh: Fresh,
+        contents: Contents,
         charge: Option<Charge>,
     ) -> Arc<Self> {
-        Arc::new(Self { first, len, origin, fresh, pages: Mutex::default(), charge })
+        Arc::new(Self { host_address, len, origin, contents, histories: Mutex::default(), charge })
     }
 
+    /// Allocates device memory.
     pub(crate) fn for_device(
         len: usize,
-        fresh: Fresh,
+        contents: Contents,
         charge: Option<Charge>,
     ) -> Status<Arc<Self>> {
-        // SAFETY: the system picks the range.
-        let first =
-            unsafe { map(0, len, libc::PROT_READ | libc::PROT_WRITE) }.ok_or(OUT_OF_MEMORY)?;
-        Ok(Self::new(first, len, Origin::Apart, fresh, charge))
+        let host_address = os::map_zeros(len).map_err(|_| OUT_OF_MEMORY)?;
+        Ok(Self::new(host_address, len, Origin::Device, contents, charge))
     }
 
+    /// Allocates memory that the program can access from the host at `address`.
+    ///
     /// # Safety
     ///
-    /// The range must be a vacant part of the space's arena, and stay this one's while it lives.
-    pub(super) unsafe fn in_place(at: u64, len: usize) -> Status<Arc<Self>> {
-        // SAFETY: the caller vouches for the range.
-        let first = unsafe { map(at as usize, len, libc::PROT_READ | libc::PROT_WRITE) }
-            .ok_or(OUT_OF_MEMORY)?;
-        Ok(Self::new(first, len, Origin::InPlace, Fresh::AsItIs, None))
+    /// The range must be an unused part of the address space's arena, and nothing else may be
+    /// mapped there while the backing lives.
+    pub(super) unsafe fn for_host(address: u64, len: usize) -> Status<Arc<Self>> {
+        // SAFETY: the caller has set the range aside for this backing.
+        unsafe { os::map_zeros_at(address as usize, len) }.map_err(|_| OUT_OF_MEMORY)?;
+        Ok(Self::new(address as usize, len, Origin::Host, Contents::Preserved, None))
     }
 
+    /// Wraps memory that the program has registered.
+    ///
     /// # Safety
     ///
-    /// The range must be valid for reads and writes for as long as it is mapped.
-    pub(crate) unsafe fn lent(first: usize, len: usize) -> Arc<Self> {
-        Self::new(first, len, Origin::Lent, Fresh::AsItIs, None)
+    /// The range must be valid for reads and writes for as long as the backing is mapped.
+    pub(crate) unsafe fn registered(host_address: usize, len: usize) -> Arc<Self> {
+        Self::new(host_address, len, Origin::Registered, Contents::Preserved, None)
     }
 
-    /// Memory at `offset` in a file that has room for it. It is not poisoned, since another process
-    /// may have written it.
+    /// Maps `len` bytes at `offset` in a file that is long enough. The memory is not poisoned,
+    /// because another process may have written it. With `owns_pages`, dropping the backing frees
+    /// that part of the file.
     pub(crate) fn in_file(
-        shared: &Arc<SharedFile>,
+        file: &Arc<SharedFile>,
         offset: u64,
         len: usize,
         charge: Option<Charge>,
-        frees: bool,
+        owns_pages: bool,
     ) -> Status<Arc<Self>> {
-        // SAFETY: the system picks the range.
-        let first = unsafe { shared.map(0, offset, len) }?;
-        let origin = Origin::File { shared: shared.clone(), offset, frees };
-        Ok(Self::new(first, len, origin, Fresh::AsItIs, charge))
+        let host_address = file.map(offset, len)?;
+        let origin = Origin::File { file: file.clone(), offset, owns_pages };
+        Ok(Self::new(host_address, len, origin, Contents::Preserved, charge))
     }
 
-    /// Its file, and its offset in that.
+    /// Returns the file that holds the memory, if any, and the memory's offset in that file.
     pub(crate) fn file(&self) -> Option<(&SharedFile, u64)> {
-        if let Origin::File { shared, offset, .. } = &self.origin {
-            Some((shared, *offset))
-        } else {
-            None
+        match &self.origin {
+            Origin::File { file, offset, .. } => Some((file, *offset)),
+            _ => None,
         }
     }
 
@@ -127,51 +122,70 @@ impl Backing {
         self.charge.as_ref().is_some_and(|charge| charge.is_to(budget))
     }
 
+    /// Whether this simulates memory on the host, rather than on a device.
     pub(crate) fn is_on_host(&self) -> bool {
-        self.file().map_or(!matches!(self.origin, Origin::Apart), |(shared, _)| {
-            shared.home() == Home::Host
-        })
+        match &self.origin {
+            Origin::Device => false,
+            Origin::Host | Origin::Registered => true,
+            Origin::File { file, .. } => file.location() == Location::Host,
+        }
     }
 
-    /// Lets the host reach host memory that is in a file.
+    /// Lets the program access the memory from the host at `address`. Fails unless the backing is
+    /// host memory in a file.
     ///
     /// # Safety
     ///
-    /// The range must be a part of the space's arena that is this one's while the window lives.
-    pub(super) unsafe fn open_window(&self, at: u64) -> Status<HostWindow> {
-        let (shared, offset) = self.file().filter(|_| self.is_on_host()).ok_or(INVALID_VALUE)?;
-        // SAFETY: the caller vouches for the range.
-        Ok(HostWindow { first: unsafe { shared.map(at, offset, self.len) }?, len: self.len })
+    /// The range must be part of the address space's arena, and nothing else may be mapped there
+    /// while the view lives.
+    pub(super) unsafe fn map_for_host(&self, address: u64) -> Status<HostView> {
+        let (file, offset) = self.file().filter(|_| self.is_on_host()).ok_or(INVALID_VALUE)?;
+        // SAFETY: the caller has set the range aside for the view.
+        unsafe { file.map_at(address as usize, offset, self.len) }?;
+        Ok(HostView { address: address as usize, len: self.len })
     }
 
-    /// Sets its first bytes, before any work can use it.
+    /// Sets the first bytes of a backing that no work has used yet.
     pub(crate) fn initialise(&self, bytes: &[u8]) {
-        assert!(bytes.len() <= self.len && self.fresh == Fresh::AsItIs);
+        assert!(bytes.len() <= self.len && self.contents == Contents::Preserved);
+        let start = ptr::with_exposed_provenance_mut::<u8>(self.host_address);
         // SAFETY: the bytes fit, and nothing else refers to the memory yet.
-        unsafe {
-            ptr::with_exposed_provenance_mut::<u8>(self.first)
-                .copy_from(bytes.as_ptr(), bytes.len())
-        };
+        unsafe { start.copy_from(bytes.as_ptr(), bytes.len()) };
     }
 
-    pub(super) fn pages(&self) -> MutexGuard<'_, HashMap<u64, History>> {
-        lock(&self.pages)
+    pub(super) fn histories(&self) -> MutexGuard<'_, HashMap<u64, History>> {
+        lock(&self.histories)
     }
 }
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        // SAFETY: the range is this one's own. A part of the arena goes back to being inaccessible.
+        // SAFETY: unless the memory is registered, the backing mapped this range itself, and every
+        // access to it goes through a live backing.
         unsafe {
-            let first = ptr::with_exposed_provenance_mut(self.first);
-            if let Origin::File { frees: true, .. } = self.origin {
-                libc::madvise(first, self.len, libc::MADV_REMOVE);
+            if let Origin::File { owns_pages: true, .. } = self.origin {
+                os::discard_file_pages(self.host_address, self.len);
             }
             match self.origin {
-                Origin::Apart | Origin::File { .. } => _ = libc::munmap(first, self.len),
-                Origin::InPlace => _ = map(self.first, self.len, libc::PROT_NONE),
-                Origin::Lent => {}
+                Origin::Device | Origin::File { .. } => os::unmap(self.host_address, self.len),
+                // The range is part of the arena, so it stays reserved.
+                Origin::Host => os::make_inaccessible(self.host_address, self.len),
+                Origin::Registered => {}
             }
         }
+    }
+}
+
+/// A part of the arena where the program can access a file's memory from the host, until the view
+/// is dropped.
+pub(super) struct HostView {
+    address: usize,
+    len: usize,
+}
+
+impl Drop for HostView {
+    fn drop(&mut self) {
+        // SAFETY: the range was set aside for this view.
+        unsafe { os::make_inaccessible(self.address, self.len) };
     }
 }

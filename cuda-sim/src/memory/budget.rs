@@ -1,12 +1,15 @@
-//! How much of a device's or the host's memory is taken, and by which pools.
+//! Accounts for how much memory is in use on a device or on the host, and in each of the driver's
+//! pools.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::{Home, SharedFile};
+use super::file::SharedFile;
+use super::location::{DeviceSet, Location};
 use crate::report::{OUT_OF_MEMORY, Status};
 
-/// It changes only under the world's lock.
+/// The free memory of one device, or of the host. It changes only under the world's lock, so a load
+/// followed by a store is not a race.
 pub(crate) struct Budget {
     free: AtomicUsize,
 }
@@ -20,13 +23,15 @@ impl Budget {
         self.free.load(Relaxed)
     }
 
+    /// Takes `bytes` from the budget, or fails with `CUDA_ERROR_OUT_OF_MEMORY`.
     pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Status<Charge> {
         let mut charge = Charge { budget: self.clone(), bytes: 0 };
-        charge.resize(bytes).map(|()| charge)
+        charge.resize(bytes)?;
+        Ok(charge)
     }
 }
 
-/// Bytes that are taken until this is dropped.
+/// Bytes that are taken from a budget until the charge is dropped.
 pub(crate) struct Charge {
     budget: Arc<Budget>,
     bytes: usize,
@@ -51,60 +56,72 @@ impl Drop for Charge {
     }
 }
 
-/// The accounts of one of the driver's pools. Its allocations have addresses of their own, so that
-/// a use after a free is never taken for the next owner's.
+/// The accounts of one of the driver's memory pools.
+///
+/// The pool only counts bytes, and never reuses an address. So a use after a free cannot be
+/// mistaken for a use of the next allocation.
 pub(crate) struct Pool {
-    pub(crate) home: Home,
-    /// A bit for each device that reaches it.
-    pub(crate) access: u64,
-    /// Where its memory is, if that is shareable or on the host.
+    pub(crate) location: Location,
+    /// The devices that may access the pool's memory.
+    pub(crate) access: DeviceSet,
+    /// The file that holds the pool's memory, if the pool is shareable or on the host.
     pub(crate) file: Option<Arc<SharedFile>>,
     pub(crate) is_shareable: bool,
-    /// Another process made it, and keeps its accounts.
+    /// Whether another process made the pool. That process then keeps the accounts.
     pub(crate) is_imported: bool,
-    /// How often it has yet to be destroyed.
+    /// How many more times the pool must be destroyed. Each import of the same pool adds one.
     pub(crate) handles: usize,
+    /// The bytes that the pool has taken from its budget, whether or not they are in use.
     reserved: Charge,
     limit: usize,
     pub(crate) used: usize,
-    pub(crate) most_used: usize,
-    pub(crate) most_reserved: usize,
+    pub(crate) peak_used: usize,
+    pub(crate) peak_reserved: usize,
     pub(crate) release_threshold: u64,
 }
 
 impl Pool {
-    pub(crate) fn new(home: Home, budget: &Arc<Budget>, limit: usize) -> Arc<Mutex<Self>> {
-        let reserved = Charge { budget: budget.clone(), bytes: 0 };
-        let (used, most_used, most_reserved, release_threshold) = Default::default();
-        Arc::new(Mutex::new(Self {
-            home,
-            access: if let Home::Device(device) = home { 1 << device } else { 0 },
+    /// Makes an empty pool that can have at most `limit` bytes in use.
+    pub(crate) fn new(location: Location, budget: &Arc<Budget>, limit: usize) -> Self {
+        Self {
+            location,
+            access: match location {
+                Location::Device(device) => DeviceSet::only(device),
+                Location::Host => DeviceSet::NONE,
+            },
             file: None,
             is_shareable: false,
             is_imported: false,
             handles: 1,
-            reserved,
+            reserved: Charge { budget: budget.clone(), bytes: 0 },
             limit,
-            used,
-            most_used,
-            most_reserved,
-            release_threshold,
-        }))
+            used: 0,
+            peak_used: 0,
+            peak_reserved: 0,
+            release_threshold: 0,
+        }
+    }
+
+    pub(crate) fn into_shared(self) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(self))
     }
 
     pub(crate) fn reserved(&self) -> usize {
         self.reserved.bytes
     }
 
+    /// Counts `bytes` more as in use, and reserves more memory if that is needed.
     pub(crate) fn take(&mut self, bytes: usize) -> Status {
         let used =
             self.used.checked_add(bytes).filter(|&used| used <= self.limit).ok_or(OUT_OF_MEMORY)?;
         self.reserved.resize(used.max(self.reserved()))?;
-        (self.used, self.most_used) = (used, self.most_used.max(used));
-        self.most_reserved = self.most_reserved.max(self.reserved());
+        self.used = used;
+        self.peak_used = self.peak_used.max(used);
+        self.peak_reserved = self.peak_reserved.max(self.reserved());
         Ok(())
     }
 
+    /// Releases reserved memory until `bytes` are left, but keeps what is in use.
     pub(crate) fn trim_to(&mut self, bytes: usize) {
         let shrunk = self.reserved.resize(bytes.clamp(self.used, self.reserved()));
         debug_assert!(shrunk.is_ok());

@@ -1,26 +1,30 @@
-//! Who has used which bytes of a page, and whether a new use races with that.
+//! Records which operations have used which bytes of a page, and finds the uses that race.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::PAGE;
+use crate::clock::{Clock, Operation};
 use crate::ptx::Access;
-use crate::world::{Clock, Stamp};
 
-const WORDS: usize = PAGE as usize / 64;
+/// Accesses are tracked in pages of this many bytes.
+pub(super) const PAGE_SIZE: u64 = 64 << 10;
 
-/// Some bytes of a page, a bit for each.
-pub(super) struct Bytes {
+const WORDS_PER_PAGE: usize = PAGE_SIZE as usize / 64;
+
+/// A set of the bytes of one page, with a bit for each byte.
+pub(super) struct ByteSet {
+    /// The index within the page of `words[0]`. The words before and after `words` are zero.
     first_word: usize,
     words: Vec<u64>,
 }
 
-impl Bytes {
-    /// None yet, with room for all.
+impl ByteSet {
+    /// Makes an empty set that has words for the whole page, as adding to it requires.
     pub(super) fn new() -> Self {
-        Self { first_word: 0, words: vec![0; WORDS] }
+        Self { first_word: 0, words: vec![0; WORDS_PER_PAGE] }
     }
 
-    /// Adds an access that is aligned to its `size`, which is less than 64.
+    /// Adds `size` bytes at `offset`. `size` is less than 64, and `offset` is a multiple of it.
     #[inline]
     pub(super) fn add_aligned(&mut self, offset: usize, size: usize) {
         self.words[offset / 64] |= ((1 << size) - 1) << (offset % 64);
@@ -28,12 +32,13 @@ impl Bytes {
 
     pub(super) fn add(&mut self, bytes: Range<usize>) {
         for word in bytes.start / 64..bytes.end.div_ceil(64) {
-            let from = |byte: usize| u64::MAX.unbounded_shl(byte.saturating_sub(word * 64) as u32);
-            self.words[word] |= from(bytes.start) & !from(bytes.end);
+            let bits_from =
+                |byte: usize| u64::MAX.unbounded_shl(byte.saturating_sub(word * 64) as u32);
+            self.words[word] |= bits_from(bytes.start) & !bits_from(bytes.end);
         }
     }
 
-    /// Gives up the room at both ends.
+    /// Drops the zero words at both ends. No bytes can be added afterwards.
     fn shrink(&mut self) {
         let end = self.words.iter().rposition(|&word| word != 0).map_or(0, |last| last + 1);
         let start = self.words[..end].iter().position(|&word| word != 0).unwrap_or(0);
@@ -45,61 +50,68 @@ impl Bytes {
         }
     }
 
-    /// The numbers of the words that both have room for.
-    fn common(&self, other: &Self) -> Range<usize> {
+    /// The indices of the words that both sets store.
+    fn common_words(&self, other: &Self) -> Range<usize> {
         let end = |bytes: &Self| bytes.first_word + bytes.words.len();
         self.first_word.max(other.first_word)..end(self).min(end(other))
     }
 
+    /// Returns the first byte that is in both sets.
     fn first_of_both(&self, other: &Self) -> Option<usize> {
-        self.common(other).find_map(|word| {
+        self.common_words(other).find_map(|word| {
             let both = self.words[word - self.first_word] & other.words[word - other.first_word];
             (both != 0).then(|| word * 64 + both.trailing_zeros() as usize)
         })
     }
 
     fn remove(&mut self, other: &Self) {
-        for word in self.common(other) {
+        for word in self.common_words(other) {
             self.words[word - self.first_word] &= !other.words[word - other.first_word];
         }
         self.shrink();
     }
 }
 
+/// The bytes of a page that one operation has accessed in one way.
 pub(super) struct Use {
-    pub(super) stamp: Stamp,
+    pub(super) operation: Arc<Operation>,
     pub(super) access: Access,
-    pub(super) bytes: Bytes,
+    pub(super) bytes: ByteSet,
 }
 
-/// The uses that a later one could race with.
+/// The uses of a page that a later use could still race with.
 #[derive(Default)]
 pub(super) struct History(Vec<Use>);
 
 impl History {
-    /// Adds a use that has this `clock`. Calls `race` with each earlier one that it races with, and
-    /// the first byte of both. No later use was queued before `horizon`.
+    /// Adds the use `new`, whose operation has this `clock`. Calls `on_race` with each earlier use
+    /// that races with it, and the first byte that both touch.
+    ///
+    /// No pending work was queued before the serial `oldest_pending`. So a use that the host had
+    /// seen finish by then cannot race with anything, and is dropped.
     pub(super) fn add(
         &mut self,
         mut new: Use,
         clock: &Clock,
-        horizon: u64,
-        mut race: impl FnMut(&Use, usize),
+        oldest_pending: u64,
+        mut on_race: impl FnMut(&Use, usize),
     ) {
         new.bytes.shrink();
         self.0.retain_mut(|old| {
             if let Some(byte) = old.bytes.first_of_both(&new.bytes) {
-                let is_ordered = clock.follows(&old.stamp);
-                let (a, b) = (old.access, new.access);
-                if !is_ordered && (a.writes() || b.writes()) && !(a.is_atomic() && b.is_atomic()) {
-                    race(old, byte);
+                let is_ordered = clock.is_after(&old.operation);
+                let either_writes = old.access.writes() || new.access.writes();
+                let both_are_atomic = old.access.is_atomic() && new.access.is_atomic();
+                if !is_ordered && either_writes && !both_are_atomic {
+                    on_race(old, byte);
                 }
-                // Whatever races with the old use on these bytes races with the new one too.
-                if is_ordered && (a == b || b == Access::Write) {
+                // The new use replaces the old one on these bytes if anything that would race with
+                // the old use also races with the new one.
+                if is_ordered && (old.access == new.access || new.access == Access::Write) {
                     old.bytes.remove(&new.bytes);
                 }
             }
-            !old.bytes.words.is_empty() && !old.stamp.was_seen_by(horizon)
+            !old.bytes.words.is_empty() && !old.operation.was_seen_by(oldest_pending)
         });
         self.0.push(new);
     }

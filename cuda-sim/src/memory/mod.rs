@@ -1,18 +1,22 @@
-//! Memory: `space` maps addresses to `backing`, whose `history` finds races, and `reach` is one
-//! operation's way through all three.
+//! The simulated memory, and the detection of races on it.
+//!
+//! The address `space` holds a `mapping` for each allocation. A mapping refers to a `backing`,
+//! which owns the bytes and keeps the `history` of their uses. An operation goes through all of
+//! these with `checked`, which validates each access and finds the races.
 
 mod backing;
 mod budget;
+mod checked;
 mod file;
 mod history;
-mod reach;
+mod location;
+mod mapping;
 mod space;
 
-pub(crate) use backing::{Backing, Fresh};
+pub(crate) use backing::{Backing, Contents};
 pub(crate) use budget::{Budget, Pool};
-pub(crate) use file::{Home, Purpose, SharedFile};
-pub(crate) use reach::{Accessor, Reach};
-pub(crate) use space::{Kind, Mapping, Space, Steering};
-
-/// Accesses are kept track of in pages of this many bytes.
-const PAGE: u64 = 64 << 10;
+pub(crate) use checked::{Accessor, CheckedMemory, KernelOwner};
+pub(crate) use file::{FileKind, SharedFile};
+pub(crate) use location::{DeviceSet, Location};
+pub(crate) use mapping::{ManagedHints, Mapping, MemoryKind};
+pub(crate) use space::AddressSpace;

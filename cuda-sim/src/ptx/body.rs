@@ -1,69 +1,85 @@
-//! A function's body: its scopes, registers, labels and operands.
+//! Parses the body of a function: its scopes, registers, labels and operands.
 
 use std::collections::HashMap;
 
-use super::Refusal;
-use super::decode::{FIRST_FREE, Operand, SINK, Statement};
+use super::declarations::{MAX_LOCAL_BYTES, Parser, Symbol, known_type};
+use super::decode::{self, FIRST_DECLARED_REGISTER, Operand, SINK, Statement};
+use super::error::ParseError;
 use super::lex::Token;
-use super::parse::{MOST_LOCAL_BYTES, Parser, Symbol, known_type};
-use super::program::{Body, Instruction, Operation, Register, Source, Special, window};
+use super::program::{Body, Instruction, Operation, Register, Source, Special, WARP_SIZE, window};
 
+/// The names that are declared between one pair of braces.
 #[derive(Default)]
 struct Scope<'a> {
+    /// The index of the enclosing scope.
     outer: Option<usize>,
     symbols: HashMap<&'a str, Symbol>,
-    /// Declared registers. `%r<10>` is `%r` with a count.
+    /// The declared registers. `%r<10>` is stored as `%r` with a count of 10.
     declared: HashMap<&'a str, Option<u64>>,
-    /// A register gets its row when it is first named.
-    rows: HashMap<&'a str, Register>,
+    /// The number of each register that has been used. Unused registers get no number.
+    registers: HashMap<&'a str, Register>,
+    /// The index of the instruction that each label stands before.
     labels: HashMap<&'a str, usize>,
-    tables: HashMap<&'a str, Vec<&'a str>>,
+    /// The labels in each `.branchtargets` list.
+    branch_tables: HashMap<&'a str, Vec<&'a str>>,
 }
 
 impl Scope<'_> {
+    /// Whether this scope declares the register `name`, either by itself or in a numbered range.
     fn declares(&self, name: &str) -> bool {
         let first_digit = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        let is_numbered = |at| match (self.declared.get(&name[..at]), name[at..].parse::<u64>()) {
-            (Some(&Some(count)), Ok(number)) => number < count,
-            _ => false,
-        };
+        let is_numbered =
+            |split| match (self.declared.get(&name[..split]), name[split..].parse::<u64>()) {
+                (Some(&Some(count)), Ok(number)) => number < count,
+                _ => false,
+            };
         self.declared.get(name) == Some(&None) || (first_digit..name.len()).any(is_numbered)
     }
 }
 
-struct Reader<'a, 'p> {
+/// A branch whose labels are looked up once the whole function has been read.
+struct PendingBranch<'a> {
+    instruction: usize,
+    scope: usize,
+    labels: Vec<&'a str>,
+}
+
+/// The state of parsing one function's body.
+struct BodyParser<'a, 'p> {
     parser: &'p mut Parser<'a>,
     function: usize,
-    /// Closed ones stay, since a branch is resolved at the end.
+    /// Every scope so far. Closed scopes are kept, because branches are resolved at the end.
     scopes: Vec<Scope<'a>>,
+    /// The index of the innermost open scope.
     current: usize,
-    /// Each branch's instruction, scope and labels.
-    branches: Vec<(usize, usize, Vec<&'a str>)>,
+    branches: Vec<PendingBranch<'a>>,
 }
 
 impl<'a> Parser<'a> {
+    /// Reads the body of `function`, whose parameters and results are `symbols`.
     pub(super) fn body(
         &mut self,
         function: usize,
         symbols: HashMap<&'a str, Symbol>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ParseError> {
         self.tokens.expect('{')?;
         self.program.functions[function].body = Body::Code(self.program.code.len());
-        self.program.functions[function].registers = FIRST_FREE;
+        self.program.functions[function].registers = FIRST_DECLARED_REGISTER;
         let scopes = vec![Scope { symbols, ..Scope::default() }];
-        let mut reader = Reader { parser: self, function, scopes, current: 0, branches: vec![] };
-        while reader.statement()? {}
-        reader.resolve_branches()?;
+        let mut body = BodyParser { parser: self, function, scopes, current: 0, branches: vec![] };
+        while body.statement()? {}
+        body.resolve_branches()?;
         let line = self.tokens.line();
         self.program.code.push(Instruction { guard: None, operation: Operation::Return, line });
         Ok(())
     }
 }
 
-impl<'a> Reader<'a, '_> {
-    /// Returns false after the brace that ends the function.
-    fn statement(&mut self) -> Result<bool, Refusal> {
-        let (line, scope) = (self.parser.tokens.line(), &self.scopes[self.current]);
+impl<'a> BodyParser<'a, '_> {
+    /// Reads one statement or brace. Returns false after the brace that ends the function.
+    fn statement(&mut self) -> Result<bool, ParseError> {
+        let line = self.parser.tokens.line();
+        let scope = &self.scopes[self.current];
         let tokens = &mut self.parser.tokens;
         if tokens.eat('}') {
             let Some(outer) = scope.outer else { return Ok(false) };
@@ -86,8 +102,9 @@ impl<'a> Reader<'a, '_> {
         Ok(true)
     }
 
-    fn directive(&mut self, directive: &str, line: u32) -> Result<(), Refusal> {
-        let (parser, scope) = (&mut *self.parser, &mut self.scopes[self.current]);
+    fn directive(&mut self, directive: &str, line: u32) -> Result<(), ParseError> {
+        let parser = &mut *self.parser;
+        let scope = &mut self.scopes[self.current];
         match directive {
             "loc" | "file" => parser.tokens.skip_line(line),
             "pragma" => parser.tokens.skip_through(';')?,
@@ -95,7 +112,7 @@ impl<'a> Reader<'a, '_> {
             "local" | "param" => {
                 let declaration = parser.declaration()?;
                 let mut used = parser.program.functions[self.function].frame_bytes;
-                let range = parser.place(&declaration, &mut used, MOST_LOCAL_BYTES)?;
+                let range = parser.place(&declaration, &mut used, MAX_LOCAL_BYTES)?;
                 parser.program.functions[self.function].frame_bytes = used;
                 scope.symbols.insert(declaration.name, Symbol::InFrame(range));
                 parser.tokens.expect(';')?;
@@ -105,7 +122,8 @@ impl<'a> Reader<'a, '_> {
                 let name = tokens.dotted().ok_or_else(|| tokens.expected("a type"))?;
                 known_type(tokens, name)?;
                 loop {
-                    let (name, mut count) = (tokens.name()?, None);
+                    let name = tokens.name()?;
+                    let mut count = None;
                     if tokens.eat('<') {
                         count = Some(tokens.integer()?);
                         tokens.expect('>')?;
@@ -116,13 +134,15 @@ impl<'a> Reader<'a, '_> {
                     }
                 }
             }
-            _ => return Err(parser.tokens.malformed(format!("`.{directive}` cannot stand here"))),
+            _ => return Err(parser.tokens.malformed(format!("unexpected `.{directive}`"))),
         }
         Ok(())
     }
 
-    fn label(&mut self, name: &'a str) -> Result<(), Refusal> {
-        let (tokens, scope) = (&mut self.parser.tokens, &mut self.scopes[self.current]);
+    /// Reads what follows `name:`, which names either an instruction or a list of targets.
+    fn label(&mut self, name: &'a str) -> Result<(), ParseError> {
+        let tokens = &mut self.parser.tokens;
+        let scope = &mut self.scopes[self.current];
         match tokens.peek() {
             Token::Dotted("callprototype" | "calltargets") => tokens.skip_through(';'),
             Token::Dotted("branchtargets") => {
@@ -131,7 +151,7 @@ impl<'a> Reader<'a, '_> {
                 while tokens.eat(',') {
                     labels.push(tokens.name()?);
                 }
-                scope.tables.insert(name, labels);
+                scope.branch_tables.insert(name, labels);
                 tokens.expect(';')
             }
             _ => match scope.labels.insert(name, self.parser.program.code.len()) {
@@ -146,18 +166,19 @@ impl<'a> Reader<'a, '_> {
         guard: Option<Source>,
         name: &'a str,
         line: u32,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ParseError> {
         let modifiers = Vec::from_iter(std::iter::from_fn(|| self.parser.tokens.dotted()));
         let mut statement = Statement::new(name, modifiers, line)?;
         statement.operands = self.list(';', Self::operand)?;
-        let operation = statement.decode()?;
+        let operation = decode::decode(&mut statement)?;
 
         match (&operation, statement.operands.last()) {
             (Operation::Branch { .. }, Some(&Operand::Unknown(label))) => {
                 let table =
-                    self.scopes_from(self.current).find_map(|scope| scope.tables.get(label));
+                    self.scopes_from(self.current).find_map(|scope| scope.branch_tables.get(label));
                 let labels = table.cloned().unwrap_or_else(|| vec![label]);
-                self.branches.push((self.parser.program.code.len(), self.current, labels));
+                let instruction = self.parser.program.code.len();
+                self.branches.push(PendingBranch { instruction, scope: self.current, labels });
             }
             (Operation::Call(call), _) if matches!(call.function, Source::Register(_)) => {
                 self.parser.program.functions[self.function].calls_pointers = true;
@@ -168,11 +189,12 @@ impl<'a> Reader<'a, '_> {
         Ok(())
     }
 
+    /// Reads items that are separated by commas, up to and including `end`.
     fn list(
         &mut self,
         end: char,
-        item: fn(&mut Self) -> Result<Operand<'a>, Refusal>,
-    ) -> Result<Vec<Operand<'a>>, Refusal> {
+        item: fn(&mut Self) -> Result<Operand<'a>, ParseError>,
+    ) -> Result<Vec<Operand<'a>>, ParseError> {
         let mut items = Vec::new();
         while !self.parser.tokens.eat(end) {
             if !items.is_empty() {
@@ -183,7 +205,7 @@ impl<'a> Reader<'a, '_> {
         Ok(items)
     }
 
-    fn operand(&mut self) -> Result<Operand<'a>, Refusal> {
+    fn operand(&mut self) -> Result<Operand<'a>, ParseError> {
         if self.parser.tokens.eat('{') {
             return self.list('}', Self::scalar).map(Operand::Vector);
         }
@@ -191,63 +213,73 @@ impl<'a> Reader<'a, '_> {
             return self.list(')', Self::scalar).map(Operand::List);
         }
         if self.parser.tokens.eat('[') {
-            let (base, offset) = (self.scalar()?, self.parser.tokens.offset()?);
+            let base = self.scalar()?;
+            let offset = self.parser.tokens.offset()?;
             self.parser.tokens.expect(']')?;
             return Ok(Operand::Address(Box::new(base), offset));
         }
         let first = self.scalar()?;
-        match self.parser.tokens.eat('|') {
-            true => Ok(Operand::Vector(vec![first, self.scalar()?])),
-            false => Ok(first),
+        if self.parser.tokens.eat('|') {
+            return Ok(Operand::Vector(vec![first, self.scalar()?]));
         }
+        Ok(first)
     }
 
-    fn scalar(&mut self) -> Result<Operand<'a>, Refusal> {
+    /// Reads a literal, a name or a negated predicate.
+    fn scalar(&mut self) -> Result<Operand<'a>, ParseError> {
         let is_negated = self.parser.tokens.eat('!');
         if !is_negated && !matches!(self.parser.tokens.peek(), Token::Name(_)) {
             return self.parser.tokens.literal().map(Operand::Literal);
         }
         let name = self.parser.tokens.name()?;
         match self.look_up(name)? {
-            Operand::Value(Source::Register(row)) if is_negated => {
-                Ok(Operand::Value(Source::Not(row)))
+            Operand::Value(Source::Register(register)) if is_negated => {
+                Ok(Operand::Value(Source::Not(register)))
             }
             _ if is_negated => {
-                Err(self.parser.tokens.malformed(format!("`{name}` is no predicate")))
+                Err(self.parser.tokens.malformed(format!("`{name}` is not a predicate")))
             }
             operand => Ok(operand),
         }
     }
 
-    fn look_up(&mut self, name: &'a str) -> Result<Operand<'a>, Refusal> {
+    /// Finds what `name` refers to, starting in the innermost scope. Also notes that the current
+    /// function uses that register, variable or function.
+    fn look_up(&mut self, name: &'a str) -> Result<Operand<'a>, ParseError> {
         let Parser { tokens, program, symbols } = &mut *self.parser;
         let function = &mut program.functions[self.function];
-        let (mut next, mut symbol) = (Some(self.current), None);
-        while let (Some(index), None) = (next, symbol) {
-            if self.scopes[index].declares(name) {
-                let row = *self.scopes[index].rows.entry(name).or_insert(function.registers);
-                function.registers = function.registers.max(row + 1);
-                return Ok(Operand::Value(Source::Register(row)));
+        let mut local_symbol = None;
+        let mut next = Some(self.current);
+        while let Some(index) = next {
+            let scope = &mut self.scopes[index];
+            if scope.declares(name) {
+                let register = *scope.registers.entry(name).or_insert(function.registers);
+                function.registers = function.registers.max(register + 1);
+                return Ok(Operand::Value(Source::Register(register)));
             }
-            next = self.scopes[index].outer;
-            symbol = self.scopes[index].symbols.contains_key(name).then_some(index);
+            local_symbol = scope.symbols.get(name).cloned();
+            if local_symbol.is_some() {
+                break;
+            }
+            next = scope.outer;
         }
 
-        let symbol = symbol.map_or(&*symbols, |index| &self.scopes[index].symbols).get(name);
-        Ok(Operand::Value(match symbol {
-            Some(Symbol::InFrame(range)) => return Ok(Operand::InFrame(range.clone())),
-            Some(&Symbol::KernelParameter(at)) => Source::Constant(window::PARAMETERS + at as u64),
-            Some(&Symbol::Variable(index)) => {
+        Ok(Operand::Value(match local_symbol.or_else(|| symbols.get(name).cloned()) {
+            Some(Symbol::InFrame(range)) => return Ok(Operand::InFrame(range)),
+            Some(Symbol::KernelParameter(offset)) => {
+                Source::Constant(window::PARAMETERS + offset as u64)
+            }
+            Some(Symbol::Variable(index)) => {
                 function.variables.push(index);
                 Source::Variable(index, tokens.offset()?)
             }
-            Some(&Symbol::Function(index)) => {
+            Some(Symbol::Function(index)) => {
                 function.callees.push(index);
                 Source::Constant(window::FUNCTIONS + index as u64)
             }
             None if name == "_" => Source::Register(SINK),
-            None if name == "WARP_SZ" => Source::Constant(32),
-            None => match special(name, tokens.dotted()) {
+            None if name == "WARP_SZ" => Source::Constant(WARP_SIZE as u64),
+            None => match special_register(name, tokens.dotted()) {
                 Some(special) => Source::Special(special),
                 None if is_unmodelled_special(name) => {
                     return Err(tokens.unsupported(format!("the register `{name}`")));
@@ -257,44 +289,50 @@ impl<'a> Reader<'a, '_> {
         }))
     }
 
+    /// Iterates over the scope at `index` and the scopes around it, innermost first.
     fn scopes_from(&self, index: usize) -> impl Iterator<Item = &Scope<'a>> {
         std::iter::successors(Some(&self.scopes[index]), |scope| Some(&self.scopes[scope.outer?]))
     }
 
-    fn resolve_branches(&mut self) -> Result<(), Refusal> {
-        for (at, scope, labels) in &self.branches {
-            let line = self.parser.program.code[*at].line;
-            let find = |label: &&str| {
-                let found = self.scopes_from(*scope).find_map(|scope| scope.labels.get(label));
-                let problem = || format!("there is no label `{label}`");
-                found.copied().ok_or_else(|| Refusal::Malformed { line, problem: problem() })
-            };
-            let found = labels.iter().map(find).collect::<Result<_, _>>()?;
-            if let Operation::Branch { targets, .. } = &mut self.parser.program.code[*at].operation
-            {
-                *targets = found;
+    fn resolve_branches(&mut self) -> Result<(), ParseError> {
+        for branch in &self.branches {
+            let line = self.parser.program.code[branch.instruction].line;
+            let mut resolved = Vec::new();
+            for label in &branch.labels {
+                let Some(&target) =
+                    self.scopes_from(branch.scope).find_map(|scope| scope.labels.get(label))
+                else {
+                    let problem = format!("there is no label `{label}`");
+                    return Err(ParseError::Malformed { line, problem });
+                };
+                resolved.push(target);
+            }
+            let instruction = &mut self.parser.program.code[branch.instruction];
+            if let Operation::Branch { targets, .. } = &mut instruction.operation {
+                *targets = resolved;
             }
         }
         Ok(())
     }
 }
 
-fn special(name: &str, axis: Option<&str>) -> Option<Special> {
+/// Returns the special register called `name`. `axis` is the `.x`, `.y` or `.z` after the name.
+fn special_register(name: &str, axis: Option<&str>) -> Option<Special> {
     let axis = ["x", "y", "z"].iter().position(|&known| Some(known) == axis);
     Some(match name {
-        "%tid" => Special::Thread(axis?),
-        "%ntid" => Special::Threads(axis?),
-        "%ctaid" => Special::Block(axis?),
-        "%nctaid" => Special::Blocks(axis?),
+        "%tid" => Special::ThreadIndex(axis?),
+        "%ntid" => Special::BlockSize(axis?),
+        "%ctaid" => Special::BlockIndex(axis?),
+        "%nctaid" => Special::GridSize(axis?),
         "%laneid" => Special::OfLane(|lane| lane),
         "%lanemask_eq" => Special::OfLane(|lane| 1 << lane),
         "%lanemask_lt" => Special::OfLane(|lane| !(!0 << lane)),
         "%lanemask_le" => Special::OfLane(|lane| !(!1 << lane)),
         "%lanemask_gt" => Special::OfLane(|lane| !1 << lane),
         "%lanemask_ge" => Special::OfLane(|lane| !0 << lane),
-        "%warpid" => Special::Warp,
-        "%smid" => Special::Processor,
-        "%nsmid" => Special::Processors,
+        "%warpid" => Special::WarpIndex,
+        "%smid" => Special::SmIndex,
+        "%nsmid" => Special::SmCount,
         "%globaltimer" | "%globaltimer_lo" | "%clock" | "%clock64" => Special::Time(0),
         "%globaltimer_hi" | "%clock_hi" => Special::Time(32),
         "%dynamic_smem_size" => Special::DynamicSharedBytes,
@@ -302,9 +340,8 @@ fn special(name: &str, axis: Option<&str>) -> Option<Special> {
     })
 }
 
+/// Whether `name` looks like one of PTX's special registers that the interpreter lacks.
 fn is_unmodelled_special(name: &str) -> bool {
-    ["envreg", "cluster", "gridid", "nwarpid", "smem", "graph", "%pm"]
-        .iter()
-        .any(|part| name.contains(part))
-        && name.starts_with('%')
+    const PARTS: [&str; 7] = ["envreg", "cluster", "gridid", "nwarpid", "smem", "graph", "%pm"];
+    name.starts_with('%') && PARTS.iter().any(|part| name.contains(part))
 }

@@ -1,33 +1,36 @@
-//! Why PTX does not load, and why a kernel stops.
+//! The errors of loading PTX, and the faults that stop a kernel.
 
 use std::fmt;
 
-use super::Access;
+use super::access::Access;
 
-/// Why PTX does not load. It displays as the driver's log.
+/// Why PTX cannot be loaded. It displays as the text of the driver's error log.
 #[derive(Debug)]
-pub(crate) enum Refusal {
+pub(crate) enum ParseError {
     Malformed {
         line: u32,
         problem: String,
     },
-    /// It may be good PTX, but the interpreter lacks `what`.
+    /// The PTX may be valid, but the interpreter does not implement `what`.
     Unsupported {
         line: u32,
         what: String,
     },
-    /// The PTX's version, and the newest that the driver takes.
-    TooNew((u32, u32), (u32, u32)),
+    /// The PTX has a later version than the `newest` that the driver accepts.
+    TooNew {
+        version: (u32, u32),
+        newest: (u32, u32),
+    },
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ParseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Malformed { line, problem } => write!(f, "line {line}: {problem}"),
             Self::Unsupported { line, what } => {
                 write!(f, "line {line}: the simulator does not model {what}")
             }
-            Self::TooNew((major, minor), (known_major, known_minor)) => write!(
+            Self::TooNew { version: (major, minor), newest: (known_major, known_minor) } => write!(
                 f,
                 "Unsupported .version {major}.{minor}; the newest is {known_major}.{known_minor}"
             ),
@@ -35,13 +38,14 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// What stopped a kernel.
+/// Why a kernel stopped. It displays as the rest of a sentence whose subject is the kernel.
 #[derive(Debug)]
 pub(crate) enum Cause {
-    /// [`Memory`](super::Memory) refused an access, and knows why.
-    Refused,
-    /// An access beyond the `limit` bytes of a space such as `"shared"`.
-    Beyond {
+    /// [`GlobalMemory`](super::GlobalMemory) rejected an access. Its implementation has the
+    /// details.
+    InvalidGlobalAccess,
+    /// An access goes past the `limit` bytes of a state space, such as `"shared"`.
+    OutOfRange {
         space: &'static str,
         offset: u64,
         size: usize,
@@ -52,7 +56,7 @@ pub(crate) enum Cause {
         address: u64,
         size: usize,
     },
-    /// Something that is undefined on a GPU, as in `"called a null pointer"`.
+    /// The kernel does something that is undefined on a GPU, such as `"overflows its stack"`.
     Undefined(&'static str),
     Trap,
     Assertion(String),
@@ -61,13 +65,14 @@ pub(crate) enum Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refused => f.write_str("faulted"),
-            Self::Beyond { space, offset, size, access, limit } => write!(
+            Self::InvalidGlobalAccess => f.write_str("faulted"),
+            Self::OutOfRange { space, offset, size, access, limit } => write!(
                 f,
-                "{access} {size} bytes at offset {offset} of {space} memory, which has {limit}"
+                "{access} {size} bytes at offset {offset} of {space} memory, \
+                 which has {limit} bytes"
             ),
             Self::Misaligned { address, size } => {
-                write!(f, "accesses {size} bytes at {address:#x}, which is not aligned for them")
+                write!(f, "accesses {size} bytes at {address:#x}, which is misaligned")
             }
             Self::Undefined(what) => f.write_str(what),
             Self::Trap => f.write_str("traps"),
@@ -76,6 +81,7 @@ impl fmt::Display for Cause {
     }
 }
 
+/// Why and where a kernel stopped.
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub(crate) cause: Cause,

@@ -1,4 +1,7 @@
-//! IEEE arithmetic in four formats and four rounding modes, on bits.
+//! IEEE arithmetic in four formats and four rounding modes.
+//!
+//! Values are passed as their bits, in the low end of a `u64`. Where the host has the format and
+//! the rounding mode, it does the arithmetic natively. The other cases use software floats.
 
 use std::cmp::Ordering;
 
@@ -7,10 +10,11 @@ use rustc_apfloat::{Float, FloatConvert, ieee};
 
 pub(super) const NEAREST: Round = Round::NearestTiesToEven;
 
+/// A floating-point format: f16, bf16, f32 or f64.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
     Half,
-    Brain,
+    BFloat,
     Single,
     Double,
 }
@@ -24,10 +28,11 @@ pub(super) enum Arithmetic {
     MultiplyAdd,
 }
 
-/// Evaluates `$body`, a soft float of the type `$F` that `$format` names, to its bits.
+/// Evaluates `$body` with `$F` as the software float type for `$format`, and gives the bits of the
+/// result.
 macro_rules! soft {
     ($format:expr, $F:ident => $body:expr) => {
-        soft!($format, $F => $body; Half Half, Brain BFloat, Single Single, Double Double)
+        soft!($format, $F => $body; Half Half, BFloat BFloat, Single Single, Double Double)
     };
     ($format:expr, $F:ident => $body:expr; $($variant:ident $type:ident),*) => {
         match $format {$(
@@ -40,6 +45,7 @@ macro_rules! soft {
     };
 }
 
+/// Applies an [`Arithmetic`] operation to three `f32`s or `f64`s, and gives the bits of the result.
 macro_rules! native {
     ($operation:expr, $values:expr) => {{
         let [a, b, c] = $values;
@@ -57,32 +63,34 @@ macro_rules! native {
 impl Format {
     pub(super) fn bits(self) -> u32 {
         match self {
-            Self::Half | Self::Brain => 16,
+            Self::Half | Self::BFloat => 16,
             Self::Single => 32,
             Self::Double => 64,
         }
     }
 
+    /// The mask of the sign bit.
     pub(super) fn sign(self) -> u64 {
         1 << (self.bits() - 1)
     }
 
-    /// The NaN that a GPU makes.
+    /// The bits of the NaN that a GPU produces.
     pub(super) fn nan(self) -> u64 {
         self.sign() - 1
     }
 
-    /// The value, exactly.
+    /// Converts a value of this format to `f64`, which is always exact.
     #[inline]
     pub(super) fn widen(self, bits: u64) -> f64 {
         match self {
             Self::Half => half::f16::from_bits(bits as u16).into(),
-            Self::Brain => half::bf16::from_bits(bits as u16).into(),
+            Self::BFloat => half::bf16::from_bits(bits as u16).into(),
             Self::Single => f32::from_bits(bits as u32).into(),
             Self::Double => f64::from_bits(bits),
         }
     }
 
+    /// Rounds `value` to this format.
     pub(super) fn narrow(self, value: f64, round: Round) -> u64 {
         match self {
             Self::Double => value.to_bits(),
@@ -94,6 +102,7 @@ impl Format {
         }
     }
 
+    /// Rounds an integer to this format.
     pub(super) fn round_integer(self, value: i128, round: Round) -> u64 {
         match i32::try_from(value) {
             Ok(small) => self.narrow(small.into(), round),
@@ -101,24 +110,26 @@ impl Format {
         }
     }
 
-    fn least_normal(self) -> u64 {
+    /// The bits of the smallest positive normal value.
+    fn min_normal(self) -> u64 {
         match self {
             Self::Half => 1 << 10,
-            Self::Brain => 1 << 7,
+            Self::BFloat => 1 << 7,
             Self::Single => 1 << 23,
             Self::Double => 1 << 52,
         }
     }
 
     pub(super) fn is_subnormal(self, bits: u64) -> bool {
-        (1..self.least_normal()).contains(&(bits & (self.sign() - 1)))
+        (1..self.min_normal()).contains(&(bits & (self.sign() - 1)))
     }
 
-    /// Zero, with its sign, in place of a subnormal value.
+    /// Replaces a subnormal value with a zero of the same sign.
     pub(super) fn flush(self, bits: u64) -> u64 {
         if self.is_subnormal(bits) { bits & self.sign() } else { bits }
     }
 
+    /// Applies `operation` to the operands in `bits`. Only a multiply-add uses the third operand.
     #[inline]
     pub(super) fn compute(self, operation: Arithmetic, round: Round, bits: [u64; 3]) -> u64 {
         match (self, round) {
@@ -126,11 +137,15 @@ impl Format {
                 native!(operation, bits.map(|bits| f32::from_bits(bits as u32))).into()
             }
             (Self::Double, NEAREST) => native!(operation, bits.map(f64::from_bits)),
-            _ => self.compute_softly(operation, round, bits),
+            _ => self.compute_in_software(operation, round, bits),
         }
     }
 
-    /// With `.ftz`, a result is zero also if only a subnormal's coarser steps make it normal.
+    /// Like [`compute`](Self::compute), for an instruction with `.ftz`.
+    ///
+    /// A GPU decides whether an f32 result is subnormal after rounding it to full precision. So a
+    /// result that reaches the smallest normal value only through the coarser rounding of
+    /// subnormals becomes zero. The caller flushes results that are plainly subnormal.
     pub(super) fn compute_flushing(
         self,
         operation: Arithmetic,
@@ -138,16 +153,17 @@ impl Format {
         bits: [u64; 3],
     ) -> u64 {
         let result = self.compute(operation, round, bits);
-        if self != Self::Single || result & !self.sign() != self.least_normal() {
+        if self != Self::Single || result & !self.sign() != self.min_normal() {
             return result;
         }
         let wide =
             Self::Double.compute(operation, round, bits.map(|bits| self.widen(bits).to_bits()));
+        // Doubling moves the value into the normal range, where it is rounded to full precision.
         let doubled = self.narrow(2.0 * f64::from_bits(wide), round) & !self.sign();
-        if doubled < 2 * self.least_normal() { result & self.sign() } else { result }
+        if doubled < 2 * self.min_normal() { result & self.sign() } else { result }
     }
 
-    fn compute_softly(self, operation: Arithmetic, round: Round, bits: [u64; 3]) -> u64 {
+    fn compute_in_software(self, operation: Arithmetic, round: Round, bits: [u64; 3]) -> u64 {
         let bits = bits.map(|bits| u128::from(bits & (u64::MAX >> (64 - self.bits()))));
         soft!(self, F => {
             let [a, b, c] = bits.map(F::from_bits);
@@ -161,10 +177,11 @@ impl Format {
         })
     }
 
+    /// Computes the nearest root, and then corrects its last bit for a directed rounding mode.
     pub(super) fn square_root(self, bits: u64, round: Round) -> u64 {
         let value = self.widen(bits);
         let nearest = self.narrow(value.sqrt(), NEAREST);
-        // Scaled so that the residual of a tiny value does not underflow.
+        // A tiny value is scaled up, so that the residual `root * root - value` does not underflow.
         let scale = if value < 1e-200 { 1u128 << 100 } else { 1 } as f64;
         let root = self.widen(nearest) * scale;
         match (round, root.mul_add(root, -value * scale * scale).partial_cmp(&0.0)) {
@@ -174,9 +191,11 @@ impl Format {
         }
     }
 
-    /// The lesser or greater value. A number beats a NaN, and -0 is less than +0.
+    /// Returns the lesser or the greater value, as `wanted` says. A number is preferred to a NaN,
+    /// and -0 counts as less than +0.
     pub(super) fn pick(self, wanted: Ordering, a: u64, b: u64) -> u64 {
-        let (x, y) = (self.widen(a), self.widen(b));
+        let x = self.widen(a);
+        let y = self.widen(b);
         if y.is_nan() || (!x.is_nan() && x.total_cmp(&y) == wanted) { a } else { b }
     }
 }

@@ -1,8 +1,8 @@
-//! PTX text as tokens, and a cursor over them.
+//! Splits PTX text into tokens, and provides the cursor with which the parser reads them.
 
 use std::fmt;
 
-use super::Refusal;
+use super::error::ParseError;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -10,8 +10,9 @@ pub(super) enum Token<'a> {
     /// A directive, type or modifier, without its dot.
     Dotted(&'a str),
     Number(&'a str),
-    Text,
-    Mark(char),
+    /// A string in quotes. Nothing needs its contents.
+    String,
+    Punctuation(char),
     End,
 }
 
@@ -20,8 +21,8 @@ impl fmt::Display for Token<'_> {
         match self {
             Self::Name(text) | Self::Number(text) => write!(f, "`{text}`"),
             Self::Dotted(text) => write!(f, "`.{text}`"),
-            Self::Text => f.write_str("a string"),
-            Self::Mark(mark) => write!(f, "`{mark}`"),
+            Self::String => f.write_str("a string"),
+            Self::Punctuation(mark) => write!(f, "`{mark}`"),
             Self::End => f.write_str("the end"),
         }
     }
@@ -34,23 +35,28 @@ pub(super) enum Literal {
     Double(f64),
 }
 
+/// The tokens of a module, and the parser's position in them.
 pub(super) struct Tokens<'a> {
-    /// Each with its line. The last is `End`, which is never passed.
+    /// Each token with its line number. The last token is `End`, and the position never moves past
+    /// it.
     all: Vec<(Token<'a>, u32)>,
-    at: usize,
+    position: usize,
 }
 
+/// The length of the run of identifier characters at the start of `text`.
 fn word_len(text: &str) -> usize {
     text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$').unwrap_or(text.len())
 }
 
 impl<'a> Tokens<'a> {
-    pub(super) fn new(mut text: &'a str) -> Result<Self, Refusal> {
-        let (mut all, mut line) = (Vec::new(), 1);
+    pub(super) fn new(mut text: &'a str) -> Result<Self, ParseError> {
+        let mut all = Vec::new();
+        let mut line = 1;
         while let Some(first) = text.chars().next() {
-            let malformed = |problem: String| Refusal::Malformed { line, problem };
-            let through = |from: usize, end: &str| {
-                let found = text[from..].find(end).map(|at| from + at + end.len());
+            let malformed = |problem: String| ParseError::Malformed { line, problem };
+            // The length of a comment or string that opens with `from` bytes and closes with `end`.
+            let len_through = |from: usize, end: &str| {
+                let found = text[from..].find(end).map(|position| from + position + end.len());
                 found.ok_or_else(|| malformed(format!("`{}` is never closed", &text[..from])))
             };
             let (token, len) = match first {
@@ -58,8 +64,8 @@ impl<'a> Tokens<'a> {
                 '/' if text.starts_with("//") => {
                     (None, text.find(['\n', '\r']).unwrap_or(text.len()))
                 }
-                '/' if text.starts_with("/*") => (None, through(2, "*/")?),
-                '"' => (Some(Token::Text), through(1, "\"")?),
+                '/' if text.starts_with("/*") => (None, len_through(2, "*/")?),
+                '"' => (Some(Token::String), len_through(1, "\"")?),
                 '.' => {
                     let mut len = 1 + word_len(&text[1..]);
                     while text[len..].starts_with("::") {
@@ -82,57 +88,65 @@ impl<'a> Tokens<'a> {
                     let len = 1 + word_len(&text[1..]);
                     (Some(Token::Name(&text[..len])), len)
                 }
-                _ if first.is_ascii_punctuation() => (Some(Token::Mark(first)), 1),
-                _ => return Err(malformed(format!("{first:?} cannot be in PTX"))),
+                _ if first.is_ascii_punctuation() => (Some(Token::Punctuation(first)), 1),
+                _ => return Err(malformed(format!("unexpected character {first:?}"))),
             };
-            all.extend(token.map(|token| (token, line)));
+            if let Some(token) = token {
+                all.push((token, line));
+            }
             line += text[..len].matches('\n').count() as u32;
             text = &text[len..];
         }
         all.push((Token::End, line));
-        Ok(Self { all, at: 0 })
+        Ok(Self { all, position: 0 })
     }
 
     pub(super) fn peek(&self) -> Token<'a> {
-        self.all[self.at].0
+        self.all[self.position].0
     }
 
     pub(super) fn line(&self) -> u32 {
-        self.all[self.at].1
+        self.all[self.position].1
     }
 
     pub(super) fn next(&mut self) -> Token<'a> {
         let token = self.peek();
-        self.at += usize::from(token != Token::End);
+        if token != Token::End {
+            self.position += 1;
+        }
         token
     }
 
-    /// Passes `mark` if it is next.
+    /// Consumes `mark` if it is the next token, and returns whether it was.
     pub(super) fn eat(&mut self, mark: char) -> bool {
-        let is_next = self.peek() == Token::Mark(mark);
-        self.at += usize::from(is_next);
+        let is_next = self.peek() == Token::Punctuation(mark);
+        if is_next {
+            self.position += 1;
+        }
         is_next
     }
 
-    pub(super) fn expect(&mut self, mark: char) -> Result<(), Refusal> {
+    pub(super) fn expect(&mut self, mark: char) -> Result<(), ParseError> {
         if self.eat(mark) { Ok(()) } else { Err(self.expected(&format!("`{mark}`"))) }
     }
 
+    /// Consumes the next token if it is a directive, type or modifier.
     pub(super) fn dotted(&mut self) -> Option<&'a str> {
         let Token::Dotted(word) = self.peek() else { return None };
         self.next();
         Some(word)
     }
 
-    pub(super) fn name(&mut self) -> Result<&'a str, Refusal> {
+    pub(super) fn name(&mut self) -> Result<&'a str, ParseError> {
         let Token::Name(name) = self.peek() else { return Err(self.expected("a name")) };
         self.next();
         Ok(name)
     }
 
-    pub(super) fn literal(&mut self) -> Result<Literal, Refusal> {
+    pub(super) fn literal(&mut self) -> Result<Literal, ParseError> {
         let is_negative = self.eat('-');
-        let literal = if let Token::Number(text) = self.peek() { literal(text) } else { None };
+        let literal =
+            if let Token::Number(text) = self.peek() { parse_literal(text) } else { None };
         let literal = literal.ok_or_else(|| self.expected("a number"))?;
         self.next();
         Ok(match literal {
@@ -143,42 +157,44 @@ impl<'a> Tokens<'a> {
         })
     }
 
-    pub(super) fn integer(&mut self) -> Result<u64, Refusal> {
+    pub(super) fn integer(&mut self) -> Result<u64, ParseError> {
         match self.literal()? {
             Literal::Integer(value) => Ok(value),
             _ => Err(self.malformed("expected an integer")),
         }
     }
 
-    /// The number in a `+8`, `+-8` or `-8` after an address, or 0.
-    pub(super) fn offset(&mut self) -> Result<u64, Refusal> {
-        if self.eat('+') || self.peek() == Token::Mark('-') { self.integer() } else { Ok(0) }
+    /// Reads the `+8`, `+-8` or `-8` after an address. Returns 0 if there is no offset.
+    pub(super) fn offset(&mut self) -> Result<u64, ParseError> {
+        if self.eat('+') || self.peek() == Token::Punctuation('-') { self.integer() } else { Ok(0) }
     }
 
-    /// Passes what is left of `line`, for directives that end with their line.
+    /// Skips the rest of `line`, for a directive that ends with its line.
     pub(super) fn skip_line(&mut self, line: u32) {
         while self.line() == line && self.next() != Token::End {}
     }
 
-    pub(super) fn skip_through(&mut self, mark: char) -> Result<(), Refusal> {
-        while self.peek() != Token::Mark(mark) && self.next() != Token::End {}
+    /// Skips everything up to and including the next `mark`.
+    pub(super) fn skip_through(&mut self, mark: char) -> Result<(), ParseError> {
+        while self.peek() != Token::Punctuation(mark) && self.next() != Token::End {}
         self.expect(mark)
     }
 
-    pub(super) fn expected(&self, what: &str) -> Refusal {
-        self.malformed(format!("expected {what}, but found {}", self.peek()))
+    pub(super) fn expected(&self, what: &str) -> ParseError {
+        self.malformed(format!("expected {what}, found {}", self.peek()))
     }
 
-    pub(super) fn malformed(&self, problem: impl Into<String>) -> Refusal {
-        Refusal::Malformed { line: self.line(), problem: problem.into() }
+    pub(super) fn malformed(&self, problem: impl Into<String>) -> ParseError {
+        ParseError::Malformed { line: self.line(), problem: problem.into() }
     }
 
-    pub(super) fn unsupported(&self, what: impl Into<String>) -> Refusal {
-        Refusal::Unsupported { line: self.line(), what: what.into() }
+    pub(super) fn unsupported(&self, what: impl Into<String>) -> ParseError {
+        ParseError::Unsupported { line: self.line(), what: what.into() }
     }
 }
 
-fn literal(text: &str) -> Option<Literal> {
+/// Parses a number in any of PTX's notations. `0f` and `0d` introduce the bits of a float.
+fn parse_literal(text: &str) -> Option<Literal> {
     let integer = |digits: &str, radix| {
         u64::from_str_radix(digits.strip_suffix('U').unwrap_or(digits), radix).ok()
     };

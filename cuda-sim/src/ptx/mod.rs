@@ -1,9 +1,17 @@
-//! An interpreter for PTX. It knows nothing of streams, and reaches global memory through a trait.
+//! An interpreter for PTX.
 //!
-//! `lex`, `parse` and `body` read the text, `decode` turns each instruction into an operation on
-//! the 32 lanes of a warp, and `run` executes those.
+//! The interpreter knows nothing about streams, and accesses global memory only through the
+//! [`GlobalMemory`] trait. PTX text passes through these modules in turn:
+//!
+//! 1. `lex` splits the text into tokens.
+//! 2. `parse` reads the module, with the help of `declarations` and `body`.
+//! 3. `decode` turns each instruction into an operation on the 32 lanes of a warp. The result is a
+//!    [`Program`].
+//! 4. `run` executes the program's kernels.
 
+mod access;
 mod body;
+mod declarations;
 mod decode;
 mod error;
 mod float;
@@ -13,12 +21,10 @@ mod program;
 mod run;
 mod types;
 
-pub(crate) use error::{Cause, Fault, Refusal};
-pub(crate) use program::{Access, Kernel, Program, Space, Variable};
-pub(crate) use run::{Conditions, Grid, Launch, Memory, Progress};
-
-/// What memory holds before anything is written to it.
-pub(crate) const POISON: u8 = 0xCD;
+pub(crate) use access::{Access, GlobalMemory, POISON};
+pub(crate) use error::{Cause, Fault, ParseError};
+pub(crate) use program::{Kernel, Program, StateSpace, Variable};
+pub(crate) use run::{Conditions, Grid, Launch, Progress};
 
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,4 @@
-//! Damaged PTX is refused or runs to some end, and never panics.
+//! Checks that damaged PTX never makes the parser or the interpreter panic.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,10 +6,14 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::access::{Access, GlobalMemory};
+use super::error::{Fault, ParseError};
+use super::program::Program;
+use super::run::{Grid, Launch, Progress};
 
 const NEWEST: (u32, u32) = (9, 9);
 
+/// A kernel that uses many features of PTX, for the tests to damage.
 static PTX: LazyLock<String> = LazyLock::new(|| {
     let source = r#"#include <cuda_fp16.h>
         __constant__ int table[3] = {1, -2, 3};
@@ -30,20 +34,22 @@ static PTX: LazyLock<String> = LazyLock::new(|| {
     image.as_ptx().unwrap().into()
 });
 
-/// Memory from address 0.
-impl Memory for Vec<u8> {
-    fn reach(&mut self, address: u64, size: usize, _: Access) -> Option<&mut [u8]> {
+/// Global memory that starts at address 0.
+impl GlobalMemory for Vec<u8> {
+    fn bytes(&mut self, address: u64, size: usize, _: Access) -> Option<&mut [u8]> {
         self.get_mut(address as usize..)?.get_mut(..size)
     }
 }
 
-/// Runs the first kernel for a while. Returns whether it finished.
+/// Runs the first kernel for one time slice. Returns whether the kernel finished.
 fn run(program: Program) -> Result<bool, Fault> {
     let mut memory = vec![0; 1 << 16];
     let addresses = Vec::from_iter((1..=program.variables.len() as u64).map(|index| index << 12));
     for (variable, &address) in program.variables.iter().zip(&addresses) {
         let bytes = variable.initial_bytes(&addresses);
-        memory.iter_mut().skip(address as usize).zip(bytes).for_each(|(to, byte)| *to = byte);
+        for (to, byte) in memory.iter_mut().skip(address as usize).zip(bytes) {
+            *to = byte;
+        }
     }
     let len = program.kernels[0].parameters.last().map_or(0, |last| last.end);
     let mut grid = Grid::new(Launch {
@@ -53,9 +59,10 @@ fn run(program: Program) -> Result<bool, Fault> {
         blocks: [2, 1, 1],
         threads: [40, 1, 1],
         dynamic_shared_bytes: 0,
-        parameters: (0..len).map(|at| if at == 8 { 2 } else { 0 }).collect(),
+        // The pointer `p` is 0, and `n`, which is at offset 8, is 2.
+        parameters: (0..len).map(|index| if index == 8 { 2 } else { 0 }).collect(),
         conditions: None,
-        processors: 1,
+        sm_count: 1,
         partition: None,
     });
     Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))
@@ -74,20 +81,20 @@ fn line_endings_and_comments_change_nothing() {
 }
 
 #[test]
-fn ptx_that_is_cut_short_anywhere_in_a_kernel_is_refused() {
+fn ptx_truncated_anywhere_in_a_kernel_is_rejected() {
     for end in (PTX.find(".entry").unwrap()..PTX.rfind('}').unwrap()).skip(1).step_by(7) {
         assert!(Program::parse(&PTX[..end], NEWEST).is_err(), "{}", &PTX[..end]);
     }
 }
 
 #[test]
-fn a_refusal_gives_the_line_and_the_culprit() {
+fn an_error_gives_the_line_and_the_cause() {
     for (statement, log) in [
         ("add.u32 %r0, %r1, %r2;", "`add.u32` uses `%r2`, which is not declared"),
         ("add.u32 %r0, %r1;", "`add.u32` takes 3 operands"),
         ("add.u32 1, %r0, %r1;", "needs a register"),
         ("bra nowhere;", "there is no label `nowhere`"),
-        ("ld.v2.u32 %r0, [%r1];", "moves 2 values"),
+        ("ld.v2.u32 %r0, [%r1];", "needs 2 values"),
         ("mov.u32 %r0, 0x;", "expected a number"),
         (".local .b8 big[600000];", "`big` lies beyond"),
         ("prmt.b32.f4e %r0, %r0, %r0, %r0;", "does not model the instruction `prmt.b32.f4e`"),
@@ -103,18 +110,20 @@ fn a_refusal_gives_the_line_and_the_culprit() {
     }
 }
 
-/// The text in pieces: words, and each other character alone.
+/// Splits `text` into words and single other characters.
 fn pieces(text: &str) -> Vec<&str> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%".contains(byte);
     let pieces = text.as_bytes().chunk_by(|a, b| is_word(a) && is_word(b));
     pieces.map(|piece| str::from_utf8(piece).unwrap()).collect()
 }
 
-/// Which piece to replace, with which other, and what sort that is.
+/// A random edit: which piece to replace, which replacement to pick, and a number that decides
+/// whether the replacement is an awkward token or another piece of the text.
 type Edit = (Index, Index, u8);
 
+/// Returns the test kernel's PTX with `edits` applied.
 fn damage(edits: &[Edit]) -> String {
-    const ODD: [&str; 12] = [
+    const AWKWARD: [&str; 12] = [
         "",
         "0",
         "-1",
@@ -132,12 +141,16 @@ fn damage(edits: &[Edit]) -> String {
         piece.bytes().next().map(|b| (b.is_ascii_digit(), b.is_ascii_alphabetic(), b == b'%'))
     };
     let mut pieces = pieces(&PTX);
-    for (at, with, sort) in edits {
-        let words = Vec::from_iter((0..pieces.len()).filter(|&at| !pieces[at].trim().is_empty()));
-        let at = *at.get(&words);
-        // A piece that starts alike is likely to parse, and so to reach the interpreter.
-        let alike = Vec::from_iter(pieces.iter().filter(|piece| class(piece) == class(pieces[at])));
-        pieces[at] = if sort % 4 == 0 { *with.get(&ODD) } else { **with.get(&alike) };
+    for (index, replacement, choice) in edits {
+        let words =
+            Vec::from_iter((0..pieces.len()).filter(|&index| !pieces[index].trim().is_empty()));
+        let index = *index.get(&words);
+        // A piece that starts with the same class of character is likely to parse, and so to reach
+        // the interpreter.
+        let alike =
+            Vec::from_iter(pieces.iter().filter(|piece| class(piece) == class(pieces[index])));
+        pieces[index] =
+            if choice % 4 == 0 { *replacement.get(&AWKWARD) } else { **replacement.get(&alike) };
     }
     pieces.concat()
 }
@@ -151,19 +164,19 @@ proptest! {
     })]
 
     #[test]
-    fn a_control_character_in_any_instruction_is_refused(at: Index, byte in 1..9u8) {
+    fn a_control_character_in_any_instruction_is_rejected(index: Index, byte in 1..9u8) {
         let ends = Vec::from_iter(PTX.match_indices(';').map(|(end, _)| end));
         let mut text = PTX.clone();
-        text.insert(*at.get(&ends), byte.into());
+        text.insert(*index.get(&ends), byte.into());
         prop_assert!(Program::parse(&text, NEWEST).is_err());
     }
 
     #[test]
-    fn no_damage_makes_it_panic(edits in prop::collection::vec(any::<Edit>(), 1..4)) {
+    fn damaged_ptx_never_causes_a_panic(edits in prop::collection::vec(any::<Edit>(), 1..4)) {
         match Program::parse(&damage(&edits), NEWEST) {
             Ok(program) if !program.kernels.is_empty() => _ = run(program),
-            Ok(_) | Err(Refusal::TooNew(..)) => {}
-            Err(refusal) => prop_assert!(refusal.to_string().starts_with("line ")),
+            Ok(_) | Err(ParseError::TooNew { .. }) => {}
+            Err(error) => prop_assert!(error.to_string().starts_with("line ")),
         }
     }
 }

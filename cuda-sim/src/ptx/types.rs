@@ -1,7 +1,7 @@
 //! PTX's scalar types.
 //!
-//! A register is a `u64` whose bits above its type's width mean nothing, so whatever reads one
-//! trims or extends it first.
+//! A register is stored as a `u64`, and the bits above the width of its type are arbitrary. So an
+//! instruction for which they matter must first trim or extend the value.
 
 use super::float::Format;
 use super::lex::Literal;
@@ -9,10 +9,10 @@ use super::lex::Literal;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Predicate,
-    /// Also the untyped `.b8` to `.b64`.
+    /// An unsigned integer, or one of the untyped `.b8` to `.b64`.
     Unsigned,
     Signed,
-    /// One value, or two side by side if the type is twice as wide as the format.
+    /// One float, or a packed pair if the type is twice as wide as the format.
     Float(Format),
 }
 
@@ -25,13 +25,14 @@ pub(super) struct Type {
 impl Type {
     pub(super) const U32: Self = Self { kind: Kind::Unsigned, bits: 32 };
 
+    /// Returns the type with this name, which is given without its dot.
     pub(super) fn named(name: &str) -> Option<Self> {
         let (kind, bits) = match name {
             "pred" => (Kind::Predicate, 1),
             "f16" => (Kind::Float(Format::Half), 16),
             "f16x2" => (Kind::Float(Format::Half), 32),
-            "bf16" => (Kind::Float(Format::Brain), 16),
-            "bf16x2" => (Kind::Float(Format::Brain), 32),
+            "bf16" => (Kind::Float(Format::BFloat), 16),
+            "bf16x2" => (Kind::Float(Format::BFloat), 32),
             "f32" => (Kind::Float(Format::Single), 32),
             "f64" => (Kind::Float(Format::Double), 64),
             _ => match name.split_at_checked(1)? {
@@ -44,44 +45,47 @@ impl Type {
         Some(Self { kind, bits })
     }
 
+    /// The size in bytes.
     pub(super) fn size(self) -> usize {
         self.bits.div_ceil(8) as usize
     }
 
+    /// The floating-point format, if this is a float type.
     pub(super) fn format(self) -> Option<Format> {
         if let Kind::Float(format) = self.kind { Some(format) } else { None }
     }
 
+    /// Whether the type packs two floats, as `.f16x2` does.
     pub(super) fn is_pair(self) -> bool {
         self.format().is_some_and(|format| format.bits() < self.bits)
     }
 
-    /// The value's own bits, with zeros above.
+    /// Clears the bits above the type's width.
     #[inline]
     pub(super) fn trim(self, value: u64) -> u64 {
         value & (u64::MAX >> (64 - self.bits))
     }
 
-    /// The value as the integer that the type takes it for.
+    /// Reads `value` as an integer of this type, extending the sign if the type is signed.
     #[inline]
     pub(super) fn extend(self, value: u64) -> i128 {
-        let spare = 64 - self.bits;
+        let unused_bits = 64 - self.bits;
         match self.kind {
-            Kind::Signed => ((value << spare).cast_signed() >> spare).into(),
+            Kind::Signed => ((value << unused_bits).cast_signed() >> unused_bits).into(),
             _ => self.trim(value).into(),
         }
     }
 
-    /// The nearest integer that the type holds.
+    /// Clamps `value` to the range of the type.
     pub(super) fn saturate(self, value: i128) -> u64 {
-        let (least, end) = match self.kind {
+        let (min, end) = match self.kind {
             Kind::Signed => (-1 << (self.bits - 1), 1 << (self.bits - 1)),
             _ => (0, 1 << self.bits),
         };
-        value.clamp(least, end - 1) as u64
+        value.clamp(min, end - 1) as u64
     }
 
-    /// The bits of `literal` as an operand of this type.
+    /// Returns the bits of `literal` as an operand of this type.
     pub(super) fn encode(self, literal: Literal) -> u64 {
         match (literal, self.format()) {
             (Literal::Integer(value), _) => value,

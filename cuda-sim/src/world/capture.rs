@@ -1,240 +1,238 @@
-//! Stream capture with its rules.
+//! Stream capture, and the rules about which calls are allowed during a capture.
+//!
+//! A call that breaks a rule usually *invalidates* the capture. The capture then takes no more
+//! work, and ending it fails.
 
 use std::collections::HashSet;
 
 use cuda_sys::driver::{CUgraphEdgeData, CUgraphNodeType, CUresult, CUstreamCaptureMode as Mode};
 
-use super::{Handle, Job, Role, World};
-use crate::ReportKind;
-use crate::report::{Failure, INVALID_VALUE, Status};
+use super::objects::{Capture, CapturePoint, Edge, StreamKind};
+use super::state::World;
+use super::work::Job;
+use crate::report::{Failure, INVALID_VALUE, ReportKind, Status};
+use crate::table::Handle;
 
 const UNSUPPORTED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-
-pub(crate) struct Capture {
-    pub(super) origin: Handle,
-    thread: u64,
-    mode: Mode,
-    context: Handle,
-    pub(crate) graph: Handle,
-    /// The nodes that its streams have added.
-    added: Vec<Handle>,
-    pub(crate) is_spoiled: bool,
-}
-
-/// Where in a capture a stream is, or an event was recorded.
-#[derive(Clone)]
-pub(crate) struct Captured {
-    pub(crate) capture: u64,
-    pub(crate) after: Vec<Handle>,
-    /// An array that the program has been given.
-    pub(crate) lent_edges: Vec<CUgraphEdgeData>,
-}
-
-impl Captured {
-    fn new(capture: u64, after: Vec<Handle>) -> Self {
-        Self { capture, after, lent_edges: Vec::new() }
-    }
-}
+const IMPLICIT: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 
 fn illegal(code: CUresult, message: impl Into<String>) -> Failure {
     Failure::new(code, ReportKind::IllegalInCapture, message)
 }
 
 impl World {
-    /// Into `graph`, or else into a new one.
+    /// Begins to capture `stream` into `graph`, or into a new graph if none is given.
     pub(crate) fn begin_capture(
         &mut self,
         stream: Handle,
         mode: Mode,
         graph: Option<Handle>,
     ) -> Status {
-        if self.streams[stream].role == Role::Legacy {
+        if self.streams[stream].kind == StreamKind::Legacy {
             return Err(UNSUPPORTED.into());
         }
         if self.streams[stream].capture.is_some() {
-            return Err(illegal(
-                CUresult::CUDA_ERROR_ILLEGAL_STATE,
-                "is given a stream that is being captured",
-            ));
+            let code = CUresult::CUDA_ERROR_ILLEGAL_STATE;
+            return Err(illegal(code, "is given a stream that is already being captured"));
         }
-        let (id, thread) = (self.next_serial(), self.thread().number);
-        let (context, graph) =
-            (self.streams[stream].context, graph.unwrap_or_else(|| self.add_graph(None)));
+        let id = self.next_serial();
         let capture = Capture {
             origin: stream,
-            thread,
+            thread: self.thread().number,
             mode,
-            context,
-            graph,
-            added: Vec::new(),
-            is_spoiled: false,
+            context: self.streams[stream].context,
+            graph: graph.unwrap_or_else(|| self.add_graph(None)),
+            added_nodes: Vec::new(),
+            is_invalidated: false,
         };
         self.captures.insert(id, capture);
-        self.streams[stream].capture = Some(Captured::new(id, Vec::new()));
+        self.streams[stream].capture = Some(CapturePoint::new(id, Vec::new()));
         Ok(())
     }
 
+    /// Ends the capture that began on `stream`, and returns its graph.
     pub(crate) fn end_capture(&mut self, stream: Handle) -> Status<Handle> {
-        let Some(Captured { capture: id, after, .. }) = self.streams[stream].capture.clone() else {
+        let Some(point) = self.streams[stream].capture.clone() else {
             return Err(CUresult::CUDA_ERROR_ILLEGAL_STATE.into());
         };
-        if self.captures[&id].origin != stream {
+        if self.captures[&point.capture].origin != stream {
             let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
-            return Err(self.spoil(
-                id,
-                code,
-                "is given a stream on which the capture did not begin",
-            ));
+            let message = "is given a stream on which the capture did not begin";
+            return Err(self.fail_capture(point.capture, code, message));
         }
-        let capture = self.close_capture(id);
-        let ended = self.check_ended(&capture, after);
-        // Even a conditional's body goes, and leaves its node with a dead handle.
-        if ended.is_err() {
+        let capture = self.remove_capture(point.capture);
+        if let Err(failure) = self.check_end(&capture, point.dependencies) {
+            // The graph is destroyed even if it is the body of a conditional, whose node is then
+            // left with a dead handle.
             self.remove_graph(capture.graph)?;
+            return Err(failure);
         }
-        ended.map(|()| capture.graph)
+        Ok(capture.graph)
     }
 
-    fn check_ended(&mut self, capture: &Capture, mut after: Vec<Handle>) -> Status {
-        let &Capture { thread, mode, is_spoiled, .. } = capture;
-        if mode != Mode::CU_STREAM_CAPTURE_MODE_RELAXED && thread != self.thread().number {
+    /// Fails unless this thread may end `capture`, the capture is still valid, and all of its nodes
+    /// lead to the origin stream's `last_nodes`.
+    fn check_end(&mut self, capture: &Capture, last_nodes: Vec<Handle>) -> Status {
+        if capture.mode != Mode::CU_STREAM_CAPTURE_MODE_RELAXED
+            && capture.thread != self.thread().number
+        {
             let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-            return Err(illegal(code, "is called by another thread than began the capture"));
+            return Err(illegal(code, "is called by a thread that did not begin the capture"));
         }
-        if is_spoiled {
+        if capture.is_invalidated {
             return Err(INVALIDATED.into());
         }
 
         let mut joined = HashSet::new();
-        while let Some(node) = after.pop() {
+        let mut to_visit = last_nodes;
+        while let Some(node) = to_visit.pop() {
             if joined.insert(node) {
-                after.extend(self.nodes.get(node)?.after.iter().map(|&(before, _)| before));
+                to_visit.extend(self.nodes.get(node)?.dependencies.iter().map(|edge| edge.from));
             }
         }
-        let Some(&node) = capture.added.iter().find(|node| !joined.contains(node)) else {
+        let Some(&unjoined) = capture.added_nodes.iter().find(|node| !joined.contains(node)) else {
             return Ok(());
         };
-        let what = match &self.nodes.get(node)?.job {
-            Job::Work { what, .. } => what,
+        let description = match &self.nodes.get(unjoined)?.job {
+            Job::Work { description, .. } => description,
             _ => "an event",
         };
-        let message = format!("finds {what} on a stream that has not been joined");
+        let message = format!("finds {description} on a stream that has not been joined");
         Err(illegal(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED, message))
     }
 
-    pub(super) fn close_capture(&mut self, id: u64) -> Capture {
-        let is_in =
-            |captured: &Option<Captured>| captured.as_ref().is_some_and(|c| c.capture == id);
-        for stream in self.streams.handles(|stream| is_in(&stream.capture)) {
+    /// Takes all streams out of an open capture, and removes the capture.
+    pub(super) fn remove_capture(&mut self, id: u64) -> Capture {
+        let is_in_capture = |point: &CapturePoint| point.capture == id;
+        for stream in
+            self.streams.handles(|stream| stream.capture.as_ref().is_some_and(is_in_capture))
+        {
             self.streams[stream].capture = None;
         }
-        self.captures.remove(&id).expect("it is open")
+        self.captures.remove(&id).expect("the capture is open")
     }
 
-    /// Where a stream is in its capture, if it is in one. That must not be spoiled.
-    pub(crate) fn captured(&self, stream: Handle) -> Status<Option<Captured>> {
+    /// Returns where `stream` is in its capture, or `None` if it is not being captured. Fails if
+    /// the capture has been invalidated.
+    pub(crate) fn capture_point(&self, stream: Handle) -> Status<Option<CapturePoint>> {
         match &self.streams[stream].capture {
-            Some(captured) if self.captures[&captured.capture].is_spoiled => {
-                Err(INVALIDATED.into())
-            }
-            captured => Ok(captured.clone()),
+            Some(point) if self.captures[&point.capture].is_invalidated => Err(INVALIDATED.into()),
+            point => Ok(point.clone()),
         }
     }
 
-    /// Adds a node. If it `is_programmatic`, so are its edges from kernels.
+    /// Adds a node for `job` to the capture that `stream` is in. If the job is a programmatic
+    /// launch, its edges from kernels are programmatic.
     pub(crate) fn capture(
         &mut self,
         stream: Handle,
         job: Job<Handle>,
         is_programmatic: bool,
     ) -> Status {
-        let Captured { capture, after, .. } = self.captured(stream)?.expect("it is being captured");
-        let edge = |before| {
+        let point = self.capture_point(stream)?.expect("the stream is being captured");
+        let mut edges = Vec::new();
+        for from in point.dependencies {
             let is_kernel =
-                self.nodes.get(before)?.job.type_() == CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL;
+                self.nodes.get(from)?.job.type_() == CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL;
+            // The programmatic port and the programmatic type both have the number 1.
             let type_ = u8::from(is_programmatic && is_kernel);
-            Ok((before, CUgraphEdgeData { from_port: type_, type_, ..Default::default() }))
-        };
-        let after = after.into_iter().map(edge).collect::<Status<_>>()?;
-        let node = self.add_node(self.captures[&capture].graph, job, after);
-        self.captures.get_mut(&capture).expect("it is open").added.push(node);
-        self.streams[stream].capture = Some(Captured::new(capture, vec![node]));
+            let data = CUgraphEdgeData { from_port: type_, type_, ..Default::default() };
+            edges.push(Edge { from, data });
+        }
+        let id = point.capture;
+        let node = self.add_node(self.captures[&id].graph, job, edges);
+        self.captures.get_mut(&id).expect("the capture is open").added_nodes.push(node);
+        self.streams[stream].capture = Some(CapturePoint::new(id, vec![node]));
         Ok(())
     }
 
-    /// Makes `stream` wait for an `event` that was recorded in a capture, which it then is part of.
-    pub(crate) fn join_capture(&mut self, stream: Handle, mut event: Captured) -> Status {
+    /// Makes `stream` wait for an `event` that was recorded in a capture. The stream becomes part
+    /// of that capture.
+    pub(crate) fn join_capture(&mut self, stream: Handle, mut event: CapturePoint) -> Status {
         if !self.captures.contains_key(&event.capture) {
             return Err(illegal(INVALID_VALUE, "is given an event of a capture that has ended"));
         }
-        match self.captured(stream)? {
+        match self.capture_point(stream)? {
             Some(own) if own.capture != event.capture => {
-                let (code, message) =
-                    (CUresult::CUDA_ERROR_STREAM_CAPTURE_MERGE, "would merge two captures");
-                self.spoil(own.capture, code, message);
-                return Err(self.spoil(event.capture, code, message));
+                let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_MERGE;
+                self.invalidate_capture(own.capture);
+                return Err(self.fail_capture(event.capture, code, "would merge two captures"));
             }
-            Some(own) => event.after.extend(own.after),
-            None if self.streams[stream].role == Role::Legacy => {
-                let code = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-                return Err(self.spoil(event.capture, code, "would capture the legacy stream"));
+            Some(own) => event.dependencies.extend(own.dependencies),
+            None if self.streams[stream].kind == StreamKind::Legacy => {
+                let message = "would capture the legacy stream";
+                return Err(self.fail_capture(event.capture, IMPLICIT, message));
             }
             None => {}
         }
-        event.after.sort_unstable();
-        event.after.dedup();
+        event.dependencies.sort_unstable();
+        event.dependencies.dedup();
         self.streams[stream].capture = Some(event);
         Ok(())
     }
 
-    pub(crate) fn spoil(&mut self, capture: u64, code: CUresult, message: &str) -> Failure {
-        self.captures.get_mut(&capture).into_iter().for_each(|capture| capture.is_spoiled = true);
+    /// Invalidates a capture, unless it has ended.
+    pub(crate) fn invalidate_capture(&mut self, id: u64) {
+        if let Some(capture) = self.captures.get_mut(&id) {
+            capture.is_invalidated = true;
+        }
+    }
+
+    /// Invalidates a capture, and returns the failure for the call that broke its rules.
+    pub(crate) fn fail_capture(&mut self, id: u64, code: CUresult, message: &str) -> Failure {
+        self.invalidate_capture(id);
         illegal(code, message)
     }
 
-    /// For a call that cannot be captured.
-    pub(crate) fn refuse_captured(&mut self, stream: Handle) -> Status {
-        let Some(Captured { capture, .. }) = self.captured(stream)? else { return Ok(()) };
-        let message = format!(
-            "is given {}, which is being captured",
-            self.queue(self.streams[stream].queue).track.name
-        );
-        Err(self.spoil(capture, UNSUPPORTED, &message))
+    /// Checks a call that cannot be captured. If `stream` is being captured, this invalidates the
+    /// capture and fails.
+    pub(crate) fn check_not_captured(&mut self, stream: Handle) -> Status {
+        let Some(point) = self.capture_point(stream)? else { return Ok(()) };
+        let name = &self.queue(self.streams[stream].queue).sequence.name;
+        let message = format!("is given {name}, which is being captured");
+        Err(self.fail_capture(point.capture, UNSUPPORTED, &message))
     }
 
-    /// For work on the legacy stream, which would wait for `partner`.
-    pub(super) fn refuse_implicit(&mut self, partner: Handle) -> Status {
-        let Some(Captured { capture, .. }) = self.streams[partner].capture else { return Ok(()) };
+    /// Checks work on the legacy stream, which would implicitly wait for the stream `other`. If
+    /// that stream is being captured, this invalidates the capture and fails.
+    pub(super) fn check_implicit_wait(&mut self, other: Handle) -> Status {
+        let Some(CapturePoint { capture, .. }) = self.streams[other].capture else { return Ok(()) };
         let message = "uses the legacy stream while a blocking stream is being captured";
-        Err(self.spoil(capture, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, message))
+        Err(self.fail_capture(capture, IMPLICIT, message))
     }
 
-    /// For a call that waits for all of a context's streams.
-    pub(crate) fn refuse_any_capture(&mut self, context: Handle) -> Status {
-        self.refuse_while(
-            |capture| capture.context == context,
-            "waits for a stream that is being captured",
-        )
+    /// Checks a call that waits for all streams of `context`, which no capture in that context
+    /// allows.
+    pub(crate) fn check_context_not_captured(&mut self, context: Handle) -> Status {
+        let message = "waits for a stream that is being captured";
+        self.fail_captures_that(|capture| capture.context == context, message)
     }
 
-    /// For a call that `cuda.h` deems potentially unsafe during a capture.
-    pub(crate) fn refuse_unsafe(&mut self) -> Status {
-        let (thread, mode) = (self.thread().number, self.thread().capture_mode);
-        let (global, relaxed) =
-            (Mode::CU_STREAM_CAPTURE_MODE_GLOBAL, Mode::CU_STREAM_CAPTURE_MODE_RELAXED);
-        let forbids = |capture: &Capture| match capture.thread == thread {
-            true => mode != relaxed && capture.mode != relaxed,
-            false => mode == global && capture.mode == global,
+    /// Checks a call that `cuda.h` calls "potentially unsafe" during a capture. The capture's mode
+    /// and the calling thread's mode decide whether the call is allowed.
+    pub(crate) fn check_unsafe_call(&mut self) -> Status {
+        const GLOBAL: Mode = Mode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        const RELAXED: Mode = Mode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let thread = self.thread().number;
+        let thread_mode = self.thread().capture_mode;
+        let forbids = |capture: &Capture| {
+            if capture.thread == thread {
+                thread_mode != RELAXED && capture.mode != RELAXED
+            } else {
+                thread_mode == GLOBAL && capture.mode == GLOBAL
+            }
         };
-        self.refuse_while(forbids, "is called during a capture that is not relaxed")
+        self.fail_captures_that(forbids, "is called during a capture that is not relaxed")
     }
 
-    fn refuse_while(&mut self, forbids: impl Fn(&Capture) -> bool, message: &str) -> Status {
-        let spoiled = self.captures.values_mut().filter(|capture| forbids(capture));
-        match spoiled.map(|capture| capture.is_spoiled = true).count() {
-            0 => Ok(()),
-            _ => Err(illegal(UNSUPPORTED, message)),
+    /// Invalidates every capture that `forbids` the current call, and fails if there is one.
+    fn fail_captures_that(&mut self, forbids: impl Fn(&Capture) -> bool, message: &str) -> Status {
+        let mut is_forbidden = false;
+        for capture in self.captures.values_mut().filter(|capture| forbids(capture)) {
+            capture.is_invalidated = true;
+            is_forbidden = true;
         }
+        if is_forbidden { Err(illegal(UNSUPPORTED, message)) } else { Ok(()) }
     }
 }

@@ -1,64 +1,255 @@
-//! Events, physical memory and modules.
+//! The driver's objects: devices, contexts, streams, events, modules and graphs.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::{Captured, Handle, Marker, World};
-use crate::memory::{Backing, SharedFile};
-use crate::ptx::Program;
-use crate::report::Status;
+use cuda_sys::driver::{CUgraphEdgeData, CUresult, CUstreamCaptureMode};
+
+use super::work::{Action, Job, Marker, Plan, QueueId};
+use crate::clock::{Clock, Operation, Sequence};
+use crate::memory::{Backing, Budget, SharedFile};
+use crate::ptx::{Grid, Program};
+use crate::table::Handle;
+
+pub(crate) struct Device {
+    pub(crate) budget: Arc<Budget>,
+    /// The device's primary context.
+    pub(crate) primary: Handle,
+    /// The device's default memory pool.
+    pub(crate) pool: Handle,
+}
+
+pub(crate) struct Context {
+    pub(crate) device: usize,
+    pub(crate) is_primary: bool,
+    /// The reference count. A primary context whose count is 0 keeps its handle, but cannot be
+    /// used.
+    pub(crate) retains: usize,
+    /// The error with which the context's work faulted. Every later call on the context returns it.
+    pub(crate) fault: Option<CUresult>,
+    /// The contexts whose plain allocations this context's kernels may access.
+    pub(crate) peers: Vec<Handle>,
+    /// The limits that have been read or set, by their `CUlimit`. They have no effect.
+    pub(crate) limits: HashMap<u32, usize>,
+    /// The default streams that have been used. The key is 0 for the legacy stream, and a thread's
+    /// number for that thread's stream.
+    pub(super) default_streams: HashMap<u64, Handle>,
+}
+
+impl Context {
+    /// Makes a context. A primary context starts with no references, and any other with one.
+    pub(crate) fn new(device: usize, is_primary: bool) -> Self {
+        Self {
+            device,
+            is_primary,
+            retains: usize::from(!is_primary),
+            fault: None,
+            peers: Vec::new(),
+            limits: HashMap::new(),
+            default_streams: HashMap::new(),
+        }
+    }
+}
+
+/// A green context.
+#[derive(Clone)]
+pub(crate) struct Partition {
+    /// The primary context of the partition's device.
+    pub(crate) context: Handle,
+    pub(crate) sms: Arc<[u32]>,
+}
+
+/// What the driver keeps for each thread of the program.
+pub(crate) struct Thread {
+    /// Identifies the thread. Numbers start at 1.
+    pub(crate) number: u64,
+    pub(super) name: Option<Arc<str>>,
+    /// The stack of contexts. The last one is current.
+    pub(crate) contexts: Vec<Handle>,
+    pub(crate) capture_mode: CUstreamCaptureMode,
+    pub(crate) is_in_callback: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum StreamKind {
+    /// A stream that the program has created.
+    Created,
+    /// A context's legacy default stream.
+    Legacy,
+    /// A thread's default stream.
+    PerThread,
+}
+
+pub(crate) struct Stream {
+    pub(crate) context: Handle,
+    pub(crate) kind: StreamKind,
+    /// Whether the stream synchronises implicitly with the legacy stream.
+    pub(crate) is_blocking: bool,
+    pub(crate) priority: i32,
+    /// The SMs that the stream's kernels run on, or `None` for all of them.
+    pub(crate) partition: Option<Arc<[u32]>>,
+    pub(crate) queue: QueueId,
+    /// Where the stream is in a capture, if it is being captured.
+    pub(crate) capture: Option<CapturePoint>,
+}
+
+/// Work that runs in order. Each stream has a queue, and so does each parallel branch of a running
+/// graph.
+pub(super) struct Queue {
+    pub(super) context: Handle,
+    pub(super) sequence: Arc<Sequence>,
+    pub(super) work: VecDeque<QueuedWork>,
+    /// How many operations have ever been queued.
+    pub(super) total_queued: u64,
+    /// The clock of the work that is running, or that ran last.
+    pub(super) clock: Clock,
+    /// The simulated time before which the first work cannot continue.
+    pub(super) wake_time: u64,
+    /// Whether the queue's stream or graph is done with it. The queue is then removed once it is
+    /// empty.
+    pub(super) is_closed: bool,
+}
+
+pub(super) struct QueuedWork {
+    pub(super) action: Action,
+    pub(super) operation: Arc<Operation>,
+    /// The serial at which the host queued the work.
+    pub(super) serial: u64,
+    /// The state of a kernel that has started.
+    pub(super) grid: Option<Box<Grid>>,
+}
+
+/// A stream capture that has not ended.
+pub(crate) struct Capture {
+    /// The stream on which the capture began.
+    pub(super) origin: Handle,
+    /// The number of the thread that began the capture.
+    pub(super) thread: u64,
+    pub(super) mode: CUstreamCaptureMode,
+    pub(super) context: Handle,
+    pub(crate) graph: Handle,
+    /// The nodes that the capture's streams have added to the graph.
+    pub(super) added_nodes: Vec<Handle>,
+    pub(super) is_invalidated: bool,
+}
+
+/// A point in a capture: where a stream is, or where an event was recorded.
+#[derive(Clone)]
+pub(crate) struct CapturePoint {
+    /// The capture's id.
+    pub(crate) capture: u64,
+    /// The nodes that work after this point depends on.
+    pub(crate) dependencies: Vec<Handle>,
+    /// Keeps alive the array that `cuStreamGetCaptureInfo` gave the program a pointer to.
+    pub(crate) lent_edges: Vec<CUgraphEdgeData>,
+}
+
+impl CapturePoint {
+    pub(super) fn new(capture: u64, dependencies: Vec<Handle>) -> Self {
+        Self { capture, dependencies, lent_edges: Vec::new() }
+    }
+}
 
 pub(crate) struct Event {
     pub(crate) context: Handle,
     pub(crate) has_timing: bool,
     pub(crate) recording: Recording,
-    /// If other processes can have it: with the number of this handle's latest recording.
-    pub(crate) shared: Option<(Arc<SharedFile>, u64)>,
+    /// Set if other processes can open the event.
+    pub(crate) shared: Option<SharedEvent>,
 }
 
+/// The latest recording of an event.
+#[derive(Clone)]
+pub(crate) enum Recording {
+    Never,
+    Queued(Marker),
+    Captured(CapturePoint),
+}
+
+/// One handle's view of an event that several processes have.
+pub(crate) struct SharedEvent {
+    pub(crate) file: Arc<SharedFile>,
+    /// The number of the latest recording that was made through this handle.
+    pub(crate) last_own_recording: u64,
+}
+
+impl SharedEvent {
+    pub(crate) fn new(file: Arc<SharedFile>) -> Self {
+        Self { file, last_own_recording: 0 }
+    }
+}
+
+/// Physical memory from `cuMemCreate`, or imported from another process.
 pub(crate) struct Physical {
     pub(crate) backing: Arc<Backing>,
     pub(crate) is_shareable: bool,
     pub(crate) allows_rdma: bool,
 }
 
-#[derive(Clone)]
-pub(crate) enum Recording {
-    Never,
-    Queued(Marker),
-    Captured(Captured),
-}
-
 pub(crate) struct Module {
     pub(crate) context: Handle,
     pub(crate) program: Arc<Program>,
-    /// Of each of the program's variables, or 0 for a shared one.
+    /// The address of each of the program's variables, or 0 for a shared variable.
     pub(crate) addresses: Arc<[u64]>,
-    /// Of each of the program's kernels.
+    /// The handle of each of the program's kernels.
     pub(crate) functions: Vec<Handle>,
-    /// Graphs hold weak references to it.
-    pub(crate) life: Arc<()>,
+    /// Graphs hold weak references to this, which tell them whether the module is still loaded.
+    pub(crate) token: Arc<()>,
 }
 
 pub(crate) struct Function {
     pub(crate) module: Handle,
+    /// The index of the kernel in the module's program.
     pub(crate) kernel: usize,
-    pub(crate) most_dynamic_shared_bytes: usize,
-    /// Hints, which are only noted.
+    pub(crate) max_dynamic_shared_bytes: usize,
+    /// The preferred shared memory carveout, which has no effect.
     pub(crate) carveout: i32,
+    /// The preferred cluster scheduling policy, which has no effect.
     pub(crate) policy: i32,
 }
 
-impl World {
-    pub(crate) fn remove_module(&mut self, module: Handle) -> Status {
-        let Module { addresses, functions, .. } = self.modules.remove(module)?;
-        self.remove_globals(&addresses);
-        functions.into_iter().try_for_each(|function| self.functions.remove(function).map(drop))
-    }
+/// A graph that the program can edit.
+pub(crate) struct Graph {
+    pub(crate) nodes: Vec<Handle>,
+    /// The graph that has this one as a child graph or as the body of a conditional.
+    pub(crate) parent: Option<Handle>,
+    /// The initial value of each conditional handle. Handle `n` is at index `n - 1`. An outermost
+    /// graph also stores the handles of its inner graphs.
+    pub(crate) conditions: Vec<u32>,
+}
 
-    pub(crate) fn remove_globals(&mut self, addresses: &[u64]) {
-        let serial = self.next_serial();
-        addresses
-            .iter()
-            .for_each(|&address| _ = self.space.remove(address, "cuModuleUnload", serial));
+pub(crate) struct Node {
+    pub(crate) graph: Handle,
+    pub(crate) job: Job<Handle>,
+    pub(crate) dependencies: Vec<Edge>,
+    /// The node that this one is a clone of.
+    pub(crate) original: Option<Handle>,
+    /// Keeps alive the array of pointers that `cuGraphKernelNodeGetParams` gave the program.
+    pub(crate) lent_parameters: Vec<usize>,
+}
+
+/// A node's dependency on the node `from`.
+#[derive(Clone, Copy)]
+pub(crate) struct Edge {
+    pub(crate) from: Handle,
+    pub(crate) data: CUgraphEdgeData,
+}
+
+impl Edge {
+    /// Whether the edge has any type but the default. The only other type is the programmatic one.
+    pub(crate) fn is_programmatic(&self) -> bool {
+        self.data.type_ != 0
     }
+}
+
+/// An executable graph.
+pub(crate) struct Executable {
+    pub(crate) context: Handle,
+    /// The graph that this was instantiated from, until that graph is destroyed.
+    pub(crate) graph: Option<Handle>,
+    pub(crate) plan: Arc<Plan>,
+    /// The initial value of each conditional handle.
+    pub(crate) conditions: Vec<u32>,
+    /// The end of the latest launch, which the next launch waits for.
+    pub(crate) last_launch: Option<Marker>,
 }

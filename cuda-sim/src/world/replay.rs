@@ -1,144 +1,158 @@
-//! Launching an executable graph, and running its conditionals.
+//! Queues the work of an executable graph when it is launched, and the bodies of its conditionals
+//! when they are reached.
 
 use std::sync::Arc;
 
-use cuda_sys::driver::CUgraphConditionalNodeType as Kind;
+use cuda_sys::driver::CUgraphConditionalNodeType as ConditionalType;
 
-use super::queues::Reached;
-use super::{Action, Clock, Handle, Job, Marker, Plan, Recording, World};
-use crate::ReportKind;
-use crate::process::lock;
+use super::objects::Recording;
+use super::state::World;
+use super::work::{Action, Conditional, Job, Marker, Plan, QueueId, Reached, RunningBody, Work};
+use crate::clock::Clock;
 use crate::ptx::Conditions;
-use crate::report::{Failure, INVALID_VALUE, Status};
+use crate::report::{Failure, INVALID_VALUE, ReportKind, Status};
+use crate::sync::lock;
+use crate::table::Handle;
 
-/// A conditional node of one launch.
-#[derive(Clone)]
-pub(crate) struct Branch {
-    conditions: Conditions,
-    handle: u64,
-    kind: Kind,
-    bodies: Vec<Arc<Plan>>,
-    /// The queue of its bodies, and the end of the one that has been started there.
-    pub(super) running: Option<(u64, Marker)>,
+/// A chain of a plan's nodes that are queued one after another.
+struct Branch {
+    queue: QueueId,
+    /// The index in the plan of the node that was queued last.
+    last_node: Option<usize>,
 }
 
 impl World {
-    /// Fails if the plan has something that has been destroyed.
+    /// Fails if `plan` uses a module or an event that has been destroyed, or an event that is
+    /// shared with other processes.
     pub(crate) fn check_plan(&mut self, plan: &Plan) -> Status {
-        plan.0.iter().try_for_each(|step| match &step.job {
-            Job::Work { what, action: Action::Kernel(_, life), .. } if life.strong_count() == 0 => {
-                let message = format!("is given a graph with {what}, whose module was unloaded");
-                Err(Failure::new(INVALID_VALUE, ReportKind::DeadHandle, message))
-            }
-            &Job::Record(event) | &Job::Wait(event) => match self.events.get(event)?.shared {
-                Some(_) => {
-                    Err(Failure::not_modelled("is given a graph with a shared event, which is"))
+        for node in &plan.nodes {
+            match &node.job {
+                Job::Work { description, action: Action::Kernel { module_token, .. }, .. }
+                    if module_token.strong_count() == 0 =>
+                {
+                    let message =
+                        format!("is given a graph with {description}, whose module was unloaded");
+                    return Err(Failure::new(INVALID_VALUE, ReportKind::DeadHandle, message));
                 }
-                None => Ok(()),
-            },
-            job => job.inner().iter().try_for_each(|inner| self.check_plan(inner)),
-        })
+                &Job::Record(event) | &Job::Wait(event) => {
+                    if self.events.get(event)?.shared.is_some() {
+                        return Err(Failure::not_modelled("a shared event in a graph"));
+                    }
+                }
+                job => job.inner().iter().try_for_each(|inner| self.check_plan(inner))?,
+            }
+        }
+        Ok(())
     }
 
-    /// Queues a checked plan on `queue`, with a queue of its own for each further branch, so that
-    /// nodes are ordered by the graph's edges alone.
-    pub(crate) fn queue_plan(&mut self, plan: &Plan, conditions: &Conditions, queue: u64) {
-        let (start, name) = (self.mark(queue), self.queue(queue).track.name.clone());
+    /// Queues a plan that has passed [`check_plan`](Self::check_plan) on `queue`. Each parallel
+    /// branch gets a queue of its own, so that only the graph's edges order the nodes.
+    pub(crate) fn enqueue_plan(&mut self, plan: &Plan, conditions: &Conditions, queue: QueueId) {
+        let start = self.enqueue_marker(queue);
+        let name = self.queue(queue).sequence.name.clone();
         let context = self.queue(queue).context;
-        // Each branch's queue and its latest node, and a marker after each node.
-        let (mut branches, mut ends) = (vec![(queue, None)], Vec::<Marker>::new());
-        for (index, step) in plan.0.iter().enumerate() {
-            let after = || step.after.iter().map(|&(earlier, _)| earlier);
-            let continues = |latest: Option<usize>| {
-                latest.is_none_or(|latest| after().any(|earlier| earlier == latest))
+        let mut branches = vec![Branch { queue, last_node: None }];
+        let mut node_ends = Vec::<Marker>::new();
+        for (index, node) in plan.nodes.iter().enumerate() {
+            let dependencies = || node.dependencies.iter().map(|&(earlier, _)| earlier);
+            // A node can go on a branch only if that adds no order which the graph lacks.
+            let can_continue = |branch: &Branch| {
+                branch.last_node.is_none_or(|last| dependencies().any(|earlier| earlier == last))
             };
-            let at =
-                branches.iter().position(|&(_, latest)| continues(latest)).unwrap_or_else(|| {
-                    let own = self.add_queue(
-                        context,
-                        format!("branch {} of a graph on {name}", branches.len()),
-                    );
-                    self.await_marker(own, start.clone());
-                    branches.push((own, None));
-                    branches.len() - 1
-                });
-            let (own, latest) = branches[at];
-            for earlier in after().filter(|&earlier| Some(earlier) != latest) {
-                self.await_marker(own, ends[earlier].clone());
+            let chosen = branches.iter().position(can_continue).unwrap_or(branches.len());
+            if chosen == branches.len() {
+                let queue =
+                    self.add_queue(context, format!("branch {chosen} of a graph on {name}"));
+                self.enqueue_wait(queue, start.clone());
+                branches.push(Branch { queue, last_node: None });
             }
-            if step.is_enabled {
-                self.queue_job(&step.job, conditions, own);
+
+            let branch = &mut branches[chosen];
+            for earlier in dependencies().filter(|&earlier| Some(earlier) != branch.last_node) {
+                self.enqueue_wait(branch.queue, node_ends[earlier].clone());
             }
-            ends.push(self.mark(own));
-            branches[at].1 = Some(index);
+            if node.is_enabled {
+                self.enqueue_job(&node.job, conditions, branch.queue);
+            }
+            node_ends.push(self.enqueue_marker(branch.queue));
+            branch.last_node = Some(index);
         }
-        for &(own, _) in &branches[1..] {
-            let end = self.mark(own);
-            self.await_marker(queue, end);
-            self.close_queue(own);
+        for branch in &branches[1..] {
+            let end = self.enqueue_marker(branch.queue);
+            self.enqueue_wait(queue, end);
+            self.close_queue(branch.queue);
         }
     }
 
-    fn queue_job(&mut self, job: &Job<Arc<Plan>>, conditions: &Conditions, queue: u64) {
+    fn enqueue_job(&mut self, job: &Job<Arc<Plan>>, conditions: &Conditions, queue: QueueId) {
         match job.clone() {
-            Job::Work { what, mut action, .. } => {
-                if let Action::Kernel(launch, _) = &mut action {
+            Job::Work { description, mut action, .. } => {
+                if let Action::Kernel { launch, .. } = &mut action {
                     launch.conditions = Some(conditions.clone());
                 }
-                self.enqueue(queue, what, action);
+                self.enqueue(queue, Work { description, action });
             }
             Job::Record(event) => {
-                self.events[event].recording = Recording::Queued(self.mark(queue))
+                self.events[event].recording = Recording::Queued(self.enqueue_marker(queue));
             }
             Job::Wait(event) => {
                 if let Recording::Queued(marker) = self.events[event].recording.clone() {
-                    self.await_marker(queue, marker);
+                    self.enqueue_wait(queue, marker);
                 }
             }
-            Job::Child(plan) => self.queue_plan(&plan, conditions, queue),
+            Job::Child(plan) => self.enqueue_plan(&plan, conditions, queue),
             Job::Conditional { handle, kind, bodies } => {
-                let branch =
-                    Branch { conditions: conditions.clone(), handle, kind, bodies, running: None };
-                self.enqueue(queue, "a conditional".into(), Action::Branch(branch));
+                let conditions = conditions.clone();
+                let conditional = Conditional { conditions, handle, kind, bodies, running: None };
+                self.enqueue(queue, Work::new("a conditional", Action::Conditional(conditional)));
             }
             Job::Empty => {}
         }
     }
 
-    /// Starts the next body of a conditional that was queued at `serial`, and says whether there
-    /// was one. Any body before it has ended.
-    pub(super) fn take_branch(
+    /// Starts the next body of a conditional whose previous body, if any, has ended. Returns false
+    /// if there is no more to run. `serial` is when the conditional was queued, and `clock` is its
+    /// queue's clock.
+    pub(super) fn start_next_body(
         &mut self,
-        branch: &mut Branch,
+        conditional: &mut Conditional,
         context: Handle,
         clock: &mut Clock,
         serial: u64,
     ) -> bool {
-        let earlier = branch.running.take();
-        earlier.iter().filter_map(|(_, end)| end.get()).for_each(|end| clock.join(&end.clock));
-        let value = lock(&branch.conditions)[branch.handle as usize - 1];
-        let number = if branch.kind == Kind::CU_GRAPH_COND_TYPE_SWITCH {
+        let previous = conditional.running.take();
+        if let Some(previous) = &previous
+            && let Some(end) = previous.end.get()
+        {
+            clock.join(&end.clock);
+        }
+        let value = lock(&conditional.conditions)[conditional.handle as usize - 1];
+        // An `if` or a `while` runs body 0 when its value is not zero. Body 1 is the `else`.
+        let index = if conditional.kind == ConditionalType::CU_GRAPH_COND_TYPE_SWITCH {
             value as usize
         } else {
             usize::from(value == 0)
         };
-        let goes_on = self.fault_of(context).is_none()
-            && (earlier.is_none() || branch.kind == Kind::CU_GRAPH_COND_TYPE_WHILE);
-        let Some(body) = branch.bodies.get(number).filter(|_| goes_on) else {
-            earlier.into_iter().for_each(|(queue, _)| self.close_queue(queue));
+        let is_loop = conditional.kind == ConditionalType::CU_GRAPH_COND_TYPE_WHILE;
+        let may_run = self.fault_of(context).is_none() && (previous.is_none() || is_loop);
+        let Some(body) = conditional.bodies.get(index).filter(|_| may_run) else {
+            if let Some(previous) = previous {
+                self.close_queue(previous.queue);
+            }
             return false;
         };
 
-        let queue = earlier.map_or_else(
-            || self.add_queue(context, "the body of a conditional".into()),
-            |(queue, _)| queue,
-        );
-        // The body follows nothing that the host has seen since the launch.
-        self.backdated = Some(serial);
-        self.await_marker(queue, Arc::new(Reached { clock: clock.clone(), time: 0 }.into()));
-        self.queue_plan(body, &branch.conditions, queue);
-        branch.running = Some((queue, self.mark(queue)));
-        self.backdated = None;
+        let queue = match previous {
+            Some(previous) => previous.queue,
+            None => self.add_queue(context, "the body of a conditional".into()),
+        };
+        // The body is not ordered after anything that the host has seen since it launched the
+        // graph.
+        self.serial_override = Some(serial);
+        self.enqueue_wait(queue, Arc::new(Reached { clock: clock.clone(), time: 0 }.into()));
+        self.enqueue_plan(body, &conditional.conditions, queue);
+        conditional.running = Some(RunningBody { queue, end: self.enqueue_marker(queue) });
+        self.serial_override = None;
         true
     }
 }

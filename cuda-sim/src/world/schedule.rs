@@ -1,22 +1,26 @@
-//! When queued work runs. The seed decides.
+//! Decides when queued work runs, and which queue goes first. The machine's seed determines both.
 
 use std::time::Instant;
 
-use super::queues::Queue;
-use super::replay::Branch;
-use super::{Action, World};
+use super::objects::Queue;
+use super::state::World;
+use super::work::{Action, Conditional};
 
-/// Simulated nanoseconds that a call takes, and that pass before a query is answered.
+/// The simulated nanoseconds that every driver call takes.
 const CALL_TIME: u64 = 1_000;
+/// The simulated nanoseconds that a query takes in addition.
 const QUERY_TIME: u64 = 100_000;
 
-/// In how many calls, on average, one piece of work runs, for seeds 0, 1, 2, 3, 4 and so on.
-const LAZINESS: [u32; 4] = [64, 1, 16, 4];
+/// One piece of work runs in this many calls, on average. The seed picks the entry, modulo the
+/// number of entries.
+const CALLS_PER_STEP: [u32; 4] = [64, 1, 16, 4];
 
-/// Work beyond this much in one queue is run whatever the seed, which bounds the memory it takes.
-const DEPTH: usize = 1024;
+/// Work beyond this length in one queue is run whatever the seed is, which bounds the queue's
+/// memory.
+const MAX_QUEUE_LEN: usize = 1024;
 
-/// A host that makes only these calls is waiting, so work runs by itself as if it made none.
+/// A program that makes only these calls is waiting, so the background thread runs work as if the
+/// program made no calls.
 const POLLING_CALLS: [&str; 6] = [
     "cuEventQuery",
     "cuStreamQuery",
@@ -27,57 +31,78 @@ const POLLING_CALLS: [&str; 6] = [
 ];
 
 impl World {
-    /// Lets the device get on with its work a little, or not, as a call begins.
-    pub(crate) fn pass_call(&mut self, name: &str) {
+    /// Advances time at the start of the call `name`, and runs a piece of work if the schedule says
+    /// so.
+    pub(crate) fn on_call(&mut self, name: &str) {
         self.now += CALL_TIME;
         if !POLLING_CALLS.contains(&name) {
             self.last_call = Instant::now();
         }
-        if self.random.u32(..LAZINESS[self.seed as usize % LAZINESS.len()]) == 0 {
+        if self.random.u32(..CALLS_PER_STEP[self.seed as usize % CALLS_PER_STEP.len()]) == 0 {
             self.step();
         }
         let longest = self.queues.values().map(|queue| queue.work.len()).max().unwrap_or(0);
-        (DEPTH..longest).all(|_| self.advance() && !self.only_awaits_values());
+        for _ in MAX_QUEUE_LEN..longest {
+            if !self.advance() || self.only_awaits_values() {
+                break;
+            }
+        }
     }
 
-    /// Such waits may never end, and looking again in the same call would show nothing new.
+    /// Whether all queues that could run are waiting for a value in memory. Such a wait may never
+    /// end, and reading the value again within the same call would show nothing new.
     fn only_awaits_values(&self) -> bool {
-        let live = self.queues.values().filter(|queue| self.start_time(queue).is_some());
-        live.filter_map(|queue| queue.work.front())
-            .all(|work| matches!(work.action, Action::WaitValue(..)))
+        let runnable = self.queues.values().filter(|queue| self.start_time(queue).is_some());
+        runnable
+            .filter_map(|queue| queue.work.front())
+            .all(|work| matches!(work.action, Action::WaitValue { .. }))
     }
 
-    /// Makes sure that a host which keeps asking gets another answer in the end.
-    pub(crate) fn pass_query(&mut self) {
+    /// Advances time and runs a piece of work for a query, so that a program which keeps polling
+    /// eventually sees its work finish.
+    pub(crate) fn on_query(&mut self) {
         self.now += QUERY_TIME;
         self.step();
     }
 
-    /// Runs one piece of work, or else skips to when there is one. False if there will be none.
+    /// Runs one piece of work. If none is due, skips ahead to the time when some is. Returns false
+    /// if no amount of time would let any work run.
     pub(crate) fn advance(&mut self) -> bool {
-        self.step() || {
-            let wake = self.queues.values().filter_map(|queue| self.start_time(queue)).min();
-            wake.inspect(|&time| self.now = time).is_some()
+        if self.step() {
+            return true;
         }
+        let next = self.queues.values().filter_map(|queue| self.start_time(queue)).min();
+        if let Some(time) = next {
+            self.now = time;
+        }
+        next.is_some()
     }
 
+    /// Runs the first work of a random queue among those that are due. Returns false if none is
+    /// due.
     fn step(&mut self) -> bool {
         let is_due = |queue| self.start_time(queue).is_some_and(|time| time <= self.now);
         let due = Vec::from_iter(
             self.queues.iter().filter(|(_, queue)| is_due(queue)).map(|(&id, _)| id),
         );
-        self.random.choice(due).inspect(|&queue| self.run_first(queue)).is_some()
+        let Some(queue) = self.random.choice(due) else { return false };
+        self.run_first(queue);
+        true
     }
 
-    /// When the queue's first work can go on, unless it waits for something other than time.
+    /// Returns the time from which the first work of `queue` can run. Returns `None` if the queue
+    /// is empty, or waits for something other than time.
     fn start_time(&self, queue: &Queue) -> Option<u64> {
         match &queue.work.front()?.action {
-            Action::Calling => None,
+            Action::HostRunning => None,
             Action::Host(_) if self.has_exited => None,
-            Action::Branch(Branch { running: Some((_, end)), .. }) => end.get().map(|_| 0),
+            Action::Conditional(Conditional { running: Some(body), .. }) => {
+                body.end.get().map(|_| 0)
+            }
+            // The work of a context that has faulted is skipped without waiting.
             _ if self.fault_of(queue.context).is_some() => Some(0),
             Action::Wait(marker) => marker.get().map(|_| 0),
-            _ => Some(queue.wake),
+            _ => Some(queue.wake_time),
         }
     }
 }

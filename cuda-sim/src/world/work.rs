@@ -1,270 +1,247 @@
-//! What queued work is, and running one piece of it.
+//! The kinds of work that can be queued on a stream or stored in a graph.
+//!
+//! The types refer to each other: a graph's plan contains actions, and the action for a conditional
+//! node contains plans.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Weak};
-use std::{mem, ptr, slice, thread};
+use std::ptr;
+use std::sync::{Arc, OnceLock, Weak};
 
-use cuda_sys::driver::{CUresult, CUstream};
+use cuda_sys::driver::{CUgraphConditionalNodeType, CUgraphNodeType as Type, CUresult, CUstream};
 
-use super::queues::{Reached, Work};
-use super::replay::Branch;
-use super::{Clock, Context, Handle, Marker, World};
-use crate::ReportKind;
-use crate::memory::{Accessor, Reach};
-use crate::process::Locked;
-use crate::ptx::{Access, Cause, Fault, Grid, Launch, Progress};
-use crate::report::{Failure, Status};
+use crate::clock::Clock;
+use crate::ptx::{Conditions, Launch};
+use crate::report::Status;
+use crate::table::Handle;
 
-/// Bytes that a copy or a fill moves in a simulated nanosecond, and at a time.
-const BANDWIDTH: usize = 1000;
-const PIECE: usize = 1 << 20;
-/// Simulated nanoseconds between two looks at a value that is waited for.
-const POLLING_TIME: u64 = 100_000;
+/// Identifies a queue of work. It is never reused.
+pub(crate) type QueueId = u64;
 
+/// A point in a queue. It is set when the queue gets there.
+pub(crate) type Marker = Arc<OnceLock<Reached>>;
+
+/// The state of a queue when it reached a [`Marker`].
+#[derive(Default)]
+pub(crate) struct Reached {
+    pub(super) clock: Clock,
+    /// The simulated time, in nanoseconds.
+    pub(crate) time: u64,
+}
+
+/// An action, with what reports call it.
+pub(crate) struct Work {
+    pub(crate) description: Arc<str>,
+    pub(crate) action: Action,
+}
+
+impl Work {
+    pub(crate) fn new(description: impl Into<Arc<str>>, action: Action) -> Self {
+        Self { description: description.into(), action }
+    }
+}
+
+/// What a queue does when it gets to a piece of work.
 #[derive(Clone)]
 pub(crate) enum Action {
-    /// With the life of its module.
-    Kernel(Launch, Weak<()>),
+    Kernel {
+        launch: Launch,
+        /// Has no strong references once the kernel's module has been unloaded.
+        module_token: Weak<()>,
+    },
     Copy {
         to: Target,
         from: Source,
         len: usize,
     },
-    /// The pattern's length divides the address and `len`.
+    /// Repeats `pattern`, whose length divides both `to` and `len`.
     Fill {
         to: u64,
         pattern: Vec<u8>,
         len: usize,
     },
-    /// Goes on once the function is true of the number at the address and this one.
-    WaitValue(u64, fn(u64, u64) -> bool, u64),
-    WriteValue(u64, u64),
-    /// A free in stream order.
+    /// Waits until `test(found, value)` is true of the `u64` that is found at `address`.
+    WaitValue {
+        address: u64,
+        test: fn(u64, u64) -> bool,
+        value: u64,
+    },
+    WriteValue {
+        address: u64,
+        value: u64,
+    },
+    /// Frees the allocation at this address, in stream order.
     Free(u64),
     Host(HostFunction),
-    /// A host function that has started.
-    Calling,
+    /// Blocks the queue while a host function runs on another thread.
+    HostRunning,
+    /// Sets the marker.
     Record(Marker),
+    /// Waits until the marker is set.
     Wait(Marker),
-    Branch(Branch),
+    Conditional(Conditional),
     Nothing,
 }
 
+/// Where a copy reads from.
 #[derive(Clone)]
 pub(crate) enum Source {
-    Known(u64),
-    /// Pageable memory, which was read when the copy was queued.
+    /// Memory that the driver knows, at this address.
+    Mapped(u64),
+    /// The bytes of pageable memory, which were read when the copy was queued.
     Staged(Arc<[u8]>),
-    /// Pageable memory that the program keeps valid until the copy is done.
+    /// Pageable memory at this address, which the program keeps valid until the copy is done.
     Pageable(u64),
 }
 
+/// Where a copy writes to. The variants mean the same as those of [`Source`].
 #[derive(Clone)]
 pub(crate) enum Target {
-    Known(u64),
-    /// As for a source.
+    Mapped(u64),
     Pageable(u64),
 }
 
-/// The numbers are the program's pointers.
+/// A function of the program that a stream calls. `data` is the program's pointer for it.
 #[derive(Clone, Copy)]
 pub(crate) enum HostFunction {
-    Plain(unsafe extern "C" fn(*mut c_void), usize),
-    /// This kind is called after a fault too.
-    Callback(unsafe extern "C" fn(CUstream, CUresult, *mut c_void), Handle, usize),
+    /// A function from `cuLaunchHostFunc` or a host node, which is skipped after a fault.
+    Plain { function: unsafe extern "C" fn(*mut c_void), data: usize },
+    /// A function from `cuStreamAddCallback`, which is called even after a fault.
+    Callback {
+        function: unsafe extern "C" fn(CUstream, CUresult, *mut c_void),
+        stream: Handle,
+        data: usize,
+    },
 }
 
-impl World {
-    pub(super) fn fault_of(&self, context: Handle) -> Option<CUresult> {
-        self.contexts.find(context)?.fault
-    }
+/// A host function that its queue has reached.
+pub(crate) struct HostCall {
+    pub(super) queue: QueueId,
+    pub(super) function: HostFunction,
+    /// The fault of the queue's context, if it has one.
+    pub(super) fault: Option<CUresult>,
+}
 
-    /// Runs the first work of a queue, or a slice of it.
-    pub(super) fn run_first(&mut self, id: u64) {
-        let queue = self.queue(id);
-        let (context, mut clock) = (queue.context, mem::take(&mut queue.clock));
-        let mut work = queue.work.pop_front().expect("it is due");
-        clock.hear_host(work.serial);
-        clock.pass(&work.stamp);
-
-        let fault = self.fault_of(context);
-        let mut progress = Progress::Done;
-        if let Action::Branch(branch) = &mut work.action
-            && self.take_branch(branch, context, &mut clock, work.serial)
-        {
-            progress = Progress::PausedUntil(0);
-        }
-        match &work.action {
-            Action::Record(marker) => {
-                _ = marker.set(Reached { clock: clock.clone(), time: self.now })
-            }
-            Action::Wait(marker) => {
-                marker.get().into_iter().for_each(|reached| clock.join(&reached.clock))
-            }
-            &Action::Host(function) => {
-                self.host_functions -= 1;
-                if fault.is_none() || matches!(function, HostFunction::Callback(..)) {
-                    self.show_host(&clock);
-                    thread::spawn(move || call_back(id, function, fault));
-                    (work.action, progress) = (Action::Calling, Progress::PausedUntil(0));
+impl HostCall {
+    /// Calls the program's function. The world must not be locked.
+    pub(crate) fn run(&self) {
+        // SAFETY: the program gave this function and this pointer to the driver, to be called in
+        // this way.
+        unsafe {
+            match self.function {
+                HostFunction::Plain { function, data } => {
+                    function(ptr::with_exposed_provenance_mut(data))
                 }
+                HostFunction::Callback { function, stream, data } => function(
+                    ptr::without_provenance_mut(stream),
+                    self.fault.unwrap_or(CUresult::CUDA_SUCCESS),
+                    ptr::with_exposed_provenance_mut(data),
+                ),
             }
-            &Action::Free(address) => {
-                let freed = self.space.remove(address, "cuMemFreeAsync", 0);
-                self.check_removal(&work.stamp, freed, &clock);
-            }
-            Action::Kernel(..)
-            | Action::Copy { .. }
-            | Action::Fill { .. }
-            | Action::WaitValue(..)
-            | Action::WriteValue(..)
-                if fault.is_none() =>
-            {
-                progress = self.use_memory(&mut work, context, &clock);
-            }
-            _ => {}
         }
+    }
+}
 
-        self.has_changed = true;
-        let queue = self.queue(id);
-        (queue.clock, queue.wake) = (clock, 0);
-        match progress {
-            Progress::PausedUntil(time) => {
-                queue.wake = time;
-                queue.work.push_front(work);
+/// A conditional node in one launch of a graph.
+#[derive(Clone)]
+pub(crate) struct Conditional {
+    pub(super) conditions: Conditions,
+    /// The conditional handle whose value picks the body.
+    pub(super) handle: u64,
+    pub(super) kind: CUgraphConditionalNodeType,
+    pub(super) bodies: Vec<Arc<Plan>>,
+    pub(super) running: Option<RunningBody>,
+}
+
+/// The body of a conditional that was started last.
+#[derive(Clone)]
+pub(super) struct RunningBody {
+    pub(super) queue: QueueId,
+    pub(super) end: Marker,
+}
+
+/// What a graph node does. `G` is the type of its inner graphs: a [`Handle`] in a graph that can be
+/// edited, and a [`Plan`] in an executable graph.
+#[derive(Clone)]
+pub(crate) enum Job<G> {
+    Work {
+        description: Arc<str>,
+        action: Action,
+        /// For a copy, whether its destination and its source were mapped with `cuMemMap`. A real
+        /// driver rejects an update that changes either answer.
+        is_virtual: [bool; 2],
+    },
+    /// Records the event.
+    Record(Handle),
+    /// Waits for the event.
+    Wait(Handle),
+    Child(G),
+    Conditional {
+        handle: u64,
+        kind: CUgraphConditionalNodeType,
+        bodies: Vec<G>,
+    },
+    Empty,
+}
+
+impl<G> Job<G> {
+    /// The node type that the driver API reports.
+    pub(crate) fn type_(&self) -> Type {
+        match self {
+            Self::Work { action: Action::Kernel { .. }, .. } => Type::CU_GRAPH_NODE_TYPE_KERNEL,
+            Self::Work { action: Action::Copy { .. }, .. } => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
+            Self::Work { action: Action::Fill { .. }, .. } => Type::CU_GRAPH_NODE_TYPE_MEMSET,
+            Self::Work { action: Action::WaitValue { .. } | Action::WriteValue { .. }, .. } => {
+                Type::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
             }
-            Progress::Done if queue.is_closed => self.close_queue(id),
-            Progress::Done => {}
+            Self::Work { .. } => Type::CU_GRAPH_NODE_TYPE_HOST,
+            Self::Record(_) => Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+            Self::Wait(_) => Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT,
+            Self::Child(_) => Type::CU_GRAPH_NODE_TYPE_GRAPH,
+            Self::Conditional { .. } => Type::CU_GRAPH_NODE_TYPE_CONDITIONAL,
+            Self::Empty => Type::CU_GRAPH_NODE_TYPE_EMPTY,
         }
     }
 
-    fn use_memory(&mut self, work: &mut Work, context: Handle, clock: &Clock) -> Progress {
-        // Another thread may have queued this while the context was being destroyed.
-        let Some(&Context { device, ref peers, .. }) = self.contexts.find(context) else {
-            return Progress::Done;
-        };
-        // The work is out of its queue now, but may go back for another slice.
-        let horizon = self.horizon().min(work.serial);
-        let kernel = matches!(work.action, Action::Kernel(..)).then_some((context, device));
-        let mut reach =
-            Reach::new(&mut self.space, Accessor { stamp: &work.stamp, clock, kernel, peers });
-        let outcome = match &work.action {
-            Action::Kernel(launch, _) => {
-                let grid = work.grid.get_or_insert_with(|| Box::new(Grid::new(launch.clone())));
-                grid.run(&mut reach, &mut self.now)
-                    .map_err(|fault| explain(fault, reach.take_refusal()))
+    /// The graphs inside the node: a child graph, or a conditional's bodies.
+    pub(crate) fn inner(&self) -> &[G] {
+        match self {
+            Self::Child(graph) => std::slice::from_ref(graph),
+            Self::Conditional { bodies, .. } => bodies,
+            _ => &[],
+        }
+    }
+
+    /// Returns a copy of the job in which `convert` has replaced each inner graph.
+    pub(crate) fn map<H>(&self, mut convert: impl FnMut(&G) -> Status<H>) -> Status<Job<H>> {
+        Ok(match *self {
+            Self::Work { ref description, ref action, is_virtual } => {
+                Job::Work { description: description.clone(), action: action.clone(), is_virtual }
             }
-            Action::Copy { to, from, len } => {
-                self.now += (len / BANDWIDTH) as u64;
-                copy(&mut reach, to, from, *len).map(|()| Progress::Done)
-            }
-            Action::Fill { to, pattern, len } => {
-                self.now += (len / BANDWIDTH) as u64;
-                let run = pattern.repeat((*len).min(4096) / pattern.len());
-                let fill = |_, bytes: &mut [u8]| {
-                    bytes
-                        .chunks_mut(run.len())
-                        .for_each(|part| part.copy_from_slice(&run[..part.len()]));
-                };
-                reach.visit(*to, *len, Access::Write, fill).map(|()| Progress::Done)
-            }
-            &Action::WaitValue(address, holds, wanted) => {
-                let mut found = [0; 8];
-                let read = reach
-                    .visit(address, 8, Access::AtomicRead, |_, bytes| found.copy_from_slice(bytes));
-                read.map(|()| match holds(u64::from_ne_bytes(found), wanted) {
-                    true => Progress::Done,
-                    false => Progress::PausedUntil(self.now + POLLING_TIME),
-                })
-            }
-            &Action::WriteValue(address, value) => {
-                let write = |_, bytes: &mut [u8]| bytes.copy_from_slice(&value.to_ne_bytes());
-                reach.visit(address, 8, Access::AtomicWrite, write).map(|()| Progress::Done)
-            }
-            _ => unreachable!("nothing else uses memory"),
-        };
-        reach.finish(horizon).into_iter().for_each(|race| self.report(race));
-        outcome.unwrap_or_else(|failure| {
-            self.contexts[context].fault = Some(failure.code);
-            self.blame(&work.stamp, failure);
-            Progress::Done
+            Self::Record(event) => Job::Record(event),
+            Self::Wait(event) => Job::Wait(event),
+            Self::Child(ref graph) => Job::Child(convert(graph)?),
+            Self::Conditional { handle, kind, ref bodies } => Job::Conditional {
+                handle,
+                kind,
+                bodies: bodies.iter().map(convert).collect::<Status<_>>()?,
+            },
+            Self::Empty => Job::Empty,
         })
     }
 }
 
-fn copy(reach: &mut Reach, to: &Target, from: &Source, len: usize) -> Status {
-    let mut buffer = vec![0; len.min(PIECE)];
-    for done in (0..len).step_by(PIECE) {
-        let piece = &mut buffer[..PIECE.min(len - done)];
-        let (at, len) = (|first: u64| first + done as u64, piece.len());
-        match from {
-            Source::Staged(bytes) => piece.copy_from_slice(&bytes[done..][..len]),
-            // SAFETY: the program keeps the range valid, as the driver requires.
-            &Source::Pageable(first) => piece.copy_from_slice(unsafe {
-                slice::from_raw_parts(ptr::with_exposed_provenance(at(first) as usize), len)
-            }),
-            &Source::Known(first) => {
-                reach.visit(at(first), len, Access::Read, |offset, bytes| {
-                    piece[offset..][..bytes.len()].copy_from_slice(bytes);
-                })?
-            }
-        }
-        match *to {
-            // SAFETY: as above.
-            Target::Pageable(first) => unsafe {
-                ptr::with_exposed_provenance_mut::<u8>(at(first) as usize)
-                    .copy_from(piece.as_ptr(), len);
-            },
-            Target::Known(first) => {
-                reach.visit(at(first), len, Access::Write, |offset, bytes| {
-                    bytes.copy_from_slice(&piece[offset..][..bytes.len()]);
-                })?
-            }
-        }
-    }
-    Ok(())
+/// An executable graph's copy of a graph. Each node comes after the nodes that it depends on.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub(super) nodes: Vec<PlanNode>,
 }
 
-/// A trap or a failed assertion is the kernel's own way to fail, so it is no report.
-fn explain(Fault { cause, place }: Fault, refusal: Option<Failure>) -> Failure {
-    let (code, kind) = match (&cause, refusal) {
-        (Cause::Refused, Some(refusal)) => return refusal.with(&format!("; in {place}")),
-        (Cause::Trap, _) => return CUresult::CUDA_ERROR_LAUNCH_FAILED.into(),
-        (Cause::Assertion(_), _) => {
-            crate::process::say(format!("{place} {cause}"));
-            return CUresult::CUDA_ERROR_ASSERT.into();
-        }
-        (Cause::Misaligned { .. }, _) => {
-            (CUresult::CUDA_ERROR_MISALIGNED_ADDRESS, ReportKind::OutOfBounds)
-        }
-        (Cause::Undefined(_), _) => {
-            (CUresult::CUDA_ERROR_LAUNCH_FAILED, ReportKind::UndefinedInKernel)
-        }
-        _ => (CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, ReportKind::OutOfBounds),
-    };
-    Failure::new(code, kind, format!("{cause}; in {place}"))
-}
-
-/// Runs the host function that is first in `queue`, on a thread of its own.
-fn call_back(queue: u64, function: HostFunction, fault: Option<CUresult>) {
-    Locked::new().thread().is_in_callback = true;
-    // SAFETY: the program gave this function with this pointer, to be called so.
-    unsafe {
-        match function {
-            HostFunction::Plain(function, data) => function(ptr::with_exposed_provenance_mut(data)),
-            HostFunction::Callback(function, stream, data) => function(
-                ptr::without_provenance_mut(stream),
-                fault.unwrap_or(CUresult::CUDA_SUCCESS),
-                ptr::with_exposed_provenance_mut(data),
-            ),
-        }
-    }
-    let mut world = Locked::new();
-    let (number, serial) = (world.thread().number, world.serial);
-    world.threads.remove(&number);
-    // The function may have waited for the host, so later work follows all that the host has seen.
-    world.queue(queue).clock.hear_host(serial);
-    world.queue(queue).work[0].action = Action::Nothing;
-    world.run_first(queue);
-    crate::process::summon_tender();
+#[derive(Clone)]
+pub(crate) struct PlanNode {
+    /// The graph node that this was instantiated from, by which the program refers to it.
+    pub(super) handle: Handle,
+    pub(crate) job: Job<Arc<Plan>>,
+    /// The index in the plan of each node that this one depends on, and the type of that edge.
+    pub(super) dependencies: Vec<(usize, u8)>,
+    pub(crate) is_enabled: bool,
 }

@@ -1,17 +1,21 @@
-//! How kernels end.
+//! Tests of kernels that fault, print, or wait for the host.
 
 use std::ffi::c_void;
+use std::os::fd::AsRawFd;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use cuda_sim::ReportKind;
 
-use crate::agree;
+use crate::on_either_driver;
 use crate::raw::*;
 
-fn assert_dies(reported: &[ReportKind], body: &str, code: &str) {
-    agree(reported, || {
-        let ([a], x) = (streams(), allocate(16));
+/// Asserts that a kernel with this `body` faults with `code`, and that a later call returns that
+/// code too.
+fn assert_faults(expected_reports: &[ReportKind], body: &str, code: &str) {
+    on_either_driver(expected_reports, || {
+        let [a] = streams();
+        let x = allocate(16);
         Kernel::new(body).launch(a, 1, x);
         assert_eq!(
             [code!(cuStreamSynchronize(a)), code!(cuMemAlloc_v2(&mut 0, 16))],
@@ -21,9 +25,10 @@ fn assert_dies(reported: &[ReportKind], body: &str, code: &str) {
     });
 }
 
-/// A zero in pinned memory, for a kernel to watch through a volatile pointer, and its address.
+/// Allocates a word of pinned memory that holds 0, for a kernel to watch through a volatile
+/// pointer. Returns the word and its address.
 fn flag() -> (&'static AtomicU32, u64) {
-    let pinned = made!(cuMemHostAlloc(4, 0));
+    let pinned = output_of!(cuMemHostAlloc(4, 0));
     // SAFETY: the word is aligned, and never freed.
     let flag = unsafe { AtomicU32::from_ptr(pinned.cast()) };
     flag.store(0, SeqCst);
@@ -31,11 +36,11 @@ fn flag() -> (&'static AtomicU32, u64) {
 }
 
 #[test]
-fn faults_have_their_codes_and_stick() {
-    assert_dies(&[OutOfBounds], "p[-(long long)p / 4 + t] = 1;", "ILLEGAL_ADDRESS");
-    assert_dies(&[OutOfBounds], "*(unsigned*)((char*)p + 1 + t) = 1;", "MISALIGNED_ADDRESS");
-    assert_dies(&[], "assert(t == 1);", "ASSERT");
-    assert_dies(&[], "__trap();", "LAUNCH_FAILED");
+fn faults_return_their_codes_from_every_later_call() {
+    assert_faults(&[OutOfBounds], "p[-(long long)p / 4 + t] = 1;", "ILLEGAL_ADDRESS");
+    assert_faults(&[OutOfBounds], "*(unsigned*)((char*)p + 1 + t) = 1;", "MISALIGNED_ADDRESS");
+    assert_faults(&[], "assert(t == 1);", "ASSERT");
+    assert_faults(&[], "__trap();", "LAUNCH_FAILED");
 }
 
 #[test]
@@ -47,13 +52,15 @@ fn after_faults_a_callback_runs_and_a_host_function_does_not() {
     extern "C" fn callback(_: CUstream, status: CUresult, _: *mut c_void) {
         CALLS.lock().unwrap().push(Some(status));
     }
-    agree(&[], || {
-        let ([a], none, (flag, address)) = (streams(), std::ptr::null_mut(), flag());
+    on_either_driver(&[], || {
+        let [a] = streams();
+        let no_data = std::ptr::null_mut();
+        let (flag, address) = flag();
         let body = "for (int i = 0; i < 100000000 && !*(volatile unsigned*)p; i++) {} __trap();";
         Kernel::new(body).launch(a, 1, address);
         ok!(
-            cuLaunchHostFunc(a, Some(function), none),
-            cuStreamAddCallback(a, Some(callback), none, 0)
+            cuLaunchHostFunc(a, Some(function), no_data),
+            cuStreamAddCallback(a, Some(callback), no_data, 0)
         );
         flag.store(1, SeqCst);
         while CALLS.lock().unwrap().is_empty() {
@@ -65,8 +72,9 @@ fn after_faults_a_callback_runs_and_a_host_function_does_not() {
 
 #[test]
 fn a_kernel_and_the_host_can_wait_for_each_other_through_pinned_memory() {
-    agree(&[], || {
-        let ([a], (flag, address)) = (streams(), flag());
+    on_either_driver(&[], || {
+        let [a] = streams();
+        let (flag, address) = flag();
         let body = "volatile unsigned* flag = p; *flag = 1;
             for (int i = 0; i < 100000000 && *flag != 2; i++) {}
             *flag = *flag + 10;";
@@ -81,14 +89,14 @@ fn a_kernel_and_the_host_can_wait_for_each_other_through_pinned_memory() {
 }
 
 #[test]
-fn a_kernel_prints() {
-    agree(&[], || {
-        use std::os::fd::AsRawFd;
-        let ([a], (mut reader, writer)) = (streams(), std::io::pipe().unwrap());
+fn printf_in_a_kernel_writes_formatted_text() {
+    on_either_driver(&[], || {
+        let [a] = streams();
+        let (mut reader, writer) = std::io::pipe().unwrap();
         let kernel = Kernel::new(
             r#"printf("%d%% %5.2f %s %llx %c|%-3u|\n", t - 1, 2.5f, "text", 1ull << 40, 'c', 7u);"#,
         );
-        // SAFETY: the process is this test's own, and gets its standard output back.
+        // SAFETY: no other test runs in this process, and standard output is restored afterwards.
         unsafe {
             let saved = libc::dup(1);
             libc::dup2(writer.as_raw_fd(), 1);

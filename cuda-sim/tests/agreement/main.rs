@@ -1,5 +1,7 @@
-//! Raw calls to which the simulator and a real driver give the same answers. They run on the driver
-//! in `CUDA_CORE_DRIVER`, or else on the simulator, where its reports are checked too.
+//! Tests of raw calls for which the simulator and a real driver must give the same answers.
+//!
+//! The tests run on the driver that `CUDA_CORE_DRIVER` names, or else on the simulator. On the
+//! simulator, they also check its reports.
 
 #[macro_use]
 #[path = "../support/raw.rs"]
@@ -7,19 +9,20 @@ mod raw;
 
 mod capture;
 mod contexts;
-mod controls;
+
 mod graphs;
 mod host_and_shared;
 mod kernels;
+mod limits;
 mod memory;
 
 use cuda_sim::{Machine, ReportKind};
 
-/// Runs `test` in a process of its own, with device 0 current. `reported` has each kind of report
-/// that the simulator must make of it, in the order of their first ones.
-fn agree(reported: &[ReportKind], test: impl FnOnce()) {
+/// Runs `test` in a process of its own, with device 0 current. On the simulator, the reports must
+/// have the `expected_reports` kinds, in that order. Consecutive reports of one kind count as one.
+fn on_either_driver(expected_reports: &[ReportKind], test: impl FnOnce()) {
     let test = || {
-        raw::open(0);
+        raw::make_current(0);
         test();
     };
     let driver = std::env::var("CUDA_CORE_DRIVER").unwrap_or_default();
@@ -30,6 +33,6 @@ fn agree(reported: &[ReportKind], test: impl FnOnce()) {
         test();
         let mut kinds = Vec::from_iter(sim.take_reports().iter().map(|report| report.kind()));
         kinds.dedup();
-        assert_eq!(kinds, reported);
+        assert_eq!(kinds, expected_reports);
     });
 }

@@ -1,4 +1,4 @@
-//! What only the simulator does: catching planted bugs, and being controlled by a test.
+//! Tests of what only the simulator does: reporting planted bugs, and being controlled by a test.
 
 #[macro_use]
 #[path = "../support/raw.rs"]
@@ -6,22 +6,24 @@ mod raw;
 
 mod control;
 mod misuse;
+mod process;
 mod races;
-mod verdicts;
 
 use cuda_sim::{Machine, Report, ReportKind, Sim};
 
-/// Runs `test` with device 0 of two current, under the laziest and the most eager schedule.
+/// Runs `test` twice: with the schedule that runs work as late as possible, and with the one that
+/// runs it earliest. The machine has two devices, and device 0 is current.
 fn on_each_schedule(test: impl Fn(&Sim)) {
     for seed in [0, 1] {
         Machine::new().devices(2).seed(seed).run(|sim| {
-            raw::open(0);
+            raw::make_current(0);
             test(sim);
         });
     }
 }
 
-/// Asserts that there is one new report, which is of this `kind` and has each of `words`.
+/// Asserts that there is exactly one new report, which is of this `kind` and contains each of
+/// `words`.
 #[track_caller]
 fn assert_reports(sim: &Sim, kind: ReportKind, words: &[&str]) {
     let reports = sim.take_reports();

@@ -1,4 +1,4 @@
-//! A planted bug for each of the other detectors.
+//! Tests that plant a bug for each kind of report other than a race.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -8,11 +8,13 @@ use cuda_sim::{Machine, ReportKind};
 use crate::raw::*;
 use crate::{assert_reports, on_each_schedule};
 
-/// Checks the report on a kernel that 64 threads run on what `memory` returns, which kills it.
-fn assert_kernel(body: &str, memory: impl Fn() -> u64, kind: ReportKind, words: &[&str]) {
+/// Runs 64 threads of a kernel with this `body` on the address that `memory` returns. Asserts that
+/// the kernel faults, with one report of this `kind` that contains `words`.
+fn assert_kernel_faults(body: &str, memory: impl Fn() -> u64, kind: ReportKind, words: &[&str]) {
     Machine::new().devices(2).run(|sim| {
-        open(0);
-        let ([a], kernel) = (streams(), Kernel::new(body));
+        make_current(0);
+        let [a] = streams();
+        let kernel = Kernel::new(body);
         kernel.launch(a, 64, memory());
         assert_ne!(code!(cuStreamSynchronize(a)), "SUCCESS");
         assert_reports(sim, kind, &[words, &["the kernel `k`", "of the PTX"]].concat());
@@ -20,8 +22,8 @@ fn assert_kernel(body: &str, memory: impl Fn() -> u64, kind: ReportKind, words: 
 }
 
 #[test]
-fn an_access_just_outside_its_memory() {
-    let check = |body, len, words| assert_kernel(body, || allocate(len), OutOfBounds, words);
+fn an_access_just_outside_its_memory_is_reported() {
+    let check = |body, len, words| assert_kernel_faults(body, || allocate(len), OutOfBounds, words);
     check(
         "p[t] = 0;",
         252,
@@ -39,56 +41,78 @@ fn an_access_just_outside_its_memory() {
 }
 
 #[test]
-fn an_access_that_was_not_granted() {
-    let with =
-        |flags| move || aliases().map(|address| (grant(address, CHUNK, flags), address).1)[0];
-    let (none, read) = (
-        CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE,
-        CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ,
+fn an_access_that_was_not_granted_is_reported() {
+    let memory_with = |flags| {
+        move || {
+            let addresses = aliases();
+            for address in addresses {
+                grant(address, CHUNK, flags);
+            }
+            addresses[0]
+        }
+    };
+    let none = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    let read = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ;
+    assert_kernel_faults(
+        "p[t] += 1;",
+        memory_with(none),
+        OutOfBounds,
+        &["reads", "not been granted"],
     );
-    assert_kernel("p[t] += 1;", with(none), OutOfBounds, &["reads", "not been granted"]);
-    assert_kernel("p[t] += 1;", with(read), OutOfBounds, &["writes", "not been granted"]);
+    assert_kernel_faults(
+        "p[t] += 1;",
+        memory_with(read),
+        OutOfBounds,
+        &["writes", "not been granted"],
+    );
     let pageable = || Box::into_raw(Box::new(0u32)).addr() as u64;
-    assert_kernel("*p = 1;", pageable, OutOfBounds, &["no memory that the driver knows"]);
+    assert_kernel_faults("*p = 1;", pageable, OutOfBounds, &["no memory that the driver knows"]);
 }
 
 #[test]
-fn an_access_after_each_kind_of_release() {
-    let check = |by, memory: fn() -> u64, release: fn(u64)| {
-        assert_kernel(
-            "*p = 1;",
-            || Some(memory()).inspect(|&address| release(address)).unwrap(),
-            UseAfterFree,
-            &[by],
-        );
+fn an_access_after_each_kind_of_release_is_reported() {
+    let check = |call, memory: fn() -> u64, release: fn(u64)| {
+        let released = || {
+            let address = memory();
+            release(address);
+            address
+        };
+        assert_kernel_faults("*p = 1;", released, UseAfterFree, &[call]);
     };
     check("cuMemFree", || allocate(16), |x| ok!(cuMemFree_v2(x)));
     check("cuMemUnmap", || aliases()[0], |x| ok!(cuMemUnmap(x, CHUNK)));
     check(
         "cuMemFreeAsync",
-        || made!(cuMemAllocAsync(16, null_mut())),
+        || output_of!(cuMemAllocAsync(16, null_mut())),
         |x| ok!(cuMemFreeAsync(x, null_mut()), cuCtxSynchronize()),
     );
     check(
         "cuMemFreeHost",
-        || <*mut c_void>::addr(made!(cuMemHostAlloc(16, 0))) as u64,
+        || <*mut c_void>::addr(output_of!(cuMemHostAlloc(16, 0))) as u64,
         |x| ok!(cuMemFreeHost(x as *mut _)),
     );
 }
 
 #[test]
-fn an_unmap_under_work_whether_or_not_that_has_run() {
+fn an_unordered_unmap_is_reported_whether_or_not_the_work_has_run() {
     for has_run in [true, false] {
         on_each_schedule(|sim| {
-            let ([a], [first, second]) = (streams(), aliases());
+            let [a] = streams();
+            let [first, second] = aliases();
             let hold = (!has_run).then(|| sim.hold(a));
             fill(a, first, 1);
-            // Nothing uses this alias.
+            // No work uses the second address, so unmapping it is fine.
             ok!(cuMemUnmap(second, CHUNK));
             assert_eq!(sim.take_reports(), []);
             ok!(cuMemUnmap(first, CHUNK));
-            // New memory at the address does not hide it.
-            ok!(cuMemMap(first, CHUNK, 0, made!(cuMemCreate(CHUNK, &physical_properties(), 0)), 0));
+            // Mapping new memory at the same address does not hide the mistake.
+            ok!(cuMemMap(
+                first,
+                CHUNK,
+                0,
+                output_of!(cuMemCreate(CHUNK, &physical_properties(), 0)),
+                0
+            ));
             grant(first, CHUNK, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
             drop(hold);
             assert_reports(
@@ -101,10 +125,10 @@ fn an_unmap_under_work_whether_or_not_that_has_run() {
 }
 
 #[test]
-fn a_free_in_the_order_of_another_stream_than_the_users() {
+fn a_free_that_does_not_wait_for_a_use_on_another_stream_is_reported() {
     on_each_schedule(|sim| {
         let [a, b] = streams();
-        let x = made!(cuMemAllocAsync(16, a));
+        let x = output_of!(cuMemAllocAsync(16, a));
         order(a, b);
         fill(b, x, 1);
         assert_eq!(sim.take_reports(), []);
@@ -114,11 +138,13 @@ fn a_free_in_the_order_of_another_stream_than_the_users() {
 }
 
 #[test]
-fn a_dead_handle_of_each_kind() {
+fn a_destroyed_handle_of_each_kind_is_reported() {
     on_each_schedule(|sim| {
-        let ([a, b], event, kernel) = (streams(), event(), Kernel::new(""));
+        let [a, b] = streams();
+        let event = event();
+        let kernel = Kernel::new("");
         let graphs = [(); 2].map(|()| capture(a, || kernel.launch(a, 1, 0)));
-        let context = made!(cuCtxCreate_v3(null_mut(), 0, 0, 0));
+        let context = output_of!(cuCtxCreate_v3(null_mut(), 0, 0, 0));
         ok!(cuCtxDestroy_v2(context), cuStreamDestroy_v2(b), cuEventDestroy_v2(event));
         ok!(cuModuleUnload(kernel.module), cuGraphExecDestroy(graphs[0]));
         let check = |code, words: &str| {
@@ -132,25 +158,30 @@ fn a_dead_handle_of_each_kind() {
         check(code!(cuCtxPushCurrent_v2(context)), "the context");
         check(code!(cuGraphLaunch(graphs[0], a)), "the executable graph");
         check(code!(cuGraphLaunch(graphs[1], a)), "whose module was unloaded");
-        check(code!(cuStreamQuery(event.cast())), "which is no stream");
+        check(code!(cuStreamQuery(event.cast())), "which is not a valid stream");
     });
 }
 
 #[test]
-fn a_kernel_on_another_devices_memory() {
-    let foreign = || (open(1), allocate(16), open(0)).1;
-    assert_kernel("*p = 1;", foreign, WrongContext, &["another context"]);
+fn a_kernel_that_uses_another_devices_memory_is_reported() {
+    let foreign = || {
+        make_current(1);
+        let address = allocate(16);
+        make_current(0);
+        address
+    };
+    assert_kernel_faults("*p = 1;", foreign, WrongContext, &["another context"]);
 }
 
 #[test]
-fn threads_that_wait_for_each_other_in_vain() {
-    let check = |body, words| assert_kernel(body, || 0, UndefinedInKernel, &[words]);
-    check("if (t) __syncthreads(); else { __syncwarp(); *p = 0; }", "never come");
+fn threads_that_can_never_synchronise_are_reported() {
+    let check = |body, words| assert_kernel_faults(body, || 0, UndefinedInKernel, &[words]);
+    check("if (t) __syncthreads(); else { __syncwarp(); *p = 0; }", "never arrive");
     check("__syncwarp(1);", "not in the mask");
 }
 
 #[test]
-fn a_call_from_a_host_function() {
+fn a_call_from_a_host_function_is_reported() {
     extern "C" fn call(_: *mut c_void) {
         assert_eq!(code!(cuCtxSynchronize()), "NOT_PERMITTED");
     }
@@ -161,12 +192,16 @@ fn a_call_from_a_host_function() {
 }
 
 #[test]
-fn leaks_until_each_is_released() {
+fn each_object_is_a_leak_until_it_is_released() {
     on_each_schedule(|sim| {
         assert_eq!(sim.leaks(), []);
-        let ([a], x, event, kernel, [first, _]) =
-            (streams(), allocate(100), event(), Kernel::new(""), aliases());
-        let (graph, pooled) = (capture(a, || {}), made!(cuMemAllocAsync(8, a)));
+        let [a] = streams();
+        let x = allocate(100);
+        let event = event();
+        let kernel = Kernel::new("");
+        let [first, _] = aliases();
+        let graph = capture(a, || {});
+        let pooled = output_of!(cuMemAllocAsync(8, a));
         let leaks = format!("{:?}", sim.leaks());
         for what in [
             "stream",
@@ -204,17 +239,18 @@ fn what_is_not_modelled_fails_and_says_so() {
 }
 
 #[test]
-fn a_change_to_a_fill_that_the_real_driver_gets_wrong() {
+fn a_change_to_a_fill_that_a_real_driver_gets_wrong_is_reported() {
     Machine::new().run(|sim| {
-        open(0);
-        let ([a], x) = (streams(), allocate(64));
+        make_current(0);
+        let [a] = streams();
+        let x = allocate(64);
         let [graph, other] = [0x102, 0x304].map(|value| {
             let mut graph = null_mut();
             ok!(cuStreamBeginCapture_v2(a, RELAXED), cuMemsetD16Async(x, value, 3, a));
             ok!(cuStreamEndCapture(a, &mut graph));
             graph
         });
-        let executable = made!(cuGraphInstantiateWithFlags(graph, 0));
+        let executable = output_of!(cuGraphInstantiateWithFlags(graph, 0));
         ok!(cuGraphExecUpdate_v2(executable, graph, &mut Default::default()));
         assert_eq!(sim.take_reports(), []);
         ok!(cuGraphExecUpdate_v2(executable, other, &mut Default::default()));

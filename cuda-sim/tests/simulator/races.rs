@@ -1,4 +1,5 @@
-//! Races are found whichever side wins, and what is ordered or apart is no race.
+//! Tests that a race is found whichever operation runs first, and that ordered or disjoint accesses
+//! are not reported.
 
 use std::ffi::c_void;
 
@@ -8,19 +9,18 @@ use crate::{assert_reports, on_each_schedule};
 #[test]
 fn two_writes_race_whichever_runs_first() {
     on_each_schedule(|sim| {
-        let ([a, b], kernel) = (streams(), Kernel::new("p[3] = 1;"));
+        let [a, b] = streams();
+        let kernel = Kernel::new("p[3] = 1;");
         for held in [a, b] {
-            let (x, hold) = (allocate(16), sim.hold(held));
+            let x = allocate(16);
+            let hold = sim.hold(held);
             fill(a, x, 2);
             kernel.launch(b, 1, x);
             assert_eq!(sim.take_reports(), []);
             drop(hold);
-            let [a, b, byte] =
-                [a.addr() as u64, b.addr() as u64, x + 12].map(|n| format!("{n:#x}"));
-            let (fill, kernel) = (
-                format!("a fill of 16 bytes on stream {a}"),
-                format!("the kernel `k` on stream {b}"),
-            );
+            let fill = format!("a fill of 16 bytes on stream {:#x}", a.addr());
+            let kernel = format!("the kernel `k` on stream {:#x}", b.addr());
+            let byte = format!("{:#x}", x + 12);
             assert_reports(sim, Race, &[&fill, &kernel, &byte, "queued by races::two_writes"]);
         }
     });
@@ -29,7 +29,8 @@ fn two_writes_race_whichever_runs_first() {
 #[test]
 fn a_write_races_with_the_one_reader_that_it_did_not_wait_for() {
     on_each_schedule(|sim| {
-        let ([a, b, c], [x, y, z]) = (streams(), [16; 3].map(allocate));
+        let [a, b, c] = streams();
+        let [x, y, z] = [16; 3].map(allocate);
         ok!(cuMemcpyAsync(y, x, 16, b), cuMemcpyAsync(z, x, 12, c));
         order(c, a);
         fill(a, x, 1);
@@ -40,7 +41,9 @@ fn a_write_races_with_the_one_reader_that_it_did_not_wait_for() {
 #[test]
 fn a_wait_for_an_earlier_recording_orders_nothing_later() {
     on_each_schedule(|sim| {
-        let ([a, b], x, event) = (streams(), allocate(16), event());
+        let [a, b] = streams();
+        let x = allocate(16);
+        let event = event();
         ok!(cuEventRecord(event, a));
         fill(a, x, 1);
         ok!(cuStreamWaitEvent(b, event, 0), cuEventRecord(event, a));
@@ -52,7 +55,8 @@ fn a_wait_for_an_earlier_recording_orders_nothing_later() {
 #[test]
 fn a_host_wait_orders_only_what_is_queued_after_it() {
     on_each_schedule(|sim| {
-        let ([a, b], x) = (streams(), allocate(16));
+        let [a, b] = streams();
+        let x = allocate(16);
         let hold = sim.hold(b);
         fill(a, x, 1);
         fill(b, x, 2);
@@ -63,16 +67,22 @@ fn a_host_wait_orders_only_what_is_queued_after_it() {
 }
 
 #[test]
-fn every_kind_of_order_counts() {
+fn every_kind_of_synchronisation_prevents_a_race() {
     extern "C" fn signal(sender: *mut c_void) {
-        // SAFETY: the test keeps the sender until it has received.
+        // SAFETY: the test keeps the sender alive until the message has arrived.
         unsafe { &*sender.cast::<std::sync::mpsc::Sender<()>>() }.clone().send(()).unwrap();
     }
     on_each_schedule(|sim| {
-        let ([a, b, c], x, event) = (streams(), allocate(16), event());
+        let [a, b, c] = streams();
+        let x = allocate(16);
+        let event = event();
         let (sender, receiver) = std::sync::mpsc::channel::<()>();
+        // Each of these orders later work on `b` after the work that is now on `a`.
         let orders: [&dyn Fn(); 7] = [
-            &|| [(a, c), (c, b)].into_iter().for_each(|(from, to)| order(from, to)),
+            &|| {
+                order(a, c);
+                order(c, b);
+            },
             &|| ok!(cuStreamSynchronize(a)),
             &|| ok!(cuCtxSynchronize()),
             &|| {
@@ -100,9 +110,10 @@ fn every_kind_of_order_counts() {
 #[test]
 fn interleaved_bytes_reads_and_atomics_do_not_race() {
     on_each_schedule(|sim| {
-        let ([a, b], x) = (streams(), allocate(1024));
-        let (every_other, atomic) =
-            (Kernel::new("((char*)p)[2 * t] = 1;"), Kernel::new("atomicAdd(p, p[9]);"));
+        let [a, b] = streams();
+        let x = allocate(1024);
+        let every_other = Kernel::new("((char*)p)[2 * t] = 1;");
+        let atomic = Kernel::new("atomicAdd(p, p[9]);");
         for (stream, offset) in [(a, 100), (b, 101)] {
             every_other.launch(stream, 400, x + offset);
             atomic.launch(stream, 32, x);
@@ -114,9 +125,10 @@ fn interleaved_bytes_reads_and_atomics_do_not_race() {
 }
 
 #[test]
-fn a_race_is_seen_through_an_alias() {
+fn a_race_is_found_through_two_mappings_of_the_same_memory() {
     on_each_schedule(|sim| {
-        let ([a, b], [first, second]) = (streams(), aliases());
+        let [a, b] = streams();
+        let [first, second] = aliases();
         fill(a, first + 70_000, 1);
         fill(b, second + 70_016, 2);
         assert_eq!(sim.take_reports(), []);
@@ -126,11 +138,11 @@ fn a_race_is_seen_through_an_alias() {
 }
 
 #[test]
-fn devices_race_on_pinned_memory() {
+fn two_devices_can_race_on_pinned_memory() {
     on_each_schedule(|sim| {
-        let pinned: *mut c_void = made!(cuMemHostAlloc(16, 1));
+        let pinned: *mut c_void = output_of!(cuMemHostAlloc(16, 1));
         for device in [0, 1] {
-            open(device);
+            make_current(device);
             fill(streams::<1>()[0], pinned.addr() as u64, 1);
         }
         assert_reports(sim, Race, &[]);
@@ -138,12 +150,14 @@ fn devices_race_on_pinned_memory() {
 }
 
 #[test]
-fn the_branches_of_a_graph_race() {
+fn parallel_branches_of_a_graph_can_race() {
     on_each_schedule(|sim| {
-        let ([a, b], x) = (streams(), allocate(16));
+        let [a, b] = streams();
+        let x = allocate(16);
         let graph = capture(a, || {
             order(a, b);
-            [a, b].into_iter().for_each(|stream| fill(stream, x, 1));
+            fill(a, x, 1);
+            fill(b, x, 1);
             order(b, a);
         });
         ok!(cuGraphLaunch(graph, a));
@@ -152,10 +166,10 @@ fn the_branches_of_a_graph_race() {
 }
 
 #[test]
-fn pooled_memory_is_not_there_before_its_allocation() {
+fn a_use_of_pooled_memory_must_be_ordered_after_its_allocation() {
     on_each_schedule(|sim| {
         let [a, b] = streams();
-        fill(b, made!(cuMemAllocAsync(16, a)), 1);
+        fill(b, output_of!(cuMemAllocAsync(16, a)), 1);
         assert_reports(sim, Race, &["no order after its allocation"]);
     });
 }

@@ -1,44 +1,53 @@
-//! Logic, shifts and bit fields.
+//! Decodes logic, shift and bit-field instructions.
 
-use super::{Decoded, Statement};
+use super::statement::{Decoded, Statement};
 use crate::ptx::types::{Kind, Type};
 
-/// The lowest `count` bits set.
+/// Returns a mask of the lowest `count` bits.
 fn ones(count: u64) -> u64 {
     if count >= 64 { u64::MAX } else { (1 << count) - 1 }
 }
 
-pub(super) fn decode(s: &mut Statement) -> Decoded {
-    let t = s.take_type()?;
-    let width = u64::from(t.bits);
-    match s.name {
-        "and" => s.compute(2, t, |[a, b, ..]| a & b),
-        "or" => s.compute(2, t, |[a, b, ..]| a | b),
-        "xor" => s.compute(2, t, |[a, b, ..]| a ^ b),
-        "not" => s.compute(1, t, |[a, ..]| !a),
-        "cnot" => s.compute(1, t, move |[a, ..]| (t.trim(a) == 0).into()),
-        "lop3" => s.compute(4, t, |[a, b, c, table]| {
-            let side = |value: u64, bit| if bit == 0 { !value } else { value };
-            let rows = (0..8).filter(|row| table >> row & 1 == 1);
-            rows.fold(0, |bits, row| bits | side(a, row & 4) & side(b, row & 2) & side(c, row & 1))
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    let ty = statement.take_type()?;
+    let width = u64::from(ty.bits);
+    match statement.name {
+        "and" => statement.compute(2, ty, |[a, b, ..]| a & b),
+        "or" => statement.compute(2, ty, |[a, b, ..]| a | b),
+        "xor" => statement.compute(2, ty, |[a, b, ..]| a ^ b),
+        "not" => statement.compute(1, ty, |[a, ..]| !a),
+        "cnot" => statement.compute(1, ty, move |[a, ..]| (ty.trim(a) == 0).into()),
+        "lop3" => statement.compute(4, ty, |[a, b, c, table]| {
+            // Each set bit of the truth table stands for one combination of the three inputs.
+            let matching = |value: u64, bit| if bit == 0 { !value } else { value };
+            let mut result = 0;
+            for row in (0..8).filter(|row| table >> row & 1 == 1) {
+                result |= matching(a, row & 4) & matching(b, row & 2) & matching(c, row & 1);
+            }
+            result
         }),
-        "shl" => s.compute(2, t, |[a, b, ..]| a.checked_shl(b as u32).unwrap_or(0)),
-        "shr" => s.compute(2, t, move |[a, b, ..]| (t.extend(a) >> (b as u32).min(64)) as u64),
+        "shl" => statement.compute(2, ty, |[a, b, ..]| a.checked_shl(b as u32).unwrap_or(0)),
+        "shr" => {
+            statement.compute(2, ty, move |[a, b, ..]| (ty.extend(a) >> (b as u32).min(64)) as u64)
+        }
         "shf" => {
-            let is_left = s.require(&["l", "r"])? == "l";
-            let wraps = s.require(&["wrap", "clamp"])? == "wrap";
-            s.compute(3, t, move |[a, b, c, _]| {
-                let (both, by) = (b << 32 | Type::U32.trim(a), amount(c, wraps));
-                if is_left { both << by >> 32 } else { both >> by }
+            let is_left = statement.require(&["l", "r"])? == "l";
+            let wraps = statement.require(&["wrap", "clamp"])? == "wrap";
+            statement.compute(3, ty, move |[a, b, c, _]| {
+                let both = b << 32 | Type::U32.trim(a);
+                let shift = bit_count(c, wraps);
+                if is_left { both << shift >> 32 } else { both >> shift }
             })
         }
-        "popc" => s.compute(1, t, move |[a, ..]| t.trim(a).count_ones().into()),
-        "clz" => s.compute(1, t, move |[a, ..]| u64::from(t.trim(a).leading_zeros()) + width - 64),
-        "brev" => s.compute(1, t, move |[a, ..]| a.reverse_bits() >> (64 - width)),
+        "popc" => statement.compute(1, ty, move |[a, ..]| ty.trim(a).count_ones().into()),
+        "clz" => statement
+            .compute(1, ty, move |[a, ..]| u64::from(ty.trim(a).leading_zeros()) + width - 64),
+        "brev" => statement.compute(1, ty, move |[a, ..]| a.reverse_bits() >> (64 - width)),
         "bfind" => {
-            let gives_shift = s.take("shiftamt");
-            s.compute(1, t, move |[a, ..]| {
-                let value = t.extend(a);
+            let gives_shift = statement.take("shiftamt");
+            statement.compute(1, ty, move |[a, ..]| {
+                let value = ty.extend(a);
+                // In a negative value, the bit to find is the highest zero.
                 match (value.max(!value) as u64).checked_ilog2() {
                     Some(top) if gives_shift => width - 1 - u64::from(top),
                     Some(top) => top.into(),
@@ -46,31 +55,34 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
                 }
             })
         }
-        "bfe" => s.compute(3, t, move |[a, start, len, _]| {
-            let field = (t.extend(a) >> (start & 0xFF).min(64)) as u64;
+        "bfe" => statement.compute(3, ty, move |[a, start, len, _]| {
+            let field = (ty.extend(a) >> (start & 0xFF).min(64)) as u64;
             match (len & 0xFF).min(64) as u32 {
                 0 => 0,
-                bits => Type { bits, ..t }.extend(field) as u64,
+                bits => Type { bits, ..ty }.extend(field) as u64,
             }
         }),
-        "bfi" => s.compute(4, t, |[a, b, start, len]| {
-            let place = |value: u64| value.checked_shl(start as u32 & 0xFF).unwrap_or(0);
-            let mask = place(ones(len & 0xFF));
-            b & !mask | place(a) & mask
+        "bfi" => statement.compute(4, ty, |[a, b, start, len]| {
+            let shift_into_place = |value: u64| value.checked_shl(start as u32 & 0xFF).unwrap_or(0);
+            let mask = shift_into_place(ones(len & 0xFF));
+            b & !mask | shift_into_place(a) & mask
         }),
         "szext" => {
-            let wraps = s.require(&["wrap", "clamp"])? == "wrap";
-            s.compute(2, t, move |[a, b, ..]| match amount(b, wraps) {
+            let wraps = statement.require(&["wrap", "clamp"])? == "wrap";
+            statement.compute(2, ty, move |[a, b, ..]| match bit_count(b, wraps) {
                 0 => 0,
-                bits => Type { bits, ..t }.extend(a) as u64,
+                bits => Type { bits, ..ty }.extend(a) as u64,
             })
         }
         "bmsk" => {
-            let wraps = s.require(&["wrap", "clamp"])? == "wrap";
-            s.compute(2, t, move |[a, b, ..]| ones(amount(b, wraps).into()) << amount(a, wraps))
+            let wraps = statement.require(&["wrap", "clamp"])? == "wrap";
+            statement.compute(2, ty, move |[a, b, ..]| {
+                ones(bit_count(b, wraps).into()) << bit_count(a, wraps)
+            })
         }
-        "fns" => s.compute(3, t, |[mask, base, offset, _]| {
-            let (base, offset) = (base % 32, offset as i32);
+        "fns" => statement.compute(3, ty, |[mask, base, offset, _]| {
+            let base = base % 32;
+            let offset = offset as i32;
             let is_set = |bit: &u64| mask >> bit & 1 == 1;
             let found = match offset {
                 0 => Some(base).filter(is_set),
@@ -79,21 +91,25 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
             };
             found.unwrap_or(u64::MAX)
         }),
-        "prmt" => s.compute(3, t, |[a, b, c, _]| {
+        "prmt" => statement.compute(3, ty, |[a, b, c, _]| {
             let both = b << 32 | Type::U32.trim(a);
-            (0..4).fold(0, |result, place| {
-                let selector = c >> (4 * place);
+            let mut result = 0;
+            for index in 0..4 {
+                // The low three bits of a selector pick a byte. The fourth asks for that byte's
+                // sign in its place.
+                let selector = c >> (4 * index);
                 let byte =
                     Type { kind: Kind::Signed, bits: 8 }.extend(both >> (8 * (selector & 7)));
                 let byte = if selector & 8 == 0 { byte } else { byte >> 8 };
-                result | (byte as u64 & 0xFF) << (8 * place)
-            })
+                result |= (byte as u64 & 0xFF) << (8 * index);
+            }
+            result
         }),
-        _ => Err(s.unsupported()),
+        _ => Err(statement.unsupported()),
     }
 }
 
-/// A number of bits, from 0 to 32.
-fn amount(operand: u64, wraps: bool) -> u32 {
+/// Reads `operand` as a number of bits from 0 to 32. A larger number either wraps or is clamped.
+fn bit_count(operand: u64, wraps: bool) -> u32 {
     if wraps { operand as u32 % 32 } else { (operand as u32).min(32) }
 }

@@ -1,19 +1,21 @@
-//! Comparisons and selections.
+//! Decodes comparisons and selections.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
 use super::float::each_half;
-use super::{Decoded, SINK, Statement};
+use super::statement::{Decoded, SINK, Statement};
 use crate::ptx::float::NEAREST;
 use crate::ptx::program::{Operation, lanewise};
 use crate::ptx::types::Type;
 
+// The possible outcomes of comparing two values, as bits of a set.
 const LESS: u8 = 1;
 const EQUAL: u8 = 2;
 const GREATER: u8 = 4;
 const UNORDERED: u8 = 8;
 
-/// The outcomes for which a comparison holds.
+/// Returns the set of outcomes for which the comparison named by `modifier` is true. A final `u`,
+/// as in `ltu`, adds the unordered outcome.
 fn outcomes(modifier: &str) -> Option<u8> {
     let ordered = |name| match name {
         "eq" => Some(EQUAL),
@@ -33,16 +35,17 @@ fn outcomes(modifier: &str) -> Option<u8> {
 
 #[derive(Clone, Copy)]
 struct Comparison {
-    of: Type,
+    compared: Type,
     outcomes: u8,
+    /// Whether subnormal operands count as zero.
     flushes: bool,
 }
 
 impl Comparison {
     #[inline]
     fn holds(self, a: u64, b: u64) -> bool {
-        let order = match self.of.format() {
-            None => Some(self.of.extend(a).cmp(&self.of.extend(b))),
+        let order = match self.compared.format() {
+            None => Some(self.compared.extend(a).cmp(&self.compared.extend(b))),
             Some(format) => {
                 let [a, b] =
                     [a, b].map(|x| format.widen(if self.flushes { format.flush(x) } else { x }));
@@ -59,41 +62,46 @@ impl Comparison {
     }
 }
 
-pub(super) fn decode(s: &mut Statement) -> Decoded {
-    let t = s.take_type()?;
-    if s.name == "selp" {
-        return s.compute(3, t, |[a, b, c, _]| if c & 1 == 1 { a } else { b });
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    let ty = statement.take_type()?;
+    if statement.name == "selp" {
+        return statement.compute(3, ty, |[a, b, c, _]| if c & 1 == 1 { a } else { b });
     }
-    let (of, flushes) = (if s.name == "setp" { t } else { s.take_type()? }, s.take("ftz"));
-    if s.name == "slct" {
-        let sign = Comparison { of, outcomes: GREATER | EQUAL, flushes };
-        return s.compute(3, t, move |[a, b, c, _]| if sign.holds(c, 0) { a } else { b });
+    // `set` and `slct` have a second type, which is that of the values to compare.
+    let compared = if statement.name == "setp" { ty } else { statement.take_type()? };
+    let flushes = statement.take("ftz");
+    if statement.name == "slct" {
+        let sign = Comparison { compared, outcomes: GREATER | EQUAL, flushes };
+        return statement.compute(3, ty, move |[a, b, c, _]| if sign.holds(c, 0) { a } else { b });
     }
 
-    let outcomes = s.take_as(outcomes).ok_or_else(|| s.unsupported())?;
-    let test = Comparison { of, outcomes, flushes };
-    // A truth table over the comparison and the third operand.
-    let (count, table) = match s.take_any(&["and", "or", "xor"]) {
+    let outcomes = statement.take_as(outcomes).ok_or_else(|| statement.unsupported())?;
+    let test = Comparison { compared, outcomes, flushes };
+    // A modifier can combine the comparison with a third operand. `table` is the truth table of
+    // that combination.
+    let (count, table) = match statement.take_any(&["and", "or", "xor"]) {
         Some("and") => (3, 0b1000),
         Some("or") => (3, 0b1110),
         Some(_) => (3, 0b0110),
         None => (2, 0b1100u64),
     };
-    let join = move |holds: bool, c: u64| table >> (2 * u64::from(holds) + (c & 1)) & 1;
+    let combine = move |holds: bool, c: u64| table >> (2 * u64::from(holds) + (c & 1)) & 1;
 
-    if s.name == "set" {
-        let yes = t.format().map_or(u64::MAX, |format| format.narrow(1.0, NEAREST));
-        return s.compute(count, of, move |[a, b, c, _]| {
-            each_half(of, [a, b, 0], |[a, b, _]| yes * join(test.holds(a, b), c))
+    if statement.name == "set" {
+        let true_value = ty.format().map_or(u64::MAX, |format| format.narrow(1.0, NEAREST));
+        return statement.compute(count, compared, move |[a, b, c, _]| {
+            each_half(compared, [a, b, 0], |[a, b, _]| true_value * combine(test.holds(a, b), c))
         });
     }
-    let (result, sources) = s.split(count, of)?;
-    let [first, second] = s.pair(result)?;
-    let mut results = vec![(first, lanewise(move |[a, b, c, _]| join(test.holds(a, b), c)))];
+    let (result, sources) = statement.split(count, compared)?;
+    let [first, second] = statement.pair(result)?;
+    let mut results = vec![(first, lanewise(move |[a, b, c, _]| combine(test.holds(a, b), c)))];
     if second != SINK {
-        let other =
-            move |a, b| if of.is_pair() { test.holds(a >> 16, b >> 16) } else { !test.holds(a, b) };
-        results.push((second, lanewise(move |[a, b, c, _]| join(other(a, b), c))));
+        // The second result is for the upper half of a pair, or else the negation of the first.
+        let other = move |a, b| {
+            if compared.is_pair() { test.holds(a >> 16, b >> 16) } else { !test.holds(a, b) }
+        };
+        results.push((second, lanewise(move |[a, b, c, _]| combine(other(a, b), c))));
     }
     Ok(Operation::Compute { sources, results })
 }

@@ -1,63 +1,75 @@
-//! Moves, and conversions between types and between kinds of address.
+//! Decodes moves, conversions between types, and conversions between kinds of address.
 
-use super::float::{Edges, take_rounding};
-use super::{Decoded, Operand, Statement};
+use super::float::{FloatModifiers, take_rounding};
+use super::statement::{Decoded, Operand, STATE_SPACES, Statement};
 use crate::ptx::float::{Format, NEAREST};
 use crate::ptx::program::{Operation, lanewise, window};
 use crate::ptx::types::Type;
 
-pub(super) fn decode(s: &mut Statement) -> Decoded {
-    match s.name {
-        "mov" => mov(s),
-        "cvt" => cvt(s),
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    match statement.name {
+        "mov" => mov(statement),
+        "cvt" => cvt(statement),
         "cvta" => {
-            let (t, is_from_generic) = (s.take_type()?, s.take("to"));
-            match s.require(&["global", "const", "local", "param", "shared", "shared::cta"])? {
-                space if !space.starts_with("shared") => s.compute(1, t, |[a, ..]| a),
-                _ if is_from_generic => s.compute(1, t, |[a, ..]| window::split(a).1),
-                _ => s.compute(1, t, |[a, ..]| window::SHARED | window::split(a).1),
+            let ty = statement.take_type()?;
+            let is_from_generic = statement.take("to");
+            // Only shared addresses differ from their generic form.
+            if !statement.require(STATE_SPACES)?.starts_with("shared") {
+                statement.compute(1, ty, |[a, ..]| a)
+            } else if is_from_generic {
+                statement.compute(1, ty, |[a, ..]| window::split(a).1)
+            } else {
+                statement.compute(1, ty, |[a, ..]| window::SHARED | window::split(a).1)
             }
         }
+        // This is `isspacep`.
         _ => {
-            let is_in: fn(u64) -> bool = match s.require(&["global", "local", "shared"])? {
+            let is_in: fn(u64) -> bool = match statement.require(&["global", "local", "shared"])? {
                 "global" => |window| window < window::SHARED,
                 "local" => |window| window == window::LOCAL,
                 _ => |window| window == window::SHARED,
             };
-            s.compute(1, Type::U32, move |[a, ..]| is_in(window::split(a).0).into())
+            statement.compute(1, Type::U32, move |[a, ..]| is_in(window::split(a).0).into())
         }
     }
 }
 
-fn mov(s: &mut Statement) -> Decoded {
-    let t = s.take_type()?;
-    let part = |parts: &[Operand]| match parts.len() {
-        count @ (1 | 2 | 4) if t.bits >= 8 => Ok(Type { bits: t.bits / count as u32, ..t }),
-        _ => Err(s.malformed("packs two or four values")),
+/// Decodes a plain move, or one that packs a vector into a register or unpacks it.
+fn mov(statement: &mut Statement) -> Decoded {
+    let ty = statement.take_type()?;
+    let part_type = |parts: &[Operand]| match parts.len() {
+        count @ (1 | 2 | 4) if ty.bits >= 8 => Ok(Type { bits: ty.bits / count as u32, ..ty }),
+        _ => Err(statement.malformed("must pack two or four values")),
     };
-    match s.operands()? {
+    match statement.operands()? {
         [Operand::Vector(parts), whole] => {
-            let bits = part(parts)?.bits;
+            let bits = part_type(parts)?.bits;
             let results = parts.iter().zip(0..).map(|(part, index)| {
-                Ok((s.register(part)?, lanewise(move |[a, ..]| a >> (index * bits))))
+                Ok((statement.register(part)?, lanewise(move |[a, ..]| a >> (index * bits))))
             });
             let results = results.collect::<Result<_, _>>()?;
-            Ok(Operation::Compute { sources: vec![s.source(whole, t)?], results })
+            Ok(Operation::Compute { sources: vec![statement.source(whole, ty)?], results })
         }
         [whole, Operand::Vector(parts)] => {
-            let (part, count) = (part(parts)?, parts.len());
+            let part = part_type(parts)?;
+            let count = parts.len();
             let pack = lanewise(move |values| {
-                (0..count).fold(0, |all, at| all | part.trim(values[at]) << (at as u32 * part.bits))
+                let mut packed = 0;
+                for (value, index) in values[..count].iter().zip(0..) {
+                    packed |= part.trim(*value) << (index * part.bits);
+                }
+                packed
             });
-            let results = vec![(s.register(whole)?, pack)];
-            Ok(Operation::Compute { sources: s.sources(parts, part)?, results })
+            let results = vec![(statement.register(whole)?, pack)];
+            Ok(Operation::Compute { sources: statement.sources(parts, part)?, results })
         }
-        _ => s.compute(1, t, |[a, ..]| a),
+        _ => statement.compute(1, ty, |[a, ..]| a),
     }
 }
 
-fn take_integer_rounding(s: &mut Statement) -> Option<fn(f64) -> f64> {
-    s.take_as(|modifier| match modifier {
+/// Takes a modifier that rounds a float to a whole number, and returns the function that does so.
+fn take_integer_rounding(statement: &mut Statement) -> Option<fn(f64) -> f64> {
+    statement.take_as(|modifier| match modifier {
         "rni" => Some(f64::round_ties_even as fn(f64) -> f64),
         "rzi" => Some(f64::trunc),
         "rmi" => Some(f64::floor),
@@ -66,50 +78,59 @@ fn take_integer_rounding(s: &mut Statement) -> Option<fn(f64) -> f64> {
     })
 }
 
-fn cvt(s: &mut Statement) -> Decoded {
-    let (to, from) = (s.take_type()?, s.take_type()?);
+fn cvt(statement: &mut Statement) -> Decoded {
+    let to = statement.take_type()?;
+    let from = statement.take_type()?;
     if to.format().is_none() && from.format().is_none() {
-        return match s.take("sat") {
-            true => s.compute(1, from, move |[a, ..]| to.saturate(from.extend(a))),
-            false => s.compute(1, from, move |[a, ..]| to.extend(from.extend(a) as u64) as u64),
-        };
+        if statement.take("sat") {
+            return statement.compute(1, from, move |[a, ..]| to.saturate(from.extend(a)));
+        }
+        return statement.compute(1, from, move |[a, ..]| to.extend(from.extend(a) as u64) as u64);
     }
 
-    let (edges, round) = (Edges::take(s), take_rounding(s).unwrap_or(NEAREST));
-    let whole = take_integer_rounding(s).unwrap_or(|value| value);
-    // Here `.ftz` concerns only f32.
-    let edges_of = move |format| {
-        let mut edges = edges;
-        edges.flushes &= format == Format::Single;
-        edges
+    let modifiers = FloatModifiers::take(statement);
+    let round = take_rounding(statement).unwrap_or(NEAREST);
+    let round_to_integer = take_integer_rounding(statement).unwrap_or(|value| value);
+    // In a conversion, `.ftz` affects only f32 values.
+    let modifiers_for = move |format| {
+        let mut modifiers = modifiers;
+        modifiers.flushes &= format == Format::Single;
+        modifiers
     };
-    let read =
-        move |format: Format, bits| whole(format.widen(edges_of(format).input(format, bits)));
+    let read = move |format: Format, bits| {
+        round_to_integer(format.widen(modifiers_for(format).input(format, bits)))
+    };
     match (to.format(), from.format()) {
-        _ if from.is_pair() => Err(s.unsupported()),
+        _ if from.is_pair() => Err(statement.unsupported()),
         (Some(format), Some(source)) => {
-            // These two keep the sign and payload of a NaN.
+            // Conversions from f64, and from bf16 to f32, keep the sign and the payload of a NaN.
             let keeps_nan =
-                source == Format::Double || (source, format) == (Format::Brain, Format::Single);
+                source == Format::Double || (source, format) == (Format::BFloat, Format::Single);
             let convert = move |a| match format.narrow(read(source, a), round) {
-                bits if keeps_nan && edges.keeps_nan() && format.widen(bits).is_nan() => {
-                    if source == Format::Brain { from.trim(a) << 16 } else { bits }
+                bits if keeps_nan && modifiers.keeps_nan() && format.widen(bits).is_nan() => {
+                    if source == Format::BFloat {
+                        from.trim(a) << 16
+                    } else {
+                        bits
+                    }
                 }
-                bits => edges_of(format).result(format, bits),
+                bits => modifiers_for(format).result(format, bits),
             };
-            match to.is_pair() {
-                true => s.compute(2, from, move |[a, b, ..]| convert(a) << 16 | convert(b)),
-                false => s.compute(1, from, move |[a, ..]| convert(a)),
+            if to.is_pair() {
+                statement.compute(2, from, move |[a, b, ..]| convert(a) << 16 | convert(b))
+            } else {
+                statement.compute(1, from, move |[a, ..]| convert(a))
             }
         }
-        (Some(format), None) => s.compute(1, from, move |[a, ..]| {
-            edges.result(format, format.round_integer(from.extend(a), round))
+        (Some(format), None) => statement.compute(1, from, move |[a, ..]| {
+            modifiers.result(format, format.round_integer(from.extend(a), round))
         }),
         (None, Some(source)) => {
+            // A NaN becomes 0, unless either type has 64 bits. Then only the top bit is set.
             let is_wide = source == Format::Double || to.bits == 64;
-            let of_nan = if is_wide { to.extend(1 << (to.bits - 1)) as u64 } else { 0 };
-            s.compute(1, from, move |[a, ..]| match read(source, a) {
-                value if value.is_nan() => of_nan,
+            let nan_result = if is_wide { to.extend(1 << (to.bits - 1)) as u64 } else { 0 };
+            statement.compute(1, from, move |[a, ..]| match read(source, a) {
+                value if value.is_nan() => nan_result,
                 value => to.saturate(value as i128),
             })
         }

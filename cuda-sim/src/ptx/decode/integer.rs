@@ -1,66 +1,72 @@
-//! Integer arithmetic.
+//! Decodes integer arithmetic.
 
-use super::{CARRY, Decoded, Statement, ZERO};
+use super::statement::{CARRY, Decoded, Statement, ZERO};
+use crate::ptx::error::ParseError;
 use crate::ptx::program::{Operation, Source, lanewise};
 use crate::ptx::types::{Kind, Type};
 
-pub(super) fn decode(s: &mut Statement) -> Decoded {
-    let t = s.take_type()?;
-    if s.name.ends_with('c') || s.modifiers.contains(&"cc") {
-        return with_carry(s, t);
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    let ty = statement.take_type()?;
+    if statement.name.ends_with('c') || statement.modifiers.contains(&"cc") {
+        return with_carry(statement, ty);
     }
-    let name = s.name;
+    let name = statement.name;
     match name {
-        "add" if s.take("sat") => {
-            s.compute(2, t, move |[a, b, ..]| t.saturate(t.extend(a) + t.extend(b)))
+        "add" if statement.take("sat") => {
+            statement.compute(2, ty, move |[a, b, ..]| ty.saturate(ty.extend(a) + ty.extend(b)))
         }
-        "sub" if s.take("sat") => {
-            s.compute(2, t, move |[a, b, ..]| t.saturate(t.extend(a) - t.extend(b)))
+        "sub" if statement.take("sat") => {
+            statement.compute(2, ty, move |[a, b, ..]| ty.saturate(ty.extend(a) - ty.extend(b)))
         }
-        "add" => s.compute(2, t, |[a, b, ..]| a.wrapping_add(b)),
-        "sub" => s.compute(2, t, |[a, b, ..]| a.wrapping_sub(b)),
+        "add" => statement.compute(2, ty, |[a, b, ..]| a.wrapping_add(b)),
+        "sub" => statement.compute(2, ty, |[a, b, ..]| a.wrapping_sub(b)),
         "mul" | "mul24" => {
-            let product = Product::new(s, t)?;
-            s.compute(2, t, move |[a, b, ..]| product.of(a, b))
+            let product = Product::new(statement, ty)?;
+            statement.compute(2, ty, move |[a, b, ..]| product.compute(a, b))
         }
         "mad" | "mad24" => {
-            let product = Product::new(s, t)?;
-            s.compute(3, t, move |[a, b, c, _]| product.of(a, b).wrapping_add(c))
+            let product = Product::new(statement, ty)?;
+            statement.compute(3, ty, move |[a, b, c, _]| product.compute(a, b).wrapping_add(c))
         }
-        // PTX leaves the result of dividing by zero open.
-        "div" => s.compute(2, t, move |[a, b, ..]| {
-            t.extend(a).checked_div(t.extend(b)).unwrap_or(-1) as u64
+        // PTX does not specify the result of dividing by zero. Here all of its bits are set.
+        "div" => statement.compute(2, ty, move |[a, b, ..]| {
+            ty.extend(a).checked_div(ty.extend(b)).unwrap_or(-1) as u64
         }),
-        "rem" => s.compute(2, t, move |[a, b, ..]| {
-            t.extend(a).checked_rem(t.extend(b)).unwrap_or(-1) as u64
+        "rem" => statement.compute(2, ty, move |[a, b, ..]| {
+            ty.extend(a).checked_rem(ty.extend(b)).unwrap_or(-1) as u64
         }),
-        "abs" => s.compute(1, t, move |[a, ..]| t.extend(a).unsigned_abs() as u64),
-        "neg" => s.compute(1, t, |[a, ..]| a.wrapping_neg()),
+        "abs" => statement.compute(1, ty, move |[a, ..]| ty.extend(a).unsigned_abs() as u64),
+        "neg" => statement.compute(1, ty, |[a, ..]| a.wrapping_neg()),
         "min" | "max" => {
-            let (is_min, floor) = (s.name == "min", if s.take("relu") { 0 } else { i128::MIN });
-            s.compute(2, t, move |[a, b, ..]| {
-                let (a, b) = (t.extend(a), t.extend(b));
+            let is_min = statement.name == "min";
+            let floor = if statement.take("relu") { 0 } else { i128::MIN };
+            statement.compute(2, ty, move |[a, b, ..]| {
+                let a = ty.extend(a);
+                let b = ty.extend(b);
                 floor.max(if is_min { a.min(b) } else { a.max(b) }) as u64
             })
         }
-        "sad" => s.compute(3, t, move |[a, b, c, _]| {
-            c.wrapping_add(t.extend(a).abs_diff(t.extend(b)) as u64)
+        "sad" => statement.compute(3, ty, move |[a, b, c, _]| {
+            c.wrapping_add(ty.extend(a).abs_diff(ty.extend(b)) as u64)
         }),
         "dp4a" | "dp2a" => {
-            let left = Type { bits: if name == "dp4a" { 8 } else { 16 }, ..t };
-            let right = Type { bits: 8, ..s.take_type()? };
-            let skipped = if name == "dp2a" && s.require(&["lo", "hi"])? == "hi" { 16 } else { 0 };
-            s.compute(3, t, move |[a, b, c, _]| {
-                let product =
-                    |at| left.extend(a >> (at * left.bits)) * right.extend(b >> (skipped + at * 8));
+            let left = Type { bits: if name == "dp4a" { 8 } else { 16 }, ..ty };
+            let right = Type { bits: 8, ..statement.take_type()? };
+            let skipped_bits =
+                if name == "dp2a" && statement.require(&["lo", "hi"])? == "hi" { 16 } else { 0 };
+            statement.compute(3, ty, move |[a, b, c, _]| {
+                let product = |index| {
+                    left.extend(a >> (index * left.bits))
+                        * right.extend(b >> (skipped_bits + index * 8))
+                };
                 c.wrapping_add((0..32 / left.bits).map(product).sum::<i128>() as u64)
             })
         }
-        _ => Err(s.unsupported()),
+        _ => Err(statement.unsupported()),
     }
 }
 
-/// The part of a product that `.lo`, `.hi` or `.wide` asks for.
+/// A multiplication that gives the part of the product which `.lo`, `.hi` or `.wide` asks for.
 #[derive(Clone, Copy)]
 struct Product {
     factor: Type,
@@ -68,39 +74,43 @@ struct Product {
 }
 
 impl Product {
-    fn new(s: &mut Statement, t: Type) -> Result<Self, crate::ptx::Refusal> {
-        let is_high = s.require(&["lo", "hi", "wide"])? == "hi";
-        let (bits, shift) = if s.name.ends_with("24") { (24, 16) } else { (t.bits, t.bits) };
-        Ok(Self { factor: Type { bits, ..t }, shift: if is_high { shift } else { 0 } })
+    fn new(statement: &mut Statement, ty: Type) -> Result<Self, ParseError> {
+        let is_high = statement.require(&["lo", "hi", "wide"])? == "hi";
+        let (bits, shift) =
+            if statement.name.ends_with("24") { (24, 16) } else { (ty.bits, ty.bits) };
+        Ok(Self { factor: Type { bits, ..ty }, shift: if is_high { shift } else { 0 } })
     }
 
     #[inline]
-    fn of(self, a: u64, b: u64) -> u64 {
+    fn compute(self, a: u64, b: u64) -> u64 {
         (self.factor.extend(a).wrapping_mul(self.factor.extend(b)) >> self.shift) as u64
     }
 }
 
-/// `add`, `sub` and `mad` that read the carry flag, set it, or both.
-fn with_carry(s: &mut Statement, t: Type) -> Decoded {
-    let (name, unsigned) = (s.name.trim_end_matches('c'), Type { kind: Kind::Unsigned, ..t });
+/// Decodes the forms of `add`, `sub` and `mad` that read the carry flag, set it, or do both.
+fn with_carry(statement: &mut Statement, ty: Type) -> Decoded {
+    let name = statement.name.trim_end_matches('c');
+    let reads_carry = name != statement.name;
+    let unsigned = Type { kind: Kind::Unsigned, ..ty };
     let (product, sign) = match name {
         "add" => (None, 1),
         "sub" => (None, -1),
-        "mad" => (Some(Product::new(s, t)?), 1),
-        _ => return Err(s.unsupported()),
+        "mad" => (Some(Product::new(statement, ty)?), 1),
+        _ => return Err(statement.unsupported()),
     };
-    let sets_carry = s.take("cc");
-    let (result, mut sources) = s.split(if product.is_some() { 3 } else { 2 }, t)?;
+    let sets_carry = statement.take("cc");
+    let (result, mut sources) = statement.split(if product.is_some() { 3 } else { 2 }, ty)?;
     sources.resize(3, ZERO);
-    sources.push(if name == s.name { ZERO } else { Source::Register(CARRY) });
+    sources.push(if reads_carry { Source::Register(CARRY) } else { ZERO });
 
     let exact = move |[a, b, c, carry]: [u64; 4]| {
-        let (a, b) = product.map_or((a, b), |product| (product.of(a, b), c));
+        let (a, b) = product.map_or((a, b), |product| (product.compute(a, b), c));
         unsigned.extend(a) + sign * (unsigned.extend(b) + i128::from(carry & 1))
     };
-    let mut results = vec![(s.register(result)?, lanewise(move |values| exact(values) as u64))];
+    let mut results =
+        vec![(statement.register(result)?, lanewise(move |values| exact(values) as u64))];
     if sets_carry {
-        results.push((CARRY, lanewise(move |values| (exact(values) >> t.bits) as u64)));
+        results.push((CARRY, lanewise(move |values| (exact(values) >> ty.bits) as u64)));
     }
     Ok(Operation::Compute { sources, results })
 }

@@ -1,24 +1,27 @@
-//! Instructions at which threads meet: shuffles, votes and barriers.
+//! Decodes the instructions at which threads wait for each other: shuffles, votes and barriers.
 
 use super::memory::reduction;
-use super::{Decoded, SINK, Statement, ZERO};
+use super::statement::{Decoded, SINK, Statement, ZERO};
 use crate::ptx::program::{
-    Barrier, Collective, Conclusion, Meeting, Operation, Source, Special, each, lanewise,
+    Barrier, Collective, CollectiveFn, CollectiveInputs, Operation, Source, Special, each_lane,
+    lanewise,
 };
 use crate::ptx::types::Type;
 
-pub(super) fn decode(s: &mut Statement) -> Decoded {
-    let name = s.name;
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    let name = statement.name;
     match name {
         "activemask" => {
-            let t = s.take_type()?;
-            let results = vec![(s.register(s.split(0, t)?.0)?, lanewise(|[lanes, ..]| lanes))];
+            let ty = statement.take_type()?;
+            let (result, _) = statement.split(0, ty)?;
+            let results = vec![(statement.register(result)?, lanewise(|[lanes, ..]| lanes))];
             Ok(Operation::Compute { sources: vec![Source::Special(Special::ActiveLanes)], results })
         }
-        "bar" if s.take("warp") => {
-            s.require(&["sync"])?;
-            let [members] = s.operands()?;
-            let (members, operands) = (s.source(members, Type::U32)?, [ZERO; 2]);
+        "bar" if statement.take("warp") => {
+            statement.require(&["sync"])?;
+            let [members] = statement.operands()?;
+            let members = statement.source(members, Type::U32)?;
+            let operands = [ZERO; 2];
             Ok(Operation::Collective(Collective {
                 members,
                 value: ZERO,
@@ -26,60 +29,78 @@ pub(super) fn decode(s: &mut Statement) -> Decoded {
                 results: vec![],
             }))
         }
-        "bar" | "barrier" => barrier(s),
-        _ => collective(s),
+        "bar" | "barrier" => barrier(statement),
+        _ => collective(statement),
     }
 }
 
-/// The members whose value passes `test`.
-fn those(meeting: &Meeting, test: impl Fn(u64) -> bool) -> u32 {
-    each(meeting.members).filter(|&lane| test(meeting.values[lane])).map(|lane| 1 << lane).sum()
+/// Returns the mask of the members whose value passes `test`.
+fn members_where(inputs: &CollectiveInputs, test: impl Fn(u64) -> bool) -> u32 {
+    each_lane(inputs.members).filter(|&lane| test(inputs.values[lane])).map(|lane| 1 << lane).sum()
 }
 
-fn collective(s: &mut Statement) -> Decoded {
-    s.require(&["sync"])?;
-    let t = s.take_type()?;
-    let equal = move |m: &Meeting| those(m, |value| t.trim(value ^ m.values[m.lane]) == 0);
-    let ayes = |m: &Meeting| those(m, |value| value & 1 == 1);
-    let name = s.name;
-    let conclusions: Vec<Conclusion> = match name {
+/// Decodes `shfl`, `vote`, `match` and `redux`.
+fn collective(statement: &mut Statement) -> Decoded {
+    statement.require(&["sync"])?;
+    let ty = statement.take_type()?;
+    let equal = move |inputs: &CollectiveInputs| {
+        members_where(inputs, |value| ty.trim(value ^ inputs.values[inputs.lane]) == 0)
+    };
+    let true_votes = |inputs: &CollectiveInputs| members_where(inputs, |value| value & 1 == 1);
+    let name = statement.name;
+    let result_fns: Vec<CollectiveFn> = match name {
         "shfl" => {
-            let partner = partner(s.require(&["up", "down", "bfly", "idx"])?);
+            let source_lane = shuffle_source(statement.require(&["up", "down", "bfly", "idx"])?);
             vec![
-                Box::new(move |m| m.values[partner(m).unwrap_or(m.lane)]),
-                Box::new(move |m| partner(m).is_some().into()),
+                Box::new(move |inputs| inputs.values[source_lane(inputs).unwrap_or(inputs.lane)]),
+                Box::new(move |inputs| source_lane(inputs).is_some().into()),
             ]
         }
-        "vote" => vec![match s.require(&["ballot", "any", "all", "uni"])? {
-            "ballot" => Box::new(move |m| ayes(m).into()),
-            "any" => Box::new(move |m| (ayes(m) != 0).into()),
-            "all" => Box::new(move |m| (ayes(m) == m.members).into()),
-            _ => Box::new(move |m| (ayes(m) == 0 || ayes(m) == m.members).into()),
+        "vote" => vec![match statement.require(&["ballot", "any", "all", "uni"])? {
+            "ballot" => Box::new(move |inputs| true_votes(inputs).into()),
+            "any" => Box::new(move |inputs| (true_votes(inputs) != 0).into()),
+            "all" => Box::new(move |inputs| (true_votes(inputs) == inputs.members).into()),
+            _ => Box::new(move |inputs| {
+                (true_votes(inputs) == 0 || true_votes(inputs) == inputs.members).into()
+            }),
         }],
-        "match" if s.require(&["any", "all"])? == "any" => vec![Box::new(move |m| equal(m).into())],
-        "match" => vec![
-            Box::new(move |m| if equal(m) == m.members { m.members.into() } else { 0 }),
-            Box::new(move |m| (equal(m) == m.members).into()),
-        ],
-        _ if t.format().is_some() => return Err(s.unsupported()),
+        "match" if statement.require(&["any", "all"])? == "any" => {
+            vec![Box::new(move |inputs| equal(inputs).into())]
+        }
+        "match" => {
+            let all_equal = move |inputs: &CollectiveInputs| equal(inputs) == inputs.members;
+            vec![
+                Box::new(move |inputs| if all_equal(inputs) { inputs.members.into() } else { 0 }),
+                Box::new(move |inputs| all_equal(inputs).into()),
+            ]
+        }
+        _ if ty.format().is_some() => return Err(statement.unsupported()),
         _ => {
-            let combine = reduction(s.require(&["add", "min", "max", "and", "or", "xor"])?, t);
-            vec![Box::new(move |m| {
-                each(m.members).map(|lane| m.values[lane]).reduce(&combine).unwrap_or(0)
+            let combine =
+                reduction(statement.require(&["add", "min", "max", "and", "or", "xor"])?, ty);
+            vec![Box::new(move |inputs| {
+                each_lane(inputs.members)
+                    .map(|lane| inputs.values[lane])
+                    .reduce(&combine)
+                    .unwrap_or(0)
             })]
         }
     };
-    let (result, sources) = s.split(if s.name == "shfl" { 4 } else { 2 }, t)?;
-    let (value, operands, members) = match sources[..] {
-        [value, b, c, members] => (value, [b, c], members),
-        _ => (sources[0], [ZERO; 2], sources[1]),
+    let (result, sources) = statement.split(if statement.name == "shfl" { 4 } else { 2 }, ty)?;
+    // The value comes first and the mask last. Only a shuffle has operands between them.
+    let value = sources[0];
+    let members = sources[sources.len() - 1];
+    let operands = match sources[..] {
+        [_, b, c, _] => [b, c],
+        _ => [ZERO; 2],
     };
-    let results = s.pair(result)?.into_iter().zip(conclusions).collect();
+    let results = statement.pair(result)?.into_iter().zip(result_fns).collect();
     Ok(Operation::Collective(Collective { members, value, operands, results }))
 }
 
-/// The lane that a shuffle reads, unless that is outside the lane's segment.
-fn partner(mode: &str) -> impl Fn(&Meeting) -> Option<usize> + Copy + use<> {
+/// Returns a function that finds the lane from which a shuffle reads. That function gives `None` if
+/// the lane is outside the reader's segment of the warp.
+fn shuffle_source(mode: &str) -> impl Fn(&CollectiveInputs) -> Option<usize> + Copy + use<> {
     let is_up = mode == "up";
     let choose: fn(i32, i32, i32) -> i32 = match mode {
         "up" => |lane, b, _| lane - b,
@@ -87,39 +108,45 @@ fn partner(mode: &str) -> impl Fn(&Meeting) -> Option<usize> + Copy + use<> {
         "bfly" => |lane, b, _| lane ^ b,
         _ => |lane, b, segment| lane & segment | b & !segment,
     };
-    move |m| {
-        let (lane, [b, c]) = (m.lane as i32, m.operands.map(|operand| operand as i32));
+    move |inputs| {
+        let lane = inputs.lane as i32;
+        let [b, c] = inputs.operands.map(|operand| operand as i32);
+        // `c` packs the mask of the bits that number a segment, and the limit within a segment.
         let segment = c >> 8 & 31;
-        let (chosen, bound) = (choose(lane, b & 31, segment), lane & segment | c & 31 & !segment);
-        (if is_up { chosen >= bound } else { chosen <= bound }).then_some(chosen as usize)
+        let bound = lane & segment | c & 31 & !segment;
+        let chosen = choose(lane, b & 31, segment);
+        let is_in_segment = if is_up { chosen >= bound } else { chosen <= bound };
+        is_in_segment.then_some(chosen as usize)
     }
 }
 
-fn barrier(s: &mut Statement) -> Decoded {
-    s.modifiers.retain(|modifier| !matches!(*modifier, "cta" | "aligned"));
-    if s.take("cluster") {
-        return Err(s.unsupported());
+fn barrier(statement: &mut Statement) -> Decoded {
+    statement.modifiers.retain(|modifier| !matches!(*modifier, "cta" | "aligned"));
+    if statement.take("cluster") {
+        return Err(statement.unsupported());
     }
-    let mode = s.require(&["sync", "arrive", "red"])?;
-    let mut tally: fn(u32, u32) -> u32 = |ayes, _| ayes;
+    let mode = statement.require(&["sync", "arrive", "red"])?;
+    let mut tally: fn(u32, u32) -> u32 = |true_votes, _| true_votes;
     if mode == "red" {
-        s.take_type()?;
-        match s.require(&["popc", "and", "or"])? {
-            "and" => tally = |ayes, all| (ayes == all).into(),
-            "or" => tally = |ayes, _| (ayes > 0).into(),
+        statement.take_type()?;
+        match statement.require(&["popc", "and", "or"])? {
+            "and" => tally = |true_votes, all| (true_votes == all).into(),
+            "or" => tally = |true_votes, _| (true_votes > 0).into(),
             _ => {}
         }
     }
-    let (result, operands, vote) = match (mode, &s.operands[..]) {
-        ("red", [result, rest @ .., vote]) => {
-            (s.register(result)?, rest, s.source(vote, Type::U32)?)
-        }
-        (_, operands) => (SINK, operands, ZERO),
-    };
-    let (number, threads) = match s.sources(operands, Type::U32)?[..] {
+    let mut result = SINK;
+    let mut vote = ZERO;
+    let mut operands = &statement.operands[..];
+    if let ("red", [first, middle @ .., last]) = (mode, operands) {
+        result = statement.register(first)?;
+        vote = statement.source(last, Type::U32)?;
+        operands = middle;
+    }
+    let (number, threads) = match statement.sources(operands, Type::U32)?[..] {
         [number] => (number, ZERO),
         [number, threads] => (number, threads),
-        _ => return Err(s.malformed("takes a barrier's number, and may take a count")),
+        _ => return Err(statement.malformed("takes a barrier number and an optional thread count")),
     };
     Ok(Operation::Barrier(Barrier {
         number,

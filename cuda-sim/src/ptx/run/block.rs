@@ -1,73 +1,62 @@
-//! One block: its warps take turns, and meet at barriers.
+//! Runs one block. Its warps take turns, and wait for each other at barriers.
 
+use super::context::{BlockState, Context, Launch, Progress, coordinates};
 use super::warp::{State, Warp};
-use super::{Context, Launch, Progress, coordinates};
-use crate::ptx::program::WARP;
-use crate::ptx::{Cause, Fault, POISON};
+use crate::ptx::access::POISON;
+use crate::ptx::error::{Cause, Fault};
+use crate::ptx::program::WARP_SIZE;
 
-/// About how many instructions a block runs before others get a turn.
-const SLICE: u64 = 20_000;
+/// About how many instructions a block runs before the other blocks get to run.
+const TIME_SLICE: u64 = 20_000;
 
 #[derive(Default)]
 pub(super) struct Block {
     warps: Vec<Warp>,
-    common: Common,
-}
-
-/// What a block's warps share.
-#[derive(Default)]
-pub(super) struct Common {
-    pub(super) number: u64,
-    pub(super) coordinates: [u64; 3],
-    pub(super) memory: Vec<u8>,
-    pub(super) barriers: [Arrivals; 16],
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Arrivals {
-    pub(super) threads: u32,
-    pub(super) ayes: u32,
-    /// 0 for all that have not exited.
-    pub(super) expected: u32,
+    state: BlockState,
 }
 
 impl Block {
-    /// Makes block `number` of the grid, from an `earlier` one of the same launch if there is one.
+    /// Starts block `number` of the grid. If there is an `earlier` block of the same launch, its
+    /// buffers are reused.
     pub(super) fn start(earlier: Option<Self>, launch: &Launch, number: u64) -> Self {
         let mut block = earlier.unwrap_or_else(|| {
-            let warps = launch.threads.iter().product::<u32>().div_ceil(WARP as u32);
+            let warps = launch.threads.iter().product::<u32>().div_ceil(WARP_SIZE as u32);
             let warps = (0..warps).map(|number| Warp::new(launch, number)).collect();
-            Self { warps, common: Common::default() }
+            Self { warps, state: BlockState::default() }
         });
-        block.warps.iter_mut().for_each(|warp| warp.start(launch));
+        for warp in &mut block.warps {
+            warp.start(launch);
+        }
 
         let bytes =
             launch.program.kernels[launch.kernel].dynamic_offset + launch.dynamic_shared_bytes;
-        let common = &mut block.common;
-        (common.number, common.coordinates) = (number, coordinates(number, launch.blocks));
-        common.barriers = Default::default();
-        common.memory.clear();
-        common.memory.resize(bytes, POISON);
+        let state = &mut block.state;
+        state.number = number;
+        state.coordinates = coordinates(number, launch.blocks);
+        state.barriers = Default::default();
+        state.memory.clear();
+        state.memory.resize(bytes, POISON);
         block
     }
 
+    /// Runs the block for up to one time slice.
     pub(super) fn run(&mut self, context: &mut Context) -> Result<Progress, Fault> {
-        let end = *context.now + SLICE;
+        let end = *context.now + TIME_SLICE;
         while *context.now < end {
             let before = *context.now;
             for index in 0..self.warps.len() {
-                self.warps[index].run(&mut self.common, context)?;
-                self.open_barriers(context);
+                self.warps[index].run(&mut self.state, context)?;
+                self.release_barriers(context);
             }
             if *context.now == before {
-                return self.idle(context);
+                return self.progress_when_idle(context);
             }
         }
         Ok(Progress::PausedUntil(*context.now))
     }
 
-    /// What becomes of a block in which nothing can run now.
-    fn idle(&self, context: &Context) -> Result<Progress, Fault> {
+    /// Decides what a block with no runnable thread is doing: sleeping, finished or deadlocked.
+    fn progress_when_idle(&self, context: &Context) -> Result<Progress, Fault> {
         let paths =
             || self.warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path)));
         let wake = paths().filter_map(|(_, path)| match path.state {
@@ -78,15 +67,16 @@ impl Block {
             (Some(time), _) => Ok(Progress::PausedUntil(time)),
             (None, None) => Ok(Progress::Done),
             (None, Some((warp, path))) => {
-                let cause = Cause::Undefined("waits for threads that never come");
+                let cause = Cause::Undefined("waits for threads that never arrive");
                 let lane = path.lanes.trailing_zeros() as usize;
-                Err(warp.fault(&self.common, context, path.at, (lane, cause)))
+                Err(warp.fault(&self.state, context, path.pc, (lane, cause)))
             }
         }
     }
 
-    fn open_barriers(&mut self, context: &Context) {
-        for (number, arrivals) in self.common.barriers.iter_mut().enumerate() {
+    /// Releases the threads at each barrier where all expected threads have arrived.
+    fn release_barriers(&mut self, context: &Context) {
+        for (number, arrivals) in self.state.barriers.iter_mut().enumerate() {
             if arrivals.threads == 0 {
                 continue;
             }
@@ -95,7 +85,9 @@ impl Block {
                 if arrivals.expected == 0 { alive } else { arrivals.expected.min(alive) };
             if arrivals.threads >= expected {
                 let arrivals = std::mem::take(arrivals);
-                self.warps.iter_mut().for_each(|warp| warp.pass_barrier(context, number, arrivals));
+                for warp in &mut self.warps {
+                    warp.pass_barrier(context, number, arrivals);
+                }
             }
         }
     }

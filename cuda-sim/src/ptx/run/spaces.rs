@@ -1,29 +1,30 @@
-//! From a generic address to its bytes, with every bound checked.
+//! Resolves a generic address to its bytes in global, shared, local or parameter memory, and checks
+//! alignment and bounds.
 
-use super::block::Common;
-use super::warp::{Path, Stop};
-use super::{Context, Memory};
-use crate::ptx::program::{WARP, window};
-use crate::ptx::{Access, Cause};
+use super::context::{BlockState, Context};
+use super::warp::{LaneFault, Path};
+use crate::ptx::access::{Access, GlobalMemory};
+use crate::ptx::error::Cause;
+use crate::ptx::program::{WARP_SIZE, window};
 
-/// The memory that one path can reach.
+/// The memory that the lanes of one path can access.
 pub(super) struct Spaces<'a> {
-    global: &'a mut dyn Memory,
+    global: &'a mut dyn GlobalMemory,
     shared: &'a mut [u8],
-    local: &'a mut [Vec<u8>; WARP],
-    /// The end of the innermost frame.
+    local: &'a mut [Vec<u8>; WARP_SIZE],
+    /// The end of the innermost frame. Local memory after that is out of bounds.
     local_bytes: usize,
     parameters: &'a [u8],
-    /// A copy of the parameters that were asked for, which cannot be written.
+    /// A buffer for reads of the parameters, which are immutable and so cannot be lent as `&mut`.
     copy: [u8; 32],
 }
 
 impl<'a> Spaces<'a> {
     #[inline]
     pub(super) fn new(
-        local: &'a mut [Vec<u8>; WARP],
+        local: &'a mut [Vec<u8>; WARP_SIZE],
         path: &Path,
-        block: &'a mut Common,
+        block: &'a mut BlockState,
         context: &'a mut Context,
     ) -> Self {
         let launch = context.launch;
@@ -38,48 +39,52 @@ impl<'a> Spaces<'a> {
         }
     }
 
-    /// `size` is a power of two, up to 32.
+    /// Returns the `size` bytes at `address` for `lane`. `size` is a power of two, and at most 32.
     #[inline]
-    pub(super) fn reach(
+    pub(super) fn bytes(
         &mut self,
         lane: usize,
         address: u64,
         size: usize,
         access: Access,
-    ) -> Result<&mut [u8], Stop> {
+    ) -> Result<&mut [u8], LaneFault> {
         if address & (size as u64 - 1) != 0 {
             return Err((lane, Cause::Misaligned { address, size }));
         }
         let (window, offset) = window::split(address);
         let range = offset as usize..offset as usize + size;
-        let beyond = |space, limit| (lane, Cause::Beyond { space, offset, size, access, limit });
+        let out_of_range =
+            |space, limit| (lane, Cause::OutOfRange { space, offset, size, access, limit });
         match window {
             window::SHARED => {
                 let limit = self.shared.len();
-                self.shared.get_mut(range).ok_or_else(|| beyond("shared", limit))
+                self.shared.get_mut(range).ok_or_else(|| out_of_range("shared", limit))
             }
             window::LOCAL => {
                 let limit = self.local_bytes;
-                self.local[lane][..limit].get_mut(range).ok_or_else(|| beyond("local", limit))
+                self.local[lane][..limit].get_mut(range).ok_or_else(|| out_of_range("local", limit))
             }
             window::PARAMETERS if access.writes() => {
                 Err((lane, Cause::Undefined("writes to the kernel's parameters")))
             }
             window::PARAMETERS => {
                 let bytes = self.parameters.get(range);
-                let bytes = bytes.ok_or_else(|| beyond("parameter", self.parameters.len()))?;
+                let bytes =
+                    bytes.ok_or_else(|| out_of_range("parameter", self.parameters.len()))?;
+                // For the usual small sizes, this avoids a call of `memcpy`.
                 store(&mut self.copy[..size.min(8)], load(&bytes[..size.min(8)]));
                 if size > 8 {
                     self.copy[..size].copy_from_slice(bytes);
                 }
                 Ok(&mut self.copy[..size])
             }
-            _ => self.global.reach(address, size, access).ok_or((lane, Cause::Refused)),
+            _ => self.global.bytes(address, size, access).ok_or((lane, Cause::InvalidGlobalAccess)),
         }
     }
 }
 
-/// The value in up to 8 bytes. The usual sizes are spelled out, to spare a call of `memcpy`.
+/// Reads a little-endian value of up to 8 bytes. The usual sizes have their own cases, which avoid
+/// a call of `memcpy`.
 #[inline]
 pub(super) fn load(bytes: &[u8]) -> u64 {
     match *bytes {
@@ -89,6 +94,7 @@ pub(super) fn load(bytes: &[u8]) -> u64 {
     }
 }
 
+/// Writes the low bytes of `value`, as the reverse of [`load`].
 #[inline]
 pub(super) fn store(bytes: &mut [u8], value: u64) {
     let value = value.to_le_bytes();

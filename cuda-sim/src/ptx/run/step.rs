@@ -1,32 +1,35 @@
-//! Executing one instruction.
+//! Executes one instruction for the lanes of one path.
 
-use super::Context;
-use super::block::Common;
+use super::context::{BlockState, Context};
 use super::spaces::{Spaces, load, store};
-use super::warp::{Path, State, Stop, Warp, select};
-use crate::ptx::program::{Address, Lanes, Operation, each, window};
-use crate::ptx::{Access, Cause};
+use super::warp::{LaneFault, Path, State, Warp, select};
+use crate::ptx::access::Access;
+use crate::ptx::error::Cause;
+use crate::ptx::program::{Address, Lanes, Operation, each_lane, window};
 
-/// The longest that `nanosleep` sleeps.
-const LONGEST_SLEEP: u32 = 1_000_000;
+/// The longest time that `nanosleep` sleeps, in nanoseconds.
+const MAX_SLEEP: u32 = 1_000_000;
 
 impl Warp {
+    /// Executes the instruction that `path` is at, and moves the path on.
     #[inline]
     pub(super) fn step(
         &mut self,
         path: &mut Path,
-        block: &mut Common,
+        block: &mut BlockState,
         context: &mut Context,
-    ) -> Result<(), Stop> {
-        let instruction = &context.launch.program.code[path.at];
+    ) -> Result<(), LaneFault> {
+        let instruction = &context.launch.program.code[path.pc];
         let lanes = match instruction.guard {
             Some(guard) => {
-                select(path.lanes, &self.read(guard, path, block, context), |p| p & 1 == 1)
+                select(path.lanes, &self.read(guard, path, block, context), |predicate| {
+                    predicate & 1 == 1
+                })
             }
             None => path.lanes,
         };
         if lanes == 0 {
-            path.at += 1;
+            path.pc += 1;
             return Ok(());
         }
 
@@ -35,33 +38,37 @@ impl Warp {
                 for (index, &source) in sources.iter().enumerate() {
                     self.inputs[index] = self.read(source, path, block, context);
                 }
-                for (row, compute) in results {
-                    compute(&self.inputs, lanes, &mut self.registers[path.frame.first_row + row]);
+                for (register, compute) in results {
+                    compute(
+                        &self.inputs,
+                        lanes,
+                        &mut self.registers[path.frame.first_register + register],
+                    );
                 }
             }
             Operation::Load { address, element, access, results } => {
-                let (addresses, size) =
-                    (self.addresses(address, path, block, context), element.size());
+                let addresses = self.addresses(address, path, block, context);
+                let size = element.size();
                 let mut spaces = Spaces::new(&mut self.local, path, block, context);
-                for lane in each(lanes) {
+                for lane in each_lane(lanes) {
                     let bytes =
-                        spaces.reach(lane, addresses[lane], size * results.len(), *access)?;
-                    for (index, row) in results.iter().enumerate() {
+                        spaces.bytes(lane, addresses[lane], size * results.len(), *access)?;
+                    for (index, register) in results.iter().enumerate() {
                         let value = element.extend(load(&bytes[index * size..][..size]));
-                        self.registers[path.frame.first_row + row][lane] = value as u64;
+                        self.registers[path.frame.first_register + register][lane] = value as u64;
                     }
                 }
             }
             Operation::Store { address, element, access, values } => {
-                let (addresses, size) =
-                    (self.addresses(address, path, block, context), element.size());
+                let addresses = self.addresses(address, path, block, context);
+                let size = element.size();
                 for (index, &value) in values.iter().enumerate() {
                     self.inputs[index] = self.read(value, path, block, context);
                 }
                 let mut spaces = Spaces::new(&mut self.local, path, block, context);
-                for lane in each(lanes) {
+                for lane in each_lane(lanes) {
                     let bytes =
-                        spaces.reach(lane, addresses[lane], size * values.len(), *access)?;
+                        spaces.bytes(lane, addresses[lane], size * values.len(), *access)?;
                     for index in 0..values.len() {
                         store(&mut bytes[index * size..][..size], self.inputs[index][lane]);
                     }
@@ -71,68 +78,79 @@ impl Warp {
                 let addresses = self.addresses(address, path, block, context);
                 let [b, c] = operands.map(|operand| self.read(operand, path, block, context));
                 let mut spaces = Spaces::new(&mut self.local, path, block, context);
-                for lane in each(lanes) {
+                for lane in each_lane(lanes) {
                     let bytes =
-                        spaces.reach(lane, addresses[lane], element.size(), Access::AtomicWrite)?;
+                        spaces.bytes(lane, addresses[lane], element.size(), Access::AtomicWrite)?;
                     let value = load(bytes);
                     store(bytes, update(value, b[lane], c[lane]));
-                    self.registers[path.frame.first_row + old][lane] = value;
+                    self.registers[path.frame.first_register + old][lane] = value;
                 }
             }
             Operation::Nothing => {}
             operation => {
+                // The lanes whose guard is false skip the instruction, on a path of their own.
                 if lanes != path.lanes {
-                    let mut passing = path.split(path.lanes & !lanes);
-                    passing.at += 1;
-                    self.paths.push(passing);
+                    let mut skipping = path.split(path.lanes & !lanes);
+                    skipping.pc += 1;
+                    self.paths.push(skipping);
                 }
                 return self.control(operation, path, block, context);
             }
         }
-        path.at += 1;
+        path.pc += 1;
         Ok(())
     }
 
-    /// Executes, for all of the path's lanes, an instruction after which it may not simply go on.
+    /// Executes an instruction that can jump, wait or end threads, for all of the path's lanes.
     fn control(
         &mut self,
         operation: &Operation,
         path: &mut Path,
-        block: &mut Common,
+        block: &mut BlockState,
         context: &mut Context,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), LaneFault> {
         let first = path.lanes.trailing_zeros() as usize;
         match operation {
             Operation::Branch { index, targets } => {
-                let index =
-                    self.agree(&self.read(*index, path, block, context), path, u32::MAX.into());
-                let beyond = (first, Cause::Undefined("branches beyond its table"));
-                path.at = *targets.get(index as usize).ok_or(beyond)?;
+                let index = self.split_by_value(
+                    &self.read(*index, path, block, context),
+                    path,
+                    u32::MAX.into(),
+                );
+                let out_of_range = (
+                    first,
+                    Cause::Undefined("branches with an index outside its table of targets"),
+                );
+                path.pc = *targets.get(index as usize).ok_or(out_of_range)?;
             }
             Operation::Call(call) => {
                 let function = self.read(call.function, path, block, context);
-                let function = self.agree(&function, path, u64::MAX);
+                let function = self.split_by_value(&function, path, u64::MAX);
                 self.call(call, function, path, block, context)?;
             }
-            Operation::Return if !path.callers.is_empty() => self.leave(path, context),
-            Operation::Return | Operation::Exit => self.alive &= !std::mem::take(&mut path.lanes),
+            Operation::Return if !path.callers.is_empty() => self.return_to_caller(path, context),
+            Operation::Return | Operation::Exit => {
+                self.alive &= !path.lanes;
+                path.lanes = 0;
+            }
             Operation::Trap => return Err((first, Cause::Trap)),
             Operation::Sleep(time) => {
                 let time = self.read(*time, path, block, context)[first] as u32;
-                path.state = State::ReadyAt(*context.now + u64::from(time.min(LONGEST_SLEEP)));
-                path.at += 1;
+                path.state = State::ReadyAt(*context.now + u64::from(time.min(MAX_SLEEP)));
+                path.pc += 1;
             }
             Operation::Collective(collective) => {
-                self.come_to_meeting(collective, path, block, context)?
+                self.arrive_at_collective(collective, path, block, context)?
             }
-            Operation::Barrier(barrier) => self.come_to_barrier(barrier, path, block, context)?,
+            Operation::Barrier(barrier) => self.arrive_at_barrier(barrier, path, block, context)?,
             _ => unreachable!("`step` executes the others"),
         }
         Ok(())
     }
 
-    /// The first lane's value. Lanes with another leave the path, to execute the instruction later.
-    fn agree(&mut self, values: &Lanes, path: &mut Path, mask: u64) -> u64 {
+    /// Returns the first lane's value, masked with `mask`. Lanes with a different value move to a
+    /// new path, which executes the same instruction later.
+    fn split_by_value(&mut self, values: &Lanes, path: &mut Path, mask: u64) -> u64 {
         let first = values[path.lanes.trailing_zeros() as usize] & mask;
         let others = select(path.lanes, values, |value| value & mask != first);
         if others != 0 {
@@ -141,18 +159,21 @@ impl Warp {
         first
     }
 
+    /// Computes each lane's generic address for a memory operand.
     #[inline]
     fn addresses(
         &self,
         address: &Address,
         path: &Path,
-        block: &Common,
+        block: &BlockState,
         context: &Context,
     ) -> Lanes {
         let (window, mask) =
             if address.is_shared { (window::SHARED, 0xFFFF_FFFF) } else { (0, u64::MAX) };
         let mut addresses = self.read(address.base, path, block, context);
-        addresses.iter_mut().for_each(|at| *at = window | at.wrapping_add(address.offset) & mask);
+        for base in &mut addresses {
+            *base = window | base.wrapping_add(address.offset) & mask;
+        }
         addresses
     }
 }

@@ -1,52 +1,55 @@
-//! One warp: its registers, and the paths into which its threads have diverged.
-//!
-//! The path that is furthest back in the code runs first, so paths meet again where their branches
-//! join. One that runs for long gives way, since it may be spinning on a lock that another holds.
+//! The state of one warp: its registers, its local memory, and the paths into which its threads
+//! have diverged.
 
-use super::block::Common;
-use super::{Context, Launch, coordinates};
-use crate::ptx::program::{Body, Lanes, Register, Source, Special, WARP, each, window};
-use crate::ptx::{Cause, Fault, POISON};
+use super::context::{BlockState, Context, Launch, coordinates};
+use crate::ptx::access::POISON;
+use crate::ptx::error::{Cause, Fault};
+use crate::ptx::program::{Body, Lanes, Register, Source, Special, WARP_SIZE, each_lane, window};
 
-/// How many instructions a warp runs before others get a turn.
-const SLICE: u64 = 2_000;
+/// The lane that faulted, and the cause.
+pub(super) type LaneFault = (usize, Cause);
 
-/// A lane that cannot go on, and why.
-pub(super) type Stop = (usize, Cause);
-
+/// What a path is waiting for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
+    /// The path can run from this time on.
     ReadyAt(u64),
-    /// At a shuffle or a vote.
-    Meeting,
+    /// The path waits for other lanes at a shuffle or a vote.
+    AtCollective,
+    /// The path waits at the barrier with this number.
     AtBarrier(usize),
 }
 
 pub(super) const READY: State = State::ReadyAt(0);
 
+/// One call of a function.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Frame {
     pub(super) function: usize,
-    /// Where its registers and its local memory start.
-    pub(super) first_row: usize,
+    /// The index of the frame's first register in [`Warp::registers`].
+    pub(super) first_register: usize,
+    /// The offset of the frame in each lane's local memory.
     pub(super) first_byte: usize,
 }
 
-/// Lanes that are at the same instruction, by the same calls.
+/// A set of lanes that are at the same instruction with the same call stack, and so run together.
 #[derive(Clone)]
 pub(super) struct Path {
     pub(super) lanes: u32,
-    pub(super) at: usize,
+    /// The index of the next instruction.
+    pub(super) pc: usize,
     pub(super) frame: Frame,
     /// Each caller's call instruction and frame, outermost first.
     pub(super) callers: Vec<(usize, Frame)>,
     pub(super) state: State,
-    has_given_way: bool,
+    /// Whether the path has used up a time slice, so that other paths go first.
+    pub(super) has_yielded: bool,
 }
 
 impl Path {
-    fn position(&self) -> impl Iterator<Item = usize> {
-        self.callers.iter().map(|&(at, _)| at).chain([self.at])
+    /// The call stack and the current instruction, by which paths are ordered.
+    pub(super) fn position(&self) -> impl Iterator<Item = usize> {
+        self.callers.iter().map(|&(pc, _)| pc).chain([self.pc])
     }
 
     /// Moves `lanes` to a path of their own.
@@ -60,22 +63,25 @@ pub(super) struct Warp {
     number: u32,
     /// Each thread's coordinates, by axis.
     threads: [Lanes; 3],
+    /// The mask of the lanes that have not exited.
     pub(super) alive: u32,
-    /// All but the one that is running.
+    /// All paths except the one that is running.
     pub(super) paths: Vec<Path>,
     pub(super) registers: Vec<Lanes>,
-    pub(super) local: [Vec<u8>; WARP],
-    /// The sources of the running instruction.
+    /// Each lane's local memory.
+    pub(super) local: [Vec<u8>; WARP_SIZE],
+    /// The values of the running instruction's sources.
     pub(super) inputs: [Lanes; 4],
-    /// For each lane that is meeting: whom it waits for, and what it brought.
-    pub(super) awaited: [u32; WARP],
-    pub(super) brought: Lanes,
+    /// For each lane that waits at a collective, the mask of the lanes that it waits for.
+    pub(super) member_masks: [u32; WARP_SIZE],
+    /// For each lane that waits at a collective, the value that it contributed.
+    pub(super) contributions: Lanes,
 }
 
 impl Warp {
     pub(super) fn new(launch: &Launch, number: u32) -> Self {
         let thread =
-            |lane| coordinates(u64::from(number) * WARP as u64 + lane as u64, launch.threads);
+            |lane| coordinates(u64::from(number) * WARP_SIZE as u64 + lane as u64, launch.threads);
         Self {
             number,
             threads: [0, 1, 2].map(|axis| std::array::from_fn(|lane| thread(lane)[axis])),
@@ -84,143 +90,114 @@ impl Warp {
             registers: Vec::new(),
             local: Default::default(),
             inputs: Default::default(),
-            awaited: Default::default(),
-            brought: Default::default(),
+            member_masks: Default::default(),
+            contributions: Default::default(),
         }
     }
 
+    /// Puts all of the warp's threads at the start of the kernel.
     pub(super) fn start(&mut self, launch: &Launch) {
         let function = launch.program.kernels[launch.kernel].function;
-        let Body::Code(at) = launch.program.functions[function].body else {
+        let Body::Code(pc) = launch.program.functions[function].body else {
             unreachable!("a kernel has a body");
         };
-        let threads = launch.threads.iter().product::<u32>() - self.number * WARP as u32;
-        let (lanes, frame) =
-            (!u32::MAX.unbounded_shl(threads), Frame { function, first_row: 0, first_byte: 0 });
+        let threads = launch.threads.iter().product::<u32>() - self.number * WARP_SIZE as u32;
+        // The last warp of a block may have fewer than 32 threads.
+        let lanes = !u32::MAX.unbounded_shl(threads);
+        let frame = Frame { function, first_register: 0, first_byte: 0 };
         self.alive = lanes;
         self.make_room(launch, frame);
         self.paths.push(Path {
             lanes,
-            at,
+            pc,
             frame,
             callers: vec![],
             state: READY,
-            has_given_way: false,
+            has_yielded: false,
         });
     }
 
+    /// Grows the registers and the local memory so that `frame` fits. New bytes are poisoned.
     pub(super) fn make_room(&mut self, launch: &Launch, frame: Frame) {
         let function = &launch.program.functions[frame.function];
-        let (rows, bytes) =
-            (frame.first_row + function.registers, frame.first_byte + function.frame_bytes);
-        if self.registers.len() < rows {
-            self.registers.resize(rows, [u64::from_ne_bytes([POISON; 8]); WARP]);
+        let registers = frame.first_register + function.registers;
+        let bytes = frame.first_byte + function.frame_bytes;
+        if self.registers.len() < registers {
+            self.registers.resize(registers, [u64::from_ne_bytes([POISON; 8]); WARP_SIZE]);
         }
         if self.local[0].len() < bytes {
-            self.local.iter_mut().for_each(|memory| memory.resize(bytes, POISON));
-        }
-    }
-
-    pub(super) fn run(&mut self, block: &mut Common, context: &mut Context) -> Result<(), Fault> {
-        let end = *context.now + SLICE;
-        while let Some(mut path) = self.take_next(*context.now) {
-            loop {
-                *context.now += 1;
-                let at = path.at;
-                self.step(&mut path, block, context)
-                    .map_err(|stop| self.fault(block, context, at, stop))?;
-                // It goes on while there is no reason to look at the others.
-                let is_alone = self.paths.is_empty()
-                    || (path.at == at + 1 && self.paths.iter().all(|other| other.at != path.at));
-                if path.lanes == 0 || path.state != READY || !is_alone || *context.now >= end {
-                    break;
-                }
-            }
-            path.has_given_way |= *context.now >= end;
-            if path.lanes != 0 {
-                self.paths.push(path);
-            }
-            self.hold_meetings(block, context);
-            if *context.now >= end {
-                break;
+            for memory in &mut self.local {
+                memory.resize(bytes, POISON);
             }
         }
-        Ok(())
     }
 
-    /// Takes out the path that is to run, joined with all that are ready at the same place.
-    fn take_next(&mut self, now: u64) -> Option<Path> {
-        let is_ready = |path: &Path| matches!(path.state, State::ReadyAt(time) if time <= now);
-        let ready = self.paths.iter().enumerate().filter(|(_, path)| is_ready(path));
-        let (index, _) = ready.min_by(|(_, a), (_, b)| {
-            a.has_given_way.cmp(&b.has_given_way).then_with(|| a.position().cmp(b.position()))
-        })?;
-        let mut path = self.paths.swap_remove(index);
-        let have_all_given_way = std::mem::take(&mut path.has_given_way);
-        path.state = READY;
-        self.paths.retain_mut(|other| {
-            other.has_given_way &= !have_all_given_way;
-            let joins = is_ready(other) && other.at == path.at && other.callers == path.callers;
-            path.lanes |= if joins { other.lanes } else { 0 };
-            !joins
-        });
-        Some(path)
-    }
-
-    pub(super) fn fault(&self, block: &Common, context: &Context, at: usize, stop: Stop) -> Fault {
-        let (thread, line) =
-            (self.threads.map(|axis| axis[stop.0]), context.launch.program.code[at].line);
-        let place = format!(
-            "thread {thread:?} of block {:?}, at line {line} of the PTX",
-            block.coordinates
-        );
-        Fault { cause: stop.1, place }
+    /// Adds the thread, the block and the line of the instruction at `pc` to a lane's fault.
+    pub(super) fn fault(
+        &self,
+        block: &BlockState,
+        context: &Context,
+        pc: usize,
+        (lane, cause): LaneFault,
+    ) -> Fault {
+        let thread = self.threads.map(|axis| axis[lane]);
+        let block = block.coordinates;
+        let line = context.launch.program.code[pc].line;
+        let place = format!("thread {thread:?} of block {block:?}, at line {line} of the PTX");
+        Fault { cause, place }
     }
 
     #[inline]
-    pub(super) fn row(&mut self, path: &Path, register: Register) -> &mut Lanes {
-        &mut self.registers[path.frame.first_row + register]
+    pub(super) fn register_mut(&mut self, path: &Path, register: Register) -> &mut Lanes {
+        &mut self.registers[path.frame.first_register + register]
     }
 
+    /// Returns the value of `source` in every lane.
     #[inline]
     pub(super) fn read(
         &self,
         source: Source,
         path: &Path,
-        block: &Common,
+        block: &BlockState,
         context: &Context,
     ) -> Lanes {
         let launch = context.launch;
-        [match source {
-            Source::Register(row) => return self.registers[path.frame.first_row + row],
-            Source::Not(row) => {
-                return self.registers[path.frame.first_row + row].map(|value| !value);
+        // Sources that can differ between lanes return early.
+        let value = match source {
+            Source::Register(register) => {
+                return self.registers[path.frame.first_register + register];
+            }
+            Source::Not(register) => {
+                return self.registers[path.frame.first_register + register].map(|value| !value);
             }
             Source::Constant(value) => value,
             Source::Variable(index, offset) => launch.addresses[index].wrapping_add(offset),
             Source::Frame(offset) => window::LOCAL + path.frame.first_byte as u64 + offset,
             Source::Special(special) => match special {
-                Special::Thread(axis) => return self.threads[axis],
-                Special::OfLane(of) => return std::array::from_fn(|lane| of(lane as u32).into()),
-                Special::Threads(axis) => launch.threads[axis].into(),
-                Special::Block(axis) => block.coordinates[axis],
-                Special::Blocks(axis) => launch.blocks[axis].into(),
-                Special::Warp => self.number.into(),
+                Special::ThreadIndex(axis) => return self.threads[axis],
+                Special::OfLane(function) => {
+                    return std::array::from_fn(|lane| function(lane as u32).into());
+                }
+                Special::BlockSize(axis) => launch.threads[axis].into(),
+                Special::BlockIndex(axis) => block.coordinates[axis],
+                Special::GridSize(axis) => launch.blocks[axis].into(),
+                Special::WarpIndex => self.number.into(),
                 Special::ActiveLanes => path.lanes.into(),
-                Special::Processor => match &launch.partition {
+                Special::SmIndex => match &launch.partition {
                     Some(sms) => sms[block.number as usize % sms.len()].into(),
-                    None => block.number % u64::from(launch.processors),
+                    None => block.number % u64::from(launch.sm_count),
                 },
-                Special::Processors => launch.processors.into(),
+                Special::SmCount => launch.sm_count.into(),
                 Special::Time(shift) => *context.now >> shift,
                 Special::DynamicSharedBytes => launch.dynamic_shared_bytes as u64,
             },
-        }; WARP]
+        };
+        [value; WARP_SIZE]
     }
 }
 
-/// Those of `lanes` whose value passes `test`.
+/// Returns the mask of those `lanes` whose value passes `test`.
 #[inline]
 pub(super) fn select(lanes: u32, values: &Lanes, test: impl Fn(u64) -> bool) -> u32 {
-    each(lanes).fold(0, |selected, lane| selected | u32::from(test(values[lane])) << lane)
+    each_lane(lanes).fold(0, |selected, lane| selected | u32::from(test(values[lane])) << lane)
 }

@@ -1,4 +1,4 @@
-//! How a process on the simulator starts and ends, as seen from outside it.
+//! Tests of how a process on the simulator starts and ends, as seen from outside that process.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -7,34 +7,46 @@ use cuda_sim::Machine;
 
 use crate::raw::*;
 
+/// The environment variable that tells a child process which program to execute.
 const PROGRAM: &str = "CUDA_SIM_TEST_PROGRAM";
 
+/// Executes one of the small programs that the tests observe. This runs in the child process.
 fn execute(program: &str) {
     cuda_sim::init();
-    open(0);
-    let (streams, x) = (streams::<2>(), allocate(16));
+    make_current(0);
+    let streams = streams::<2>();
+    let x = allocate(16);
     match program {
-        "race" => streams.into_iter().for_each(|stream| fill(stream, x, 1)),
+        "race" => {
+            for stream in streams {
+                fill(stream, x, 1);
+            }
+        }
         "unmodelled" => assert_eq!(code!(cuTexObjectDestroy(0)), "NOT_SUPPORTED"),
         "schedule" => {
+            // Each launch takes the next bit of a word, and sets it to the number of its stream. So
+            // the word shows the order in which the launches ran.
             let kernels = [0, 1]
                 .map(|bit| Kernel::new(&format!("atomicOr(p + 1, {bit}u << atomicAdd(p, 1));")));
             fill(streams[0], x, 0);
             ok!(cuCtxSynchronize());
-            (0..32).for_each(|at| kernels[at % 2].launch(streams[at % 2], 1, x));
+            for index in 0..32 {
+                kernels[index % 2].launch(streams[index % 2], 1, x);
+            }
             ok!(cuCtxSynchronize());
             eprint!("{:032b}", read(streams[0], x)[1]);
         }
         _ => eprint!(
             "{} {} {}",
-            made!(cuDeviceGetCount()),
-            made!(cuDeviceTotalMem_v2(0)),
-            made!(cuDriverGetVersion())
+            output_of!(cuDeviceGetCount()),
+            output_of!(cuDeviceTotalMem_v2(0)),
+            output_of!(cuDriverGetVersion())
         ),
     }
 }
 
-/// Executes `program` in a new process. Returns its exit status and its standard error.
+/// Executes `program` in a new process that runs the current test again. Returns that process's
+/// exit status and standard error.
 fn run(program: &str, variables: &[(&str, &str)]) -> (i32, String) {
     if let Ok(program) = std::env::var(PROGRAM) {
         execute(&program);
@@ -51,8 +63,8 @@ fn run(program: &str, variables: &[(&str, &str)]) -> (i32, String) {
 }
 
 #[track_caller]
-fn assert_ends(outcome: (i32, String), status: i32, words: &str) {
-    assert!(outcome.0 == status && outcome.1.contains(words), "{outcome:?}");
+fn assert_ends((status, stderr): (i32, String), expected_status: i32, words: &str) {
+    assert!(status == expected_status && stderr.contains(words), "status {status}: {stderr}");
 }
 
 #[test]
@@ -62,13 +74,13 @@ fn a_race_in_work_that_nobody_waited_for_fails_the_process() {
 }
 
 #[test]
-fn leaks_fail_it_if_asked_and_an_unmodelled_call_does_not() {
+fn leaks_fail_the_process_on_request_and_an_unmodelled_call_does_not() {
     assert_ends(run("unmodelled", &[]), 0, "cuTexObjectDestroy is not modelled");
     assert_ends(run("unmodelled", &[("CUDA_SIM_LEAKS", "1")]), 66, "16 bytes of device memory");
 }
 
 #[test]
-fn variables_describe_the_machine_or_are_refused() {
+fn variables_describe_the_machine_and_invalid_values_are_rejected() {
     let variables = [
         ("CUDA_SIM_DEVICES", "4"),
         ("CUDA_SIM_MEMORY_MIB", "2"),
@@ -87,7 +99,7 @@ fn variables_describe_the_machine_or_are_refused() {
 }
 
 #[test]
-fn a_driver_that_is_named_wins_over_init() {
+fn the_driver_variable_takes_precedence_over_init() {
     assert_ends(
         run("describe", &[("CUDA_CORE_DRIVER", "/nowhere/libcuda.so.1")]),
         101,
@@ -107,15 +119,17 @@ fn a_seed_replays_its_schedule_and_others_differ() {
 #[should_panic = "the simulator reported"]
 fn a_report_that_is_not_taken_fails_its_test() {
     Machine::new().run(|_| {
-        open(0);
+        make_current(0);
         let x = allocate(16);
-        streams::<2>().into_iter().for_each(|stream| fill(stream, x, 1));
+        for stream in streams::<2>() {
+            fill(stream, x, 1);
+        }
     });
 }
 
 #[test]
 #[should_panic = "ended before the test did"]
-fn a_part_that_exits_early_does_not_pass() {
+fn an_isolated_part_that_exits_early_fails() {
     cuda_sim::isolate(&[], || std::process::exit(0));
 }
 

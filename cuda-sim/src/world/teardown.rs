@@ -1,0 +1,49 @@
+//! Destroys modules and contexts, together with everything that they own.
+
+use super::objects::Module;
+use super::state::World;
+use crate::report::Status;
+use crate::table::Handle;
+
+impl World {
+    /// Destroys everything that belongs to `context`, and resets the context itself. Its work must
+    /// have finished.
+    pub(crate) fn reset_context(&mut self, context: Handle) -> Status {
+        for stream in self.streams.handles(|stream| stream.context == context) {
+            self.remove_stream(stream)?;
+        }
+        for event in self.events.handles(|event| event.context == context) {
+            self.events.remove(event)?;
+        }
+        for module in self.modules.handles(|module| module.context == context) {
+            self.remove_module(module)?;
+        }
+        let serial = self.next_serial();
+        self.space.remove_all_of(context, serial);
+
+        let context = self.contexts.get(context)?;
+        context.retains = 0;
+        context.fault = None;
+        context.peers.clear();
+        context.limits.clear();
+        context.default_streams.clear();
+        Ok(())
+    }
+
+    pub(crate) fn remove_module(&mut self, module: Handle) -> Status {
+        let Module { addresses, functions, .. } = self.modules.remove(module)?;
+        self.remove_globals(&addresses);
+        for function in functions {
+            self.functions.remove(function)?;
+        }
+        Ok(())
+    }
+
+    /// Frees a module's variables at these `addresses`.
+    pub(crate) fn remove_globals(&mut self, addresses: &[u64]) {
+        let serial = self.next_serial();
+        for &address in addresses {
+            self.space.remove(address, "cuModuleUnload", serial);
+        }
+    }
+}
