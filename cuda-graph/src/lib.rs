@@ -1,11 +1,12 @@
 //! Graphs: work that is described once, and replayed with one driver call.
 //!
 //! A [`Graph`] is captured from a stream or built from [`Task`]s, and can be edited. An
-//! [`Executable`] replays it. [`Steps`] does all of that by itself, for work that changes from call
-//! to call. All three keep alive what their work uses, and are ordered against other streams by it.
+//! [`Executable`] replays a graph. [`Steps`] captures and replays automatically, for work that
+//! changes from call to call. Each of them keeps alive what its work uses, and every replay is
+//! ordered against other streams' work on the same memory.
 //!
-//! Any call that reaches the driver can also give the [common errors](cuda_driver#errors), and none
-//! waits for the device unless its docs say that it [blocks](cuda_driver#blocking).
+//! Any call that reaches the driver can also fail with the [common errors](cuda_driver#errors). No
+//! call waits for the device unless its docs say that it [blocks](cuda_driver#blocking).
 //!
 //! ```
 //! # cuda_sim::init();
@@ -29,7 +30,7 @@
 // The driver's graphs, nodes and executables.
 mod raw;
 
-// What graphs use, and how a replay is ordered by that.
+// What graphs use, and how their nodes and replays are ordered by those uses.
 mod uses;
 
 // Capturing streams.

@@ -38,7 +38,8 @@ impl BlockOrder for OrderOf<'_> {
                 return Ok(Some(Vec::new()));
             }
             let users = record.conflicts(block.index, Access::Write);
-            // An open loop that uses a block from before it will use that block again in each round.
+            // An open loop that uses a block from before it will use that block again in each
+            // round.
             let is_used_by_loop = record
                 .scopes
                 .iter()

@@ -13,9 +13,10 @@ use cuda_sys::Result;
 
 use super::open::with_record;
 use super::record::{Purpose, Record};
-use crate::uses::{Made, Outputs, Recipe};
+use crate::uses::{AllocatedBuffer, InitialWrite, Outputs};
 
 impl Record {
+    /// The capture's outputs, which are created on first use.
     fn outputs(&mut self) -> &mut Outputs {
         let is_step = self.purpose != Purpose::Graph;
         let stream = &self.members[0].stream;
@@ -23,7 +24,7 @@ impl Record {
             .get_or_insert_with(|| Outputs::new(self.id, stream.clone().filter(|_| is_step)))
     }
 
-    /// Notes a use by the capture's next operation.
+    /// Notes a use by the capture's next operation, if the capture has allocated that buffer.
     #[inline]
     pub(super) fn note_output_use(&self, used: Use) {
         let validity = used.memory.validity();
@@ -39,41 +40,40 @@ impl Record {
     }
 
     /// How many buffers the capture has allocated.
-    pub(super) fn made_count(&self) -> usize {
-        self.outputs.as_ref().map_or(0, |outputs| outputs.made.len())
+    pub(super) fn allocated_count(&self) -> usize {
+        self.outputs.as_ref().map_or(0, |outputs| outputs.allocated.len())
     }
 
-    /// Fails if a buffer that the open body has allocated and given values is still in use. If the body
-    /// did not run, the buffer would be left without those values.
+    /// Fails if a buffer that the open body has allocated and given values is still in use. If the
+    /// body did not run, the buffer would be left without those values.
     pub(super) fn check_none_escapes(&self) -> Result<()> {
         let older = self.open_scope().older_outputs;
-        let escapes = |made: &Made| {
-            made.origin().is_initialised.load(Relaxed)
-                && made.is_alive()
-                && !self.is_only_holder(made)
-        };
-        if self.outputs.iter().flat_map(|outputs| &outputs.made[older..]).any(escapes) {
+        let escapes =
+            |buffer: &AllocatedBuffer| buffer.expects_values() && !self.is_only_holder(buffer);
+        if self.outputs.iter().flat_map(|outputs| &outputs.allocated[older..]).any(escapes) {
             return Err(capture_error(
-                "a buffer that is made in the body of a conditional would have no values if the \
-                 body does not run; make it before the conditional, or drop it in the body",
+                "a buffer that is allocated in the body of a conditional would have no values if \
+                 the body does not run; allocate it before the conditional, or drop it in the body",
             ));
         }
         Ok(())
     }
 
-    /// Whether a buffer is alive only because the capture keeps it, as it does with those that are not
-    /// from its arena.
-    fn is_only_holder(&self, made: &Made) -> bool {
+    /// Whether a buffer is alive only because the capture keeps it, as it does with buffers that
+    /// are not from its arena.
+    fn is_only_holder(&self, buffer: &AllocatedBuffer) -> bool {
         let mut kept = self.seen.memories.iter().filter_map(|memory| memory.allocation.as_ref());
         kept.any(|allocation| {
             let validity = allocation.borrow().validity();
-            validity.is_some_and(|it| Arc::ptr_eq(it, &made.validity)) && allocation.is_unique()
+            validity.is_some_and(|validity| Arc::ptr_eq(validity, &buffer.validity))
+                && allocation.is_unique()
         })
     }
 }
 
-/// Notes that the capture of `stream` has just allocated `bytes` of `memory`, and returns the buffer's
-/// validity. `reuses_bytes` says whether earlier buffers of the same capture had some of those bytes.
+/// Notes that the capture of `stream` has just allocated `bytes` of `memory`, and returns the
+/// buffer's validity. `reuses_bytes` says whether earlier buffers of the same capture had some of
+/// those bytes.
 pub(super) fn note_allocation(
     stream: &Stream,
     memory: AllocationRef,
@@ -84,17 +84,17 @@ pub(super) fn note_allocation(
         let outputs = record.outputs();
         let validity = Arc::new(Validity::made_in(Origin {
             capture: outputs.capture(),
-            index: outputs.made.len(),
+            index: outputs.allocated.len(),
             bytes,
             is_from_arena: memory.placed().is_some(),
             ..Origin::default()
         }));
         memory.set_validity(validity.clone());
-        outputs.made.push(Made {
+        outputs.allocated.push(AllocatedBuffer {
             validity: validity.clone(),
             reuses_bytes,
             is_replaced_first: false,
-            recipe: None,
+            initial_write: None,
         });
         Ok(validity)
     })
@@ -111,15 +111,21 @@ pub(super) fn note_replacement(
         return;
     };
     let writes = origin.writes.load(Relaxed);
-    // The old recipe is returned, because it must not be dropped while the record is borrowed.
-    let _old_recipe = with_record(stream, |record, _| {
-        let is_conditional = record.is_in_body();
+    // The old write is returned, because it must not be dropped while the record is borrowed.
+    let _old_write = with_record(stream, |record, _| {
+        let is_in_body = record.is_in_body();
         let outputs = record.outputs();
-        let made = &mut outputs.made[origin.index];
-        made.is_replaced_first |= writes == 1 && !origin.is_read_before_written.load(Relaxed);
-        let recipe = |initial| Recipe { initial, whole: memory.whole().retain(), address, writes };
-        let initial = initial.filter(|_| outputs.stream.is_some() && !is_conditional);
-        Ok(mem::replace(&mut made.recipe, initial.map(recipe)))
+        // Only a step repeats the write if it fails, and only a write that was sure to run.
+        let values = initial.filter(|_| outputs.is_of_step() && !is_in_body);
+        let write = values.map(|values| InitialWrite {
+            values,
+            allocation: memory.whole().retain(),
+            address,
+            write_count: writes,
+        });
+        let buffer = &mut outputs.allocated[origin.index];
+        buffer.is_replaced_first |= writes == 1 && !origin.is_read_before_written.load(Relaxed);
+        Ok(mem::replace(&mut buffer.initial_write, write))
     });
 }
 
@@ -141,7 +147,7 @@ pub(super) fn note_growth(
             ));
         }
         let outputs = record.outputs();
-        validity.change(|state| state.note_growth(outputs.capture(), outputs.stream.is_some()));
+        validity.change(|state| state.note_growth(outputs.capture(), outputs.is_of_step()));
         memory.require_full_check();
         outputs.grown.push(validity.clone());
         Ok(Some(outputs.status.clone()))

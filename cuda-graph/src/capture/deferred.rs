@@ -1,8 +1,9 @@
 //! Launches that a step keeps from the driver, because capturing a launch is slow.
 //!
-//! In the captured graph, one empty node stands for each run of such launches. Anything else that is
-//! captured, by us or by another library, follows that node and ends the run. If the step turns out to
-//! be linear, the launches go straight into its executables. Otherwise they are inserted into the graph.
+//! In the captured graph, one empty node stands for each run of such launches. Anything else that
+//! is captured, by us or by another library, follows that node and ends the run. If the step turns
+//! out to be linear, the launches go straight into its executables. Otherwise they are inserted
+//! into the graph.
 
 use std::ops::Range;
 use std::ptr;
@@ -15,17 +16,17 @@ use cuda_sys::driver as sys;
 use rustc_hash::FxHashMap;
 
 use super::frontier::Frontier;
-use crate::raw::{self, KernelCalls, RawGraph};
+use crate::raw::{self, Edge, KernelCalls, RawGraph};
 
 /// The launches that are missing from a captured graph.
 pub(crate) struct DeferredLaunches {
-    /// In the order in which they were made.
+    /// The launches, in the order in which they were made.
     pub(crate) calls: KernelCalls,
     /// Each run's empty node, and the indices of its calls.
     pub(crate) runs: Vec<(Handle<sys::CUgraphNode>, Range<usize>)>,
     /// For each operation of the capture's linear part, deferred or not, where its uses end in
-    /// [the capture's list](super::Captured::into_uses). Some are missing if an operation has failed or
-    /// is a foreign call.
+    /// [the capture's list](super::Captured::into_uses). Some are missing if an operation has
+    /// failed or is a foreign call.
     pub(crate) use_ends: Vec<usize>,
 }
 
@@ -42,7 +43,7 @@ impl DeferredLaunches {
     ///
     /// # Safety
     ///
-    /// As [`KernelCalls::push`].
+    /// As for [`KernelCalls::push`].
     #[inline]
     pub(super) unsafe fn push(&mut self, stream: &Stream, call: &KernelCall) -> Result<()> {
         let frontier = Frontier::of(stream)?;
@@ -64,13 +65,15 @@ impl DeferredLaunches {
     ///
     /// # Safety
     ///
-    /// As the functions of [`raw`]. `graph` must be from the same capture, and the kernels be loaded.
+    /// The [rules for raw graphs](crate::raw) apply. `graph` must be from the same capture, and the
+    /// kernels must be loaded.
     pub(crate) unsafe fn insert_into(&self, graph: &RawGraph) -> Result<()> {
         let graph = graph.get();
         let mut predecessors = FxHashMap::<_, Vec<_>>::default();
-        // SAFETY: the caller promises that the graph is live and ours, and all these nodes are its own.
+        // SAFETY: the caller promises that the graph is live and ours, and all these nodes are its
+        // own.
         unsafe {
-            for (from, to, _) in raw::edges(graph)? {
+            for Edge { from, to, .. } in raw::edges(graph)? {
                 predecessors.entry(to).or_default().push(from);
             }
             for (empty, run) in &self.runs {
@@ -78,8 +81,8 @@ impl DeferredLaunches {
                 for index in run.clone() {
                     let add = |params: &mut _| raw::add_node(graph, &after, &[], params);
                     let node = self.calls.with_params(index, add)?;
-                    if let cluster @ Some(_) = self.calls.cluster(index) {
-                        raw::set_cluster(node, cluster)?;
+                    if let Some(cluster) = self.calls.cluster(index) {
+                        raw::set_cluster(node, Some(cluster))?;
                     }
                     after = vec![node];
                 }

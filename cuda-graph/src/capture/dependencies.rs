@@ -1,9 +1,13 @@
 //! Ordering a capture's streams by the memory that they use, with edges in place of events.
+//!
+//! An operation has to follow the earlier operations that it conflicts with. Each member's vector
+//! clock tells which of those it follows already, and an edge is added for each of the others.
 
-use std::{iter, ptr};
+use std::ptr;
 
-use cuda_driver::ext;
+use cuda_driver::ext::base::Handle;
 use cuda_driver::ext::uses::Access;
+use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
@@ -12,7 +16,8 @@ use super::record::Record;
 use crate::uses::sort_latest_first;
 
 impl Record {
-    /// Orders `member` after what conflicts with an access by the next operation.
+    /// Makes the next operation of `member` follow all that conflicts with its `access` to
+    /// `memory`, which is an index into `seen.memories`.
     #[inline]
     pub(super) fn order_for(&mut self, member: usize, memory: usize, access: Access) -> Result<()> {
         if self.members.len() == 1 {
@@ -22,11 +27,13 @@ impl Record {
         conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier))
     }
 
-    /// The earlier operations that `access` to a memory has to follow, the latest first.
+    /// The earlier operations that `access` to `memory` has to follow, the latest first.
     pub(super) fn conflicts(&self, memory: usize, access: Access) -> Vec<usize> {
         let memory = &self.seen.memories[memory];
         let mut conflicts = Vec::new();
         memory.accesses.find_conflicts(access, 0, &mut conflicts);
+        // Until a block has been written, no operation on it is known to follow the earlier users
+        // of its bytes.
         if memory.accesses.strongest() == Access::Read {
             conflicts.extend(&memory.inherited);
         }
@@ -36,54 +43,74 @@ impl Record {
         conflicts
     }
 
-    /// The operation itself, or the conditional in whose closed body it is.
-    fn outermost(&self, operation: usize) -> usize {
-        let folded = |&inner: &usize| self.members[self.seen.operations[inner].member].folded_into;
-        iter::successors(Some(operation), folded).last().unwrap_or(operation)
+    /// The operation that later work follows in place of `operation`. If that lies in a closed
+    /// body, this is the outermost conditional around it whose body has closed. Otherwise it is
+    /// `operation`.
+    fn representative(&self, operation: usize) -> usize {
+        let mut current = operation;
+        while let Some(conditional) = self.members[self.seen.operations[current].member].folded_into
+        {
+            current = conditional;
+        }
+        current
     }
 
+    /// Whether the next work of `member` is known to follow `operation`.
     pub(super) fn follows(&self, member: usize, operation: usize) -> bool {
-        let operation = self.outermost(operation);
-        let known = self.members[member].clock.get(self.seen.operations[operation].member);
-        known.is_some_and(|&count| count > operation)
+        let operation = self.representative(operation);
+        let owner = self.seen.operations[operation].member;
+        self.members[member].clock.get(owner).is_some_and(|&count| count > operation)
     }
 
+    /// Makes the next work of `member` follow `operation`, unless it does so already.
     fn order_after(&mut self, member: usize, operation: usize) -> Result<()> {
-        let operation = self.outermost(operation);
-        let (owner, node) =
-            (self.seen.operations[operation].member, self.seen.operations[operation].node);
-        let Some(node) = node.filter(|_| !self.follows(member, operation)) else { return Ok(()) };
-        let (depth, mut node, stream) =
-            (self.members[owner].depth, node.get(), self.stream(member));
+        let operation = self.representative(operation);
+        let owner = self.seen.operations[operation].member;
+        let Some(node) = self.seen.operations[operation].node else { return Ok(()) };
+        if self.follows(member, operation) {
+            return Ok(());
+        }
+        let depth = self.members[owner].depth;
 
-        // No edge enters a body, so it is the conditional that follows work outside it.
+        // If a body is open inside the operation's scope, `member` is in that body. No edge can
+        // enter a body, so the body's conditional has to follow the operation instead.
         let Some((parent, conditional)) = self.scopes.get(depth + 1).and_then(|body| body.parent)
         else {
-            // SAFETY: the stream is being captured into the node's graph.
-            ext::device::enter(stream.device(), || unsafe {
-                sys::cuStreamUpdateCaptureDependencies_v2(
-                    stream.as_raw(),
-                    &mut node,
-                    ptr::null(),
-                    1,
-                    0,
-                )
-            })?;
+            // SAFETY: the member and the operation are in the same scope, and so in the same graph.
+            unsafe { add_capture_dependency(self.stream(member), node.get()) }?;
             self.members[member].advance_clock(owner, operation + 1);
             return Ok(());
         };
         let graph = Frontier::of(self.stream(parent))?.graph;
-        let to = self.seen.operations[conditional].node.map_or(ptr::null_mut(), |node| node.get());
-        // SAFETY: both nodes are of that graph, which may be added to while it is captured.
-        let add = || unsafe { sys::cuGraphAddDependencies_v2(graph, &node, &to, ptr::null(), 1) };
-        // A fork from an early mark does not know of the edges that the conditional has got since.
+        // The edge may exist although `member` does not know of it: a stream that was forked from
+        // an early point has not seen the edges that the conditional has gained since.
         if !self.follows(parent, operation) {
-            ext::device::enter(stream.device(), add)?;
+            let to = self.seen.operations[conditional].node.map_or(ptr::null_mut(), Handle::get);
+            // SAFETY: both nodes belong to `graph`, which may be added to while it is captured.
+            ext::device::enter(self.stream(member).device(), || unsafe {
+                sys::cuGraphAddDependencies_v2(graph, &node.get(), &to, ptr::null(), 1)
+            })?;
         }
-        let inside = self.members.iter_mut().enumerate();
-        for (_, inner) in inside.filter(|(index, inner)| *index == parent || inner.depth > depth) {
-            inner.advance_clock(owner, operation + 1);
+        // The conditional's own stream now follows the operation, and so does all that is inside
+        // it.
+        for (index, other) in self.members.iter_mut().enumerate() {
+            if index == parent || other.depth > depth {
+                other.advance_clock(owner, operation + 1);
+            }
         }
         Ok(())
     }
+}
+
+/// Makes the next work on `stream` follow `node`, in addition to what it follows already.
+///
+/// # Safety
+///
+/// `stream` must be being captured into the graph of `node`.
+unsafe fn add_capture_dependency(stream: &Stream, mut node: sys::CUgraphNode) -> Result<()> {
+    let add = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_ADD_CAPTURE_DEPENDENCIES.0;
+    // SAFETY: the caller promises that the node belongs to the stream's graph.
+    ext::device::enter(stream.device(), || unsafe {
+        sys::cuStreamUpdateCaptureDependencies_v2(stream.as_raw(), &mut node, ptr::null(), 1, add)
+    })
 }

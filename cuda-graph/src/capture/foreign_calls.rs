@@ -11,8 +11,8 @@ use super::open::with_record;
 /// Stands for every foreign call in the topology hash.
 const FOREIGN_CALL: usize = usize::MAX;
 
-/// Orders `stream` for `uses`, runs `call`, and records all that it has captured as one operation. The
-/// record is not borrowed during `call`, which may capture operations of ours too.
+/// Orders `stream` for `uses`, runs `call`, and records all that it has captured as one operation.
+/// The record is not borrowed during `call`, which may capture operations of ours too.
 pub(super) fn record_foreign_call(
     stream: &Stream,
     uses: &[Use],

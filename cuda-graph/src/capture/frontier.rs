@@ -1,17 +1,19 @@
 //! The end of a stream's captured work, as the driver reports it.
 
-use std::{mem, ptr};
+use std::ptr;
 
-use cuda_driver::ext::base::lacks_context;
-use cuda_driver::ext::base::{Handle, capture_error};
+use cuda_driver::ext::base::{Handle, capture_error, lacks_context};
 use cuda_driver::ext::stream::raw_stream;
 use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
-/// The nodes that a captured stream's next work comes after. They are the driver's, until the next
-/// call with the stream.
+use crate::raw;
+
+/// The nodes that the next work on a captured stream will follow. The driver owns the two arrays,
+/// which are valid only until the next driver call with the stream.
 pub(super) struct Frontier {
+    /// The graph that the stream is captured into.
     pub(super) graph: sys::CUgraph,
     nodes: *const sys::CUgraphNode,
     edges: *const sys::CUgraphEdgeData,
@@ -19,50 +21,59 @@ pub(super) struct Frontier {
 }
 
 impl Frontier {
+    /// Asks the driver for the frontier of `stream`. Fails if its capture has been invalidated.
     #[inline]
     pub(super) fn of(stream: &Stream) -> Result<Self> {
-        let (mut status, mut graph) = (sys::CUstreamCaptureStatus(0), ptr::null_mut());
-        let (mut nodes, mut edges, mut count, id) = (ptr::null(), ptr::null(), 0, ptr::null_mut());
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut frontier =
+            Self { graph: ptr::null_mut(), nodes: ptr::null(), edges: ptr::null(), count: 0 };
         // SAFETY: the stream is live, and the pointers are null or valid for writes.
-        let mut ask = || unsafe {
+        let mut query = || unsafe {
             sys::cuStreamGetCaptureInfo_v3(
                 stream.as_raw(),
                 &mut status,
-                id,
-                &mut graph,
-                &mut nodes,
-                &mut edges,
-                &mut count,
+                ptr::null_mut(),
+                &mut frontier.graph,
+                &mut frontier.nodes,
+                &mut frontier.edges,
+                &mut frontier.count,
             )
         };
-        // Only a default stream's meaning depends on the context.
-        let answer = (!raw_stream(stream).is_foreign).then(&mut ask);
-        match answer {
-            Some(answer) if !answer.as_ref().is_err_and(lacks_context) => answer?,
-            _ => ext::device::enter(stream.device(), ask)?,
+        // A foreign stream may be a default stream, whose meaning depends on the current context.
+        // For our own streams, the context is made current only if the driver asks for that.
+        if raw_stream(stream).is_foreign {
+            ext::device::enter(stream.device(), query)?;
+        } else {
+            match query() {
+                Err(error) if lacks_context(&error) => ext::device::enter(stream.device(), query)?,
+                result => result?,
+            }
         }
         if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
-            return Err(capture_error("a call that the driver refused has spoiled the capture"));
+            return Err(capture_error("a driver call has failed, and has invalidated the capture"));
         }
-        Ok(Self { graph, nodes, edges, count })
+        Ok(frontier)
     }
 
-    /// Adds a node after it, which the stream's next work follows.
+    /// Adds a node after the frontier, and makes that node the stream's new frontier.
     ///
     /// # Safety
     ///
-    /// It must be the latest of `stream`, and `params` be as `cuGraphAddNode` requires.
+    /// This must be the frontier of `stream`, with no driver call on the stream since it was read.
+    /// `params` must be as `cuGraphAddNode` requires.
     pub(super) unsafe fn add(
         self,
         stream: &Stream,
         params: &mut sys::CUgraphNodeParams,
     ) -> Result<Handle<sys::CUgraphNode>> {
-        let (Self { graph, nodes, edges, count }, mut node) = (self, ptr::null_mut());
+        let mut node = ptr::null_mut();
         let set =
             sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller promises that the frontier's arrays and the parameters are valid.
         ext::device::enter(stream.device(), || unsafe {
-            sys::cuGraphAddNode_v2(&mut node, graph, nodes, edges, count, params)?;
+            sys::cuGraphAddNode_v2(
+                &mut node, self.graph, self.nodes, self.edges, self.count, params,
+            )?;
             sys::cuStreamUpdateCaptureDependencies_v2(
                 stream.as_raw(),
                 &mut node,
@@ -74,15 +85,19 @@ impl Frontier {
         Ok(Handle::new(node))
     }
 
+    /// Like [`add`](Self::add), for an empty node.
+    ///
     /// # Safety
     ///
-    /// It must be the latest of `stream`.
+    /// This must be the frontier of `stream`, with no driver call on the stream since it was read.
     pub(super) unsafe fn add_empty(self, stream: &Stream) -> Result<Handle<sys::CUgraphNode>> {
-        let type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY;
-        // SAFETY: as the caller promises, and an empty node's parameters are all zeros.
-        unsafe { self.add(stream, &mut sys::CUgraphNodeParams { type_, ..mem::zeroed() }) }
+        let mut params = raw::node_params(sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY, |_| {});
+        // SAFETY: the caller promises that the frontier is current, and an empty node needs no
+        // parameters.
+        unsafe { self.add(stream, &mut params) }
     }
 
+    /// The frontier's node, if it has exactly one.
     pub(super) fn only_node(&self) -> Option<Handle<sys::CUgraphNode>> {
         // SAFETY: the array has `count` nodes.
         (self.count == 1).then(|| Handle::new(unsafe { *self.nodes }))

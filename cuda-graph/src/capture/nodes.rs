@@ -1,5 +1,5 @@
-//! Nodes that no stream operation can capture, and that are added to the graph directly: child graphs
-//! and conditionals.
+//! Nodes that no stream operation can capture, and that are added to the graph directly: child
+//! graphs and conditionals.
 
 use cuda_driver::Stream;
 use cuda_driver::ext::base::Handle;
@@ -22,12 +22,13 @@ pub(crate) fn last_node(stream: &Stream) -> Result<Option<Handle<sys::CUgraphNod
     with_record(stream, |_, _| Ok(Frontier::of(stream)?.only_node()))
 }
 
-/// Adds a node after the captured work of `stream`. `note` is given the parameters as the driver has
-/// left them, and its result is kept with the node.
+/// Adds a node after the captured work of `stream`. `note` is given the parameters as the driver
+/// has left them, and its result is kept with the node.
 ///
 /// # Safety
 ///
-/// `params` must be as `cuGraphAddNode` requires, and `uses` must keep alive all that they refer to.
+/// `params` must be as `cuGraphAddNode` requires, and `uses` must keep alive all that they refer
+/// to.
 pub(crate) unsafe fn add_node(
     stream: &Stream,
     uses: &Uses,
@@ -42,16 +43,18 @@ pub(crate) unsafe fn add_node(
         record.seen.linear_uses.include_graphs_of(uses);
         let uses: Vec<_> = uses.iter().collect();
         let kind = params.type_.0 as usize;
-        // SAFETY: the frontier has just been read, and the caller answers for the parameters.
+        // SAFETY: the frontier has just been read, and the caller promises valid parameters.
         let add = || unsafe { Frontier::of(stream)?.add(stream, params) }.map(drop);
         record.add_operation(member, &uses, kind, None, add)?;
-        let operation = record.seen.operations.last_mut().expect("it has just been added");
+        let operation =
+            record.seen.operations.last_mut().expect("the operation has just been added");
         operation.note = Some(note(params));
         Ok(())
     })
 }
 
-/// Calls `work` with a new stream that is captured into `body`. If `work` fails, so does the capture.
+/// Calls `work` with a new stream that is captured into `body`. If `work` fails, so does the
+/// capture.
 ///
 /// # Safety
 ///

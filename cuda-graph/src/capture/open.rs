@@ -10,7 +10,8 @@ use cuda_sys::Result;
 use super::record::Record;
 
 thread_local! {
-    /// The list has no destructor, so that the destructors of other thread-locals can still capture.
+    /// The records of the open captures, the oldest first. The list has no destructor, so that the
+    /// destructors of other thread-locals can still capture.
     pub(super) static OPEN: RefCell<ManuallyDrop<Vec<Record>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }

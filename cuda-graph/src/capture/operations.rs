@@ -12,9 +12,12 @@ use super::record::Record;
 use super::result::{Memory, Note, Operation};
 use crate::uses::check_use;
 
+/// Stands for every copy, fill or other operation that is not a launch in the topology hash.
+const NOT_A_LAUNCH: usize = 0;
+
 impl Record {
-    /// Adds a launch, a copy or any other operation that a stream has been given. `call` has the driver
-    /// capture it.
+    /// Adds a launch, a copy or any other operation that a stream has been given. `call` has the
+    /// driver capture it.
     #[inline]
     pub(super) fn add(
         &mut self,
@@ -23,10 +26,11 @@ impl Record {
         call: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Some(kernel) = op.kernel else {
-            return self.add_operation(member, op.uses, 0, None, call);
+            return self.add_operation(member, op.uses, NOT_A_LAUNCH, None, call);
         };
         let kind = kernel.function.addr();
         if let Some(&options) = kernel.options {
+            // Inverting the bits gives the same kernel another hash when it has options.
             return self.add_operation(member, op.uses, !kind, Some(Note::Options(options)), call);
         }
         // After a fork, later work may have to follow this very launch, which then needs a node.
@@ -40,8 +44,9 @@ impl Record {
         unsafe { deferred.push(stream, kernel) }.inspect_err(|_| self.lose_count_of_nodes())
     }
 
-    /// Orders `member` for `uses`, and calls `call`, which adds the operation's nodes. `kind` goes into
-    /// the topology hash, and tells this operation from others that could not share its executable.
+    /// Orders `member` for `uses`, and calls `call`, which adds the operation's nodes. `kind` goes
+    /// into the topology hash, and tells this operation from others that could not share its
+    /// executable.
     pub(super) fn add_operation(
         &mut self,
         member: usize,
@@ -84,7 +89,8 @@ impl Record {
         captured.and(frontier.map(drop))
     }
 
-    /// Orders `member` for `uses` ahead of an operation that is added once its work has been captured.
+    /// Orders `member` for `uses` ahead of an operation that is added once its work has been
+    /// captured.
     pub(super) fn order_ahead(&mut self, member: usize, uses: &[Use]) -> Result<()> {
         uses.iter().try_for_each(|&used| self.check(used))?;
         if self.is_linear {
@@ -127,11 +133,14 @@ impl Record {
         Ok(())
     }
 
+    /// Fails unless the open scope can make this use.
     #[inline]
     fn check(&self, used: Use) -> Result<()> {
         let is_arena = |arena: &Allocation| arena.borrow().identity() == used.memory.identity();
         if used.access == Access::Write && self.seen.arena_memory.as_ref().is_some_and(is_arena) {
-            return Err(capture_error("a graph cannot be the child of one that shares its arena"));
+            return Err(capture_error(
+                "a graph cannot be the child of a graph that shares its arena",
+            ));
         }
         if used.is_of_host_memory() { check_use(used, self.is_in_body()) } else { Ok(()) }
     }
@@ -146,7 +155,8 @@ impl Record {
         for used in uses {
             let memory = match used.memory.placed() {
                 Some(placed) if placed.id.capture == self.id => placed.id.index,
-                // An earlier capture's block also conflicts with a child graph that writes its arena.
+                // An earlier capture's block also conflicts with a child graph that writes its
+                // arena.
                 Some(placed) => {
                     let arena = self.memory_index(placed.whole.borrow());
                     visit(self, arena, Access::Read)?;

@@ -1,4 +1,5 @@
-//! Rejecting work that would run at once, where its thread means it to follow captured work.
+//! Rejecting work outside a capture that would run at once, although its thread means it to follow
+//! work that has only been captured.
 
 use cuda_driver::ext::base::capture_error;
 use cuda_driver::ext::stream::Involvement;
@@ -34,7 +35,8 @@ impl Record {
         let overlaps = |own: &Use| {
             own.memory.identity() == identity
                 || own.memory.whole().identity() == identity
-                // Only a child graph writes a whole arena. A read of one stands for some other block.
+                // Only a child graph writes a whole arena. A read of one stands for some other
+                // block.
                 || (own.memory.identity() == arena && own.access == Access::Write)
         };
         let tracked = self.seen.memories.iter().filter_map(|memory| {
@@ -44,20 +46,23 @@ impl Record {
         self.seen.linear_uses.iter().chain(tracked).filter(overlaps).map(|own| own.access).max()
     }
 
+    /// Fails if `used` clashes with this capture. The use is by the stream whose id is `stream`, or
+    /// else by the host.
     fn check_outside(&self, stream: Option<u64>, used: Use) -> Result<()> {
-        if self.former_members.iter().any(|former| Some(ext::ordering::stream_id(former)) == stream)
-        {
+        let is_user = |former: &Stream| Some(ext::ordering::stream_id(former)) == stream;
+        if self.former_members.iter().any(is_user) {
             return Err(capture_error(
-                "this stream's fork ended with a conditional's body; use `follow` again",
+                "this stream was forked in the body of a conditional, and left the capture when \
+                 that body ended; use `follow` again",
             ));
         }
         if self.has_allocated(used.memory) {
             return Err(capture_error(
-                "until its capture has ended, a buffer from an arena is for the capture's streams \
-                 alone; use `follow`",
+                "until its capture has ended, a buffer from an arena can be used only on the \
+                 capture's streams; use `follow`",
             ));
         }
-        // A graph that is kept runs at some other time anyway.
+        // Only a step is meant to run in program order. A kept graph runs whenever it is launched.
         let is_step = self.purpose != Purpose::Graph;
         if is_step && self.access_to(used.memory).is_some_and(|own| own.conflicts_with(used.access))
         {

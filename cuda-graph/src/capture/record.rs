@@ -21,10 +21,12 @@ pub(crate) enum Purpose {
     Graph,
     /// A step, which runs once.
     Step,
-    /// A step that is expected to be linear, so its launches are [deferred](super::DeferredLaunches).
+    /// A step that is expected to be linear, so its launches are
+    /// [deferred](super::DeferredLaunches).
     LinearStep,
 }
 
+/// All that we know about one open capture.
 pub(super) struct Record {
     /// Never 0, and never given out again.
     pub(super) id: u64,
@@ -34,14 +36,17 @@ pub(super) struct Record {
     /// The streams of scopes that have closed. They are dropped with the record, because dropping a
     /// stream while the record is borrowed could run a user's code.
     pub(super) former_members: Vec<Stream>,
-    /// The graph itself, and then the bodies of the conditionals that are open, the outermost first.
+    /// The graph itself, and then the bodies of the conditionals that are open, the outermost
+    /// first.
     pub(super) scopes: Vec<Scope>,
+    /// The operations so far, and what they use. This becomes the result of the capture.
     pub(super) seen: Captured,
     /// Indices into `seen.memories`, by the identities of the allocations.
     pub(super) memory_indices: FxHashMap<usize, usize>,
-    /// Whether each operation still simply follows the one before, so that its node need not be known.
+    /// Whether each operation still simply follows the one before, so that its node need not be
+    /// known.
     pub(super) is_linear: bool,
-    /// By the key of the event that was recorded there.
+    /// Keyed by the user's event that was recorded at each point.
     pub(super) fork_points: FxHashMap<usize, ForkPoint>,
     pub(super) arena: Arena,
     /// The pinned page that holds the values of uploads, and how many of its bytes are taken.
@@ -57,7 +62,8 @@ pub(super) enum Status {
     Valid,
     /// An operation has failed half way, so that the graph would lack some work or some edge.
     Incomplete,
-    /// The driver has freed a body and left it in the graph, so even destroying the graph would crash.
+    /// The driver has freed a body and left it in the graph, so even destroying the graph would
+    /// crash.
     Corrupt,
 }
 
@@ -67,8 +73,8 @@ pub(super) struct Member {
     pub(super) stream: Option<Stream>,
     /// The index of the member's scope.
     pub(super) depth: usize,
-    /// A vector clock. If entry `m` is `n`, this member's next work follows all operations of member `m`
-    /// whose index is below `n`.
+    /// A vector clock. If entry `m` is `n`, this member's next work follows all operations of
+    /// member `m` whose index is below `n`.
     pub(super) clock: Vec<usize>,
     /// Once the member's body has closed, the conditional that stands for its operations.
     pub(super) folded_into: Option<usize>,
@@ -89,7 +95,7 @@ pub(super) struct Scope {
 
 /// A point in a member's work that other streams can wait for.
 pub(super) struct ForkPoint {
-    /// An event of our own, because one that a capture has recorded is unfit for anything else.
+    /// An event of our own, because an event that a capture has recorded cannot be used outside it.
     pub(super) event: RawEvent,
     /// The head of the scope that the point is in.
     pub(super) scope: usize,
@@ -176,7 +182,8 @@ impl Record {
 }
 
 impl Member {
-    /// Notes that this member follows the operations of member `other` whose index is below `count`.
+    /// Notes that this member follows the operations of member `other` whose index is below
+    /// `count`.
     pub(super) fn advance_clock(&mut self, other: usize, count: usize) {
         if self.clock.len() <= other {
             self.clock.resize(other + 1, 0);

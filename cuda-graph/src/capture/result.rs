@@ -14,16 +14,17 @@ use super::deferred::DeferredLaunches;
 use crate::raw::Bodies;
 use crate::uses::{Accesses, Outputs, Uses};
 
-/// Room for this many operations is reserved at once, because growing the lists would otherwise take a
-/// good part of a capture's time.
+/// Room for this many operations is reserved at once, because growing the lists would otherwise
+/// take a good part of a capture's time.
 const EXPECTED_OPERATIONS: usize = 128;
 const EXPECTED_USES_PER_OPERATION: usize = 4;
 
 /// The operations of one capture, and all that they use.
 pub(crate) struct Captured {
-    /// The uses of the operations from while the capture was linear, with duplicates. Those operations
-    /// have no entry in `operations`, because all later work follows them anyway.
+    /// The uses of the operations from while the capture was linear, with duplicates. Those
+    /// operations have no entry in `operations`, because all later work follows them anyway.
     pub(super) linear_uses: Uses,
+    /// The notes of those operations.
     pub(super) linear_notes: Vec<Note>,
     /// The operations from after the capture stopped being linear.
     pub(super) operations: Vec<Operation>,
@@ -39,6 +40,7 @@ pub(crate) struct Captured {
     pub(super) deferred: Option<DeferredLaunches>,
     /// How many operations there are in all.
     pub(super) operation_count: usize,
+    /// Hashes the kind and the stream of each operation.
     pub(super) topology: FxHasher,
 }
 
@@ -49,6 +51,7 @@ pub(crate) enum Note {
     Conditional(Bodies),
 }
 
+/// An operation that is tracked with its node.
 pub(super) struct Operation {
     /// The index of the stream that it was queued on.
     pub(super) member: usize,
@@ -94,8 +97,8 @@ impl Captured {
         }
     }
 
-    /// A hash that is the same for two captures of the same kernels, in the same order and on the same
-    /// streams.
+    /// A hash that is the same for two captures of the same kernels, in the same order and on the
+    /// same streams.
     pub(crate) fn topology_hash(&self) -> u64 {
         self.topology.finish()
     }
@@ -142,13 +145,14 @@ impl Captured {
 
     /// The uses that belong to no single operation: the capture's outputs, and the arena if it has
     /// allocated from that, since raw calls may use its blocks too.
-    pub(crate) fn loose_uses(&self) -> Uses {
+    pub(crate) fn graph_wide_uses(&self) -> Uses {
         let mut uses: Uses = self.arena_use().into_iter().collect();
         uses.include_graphs_of(&self.linear_uses);
         uses
     }
 
-    /// All that the capture uses, with duplicates. The uses of its linear part come first, in order.
+    /// All that the capture uses, with duplicates. The uses of its linear part come first, in
+    /// order.
     pub(crate) fn into_uses(self) -> Uses {
         let arena = self.arena_use();
         let mut uses = self.linear_uses;
@@ -159,6 +163,7 @@ impl Captured {
         uses
     }
 
+    /// A write of the arena's memory, if the capture has allocated from it.
     fn arena_use(&self) -> Option<OwnedUse> {
         let memory = self.arena_memory.as_ref().filter(|_| self.has_blocks)?;
         Some(OwnedUse { memory: memory.clone(), access: Access::Write })

@@ -16,8 +16,8 @@ use crate::raw::RawGraph;
 
 /// Captures what `work` queues on `stream`, with the buffers that it allocates in `arena`.
 ///
-/// Fails with the error of `work`, if the arena belongs to another device, if the arena or the stream
-/// is part of another capture, and if this capture is left incomplete.
+/// Fails with the error of `work`, if the arena belongs to another device, if the arena or the
+/// stream is part of another capture, and if this capture is left incomplete.
 pub(crate) fn run<R>(
     stream: &Stream,
     arena: &Arena,
@@ -57,6 +57,7 @@ impl OpenCapture {
         ManuallyDrop::new(self).stop()
     }
 
+    /// Ends the capture. This must be called only once, by `end` or by `drop`.
     fn stop(&self) -> Result<(RawGraph, Captured)> {
         ext::base::check()?;
         let mut record = remove_record(self.id);

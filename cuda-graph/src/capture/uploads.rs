@@ -3,7 +3,7 @@
 use std::ptr;
 
 use cuda_driver::ext::memory::{PINNED_CACHE_BYTES, PinnedPage};
-use cuda_driver::{Device, OwnedSlice, Stream, ext};
+use cuda_driver::{Device, OwnedSlice, Pending, Stream, ext};
 use cuda_sys::Result;
 
 use super::open::with_record;
@@ -14,7 +14,8 @@ const ALIGNMENT: usize = 64;
 
 /// A pinned copy of `values`, which stays as it is for as long as the graph uses it.
 pub(super) fn keep_values(stream: &Stream, values: &[u8]) -> Result<OwnedSlice<u8>> {
-    // The page is taken out of the record, because a full one must not be dropped while that is borrowed.
+    // The page is taken out of the record, because a full one must not be dropped while that is
+    // borrowed.
     let open = with_record(stream, |record, _| Ok(record.upload_page.take()))?;
     let (page, start) = match open.filter(|(page, used)| used + values.len() <= page.len()) {
         Some(open) => open,
@@ -23,15 +24,18 @@ pub(super) fn keep_values(stream: &Stream, values: &[u8]) -> Result<OwnedSlice<u
     let end = start + values.len();
     let copy = ext::memory::retain(&*page.slice(start..end)?);
     let first = ptr::with_exposed_provenance_mut::<u8>(copy.address() as usize);
-    // SAFETY: the range lies in the page. Only this capture's graph has the page, and it cannot run yet.
+    // SAFETY: the range lies in the page. Only this capture's graph has the page, and it cannot run
+    // yet.
     unsafe { first.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
     let open = (page, end.next_multiple_of(ALIGNMENT));
     let _none = with_record(stream, |record, _| Ok(record.upload_page.replace(open)))?;
     Ok(copy)
 }
 
+/// A pinned page of at least `bytes`.
 fn new_page(device: &Device, bytes: usize) -> Result<OwnedSlice<u8>> {
-    // Sizes are rounded up so that cached pages fit later uploads, unless they are too large to cache.
+    // Sizes are rounded up so that cached pages fit later uploads, unless they are too large to
+    // cache.
     let size = if bytes > PINNED_CACHE_BYTES {
         bytes
     } else {
@@ -44,8 +48,6 @@ fn new_page(device: &Device, bytes: usize) -> Result<OwnedSlice<u8>> {
             PinnedPage::take(device, size)?
         }
     };
-    // SAFETY: the page has that many bytes, and nothing reads one before it has been written.
-    Ok(unsafe {
-        ext::memory::adopt(device, page.address(), size, cuda_driver::Pending::default(), page)
-    })
+    // SAFETY: the page has `size` bytes, and no byte is read before it has been written.
+    Ok(unsafe { ext::memory::adopt(device, page.address(), size, Pending::default(), page) })
 }

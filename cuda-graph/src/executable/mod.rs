@@ -1,6 +1,10 @@
-//! Graphs that are ready to replay.
+//! Executables: graphs that have been instantiated, and are ready to replay.
 
-mod edits;
+mod disabling;
+mod instantiate;
 mod replay;
+mod set;
+mod state;
+mod update;
 
-pub use replay::Executable;
+pub use state::Executable;

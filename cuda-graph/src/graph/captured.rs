@@ -1,10 +1,10 @@
-//! Making a graph from a capture, and putting a graph into one.
+//! Making an editable graph from a capture, and adding a graph to a capture as a child.
 
 use cuda_driver::{Stream, ext};
 use cuda_mem::Arena;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::editing::Graph;
 use super::table::{Body, Entry, Table};
@@ -13,7 +13,7 @@ use crate::capture::{self, Captured, CapturedOperation, Note, Purpose};
 use crate::raw;
 use crate::uses::Uses;
 
-/// What the capture knows of each operation, by its last node.
+/// The uses and the note of each captured operation, keyed by the operation's last node.
 type Operations = FxHashMap<sys::CUgraphNode, (Uses, Option<Note>)>;
 
 impl Graph {
@@ -22,26 +22,29 @@ impl Graph {
     ///
     /// Launches, copies, fills, uploads, host callbacks, events,
     /// [conditionals](crate::Conditional), [child graphs](Self::embed) and other libraries' calls
-    /// are captured. Other streams work on as usual, unless they are [forked](Stream::follow).
-    /// Buffers can be allocated and dropped: they come from an [`Arena`] of the graph's own, and
-    /// those that are kept hold each replay's results. Reading one before the first replay is an
-    /// error. Allocate inputs before the capture: a buffer from the arena may share its bytes with
-    /// earlier ones, and then writing it from outside is an error too.
+    /// are captured. Other streams keep running as usual, unless they are [forked](Stream::follow)
+    /// into the capture.
     ///
-    /// What cannot be captured returns [`Capture`](crate::ErrorKind::Capture) and leaves the
-    /// capture intact: synchronising, downloading into a slice, pageable memory, replaying a graph,
-    /// and any use of its streams by another thread.
+    /// `work` can allocate and drop buffers. They come from the graph's own [`Arena`], and the
+    /// buffers that you keep hold each replay's results. Reading such a buffer before the first
+    /// replay is an error. Allocate inputs before the capture: a buffer from the arena may share
+    /// its bytes with earlier buffers, and then writing it from outside the graph is an error too.
     ///
-    /// Starting blocks while another thread is in
+    /// A call that cannot be captured fails with [`Capture`](crate::ErrorKind::Capture), and leaves
+    /// the capture intact. Those calls are synchronising, downloading into a slice, using pageable
+    /// memory, replaying a graph, and any use of the capture's streams by another thread.
+    ///
+    /// Starting the capture blocks while another thread is in
     /// [`Device::synchronize`](cuda_driver::Device::synchronize) or
     /// [`set_limit`](cuda_driver::Device::set_limit).
     ///
     /// # Errors
     ///
-    /// The error of `work`, after which, as after a panic, every stream is usable again. `Capture`
-    /// if `stream` is being captured already, is in a [`with_raw`](Stream::with_raw) or is the
-    /// legacy default stream, and if a conditional, forked or foreign call has failed and left the
-    /// capture incomplete.
+    /// - The error of `work`. After that, as after a panic, every stream is usable again.
+    /// - `Capture` if `stream` is being captured already, is inside a
+    ///   [`with_raw`](Stream::with_raw), or is the legacy default stream.
+    /// - `Capture` if a conditional, a call on a forked stream or another library's call has failed
+    ///   and left the capture incomplete.
     #[doc(alias = "cuStreamBeginCapture", alias = "cuStreamEndCapture")]
     pub fn capture<R>(
         stream: &Stream,
@@ -50,12 +53,12 @@ impl Graph {
         Self::capture_in(stream, &Arena::new(stream.device()), work)
     }
 
-    /// As [`capture`](Self::capture), with an arena that other graphs may share.
+    /// Like [`capture`](Self::capture), but allocates from `arena`, which other graphs may share.
     ///
     /// # Errors
     ///
-    /// As `capture`. [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the arena is another
-    /// device's, and `Capture` if it is serving another capture.
+    /// The errors of `capture`. Also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the
+    /// arena belongs to another device, and `Capture` if another open capture is using it.
     pub fn capture_in<R>(
         stream: &Stream,
         arena: &Arena,
@@ -63,22 +66,23 @@ impl Graph {
     ) -> Result<(Self, R)> {
         let (raw, captured, value) = capture::run(stream, arena, Purpose::Graph, work)?;
         let mut table = Table::new(stream.device(), raw);
-        ext::device::enter(stream.device(), || table.read(captured))?;
+        ext::device::enter(stream.device(), || table.read_capture(captured))?;
         Ok((Self::from_table(table), value))
     }
 
-    /// Adds this graph, as it is now, to the capture of `stream`, as a child. Does not block.
+    /// Adds a copy of this graph to the capture of `stream`, as a child node. Does not block.
     ///
     /// # Errors
     ///
-    /// As [`Task::child`], and [`Capture`](crate::ErrorKind::Capture) unless the stream is being
-    /// captured, or if the two graphs share an arena.
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
+    /// - The errors of [`Task::child`].
+    /// - [`Capture`](crate::ErrorKind::Capture) if the stream is not being captured, or if its
+    ///   capture shares an arena with this graph.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
     pub fn embed(&self, stream: &Stream) -> Result<()> {
         let task = Task::child(self)?;
         task.check_device(stream.device())?;
         let note = |_: &_| Note::Options(task.options());
-        // SAFETY: the parameters and the uses are the task's.
+        // SAFETY: the task's uses keep alive all that its parameters refer to.
         task.with_params(stream.device(), |params| unsafe {
             capture::add_node(stream, &task.uses, params, note)
         })
@@ -86,67 +90,86 @@ impl Graph {
 }
 
 impl Table {
-    /// Makes an entry for each node of a captured graph.
-    fn read(&mut self, mut captured: Captured) -> Result<()> {
-        let (mut operations, mut loose) = (Operations::default(), vec![captured.loose_uses()]);
+    /// Makes an entry for each node of a graph that has just been captured.
+    fn read_capture(&mut self, mut captured: Captured) -> Result<()> {
+        let mut operations = Operations::default();
+        let mut graph_wide = vec![captured.graph_wide_uses()];
         for CapturedOperation { node, uses, note } in captured.take_operations() {
-            // One that failed has no node, or that of the operation before it.
-            match node.filter(|node| !operations.contains_key(node)) {
-                Some(node) => _ = operations.insert(node, (uses, note)),
-                None => loose.push(uses),
+            match node {
+                Some(node) if !operations.contains_key(&node) => {
+                    operations.insert(node, (uses, note));
+                }
+                // A failed operation has no last node, or has that of the operation before it.
+                _ => graph_wide.push(uses),
             }
         }
         self.read_body(None, &mut operations)?;
-        self.entries.iter().for_each(|(&index, entry)| self.users.add(index, &entry.uses));
-        // Buffers of one arena count as one allocation here, and the capture did not order those.
-        self.users.forget_order(self.next_index);
-        self.loose = Uses::union(loose.iter().chain(operations.values().map(|(uses, _)| uses)));
+        for (&index, entry) in &self.entries {
+            self.accesses.add(index, &entry.uses);
+        }
+        // The index treats all buffers of one arena as one allocation, but the capture has not
+        // ordered the nodes that use different buffers.
+        self.accesses.forget_order(self.next_index);
+        let unmatched = operations.values().map(|(uses, _)| uses);
+        self.graph_wide_uses = Uses::union(graph_wide.iter().chain(unmatched));
         Ok(())
     }
 
+    /// Makes entries for the nodes of `body`, and then for those in the bodies nested inside it.
+    /// Removes from `operations` each operation whose last node it finds.
     fn read_body(&mut self, body: Option<Body>, operations: &mut Operations) -> Result<()> {
-        let (graph, first) = (self.graph_of(body), self.next_index);
-        // SAFETY: the graph is live, and ours alone.
-        let (nodes, edges) = unsafe { (raw::nodes(graph)?, raw::edges(graph)?) };
-        let indices = FxHashMap::from_iter(nodes.iter().copied().zip(first..));
-        let mut is_known = Vec::new();
-        for &node in &nodes {
-            // SAFETY: it is one of the graph's.
-            let mut entry = Entry::new(node, unsafe { raw::type_of(node) }?, body);
-            let operation = operations.remove(&node);
-            is_known.push(operation.is_some());
-            let (uses, note) = operation.unwrap_or_default();
-            match note {
-                Some(Note::Options(options)) => entry.options = options,
-                Some(Note::Conditional(bodies)) => entry.bodies = Some(bodies),
-                None => {}
-            }
-            self.insert(Entry { uses, ..entry });
-        }
-        edges.iter().for_each(|(from, to, data)| self.note_edge(indices[from], indices[to], *data));
+        let graph = self.graph_of(body);
+        // SAFETY: the table owns the graph, and no other thread has the table yet.
+        let nodes = unsafe { raw::nodes(graph) }?;
+        // SAFETY: the graph is live and ours alone, as above.
+        let edges = unsafe { raw::edges(graph) }?;
 
-        for index in (first..first + nodes.len()).filter(|index| is_known[index - first]) {
-            self.share_uses(index, |earlier| is_known[earlier - first]);
-            let entry = self.entry_mut(index);
-            let Some(bodies) = &mut entry.bodies else { continue };
-            bodies.test = bodies.captured_test.map(|test| indices[&test.get()]);
-            (0..bodies.graphs.len())
-                .try_for_each(|branch| self.read_body(Some((index, branch)), operations))?;
+        let mut indices = FxHashMap::default();
+        // The nodes that are the last node of some operation, in ascending order.
+        let mut last_nodes = Vec::new();
+        for node in nodes {
+            // SAFETY: the node belongs to the graph, so it is live.
+            let mut entry = Entry::new(node, unsafe { raw::type_of(node) }?, body);
+            if let Some((uses, note)) = operations.remove(&node) {
+                last_nodes.push(self.next_index);
+                entry.uses = uses;
+                match note {
+                    Some(Note::Options(options)) => entry.options = options,
+                    Some(Note::Conditional(bodies)) => entry.bodies = Some(bodies),
+                    None => {}
+                }
+            }
+            indices.insert(node, self.insert(entry));
+        }
+        for edge in edges {
+            self.note_edge(indices[&edge.from], indices[&edge.to], edge.data);
+        }
+
+        for &index in &last_nodes {
+            self.share_uses(index, &last_nodes);
+            let Some(bodies) = &mut self.entry_mut(index).bodies else { continue };
+            bodies.condition_node = bodies.captured_condition_node.map(|node| indices[&node.get()]);
+            for number in 0..bodies.graphs.len() {
+                self.read_body(Some(Body { conditional: index, number }), operations)?;
+            }
         }
         Ok(())
     }
 
-    /// Gives the uses of an operation to the nodes before its last, which may be its too.
-    fn share_uses(&mut self, last: usize, is_known: impl Fn(usize) -> bool) {
-        let (mut left, mut seen) = (vec![last], rustc_hash::FxHashSet::default());
-        while let Some(index) = left.pop() {
-            let before = self.entry(index).after.iter().map(|&(before, _)| before);
-            for earlier in
-                Vec::from_iter(before.filter(|&earlier| !is_known(earlier) && seen.insert(earlier)))
-            {
-                self.entry_mut(earlier).uses =
-                    Uses::union([&self.entry(earlier).uses, &self.entry(last).uses]);
-                left.push(earlier);
+    /// Gives the uses of node `last` to the other nodes that its operation may have added. Those
+    /// are its ancestors, back to the `last_nodes` of other operations, which must be sorted.
+    fn share_uses(&mut self, last: usize, last_nodes: &[usize]) {
+        let mut to_visit = vec![last];
+        let mut seen = FxHashSet::default();
+        while let Some(index) = to_visit.pop() {
+            let predecessors = self.entry(index).predecessor_indices();
+            let inner_nodes: Vec<_> = predecessors
+                .filter(|node| last_nodes.binary_search(node).is_err() && seen.insert(*node))
+                .collect();
+            for node in inner_nodes {
+                self.entry_mut(node).uses =
+                    Uses::union([&self.entry(node).uses, &self.entry(last).uses]);
+                to_visit.push(node);
             }
         }
     }

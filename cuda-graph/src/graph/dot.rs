@@ -1,8 +1,10 @@
-//! Pictures of graphs, in Graphviz's language.
+//! Drawing a graph in DOT, the language of Graphviz.
 
 use cuda_driver::ext;
+use cuda_driver::ext::nodes::LaunchOptions;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
+use rustc_hash::FxHashMap;
 
 use super::editing::Graph;
 use super::kind::{NodeKind, read_kind};
@@ -10,29 +12,32 @@ use super::table::{Body, Table};
 use crate::raw;
 
 impl Graph {
-    /// The graph in the DOT language, with demangled kernel names and the sizes of grids, copies
-    /// and fills. Bodies and children are drawn as boxes, and programmatic edges dashed.
+    /// Describes the graph in the DOT language, for Graphviz to draw. Labels have demangled kernel
+    /// names and the sizes of grids, copies and fills. Bodies of conditionals and child graphs are
+    /// drawn as boxes, and programmatic edges are dashed.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](cuda_driver#errors).
+    /// Only the [common errors](cuda_driver#errors).
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> Result<String> {
-        let (table, mut picture) = (self.lock()?, Picture::default());
-        ext::device::enter(self.device(), || picture.body(&table, None))?;
-        Ok(format!("digraph {{\n  compound=true\n  node [shape=box]\n{}}}\n", picture.text))
+        let table = self.lock()?;
+        let mut writer = DotWriter::default();
+        ext::device::enter(self.device(), || writer.body(&table, None))?;
+        Ok(format!("digraph {{\n  compound=true\n  node [shape=box]\n{}}}\n", writer.text))
     }
 }
 
 #[derive(Default)]
-struct Picture {
+struct DotWriter {
     text: String,
+    /// How many boxes are open, which sets the indentation.
     depth: usize,
-    /// How many boxes and nodes of children it has, which numbers them.
+    /// How many boxes and nodes of child graphs have been drawn. It gives them unique names.
     count: usize,
 }
 
-impl Picture {
+impl DotWriter {
     fn line(&mut self, line: &str) {
         self.text += &format!("{}{line}\n", "  ".repeat(self.depth + 1));
     }
@@ -42,7 +47,7 @@ impl Picture {
         self.line(&format!("{from} -> {to}{style}"));
     }
 
-    /// Draws a box that hangs from the node `owner`.
+    /// Draws a box around what `draw` adds, with a dotted line to it from the node named `owner`.
     fn frame(
         &mut self,
         owner: &str,
@@ -62,49 +67,59 @@ impl Picture {
         Ok(())
     }
 
+    /// Draws one node. If it is a child graph, also draws that graph in a box.
     fn node(&mut self, name: &str, kind: &NodeKind, node: sys::CUgraphNode) -> Result<()> {
         let label =
             kind.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         self.line(&format!("{name} [label=\"{label}\"]"));
         match kind {
-            NodeKind::Child {} => self.frame(name, "", |picture| picture.child(node)),
+            NodeKind::Child {} => self.frame(name, "", |writer| writer.child(node)),
             _ => Ok(()),
         }
     }
 
+    /// Draws the nodes and edges of `body`, or of the top level for `None`.
     fn body(&mut self, table: &Table, body: Option<Body>) -> Result<()> {
-        for index in table.within(body) {
-            let (name, entry) = (format!("node{index}"), table.entry(index));
+        for index in table.nodes_in(body) {
+            let name = format!("node{index}");
+            let entry = table.entry(index);
             self.node(&name, &table.kind(index)?, entry.raw.get())?;
-            for number in 0..entry.bodies.as_ref().map_or(0, |bodies| bodies.graphs.len()) {
-                self.frame(&name, &format!("body {number}"), |picture| {
-                    picture.body(table, Some((index, number)))
-                })?;
+            let body_count = entry.bodies.as_ref().map_or(0, |bodies| bodies.graphs.len());
+            for number in 0..body_count {
+                let inner = Some(Body { conditional: index, number });
+                self.frame(&name, &format!("body {number}"), |writer| writer.body(table, inner))?;
             }
         }
-        for index in table.within(body) {
-            for (before, data) in &table.entry(index).after {
-                self.edge(&format!("node{before}"), &format!("node{index}"), data);
+        for to in table.nodes_in(body) {
+            for (from, data) in &table.entry(to).predecessors {
+                self.edge(&format!("node{from}"), &format!("node{to}"), data);
             }
         }
         Ok(())
     }
 
-    fn child(&mut self, node: sys::CUgraphNode) -> Result<()> {
-        // SAFETY: it is a child node of a locked graph, which keeps all that the child uses.
-        let (nodes, edges) = unsafe {
-            let graph = raw::answer(|graph| sys::cuGraphChildGraphNodeGetGraph(node, graph))?;
-            (raw::nodes(graph)?, raw::edges(graph)?)
-        };
-        let names =
-            nodes.iter().zip(self.count..).map(|(&node, number)| (node, format!("inner{number}")));
-        let names = rustc_hash::FxHashMap::from_iter(names);
-        self.count += nodes.len();
-        for node in nodes {
-            // SAFETY: as above.
-            self.node(&names[&node], &unsafe { read_kind(node, Default::default()) }?, node)?;
+    /// Draws the graph inside a child node. The table has no entries for it, so this asks the
+    /// driver.
+    fn child(&mut self, child: sys::CUgraphNode) -> Result<()> {
+        // SAFETY: `child` is a child node of a locked graph.
+        let graph = unsafe { raw::child_graph(child) }?;
+        // SAFETY: the child node owns `graph`, which is therefore live.
+        let nodes = unsafe { raw::nodes(graph) }?;
+        // SAFETY: `graph` is live, as above.
+        let edges = unsafe { raw::edges(graph) }?;
+        let mut names = FxHashMap::default();
+        for &node in &nodes {
+            names.insert(node, format!("inner{}", self.count));
+            self.count += 1;
         }
-        edges.iter().for_each(|(from, to, data)| self.edge(&names[from], &names[to], data));
+        for node in nodes {
+            // SAFETY: the node is live, and the locked graph keeps its children's modules loaded.
+            let kind = unsafe { read_kind(node, LaunchOptions::default()) }?;
+            self.node(&names[&node], &kind, node)?;
+        }
+        for edge in edges {
+            self.edge(&names[&edge.from], &names[&edge.to], &edge.data);
+        }
         Ok(())
     }
 }

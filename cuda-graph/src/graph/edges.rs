@@ -1,4 +1,4 @@
-//! A graph's edges: those that it is given, and those that its nodes' memory asks for.
+//! A graph's edges: those that the user asks for, and those that conflicting uses of memory need.
 
 use std::collections::VecDeque;
 use std::iter;
@@ -14,152 +14,170 @@ use super::table::Table;
 use crate::raw;
 use crate::uses::Uses;
 
-/// How many nodes a search for indirect edges visits, besides a few for each node that it looks for.
-/// Missing one only costs an edge that was not needed.
+/// A new node needs no edge from a node that it already follows indirectly. The search for such
+/// ancestors stops at this many nodes, plus [`SEARCH_BUDGET_PER_NODE`] for each node that the new
+/// node has to follow. Missing an ancestor only costs a redundant edge.
 const SEARCH_BUDGET: usize = 256;
-const BUDGET_FOR_EACH_CONFLICT: usize = 8;
+const SEARCH_BUDGET_PER_NODE: usize = 8;
+
+/// The edge that would order a new node after an existing node. No edge can enter or leave a body,
+/// so each end is either the node itself or a conditional that contains it.
+struct NeededEdge {
+    from: usize,
+    /// A conditional that contains the new node, or `None` for the new node itself.
+    to: Option<usize>,
+}
 
 impl Table {
-    /// The nodes that a new one in the open body follows directly: `after`, and what else it must
-    /// for `uses`. Where that is outside the body, the conditional is made to follow it.
-    pub(crate) fn predecessors(&mut self, after: &[Node], uses: &Uses) -> Result<Vec<usize>> {
-        let (mut direct, mut given) = (Vec::new(), FxHashSet::default());
+    /// The direct predecessors of a new node in the open body: `after`, and the nodes that conflict
+    /// with `uses`. For a conflict outside the body, this adds an edge to an enclosing conditional.
+    pub(crate) fn find_predecessors(&mut self, after: &[Node], uses: &Uses) -> Result<Vec<usize>> {
+        let mut predecessors = Vec::new();
+        let mut requested = FxHashSet::default();
         for &node in after {
             let index = self.index(node)?;
-            if self.entry(index).body != self.open {
+            if self.entry(index).body != self.open_body {
                 return Err(invalid(format!(
-                    "no edge can enter or leave the body of a conditional, as one from {node:?} \
-                     would"
+                    "an edge from {node:?} would enter or leave the body of a conditional"
                 )));
             }
-            if given.insert(index) {
-                direct.push(index);
+            if requested.insert(index) {
+                predecessors.push(index);
             }
         }
 
-        let mut conflicts = self.users.conflicts(uses);
-        conflicts.retain(|conflict| !given.contains(conflict));
+        let mut conflicts = self.accesses.conflicts(uses);
+        conflicts.retain(|conflict| !requested.contains(conflict));
         if conflicts.is_empty() {
-            return Ok(direct);
+            return Ok(predecessors);
         }
 
-        let mut followed = FxHashSet::default();
-        let budget = SEARCH_BUDGET + BUDGET_FOR_EACH_CONFLICT * (conflicts.len() + direct.len());
-        direct.iter().for_each(|&index| self.add_with_ancestors(index, &mut followed, budget));
+        let budget =
+            SEARCH_BUDGET + SEARCH_BUDGET_PER_NODE * (conflicts.len() + predecessors.len());
+        let mut ancestors = FxHashSet::default();
+        for &index in &predecessors {
+            self.add_with_ancestors(index, &mut ancestors, budget);
+        }
         for conflict in conflicts {
-            match self.beside_open(conflict) {
-                Some((rival, None)) if !followed.contains(&rival) => {
-                    self.add_with_ancestors(rival, &mut followed, budget);
-                    direct.push(rival);
+            match self.edge_needed_after(conflict) {
+                Some(NeededEdge { from, to: None }) if !ancestors.contains(&from) => {
+                    self.add_with_ancestors(from, &mut ancestors, budget);
+                    predecessors.push(from);
                 }
-                Some((rival, Some(own))) if !self.leads_to(rival, own) => {
-                    self.add_edge(rival, own)?;
+                Some(NeededEdge { from, to: Some(to) }) if !self.has_path(from, to) => {
+                    self.add_edge(from, to)?;
                 }
                 _ => {}
             }
         }
-        Ok(direct)
+        Ok(predecessors)
     }
 
-    /// The node itself, and the conditionals that it is in, from the inside out.
-    fn outwards(&self, index: usize) -> impl Iterator<Item = usize> {
-        iter::successors(Some(index), |&inner| Some(self.entry(inner).body?.0))
+    /// Node `index`, and then the conditionals that contain it, from the innermost outwards.
+    fn with_enclosing_conditionals(&self, index: usize) -> impl Iterator<Item = usize> {
+        iter::successors(Some(index), |&inner| self.entry(inner).enclosing_conditional())
     }
 
-    /// What stands for `index` in the innermost body that it shares with a new node, and what
-    /// stands for the new node there unless that is itself.
-    fn beside_open(&self, index: usize) -> Option<(usize, Option<usize>)> {
-        let conditionals =
-            self.open.into_iter().flat_map(|(conditional, _)| self.outwards(conditional));
-        let mut own = iter::once((self.open, None))
-            .chain(conditionals.map(|c| (self.entry(c).body, Some(c))));
-        own.find_map(|(body, own)| {
-            Some((self.outwards(index).find(|&rival| self.entry(rival).body == body)?, own))
-        })
+    /// The edge that orders a new node in the open body after node `earlier`. It lies in the
+    /// innermost body that contains both nodes.
+    fn edge_needed_after(&self, earlier: usize) -> Option<NeededEdge> {
+        let mut body = self.open_body;
+        let mut to = None;
+        loop {
+            let mut candidates = self.with_enclosing_conditionals(earlier);
+            if let Some(from) = candidates.find(|&from| self.entry(from).body == body) {
+                return Some(NeededEdge { from, to });
+            }
+            let conditional = body?.conditional;
+            body = self.entry(conditional).body;
+            to = Some(conditional);
+        }
     }
 
-    /// Adds `index` to `found`, and then its ancestors, the nearest first, while that has fewer than
+    /// Adds node `index` to `found`. Then adds its ancestors, the nearest first, until `found` has
     /// `budget` nodes.
     fn add_with_ancestors(&self, index: usize, found: &mut FxHashSet<usize>, budget: usize) {
         found.insert(index);
-        let mut left = VecDeque::from([index]);
-        while let Some(index) = left.pop_front() {
-            for &(before, _) in &self.entry(index).after {
+        let mut to_visit = VecDeque::from([index]);
+        while let Some(index) = to_visit.pop_front() {
+            for predecessor in self.entry(index).predecessor_indices() {
                 if found.len() >= budget {
                     return;
                 }
-                if found.insert(before) {
-                    left.push_back(before);
+                if found.insert(predecessor) {
+                    to_visit.push_back(predecessor);
                 }
             }
         }
     }
 
-    fn leads_to(&self, from: usize, to: usize) -> bool {
-        let (mut left, mut seen) = (vec![from], FxHashSet::default());
-        while let Some(index) = left.pop() {
+    /// Whether `to` is `from`, or can be reached from it along edges.
+    fn has_path(&self, from: usize, to: usize) -> bool {
+        let mut to_visit = vec![from];
+        let mut seen = FxHashSet::default();
+        while let Some(index) = to_visit.pop() {
             if index == to {
                 return true;
             }
-            left.extend(self.entry(index).followers.iter().filter(|&&next| seen.insert(next)));
+            to_visit.extend(self.entry(index).successors.iter().filter(|&&next| seen.insert(next)));
         }
         false
     }
 
-    /// Notes an edge that the driver's graph has.
+    /// Notes in the table an edge that the driver's graph already has.
     pub(crate) fn note_edge(&mut self, from: usize, to: usize, data: sys::CUgraphEdgeData) {
-        self.entry_mut(to).after.push((from, data));
-        self.entry_mut(from).followers.insert(to);
+        self.entry_mut(to).predecessors.push((from, data));
+        self.entry_mut(from).successors.insert(to);
     }
 
-    /// Does nothing if there is such an edge.
+    /// Adds a plain edge, unless there is an edge from `from` to `to` already.
     pub(crate) fn add_edge(&mut self, from: usize, to: usize) -> Result<()> {
-        let (first, second) = (self.entry(from), self.entry(to));
-        let refusal = |why| {
-            invalid(format!(
-                "an edge from {:?} to {:?} would {why}",
-                self.node(from),
-                self.node(to)
-            ))
+        let source = self.entry(from);
+        let target = self.entry(to);
+        let error = |consequence| {
+            let from = self.node(from);
+            let to = self.node(to);
+            invalid(format!("an edge from {from:?} to {to:?} would {consequence}"))
         };
-        if first.body != second.body {
-            return Err(refusal("enter or leave the body of a conditional"));
+        if source.body != target.body {
+            return Err(error("enter or leave the body of a conditional"));
         }
-        if first.followers.contains(&to) {
+        if source.successors.contains(&to) {
             return Ok(());
         }
-        if self.leads_to(to, from) {
-            return Err(refusal("make a cycle"));
+        if self.has_path(to, from) {
+            return Err(error("make a cycle"));
         }
-        let (graph, data) = (self.graph_of(first.body), raw::edge_data(false));
-        // SAFETY: both nodes are of that graph.
-        let add = || unsafe {
-            sys::cuGraphAddDependencies_v2(graph, &first.raw.get(), &second.raw.get(), &data, 1)
-        };
-        ext::device::enter(&self.device, add).map(|()| self.note_edge(from, to, data))
+        let graph = self.graph_of(source.body);
+        let data = raw::edge_data(false);
+        // SAFETY: both nodes belong to `graph`, and the table is locked.
+        ext::device::enter(&self.device, || unsafe {
+            sys::cuGraphAddDependencies_v2(graph, &source.raw.get(), &target.raw.get(), &data, 1)
+        })?;
+        self.note_edge(from, to, data);
+        Ok(())
     }
 
     /// # Safety
     ///
-    /// As [`Graph::remove_edge`](crate::Graph::remove_edge).
+    /// As for [`Graph::remove_edge`](crate::Graph::remove_edge).
     pub(crate) unsafe fn remove_edge(&mut self, from: usize, to: usize) -> Result<()> {
-        let (first, second) = (self.entry(from), self.entry(to));
-        let Some(at) = second.after.iter().position(|&(before, _)| before == from) else {
-            return Err(invalid(format!(
-                "there is no edge from {:?} to {:?}",
-                self.node(from),
-                self.node(to)
-            )));
+        let source = self.entry(from);
+        let target = self.entry(to);
+        let Some(position) = target.predecessor_indices().position(|index| index == from) else {
+            let from = self.node(from);
+            let to = self.node(to);
+            return Err(invalid(format!("there is no edge from {from:?} to {to:?}")));
         };
-        let (graph, data) = (self.graph_of(first.body), second.after[at].1);
-        // SAFETY: the edge is in that graph, and the caller vouches for the graph without it.
-        let remove = || unsafe {
-            sys::cuGraphRemoveDependencies_v2(graph, &first.raw.get(), &second.raw.get(), &data, 1)
-        };
-        ext::device::enter(&self.device, remove)?;
-        self.entry_mut(to).after.remove(at);
-        self.entry_mut(from).followers.remove(&to);
-        self.users.forget_order(self.next_index);
+        let graph = self.graph_of(source.body);
+        let (_, data) = target.predecessors[position];
+        // SAFETY: the edge is in `graph`, and the caller promises that it is sound to remove.
+        ext::device::enter(&self.device, || unsafe {
+            sys::cuGraphRemoveDependencies_v2(graph, &source.raw.get(), &target.raw.get(), &data, 1)
+        })?;
+        self.entry_mut(to).predecessors.remove(position);
+        self.entry_mut(from).successors.remove(&to);
+        self.accesses.forget_order(self.next_index);
         Ok(())
     }
 }

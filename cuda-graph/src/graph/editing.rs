@@ -1,4 +1,4 @@
-//! Graphs that can be built and edited.
+//! [`Graph`], and its methods for building, editing and inspecting it.
 
 use std::sync::Arc;
 use std::{fmt, mem};
@@ -11,16 +11,16 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::kind::NodeKind;
 use super::node::Node;
-use super::table::Table;
+use super::table::{SharedTable, Table};
 use super::task::{Task, Work};
 use crate::raw;
 
-/// Nodes of work on one device, and the edges that order them. To run it,
-/// [`instantiate`](Self::instantiate) it.
+/// Nodes of work on one device, and the edges that order them. To run a graph,
+/// [`instantiate`](Self::instantiate) it and launch the executable.
 ///
 /// Each node keeps alive what it uses, for as long as it is in the graph. So dropping the graph, or
-/// changing or removing a node, blocks if it lets go of the last handle to something whose drop
-/// does.
+/// changing or removing a node, can release the last handle to a resource. That blocks if dropping
+/// the resource blocks.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -44,16 +44,17 @@ use crate::raw;
 #[doc(alias = "cuGraphDestroy")]
 pub struct Graph {
     device: Device,
+    /// The handle of the graph that the table owns. This copy can be read without the lock.
     raw: Handle<sys::CUgraph>,
-    pub(crate) table: Arc<Mutex<Table, { rank::GRAPH }>>,
+    pub(crate) table: SharedTable,
 }
 
 impl Graph {
-    /// A graph with no nodes.
+    /// Creates a graph with no nodes.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](cuda_driver#errors).
+    /// Only the [common errors](cuda_driver#errors).
     #[doc(alias = "cuGraphCreate")]
     pub fn new(device: &Device) -> Result<Self> {
         let raw = ext::device::enter(device, || raw::new_graph(device))?;
@@ -68,19 +69,20 @@ impl Graph {
         }
     }
 
-    /// Adds a node that runs after `after`, and after each earlier node whose use of memory
-    /// conflicts with its own, as work on two streams would.
+    /// Adds a node that does `task`. It runs after the nodes in `after`, and after each earlier
+    /// node whose use of memory conflicts with its own, just as work on two streams would.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] for a node of another graph or body,
-    /// or memory that the device cannot reach. [`ErrorKind::Capture`] for pageable
-    /// memory, and for a host or event node in the body of a conditional.
+    /// - [`ErrorKind::InvalidArgument`] if a node in `after` belongs to another graph or another
+    ///   body, or if the device cannot reach the task's memory.
+    /// - [`ErrorKind::Capture`] for pageable memory, and for a host callback or an event node in
+    ///   the body of a conditional.
     #[doc(alias = "cuGraphAddNode")]
     pub fn add(&mut self, mut task: Task, after: &[Node]) -> Result<Node> {
         let mut table = self.lock()?;
-        task.check(&self.device, table.open.is_some())?;
-        // SAFETY: the parameters are the task's, whose uses the node gets.
+        task.check(&self.device, table.open_body.is_some())?;
+        // SAFETY: the task's uses keep alive what its parameters refer to, and the node gets them.
         let add = |params: &mut _| unsafe {
             table.add(params, &task.uses, task.options(), task.cluster(), after)
         };
@@ -91,76 +93,78 @@ impl Graph {
         Ok(table.node(index))
     }
 
-    /// Makes `node` do `task` instead, and lets go of what it used. Executables do not change.
+    /// Makes `node` do `task` instead, and releases what the node used before. Existing executables
+    /// do not change.
     ///
     /// # Errors
     ///
-    /// As [`add`](Self::add), and if the task is of another kind than the node, or has other launch
-    /// options than its shared memory.
+    /// The errors of [`add`](Self::add). Also [`ErrorKind::InvalidArgument`] if the task is of
+    /// another kind than the node, or differs in a launch option other than its shared memory.
     ///
     /// # Safety
     ///
-    /// No edge is added. The edges must order the node against all whose use of memory conflicts
-    /// with that of `task`.
+    /// No edge is added. The existing edges must order the node against every node whose use of
+    /// memory conflicts with that of `task`.
     #[doc(alias = "cuGraphNodeSetParams")]
     pub unsafe fn set(&mut self, node: Node, mut task: Task) -> Result<()> {
-        let mut table = self.lock()?;
+        let table = &mut *self.lock()?;
         let index = table.index(node)?;
-        let (node_handle, is_kernel) = {
-            let entry = table.entry(index);
-            entry.check_change(&self.device, &task)?;
-            (entry.raw.get(), entry.type_ == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL)
-        };
-        // SAFETY: the parameters are the task's, whose uses the node gets.
-        let set = |params: &mut _| unsafe { sys::cuGraphNodeSetParams(node_handle, params) };
+        table.entry(index).check_change(&self.device, &task)?;
+        let handle = table.entry(index).raw.get();
+        // SAFETY: the task's uses keep alive what its parameters refer to, and the node gets them.
+        let set = |params: &mut _| unsafe { sys::cuGraphNodeSetParams(handle, params) };
         ext::device::enter(&self.device, || task.with_params(&self.device, set))
             .map_err(|error| error.context(format!("changing {node:?}")))?;
 
-        let (table, cluster) = (&mut *table, task.cluster());
-        table.users.remove(index, &table.entries[&index].uses);
-        table.users.add(index, &task.uses);
-        table.users.forget_order(table.next_index);
+        table.accesses.remove(index, &table.entries[&index].uses);
+        table.accesses.add(index, &task.uses);
+        table.accesses.forget_order(table.next_index);
+        // The old uses leave with the task, which is dropped after the table has been unlocked.
         mem::swap(&mut table.entry_mut(index).uses, &mut task.uses);
-        if is_kernel {
-            // SAFETY: it is a kernel node of the locked graph.
-            let set_cluster = || unsafe { raw::set_cluster(node_handle, cluster) };
+        if let Work::Kernel { .. } = task.work {
+            // SAFETY: the node has the task's type, so it is a kernel, and the table is locked.
+            let set_cluster = || unsafe { raw::set_cluster(handle, task.cluster()) };
             retry_once(|| ext::device::enter(&self.device, set_cluster))
-                .inspect_err(|_| table.is_spoiled = true)?;
+                .inspect_err(|_| table.is_invalidated = true)?;
         }
         Ok(())
     }
 
-    /// Removes a node and its edges, and lets go of what it used. A conditional takes its bodies
-    /// and its test with it. Executables keep the node, but can no longer change it.
+    /// Removes a node and its edges, and releases what it used. Removing a conditional also removes
+    /// its bodies and the kernel that reads its value. Existing executables keep the node, but can
+    /// no longer change it.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph, and while a conditional is
-    /// being added. [`ErrorKind::Other`] after an edit that failed and could not be undone.
+    /// - [`ErrorKind::InvalidArgument`] if `node` is not in this graph, or while a conditional is
+    ///   being added.
+    /// - [`ErrorKind::Other`] after an edit that failed and could not be undone.
     ///
     /// # Safety
     ///
-    /// Nodes whose uses of memory conflict must stay ordered without it. In a captured graph,
-    /// buffers that did not live together may share their bytes.
+    /// Nodes whose uses of memory conflict must stay ordered without this node. Remember that in a
+    /// captured graph, buffers whose lifetimes did not overlap may share their bytes.
     #[doc(alias = "cuGraphDestroyNode")]
     pub unsafe fn remove(&mut self, node: Node) -> Result<()> {
+        // This is declared before the lock guard, so that it is dropped after unlocking.
         let mut released = Vec::new();
-        let mut table = self.finished()?;
+        let mut table = self.lock_complete()?;
         let index = table.index(node)?;
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller promises that conflicting nodes stay ordered without this node.
         unsafe { table.remove(index, &mut released) }
     }
 
-    /// Makes `to` run after `from`. Does nothing if there is such an edge.
+    /// Makes `to` run after `from`. Does nothing if that edge exists already.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if it would make a cycle, or the two
-    /// are not of this graph and of the same body.
+    /// [`ErrorKind::InvalidArgument`] if the edge would make a cycle, if a node is not in this
+    /// graph, or if the edge would enter or leave the body of a conditional.
     #[doc(alias = "cuGraphAddDependencies")]
     pub fn add_edge(&mut self, from: Node, to: Node) -> Result<()> {
         let mut table = self.lock()?;
-        let (from, to) = (table.index(from)?, table.index(to)?);
+        let from = table.index(from)?;
+        let to = table.index(to)?;
         table.add_edge(from, to)
     }
 
@@ -168,20 +172,23 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if there is none.
+    /// [`ErrorKind::InvalidArgument`] if this graph has no such edge.
     ///
     /// # Safety
     ///
-    /// As [`remove`](Self::remove).
+    /// Nodes whose uses of memory conflict must stay ordered without this edge. See
+    /// [`remove`](Self::remove).
     #[doc(alias = "cuGraphRemoveDependencies")]
     pub unsafe fn remove_edge(&mut self, from: Node, to: Node) -> Result<()> {
         let mut table = self.lock()?;
-        let (from, to) = (table.index(from)?, table.index(to)?);
-        // SAFETY: as the caller promises.
+        let from = table.index(from)?;
+        let to = table.index(to)?;
+        // SAFETY: the caller promises that conflicting nodes stay ordered without this edge.
         unsafe { table.remove_edge(from, to) }
     }
 
-    /// Its nodes in the order in which they were added, less those in conditionals' bodies.
+    /// Lists the nodes in the order in which they were added. Nodes in the bodies of conditionals
+    /// are left out, and [`kind`](Self::kind) lists those.
     ///
     /// # Errors
     ///
@@ -189,10 +196,11 @@ impl Graph {
     #[doc(alias = "cuGraphGetNodes")]
     pub fn nodes(&self) -> Result<Vec<Node>> {
         let table = self.lock()?;
-        Ok(table.within(None).map(|index| table.node(index)).collect())
+        Ok(table.nodes_in(None).map(|index| table.node(index)).collect())
     }
 
-    /// Each edge as the node that runs first and the one that follows, bodies included.
+    /// Lists the edges, including those in the bodies of conditionals. In each pair, the first node
+    /// runs before the second.
     ///
     /// # Errors
     ///
@@ -200,17 +208,20 @@ impl Graph {
     #[doc(alias = "cuGraphGetEdges")]
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
         let table = self.lock()?;
-        let edges = table
-            .live()
-            .flat_map(|(to, entry)| entry.after.iter().map(move |&(from, _)| (from, to)));
-        Ok(edges.map(|(from, to)| (table.node(from), table.node(to))).collect())
+        let mut edges = Vec::new();
+        for (to, entry) in table.iter() {
+            for from in entry.predecessor_indices() {
+                edges.push((table.node(from), table.node(to)));
+            }
+        }
+        Ok(edges)
     }
 
-    /// What `node` does, with its parameters.
+    /// Returns what `node` does, with its parameters.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] unless it is a node of this graph.
+    /// [`ErrorKind::InvalidArgument`] if `node` is not in this graph.
     #[doc(alias = "cuGraphNodeGetType", alias = "cuGraphKernelNodeGetParams")]
     #[doc(alias = "cuGraphMemcpyNodeGetParams", alias = "cuGraphMemsetNodeGetParams")]
     pub fn kind(&self, node: Node) -> Result<NodeKind> {
@@ -218,107 +229,123 @@ impl Graph {
         table.kind(table.index(node)?)
     }
 
-    /// A copy that can be edited by itself. It uses the same memory, arena included.
+    /// Makes a copy that can be edited independently. The copy uses the same memory, including the
+    /// same arena.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if it has, or has had, a conditional. Also as
-    /// [`instantiate`](Self::instantiate) for a graph that is not fit to run.
+    /// [`ErrorKind::Unsupported`] if the graph has a conditional, or has ever had one. An
+    /// incomplete graph fails as it does in [`instantiate`](Self::instantiate).
     #[doc(alias = "cuGraphClone")]
     pub fn try_clone(&self) -> Result<Self> {
-        let table = self.finished()?;
-        // SAFETY: the graph is live, and locked.
-        let mut clone =
-            Table::new(&self.device, unsafe { raw::duplicate(&self.device, self.raw.get()) }?);
-        (clone.original, clone.next_index) = (Some((table.id, table.next_index)), table.next_index);
-        (clone.entries, clone.loose) = (table.entries.clone(), table.loose.clone());
-        clone.users = table.users.clone();
+        let table = self.lock_complete()?;
+        // SAFETY: the graph is live, and its table is locked.
+        let raw = unsafe { raw::clone_graph(&self.device, self.raw.get()) }?;
+        let mut clone = Table::new(&self.device, raw);
+        clone.original = Some((table.id, table.next_index));
+        clone.next_index = table.next_index;
+        clone.entries = table.entries.clone();
+        clone.graph_wide_uses = table.graph_wide_uses.clone();
+        clone.accesses = table.accesses.clone();
         ext::device::enter(&self.device, || {
-            clone.entries.values_mut().try_for_each(|entry| {
-                // SAFETY: the node is one of the graph that was just cloned.
-                let find = |found: &mut _| unsafe {
+            for entry in clone.entries.values_mut() {
+                // SAFETY: the entry still has the handle of a node in the original, which is
+                // locked.
+                let cloned_node = raw::output_of(|found| unsafe {
                     sys::cuGraphNodeFindInClone(found, entry.raw.get(), clone.raw.get())
-                };
-                raw::answer(find).map(|found| entry.raw = Handle::new(found))
-            })
+                })?;
+                entry.raw = Handle::new(cloned_node);
+            }
+            Ok(())
         })?;
         Ok(Self::from_table(clone))
     }
 
-    /// This clone's node for `original`, which is one of the graph that it was cloned from.
+    /// Finds the node of this clone that corresponds to `original`, a node of the graph that it was
+    /// cloned from.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if it has none.
+    /// [`ErrorKind::InvalidArgument`] if there is no such node.
     #[doc(alias = "cuGraphNodeFindInClone")]
     pub fn counterpart(&self, original: Node) -> Result<Node> {
         let table = self.lock()?;
         match table.original {
-            Some((graph, count)) if graph == original.graph && original.index < count => {
-                table.index(table.node(original.index)).map(|index| table.node(index))
+            Some((id, next_index)) if id == original.graph && original.index < next_index => {
+                let index = table.index(table.node(original.index))?;
+                Ok(table.node(index))
             }
-            _ => Err(invalid(format!("this graph was not cloned from one with {original:?}"))),
+            _ => Err(invalid(format!(
+                "this graph was not cloned from a graph that had {original:?}"
+            ))),
         }
     }
 
-    /// The device that it runs on.
+    /// The device that the graph runs on.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    /// The driver's graph, to read. It must not be changed, nor used by two threads together.
+    /// The driver's handle of the graph, for reading only. Do not change the graph through it, and
+    /// do not use the graph from two threads at the same time.
     pub fn as_raw(&self) -> sys::CUgraph {
         self.raw.get()
     }
 
+    /// Locks the table. Fails where the driver may not be called.
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Table, { rank::GRAPH }>> {
-        ext::base::check().map(|()| self.table.lock())
+        ext::base::check()?;
+        Ok(self.table.lock())
     }
 
-    /// As `lock`, if the graph is fit to run.
-    pub(crate) fn finished(&self) -> Result<MutexGuard<'_, Table, { rank::GRAPH }>> {
+    /// Like [`lock`](Self::lock), but also fails if the graph is incomplete, and so must not run.
+    pub(crate) fn lock_complete(&self) -> Result<MutexGuard<'_, Table, { rank::GRAPH }>> {
         let table = self.lock()?;
-        match table.open {
-            None if table.is_spoiled => Err(Error::new(
-                ErrorKind::Other,
-                "an edit of this graph failed, and could not be undone",
-            )),
-            None => Ok(table),
-            Some(_) => {
-                Err(invalid("that is not possible while a conditional is being added to the graph"))
-            }
+        if table.open_body.is_some() {
+            return Err(invalid(
+                "the graph is incomplete while a conditional is being added to it",
+            ));
         }
+        if table.is_invalidated {
+            let message = "an edit of this graph failed, and could not be undone";
+            return Err(Error::new(ErrorKind::Other, message));
+        }
+        Ok(table)
     }
 }
 
 impl Task {
-    /// All of `graph`, as it is now.
+    /// A task that runs a copy of `graph` as a child. Later edits of `graph` do not affect it.
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if it has a conditional. Also as
-    /// [`instantiate`](Graph::instantiate) for a graph that is not fit to run.
+    /// [`ErrorKind::Unsupported`] if `graph` has a conditional. An incomplete graph fails as it
+    /// does in [`instantiate`](Graph::instantiate).
     #[doc(alias = "cuGraphAddChildGraphNode")]
     pub fn child(graph: &Graph) -> Result<Self> {
-        let table = graph.finished()?;
-        // SAFETY: the graph is live, and locked.
-        let copy = unsafe { raw::duplicate(&table.device, table.raw.get()) }?;
-        Ok(Self {
-            work: Work::Child(copy, table.device.clone(), table.has_priorities()),
-            uses: table.uses(),
-        })
+        let table = graph.lock_complete()?;
+        let work = Work::Child {
+            // SAFETY: the graph is live, and its table is locked.
+            graph: unsafe { raw::clone_graph(&table.device, table.raw.get()) }?,
+            device: table.device.clone(),
+            has_priorities: table.has_priorities(),
+        };
+        Ok(Self { work, uses: table.uses() })
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        // Executables keep the table for its nodes' names, and must not keep their memory by that.
+        // Executables keep the table for its node handles. That must not keep memory alive which
+        // they no longer use, so the uses are taken out of the table here.
         let table = self.table.clone();
         ext::base::clean_up(move || {
             let mut table = table.lock();
-            let mut released = vec![mem::take(&mut table.loose)];
+            let mut released = vec![mem::take(&mut table.graph_wide_uses)];
             released.extend(table.entries.values_mut().map(|entry| mem::take(&mut entry.uses)));
+            // Uses must not be dropped under the lock.
             drop(table);
+            drop(released);
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Reading what a node does.
+//! Reading what a node does from the driver, and describing it in a label.
 
 use std::arch::asm;
 use std::ffi::CStr;
@@ -10,60 +10,61 @@ use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
 use super::node::Node;
-use super::table::Table;
-use crate::raw::keyword;
-use crate::raw::{self, noun};
+use super::table::{Body, Table};
+use crate::raw::{self, conditional_keyword, node_type_name};
 
-/// What a node does, as [`Graph::kind`](crate::Graph::kind) reads it. It displays as a short label.
+/// What a node does, as returned by [`Graph::kind`](crate::Graph::kind). `Display` gives a short
+/// label.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeKind {
-    /// A launch.
+    /// A kernel launch.
     #[non_exhaustive]
     Kernel {
-        /// Demangled.
+        /// The kernel's demangled name.
         name: String,
-        /// Its blocks and threads.
+        /// The launch's blocks and threads.
         grid: Grid,
-        /// Its dynamic shared memory.
+        /// The bytes of dynamic shared memory for each block.
         shared_bytes: u32,
-        /// The bytes of each, as the kernel gets them. The padding of a struct has arbitrary values.
-        /// Empty if another library passed them in one piece.
+        /// The bytes of each argument, as the kernel receives them. The padding of a struct has
+        /// arbitrary values. The list is empty if another library passed all arguments in one
+        /// buffer.
         arguments: Vec<Vec<u8>>,
-        /// As it was given to [`Launch`](cuda_driver::Launch), like the next three. Another
-        /// library's launch has none of them.
+        /// The cluster size that was given to [`Launch`](cuda_driver::Launch). This field and the
+        /// next three are not set for another library's launch.
         blocks_per_cluster: Option<[u32; 3]>,
-        /// Whether its blocks run at once.
+        /// Whether the launch is cooperative, so that all of its blocks run at the same time.
         is_cooperative: bool,
-        /// Whether it may start early.
+        /// Whether the kernel may start before the preceding kernel has finished.
         is_programmatic: bool,
-        /// Its own priority.
+        /// The launch's own priority, if it has one.
         priority: Option<i32>,
     },
     /// A copy.
     #[non_exhaustive]
     Copy {
-        /// The address that the destination starts from.
+        /// The start address of the destination.
         to: u64,
-        /// The address that the source starts from.
+        /// The start address of the source.
         from: u64,
-        /// How many it copies.
+        /// How many bytes are copied.
         bytes: usize,
     },
     /// A fill.
     #[non_exhaustive]
     Fill {
-        /// The first address.
+        /// The start address of the destination.
         to: u64,
-        /// How many it sets.
+        /// How many bytes are set.
         bytes: usize,
-        /// The 1, 2 or 4 bytes that it repeats.
+        /// The 1, 2 or 4 bytes that are repeated.
         pattern: Vec<u8>,
     },
     /// A host callback.
     #[non_exhaustive]
     Host {},
-    /// An event's recording.
+    /// The recording of an event.
     #[non_exhaustive]
     Record {},
     /// A wait for an event.
@@ -72,7 +73,7 @@ pub enum NodeKind {
     /// A child graph.
     #[non_exhaustive]
     Child {},
-    /// Nothing.
+    /// A node that does nothing.
     Empty,
     /// A [`Conditional`](crate::Conditional).
     #[non_exhaustive]
@@ -86,135 +87,147 @@ pub enum NodeKind {
     /// another library can have added.
     #[non_exhaustive]
     Other {
-        /// What it is.
+        /// A word for the kind of node, such as `value`.
         name: &'static str,
     },
 }
 
 impl Table {
+    /// What node `index` does.
     pub(crate) fn kind(&self, index: usize) -> Result<NodeKind> {
         let entry = self.entry(index);
         let Some(bodies) = &entry.bodies else {
-            // SAFETY: the node is live, and so is its module.
+            // SAFETY: the table is locked, the node is live, and its entry keeps its module loaded.
             return ext::device::enter(&self.device, || unsafe {
                 read_kind(entry.raw.get(), entry.options)
             });
         };
-        let body =
-            |number| self.within(Some((index, number))).map(|inner| self.node(inner)).collect();
-        let count = bodies.graphs.len();
+        let nodes_of_body = |number| {
+            let body = Body { conditional: index, number };
+            self.nodes_in(Some(body)).map(|inner| self.node(inner)).collect()
+        };
+        let body_count = bodies.graphs.len();
         Ok(NodeKind::Conditional {
-            keyword: keyword(bodies.type_, count),
-            bodies: (0..count).map(body).collect(),
+            keyword: conditional_keyword(bodies.type_, body_count),
+            bodies: (0..body_count).map(nodes_of_body).collect(),
         })
     }
 }
 
+/// Asks the driver what `node` does. If it is a kernel, it is reported with `options`.
+///
 /// # Safety
 ///
-/// As the functions of [`raw`]. `node` must be live, and so must its module if it is a kernel.
+/// The [rules for raw graphs](crate::raw) apply. `node` must be live, and if it is a kernel, its
+/// module must be loaded.
 pub(crate) unsafe fn read_kind(node: sys::CUgraphNode, options: LaunchOptions) -> Result<NodeKind> {
-    // SAFETY: each call is given a node of its type, and a pointer that is valid for a write.
+    // SAFETY: each call is given a live node of its type, and a pointer that is valid for a write.
     unsafe {
         Ok(match raw::type_of(node)? {
             Type::CU_GRAPH_NODE_TYPE_KERNEL => {
-                let params = raw::answer(|params| sys::cuGraphKernelNodeGetParams_v2(node, params));
-                kernel(&params?, options)?
+                let params = raw::output_of(|out| sys::cuGraphKernelNodeGetParams_v2(node, out))?;
+                kernel_kind(&params, options)?
             }
             Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
-                let copy: sys::CUDA_MEMCPY3D =
-                    raw::answer(|params| sys::cuGraphMemcpyNodeGetParams(node, params))?;
-                let address = |type_, host: usize, device| {
-                    if type_ == sys::CUmemorytype::CU_MEMORYTYPE_HOST {
-                        host as u64
-                    } else {
-                        device
-                    }
-                };
-                NodeKind::Copy {
-                    to: address(copy.dstMemoryType, copy.dstHost.addr(), copy.dstDevice),
-                    from: address(copy.srcMemoryType, copy.srcHost.addr(), copy.srcDevice),
-                    bytes: copy.WidthInBytes * copy.Height.max(1) * copy.Depth.max(1),
-                }
+                copy_kind(&raw::output_of(|out| sys::cuGraphMemcpyNodeGetParams(node, out))?)
             }
             Type::CU_GRAPH_NODE_TYPE_MEMSET => {
-                let fill: sys::CUDA_MEMSET_NODE_PARAMS =
-                    raw::answer(|params| sys::cuGraphMemsetNodeGetParams(node, params))?;
-                let size = fill.elementSize as usize;
-                let pattern = fill.value.to_le_bytes().into_iter().take(size).collect();
-                NodeKind::Fill {
-                    to: fill.dst,
-                    bytes: size * fill.width * fill.height.max(1),
-                    pattern,
-                }
+                fill_kind(&raw::output_of(|out| sys::cuGraphMemsetNodeGetParams(node, out))?)
             }
             Type::CU_GRAPH_NODE_TYPE_HOST => NodeKind::Host {},
             Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD => NodeKind::Record {},
             Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT => NodeKind::Wait {},
             Type::CU_GRAPH_NODE_TYPE_GRAPH => NodeKind::Child {},
             Type::CU_GRAPH_NODE_TYPE_EMPTY => NodeKind::Empty,
-            other => NodeKind::Other { name: noun(other) },
+            other => NodeKind::Other { name: node_type_name(other) },
         })
+    }
+}
+
+fn copy_kind(copy: &sys::CUDA_MEMCPY3D) -> NodeKind {
+    let address = |type_, host: usize, device| match type_ {
+        sys::CUmemorytype::CU_MEMORYTYPE_HOST => host as u64,
+        _ => device,
+    };
+    NodeKind::Copy {
+        to: address(copy.dstMemoryType, copy.dstHost.addr(), copy.dstDevice),
+        from: address(copy.srcMemoryType, copy.srcHost.addr(), copy.srcDevice),
+        bytes: copy.WidthInBytes * copy.Height.max(1) * copy.Depth.max(1),
+    }
+}
+
+fn fill_kind(fill: &sys::CUDA_MEMSET_NODE_PARAMS) -> NodeKind {
+    let element_size = fill.elementSize as usize;
+    NodeKind::Fill {
+        to: fill.dst,
+        bytes: element_size * fill.width * fill.height.max(1),
+        pattern: fill.value.to_le_bytes().into_iter().take(element_size).collect(),
     }
 }
 
 /// # Safety
 ///
-/// `params` must be what the driver has just given for a node whose module is live.
-unsafe fn kernel(
+/// `params` must be what the driver has just reported for a live node whose module is loaded.
+unsafe fn kernel_kind(
     params: &sys::CUDA_KERNEL_NODE_PARAMS,
     options: LaunchOptions,
 ) -> Result<NodeKind> {
-    let (mut function, mut symbol, mut arguments) = (params.func, ptr::null(), Vec::new());
-    // SAFETY: the function is live, its name is a C string, and the node has a value for each of
-    // its parameters.
-    let symbol = unsafe {
-        if function.is_null() {
-            sys::cuKernelGetFunction(&mut function, params.kern)?;
-        }
-        if !params.kernelParams.is_null() {
+    let mut function = params.func;
+    if function.is_null() {
+        // SAFETY: a node without a function has a kernel handle, whose module is loaded.
+        unsafe { sys::cuKernelGetFunction(&mut function, params.kern) }?;
+    }
+    let mut arguments = Vec::new();
+    if !params.kernelParams.is_null() {
+        // SAFETY: the function is loaded, and the node points to a value for each parameter.
+        unsafe {
             for (index, size) in ext::nodes::parameter_sizes(function)?.into_iter().enumerate() {
-                arguments
-                    .push(initialised_copy(params.kernelParams.add(index).read().cast(), size));
+                let value = params.kernelParams.add(index).read();
+                arguments.push(initialised_copy(value.cast(), size));
             }
         }
+    }
+    let mut symbol = ptr::null();
+    // SAFETY: the function is loaded, and the driver returns its name as a C string.
+    let symbol = unsafe {
         sys::cuFuncGetName(&mut symbol, function)?;
         CStr::from_ptr(symbol).to_string_lossy()
     };
-    // A plain name such as `f` would be read as a type.
-    let parsed =
-        symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(&*symbol).ok()).flatten();
-    let name =
-        parsed.and_then(|parsed| parsed.demangle().ok()).unwrap_or_else(|| symbol.to_string());
-    let grid = Grid::new(
-        [params.gridDimX, params.gridDimY, params.gridDimZ],
-        [params.blockDimX, params.blockDimY, params.blockDimZ],
-    );
-    let LaunchOptions { blocks_per_cluster, is_cooperative, is_programmatic, priority, .. } =
-        options;
     Ok(NodeKind::Kernel {
-        name,
-        grid,
+        name: demangle(&symbol).unwrap_or_else(|| symbol.to_string()),
+        grid: Grid::new(
+            [params.gridDimX, params.gridDimY, params.gridDimZ],
+            [params.blockDimX, params.blockDimY, params.blockDimZ],
+        ),
         shared_bytes: params.sharedMemBytes,
         arguments,
-        blocks_per_cluster,
-        is_cooperative,
-        is_programmatic,
-        priority,
+        blocks_per_cluster: options.blocks_per_cluster,
+        is_cooperative: options.is_cooperative,
+        is_programmatic: options.is_programmatic,
+        priority: options.priority,
     })
 }
 
-/// Copies `len` bytes of which some may be uninitialised, as the padding of a struct is. In the copy,
-/// each of those has some fixed value.
+/// The readable form of `symbol`, or `None` if it is not a mangled C++ name.
+fn demangle(symbol: &str) -> Option<String> {
+    // The demangler would take a plain name such as `f` for the mangled name of a type.
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok()
+}
+
+/// Copies `len` bytes of which some may be uninitialised, as the padding of a struct is. In the
+/// copy, each of those has some fixed value.
 ///
 /// # Safety
 ///
 /// `from` must be valid for reads of `len` bytes.
 unsafe fn initialised_copy(from: *const u8, len: usize) -> Vec<u8> {
     let mut bytes = Vec::<u8>::with_capacity(len);
-    // SAFETY: there is room for `len` bytes, and the copy does not interpret them. The compiler must
-    // assume that the assembly block writes every byte behind the pointer that it is given, and the
-    // machine has no uninitialised bytes, so all are initialised after the block.
+    // SAFETY: there is room for `len` bytes, and the copy does not interpret them. The compiler
+    // must assume that the assembly block writes every byte behind the pointer that it is given,
+    // and the machine has no uninitialised bytes, so all are initialised after the block.
     unsafe {
         ptr::copy_nonoverlapping(from, bytes.as_mut_ptr(), len);
         asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
@@ -232,13 +245,13 @@ impl fmt::Display for NodeKind {
         };
         match self {
             Self::Kernel { name, grid, shared_bytes, .. } => {
-                write!(
-                    f,
-                    "{name}\n{} blocks of {} threads",
-                    axes(grid.blocks()),
-                    axes(grid.threads())
-                )?;
-                if *shared_bytes > 0 { write!(f, ", {shared_bytes} shared bytes") } else { Ok(()) }
+                let blocks = axes(grid.blocks());
+                let threads = axes(grid.threads());
+                write!(f, "{name}\n{blocks} blocks of {threads} threads")?;
+                if *shared_bytes > 0 {
+                    write!(f, ", {shared_bytes} shared bytes")?;
+                }
+                Ok(())
             }
             Self::Copy { bytes, .. } => write!(f, "copy of {bytes} bytes"),
             Self::Fill { bytes, .. } => write!(f, "fill of {bytes} bytes"),

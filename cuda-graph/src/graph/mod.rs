@@ -1,5 +1,6 @@
 //! Graphs that can be built from tasks or captured, and then inspected and edited.
 
+mod add_remove;
 mod captured;
 mod conditional;
 mod dot;
@@ -14,6 +15,6 @@ pub use conditional::Conditional;
 pub use editing::Graph;
 pub use kind::NodeKind;
 pub use node::Node;
-pub(crate) use table::{Entry, Table};
+pub(crate) use table::{Entry, SharedTable, Table};
 pub use task::Task;
 pub(crate) use task::Work;

@@ -1,10 +1,12 @@
-//! The name of a node.
+//! The identifier by which users refer to a node.
 
 use std::fmt;
 
-/// Names a node of one [`Graph`](crate::Graph), and of the executables that are made from that.
+/// Identifies a node in one [`Graph`](crate::Graph), and in the executables that are instantiated
+/// from that graph.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Node {
+    /// The id of the graph's table.
     pub(crate) graph: u64,
     pub(crate) index: usize,
 }

@@ -1,73 +1,110 @@
-//! A graph of the driver's, and what the driver does not know about each of its nodes.
+//! The state of an editable graph: the driver's graph, and a table of what the driver does not know
+//! about each node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cuda_driver::ext::base::{Handle, invalid, retry_once};
+use cuda_driver::Device;
+use cuda_driver::ext::base::{Handle, invalid};
 use cuda_driver::ext::nodes::LaunchOptions;
-use cuda_driver::{Device, ext};
 use cuda_sys::Result;
-use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID as Id};
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+use cuda_sys::ext::{Mutex, rank};
 
 use super::node::Node;
 use super::task::Task;
-use crate::raw::{self, Bodies, RawGraph, noun};
+use crate::raw::{Bodies, RawGraph, node_type_name};
 use crate::uses::{AccessIndex, Uses};
 
-/// A graph's executables share it, since the driver names their nodes by the graph's. Its lock is
-/// what keeps two threads from using the driver's graph together.
+/// A graph shares its table with its executables, because the driver identifies an executable's
+/// nodes by the graph's node handles. The lock also keeps two threads from using the driver's graph
+/// at the same time.
+pub(crate) type SharedTable = Arc<Mutex<Table, { rank::GRAPH }>>;
+
+/// The driver's graph, with an entry for each node. Nodes in conditionals' bodies have entries too,
+/// but nodes in child graphs do not.
 pub(crate) struct Table {
     pub(crate) device: Device,
+    /// Unique in the process, so that a [`Node`] of another graph is recognised.
     pub(crate) id: u64,
-    /// The id of the graph that it is a clone of, and how many indices that had given out.
+    /// For a clone: the id of the original, and the original's `next_index` when it was cloned.
     pub(crate) original: Option<(u64, usize)>,
     pub(crate) raw: RawGraph,
-    /// By the nodes' indices, which are not given out again.
+    /// Keyed by node index. The index of a removed node is never given out again.
     pub(crate) entries: BTreeMap<usize, Entry>,
     pub(crate) next_index: usize,
-    /// What belongs to no one node.
-    pub(crate) loose: Uses,
-    /// An index of the entries' uses.
-    pub(crate) users: AccessIndex,
+    /// The uses that belong to no single node.
+    pub(crate) graph_wide_uses: Uses,
+    /// Which nodes read and write each allocation. It mirrors the entries' uses.
+    pub(crate) accesses: AccessIndex,
     /// Whether a failed edit could not be undone, so that the graph must not run.
-    pub(crate) is_spoiled: bool,
-    /// The body that new nodes go into.
-    pub(crate) open: Option<Body>,
+    pub(crate) is_invalidated: bool,
+    /// The body that new nodes go into while a conditional is being added. Otherwise this is
+    /// `None`, and they go into the top level of the graph.
+    pub(crate) open_body: Option<Body>,
 }
 
-/// A conditional's index, and which of its bodies.
-pub(crate) type Body = (usize, usize);
+/// One body of a conditional node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Body {
+    /// The index of the conditional node.
+    pub(crate) conditional: usize,
+    /// Which of the conditional's bodies this is.
+    pub(crate) number: usize,
+}
 
+/// What a table knows about one node.
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) raw: Handle<sys::CUgraphNode>,
     pub(crate) type_: Type,
+    /// The body that directly contains the node, or `None` for the top level.
     pub(crate) body: Option<Body>,
-    /// The nodes that it directly follows.
-    pub(crate) after: Vec<(usize, sys::CUgraphEdgeData)>,
-    /// The nodes that directly follow it.
-    pub(crate) followers: BTreeSet<usize>,
+    /// The nodes that this node directly follows, each with the data of its edge.
+    pub(crate) predecessors: Vec<(usize, sys::CUgraphEdgeData)>,
+    /// The nodes that directly follow this node.
+    pub(crate) successors: BTreeSet<usize>,
     pub(crate) uses: Uses,
     pub(crate) options: LaunchOptions,
-    /// For a conditional.
+    /// The node's own bodies, if it is a conditional.
     pub(crate) bodies: Option<Bodies>,
 }
 
 impl Entry {
+    /// An entry with no edges and no uses.
     pub(crate) fn new(raw: sys::CUgraphNode, type_: Type, body: Option<Body>) -> Self {
-        let (after, followers, uses, options, bodies) = Default::default();
-        Self { raw: Handle::new(raw), type_, body, after, followers, uses, options, bodies }
+        Self {
+            raw: Handle::new(raw),
+            type_,
+            body,
+            predecessors: Vec::new(),
+            successors: BTreeSet::new(),
+            uses: Uses::default(),
+            options: LaunchOptions::default(),
+            bodies: None,
+        }
+    }
+
+    pub(crate) fn predecessor_indices(&self) -> impl Iterator<Item = usize> {
+        self.predecessors.iter().map(|&(index, _)| index)
+    }
+
+    /// The index of the conditional whose body directly contains the node.
+    pub(crate) fn enclosing_conditional(&self) -> Option<usize> {
+        self.body.map(|body| body.conditional)
     }
 
     /// Fails unless the node can be changed to do `task`.
     pub(crate) fn check_change(&self, device: &Device, task: &Task) -> Result<()> {
         if task.type_() != self.type_ {
-            let (old, new) = (noun(self.type_), noun(task.type_()));
+            let old = node_type_name(self.type_);
+            let new = node_type_name(task.type_());
             return Err(invalid(format!("a node cannot be changed from `{old}` to `{new}`")));
         }
         if task.options() != self.options {
             return Err(invalid(
-                "a node's launch options cannot be changed, but for its shared memory",
+                "a node's launch options cannot be changed, except for its shared memory",
             ));
         }
         task.check(device, self.body.is_some())
@@ -75,20 +112,20 @@ impl Entry {
 }
 
 impl Table {
+    /// A table with no entries. If `raw` has nodes, the caller adds their entries.
     pub(crate) fn new(device: &Device, raw: RawGraph) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let (original, entries, loose, users, is_spoiled, open) = Default::default();
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             device: device.clone(),
-            id: NEXT.fetch_add(1, Relaxed),
-            original,
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            original: None,
             raw,
-            entries,
+            entries: BTreeMap::new(),
             next_index: 0,
-            loose,
-            users,
-            is_spoiled,
-            open,
+            graph_wide_uses: Uses::default(),
+            accesses: AccessIndex::default(),
+            is_invalidated: false,
+            open_body: None,
         }
     }
 
@@ -96,6 +133,7 @@ impl Table {
         Node { graph: self.id, index }
     }
 
+    /// The index of `node`. Fails if the node belongs to another graph, or has been removed.
     pub(crate) fn index(&self, node: Node) -> Result<usize> {
         if node.graph != self.id {
             return Err(invalid(format!("{node:?} is a node of another graph")));
@@ -107,149 +145,56 @@ impl Table {
     }
 
     pub(crate) fn entry(&self, index: usize) -> &Entry {
-        self.entries.get(&index).expect("only live nodes are referred to")
+        self.entries.get(&index).expect("the node has not been removed")
     }
 
     pub(crate) fn entry_mut(&mut self, index: usize) -> &mut Entry {
-        self.entries.get_mut(&index).expect("only live nodes are referred to")
+        self.entries.get_mut(&index).expect("the node has not been removed")
     }
 
-    /// Gives `entry` the next index.
+    /// Stores `entry` under the next index, and returns that index.
     pub(crate) fn insert(&mut self, entry: Entry) -> usize {
-        self.entries.insert(self.next_index, entry);
+        let index = self.next_index;
+        self.entries.insert(index, entry);
         self.next_index += 1;
-        self.next_index - 1
+        index
     }
 
-    pub(crate) fn live(&self) -> impl DoubleEndedIterator<Item = (usize, &Entry)> {
+    /// Each node's index and entry, in the order in which the nodes were added.
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (usize, &Entry)> {
         self.entries.iter().map(|(&index, entry)| (index, entry))
     }
 
-    /// The nodes that are directly in `body`, or else in none.
-    pub(crate) fn within(&self, body: Option<Body>) -> impl Iterator<Item = usize> {
-        self.live().filter(move |(_, entry)| entry.body == body).map(|(index, _)| index)
+    /// The nodes that are directly in `body`, or at the top level for `None`.
+    pub(crate) fn nodes_in(&self, body: Option<Body>) -> impl Iterator<Item = usize> {
+        self.iter().filter(move |(_, entry)| entry.body == body).map(|(index, _)| index)
     }
 
-    /// The nodes of the open body that no other follows.
-    pub(crate) fn ends(&self) -> Vec<Node> {
-        let ends = self.within(self.open).filter(|&index| self.entry(index).followers.is_empty());
-        ends.map(|index| self.node(index)).collect()
+    /// The nodes of the open body that have no successors.
+    pub(crate) fn leaves_of_open_body(&self) -> Vec<Node> {
+        self.nodes_in(self.open_body)
+            .filter(|&index| self.entry(index).successors.is_empty())
+            .map(|index| self.node(index))
+            .collect()
     }
 
-    /// The driver's graph that has the nodes of `body`.
+    /// The driver's graph that holds the nodes of `body`, or those of the top level for `None`.
     pub(crate) fn graph_of(&self, body: Option<Body>) -> sys::CUgraph {
-        let bodies =
-            body.and_then(|(index, branch)| Some((self.entry(index).bodies.as_ref()?, branch)));
-        bodies.map_or(self.raw.get(), |(bodies, branch)| bodies.graphs[branch].get())
+        if let Some(body) = body
+            && let Some(bodies) = &self.entry(body.conditional).bodies
+        {
+            return bodies.graphs[body.number].get();
+        }
+        self.raw.get()
     }
 
+    /// All that the graph uses.
     pub(crate) fn uses(&self) -> Uses {
-        Uses::union(self.live().map(|(_, entry)| &entry.uses).chain([&self.loose]))
+        Uses::union(self.entries.values().map(|entry| &entry.uses).chain([&self.graph_wide_uses]))
     }
 
+    /// Whether any kernel has a priority of its own.
     pub(crate) fn has_priorities(&self) -> bool {
-        self.live().any(|(_, entry)| entry.options.priority.is_some())
-    }
-
-    /// Adds a node to the open body, after `after` and what conflicts with `uses`. Its entry has no
-    /// uses yet, since none may be dropped under the lock.
-    ///
-    /// # Safety
-    ///
-    /// `params` must be as `cuGraphAddNode` requires, and the caller keep alive what they refer to.
-    pub(crate) unsafe fn add(
-        &mut self,
-        params: &mut sys::CUgraphNodeParams,
-        uses: &Uses,
-        options: LaunchOptions,
-        cluster: Option<[u32; 3]>,
-        after: &[Node],
-    ) -> Result<usize> {
-        let after = self.predecessors(after, uses)?;
-        let is_programmatic = |index| {
-            options.is_programmatic && self.entry(index).type_ == Type::CU_GRAPH_NODE_TYPE_KERNEL
-        };
-        let data =
-            Vec::from_iter(after.iter().map(|&index| raw::edge_data(is_programmatic(index))));
-        let (before, graph) = (
-            Vec::from_iter(after.iter().map(|&index| self.entry(index).raw.get())),
-            self.graph_of(self.open),
-        );
-        let is_kernel = params.type_ == Type::CU_GRAPH_NODE_TYPE_KERNEL;
-        let is_nodes = |attribute: &sys::CUlaunchAttribute| {
-            is_kernel && attribute.id != Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        };
-
-        let node = ext::device::enter(&self.device, || {
-            // SAFETY: the nodes are of that graph, and the caller vouches for the parameters.
-            let node = unsafe { raw::add_node(graph, &before, &data, params) }?;
-            // SAFETY: the node is a kernel, and new.
-            let set = |attribute: sys::CUlaunchAttribute| unsafe {
-                sys::cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)
-            };
-            let configured = options.attributes().filter(is_nodes).try_for_each(set);
-            let configured = configured.and_then(|()| match cluster {
-                // SAFETY: as above.
-                Some(_) => unsafe { raw::set_cluster(node, cluster) },
-                None => Ok(()),
-            });
-            configured.map(|()| node).inspect_err(|_| {
-                // SAFETY: nothing refers to the node yet.
-                let destroyed = retry_once(|| unsafe { sys::cuGraphDestroyNode(node) });
-                self.is_spoiled |= destroyed.is_err();
-            })
-        })?;
-        let index = self.insert(Entry { options, ..Entry::new(node, params.type_, self.open) });
-        after.into_iter().zip(data).for_each(|(from, data)| self.note_edge(from, index, data));
-        self.users.add(index, uses);
-        Ok(index)
-    }
-
-    /// Removes a node with all that is inside it, and moves their uses to `released`.
-    ///
-    /// # Safety
-    ///
-    /// As [`Graph::remove`](crate::Graph::remove).
-    pub(crate) unsafe fn remove(&mut self, index: usize, released: &mut Vec<Uses>) -> Result<()> {
-        if let Some(bodies) = &self.entry(index).bodies {
-            let is_inside = |entry: &Entry| entry.body.is_some_and(|(outer, _)| outer == index);
-            let inside =
-                self.live().rev().filter(|(_, entry)| is_inside(entry)).map(|(inner, _)| inner);
-            // Its test goes first, so that a loop which has lost part of its body never runs.
-            for part in Vec::from_iter(bodies.test.into_iter().chain(inside)) {
-                if self.entries.contains_key(&part) {
-                    // SAFETY: it has no use without the conditional.
-                    unsafe { self.remove(part, released) }?;
-                }
-            }
-        }
-
-        let entry = self.entry(index);
-        let before = Vec::from_iter(entry.after.iter().map(|&(before, _)| before));
-        let followers = Vec::from_iter(entry.followers.iter().copied());
-        if entry.bodies.is_none() {
-            // SAFETY: the node is live, and the caller vouches for the graph without it.
-            ext::device::enter(&self.device, || unsafe {
-                sys::cuGraphDestroyNode(entry.raw.get())
-            })?;
-            before.iter().for_each(|&from| _ = self.entry_mut(from).followers.remove(&index));
-            for &to in &followers {
-                self.entry_mut(to).after.retain(|&(from, _)| from != index);
-            }
-            if !before.is_empty() && !followers.is_empty() {
-                self.users.forget_order(self.next_index);
-            }
-        } else {
-            // The driver instantiates no graph that has lost a conditional, so an empty one stays.
-            let incoming = before.into_iter().map(|from| (from, index));
-            for (from, to) in incoming.chain(followers.into_iter().map(|to| (index, to))) {
-                // SAFETY: the caller vouches for the graph without the node.
-                unsafe { self.remove_edge(from, to) }?;
-            }
-        }
-        let entry = self.entries.remove(&index).expect("it is live");
-        self.users.remove(index, &entry.uses);
-        released.push(entry.uses);
-        Ok(())
+        self.entries.values().any(|entry| entry.options.priority.is_some())
     }
 }

@@ -1,14 +1,16 @@
-//! The bodies of a conditional node, which the driver names only when the node is added.
+//! The bodies of a conditional node, which the driver reports only when the node is added.
 
 use cuda_driver::ext::base::Handle;
 use cuda_sys::driver::{self as sys, CUgraphConditionalNodeType as Type};
 
-/// What a graph knows of a conditional node.
+/// What a graph has to remember about a conditional node.
 #[derive(Clone)]
 pub(crate) struct Bodies {
+    /// The graph of each body. The conditional node owns them.
     pub(crate) graphs: Vec<Handle<sys::CUgraph>>,
     pub(crate) type_: Type,
-    /// The node that reads its value first: as a capture names it, and by its index.
-    pub(crate) captured_test: Option<Handle<sys::CUgraphNode>>,
-    pub(crate) test: Option<usize>,
+    /// For a captured conditional, the node of the condition kernel that runs just before it.
+    pub(crate) captured_condition_node: Option<Handle<sys::CUgraphNode>>,
+    /// The index of that condition kernel's node, once the conditional is in an editable graph.
+    pub(crate) condition_node: Option<usize>,
 }

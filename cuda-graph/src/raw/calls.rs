@@ -1,5 +1,6 @@
-//! The driver's calls for graphs, and its tagged parameters, in forms that Rust can use.
+//! Thin wrappers for the driver's graph calls, and for its tagged union of node parameters.
 
+use std::ffi::c_void;
 use std::{mem, ptr};
 
 use cuda_driver::ext::base::Handle;
@@ -7,106 +8,122 @@ use cuda_driver::{Device, ext};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 use cuda_sys::{ErrorKind, Result};
 
-/// Parameters of type `type_`, with the member of the union that `set` fills in.
-pub(crate) fn params(
+/// Makes a driver call that has one output parameter, and returns that output.
+pub(crate) fn output_of<T: Default>(call: impl FnOnce(&mut T) -> Result<()>) -> Result<T> {
+    let mut output = T::default();
+    call(&mut output)?;
+    Ok(output)
+}
+
+/// The parameters of a node of `type_`. `set` fills in the union's member for that type.
+pub(crate) fn node_params(
     type_: Type,
     set: impl FnOnce(&mut sys::CUgraphNodeParams_st__bindgen_ty_1),
 ) -> sys::CUgraphNodeParams {
-    // SAFETY: it is plain data, and the driver wants its unused bytes to be zeros.
+    // SAFETY: the struct is plain data, and the driver requires its unused bytes to be zeros.
     let mut params = sys::CUgraphNodeParams { type_, ..unsafe { mem::zeroed() } };
     set(&mut params.__bindgen_anon_1);
     params
 }
 
+/// The parameters of a copy node that runs in the context of `device`.
 pub(crate) fn copy_params(device: &Device, copy: sys::CUDA_MEMCPY3D) -> sys::CUgraphNodeParams {
-    params(Type::CU_GRAPH_NODE_TYPE_MEMCPY, |p| {
-        (p.memcpy.copyCtx, p.memcpy.copyParams) = (device.as_raw(), copy)
+    node_params(Type::CU_GRAPH_NODE_TYPE_MEMCPY, |params| {
+        params.memcpy.copyCtx = device.as_raw();
+        params.memcpy.copyParams = copy;
     })
 }
 
-/// A graph of the driver's, which is destroyed when this is dropped.
-pub(crate) struct RawGraph(Device, Handle<sys::CUgraph>);
+/// The parameters of a host node that calls `function` with `data`.
+pub(crate) fn host_params(function: sys::CUhostFn, data: *mut c_void) -> sys::CUgraphNodeParams {
+    node_params(Type::CU_GRAPH_NODE_TYPE_HOST, |params| {
+        params.host.fn_ = function;
+        params.host.userData = data;
+    })
+}
+
+/// Owns a `CUgraph`, and destroys it when dropped.
+pub(crate) struct RawGraph {
+    device: Device,
+    raw: Handle<sys::CUgraph>,
+}
 
 impl RawGraph {
     /// # Safety
     ///
-    /// `raw` must be a graph that nobody else destroys.
+    /// `raw` must be a live graph that nobody else destroys.
     pub(crate) unsafe fn new(device: &Device, raw: sys::CUgraph) -> Self {
-        Self(device.clone(), Handle::new(raw))
+        Self { device: device.clone(), raw: Handle::new(raw) }
     }
 
-    /// The handle.
     pub(crate) fn get(&self) -> sys::CUgraph {
-        self.1.get()
+        self.raw.get()
     }
 }
 
 impl Drop for RawGraph {
     fn drop(&mut self) {
-        let (device, graph) = (self.0.clone(), self.1);
-        // SAFETY: the graph is ours, and no executable one depends on it.
+        let device = self.device.clone();
+        let raw = self.raw;
         ext::base::clean_up(move || {
-            ext::device::free(&device, || unsafe { sys::cuGraphDestroy(graph.get()) })
+            // SAFETY: we own the graph, and its executables can run without it.
+            ext::device::free(&device, || unsafe { sys::cuGraphDestroy(raw.get()) })
         });
     }
 }
 
+/// Creates an empty graph. The context of `device` must be current.
 pub(crate) fn new_graph(device: &Device) -> Result<RawGraph> {
-    // SAFETY: the pointer is valid for a write, and the graph is ours.
-    unsafe {
-        answer(|graph| sys::cuGraphCreate(graph, 0)).map(|graph| RawGraph::new(device, graph))
-    }
-}
-
-/// Adds a node after `after`, by edges with `data`, or plain ones if that is empty.
-///
-/// # Safety
-///
-/// As `cuGraphAddNode`. `data` must be empty, or have an entry for each of `after`.
-pub(crate) unsafe fn add_node(
-    graph: sys::CUgraph,
-    after: &[sys::CUgraphNode],
-    data: &[sys::CUgraphEdgeData],
-    params: &mut sys::CUgraphNodeParams,
-) -> Result<sys::CUgraphNode> {
-    let data = if data.is_empty() { ptr::null() } else { data.as_ptr() };
-    // SAFETY: as the caller promises.
-    answer(|node| unsafe {
-        sys::cuGraphAddNode_v2(node, graph, after.as_ptr(), data, after.len(), params)
-    })
-}
-
-/// What `get` writes, if it succeeds.
-pub(crate) fn answer<T: Default>(get: impl FnOnce(&mut T) -> Result<()>) -> Result<T> {
-    let mut value = T::default();
-    get(&mut value).map(|()| value)
+    // SAFETY: the pointer is valid for a write.
+    let graph = output_of(|graph| unsafe { sys::cuGraphCreate(graph, 0) })?;
+    // SAFETY: the graph is new, so nobody else destroys it.
+    Ok(unsafe { RawGraph::new(device, graph) })
 }
 
 /// # Safety
 ///
 /// `graph` must be live.
-pub(crate) unsafe fn duplicate(device: &Device, graph: sys::CUgraph) -> Result<RawGraph> {
-    // SAFETY: the caller vouches for the graph, and the clone is ours.
-    unsafe {
-        let clone = ext::device::enter(device, || answer(|clone| sys::cuGraphClone(clone, graph)));
-        let doing = "copying a graph, which is not possible with a conditional in it";
-        Ok(RawGraph::new(
-            device,
-            clone.map_err(|error| match error.kind() {
-                ErrorKind::Unsupported => error.context(doing),
-                _ => error,
-            })?,
-        ))
+pub(crate) unsafe fn clone_graph(device: &Device, graph: sys::CUgraph) -> Result<RawGraph> {
+    // SAFETY: the caller promises that the graph is live, and the pointer is valid for a write.
+    let call = |clone: &mut _| unsafe { sys::cuGraphClone(clone, graph) };
+    match ext::device::enter(device, || output_of(call)) {
+        // SAFETY: the clone is new, so nobody else destroys it.
+        Ok(clone) => Ok(unsafe { RawGraph::new(device, clone) }),
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            Err(error.context("copying a graph, which is not possible if it has a conditional"))
+        }
+        Err(error) => Err(error),
     }
+}
+
+/// Adds a node that follows `predecessors`. If `edge_data` is empty, the edges are plain.
+///
+/// # Safety
+///
+/// The arguments must be as `cuGraphAddNode` requires. `edge_data` must be empty, or have an entry
+/// for each predecessor.
+pub(crate) unsafe fn add_node(
+    graph: sys::CUgraph,
+    predecessors: &[sys::CUgraphNode],
+    edge_data: &[sys::CUgraphEdgeData],
+    params: &mut sys::CUgraphNodeParams,
+) -> Result<sys::CUgraphNode> {
+    let edge_data = if edge_data.is_empty() { ptr::null() } else { edge_data.as_ptr() };
+    let count = predecessors.len();
+    // SAFETY: the caller promises that the arguments are valid, and that each array which is not
+    // null has `count` entries.
+    output_of(|node| unsafe {
+        sys::cuGraphAddNode_v2(node, graph, predecessors.as_ptr(), edge_data, count, params)
+    })
 }
 
 /// # Safety
 ///
 /// `graph` must be live.
 pub(crate) unsafe fn nodes(graph: sys::CUgraph) -> Result<Vec<sys::CUgraphNode>> {
-    // SAFETY: the caller vouches for the graph, and there is room for `count` nodes.
+    // SAFETY: the caller promises that the graph is live, and there is room for `count` nodes.
     unsafe {
-        let mut count = answer(|count| sys::cuGraphGetNodes(graph, ptr::null_mut(), count))?;
+        let mut count = output_of(|count| sys::cuGraphGetNodes(graph, ptr::null_mut(), count))?;
         let mut nodes = vec![ptr::null_mut(); count];
         if count > 0 {
             sys::cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count)?;
@@ -115,32 +132,37 @@ pub(crate) unsafe fn nodes(graph: sys::CUgraph) -> Result<Vec<sys::CUgraphNode>>
     }
 }
 
-/// Each edge's two ends and its data.
-///
+/// An edge of a driver's graph: node `to` runs after node `from`.
+pub(crate) struct Edge {
+    pub(crate) from: sys::CUgraphNode,
+    pub(crate) to: sys::CUgraphNode,
+    pub(crate) data: sys::CUgraphEdgeData,
+}
+
 /// # Safety
 ///
 /// `graph` must be live.
-pub(crate) unsafe fn edges(
-    graph: sys::CUgraph,
-) -> Result<Vec<(sys::CUgraphNode, sys::CUgraphNode, sys::CUgraphEdgeData)>> {
-    // SAFETY: the caller vouches for the graph, and each array has room for `count` entries.
-    unsafe {
-        let none = ptr::null_mut();
-        let mut count =
-            answer(|count| sys::cuGraphGetEdges_v2(graph, none, none, ptr::null_mut(), count))?;
-        let (mut from, mut to) = (vec![ptr::null_mut(); count], vec![ptr::null_mut(); count]);
-        let mut data = vec![sys::CUgraphEdgeData::default(); count];
-        if count > 0 {
+pub(crate) unsafe fn edges(graph: sys::CUgraph) -> Result<Vec<Edge>> {
+    // SAFETY: the caller promises that the graph is live. With null arrays, the call only counts.
+    let mut count = output_of(|count| unsafe {
+        sys::cuGraphGetEdges_v2(graph, ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), count)
+    })?;
+    let mut from = vec![ptr::null_mut(); count];
+    let mut to = vec![ptr::null_mut(); count];
+    let mut data = vec![sys::CUgraphEdgeData::default(); count];
+    if count > 0 {
+        // SAFETY: the graph is live, and each array has room for `count` entries.
+        unsafe {
             sys::cuGraphGetEdges_v2(
                 graph,
                 from.as_mut_ptr(),
                 to.as_mut_ptr(),
                 data.as_mut_ptr(),
                 &mut count,
-            )?;
-        }
-        Ok((0..count).map(|at| (from[at], to[at], data[at])).collect())
+            )
+        }?;
     }
+    Ok((0..count).map(|at| Edge { from: from[at], to: to[at], data: data[at] }).collect())
 }
 
 /// # Safety
@@ -148,11 +170,22 @@ pub(crate) unsafe fn edges(
 /// `node` must be live.
 pub(crate) unsafe fn type_of(node: sys::CUgraphNode) -> Result<Type> {
     let mut type_ = Type::CU_GRAPH_NODE_TYPE_EMPTY;
-    // SAFETY: the caller vouches for the node, and the pointer is valid for a write.
-    unsafe { sys::cuGraphNodeGetType(node, &mut type_) }.map(|()| type_)
+    // SAFETY: the caller promises that the node is live, and the pointer is valid for a write.
+    unsafe { sys::cuGraphNodeGetType(node, &mut type_) }?;
+    Ok(type_)
 }
 
-/// The data of a plain or a programmatic edge.
+/// The graph inside a child node, which that node owns.
+///
+/// # Safety
+///
+/// `node` must be a live child node.
+pub(crate) unsafe fn child_graph(node: sys::CUgraphNode) -> Result<sys::CUgraph> {
+    // SAFETY: the caller promises a live child node, and the pointer is valid for a write.
+    output_of(|graph| unsafe { sys::cuGraphChildGraphNodeGetGraph(node, graph) })
+}
+
+/// The data of a plain edge, or of a programmatic edge, which lets the later kernel start early.
 pub(crate) fn edge_data(is_programmatic: bool) -> sys::CUgraphEdgeData {
     let mut data = sys::CUgraphEdgeData::default();
     if is_programmatic {

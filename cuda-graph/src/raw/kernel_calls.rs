@@ -9,7 +9,11 @@ use cuda_driver::ext::base::Handle;
 use cuda_driver::ext::nodes::KernelCall;
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
-use super::calls::params;
+use super::calls::node_params;
+
+/// How many arguments to reserve room for with each launch, and how many bytes for their values.
+const EXPECTED_ARGUMENTS: usize = 4;
+const EXPECTED_ARGUMENT_BYTES: usize = 32;
 
 /// A list of launches. The arguments of all of them share one allocation.
 #[derive(Default)]
@@ -38,8 +42,8 @@ impl KernelCalls {
     pub(crate) fn with_capacity(count: usize) -> Self {
         Self {
             calls: Vec::with_capacity(count),
-            arguments: Vec::with_capacity(32 * count),
-            starts: Vec::with_capacity(4 * count),
+            arguments: Vec::with_capacity(EXPECTED_ARGUMENT_BYTES * count),
+            starts: Vec::with_capacity(EXPECTED_ARGUMENTS * count),
         }
     }
 
@@ -82,8 +86,8 @@ impl KernelCalls {
         self.calls[index].cluster
     }
 
-    /// Whether call `index` is known to be the same in both lists. The kernel of `other` must still be
-    /// loaded, or its handle could have been reused.
+    /// Whether call `index` is known to be the same in both lists. The kernel of `other` must still
+    /// be loaded, or its handle could have been reused.
     pub(crate) fn has_same_call(&self, other: &Self, index: usize) -> bool {
         let ours = &self.calls[index];
         let Some(theirs) = other.calls.get(index) else { return false };
@@ -96,7 +100,8 @@ impl KernelCalls {
             && have_same_bytes(our_bytes, their_bytes)
     }
 
-    /// Calls `visit` with the node parameters of call `index`, which are valid until `visit` returns.
+    /// Calls `visit` with the node parameters of call `index`, which are valid until `visit`
+    /// returns.
     #[inline]
     pub(crate) fn with_params<R>(
         &self,
@@ -112,13 +117,13 @@ impl KernelCalls {
         kernel.func = call.function.get();
         kernel.sharedMemBytes = call.shared_bytes;
         kernel.kernelParams = arguments.as_mut_ptr().cast();
-        visit(&mut params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |params| params.kernel = kernel))
+        visit(&mut node_params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |params| params.kernel = kernel))
     }
 }
 
 /// Compares bytes that may include padding, which Rust itself must not read.
 fn have_same_bytes(a: &[MaybeUninit<u8>], b: &[MaybeUninit<u8>]) -> bool {
-    // SAFETY: both slices have that many bytes, and C reads padding as some value.
+    // SAFETY: both slices have `a.len()` bytes, and C reads padding as some value.
     a.len() == b.len()
         && unsafe { libc::memcmp(a.as_ptr().cast(), b.as_ptr().cast(), a.len()) } == 0
 }

@@ -1,23 +1,25 @@
 //! The driver's graphs, nodes and executables, with no knowledge of the memory that they use.
 //!
-//! Every `unsafe` function here that takes a graph or a node needs the device's context to be current,
-//! and no other thread to be using that graph.
+//! # Rules for raw graphs
+//!
+//! Every `unsafe` function here that takes a graph or a node requires that no other thread is using
+//! that graph. Unless the function is given the device, the device's context must also be current.
 
 mod bodies;
 mod calls;
+mod executable;
 mod fill;
-mod instance;
 mod kernel_calls;
 mod names;
 mod settings;
 
 pub(crate) use bodies::Bodies;
 pub(crate) use calls::{
-    RawGraph, add_node, answer, copy_params, duplicate, edge_data, edges, new_graph, nodes, params,
-    type_of,
+    Edge, RawGraph, add_node, child_graph, clone_graph, copy_params, edge_data, edges, host_params,
+    new_graph, node_params, nodes, output_of, type_of,
 };
+pub(crate) use executable::{RawExecutable, UpdateError};
 pub(crate) use fill::Fill;
-pub(crate) use instance::{Instance, Refusal};
 pub(crate) use kernel_calls::KernelCalls;
-pub(crate) use names::{keyword, noun};
+pub(crate) use names::{conditional_keyword, node_type_name};
 pub(crate) use settings::{Detail, Settings, is_cooperative, set_cluster};

@@ -1,8 +1,8 @@
 //! The words for kinds of nodes, in messages and labels.
 
-use cuda_sys::driver::{CUgraphConditionalNodeType as Branching, CUgraphNodeType as Type};
+use cuda_sys::driver::{CUgraphConditionalNodeType as ConditionalType, CUgraphNodeType as Type};
 
-pub(crate) fn noun(type_: Type) -> &'static str {
+pub(crate) fn node_type_name(type_: Type) -> &'static str {
     match type_ {
         Type::CU_GRAPH_NODE_TYPE_KERNEL => "kernel",
         Type::CU_GRAPH_NODE_TYPE_MEMCPY => "copy",
@@ -20,10 +20,11 @@ pub(crate) fn noun(type_: Type) -> &'static str {
     }
 }
 
-pub(crate) fn keyword(type_: Branching, bodies: usize) -> &'static str {
-    match (type_, bodies) {
-        (Branching::CU_GRAPH_COND_TYPE_WHILE, _) => "while",
-        (Branching::CU_GRAPH_COND_TYPE_SWITCH, _) => "switch",
+/// The keyword of the statement that a conditional corresponds to.
+pub(crate) fn conditional_keyword(type_: ConditionalType, body_count: usize) -> &'static str {
+    match (type_, body_count) {
+        (ConditionalType::CU_GRAPH_COND_TYPE_WHILE, _) => "while",
+        (ConditionalType::CU_GRAPH_COND_TYPE_SWITCH, _) => "switch",
         (_, 1) => "if",
         _ => "if/else",
     }

@@ -1,25 +1,30 @@
-//! Running a step as a graph, however it changes from call to call.
+//! [`Steps`], which captures each step and runs it through a cached executable.
 
 use std::fmt;
 use std::num::NonZeroUsize;
 
 use cuda_driver::{Device, Stream, ext};
 use cuda_mem::Arena;
-use cuda_sys::{ErrorKind, Result};
+use cuda_sys::Result;
 
-use super::linear::{Chain, Line};
-use crate::capture::{self, Captured, Note, Purpose};
-use crate::raw::{Detail, Instance, RawGraph, Refusal, Settings};
-use crate::uses::Uses;
+use super::cache::ExecutableCache;
+use super::linear::LinearStep;
+use super::whole::{StepNotes, WholeStep};
+use crate::capture::{self, Captured, Purpose};
+use crate::raw::RawGraph;
 
-const USUAL_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("it is not 0");
+/// For how many paths executables are kept, unless the user says otherwise.
+const DEFAULT_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not 0");
 
-/// Runs steps of many small kernels as graphs.
+/// Speeds up a repeated step of many small kernels, such as the body of a loop, by running it as a
+/// graph.
 ///
-/// Each call captures the step anew, which costs far less than launching it, and updates an
-/// executable that it has kept. So it stays right when scalars, buffers and grids change, and when
-/// the step takes another path. It keeps its executables' modules loaded, so dropping it may block
-/// as dropping a module does.
+/// Each call of [`run`](Self::run) captures the step anew, which costs far less than launching it,
+/// and then updates a cached executable. So scalars, buffers and grids may change from call to
+/// call, and the step may take another path through your code.
+///
+/// `Steps` keeps the modules of its executables loaded, so dropping it may block, as dropping a
+/// module does.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -39,85 +44,70 @@ const USUAL_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("it is not 0");
 /// ```
 pub struct Steps {
     arena: Arena,
-    limit: NonZeroUsize,
-    /// The latest first.
-    kept: Vec<Kept>,
-    /// False after a step that is known to be no [`Line`], since the next is likely to be the same.
-    expects_line: bool,
+    cache: ExecutableCache,
+    /// Whether to capture the next step as a linear step, with deferred launches. This is false
+    /// after a step that is known not to be linear, because the next step is likely to be the same.
+    expects_linear: bool,
     updates: u64,
     instantiations: u64,
-}
-
-/// It is never launched again without an update, so it needs none of its memory.
-struct Kept {
-    form: Form,
-    shape: u64,
-    /// The driver compares their kernels with the new ones.
-    modules: Uses,
-}
-
-enum Form {
-    Chain(Chain),
-    Whole(Whole),
-}
-
-/// One executable for all of a step.
-struct Whole {
-    instance: Instance,
-    /// Those of its nodes, and then of the nodes in its conditionals' bodies.
-    settings: Vec<Settings>,
-    /// Whether steps of its shape are known to be no lines.
-    is_no_line: bool,
 }
 
 /// What a [`Steps`] holds, and what it has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StepsStatistics {
-    /// For how many paths it keeps executables.
+    /// The number of paths for which executables are cached.
     pub kept: usize,
-    /// How many steps have updated one, which is fast.
+    /// How many steps have updated a cached executable, which is fast.
     pub updates: u64,
-    /// How many steps have needed a new one, which is slower than launching them would be.
+    /// How many steps have needed a new executable, which is slower than launching their work
+    /// directly.
     pub instantiations: u64,
-    /// The device memory that it has for the buffers that steps allocate.
+    /// The bytes of device memory that are held for the buffers that steps allocate.
     pub arena_bytes: usize,
 }
 
 impl Steps {
-    /// For the streams of `device`. It keeps executables for up to 8 paths. Makes no driver call.
+    /// Creates a `Steps` for the streams of `device`, which caches executables for up to 8 paths.
+    /// Makes no driver call.
     pub fn new(device: &Device) -> Self {
-        Self::with_limit(device, USUAL_LIMIT)
+        Self::with_limit(device, DEFAULT_LIMIT)
     }
 
-    /// As [`new`](Self::new), with executables for up to `limit` of the paths that steps take.
-    /// The one that has gone unused for longest makes room.
+    /// Like [`new`](Self::new), but caches executables for up to `limit` paths. A further path
+    /// evicts the executable that has gone unused for longest.
     pub fn with_limit(device: &Device, limit: NonZeroUsize) -> Self {
         Self {
             arena: Arena::new(device),
-            limit,
-            kept: Vec::new(),
-            expects_line: true,
+            cache: ExecutableCache::new(limit),
+            expects_linear: true,
             updates: 0,
             instantiations: 0,
         }
     }
 
-    /// Calls `step` once, under [capture](crate::Graph::capture), and queues its work on `stream`.
-    /// Does not block, unless starting the capture does, or it lets go of the last handle to
-    /// something whose drop does. Buffers that it returns keep their values through later steps.
+    /// Calls `step` once under [capture](crate::Graph::capture), and queues its work on `stream`.
+    /// Buffers that `step` returns keep their values through later steps.
     ///
-    /// None of the work runs before `step` has returned, so `step` cannot wait for any of it, and a
-    /// use of the same memory by the host or by a stream that it has not [forked](Stream::follow)
-    /// is refused where the order matters. If `stream` is being captured already, `step` is just
-    /// called.
+    /// None of the work runs before `step` has returned, so `step` cannot wait for any of it.
+    /// Inside `step`, a use of memory that would overtake the step's work on that memory is an
+    /// error. That applies to the host, and to streams that have not been [forked](Stream::follow)
+    /// into the step.
+    ///
+    /// If `stream` is being captured already, this only calls `step`.
+    ///
+    /// Does not block, unless starting the capture blocks, or the call releases the last handle to
+    /// a resource and dropping that resource blocks.
     ///
     /// # Errors
     ///
-    /// As `Graph::capture` and [`Executable::launch`](crate::Executable::launch). Then none of the
-    /// work runs, unless it is the driver that fails midway. Buffers and vectors that the step has
-    /// grown get their old length back. A buffer that it has made has the values that it was made
-    /// with, and if the step was to compute others, using it is an error.
+    /// The errors of [`Graph::capture`](crate::Graph::capture) and
+    /// [`Executable::launch`](crate::Executable::launch). After an error:
+    ///
+    /// - None of the work runs, unless the driver has failed midway.
+    /// - Buffers and vectors that the step has grown get their old length back.
+    /// - A buffer that the step has allocated has the values that it was created with. If the step
+    ///   was going to compute other values, using the buffer is an error.
     pub fn run<R>(
         &mut self,
         stream: &Stream,
@@ -126,150 +116,81 @@ impl Steps {
         if stream.is_captured() {
             return step(stream);
         }
-        let purpose = if self.expects_line { Purpose::LinearStep } else { Purpose::Step };
+        let purpose = if self.expects_linear { Purpose::LinearStep } else { Purpose::Step };
         let (graph, captured, value) = capture::run(stream, &self.arena, purpose, step)?;
-        // SAFETY: the graph is from that capture, and ours alone.
-        let is_new = unsafe { self.queue(stream, &graph, captured) }?;
-        *(if is_new { &mut self.instantiations } else { &mut self.updates }) += 1;
+        // SAFETY: both come from the same capture, and no other thread has the graph.
+        let has_instantiated = unsafe { self.queue(stream, &graph, captured) }?;
+        if has_instantiated {
+            self.instantiations += 1;
+        } else {
+            self.updates += 1;
+        }
         Ok(value)
     }
 
-    /// Its figures. Makes no driver call.
+    /// Returns the current statistics. Makes no driver call.
     pub fn statistics(&self) -> StepsStatistics {
-        let Self { updates, instantiations, .. } = *self;
         StepsStatistics {
-            kept: self.kept.len(),
-            updates,
-            instantiations,
+            kept: self.cache.len(),
+            updates: self.updates,
+            instantiations: self.instantiations,
             arena_bytes: self.arena.held_bytes(),
         }
     }
 
-    /// Says whether it had to instantiate.
+    /// Queues a captured step on `stream`. Returns whether anything had to be instantiated.
     ///
     /// # Safety
     ///
-    /// `captured` must be from the capture of `graph`, which no other thread uses.
+    /// `captured` must come from the capture of `graph`, and no other thread may use the graph.
     unsafe fn queue(
         &mut self,
         stream: &Stream,
         graph: &RawGraph,
         mut captured: Captured,
     ) -> Result<bool> {
-        let (device, shape, count) =
-            (stream.device(), captured.topology_hash(), captured.operation_count());
-        let mut has_priorities = false;
-        let mut detail = Detail::ClustersOnly;
-        let mut bodies = Vec::new();
-        for note in captured.notes() {
-            match note {
-                Note::Options(options) => {
-                    has_priorities |= options.priority.is_some();
-                    detail = Detail::All;
-                }
-                Note::Conditional(own) => bodies.extend(own.graphs.iter().map(|body| body.get())),
-            }
-        }
-        let (deferred, mut uses) = (captured.take_deferred(), captured.into_uses());
-        let is_known = |kept: &Kept| {
-            kept.shape == shape && matches!(kept.form, Form::Whole(Whole { is_no_line: true, .. }))
-        };
-        let is_no_line = deferred.is_some() || self.kept.iter().any(is_known);
-        // A copy between devices names its contexts, which its node does not tell.
-        let is_local = || uses.check(device, false).is_ok();
-        // SAFETY: the caller vouches for the graph, and `uses` has all that it uses.
-        let take = |deferred| unsafe { Line::take(device, graph, deferred, count, is_local) };
-        let line =
-            deferred.map_or(Ok(None), |deferred| ext::device::enter(device, || take(deferred)))?;
-        self.expects_line = line.is_some() || !is_no_line;
+        let device = stream.device();
+        let topology_hash = captured.topology_hash();
+        let operation_count = captured.operation_count();
+        let notes = StepNotes::of(&captured);
+        let deferred = captured.take_deferred();
+        let uses = captured.into_uses();
 
-        let mut is_new;
-        let launched = if let Some(line) = line {
-            let fits =
-                |kept: &mut Kept| Ok(matches!(&kept.form, Form::Chain(chain) if chain.fits(&line)));
-            is_new = self.bring_forward(shape, fits, || Ok(Form::Chain(Chain::new(&line))))?;
-            let Form::Chain(chain) = &mut self.kept[0].form else { unreachable!("it fits") };
-            // SAFETY: the uses are the capture's, and the old modules are kept.
-            unsafe { chain.launch(line, &uses, stream) }.map(|has_made| is_new |= has_made)
+        // Only a step whose launches were deferred can run as a linear step. For any other step,
+        // all we know is whether an earlier step with the same hash failed that test.
+        let mut linear_step = None;
+        let is_known_nonlinear = match deferred {
+            Some(deferred) => {
+                // SAFETY: all of these come from one capture, and `uses` keeps its kernels loaded.
+                linear_step = ext::device::enter(device, || unsafe {
+                    LinearStep::from_capture(device, graph, deferred, operation_count, &uses)
+                })?;
+                linear_step.is_none()
+            }
+            None => self.cache.is_known_nonlinear(topology_hash),
+        };
+        self.expects_linear = !is_known_nonlinear;
+
+        let launched = if let Some(step) = linear_step {
+            let (segments, is_new) = self.cache.segments_for(topology_hash, &step)?;
+            // SAFETY: the segments fit the step, and the cache has kept their old modules loaded.
+            let launched = unsafe { segments.launch(step, &uses, stream) };
+            launched.map(|has_instantiated| is_new || has_instantiated)
         } else {
-            let mut settings = Vec::new();
-            for each in [graph.get()].into_iter().chain(bodies) {
-                // SAFETY: the caller vouches for the graph, which owns its bodies.
-                settings.extend(ext::device::enter(device, || unsafe {
-                    Settings::of_graph(each, detail)
-                })?);
-            }
-            // SAFETY: the graph is complete, and `uses` has all that it uses.
-            let update = |kept: &mut Kept| unsafe { kept.update(graph, &settings, has_priorities) };
-            let make = || {
-                // SAFETY: as above.
-                let instance = unsafe { Instance::new(device, graph.get(), has_priorities) }?;
-                Ok(Form::Whole(Whole { instance, settings: settings.clone(), is_no_line }))
-            };
-            is_new = self.bring_forward(shape, update, make)?;
-            let Form::Whole(whole) = &mut self.kept[0].form else { unreachable!("it is whole") };
-            whole.is_no_line = is_no_line;
-            // SAFETY: `replay` orders the stream for all that it uses.
-            uses.replay(stream, || unsafe { whole.instance.launch(stream) })
+            // SAFETY: the notes come from the graph's capture, and `uses` outlives `step`.
+            let step = unsafe { WholeStep::read(device, graph, notes) }?;
+            let (executable, is_new) = self.cache.whole_for(topology_hash, &step)?;
+            executable.is_known_nonlinear = is_known_nonlinear;
+            // SAFETY: the executable has just been instantiated or updated from this step.
+            unsafe { executable.launch(&uses, stream) }.map(|()| is_new)
         };
-        uses.keep_modules();
-        // After a failure, some of its nodes may still have the old kernels.
-        let modules = &mut self.kept[0].modules;
-        *modules = if launched.is_ok() { uses } else { Uses::union([&*modules, &uses]) };
-        launched.map(|()| is_new)
-    }
-
-    /// Puts first the latest of this shape that `serves`, or else a new one. Says whether it is
-    /// new.
-    fn bring_forward(
-        &mut self,
-        shape: u64,
-        mut serves: impl FnMut(&mut Kept) -> Result<bool>,
-        make: impl FnOnce() -> Result<Form>,
-    ) -> Result<bool> {
-        // One that would have to go is tried too, since other kernels may be all that differs.
-        let doomed = self.limit.get() - 1;
-        for (at, kept) in self.kept.iter_mut().enumerate() {
-            if (kept.shape == shape || at == doomed) && serves(kept)? {
-                kept.shape = shape;
-                self.kept[..=at].rotate_right(1);
-                return Ok(false);
-            }
-        }
-        let form = make()?;
-        self.kept.truncate(doomed);
-        self.kept.insert(0, Kept { form, shape, modules: Uses::default() });
-        Ok(true)
-    }
-}
-
-impl Kept {
-    /// Says whether it now does what `graph` does.
-    ///
-    /// # Safety
-    ///
-    /// As [`Instance::update`].
-    unsafe fn update(
-        &mut self,
-        graph: &RawGraph,
-        settings: &[Settings],
-        has_priorities: bool,
-    ) -> Result<bool> {
-        let instance = match &mut self.form {
-            Form::Whole(whole) if whole.settings == settings => &mut whole.instance,
-            _ => return Ok(false),
-        };
-        // SAFETY: as the caller promises.
-        match unsafe { instance.update(graph.get(), has_priorities) } {
-            Ok(()) => Ok(true),
-            Err(Refusal(error, _)) if error.kind() == ErrorKind::GraphMismatch => Ok(false),
-            Err(Refusal(error, _)) => Err(error),
-        }
+        self.cache.keep_modules(uses, launched.is_ok());
+        launched
     }
 }
 
 impl fmt::Debug for Steps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "steps with {} paths and an {:?}", self.kept.len(), self.arena)
+        write!(f, "steps with {} paths and an {:?}", self.cache.len(), self.arena)
     }
 }

@@ -28,10 +28,10 @@ impl Accesses {
         if self.writers.is_empty() { Access::Read } else { Access::Write }
     }
 
-    /// Adds the nodes that a new one with `access` has to follow to `conflicts`.
+    /// Appends to `conflicts` the nodes that a new node with `access` has to follow.
     ///
-    /// Each node from `ordered_from` on is known to follow the earlier ones that it conflicts with. If
-    /// the last writer is such a node, the nodes before it are left out.
+    /// Each node from `ordered_from` on is known to follow the earlier ones that it conflicts with.
+    /// If the last writer is such a node, the nodes before it are left out.
     pub(crate) fn find_conflicts(
         &self,
         access: Access,
@@ -47,18 +47,18 @@ impl Accesses {
     }
 }
 
-/// Sorts `nodes` with the latest first, and removes duplicates. Following the latest first often makes
-/// edges to the earlier ones unnecessary.
+/// Sorts `nodes` with the latest first, and removes duplicates. Following the latest first often
+/// makes edges to the earlier ones unnecessary.
 pub(crate) fn sort_latest_first(nodes: &mut Vec<usize>) {
     nodes.sort_unstable_by(|a, b| b.cmp(a));
     nodes.dedup();
 }
 
-/// The [`Accesses`] of every allocation that an editable graph uses. Adding or removing a node takes
-/// time only for that node's own uses.
+/// The [`Accesses`] of every allocation that an editable graph uses. Adding or removing a node
+/// takes time only for that node's own uses.
 #[derive(Clone, Default)]
 pub(crate) struct AccessIndex {
-    /// By the identity of the allocation. All blocks of an arena count as the arena's memory.
+    /// Keyed by the identity of the allocation. All blocks of an arena count as the arena's memory.
     by_memory: FxHashMap<usize, Accesses>,
     /// See [`Accesses::find_conflicts`].
     ordered_from: usize,
@@ -87,7 +87,7 @@ impl AccessIndex {
         self.ordered_from = next_index;
     }
 
-    /// The nodes that a new one with `uses` has to follow, the latest first.
+    /// The nodes that a new node with `uses` has to follow, the latest first.
     pub(crate) fn conflicts(&self, uses: &Uses) -> Vec<usize> {
         let mut conflicts = Vec::new();
         for used in uses.iter() {

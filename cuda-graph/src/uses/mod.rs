@@ -1,5 +1,5 @@
-//! What graphs use: keeping it alive, finding the nodes that conflict over it, and ordering a replay
-//! against other streams' work on it.
+//! What graphs use: keeping it alive, finding the nodes that conflict over it, and ordering a
+//! replay against other streams' work on it.
 
 mod conflicts;
 mod outputs;
@@ -7,6 +7,6 @@ mod replay;
 mod set;
 
 pub(crate) use conflicts::{AccessIndex, Accesses, sort_latest_first};
-pub(crate) use outputs::{Made, Outputs, Recipe};
+pub(crate) use outputs::{AllocatedBuffer, InitialWrite, Outputs};
 pub(crate) use replay::ReplayedUses;
 pub(crate) use set::{Uses, check_use};

@@ -21,7 +21,7 @@ impl Uses {
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.check_for_step(stream)?;
-        self.replay_part(stream, [0..self.entries.len(), 0..0], launch)?;
+        self.replay_segment(stream, [0..self.entries.len(), 0..0], launch)?;
         self.note_queued();
         Ok(())
     }
@@ -32,35 +32,38 @@ impl Uses {
         self.check_validity(true)
     }
 
-    /// Calls `launch`, which queues the part of a step that makes the uses at the indices in `parts`.
+    /// Calls `launch`, which queues one segment of a step. `parts` are the indices of the uses
+    /// that the segment makes: first its own, and then those that all segments share.
     ///
-    /// Call [`check_for_step`](Self::check_for_step) before the first part, and
+    /// Call [`check_for_step`](Self::check_for_step) before the first segment, and
     /// [`note_queued`](Self::note_queued) after the last.
-    pub(crate) fn replay_part(
+    pub(crate) fn replay_segment(
         &self,
         stream: &Stream,
         parts: [Range<usize>; 2],
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let [first, second] = parts;
-        // The step's first part also claims the host memory of the later parts. If the host holds a
-        // guard on any of that, the step then fails before any of its work is queued.
-        let later = if first.start == 0 { &self.entries[first.end..] } else { &[] };
+        let [own, shared] = parts;
+        // The step's first segment also claims the host memory of the later segments. If the host
+        // holds a guard on any of that, the step then fails before any of its work is queued.
+        let later = if own.start == 0 { &self.entries[own.end..] } else { &[] };
         let guarded = later.iter().map(OwnedUse::borrow).filter(|used| used.is_of_host_memory());
-        let own = self.entries[first].iter().chain(&self.entries[second]).map(OwnedUse::borrow);
-        let uses: Vec<_> = own.chain(guarded).collect();
+        let used = self.entries[own].iter().chain(&self.entries[shared]).map(OwnedUse::borrow);
+        let uses: Vec<_> = used.chain(guarded).collect();
         let op = Op::new(REPLAYING, &uses).checked().may_wait(may_wait(uses.iter().copied()));
         ext::stream::enqueue(stream, op, || ext::device::enter(stream.device(), launch))
     }
 
-    /// Notes that all of the work has been queued. The buffers that it allocated now have their values,
-    /// and later captures' buffers that share its bytes have lost theirs.
+    /// Notes that all of the work has been queued. The buffers that it allocated now have their
+    /// values, and later captures' buffers that share its bytes have lost theirs.
     pub(crate) fn note_queued(&self) {
         for outputs in &self.outputs {
             outputs.note_queued();
         }
     }
 
+    /// Fails if the driver may not be called, or if a use clashes with a capture that this thread
+    /// has open. Also brings the memory's ordering up to date with the exports that have ended.
     fn prepare(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         if stream.is_captured() {
@@ -70,16 +73,17 @@ impl Uses {
         prepare_uses(Some(ext::ordering::stream_id(stream)), self.iter())
     }
 
+    /// Fails if some buffer has moved, or lacks the values that the work expects.
     fn check_validity(&self, is_step: bool) -> Result<()> {
         let includes = &|capture| self.outputs.iter().any(|outputs| outputs.capture() == capture);
         let replay = Replay { includes, revision: self.revision, is_step };
         self.iter().try_for_each(|used| used.check_validity(Some(replay)))?;
-        self.outputs.iter().try_for_each(|outputs| outputs.check())
+        self.outputs.iter().try_for_each(|outputs| outputs.check_for_replay())
     }
 }
 
-/// What a graph with `uses` may wait for. Callbacks, events and signals count as host memory, so any
-/// use of host memory may be a node that waits.
+/// What a graph with `uses` may wait for. Callbacks, events and signals count as host memory, so
+/// any use of host memory may be a node that waits.
 fn may_wait<'a>(uses: impl Iterator<Item = Use<'a>>) -> MayWait {
     let of_host_use = |used: Use| match used.external_effect() {
         Some(ExternalEffect::SignalWait) => MayWait::ForSignal,
@@ -88,8 +92,8 @@ fn may_wait<'a>(uses: impl Iterator<Item = Use<'a>>) -> MayWait {
     uses.filter(|used| used.is_of_host_memory()).map(of_host_use).max().unwrap_or(MayWait::Never)
 }
 
-/// The [`Uses`] of a graph that is replayed many times. A replay takes no time for the memory that
-/// nothing else has used since the previous one.
+/// The [`Uses`] of a graph that is replayed many times. A [`CachedUse`] lets a replay skip the
+/// memory that nothing else has used since the previous replay.
 pub(crate) struct ReplayedUses {
     uses: Uses,
     may_wait: MayWait,
@@ -119,7 +123,7 @@ impl ReplayedUses {
         }
         let uses_host_memory = self.may_wait != MayWait::Never;
         let op = Op::new(REPLAYING, &[]).may_wait(self.may_wait).record_after(uses_host_memory);
-        let cached = self.cached.as_mut().expect("it is not being dropped");
+        let cached = self.cached.as_mut().expect("the cached use is taken only on drop");
         let launch = || ext::device::enter(stream.device(), launch);
         ext::stream::enqueue_cached(stream, op, cached, &self.uses.entries, launch)?;
         self.uses.note_queued();

@@ -10,15 +10,15 @@ use cuda_sys::Result;
 
 use super::outputs::Outputs;
 
-/// The allocations, modules, callbacks and events that some work uses, kept alive. Dropping it may
-/// block, and may drop a user's closure, so hold no lock then.
+/// The allocations, modules, callbacks and events that some work uses, kept alive. Dropping the set
+/// may block, and may drop a user's closure, so it must not be dropped under a lock.
 #[derive(Clone)]
 pub(crate) struct Uses {
     pub(crate) entries: Vec<OwnedUse>,
     /// The outputs of the captures that the work comes from, in the order in which they last run.
     pub(crate) outputs: Vec<Arc<Outputs>>,
-    /// The [`revision`] at which the oldest of the work was described. Memory that has moved since then
-    /// is no longer where the work expects it.
+    /// The [`revision`] at which the oldest of the work was described. Memory that has moved since
+    /// then is no longer where the work expects it.
     pub(super) revision: u64,
 }
 
@@ -29,14 +29,14 @@ impl Default for Uses {
 }
 
 impl FromIterator<OwnedUse> for Uses {
-    /// For work that has just been described.
+    /// The set for work that has just been described.
     fn from_iter<I: IntoIterator<Item = OwnedUse>>(entries: I) -> Self {
         Self { entries: entries.into_iter().collect(), outputs: Vec::new(), revision: revision() }
     }
 }
 
 impl Uses {
-    /// For work that has just been described, and that makes `uses`.
+    /// The set for work that has just been described, and that makes `uses`.
     pub(crate) fn of(uses: &[Use]) -> Self {
         uses.iter().map(|used| used.retain()).collect()
     }
@@ -66,7 +66,7 @@ impl Uses {
         }
     }
 
-    /// Each allocation of `sets` once, with its strongest access.
+    /// Merges `sets`. The result has each allocation once, with its strongest access.
     pub(crate) fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
         let sets: Vec<_> = sets.into_iter().collect();
         let mut uses: Vec<_> = sets.iter().flat_map(|set| set.iter()).collect();
@@ -80,7 +80,8 @@ impl Uses {
         union
     }
 
-    /// Fails unless a graph of `device` can have the work, in a conditional's body if `is_in_body`.
+    /// Fails unless a graph of `device` can contain the work. `is_in_body` says whether the work
+    /// goes into the body of a conditional.
     pub(crate) fn check(&self, device: &Device, is_in_body: bool) -> Result<()> {
         if is_in_body {
             self.check_outputs_for_body()?;
@@ -97,14 +98,14 @@ impl Uses {
         self.outputs.iter().try_for_each(|outputs| outputs.check_for_body())
     }
 
-    /// As [`check`](Self::check), for the source and then the target of a copy. The graph's device need
-    /// not reach both of those.
+    /// As [`check`](Self::check), for a set that holds the source and then the target of a copy.
+    /// The graph's device need not reach both of those.
     pub(crate) fn check_copy(&self, device: &Device) -> Result<()> {
         self.iter().try_for_each(|used| check_use(used, false))?;
         ext::nodes::check_path_for_graph(device, self.entries[0].borrow(), self.entries[1].borrow())
     }
 
-    /// Lets go of everything but the modules.
+    /// Releases everything except the modules.
     pub(crate) fn keep_modules(&mut self) {
         self.outputs.clear();
         // Launches in a row mostly share a module, so comparing neighbours drops most duplicates.
@@ -132,14 +133,15 @@ impl PartialEq for Uses {
 
 /// Fails unless a graph can make this use, in the body of a conditional if `is_in_body`.
 pub(crate) fn check_use(used: Use, is_in_body: bool) -> Result<()> {
-    // The driver reaches it from the host, out of order, and it may be only borrowed.
+    // The driver accesses pageable memory from the host, out of stream order. The memory may also
+    // be merely borrowed, and then the graph could not keep it alive.
     if used.is_pageable() {
         return Err(capture_error("a graph cannot use pageable memory"));
     }
     if is_in_body && used.external_effect().is_some() {
         return Err(capture_error(
-            "the body of a conditional can have no host callback, no event node, and no wait for \
-             or write of a value",
+            "the body of a conditional cannot contain a host callback, an event node, or a wait \
+             for or write of a value",
         ));
     }
     Ok(())

@@ -1,0 +1,153 @@
+//! The driver's executable graph, with no knowledge of the memory that it uses.
+
+use std::ptr;
+
+use cuda_driver::ext::base::{Handle, invalid};
+use cuda_driver::{Device, Stream, ext};
+use cuda_sys::driver::{self as sys, CUgraphExecUpdateResult as Reason};
+use cuda_sys::{Error, ErrorKind, Result};
+
+use super::calls::output_of;
+
+/// Owns a `CUgraphExec`. The driver allows only one thread at a time to use it.
+pub(crate) struct RawExecutable {
+    device: Device,
+    raw: Handle<sys::CUgraphExec>,
+    /// Whether the kernels run with their nodes' priorities, and not with that of the stream. This
+    /// is a flag of the instantiation, so no update can change it.
+    has_priorities: bool,
+}
+
+/// Why an update has failed.
+pub(crate) struct UpdateError {
+    pub(crate) error: Error,
+    /// The node of the new graph at which the update failed, or null if no single node is to blame.
+    pub(crate) node: sys::CUgraphNode,
+}
+
+impl RawExecutable {
+    /// Instantiates `graph`. `has_priorities` says whether any of its kernels has a priority.
+    ///
+    /// # Safety
+    ///
+    /// `graph` and all that it uses must be live, and no other thread may be using the graph.
+    pub(crate) unsafe fn new(
+        device: &Device,
+        graph: sys::CUgraph,
+        has_priorities: bool,
+    ) -> Result<Self> {
+        let flag = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        let flags = if has_priorities { flag.0.into() } else { 0 };
+        // SAFETY: the caller promises that the graph is live, and the pointer is valid for a write.
+        let create = |raw: &mut _| unsafe { sys::cuGraphInstantiateWithFlags(raw, graph, flags) };
+        let raw = ext::device::enter(device, || output_of(create))?;
+        Ok(Self { device: device.clone(), raw: Handle::new(raw), has_priorities })
+    }
+
+    pub(crate) fn get(&self) -> sys::CUgraphExec {
+        self.raw.get()
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Fails unless `stream` belongs to the executable's device.
+    pub(crate) fn check_stream(&self, stream: &Stream) -> Result<()> {
+        if *stream.device() == self.device {
+            return Ok(());
+        }
+        Err(invalid(format!("a graph of {:?} cannot be replayed on {stream:?}", self.device)))
+    }
+
+    /// Gives every node its parameters from `graph`. If that fails, nothing has changed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    pub(crate) unsafe fn update(
+        &mut self,
+        graph: sys::CUgraph,
+        has_priorities: bool,
+    ) -> Result<(), UpdateError> {
+        if has_priorities != self.has_priorities {
+            let message = "only one of the two graphs has kernels with priorities";
+            let error = Error::new(ErrorKind::GraphMismatch, message);
+            return Err(UpdateError { error, node: ptr::null_mut() });
+        }
+        let mut info = sys::CUgraphExecUpdateResultInfo::default();
+        // SAFETY: the caller promises that the graph is live, and the pointer is valid for a write.
+        let updated = ext::device::enter(&self.device, || unsafe {
+            sys::cuGraphExecUpdate_v2(self.get(), graph, &mut info)
+        });
+        updated.map_err(|error| UpdateError {
+            error: error.context(describe(info.result)),
+            node: info.errorNode,
+        })
+    }
+
+    /// Gives one node new parameters.
+    ///
+    /// # Safety
+    ///
+    /// The [rules for raw graphs](crate::raw) apply, and no other thread may be using the
+    /// executable. `node` must belong to the graph that the executable was instantiated from. The
+    /// caller must keep alive what `params` refer to.
+    #[inline]
+    pub(crate) unsafe fn set_node(
+        &self,
+        node: sys::CUgraphNode,
+        params: &mut sys::CUgraphNodeParams,
+    ) -> Result<()> {
+        // SAFETY: the caller promises that the node is this executable's, and `params` are valid.
+        unsafe { sys::cuGraphExecNodeSetParams(self.get(), node, params) }
+    }
+
+    /// Queues a replay on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// All that the executable uses must be live, and `stream` must have been ordered for those
+    /// uses. The context must be current, and no other thread may be using the executable.
+    pub(crate) unsafe fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: whoever added each kernel promised that it is sound in every replay, and the
+        // caller promises that the memory is live and ordered.
+        unsafe { sys::cuGraphLaunch(self.get(), stream.as_raw()) }
+    }
+}
+
+impl Drop for RawExecutable {
+    fn drop(&mut self) {
+        let device = self.device.clone();
+        let raw = self.raw;
+        ext::base::clean_up(move || {
+            // SAFETY: we own the executable, and the driver keeps it until queued replays finish.
+            ext::device::free(&device, || unsafe { sys::cuGraphExecDestroy(raw.get()) })
+        });
+    }
+}
+
+/// The driver's reason for a failed update, in words.
+fn describe(reason: Reason) -> &'static str {
+    match reason {
+        Reason::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED => {
+            "the number of nodes or the edges differ"
+        }
+        Reason::CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED => "a node is of another kind",
+        Reason::CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED
+        | Reason::CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE => {
+            "a node's new kernel cannot replace its old kernel"
+        }
+        Reason::CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED => {
+            "a node's parameters have changed in a way that cannot be updated, such as to another \
+             kind of memory"
+        }
+        Reason::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
+            "a node has different launch options"
+        }
+        Reason::CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED => {
+            "a node is of a kind that cannot be updated"
+        }
+        _ => "the update failed",
+    }
+}

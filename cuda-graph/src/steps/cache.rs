@@ -1,0 +1,124 @@
+//! The executables that a [`Steps`](super::Steps) keeps: one for each of the most recent paths.
+
+use std::num::NonZeroUsize;
+
+use cuda_sys::Result;
+
+use super::linear::LinearStep;
+use super::segments::SegmentedExecutable;
+use super::whole::{WholeExecutable, WholeStep};
+use crate::uses::Uses;
+
+pub(super) struct ExecutableCache {
+    limit: NonZeroUsize,
+    /// The most recently used entry comes first.
+    entries: Vec<CacheEntry>,
+}
+
+/// A cached executable is always updated before it is launched again, so it keeps no buffer alive.
+struct CacheEntry {
+    executable: StepExecutable,
+    /// The topology hash of the step that last used the executable.
+    topology_hash: u64,
+    /// The modules of the executable's kernels. They must stay loaded, because an update compares
+    /// the old kernels with the new ones.
+    modules: Uses,
+}
+
+enum StepExecutable {
+    Segmented(SegmentedExecutable),
+    Whole(WholeExecutable),
+}
+
+impl ExecutableCache {
+    pub(super) fn new(limit: NonZeroUsize) -> Self {
+        Self { limit, entries: Vec::new() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether an earlier step with `topology_hash` has turned out not to be linear.
+    pub(super) fn is_known_nonlinear(&self, topology_hash: u64) -> bool {
+        self.entries.iter().any(|entry| match &entry.executable {
+            StepExecutable::Whole(whole) => {
+                entry.topology_hash == topology_hash && whole.is_known_nonlinear
+            }
+            StepExecutable::Segmented(_) => false,
+        })
+    }
+
+    /// Finds or creates the segments that fit `step`. Also returns whether they are new.
+    pub(super) fn segments_for(
+        &mut self,
+        topology_hash: u64,
+        step: &LinearStep,
+    ) -> Result<(&mut SegmentedExecutable, bool)> {
+        let fits = |executable: &mut StepExecutable| match executable {
+            StepExecutable::Segmented(segments) => Ok(segments.fits(step)),
+            StepExecutable::Whole(_) => Ok(false),
+        };
+        let create = || Ok(StepExecutable::Segmented(SegmentedExecutable::new(step)));
+        let is_new = self.move_to_front_or_insert(topology_hash, fits, create)?;
+        match &mut self.entries[0].executable {
+            StepExecutable::Segmented(segments) => Ok((segments, is_new)),
+            StepExecutable::Whole(_) => unreachable!("only segments fit a linear step"),
+        }
+    }
+
+    /// Updates a cached executable to `step`, or else instantiates one. Also returns whether it is
+    /// new.
+    pub(super) fn whole_for(
+        &mut self,
+        topology_hash: u64,
+        step: &WholeStep,
+    ) -> Result<(&mut WholeExecutable, bool)> {
+        let try_update = |executable: &mut StepExecutable| match executable {
+            StepExecutable::Whole(whole) => whole.try_update(step),
+            StepExecutable::Segmented(_) => Ok(false),
+        };
+        let create = || WholeExecutable::new(step).map(StepExecutable::Whole);
+        let is_new = self.move_to_front_or_insert(topology_hash, try_update, create)?;
+        match &mut self.entries[0].executable {
+            StepExecutable::Whole(whole) => Ok((whole, is_new)),
+            StepExecutable::Segmented(_) => unreachable!("segments are never updated as a whole"),
+        }
+    }
+
+    /// Keeps the modules among a step's `uses` loaded for the executable that was last returned,
+    /// and releases the rest of `uses`. `has_launched` says whether the step was queued without an
+    /// error.
+    pub(super) fn keep_modules(&mut self, mut uses: Uses, has_launched: bool) {
+        uses.keep_modules();
+        let modules = &mut self.entries[0].modules;
+        // After a failure, some of the executable's nodes may still have their old kernels.
+        *modules = if has_launched { uses } else { Uses::union([&*modules, &uses]) };
+    }
+
+    /// Moves to the front the most recent entry with `topology_hash` for which `try_reuse` returns
+    /// true. If there is none, inserts the result of `create` there, and evicts the oldest entry if
+    /// the cache is full. Returns whether the front entry is new.
+    fn move_to_front_or_insert(
+        &mut self,
+        topology_hash: u64,
+        mut try_reuse: impl FnMut(&mut StepExecutable) -> Result<bool>,
+        create: impl FnOnce() -> Result<StepExecutable>,
+    ) -> Result<bool> {
+        let last_position = self.limit.get() - 1;
+        for (position, entry) in self.entries.iter_mut().enumerate() {
+            // The entry that would be evicted is tried whatever its hash. It may differ only in its
+            // kernels, which an update can change.
+            let is_candidate = entry.topology_hash == topology_hash || position == last_position;
+            if is_candidate && try_reuse(&mut entry.executable)? {
+                entry.topology_hash = topology_hash;
+                self.entries[..=position].rotate_right(1);
+                return Ok(false);
+            }
+        }
+        let executable = create()?;
+        self.entries.truncate(last_position);
+        self.entries.insert(0, CacheEntry { executable, topology_hash, modules: Uses::default() });
+        Ok(true)
+    }
+}

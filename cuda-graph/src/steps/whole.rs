@@ -1,0 +1,115 @@
+//! Running a step as one executable, which the driver updates from the step's captured graph.
+
+use std::iter;
+
+use cuda_driver::{Device, Stream, ext};
+use cuda_sys::driver as sys;
+use cuda_sys::{ErrorKind, Result};
+
+use crate::capture::{Captured, Note};
+use crate::raw::{Detail, RawExecutable, RawGraph, Settings, UpdateError};
+use crate::uses::Uses;
+
+/// What a capture has noted about a step's graph, and the driver cannot tell us.
+pub(super) struct StepNotes {
+    /// Whether some launch or child graph has come with launch options.
+    has_options: bool,
+    has_priorities: bool,
+    /// The bodies of all conditionals.
+    bodies: Vec<sys::CUgraph>,
+}
+
+impl StepNotes {
+    pub(super) fn of(captured: &Captured) -> Self {
+        let mut notes = Self { has_options: false, has_priorities: false, bodies: Vec::new() };
+        for note in captured.notes() {
+            match note {
+                Note::Options(options) => {
+                    notes.has_options = true;
+                    notes.has_priorities |= options.priority.is_some();
+                }
+                Note::Conditional(bodies) => {
+                    notes.bodies.extend(bodies.graphs.iter().map(|body| body.get()));
+                }
+            }
+        }
+        notes
+    }
+}
+
+/// A step's complete graph. While this exists, all that the graph uses is alive, and no other
+/// thread uses the graph.
+pub(super) struct WholeStep<'a> {
+    device: &'a Device,
+    graph: &'a RawGraph,
+    /// The settings of the graph's nodes, and then of the nodes in its conditionals' bodies.
+    settings: Vec<Settings>,
+    has_priorities: bool,
+}
+
+impl<'a> WholeStep<'a> {
+    /// Reads the settings of the nodes of `graph` from the driver.
+    ///
+    /// # Safety
+    ///
+    /// `notes` must come from the capture of `graph`. Until the result is dropped, all that the
+    /// graph uses must stay alive, and no other thread may use the graph.
+    pub(super) unsafe fn read(
+        device: &'a Device,
+        graph: &'a RawGraph,
+        notes: StepNotes,
+    ) -> Result<Self> {
+        let detail = if notes.has_options { Detail::All } else { Detail::ClustersOnly };
+        let mut settings = Vec::new();
+        for part in iter::once(graph.get()).chain(notes.bodies) {
+            // SAFETY: the graph is live and owns its bodies, and no other thread uses it.
+            let read = || unsafe { Settings::of_graph(part, detail) };
+            settings.extend(ext::device::enter(device, read)?);
+        }
+        Ok(Self { device, graph, settings, has_priorities: notes.has_priorities })
+    }
+}
+
+/// One executable for all of a step.
+pub(super) struct WholeExecutable {
+    raw: RawExecutable,
+    /// The settings of the step that it was instantiated from.
+    settings: Vec<Settings>,
+    /// Whether steps with this executable's topology hash are known not to be linear. A step that
+    /// was captured without deferring its launches runs as a whole even if it is linear.
+    pub(super) is_known_nonlinear: bool,
+}
+
+impl WholeExecutable {
+    pub(super) fn new(step: &WholeStep) -> Result<Self> {
+        // SAFETY: a `WholeStep` has a graph that is ours alone, and all that it uses is alive.
+        let raw =
+            unsafe { RawExecutable::new(step.device, step.graph.get(), step.has_priorities) }?;
+        Ok(Self { raw, settings: step.settings.clone(), is_known_nonlinear: false })
+    }
+
+    /// Makes the executable do what `step` does. Returns false, and changes nothing, if the two
+    /// differ too much for an update.
+    pub(super) fn try_update(&mut self, step: &WholeStep) -> Result<bool> {
+        if self.settings != step.settings {
+            return Ok(false);
+        }
+        // SAFETY: a `WholeStep` has a graph that is ours alone, and all that it uses is alive.
+        match unsafe { self.raw.update(step.graph.get(), step.has_priorities) } {
+            Ok(()) => Ok(true),
+            Err(UpdateError { error, .. }) if error.kind() == ErrorKind::GraphMismatch => Ok(false),
+            Err(UpdateError { error, .. }) => Err(error),
+        }
+    }
+
+    /// Queues the executable on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// `uses` must be those of the step that the executable was last instantiated or updated from.
+    pub(super) unsafe fn launch(&mut self, uses: &Uses, stream: &Stream) -> Result<()> {
+        // SAFETY: `uses` keeps alive all that the executable uses. `replay` orders the stream for
+        // those uses, and makes the context current.
+        uses.replay(stream, || unsafe { self.raw.launch(stream) })
+    }
+}
