@@ -1,5 +1,6 @@
 //! Runs each task as a program, in small workspaces that are made to pass it or to fail it.
 
+mod architecture;
 mod chart;
 mod doc;
 mod layers;
