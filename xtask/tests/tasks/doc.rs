@@ -24,6 +24,18 @@ fn the_guide_the_files_that_it_names_and_the_reference_are_one_site() {
 }
 
 #[test]
+fn the_hidden_lines_of_rust_examples_are_left_out() {
+    let workspace = Workspace::new();
+    let text = "```rust,no_run\n# set_up();\n#[test]\nfn glow() {}\n```\n```sh\n# a comment\n```\n";
+    workspace.write("docs/use.md", text);
+    workspace.passes("doc", &["index.html"]);
+
+    let page = workspace.read("target/site/docs/use.html");
+    assert!(!page.contains("set_up"), "{page}");
+    assert!(page.contains("#[test]\nfn glow() {}") && page.contains("# a comment"), "{page}");
+}
+
+#[test]
 fn every_broken_link_is_named() {
     let workspace = Workspace::new();
     let links = "[a](gone.md) [b](../README.md#shade) [c](../../README.md) [d](../target)";

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use html_escape::encode_text;
-use pulldown_cmark::{CowStr, Event, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, CowStr, Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 
 use super::links;
 use crate::command::root;
@@ -131,7 +131,7 @@ impl Guide {
     fn markdown(&mut self, path: &str, page: &str) -> Result<String> {
         let text = files::read(&root().join(path))?;
         let parser = Parser::new_ext(text.trim_start_matches('\u{feff}'), Options::ENABLE_TABLES);
-        let mut events = Vec::from_iter(parser);
+        let mut events = Vec::from_iter(TextMergeStream::new(parser));
         let mut anchors = BTreeSet::new();
         for index in 0..events.len() {
             let (event, after) = events[index..].split_first_mut().expect("the index is in range");
@@ -141,6 +141,11 @@ impl Guide {
                     if !links::is_external(dest_url) =>
                 {
                     *dest_url = self.translate_link(path, page, dest_url).into();
+                }
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(tags))) if tags.starts_with("rust") => {
+                    if let Some(Event::Text(code)) = after.first_mut() {
+                        *code = without_hidden_lines(code).into();
+                    }
                 }
                 _ => {}
             }
@@ -160,6 +165,12 @@ impl Guide {
         let target = self.include(page, &path);
         if anchor.is_empty() { target } else { format!("{target}#{anchor}") }
     }
+}
+
+/// Leaves out the lines that rustdoc hides, which are there only to make an example run as a test.
+fn without_hidden_lines(code: &str) -> String {
+    let is_hidden = |line: &str| line.trim() == "#" || line.trim_start().starts_with("# ");
+    code.split_inclusive('\n').filter(|line| !is_hidden(line)).collect()
 }
 
 /// The anchor that GitHub gives a heading. `events` starts with the heading's text, and `taken`
