@@ -1,91 +1,87 @@
-//! Owned memory from a resource.
+//! `Buffer`, which owns elements that come from a memory resource.
 
 use std::any::type_name;
 
-use cuda_driver::ext::memory::Growable;
-use cuda_driver::ext::stream::{Involvement, Recorder};
+use cuda_driver::ext::memory::{Growable, array_layout, owner, slice_of};
+use cuda_driver::ext::stream::{Involvement, Recorder, recorder};
 use cuda_driver::ext::uses::{Access, use_of};
-use cuda_driver::{Error, ErrorKind, OwnedSlice, Pod, Result, Stream, ext};
+use cuda_driver::{Error, ErrorKind, OwnedSlice, Pod, Result, Stream};
 
-use crate::default::default_resource;
-use crate::loan::{Lender, LenderOf};
+use crate::block_owner::{self, Source, SourceOf};
+use crate::default::{self, default_resource};
 use crate::resource::MemoryResource;
-use crate::{default, loan};
 
-/// Elements from a [`MemoryResource`], by default in device memory. It dereferences to a
-/// [`DeviceSlice`](cuda_driver::DeviceSlice), which copies, fills and views.
+/// An owned array of elements from a [`MemoryResource`], by default in device memory. It
+/// dereferences to a [`DeviceSlice`](cuda_driver::DeviceSlice), which has the methods for copying,
+/// filling and slicing.
 ///
-/// It can be used on any stream, and dropped at any time on any thread: the memory's next owner is
-/// ordered after all work that uses it. With the default resource, neither allocating nor dropping
-/// blocks or calls the driver once the pool is warm. With another, they block if its allocating and
-/// freeing do.
+/// A buffer can be used on any stream, and dropped at any time on any thread: the memory's next
+/// owner is ordered after all work that uses the buffer.
+///
+/// With the default resource, allocating and dropping neither block nor call the driver once the
+/// pool holds enough memory. With another resource, they block if that resource does.
 pub struct Buffer<T> {
     memory: Growable<T>,
-    /// How many elements from its first are its alone.
+    /// How many elements, counted from the first, belong to this buffer and to no other part of the
+    /// same allocation.
     capacity: usize,
-    lender_of: LenderOf,
+    source_of: SourceOf,
 }
 
 impl<T: Pod> Buffer<T> {
-    /// Allocates `len` elements on the stream's device. Their values are arbitrary. It blocks as
-    /// the default resource does: a [`Pool`](crate::Pool) only if memory has to be given back
-    /// first.
+    /// Allocates `len` elements with arbitrary values on the stream's device.
     ///
-    /// While the stream is being captured, they come from the capture's [`Arena`](crate::Arena).
+    /// This blocks if the default resource does. A [`Pool`](crate::Pool) blocks only if memory has
+    /// to be released first. While the stream is being captured, the elements come from the
+    /// capture's [`Arena`](crate::Arena).
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OutOfMemory`], also if the size overflows. Otherwise as [`default_resource`],
-    /// and as that resource's [`allocate`](MemoryResource::allocate).
+    /// Fails with [`ErrorKind::OutOfMemory`] if there is not enough memory or the size overflows.
+    /// Also fails if [`default_resource`] or that resource's [`allocate`](MemoryResource::allocate)
+    /// does.
     #[inline]
     pub fn uninit(stream: &Stream, len: usize) -> Result<Self> {
-        #[inline(never)]
-        fn from_any<T: Pod>(stream: &Stream, len: usize) -> Result<Buffer<T>> {
-            if let Some(recorder) = ext::stream::recorder(stream)
-                && let Some(memory) = allocate_in_arena(recorder, stream, len)?
-            {
-                let memory = Growable::new(memory);
-                return Ok(Buffer { memory, capacity: len, lender_of: |_| Lender::Arena });
-            }
-            Buffer::uninit_in(stream, len, default_resource(stream.device())?)
-        }
         match default::built_in(stream.device())? {
             Some(resource) if !stream.is_captured() => Self::allocate(stream, len, resource),
-            _ => from_any(stream, len),
+            _ => Self::uninit_slow(stream, len),
         }
     }
 
-    /// Allocates `len` elements, and queues zeroing them on `stream`. Does not block, unless
+    /// Allocates `len` elements, and queues work on `stream` that zeroes them. Blocks only if
     /// [`uninit`](Self::uninit) does.
     ///
     /// # Errors
     ///
-    /// As `uninit` and [`fill`](cuda_driver::DeviceSlice::fill).
+    /// Fails if `uninit` or [`fill`](cuda_driver::DeviceSlice::fill) does.
     pub fn zeros(stream: &Stream, len: usize) -> Result<Self> {
-        Self::uninit(stream, len)?.zeroed(stream)
+        Self::uninit(stream, len)?.with_zeros(stream)
     }
 
-    /// Allocates a copy of `values`. It blocks as
+    /// Allocates a buffer and copies `values` into it. Blocks as
     /// [`copy_from_slice`](cuda_driver::DeviceSlice::copy_from_slice) does.
     ///
     /// # Errors
     ///
-    /// As [`uninit`](Self::uninit) and `copy_from_slice`.
+    /// Fails if [`uninit`](Self::uninit) or `copy_from_slice` does.
     pub fn from_slice(stream: &Stream, values: &[T]) -> Result<Self> {
-        Self::uninit(stream, values.len())?.holding(stream, values)
+        Self::uninit(stream, values.len())?.with_values(stream, values)
     }
 
-    /// As [`from_slice`](Self::from_slice), for elements in the host's byte order that need not be
-    /// aligned, as in a file.
+    /// Like [`from_slice`](Self::from_slice), but takes the elements as bytes, such as those of a
+    /// file. The bytes are in the host's byte order, and need not be aligned.
     ///
     /// # Errors
     ///
-    /// Also [`ErrorKind::TypeMismatch`] unless `bytes` are a whole number of elements.
+    /// Fails with [`ErrorKind::TypeMismatch`] unless `bytes` holds a whole number of elements, and
+    /// otherwise as `from_slice` does.
     pub fn from_bytes(stream: &Stream, bytes: &[u8]) -> Result<Self> {
-        let (len, size) = (bytes.len(), size_of::<T>());
+        let len = bytes.len();
+        let size = size_of::<T>();
         if len.checked_rem(size) != Some(0) {
             let name = type_name::<T>();
-            let message = format!("{len} bytes are no whole number of `{name}`, which has {size}");
+            let message =
+                format!("{len} bytes are not a whole number of `{name}`, which has {size} bytes");
             return Err(Error::new(ErrorKind::TypeMismatch, message));
         }
         let mut buffer = Self::uninit(stream, len / size)?;
@@ -93,12 +89,12 @@ impl<T: Pod> Buffer<T> {
         Ok(buffer)
     }
 
-    /// As [`uninit`](Self::uninit), from `resource`, also during a capture. One that is not `Clone`
-    /// goes in an `Arc`. It blocks if the resource does.
+    /// Like [`uninit`](Self::uninit), but allocates from `resource`, even during a capture. Blocks
+    /// if the resource does. Wrap a resource that is not `Clone` in an `Arc`.
     ///
     /// # Errors
     ///
-    /// Those of the resource's [`allocate`](MemoryResource::allocate), and
+    /// Fails if the resource's [`allocate`](MemoryResource::allocate) does, and with
     /// [`ErrorKind::OutOfMemory`] if the size overflows.
     #[inline]
     pub fn uninit_in(
@@ -107,119 +103,147 @@ impl<T: Pod> Buffer<T> {
         resource: impl MemoryResource + Clone,
     ) -> Result<Self> {
         let buffer = Self::allocate(stream, len, resource)?;
-        if let Some(recorder) = ext::stream::recorder(stream) {
+        if let Some(recorder) = recorder(stream) {
             let memory = use_of(&buffer, Access::Write).memory;
-            // This fails if another thread is capturing the stream, and then so does all work on it.
+            // This fails if another thread is capturing the stream. The error can be ignored,
+            // because all work that this thread queues on the stream fails too.
             let _ = recorder.note_allocation(stream, memory, buffer.byte_len());
         }
         Ok(buffer)
     }
 
-    /// As [`zeros`](Self::zeros), from `resource`.
+    /// Like [`zeros`](Self::zeros), but allocates from `resource`.
     ///
     /// # Errors
     ///
-    /// As [`uninit_in`](Self::uninit_in) and [`fill`](cuda_driver::DeviceSlice::fill).
+    /// Fails if [`uninit_in`](Self::uninit_in) or [`fill`](cuda_driver::DeviceSlice::fill) does.
     pub fn zeros_in(
         stream: &Stream,
         len: usize,
         resource: impl MemoryResource + Clone,
     ) -> Result<Self> {
-        Self::uninit_in(stream, len, resource)?.zeroed(stream)
+        Self::uninit_in(stream, len, resource)?.with_zeros(stream)
     }
 
-    /// As [`from_slice`](Self::from_slice), from `resource`.
+    /// Like [`from_slice`](Self::from_slice), but allocates from `resource`.
     ///
     /// # Errors
     ///
-    /// As [`uninit_in`](Self::uninit_in) and
-    /// [`copy_from_slice`](cuda_driver::DeviceSlice::copy_from_slice).
+    /// Fails if [`uninit_in`](Self::uninit_in) or
+    /// [`copy_from_slice`](cuda_driver::DeviceSlice::copy_from_slice) does.
     pub fn from_slice_in(
         stream: &Stream,
         values: &[T],
         resource: impl MemoryResource + Clone,
     ) -> Result<Self> {
-        Self::uninit_in(stream, values.len(), resource)?.holding(stream, values)
+        Self::uninit_in(stream, values.len(), resource)?.with_values(stream, values)
     }
 
-    /// A new buffer from the same resource, with a copy of the elements queued on `stream`. The
-    /// first default resource and arenas stand in for each other as in [`uninit`](Self::uninit).
-    /// Does not block, unless the resource does or it is host memory.
+    /// Allocates a new buffer from the same resource, and queues a copy of the elements on
+    /// `stream`. Does not block, unless the resource does or the buffer is in host memory.
+    ///
+    /// The clone of a buffer from an arena is allocated as by [`uninit`](Self::uninit). During a
+    /// capture, so is the clone of a buffer from the device's original default resource.
     ///
     /// # Errors
     ///
-    /// As [`uninit`](Self::uninit) and [`copy_from`](cuda_driver::DeviceSlice::copy_from).
+    /// Fails if [`uninit`](Self::uninit) or [`copy_from`](cuda_driver::DeviceSlice::copy_from)
+    /// does.
     pub fn clone_on(&self, stream: &Stream) -> Result<Self> {
-        self.copy_with_room(stream, self.len())
+        self.clone_with_capacity(stream, self.len())
     }
 
-    /// How many elements it can have before it has to move.
+    /// How many elements the buffer can hold before it has to move.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    /// Makes room for `additional` more elements, and no more than that.
+    /// Makes room for `additional` more elements, and for no more than that.
     ///
-    /// If it lacks the room, it moves to a new block from the same resource by a copy on `stream`.
-    /// Graphs, textures and argument lists that were made with the old block fail from then on, so
-    /// make them again. During a capture it moves at once, unless it was allocated in that capture.
-    /// Moving blocks only as [`clone_on`](Self::clone_on) and dropping do.
+    /// If its capacity is too small, the buffer moves to a new block from the same resource, by a
+    /// copy on `stream`. Graphs, textures and argument lists that were made with the old block fail
+    /// from then on, so make them again. Moving blocks the host only if
+    /// [`clone_on`](Self::clone_on) or dropping the buffer would.
+    ///
+    /// During a capture the copy is not captured but queued at once, unless the buffer was
+    /// allocated in that capture.
     ///
     /// # Errors
     ///
-    /// As [`clone_on`](Self::clone_on), and [`ErrorKind::Capture`] if it would have
-    /// to move at once and the capture has work on it, or in a conditional's body that it is older
-    /// than. Then nothing has changed.
+    /// Fails if [`clone_on`](Self::clone_on) does. Fails with [`ErrorKind::Capture`] if the buffer
+    /// would have to move at once although the capture has already used it, or would move in the
+    /// body of a conditional that began after the buffer was allocated. After an error the buffer
+    /// is unchanged.
     pub fn reserve(&mut self, stream: &Stream, additional: usize) -> Result<()> {
-        let wanted = self.len().saturating_add(additional);
-        if wanted > self.capacity {
-            self.move_to(self.moved(stream, wanted)?);
+        let capacity = self.len().saturating_add(additional);
+        if capacity > self.capacity {
+            self.move_to(self.copy_for_move(stream, capacity)?);
         }
         Ok(())
     }
 
-    /// Makes it `len` elements long, and queues setting the new ones to `value`. It moves as by
-    /// [`reserve`](Self::reserve) if it has to. Does not block, unless that or
-    /// [`fill`](cuda_driver::DeviceSlice::fill) does.
+    /// Sets the length to `len`, and queues work that sets any new elements to `value`.
     ///
-    /// Growth in a step that fails, or in a graph that is dropped without being launched, is undone.
+    /// If its capacity is too small, the buffer moves as described for [`reserve`](Self::reserve).
+    /// Does not block, unless moving or [`fill`](cuda_driver::DeviceSlice::fill) does.
+    ///
+    /// Growth is undone if it was captured in a step that fails, or in a graph that is dropped
+    /// without being launched.
     ///
     /// # Errors
     ///
-    /// As `reserve` and [`fill`](cuda_driver::DeviceSlice::fill), and [`ErrorKind::Capture`] if it
-    /// would grow in the body of a conditional. Then nothing has changed.
+    /// Fails if `reserve` or [`fill`](cuda_driver::DeviceSlice::fill) does, and with
+    /// [`ErrorKind::Capture`] if the buffer would grow in the body of a conditional. After an error
+    /// the buffer is unchanged.
     pub fn resize(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
         if len > self.capacity {
-            let mut moved = self.moved(stream, len)?;
-            return moved.resize(stream, len, value).map(|()| self.move_to(moved));
+            let mut moved = self.copy_for_move(stream, len)?;
+            moved.resize(stream, len, value)?;
+            self.move_to(moved);
+            return Ok(());
         }
         self.truncate(len);
         let count = len - self.len();
-        // SAFETY: the elements up to the capacity are in its block, and no other part has them.
+        // SAFETY: `len` is within the capacity, so the new elements lie in the buffer's block and
+        // belong to no other buffer.
         unsafe { self.memory.append(stream, count, |mut new| new.fill(stream, value)) }
     }
 
-    /// Keeps at most the first `len` elements, and all of its memory.
+    /// Shortens the buffer to at most `len` elements. The capacity does not change.
     pub fn truncate(&mut self, len: usize) {
-        let (address, len) = (self.address(), len.min(self.memory.handle_mut().len()));
-        // SAFETY: these are some of the elements that it has.
+        let address = self.address();
+        let len = len.min(self.memory.handle_mut().len());
+        // SAFETY: the new extent is a prefix of the elements that the buffer already has.
         unsafe { self.memory.set_extent(address, len) };
     }
 
-    /// Keeps the elements before `at`, and returns the rest with any spare room, as
-    /// [`OwnedSlice::split_off`](cuda_driver::OwnedSlice::split_off) does. Two streams can then write the parts at once.
+    /// Keeps the elements before `at`, and returns the rest together with any spare capacity, as
+    /// [`OwnedSlice::split_off`] does. Two streams can then write the two parts at the same time.
     ///
-    /// If the parts stay one allocation, moving either of them counts as moving both for the graphs
-    /// that exist by then.
+    /// If the parts remain one allocation and either of them moves, the graphs that exist by then
+    /// treat both as moved.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if `at` is past the end.
+    /// Fails with [`ErrorKind::InvalidArgument`] if `at` is past the end, and with
+    /// [`ErrorKind::Capture`] if the buffer has grown in captured work that has not been launched.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         let memory = self.memory.split_off(at)?;
-        let rest = Self { memory, capacity: self.capacity - at, lender_of: self.lender_of };
+        let rest = Self { memory, capacity: self.capacity - at, source_of: self.source_of };
         self.capacity = at;
         Ok(rest)
+    }
+
+    /// The path of [`uninit`](Self::uninit) during a capture, or with a replaced default resource.
+    #[inline(never)]
+    fn uninit_slow(stream: &Stream, len: usize) -> Result<Self> {
+        if let Some(recorder) = recorder(stream)
+            && let Some(memory) = allocate_in_arena(recorder, stream, len)?
+        {
+            let memory = Growable::new(memory);
+            return Ok(Self { memory, capacity: len, source_of: |_| Source::Arena });
+        }
+        Self::uninit_in(stream, len, default_resource(stream.device())?)
     }
 
     #[inline]
@@ -228,72 +252,78 @@ impl<T: Pod> Buffer<T> {
         len: usize,
         resource: R,
     ) -> Result<Self> {
-        let memory = Growable::new(loan::borrow(stream, len, resource)?);
-        Ok(Self { memory, capacity: len, lender_of: loan::lender_of::<R> })
+        let memory = Growable::new(block_owner::allocate(stream, len, resource)?);
+        Ok(Self { memory, capacity: len, source_of: block_owner::source_of::<R> })
     }
 
+    fn with_zeros(mut self, stream: &Stream) -> Result<Self> {
+        self.fill(stream, T::zeroed())?;
+        Ok(self)
+    }
+
+    fn with_values(mut self, stream: &Stream, values: &[T]) -> Result<Self> {
+        self.copy_from_slice(stream, values)?;
+        Ok(self)
+    }
+
+    /// Replaces the buffer's memory with that of `moved`, which has a copy of the elements.
     fn move_to(&mut self, moved: Self) {
         self.capacity = moved.capacity;
-        self.lender_of = moved.lender_of;
+        self.source_of = moved.source_of;
         self.memory.move_to(moved.memory);
     }
 
-    fn zeroed(mut self, stream: &Stream) -> Result<Self> {
-        self.fill(stream, T::zeroed()).map(|()| self)
-    }
-
-    fn holding(mut self, stream: &Stream, values: &[T]) -> Result<Self> {
-        self.copy_from_slice(stream, values).map(|()| self)
-    }
-
-    fn moved(&self, stream: &Stream, capacity: usize) -> Result<Self> {
-        // A captured copy may never run, and the elements would be lost.
-        let memory = use_of(self, Access::Read).memory;
-        match ext::stream::recorder(stream)
-            .map(|recorder| recorder.involvement(stream, memory))
-            .transpose()?
-        {
-            None | Some(Involvement::Allocated) => self.copy_with_room(stream, capacity),
-            Some(Involvement::None) => {
-                self.copy_with_room(&stream.device().new_stream()?, capacity)
-            }
-            Some(Involvement::Used) => {
-                let message = "a buffer cannot move at this point of a capture; reserve earlier";
+    /// Makes the copy that the buffer will move to.
+    fn copy_for_move(&self, stream: &Stream, capacity: usize) -> Result<Self> {
+        let Some(recorder) = recorder(stream) else {
+            return self.clone_with_capacity(stream, capacity);
+        };
+        match recorder.involvement(stream, use_of(self, Access::Read).memory)? {
+            Involvement::Allocated => self.clone_with_capacity(stream, capacity),
+            // A captured copy may never run, and the elements would then be lost. So the copy goes
+            // on a stream that is not being captured.
+            Involvement::None => self.clone_with_capacity(&stream.device().new_stream()?, capacity),
+            Involvement::Used => {
+                let message = "a buffer cannot move to a larger block at this point of a capture; \
+                               reserve its capacity earlier";
                 Err(Error::new(ErrorKind::Capture, message))
             }
         }
     }
 
-    fn copy_with_room(&self, stream: &Stream, capacity: usize) -> Result<Self> {
-        let mut copy = match (self.lender_of)(ext::memory::owner(self.memory.handle())) {
-            Lender::Other(resource) => Self::uninit_in(stream, capacity, resource),
-            Lender::BuiltIn(first) if !stream.is_captured() => {
-                Self::uninit_in(stream, capacity, first)
+    fn clone_with_capacity(&self, stream: &Stream, capacity: usize) -> Result<Self> {
+        let mut copy = match (self.source_of)(owner(self.memory.handle())) {
+            Source::Other(resource) => Self::uninit_in(stream, capacity, resource)?,
+            Source::BuiltIn(resource) if !stream.is_captured() => {
+                Self::uninit_in(stream, capacity, resource)?
             }
-            Lender::BuiltIn(_) | Lender::Arena => Self::uninit(stream, capacity),
-        }?;
+            Source::BuiltIn(_) | Source::Arena => Self::uninit(stream, capacity)?,
+        };
         copy.truncate(self.len());
-        copy.copy_from(stream, self).map(|()| copy)
+        copy.copy_from(stream, self)?;
+        Ok(copy)
     }
 }
 
-/// Takes `len` elements from the arena of the stream's capture. Returns `None` if they have to come from
-/// the default resource all the same.
+/// Allocates `len` elements from the arena of the stream's capture. Returns `None` if they have to
+/// come from the default resource instead.
 #[inline(never)]
 fn allocate_in_arena<T: Pod>(
     recorder: &dyn Recorder,
     stream: &Stream,
     len: usize,
 ) -> Result<Option<OwnedSlice<T>>> {
-    let layout = ext::memory::array_layout::<T>(len)?;
-    if layout.size() == 0 || !default::yields_to_arenas(stream.device())? {
-        // It is an error all the same if another thread is capturing the stream.
-        return recorder.capture_id(stream).map(|_| None);
+    let layout = array_layout::<T>(len)?;
+    if layout.size() == 0 || !default::can_use_arena(stream.device())? {
+        // Fail if another thread is capturing the stream, as allocating from the arena would.
+        recorder.capture_id(stream)?;
+        return Ok(None);
     }
     let bytes = recorder.allocate(stream, layout)?;
     let memory = use_of(&bytes, Access::Write).memory.retain();
-    // SAFETY: the block fits the layout of `len` elements, and its only other handle is dropped here.
-    Ok(Some(unsafe { ext::memory::slice_of(memory, bytes.address(), len) }))
+    // SAFETY: the block fits the layout of `len` elements, and its only other handle, `bytes`, is
+    // dropped here.
+    Ok(Some(unsafe { slice_of(memory, bytes.address(), len) }))
 }
 
 cuda_driver::deref_to_slice!(Buffer.memory);

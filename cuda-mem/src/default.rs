@@ -1,4 +1,4 @@
-//! Each device's default resource.
+//! Each device's default resource, which serves buffers that are given no resource.
 
 use std::alloc::Layout;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -6,48 +6,54 @@ use std::sync::{Arc, OnceLock};
 use std::{env, mem};
 
 use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::device::MAX_CONTEXTS;
 use cuda_driver::{Device, MemoryKind, Result, Stream, ext};
 use cuda_sys::ext::{Mutex, rank};
 
+use crate::pages::Pages;
 use crate::pool::Pool;
 use crate::resource::{Block, MemoryResource};
 use crate::resources::DeviceMemory;
 
-struct Slot {
+/// The default resource of one device.
+struct Defaults {
+    /// The default that the device starts with.
     built_in: Arc<dyn MemoryResource>,
     current: Mutex<Arc<dyn MemoryResource>, { rank::DEFAULT_RESOURCE }>,
-    /// Whether those differ. Changes under the lock.
+    /// Whether `current` differs from `built_in`. Changes only while `current` is locked.
     is_replaced: AtomicBool,
-    /// Whether the device can map memory.
-    has_arenas: bool,
+    /// Whether the device can map memory, which arenas need.
+    supports_arenas: bool,
 }
 
-/// Never dropped, so that buffers can refer to a built-in resource without counting.
-static SLOTS: [OnceLock<Slot>; ext::device::MAX_CONTEXTS] = [const { OnceLock::new() }; _];
+/// The defaults by device index. They are never dropped, so a buffer can refer to a built-in
+/// resource without a reference count.
+static DEFAULTS: [OnceLock<Defaults>; MAX_CONTEXTS] = [const { OnceLock::new() }; _];
 
-/// The resource that buffers on `device` come from unless they are given one.
+/// Returns the resource that buffers on `device` come from unless they are given another.
 ///
-/// Until it is [replaced](set_default_resource), that is a [`Pool`], or [`DeviceMemory`] if the
-/// variable `CUDA_CORE_MEMORY` is `direct`.
+/// Until it is [replaced](set_default_resource), the default is a [`Pool`]. If the environment
+/// variable `CUDA_CORE_MEMORY` is `direct`, it is [`DeviceMemory`] instead.
 ///
 /// # Errors
 ///
-/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable is set to anything but
-/// `pool` or `direct`.
+/// Fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if that variable is set to
+/// anything but `pool` or `direct`.
 pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
     ext::base::check()?;
-    Ok(slot(device)?.current.lock().clone())
+    Ok(defaults_of(device)?.current.lock().clone())
 }
 
-/// Makes `resource` the default of `device` for all threads, and returns the one before it.
+/// Makes `resource` the default of `device` for all threads, and returns the previous default.
 ///
-/// It must serve the device's streams, which a pool that was made for another device does not.
-/// Existing buffers keep the resource that they came from. A replaced default costs each buffer a
-/// lock and a reference count, until the first default is put back.
+/// The resource must accept the device's streams, which a pool that was made for another device
+/// does not. Existing buffers keep the resource that they came from. Until the original default is
+/// put back, each new buffer costs a lock and a reference count more.
 ///
 /// # Errors
 ///
-/// As [`default_resource`], and also if kernels on `device` cannot reach the resource's memory.
+/// Fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if kernels on `device` cannot
+/// reach the resource's memory, and otherwise as [`default_resource`] does.
 pub fn set_default_resource(
     device: &Device,
     resource: Arc<dyn MemoryResource>,
@@ -55,35 +61,47 @@ pub fn set_default_resource(
     ext::base::check()?;
     if !resource.is_reachable_from(device) {
         let kind = resource.kind();
-        return Err(invalid(format!("{kind} that {device:?} cannot reach cannot be its default")));
+        return Err(invalid(format!(
+            "{device:?} cannot reach this resource's {kind}, so the resource cannot be its default"
+        )));
     }
-    let slot = slot(device)?;
-    let mut current = slot.current.lock();
-    slot.is_replaced.store(!Arc::ptr_eq(&resource, &slot.built_in), Relaxed);
+    let defaults = defaults_of(device)?;
+    let mut current = defaults.current.lock();
+    defaults.is_replaced.store(!Arc::ptr_eq(&resource, &defaults.built_in), Relaxed);
     Ok(mem::replace(&mut current, resource))
 }
 
-/// The device's first default, unless that has been replaced.
+/// Returns the device's built-in resource, or `None` if another resource has replaced it.
 #[inline]
 pub(crate) fn built_in(device: &Device) -> Result<Option<BuiltIn>> {
-    let slot = slot(device)?;
-    Ok((!slot.is_replaced.load(Relaxed)).then(|| BuiltIn(&*slot.built_in)))
+    let defaults = defaults_of(device)?;
+    if defaults.is_replaced.load(Relaxed) {
+        return Ok(None);
+    }
+    Ok(Some(BuiltIn(&*defaults.built_in)))
 }
 
-/// Whether a buffer of the device's default can come from an arena instead.
-pub(crate) fn yields_to_arenas(device: &Device) -> Result<bool> {
-    let slot = slot(device)?;
-    let is_replaced = slot.is_replaced.load(Relaxed);
-    Ok(slot.has_arenas && (!is_replaced || default_resource(device)?.kind() == MemoryKind::Device))
+/// Whether an arena can serve a buffer in place of the device's default resource. The device must
+/// support arenas, and its default must give device memory, as an arena does.
+pub(crate) fn can_use_arena(device: &Device) -> Result<bool> {
+    let defaults = defaults_of(device)?;
+    if !defaults.supports_arenas {
+        return Ok(false);
+    }
+    let is_replaced = defaults.is_replaced.load(Relaxed);
+    Ok(!is_replaced || default_resource(device)?.kind() == MemoryKind::Device)
 }
 
 #[inline]
-fn slot(device: &Device) -> Result<&'static Slot> {
-    SLOTS[ext::device::index(device)].get().map_or_else(|| create(device), Ok)
+fn defaults_of(device: &Device) -> Result<&'static Defaults> {
+    match DEFAULTS[ext::device::index(device)].get() {
+        Some(defaults) => Ok(defaults),
+        None => create_defaults(device),
+    }
 }
 
 #[cold]
-fn create(device: &Device) -> Result<&'static Slot> {
+fn create_defaults(device: &Device) -> Result<&'static Defaults> {
     let choice = env::var_os("CUDA_CORE_MEMORY").unwrap_or_default();
     let built_in: Arc<dyn MemoryResource> = match choice.to_str() {
         Some("" | "pool") => Arc::new(Pool::new(device)?),
@@ -93,21 +111,23 @@ fn create(device: &Device) -> Result<&'static Slot> {
             return Err(invalid(message));
         }
     };
-    let has_arenas = crate::pages::Pages::of(device)?.is_some();
-    let slot = Slot {
+    let supports_arenas = Pages::of(device)?.is_some();
+    let defaults = Defaults {
         current: Mutex::new(built_in.clone()),
         built_in,
-        is_replaced: false.into(),
-        has_arenas,
+        is_replaced: AtomicBool::new(false),
+        supports_arenas,
     };
-    Ok(SLOTS[ext::device::index(device)].get_or_init(|| slot))
+    Ok(DEFAULTS[ext::device::index(device)].get_or_init(|| defaults))
 }
 
-/// Saves each buffer a virtual call to learn its kind.
+/// A device's built-in resource. This handle needs no reference count, and knows its kind without a
+/// virtual call.
 #[derive(Clone, Copy)]
 pub(crate) struct BuiltIn(&'static dyn MemoryResource);
 
-// SAFETY: it forwards to a resource that lives for ever, and that always has device memory.
+// SAFETY: calls are forwarded to a resource that is never dropped. Both possible built-in resources
+// give device memory.
 unsafe impl MemoryResource for BuiltIn {
     #[inline]
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
@@ -116,7 +136,7 @@ unsafe impl MemoryResource for BuiltIn {
 
     #[inline]
     unsafe fn deallocate(&self, block: Block) {
-        // SAFETY: the block came from that resource.
+        // SAFETY: the block came from the wrapped resource.
         unsafe { self.0.deallocate(block) }
     }
 

@@ -1,5 +1,6 @@
 //! What `cuda-graph` needs from this crate.
 //!
-//! That crate pins this one's exact version. **Nothing here is covered by the compatibility promise.**
+//! That crate pins this crate's exact version. **Nothing here is covered by the compatibility
+//! promise.**
 
 pub use crate::arena::{ArenaCapture, BlockOrder, NewBlock, Overwrites, allocate_block};

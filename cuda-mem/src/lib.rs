@@ -1,8 +1,13 @@
-//! Who owns memory: [`Buffer`] and [`VirtualVec`], the [`MemoryResource`]s that buffers come from,
-//! such as [`Pool`], the [`adaptors`] that wrap those, and the [`Arena`]s of graphs.
+//! Allocating and owning CUDA memory.
 //!
-//! Any call that reaches the driver can also give the [common errors](cuda_driver#errors), and none
-//! waits for the device unless its docs say that it [blocks](cuda_driver#blocking).
+//! - [`Buffer`] and [`VirtualVec`] own elements.
+//! - A buffer gets its memory from a [`MemoryResource`], which by default is a [`Pool`].
+//! - The [`adaptors`] wrap a resource to count, limit or log its allocations.
+//! - An [`Arena`] holds the buffers that are allocated while a graph is captured.
+//! - A [`Descriptor`] shares memory or an event with another process.
+//!
+//! Any call that reaches the driver can also fail with the [common errors](cuda_driver#errors). No
+//! call waits for the device unless its docs say that it [blocks](cuda_driver#blocking).
 //!
 //! ```
 //! # cuda_sim::init();
@@ -21,23 +26,60 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// The modules are in layer order: each uses only those above it.
+
+// Calls to the operating system that do not go through `std`.
+mod os;
+
+// The pool's synchronisation primitives, which the model test replaces.
+mod sync;
+
+// The guard that keeps a resource's callback from calling itself.
+mod nesting;
+
+// The driver's calls for virtual memory.
+mod pages;
+
+// The trait `MemoryResource`, and its blocks.
+mod resource;
+
+// The list of all pools, through which any allocation on a full device can trim them.
+mod registry;
+
+// The resources that get their memory from the driver or the operating system.
+mod resources;
+
+// The resources that wrap another resource.
 pub mod adaptors;
-mod arena;
-mod buffer;
+
+// Reservations, physical memory, mappings and `VirtualVec`.
+mod virtual_memory;
+
+// The stream-ordered pool.
+mod pool;
+
+// Each device's default resource.
 mod default;
-#[doc(hidden)]
-pub mod ext;
-mod loan;
+
+// The owner that returns a buffer's block to its resource.
+mod block_owner;
+
+// `Buffer`.
+mod buffer;
+
+// The memory that captures allocate from.
+mod arena;
+
+// Sharing memory and events between processes.
+mod sharing;
+
+// Reading allocation logs.
 #[cfg(feature = "logs")]
 mod log;
-mod nesting;
-mod pages;
-mod pool;
-mod resource;
-mod resources;
-mod sharing;
-mod sync;
-mod virtual_memory;
+
+// What `cuda-graph` needs from this crate.
+#[doc(hidden)]
+pub mod ext;
 
 pub use arena::Arena;
 pub use buffer::Buffer;

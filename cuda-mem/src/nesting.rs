@@ -1,28 +1,30 @@
-//! Keeping a resource's callback from calling itself through an allocation that it makes.
+//! Keeps a resource's callback from calling itself through an allocation that the callback makes.
 
 use std::cell::Cell;
 use std::ptr;
 
-/// The callbacks of at most this many resources call each other.
-const DEPTH: usize = 4;
+/// How many resources' callbacks can be nested on one thread.
+const MAX_DEPTH: usize = 4;
+/// An entry of [`RUNNING`] that names no resource.
+const VACANT: usize = 0;
 
-thread_local!(static CALLING: Cell<[usize; DEPTH]> = const { Cell::new([0; DEPTH]) });
+thread_local! {
+    /// The addresses of the resources whose callbacks are running on this thread.
+    static RUNNING: Cell<[usize; MAX_DEPTH]> = const { Cell::new([VACANT; MAX_DEPTH]) };
+}
 
-/// Runs `callback`, unless this thread is already in one of `resource`.
+/// Runs `callback` on behalf of `resource`. Returns `None` instead if this thread is already in a
+/// callback of `resource`, or in [`MAX_DEPTH`] callbacks.
 pub(crate) fn unless_nested<T, R>(resource: &T, callback: impl FnOnce() -> R) -> Option<R> {
-    struct Restore([usize; DEPTH]);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CALLING.set(self.0);
-        }
+    let resource = ptr::from_ref(resource).addr();
+    let outer = RUNNING.get();
+    if outer.contains(&resource) {
+        return None;
     }
-
-    let (resource, mut calling) = (ptr::from_ref(resource).addr(), CALLING.get());
-    let _restore = Restore(calling);
-    match calling.iter_mut().find(|entry| [0, resource].contains(entry)) {
-        Some(vacant @ 0) => *vacant = resource,
-        _ => return None,
-    }
-    CALLING.set(calling);
+    let depth = outer.iter().position(|&entry| entry == VACANT)?;
+    let mut running = outer;
+    running[depth] = resource;
+    RUNNING.set(running);
+    scopeguard::defer!(RUNNING.set(outer));
     Some(callback())
 }

@@ -1,154 +1,168 @@
-//! The driver's calls for virtual memory.
+//! The driver's calls for virtual memory, on which the pool and `VirtualMemory` are both built.
 
+use cuda_driver::ext::device::{Peers, attribute, enter, full_access, raw_location};
+use cuda_driver::{Device, Location, Result, ext};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use cuda_driver::ext::device::{Peers, full_access, raw_location};
-use cuda_driver::{Device, Location, Result, ext};
+/// The smallest size of physical allocation at which copies run at full speed.
+///
+/// Memory that is mapped in aligned pieces of 8 MiB makes a large copy a few percent slower, and
+/// pieces of 2 MiB make it a fifth or more slower. Pieces larger than this gain nothing.
+pub(crate) const FAST_CHUNK: usize = 32 << 20;
 
-/// Reserves addresses, creates physical memory, and maps one to the other for a device. It owns
-/// nothing. Every size and address is a multiple of [`size`](Self::size).
+/// One kind of physical page, and the calls that reserve addresses, create such pages and map them
+/// for a device.
+///
+/// This type owns nothing. Every size and address that it takes is a multiple of
+/// [`size`](Self::size).
 #[derive(Clone, Debug)]
 pub(crate) struct Pages {
     device: Device,
-    /// The device, or a node of the host.
+    /// Where the pages are: on the device, or on a NUMA node of the host.
     location: Location,
     is_shareable: bool,
-    /// Whether network cards can reach them, as they can the driver's plain allocations.
+    /// Whether network cards can reach the pages, as they can reach the driver's plain allocations.
     allows_rdma: bool,
     size: u64,
 }
 
 impl Pages {
-    /// The device's own. None if it has no virtual memory management.
+    /// Returns the device's own pages, or `None` if it has no virtual memory management.
     pub(crate) fn of(device: &Device) -> Result<Option<Self>> {
         Self::at(device, None, false)
     }
 
-    /// Those of a `node` of the host, or else the device's own. None if it cannot map such pages.
+    /// Returns the pages of the host's NUMA `node`, or the device's own pages if no node is given.
+    /// Returns `None` if the device cannot map such pages.
     pub(crate) fn at(
         device: &Device,
         node: Option<u16>,
         is_shareable: bool,
     ) -> Result<Option<Self>> {
-        let needs = [
-            (true, Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
-            (
-                node.is_some(),
-                Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-            ),
-            (
-                is_shareable,
-                Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
-            ),
-        ];
-        for (is_needed, attribute) in needs {
-            // Drivers had pages on the host before they had an attribute for that.
-            if is_needed && ext::device::attribute(device, attribute)? == Some(0) {
-                return Ok(None);
-            }
-        }
-        let location = node.map_or_else(|| Location::Device(device.clone()), Location::HostNode);
+        let mapping = Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+        let on_host = Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+        let sharing = Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
         let rdma = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
-        let allows_rdma = node.is_none() && ext::device::attribute(device, rdma)? == Some(1);
+        // An attribute that the driver does not know counts as support, because some drivers can
+        // map host pages but have no attribute that says so.
+        let lacks = |feature| attribute(device, feature).map(|value| value == Some(0));
+        if lacks(mapping)?
+            || (node.is_some() && lacks(on_host)?)
+            || (is_shareable && lacks(sharing)?)
+        {
+            return Ok(None);
+        }
+
+        let location = match node {
+            Some(node) => Location::HostNode(node),
+            None => Location::Device(device.clone()),
+        };
+        let allows_rdma = node.is_none() && attribute(device, rdma)? == Some(1);
         let pages = Self { device: device.clone(), location, is_shareable, allows_rdma, size: 0 };
-        let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         let mut size = 0;
-        // SAFETY: the pointers are valid.
-        ext::device::enter(device, || unsafe {
-            sys::cuMemGetAllocationGranularity(&mut size, &pages.properties(), least)
+        // SAFETY: both pointers come from references that outlive the call.
+        enter(device, || unsafe {
+            sys::cuMemGetAllocationGranularity(&mut size, &pages.properties(), minimum)
         })?;
         Ok(Some(Self { size: size as u64, ..pages }))
     }
 
-    /// The node of the host that the pages are on, if they are not the device's.
+    /// The host's NUMA node that the pages are on, or `None` if they are on the device.
     pub(crate) fn node(&self) -> Option<u16> {
         if let Location::HostNode(node) = self.location { Some(node) } else { None }
     }
 
-    /// Whether other processes can open them.
+    /// Whether other processes can open the pages.
     pub(crate) fn is_shareable(&self) -> bool {
         self.is_shareable
     }
 
-    /// The device that it maps for.
+    /// The device that the pages are mapped for.
     pub(crate) fn device(&self) -> &Device {
         &self.device
     }
 
-    /// The bytes of a page.
+    /// The size of one page in bytes.
     pub(crate) fn size(&self) -> u64 {
         self.size
     }
 
     /// Reserves `size` addresses, and returns the first.
     pub(crate) fn reserve(&self, size: u64, align: u64) -> Result<u64> {
-        let (mut address, size, align) = (0, size as usize, align as usize);
-        // SAFETY: the pointer is valid for a write.
-        let reserve = || unsafe { sys::cuMemAddressReserve(&mut address, size, align, 0, 0) };
-        ext::device::enter(&self.device, reserve).map(|()| address)
+        let mut address = 0;
+        // SAFETY: `address` is valid for a write.
+        enter(&self.device, || unsafe {
+            sys::cuMemAddressReserve(&mut address, size as usize, align as usize, 0, 0)
+        })?;
+        Ok(address)
     }
 
+    /// Frees a reservation.
+    ///
     /// # Safety
     ///
-    /// The range must be a whole reservation of the caller's, with nothing mapped in it.
+    /// The range must be a whole reservation that the caller owns, with nothing mapped in it.
     pub(crate) unsafe fn unreserve(&self, address: u64, size: u64) {
-        // SAFETY: the caller vouches for the range.
+        // SAFETY: the caller owns the reservation, and nothing is mapped in it.
         ext::device::free(&self.device, || unsafe {
             sys::cuMemAddressFree(address, size as usize)
         });
     }
 
-    /// Creates physical memory, and returns its handle.
+    /// Creates `size` bytes of physical memory, and returns their handle.
     pub(crate) fn create(&self, size: u64) -> Result<u64> {
-        let (mut handle, properties) = (0, self.properties());
-        // SAFETY: the pointers are valid.
-        let create = || unsafe { sys::cuMemCreate(&mut handle, size as usize, &properties, 0) };
-        ext::device::enter(&self.device, create).map(|()| handle)
+        let properties = self.properties();
+        let mut handle = 0;
+        // SAFETY: both pointers come from references that outlive the call.
+        enter(&self.device, || unsafe {
+            sys::cuMemCreate(&mut handle, size as usize, &properties, 0)
+        })?;
+        Ok(handle)
     }
 
-    /// Gives up `handle`. Its memory is freed once it is mapped nowhere.
+    /// Releases `handle`. The driver frees its memory once that memory has no mappings left.
     ///
     /// # Safety
     ///
-    /// The handle must be the caller's, and not be used again.
+    /// The caller must own the handle, and must not use it again.
     pub(crate) unsafe fn release(&self, handle: u64) {
-        // SAFETY: the caller vouches for the handle.
+        // SAFETY: the caller owns the handle and gives it up.
         ext::device::free(&self.device, || unsafe { sys::cuMemRelease(handle) });
     }
 
-    /// Maps all `size` bytes of `handle` at `address`, where nothing can reach them yet.
+    /// Maps all `size` bytes of `handle` at `address`. Nothing can access the mapping until
+    /// [`grant`](Self::grant) has been called for it.
     ///
     /// # Safety
     ///
-    /// The handle and the range must be the caller's.
+    /// The caller must own the handle and the range of addresses.
     pub(crate) unsafe fn map(&self, address: u64, size: u64, handle: u64) -> Result<()> {
-        // SAFETY: the caller vouches for both.
-        ext::device::enter(&self.device, || unsafe {
-            sys::cuMemMap(address, size as usize, 0, handle, 0)
-        })?;
+        // SAFETY: the caller owns the handle and the range.
+        enter(&self.device, || unsafe { sys::cuMemMap(address, size as usize, 0, handle, 0) })?;
         if self.node().is_none() {
             Peers::of(&self.device).add_mapping(address, size);
         }
         Ok(())
     }
 
-    /// Lets the device read and write a range of whole mappings, and with it its peers or the host,
-    /// whose pages they are.
+    /// Lets the device read and write a range of whole mappings. The device's peers get access too
+    /// if the pages are on the device, and the host does if they are on the host.
     ///
     /// # Safety
     ///
-    /// The mappings must be the caller's.
+    /// The caller must own the mappings.
     pub(crate) unsafe fn grant(&self, address: u64, size: u64) -> Result<()> {
         let mut locations = match self.node() {
             Some(_) => vec![self.location.clone()],
             None => Peers::of(&self.device).devices().into_iter().map(Location::Device).collect(),
         };
-        // The device comes last: the driver refuses a fill that crosses from one mapping into the
-        // next if the host was the last to be given access.
+        // The device comes last. If the host is the last to be given access, the driver rejects a
+        // fill that crosses from one mapping into the next.
         locations.push(Location::Device(self.device.clone()));
         let access = Vec::from_iter(locations.iter().map(full_access));
-        // SAFETY: the pointer is valid for that many, and the caller vouches for the range.
-        ext::device::enter(&self.device, || unsafe {
+        // SAFETY: the pointer and the length are those of `access`, and the caller owns the range.
+        enter(&self.device, || unsafe {
             sys::cuMemSetAccess(address, size as usize, access.as_ptr(), access.len())
         })
     }
@@ -157,13 +171,14 @@ impl Pages {
     ///
     /// # Safety
     ///
-    /// The range must be a whole mapping of the caller's, and all work on it must have finished.
+    /// The range must be a whole mapping that the caller owns, and all work on it must have
+    /// finished.
     pub(crate) unsafe fn unmap(&self, address: u64, size: u64) -> Result<()> {
         ext::base::check()?;
         Peers::of(&self.device).remove_mapping(address);
-        // SAFETY: the caller vouches for the range.
+        // SAFETY: the caller owns the mapping, and no work uses it any more.
         let unmap = || unsafe { sys::cuMemUnmap(address, size as usize) };
-        ext::base::retry_once(|| ext::device::enter(&self.device, unmap))
+        ext::base::retry_once(|| enter(&self.device, unmap))
     }
 
     fn properties(&self) -> sys::CUmemAllocationProp {
@@ -178,18 +193,18 @@ impl Pages {
     }
 }
 
-/// The host's NUMA node that is nearest to `device`.
+/// Returns the host's NUMA node that is nearest to `device`.
 pub(crate) fn nearest_node(device: &Device) -> Result<u16> {
-    let node = ext::device::attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID)?;
-    // It is -1 on a host without NUMA.
+    let node = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID)?;
+    // The attribute is -1 on a host without NUMA.
     Ok(node.and_then(|node| node.try_into().ok()).unwrap_or(0))
 }
 
-/// The kind of handle for memory that other processes can open, or else for memory that they
-/// cannot.
+/// The type of handle through which memory is shared with other processes.
+pub(crate) const FILE_HANDLE: sys::CUmemAllocationHandleType =
+    sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+/// The type of handle to request when memory or a driver pool is created.
 pub(crate) fn handle_type(is_shareable: bool) -> sys::CUmemAllocationHandleType {
-    match is_shareable {
-        true => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-        false => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-    }
+    if is_shareable { FILE_HANDLE } else { sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE }
 }

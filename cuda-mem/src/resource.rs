@@ -1,4 +1,4 @@
-//! Where buffers get their memory.
+//! The trait that every source of buffer memory implements, and helpers for implementing it.
 
 use std::alloc::Layout;
 use std::sync::Arc;
@@ -6,23 +6,23 @@ use std::sync::Arc;
 use cuda_driver::ext::base::invalid;
 use cuda_driver::{Device, Error, MemoryKind, Pending, Result, Shortage, Stream};
 
-/// A range of memory on its way from or to a [`MemoryResource`].
+/// A range of memory that a [`MemoryResource`] hands out or takes back.
 #[derive(Debug)]
 #[non_exhaustive]
 #[must_use = "a block that is not given back is leaked"]
 pub struct Block {
-    /// The first byte.
+    /// The address of the first byte.
     pub address: u64,
-    /// What was asked for.
+    /// The size and alignment that were requested.
     pub layout: Layout,
-    /// The resource's own note, which comes back unchanged.
+    /// A value for the resource's own use, which comes back unchanged when the block is freed.
     pub token: u64,
-    /// Queued work that may still touch the bytes. Their next user is ordered after it.
+    /// Queued work that may still access the block. The block's next user is ordered after it.
     pub pending: Pending,
 }
 
 impl Block {
-    /// A block that no queued work touches, with a token of 0.
+    /// Creates a block with no pending work and a token of 0.
     #[inline]
     pub fn new(address: u64, layout: Layout) -> Self {
         Self { address, layout, token: 0, pending: Pending::default() }
@@ -31,50 +31,53 @@ impl Block {
 
 /// A source of memory, all of one [kind](Self::kind).
 ///
-/// Memory is freed while work on it may still be queued. A resource either waits for that work, or
-/// passes it on with the block when it hands the bytes out again.
+/// A block may be freed while work on it is still queued. The resource then either waits for that
+/// work, or passes it on in [`Block::pending`] when it hands the same bytes out again.
 ///
 /// # Safety
 ///
-/// A block must fit its layout, overlap no other live block, and stay valid until it is given back
-/// and its `pending` has finished. When it is handed out, its `pending` must include all unfinished
-/// work that touches it.
+/// Every block that an implementation hands out must meet these conditions:
 ///
-/// It must be of the resource's kind, which never changes. Device memory must be on the stream's
-/// device. Any other must be initialised, and at the same address for the host and for each device
-/// that is said to reach it.
+/// - It fits its layout, and overlaps no other live block.
+/// - It stays valid until it has been given back and its `pending` work has finished.
+/// - Its `pending` includes all unfinished work that accesses it.
+/// - It is of the resource's kind, which never changes.
+/// - If it is device memory, it is on the stream's device. Any other memory is initialised, and has
+///   the same address on the host and on each device that is said to reach it.
 pub unsafe trait MemoryResource: Send + Sync + 'static {
-    /// A block for `layout`, which will mostly be used on `stream`. Buffers never ask for 0 bytes.
-    /// It may block, which each resource says.
+    /// Allocates a block for `layout`, which will mostly be used on `stream`. Buffers never ask for
+    /// 0 bytes. Each resource documents whether this blocks the host.
     ///
     /// # Errors
     ///
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), or
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
+    /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is not enough memory, and
+    /// with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the stream belongs to a
+    /// device that the resource does not serve.
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block>;
 
-    /// Takes a block back. Cannot fail: a resource that cannot free it leaks it. It may block until
-    /// `pending` has finished.
+    /// Takes a block back. This may block the host until the block's `pending` work has finished.
+    /// It cannot fail: a resource that is unable to free a block leaks it.
     ///
     /// # Safety
     ///
-    /// `block` must come from this resource, unchanged but for `pending`, which must include all
-    /// unfinished work that touches it.
+    /// `block` must come from this resource, and be unchanged except for `pending`. That field must
+    /// include all unfinished work that accesses the block.
     unsafe fn deallocate(&self, block: Block);
 
-    /// What its blocks are, which says whether the host can reach them.
+    /// The kind of memory that the resource hands out, which says whether the host can access it.
     fn kind(&self) -> MemoryKind;
 
-    /// Whether kernels on `device` can use its blocks.
+    /// Whether kernels on `device` can use the resource's blocks.
     fn is_reachable_from(&self, device: &Device) -> bool;
 
-    /// Gives memory that it keeps for reuse back to where it came from. May block until the work on
-    /// that has finished.
+    /// Releases the free memory that the resource keeps for reuse. This may block the host until
+    /// the work on that memory has finished.
     fn trim(&self) {}
 }
 
-/// The methods that a resource leaves to the one that it wraps.
-macro_rules! forward_questions {
+/// Implements `kind`, `is_reachable_from` and `trim` by calling those of a wrapped resource. Write
+/// `forward_to_upstream!(this => this.field)`, where `this` stands for `self`.
+macro_rules! forward_to_upstream {
     ($this:ident => $upstream:expr) => {
         #[inline]
         fn kind(&self) -> cuda_driver::MemoryKind {
@@ -93,11 +96,11 @@ macro_rules! forward_questions {
         }
     };
 }
-pub(crate) use forward_questions;
+pub(crate) use forward_to_upstream;
 
-macro_rules! pointers {
+macro_rules! impl_for_pointers {
     ($($pointer:ty),*) => {$(
-        // SAFETY: it forwards every call, and keeps the resource alive.
+        // SAFETY: the pointer keeps the resource alive, and every call is forwarded to it.
         unsafe impl<R: MemoryResource + ?Sized> MemoryResource for $pointer {
             #[inline]
             fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
@@ -110,27 +113,35 @@ macro_rules! pointers {
                 unsafe { (**self).deallocate(block) }
             }
 
-            forward_questions!(this => (**this));
+            forward_to_upstream!(this => (**this));
         }
     )*};
 }
-pointers!(Arc<R>, &'static R);
+impl_for_pointers!(Arc<R>, &'static R);
 
-/// The refusal of a source that has `live` bytes allocated of `limit`, and knows of no holes.
-pub(crate) fn refusal_at_limit(requested: usize, live: usize, held: usize, limit: usize) -> Error {
+/// The out-of-memory error of a source that has allocated `live` of its `limit` bytes. The source
+/// knows nothing of fragmentation, so all the rest is reported as one free range.
+pub(crate) fn out_of_memory_at_limit(
+    requested: usize,
+    live: usize,
+    held: usize,
+    limit: usize,
+) -> Error {
     let mut shortage = Shortage::default();
-    (shortage.requested, shortage.largest_free) = (requested, limit - live);
-    (shortage.live, shortage.held, shortage.limit) = (live, held, limit);
+    shortage.requested = requested;
+    shortage.largest_free = limit - live;
+    shortage.live = live;
+    shortage.held = held;
+    shortage.limit = limit;
     shortage.into()
 }
 
-/// Fails unless `stream` is one of `device`.
+/// Fails unless `stream` belongs to `device`.
 #[inline]
 pub(crate) fn check_device(device: &Device, stream: &Stream) -> Result<()> {
     #[cold]
-    fn refusal(device: &Device, stream: &Stream) -> Error {
-        let message = format!("memory of {device:?} cannot be allocated on {stream:?}");
-        invalid(message)
+    fn wrong_device(device: &Device, stream: &Stream) -> Error {
+        invalid(format!("memory of {device:?} cannot be allocated on {stream:?}"))
     }
-    if stream.device() == device { Ok(()) } else { Err(refusal(device, stream)) }
+    if stream.device() == device { Ok(()) } else { Err(wrong_device(device, stream)) }
 }

@@ -254,7 +254,7 @@ fn a_damaged_descriptor_is_an_error() {
             {
                 assert_fails(open_with(word, value), ErrorKind::InvalidArgument, &["claims"]);
             }
-            assert_fails(open_with(0, 0), ErrorKind::InvalidArgument, &["no descriptor"]);
+            assert_fails(open_with(0, 0), ErrorKind::InvalidArgument, &["not a descriptor"]);
             // Only a vector's descriptor has several files. Its last word is the size of one of
             // them.
             if descriptor.files().len() > 1 {

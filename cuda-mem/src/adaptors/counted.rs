@@ -1,4 +1,4 @@
-//! Statistics of what passes through.
+//! An adaptor that keeps statistics of allocations.
 
 use std::alloc::Layout;
 use std::sync::Arc;
@@ -6,54 +6,54 @@ use std::sync::Arc;
 use cuda_driver::{Result, Stream, ext};
 use cuda_sys::ext::{Mutex, rank};
 
-use super::{Shared, share};
-use crate::resource::forward_questions;
-use crate::resource::{Block, MemoryResource};
+use super::shared::{Shared, impl_debug};
+use crate::resource::{Block, MemoryResource, forward_to_upstream};
 
-/// Counts blocks, and the bytes that were asked for.
+/// Counts the blocks that are allocated through it, and the bytes that were requested for them.
 #[derive(Clone)]
 #[doc(alias = "statistics")]
 pub struct Counted(Arc<Shared<Mutex<Counts, { rank::ADAPTOR }>>>);
 
-/// What a [`Counted`] has seen.
+/// The statistics of a [`Counted`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// What is allocated.
+    /// The bytes that are allocated now.
     pub live_bytes: usize,
-    /// The most that has been.
+    /// The highest value that `live_bytes` has had.
     pub peak_live_bytes: usize,
-    /// All that ever was.
+    /// The bytes of all allocations so far, including those that have been freed.
     pub total_bytes: u64,
-    /// How many blocks are allocated.
+    /// The number of blocks that are allocated now.
     pub live_blocks: usize,
-    /// The most that have been.
+    /// The highest value that `live_blocks` has had.
     pub peak_live_blocks: usize,
-    /// All that ever were.
+    /// The number of allocations so far, including those that have been freed.
     pub total_blocks: u64,
-    /// How many allocations failed.
+    /// The number of allocations that failed.
     pub failures: u64,
 }
 
 impl Counted {
-    /// Starts from zero.
+    /// Wraps `upstream`. All counts start at zero.
     pub fn new(upstream: impl MemoryResource) -> Self {
-        Self(share(upstream, Mutex::default()))
+        Self(Shared::new(upstream, Mutex::default()))
     }
 
-    /// Its figures, all of one moment.
+    /// Returns a consistent snapshot of the counts.
     pub fn counts(&self) -> Counts {
         *self.0.state.lock()
     }
 
-    /// Lowers the peaks to what is live, so as to measure one phase of a program.
+    /// Lowers the peaks to the current live counts, so that one phase of a program can be measured.
     pub fn reset_peaks(&self) {
         let counts = &mut *self.0.state.lock();
-        (counts.peak_live_bytes, counts.peak_live_blocks) = (counts.live_bytes, counts.live_blocks);
+        counts.peak_live_bytes = counts.live_bytes;
+        counts.peak_live_blocks = counts.live_blocks;
     }
 }
 
-// SAFETY: blocks pass through unchanged.
+// SAFETY: blocks pass to and from the upstream unchanged.
 unsafe impl MemoryResource for Counted {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         ext::base::check()?;
@@ -77,11 +77,11 @@ unsafe impl MemoryResource for Counted {
         counts.live_bytes -= block.layout.size();
         counts.live_blocks -= 1;
         drop(counts);
-        // SAFETY: the block came from the upstream.
+        // SAFETY: `allocate` took the block from the upstream, and did not change it.
         unsafe { self.0.upstream.deallocate(block) };
     }
 
-    forward_questions!(this => this.0.upstream);
+    forward_to_upstream!(this => this.0.upstream);
 }
 
-debug_by_name!(Counted);
+impl_debug!(Counted);

@@ -1,18 +1,19 @@
-//! A cap on live bytes.
+//! An adaptor that limits the number of live bytes.
 
 use std::alloc::Layout;
-use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cuda_driver::{Result, Stream, ext};
+use scopeguard::ScopeGuard;
 
-use super::{Shared, share};
-use crate::resource::{Block, MemoryResource};
-use crate::resource::{forward_questions, refusal_at_limit};
+use super::shared::{Shared, impl_debug};
+use crate::resource::{Block, MemoryResource, forward_to_upstream, out_of_memory_at_limit};
 
-/// Refuses a block that would take the live bytes over a limit. It counts the bytes asked for, and
-/// not what its upstream holds: for that, give a [`Pool`](crate::Pool) a limit.
+/// Fails any allocation that would take the live bytes over a limit.
+///
+/// It counts the bytes that were requested, and not the memory that its upstream holds. To limit
+/// that memory, give a [`Pool`](crate::Pool) a [limit](crate::PoolBuilder::limit).
 #[derive(Clone)]
 pub struct Limited(Arc<Shared<Quota>>);
 
@@ -21,51 +22,55 @@ struct Quota {
     live: AtomicUsize,
 }
 
-/// Gives bytes back to the quota when it is dropped, which it is also if the upstream panics.
-struct Refund<'a> {
-    live: &'a AtomicUsize,
-    size: usize,
-}
+impl Quota {
+    /// Counts `size` more bytes as live, or fails if they would exceed the limit.
+    fn charge(&self, size: usize) -> Result<()> {
+        let add = |live: usize| live.checked_add(size).filter(|&sum| sum <= self.limit);
+        match self.live.fetch_update(Relaxed, Relaxed, add) {
+            Ok(_) => Ok(()),
+            Err(live) => Err(out_of_memory_at_limit(size, live, live, self.limit)),
+        }
+    }
 
-impl Drop for Refund<'_> {
-    fn drop(&mut self) {
-        self.live.fetch_sub(self.size, Relaxed);
+    fn refund(&self, size: usize) {
+        self.live.fetch_sub(size, Relaxed);
     }
 }
 
 impl Limited {
-    /// Allows `limit` bytes.
+    /// Wraps `upstream`, and allows at most `limit` live bytes.
     pub fn new(upstream: impl MemoryResource, limit: usize) -> Self {
-        Self(share(upstream, Quota { limit, live: 0.into() }))
+        Self(Shared::new(upstream, Quota { limit, live: AtomicUsize::new(0) }))
     }
 
-    /// What is allocated through it, or being allocated.
+    /// The bytes that are allocated through this adaptor, including allocations in progress.
     pub fn live_bytes(&self) -> usize {
         self.0.state.live.load(Relaxed)
     }
 }
 
-// SAFETY: blocks pass through unchanged.
+// SAFETY: blocks pass to and from the upstream unchanged.
 unsafe impl MemoryResource for Limited {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        // What was dropped in host callbacks still counts until then.
+        // Buffers that were dropped in host callbacks count as live until their frees have run.
         ext::reclaim::run_deferred();
-        let (Quota { limit, live }, size) = (&self.0.state, layout.size());
-        let within = |live: usize| live.checked_add(size).filter(|sum| sum <= limit);
-        if let Err(live) = live.fetch_update(Relaxed, Relaxed, within) {
-            return Err(refusal_at_limit(size, live, live, *limit));
-        }
-        let refund = Refund { live, size };
-        self.0.upstream.allocate(stream, layout).inspect(|_| mem::forget(refund))
+        let quota = &self.0.state;
+        quota.charge(layout.size())?;
+        // Refund the bytes if the upstream fails or panics.
+        let refund = scopeguard::guard(layout.size(), |size| quota.refund(size));
+        let block = self.0.upstream.allocate(stream, layout)?;
+        ScopeGuard::into_inner(refund);
+        Ok(block)
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        let _refund = Refund { live: &self.0.state.live, size: block.layout.size() };
-        // SAFETY: the block came from the upstream.
+        // Refund the bytes afterwards, even if the upstream panics.
+        let _refund = scopeguard::guard(block.layout.size(), |size| self.0.state.refund(size));
+        // SAFETY: `allocate` took the block from the upstream, and did not change it.
         unsafe { self.0.upstream.deallocate(block) };
     }
 
-    forward_questions!(this => this.0.upstream);
+    forward_to_upstream!(this => this.0.upstream);
 }
 
-debug_by_name!(Limited);
+impl_debug!(Limited);

@@ -1,6 +1,7 @@
-//! Resources that wrap another, their *upstream*, and add one thing to it.
+//! Resources that wrap another resource, their *upstream*, and add one feature to it.
 //!
-//! Each has the kind and the reach of its upstream, and its clones are the same adaptor.
+//! An adaptor has the same kind of memory as its upstream, and the same devices can reach that
+//! memory. Clones of an adaptor share its state.
 //!
 //! ```
 //! # cuda_sim::init();
@@ -19,28 +20,14 @@
 //! # Ok::<(), cuda_mem::Error>(())
 //! ```
 
-/// Prints an adaptor as its name and its kind.
-macro_rules! debug_by_name {
-    ($adaptor:ident) => {
-        impl std::fmt::Debug for $adaptor {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                write!(f, "{}({})", stringify!($adaptor), self.kind())
-            }
-        }
-    };
-}
-
 mod aligned;
 mod counted;
 mod limited;
 mod logged;
 mod on_failure;
 mod prefetching;
+mod shared;
 mod tracked;
-
-use std::sync::Arc;
-
-use crate::resource::MemoryResource;
 
 pub use aligned::Aligned;
 pub use counted::{Counted, Counts};
@@ -49,13 +36,3 @@ pub use logged::Logged;
 pub use on_failure::OnFailure;
 pub use prefetching::Prefetching;
 pub use tracked::{LiveBlock, Tracked};
-
-/// What the clones of an adaptor share.
-struct Shared<S> {
-    upstream: Box<dyn MemoryResource>,
-    state: S,
-}
-
-fn share<S>(upstream: impl MemoryResource, state: S) -> Arc<Shared<S>> {
-    Arc::new(Shared { upstream: Box::new(upstream), state })
-}

@@ -1,46 +1,47 @@
-//! A second chance for an allocation.
+//! An adaptor that lets the program free memory and retry a failed allocation.
 
 use std::alloc::Layout;
 use std::sync::Arc;
 
 use cuda_driver::{Error, ErrorKind, Result, Stream};
 
-use super::{Shared, share};
+use super::shared::{Shared, impl_debug};
 use crate::nesting::unless_nested;
-use crate::resource::forward_questions;
-use crate::resource::{Block, MemoryResource};
+use crate::resource::{Block, MemoryResource, forward_to_upstream};
 
 type Callback = Box<dyn Fn(usize, &Error) -> bool + Send + Sync>;
 
-/// Calls back when its upstream is out of memory, so that the program can free some.
+/// Calls a callback when its upstream is out of memory, so that the program can free some.
 ///
-/// It belongs above a [`Pool`](crate::Pool), and not under one. There it would run while the pool
-/// can neither grow nor shrink, and what it dropped would stay in the pool. A pool has
-/// [`on_pressure`](crate::PoolBuilder::on_pressure) for that.
+/// Wrap this adaptor around a [`Pool`](crate::Pool), and do not make it a pool's upstream. As an
+/// upstream, its callback would run while the pool can neither grow nor shrink, and the buffers
+/// that it dropped would stay in the pool. A pool has its own callback,
+/// [`on_pressure`](crate::PoolBuilder::on_pressure).
 #[derive(Clone)]
 pub struct OnFailure(Arc<Shared<Callback>>);
 
 impl OnFailure {
-    /// Calls `callback` with the bytes asked for and the error, and tries again for as long as it
-    /// returns true.
+    /// Wraps `upstream`. When that is out of memory, the adaptor calls `callback` with the number
+    /// of bytes requested and the error, and tries again for as long as the callback returns true.
     ///
-    /// It runs on the allocating thread, with no lock of this adaptor's held, so it can drop or
-    /// spill buffers. If it allocates through the adaptor and that fails, it is not called for
-    /// that.
+    /// The callback runs on the allocating thread with no lock of this adaptor held, so it can drop
+    /// or spill buffers. If the callback itself allocates through this adaptor and runs out, it is
+    /// not called again for that.
     pub fn new(
         upstream: impl MemoryResource,
         callback: impl Fn(usize, &Error) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self(share(upstream, Box::new(callback)))
+        Self(Shared::new(upstream, Box::new(callback)))
     }
 }
 
-// SAFETY: blocks pass through unchanged.
+// SAFETY: blocks pass to and from the upstream unchanged.
 unsafe impl MemoryResource for OnFailure {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+        let callback = &self.0.state;
         let should_retry = |error: &Error| {
             error.kind() == ErrorKind::OutOfMemory
-                && unless_nested(&*self.0, || (self.0.state)(layout.size(), error)) == Some(true)
+                && unless_nested(&*self.0, || callback(layout.size(), error)) == Some(true)
         };
         loop {
             match self.0.upstream.allocate(stream, layout) {
@@ -51,11 +52,11 @@ unsafe impl MemoryResource for OnFailure {
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        // SAFETY: the block came from the upstream.
+        // SAFETY: `allocate` took the block from the upstream, and did not change it.
         unsafe { self.0.upstream.deallocate(block) };
     }
 
-    forward_questions!(this => this.0.upstream);
+    forward_to_upstream!(this => this.0.upstream);
 }
 
-debug_by_name!(OnFailure);
+impl_debug!(OnFailure);

@@ -1,62 +1,75 @@
-//! The memory that captures allocate from.
+//! Arenas, which hold the buffers that are allocated during captures.
+//!
+//! An arena is one `VirtualVec`, and each buffer is a *block* of it. `ranges` decides where a block
+//! goes. The capture, which is in `cuda-graph`, says through [`BlockOrder`] which of its operations
+//! have used which bytes.
 
-mod footprint;
 mod overwrites;
 mod ranges;
 
 use std::alloc::Layout;
+use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::{fmt, mem};
 
 use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::memory::{Owner, adopt};
 use cuda_driver::ext::uses::{Access, Allocation, AllocationRef, BlockId, Placed, use_of};
-use cuda_driver::{Device, Error, ErrorKind, OwnedSlice, Pending, Result, Stream, ext};
+use cuda_driver::{Device, Error, ErrorKind, OwnedSlice, Pending, Result, Stream};
 use cuda_sys::ext::{Mutex, rank};
+use rangemap::RangeSet;
 
-use self::footprint::Footprint;
+pub use self::overwrites::Overwrites;
 use self::ranges::Ranges;
 use crate::virtual_memory::VirtualVec;
 
-pub use self::overwrites::Overwrites;
-
-/// What every block is aligned to, as the driver's and the pool's are.
+/// Every block's offset and size are multiples of this, which is also how the driver and the pool
+/// align their blocks.
 const GRANULE: usize = 512;
 
 /// The device memory of the buffers that are allocated during captures.
 ///
-/// A buffer's bytes serve later buffers once it is dropped, so a graph needs about as much as its
-/// work has live at once. Graphs that share an arena never run together, and need as much as the
-/// largest of them. In return, a replay of one may overwrite the buffers that later captures
-/// returned. Using those is then an error, until their own graph has been replayed again.
+/// Once a buffer is dropped, later buffers reuse its bytes, so a graph needs about as much memory
+/// as its work has live at one time.
 ///
-/// Its memory goes back once it, its graphs and its buffers are gone and their work has finished.
-/// Dropping does not wait for that. Clones are the same arena.
+/// Graphs that share an arena never run at the same time, and together need only as much memory as
+/// the largest of them. In return, replaying one graph may overwrite the buffers that later
+/// captures returned. Using such a buffer is an error until its own graph has been replayed again.
+///
+/// The memory is freed once the arena, its graphs and its buffers have been dropped and their work
+/// has finished. Dropping does not wait for that. Clones refer to the same arena.
 #[derive(Clone)]
 pub struct Arena(Arc<Shared>);
 
+/// What an arena's clones and its blocks share.
 struct Shared {
     device: Device,
     is_capturing: AtomicBool,
-    held: AtomicUsize,
-    /// For the capturing thread.
+    /// The capacity of the arena's memory, kept here so that it can be read without a lock.
+    held_bytes: AtomicUsize,
+    /// Only the capturing thread uses this.
     state: Mutex<State, { rank::ARENA }>,
-    /// Blocks whose handles are gone. Any thread adds to it, also while the arena grows.
+    /// The blocks whose buffers have been dropped. This has its own lock because any thread can add
+    /// to it, even while the arena is growing.
     dropped: Mutex<Vec<(Range<usize>, BlockId)>, { rank::DROPPED_BLOCKS }>,
 }
 
+/// All the offsets that the blocks of one graph have occupied.
+type Footprint = RangeSet<usize>;
+
 #[derive(Default)]
 struct State {
-    /// Made for the first block. Offsets stay right when it moves.
+    /// The memory is created for the first block. Offsets stay valid when it moves.
     memory: Option<VirtualVec<u8>>,
     ranges: Ranges,
-    /// That of the open capture. None for a step, which is never replayed.
+    /// The footprint of the open capture. A step has none, because it is never replayed.
     footprint: Option<Footprint>,
     /// The earlier captures whose graphs may still be replayed.
     graphs: Vec<(Weak<Overwrites>, Footprint)>,
 }
 
+/// The owner of one block's allocation.
 struct Block {
     arena: Arc<Shared>,
     range: Range<usize>,
@@ -64,31 +77,39 @@ struct Block {
 }
 
 impl Arena {
-    /// An empty arena for captures on `device`. Makes no driver call.
+    /// Creates an empty arena for captures on `device`. Makes no driver call.
     pub fn new(device: &Device) -> Self {
-        let (is_capturing, held, state, dropped) = Default::default();
-        Self(Arc::new(Shared { device: device.clone(), is_capturing, held, state, dropped }))
+        Self(Arc::new(Shared {
+            device: device.clone(),
+            is_capturing: AtomicBool::new(false),
+            held_bytes: AtomicUsize::new(0),
+            state: Mutex::default(),
+            dropped: Mutex::default(),
+        }))
     }
 
-    /// How much device memory it has. That never shrinks.
+    /// How many bytes of device memory the arena holds. This never decreases.
     pub fn held_bytes(&self) -> usize {
-        self.0.held.load(Ordering::Relaxed)
+        self.0.held_bytes.load(Ordering::Relaxed)
     }
 }
 
-/// An arena's service of one capture, from the capture's beginning until this is dropped.
-pub struct ArenaCapture<'a>(&'a Arena);
+/// Reserves an arena for one capture, until this value is dropped.
+pub struct ArenaCapture<'a> {
+    arena: &'a Arena,
+}
 
 impl<'a> ArenaCapture<'a> {
-    /// Reserves `arena` for a capture of `stream`. `is_replayed` is false for a step, which runs once.
+    /// Reserves `arena` for a capture of `stream`. `is_replayed` is false for a step, which runs
+    /// only once.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidArgument`] if the arena belongs to another device, and
-    /// [`ErrorKind::Capture`] if it is serving another capture.
+    /// Fails with [`ErrorKind::InvalidArgument`] if the arena belongs to another device, and with
+    /// [`ErrorKind::Capture`] if another capture is using it.
     pub fn begin(arena: &'a Arena, stream: &Stream, is_replayed: bool) -> Result<Self> {
         if *stream.device() != arena.0.device {
-            return Err(invalid(format!("an {arena:?} cannot serve a capture of {stream:?}")));
+            return Err(invalid(format!("an {arena:?} cannot be used to capture {stream:?}")));
         }
         if arena.0.is_capturing.swap(true, Ordering::Acquire) {
             return Err(Error::new(ErrorKind::Capture, "another capture is using this arena"));
@@ -97,44 +118,47 @@ impl<'a> ArenaCapture<'a> {
         state.ranges.forget_users();
         state.footprint = is_replayed.then(Footprint::default);
         state.graphs.retain(|(overwrites, _)| overwrites.strong_count() > 0);
-        Ok(Self(arena))
+        Ok(Self { arena })
     }
 
-    /// The arena.
+    /// The arena that is reserved.
     pub fn arena(&self) -> &Arena {
-        self.0
+        self.arena
     }
 
-    /// The arena's memory, unless it has never had a block.
+    /// Returns the arena's memory, or `None` if the arena has never had a block.
     pub fn memory(&self) -> Option<Allocation> {
-        let state = self.0.0.state.lock();
+        let state = self.arena.0.state.lock();
         state.memory.as_ref().map(|memory| use_of(memory, Access::Write).memory.retain())
     }
 
-    /// Notes that the capture has given a graph. Later captures' buffers that share its bytes are added
-    /// to `overwrites` for as long as that lives.
+    /// Ends a capture that has produced a graph. For as long as `overwrites` lives, a later block
+    /// that shares bytes with the graph lists it in [`NewBlock::overwritten_by`].
     pub fn end(self, overwrites: Option<&Arc<Overwrites>>) {
-        let mut state = self.0.0.state.lock();
-        let graph = overwrites.map(Arc::downgrade).zip(state.footprint.take());
-        state.graphs.extend(graph);
+        let mut state = self.arena.0.state.lock();
+        if let Some(footprint) = state.footprint.take()
+            && let Some(overwrites) = overwrites
+        {
+            state.graphs.push((Arc::downgrade(overwrites), footprint));
+        }
     }
 }
 
 impl Drop for ArenaCapture<'_> {
     fn drop(&mut self) {
-        self.0.0.is_capturing.store(false, Ordering::Release);
+        self.arena.0.is_capturing.store(false, Ordering::Release);
     }
 }
 
-/// What an arena has to know about the order of a capture's operations, as the allocating stream sees
-/// it. Operations are named by their indices in the capture.
+/// What an arena has to know about the order of a capture's operations, as the allocating stream
+/// sees it. Operations are named by their indices in the capture.
 #[allow(clippy::missing_errors_doc, reason = "each fails only if the stream is not being captured")]
 pub trait BlockOrder {
-    /// The operations that the next owner of a dropped block has to follow. `None` while the block can
-    /// have no other owner, because an open loop will use it again.
+    /// Returns the operations that the next owner of a dropped block has to follow. Returns `None`
+    /// while the block cannot be reused, because an open loop will use it again.
     fn last_users(&self, block: BlockId) -> Result<Option<Vec<usize>>>;
 
-    /// Whether the stream's next work follows all of `operations` anyway.
+    /// Whether the stream's next operation already follows all of `operations`.
     fn follows(&self, operations: &[usize]) -> Result<bool>;
 
     /// Notes a new block of `arena`, whose uses must follow the `inherited` operations.
@@ -151,18 +175,20 @@ pub struct NewBlock {
     pub overwritten_by: Vec<Arc<Overwrites>>,
 }
 
-/// Allocates a block for the capture that `arena` is serving, and grows the arena if it has to.
+/// Allocates a block for the capture that is using `arena`, and grows the arena if necessary.
+/// `layout` must not be empty.
 ///
 /// # Errors
 ///
-/// [`ErrorKind::OutOfMemory`], and [`ErrorKind::InvalidArgument`] for an alignment that the arena's
-/// addresses cannot give.
+/// Fails with [`ErrorKind::OutOfMemory`] if the arena cannot grow, and with
+/// [`ErrorKind::InvalidArgument`] if the arena's own address is not aligned enough for `layout`.
 pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
     let shared = &arena.0;
     let State { memory, ranges, footprint, graphs } = &mut *shared.state.lock();
-    shared.dropped.lock().retain_mut(|(range, id)| {
+    // Free the dropped blocks, except those that cannot be reused yet.
+    shared.dropped.lock().retain(|(range, id)| {
         let Ok(Some(users)) = order.last_users(*id) else { return true };
-        ranges.give_back(mem::take(range), users);
+        ranges.give_back(range.clone(), users);
         false
     });
     let memory = match memory {
@@ -170,13 +196,14 @@ pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> 
         None => memory.insert(VirtualVec::for_arena(&shared.device)?),
     };
 
-    // Bytes that another branch still uses count as live, or the branches could not run in parallel.
+    // Bytes that another branch still uses count as live. Reusing them would keep the branches from
+    // running in parallel.
     let is_ready = |users: &[usize]| matches!(order.follows(users), Ok(true));
     let size = layout.size().next_multiple_of(GRANULE);
     let align = layout.align().max(GRANULE);
     let range = ranges.find(size, align, is_ready).ok_or_else(|| Error::out_of_memory(size))?;
     memory.grow_uninit(range.end).map_err(|error| error.context("growing an arena"))?;
-    shared.held.store(memory.capacity(), Ordering::Relaxed);
+    shared.held_bytes.store(memory.capacity(), Ordering::Relaxed);
     let address = memory.address() + range.start as u64;
     if !address.is_multiple_of(align as u64) {
         return Err(invalid(format!("an arena cannot align a block to {align} bytes")));
@@ -184,23 +211,27 @@ pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> 
     let whole = use_of(memory, Access::Write).memory;
     let id = order.add_block(whole, ranges.take(&range))?;
 
-    let reuses_bytes = footprint.as_ref().is_some_and(|own| own.overlaps(&range));
+    let mut reuses_bytes = false;
     if let Some(footprint) = footprint {
-        footprint.add(&range);
+        reuses_bytes = footprint.overlaps(&range);
+        footprint.insert(range.clone());
     }
-    let overlapping = graphs.iter().filter(|(_, footprint)| footprint.overlaps(&range));
-    let overwritten_by = overlapping.filter_map(|(overwrites, _)| overwrites.upgrade()).collect();
-    let block =
-        Block { arena: shared.clone(), range, placed: Placed { whole: whole.retain(), id } };
-    // SAFETY: the block keeps the arena's memory mapped, and no other block has the range until this one
-    // is released. Its work is tracked as that of the arena's memory.
-    let memory = unsafe {
-        ext::memory::adopt(&shared.device, address, layout.size(), Pending::default(), block)
-    };
+    let overwritten_by = graphs
+        .iter()
+        .filter(|(_, footprint)| footprint.overlaps(&range))
+        .filter_map(|(overwrites, _)| overwrites.upgrade())
+        .collect();
+
+    let placed = Placed { whole: whole.retain(), id };
+    let block = Block { arena: shared.clone(), range, placed };
+    // SAFETY: the block keeps the arena's memory mapped, and no other block gets the range until
+    // this block is released. Work on the block is tracked as work on the arena's memory.
+    let memory =
+        unsafe { adopt(&shared.device, address, layout.size(), Pending::default(), block) };
     Ok(NewBlock { memory, reuses_bytes, overwritten_by })
 }
 
-impl ext::memory::Owner for Block {
+impl Owner for Block {
     fn release(&mut self, _: Pending) {
         self.arena.dropped.lock().push((self.range.clone(), self.placed.id));
     }

@@ -5,15 +5,15 @@ use std::sync::{Arc, Weak};
 use cuda_driver::ext::uses::Validity;
 use cuda_sys::ext::{Mutex, rank};
 
-/// The later captures' buffers that lie in bytes of an arena which one graph uses too.
+/// The buffers that one graph's replay overwrites. They come from later captures in the same arena.
 #[derive(Default)]
 pub struct Overwrites(Mutex<Vec<Weak<Validity>>, { rank::OVERWRITES }>);
 
 impl Overwrites {
-    /// Adds a buffer.
+    /// Notes that the graph's replay overwrites `buffer`.
     pub fn add(&self, buffer: &Arc<Validity>) {
         let mut buffers = self.0.lock();
-        // Buffers that are gone are forgotten before the list would grow.
+        // Remove the buffers that have been dropped before the list has to grow.
         if buffers.len() == buffers.capacity() {
             buffers.retain(|buffer| buffer.strong_count() > 0);
         }

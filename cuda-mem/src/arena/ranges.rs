@@ -1,93 +1,85 @@
-//! Where an arena's blocks lie: best fit from offset 0, with no upper end.
+//! Places an arena's blocks: best fit, starting at offset 0 and with no upper limit.
 //!
-//! The pool's heaps do not serve here, since which free ranges a stream may take, and so which of
-//! them count as one, differs from stream to stream.
+//! The pool's heaps cannot do this job. Each stream of a capture may take different free ranges, so
+//! whether two neighbouring ranges count as one depends on the stream that asks.
 
+use std::mem;
 use std::ops::Range;
 
+use rangemap::RangeMap;
+
+/// Which offsets of an arena are free.
 #[derive(Default)]
 pub(super) struct Ranges {
-    /// By ascending offset.
-    free: Vec<Free>,
-    /// Nothing from here on has been handed out.
+    /// The free ranges below `end`. Each has its *users*: the operations of the open capture that
+    /// the range's next owner has to follow. Neighbours with the same users are merged.
+    free: RangeMap<usize, Vec<usize>>,
+    /// No byte at or after this offset has been handed out yet.
     end: usize,
 }
 
-struct Free {
-    range: Range<usize>,
-    /// The operations of the open capture that its next owner has to follow.
-    users: Vec<usize>,
-}
-
 impl Ranges {
-    /// The best place for `size` bytes among ranges whose users `is_ready` accepts. It reaches past
-    /// all that has been handed out only if it must. None if it would overflow.
+    /// Finds the best place for `size` bytes, using only free ranges whose users `is_ready`
+    /// accepts. The place extends past `end` only if it fits nowhere else. Returns `None` if its
+    /// offsets would overflow.
     pub(super) fn find(
         &self,
         size: usize,
         align: usize,
         is_ready: impl Fn(&[usize]) -> bool,
     ) -> Option<Range<usize>> {
-        let place = |start: usize| {
+        let place_at = |start: usize| {
             let start = start.checked_next_multiple_of(align)?;
             Some(start..start.checked_add(size)?)
         };
-        let ready = self.free.iter().filter(|free| free.users.is_empty() || is_ready(&free.users));
-        let (mut best, mut run) = (None::<Range<usize>>, 0..0);
-        for range in ready.map(|free| free.range.clone()).chain(Some(self.end..self.end)) {
+        let ready = self
+            .free
+            .iter()
+            .filter(|(_, users)| users.is_empty() || is_ready(users))
+            .map(|(range, _)| range.clone());
+
+        // A run is a sequence of ready ranges with no gap. The empty range at `end` makes the last
+        // run the one that can be extended without limit.
+        let mut smallest_fit: Option<Range<usize>> = None;
+        let mut run = 0..0;
+        for range in ready.chain(Some(self.end..self.end)) {
             if range.start != run.end {
-                let fits = place(run.start).is_some_and(|block| block.end <= run.end);
-                if fits && best.as_ref().is_none_or(|best| run.len() < best.len()) {
-                    best = Some(run.clone());
+                let fits = place_at(run.start).is_some_and(|block| block.end <= run.end);
+                if fits && smallest_fit.as_ref().is_none_or(|best| run.len() < best.len()) {
+                    smallest_fit = Some(run.clone());
                 }
                 run.start = range.start;
             }
             run.end = range.end;
         }
-        place(best.unwrap_or(run).start)
+        place_at(smallest_fit.unwrap_or(run).start)
     }
 
-    /// Hands out what [`find`](Self::find) gave, and returns the users of its bytes.
+    /// Hands out a range that [`find`](Self::find) returned. Returns the users of its bytes, the
+    /// latest first.
     pub(super) fn take(&mut self, block: &Range<usize>) -> Vec<usize> {
         if block.end > self.end {
-            self.give_back(self.end..block.end, Vec::new());
+            // Any padding before the block stays free.
+            self.free.insert(self.end..block.end, Vec::new());
             self.end = block.end;
         }
-        let first = self.free.partition_point(|free| free.range.end <= block.start);
-        let last = self.free.partition_point(|free| free.range.start < block.end) - 1;
-        let (low, high) = (&self.free[first], &self.free[last]);
-        let rest = [(low.range.start..block.start, low), (block.end..high.range.end, high)];
-        let rest = rest.map(|(range, from)| {
-            (!range.is_empty()).then(|| Free { range, users: from.users.clone() })
-        });
-        let taken = self.free.splice(first..=last, rest.into_iter().flatten());
-        let mut users = Vec::from_iter(taken.flat_map(|free| free.users));
+        let mut users: Vec<usize> =
+            self.free.overlapping(block).flat_map(|(_, users)| users).copied().collect();
         users.sort_unstable_by(|a, b| b.cmp(a));
         users.dedup();
+        self.free.remove(block.clone());
         users
     }
 
-    pub(super) fn give_back(&mut self, mut range: Range<usize>, users: Vec<usize>) {
-        let at = self.free.partition_point(|free| free.range.end <= range.start);
-        if self
-            .free
-            .get(at)
-            .is_some_and(|next| next.range.start == range.end && next.users == users)
-        {
-            range.end = self.free.remove(at).range.end;
-        }
-        match self.free[..at].last_mut() {
-            Some(last) if last.range.end == range.start && last.users == users => {
-                last.range.end = range.end
-            }
-            _ => self.free.insert(at, Free { range, users }),
-        }
+    /// Frees `range`, which must not be empty. Its next owner has to follow `users`.
+    pub(super) fn give_back(&mut self, range: Range<usize>, users: Vec<usize>) {
+        self.free.insert(range, users);
     }
 
-    /// For a new capture, which follows all earlier ones.
+    /// Clears the users of all free ranges, because a new capture follows all earlier ones anyway.
     pub(super) fn forget_users(&mut self) {
-        for free in std::mem::take(&mut self.free) {
-            self.give_back(free.range, Vec::new());
+        for (range, _) in mem::take(&mut self.free) {
+            self.free.insert(range, Vec::new());
         }
     }
 }
@@ -98,36 +90,56 @@ mod tests {
 
     use super::*;
 
+    /// The model of one byte of the arena.
+    #[derive(Clone, Copy)]
+    enum Byte {
+        Unused,
+        Live,
+        FreedBy(usize),
+    }
+
+    impl Byte {
+        /// Even users are always ready, and odd users never are.
+        fn is_ready(&self) -> bool {
+            match self {
+                Self::Unused => true,
+                Self::Live => false,
+                Self::FreedBy(user) => user.is_multiple_of(2),
+            }
+        }
+
+        fn user(&self) -> Option<usize> {
+            if let Self::FreedBy(user) = *self { Some(user) } else { None }
+        }
+    }
+
     proptest! {
-        /// Each byte is live, or has the user that freed it. Odd users are never ready.
         #[test]
-        fn blocks_are_apart_inherit_their_users_and_lie_past_the_end_only_if_they_must(
+        fn blocks_do_not_overlap_inherit_their_users_and_extend_the_arena_only_if_they_must(
             steps in prop::collection::vec((1..9usize, 0..3u32, 0..6usize, any::<bool>()), 1..80),
         ) {
-            let (mut ranges, mut live) = (Ranges::default(), Vec::<Range<usize>>::new());
-            let mut bytes = vec![Some(None::<usize>); 1024];
-            for (size, shift, user, frees) in steps {
-                if frees && !live.is_empty() {
+            let mut ranges = Ranges::default();
+            let mut live = Vec::<Range<usize>>::new();
+            let mut bytes = vec![Byte::Unused; 1024];
+            for (size, log2_align, user, is_free) in steps {
+                if is_free && !live.is_empty() {
                     let block = live.swap_remove(size % live.len());
-                    bytes[block.clone()].fill(Some(Some(user)));
+                    bytes[block.clone()].fill(Byte::FreedBy(user));
                     ranges.give_back(block, vec![user]);
                     continue;
                 }
-                let is_ready = |range: Range<usize>| {
-                    let is_even = |user: Option<usize>| user.unwrap_or(0).is_multiple_of(2);
-                    bytes[range].iter().all(|byte| byte.is_some_and(is_even))
-                };
-                let block = ranges.find(size, 1 << shift, |users| users[0] % 2 == 0).unwrap();
-                prop_assert!(is_ready(block.clone()) && block.start.is_multiple_of(1 << shift));
-                let lowest = (0..).step_by(1 << shift).find(|&at| is_ready(at..at + size)).unwrap();
+                let align = 1 << log2_align;
+                let is_ready = |range: Range<usize>| bytes[range].iter().all(Byte::is_ready);
+                let block = ranges.find(size, align, |users| users[0] % 2 == 0).unwrap();
+                prop_assert!(is_ready(block.clone()) && block.start.is_multiple_of(align));
+                let lowest = (0..).step_by(align).find(|&at| is_ready(at..at + size)).unwrap();
                 prop_assert!(block.end <= ranges.end || block.start == lowest);
 
-                let users = bytes[block.clone()].iter().filter_map(|byte| (*byte)?);
-                let mut users = Vec::from_iter(users);
+                let mut users = Vec::from_iter(bytes[block.clone()].iter().filter_map(Byte::user));
                 users.sort_by(|a, b| b.cmp(a));
                 users.dedup();
                 prop_assert_eq!(ranges.take(&block), users);
-                bytes[block.clone()].fill(None);
+                bytes[block.clone()].fill(Byte::Live);
                 live.push(block);
             }
         }

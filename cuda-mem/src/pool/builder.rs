@@ -13,9 +13,9 @@ use super::backing::{Backing, Mapped, Slabs};
 use super::checked_mutex::CheckedMutex;
 use super::heap::GRANULE;
 use super::inner::{PoolInner, PressureCallback, SharedPool};
-use super::registry;
 use super::resource::Pool;
 use super::shards::Shards;
+use crate::registry;
 use crate::resource::MemoryResource;
 use crate::resources::DeviceMemory;
 

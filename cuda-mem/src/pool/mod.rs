@@ -21,11 +21,9 @@ mod inner;
 #[cfg(test)]
 mod placement_tests;
 mod policy;
-mod registry;
 mod resource;
 mod shards;
 mod trim;
 
 pub use builder::PoolBuilder;
-pub(crate) use registry::make_room;
 pub use resource::{Pool, PoolStatistics};

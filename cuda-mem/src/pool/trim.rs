@@ -7,7 +7,7 @@ use cuda_sys::Result;
 
 use super::backing::Backing;
 use super::inner::{PoolInner, SharedPool};
-use super::registry::Trimmable;
+use crate::registry::Trimmable;
 
 impl PoolInner {
     /// Blocks until the work on the spare units has finished, and then releases them until the pool

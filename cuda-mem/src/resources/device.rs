@@ -1,36 +1,39 @@
-//! One driver allocation for each block.
+//! Device memory, with one driver allocation for each block.
 
 use std::alloc::Layout;
 
-use cuda_driver::{Device, ErrorKind, MemoryKind, Result, Stream, ext};
+use cuda_driver::ext::base::clean_up;
+use cuda_driver::ext::device::reaches;
+use cuda_driver::ext::memory::{allocate_device, free_device};
+use cuda_driver::{Device, ErrorKind, MemoryKind, Result, Stream};
 
-use crate::pool;
-use crate::resource::{Block, MemoryResource};
-use crate::resource::{check_device, refusal_at_limit};
+use crate::registry::make_room;
+use crate::resource::{Block, MemoryResource, check_device, out_of_memory_at_limit};
 
-/// Asks the driver for every block, and blocks on every free until the memory's work has finished.
+/// Device memory that is allocated from the driver one block at a time.
 ///
-/// Slow, but compute-sanitizer sees where each buffer ends. On a full device, allocating trims its
-/// pools, and may block as that does.
+/// This is slow, but it lets compute-sanitizer see where each buffer ends. Freeing blocks the host
+/// until the memory's work has finished. On a full device, allocating trims the device's pools,
+/// which may block too.
 #[derive(Clone, Debug)]
 #[doc(alias = "cuMemAlloc", alias = "cuMemFree")]
 pub struct DeviceMemory(Device);
 
 impl DeviceMemory {
-    /// The plain memory of `device`.
+    /// Creates a resource for the memory of `device`.
     pub fn new(device: &Device) -> Self {
         Self(device.clone())
     }
 }
 
-// SAFETY: each block is an allocation of its own, freed after its pending work.
+// SAFETY: each block is an allocation of its own, which is freed after its pending work.
 unsafe impl MemoryResource for DeviceMemory {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         check_device(&self.0, stream)?;
-        let allocate = || ext::memory::allocate_device(&self.0, layout);
+        let allocate = || allocate_device(&self.0, layout);
         let (base, address) = match allocate() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                retry_with_room(&self.0, layout.size(), allocate)?
+                retry_after_trimming(&self.0, layout.size(), allocate)?
             }
             outcome => outcome?,
         };
@@ -38,7 +41,8 @@ unsafe impl MemoryResource for DeviceMemory {
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        // SAFETY: the token is what the driver gave, and the caller vouches for `pending`.
+        // SAFETY: the token is the driver's address, and the caller promises that `pending` is all
+        // work on the block.
         unsafe { free(&self.0, block) }
     }
 
@@ -47,33 +51,36 @@ unsafe impl MemoryResource for DeviceMemory {
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
-        ext::device::reaches(device, &self.0)
+        reaches(device, &self.0)
     }
 }
 
+/// Frees a block of device or managed memory once its pending work has finished.
+///
 /// # Safety
 ///
-/// As [`ext::memory::free_device`], for the block's token and its pending work.
+/// The block's token must be the address that the driver allocated, and only the block's pending
+/// work may still use that allocation.
 pub(super) unsafe fn free(device: &Device, block: Block) {
     let device = device.clone();
     let Block { token, layout, pending, .. } = block;
-    // SAFETY: as the caller promises.
-    ext::base::clean_up(move || unsafe {
-        ext::memory::free_device(&device, token, layout.size(), pending)
-    });
+    // SAFETY: the token is the driver's allocation, and only `pending` still uses it.
+    clean_up(move || unsafe { free_device(&device, token, layout.size(), pending) });
 }
 
-/// Tries to `allocate` `size` bytes again on a full device, after trimming its pools, if that could
-/// help.
-pub(crate) fn retry_with_room<R>(
+/// Handles an allocation of `size` bytes that failed because `device` is full: trims the device's
+/// pools, and calls `allocate` again. If trimming cannot free enough, fails without trying.
+pub(crate) fn retry_after_trimming<R>(
     device: &Device,
     size: usize,
     allocate: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
     let free = device.free_memory()?;
-    if pool::make_room(device, size.saturating_sub(free).max(1) as u64, None) {
+    // The allocation has failed, so something is lacking even if the driver reports enough.
+    let lacking = size.saturating_sub(free).max(1);
+    if make_room(device, lacking as u64, None) {
         return allocate();
     }
     let total = device.properties().total_memory;
-    Err(refusal_at_limit(size, total - free, total, total))
+    Err(out_of_memory_at_limit(size, total - free, total, total))
 }

@@ -1,28 +1,34 @@
-//! The driver's stream-ordered pools.
+//! The driver's stream-ordered pools, and the table of their allocations that can be shared.
 
 use std::alloc::Layout;
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, ptr};
 
-use cuda_driver::ext::base::Handle;
+use cuda_driver::ext::base::{Handle, clean_up, retry_once};
+use cuda_driver::ext::device::{enter, full_access, require_path};
+use cuda_driver::ext::memory::allocate_aligned;
+use cuda_driver::ext::ordering::{queue_after, queue_eagerly};
 use cuda_driver::{Device, ErrorKind, Location, MemoryKind, Pending, Result, Stream, ext};
 use cuda_sys::driver::{self as sys, CUmemPool_attribute as Attribute};
+use cuda_sys::ext::{Mutex, rank};
 
-use super::{DriverPoolBuilder, retry_with_room};
-use crate::resource::check_device;
-use crate::resource::{Block, MemoryResource};
-use crate::sharing;
+use super::device::retry_after_trimming;
+use crate::resource::{Block, MemoryResource, check_device};
 
-/// The driver grows a pool by about this much more than it is asked for.
-const STEP: usize = 32 << 20;
+/// The driver grows a pool by up to about this many bytes more than an allocation needs.
+const GROWTH_STEP: usize = 32 << 20;
 
 /// One of the driver's stream-ordered pools, of device memory or of pinned host memory.
 ///
-/// Freeing does not block, and allocating blocks only on a full device, where it trims the device's
-/// [`Pool`](crate::Pool)s. But each is a driver call, so a `Pool` is faster. Use this one to share
-/// freed memory with other libraries, or buffers with other devices and processes. Clones are the
-/// same pool.
+/// Use it to share freed memory with other libraries, or to share buffers with other devices and
+/// processes. Otherwise a [`Pool`](crate::Pool) is faster, because here each allocation and each
+/// free is a driver call.
+///
+/// Freeing does not block. Allocating blocks only on a full device, where it trims the device's
+/// `Pool`s. Clones refer to the same pool.
 #[derive(Clone)]
 #[doc(alias = "cuMemAllocFromPoolAsync", alias = "cuMemFreeAsync", alias = "cuMemPoolDestroy")]
 pub struct DriverPool(Arc<Inner>);
@@ -31,59 +37,46 @@ struct Inner {
     raw: Handle<sys::CUmemoryPool>,
     kind: MemoryKind,
     is_shareable: bool,
-    /// For frees that no one stream is ordered for. It also names the device.
-    spare: Stream,
-    /// What keeps a borrowed pool alive. With none, the pool is ours to destroy.
-    lender: Option<Box<dyn Any + Send + Sync>>,
+    /// Takes the frees that cannot go on the stream that used the block, such as those of a block
+    /// with work on several streams. Its device is the pool's device.
+    free_stream: Stream,
+    /// Keeps a borrowed pool alive. If this is `None`, the pool is ours to destroy.
+    foreign_owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
-/// How a [`DriverPool`] stands, counting what other libraries take from it.
+/// The statistics of a [`DriverPool`]. They include what other libraries allocate from the pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DriverPoolStatistics {
-    /// What is allocated from it.
+    /// The bytes that are allocated from the pool now.
     pub live_bytes: usize,
-    /// The most that has been.
+    /// The highest value that `live_bytes` has had.
     pub peak_live_bytes: usize,
-    /// What it has from the device or the host, live or free.
+    /// The bytes that the pool has taken from the device or the host, whether live or free.
     pub held_bytes: usize,
-    /// The most that it has held.
+    /// The highest value that `held_bytes` has had.
     pub peak_held_bytes: usize,
-    /// What it keeps when a stream, event or device is synchronised.
+    /// How many bytes the pool keeps when a stream, an event or the device is synchronised.
     pub release_threshold: usize,
 }
 
 impl DriverPool {
-    /// A new pool of the device's memory, which keeps what is freed until it is trimmed.
-    ///
-    /// # Errors
-    ///
-    /// As [`DriverPoolBuilder::build`].
-    pub fn new(device: &Device) -> Result<Self> {
-        Self::builder(device).build()
-    }
-
-    /// Options for a new pool whose memory `device` reaches.
-    pub fn builder(device: &Device) -> DriverPoolBuilder {
-        DriverPoolBuilder::new(device)
-    }
-
     /// Borrows the pool that `cudaMallocAsync` uses on `device`.
     ///
-    /// If its release threshold is still 0, that is raised for all its users. Otherwise each
-    /// synchronisation would empty it, and make the next allocation about fifty times slower.
+    /// If the pool's release threshold is still 0, this raises it for all of the pool's users.
+    /// Otherwise each synchronisation would empty the pool, and make the next allocation about
+    /// fifty times slower.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if the device has no pools.
+    /// Fails with [`ErrorKind::Unsupported`] if the device has no pools.
     #[doc(alias = "cuDeviceGetMemPool")]
     pub fn of_device(device: &Device) -> Result<Self> {
         let mut raw = ptr::null_mut();
-        // SAFETY: the pointer is valid for a write. A `CUdevice` is its ordinal.
-        ext::device::enter(device, || unsafe {
-            sys::cuDeviceGetMemPool(&mut raw, device.ordinal() as i32)
-        })?;
-        // SAFETY: it is the device's, and whoever made it current keeps it for all to use.
+        // SAFETY: `raw` is valid for a write, and a `CUdevice` is the device's ordinal.
+        enter(device, || unsafe { sys::cuDeviceGetMemPool(&mut raw, device.ordinal() as i32) })?;
+        // SAFETY: this is the device's current pool, and whoever made it current keeps it alive for
+        // all users of the device.
         let pool = unsafe { Self::borrow_raw(device, raw, ()) }?;
         if pool.attribute(Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)? == 0 {
             pool.set_release_threshold(usize::MAX)?;
@@ -91,11 +84,12 @@ impl DriverPool {
         Ok(pool)
     }
 
-    /// Borrows another library's pool as it is, and keeps `owner` until it is no longer used.
+    /// Borrows another library's pool without changing its settings. `owner` is kept until the pool
+    /// is no longer used.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](cuda_driver#errors).
+    /// Fails only with the [common errors](cuda_driver#errors).
     ///
     /// # Safety
     ///
@@ -105,64 +99,73 @@ impl DriverPool {
         raw: sys::CUmemoryPool,
         owner: impl Any + Send + Sync,
     ) -> Result<Self> {
-        let (raw, kind, spare) = (Handle::new(raw), MemoryKind::Device, device.new_stream()?);
-        let lender = Some(Box::new(owner) as _);
-        Ok(Self(Arc::new(Inner { raw, kind, is_shareable: false, spare, lender })))
+        let free_stream = device.new_stream()?;
+        Ok(Self(Arc::new(Inner {
+            raw: Handle::new(raw),
+            kind: MemoryKind::Device,
+            is_shareable: false,
+            free_stream,
+            foreign_owner: Some(Box::new(owner)),
+        })))
     }
 
+    /// Takes ownership of the pool `raw`.
+    ///
     /// # Safety
     ///
-    /// `raw` must be such a pool, for the device of `spare`, and be the caller's to give away.
+    /// The caller must own `raw`, which must match `kind` and `is_shareable` and have been created
+    /// for the device of `free_stream`.
     pub(super) unsafe fn own(
         raw: sys::CUmemoryPool,
         kind: MemoryKind,
         is_shareable: bool,
-        spare: Stream,
+        free_stream: Stream,
     ) -> Self {
-        Self(Arc::new(Inner { raw: Handle::new(raw), kind, is_shareable, spare, lender: None }))
+        let raw = Handle::new(raw);
+        Self(Arc::new(Inner { raw, kind, is_shareable, free_stream, foreign_owner: None }))
     }
 
-    /// The driver's handle.
+    /// The driver's handle for the pool.
     pub fn as_raw(&self) -> sys::CUmemoryPool {
         self.0.raw.get()
     }
 
-    /// Lets kernels on `device` use its buffers, those that exist included.
+    /// Lets kernels on `device` use the pool's buffers, including those that already exist.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if `device` has no path to the pool's device.
+    /// Fails with [`ErrorKind::Unsupported`] if `device` has no path to the pool's device.
     #[doc(alias = "cuMemPoolSetAccess")]
     pub fn grant_access(&self, device: &Device) -> Result<()> {
-        let (own, access) =
-            (self.device(), ext::device::full_access(&Location::Device(device.clone())));
         if self.0.kind == MemoryKind::Device {
-            ext::device::require_path(device, own)?;
+            require_path(device, self.device())?;
         }
-        // SAFETY: the pool is live, and the pointer is valid.
-        ext::device::enter(own, || unsafe { sys::cuMemPoolSetAccess(self.as_raw(), &access, 1) })
+        let access = full_access(&Location::Device(device.clone()));
+        // SAFETY: the pool is live, and the pointer is to one descriptor.
+        enter(self.device(), || unsafe { sys::cuMemPoolSetAccess(self.as_raw(), &access, 1) })
     }
 
-    /// Has it keep up to `bytes` whenever a stream, event or device is synchronised.
+    /// Makes the pool keep up to `bytes`, and release its other free memory, whenever a stream, an
+    /// event or the device is synchronised.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](cuda_driver#errors).
+    /// Fails only with the [common errors](cuda_driver#errors).
     #[doc(alias = "cuMemPoolSetAttribute")]
     pub fn set_release_threshold(&self, mut bytes: usize) -> Result<()> {
-        let (which, value) =
-            (Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut bytes).cast());
-        // SAFETY: the pool is live, and the attribute has 64 bits.
-        ext::device::enter(self.device(), || unsafe {
-            sys::cuMemPoolSetAttribute(self.as_raw(), which, value)
+        let which = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the pool is live, and the attribute has 64 bits, as `bytes` does.
+        enter(self.device(), || unsafe {
+            sys::cuMemPoolSetAttribute(self.as_raw(), which, (&raw mut bytes).cast())
         })
     }
 
-    /// Its figures, which the driver gives one at a time.
+    /// Returns the pool's statistics. The driver reports them one at a time, so they need not be a
+    /// consistent snapshot.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](cuda_driver#errors).
+    /// Fails only with the [common errors](cuda_driver#errors).
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn statistics(&self) -> Result<DriverPoolStatistics> {
         Ok(DriverPoolStatistics {
@@ -174,70 +177,80 @@ impl DriverPool {
         })
     }
 
-    /// Releases free memory until it holds about `bytes`. What was freed on a stream counts as free
-    /// once that has been synchronised. Blocks until frees that several streams held up are done.
+    /// Releases free memory until the pool holds about `bytes`.
+    ///
+    /// Memory that was freed on a stream counts as free once that stream has been synchronised.
+    /// This blocks until the frees that had to wait for several streams are done.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](cuda_driver#errors).
+    /// Fails only with the [common errors](cuda_driver#errors).
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_to(&self, bytes: usize) -> Result<()> {
-        // SAFETY: the stream and the pool are live.
-        ext::device::enter(self.device(), || unsafe {
-            sys::cuStreamSynchronize(self.0.spare.as_raw())?;
+        // SAFETY: `self` keeps the stream and the pool alive.
+        enter(self.device(), || unsafe {
+            sys::cuStreamSynchronize(self.0.free_stream.as_raw())?;
             sys::cuMemPoolTrimTo(self.as_raw(), bytes)
         })
     }
 
     pub(crate) fn device(&self) -> &Device {
-        self.0.spare.device()
+        self.0.free_stream.device()
     }
 
+    /// Reads an attribute that has 64 bits.
     fn attribute(&self, which: Attribute) -> Result<usize> {
         let mut value = 0usize;
-        // SAFETY: the pool is live, and each attribute that is asked for has 64 bits.
-        let get =
-            || unsafe { sys::cuMemPoolGetAttribute(self.as_raw(), which, (&raw mut value).cast()) };
-        ext::device::enter(self.device(), get).map(|()| value)
+        // SAFETY: the pool is live, and every caller asks for an attribute that has 64 bits.
+        enter(self.device(), || unsafe {
+            sys::cuMemPoolGetAttribute(self.as_raw(), which, (&raw mut value).cast())
+        })?;
+        Ok(value)
     }
 
-    fn allocate_on(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        let (mut pending, mut size) = (Pending::default(), 0);
-        let allocate = |base: &mut u64, bytes| {
-            size = bytes;
-            // SAFETY: the pool and the stream are live, and the pointer is valid for a write.
-            unsafe { sys::cuMemAllocFromPoolAsync(base, bytes, self.as_raw(), stream.as_raw()) }
-        };
-        let allocate = || ext::memory::allocate_aligned(stream.device(), layout, allocate);
-        let Some((base, address)) = ext::ordering::queue_eagerly(stream, &mut pending, allocate)?
-        else {
-            // A captured allocation would be the graph's, and not exist until it is replayed.
-            return self.allocate_on(&stream.device().new_stream()?, layout);
+    /// Makes one attempt to allocate. The block's token is the address that the driver gave.
+    fn try_allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
+        let mut pending = Pending::default();
+        let mut padded_size = 0;
+        let allocated = queue_eagerly(stream, &mut pending, || {
+            allocate_aligned(stream.device(), layout, |base, size| {
+                padded_size = size;
+                // SAFETY: the pool and the stream are live, and `base` is valid for a write.
+                unsafe { sys::cuMemAllocFromPoolAsync(base, size, self.as_raw(), stream.as_raw()) }
+            })
+        })?;
+        let Some((base, address)) = allocated else {
+            // The stream is being captured. A captured allocation would belong to the graph and not
+            // exist until a replay, so allocate on another stream.
+            return self.try_allocate(&stream.device().new_stream()?, layout);
         };
         if self.0.is_shareable {
-            sharing::offer(self, base, size);
+            ShareableAllocation::register(self, base, padded_size as u64);
         }
         Ok(Block { address, layout, token: base, pending })
     }
 }
 
-// SAFETY: a block's pending work includes its allocation, which the driver orders after the bytes'
-// last free. That is queued after the block's work. Pinned pools are created with host access.
+// SAFETY: a block's pending work includes its allocation, which the driver orders after the last
+// free of the same bytes. Each free is queued after its block's work. The host can access the
+// memory of a pinned pool from the pool's creation.
 unsafe impl MemoryResource for DriverPool {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         ext::reclaim::run_deferred();
-        let (device, allocate) = (self.device(), || self.allocate_on(stream, layout));
+        let allocate = || self.try_allocate(stream, layout);
         if self.0.kind != MemoryKind::Device {
             return allocate();
         }
+        let device = self.device();
         check_device(device, stream)?;
         match allocate() {
-            // With more than that free, it is the pool's own limit that is in the way.
+            // If the device has more free memory than this, the pool has hit its own limit, and
+            // trimming other pools would not help.
             Err(error)
                 if error.kind() == ErrorKind::OutOfMemory
-                    && device.free_memory()? < layout.size() + STEP =>
+                    && device.free_memory()? < layout.size() + GROWTH_STEP =>
             {
-                retry_with_room(device, layout.size(), allocate)
+                retry_after_trimming(device, layout.size(), allocate)
             }
             outcome => outcome,
         }
@@ -245,14 +258,14 @@ unsafe impl MemoryResource for DriverPool {
 
     unsafe fn deallocate(&self, Block { token: base, pending, .. }: Block) {
         let pool = self.clone();
-        ext::base::clean_up(move || {
+        clean_up(move || {
             if pool.0.is_shareable {
-                sharing::withdraw(base);
+                ShareableAllocation::unregister(base);
             }
-            // SAFETY: the address is what the driver gave, and the stream follows all of its work.
+            // SAFETY: `base` is the driver's address, and `queue_after` passes a stream that is
+            // ordered after all work on the block.
             let free = |stream| unsafe { sys::cuMemFreeAsync(base, stream) };
-            let _ =
-                ext::base::retry_once(|| ext::ordering::queue_after(&pending, &pool.0.spare, free));
+            let _ = retry_once(|| queue_after(&pending, &pool.0.free_stream, free));
         });
     }
 
@@ -260,18 +273,19 @@ unsafe impl MemoryResource for DriverPool {
         self.0.kind
     }
 
-    /// Asks the driver, so it sees what other libraries have granted.
+    /// Asks the driver, so the answer includes access that other libraries have granted.
     #[doc(alias = "cuMemPoolGetAccess")]
     fn is_reachable_from(&self, device: &Device) -> bool {
-        let mut wanted = ext::device::full_access(&Location::Device(device.clone()));
+        let mut wanted = full_access(&Location::Device(device.clone()));
         let mut flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_NONE;
-        // SAFETY: the pool is live, and the pointers are valid.
-        let get =
-            || unsafe { sys::cuMemPoolGetAccess(&mut flags, self.as_raw(), &mut wanted.location) };
-        ext::device::enter(device, get).is_ok() && flags == wanted.flags
+        // SAFETY: the pool is live, and both pointers come from references that outlive the call.
+        let queried = enter(device, || unsafe {
+            sys::cuMemPoolGetAccess(&mut flags, self.as_raw(), &mut wanted.location)
+        });
+        queried.is_ok() && flags == wanted.flags
     }
 
-    /// As [`trim_to(0)`](DriverPool::trim_to).
+    /// Calls [`trim_to(0)`](DriverPool::trim_to), and ignores any error.
     fn trim(&self) {
         let _ = self.trim_to(0);
     }
@@ -279,11 +293,14 @@ unsafe impl MemoryResource for DriverPool {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let (device, raw, lender) = (self.spare.device().clone(), self.raw, self.lender.take());
-        ext::base::clean_up(move || {
-            if lender.is_none() {
-                // SAFETY: the pool is ours, and the driver keeps it for frees that are still
-                // queued.
+        let device = self.free_stream.device().clone();
+        let raw = self.raw;
+        // The foreign owner is dropped in `clean_up` too, because its drop may call the driver.
+        let foreign_owner = self.foreign_owner.take();
+        clean_up(move || {
+            if foreign_owner.is_none() {
+                // SAFETY: the pool is ours, and the driver keeps it until its queued frees are
+                // done.
                 ext::device::free(&device, || unsafe { sys::cuMemPoolDestroy(raw.get()) });
             }
         });
@@ -293,5 +310,45 @@ impl Drop for Inner {
 impl fmt::Debug for DriverPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the driver's pool of {} for {:?}", self.0.kind, self.device())
+    }
+}
+
+/// The live allocations of all shareable pools, by address. Exporting a buffer needs the start of
+/// its allocation, which the driver cannot report for host memory.
+static SHAREABLE: Mutex<BTreeMap<u64, ShareableAllocation>, { rank::SHAREABLE_BUFFERS }> =
+    Mutex::new(BTreeMap::new());
+
+/// A live allocation of a shareable pool.
+#[derive(Clone)]
+pub(crate) struct ShareableAllocation {
+    pub(crate) pool: DriverPool,
+    /// The address that the driver gave.
+    pub(crate) base: u64,
+    pub(crate) size: u64,
+    /// Identifies the allocation within this process. Unlike an address, it is never reused.
+    pub(crate) serial: u64,
+}
+
+impl ShareableAllocation {
+    /// Returns the allocation that contains all `size` bytes at `address`.
+    pub(crate) fn containing(address: u64, size: u64) -> Option<Self> {
+        let allocations = SHAREABLE.lock();
+        let (_, nearest) = allocations.range(..=address).next_back()?;
+        (address + size <= nearest.base + nearest.size).then(|| nearest.clone())
+    }
+
+    /// Returns the allocation with this serial number, or `None` if it has been freed.
+    pub(crate) fn with_serial(serial: u64) -> Option<Self> {
+        SHAREABLE.lock().values().find(|allocation| allocation.serial == serial).cloned()
+    }
+
+    fn register(pool: &DriverPool, base: u64, size: u64) {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
+        let serial = NEXT_SERIAL.fetch_add(1, Relaxed);
+        SHAREABLE.lock().insert(base, Self { pool: pool.clone(), base, size, serial });
+    }
+
+    fn unregister(base: u64) {
+        let _dropped_after_the_lock = SHAREABLE.lock().remove(&base);
     }
 }

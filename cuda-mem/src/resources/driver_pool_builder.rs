@@ -1,12 +1,36 @@
-//! Creating one of the driver's pools.
+//! Creating one of the driver's pools, and its options.
 
 use std::ptr;
 
 use cuda_driver::ext::base::invalid;
-use cuda_driver::{Device, Error, ErrorKind, Location, MemoryKind, Result, ext};
+use cuda_driver::ext::device::{attribute, enter, raw_location};
+use cuda_driver::{Device, Error, ErrorKind, Location, MemoryKind, Result};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use crate::resources::DriverPool;
+use super::driver_pool::DriverPool;
+use crate::pages::{FILE_HANDLE, handle_type, nearest_node};
+
+impl DriverPool {
+    /// Creates a pool of the device's memory, which keeps freed memory until it is trimmed.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`DriverPoolBuilder::build`] does.
+    pub fn new(device: &Device) -> Result<Self> {
+        Self::builder(device).build()
+    }
+
+    /// Returns the default options for a new pool whose memory `device` can reach.
+    pub fn builder(device: &Device) -> DriverPoolBuilder {
+        DriverPoolBuilder {
+            device: device.clone(),
+            location: Location::Device(device.clone()),
+            limit: None,
+            release_threshold: usize::MAX,
+            is_shareable: false,
+        }
+    }
+}
 
 /// The options of a new [`DriverPool`], from [`DriverPool::builder`].
 #[derive(Clone, Debug)]
@@ -20,64 +44,63 @@ pub struct DriverPoolBuilder {
 }
 
 impl DriverPoolBuilder {
-    pub(super) fn new(device: &Device) -> Self {
-        let (device, location) = (device.clone(), Location::Device(device.clone()));
-        Self { device, location, limit: None, release_threshold: usize::MAX, is_shareable: false }
-    }
-
-    /// Makes it a pool of pinned host memory, on `node` if one is given. Otherwise it is anywhere,
-    /// or on the node nearest to the device where the driver needs one.
+    /// Makes the pool hold pinned host memory, on the NUMA `node` if one is given. Otherwise the
+    /// memory can be anywhere, or is on the node nearest to the device if the driver needs a node.
     pub fn on_host(mut self, node: Option<u16>) -> Self {
         self.location = node.map_or(Location::Host, Location::HostNode);
         self
     }
 
-    /// Never holds more than `bytes`, which the driver may round up. The default is its own limit.
+    /// Keeps the pool from holding more than `bytes`, which the driver may round up. By default the
+    /// driver chooses the limit.
     pub fn limit(mut self, bytes: usize) -> Self {
         self.limit = Some(bytes);
         self
     }
 
-    /// As [`DriverPool::set_release_threshold`]. The default is to keep everything.
+    /// Sets the pool's [release threshold](DriverPool::set_release_threshold). By default the pool
+    /// keeps all of its memory.
     pub fn release_threshold(mut self, bytes: usize) -> Self {
         self.release_threshold = bytes;
         self
     }
 
-    /// Lets other processes open its buffers, through a [`Descriptor`](crate::Descriptor).
+    /// Lets other processes open the pool's buffers through a [`Descriptor`](crate::Descriptor).
     pub fn shareable(mut self) -> Self {
         self.is_shareable = true;
         self
     }
 
-    /// Makes the pool. Only its own device reaches it until others are
+    /// Creates the pool. Other devices cannot reach its memory until they are
     /// [granted access](DriverPool::grant_access).
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if the device lacks such pools, naming what to use instead.
-    /// [`ErrorKind::InvalidArgument`] for a limit of 0, or a node that the host lacks.
+    /// Fails with [`ErrorKind::Unsupported`] if the device has no such pools, and the message says
+    /// what to use instead. Fails with [`ErrorKind::InvalidArgument`] for a limit of 0, or for a
+    /// node that the host does not have.
     #[doc(alias = "cuMemPoolCreate")]
     pub fn build(self) -> Result<DriverPool> {
         if self.limit == Some(0) {
-            return Err(invalid("a pool of the driver's cannot have a limit of 0"));
+            return Err(invalid("a `DriverPool` cannot have a limit of 0"));
         }
-        let (location, spare) = (self.supported_location()?, self.device.new_stream()?);
+        let location = self.supported_location()?.ok_or_else(|| self.unsupported())?;
+        let free_stream = self.device.new_stream()?;
         let properties = sys::CUmemPoolProps {
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: crate::pages::handle_type(self.is_shareable),
-            location: ext::device::raw_location(&location),
+            handleTypes: handle_type(self.is_shareable),
+            location: raw_location(&location),
             maxSize: self.limit.unwrap_or(0),
             ..Default::default()
         };
         let mut raw = ptr::null_mut();
-        // SAFETY: the pointers are valid.
-        ext::device::enter(&self.device, || unsafe { sys::cuMemPoolCreate(&mut raw, &properties) })
+        // SAFETY: both pointers come from references that outlive the call.
+        enter(&self.device, || unsafe { sys::cuMemPoolCreate(&mut raw, &properties) })
             .map_err(|error| error.context(format!("creating a pool at {location:?}")))?;
-        // SAFETY: it was just created so.
-        let pool = unsafe { DriverPool::own(raw, self.kind(), self.is_shareable, spare) };
+        // SAFETY: the pool has just been created with these properties, and has no other owner.
+        let pool = unsafe { DriverPool::own(raw, self.kind(), self.is_shareable, free_stream) };
         pool.set_release_threshold(self.release_threshold)?;
-        // A new pool on the host is out of every device's reach.
+        // No device can reach a new pool on the host, not even the one that created it.
         if self.kind() == MemoryKind::Pinned {
             pool.grant_access(&self.device)?;
         }
@@ -85,46 +108,49 @@ impl DriverPoolBuilder {
     }
 
     fn kind(&self) -> MemoryKind {
-        if matches!(self.location, Location::Device(_)) {
-            MemoryKind::Device
-        } else {
-            MemoryKind::Pinned
+        match self.location {
+            Location::Device(_) => MemoryKind::Device,
+            _ => MemoryKind::Pinned,
         }
     }
 
-    fn supported_location(&self) -> Result<Location> {
-        let Self { device, is_shareable, .. } = self;
-        let ask = |attribute| ext::device::attribute(device, attribute);
-        let handles =
-            ask(Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES)?.unwrap_or(0);
-        let has_pools = ask(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == Some(1)
-            && (!is_shareable || handles as u32 & crate::pages::handle_type(true).0 != 0);
-        // Drivers had pools on nodes before they had an attribute for that.
-        let on_nodes =
-            ask(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED)? != Some(0);
-        let anywhere = ask(Attribute::CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED)? == Some(1);
-        let location = match self.location {
-            _ if !has_pools => None,
-            // Only a pool on a node can be shared.
-            Location::Host if anywhere && !is_shareable => Some(Location::Host),
-            Location::Host if on_nodes => {
-                Some(Location::HostNode(crate::pages::nearest_node(device)?))
-            }
-            Location::Host | Location::HostNode(_) if !on_nodes => None,
+    /// Returns the location to create the pool at, or `None` if the device has no such pools.
+    fn supported_location(&self) -> Result<Option<Location>> {
+        let query = |which| attribute(&self.device, which);
+        let handle_types = query(Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES)?;
+        let can_share = handle_types.unwrap_or(0) as u32 & FILE_HANDLE.0 != 0;
+        let has_pools = query(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == Some(1);
+        // Some drivers have pools on NUMA nodes, but no attribute that says so.
+        let has_node_pools =
+            query(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED)? != Some(0);
+        let has_host_pools =
+            query(Attribute::CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED)? == Some(1);
+
+        if !has_pools || (self.is_shareable && !can_share) {
+            return Ok(None);
+        }
+        Ok(match self.location {
+            // A host pool can be shared only if it is on a node.
+            Location::Host if has_host_pools && !self.is_shareable => Some(Location::Host),
+            Location::Host | Location::HostNode(_) if !has_node_pools => None,
+            Location::Host => Some(Location::HostNode(nearest_node(&self.device)?)),
             _ => Some(self.location.clone()),
-        };
-        location.ok_or_else(|| {
-            let (shareable, instead) = match (is_shareable, self.kind()) {
-                (true, _) => (
-                    "shareable ",
-                    "share a `VirtualVec`, or use `PinnedMemory` or `Pool` within one process",
-                ),
-                (_, MemoryKind::Device) => ("", "use a `Pool`"),
-                _ => ("", "use the page-locked `PinnedMemory`, with a `Pool` over it"),
-            };
-            let message =
-                format!("{device:?} has no {shareable}driver pools of {}; {instead}", self.kind());
-            Error::new(ErrorKind::Unsupported, message)
         })
+    }
+
+    /// The error for a device that has no pools with these options.
+    fn unsupported(&self) -> Error {
+        let device = &self.device;
+        let kind = self.kind();
+        let shareable = if self.is_shareable { "shareable " } else { "" };
+        let advice = if self.is_shareable {
+            "share a `VirtualVec`, or use `PinnedMemory` or `Pool` within one process"
+        } else if kind == MemoryKind::Device {
+            "use a `Pool`"
+        } else {
+            "use the page-locked `PinnedMemory` as the upstream of a `Pool`"
+        };
+        let message = format!("{device:?} has no {shareable}driver pools of {kind}; {advice}");
+        Error::new(ErrorKind::Unsupported, message)
     }
 }

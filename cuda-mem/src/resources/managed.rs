@@ -1,27 +1,31 @@
-//! One managed allocation for each block.
+//! Managed memory, with one driver allocation for each block.
 
 use std::alloc::Layout;
 
 use cuda_driver::{Device, Error, ErrorKind, MemoryKind, Result, Stream, ext};
 use cuda_sys::driver::CUdevice_attribute as Attribute;
 
+use super::device::free;
 use crate::resource::{Block, MemoryResource};
 
-/// Memory that the host and all devices use at one address, and whose pages follow their users.
+/// Memory that has one address on the host and on all devices. The driver moves its pages to
+/// whichever of them uses it.
 ///
 /// [`advise`](cuda_driver::DeviceSlice::advise), [`prefetch`](cuda_driver::DeviceSlice::prefetch)
-/// and [`discard`](cuda_driver::DeviceSlice::discard) steer those. Freeing blocks until the
-/// memory's work has finished, so put a [`Pool`](crate::Pool) over it.
+/// and [`discard`](cuda_driver::DeviceSlice::discard) control how the pages move. Freeing blocks
+/// the host until the memory's work has finished, so use this as the upstream of a
+/// [`Pool`](crate::Pool).
 #[derive(Clone, Debug)]
 #[doc(alias = "cuMemAllocManaged")]
 pub struct ManagedMemory(Device);
 
 impl ManagedMemory {
-    /// Managed memory, for the streams of any device. It is allocated through `device`.
+    /// Creates a resource that allocates through `device`, and serves the streams of any device.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] where the host may not touch managed memory while a kernel runs.
+    /// Fails with [`ErrorKind::Unsupported`] on systems where the host may not access managed
+    /// memory while a kernel runs.
     pub fn new(device: &Device) -> Result<Self> {
         let concurrent = Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
         if ext::device::attribute(device, concurrent)? != Some(1) {
@@ -33,7 +37,7 @@ impl ManagedMemory {
     }
 }
 
-// SAFETY: each block is a managed allocation of its own, freed after its pending work.
+// SAFETY: each block is a managed allocation of its own, which is freed after its pending work.
 unsafe impl MemoryResource for ManagedMemory {
     fn allocate(&self, _: &Stream, layout: Layout) -> Result<Block> {
         let (base, address) = ext::memory::allocate_managed(&self.0, layout)?;
@@ -41,8 +45,9 @@ unsafe impl MemoryResource for ManagedMemory {
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        // SAFETY: the token is what the driver gave, and the caller vouches for `pending`.
-        unsafe { super::device::free(&self.0, block) }
+        // SAFETY: the token is the driver's address, and the caller promises that `pending` is all
+        // work on the block.
+        unsafe { free(&self.0, block) }
     }
 
     fn kind(&self) -> MemoryKind {

@@ -1,18 +1,19 @@
-//! A descriptor's bytes, which are little-endian words of 64 bits:
+//! The format of a descriptor's bytes, which are little-endian words of 64 bits:
 //!
-//! | words | what |
-//! |---|---|
-//! | 1 | `MAGIC`, whose last byte is the format's version |
-//! | 1 | the process that made it |
-//! | 1 | `EVENT`, `POOL` or `PIECES` |
-//! | 8 | for an event: the driver's handle, and that is all |
-//! | 5 | the size in bytes, the offset, the host's node or `NO_NODE`, and the device's UUID |
-//! | 9 | for a pool: the allocation's serial number, and the driver's data |
-//! | 1 + n | for pieces: how many, and the size of each |
+//! | words | contents | present for |
+//! |---|---|---|
+//! | 1 | `MAGIC`, whose last byte is the format's version | all |
+//! | 1 | the token of the process that made the descriptor | all |
+//! | 1 | the tag: `EVENT`, `POOL` or `PIECES` | all |
+//! | 8 | the driver's handle | `EVENT` |
+//! | 2 | the size and the offset of the shared bytes | `POOL`, `PIECES` |
+//! | 3 | the host's NUMA node or `NO_NODE`, and the device's UUID | `POOL`, `PIECES` |
+//! | 9 | the allocation's serial number, and the driver's export data | `POOL` |
+//! | 1 + n | the number of pieces, and the size of each | `PIECES` |
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
-use std::{iter, process};
+use std::{array, process};
 
 use cuda_driver::Result;
 use cuda_driver::ext::base::invalid;
@@ -21,47 +22,58 @@ const MAGIC: u64 = u64::from_le_bytes(*b"cudashr\x01");
 const EVENT: u64 = 0;
 const POOL: u64 = 1;
 const PIECES: u64 = 2;
+/// Stands in place of a NUMA node for device memory.
 const NO_NODE: u64 = u64::MAX;
 
+/// Everything in a descriptor except its file descriptors.
 pub(super) struct Contents {
+    /// The [`process_token`] of the process that made the descriptor.
     pub(super) process: u64,
     pub(super) subject: Subject,
 }
 
+/// What a descriptor describes.
 pub(super) enum Subject {
+    /// An event, with the driver's handle for it.
     Event([u64; 8]),
     Memory(Extent, Source),
 }
 
-/// The shared part of what the driver opens.
+/// Which part of the exported memory is shared, and where that memory is.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
-    pub(super) home: Home,
+    pub(super) residence: Residence,
     pub(super) offset: u64,
     pub(super) bytes: u64,
 }
 
+/// Where shared memory physically is.
 #[derive(Clone, Copy)]
-pub(super) enum Home {
+pub(super) enum Residence {
+    /// On the device with this UUID.
     Device([u8; 16]),
-    /// A pool's memory is opened without its node, and has 0 here.
+    /// On this NUMA node of the host. Importing a pool needs no node, so a pool's memory has 0.
     Host(u16),
 }
 
+/// What was exported.
 pub(super) enum Source {
-    Pool { serial: u64, data: [u64; 8] },
+    /// An allocation of a driver pool. The pool has one file descriptor.
+    Pool { serial: u64, export_data: [u64; 8] },
+    /// The pieces of a `VirtualVec`, by their sizes. Each piece has one file descriptor.
     Pieces(Vec<u64>),
 }
 
-/// Random, since processes in two containers can have one id.
-pub(super) fn this_process() -> u64 {
+/// A number that identifies this process. It is random, because processes in two containers can
+/// have the same process id.
+pub(super) fn process_token() -> u64 {
     static TOKEN: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(process::id()));
     *TOKEN
 }
 
 impl Contents {
-    /// How many files go with it.
-    pub(super) fn files(&self) -> usize {
+    /// How many file descriptors belong to these contents.
+    pub(super) fn file_count(&self) -> usize {
         match &self.subject {
             Subject::Event(_) => 0,
             Subject::Memory(_, Source::Pool { .. }) => 1,
@@ -72,59 +84,93 @@ impl Contents {
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let mut words = vec![MAGIC, self.process];
         match &self.subject {
-            Subject::Event(handle) => words.extend(iter::once(&EVENT).chain(handle)),
-            Subject::Memory(Extent { home, offset, bytes }, source) => {
-                let (what, first, rest) = match source {
-                    Source::Pool { serial, data } => (POOL, *serial, &data[..]),
-                    Source::Pieces(sizes) => (PIECES, sizes.len() as u64, &sizes[..]),
-                };
-                let (node, [low, high]) = match *home {
-                    Home::Device(uuid) => (NO_NODE, bytemuck::cast(uuid)),
-                    Home::Host(node) => (node.into(), [0; 2]),
-                };
-                words.extend([what, *bytes, *offset, node, low, high, first].iter().chain(rest));
+            Subject::Event(handle) => {
+                words.push(EVENT);
+                words.extend(handle);
+            }
+            Subject::Memory(extent, Source::Pool { serial, export_data }) => {
+                words.push(POOL);
+                words.extend(extent.to_words());
+                words.push(*serial);
+                words.extend(export_data);
+            }
+            Subject::Memory(extent, Source::Pieces(sizes)) => {
+                words.push(PIECES);
+                words.extend(extent.to_words());
+                words.push(sizes.len() as u64);
+                words.extend(sizes);
             }
         }
         words.into_iter().flat_map(u64::to_le_bytes).collect()
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
-        let mut words = Words(bytes);
-        let [magic, process, what] = words.take()?;
-        if magic != MAGIC || what > PIECES {
-            return Err(invalid("the bytes are no descriptor, or one from a newer release"));
-        }
-        let subject =
-            if what == EVENT { Subject::Event(words.take()?) } else { words.memory(what)? };
-        match words.0.len() {
+        let mut reader = Reader { unread: bytes };
+        let [magic, process, tag] = reader.words()?;
+        let subject = match (magic, tag) {
+            (MAGIC, EVENT) => Subject::Event(reader.words()?),
+            (MAGIC, POOL) => Subject::Memory(reader.extent()?, reader.pool()?),
+            (MAGIC, PIECES) => Subject::Memory(reader.extent()?, reader.pieces()?),
+            _ => {
+                return Err(invalid("the bytes are not a descriptor, or are from a newer release"));
+            }
+        };
+        match reader.unread.len() {
             0 => Ok(Self { process, subject }),
             extra => Err(invalid(format!("the descriptor has {extra} bytes too many"))),
         }
     }
 }
 
-struct Words<'a>(&'a [u8]);
+impl Extent {
+    fn to_words(self) -> [u64; 5] {
+        let (node, [uuid_low, uuid_high]) = match self.residence {
+            Residence::Device(uuid) => (NO_NODE, bytemuck::cast(uuid)),
+            Residence::Host(node) => (node.into(), [0; 2]),
+        };
+        [self.bytes, self.offset, node, uuid_low, uuid_high]
+    }
+}
 
-impl Words<'_> {
-    fn take<const N: usize>(&mut self) -> Result<[u64; N]> {
-        let taken =
-            self.0.split_off(..8 * N).ok_or_else(|| invalid("the descriptor is truncated"))?;
-        Ok(std::array::from_fn(|at| u64::from_le_bytes(taken.as_chunks().0[at])))
+/// Reads the parts of a descriptor from the front of its bytes.
+struct Reader<'a> {
+    unread: &'a [u8],
+}
+
+impl Reader<'_> {
+    fn words<const N: usize>(&mut self) -> Result<[u64; N]> {
+        let Some(bytes) = self.unread.split_off(..size_of::<[u64; N]>()) else {
+            return Err(invalid("the descriptor is truncated"));
+        };
+        let (words, _) = bytes.as_chunks();
+        Ok(array::from_fn(|index| u64::from_le_bytes(words[index])))
     }
 
-    fn memory(&mut self, what: u64) -> Result<Subject> {
-        let [bytes, offset, node, low, high, first] = self.take()?;
-        let home = match u16::try_from(node) {
-            Ok(node) => Home::Host(node),
-            Err(_) if node == NO_NODE => Home::Device(bytemuck::cast([low, high])),
-            Err(_) => return Err(invalid(format!("the descriptor names the host's node {node}"))),
+    fn extent(&mut self) -> Result<Extent> {
+        let [bytes, offset, node, uuid_low, uuid_high] = self.words()?;
+        let residence = match u16::try_from(node) {
+            Ok(node) => Residence::Host(node),
+            Err(_) if node == NO_NODE => Residence::Device(bytemuck::cast([uuid_low, uuid_high])),
+            Err(_) => {
+                return Err(invalid(format!("the descriptor has the invalid NUMA node {node}")));
+            }
         };
-        let source = match what {
-            POOL => Source::Pool { serial: first, data: self.take()? },
-            _ => Source::Pieces(
-                (0..first).map(|_| self.take().map(|[size]| size)).collect::<Result<_>>()?,
-            ),
-        };
-        Ok(Subject::Memory(Extent { home, offset, bytes }, source))
+        Ok(Extent { residence, offset, bytes })
+    }
+
+    fn pool(&mut self) -> Result<Source> {
+        let [serial] = self.words()?;
+        Ok(Source::Pool { serial, export_data: self.words()? })
+    }
+
+    fn pieces(&mut self) -> Result<Source> {
+        let [count] = self.words()?;
+        // The count is not trusted, so nothing is allocated for it in advance.
+        let mut sizes = Vec::new();
+        for _ in 0..count {
+            let [size] = self.words()?;
+            sizes.push(size);
+        }
+        Ok(Source::Pieces(sizes))
     }
 }

@@ -1,192 +1,187 @@
-//! Sharing allocations of the driver's pools.
+//! Exporting and importing allocations of the driver's pools.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::ptr;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use cuda_driver::ext::base::Handle;
-use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::base::{Handle, invalid};
+use cuda_driver::ext::device::{enter, full_access};
 use cuda_driver::{Device, Location, MemoryKind, Result, ext};
 use cuda_sys::driver as sys;
 use cuda_sys::ext::{Mutex, rank};
 
-use super::format::{Extent, Home, Source, Subject, this_process};
-use super::{Descriptor, Keep, as_handle, new_file};
+use super::files::{as_os_handle, export_file};
+use super::format::{Extent, Residence, Source, Subject, process_token};
+use super::import::Import;
+use crate::pages::FILE_HANDLE;
 use crate::resource::MemoryResource;
-use crate::resources::DriverPool;
+use crate::resources::ShareableAllocation;
 
-/// A process, and the serial number of one of its allocations.
-type Key = (u64, u64);
-
-/// The live allocations of shareable pools, by address. The driver cannot say where one starts if
-/// it is on the host.
-static OFFERED: Mutex<BTreeMap<u64, Offered>, { rank::SHAREABLE_BUFFERS }> =
-    Mutex::new(BTreeMap::new());
-
-/// The driver opens an allocation once in a process: a second opening fails, or ends with the
-/// first.
-static IMPORTED: Mutex<BTreeMap<Key, Imported>, { rank::IMPORTED_BUFFERS }> =
-    Mutex::new(BTreeMap::new());
-
-#[derive(Clone)]
-struct Offered {
-    pool: DriverPool,
-    size: u64,
-    serial: u64,
+/// Identifies an allocation among those of all processes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct AllocationId {
+    pub(super) process: u64,
+    pub(super) serial: u64,
 }
 
+/// The allocations of other processes that are open in this process.
+///
+/// The driver can import an allocation only once in a process: a second import either fails, or is
+/// closed together with the first. So all users share one import.
+static IMPORTED: Mutex<BTreeMap<AllocationId, Imported>, { rank::IMPORTED_BUFFERS }> =
+    Mutex::new(BTreeMap::new());
+
+/// An imported pool, and one allocation of it.
 struct Imported {
     device: Device,
     pool: Handle<sys::CUmemoryPool>,
     is_on_host: bool,
-    /// 0 until the allocation is open.
+    /// The allocation's address, which is 0 until the allocation has been imported.
     address: u64,
     size: u64,
-    openings: usize,
+    /// How many [`ImportUser`]s refer to this import.
+    users: usize,
 }
 
-/// Notes an allocation of a shareable pool.
-pub(crate) fn offer(pool: &DriverPool, base: u64, size: usize) {
-    static SERIAL: AtomicU64 = AtomicU64::new(0);
-    let offered =
-        Offered { pool: pool.clone(), size: size as u64, serial: SERIAL.fetch_add(1, Relaxed) };
-    OFFERED.lock().insert(base, offered);
-}
-
-/// Forgets one that is about to be freed.
-pub(crate) fn withdraw(base: u64) {
-    let _dropped_after_the_lock = OFFERED.lock().remove(&base);
-}
-
-pub(super) fn export(address: u64, bytes: usize) -> Result<Descriptor> {
-    let found = OFFERED.lock().range(..=address).next_back().map(|(&base, it)| (base, it.clone()));
-    let holds = |(base, it): &(u64, Offered)| bytes > 0 && address + bytes as u64 <= base + it.size;
-    let Some((base, Offered { pool, serial, .. })) = found.filter(holds) else {
+/// Exports the allocation that contains the `bytes` at `address`, and its pool.
+pub(super) fn export(address: u64, bytes: u64) -> Result<(Subject, Vec<OwnedFd>)> {
+    let allocation = ShareableAllocation::containing(address, bytes).filter(|_| bytes > 0);
+    let Some(ShareableAllocation { pool, base, serial, .. }) = allocation else {
         return Err(invalid(
-            "only a buffer that is not empty and lies in a shareable `DriverPool` can be shared",
+            "a buffer can be shared only if it is not empty and is from a shareable `DriverPool`",
         ));
     };
-    let (device, mut data) = (pool.device(), sys::CUmemPoolPtrExportData { reserved: [0; 64] });
-    // SAFETY: the pool and the allocation are live, and each pointer is valid for what is written.
+    let device = pool.device();
+    // SAFETY: the pool is live, and the driver writes a new file descriptor.
     let file = unsafe {
-        let export = |file| {
-            sys::cuMemPoolExportToShareableHandle(
-                file,
-                pool.as_raw(),
-                crate::pages::handle_type(true),
-                0,
-            )
-        };
-        let file = new_file(device, export)?;
-        ext::device::enter(device, || sys::cuMemPoolExportPointer(&mut data, base))
-            .map(|()| file)?
+        export_file(device, |file| {
+            sys::cuMemPoolExportToShareableHandle(file, pool.as_raw(), FILE_HANDLE, 0)
+        })
+    }?;
+    let mut data = sys::CUmemPoolPtrExportData { reserved: [0; 64] };
+    // SAFETY: `base` is a live allocation, and `data` is valid for a write.
+    enter(device, || unsafe { sys::cuMemPoolExportPointer(&mut data, base) })?;
+
+    let residence = match pool.kind() {
+        MemoryKind::Device => Residence::Device(device.properties().uuid),
+        _ => Residence::Host(0),
     };
-    let is_on_device = pool.kind() == MemoryKind::Device;
-    let home = if is_on_device { Home::Device(device.properties().uuid) } else { Home::Host(0) };
-    let extent = Extent { home, offset: address - base, bytes: bytes as u64 };
-    let source = Source::Pool { serial, data: bytemuck::cast(data.reserved) };
-    Ok(Descriptor::new(Subject::Memory(extent, source), vec![file]))
+    let extent = Extent { residence, offset: address - base, bytes };
+    let source = Source::Pool { serial, export_data: bytemuck::cast(data.reserved) };
+    Ok((Subject::Memory(extent, source), vec![file]))
 }
 
+/// Opens an allocation for `device`. `file` is that of the allocation's pool.
+///
 /// # Safety
 ///
-/// As [`Descriptor::open`].
-pub(super) unsafe fn open(
+/// The arguments must come from a descriptor that meets the conditions of
+/// [`Descriptor::open`](crate::Descriptor::open).
+pub(super) unsafe fn import(
     device: &Device,
-    home: Home,
-    key: Key,
-    data: [u64; 8],
+    residence: Residence,
+    id: AllocationId,
+    export_data: [u64; 8],
     file: &OwnedFd,
-) -> Result<(u64, u64, Keep)> {
-    if key.0 == this_process() {
-        return open_own(device, key.1);
+) -> Result<Import> {
+    if id.process == process_token() {
+        return open_own_allocation(device, id.serial);
     }
     let mut all = IMPORTED.lock();
-    let mut imported = all.remove(&key).map_or_else(|| Imported::pool(device, home, file), Ok)?;
-    // SAFETY: the caller vouches for the data.
-    let opened = ext::device::enter(device, || unsafe { imported.open(device, data) });
-    let (address, size) = (imported.address, imported.size);
-    if imported.openings > 0 {
-        all.insert(key, imported);
+    let mut imported = match all.remove(&id) {
+        Some(imported) => imported,
+        None => Imported::import_pool(device, residence, file)?,
+    };
+    // SAFETY: the caller promises that the allocation is live, and `enter` sets the context.
+    let added = enter(device, || unsafe { imported.add_user(device, export_data) });
+    let Imported { address, size, users, .. } = imported;
+    // If the first user could not be added, `imported` is dropped, which undoes the import.
+    if users > 0 {
+        all.insert(id, imported);
     }
-    opened.map(|()| (address, size, Keep { _opening: Some(Opening(key)), _mappings: vec![] }))
+    added?;
+    Ok(Import { address, size, keep_open: Some(Box::new(ImportUser(id))) })
 }
 
-/// The driver would give the allocation itself, and closing that would free it.
-fn open_own(device: &Device, serial: u64) -> Result<(u64, u64, Keep)> {
-    let offered = OFFERED.lock();
-    let (&base, own) = (offered.iter().find(|(_, offered)| offered.serial == serial))
-        .ok_or_else(|| invalid("the buffer has been freed"))?;
-    own.pool.grant_access(device).map(|()| (base, own.size, Keep::default()))
+/// Opens an allocation of this very process without importing it. An import would return the
+/// allocation itself, and closing the import would then free it.
+fn open_own_allocation(device: &Device, serial: u64) -> Result<Import> {
+    let Some(allocation) = ShareableAllocation::with_serial(serial) else {
+        return Err(invalid("the buffer has been freed"));
+    };
+    allocation.pool.grant_access(device)?;
+    Ok(Import { address: allocation.base, size: allocation.size, keep_open: None })
 }
 
 impl Imported {
-    fn pool(device: &Device, home: Home, file: &OwnedFd) -> Result<Self> {
-        let (mut pool, kind) = (ptr::null_mut(), crate::pages::handle_type(true));
-        // SAFETY: the pointer is valid for a write, and the driver checks the file.
-        ext::device::enter(device, || unsafe {
-            sys::cuMemPoolImportFromShareableHandle(&mut pool, as_handle(file), kind, 0)
+    fn import_pool(device: &Device, residence: Residence, file: &OwnedFd) -> Result<Self> {
+        let mut pool = ptr::null_mut();
+        // SAFETY: `pool` is valid for a write, and the driver checks the file descriptor.
+        enter(device, || unsafe {
+            sys::cuMemPoolImportFromShareableHandle(&mut pool, as_os_handle(file), FILE_HANDLE, 0)
         })?;
         Ok(Self {
             device: device.clone(),
             pool: Handle::new(pool),
-            is_on_host: matches!(home, Home::Host(_)),
+            is_on_host: matches!(residence, Residence::Host(_)),
             address: 0,
             size: 0,
-            openings: 0,
+            users: 0,
         })
     }
 
+    /// Gives `device` access to the pool, imports the allocation unless that has been done, and
+    /// counts one more user.
+    ///
     /// # Safety
     ///
-    /// `data` must be that of a live allocation of the pool, and the device's context be current.
-    unsafe fn open(&mut self, device: &Device, data: [u64; 8]) -> Result<()> {
-        let access = ext::device::full_access(&Location::Device(device.clone()));
-        let mut data = sys::CUmemPoolPtrExportData { reserved: bytemuck::cast(data) };
-        let size = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE;
-        // SAFETY: the pool is live, the pointers are valid, and the caller vouches for the data.
-        unsafe {
-            // An imported pool on the host is out of every device's reach, whatever its maker did.
-            sys::cuMemPoolSetAccess(self.pool.get(), &access, 1)?;
-            if self.address == 0 {
-                let mut address = 0;
-                sys::cuMemPoolImportPointer(&mut address, self.pool.get(), &mut data)?;
-                self.address = address;
-                sys::cuPointerGetAttribute((&raw mut self.size).cast(), size, address)?;
-            }
+    /// `export_data` must be that of a live allocation of the pool, and the context of `device`
+    /// must be current.
+    unsafe fn add_user(&mut self, device: &Device, export_data: [u64; 8]) -> Result<()> {
+        // No device can reach an imported host pool, whatever access its creator has granted.
+        let access = full_access(&Location::Device(device.clone()));
+        // SAFETY: the pool is live, and the pointer is to one descriptor.
+        unsafe { sys::cuMemPoolSetAccess(self.pool.get(), &access, 1) }?;
+        if self.address == 0 {
+            let mut data = sys::CUmemPoolPtrExportData { reserved: bytemuck::cast(export_data) };
+            let mut address = 0;
+            // SAFETY: the pool is live, and the caller promises that the allocation is too.
+            unsafe { sys::cuMemPoolImportPointer(&mut address, self.pool.get(), &mut data) }?;
+            self.address = address;
+            let which = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE;
+            // SAFETY: the attribute has 64 bits, as `size` does.
+            unsafe { sys::cuPointerGetAttribute((&raw mut self.size).cast(), which, address) }?;
         }
-        self.openings += 1;
+        self.users += 1;
         Ok(())
     }
 }
 
 impl Drop for Imported {
     fn drop(&mut self) {
-        // SAFETY: both are ours, and each opening has waited for its work.
-        unsafe {
-            if self.address != 0 {
-                ext::device::free(&self.device, || sys::cuMemFree_v2(self.address));
-            }
-            // Driver 580 would give its addresses out again with a device's mappings left in them,
-            // and whatever pool or reservation got those would fail.
-            if !self.is_on_host {
-                ext::device::free(&self.device, || sys::cuMemPoolDestroy(self.pool.get()));
-            }
+        if self.address != 0 {
+            // SAFETY: this import owns the address, and each user has waited for its own work.
+            ext::device::free(&self.device, || unsafe { sys::cuMemFree_v2(self.address) });
+        }
+        // An imported host pool is leaked. If it were destroyed, driver 580 would hand out its
+        // addresses again with a device's mappings still in them, and the pool or reservation that
+        // got those addresses would fail.
+        if !self.is_on_host {
+            // SAFETY: this import owns the pool's handle, and has freed its only allocation.
+            ext::device::free(&self.device, || unsafe { sys::cuMemPoolDestroy(self.pool.get()) });
         }
     }
 }
 
-/// Counts as one of an import's openings.
-pub(super) struct Opening(Key);
+/// One user of an entry in [`IMPORTED`]. Dropping the last user closes the import.
+struct ImportUser(AllocationId);
 
-impl Drop for Opening {
+impl Drop for ImportUser {
     fn drop(&mut self) {
         let mut all = IMPORTED.lock();
-        let imported = all.get_mut(&self.0).expect("it stays while it has openings");
-        imported.openings -= 1;
-        if imported.openings == 0 {
+        let imported = all.get_mut(&self.0).expect("an import is listed while it has users");
+        imported.users -= 1;
+        if imported.users == 0 {
             all.remove(&self.0);
         }
     }

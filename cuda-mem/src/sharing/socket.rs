@@ -1,88 +1,65 @@
-//! A descriptor on a Unix socket: the number of its bytes, those, and one more for each file.
+//! Sending a descriptor over a Unix socket.
+//!
+//! The message is the number of the descriptor's bytes as a little-endian `u32`, then those bytes,
+//! and then one zero byte for each file descriptor, with that file descriptor attached.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use cuda_driver::ext::base::invalid;
 use cuda_driver::{Error, Result};
-use rustix::io::retry_on_intr;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
 
-use super::Descriptor;
+use super::descriptor::Descriptor;
 use super::format::Contents;
+use crate::os::{receive_file, send_all};
 
-/// Far more than any descriptor has, and little enough to allocate on a stranger's word.
-const MOST_BYTES: u32 = 1 << 20;
+/// Far more than any descriptor needs, but little enough to allocate for an untrusted length.
+const MAX_BYTES: u32 = 1 << 20;
 
 impl Descriptor {
-    /// Writes it to a blocking `socket`, for [`receive`](Self::receive) at the other end. Blocks
-    /// while the socket is full.
+    /// Writes the descriptor to `socket`, for [`receive`](Self::receive) at the other end. The
+    /// socket must be in blocking mode, and this blocks while it is full.
     ///
     /// # Errors
     ///
-    /// [`Io`](crate::ErrorKind::Io).
+    /// Fails with [`Io`](crate::ErrorKind::Io) if the socket cannot be written.
     pub fn send(&self, socket: &UnixStream) -> Result<()> {
+        self.write_to(socket).map_err(|error| Error::from(error).context("sending a descriptor"))
+    }
+
+    /// Blocks until a descriptor has arrived on `socket`, and reads nothing beyond it.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`Io`](crate::ErrorKind::Io) if the socket cannot be read or is closed before the
+    /// descriptor is complete, and otherwise as [`from_parts`](Self::from_parts) does.
+    pub fn receive(socket: &UnixStream) -> Result<Self> {
+        Self::read_from(socket).map_err(|error| error.context("receiving a descriptor"))
+    }
+
+    fn write_to(&self, socket: &UnixStream) -> io::Result<()> {
         let bytes = self.to_bytes();
         let message = [&(bytes.len() as u32).to_le_bytes(), &bytes[..]].concat();
-        let sent = send_all(socket, &message, &[]).and_then(|()| {
-            self.files.iter().try_for_each(|file| send_all(socket, &[0], &[file.as_fd()]))
-        });
-        sent.map_err(|error| Error::from(error).context("sending a descriptor"))
+        send_all(socket, &message, None)?;
+        for file in &self.files {
+            send_all(socket, &[0], Some(file.as_fd()))?;
+        }
+        Ok(())
     }
 
-    /// Blocks until one has come from `socket`, and reads nothing beyond it.
-    ///
-    /// # Errors
-    ///
-    /// [`Io`](crate::ErrorKind::Io), also if the socket ends within it, and those of
-    /// [`from_parts`](Self::from_parts).
-    pub fn receive(socket: &UnixStream) -> Result<Self> {
-        let receive = |mut socket: &UnixStream| {
-            let mut len = [0; 4];
-            socket.read_exact(&mut len)?;
-            let len @ ..=MOST_BYTES = u32::from_le_bytes(len) else {
-                return Err(invalid("the bytes are no descriptor"));
-            };
-            let mut bytes = vec![0; len as usize];
-            socket.read_exact(&mut bytes)?;
-            let contents = Contents::parse(&bytes)?;
-            let files =
-                (0..contents.files()).map(|_| receive_file(socket)).collect::<io::Result<_>>()?;
-            Ok(Self { contents, files })
-        };
-        receive(socket).map_err(|error| error.context("receiving a descriptor"))
+    fn read_from(mut socket: &UnixStream) -> Result<Self> {
+        let mut len = [0; 4];
+        socket.read_exact(&mut len)?;
+        let len = u32::from_le_bytes(len);
+        if len > MAX_BYTES {
+            return Err(invalid("the bytes are not a descriptor"));
+        }
+        let mut bytes = vec![0; len as usize];
+        socket.read_exact(&mut bytes)?;
+        let contents = Contents::parse(&bytes)?;
+        let files =
+            (0..contents.file_count()).map(|_| receive_file(socket)).collect::<io::Result<_>>()?;
+        Ok(Self { contents, files })
     }
-}
-
-/// `files` are at most one, and go with the first byte. A closed socket is an error, not a signal.
-fn send_all(socket: &UnixStream, mut bytes: &[u8], files: &[BorrowedFd]) -> io::Result<()> {
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut room);
-    if !files.is_empty() {
-        control.push(SendAncillaryMessage::ScmRights(files));
-    }
-    while !bytes.is_empty() {
-        let send = || sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
-        bytes = &bytes[retry_on_intr(send)?..];
-        control.clear();
-    }
-    Ok(())
-}
-
-fn receive_file(socket: &UnixStream) -> io::Result<OwnedFd> {
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, flags) = (RecvAncillaryBuffer::new(&mut room), RecvFlags::CMSG_CLOEXEC);
-    retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags))?;
-    let file = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-        _ => None,
-    });
-    file.ok_or_else(|| {
-        io::Error::other("a file is missing: it is truncated, or this process has too many open")
-    })
 }

@@ -1,4 +1,4 @@
-//! Sharing the physical memory of a virtual vector.
+//! Exporting and importing the physical memory of a `VirtualVec`.
 
 use std::os::fd::OwnedFd;
 
@@ -6,66 +6,78 @@ use cuda_driver::ext::base::invalid;
 use cuda_driver::{Device, ErrorKind, Result, ext};
 use cuda_sys::driver as sys;
 
-use super::format::{Extent, Home, Source, Subject};
-use super::{Descriptor, Keep, as_handle, new_file};
+use super::files::{as_os_handle, export_file};
+use super::format::{Extent, Residence, Source, Subject};
+use super::import::Import;
+use crate::pages::FILE_HANDLE;
 use crate::virtual_memory::{PhysicalMemory, VirtualMemory};
 
+/// Exports as many of a vector's `pieces` as its first `bytes` need.
 pub(super) fn export(
     source: &VirtualMemory,
     pieces: &[PhysicalMemory],
     bytes: usize,
-) -> Result<Descriptor> {
-    let (pages, kind) = (&source.0, crate::pages::handle_type(true));
+) -> Result<(Subject, Vec<OwnedFd>)> {
+    let pages = source.pages();
     if !pages.is_shareable() || bytes == 0 {
         return Err(invalid(
-            "only a vector that is not empty and has shareable `VirtualMemory` can be shared",
+            "a vector can be shared only if it is not empty and uses shareable `VirtualMemory`",
         ));
     }
-    let (mut files, mut sizes, mut left) = (Vec::new(), Vec::new(), bytes);
+    let mut files = Vec::new();
+    let mut sizes = Vec::new();
+    let mut exported_bytes = 0;
     for piece in pieces {
-        // SAFETY: the handle is live, and the driver writes a new file descriptor.
-        files.push(unsafe {
-            new_file(pages.device(), |file| {
-                sys::cuMemExportToShareableHandle(file, piece.handle, kind, 0)
+        // SAFETY: the piece's handle is live, and the driver writes a new file descriptor.
+        let file = unsafe {
+            export_file(pages.device(), |file| {
+                sys::cuMemExportToShareableHandle(file, piece.handle, FILE_HANDLE, 0)
             })
-        }?);
+        }?;
+        files.push(file);
         sizes.push(piece.size() as u64);
-        left = left.saturating_sub(piece.size());
-        if left == 0 {
+        exported_bytes += piece.size();
+        if exported_bytes >= bytes {
             break;
         }
     }
-    let home = pages.node().map_or(Home::Device(pages.device().properties().uuid), Home::Host);
-    let extent = Extent { home, offset: 0, bytes: bytes as u64 };
-    Ok(Descriptor::new(Subject::Memory(extent, Source::Pieces(sizes)), files))
+    let residence = match pages.node() {
+        Some(node) => Residence::Host(node),
+        None => Residence::Device(pages.device().properties().uuid),
+    };
+    let extent = Extent { residence, offset: 0, bytes: bytes as u64 };
+    Ok((Subject::Memory(extent, Source::Pieces(sizes)), files))
 }
 
+/// Imports one piece for each of `files`, and maps the pieces in order into a new reservation.
+///
 /// # Safety
 ///
-/// As [`Descriptor::open`].
-pub(super) unsafe fn open(
+/// The arguments must come from a descriptor that meets the conditions of
+/// [`Descriptor::open`](crate::Descriptor::open).
+pub(super) unsafe fn import(
     device: &Device,
-    home: Home,
+    residence: Residence,
     sizes: &[u64],
     files: &[OwnedFd],
-) -> Result<(u64, u64, Keep)> {
-    let node = if let Home::Host(node) = home { Some(node) } else { None };
+) -> Result<Import> {
+    let node = if let Residence::Host(node) = residence { Some(node) } else { None };
     let source = VirtualMemory::at(device, node, true)?;
-    let import = |(file, &size)| {
-        let (mut handle, kind) = (0, crate::pages::handle_type(true));
-        // SAFETY: the pointer is valid for a write, and the driver checks the file.
+    let mut pieces = Vec::new();
+    for (file, &size) in files.iter().zip(sizes) {
+        let mut handle = 0;
+        // SAFETY: `handle` is valid for a write, and the driver checks the file descriptor.
         ext::device::enter(device, || unsafe {
-            sys::cuMemImportFromShareableHandle(&mut handle, as_handle(file), kind)
+            sys::cuMemImportFromShareableHandle(&mut handle, as_os_handle(file), FILE_HANDLE)
         })?;
-        Ok(PhysicalMemory { pages: source.0.clone(), handle, size: size as usize })
-    };
-    let pieces = files.iter().zip(sizes).map(import).collect::<Result<Vec<_>>>()?;
-    let total = sizes.iter().fold(0u64, |total, &size| total.saturating_add(size));
-    let reservation = source.reserve(total as usize)?;
-    // The driver maps a handle only at its true size.
+        pieces.push(PhysicalMemory { pages: source.pages().clone(), handle, size: size as usize });
+    }
+    let size = sizes.iter().copied().fold(0, u64::saturating_add);
+    let reservation = source.reserve(size as usize)?;
+    // The driver maps a handle only at its true size, so this also checks the sizes.
     let mappings = reservation.map_all(0, &pieces).map_err(|error| match error.kind() {
         ErrorKind::Unsupported => invalid(format!("the descriptor misstates a size: {error}")),
         _ => error,
     })?;
-    Ok((reservation.address(), total, Keep { _mappings: mappings, _opening: None }))
+    Ok(Import { address: reservation.address(), size, keep_open: Some(Box::new(mappings)) })
 }

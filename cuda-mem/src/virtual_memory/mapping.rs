@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use cuda_driver::ext::base::invalid;
-use cuda_driver::{Result, ext};
+use cuda_driver::Result;
+use cuda_driver::ext::base::{clean_up, invalid};
 
-use super::{FAST_CHUNK, VirtualMemory};
-use crate::pages::Pages;
+use super::source::VirtualMemory;
+use crate::pages::{FAST_CHUNK, Pages};
 
-/// A range of addresses, which takes no memory. It is freed when it and its mappings are gone.
-/// Clones are the same range.
+/// A range of addresses, which takes no memory. The range is freed once the reservation and all of
+/// its mappings have been dropped. Clones refer to the same range.
 #[derive(Clone)]
 #[doc(alias = "cuMemAddressFree")]
 pub struct Reservation(Arc<Addresses>);
@@ -21,7 +21,8 @@ struct Addresses {
     size: usize,
 }
 
-/// Memory with no address yet. It is freed when it and its mappings are gone.
+/// Memory that has no address until it is [mapped](Reservation::map). The memory is freed once this
+/// handle and all of its mappings have been dropped.
 #[doc(alias = "cuMemRelease")]
 pub struct PhysicalMemory {
     pub(crate) pages: Pages,
@@ -29,122 +30,131 @@ pub struct PhysicalMemory {
     pub(crate) size: usize,
 }
 
-/// Physical memory at an address, which its device can read and write, and the host too if it is
-/// the host's.
+/// Physical memory at an address. The memory's device can read and write it, and so can the host if
+/// it is host memory.
 ///
-/// Dropping it unmaps at once. To queue work on it, hand it to
-/// [`OwnedSlice::borrow_raw`](cuda_driver::OwnedSlice::borrow_raw), which keeps it for that work.
+/// Dropping a mapping unmaps it at once, even if queued work uses it. So before you queue work on
+/// it, pass it to [`OwnedSlice::borrow_raw`](cuda_driver::OwnedSlice::borrow_raw), which keeps it
+/// until that work has finished.
 #[doc(alias = "cuMemUnmap")]
 pub struct Mapping {
     reservation: Reservation,
-    /// Those of the memory, which may be another device's than the reservation.
+    /// The pages of the physical memory, which may be for another device than the reservation.
     pages: Pages,
     address: u64,
     size: usize,
 }
 
 impl VirtualMemory {
-    /// Reserves at least `bytes` addresses.
+    /// Reserves addresses for at least `bytes`.
     ///
     /// # Errors
     ///
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the process lacks so many.
+    /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the process has no free range
+    /// of that size.
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        let size = self.whole_pages(bytes)?;
-        let start = (self.0.reserve(size as u64, self.0.size().max(FAST_CHUNK as u64)))
+        let pages = self.pages();
+        let size = self.round_to_pages(bytes)?;
+        let start = pages
+            .reserve(size as u64, pages.size().max(FAST_CHUNK as u64))
             .map_err(|error| error.context(format!("reserving {size} addresses")))?;
-        Ok(Reservation(Arc::new(Addresses { pages: self.0.clone(), start, size })))
+        Ok(Reservation(Arc::new(Addresses { pages: pages.clone(), start, size })))
     }
 
-    /// Creates at least `bytes` of memory. Their values are arbitrary.
+    /// Creates at least `bytes` of physical memory, with arbitrary contents.
     ///
     /// # Errors
     ///
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is not enough memory.
     #[doc(alias = "cuMemCreate")]
     pub fn create(&self, bytes: usize) -> Result<PhysicalMemory> {
-        let size = self.whole_pages(bytes)?;
-        let handle = (self.0.create(size as u64))
+        let pages = self.pages();
+        let size = self.round_to_pages(bytes)?;
+        let handle = pages
+            .create(size as u64)
             .map_err(|error| error.context(format!("creating {size} bytes of {}", self.kind())))?;
-        Ok(PhysicalMemory { pages: self.0.clone(), handle, size })
+        Ok(PhysicalMemory { pages: pages.clone(), handle, size })
     }
 }
 
 impl Reservation {
-    /// Its first address.
+    /// The first address of the range.
     pub fn address(&self) -> u64 {
         self.0.start
     }
 
-    /// How many addresses it has.
+    /// The size of the range in bytes.
     pub fn size(&self) -> usize {
         self.0.size
     }
 
-    /// Maps all of `memory` at `offset`. It can be mapped elsewhere too. Does not wait for any
-    /// work.
+    /// Maps all of `memory` at `offset`. The same memory can be mapped elsewhere too. Does not wait
+    /// for any queued work.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `offset` is not a whole number of
-    /// pages, or the memory would reach past the end or into another mapping.
+    /// Fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `offset` is not a whole
+    /// number of pages, or if the memory would extend past the end or overlap another mapping.
     #[doc(alias = "cuMemMap", alias = "cuMemSetAccess")]
     pub fn map(&self, offset: usize, memory: &PhysicalMemory) -> Result<Mapping> {
         Ok(self.map_all(offset, [memory])?.remove(0))
     }
 
-    /// Maps `pieces`, which are of one source, one after another from `offset`.
+    /// Maps `pieces` one after another, starting at `offset`. They must all come from one source,
+    /// because one call grants access to all of them.
     pub(crate) fn map_all<'a>(
         &self,
         offset: usize,
         pieces: impl IntoIterator<Item = &'a PhysicalMemory>,
     ) -> Result<Vec<Mapping>> {
-        let (mut end, mut mappings, mut source) = (offset, Vec::new(), None);
+        let mut mappings = Vec::new();
+        let mut end = offset;
         for piece in pieces {
-            let doing = || format!("mapping {} bytes at offset {end} of {self:?}", piece.size);
-            mappings.push(self.map_one(end, piece).map_err(|error| error.context(doing()))?);
-            (end, source) = (end + piece.size, Some(&piece.pages));
+            let mapping = self.map_without_access(end, piece).map_err(|error| {
+                error.context(format!("mapping {} bytes at offset {end} of {self:?}", piece.size))
+            })?;
+            mappings.push(mapping);
+            end += piece.size;
         }
-        // SAFETY: those are the mappings that were just made.
-        let grant =
-            |pages: &Pages| unsafe { pages.grant(mappings[0].address, (end - offset) as u64) };
-        source.map_or(Ok(()), grant).map(|()| mappings)
+        if let Some(first) = mappings.first() {
+            // SAFETY: the range consists of the mappings that were just made.
+            unsafe { first.pages.grant(first.address, (end - offset) as u64) }?;
+        }
+        Ok(mappings)
     }
 
-    /// Nothing can reach the mapping yet.
-    fn map_one(&self, offset: usize, memory: &PhysicalMemory) -> Result<Mapping> {
+    fn map_without_access(&self, offset: usize, memory: &PhysicalMemory) -> Result<Mapping> {
         let &PhysicalMemory { ref pages, handle, size } = memory;
-        if !(offset as u64).is_multiple_of(pages.size())
-            || size == 0
-            || size > self.size().saturating_sub(offset)
-        {
-            return Err(invalid(format!(
-                "that is no range of its pages of {} bytes",
-                pages.size()
-            )));
+        let page_size = pages.size();
+        if !(offset as u64).is_multiple_of(page_size) {
+            return Err(invalid(format!("the offset is not a multiple of {page_size} bytes")));
+        }
+        if size == 0 || size > self.size().saturating_sub(offset) {
+            return Err(invalid("the memory is empty, or extends past the reservation's end"));
         }
         let address = self.address() + offset as u64;
-        // SAFETY: the handle and the range are ours, and the driver refuses a range that is mapped.
+        // SAFETY: `memory` owns the handle, and the range lies in this reservation. The driver
+        // rejects a range that is already mapped.
         unsafe { pages.map(address, size as u64, handle) }?;
         Ok(Mapping { reservation: self.clone(), pages: pages.clone(), address, size })
     }
 }
 
 impl PhysicalMemory {
-    /// How many bytes it has.
+    /// The size of the memory in bytes.
     pub fn size(&self) -> usize {
         self.size
     }
 }
 
 impl Mapping {
-    /// Its first address.
+    /// The first address of the mapping.
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// How many bytes it has.
+    /// The size of the mapping in bytes.
     pub fn size(&self) -> usize {
         self.size
     }
@@ -152,27 +162,33 @@ impl Mapping {
 
 impl Drop for Addresses {
     fn drop(&mut self) {
-        let (pages, start, size) = (self.pages.clone(), self.start, self.size as u64);
-        // SAFETY: it is a whole reservation, and each mapping kept it until it was unmapped.
-        ext::base::clean_up(move || unsafe { pages.unreserve(start, size) });
+        let Self { start, size, .. } = *self;
+        let pages = self.pages.clone();
+        // SAFETY: the range is a whole reservation. Nothing is mapped in it, because each mapping
+        // keeps its reservation alive until it has been unmapped.
+        clean_up(move || unsafe { pages.unreserve(start, size as u64) });
     }
 }
 
 impl Drop for PhysicalMemory {
     fn drop(&mut self) {
-        let (pages, handle) = (self.pages.clone(), self.handle);
-        // SAFETY: the handle is this one's alone.
-        ext::base::clean_up(move || unsafe { pages.release(handle) });
+        let handle = self.handle;
+        let pages = self.pages.clone();
+        // SAFETY: `self` is the only owner of the handle.
+        clean_up(move || unsafe { pages.release(handle) });
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        let (reservation, pages, address, size) =
-            (self.reservation.clone(), self.pages.clone(), self.address, self.size as u64);
-        ext::base::clean_up(move || {
-            // SAFETY: it is a whole mapping. Whoever queued work on it promised to keep it so long.
-            if unsafe { pages.unmap(address, size) }.is_err() {
+        let Self { address, size, .. } = *self;
+        let reservation = self.reservation.clone();
+        let pages = self.pages.clone();
+        clean_up(move || {
+            // SAFETY: the range is a whole mapping. Whoever queued work on it promised to keep the
+            // mapping until that work had finished.
+            if unsafe { pages.unmap(address, size as u64) }.is_err() {
+                // The range is still mapped, so the reservation must never be freed.
                 mem::forget(reservation);
             }
         });

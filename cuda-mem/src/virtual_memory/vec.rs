@@ -1,35 +1,42 @@
-//! A vector that grows by mapping memory, and never copies.
+//! `VirtualVec`, a vector that grows by mapping more memory and never copies its elements.
 
-use std::mem;
 use std::sync::Arc;
 
+use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::memory::{Growable, Owner, adopt, array_layout, work_of_sole_handle};
+use cuda_driver::ext::reclaim::{FreedBytes, drop_after, run_deferred, wait_and_free};
 use cuda_driver::{
     Device, DeviceSlice, ErrorKind, MemoryKind, Pending, Pod, Result, Stream, ViewMut, ext,
 };
 use cuda_sys::ext::{Mutex, rank};
 
-use super::{FAST_CHUNK, Mapping, PhysicalMemory, Reservation, VirtualMemory};
-use crate::resources::retry_with_room;
+use super::mapping::PhysicalMemory;
+use super::source::VirtualMemory;
+use super::windows::Windows;
+use crate::pages::FAST_CHUNK;
+use crate::resources::retry_after_trimming;
 
-/// A large vector maps ahead by at most this part of its size.
-const STEP_PART: usize = 22;
-const GREATEST_STEP: usize = 1 << 30;
-/// Addresses cost next to nothing, and each move maps every piece again.
-const ROOM_AFTER_MOVE: usize = 16;
-/// Few enough that a process can have thousands of arenas.
-const ARENA_ADDRESSES: usize = 4 << 30;
+/// A vector's size is rounded up to a chunk, which is at most the size divided by this.
+const CHUNK_DIVISOR: usize = 8;
+/// A large vector grows by a step of up to its size divided by this, even if it needs less.
+const STEP_DIVISOR: usize = 22;
+const MAX_STEP: usize = 1 << 30;
+/// The size of an arena's first reservation. It is small enough for a process to have thousands.
+const ARENA_RESERVATION: usize = 4 << 30;
 
-/// Elements that can be added to without a copy, for a KV cache or scratch space. It dereferences
-/// to a [`DeviceSlice`].
+/// A vector that grows without copying its elements, for a KV cache or for scratch space. It
+/// dereferences to a [`DeviceSlice`].
 ///
-/// It reserves addresses, and maps memory into them as it grows, so it holds little more than its
-/// size. Within the reservation its address stays the same. Beyond that it maps the same memory
-/// into a larger one. Either way growing waits for none of its work, and graphs that use it stay
-/// valid and see the same elements.
+/// The vector reserves a range of addresses, and maps memory into that range as it grows. So it
+/// holds little more memory than its elements need, and its address does not change. If it outgrows
+/// the reservation, it maps the same memory into a larger one, at a new address. In both cases
+/// growing does not wait for the vector's queued work, and graphs that use the vector stay valid
+/// and see the same elements.
 ///
-/// Growth in a step that fails, or in a graph that is dropped without being launched, is undone.
+/// Growth is undone if it was captured in a step that fails, or in a graph that is dropped without
+/// being launched.
 ///
-/// Dropping it blocks until the work that uses it has finished.
+/// Dropping the vector blocks until the work that uses it has finished.
 ///
 /// ```
 /// # cuda_sim::init();
@@ -46,49 +53,40 @@ const ARENA_ADDRESSES: usize = 4 << 30;
 /// # Ok::<(), cuda_mem::Error>(())
 /// ```
 pub struct VirtualVec<T> {
-    /// One allocation, whatever its address, so that uses of all addresses are ordered.
-    elements: ext::memory::Growable<T>,
+    /// This stays one allocation when its address changes, so that work on an old address is still
+    /// ordered with work on the new one.
+    elements: Growable<T>,
     source: VirtualMemory,
-    /// The bytes of all pieces.
-    mapped: usize,
-    /// An arena's maps no step ahead, and nobody waits for it to be unmapped.
+    /// The total size of the physical memory.
+    mapped_bytes: usize,
+    /// Whether this is an arena's memory, which grows by no extra step and whose drop does not
+    /// block.
     is_arena: bool,
-    /// Shared with the allocation, which a graph may keep for longer.
-    holdings: Arc<Mutex<Holdings, { rank::VIRTUAL_VEC }>>,
+    /// Shared with the allocation's owner, because a graph may keep the allocation after the vector
+    /// has been dropped.
+    windows: SharedWindows,
 }
 
-struct Holdings {
-    /// In the order of their addresses.
-    pieces: Vec<PhysicalMemory>,
-    current: Window,
-    /// Each with the work that may still use it. That is unknown while a graph may have the
-    /// address.
-    former: Vec<(Window, Option<Pending>)>,
-}
+type SharedWindows = Arc<Mutex<Windows, { rank::VIRTUAL_VEC }>>;
 
-/// The first pieces, mapped one after another from the start of a reservation.
-struct Window {
-    reservation: Reservation,
-    mappings: Vec<Mapping>,
-}
-
-struct Keeper {
+/// The owner of a vector's allocation, which keeps the memory mapped until its work has finished.
+struct VecOwner {
     source: VirtualMemory,
-    holdings: Arc<Mutex<Holdings, { rank::VIRTUAL_VEC }>>,
+    windows: SharedWindows,
     is_arena: bool,
 }
 
-impl ext::memory::Owner for Keeper {
+impl Owner for VecOwner {
     fn release(&mut self, pending: Pending) {
-        let holdings = self.holdings.clone();
-        let bytes = holdings.lock().pieces.iter().map(PhysicalMemory::size).sum();
-        let home = (self.kind() == MemoryKind::Device).then(|| self.source.0.device());
-        let held = ext::reclaim::FreedBytes::new(home, bytes);
-        // The driver unmaps under running kernels.
+        let windows = self.windows.clone();
+        let bytes = windows.lock().pieces().iter().map(PhysicalMemory::size).sum();
+        let device = (self.kind() == MemoryKind::Device).then(|| self.source.pages().device());
+        let freed = FreedBytes::new(device, bytes);
+        // The work has to finish first, because the driver would unmap under a running kernel.
         if self.is_arena {
-            ext::reclaim::drop_after(pending, held, holdings);
+            drop_after(pending, freed, windows);
         } else {
-            ext::reclaim::wait_and_free(pending, held, move || drop(holdings));
+            wait_and_free(pending, freed, move || drop(windows));
         }
     }
 
@@ -97,93 +95,97 @@ impl ext::memory::Owner for Keeper {
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
-        let home = self.source.0.device();
+        let own_device = self.source.pages().device();
         if self.kind() == MemoryKind::Device {
-            ext::device::reaches(device, home)
+            ext::device::reaches(device, own_device)
         } else {
-            device == home
+            device == own_device
         }
     }
 }
 
 impl<T: Pod> VirtualVec<T> {
-    /// An empty vector in the device's memory, with addresses for `reserved` elements. Those cost
-    /// next to nothing, so reserve for the most that it may need.
+    /// Creates an empty vector in the device's memory, with addresses for `reserved` elements.
+    /// Addresses cost next to nothing, so reserve for the largest length that you may need.
     ///
     /// # Errors
     ///
-    /// As [`VirtualMemory::new`] and [`VirtualMemory::reserve`]. [`ErrorKind::InvalidArgument`] if
-    /// `T` is aligned to more than a page.
+    /// Fails if [`VirtualMemory::new`] or [`VirtualMemory::reserve`] does, and with
+    /// [`ErrorKind::InvalidArgument`] if `T` is aligned to more than a page.
     pub fn new(device: &Device, reserved: usize) -> Result<Self> {
         Self::new_in(reserved, &VirtualMemory::new(device)?)
     }
 
-    /// As [`new`](Self::new), from `source`, which may be the host's memory or shareable.
+    /// Like [`new`](Self::new), but takes its memory from `source`, which may give host memory or
+    /// shareable memory.
     ///
     /// # Errors
     ///
-    /// As `new`.
+    /// Fails as `new` does.
     pub fn new_in(reserved: usize, source: &VirtualMemory) -> Result<Self> {
-        ext::reclaim::run_deferred();
-        Self::with_role(reserved, source, false)
+        run_deferred();
+        Self::empty(reserved, source, false)
     }
 
     pub(crate) fn for_arena(device: &Device) -> Result<Self> {
-        Self::with_role(ARENA_ADDRESSES, &VirtualMemory::new(device)?, true)
+        Self::empty(ARENA_RESERVATION, &VirtualMemory::new(device)?, true)
     }
 
-    fn with_role(reserved: usize, source: &VirtualMemory, is_arena: bool) -> Result<Self> {
+    fn empty(reserved: usize, source: &VirtualMemory, is_arena: bool) -> Result<Self> {
         if align_of::<T>() > source.page_size() {
-            return Err(ext::base::invalid(
-                "a virtual vector's elements cannot be aligned to more than a page",
-            ));
+            return Err(invalid("a `VirtualVec`'s elements cannot be aligned to more than a page"));
         }
-        let reservation = source.reserve(ext::memory::array_layout::<T>(reserved)?.size())?;
-        let (address, current) = (reservation.address(), Window { reservation, mappings: vec![] });
-        let holdings = Arc::new(Mutex::new(Holdings { pieces: vec![], current, former: vec![] }));
-        let keeper = Keeper { source: source.clone(), holdings: holdings.clone(), is_arena };
-        // SAFETY: it has no elements yet.
-        let elements = unsafe {
-            ext::memory::adopt(source.0.device(), address, 0, Pending::default(), keeper)
-        };
+        let reservation = source.reserve(array_layout::<T>(reserved)?.size())?;
+        let address = reservation.address();
+        let windows = Arc::new(Mutex::new(Windows::new(reservation)));
+        let owner = VecOwner { source: source.clone(), windows: windows.clone(), is_arena };
+        // SAFETY: the slice has no elements, so no memory has to be mapped yet.
+        let elements =
+            unsafe { adopt(source.pages().device(), address, 0, Pending::default(), owner) };
         Ok(Self {
-            elements: ext::memory::Growable::new(elements),
+            elements: Growable::new(elements),
             source: source.clone(),
-            mapped: 0,
+            mapped_bytes: 0,
             is_arena,
-            holdings,
+            windows,
         })
     }
 
-    /// How many elements it has memory for.
+    /// How many elements the vector has memory for.
     pub fn capacity(&self) -> usize {
-        self.mapped.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
+        self.mapped_bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
     }
 
-    /// How many elements it can have before its address changes.
+    /// How many elements the vector can hold before its address changes.
     pub fn reserved(&self) -> usize {
-        let bytes = self.holdings.lock().current.reservation.size();
+        let bytes = self.windows.lock().reservation().size();
         bytes.checked_div(size_of::<T>()).unwrap_or(usize::MAX)
     }
 
-    /// Gets memory for `additional` more elements. Does not block, unless the device is full: then
-    /// it trims the device's pools, which may wait for the work on their free memory.
+    /// Maps memory for at least `additional` more elements.
+    ///
+    /// Does not block unless the device is full. In that case it trims the device's pools, which
+    /// may wait for the work on their free memory.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OutOfMemory`], after drawing on what the device's pools have free. After any
-    /// error nothing has changed.
+    /// Fails with [`ErrorKind::OutOfMemory`] if there is not enough memory even after trimming.
+    /// After any error the vector is unchanged.
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
-        let bytes = ext::memory::array_layout::<T>(self.len().saturating_add(additional))?.size();
-        if bytes > self.mapped { self.map_more(bytes) } else { Ok(()) }
+        let bytes = array_layout::<T>(self.len().saturating_add(additional))?.size();
+        if bytes > self.mapped_bytes {
+            self.map_more(bytes)?;
+            self.reclaim_former_windows();
+        }
+        Ok(())
     }
 
-    /// Makes it at least `len` elements long. The values of new ones are arbitrary. It blocks only
-    /// as [`reserve`](Self::reserve) does.
+    /// Makes the vector at least `len` elements long. New elements have arbitrary values. Blocks
+    /// only if [`reserve`](Self::reserve) does.
     ///
     /// # Errors
     ///
-    /// As [`reserve`](Self::reserve).
+    /// Fails if [`reserve`](Self::reserve) does.
     pub fn grow_uninit(&mut self, len: usize) -> Result<()> {
         let len = len.max(self.elements.handle_mut().len());
         self.reserve(len - self.len())?;
@@ -191,51 +193,54 @@ impl<T: Pod> VirtualVec<T> {
         Ok(())
     }
 
-    /// Makes it at least `len` elements long, and queues setting the new ones to `value`. Does not
-    /// block, unless [`reserve`](Self::reserve) or [`fill`](DeviceSlice::fill) does.
+    /// Makes the vector at least `len` elements long, and queues work that sets the new elements to
+    /// `value`. Does not block, unless [`reserve`](Self::reserve) or [`fill`](DeviceSlice::fill)
+    /// does.
     ///
     /// # Errors
     ///
-    /// As [`reserve`](Self::reserve). If it is the [`fill`](DeviceSlice::fill) that fails, the
-    /// vector keeps its elements and its length, but has reserved. The same holds for
-    /// [`ErrorKind::Capture`], which it gives in the body of a conditional.
+    /// Fails if [`reserve`](Self::reserve) or [`fill`](DeviceSlice::fill) does, and with
+    /// [`ErrorKind::Capture`] in the body of a conditional. After an error the vector has the same
+    /// length and elements as before, but it keeps any memory that it has reserved.
     pub fn grow(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
         self.append(stream, len.saturating_sub(self.len()), |mut new| new.fill(stream, value))
     }
 
-    /// Appends `source`, by [`copy_from`](DeviceSlice::copy_from). It blocks as that and
-    /// [`reserve`](Self::reserve) do.
+    /// Appends a copy of `source`. Blocks if [`reserve`](Self::reserve) or
+    /// [`copy_from`](DeviceSlice::copy_from) does.
     ///
     /// # Errors
     ///
-    /// As [`grow`](Self::grow).
+    /// Fails as [`grow`](Self::grow) does, with the errors of `copy_from` in place of `fill`'s.
     pub fn extend_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         self.append(stream, source.len(), |mut new| new.copy_from(stream, source))
     }
 
-    /// Appends `values`, by [`copy_from_slice`](DeviceSlice::copy_from_slice). It blocks as that
-    /// and [`reserve`](Self::reserve) do.
+    /// Appends a copy of `values`. Blocks if [`reserve`](Self::reserve) or
+    /// [`copy_from_slice`](DeviceSlice::copy_from_slice) does.
     ///
     /// # Errors
     ///
-    /// As [`grow`](Self::grow).
+    /// Fails as [`grow`](Self::grow) does, with the errors of `copy_from_slice` in place of
+    /// `fill`'s.
     pub fn extend_from_slice(&mut self, stream: &Stream, values: &[T]) -> Result<()> {
         self.append(stream, values.len(), |mut new| new.copy_from_slice(stream, values))
     }
 
-    /// Keeps at most the first `len` elements, and all of its memory.
+    /// Shortens the vector to at most `len` elements. It keeps all of its memory.
     pub fn truncate(&mut self, len: usize) {
         self.set_extent(self.address(), len.min(self.len()));
     }
 
-    /// Calls `visit` with its source and its memory, in order.
+    /// Calls `visit` with the vector's source, and with its physical memory in address order.
     pub(crate) fn with_pieces<R>(
         &self,
         visit: impl FnOnce(&VirtualMemory, &[PhysicalMemory]) -> R,
     ) -> R {
-        visit(&self.source, &self.holdings.lock().pieces)
+        visit(&self.source, self.windows.lock().pieces())
     }
 
+    /// Adds `count` elements, whose values `initialise` queues on `stream`.
     fn append(
         &mut self,
         stream: &Stream,
@@ -243,77 +248,81 @@ impl<T: Pod> VirtualVec<T> {
         initialise: impl FnOnce(ViewMut<T>) -> Result<()>,
     ) -> Result<()> {
         self.reserve(count)?;
-        // SAFETY: there is memory for that many more, mapped at the current address.
+        // SAFETY: memory for `count` more elements has just been mapped at the current address.
         unsafe { self.elements.append(stream, count, initialise) }
     }
 
+    /// Sets the address and the length. `address` must be that of the current window.
     fn set_extent(&mut self, address: u64, len: usize) {
         assert!(len <= self.capacity());
-        // SAFETY: all callers pass the current window's address, where all pieces are mapped.
+        // SAFETY: every caller passes the address of the current window, which has all pieces.
         unsafe { self.elements.set_extent(address, len) };
     }
 
-    /// Adds a piece, so that it has at least `bytes`.
+    /// Adds one piece of physical memory, so that the vector has at least `bytes`.
     fn map_more(&mut self, bytes: usize) -> Result<()> {
         ext::base::check()?;
-        let (holdings, needed) = (self.holdings.clone(), self.source.whole_pages(bytes)?);
-        let holdings = &mut *holdings.lock();
-        let reserved = holdings.current.reservation.size();
-        let ahead = self.ahead(needed);
-        let piece =
-            self.create(needed, if needed > reserved { ahead } else { ahead.min(reserved) })?;
+        let needed = self.source.round_to_pages(bytes)?;
+        let windows = self.windows.clone();
+        let mut windows = windows.lock();
 
-        let mapped = self.mapped + piece.size();
-        if mapped <= reserved {
-            let current = &mut holdings.current;
-            current.mappings.push(current.reservation.map(self.mapped, &piece)?);
-        } else {
-            let roomy = self.source.reserve(mapped.saturating_mul(ROOM_AFTER_MOVE));
-            let reservation = or_if_short(roomy, || self.source.reserve(mapped))?;
-            let mappings = reservation.map_all(0, holdings.pieces.iter().chain([&piece]))?;
-            let former = mem::replace(&mut holdings.current, Window { reservation, mappings });
-            holdings.former.push((former, None));
+        let reserved = windows.reservation().size();
+        let mut preferred = self.preferred_size(needed);
+        if needed <= reserved {
+            // Mapping ahead is no reason to change the address.
+            preferred = preferred.min(reserved);
         }
-        holdings.pieces.push(piece);
-        self.mapped = mapped;
-        self.set_extent(holdings.current.reservation.address(), self.len());
-
-        // They take up addresses only, so it is enough to look at them now and then.
-        holdings.former.retain_mut(|(_, work)| {
-            *work = work
-                .take()
-                .or_else(|| ext::memory::work_of_sole_handle(self.elements.handle_mut()));
-            !work.as_ref().is_some_and(|work| matches!(ext::ordering::probe(work, 0), Ok(true)))
-        });
+        let piece = self.create_piece(needed - self.mapped_bytes, preferred - self.mapped_bytes)?;
+        let piece_size = piece.size();
+        windows.push(&self.source, self.mapped_bytes, piece)?;
+        self.mapped_bytes += piece_size;
+        self.set_extent(windows.reservation().address(), self.len());
         Ok(())
     }
 
-    /// How far to map when it needs that many bytes. Each piece takes three slow driver calls, and
-    /// small ones cost bandwidth, so it grows as the pool does until a step is a whole chunk.
-    fn ahead(&self, needed: usize) -> usize {
-        // A power of two, so that pieces are aligned to it.
-        let chunk = 1 << (self.mapped / 8).clamp(1, FAST_CHUNK).ilog2();
-        let step = (self.mapped / STEP_PART).min(GREATEST_STEP) / chunk * chunk;
-        needed.max(self.mapped + if self.is_arena { 0 } else { step }).next_multiple_of(chunk)
-    }
-
-    /// The piece that takes it to `wanted` bytes, or at least to `needed`.
-    fn create(&self, needed: usize, wanted: usize) -> Result<PhysicalMemory> {
-        let least = needed - self.mapped;
-        let piece = self.source.create(wanted - self.mapped);
-        let piece = or_if_short(piece, || self.source.create(least));
-        match self.source.kind() {
-            MemoryKind::Device => or_if_short(piece, || {
-                retry_with_room(self.source.0.device(), least, || self.source.create(least))
-            }),
-            _ => piece,
+    /// Has the former windows unmapped once the work that is queued so far has finished. Does
+    /// nothing while a graph or another handle could queue more work on their addresses.
+    fn reclaim_former_windows(&mut self) {
+        // An arena grows under its own lock, where `drop_after` must not be called. It loses
+        // nothing by that, since a capture has a handle to the arena's memory anyway.
+        if self.is_arena || !self.windows.lock().has_former() {
+            return;
         }
+        let Some(work) = work_of_sole_handle(self.elements.handle_mut()) else { return };
+        let former = self.windows.lock().retire_former();
+        // This frees only addresses, because the current window maps the same memory.
+        drop_after(work, FreedBytes::default(), former);
     }
-}
 
-fn or_if_short<R>(first: Result<R>, second: impl FnOnce() -> Result<R>) -> Result<R> {
-    first
-        .or_else(|error| if error.kind() == ErrorKind::OutOfMemory { second() } else { Err(error) })
+    /// The total size to grow to when the vector needs `needed` bytes.
+    ///
+    /// Each piece takes three slow driver calls, and small pieces cost bandwidth. So the size is
+    /// rounded up to a chunk that grows with the vector, as in the pool, until that chunk is
+    /// [`FAST_CHUNK`]. A vector that is larger still grows by a step of several chunks.
+    fn preferred_size(&self, needed: usize) -> usize {
+        // The chunk is a power of two, so that the pieces are aligned to it.
+        let chunk = 1 << (self.mapped_bytes / CHUNK_DIVISOR).clamp(1, FAST_CHUNK).ilog2();
+        let step = if self.is_arena { 0 } else { (self.mapped_bytes / STEP_DIVISOR).min(MAX_STEP) };
+        let whole_chunks = step / chunk * chunk;
+        needed.max(self.mapped_bytes + whole_chunks).next_multiple_of(chunk)
+    }
+
+    /// Creates a piece of `preferred` bytes. If memory is short, tries `minimum` bytes, and then
+    /// tries that again after trimming the device's pools.
+    fn create_piece(&self, minimum: usize, preferred: usize) -> Result<PhysicalMemory> {
+        let is_out_of_memory = |piece: &Result<_>| {
+            piece.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
+        };
+        let mut piece = self.source.create(preferred);
+        if is_out_of_memory(&piece) {
+            piece = self.source.create(minimum);
+        }
+        if is_out_of_memory(&piece) && self.source.kind() == MemoryKind::Device {
+            let device = self.source.pages().device();
+            piece = retry_after_trimming(device, minimum, || self.source.create(minimum));
+        }
+        piece
+    }
 }
 
 cuda_driver::deref_to_slice!(VirtualVec.elements);

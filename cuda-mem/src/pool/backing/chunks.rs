@@ -10,9 +10,9 @@ use cuda_sys::{ErrorKind, Result};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
+use crate::pages::FAST_CHUNK;
 use crate::pool::heap::Range;
 use crate::pool::shards::merge_work;
-use crate::virtual_memory::FAST_CHUNK;
 
 pub(crate) const MAX_CHUNK_SIZE: u64 = FAST_CHUNK as u64;
 

@@ -12,9 +12,9 @@ use cuda_sys::Result;
 
 use super::backing::{Outcome, Request};
 use super::inner::SharedPool;
-use super::registry;
 use super::shards::Allocation;
 use crate::nesting::unless_nested;
+use crate::registry;
 
 /// The device's memory divided by this is the most that the pool holds only to avoid waits.
 const WAIT_AVOIDANCE_DIVISOR: u64 = 8;

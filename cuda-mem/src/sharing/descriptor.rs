@@ -1,0 +1,265 @@
+//! `Descriptor`: making one from memory or an event, and opening it again.
+
+use std::any::type_name;
+use std::os::fd::OwnedFd;
+use std::{fmt, ptr};
+
+use cuda_driver::ext::base::{check, invalid};
+use cuda_driver::ext::device::enter;
+use cuda_driver::ext::memory::{adopt, mark_exported};
+use cuda_driver::{
+    Device, DeviceSlice, Error, ErrorKind, Event, MemoryKind, OwnedSlice, Pending, Pod, Result,
+};
+use cuda_sys::driver as sys;
+
+use super::format::{Contents, Extent, Residence, Source, Subject, process_token};
+use super::import::{Import, ImportOwner};
+use super::pooled::{self, AllocationId};
+use super::virtual_vec;
+use crate::virtual_memory::VirtualVec;
+
+/// Lets another process on this machine use a buffer, a [`VirtualVec`] or an event.
+///
+/// A descriptor consists of some bytes and some file descriptors. [`send`](Self::send) and
+/// [`receive`](Self::receive) pass both over a Unix socket. To use another channel, take the
+/// descriptor apart with [`to_bytes`](Self::to_bytes) and [`files`](Self::files), and put it
+/// together again with [`from_parts`](Self::from_parts).
+///
+/// A process that has a buffer's descriptor can access the buffer's whole pool.
+pub struct Descriptor {
+    pub(super) contents: Contents,
+    /// There are always [`Contents::file_count`] of these.
+    pub(super) files: Vec<OwnedFd>,
+}
+
+impl Descriptor {
+    /// Describes memory from a [shareable](crate::DriverPoolBuilder::shareable) `DriverPool`. The
+    /// memory may have come through other pools and adaptors.
+    ///
+    /// Blocks until the work that is queued on the memory has finished. From then on, the host
+    /// cannot take a guard on the memory to access it directly.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::InvalidArgument`] if the memory is empty or is not from such a pool,
+    /// with [`ErrorKind::HeldByHost`] if the host holds a guard on it, and with [`ErrorKind::Io`]
+    /// if the pool's file descriptor cannot be duplicated.
+    ///
+    /// # Safety
+    ///
+    /// The buffer must not be dropped, or move because it grows, until everything that was opened
+    /// from the descriptor has been dropped. The caller must order this process's uses of the
+    /// memory with those of other processes.
+    #[doc(alias = "cuMemPoolExportPointer", alias = "cuMemPoolExportToShareableHandle")]
+    pub unsafe fn of_buffer<T: Pod>(buffer: &DeviceSlice<T>) -> Result<Self> {
+        check()?;
+        let (subject, files) = pooled::export(buffer.address(), buffer.byte_len() as u64)?;
+        mark_exported(buffer)?;
+        Ok(Self::new(subject, files))
+    }
+
+    /// Describes the current elements of a vector in [shareable](crate::VirtualMemory::shareable)
+    /// memory. The vector can go on growing, and can be dropped: a process that has opened the
+    /// descriptor keeps the memory alive.
+    ///
+    /// Blocks until the work that is queued on the vector has finished. From then on, the host
+    /// cannot take a guard on the vector to access it directly.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::InvalidArgument`] if the vector is empty or its memory is not
+    /// shareable, and otherwise as [`of_buffer`](Self::of_buffer) does.
+    ///
+    /// # Safety
+    ///
+    /// The caller must order this process's uses of the memory with those of other processes.
+    #[doc(alias = "cuMemExportToShareableHandle")]
+    pub unsafe fn of_vec<T: Pod>(vec: &VirtualVec<T>) -> Result<Self> {
+        check()?;
+        let (subject, files) =
+            vec.with_pieces(|source, pieces| virtual_vec::export(source, pieces, vec.byte_len()))?;
+        mark_exported(vec)?;
+        Ok(Self::new(subject, files))
+    }
+
+    /// Describes an event from [`Device::new_shareable_event`].
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::InvalidArgument`] for any other event.
+    #[doc(alias = "cuIpcGetEventHandle")]
+    pub fn of_event(event: &Event) -> Result<Self> {
+        let mut handle = sys::CUipcEventHandle { reserved: [0; 64] };
+        // SAFETY: the event is live, and `handle` is valid for a write.
+        let export = || unsafe { sys::cuIpcGetEventHandle(&mut handle, event.as_raw()) };
+        enter(event.device(), export).map_err(|error| {
+            error.context("sharing an event, which must be from `new_shareable_event`")
+        })?;
+        Ok(Self::new(Subject::Event(bytemuck::cast(handle.reserved)), Vec::new()))
+    }
+
+    /// Opens the described memory for use on `device`. A descriptor can be opened any number of
+    /// times.
+    ///
+    /// The host cannot take a guard on the result. Dropping the result blocks until this process's
+    /// work on it has finished.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InvalidArgument`] if the descriptor describes an event, memory on another
+    ///   device, or more bytes than exist.
+    /// - [`ErrorKind::TypeMismatch`] if the bytes are not a whole number of aligned elements.
+    /// - [`ErrorKind::Unsupported`] if it describes a vector, and `device` cannot map such memory.
+    ///
+    /// # Safety
+    ///
+    /// The descriptor must have been made by this library, in a process that meets the safety
+    /// conditions of [`of_buffer`](Self::of_buffer). The caller must order the uses of the result
+    /// with all other uses of the memory, including those through other results of `open`.
+    #[doc(alias = "cuMemPoolImportPointer", alias = "cuMemImportFromShareableHandle")]
+    #[doc(alias = "cuMemPoolImportFromShareableHandle")]
+    pub unsafe fn open<T: Pod>(&self, device: &Device) -> Result<OwnedSlice<T>> {
+        check()?;
+        let Subject::Memory(extent, source) = &self.contents.subject else {
+            return Err(invalid("expected a descriptor of memory, found one of an event"));
+        };
+        let Extent { residence, offset, bytes } = *extent;
+        let kind = match residence {
+            Residence::Host(_) => MemoryKind::Pinned,
+            Residence::Device(uuid) if uuid == device.properties().uuid => MemoryKind::Device,
+            Residence::Device(_) => {
+                return Err(invalid(format!(
+                    "the shared memory is not on {device:?}; open it on the device with its UUID"
+                )));
+            }
+        };
+
+        // SAFETY: the caller promises that the descriptor is genuine and its memory is live.
+        let import = unsafe { self.import(device, residence, source) };
+        let Import { address: base, size, keep_open } =
+            import.map_err(|error| error.context("opening shared memory"))?;
+        if offset.checked_add(bytes).is_none_or(|end| end > size) {
+            return Err(invalid(format!(
+                "the descriptor claims {bytes} bytes at offset {offset}, but only {size} exist"
+            )));
+        }
+        let address = base + offset;
+        let len = element_count::<T>(address, bytes)?;
+        let owner = ImportOwner { device: device.clone(), kind, keep_open };
+        // SAFETY: the elements are aligned and lie in the imported range, which `owner` keeps open.
+        let memory = unsafe { adopt(device, address, len, Pending::default(), owner) };
+        mark_exported(&memory)?;
+        Ok(memory)
+    }
+
+    /// Opens the described event. A descriptor can be opened any number of times.
+    ///
+    /// Every process that has the event can record it and wait for it. A wait is for the latest
+    /// recording that any process had queued at the time when the wait was queued.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::InvalidArgument`] if the descriptor describes memory, or an event
+    /// of this very process.
+    ///
+    /// # Safety
+    ///
+    /// The descriptor must have been made by this library, and the event that it was made from must
+    /// outlive every use of the result.
+    #[doc(alias = "cuIpcOpenEventHandle")]
+    pub unsafe fn open_event(&self, device: &Device) -> Result<Event> {
+        let Subject::Event(handle) = self.contents.subject else {
+            return Err(invalid("expected a descriptor of an event, found one of memory"));
+        };
+        if self.contents.process == process_token() {
+            return Err(invalid("a process cannot open its own event; use the event itself"));
+        }
+        let handle = sys::CUipcEventHandle { reserved: bytemuck::cast(handle) };
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is valid for a write, and the caller promises that the event is live.
+        enter(device, || unsafe { sys::cuIpcOpenEventHandle(&mut raw, handle) })
+            .map_err(|error| error.context("opening a shared event"))?;
+        // SAFETY: the driver has just created the event in the device's context, and it is ours to
+        // destroy.
+        Ok(unsafe { Event::from_raw(device, raw) })
+    }
+
+    /// Returns the descriptor's bytes. They are useful only together with its
+    /// [`files`](Self::files), and only while the process that made the descriptor is running.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.contents.to_bytes()
+    }
+
+    /// The descriptor's file descriptors, in order. They are closed on `exec`.
+    pub fn files(&self) -> &[OwnedFd] {
+        &self.files
+    }
+
+    /// Puts a descriptor together from the results of [`to_bytes`](Self::to_bytes) and
+    /// [`files`](Self::files).
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::InvalidArgument`] if the bytes are not those of a descriptor, or if
+    /// there are too few or too many bytes or files.
+    pub fn from_parts(bytes: &[u8], files: Vec<OwnedFd>) -> Result<Self> {
+        let contents = Contents::parse(bytes)?;
+        let needed = contents.file_count();
+        if files.len() != needed {
+            let given = files.len();
+            return Err(invalid(format!("the descriptor needs {needed} files, but has {given}")));
+        }
+        Ok(Self { contents, files })
+    }
+
+    fn new(subject: Subject, files: Vec<OwnedFd>) -> Self {
+        Self { contents: Contents { process: process_token(), subject }, files }
+    }
+
+    /// Has the driver open `source`, which is this descriptor's.
+    ///
+    /// # Safety
+    ///
+    /// The descriptor must meet the conditions of [`open`](Self::open).
+    unsafe fn import(
+        &self,
+        device: &Device,
+        residence: Residence,
+        source: &Source,
+    ) -> Result<Import> {
+        match *source {
+            Source::Pool { serial, export_data } => {
+                let id = AllocationId { process: self.contents.process, serial };
+                // SAFETY: the arguments come from this descriptor, which meets the conditions.
+                unsafe { pooled::import(device, residence, id, export_data, &self.files[0]) }
+            }
+            Source::Pieces(ref sizes) => {
+                // SAFETY: the arguments come from this descriptor, which meets the conditions.
+                unsafe { virtual_vec::import(device, residence, sizes, &self.files) }
+            }
+        }
+    }
+}
+
+/// How many elements the shared `bytes` at `address` hold. Fails unless they are a whole number of
+/// aligned elements.
+fn element_count<T>(address: u64, bytes: u64) -> Result<usize> {
+    let size = size_of::<T>() as u64;
+    if bytes.checked_rem(size) != Some(0) || !address.is_multiple_of(align_of::<T>() as u64) {
+        let name = type_name::<T>();
+        let message = format!(
+            "the {bytes} shared bytes at {address:#x} are not a whole number of aligned `{name}`"
+        );
+        return Err(Error::new(ErrorKind::TypeMismatch, message));
+    }
+    Ok((bytes / size) as usize)
+}
+
+impl fmt::Debug for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.contents.subject {
+            Subject::Memory(extent, _) => write!(f, "descriptor of {} bytes", extent.bytes),
+            Subject::Event(_) => f.write_str("descriptor of an event"),
+        }
+    }
+}
