@@ -240,3 +240,31 @@ fn other_streams_do_not_wait_for_work_that_the_host_has_seen_finish() {
         assert_eq!(read, Ok(vec![7]));
     }
 }
+
+#[test]
+fn dropping_a_stream_with_small_uploads_runs_no_unrelated_destructor() {
+    /// Reports the thread on which it is dropped.
+    struct Owner(mpsc::Sender<thread::ThreadId>);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            self.0.send(thread::current().id()).unwrap();
+        }
+    }
+
+    let [a, b] = streams();
+    let _uploaded = Buffer::from_slice(&b, &[1u8]).unwrap();
+    let memory = Buffer::<u8>::zeros(&a, 1).unwrap();
+    let (sender, dropped_on) = mpsc::channel();
+    let gate = Gate::close(&a);
+    // SAFETY: `memory` outlives the work on the borrowed slice, and nothing else uses it.
+    drop(unsafe { OwnedSlice::<u8>::borrow_raw(&a, memory.address(), 1, Owner(sender)) }.unwrap());
+    a.hand_off().unwrap();
+    gate.open();
+    // A raw wait makes no clean-up pass, so the owner is left ready to be dropped.
+    // SAFETY: the stream is live.
+    unsafe { sys::cuStreamSynchronize(a.as_raw()) }.unwrap();
+
+    drop(b);
+    let thread = dropped_on.recv_timeout(Duration::from_secs(10)).unwrap();
+    assert_ne!(thread, thread::current().id());
+}

@@ -115,7 +115,7 @@ fn an_impossible_partitioning_is_an_error() {
     let all = device.properties().sm_count;
     assert_fails(device.partition(&[0]), kind, &["at least one"]);
     for counts in [&[all + 1][..], &[all, 1], &[u32::MAX], &[1; 200]] {
-        assert_fails(device.partition(counts), kind, &[&format!("it has {all}")]);
+        assert_fails(device.partition(counts), kind, &[&format!("the device has {all} SMs")]);
     }
     assert_fails(three_partitions()[0].new_stream_with_priority(100), kind, &["priorities"]);
     let whole = Vec::from_iter(device.partition(&[all]).unwrap().iter().map(Partition::sm_count));

@@ -126,7 +126,7 @@ fn divide_groups(
     for &count in counts {
         ensure(count > 0, || "a partition needs at least one SM".into())?;
         ensure(count <= count_sms(&groups), || {
-            format!("it has {total}, in groups of {group_size}")
+            format!("the device has {total} SMs, in groups of {group_size}")
         })?;
         let mut needed = 0;
         while count_sms(&groups[..needed]) < count {

@@ -96,6 +96,8 @@ struct Inner<O: Owner + ?Sized> {
     tracker: Tracker,
     /// The device that holds the memory, if it is device memory.
     home: Option<Device>,
+    /// The owner's answer. An owner may ask a user's resource, which must not happen under a lock.
+    kind: MemoryKind,
     validity: OnceLock<Arc<Validity>>,
     owner: O,
 }
@@ -122,7 +124,8 @@ impl Allocation {
         let slot = Box::new_uninit();
         let tracker = Tracker::new(earlier);
         let validity = OnceLock::new();
-        let inner = Inner { count: AtomicUsize::new(1), tracker, home, validity, owner };
+        let kind = if home.is_some() { MemoryKind::Device } else { owner.kind() };
+        let inner = Inner { count: AtomicUsize::new(1), tracker, home, kind, validity, owner };
         let inner = Box::leak(Box::write(slot, inner));
         Self(AllocationRef(NonNull::from(inner as &mut Inner<dyn Owner>), PhantomData))
     }
@@ -273,7 +276,7 @@ impl<'a> AllocationRef<'a> {
 
     #[inline]
     pub(crate) fn kind(self) -> MemoryKind {
-        if self.home().is_some() { MemoryKind::Device } else { self.owner().kind() }
+        self.inner().kind
     }
 
     #[inline]

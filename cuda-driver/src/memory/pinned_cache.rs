@@ -91,7 +91,8 @@ impl Cache {
     /// Adds an idle page, and returns the pages that no longer fit.
     fn insert(&mut self, page: PageLocked) -> VecDeque<PageLocked> {
         let capacity = PINNED_CACHE_BYTES + self.extra_room;
-        if page.bytes() > capacity {
+        // Such a page is unlikely to fit a later request, and would push the staging buffers out.
+        if page.bytes() > PINNED_CACHE_BYTES {
             return [page].into();
         }
         self.idle.push_back(page);

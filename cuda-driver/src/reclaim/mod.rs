@@ -19,8 +19,9 @@ mod passes;
 mod queue;
 
 pub(crate) use passes::{
-    after_poll, after_synchronize, after_wait, defer, free_after, note_signal_wait,
-    wait_and_free_blocking, wait_to_free, while_queueing_a_host_wait, without_blocking,
+    after_poll, after_synchronize, after_wait, defer, drop_only_this_after, free_after,
+    note_signal_wait, wait_and_free_blocking, wait_to_free, while_queueing_a_host_wait,
+    without_blocking,
 };
 pub use passes::{
     before_allocating, bytes_to_reclaim, drop_after, reclaim_all, run_deferred, trim_in_each_pass,

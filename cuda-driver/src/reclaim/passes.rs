@@ -90,6 +90,12 @@ pub(crate) fn defer(action: impl FnOnce() + Send + 'static) {
 /// This does not wait for the work. Call it only where the driver may be called, with no lock held.
 pub fn drop_after(work: Pending, freed: FreedBytes, thing: impl Send + 'static) {
     run_finished(POLLS_PER_NEW_ITEM);
+    drop_only_this_after(work, freed, thing);
+}
+
+/// As [`drop_after`], but leaves the older items alone. Those can run a user's destructors, which a
+/// user who drops something unrelated does not expect.
+pub(crate) fn drop_only_this_after(work: Pending, freed: FreedBytes, thing: impl Send + 'static) {
     UNFINISHED.run_if(Item::new(work, freed, move || drop(thing)), has_finished);
 }
 

@@ -36,11 +36,7 @@ impl Stream {
         call: impl FnOnce(&mut StreamLock) -> Result<R>,
     ) -> Result<R> {
         let uses = op.uses.iter().map(|used| used.tracked());
-        self.run_ordered(
-            op,
-            |lock| if op.uses.is_empty() { Ok(lock) } else { lock.order_for(uses) },
-            call,
-        )
+        self.run_ordered(op, |lock| lock.order_for(uses), call)
     }
 
     /// As [`enqueue`](Self::enqueue), for a graph's replay. `cached` stands for the uses of `op`.

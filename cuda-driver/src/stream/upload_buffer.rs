@@ -76,7 +76,7 @@ impl SmallUploadBuffer {
     /// Frees the pages once the uploads have finished. Does not block. Call it with no lock held.
     pub(super) fn free_on_completion(self) {
         if !has_finished(&self.work, 0) {
-            reclaim::drop_after(self.work.clone(), FreedBytes::default(), self);
+            reclaim::drop_only_this_after(self.work.clone(), FreedBytes::default(), self);
         }
     }
 }

@@ -142,7 +142,9 @@ impl Guide {
                 {
                     *dest_url = self.translate_link(path, page, dest_url).into();
                 }
-                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(tags))) if tags.starts_with("rust") => {
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(tags)))
+                    if tags.starts_with("rust") =>
+                {
                     if let Some(Event::Text(code)) = after.first_mut() {
                         *code = without_hidden_lines(code).into();
                     }
