@@ -5,7 +5,7 @@ use cuda_core::{Buffer, Grid, Kernel, Stream};
 type Scale = Kernel<(f32, *const f32, *mut f32)>;
 
 fn misuse(kernel: Scale, stream: &Stream, grid: Grid, x: &Buffer<f32>) {
-    // E0277 do not fit the signature
+    // E0277 do not match the signature
     unsafe { kernel.launch(stream, grid, (2.0, x)) }.unwrap();
 }
 

@@ -173,9 +173,9 @@ fn a_global_is_checked_against_its_type() {
     assert_eq!(MODULE.global::<u32>("count").unwrap().len(), 1);
 
     assert_fails(MODULE.global::<[i32]>("ns::table"), kind, &["`float [2][4]`, not `[i32]`"]);
-    assert_fails(MODULE.global::<[u32; 8]>("ns::table"), kind, &["`u32` is no `float`"]);
+    assert_fails(MODULE.global::<[u32; 8]>("ns::table"), kind, &["expected `float`, found `u32`"]);
     assert_fails(MODULE.global::<[f32; 4]>("ns::table"), kind, &["32 bytes"]);
-    assert_fails(MODULE.global::<[f32]>("pairs"), kind, &["`Pair` has 8 bytes, and `f32` 4"]);
+    assert_fails(MODULE.global::<[f32]>("pairs"), kind, &["`Pair` has 8 bytes, but `f32` has 4"]);
     assert_fails(MODULE.global::<f32>("count"), kind, &["`unsigned int`, not `f32`"]);
 }
 

@@ -1,4 +1,9 @@
-//! Kernel signatures, and the arguments that fit them.
+//! The traits that describe a kernel's signature and the arguments that match it.
+//!
+//! A launch needs two things from each argument: a pointer to the value that the driver copies, and
+//! the memory that the kernel uses through that value. Producing them is called marshalling. Each
+//! public trait has a supertrait in [`sealed`] that holds the methods, and the macros in this file
+//! implement both. Marshalling a tuple does not allocate.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -14,12 +19,14 @@ use super::signature::Parameters;
 use crate::memory::{DeviceSlice, Use};
 use crate::ordering::Access;
 
-/// A type that kernels take by value. Implement it for a `#[repr(C)]` struct to pass that.
+/// A type that a kernel can take by value. Implement it for a `#[repr(C)]` struct to pass that
+/// struct.
 ///
-/// A struct can hold device addresses. Declare what they point to with
+/// A struct can contain device addresses. Declare the memory that they point to with
 /// [`Launch::reads`](crate::Launch::reads) and [`Launch::writes`](crate::Launch::writes).
 pub trait Value: Copy + 'static {}
 
+/// Implements [`Value`] for each listed type.
 macro_rules! values {
     ($($type:ty),*) => {$( impl Value for $type {} )*};
 }
@@ -28,38 +35,48 @@ values!(bool, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f3
 values!(half::f16, half::bf16);
 impl<T: Value, const N: usize> Value for [T; N] {}
 
-/// The type of one kernel parameter: a [`Value`], `*const T` for memory that the kernel only
-/// reads, `*mut T`, a [`Texture`](crate::Texture), a [`Surface`](crate::Surface) or a
+/// The type of one kernel parameter.
+///
+/// It is a [`Value`], `*const T` for memory that the kernel only reads, `*mut T` for memory that it
+/// may write, a [`Texture`](crate::Texture), a [`Surface`](crate::Surface) or a
 /// [`TensorMap`](crate::TensorMap).
 #[diagnostic::on_unimplemented(
-    note = "a parameter is a `Value`, `*const T`, `*mut T`, `Texture`, `Surface` or `TensorMap`"
+    note = "expected a `Value`, `*const T`, `*mut T`, `Texture`, `Surface` or `TensorMap`"
 )]
 pub trait Param: sealed::Param {}
 
-/// An argument for a parameter of type `P`: the value itself, `&buffer` for `*const T`,
-/// `&mut buffer` for `*mut T`, an [`InPlace`] for either, or a reference to a
-/// [`Binding`](crate::Binding). An `Option` of a buffer is null if it is `None`. A raw pointer is
-/// passed as it is and not tracked.
+/// An argument that can be passed for a kernel parameter of type `P`.
+///
+/// - For a [`Value`], pass the value itself.
+/// - For `*const T`, pass `&buffer`. For `*mut T`, pass `&mut buffer`. An [`InPlace`] can be passed
+///   for both.
+/// - For a [`Binding`](crate::Binding), pass a reference to it.
+///
+/// A buffer can be wrapped in an `Option`, and `None` is passed as a null pointer. A raw pointer is
+/// passed unchanged, and the memory that it points to is not tracked.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is no argument for a kernel parameter of type `{P}`",
-    note = "pass `&buffer` for `*const T`, `&mut buffer` for `*mut T`, and otherwise that very type"
+    message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
+    note = "pass `&buffer` for `*const T`, `&mut buffer` for `*mut T`, or a value of the same type"
 )]
 pub trait Arg<P>: sealed::Arg<P> {}
 
-/// A tuple of up to 32 [`Param`]s, or [`Dynamic`](crate::Dynamic).
+/// The types of a kernel's parameters: a tuple of up to 32 [`Param`]s, or
+/// [`Dynamic`](crate::Dynamic).
 pub trait Signature: sealed::Signature {}
 
-/// A tuple with an [`Arg`] for each parameter of `S`, or an [`&ArgList`](crate::ArgList).
-#[diagnostic::on_unimplemented(message = "the arguments `{Self}` do not fit the signature `{S}`")]
+/// The arguments of a launch: a tuple with an [`Arg`] for each parameter of `S`, or an
+/// [`&ArgList`](crate::ArgList) if `S` is [`Dynamic`](crate::Dynamic).
+#[diagnostic::on_unimplemented(message = "the arguments `{Self}` do not match the signature `{S}`")]
 pub trait Args<S>: sealed::Args<S> {}
 
-/// One slice as several arguments of a launch, both `*const T` and `*mut T`. It counts as written.
+/// A slice that can be passed for several parameters of one launch, both `*const T` and `*mut T`.
+/// The launch counts as writing the slice. [`DeviceSlice::in_place`] creates it.
 #[derive(Clone, Copy)]
 pub struct InPlace<'a, T>(&'a DeviceSlice<T>);
 
 impl<T: Pod> DeviceSlice<T> {
-    /// Itself as both the input and the output of a kernel that allows for that, as in
-    /// `let x = x.in_place();` and then `(x, x, len)`.
+    /// Borrows the slice as both the input and the output of a kernel that allows them to be the
+    /// same memory. For example, write `let x = x.in_place();` and then pass `(x, x, len)`.
     pub fn in_place(&mut self) -> InPlace<'_, T> {
         InPlace(self)
     }
@@ -71,34 +88,40 @@ impl<T: Pod> fmt::Debug for InPlace<'_, T> {
     }
 }
 
+/// The methods behind the public traits. Other crates cannot name these traits, so they cannot
+/// implement the public ones.
 pub(crate) mod sealed {
     use super::*;
 
     pub trait Param {
+        /// Describes the type, so that it can be checked against the kernel's parameter.
         fn describe() -> RustType;
     }
 
     pub trait Arg<P> {
-        /// Where the driver finds a `P`, and what the kernel uses through it.
+        /// Returns a pointer to the parameter's value, and what the kernel uses through that value.
+        /// A buffer has one use. A texture or a surface has two: its memory and its driver object.
         ///
-        /// It takes `&mut self` to call `DerefMut` for memory that is written: a wrapper that copies
-        /// on write gives other memory there than through `Deref`.
+        /// This takes `&mut self` so that it can call `DerefMut` for memory that the kernel writes.
+        /// A copy-on-write wrapper returns different memory from `DerefMut` than from `Deref`.
         fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]);
     }
 
     pub trait Signature {
-        /// None if each launch has its own.
+        /// Returns the parameters' types, or `None` if they are known only at each launch.
         fn params() -> Option<Vec<RustType>>;
     }
 
     pub trait Args<S> {
-        /// Fails unless they fit, if the lookup has not seen to that.
+        /// Checks the arguments against the kernel's parameters. A tuple needs no check, because
+        /// the lookup has checked its signature.
         #[inline(always)]
         fn check(&self, _: &Parameters) -> Result<()> {
             Ok(())
         }
 
-        /// Calls `launch` with where each parameter is, and with `module` and the arguments' uses.
+        /// Calls `launch` with a pointer to each argument's value, and with a list of uses:
+        /// `module` first, and then those of the arguments.
         fn marshal<R>(
             &mut self,
             module: Use,
@@ -107,6 +130,10 @@ pub(crate) mod sealed {
     }
 }
 
+/// Makes each type a [`Param`], and an [`Arg`] for itself that uses no tracked memory.
+///
+/// An entry reads `[generics] type => how it is passed`. In each, `T` is the value or what it
+/// points to.
 macro_rules! params {
     ($([$($generics:tt)*] $type:ty => $passing:ident),*) => {$(
         impl<$($generics)*> Param for $type {}
@@ -127,6 +154,11 @@ macro_rules! params {
 }
 params!([T: Value] T => Value, [T] *const T => Read, [T] *mut T => Write);
 
+/// Makes each way to borrow a slice an [`Arg`] for a pointer parameter.
+///
+/// An entry reads `[more generics] argument => parameter, access, |arg| slice;`. The last part is
+/// not a closure, but an expression that gets the [`DeviceSlice`] from the argument. The driver is
+/// given a pointer to the address field of that slice, so nothing is copied.
 macro_rules! memory_args {
     ($([$($generics:tt)*] $type:ty => $param:ty, $access:ident, |$arg:ident| $slice:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
@@ -151,6 +183,8 @@ memory_args! {
     [] InPlace<'_, T> => *mut T, Write, |arg| arg.0;
 }
 
+/// Makes `Option<A>` an [`Arg`] for each listed pointer type for which `A` is one. For `None`, the
+/// driver is given a pointer to a constant zero.
 macro_rules! optional_args {
     ($($param:ty),*) => {$(
         #[diagnostic::do_not_recommend]
@@ -166,6 +200,10 @@ macro_rules! optional_args {
 }
 optional_args!(*const T, *mut T);
 
+/// Implements [`Signature`] and [`Args`] for tuples of every length from 32 down to 0.
+///
+/// The input is a list of pairs of type names: a parameter and its argument. The `@one` rule writes
+/// the implementations for one length. The other rules call it, drop the first pair, and recurse.
 macro_rules! tuples {
     (@one $($param:ident $arg:ident)*) => {
         impl<$($param: Param),*> Signature for ($($param,)*) {}
@@ -184,7 +222,11 @@ macro_rules! tuples {
                 module: Use,
                 launch: impl FnOnce(&[*const c_void], &[Use]) -> R,
             ) -> R {
+                // Each argument's type name also serves as a variable: first for the argument, and
+                // then for the pointer to its value.
                 let ($($arg,)*) = self;
+                // There is room on the stack for the module and two uses for each argument. The
+                // array of names serves only to count the arguments.
                 let mut uses = [MaybeUninit::uninit(); 1 + 2 * <[&str]>::len(&[$(stringify!($arg)),*])];
                 uses[0].write(module);
                 let mut count = 1;
@@ -199,7 +241,7 @@ macro_rules! tuples {
                         count += 1;
                     }
                 )*
-                // SAFETY: that many have been written.
+                // SAFETY: the first `count` elements were written above.
                 launch(&[$($arg),*], unsafe { uses[..count].assume_init_ref() })
             }
         }

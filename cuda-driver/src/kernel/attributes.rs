@@ -1,4 +1,4 @@
-//! What the driver knows of a kernel, and what it can be told.
+//! Reading and setting a kernel's attributes, including its limit on dynamic shared memory.
 
 use std::sync::atomic::Ordering;
 
@@ -11,47 +11,48 @@ use super::function::{Bounds, Function};
 use super::typed::Kernel;
 use crate::base::ensure;
 
-/// What a kernel needs, and how it is set up.
+/// The resources that a kernel needs, and its settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelAttributes {
-    /// The most that a block can have.
+    /// The maximum number of threads in a block.
     pub max_threads_per_block: u32,
-    /// Of each thread.
+    /// The number of registers that each thread uses.
     pub registers: u32,
-    /// The local memory of each thread, which is where registers spill to.
+    /// The local memory that each thread uses, which includes spilled registers.
     pub local_bytes: u32,
-    /// The `__shared__` memory that it declares with a size.
+    /// The `__shared__` memory that the kernel declares with a fixed size.
     pub static_shared_bytes: u32,
-    /// The most that a launch can [ask for](crate::Launch::shared_bytes).
+    /// The most dynamic shared memory that a launch can [ask for](crate::Launch::shared_bytes).
     pub max_dynamic_shared_bytes: u32,
-    /// The `__constant__` memory that it uses.
+    /// The `__constant__` memory that the kernel uses.
     pub constant_bytes: u32,
-    /// What its PTX was written for.
+    /// The architecture that the kernel's PTX targets.
     pub ptx_arch: Arch,
-    /// What its machine code is for.
+    /// The architecture that the kernel's machine code targets.
     pub binary_arch: Arch,
-    /// What its `__cluster_dims__` says.
+    /// The cluster size that the kernel declares with `__cluster_dims__`, if any.
     pub blocks_per_cluster: Option<[u32; 3]>,
-    /// As [set](Kernel::set_shared_carveout).
+    /// The percentage that was set with [`Kernel::set_shared_carveout`], if any.
     pub shared_carveout: Option<u32>,
-    /// As [set](Kernel::set_cluster_scheduling).
+    /// The policy that was set with [`Kernel::set_cluster_scheduling`].
     pub cluster_scheduling: ClusterScheduling,
 }
 
-/// Where the blocks of a cluster go.
+/// How the blocks of a cluster are assigned to SMs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ClusterScheduling {
-    /// Where the driver sees fit.
+    /// The driver decides.
     #[default]
     Automatic,
-    /// To different SMs.
+    /// The blocks are spread over different SMs.
     Spread,
-    /// To whichever SMs have the least to do.
+    /// The blocks go to the SMs with the least load.
     Balanced,
 }
 
+/// The driver's value for each policy. The order is that of the variants, which index this array.
 const POLICIES: [(ClusterScheduling, Policy); 3] = [
     (ClusterScheduling::Automatic, Policy::CU_CLUSTER_SCHEDULING_POLICY_DEFAULT),
     (ClusterScheduling::Spread, Policy::CU_CLUSTER_SCHEDULING_POLICY_SPREAD),
@@ -61,61 +62,71 @@ const POLICY: Attribute = Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY
 const CARVEOUT: Attribute = Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
 const STATIC_SHARED: Attribute = Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
 
+/// The carve-out that leaves the choice to the driver.
+const DEFAULT_CARVEOUT: i32 = -1;
+
 impl<S> Kernel<S> {
-    /// Asks the driver for them.
+    /// Queries the kernel's attributes from the driver.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](crate#errors).
+    /// Only the [common errors](crate#errors).
     #[doc(alias = "cuFuncGetAttribute")]
     pub fn attributes(&self) -> Result<KernelAttributes> {
         let function = self.function();
-        let arch = |attribute| {
-            function
-                .attribute(attribute)
-                .map(|both| Arch::new((both / 10) as u8, (both % 10) as u8))
+        // The driver encodes an architecture as `10 * major + minor`.
+        let arch = |attribute| -> Result<Arch> {
+            let version = function.attribute(attribute)?;
+            Ok(Arch::new((version / 10) as u8, (version % 10) as u8))
         };
         let policy = function.attribute(POLICY)?;
-        let scheduling = POLICIES.into_iter().find(|(_, raw)| raw.0 == policy).unzip().0;
+        let cluster_scheduling = match POLICIES.into_iter().find(|(_, raw)| raw.0 == policy) {
+            Some((scheduling, _)) => scheduling,
+            None => ClusterScheduling::Automatic,
+        };
         Ok(KernelAttributes {
             max_threads_per_block: function.bounds.most_threads,
             registers: function.attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
             local_bytes: function.attribute(Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
             static_shared_bytes: function.attribute(STATIC_SHARED)?,
-            max_dynamic_shared_bytes: function.most_shared_bytes()?,
+            max_dynamic_shared_bytes: function.max_dynamic_shared_bytes()?,
             constant_bytes: function.attribute(Attribute::CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES)?,
             ptx_arch: arch(Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION)?,
             binary_arch: arch(Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION)?,
             blocks_per_cluster: function.bounds.blocks_per_cluster,
+            // `DEFAULT_CARVEOUT` reads as `u32::MAX`.
             shared_carveout: Some(function.attribute(CARVEOUT)?).filter(|&percent| percent <= 100),
-            cluster_scheduling: scheduling.unwrap_or_default(),
+            cluster_scheduling,
         })
     }
 
-    /// Asks that this `percent` of an SM's fast memory be shared memory, and the rest L1 cache.
-    /// With None the driver decides. It holds for every handle to the kernel.
+    /// Asks that `percent` of an SM's on-chip memory be used as shared memory, and the rest as L1
+    /// cache. With `None`, the driver decides. The setting applies to every handle to the kernel.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) above 100.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `percent` is above 100.
     #[doc(alias = "cuFuncSetAttribute", alias = "cuFuncSetCacheConfig")]
     pub fn set_shared_carveout(&self, percent: Option<u32>) -> Result<()> {
         let given = percent.unwrap_or(0);
-        ensure(given <= 100, || format!("a carve-out is 0 to 100 percent, not {given}"))?;
-        self.function().set_attribute(CARVEOUT, percent.map_or(-1, u32::cast_signed))
+        ensure(given <= 100, || format!("the carve-out must be 0 to 100 percent, not {given}"))?;
+        self.function().set_attribute(CARVEOUT, percent.map_or(DEFAULT_CARVEOUT, u32::cast_signed))
     }
 
-    /// Says where the blocks of its clusters should go. It holds for every handle to the kernel.
+    /// Sets how the blocks of the kernel's clusters are assigned to SMs. The setting applies to
+    /// every handle to the kernel.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](crate#errors).
+    /// Only the [common errors](crate#errors).
     pub fn set_cluster_scheduling(&self, scheduling: ClusterScheduling) -> Result<()> {
-        self.function().set_attribute(POLICY, POLICIES[scheduling as usize].1.0.cast_signed())
+        let (_, policy) = POLICIES[scheduling as usize];
+        self.function().set_attribute(POLICY, policy.0.cast_signed())
     }
 }
 
 impl Function {
+    /// Queries the attributes that launches are checked against.
     pub(super) fn read_bounds(&self) -> Result<Bounds> {
         let blocks_per_cluster =
             match self.attribute(Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)? {
@@ -130,41 +141,43 @@ impl Function {
         Ok(Bounds { most_threads, blocks_per_cluster, allowed_shared_bytes: 0.into() })
     }
 
-    /// Of dynamic shared memory.
-    pub(super) fn most_shared_bytes(&self) -> Result<u32> {
-        let most = self.module.device().properties().max_shared_bytes_per_block;
-        Ok(most.saturating_sub(self.attribute(STATIC_SHARED)?))
+    /// Returns the most dynamic shared memory that a block can have.
+    pub(super) fn max_dynamic_shared_bytes(&self) -> Result<u32> {
+        let total = self.module.device().properties().max_shared_bytes_per_block;
+        Ok(total.saturating_sub(self.attribute(STATIC_SHARED)?))
     }
 
+    /// Makes sure that the driver allows the kernel `bytes` of dynamic shared memory.
     #[inline]
     pub(super) fn allow_shared(&self, bytes: u32) -> Result<()> {
         let is_allowed = bytes <= self.bounds.allowed_shared_bytes.load(Ordering::Acquire);
         if is_allowed { Ok(()) } else { self.allow_all_shared(bytes) }
     }
 
-    /// Raises the driver's limit to all there is, so that no other handle can lower it.
+    /// Raises the driver's limit to the maximum, or fails if `bytes` exceeds that. All handles to a
+    /// kernel share the limit, so setting it to `bytes` could lower it for another handle.
     #[cold]
     fn allow_all_shared(&self, bytes: u32) -> Result<()> {
-        let most = self.most_shared_bytes()?;
-        ensure(bytes <= most, || {
-            format!("it can have at most {most} bytes of dynamic shared memory")
+        let max_bytes = self.max_dynamic_shared_bytes()?;
+        ensure(bytes <= max_bytes, || {
+            format!("a block can have at most {max_bytes} bytes of dynamic shared memory")
         })?;
         let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        self.set_attribute(limit, most.cast_signed())?;
-        self.bounds.allowed_shared_bytes.store(most, Ordering::Release);
+        self.set_attribute(limit, max_bytes.cast_signed())?;
+        self.bounds.allowed_shared_bytes.store(max_bytes, Ordering::Release);
         Ok(())
     }
 
     fn attribute(&self, attribute: Attribute) -> Result<u32> {
         let mut value = 0;
-        // SAFETY: the function is live, and the pointer is valid for a write.
+        // SAFETY: `self.module` keeps the function loaded, and the pointer is valid for a write.
         let get = || unsafe { sys::cuFuncGetAttribute(&mut value, attribute, self.raw.get()) };
         self.module.device().enter(get)?;
         Ok(value.cast_unsigned())
     }
 
     pub(super) fn set_attribute(&self, attribute: Attribute, value: i32) -> Result<()> {
-        // SAFETY: the function is live.
+        // SAFETY: `self.module` keeps the function loaded.
         let set = || unsafe { sys::cuFuncSetAttribute(self.raw.get(), attribute, value) };
         self.module.device().enter(set)
     }

@@ -1,24 +1,28 @@
-//! Handles that kernels reach memory through, as their arguments.
+//! Bindings: kernel arguments, such as textures, through which a kernel accesses memory.
 
 use crate::memory::Bound;
 use crate::ops::Signal;
 
-/// A handle that kernels reach memory through: a [`Texture`](crate::Texture), a
+/// A handle through which kernels access memory: a [`Texture`](crate::Texture), a
 /// [`Surface`](crate::Surface), a [`TensorMap`](crate::TensorMap) or a [`Signal`].
 ///
-/// It keeps that memory alive and borrows nothing. A launch takes `&binding`, and is ordered as if
-/// it had taken the memory as the binding did: `&` reads and `&mut` writes.
+/// A binding keeps its memory alive and does not borrow it. Pass it to a launch as `&binding`. The
+/// launch counts as reading the memory if the binding was created from `&memory`, and as writing it
+/// if the binding was created from `&mut memory`.
 pub trait Binding: HasBound {}
 
 /// Seals [`Binding`].
 pub trait HasBound {
+    /// Returns what a launch uses through the binding.
     fn bound(&self) -> &Bound;
 }
 
-/// Makes a type with the fields `raw` and `bound` a [`Binding`].
+/// Implements [`Binding`] for a type, and lets a reference to the type be passed to a kernel. The
+/// type must have a field `raw`, which the kernel receives, and a field `bound`.
 ///
-/// `Type as Param` lets it be passed for an existing type of parameter. `Type, passed as Raw` makes
-/// it a type of parameter of its own, whose value in the kernel is a `Raw`.
+/// - `impl_binding!(Type as Param)` lets it be passed for the existing parameter type `Param`.
+/// - `impl_binding!(Type, passed as Raw)` makes it a parameter type of its own, which the kernel
+///   receives as a `Raw`.
 macro_rules! impl_binding {
     ($type:ty as $param:ty) => {
         impl crate::kernel::binding::Binding for $type {}
@@ -45,7 +49,7 @@ macro_rules! impl_binding {
         impl crate::kernel::args::Param for $type {}
         impl crate::kernel::args::sealed::Param for $type {
             fn describe() -> crate::kernel::rust_type::RustType {
-                // This does not compile unless the field has the type that the kernel is told of.
+                // Checks at compile time that the field `raw` has the declared type.
                 let _: fn(&Self) -> &$raw = |binding| &binding.raw;
                 crate::kernel::rust_type::RustType::passed_as::<Self, $raw>()
             }

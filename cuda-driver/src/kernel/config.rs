@@ -1,6 +1,6 @@
-//! The shape of a launch, and its options.
+//! The dimensions of a launch, and its options.
 
-use std::fmt;
+use std::{array, fmt};
 
 use bytemuck::Pod;
 use cuda_sys::driver as sys;
@@ -10,7 +10,8 @@ use crate::base::{LaunchOptions, Window};
 use crate::memory::{DeviceSlice, Use};
 use crate::ordering::Access;
 
-/// How many blocks to run, and how many threads in each. With no blocks, a launch does nothing.
+/// The number of blocks in a launch, and of threads in each block. A launch of a grid with no
+/// blocks does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     blocks: [u32; 3],
@@ -18,13 +19,15 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// `blocks` blocks of `threads` threads, along one, two or three axes, x first.
+    /// Creates a grid of `blocks` blocks of `threads` threads, along one, two or three axes, x
+    /// first.
     #[inline]
     pub fn new<const N: usize>(blocks: [u32; N], threads: [u32; N]) -> Self {
         Self { blocks: pad(blocks), threads: pad(threads) }
     }
 
-    /// The fewest blocks of `threads` threads that have a thread for each of `len` elements.
+    /// Returns the smallest grid with `threads` threads in a block that has a thread for each of
+    /// `len` elements.
     ///
     /// ```
     /// # use cuda_driver::Grid;
@@ -35,7 +38,7 @@ impl Grid {
         Self::tile([len], [threads])
     }
 
-    /// As [`cover`](Self::cover), along one, two or three axes, x first.
+    /// Like [`cover`](Self::cover), but along one, two or three axes, x first.
     ///
     /// ```
     /// # use cuda_driver::Grid;
@@ -43,9 +46,13 @@ impl Grid {
     /// ```
     #[inline]
     pub fn tile<const N: usize>(extent: [usize; N], threads: [u32; N]) -> Self {
-        // No device takes `u32::MAX` blocks or no threads, so the launch reports both.
-        let blocks = |axis: usize| extent[axis].div_ceil(threads[axis].max(1) as usize);
-        Self::new(std::array::from_fn(|axis| blocks(axis).try_into().unwrap_or(u32::MAX)), threads)
+        // This does not fail for too many blocks or for zero threads. No device accepts `u32::MAX`
+        // blocks or an empty block, so the launch reports the error.
+        let blocks = array::from_fn(|axis| {
+            let count = extent[axis].div_ceil(threads[axis].max(1) as usize);
+            count.try_into().unwrap_or(u32::MAX)
+        });
+        Self::new(blocks, threads)
     }
 
     #[inline]
@@ -53,42 +60,47 @@ impl Grid {
         matches!(self.blocks, [0, _, _] | [_, 0, _] | [_, _, 0])
     }
 
-    /// Blocks along x, y and z.
+    /// Returns the number of blocks along x, y and z.
     #[inline]
     pub fn blocks(&self) -> [u32; 3] {
         self.blocks
     }
 
-    /// Threads of a block along x, y and z.
+    /// Returns the number of threads in a block along x, y and z.
     #[inline]
     pub fn threads(&self) -> [u32; 3] {
         self.threads
     }
 }
 
+/// Extends `axes` to three axes, with 1 for each missing axis.
 #[inline]
 fn pad<const N: usize>(axes: [u32; N]) -> [u32; 3] {
     const { assert!(N >= 1 && N <= 3, "a grid has one, two or three axes") };
-    std::array::from_fn(|axis| axes.get(axis).copied().unwrap_or(1))
+    array::from_fn(|axis| axes.get(axis).copied().unwrap_or(1))
 }
 
-/// A [`Grid`] with options, which combine freely. A launch takes either.
+/// A [`Grid`] with launch options, which can be combined freely.
+/// [`Kernel::launch`](crate::Kernel::launch) takes either a `Grid` or a `Launch`.
 pub struct Launch<'a> {
     pub(super) grid: Grid,
     pub(super) shared_bytes: u32,
+    /// The uses that were declared in addition to those of the arguments.
     pub(super) uses: Vec<Use<'a>>,
+    /// This is `None` unless an option is set that the driver takes as a launch attribute.
     pub(super) options: Option<LaunchOptions>,
 }
 
 impl<'a> Launch<'a> {
-    /// A launch of `grid` with no options yet.
+    /// Creates a launch of `grid` with no options.
     #[inline]
     pub fn new(grid: Grid) -> Self {
         Self { grid, shared_bytes: 0, uses: Vec::new(), options: None }
     }
 
-    /// Gives each block this much `extern __shared__` memory, up to the device's
-    /// [limit](crate::Properties::max_shared_bytes_per_block). More than 48 KiB needs no opt-in.
+    /// Gives each block `bytes` of `extern __shared__` memory, up to the device's
+    /// [limit](crate::Properties::max_shared_bytes_per_block). You do not have to opt in to more
+    /// than 48 KiB.
     #[inline]
     #[must_use]
     pub fn shared_bytes(mut self, bytes: u32) -> Self {
@@ -96,9 +108,11 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Groups the grid's blocks into clusters of this many along each axis. The grid still counts
-    /// blocks, and must be a whole number of clusters. Needs compute capability 9.0. Every such
-    /// device takes 8 blocks in a cluster. Some take more, which needs no opt-in.
+    /// Groups the grid's blocks into clusters of `blocks` blocks along each axis. The grid still
+    /// counts blocks, and must consist of whole clusters.
+    ///
+    /// Clusters need compute capability 9.0. Every such device supports 8 blocks in a cluster. Some
+    /// support more, and you do not have to opt in to that.
     #[must_use]
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION")]
     pub fn blocks_per_cluster<const N: usize>(mut self, blocks: [u32; N]) -> Self {
@@ -106,8 +120,8 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Runs all blocks at once, so that they can wait for each other. A grid that is too large for
-    /// that is refused, with the largest that fits.
+    /// Runs all blocks at the same time, so that they can wait for each other. If the grid is too
+    /// large for that, the launch fails with an error that states the largest number of blocks.
     #[must_use]
     #[doc(alias = "cuLaunchCooperativeKernel")]
     pub fn cooperative(mut self) -> Self {
@@ -115,9 +129,10 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Lets the kernel start before the kernels ahead of it have finished. It must call
-    /// `cudaGridDependencySynchronize()`, and before that touch no memory that earlier work writes,
-    /// and write none at all.
+    /// Lets the kernel start before the kernels ahead of it on the stream have finished.
+    ///
+    /// The kernel must call `cudaGridDependencySynchronize()`. Before that call, it must not write
+    /// any memory, and must not read memory that earlier work writes.
     #[must_use]
     #[doc(alias = "PDL", alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION")]
     pub fn programmatic(mut self) -> Self {
@@ -125,17 +140,18 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// Gives it one of the [streams' priorities](crate::Device::stream_priorities), in place of
-    /// that of its stream.
+    /// Runs the kernel with `priority` instead of its stream's priority. The value must be one of
+    /// the device's [stream priorities](crate::Device::stream_priorities).
     #[must_use]
     pub fn priority(mut self, priority: i32) -> Self {
         self.options.get_or_insert_default().priority = Some(priority);
         self
     }
 
-    /// Asks that this `share` of `memory`, from 0 to 1, stay in the part of the L2 cache that is
-    /// [set aside](crate::Limit::PersistingL2Bytes) for that. It counts as a read. A later window
-    /// replaces this one.
+    /// Asks that a fraction `share` of `memory`, from 0 to 1, stay in the part of the L2 cache that
+    /// is [set aside](crate::Limit::PersistingL2Bytes) for persisting data.
+    ///
+    /// The launch counts as reading `memory`. A launch has one window, so a later call replaces it.
     #[must_use]
     #[doc(alias = "CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW")]
     pub fn l2_window<T: Pod>(mut self, memory: &'a DeviceSlice<T>, share: f32) -> Self {
@@ -145,29 +161,32 @@ impl<'a> Launch<'a> {
         self.reads(memory)
     }
 
-    /// Declares that the kernel reads `memory`, through a pointer that is no argument of its own.
+    /// Declares that the kernel reads `memory` although it is not an argument, for example through
+    /// a pointer in a struct or a table.
     #[must_use]
     pub fn reads<T: Pod>(mut self, memory: &'a DeviceSlice<T>) -> Self {
         self.uses.push(memory.used(Access::Read));
         self
     }
 
-    /// Declares that the kernel writes `memory`: a global, or through a pointer in a struct or
-    /// table.
+    /// Declares that the kernel writes `memory` although it is not an argument. The memory may be a
+    /// global, or be reached through a pointer in a struct or a table.
     #[must_use]
     pub fn writes<T: Pod>(mut self, memory: &'a mut DeviceSlice<T>) -> Self {
         self.uses.push(memory.used(Access::Write));
         self
     }
 
-    /// Declares that the kernel uses `binding`, through a raw handle in a struct or table.
+    /// Declares that the kernel uses `binding` although it is not an argument, for example through
+    /// its raw handle in a struct or a table.
     #[must_use]
     pub fn uses(mut self, binding: &'a impl Binding) -> Self {
         self.uses.extend(binding.bound().uses().into_iter().flatten());
         self
     }
 
-    /// Calls `visit` with the driver's description of it, which is valid until that returns.
+    /// Calls `visit` with the driver's description of the launch. The description points to a local
+    /// list of attributes, so it is valid only during the call.
     pub(super) fn with_config<R>(
         &self,
         stream: sys::CUstream,
@@ -177,8 +196,10 @@ impl<'a> Launch<'a> {
         let mut config = sys::CUlaunchConfig::default();
         [config.gridDimX, config.gridDimY, config.gridDimZ] = self.grid.blocks;
         [config.blockDimX, config.blockDimY, config.blockDimZ] = self.grid.threads;
-        (config.sharedMemBytes, config.hStream) = (self.shared_bytes, stream);
-        (config.attrs, config.numAttrs) = (attributes.as_mut_ptr(), attributes.len() as u32);
+        config.sharedMemBytes = self.shared_bytes;
+        config.hStream = stream;
+        config.attrs = attributes.as_mut_ptr();
+        config.numAttrs = attributes.len() as u32;
         visit(&config)
     }
 }

@@ -1,4 +1,9 @@
-//! A kernel with no Rust signature, and the two paths on which it is launched.
+//! A kernel without its Rust signature, and the two paths on which it is launched.
+//!
+//! The fast path, [`Function::launch_warm`], serves a stream that keeps using the same memory. Such
+//! a launch has nothing to wait for and nothing new to track, so it goes straight to the driver.
+//! Every other launch takes the general path, [`Function::launch`], which checks the limits and
+//! goes through `Stream::enqueue`.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -15,6 +20,7 @@ use crate::memory::Use;
 use crate::ordering::Access;
 use crate::stream::{Op, Stream};
 
+/// A kernel that has been looked up. All clones of a [`Kernel`](crate::Kernel) share it.
 pub(super) struct Function {
     pub(super) module: Module,
     pub(super) raw: Handle<sys::CUfunction>,
@@ -22,32 +28,40 @@ pub(super) struct Function {
     pub(super) bounds: Bounds,
 }
 
-/// The attributes that launches are held against.
+/// The kernel's attributes that launches are checked against, cached to save calls to the driver.
 #[derive(Default)]
 pub(super) struct Bounds {
-    /// In a block.
+    /// The maximum number of threads in a block.
     pub(super) most_threads: u32,
+    /// The cluster size that the kernel was compiled for, if any.
     pub(super) blocks_per_cluster: Option<[u32; 3]>,
-    /// How much dynamic shared memory the driver is known to allow it.
+    /// How much dynamic shared memory the driver is known to allow. It is 0 until the first request
+    /// for such memory raises the driver's limit.
     pub(super) allowed_shared_bytes: AtomicU32,
 }
 
 impl Function {
+    /// Returns the read of the module's code and globals that every launch makes.
     #[inline(always)]
     pub(super) fn module_use(&self) -> Use<'_> {
         Use { memory: self.module.allocation().borrow(), access: Access::Read }
     }
 
-    /// Launches if there is nothing to do but that, as when the stream used the same memory last.
-    /// On false, nothing has happened.
+    /// Tries the fast path, and returns whether the kernel was queued. If it was not, nothing has
+    /// changed, and the caller must call [`launch`](Self::launch).
     ///
-    /// The driver's own code pushes ours out of the CPU's caches, so every instruction here counts.
-    /// It does not even look at the current context: the driver takes the stream's, and any
-    /// refusal is tried again by `launch`.
+    /// The fast path applies if the stream has already made each of `uses` in its current epoch,
+    /// all of them are of its own device's memory, and no fence is wanted. The launch must also
+    /// have no options and no declared uses, and the stream must be one that this library created.
+    ///
+    /// The driver's code evicts ours from the CPU's caches during each launch, so every instruction
+    /// here counts. This function therefore checks neither the limits nor the current context. The
+    /// driver uses the stream's context, and if it returns an error, `launch` tries again and
+    /// reports the error.
     ///
     /// # Safety
     ///
-    /// As `launch`.
+    /// The same as for [`launch`](Self::launch).
     #[inline(always)]
     pub(super) unsafe fn launch_warm(
         &self,
@@ -65,20 +79,26 @@ impl Function {
         {
             return false;
         }
+        // The stream lock is held until the kernel is queued, so that no other thread can end the
+        // epoch between the check and the launch.
         let lock = stream.timeline().lock();
         let is_covered = |used: &Use| {
             used.is_on(&raw.device) && lock.has_noted(used.memory.own_tracker(), used.access)
         };
         !lock.is_fence_wanted()
             && uses.iter().all(is_covered)
-            // SAFETY: the stream is ordered for all that the kernel uses, and the caller vouches for the rest.
+            // SAFETY: the stream is already ordered for everything that the kernel uses, and the
+            // caller guarantees the rest.
             && unsafe { self.queue(raw.handle.get(), launch, params) }.is_ok()
     }
 
+    /// Launches the kernel on the general path. Does nothing if the grid is empty.
+    ///
     /// # Safety
     ///
-    /// As [`Kernel::launch`]. `params` must point to a value for each parameter, and `uses` must
-    /// have the module and the arguments.
+    /// The same as for [`Kernel::launch`](crate::Kernel::launch). In addition, `params` must point
+    /// to a value for each parameter, and `uses` must contain the uses of the module and of the
+    /// arguments.
     #[inline(never)]
     pub(super) unsafe fn launch(
         &self,
@@ -92,14 +112,18 @@ impl Function {
         }
         let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
         let uses = all.as_deref().unwrap_or(uses);
-        // SAFETY: the caller's promises are those of `check_and_enqueue`.
+        // SAFETY: `uses` includes the declared uses, and the caller guarantees the rest.
         unsafe { self.check_and_enqueue(stream, launch, params, uses) }
             .map_err(|error| self.explain(error, launch))
     }
 
+    /// Checks that the device can reach `uses` and that the launch is within the limits, and then
+    /// queues the kernel.
+    ///
     /// # Safety
     ///
-    /// As [`launch`](Self::launch), and `uses` must have what the launch declares too.
+    /// The same as for [`launch`](Self::launch). In addition, `uses` must contain the uses that the
+    /// launch declares.
     #[inline]
     unsafe fn check_and_enqueue(
         &self,
@@ -113,8 +137,8 @@ impl Function {
         let call = stream.is_captured().then(|| self.describe(launch, params));
         let mut op = Op::capturable(uses);
         op.kernel = call.as_ref();
-        // SAFETY: `enqueue` orders the stream for all that the kernel uses, and the caller answers for
-        // the kernel and its arguments.
+        // SAFETY: `enqueue` orders the stream for everything that the kernel uses, and the caller
+        // guarantees that the kernel is sound with these arguments.
         let queue = |stream| unsafe {
             match &launch.options {
                 None => self.queue(stream, launch, params),
@@ -124,7 +148,7 @@ impl Function {
         stream.enqueue(op, || stream.timeline().stream.enter(queue))
     }
 
-    /// The launch as a graph needs it.
+    /// Describes the launch in the form that a graph's node needs.
     pub(super) fn describe<'a>(
         &'a self,
         launch: &'a Launch,
@@ -142,9 +166,12 @@ impl Function {
         }
     }
 
+    /// Calls the driver for a launch without options.
+    ///
     /// # Safety
     ///
-    /// As `launch`, and `stream` must be live and ordered for the launch.
+    /// The same as for [`launch`](Self::launch). In addition, `stream` must be live, and must have
+    /// waited for all work that conflicts with the launch.
     #[inline(always)]
     unsafe fn queue(
         &self,
@@ -155,15 +182,17 @@ impl Function {
         let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.blocks(), launch.grid.threads());
         let (function, shared) = (self.raw.get(), launch.shared_bytes);
         let (params, extra) = (params.as_ptr().cast_mut().cast(), ptr::null_mut());
-        // SAFETY: the function is live, and the caller vouches for the rest.
+        // SAFETY: `self.module` keeps the function loaded, and the caller guarantees the rest.
         unsafe {
             sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
         }
     }
 
+    /// Calls the driver for a launch with options.
+    ///
     /// # Safety
     ///
-    /// As `queue`.
+    /// The same as for [`queue`](Self::queue).
     unsafe fn queue_with_options(
         &self,
         stream: sys::CUstream,
@@ -171,12 +200,13 @@ impl Function {
         params: &[*const c_void],
     ) -> Result<()> {
         let (function, params) = (self.raw.get(), params.as_ptr().cast_mut().cast());
-        // SAFETY: the function is live, and the caller vouches for the rest.
+        // SAFETY: `self.module` keeps the function loaded, and the caller guarantees the rest.
         launch.with_config(stream, |config| unsafe {
             sys::cuLaunchKernelEx(config, function, params, ptr::null_mut())
         })
     }
 
+    /// Adds the kernel's name and the launch's dimensions to `error`.
     #[cold]
     pub(super) fn explain(&self, error: Error, launch: &Launch) -> Error {
         error.context(format!("launching `{}` as {launch:?}", self.parameters.kernel))

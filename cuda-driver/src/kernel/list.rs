@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::{fmt, slice};
+use std::{fmt, iter, slice};
 
 use cuda_sys::Result;
 
@@ -22,36 +22,40 @@ impl sealed::Signature for Dynamic {
     }
 }
 
-/// Any number of arguments, for a kernel that was looked up as [`Dynamic`].
+/// A list of any number of arguments, for a kernel that was looked up as [`Dynamic`].
 ///
-/// Each launch checks them as a [lookup](crate::Module::kernel) checks a tuple. The list keeps
-/// their memory alive and borrows nothing, so it can be launched again and again. Dropping it may
-/// block if dropping that memory may.
+/// Each launch checks the arguments in the same way as a [lookup](crate::Module::kernel) checks a
+/// signature. The list keeps the arguments' memory alive and does not borrow it, so it can be used
+/// for many launches. Dropping the list may block if dropping that memory may.
 #[derive(Clone, Default)]
 pub struct ArgList {
     types: Vec<RustType>,
-    /// One after another. Padding in them is not initialised.
+    /// The arguments' bytes, one after another and unaligned. Padding inside a value is not
+    /// initialised.
     values: Vec<MaybeUninit<u8>>,
     uses: Vec<OwnedUse>,
 }
 
 impl ArgList {
-    /// An empty list.
+    /// Creates an empty list.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds an argument for a parameter of type `P`, which is usually inferred.
     pub fn push<P: Param>(&mut self, mut arg: impl Arg<P>) -> &mut Self {
-        let (type_, (value, uses)) = (P::describe(), sealed::Arg::<P>::marshal(&mut arg));
-        // SAFETY: an argument shows a value of the size that its parameter describes.
-        self.values.extend_from_slice(unsafe { slice::from_raw_parts(value.cast(), type_.bytes) });
-        self.types.push(type_);
+        let rust_type = P::describe();
+        let (value, uses) = sealed::Arg::<P>::marshal(&mut arg);
+        // SAFETY: `marshal` returns a pointer to a value of the size that `P::describe` gives, and
+        // that value lives as long as `arg`.
+        let bytes = unsafe { slice::from_raw_parts(value.cast(), rust_type.bytes) };
+        self.values.extend_from_slice(bytes);
+        self.types.push(rust_type);
         self.uses.extend(uses.into_iter().flatten().map(Use::retain));
         self
     }
 
-    /// Adds an argument that has no Rust type. It is checked by size, as a struct is.
+    /// Adds an argument that is given as raw bytes. Only its size is checked, as for a struct.
     pub fn push_bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.values.extend(bytes.iter().copied().map(MaybeUninit::new));
         self.types.push(RustType::opaque("bytes", bytes.len()));
@@ -67,20 +71,18 @@ impl sealed::Args<Dynamic> for &ArgList {
 
     fn marshal<R>(&mut self, module: Use, launch: impl FnOnce(&[*const c_void], &[Use]) -> R) -> R {
         let mut next = self.values.as_ptr();
-        let params = Vec::from_iter(self.types.iter().map(|type_| {
+        let params = Vec::from_iter(self.types.iter().map(|rust_type| {
             let value = next;
-            next = next.wrapping_add(type_.bytes);
+            next = next.wrapping_add(rust_type.bytes);
             value.cast()
         }));
-        launch(
-            &params,
-            &Vec::from_iter([module].into_iter().chain(self.uses.iter().map(OwnedUse::borrow))),
-        )
+        let uses = Vec::from_iter(iter::once(module).chain(self.uses.iter().map(OwnedUse::borrow)));
+        launch(&params, &uses)
     }
 }
 
 impl fmt::Debug for ArgList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.types.iter().map(|type_| type_.name)).finish()
+        f.debug_list().entries(self.types.iter().map(|rust_type| rust_type.name)).finish()
     }
 }

@@ -18,46 +18,50 @@ use crate::base::{Handle, is_recognised};
 
 impl Module {
     /// Looks up a kernel by the name that it was compiled under, or by its symbol. The driver may
-    /// load its code only now, and then block as in [`load`](Self::load).
+    /// load the kernel's code only at this point, and then blocks as it does in
+    /// [`load`](Self::load).
     ///
-    /// `S` is a tuple of its parameters' types, such as `(f32, *const f32, *mut f32, u32)`. Their
-    /// number and sizes are checked against the driver's layout. With
+    /// `S` is a tuple of the parameters' types, such as `(f32, *const f32, *mut f32, u32)`. Their
+    /// number and sizes are checked against the layout that the driver reports. If `S` is
     /// [`Dynamic`](crate::Dynamic), the arguments of each launch are checked instead.
     ///
-    /// If the kernel was named when it was compiled, they are checked against its C++ types too.
-    /// Scalars must agree in kind, sign and size, also behind a pointer, and `*const` needs a
-    /// pointer to `const`. Structs are checked by size.
+    /// If the kernel was named when it was compiled, the types are also checked against its C++
+    /// types. Scalars must agree in kind, sign and size, even behind a pointer, and `*const` needs
+    /// a pointer to `const`. Structs are checked by size.
     ///
     /// The number of parameters is read from PTX or a cubin. For a fatbin or a module from
-    /// [`from_raw`](Self::from_raw), the driver is asked until it fails, and compute-sanitizer
-    /// reports that call.
+    /// [`from_raw`](Self::from_raw), the library asks the driver about one parameter after another
+    /// until a call fails, and compute-sanitizer reports that call.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NotFound`], listing the kernels that there are, and
-    /// [`ErrorKind::TypeMismatch`], naming the parameter and both types.
-    /// [`ErrorKind::InvalidArgument`] if `name` holds a NUL.
+    /// - [`ErrorKind::NotFound`] if the module has no such kernel. The message lists its kernels.
+    /// - [`ErrorKind::TypeMismatch`] if `S` does not match. The message names the parameter and
+    ///   both types.
+    /// - [`ErrorKind::InvalidArgument`] if `name` contains a NUL.
     #[doc(alias = "cuModuleGetFunction", alias = "cuFuncGetParamInfo")]
     pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
-        self.find_kernel(name, self.types(name))
+        self.find_kernel(name, self.cpp_types(name))
     }
 
-    /// As [`kernel`](Self::kernel), but checks only the number and sizes of the parameters, for a
-    /// caller who means to pass one type as another.
+    /// Like [`kernel`](Self::kernel), but checks only the number and sizes of the parameters. Use
+    /// it to pass one type as another on purpose.
     ///
     /// # Errors
     ///
-    /// As `kernel`.
+    /// The same as for `kernel`.
     pub fn kernel_by_size<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         self.find_kernel(name, None)
     }
 
+    /// Looks up a kernel, and checks `S` against its sizes and against `types` if they are given.
     fn find_kernel<S: Signature>(
         &self,
         name: &str,
         types: Option<&[CppType]>,
     ) -> Result<Kernel<S>> {
-        let (symbol, mut raw) = (self.symbol(name)?, ptr::null_mut());
+        let symbol = self.symbol(name)?;
+        let mut raw = ptr::null_mut();
         // SAFETY: the module is live, the symbol is a C string, and the pointer is valid for a
         // write.
         let get = || unsafe { sys::cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()) };
@@ -79,40 +83,48 @@ impl Module {
 }
 
 impl<S: Signature> Kernel<S> {
+    /// Wraps `raw`, which is a kernel of `module`, after checking `S` against its parameters.
     fn new(
         module: Module,
         raw: Handle<sys::CUfunction>,
         name: &str,
         types: Option<&[CppType]>,
     ) -> Result<Self> {
-        // SAFETY: the module is live.
+        // SAFETY: `module` keeps the function loaded, and `enter` makes its context current.
         let sizes = module.device().enter(|| unsafe { parameter_sizes(raw.get()) })?;
         let parameters = Parameters { kernel: name.into(), sizes, types: types.map(Vec::from) };
-        S::params().map_or(Ok(()), |given| parameters.check(&given))?;
+        if let Some(given) = S::params() {
+            parameters.check(&given)?;
+        }
         let mut function = Function { module, raw, parameters, bounds: Bounds::default() };
         function.bounds = function.read_bounds()?;
         Ok(Self { function: Arc::new(function), signature: PhantomData })
     }
 }
 
-/// The size of each of a kernel's parameters. Unless its image has said how many there are, this
-/// asks the driver until a call fails.
+/// Returns the size of each of a kernel's parameters. If their number is not known from the
+/// kernel's image, this asks the driver about one parameter after another until a call fails.
 ///
 /// # Errors
 ///
-/// Only the [common ones](crate#errors).
+/// Only the [common errors](crate#errors).
 ///
 /// # Safety
 ///
-/// `function` must be live, and its context current.
+/// `function` must be live, and its context must be current.
 pub unsafe fn parameter_sizes(function: sys::CUfunction) -> Result<Vec<usize>> {
-    let size = |index| {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the caller vouches for the function, and the pointers are valid for writes.
-        let answer = is_recognised(unsafe {
-            sys::cuFuncGetParamInfo(function, index, &mut offset, &mut size)
-        });
-        answer.map(|is_known| is_known.then_some(size)).transpose()
-    };
-    (0..parameter_counts::get(function).unwrap_or(usize::MAX)).map_while(size).collect()
+    let count = parameter_counts::get(function).unwrap_or(usize::MAX);
+    let mut sizes = Vec::new();
+    for index in 0..count {
+        let mut offset = 0;
+        let mut size = 0;
+        // SAFETY: the caller guarantees that the function is live, and the pointers are valid for
+        // writes.
+        let result = unsafe { sys::cuFuncGetParamInfo(function, index, &mut offset, &mut size) };
+        if !is_recognised(result)? {
+            break;
+        }
+        sizes.push(size);
+    }
+    Ok(sizes)
 }

@@ -1,4 +1,12 @@
-//! Loaded modules, the typed kernels in them, and launches.
+//! Loaded modules, the kernels in them, and launches.
+//!
+//! - `module` loads device code, and `lookup` finds a kernel in it. The lookup checks the Rust
+//!   signature with `signature` and `rust_type`.
+//! - `args`, `list` and `binding` turn arguments into what the driver takes, and `config` describes
+//!   the grid and the options.
+//! - `typed` has the public [`Kernel`]. Its launches go through `function`, which checks them with
+//!   `limits`.
+//! - `attributes` and `occupancy` query and configure a kernel.
 
 pub(crate) mod args;
 mod attributes;

@@ -1,4 +1,4 @@
-//! Loaded device code, and what can be looked up in it.
+//! Loading device code, and looking up its globals.
 
 use std::any::type_name;
 use std::collections::HashMap;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use bytemuck::Pod;
-use cuda_sys::driver as sys;
+use cuda_sys::driver::{self as sys, CUjit_option as JitOption};
 use cuda_sys::ext::{self, CppType, Name, Passing};
 use cuda_sys::{Error, ErrorKind, Format, Image, Result};
 
@@ -19,31 +19,40 @@ use crate::memory::{Allocation, OwnedSlice, Owner};
 use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
 
-/// Device code, loaded on one device.
+/// The size of the buffer for the error log that the driver writes while it loads an image.
+const LOG_BYTES: usize = 16 << 10;
+
+/// Device code that is loaded on one device.
 ///
-/// Its kernels, its globals and graphs that use them keep it loaded. Dropping the last of them
-/// blocks until the device is done with it.
+/// The module stays loaded while any clone of it, any of its kernels or globals, or any graph that
+/// uses them exists. Dropping the last of these blocks until the device has finished with the
+/// module.
 #[derive(Clone)]
 #[doc(alias = "cuModuleUnload")]
 pub struct Module {
     device: Device,
     raw: Handle<sys::CUmodule>,
-    /// Tracks the code and all globals as one. Every launch reads it.
+    /// Tracks the code and all globals as one piece of memory, which every launch reads.
     allocation: Allocation,
+    /// The kernels and globals that were named at compile time, with their symbols and C++ types.
     names: Arc<[Name]>,
-    /// How many parameters each kernel has, by its symbol, as far as the image says.
+    /// The number of parameters of each kernel, by its symbol, if the image gives it.
     pub(super) parameter_counts: Arc<HashMap<String, usize>>,
 }
 
-struct Loaded(Device, Handle<sys::CUmodule>);
+/// Owns the driver's module, and unloads it once its last use has finished.
+struct ModuleOwner {
+    device: Device,
+    raw: Handle<sys::CUmodule>,
+}
 
-impl Owner for Loaded {
+impl Owner for ModuleOwner {
     fn release(&mut self, pending: Pending) {
-        let module = self.1;
+        let module = self.raw;
         parameter_counts::forget(module.get());
-        // SAFETY: the module is ours, and its last use has finished by then.
+        // SAFETY: this is the module's only owner, and `free_after` waits for its last use.
         let unload = move || unsafe { sys::cuModuleUnload(module.get()) };
-        reclaim::free_after(&self.0, pending, FreedBytes::default(), unload);
+        reclaim::free_after(&self.device, pending, FreedBytes::default(), unload);
     }
 
     fn is_module(&self) -> bool {
@@ -51,9 +60,10 @@ impl Owner for Loaded {
     }
 }
 
-/// What a global can be looked up as: one `T` of exactly its size, or `[T]` of any length.
+/// A type that a global can be looked up as: a `T` of exactly the global's size, or a slice `[T]`
+/// of any length.
 pub trait GlobalType: sealed::Sealed {
-    /// The elements of the resulting slice.
+    /// The element type of the slice that the lookup returns.
     type Element: Pod;
 }
 
@@ -80,74 +90,84 @@ impl<T: Pod> sealed::Sealed for [T] {
 }
 
 impl Module {
-    /// Loads `image`. The driver may block until running kernels have finished.
+    /// Loads `image` on `device`. The driver may block until running kernels have finished.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::IncompatibleImage`] if it is for another architecture or a newer driver, and
-    /// [`ErrorKind::InvalidImage`] if it is malformed, each with the driver's log. Also that if
-    /// its [`Format`] has to be linked first.
+    /// - [`ErrorKind::IncompatibleImage`] if the image is for another architecture or needs a newer
+    ///   driver.
+    /// - [`ErrorKind::InvalidImage`] if the image is malformed, or if its [`Format`] has to be
+    ///   linked first.
+    ///
+    /// An error from the driver includes the driver's log.
     #[doc(alias = "cuModuleLoadData", alias = "cuModuleLoadDataEx")]
     pub fn load(device: &Device, image: &Image) -> Result<Self> {
-        use sys::CUjit_option as Option;
         let format = image.format();
         if !matches!(format, Format::Ptx | Format::Cubin | Format::Fatbin) {
             let message = format!("this image ({format}) cannot be loaded until it is linked");
             return Err(Error::new(ErrorKind::InvalidImage, message));
         }
-        let mut log = vec![0u8; 16 << 10];
+        let mut log = vec![0u8; LOG_BYTES];
         let mut options =
-            [Option::CU_JIT_ERROR_LOG_BUFFER, Option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+            [JitOption::CU_JIT_ERROR_LOG_BUFFER, JitOption::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        // The driver is not told of the log's last byte, so that the log always ends in a NUL.
         let mut values: [*mut c_void; 2] =
             [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
-        let (mut raw, code) = (ptr::null_mut(), image.as_bytes().as_ptr().cast());
-        // SAFETY: an `Image` is whole and ends in a NUL, and the log is as large as it is said to
-        // be.
+        let mut raw = ptr::null_mut();
+        let code = image.as_bytes().as_ptr().cast();
+        // SAFETY: an `Image` is complete and ends in a NUL. Both arrays have two elements, and the
+        // log is larger than the size in `values`.
         let loaded = device.enter(|| unsafe {
             sys::cuModuleLoadDataEx(&mut raw, code, 2, options.as_mut_ptr(), values.as_mut_ptr())
         });
         if let Err(error) = loaded {
-            let what = image.ptx_version().map_or(format!("a {format}"), |v| format!("PTX {v}"));
-            let ((major, minor), arch) = (driver_version()?, device.arch());
+            let what = match image.ptx_version() {
+                Some(version) => format!("PTX {version}"),
+                None => format!("a {format}"),
+            };
+            let (major, minor) = driver_version()?;
+            let arch = device.arch();
             let doing =
                 format!("loading {what} for {arch} with the driver of CUDA {major}.{minor}");
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
             return Err(error.context_with_log(doing, &log.to_string_lossy()));
         }
-        // SAFETY: the module is new.
+        // SAFETY: the module was just loaded in the device's context, and nothing else has it.
         let mut module = unsafe { Self::from_raw(device, raw) };
         module.names = ext::names(image).into();
         module.parameter_counts = ext::parameter_counts(image).into();
         Ok(module)
     }
 
-    /// Takes over a module, and unloads it when it is no longer used.
+    /// Takes ownership of a module, and unloads it when it is no longer used.
     ///
     /// # Safety
     ///
-    /// `raw` must be a module of the device's context that nobody else uses or unloads.
+    /// `raw` must be a module in the device's context. Nothing else may use it or unload it.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUmodule) -> Self {
-        let (device, raw) = (device.clone(), Handle::new(raw));
-        let owner = Loaded(device.clone(), raw);
+        let device = device.clone();
+        let raw = Handle::new(raw);
+        let owner = ModuleOwner { device: device.clone(), raw };
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
         Self { device, raw, allocation, names: Arc::new([]), parameter_counts: Arc::default() }
     }
 
-    /// The driver's handle.
+    /// Returns the driver's handle.
     pub fn as_raw(&self) -> sys::CUmodule {
         self.raw.get()
     }
 
-    /// The device that it is loaded on.
+    /// Returns the device that the module is loaded on.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    /// The names of its kernels, sorted: C++ names where they were given, otherwise symbols.
+    /// Returns the names of the module's kernels, sorted. A kernel that was named when it was
+    /// compiled appears under that C++ name, and any other under its symbol.
     ///
     /// # Errors
     ///
-    /// Only the [common ones](crate#errors).
+    /// Only the [common errors](crate#errors).
     #[doc(alias = "cuModuleEnumerateFunctions", alias = "cuModuleGetFunctionCount")]
     #[doc(alias = "cuFuncGetName")]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
@@ -178,28 +198,31 @@ impl Module {
         })
     }
 
-    /// Looks up a `__constant__` or `__device__` variable, as `global::<u32>("counter")` or
+    /// Looks up a `__constant__` or `__device__` variable, as in `global::<u32>("counter")` or
     /// `global::<[f32]>("table")`.
     ///
-    /// The result keeps the module loaded, and frees nothing. Every launch of the module counts as
-    /// reading it, so writes to it and launches are ordered, on any streams. Declare a kernel that
-    /// writes it with [`Launch::writes`](crate::Launch::writes).
+    /// The returned slice keeps the module loaded, and owns no memory of its own. Every launch of
+    /// one of the module's kernels counts as reading the slice, so writes to the slice and launches
+    /// are ordered, even on different streams. If a kernel writes the variable, declare that with
+    /// [`Launch::writes`](crate::Launch::writes).
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NotFound`], and [`ErrorKind::TypeMismatch`] if its size or alignment is not
-    /// that of `G`. If it was named when it was compiled, its C++ type is checked as a kernel's
-    /// are. [`ErrorKind::InvalidArgument`] if `name` holds a NUL.
+    /// - [`ErrorKind::NotFound`] if the module has no such variable.
+    /// - [`ErrorKind::TypeMismatch`] if the variable's size or alignment does not match `G`. If the
+    ///   variable was named when it was compiled, its C++ type is checked too, by the rules for a
+    ///   [kernel's](Self::kernel) parameters.
+    /// - [`ErrorKind::InvalidArgument`] if `name` contains a NUL.
     #[doc(alias = "cuModuleGetGlobal")]
     pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
-        self.find_global::<G>(name, self.types(name).and_then(<[_]>::first))
+        self.find_global::<G>(name, self.cpp_types(name).and_then(<[_]>::first))
     }
 
-    /// As [`global`](Self::global), but checks only the size and the alignment.
+    /// Like [`global`](Self::global), but checks only the size and the alignment.
     ///
     /// # Errors
     ///
-    /// As `global`.
+    /// The same as for `global`.
     pub fn global_by_size<G: GlobalType + ?Sized>(
         &self,
         name: &str,
@@ -207,12 +230,16 @@ impl Module {
         self.find_global::<G>(name, None)
     }
 
+    /// Looks up a global, and checks `G` against its size, its alignment, and `cpp` if that is
+    /// given.
     fn find_global<G: GlobalType + ?Sized>(
         &self,
         name: &str,
         cpp: Option<&CppType>,
     ) -> Result<OwnedSlice<G::Element>> {
-        let (symbol, mut address, mut bytes) = (self.symbol(name)?, 0, 0);
+        let symbol = self.symbol(name)?;
+        let mut address = 0;
+        let mut bytes = 0;
         // SAFETY: the module is live, the symbol is a C string, and the pointers are valid for
         // writes.
         let get = || unsafe {
@@ -221,23 +248,26 @@ impl Module {
         self.device.enter(get).map_err(|e| e.context(format!("looking up the global `{name}`")))?;
 
         let element = RustType::new::<G::Element, G::Element>(Passing::Value);
-        if let Some((cpp, why)) = cpp.and_then(|cpp| Some((cpp, element.misfit_as_global(cpp)?))) {
-            let (cpp, rust) = (&cpp.name, type_name::<G>());
-            let message = format!("the global `{name}` is `{cpp}`, not `{rust}`: {why}");
+        let rust = type_name::<G>();
+        if let Some(cpp) = cpp
+            && let Some(reason) = element.mismatch_as_global(cpp)
+        {
+            let message = format!("the global `{name}` is `{}`, not `{rust}`: {reason}", cpp.name);
             return Err(Error::new(ErrorKind::TypeMismatch, message));
         }
-        let (size, align) = (size_of::<G::Element>(), align_of::<G::Element>());
-        let fits = bytes.checked_rem(size) == Some(0) && (G::IS_ARRAY || bytes == size);
-        if !fits || !address.is_multiple_of(align as u64) {
+        let size = size_of::<G::Element>();
+        let align = align_of::<G::Element>();
+        let size_matches = bytes.checked_rem(size) == Some(0) && (G::IS_ARRAY || bytes == size);
+        if !size_matches || !address.is_multiple_of(align as u64) {
             let message = format!(
-                "the global `{name}` has {bytes} bytes at {address:#x}, which is no `{}`: `{}` has \
-                 {size} bytes and an alignment of {align}",
-                type_name::<G>(),
-                type_name::<G::Element>(),
+                "the global `{name}` has {bytes} bytes at {address:#x}, which does not match \
+                 `{rust}`: `{}` has {size} bytes and an alignment of {align}",
+                element.name,
             );
             return Err(Error::new(ErrorKind::TypeMismatch, message));
         }
-        // SAFETY: the global lives as long as the module, and has these elements.
+        // SAFETY: the allocation keeps the module loaded, and with it the global. The size and the
+        // alignment were checked above.
         Ok(unsafe { OwnedSlice::new(self.allocation.clone(), address, bytes / size) })
     }
 
@@ -246,14 +276,18 @@ impl Module {
         &self.allocation
     }
 
-    pub(super) fn types(&self, name: &str) -> Option<&[CppType]> {
+    /// Returns the C++ types of a kernel's parameters, or the one type of a global, if they are
+    /// known.
+    pub(super) fn cpp_types(&self, name: &str) -> Option<&[CppType]> {
         Name::find(&self.names, name)?.types.as_deref()
     }
 
+    /// Returns the symbol for `name`. A name that was not given at compile time is taken as a
+    /// symbol.
     pub(super) fn symbol(&self, name: &str) -> Result<CString> {
         let known = Name::find(&self.names, name);
         CString::new(known.map_or(name, |known| &known.symbol))
-            .map_err(|_| invalid(format!("the name {name:?} holds a NUL")))
+            .map_err(|_| invalid(format!("the name {name:?} contains a NUL")))
     }
 }
 

@@ -1,4 +1,4 @@
-//! How much of a kernel runs at once.
+//! Occupancy: how many of a kernel's blocks run at the same time.
 
 use std::ptr;
 
@@ -9,12 +9,12 @@ use super::config::{Grid, Launch};
 use super::function::Function;
 use super::limits::product;
 use super::typed::Kernel;
-use crate::base::{ensure, invalid};
+use crate::base::ensure;
 use crate::stream::Stream;
 
 impl<S> Kernel<S> {
-    /// How many blocks of `threads` threads and `shared_bytes` of dynamic shared memory one SM runs
-    /// at once.
+    /// Returns how many blocks one SM runs at the same time, if each has `threads` threads and
+    /// `shared_bytes` of dynamic shared memory.
     ///
     /// # Errors
     ///
@@ -24,128 +24,170 @@ impl<S> Kernel<S> {
         self.function().blocks_per_sm(threads, shared_bytes)
     }
 
-    /// The block size that keeps the most threads running, and the blocks that then fill the
-    /// device. Of equals it is the largest. `shared_bytes` says how much dynamic shared memory a
-    /// block of so many threads needs.
+    /// Returns the grid that keeps the most threads running: the best block size, and as many
+    /// blocks as fill the device. If several block sizes are equally good, it takes the largest.
+    ///
+    /// `shared_bytes` maps a number of threads to the dynamic shared memory that such a block
+    /// needs.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if that is too much for any size.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if every block size needs too much
+    /// shared memory.
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
     pub fn best_grid(&self, mut shared_bytes: impl FnMut(u32) -> u32) -> Result<Grid> {
         let function = self.function();
-        let (device, most) = (function.module.device().properties(), function.bounds.most_threads);
-        let (room, mut best) = (function.most_shared_bytes()?, None);
-        for warps in 1..=most.div_ceil(device.warp_size) {
-            let threads = most.min(warps * device.warp_size);
+        let properties = function.module.device().properties();
+        let max_threads = function.bounds.most_threads;
+        let max_bytes = function.max_dynamic_shared_bytes()?;
+        let mut best_blocks = 0;
+        let mut best_threads = 0;
+        for warps in 1..=max_threads.div_ceil(properties.warp_size) {
+            let threads = max_threads.min(warps * properties.warp_size);
             let bytes = shared_bytes(threads);
-            let blocks = if bytes <= room { function.blocks_per_sm(threads, bytes)? } else { 0 };
-            best = best.max((blocks > 0).then_some((blocks * threads, threads, blocks)));
+            if bytes > max_bytes {
+                continue;
+            }
+            let blocks = function.blocks_per_sm(threads, bytes)?;
+            if blocks * threads >= best_blocks * best_threads {
+                best_blocks = blocks;
+                best_threads = threads;
+            }
         }
-        let (_, threads, blocks) = best.ok_or_else(|| {
-            invalid(format!("no block size of {self:?} fits in {room} bytes of shared memory"))
+        ensure(best_blocks > 0, || {
+            format!("no block size of {self:?} fits in {max_bytes} bytes of shared memory")
         })?;
-        Ok(Grid::new([blocks * device.sm_count], [threads]))
+        Ok(Grid::new([best_blocks * properties.sm_count], [best_threads]))
     }
 
-    /// The most dynamic shared memory that blocks of `threads` threads can have, if an SM is to run
-    /// `blocks` of them at once.
+    /// Returns the most dynamic shared memory that each block of `threads` threads can have, if an
+    /// SM is to run `blocks` such blocks at the same time.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if it cannot run so many even with
-    /// none.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `blocks` is 0, or if an SM cannot
+    /// run that many blocks even without dynamic shared memory.
     #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
     pub fn spare_shared_bytes(&self, threads: u32, blocks: u32) -> Result<u32> {
         let function = self.function();
-        let most = function.blocks_per_sm(threads, 0)?;
-        ensure((1..=most).contains(&blocks), || {
-            format!("an SM runs 1 to {most} blocks of {threads} threads of {self:?}, not {blocks}")
+        let max_blocks = function.blocks_per_sm(threads, 0)?;
+        ensure((1..=max_blocks).contains(&blocks), || {
+            format!(
+                "an SM can run 1 to {max_blocks} blocks of {threads} threads of {self:?}, not \
+                 {blocks}"
+            )
         })?;
-        // Searching keeps it true to `blocks_per_sm`, with all that the driver rounds and reserves.
-        let (mut fits, mut too_much) = (0, function.most_shared_bytes()? + 1);
+        // A binary search gives a result that agrees with `blocks_per_sm`, however the driver
+        // rounds sizes and whatever it reserves.
+        let mut fits = 0;
+        let mut too_much = function.max_dynamic_shared_bytes()? + 1;
         while too_much - fits > 1 {
-            let bytes = fits.midpoint(too_much);
-            let is_fit = function.blocks_per_sm(threads, bytes)? >= blocks;
-            *(if is_fit { &mut fits } else { &mut too_much }) = bytes;
+            let bytes = u32::midpoint(fits, too_much);
+            if function.blocks_per_sm(threads, bytes)? >= blocks {
+                fits = bytes;
+            } else {
+                too_much = bytes;
+            }
         }
         Ok(fits)
     }
 
-    /// How many blocks like those of `launch` run at once on the SMs that `stream` has, in whole
-    /// clusters if it has any. That is the largest [cooperative](Launch::cooperative) grid.
+    /// Returns how many blocks like those of `launch` run at the same time on the SMs that `stream`
+    /// can use. This is the size of the largest [cooperative](Launch::cooperative) grid. If the
+    /// launch has clusters, only whole clusters count.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no launch on `stream` can have
-    /// such blocks or clusters. [`Unsupported`](crate::ErrorKind::Unsupported) for clusters on a
-    /// device that has none.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no launch on `stream` can have
+    ///   such blocks or clusters.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the launch has clusters and the device
+    ///   does not support them.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     pub fn resident_blocks<'a>(
         &self,
         stream: &Stream,
         launch: impl Into<Launch<'a>>,
     ) -> Result<u32> {
-        let (function, launch) = (self.function(), launch.into());
+        let function = self.function();
+        let launch = launch.into();
         function.module_use().check_reach(stream.device())?;
-        function.check_shape(&launch, Some(stream))?;
+        function.check_dimensions(&launch, Some(stream))?;
         function.resident_blocks(&launch, Some(stream))
     }
 }
 
 impl Function {
     fn blocks_per_sm(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
-        let (most, function, mut blocks) = (self.bounds.most_threads, self.raw.get(), 0);
-        ensure((1..=most).contains(&threads), || {
-            format!(
-                "a block of `{}` has 1 to {most} threads, not {threads}",
-                self.parameters.kernel
-            )
+        let max_threads = self.bounds.most_threads;
+        ensure((1..=max_threads).contains(&threads), || {
+            let kernel = &self.parameters.kernel;
+            format!("a block of `{kernel}` must have 1 to {max_threads} threads, not {threads}")
         })?;
         self.allow_shared(shared_bytes)?;
-        let (threads, shared) = (threads.cast_signed(), shared_bytes as usize);
-        // SAFETY: the function is live, and the pointer is valid for a write.
+        let mut blocks = 0;
+        // SAFETY: `self.module` keeps the function loaded, and the pointer is valid for a write.
         self.module.device().enter(|| unsafe {
-            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, function, threads, shared)
+            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                self.raw.get(),
+                threads.cast_signed(),
+                shared_bytes as usize,
+            )
         })?;
         Ok(blocks.cast_unsigned())
     }
 
+    /// Returns the cluster size that `launch` asks for, or else the size that the kernel was
+    /// compiled for.
     pub(super) fn cluster_of(&self, launch: &Launch) -> Option<[u32; 3]> {
-        let asked = launch.options.and_then(|options| options.blocks_per_cluster);
-        asked.or(self.bounds.blocks_per_cluster)
+        let requested = launch.options.and_then(|options| options.blocks_per_cluster);
+        requested.or(self.bounds.blocks_per_cluster)
     }
 
-    /// With no stream, on the whole device. The shape must have been checked.
+    /// Implements [`Kernel::resident_blocks`], for the whole device if `stream` is `None`. The
+    /// launch must have passed `check_dimensions`.
     pub(super) fn resident_blocks(&self, launch: &Launch, stream: Option<&Stream>) -> Result<u32> {
         let threads = launch.grid.threads();
         let Some(cluster) = self.cluster_of(launch) else {
-            let all = self.module.device().properties().sm_count;
-            let sms = stream.and_then(Stream::partition).map_or(all, |part| part.sm_count());
-            return Ok(sms * self.blocks_per_sm(product(threads) as u32, launch.shared_bytes)?);
+            let sm_count = match stream.and_then(Stream::partition) {
+                Some(partition) => partition.sm_count(),
+                None => self.module.device().properties().sm_count,
+            };
+            let blocks_per_sm = self.blocks_per_sm(product(threads) as u32, launch.shared_bytes)?;
+            return Ok(sm_count * blocks_per_sm);
         };
-        let one = Launch::new(Grid::new(cluster, threads)).blocks_per_cluster(cluster);
-        let one = one.shared_bytes(launch.shared_bytes);
-        Ok(self.ask(sys::cuOccupancyMaxActiveClusters, &one, stream)? * product(cluster) as u32)
+        let one_cluster = Launch::new(Grid::new(cluster, threads))
+            .blocks_per_cluster(cluster)
+            .shared_bytes(launch.shared_bytes);
+        let clusters = self.query(sys::cuOccupancyMaxActiveClusters, &one_cluster, stream)?;
+        Ok(clusters * product(cluster) as u32)
     }
 
-    /// The most blocks like those of `launch` in a cluster, once it has opted in to large ones.
-    pub(super) fn largest_cluster(&self, launch: &Launch, stream: Option<&Stream>) -> Result<u32> {
-        self.set_attribute(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
-        let plain = Launch::new(launch.grid).shared_bytes(launch.shared_bytes);
-        self.ask(sys::cuOccupancyMaxPotentialClusterSize, &plain, stream)
-    }
-
-    fn ask(
+    /// Opts the kernel in to clusters of non-portable size, and returns how many blocks like those
+    /// of `launch` a cluster can then have.
+    pub(super) fn max_cluster_blocks(
         &self,
-        question: unsafe fn(*mut i32, sys::CUfunction, *const sys::CUlaunchConfig) -> Result<()>,
         launch: &Launch,
         stream: Option<&Stream>,
     ) -> Result<u32> {
-        let (stream, mut answer) = (stream.map_or(ptr::null_mut(), Stream::as_raw), 0);
-        // SAFETY: the handles are live, and the pointers are valid.
-        let ask = |config: &_| unsafe { question(&mut answer, self.raw.get(), config) };
-        self.module.device().enter(|| launch.with_config(stream, ask))?;
-        Ok(answer.cast_unsigned())
+        self.set_attribute(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+        let without_options = Launch::new(launch.grid).shared_bytes(launch.shared_bytes);
+        self.query(sys::cuOccupancyMaxPotentialClusterSize, &without_options, stream)
+    }
+
+    /// Calls one of the driver's occupancy functions that take a launch configuration.
+    fn query(
+        &self,
+        query: unsafe fn(*mut i32, sys::CUfunction, *const sys::CUlaunchConfig) -> Result<()>,
+        launch: &Launch,
+        stream: Option<&Stream>,
+    ) -> Result<u32> {
+        let stream = stream.map_or(ptr::null_mut(), Stream::as_raw);
+        let mut count = 0;
+        // SAFETY: the function and the stream are live, `count` is valid for a write, and `config`
+        // is valid during the call.
+        let call = |config: &_| unsafe { query(&mut count, self.raw.get(), config) };
+        self.module.device().enter(|| launch.with_config(stream, call))?;
+        Ok(count.cast_unsigned())
     }
 }

@@ -1,7 +1,9 @@
-//! How many parameters the kernels have that have been looked up, as their images say.
+//! Remembers the number of parameters of each kernel that has been looked up, as read from its
+//! image.
 //!
-//! The counts are kept by the driver's handle, because that is all that a graph's node tells of its
-//! kernel.
+//! The driver has no query for that number, short of asking about parameters until a call fails.
+//! The counts are keyed by the driver's handle, because a graph's node identifies its kernel only
+//! by that handle.
 
 use std::collections::BTreeMap;
 
@@ -16,22 +18,25 @@ struct Entry {
     count: usize,
 }
 
-/// By the address of the `CUfunction`.
+/// The key is the address of the `CUfunction`.
 static COUNTS: Mutex<BTreeMap<usize, Entry>, { rank::PARAMETER_COUNTS }> =
     Mutex::new(BTreeMap::new());
 
+/// Remembers that `function`, a kernel of `module`, has `count` parameters.
 pub(crate) fn record(module: sys::CUmodule, function: sys::CUfunction, count: usize) {
     COUNTS.lock().insert(function.addr(), Entry { module: module.addr(), count });
 }
 
-/// Returns `None` for another library's kernel, and where the image did not say.
+/// Returns the number of parameters of `function`. Returns `None` for another library's kernel, and
+/// if the image did not give the number.
 pub(crate) fn get(function: sys::CUfunction) -> Option<usize> {
     COUNTS.lock().get(&function.addr()).map(|entry| entry.count)
 }
 
-/// Call this before `module` is unloaded, since the driver then reuses the handles of its kernels.
+/// Forgets the kernels of `module`. Call this before unloading the module, because the driver then
+/// reuses the handles of its kernels.
 pub(crate) fn forget(module: sys::CUmodule) {
-    // A forked child looks no kernel up, and the lock's holder may not exist there.
+    // A forked child cannot look up kernels, and the thread that held the lock may not exist there.
     if !process::is_forked() {
         COUNTS.lock().retain(|_, entry| entry.module != module.addr());
     }

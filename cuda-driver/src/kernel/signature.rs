@@ -1,49 +1,68 @@
-//! Holding a Rust signature against what is known of a kernel's parameters.
+//! Checks a Rust signature against what is known about a kernel's parameters.
 
 use cuda_sys::ext::CppType;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::rust_type::RustType;
 
-/// Those of one kernel. Public only because `Args` names it.
+/// The parameters of one kernel. This is `pub` only because the sealed `Args` trait names it.
 pub struct Parameters {
+    /// The name that the kernel was looked up by.
     pub(super) kernel: String,
-    /// The driver's. Offsets need not agree, since it places each argument itself.
+    /// The sizes that the driver reports. Offsets are not checked, because the driver places each
+    /// argument itself.
     pub(super) sizes: Vec<usize>,
+    /// The C++ types, if they are known and are to be checked.
     pub(super) types: Option<Vec<CppType>>,
 }
 
 impl Parameters {
+    /// Fails with [`ErrorKind::TypeMismatch`] at the first parameter that `given` does not match.
     pub(super) fn check(&self, given: &[RustType]) -> Result<()> {
-        let Self { kernel, sizes, types } = self;
-        let mismatch = |index: usize| {
-            let (position, count) = (index + 1, sizes.len());
-            let cpp = types.as_ref().and_then(|types| types.get(index));
-            let (rust, size) = match (given.get(index), sizes.get(index)) {
-                (Some(rust), Some(&size)) => (rust, size),
-                (Some(RustType { name, .. }), None) => {
-                    let none = format!("there is no parameter {position} for `{name}`");
-                    return Some(format!("it has {count} parameters, so {none}"));
-                }
-                (None, size) => {
-                    let what =
-                        cpp.map_or(format!("of {} bytes", size?), |c| format!("`{}`", c.name));
-                    let missing = format!("parameter {position}, {what}, is missing");
-                    return Some(format!("it has {count} parameters, and {missing}"));
-                }
-            };
-            let RustType { name, bytes, .. } = rust;
-            let by_size =
-                (*bytes != size).then(|| format!("has {size} bytes, but `{name}` has {bytes}"));
-            let Some(cpp) = cpp else { return Some(format!("parameter {position} {}", by_size?)) };
-            let why = rust.misfit_as_parameter(cpp).or_else(|| Some(format!("it {}", by_size?)))?;
-            Some(format!("parameter {position} is `{}`, not `{name}`: {why}", cpp.name))
-        };
-        let Some(problem) = (0..given.len().max(sizes.len())).find_map(mismatch) else {
+        let count = given.len().max(self.sizes.len());
+        let Some(mismatch) = (0..count).find_map(|index| self.mismatch(index, given.get(index)))
+        else {
             return Ok(());
         };
-        let given = Vec::from_iter(given.iter().map(|each| each.name)).join(", ");
-        let message = format!("the kernel `{kernel}` does not take ({given}): {problem}");
+        let kernel = &self.kernel;
+        let given = Vec::from_iter(given.iter().map(|rust| rust.name)).join(", ");
+        let message = format!("the kernel `{kernel}` does not take ({given}): {mismatch}");
         Err(Error::new(ErrorKind::TypeMismatch, message))
+    }
+
+    /// Describes how `given` differs from the parameter at `index`, or returns `None` if they
+    /// match. `given` is `None` if the signature is too short to have that parameter.
+    fn mismatch(&self, index: usize, given: Option<&RustType>) -> Option<String> {
+        let position = index + 1;
+        let count = self.sizes.len();
+        let Some(&size) = self.sizes.get(index) else {
+            let name = given?.name;
+            return Some(format!(
+                "it has {count} parameters, so there is no parameter {position} for `{name}`"
+            ));
+        };
+        let cpp = self.types.as_ref().and_then(|types| types.get(index));
+        let Some(rust) = given else {
+            let expected = match cpp {
+                Some(cpp) => format!("`{}`", cpp.name),
+                None => format!("of {size} bytes"),
+            };
+            return Some(format!(
+                "it has {count} parameters, and parameter {position}, {expected}, is missing"
+            ));
+        };
+
+        let RustType { name, bytes, .. } = *rust;
+        let Some(cpp) = cpp else {
+            return (bytes != size).then(|| {
+                format!("parameter {position} has {size} bytes, but `{name}` has {bytes}")
+            });
+        };
+        let reason = match rust.mismatch_as_parameter(cpp) {
+            Some(reason) => reason,
+            None if bytes != size => format!("expected {size} bytes, found {bytes}"),
+            None => return None,
+        };
+        Some(format!("parameter {position} is `{}`, not `{name}`: {reason}", cpp.name))
     }
 }

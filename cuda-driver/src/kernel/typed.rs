@@ -1,4 +1,4 @@
-//! Kernels, checked at lookup and launched with no allocation.
+//! [`Kernel`], the public handle to a kernel, whose type parameter is the kernel's signature.
 
 use std::any::type_name;
 use std::fmt;
@@ -15,41 +15,47 @@ use crate::base::KernelCall;
 use crate::memory::Use;
 use crate::stream::Stream;
 
-/// A kernel whose parameters are the [`Signature`] `S`. It keeps its module loaded, so dropping it
-/// may block as dropping a [`Module`] does.
+/// A kernel whose parameters have the [`Signature`] `S`.
+///
+/// It keeps its module loaded, so dropping it may block in the same way as dropping a
+/// [`Module`](crate::Module).
 pub struct Kernel<S> {
     pub(super) function: Arc<Function>,
     pub(super) signature: PhantomData<fn(S)>,
 }
 
 impl<S: Signature> Kernel<S> {
-    /// Queues the kernel on `stream`, after any other stream's conflicting work on its arguments.
+    /// Queues the kernel on `stream`. It runs after any conflicting work that other streams have
+    /// queued on its arguments.
     ///
-    /// Does not block unless the stream's queue is full. The arguments can be dropped at once:
-    /// their memory lives until the kernel is done with it.
+    /// This does not block unless the stream's queue is full. You can drop the arguments right
+    /// away: their memory lives until the kernel has finished with it.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the grid or an option exceeds a
-    /// limit, or the stream's device cannot reach the kernel or an argument.
-    /// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on an argument, and
-    /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an [`ArgList`](crate::ArgList) does not
-    /// fit. [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no clusters,
-    /// cooperative launches or L2 windows, and the launch needs them. A fault in the kernel is
-    /// reported by a later call.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the grid or an option exceeds a
+    ///   limit, or if the stream's device cannot reach the kernel or an argument.
+    /// - [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on an argument.
+    /// - [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an [`ArgList`](crate::ArgList) does
+    ///   not match the parameters.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the launch needs clusters, a cooperative
+    ///   launch or an L2 window, and the device does not support that.
+    ///
+    /// A fault in the kernel is reported by a later call.
     ///
     /// # Safety
     ///
-    /// `S` must have the types of the kernel's parameters, as far as the [lookup](Module::kernel)
-    /// has not checked that. With this grid and these arguments, the kernel must have no undefined
-    /// behaviour, and
+    /// `S` must have the types of the kernel's parameters, as far as the
+    /// [lookup](crate::Module::kernel) has not checked them. With this grid and these arguments,
+    /// the kernel must have no undefined behaviour, and it must:
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
     /// - write only `&mut` and [in-place](crate::InPlace) arguments, what `launch` declares as
-    ///   written, and [bindings](crate::Binding) that allow it, within bounds;
-    /// - if it is [`programmatic`](Launch::programmatic), keep to what that says.
+    ///   written, and [bindings](crate::Binding) that allow writes, within bounds;
+    /// - follow the rules of [`Launch::programmatic`], if that option is set.
     ///
-    /// During a capture, that must hold for every replay, whatever the buffers hold by then.
+    /// During a capture, these conditions must hold for every replay, whatever the buffers contain
+    /// by then.
     #[inline]
     #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
     pub unsafe fn launch<'a>(
@@ -58,10 +64,13 @@ impl<S: Signature> Kernel<S> {
         launch: impl Into<Launch<'a>>,
         mut args: impl Args<S>,
     ) -> Result<()> {
-        let (function, launch) = (&*self.function, launch.into());
+        let function = &*self.function;
+        let launch = launch.into();
         args.check(&function.parameters)?;
         args.marshal(function.module_use(), |params, uses| {
-            // SAFETY: the arguments' sizes have been checked. The caller vouches for the rest.
+            // SAFETY: the lookup or `check` has matched the arguments to the parameters' sizes, and
+            // `marshal` lists the uses of the module and the arguments. The caller guarantees the
+            // rest.
             unsafe {
                 if function.launch_warm(stream, &launch, params, uses) {
                     return Ok(());
@@ -71,17 +80,17 @@ impl<S: Signature> Kernel<S> {
         })
     }
 
-    /// The name that it was looked up by.
+    /// Returns the name that the kernel was looked up by.
     pub fn name(&self) -> &str {
         &self.function.parameters.kernel
     }
 
-    /// The size of each of its parameters, as the driver has them.
+    /// Returns the size of each parameter in bytes, as the driver reports it.
     pub fn parameter_sizes(&self) -> &[usize] {
         &self.function.parameters.sizes
     }
 
-    /// The driver's handle.
+    /// Returns the driver's handle.
     pub fn as_raw(&self) -> sys::CUfunction {
         self.function.raw.get()
     }
@@ -93,8 +102,13 @@ impl<S> Kernel<S> {
     }
 }
 
-/// Checks a launch against the limits, and calls `visit` with its description and all that it uses.
-/// Returns `None` if the grid is empty.
+/// Checks a launch without queueing it, and calls `visit` with its description and everything that
+/// it uses. Returns `None` if the grid is empty.
+///
+/// # Errors
+///
+/// The errors of [`Kernel::launch`] for arguments that do not match, and for a grid or options that
+/// the device does not support.
 pub fn describe_launch<S, R>(
     kernel: &Kernel<S>,
     launch: &Launch,

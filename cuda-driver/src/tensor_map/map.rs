@@ -1,4 +1,4 @@
-//! The tensor map itself, and the calls that encode one.
+//! [`TensorMap`], and the driver calls that encode one.
 
 use std::fmt;
 
@@ -6,8 +6,8 @@ use bytemuck::Pod;
 use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use super::layout::{TensorLayout, Window};
-use super::rules;
+use super::layout::{CopyShape, TensorLayout};
+use super::rules::CheckedLayout;
 use super::workaround;
 use crate::base::ensure;
 use crate::device::{Device, driver_version};
@@ -15,13 +15,15 @@ use crate::kernel::impl_binding;
 use crate::memory::{Bound, DeviceSlice};
 use crate::ordering::Access;
 
-/// A kernel's `const __grid_constant__ CUtensorMap`: a [binding](crate::Binding) for
-/// `cp.async.bulk.tensor`. Needs compute capability 9.0.
+/// A descriptor for `cp.async.bulk.tensor`, which a kernel takes as `const __grid_constant__
+/// CUtensorMap`. It needs compute capability 9.0.
 ///
-/// It keeps its memory alive, so dropping it may block if dropping that may.
+/// A tensor map is a [binding](crate::Binding). It keeps its memory alive, so dropping it may block
+/// if dropping that memory may.
 ///
-/// With a driver before CUDA 13.2, the map of a tensor that spans less than 128 KiB gets the
-/// correction that CUTLASS and Triton apply for Blackwell. That has not been tried on such a device.
+/// With a driver older than CUDA 13.2, the map of a tensor that spans less than 128 KiB gets the
+/// correction that CUTLASS and Triton apply for Blackwell. The correction has not been tested on a
+/// Blackwell device.
 #[derive(Clone)]
 #[doc(alias = "TMA", alias = "cuTensorMapEncodeTiled", alias = "cuTensorMapEncodeIm2col")]
 pub struct TensorMap {
@@ -32,120 +34,128 @@ pub struct TensorMap {
 impl_binding!(TensorMap, passed as sys::CUtensorMap);
 
 impl TensorMap {
-    /// A map for kernels on `device` to load from `memory`. Does not block.
+    /// Creates a map through which kernels on `device` load from `memory`. Does not block.
     ///
-    /// `T` is a float, or any other type of 1, 2, 4 or 8 bytes, which counts as an integer.
+    /// `T` is a float, or any other type of 1, 2, 4 or 8 bytes, which is treated as an integer.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument), naming the rule that is broken, and
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no tensor maps.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the layout or the memory breaks
+    ///   one of CUDA's rules. The message names the rule.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not support tensor maps.
     pub fn new<T: Pod>(
         device: &Device,
         memory: &DeviceSlice<T>,
         layout: &TensorLayout,
     ) -> Result<Self> {
-        Self::encode(device, memory, Access::Read, layout)
+        Self::with_access(device, memory, Access::Read, layout)
     }
 
-    /// As [`new`](Self::new), for kernels that also store or reduce into `memory`.
+    /// Like [`new`](Self::new), but kernels can also store and reduce into `memory`.
     ///
     /// # Errors
     ///
-    /// As `new`.
+    /// The same as for `new`.
     pub fn new_mut<T: Pod>(
         device: &Device,
         memory: &mut DeviceSlice<T>,
         layout: &TensorLayout,
     ) -> Result<Self> {
-        Self::encode(device, memory, Access::Write, layout)
+        Self::with_access(device, memory, Access::Write, layout)
     }
 
-    /// The driver's 128 bytes, for a struct or a table. Declare their use with
-    /// [`Launch::uses`](crate::Launch::uses).
+    /// Returns the driver's 128-byte descriptor, which you can put in a struct or a table. Declare
+    /// such a use with [`Launch::uses`](crate::Launch::uses).
     pub fn as_raw(&self) -> &sys::CUtensorMap {
         &self.raw
     }
 
-    fn encode<T: Pod>(
+    fn with_access<T: Pod>(
         device: &Device,
         memory: &DeviceSlice<T>,
         access: Access,
         layout: &TensorLayout,
     ) -> Result<Self> {
-        let (used, mut raw) = (memory.used(access), sys::CUtensorMap::default());
+        let used = memory.used(access);
         let encoded = device.enter(|| {
             used.check_reach(device)?;
-            let rules::Checked {
-                type_,
-                strides,
-                steps,
-                interleave,
-                swizzle,
-                promotion,
-                fill,
-                bytes,
-                span,
-            } = layout.check(memory)?;
-            let limit = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR;
-            let most = device.require(limit, "shared memory")?;
-            ensure(bytes <= most as u64, || {
-                format!(
-                    "one copy has at most the {most} bytes of an SM's shared memory, not {bytes}"
-                )
-            })?;
-            device.require(
-                Attribute::CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED,
-                "tensor maps",
-            )?;
-
-            let shape = Vec::from_iter(layout.shape.iter().map(|&len| len as u64));
-            let (rank, address) = (shape.len() as u32, memory.address() as *mut _);
-            let (shape, strides, steps) = (shape.as_ptr(), strides.as_ptr(), steps.as_ptr());
-            // SAFETY: the map is aligned, and each list has been checked to fit the rank.
-            unsafe {
-                match &layout.window {
-                    Window::Tile(tile) => sys::cuTensorMapEncodeTiled(
-                        &mut raw,
-                        type_,
-                        rank,
-                        address,
-                        shape,
-                        strides,
-                        tile.as_ptr(),
-                        steps,
-                        interleave,
-                        swizzle,
-                        promotion,
-                        fill,
-                    ),
-                    Window::Columns { lower, upper, channels, pixels } => {
-                        sys::cuTensorMapEncodeIm2col(
-                            &mut raw,
-                            type_,
-                            rank,
-                            address,
-                            shape,
-                            strides,
-                            lower.as_ptr(),
-                            upper.as_ptr(),
-                            *channels,
-                            *pixels,
-                            steps,
-                            interleave,
-                            swizzle,
-                            promotion,
-                            fill,
-                        )
-                    }
-                }
-            }?;
-            workaround::correct(&mut raw, driver_version()?, span);
-            Ok(())
+            let checked = layout.check(memory)?;
+            check_device(device, checked.copy_bytes)?;
+            let mut raw = encode(layout, &checked, memory.address())?;
+            workaround::correct(&mut raw, driver_version()?, checked.span);
+            Ok(raw)
         });
-        encoded.map_err(|error| error.context(format!("making a tensor map of {memory:?}")))?;
+        let raw =
+            encoded.map_err(|error| error.context(format!("making a tensor map of {memory:?}")))?;
         Ok(Self { raw, bound: Bound::new(used, None) })
     }
+}
+
+/// Fails unless a copy of `copy_bytes` fits in an SM's shared memory and `device` has tensor maps.
+fn check_device(device: &Device, copy_bytes: u64) -> Result<()> {
+    let limit = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR;
+    let max_bytes = device.require(limit, "shared memory")?;
+    ensure(copy_bytes <= max_bytes as u64, || {
+        format!(
+            "one copy can have at most the {max_bytes} bytes of an SM's shared memory, not \
+             {copy_bytes}"
+        )
+    })?;
+    device.require(Attribute::CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED, "tensor maps")?;
+    Ok(())
+}
+
+/// Has the driver encode the map of a tensor at `address`. `checked` is the result of checking
+/// `layout`.
+fn encode(
+    layout: &TensorLayout,
+    checked: &CheckedLayout,
+    address: u64,
+) -> Result<sys::CUtensorMap> {
+    let shape = Vec::from_iter(layout.shape.iter().map(|&len| len as u64));
+    let rank = shape.len() as u32;
+    let mut raw = sys::CUtensorMap::default();
+    match &layout.copy {
+        // SAFETY: the type of `raw` has the alignment that the driver needs, and the check has made
+        // sure that each list is long enough for the rank.
+        CopyShape::Tile(tile) => unsafe {
+            sys::cuTensorMapEncodeTiled(
+                &mut raw,
+                checked.data_type,
+                rank,
+                address as *mut _,
+                shape.as_ptr(),
+                checked.strides.as_ptr(),
+                tile.as_ptr(),
+                checked.steps.as_ptr(),
+                checked.interleave,
+                checked.swizzle,
+                checked.promotion,
+                checked.fill,
+            )?;
+        },
+        // SAFETY: as for a tile.
+        CopyShape::Im2col { lower, upper, channels, pixels } => unsafe {
+            sys::cuTensorMapEncodeIm2col(
+                &mut raw,
+                checked.data_type,
+                rank,
+                address as *mut _,
+                shape.as_ptr(),
+                checked.strides.as_ptr(),
+                lower.as_ptr(),
+                upper.as_ptr(),
+                *channels,
+                *pixels,
+                checked.steps.as_ptr(),
+                checked.interleave,
+                checked.swizzle,
+                checked.promotion,
+                checked.fill,
+            )?;
+        },
+    }
+    Ok(raw)
 }
 
 impl fmt::Debug for TensorMap {

@@ -1,4 +1,4 @@
-//! Descriptors for the bulk copies between global and shared memory.
+//! Tensor maps: descriptors for bulk copies between global and shared memory (TMA).
 
 mod layout;
 mod map;

@@ -10,7 +10,8 @@ const FIRST_EXEMPT_DRIVER: (u32, u32) = (13, 2);
 const MIN_EXEMPT_BYTES: u64 = 128 << 10;
 const FAULTY_BIT: usize = 85;
 
-/// `span` is the number of bytes from the tensor's first element to the end of its last one.
+/// Clears the faulty bit in `map` if the version `driver` may have set it. `span` is the number of
+/// bytes from the tensor's first element to the end of its last one.
 pub(super) fn correct(map: &mut CUtensorMap, driver: (u32, u32), span: u64) {
     if driver < FIRST_EXEMPT_DRIVER && span < MIN_EXEMPT_BYTES {
         map.opaque[FAULTY_BIT / 64] &= !(1 << (FAULTY_BIT % 64));

@@ -1,4 +1,4 @@
-//! Memory in the layout that texture units read fastest.
+//! CUDA arrays and mipmaps: device memory in the layout that texture units read fastest.
 
 use std::any::type_name;
 use std::marker::PhantomData;
@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use super::lifetime::Objects;
+use super::lifetime::ArrayObjects;
 use super::shape::ArrayShape;
 use super::texel::Texel;
 use crate::base::{Handle, ensure, invalid, is_recognised};
@@ -18,62 +18,71 @@ use crate::ordering::{Access, Pending};
 use crate::reclaim::{self, FreedBytes};
 use crate::stream::Stream;
 
-/// Device memory with no addresses, which kernels reach through a [`Texture`](crate::Texture) or a
-/// [`Surface`](crate::Surface). Streams are ordered by it as by a buffer.
+/// Device memory in an opaque layout, which kernels access through a [`Texture`](crate::Texture) or
+/// a [`Surface`](crate::Surface). Its uses are ordered between streams in the same way as a
+/// buffer's.
 ///
-/// It comes straight from the driver, so dropping the last thing that keeps it may block until the
-/// device is idle.
+/// The memory comes directly from the driver. Dropping the last handle that keeps it alive may
+/// therefore block until the device is idle.
 #[doc(alias = "CUarray", alias = "cuArrayDestroy")]
 pub struct Array<T> {
     raw: Handle<sys::CUarray>,
-    pub(super) texels: Texels<T>,
+    pub(super) memory: ArrayMemory<T>,
 }
 
-/// Arrays that each halve the one before, for a texture to blend. Streams are ordered by the whole.
-/// It is dropped as an [`Array`] is.
+/// A series of arrays, called levels, each half as long as the previous one along every axis. A
+/// texture can interpolate between the levels.
+///
+/// For ordering between streams, a use of one level counts as a use of all. Dropping a mipmap may
+/// block in the same way as dropping an [`Array`].
 #[doc(alias = "CUmipmappedArray", alias = "cuMipmappedArrayDestroy")]
 pub struct Mipmap<T> {
     raw: Handle<sys::CUmipmappedArray>,
     levels: u32,
-    pub(super) texels: Texels<T>,
+    pub(super) memory: ArrayMemory<T>,
 }
 
+/// What an array and a mipmap have in common. A mipmap's levels each have a clone with their own
+/// shape.
 #[derive(Clone)]
-pub(super) struct Texels<T> {
+pub(super) struct ArrayMemory<T> {
     pub(super) device: Device,
     allocation: Allocation,
     shape: ArrayShape,
-    pub(super) suits_surfaces: bool,
-    pub(super) objects: Objects,
+    /// Whether the memory was created with the flag that surfaces need.
+    pub(super) supports_surfaces: bool,
+    pub(super) objects: ArrayObjects,
     element: PhantomData<T>,
 }
 
-struct Created<H> {
+/// Owns the driver's array or mipmap, whose handle is a `*mut H`. Destroys it, and before it its
+/// texture and surface objects, once its last use has finished.
+struct ArrayOwner<H> {
     device: Device,
     raw: Handle<*mut H>,
     destroy: unsafe fn(*mut H) -> Result<()>,
-    objects: Objects,
-    /// The size of its largest level.
+    objects: ArrayObjects,
+    /// The size of the array, or of a mipmap's largest level.
     bytes: usize,
 }
 
-impl<H: 'static> Owner for Created<H> {
+impl<H: 'static> Owner for ArrayOwner<H> {
     fn release(&mut self, pending: Pending) {
-        let (objects, destroy, raw) = (self.objects.clone(), self.destroy, self.raw);
-        // SAFETY: it is ours, and its last use has finished by then.
-        reclaim::free_after(
-            &self.device,
-            pending,
-            FreedBytes::new(Some(&self.device), self.bytes),
-            move || unsafe {
-                objects.destroy();
-                destroy(raw.get())
-            },
-        );
+        let objects = self.objects.clone();
+        let destroy = self.destroy;
+        let raw = self.raw;
+        // SAFETY: this is the array's only owner, and `free_after` waits for its last use.
+        let free = move || unsafe {
+            objects.destroy();
+            destroy(raw.get())
+        };
+        let freed = FreedBytes::new(Some(&self.device), self.bytes);
+        reclaim::free_after(&self.device, pending, freed, free);
     }
 }
 
-impl<T: Texel> Texels<T> {
+impl<T: Texel> ArrayMemory<T> {
+    /// Allocates an array or a mipmap with `create`, and arranges for `destroy` to free it.
     fn new<H: 'static>(
         device: &Device,
         shape: ArrayShape,
@@ -85,23 +94,31 @@ impl<T: Texel> Texels<T> {
         let created = device.enter(|| {
             let mut description = shape.describe::<T>()?;
             require_textures(device)?;
-            // Surfaces have lower limits than textures.
-            for flag in [sys::CUDA_ARRAY3D_SURFACE_LDST, 0] {
-                description.Flags = description.Flags & !sys::CUDA_ARRAY3D_SURFACE_LDST | flag;
-                if is_recognised(create(&mut raw, &description))? {
-                    return Ok(flag != 0);
-                }
+            // Surfaces have lower limits than textures. If the array is too large for a surface,
+            // create it without support for surfaces.
+            description.Flags |= sys::CUDA_ARRAY3D_SURFACE_LDST;
+            if is_recognised(create(&mut raw, &description))? {
+                return Ok(true);
             }
-            Err(invalid(format!("that is beyond the limits of {device:?}")))
+            description.Flags &= !sys::CUDA_ARRAY3D_SURFACE_LDST;
+            if is_recognised(create(&mut raw, &description))? {
+                return Ok(false);
+            }
+            Err(invalid(format!("the shape is beyond the limits of {device:?}")))
         });
         let doing = || format!("making an array of {shape:?} `{}`", type_name::<T>());
-        let suits_surfaces = created.map_err(|error| error.context(doing()))?;
-        let (device, raw, objects) = (device.clone(), Handle::new(raw), Objects::default());
+        let supports_surfaces = created.map_err(|error| error.context(doing()))?;
+        let device = device.clone();
+        let raw = Handle::new(raw);
+        let objects = ArrayObjects::default();
         let bytes = shape.extent().iter().product::<usize>() * size_of::<T>();
         let owner =
-            Created { device: device.clone(), raw, destroy, objects: objects.clone(), bytes };
+            ArrayOwner { device: device.clone(), raw, destroy, objects: objects.clone(), bytes };
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
-        Ok((raw, Self { device, allocation, shape, suits_surfaces, objects, element: PhantomData }))
+        Ok((
+            raw,
+            Self { device, allocation, shape, supports_surfaces, objects, element: PhantomData },
+        ))
     }
 
     pub(super) fn used(&self, access: Access) -> Use<'_> {
@@ -114,109 +131,106 @@ impl<T: Texel> Array<T> {
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a shape that is empty or beyond
-    /// the device's limits, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no textures.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the shape is empty or exceeds
+    ///   the device's limits.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has too little free memory.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not support textures.
     #[doc(alias = "cuArray3DCreate")]
     pub fn uninit(device: &Device, shape: impl Into<ArrayShape>) -> Result<Self> {
-        // SAFETY: the pointers are valid.
+        // SAFETY: both pointers come from references.
         let create = |raw: &mut _, shape: &_| unsafe { sys::cuArray3DCreate_v2(raw, shape) };
-        let (raw, texels) = Texels::new(device, shape.into(), create, sys::cuArrayDestroy)?;
-        Ok(Self { raw, texels })
+        let (raw, memory) = ArrayMemory::new(device, shape.into(), create, sys::cuArrayDestroy)?;
+        Ok(Self { raw, memory })
     }
 
-    /// Its dimensions.
+    /// Returns the array's dimensions.
     pub fn shape(&self) -> ArrayShape {
-        self.texels.shape
+        self.memory.shape
     }
 
-    /// The device that holds it.
+    /// Returns the device that holds the array.
     pub fn device(&self) -> &Device {
-        &self.texels.device
+        &self.memory.device
     }
 
-    /// The driver's handle. Work that goes through it is not tracked.
+    /// Returns the driver's handle. Work that uses the handle directly is not tracked.
     pub fn as_raw(&self) -> sys::CUarray {
         self.raw.get()
     }
 
-    /// Queues a copy of `source`, in which x runs fastest, into all of the array. It blocks and can
-    /// be captured as [`DeviceSlice::copy_from`].
+    /// Queues a copy of `source` into the whole array. In `source`, x varies fastest. The copy
+    /// blocks, and can be captured, in the same cases as [`DeviceSlice::copy_from`].
     ///
     /// # Errors
     ///
-    /// As that, and [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's
-    /// stream.
+    /// The same as for `DeviceSlice::copy_from`, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `stream` is on another device.
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         check_lengths::<T>(source.len(), self.len())?;
         self.copy_region_from(stream, source, Region::new(self.shape().extent()))
     }
 
-    /// As [`copy_from`](Self::copy_from), the other way.
+    /// Like [`copy_from`](Self::copy_from), but copies the whole array into `target`.
     ///
     /// # Errors
     ///
-    /// As `copy_from`.
+    /// The same as for `copy_from`.
     pub fn copy_to(&self, stream: &Stream, target: &mut DeviceSlice<T>) -> Result<()> {
         check_lengths::<T>(self.len(), target.len())?;
         self.copy_region_to(stream, target, Region::new(self.shape().extent()))
     }
 
-    /// As [`DeviceSlice::copy_region`], into a box of the array. The box must lie within both the
-    /// array and the shape that `region` gives it.
+    /// Like [`DeviceSlice::copy_region`], but copies into a box of the array. The box must lie
+    /// within the array, and also within the shape that `region` gives for it.
     ///
     /// # Errors
     ///
-    /// As that, and [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's
-    /// stream.
+    /// The same as for `DeviceSlice::copy_region`, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `stream` is on another device.
     pub fn copy_region_from<const N: usize>(
         &mut self,
         stream: &Stream,
         source: &DeviceSlice<T>,
         region: Region<N>,
     ) -> Result<()> {
-        copy_box::<T, N>(
-            stream,
-            source.side(Access::Read),
-            self.side(stream, Access::Write)?,
-            region,
-        )
+        let source = source.side(Access::Read);
+        let target = self.side(stream, Access::Write)?;
+        copy_box::<T, N>(stream, source, target, region)
     }
 
-    /// As [`copy_region_from`](Self::copy_region_from), the other way.
+    /// Like [`copy_region_from`](Self::copy_region_from), but copies a box of the array into
+    /// `target`.
     ///
     /// # Errors
     ///
-    /// As `copy_region_from`.
+    /// The same as for `copy_region_from`.
     pub fn copy_region_to<const N: usize>(
         &self,
         stream: &Stream,
         target: &mut DeviceSlice<T>,
         region: Region<N>,
     ) -> Result<()> {
-        copy_box::<T, N>(
-            stream,
-            self.side(stream, Access::Read)?,
-            target.side(Access::Write),
-            region,
-        )
+        let source = self.side(stream, Access::Read)?;
+        copy_box::<T, N>(stream, source, target.side(Access::Write), region)
     }
 
-    /// As [`copy_from`](Self::copy_from), from a plain slice. Blocks until the copy has finished.
+    /// Like [`copy_from`](Self::copy_from), but copies from an ordinary slice. Blocks until the
+    /// copy has finished.
     ///
     /// # Errors
     ///
-    /// As `copy_from`, and [`Capture`](crate::ErrorKind::Capture) during a capture.
+    /// The same as for `copy_from`, and [`Capture`](crate::ErrorKind::Capture) during a capture.
     pub fn copy_from_slice(&mut self, stream: &Stream, values: &[T]) -> Result<()> {
         scope(|scope| self.copy_from(stream, &scope.lend(values)))
     }
 
-    /// All of its elements, x fastest. Blocks until the copy has finished.
+    /// Copies all elements into a new `Vec`, in which x varies fastest. Blocks until the copy has
+    /// finished.
     ///
     /// # Errors
     ///
-    /// As [`copy_from_slice`](Self::copy_from_slice), and
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    /// The same as for [`copy_from_slice`](Self::copy_from_slice), and
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the `Vec` cannot be allocated.
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
         let mut values = with_room_for(self.len())?;
         values.resize(self.len(), T::zeroed());
@@ -228,38 +242,44 @@ impl<T: Texel> Array<T> {
         self.shape().extent().into_iter().product()
     }
 
+    /// Describes the array as the source or the target of a copy on `stream`.
     fn side(&self, stream: &Stream, access: Access) -> Result<Side<'_>> {
-        ensure(stream.device() == self.device(), || format!("{self:?} is not for {stream:?}"))?;
+        ensure(stream.device() == self.device(), || {
+            format!("{self:?} cannot be copied on {stream:?}, which is on another device")
+        })?;
         let storage = Storage::Array(self.as_raw(), self.shape().extent());
-        Ok(Side { used: self.texels.used(access), storage })
+        Ok(Side { used: self.memory.used(access), storage })
     }
 }
 
 impl<T: Texel> Mipmap<T> {
-    /// Allocates `levels` arrays whose values are arbitrary. The first has `shape`.
+    /// Allocates a mipmap of `levels` levels whose values are arbitrary. Level 0 has `shape`.
     ///
     /// # Errors
     ///
-    /// As [`Array::uninit`], and unless there are 1 to [`max_levels`](ArrayShape::max_levels).
+    /// The same as for [`Array::uninit`], and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `levels` is from 1 to
+    /// [`max_levels`](ArrayShape::max_levels).
     #[doc(alias = "cuMipmappedArrayCreate")]
     pub fn uninit(device: &Device, shape: impl Into<ArrayShape>, levels: u32) -> Result<Self> {
         let shape = shape.into();
-        let most = shape.max_levels();
-        ensure((1..=most).contains(&levels), || {
-            format!("a mipmap of {shape:?} has 1 to {most} levels, not {levels}")
+        let max_levels = shape.max_levels();
+        ensure((1..=max_levels).contains(&levels), || {
+            format!("a mipmap of {shape:?} must have 1 to {max_levels} levels, not {levels}")
         })?;
-        // SAFETY: the pointers are valid.
-        let create = |raw: &mut _, of: &_| unsafe { sys::cuMipmappedArrayCreate(raw, of, levels) };
-        let (raw, texels) = Texels::new(device, shape, create, sys::cuMipmappedArrayDestroy)?;
-        Ok(Self { raw, levels, texels })
+        // SAFETY: both pointers come from references.
+        let create =
+            |raw: &mut _, shape: &_| unsafe { sys::cuMipmappedArrayCreate(raw, shape, levels) };
+        let (raw, memory) = ArrayMemory::new(device, shape, create, sys::cuMipmappedArrayDestroy)?;
+        Ok(Self { raw, levels, memory })
     }
 
-    /// How many levels it has.
+    /// Returns the number of levels.
     pub fn levels(&self) -> u32 {
         self.levels
     }
 
-    /// A handle to one level, counted from 0, which keeps the mipmap alive.
+    /// Returns a handle to one level, counted from 0. The handle keeps the mipmap alive.
     ///
     /// # Errors
     ///
@@ -270,12 +290,13 @@ impl<T: Texel> Mipmap<T> {
         let mut raw = ptr::null_mut();
         // SAFETY: the mipmap is live, and the pointer is valid for a write.
         let get = || unsafe { sys::cuMipmappedArrayGetLevel(&mut raw, self.as_raw(), level) };
-        self.texels.device.enter(get)?;
-        let texels = Texels { shape: self.texels.shape.at_level(level), ..self.texels.clone() };
-        Ok(Array { raw: Handle::new(raw), texels })
+        self.memory.device.enter(get)?;
+        let memory =
+            ArrayMemory { shape: self.memory.shape.at_level(level), ..self.memory.clone() };
+        Ok(Array { raw: Handle::new(raw), memory })
     }
 
-    /// The driver's handle. Work that goes through it is not tracked.
+    /// Returns the driver's handle. Work that uses the handle directly is not tracked.
     pub fn as_raw(&self) -> sys::CUmipmappedArray {
         self.raw.get()
     }
@@ -286,7 +307,7 @@ pub(super) fn require_textures(device: &Device) -> Result<()> {
     device.require(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH, "textures").map(drop)
 }
 
-impl<T> fmt::Debug for Texels<T> {
+impl<T> fmt::Debug for ArrayMemory<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} `{}` on {:?}", self.shape, type_name::<T>(), self.device)
     }
@@ -294,12 +315,12 @@ impl<T> fmt::Debug for Texels<T> {
 
 impl<T> fmt::Debug for Array<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "an array of {:?}", self.texels)
+        write!(f, "an array of {:?}", self.memory)
     }
 }
 
 impl<T> fmt::Debug for Mipmap<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a mipmap of {} levels from {:?}", self.levels, self.texels)
+        write!(f, "a mipmap of {} levels from {:?}", self.levels, self.memory)
     }
 }

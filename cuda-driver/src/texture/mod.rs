@@ -1,4 +1,4 @@
-//! Arrays, and the textures and surfaces that kernels reach them through.
+//! CUDA arrays, and the textures and surfaces through which kernels access them.
 
 mod array;
 mod lifetime;

@@ -1,12 +1,12 @@
-//! The handles that kernels sample and write through.
+//! Textures and surfaces: the handles through which kernels sample and write memory.
 
-use std::{fmt, mem};
+use std::{fmt, mem, ptr};
 
 use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute, CUresourcetype as Type};
 
 use super::array::{Array, Mipmap, require_textures};
-use super::lifetime::{Objects, bind};
+use super::lifetime::{ArrayObjects, create_object};
 use super::sampling::{Sampling, Source};
 use super::texel::Texel;
 use crate::base::{ensure, invalid};
@@ -15,10 +15,10 @@ use crate::kernel::impl_binding;
 use crate::memory::{Bound, DeviceSlice, Use};
 use crate::ordering::Access;
 
-/// A kernel's `cudaTextureObject_t`: a [binding](crate::Binding) that reads an array, a mipmap or a
-/// slice. Clones are the same texture.
+/// A [binding](crate::Binding) through which a kernel reads an array, a mipmap or a slice. The
+/// kernel takes it as a `cudaTextureObject_t`. Clones refer to the same texture.
 ///
-/// It keeps what it reads alive, so dropping it may block if dropping that may.
+/// A texture keeps its memory alive, so dropping it may block if dropping that memory may.
 #[derive(Clone)]
 #[doc(alias = "cuTexObjectCreate", alias = "cuTexObjectDestroy")]
 pub struct Texture {
@@ -26,10 +26,10 @@ pub struct Texture {
     pub(crate) bound: Bound,
 }
 
-/// A kernel's `cudaSurfaceObject_t`: a [binding](crate::Binding) that reads and writes an array.
-/// Clones are the same surface.
+/// A [binding](crate::Binding) through which a kernel reads and writes an array. The kernel takes
+/// it as a `cudaSurfaceObject_t`. Clones refer to the same surface.
 ///
-/// It keeps the array alive, so dropping it may block as dropping that does.
+/// A surface keeps its array alive, so dropping it may block in the same way as dropping the array.
 #[derive(Clone)]
 #[doc(alias = "cuSurfObjectCreate", alias = "cuSurfObjectDestroy")]
 pub struct Surface {
@@ -40,22 +40,22 @@ pub struct Surface {
 impl_binding!(Texture, passed as sys::CUtexObject);
 impl_binding!(Surface, passed as sys::CUsurfObject);
 
-fn resource(
-    type_: Type,
-    set: impl FnOnce(&mut sys::CUDA_RESOURCE_DESC),
-) -> sys::CUDA_RESOURCE_DESC {
-    // SAFETY: it is plain data, and the driver wants its unused bytes to be zeros.
-    let mut resource = sys::CUDA_RESOURCE_DESC { resType: type_, ..unsafe { mem::zeroed() } };
-    set(&mut resource);
-    resource
+/// Returns a resource descriptor of the given type, whose details the caller has to fill in.
+fn empty_resource(resource_type: Type) -> sys::CUDA_RESOURCE_DESC {
+    // SAFETY: the struct has only integers and raw pointers, for which zeros are valid. The driver
+    // requires the unused bytes to be zero.
+    sys::CUDA_RESOURCE_DESC { resType: resource_type, ..unsafe { mem::zeroed() } }
 }
 
 fn array_resource<T: Texel>(array: &Array<T>) -> sys::CUDA_RESOURCE_DESC {
-    resource(Type::CU_RESOURCE_TYPE_ARRAY, |to| to.res.array.hArray = array.as_raw())
+    let mut resource = empty_resource(Type::CU_RESOURCE_TYPE_ARRAY);
+    resource.res.array.hArray = array.as_raw();
+    resource
 }
 
-/// The device of `memory`, if a texture can start there.
-fn home<T: Texel>(memory: &DeviceSlice<T>) -> Result<&Device> {
+/// Returns the device that holds `memory`. Fails unless the slice is non-empty device memory that
+/// is aligned for a texture.
+fn texture_device<T: Texel>(memory: &DeviceSlice<T>) -> Result<&Device> {
     let device = memory.device().filter(|_| !memory.is_empty());
     let device = device.ok_or_else(|| {
         invalid(format!("a texture needs at least one element of device memory, not {memory:?}"))
@@ -64,74 +64,76 @@ fn home<T: Texel>(memory: &DeviceSlice<T>) -> Result<&Device> {
     let align = device.require(Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, "textures")?;
     ensure(memory.address().is_multiple_of(align as u64), || {
         format!(
-            "a texture starts at a multiple of {align} bytes, which {memory:?} does not; start \
-             it where its buffer does, or allocate through `adaptors::Aligned`"
+            "a texture must start at a multiple of {align} bytes, but {memory:?} does not; start \
+             it at the beginning of its buffer, or allocate through `adaptors::Aligned`"
         )
     })?;
     Ok(device)
 }
 
 impl Texture {
-    /// A texture of `array`.
+    /// Creates a texture that reads `array`.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument), naming the rule that `sampling`
-    /// breaks.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `sampling` has options that do not
+    /// suit each other, the element type or the kind of memory. The message names the rule.
     pub fn of_array<T: Texel>(array: &Array<T>, sampling: Sampling) -> Result<Self> {
-        let (sampling, used) =
-            (sampling.describe::<T>(Source::Image, 1)?, array.texels.used(Access::Read));
-        Self::new(
-            array.device(),
-            used,
-            Some(&array.texels.objects),
-            &array_resource(array),
-            &sampling,
-        )
+        let sampling = sampling.describe::<T>(Source::Image, 1)?;
+        let used = array.memory.used(Access::Read);
+        let objects = Some(&array.memory.objects);
+        Self::new(array.device(), used, objects, &array_resource(array), &sampling)
     }
 
-    /// As [`of_array`](Self::of_array), for all levels of `mipmap`.
+    /// Creates a texture that reads all levels of `mipmap`.
     ///
     /// # Errors
     ///
-    /// As `of_array`.
+    /// The same as for [`of_array`](Self::of_array).
     pub fn of_mipmap<T: Texel>(mipmap: &Mipmap<T>, sampling: Sampling) -> Result<Self> {
         let sampling = sampling.describe::<T>(Source::Mipmap, mipmap.levels())?;
-        let resource = resource(Type::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, |to| {
-            to.res.mipmap.hMipmappedArray = mipmap.as_raw();
-        });
-        let (texels, objects) = (&mipmap.texels, Some(&mipmap.texels.objects));
-        Self::new(&texels.device, texels.used(Access::Read), objects, &resource, &sampling)
+        let mut resource = empty_resource(Type::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY);
+        resource.res.mipmap.hMipmappedArray = mipmap.as_raw();
+        let memory = &mipmap.memory;
+        let used = memory.used(Access::Read);
+        Self::new(&memory.device, used, Some(&memory.objects), &resource, &sampling)
     }
 
-    /// A texture of `memory`, for `tex1Dfetch`.
+    /// Creates a texture that reads `memory` by index, with `tex1Dfetch`.
     ///
     /// # Errors
     ///
-    /// As [`of_array`](Self::of_array), and unless that is device memory within the device's limit,
-    /// at an address that it takes. That is a multiple of 512 on an H100, as every buffer's is.
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has no textures.
+    /// - The same as for [`of_array`](Self::of_array).
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `memory` is empty, is not device
+    ///   memory, exceeds the device's limit, or is not aligned for a texture. On an H100 that
+    ///   alignment is 512 bytes, which the start of every buffer has.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not support textures.
     pub fn of_slice<T: Texel>(memory: &DeviceSlice<T>, sampling: Sampling) -> Result<Self> {
-        let (sampling, device) = (sampling.describe::<T>(Source::Slice, 1)?, home(memory)?);
+        let sampling = sampling.describe::<T>(Source::Slice, 1)?;
+        let device = texture_device(memory)?;
         let limit = Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH;
-        let most = device.require(limit, "textures of slices")?;
-        ensure(memory.len() <= most, || {
-            format!("a texture has at most {most} elements of a slice, not {memory:?}")
+        let max_len = device.require(limit, "textures of slices")?;
+        ensure(memory.len() <= max_len, || {
+            format!("a texture of a slice can have at most {max_len} elements, not {memory:?}")
         })?;
-        let resource = resource(Type::CU_RESOURCE_TYPE_LINEAR, |to| {
-            (to.res.linear.devPtr, to.res.linear.sizeInBytes) =
-                (memory.address(), memory.byte_len());
-            (to.res.linear.format, to.res.linear.numChannels) = (T::FORMAT, T::COUNT);
-        });
+
+        let mut resource = empty_resource(Type::CU_RESOURCE_TYPE_LINEAR);
+        resource.res.linear.devPtr = memory.address();
+        resource.res.linear.sizeInBytes = memory.byte_len();
+        resource.res.linear.format = T::FORMAT;
+        resource.res.linear.numChannels = T::COUNT;
         Self::new(device, memory.used(Access::Read), None, &resource, &sampling)
     }
 
-    /// A texture of two axes over `memory`, whose rows start `pitch` elements apart.
+    /// Creates a two-dimensional texture that reads `memory`, in which the rows start `pitch`
+    /// elements apart.
     ///
     /// # Errors
     ///
-    /// As [`of_slice`](Self::of_slice), and unless the rows lie in `memory`, a multiple of the
-    /// device's alignment apart. That is 32 bytes on an H100.
+    /// The same as for [`of_slice`](Self::of_slice), and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the rows lie within `memory`
+    /// and the pitch is a multiple of the device's pitch alignment. That alignment is 32 bytes on
+    /// an H100.
     pub fn of_pitched<T: Texel>(
         memory: &DeviceSlice<T>,
         [width, height]: [usize; 2],
@@ -140,71 +142,82 @@ impl Texture {
     ) -> Result<Self> {
         let sampling = sampling.describe::<T>(Source::Image, 1)?;
         let rows = format!("{height} rows of {width} elements at a pitch of {pitch}");
+        // The index just past the last row, or `None` if there are no rows or it overflows.
         let end =
             height.checked_sub(1).and_then(|last| last.checked_mul(pitch)?.checked_add(width));
         ensure((1..=pitch).contains(&width) && end.is_some_and(|end| end <= memory.len()), || {
-            format!("{rows} are no image in {memory:?}")
+            format!("{rows} are not a valid image within {memory:?}")
         })?;
-        let (device, bytes) = (home(memory)?, pitch.saturating_mul(size_of::<T>()));
+
+        let device = texture_device(memory)?;
+        let pitch_bytes = pitch.saturating_mul(size_of::<T>());
         let limit = |attribute| device.require(attribute, "pitched textures");
         let align = limit(Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT)?;
-        let widest = limit(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_WIDTH)?;
-        let highest = limit(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_HEIGHT)?;
-        let most = limit(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_PITCH)?;
-        let fits = width <= widest && height <= highest && bytes <= most;
-        ensure(fits && bytes.is_multiple_of(align), || {
+        let max_width = limit(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_WIDTH)?;
+        let max_height = limit(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_HEIGHT)?;
+        let max_pitch = limit(Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_PITCH)?;
+        let fits = width <= max_width && height <= max_height && pitch_bytes <= max_pitch;
+        ensure(fits && pitch_bytes.is_multiple_of(align), || {
             format!(
-                "a texture has at most {highest} rows of {widest} elements, at a pitch that is a \
-                 multiple of {align} bytes up to {most}, and not {rows}"
+                "expected at most {max_height} rows of {max_width} elements at a pitch that is a \
+                 multiple of {align} bytes and at most {max_pitch}, found {rows}"
             )
         })?;
-        let resource = resource(Type::CU_RESOURCE_TYPE_PITCH2D, |to| {
-            (to.res.pitch2D.devPtr, to.res.pitch2D.pitchInBytes) = (memory.address(), bytes);
-            (to.res.pitch2D.width, to.res.pitch2D.height) = (width, height);
-            (to.res.pitch2D.format, to.res.pitch2D.numChannels) = (T::FORMAT, T::COUNT);
-        });
+
+        let mut resource = empty_resource(Type::CU_RESOURCE_TYPE_PITCH2D);
+        resource.res.pitch2D.devPtr = memory.address();
+        resource.res.pitch2D.pitchInBytes = pitch_bytes;
+        resource.res.pitch2D.width = width;
+        resource.res.pitch2D.height = height;
+        resource.res.pitch2D.format = T::FORMAT;
+        resource.res.pitch2D.numChannels = T::COUNT;
         Self::new(device, memory.used(Access::Read), None, &resource, &sampling)
     }
 
     fn new(
         device: &Device,
         used: Use,
-        of_array: Option<&Objects>,
+        array_objects: Option<&ArrayObjects>,
         resource: &sys::CUDA_RESOURCE_DESC,
         sampling: &sys::CUDA_TEXTURE_DESC,
     ) -> Result<Self> {
-        let view = std::ptr::null();
-        // SAFETY: the pointers are valid or null, and `used` keeps what the resource names.
+        let view = ptr::null();
+        // SAFETY: the view may be null, and the other pointers come from references. `used` keeps
+        // the resource's memory alive.
         let create = |raw: &mut _| unsafe { sys::cuTexObjectCreate(raw, resource, sampling, view) };
-        let (raw, bound) = bind(device, used, of_array, create, sys::cuTexObjectDestroy)?;
+        let (raw, bound) =
+            create_object(device, used, array_objects, create, sys::cuTexObjectDestroy)?;
         Ok(Self { raw, bound })
     }
 
-    /// The driver's handle, for a struct or a table. Declare its use with
-    /// [`Launch::uses`](crate::Launch::uses).
+    /// Returns the driver's handle, which you can put in a struct or a table. Declare such a use
+    /// with [`Launch::uses`](crate::Launch::uses).
     pub fn as_raw(&self) -> sys::CUtexObject {
         self.raw
     }
 }
 
 impl Surface {
-    /// A surface of `array`.
+    /// Creates a surface that reads and writes `array`.
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the array is beyond the device's
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the array exceeds the device's
     /// limits for surfaces, which are lower than those for textures.
     pub fn of_array<T: Texel>(array: &mut Array<T>) -> Result<Self> {
-        ensure(array.texels.suits_surfaces, || format!("{array:?} is too large for a surface"))?;
-        let (used, resource) = (array.texels.used(Access::Write), array_resource(array));
-        // SAFETY: the pointers are valid, and `used` keeps the array.
+        ensure(array.memory.supports_surfaces, || format!("{array:?} is too large for a surface"))?;
+        let used = array.memory.used(Access::Write);
+        let resource = array_resource(array);
+        // SAFETY: both pointers come from references, and `used` keeps the array alive.
         let create = |raw: &mut _| unsafe { sys::cuSurfObjectCreate(raw, &resource) };
-        let objects = Some(&array.texels.objects);
-        let (raw, bound) = bind(array.device(), used, objects, create, sys::cuSurfObjectDestroy)?;
+        let objects = Some(&array.memory.objects);
+        let (raw, bound) =
+            create_object(array.device(), used, objects, create, sys::cuSurfObjectDestroy)?;
         Ok(Self { raw, bound })
     }
 
-    /// As [`Texture::as_raw`].
+    /// Returns the driver's handle, which you can put in a struct or a table. Declare such a use
+    /// with [`Launch::uses`](crate::Launch::uses).
     pub fn as_raw(&self) -> sys::CUsurfObject {
         self.raw
     }

@@ -11,23 +11,23 @@ use cuda_sys::driver::{
 use super::texel::Texel;
 use crate::base::ensure;
 
-/// What a texture gives beyond its edge.
+/// What a texture returns for coordinates beyond its edge.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Edge {
     /// The element at the edge.
     #[default]
     Clamp,
-    /// The [border](Sampling::border).
+    /// The [border colour](Sampling::border).
     Border,
-    /// The texture again. Needs normalized coordinates.
+    /// The texture repeats. This needs normalized coordinates.
     Wrap,
-    /// Its mirror image. Needs normalized coordinates.
+    /// The texture repeats, mirrored at each edge. This needs normalized coordinates.
     Mirror,
 }
 
-/// How a [`Texture`](crate::Texture) is read. Options that the driver would ignore are refused when
-/// the texture is made.
+/// The options for reading a [`Texture`](crate::Texture). Creating the texture fails if an option
+/// is set that the driver would ignore.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Sampling {
@@ -42,115 +42,128 @@ pub struct Sampling {
     anisotropy: Option<u32>,
 }
 
-/// What a texture reads.
+/// The kind of memory that a texture reads.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
+    /// A slice that is read by index.
     Slice,
+    /// An array, or a slice with a pitch.
     Image,
     Mipmap,
 }
 
 impl Sampling {
-    /// The nearest element as it is stored, with coordinates that count elements and are clamped.
+    /// Returns the default options: a read gives the nearest element as it is stored, and
+    /// coordinates count elements and are clamped to the edges.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Blends neighbours, with weights of 8 bits. The values must be floats or normalized.
+    /// Interpolates linearly between neighbouring elements, with 8-bit weights. The values must be
+    /// floats or [normalized](Self::normalized_values).
     pub fn linear(self) -> Self {
         Self { is_linear: true, ..self }
     }
 
-    /// Each axis goes from 0 to 1. A mipmap needs that.
+    /// Makes the coordinates run from 0 to 1 along each axis. A mipmap requires this.
     pub fn normalized_coordinates(self) -> Self {
         Self { has_normalized_coordinates: true, ..self }
     }
 
-    /// Integers of 8 or 16 bits are read as floats from 0 to 1, or from −1 if they have a sign.
+    /// Reads integers of 8 or 16 bits as floats: from 0 to 1 if they are unsigned, and from −1 to 1
+    /// if they are signed.
     pub fn normalized_values(self) -> Self {
         Self { has_normalized_values: true, ..self }
     }
 
-    /// Normalized `u8` values are converted from sRGB to linear light.
+    /// Converts normalized `u8` values from sRGB to linear light.
     pub fn srgb(self) -> Self {
         Self { is_srgb: true, ..self }
     }
 
-    /// What lies beyond the edges along each axis, x first. The last holds for any further axes.
+    /// Sets what lies beyond the edges along each axis, x first. The last entry also applies to any
+    /// remaining axes.
     pub fn edges<const N: usize>(self, edges: [Edge; N]) -> Self {
         const { assert!(N >= 1 && N <= 3, "a texture has one, two or three axes") };
         Self { edges: array::from_fn(|axis| edges[axis.min(N - 1)]), ..self }
     }
 
-    /// The channels of [`Edge::Border`], in place of zeros. The values must be floats or
-    /// normalized.
+    /// Sets the value of each channel for [`Edge::Border`], which is zero by default. The texture's
+    /// values must be floats or normalized.
     pub fn border(self, channels: [f32; 4]) -> Self {
         Self { border: Some(channels), ..self }
     }
 
-    /// Blends the two nearest levels of a mipmap. The values must be floats or normalized.
+    /// Interpolates between the two nearest levels of a mipmap. The values must be floats or
+    /// normalized.
     pub fn linear_between_levels(self) -> Self {
         Self { is_linear_between_levels: true, ..self }
     }
 
-    /// Adds `bias` to the level of a mipmap that a kernel asks for.
+    /// Adds `bias` to the mipmap level that a kernel asks for.
     pub fn level_bias(self, bias: f32) -> Self {
         Self { level_bias: bias, ..self }
     }
 
-    /// Takes up to `samples`, from 1 to 16, along a gradient.
+    /// Sets the maximum number of samples for anisotropic filtering, from 1 to 16.
     pub fn anisotropy(self, samples: u32) -> Self {
         Self { anisotropy: Some(samples), ..self }
     }
 
+    /// Fails if the options conflict with each other, with `T` or with `source`.
     fn check<T: Texel>(&self, source: Source) -> Result<()> {
-        let (name, is_mipmap) = (type_name::<T>(), source == Source::Mipmap);
-        let is_small_integer = !is_float::<T>() && size_of::<T>() < 4 * T::COUNT as usize;
-        let blends = self.is_linear || self.is_linear_between_levels || self.border.is_some();
-        let repeats = self.edges.iter().any(|edge| matches!(edge, Edge::Wrap | Edge::Mirror));
-        let for_slice = Self {
+        let require = |holds: bool, rule: &str| {
+            ensure(holds, || format!("in a texture of `{}`, {rule}", type_name::<T>()))
+        };
+
+        let slice_options = Self {
             has_normalized_values: self.has_normalized_values,
             is_srgb: self.is_srgb,
             ..Self::new()
         };
-        let rules = [
-            (
-                source != Source::Slice || *self == for_slice,
-                "a slice is read by index, so only its values can be normalized or sRGB",
-            ),
-            (
-                !self.has_normalized_values || is_small_integer,
-                "only integers of 8 or 16 bits can have normalized values",
-            ),
-            (
-                !blends || is_float::<T>() || self.has_normalized_values,
-                "linear blending and a border need floats or normalized values",
-            ),
-            (
-                !self.is_srgb
-                    || (self.has_normalized_values
-                        && T::FORMAT == Format::CU_AD_FORMAT_UNSIGNED_INT8),
-                "sRGB needs normalized values of `u8`",
-            ),
-            (
-                !(repeats || is_mipmap) || self.has_normalized_coordinates,
-                "wrapping, mirroring and mipmaps need normalized coordinates",
-            ),
-            (
-                self.border.is_none() || self.edges.contains(&Edge::Border),
-                "a border needs an edge that is `Edge::Border`",
-            ),
-            (
-                is_mipmap || !(self.is_linear_between_levels || self.level_bias != 0.0),
-                "only a mipmap has levels",
-            ),
-            (self.level_bias.is_finite(), "the bias of levels is a finite number"),
-            (self.anisotropy.is_none_or(|n| (1..=16).contains(&n)), "anisotropy is 1 to 16"),
-        ];
-        let check = |(holds, rule)| ensure(holds, || format!("in a texture of `{name}`, {rule}"));
-        rules.into_iter().try_for_each(check)
+        require(
+            source != Source::Slice || *self == slice_options,
+            "a slice is read by index, so its only options are normalized values and sRGB",
+        )?;
+
+        let channel_bytes = size_of::<T>() / T::COUNT as usize;
+        require(
+            !self.has_normalized_values || (!is_float::<T>() && channel_bytes <= 2),
+            "only integers of 8 or 16 bits can have normalized values",
+        )?;
+        let needs_floats = self.is_linear || self.is_linear_between_levels || self.border.is_some();
+        require(
+            !needs_floats || is_float::<T>() || self.has_normalized_values,
+            "linear interpolation and a border need floats or normalized values",
+        )?;
+        let is_u8 = T::FORMAT == Format::CU_AD_FORMAT_UNSIGNED_INT8;
+        require(
+            !self.is_srgb || (self.has_normalized_values && is_u8),
+            "sRGB needs normalized values of `u8`",
+        )?;
+
+        let is_mipmap = source == Source::Mipmap;
+        let repeats = self.edges.iter().any(|edge| matches!(edge, Edge::Wrap | Edge::Mirror));
+        require(
+            !(repeats || is_mipmap) || self.has_normalized_coordinates,
+            "wrapping, mirroring and mipmaps need normalized coordinates",
+        )?;
+        require(
+            self.border.is_none() || self.edges.contains(&Edge::Border),
+            "a border needs an edge that is `Edge::Border`",
+        )?;
+
+        let uses_levels = self.is_linear_between_levels || self.level_bias != 0.0;
+        require(is_mipmap || !uses_levels, "only a mipmap has levels")?;
+        require(self.level_bias.is_finite(), "the level bias must be finite")?;
+        require(
+            self.anisotropy.is_none_or(|samples| (1..=16).contains(&samples)),
+            "the anisotropy must be 1 to 16",
+        )
     }
 
+    /// Checks the options, and returns the driver's descriptor for a texture of `T`. `levels` is 1
+    /// unless the source is a mipmap.
     pub(super) fn describe<T: Texel>(
         &self,
         source: Source,
@@ -161,13 +174,20 @@ impl Sampling {
             true => Filter::CU_TR_FILTER_MODE_LINEAR,
             false => Filter::CU_TR_FILTER_MODE_POINT,
         };
-        let flags = [
-            (!is_float::<T>() && !self.has_normalized_values, sys::CU_TRSF_READ_AS_INTEGER),
-            (self.has_normalized_coordinates, sys::CU_TRSF_NORMALIZED_COORDINATES),
-            (self.is_srgb, sys::CU_TRSF_SRGB),
-            // With it, the weights of levels would not be linear.
-            (self.is_linear_between_levels, sys::CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION),
-        ];
+        let mut flags = 0;
+        if !is_float::<T>() && !self.has_normalized_values {
+            flags |= sys::CU_TRSF_READ_AS_INTEGER;
+        }
+        if self.has_normalized_coordinates {
+            flags |= sys::CU_TRSF_NORMALIZED_COORDINATES;
+        }
+        if self.is_srgb {
+            flags |= sys::CU_TRSF_SRGB;
+        }
+        if self.is_linear_between_levels {
+            // With this optimization, the weights of the two levels would not be linear.
+            flags |= sys::CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION;
+        }
         Ok(sys::CUDA_TEXTURE_DESC {
             addressMode: self.edges.map(|edge| match edge {
                 Edge::Clamp => Mode::CU_TR_ADDRESS_MODE_CLAMP,
@@ -176,7 +196,7 @@ impl Sampling {
                 Edge::Mirror => Mode::CU_TR_ADDRESS_MODE_MIRROR,
             }),
             filterMode: filter(self.is_linear),
-            flags: flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum(),
+            flags,
             maxAnisotropy: self.anisotropy.unwrap_or(1),
             mipmapFilterMode: filter(self.is_linear_between_levels),
             mipmapLevelBias: self.level_bias,

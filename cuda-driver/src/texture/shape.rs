@@ -8,13 +8,16 @@ use cuda_sys::driver as sys;
 use super::texel::Texel;
 use crate::base::ensure;
 
-/// The dimensions of an [`Array`](crate::Array). `[width]`, `[width, height]` and
-/// `[width, height, depth]` convert into one.
+const CUBE_FACES: usize = 6;
+
+/// The dimensions of an [`Array`](crate::Array). You can convert `[width]`, `[width, height]` and
+/// `[width, height, depth]` into a shape.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ArrayShape {
     extent: [usize; 3],
-    /// How many axes a layer has. Any layers lie along z.
+    /// The number of axes, not counting layers and cube faces, which lie along z.
     rank: usize,
+    /// The driver's flags for a layered array and for a cube map.
     flags: u32,
 }
 
@@ -26,7 +29,8 @@ impl<const N: usize> From<[usize; N]> for ArrayShape {
 }
 
 impl ArrayShape {
-    /// `layers` arrays of one or two axes, which are never blended with each other.
+    /// Returns the shape of `layers` layers, each with one or two axes. A texture never
+    /// interpolates between layers.
     pub fn layered<const N: usize>(extent: [usize; N], layers: usize) -> Self {
         const { assert!(N <= 2, "a layer has one or two axes") };
         let mut shape = Self { flags: sys::CUDA_ARRAY3D_LAYERED, ..extent.into() };
@@ -34,36 +38,44 @@ impl ArrayShape {
         shape
     }
 
-    /// The six faces of a cube, in the order +x, −x, +y, −y, +z, −z.
+    /// Returns the shape of a cube map. Its six faces are in the order +x, −x, +y, −y, +z, −z.
     pub fn cube(side: usize) -> Self {
-        Self { extent: [side, side, 6], rank: 2, flags: sys::CUDA_ARRAY3D_CUBEMAP }
+        Self { extent: [side, side, CUBE_FACES], rank: 2, flags: sys::CUDA_ARRAY3D_CUBEMAP }
     }
 
-    /// `layers` such cubes.
+    /// Returns the shape of `layers` [cube maps](Self::cube).
     pub fn layered_cubes(side: usize, layers: usize) -> Self {
         let flags = sys::CUDA_ARRAY3D_CUBEMAP | sys::CUDA_ARRAY3D_LAYERED;
-        Self { extent: [side, side, layers.saturating_mul(6)], rank: 2, flags }
+        Self { extent: [side, side, layers.saturating_mul(CUBE_FACES)], rank: 2, flags }
     }
 
-    /// Its elements along x, y and z, as copies see them: layers and faces lie along z.
+    /// Returns the number of elements along x, y and z, as copies see them. Layers and cube faces
+    /// lie along z.
     pub fn extent(&self) -> [usize; 3] {
         self.extent
     }
 
-    /// How many levels a mipmap of it has if the last is one element.
+    /// Returns the number of levels in a full mipmap of this shape, whose last level has one
+    /// element.
     pub fn max_levels(&self) -> u32 {
-        self.extent[..self.rank].iter().fold(1, |most, &len| len.max(most)).ilog2() + 1
+        let longest = self.extent[..self.rank].iter().copied().fold(1, usize::max);
+        longest.ilog2() + 1
     }
 
+    /// Returns the shape of a mipmap's level `level`, if `self` is the shape of level 0.
     pub(super) fn at_level(mut self, level: u32) -> Self {
-        self.extent[..self.rank].iter_mut().for_each(|len| *len = (*len >> level).max(1));
+        for len in &mut self.extent[..self.rank] {
+            *len = (*len >> level).max(1);
+        }
         self
     }
 
+    /// Returns the driver's descriptor for an array of `T` with this shape.
     pub(super) fn describe<T: Texel>(&self) -> Result<sys::CUDA_ARRAY3D_DESCRIPTOR> {
-        // The driver takes 0 for an axis that is not there, and cuts larger numbers to 32 bits.
+        // The driver would take 0 to mean that the axis is absent, and would truncate a larger
+        // length to 32 bits.
         ensure(self.extent.iter().all(|len| (1..=u32::MAX as usize).contains(len)), || {
-            "each axis has at least one element, and fewer than 2^32".into()
+            "each axis must have at least one element, and fewer than 2^32".into()
         })?;
         let [width, height, depth] = self.extent;
         Ok(sys::CUDA_ARRAY3D_DESCRIPTOR {

@@ -1,17 +1,21 @@
-//! The elements of arrays and textures.
+//! The element types of arrays and textures.
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUarray_format as Format;
 
-/// An element of an array or a texture: an integer of 8, 16 or 32 bits, an `f16` or an `f32`, or an
-/// array of 2 or 4 of those.
+/// An element type of an array or a texture: an integer of 8, 16 or 32 bits, an `f16`, an `f32`, or
+/// an array of 2 or 4 of one of these.
 pub trait Texel: Pod + Channels {}
 
+/// Seals [`Texel`], and describes the type to the driver.
 pub trait Channels {
+    /// The format of each channel.
     const FORMAT: Format;
+    /// The number of channels.
     const COUNT: u32;
 }
 
+/// Implements [`Texel`] for each listed scalar, and for arrays of 2 and 4 of it.
 macro_rules! texels {
     (@one $type:ty, $format:ident, $count:literal) => {
         impl Texel for $type {}
