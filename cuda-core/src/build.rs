@@ -1,12 +1,12 @@
 //! Compiles source code for a device and loads it, in one call.
 
 use cuda_driver::{Device, Module, driver_version};
-use cuda_nvrtc::ext::Recipe;
+use cuda_nvrtc::ext::BuildInput;
 use cuda_nvrtc::{Installation, Linker, Program, supported_archs};
 use cuda_sys::{ErrorKind, Result, ext};
 
 /// What [`build`] takes: a [`Program`] or a [`Linker`].
-pub trait Buildable: Recipe {}
+pub trait Buildable: BuildInput {}
 
 impl Buildable for Program {}
 impl Buildable for Linker {}
@@ -55,7 +55,7 @@ fn compile_and_load(device: &Device, code: &impl Buildable) -> Result<Module> {
     }
     // The driver cannot load the cubin, so let it compile PTX itself.
     let mut code = code.clone();
-    code.forget_assembler();
+    code.remove_assembler_options();
     let ptx = code.ptx(arch).map_err(|error| error.context(format!("{load_error}\nMaking PTX")))?;
     Module::load(device, &ptx)
 }

@@ -6,18 +6,18 @@ use crate::link::Linker;
 use crate::program::Program;
 
 /// A [`Program`] or a [`Linker`]: something that produces a loadable image.
-pub trait Recipe: Clone {
+pub trait BuildInput: Clone {
     /// Produces machine code for `arch`.
     fn cubin(&self, arch: Arch) -> Result<Image>;
     /// Produces PTX for `arch`.
     fn ptx(&self, arch: Arch) -> Result<Image>;
     /// Removes the options that only the assembler uses, which would be errors for PTX.
-    fn forget_assembler(&mut self);
+    fn remove_assembler_options(&mut self);
 }
 
-macro_rules! recipes {
+macro_rules! build_inputs {
     ($($type:ty),*) => {$(
-        impl Recipe for $type {
+        impl BuildInput for $type {
             fn cubin(&self, arch: Arch) -> Result<Image> {
                 self.to_cubin(arch)
             }
@@ -26,10 +26,10 @@ macro_rules! recipes {
                 self.to_ptx(arch)
             }
 
-            fn forget_assembler(&mut self) {
+            fn remove_assembler_options(&mut self) {
                 self.flags.remove_assembler_flags();
             }
         }
     )*};
 }
-recipes!(Program, Linker);
+build_inputs!(Program, Linker);

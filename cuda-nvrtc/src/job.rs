@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, process};
 
-use cuda_sys::ext::{self, Located, Name};
+use cuda_sys::ext::{self, LibraryFile, Name};
 use cuda_sys::nvrtc::Installation;
 use cuda_sys::{Arch, Format, Image, Result};
 
@@ -21,7 +21,7 @@ pub(crate) struct Job<'a> {
     source: &'a Source,
     format: Format,
     arch: Arch,
-    compiler: &'static Located,
+    compiler: &'static LibraryFile,
     /// The include folders of NVRTC's installation.
     installed_folders: Vec<PathBuf>,
     /// The flags to pass to NVRTC: the program's, the target's and the installed folders.
@@ -54,7 +54,7 @@ impl<'a> Job<'a> {
         for flag in appended.to_string_lossy().split_whitespace() {
             effective_flags.add(flag);
         }
-        let compiler = ext::compiler()?;
+        let compiler = ext::compiler_file()?;
         Ok(Self { source, format, arch, compiler, installed_folders, flags, effective_flags })
     }
 
@@ -135,7 +135,7 @@ impl<'a> Job<'a> {
             }
             names.push(Name { name: name.clone(), symbol, types });
         }
-        Ok(ext::annotated(image, names, log.trim().into()))
+        Ok(ext::with_names_and_log(image, names, log.trim().into()))
     }
 }
 

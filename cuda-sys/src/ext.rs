@@ -10,7 +10,7 @@ pub use crate::image::names::{CppType, Name, Passing};
 pub use crate::image::parameter_counts;
 pub use crate::image::ptx::tokens as ptx_tokens;
 pub use crate::load::driver::driver_file;
-pub use crate::load::located::Located;
+pub use crate::load::library_file::LibraryFile;
 pub use crate::load::nvrtc::{alternative_to, compiler_for, selected_compiler, with_compiler};
 pub use crate::location::location_id;
 pub use crate::lock::{Held, Mutex, MutexGuard, ReadGuard, RwLock, WriteGuard, rank};
@@ -21,18 +21,18 @@ pub fn names(image: &Image) -> &[Name] {
 }
 
 /// Returns `image` with its names and its log replaced.
-pub fn annotated(mut image: Image, names: Vec<Name>, log: String) -> Image {
+pub fn with_names_and_log(mut image: Image, names: Vec<Name>, log: String) -> Image {
     image.names = names;
     image.log = log;
     image
 }
 
 /// Finds the file of the current NVRTC, without loading it if possible.
-pub fn compiler() -> Result<&'static Located> {
+pub fn compiler_file() -> Result<&'static LibraryFile> {
     Ok(&Installation::get()?.library)
 }
 
 /// Finds the file of the nvJitLink that belongs to the current NVRTC, without loading it.
-pub fn linker() -> Result<&'static Located> {
+pub fn linker_file() -> Result<&'static LibraryFile> {
     crate::load::nvjitlink::get()
 }

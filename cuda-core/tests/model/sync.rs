@@ -1,5 +1,5 @@
-//! Loom's locks and atomics, in the form of the product's. Loom runs all its threads on one, so ranks
-//! are not checked here. It finds deadlocks by itself.
+//! Loom's locks and atomics, in the form of the product's. Loom runs all its threads on one, so
+//! ranks are not checked here. It finds deadlocks by itself.
 
 pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU64};
 

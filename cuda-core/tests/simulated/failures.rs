@@ -107,8 +107,8 @@ fn the_demo_reports_or_recovers_from_any_failed_call_and_leaks_nothing() {
                 Ok(()) if is_recoverable(&calls[index..]) => recovered += 1,
                 other => panic!("{failure} gave {other:?}; next came {:?}", &calls[index..][..6]),
             }
-            // A demo that stops early may drop a stream with uploads still queued. What those need is
-            // freed once they have finished.
+            // A demo that stops early may drop a stream with uploads still queued. What those need
+            // is freed once they have finished.
             device.synchronize().unwrap();
             assert_clean(sim, &failure);
         }

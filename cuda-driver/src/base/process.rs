@@ -14,7 +14,7 @@
 //!
 //! A launch can take its fast path only if none of the three applies, the thread has no capture
 //! open, and no export has just ended. All five facts are packed into two words, one for the
-//! process and one for the thread, so that [`is_ordinary`] needs only two loads.
+//! process and one for the thread, so that [`allows_fast_path`] needs only two loads.
 
 use std::cell::Cell;
 use std::mem;
@@ -110,7 +110,7 @@ pub fn is_allowed() -> bool {
 /// Whether a launch may take its fast path: the driver may be called, this thread has no capture
 /// open, and no ended export is waiting to be noted.
 #[inline]
-pub(crate) fn is_ordinary() -> bool {
+pub(crate) fn allows_fast_path() -> bool {
     PROCESS_STATE.load(Acquire) == 0 && THREAD_STATE.get() == 0
 }
 

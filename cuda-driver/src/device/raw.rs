@@ -48,7 +48,7 @@ impl RawStream {
     }
 
     /// Whether the stream belongs to the context of `device`, or to a partition of that context.
-    pub(crate) fn is_of_its_device(&self) -> Result<bool> {
+    pub(crate) fn belongs_to_device(&self) -> Result<bool> {
         let stream = self.handle.get();
         let mut context = ptr::null_mut();
         let mut green = ptr::null_mut();
@@ -66,7 +66,7 @@ impl RawStream {
 
     /// Fails if any library is capturing the stream, or if it is the legacy default stream and
     /// using it would join a capture. `operation` starts the error's message.
-    pub(crate) fn refuse_capturing(&self, operation: &str) -> Result<()> {
+    pub(crate) fn check_not_captured(&self, operation: &str) -> Result<()> {
         let mut status = sys::CUstreamCaptureStatus(0);
         // SAFETY: the stream is live, and the pointer is valid for a write.
         let query = || unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) };

@@ -1,7 +1,8 @@
 //! What `cuda-mem`, `cuda-graph` and `cuda-core` need from this crate, grouped by the layer that it
 //! comes from.
 //!
-//! Those crates pin this one's exact version. **Nothing here is covered by the compatibility promise.**
+//! Those crates pin this one's exact version. **Nothing here is covered by the compatibility
+//! promise.**
 
 pub mod device;
 pub mod ordering;

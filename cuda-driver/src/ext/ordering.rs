@@ -27,8 +27,8 @@ pub fn clock(stream: &Stream) -> Clock {
     Clock::new(stream.timeline())
 }
 
-/// Calls `queue` with a stream that is ordered after `pending`, and with its context current. That is
-/// the stream which has all of the work if there is one and it is free, and otherwise `spare`.
+/// Calls `queue` with a stream that is ordered after `pending`, and with its context current. That
+/// is the stream which has all of the work if there is one and it is free, and otherwise `spare`.
 pub fn queue_after(
     pending: &Pending,
     spare: &Stream,

@@ -16,8 +16,8 @@ pub fn enqueue(stream: &Stream, op: Op, call: impl FnOnce() -> Result<()>) -> Re
     stream.enqueue(op, call)
 }
 
-/// As [`enqueue`], for an operation that is queued again and again on `uses`. `cached` must have been
-/// made for that many uses, and always be given the same ones.
+/// As [`enqueue`], for an operation that is queued again and again on `uses`. `cached` must have
+/// been made for that many uses, and always be given the same ones.
 pub fn enqueue_cached(
     stream: &Stream,
     op: Op,

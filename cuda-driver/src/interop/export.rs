@@ -38,7 +38,7 @@ pub(super) struct NoHostGuards(Option<Allocation>);
 impl NoHostGuards {
     /// Fails if the host already holds a guard on the memory.
     pub(super) fn new(used: Use) -> Result<Self> {
-        if !used.is_of_host_memory() {
+        if !used.is_host_memory() {
             return Ok(Self(None));
         }
         used.memory.tracker().export()?;
@@ -110,7 +110,7 @@ impl Export {
         used.check_reach(consumer.device())?;
         let raw = &consumer.timeline().stream;
         if raw.is_foreign {
-            raw.refuse_capturing(EXPORTING)?;
+            raw.check_not_captured(EXPORTING)?;
         }
         // On the thread that ends the export, the per-thread default stream would be a different
         // stream. We keep the legacy default stream instead, because that waits for all of them.
@@ -204,7 +204,7 @@ impl EndedLoan {
 fn work_so_far(consumer: &Stream) -> Result<Pending> {
     let raw = &consumer.timeline().stream;
     if !consumer.is_captured() && raw.is_foreign {
-        raw.refuse_capturing("noting queued work")?;
+        raw.check_not_captured("noting queued work")?;
     }
     let mut work = Pending::default();
     if !work.add(consumer.timeline())? {

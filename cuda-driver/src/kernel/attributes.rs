@@ -85,7 +85,7 @@ impl<S> Kernel<S> {
             None => ClusterScheduling::Automatic,
         };
         Ok(KernelAttributes {
-            max_threads_per_block: function.bounds.most_threads,
+            max_threads_per_block: function.bounds.max_threads,
             registers: function.attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
             local_bytes: function.attribute(Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
             static_shared_bytes: function.attribute(STATIC_SHARED)?,
@@ -137,8 +137,8 @@ impl Function {
                     self.attribute(Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
                 ]),
             };
-        let most_threads = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-        Ok(Bounds { most_threads, blocks_per_cluster, allowed_shared_bytes: 0.into() })
+        let max_threads = self.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        Ok(Bounds { max_threads, blocks_per_cluster, allowed_shared_bytes: 0.into() })
     }
 
     /// Returns the most dynamic shared memory that a block can have.

@@ -1,9 +1,9 @@
 //! A kernel without its Rust signature, and the two paths on which it is launched.
 //!
-//! The fast path, [`Function::launch_warm`], serves a stream that keeps using the same memory. Such
-//! a launch has nothing to wait for and nothing new to track, so it goes straight to the driver.
-//! Every other launch takes the general path, [`Function::launch`], which checks the limits and
-//! goes through `Stream::enqueue`.
+//! The fast path, [`Function::try_launch_fast`], serves a stream that keeps using the same memory.
+//! Such a launch has nothing to wait for and nothing new to track, so it goes straight to the
+//! driver. Every other launch takes the general path, [`Function::launch`], which checks the limits
+//! and goes through `Stream::enqueue`.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -32,7 +32,7 @@ pub(super) struct Function {
 #[derive(Default)]
 pub(super) struct Bounds {
     /// The maximum number of threads in a block.
-    pub(super) most_threads: u32,
+    pub(super) max_threads: u32,
     /// The cluster size that the kernel was compiled for, if any.
     pub(super) blocks_per_cluster: Option<[u32; 3]>,
     /// How much dynamic shared memory the driver is known to allow. It is 0 until the first request
@@ -63,7 +63,7 @@ impl Function {
     ///
     /// The same as for [`launch`](Self::launch).
     #[inline(always)]
-    pub(super) unsafe fn launch_warm(
+    pub(super) unsafe fn try_launch_fast(
         &self,
         stream: &Stream,
         launch: &Launch,
@@ -75,7 +75,7 @@ impl Function {
             || !launch.uses.is_empty()
             || launch.options.is_some()
             || raw.is_foreign
-            || !process::is_ordinary()
+            || !process::allows_fast_path()
         {
             return false;
         }

@@ -39,7 +39,7 @@ impl Function {
         let Properties { max_grid, max_block, .. } = self.module.device().properties();
         let blocks = launch.grid.blocks();
         let threads = launch.grid.threads();
-        let max_threads = self.bounds.most_threads;
+        let max_threads = self.bounds.max_threads;
         let axes_fit =
             (0..3).all(|axis| blocks[axis] <= max_grid[axis] && threads[axis] <= max_block[axis]);
         ensure(axes_fit && (1..=max_threads.into()).contains(&product(threads)), || {

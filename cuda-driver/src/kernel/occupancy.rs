@@ -38,7 +38,7 @@ impl<S> Kernel<S> {
     pub fn best_grid(&self, mut shared_bytes: impl FnMut(u32) -> u32) -> Result<Grid> {
         let function = self.function();
         let properties = function.module.device().properties();
-        let max_threads = function.bounds.most_threads;
+        let max_threads = function.bounds.max_threads;
         let max_bytes = function.max_dynamic_shared_bytes()?;
         let mut best_blocks = 0;
         let mut best_threads = 0;
@@ -118,7 +118,7 @@ impl<S> Kernel<S> {
 
 impl Function {
     fn blocks_per_sm(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
-        let max_threads = self.bounds.most_threads;
+        let max_threads = self.bounds.max_threads;
         ensure((1..=max_threads).contains(&threads), || {
             let kernel = &self.parameters.kernel;
             format!("a block of `{kernel}` must have 1 to {max_threads} threads, not {threads}")

@@ -72,7 +72,7 @@ impl<S: Signature> Kernel<S> {
             // `marshal` lists the uses of the module and the arguments. The caller guarantees the
             // rest.
             unsafe {
-                if function.launch_warm(stream, &launch, params, uses) {
+                if function.try_launch_fast(stream, &launch, params, uses) {
                     return Ok(());
                 }
                 function.launch(stream, &launch, params, uses)

@@ -47,7 +47,7 @@ impl Use<'_> {
     #[inline]
     pub fn check_validity(self, replay: Option<Replay>) -> Result<()> {
         match self.memory.validity() {
-            Some(validity) if validity.may_refuse() => validity.check(self.access, replay),
+            Some(validity) if validity.needs_check() => validity.check(self.access, replay),
             _ => Ok(()),
         }
     }

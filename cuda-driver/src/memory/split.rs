@@ -51,7 +51,7 @@ impl<T: Pod> OwnedSlice<T> {
         let memory = self.allocation.borrow();
         let is_shared = memory.placed().is_some()
             || memory.tracker().is_exported()
-            || memory.validity().is_some_and(|validity| validity.may_refuse());
+            || memory.validity().is_some_and(|validity| validity.needs_check());
         let [first, second] = if self.allocation.is_unique() && !is_shared {
             // The parts of a part refer directly to the whole, so that repeated splits build no
             // chain.

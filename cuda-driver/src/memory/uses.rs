@@ -27,7 +27,7 @@ impl<'a> Use<'a> {
     /// Whether the memory is anything but device memory. The host is likely to wait for work on
     /// such memory, so the work gets a fence at once.
     #[inline]
-    pub fn is_of_host_memory(self) -> bool {
+    pub fn is_host_memory(self) -> bool {
         self.memory.home().is_none()
     }
 

@@ -24,7 +24,7 @@ impl<T: Pod> DeviceSlice<T> {
         write: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let memory = self.span.memory;
-        let Some(validity) = memory.validity().filter(|validity| validity.may_refuse()) else {
+        let Some(validity) = memory.validity().filter(|validity| validity.needs_check()) else {
             return write();
         };
         // Only a buffer that a capture allocated has an origin.

@@ -119,7 +119,7 @@ impl Signal {
     /// The host's read-modify-write operations are not atomic with respect to a device's writes.
     pub fn on_host(&self) -> Option<&AtomicU64> {
         let number = ptr::with_exposed_provenance_mut(self.raw as usize);
-        let is_accessible = self.bound.memory().is_of_host_memory() && !process::is_forked();
+        let is_accessible = self.bound.memory().is_host_memory() && !process::is_forked();
         // SAFETY: the slot is aligned and lives as long as `self`, and the host accesses it only
         // atomically.
         is_accessible.then(|| unsafe { AtomicU64::from_ptr(number) })

@@ -49,7 +49,7 @@ impl Clock {
                 }
                 Ok(epoch)
             }
-            stamps => self.epoch_of_shared(Pending(stamps)),
+            last_uses => self.epoch_of_shared(Pending(last_uses)),
         }
     }
 

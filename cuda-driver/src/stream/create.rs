@@ -115,10 +115,10 @@ impl Stream {
         owner: impl Any + Send + Sync,
     ) -> Result<Self> {
         let stream = foreign_stream(device, raw);
-        ensure(stream.is_of_its_device()?, || {
+        ensure(stream.belongs_to_device()?, || {
             format!("the stream {raw:?} is not of the context of {device:?}")
         })?;
-        stream.refuse_capturing("borrowing a stream")?;
+        stream.check_not_captured("borrowing a stream")?;
         Ok(Self::new(stream, None, Some(Box::new(owner))))
     }
 }

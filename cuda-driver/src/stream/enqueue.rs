@@ -87,7 +87,7 @@ impl Stream {
         // The lock must be finished even if the call failed, so errors are returned only below.
         let signal_wait =
             (op.may_wait == MayWait::ForSignal && outcome.is_ok()).then(|| lock.fence_all_work());
-        let uses_host_memory = op.uses.iter().any(|used| used.is_of_host_memory());
+        let uses_host_memory = op.uses.iter().any(|used| used.is_host_memory());
         let finished = lock.finish(op.record_after || uses_host_memory);
         if let Some(work) = signal_wait {
             reclaim::note_signal_wait(work?);

@@ -82,7 +82,7 @@ pub(super) fn note_allocation(
 ) -> Result<Arc<Validity>> {
     with_record(stream, |record, _| {
         let outputs = record.outputs();
-        let validity = Arc::new(Validity::made_in(Origin {
+        let validity = Arc::new(Validity::allocated_in(Origin {
             capture: outputs.capture(),
             index: outputs.allocated.len(),
             bytes,

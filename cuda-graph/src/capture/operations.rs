@@ -142,7 +142,7 @@ impl Record {
                 "a graph cannot be the child of a graph that shares its arena",
             ));
         }
-        if used.is_of_host_memory() { check_use(used, self.is_in_body()) } else { Ok(()) }
+        if used.is_host_memory() { check_use(used, self.is_in_body()) } else { Ok(()) }
     }
 
     /// Calls `visit` with the index in `seen.memories` and the access of each of `uses`.

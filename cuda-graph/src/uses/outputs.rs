@@ -130,7 +130,7 @@ impl Outputs {
     /// reads has been overwritten by another graph.
     pub(crate) fn check_for_replay(&self) -> Result<()> {
         for buffer in &self.allocated {
-            if buffer.validity.may_refuse() {
+            if buffer.validity.needs_check() {
                 buffer.validity.check_for_own_graph()?;
             }
         }
@@ -156,7 +156,7 @@ impl Outputs {
     /// captures' buffers whose bytes it uses have lost theirs.
     pub(crate) fn note_queued(&self) {
         self.overwrites.apply();
-        for buffer in self.allocated.iter().filter(|buffer| buffer.validity.may_refuse()) {
+        for buffer in self.allocated.iter().filter(|buffer| buffer.validity.needs_check()) {
             let origin = buffer.origin();
             let is_written = origin.writes.load(Relaxed) > 0;
             let is_written_first = is_written && !origin.is_read_before_written.load(Relaxed);
@@ -194,7 +194,7 @@ impl Drop for Outputs {
         }
         let never_ran = self.decide_status(false);
         for buffer in &mut self.allocated {
-            if !buffer.is_alive() || !buffer.validity.may_refuse() {
+            if !buffer.is_alive() || !buffer.validity.needs_check() {
                 continue;
             }
             buffer.validity.change(|state| {

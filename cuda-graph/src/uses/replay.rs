@@ -47,7 +47,7 @@ impl Uses {
         // The step's first segment also claims the host memory of the later segments. If the host
         // holds a guard on any of that, the step then fails before any of its work is queued.
         let later = if own.start == 0 { &self.entries[own.end..] } else { &[] };
-        let guarded = later.iter().map(OwnedUse::borrow).filter(|used| used.is_of_host_memory());
+        let guarded = later.iter().map(OwnedUse::borrow).filter(|used| used.is_host_memory());
         let used = self.entries[own].iter().chain(&self.entries[shared]).map(OwnedUse::borrow);
         let uses: Vec<_> = used.chain(guarded).collect();
         let op = Op::new(REPLAYING, &uses).checked().may_wait(may_wait(uses.iter().copied()));
@@ -89,7 +89,7 @@ fn may_wait<'a>(uses: impl Iterator<Item = Use<'a>>) -> MayWait {
         Some(ExternalEffect::SignalWait) => MayWait::ForSignal,
         _ => MayWait::ForHost,
     };
-    uses.filter(|used| used.is_of_host_memory()).map(of_host_use).max().unwrap_or(MayWait::Never)
+    uses.filter(|used| used.is_host_memory()).map(of_host_use).max().unwrap_or(MayWait::Never)
 }
 
 /// The [`Uses`] of a graph that is replayed many times. A [`CachedUse`] lets a replay skip the

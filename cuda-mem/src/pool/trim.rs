@@ -81,7 +81,8 @@ impl PoolInner {
                 ext::reclaim::FreedBytes::new(device, bytes as usize),
                 move || {
                     self.trim_to(0);
-                    // Blocks that were never given back stay valid, so their upstream must stay alive.
+                    // Blocks that were never given back stay valid, so their upstream must stay
+                    // alive.
                     if self.shards.lock_state().held > 0 {
                         mem::forget(self.backing);
                     }

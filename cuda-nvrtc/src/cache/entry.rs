@@ -58,7 +58,7 @@ pub(super) unsafe fn decode(key: &Key, file: &[u8]) -> Option<(Dependencies, Ima
     let image = unsafe { Image::from_bytes(file.bytes()?.into()) }.ok()?;
     let log = file.text()?;
     let names = file.list(read_name)?;
-    Some((dependencies, ext::annotated(image, names, log)))
+    Some((dependencies, ext::with_names_and_log(image, names, log)))
 }
 
 fn write_dependency(file: &mut Writer, (path, state): &(PathBuf, PathState)) {

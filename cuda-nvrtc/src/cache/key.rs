@@ -1,6 +1,6 @@
 //! The key under which an image is cached.
 
-use cuda_sys::ext::Located;
+use cuda_sys::ext::LibraryFile;
 
 use crate::wire::Writer;
 
@@ -9,7 +9,7 @@ use crate::wire::Writer;
 pub(crate) type Key = Writer;
 
 /// Starts a key with the name of a `task` and the identity of the library that performs it.
-pub(crate) fn start_key(task: &str, tool: &Located) -> Key {
+pub(crate) fn start_key(task: &str, tool: &LibraryFile) -> Key {
     let mut key = Key::default();
     key.bytes(task);
     key.path(tool.path());

@@ -134,7 +134,7 @@ impl Linker {
 
     fn link(&self, format: Format, arch: Arch) -> Result<Image> {
         let cache = Cache::or_global(self.cache.as_ref())?;
-        let linker = ext::linker()?;
+        let linker = ext::linker_file()?;
         let inputs = self.compile_inputs(arch, cache)?;
         let flags = self.flags_for(&inputs, format, arch)?;
         let key = flags.can_be_cached().then(|| cache_key(linker, &flags, &inputs));
@@ -150,7 +150,7 @@ impl Linker {
         logs.push(image.log());
         logs.retain(|log| !log.is_empty());
         let log = logs.join("\n");
-        Ok(ext::annotated(image, names, log))
+        Ok(ext::with_names_and_log(image, names, log))
     }
 
     /// Compiles the programs to LTO-IR, and gives every input its name.
@@ -250,12 +250,12 @@ impl Linker {
         if format == Format::Ptx && symbols::has_undefined(&image) {
             self.run(inputs, Format::Cubin, arch)?;
         }
-        Ok(ext::annotated(image, Vec::new(), log))
+        Ok(ext::with_names_and_log(image, Vec::new(), log))
     }
 }
 
 /// Returns the key of a link. Its contents are part of the cache's format.
-fn cache_key(linker: &ext::Located, flags: &Flags, inputs: &[Input]) -> Key {
+fn cache_key(linker: &ext::LibraryFile, flags: &Flags, inputs: &[Input]) -> Key {
     let mut key = start_key("link", linker);
     key.list(flags.iter(), |key, flag| key.bytes(flag));
     key.list(inputs.iter(), |key, input| {

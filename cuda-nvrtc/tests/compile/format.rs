@@ -102,7 +102,7 @@ fn a_link_in_format_1_is_found_and_read() {
     let folder = Folder::new();
     let input = ".version 8.0";
     let key = [
-        key_start("link", cuda_sys::ext::linker().unwrap().path()),
+        key_start("link", cuda_sys::ext::linker_file().unwrap().path()),
         list(&[string("-arch=sm_90")]),
         list(&[[string("input 1 (PTX)"), hash(input.as_bytes())].concat()]),
     ];

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fmt, mem};
 
-use super::located::Located;
+use super::library_file::LibraryFile;
 use super::places::{self, path_variable};
 use super::search::Search;
 use crate::activity::Activity;
@@ -28,15 +28,15 @@ const REQUIRED_SYMBOL: &CStr = c"nvrtcVersion";
 /// A process chooses its [default](Self::get) once. If NVRTC 12 and 13 are both installed, the
 /// other version compiles for the architectures that the default does not support.
 pub struct Installation {
-    pub(crate) library: Located,
+    pub(crate) library: LibraryFile,
     /// Set once the library and its builtins have been loaded.
     version: OnceLock<(u32, u32)>,
     /// The installation's nvJitLink, once it has been found.
-    pub(super) linker: OnceLock<Located>,
+    pub(super) linker: OnceLock<LibraryFile>,
 }
 
 impl Installation {
-    fn new(library: Located) -> Self {
+    fn new(library: LibraryFile) -> Self {
         Self { library, version: OnceLock::new(), linker: OnceLock::new() }
     }
 
@@ -182,7 +182,7 @@ pub(super) fn sibling_wheels(root: &Path, wheels: &[&str]) -> Vec<PathBuf> {
 
 /// Tries each place in the order that [`Installation`] documents, for an NVRTC whose major version
 /// `is_wanted`.
-fn find(search: &mut Search, is_wanted: impl Fn(u32) -> bool) -> Option<Located> {
+fn find(search: &mut Search, is_wanted: impl Fn(u32) -> bool) -> Option<LibraryFile> {
     if let Some(file) = path_variable(OVERRIDE_VARIABLE) {
         return search.locate(OVERRIDE_VARIABLE, &file);
     }
@@ -193,7 +193,7 @@ fn find(search: &mut Search, is_wanted: impl Fn(u32) -> bool) -> Option<Located>
         .collect();
 
     if let Some(library) = names.iter().find_map(|name| SharedLibrary::already_loaded(name))
-        && let Some(located) = Located::from_loaded(library, REQUIRED_SYMBOL)
+        && let Some(located) = LibraryFile::from_loaded(library, REQUIRED_SYMBOL)
     {
         return Some(located);
     }

@@ -7,7 +7,7 @@ pub(crate) mod driver;
 mod exit;
 mod imports;
 pub(crate) mod installation;
-pub(crate) mod located;
+pub(crate) mod library_file;
 pub(crate) mod nvjitlink;
 pub(crate) mod nvrtc;
 mod places;

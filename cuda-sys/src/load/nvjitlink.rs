@@ -1,7 +1,7 @@
 //! Finds the nvJitLink that belongs to the current NVRTC.
 
 use super::installation::{Installation, installation_root, sibling_wheels};
-use super::located::Located;
+use super::library_file::LibraryFile;
 use super::search::Search;
 use crate::activity::Activity;
 use crate::error::{ErrorKind, Result};
@@ -11,7 +11,7 @@ pub(crate) static LIBRARY: Library =
     Library { name: "this nvJitLink", symbol: |name| get()?.symbol(name), caches_addresses: false };
 
 /// Returns the file of the current NVRTC's nvJitLink, and searches for it on the first call.
-pub(crate) fn get() -> Result<&'static Located> {
+pub(crate) fn get() -> Result<&'static LibraryFile> {
     let nvrtc = Installation::get()?;
     if let Some(linker) = nvrtc.linker.get() {
         return Ok(linker);
@@ -21,7 +21,7 @@ pub(crate) fn get() -> Result<&'static Located> {
     Ok(nvrtc.linker.get_or_init(|| found))
 }
 
-fn find(nvrtc: &Installation) -> Result<Located> {
+fn find(nvrtc: &Installation) -> Result<LibraryFile> {
     let major = nvrtc.major()?;
     let name = format!("libnvJitLink.so.{major}");
     let mut candidates = Vec::new();

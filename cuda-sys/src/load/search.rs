@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::path::Path;
 
-use super::located::Located;
+use super::library_file::LibraryFile;
 use super::system_loader;
 use crate::error::{Error, ErrorKind};
 use crate::os::SharedLibrary;
@@ -33,17 +33,17 @@ impl Search {
 
     /// Tries to find `file` without loading it. The library is loaded only if `file` is a bare name
     /// and we cannot work out which file the system loader would choose.
-    pub(super) fn locate(&mut self, place: &str, file: &Path) -> Option<Located> {
+    pub(super) fn locate(&mut self, place: &str, file: &Path) -> Option<LibraryFile> {
         let is_bare_name = file.parent() == Some(Path::new(""));
         if is_bare_name {
             for candidate in system_loader::candidates(file) {
-                if let Ok(located) = Located::from_file(&candidate, self.required_symbol) {
+                if let Ok(located) = LibraryFile::from_file(&candidate, self.required_symbol) {
                     return Some(located);
                 }
             }
-            return Located::from_loaded(self.open(place, file)?, self.required_symbol);
+            return LibraryFile::from_loaded(self.open(place, file)?, self.required_symbol);
         }
-        Located::from_file(file, self.required_symbol)
+        LibraryFile::from_file(file, self.required_symbol)
             .inspect_err(|error| {
                 self.record_failure(place, &format!("{}: {error}", file.display()))
             })

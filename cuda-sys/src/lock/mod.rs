@@ -1,10 +1,10 @@
 //! The locks of all the workspace's library crates.
 //!
-//! Each lock has a [`rank`], and a thread takes locks in the order of their ranks, so no two threads
-//! can deadlock on them. Debug builds assert that order. Release builds pay nothing for it.
+//! Each lock has a [`rank`], and a thread takes locks in the order of their ranks, so no two
+//! threads can deadlock on them. Debug builds assert that order. Release builds pay nothing for it.
 //!
-//! These locks are never poisoned. A panic can come only from a user's code, and what is locked while
-//! that runs stays consistent.
+//! These locks are never poisoned. A panic can come only from a user's code, and what is locked
+//! while that runs stays consistent.
 
 mod held;
 mod mutex;

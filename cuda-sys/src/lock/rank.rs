@@ -1,8 +1,8 @@
 //! The rank of every lock. A thread that holds a lock may take only locks that are listed after it.
 //!
 //! There are two exceptions. A thread may hold several [`STREAM`] locks. And a user's code can run
-//! under the locks up to [`LAST_CALLING_OUT`], and call the library again, so those may be nested in
-//! any order. No user's code runs under any later lock, except that a resource is asked under
+//! under the locks up to [`LAST_CALLING_OUT`], and call the library again, so those may be nested
+//! in any order. No user's code runs under any later lock, except that a resource is asked under
 //! [`GRAPH`] which devices can reach its memory.
 
 /// Defines a constant for each name, numbered from 0, and the list of the names.

@@ -4,8 +4,8 @@ use std::sync::{self, PoisonError, TryLockError};
 
 use super::held::Held;
 
-/// Like [`std::sync::RwLock`], with a [rank](super::rank) and with no poisoning. It holds no value, and
-/// only keeps two kinds of activity apart.
+/// Like [`std::sync::RwLock`], with a [rank](super::rank) and with no poisoning. It holds no value,
+/// and only keeps two kinds of activity apart.
 #[derive(Default)]
 pub struct RwLock<const RANK: u8>(sync::RwLock<()>);
 

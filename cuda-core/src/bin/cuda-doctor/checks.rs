@@ -117,7 +117,7 @@ fn compilers(driver: Option<Version>, devices: &[Properties]) -> Result<Vec<Comp
 /// Checks an NVRTC, its linker and its headers. `compiler` must be selected on this thread.
 fn check_compiler(compiler: &Compiler, driver: Option<Version>) -> Vec<Finding> {
     let mut findings = vec![found("NVRTC", Some(compiler.version), Some(compiler.nvrtc.path()))];
-    findings.push(match ext::linker() {
+    findings.push(match ext::linker_file() {
         Ok(linker) => found("nvJitLink", None, Some(linker.path())),
         Err(error) => Finding::new("nvJitLink", Status::Warning, error),
     });

@@ -46,22 +46,22 @@ pub struct Validity {
     pub origin: Option<Origin>,
     /// False while `state` allows every use, so that a check can skip the lock. It changes only
     /// under the lock.
-    may_refuse: AtomicBool,
+    needs_check: AtomicBool,
     state: Mutex<ValidityState, { rank::VALIDITY }>,
 }
 
 impl Validity {
     /// Creates the validity of a buffer that an open capture has just allocated.
-    pub fn made_in(origin: Origin) -> Self {
+    pub fn allocated_in(origin: Origin) -> Self {
         let mut state = ValidityState::default();
         state.missing = Some(MissingValues::CaptureIsOpen);
-        Self { origin: Some(origin), may_refuse: AtomicBool::new(true), state: Mutex::new(state) }
+        Self { origin: Some(origin), needs_check: AtomicBool::new(true), state: Mutex::new(state) }
     }
 
     /// Whether some use of the allocation could fail. This takes no lock.
     #[inline]
-    pub fn may_refuse(&self) -> bool {
-        self.may_refuse.load(Acquire)
+    pub fn needs_check(&self) -> bool {
+        self.needs_check.load(Acquire)
     }
 
     /// Returns the origin, if the capture with this id allocated the memory.
@@ -77,7 +77,7 @@ impl Validity {
         if state.missing.is_none() {
             state.is_being_replaced = false;
         }
-        self.may_refuse.store(state.may_refuse(), Release);
+        self.needs_check.store(state.needs_check(), Release);
         result
     }
 
@@ -102,7 +102,7 @@ impl Validity {
         // The flag is set first, and the revision rises under the lock. So a thread that sees the
         // new revision takes the lock, and finds the new state.
         self.change(|state| {
-            self.may_refuse.store(true, Release);
+            self.needs_check.store(true, Release);
             state.moved_at = revision::next_revision();
         });
     }

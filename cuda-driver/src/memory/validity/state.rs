@@ -102,7 +102,7 @@ impl ValidityState {
     }
 
     /// Whether some use could fail.
-    pub(super) fn may_refuse(&self) -> bool {
+    pub(super) fn needs_check(&self) -> bool {
         self.missing.is_some()
             || self.shares_bytes_with_temporaries
             || !self.grown_by.is_empty()

@@ -26,7 +26,7 @@ pub(super) fn enqueue_copies(
 /// pageable, the driver may touch host memory from the calling thread, out of stream order.
 pub(super) fn wait_for_host_ends(uses: &[Use]) -> Result<()> {
     process::check()?;
-    for used in uses.iter().filter(|used| used.is_of_host_memory()) {
+    for used in uses.iter().filter(|used| used.is_host_memory()) {
         used.conflicts().wait()?;
     }
     Ok(())

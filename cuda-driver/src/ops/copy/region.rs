@@ -1,7 +1,7 @@
 //! Copies of a box from one array of two or three dimensions to another.
 //!
 //! The user's [`Region`] counts elements. Each of its ends is checked against its [`Storage`],
-//! which is linear memory or a CUDA array, and is converted to a [`Located`] box in the driver's
+//! which is linear memory or a CUDA array, and is converted to a [`DriverBox`] box in the driver's
 //! units. Every such copy then uses the driver's calls for three dimensions.
 
 use std::array;
@@ -70,7 +70,7 @@ pub(crate) enum Storage {
 /// Where the box lies in the source or the target, in the driver's units. Either the fields for
 /// linear memory or those for a CUDA array are set, and the others keep their defaults.
 #[derive(Default)]
-struct Located {
+struct DriverBox {
     /// In linear memory, the addresses from the box's first byte to just after its last.
     bytes: Range<u64>,
     /// In linear memory, the bytes from one row to the next.
@@ -115,7 +115,7 @@ impl<const N: usize> End<N> {
         name: &str,
         extent: [usize; N],
         storage: Storage,
-    ) -> Result<Option<Located>> {
+    ) -> Result<Option<DriverBox>> {
         let Self { origin, shape } = self;
         let error = |why| {
             invalid(format!("a box of {extent:?} at {origin:?} in a {name} of {shape:?} {why}"))
@@ -137,7 +137,7 @@ impl<const N: usize> End<N> {
                     return Err(error(format!("reaches past its extent of {array_extent:?}")));
                 }
                 origin[0] *= size_of::<T>();
-                return Ok(Some(Located { array: Some(array), origin, ..Located::default() }));
+                return Ok(Some(DriverBox { array: Some(array), origin, ..DriverBox::default() }));
             }
         };
         // The index of the element at `point`, or `None` if that overflows.
@@ -153,7 +153,7 @@ impl<const N: usize> End<N> {
         let pitch = shape[0].checked_mul(size_of::<T>()).ok_or_else(too_long)?;
         let address_of = |index| address + (index * size_of::<T>()) as u64;
         let bytes = address_of(first)..address_of(last + 1);
-        Ok(Some(Located { bytes, pitch, rows: shape[1], ..Located::default() }))
+        Ok(Some(DriverBox { bytes, pitch, rows: shape[1], ..DriverBox::default() }))
     }
 }
 

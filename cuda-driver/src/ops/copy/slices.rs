@@ -153,7 +153,7 @@ unsafe fn copy_with_host(stream: &Stream, used: Use, copy: HostCopy) -> Result<(
     }
     process::check()?;
     // Between two places on the host, the driver may copy at once and out of stream order.
-    if used.is_of_host_memory() && !stream.is_captured() {
+    if used.is_host_memory() && !stream.is_captured() {
         used.conflicts().wait()?;
     }
     let helpers = helper_count(stream, &copy)?;

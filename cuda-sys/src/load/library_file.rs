@@ -20,7 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::os::SharedLibrary;
 
 /// The file of NVRTC or nvJitLink, which is loaded on first use.
-pub struct Located {
+pub struct LibraryFile {
     /// The file's path, with symbolic links resolved.
     path: PathBuf,
     /// The other paths through which the file was reached, from the last link to the first.
@@ -32,7 +32,7 @@ pub struct Located {
     loaded: OnceLock<SharedLibrary>,
 }
 
-impl Located {
+impl LibraryFile {
     /// Checks that `file` is a library for this machine, without loading it.
     pub(super) fn from_file(file: &Path, required_symbol: &'static CStr) -> io::Result<Self> {
         if !is_native_elf(file)? {
