@@ -20,6 +20,7 @@ use crate::resource::MemoryResource;
 ///
 /// With the default resource, allocating and dropping neither block nor call the driver once the
 /// pool holds enough memory. With another resource, they block if that resource does.
+#[doc(alias = "cudaMalloc", alias = "cudaFree")]
 pub struct Buffer<T> {
     memory: Growable<T>,
     /// How many elements, counted from the first, belong to this buffer and to no other part of the

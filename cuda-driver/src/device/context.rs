@@ -69,6 +69,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuCtxSetCurrent")]
+    #[doc(alias = "cudaSetDevice")]
     pub fn make_current(&self) -> Result<()> {
         process::check()?;
         // SAFETY: the context is live.

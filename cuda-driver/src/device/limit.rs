@@ -46,6 +46,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuCtxGetLimit")]
+    #[doc(alias = "cudaDeviceGetLimit")]
     pub fn limit(&self, limit: Limit) -> Result<usize> {
         let mut value = 0;
         // SAFETY: the pointer is valid for a write.
@@ -63,6 +64,7 @@ impl Device {
     /// - [`Capture`](crate::ErrorKind::Capture) while any of the device's streams is being
     ///   captured.
     #[doc(alias = "cuCtxSetLimit")]
+    #[doc(alias = "cudaDeviceSetLimit")]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         // SAFETY: the call takes no pointers.
         let set = || unsafe { sys::cuCtxSetLimit(limit.raw(), value) };

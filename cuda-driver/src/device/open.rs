@@ -23,6 +23,7 @@ impl Device {
     /// [`ErrorKind::DriverNotFound`] if there is no driver, and [`ErrorKind::NoDevice`] if the
     /// driver sees no GPU.
     #[doc(alias = "cuDeviceGetCount")]
+    #[doc(alias = "cudaGetDeviceCount")]
     pub fn count() -> Result<usize> {
         process::init()?;
         let mut count = 0;
@@ -49,6 +50,7 @@ impl Device {
     /// The same as [`count`](Self::count). Also [`ErrorKind::NoDevice`] if `ordinal` is too large,
     /// and [`ErrorKind::Unsupported`] if the process already uses 256 contexts.
     #[doc(alias = "cuDeviceGet", alias = "cuDevicePrimaryCtxRetain", alias = "cuInit")]
+    #[doc(alias = "cudaInitDevice")]
     pub fn open(ordinal: usize) -> Result<Self> {
         process::check()?;
         let mut opened = OPENED.lock();
@@ -112,6 +114,7 @@ impl Device {
     ///
     /// The same as `open`.
     #[doc(alias = "cuCtxGetDevice", alias = "cuCtxGetCurrent")]
+    #[doc(alias = "cudaGetDevice")]
     pub fn current() -> Result<Self> {
         process::init()?;
         let current = current_context()?;

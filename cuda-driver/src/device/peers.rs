@@ -57,6 +57,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuDeviceCanAccessPeer")]
+    #[doc(alias = "cudaDeviceCanAccessPeer")]
     pub fn can_access_peer(&self, peer: &Self) -> Result<bool> {
         process::check()?;
         if self == peer {
@@ -82,6 +83,7 @@ impl Device {
     ///
     /// [`ErrorKind::Unsupported`] if [`can_access_peer`](Self::can_access_peer) is false.
     #[doc(alias = "cuCtxEnablePeerAccess")]
+    #[doc(alias = "cudaDeviceEnablePeerAccess")]
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
         require_path(self, peer)?;
         let mappings = Peers::of(peer).mappings.lock();

@@ -12,6 +12,7 @@ const MAX_NAME_BYTES: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[doc(alias = "cuDeviceGetAttribute")]
+#[doc(alias = "cudaDeviceGetAttribute", alias = "cudaGetDeviceProperties")]
 pub struct Properties {
     /// The number that [`Device::open`](crate::Device::open) takes.
     pub ordinal: usize,

@@ -15,6 +15,7 @@ use crate::base::{is_recognised, process};
 ///
 /// [`ErrorKind::DriverNotFound`] if the driver cannot be loaded. The message lists what was tried.
 #[doc(alias = "cuDriverGetVersion")]
+#[doc(alias = "cudaDriverGetVersion")]
 pub fn driver_version() -> Result<(u32, u32)> {
     process::check()?;
     let mut version = 0;
@@ -33,6 +34,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuMemGetInfo")]
+    #[doc(alias = "cudaMemGetInfo")]
     pub fn free_memory(&self) -> Result<usize> {
         let mut free = 0;
         let mut total = 0;
@@ -48,6 +50,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuCtxGetStreamPriorityRange")]
+    #[doc(alias = "cudaDeviceGetStreamPriorityRange")]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
         let mut least = 0;
         let mut greatest = 0;

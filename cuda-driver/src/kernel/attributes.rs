@@ -72,6 +72,7 @@ impl<S> Kernel<S> {
     ///
     /// Only the [common errors](crate#errors).
     #[doc(alias = "cuFuncGetAttribute")]
+    #[doc(alias = "cudaFuncGetAttributes")]
     pub fn attributes(&self) -> Result<KernelAttributes> {
         let function = self.function();
         // The driver encodes an architecture as `10 * major + minor`.
@@ -107,6 +108,7 @@ impl<S> Kernel<S> {
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `percent` is above 100.
     #[doc(alias = "cuFuncSetAttribute", alias = "cuFuncSetCacheConfig")]
+    #[doc(alias = "cudaFuncSetAttribute", alias = "cudaFuncSetCacheConfig")]
     pub fn set_shared_carveout(&self, percent: Option<u32>) -> Result<()> {
         let given = percent.unwrap_or(0);
         ensure(given <= 100, || format!("the carve-out must be 0 to 100 percent, not {given}"))?;

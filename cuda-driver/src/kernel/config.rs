@@ -124,6 +124,7 @@ impl<'a> Launch<'a> {
     /// large for that, the launch fails with an error that states the largest number of blocks.
     #[must_use]
     #[doc(alias = "cuLaunchCooperativeKernel")]
+    #[doc(alias = "cudaLaunchCooperativeKernel")]
     pub fn cooperative(mut self) -> Self {
         self.options.get_or_insert_default().is_cooperative = true;
         self

@@ -40,6 +40,7 @@ impl Module {
     ///   both types.
     /// - [`ErrorKind::InvalidArgument`] if `name` contains a NUL.
     #[doc(alias = "cuModuleGetFunction", alias = "cuFuncGetParamInfo")]
+    #[doc(alias = "cudaFuncGetParamInfo")]
     pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
         self.find_kernel(name, self.cpp_types(name))
     }

@@ -170,6 +170,7 @@ impl Module {
     /// Only the [common errors](crate#errors).
     #[doc(alias = "cuModuleEnumerateFunctions", alias = "cuModuleGetFunctionCount")]
     #[doc(alias = "cuFuncGetName")]
+    #[doc(alias = "cudaFuncGetName")]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
         self.device.enter(|| {
             let mut count = 0;
@@ -214,6 +215,7 @@ impl Module {
     ///   [kernel's](Self::kernel) parameters.
     /// - [`ErrorKind::InvalidArgument`] if `name` contains a NUL.
     #[doc(alias = "cuModuleGetGlobal")]
+    #[doc(alias = "cudaGetSymbolAddress")]
     pub fn global<G: GlobalType + ?Sized>(&self, name: &str) -> Result<OwnedSlice<G::Element>> {
         self.find_global::<G>(name, self.cpp_types(name).and_then(<[_]>::first))
     }

@@ -20,6 +20,7 @@ impl<S> Kernel<S> {
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no launch can have such blocks.
     #[doc(alias = "occupancy", alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
+    #[doc(alias = "cudaOccupancyMaxActiveBlocksPerMultiprocessor")]
     pub fn blocks_per_sm(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
         self.function().blocks_per_sm(threads, shared_bytes)
     }
@@ -35,6 +36,7 @@ impl<S> Kernel<S> {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if every block size needs too much
     /// shared memory.
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
+    #[doc(alias = "cudaOccupancyMaxPotentialBlockSize")]
     pub fn best_grid(&self, mut shared_bytes: impl FnMut(u32) -> u32) -> Result<Grid> {
         let function = self.function();
         let properties = function.module.device().properties();
@@ -68,6 +70,7 @@ impl<S> Kernel<S> {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `blocks` is 0, or if an SM cannot
     /// run that many blocks even without dynamic shared memory.
     #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
+    #[doc(alias = "cudaOccupancyAvailableDynamicSMemPerBlock")]
     pub fn spare_shared_bytes(&self, threads: u32, blocks: u32) -> Result<u32> {
         let function = self.function();
         let max_blocks = function.blocks_per_sm(threads, 0)?;
@@ -103,6 +106,7 @@ impl<S> Kernel<S> {
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the launch has clusters and the device
     ///   does not support them.
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
+    #[doc(alias = "cudaOccupancyMaxActiveClusters")]
     pub fn resident_blocks<'a>(
         &self,
         stream: &Stream,

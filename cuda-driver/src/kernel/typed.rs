@@ -58,6 +58,8 @@ impl<S: Signature> Kernel<S> {
     /// by then.
     #[inline]
     #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
+    #[doc(alias = "cudaLaunchKernel", alias = "cudaLaunchKernelEx")]
+    #[doc(alias = "cudaLaunchKernelExC")]
     pub unsafe fn launch<'a>(
         &self,
         stream: &Stream,

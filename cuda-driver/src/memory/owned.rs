@@ -23,6 +23,7 @@ use crate::ordering::{Access, Pending};
 /// that uses it has finished, and the driver may wait for other kernels too. A `cuda_mem::Buffer`
 /// from the default pool does not block when dropped, and is far cheaper to allocate.
 #[doc(alias = "cuMemFree")]
+#[doc(alias = "cudaFree")]
 pub struct OwnedSlice<T> {
     pub(crate) span: Span<T>,
     /// Keeps the allocation that `span` refers to alive.
@@ -56,6 +57,7 @@ impl<T: Pod> OwnedSlice<T> {
     ///
     /// [`ErrorKind::OutOfMemory`] if the device has no room, or the size overflows.
     #[doc(alias = "cuMemAlloc")]
+    #[doc(alias = "cudaMalloc")]
     pub fn uninit(device: &Device, len: usize) -> Result<Self> {
         let layout = array_layout::<T>(len)?;
         if layout.size() == 0 {

@@ -19,6 +19,8 @@ use crate::reclaim;
 /// Allocating a buffer is slow, and dropping one blocks until the work that uses it has finished.
 /// So keep a buffer and reuse it, or take buffers from a pool of pinned memory.
 #[doc(alias = "cuMemHostAlloc", alias = "cuMemFreeHost")]
+#[doc(alias = "cudaHostAlloc", alias = "cudaMallocHost")]
+#[doc(alias = "cudaFreeHost")]
 pub struct PinnedBuffer<T>(OwnedSlice<T>);
 
 impl<T: Pod> PinnedBuffer<T> {

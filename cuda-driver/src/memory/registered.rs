@@ -20,6 +20,7 @@ use crate::reclaim::{self, FreedBytes};
 ///
 /// Dropping it blocks until the work that uses it has finished.
 #[doc(alias = "cuMemHostRegister", alias = "cuMemHostUnregister")]
+#[doc(alias = "cudaHostRegister", alias = "cudaHostUnregister")]
 pub struct Registered<T>(OwnedSlice<T>);
 
 /// The owner of a registered vector.

@@ -121,6 +121,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// [`Launch::reads`](crate::Launch::reads).
     #[inline]
     #[doc(alias = "cuMemHostGetDevicePointer")]
+    #[doc(alias = "cudaHostGetDevicePointer")]
     pub fn address(&self) -> u64 {
         self.span.address
     }

@@ -35,6 +35,7 @@ impl Stream {
     ///
     /// [`Capture`](crate::ErrorKind::Capture) in the body of a conditional.
     #[doc(alias = "cuStreamAddCallback", alias = "cuLaunchHostFunc")]
+    #[doc(alias = "cudaStreamAddCallback", alias = "cudaLaunchHostFunc")]
     pub fn host_callback(&self, callback: impl FnMut() + Send + 'static) -> Result<()> {
         if self.is_captured() {
             let (params, kept) = host_node(callback);

@@ -33,6 +33,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// - [`Capture`](crate::ErrorKind::Capture) for pageable memory during a capture.
     /// - [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on the memory.
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
+    #[doc(alias = "cudaMemsetAsync")]
     pub fn fill(&mut self, stream: &Stream, value: T) -> Result<()> {
         let address = self.address();
         let bytes = self.byte_len();

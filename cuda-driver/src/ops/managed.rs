@@ -45,6 +45,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is not managed memory, or if
     /// the advice names a NUMA node that the host does not have.
     #[doc(alias = "cuMemAdvise")]
+    #[doc(alias = "cudaMemAdvise")]
     pub fn advise(&self, device: &Device, advice: &Advice) -> Result<()> {
         // The driver tracks access by the host as a whole, and not by each of its NUMA nodes.
         let without_node = |location: &Location| match location {
@@ -79,6 +80,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// Those of [`advise`](Self::advise), and [`Capture`](crate::ErrorKind::Capture) while the
     /// stream is being captured.
     #[doc(alias = "cuMemPrefetchAsync")]
+    #[doc(alias = "cudaMemPrefetchAsync")]
     pub fn prefetch(&self, stream: &Stream, location: &Location) -> Result<()> {
         self.call_if_managed("prefetching", Access::Read, |used| {
             // SAFETY: the slice is managed memory, which `enqueue` keeps alive for the stream.
@@ -103,6 +105,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// The bytes may change by themselves until they are next written or prefetched. The host must
     /// not read them until then, not even as part of a later buffer from the same pool.
     #[doc(alias = "cuMemDiscardBatchAsync")]
+    #[doc(alias = "cudaMemDiscardBatchAsync")]
     pub unsafe fn discard(&mut self, stream: &Stream) -> Result<()> {
         self.call_if_managed("discarding", Access::Write, |used| {
             let page = os::page_size() as u64;

@@ -20,6 +20,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuStreamCreate")]
+    #[doc(alias = "cudaStreamCreate", alias = "cudaStreamCreateWithFlags")]
     pub fn new_stream(&self) -> Result<Stream> {
         self.new_stream_with_priority(0)
     }
@@ -32,6 +33,7 @@ impl Device {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `priority` is outside
     /// [`stream_priorities`](Self::stream_priorities).
     #[doc(alias = "cuStreamCreateWithPriority")]
+    #[doc(alias = "cudaStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
         // SAFETY: the pointer is valid for a write.
         create_stream(self, None, priority, |handle| unsafe {

@@ -31,6 +31,7 @@ use crate::reclaim;
 /// You need no event to use memory on several streams, because the library orders such uses itself.
 /// During a capture, [recording](Self::record) an event marks a point for forks and joins.
 #[doc(alias = "cuEventDestroy")]
+#[doc(alias = "cudaEventDestroy")]
 pub struct Event {
     /// Shared with the graphs and the futures that use the event.
     pub(super) raw: Arc<RawEvent>,
@@ -55,6 +56,7 @@ impl Device {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuEventCreate")]
+    #[doc(alias = "cudaEventCreate", alias = "cudaEventCreateWithFlags")]
     pub fn new_event(&self) -> Result<Event> {
         Ok(Event::new(RawEvent::new(self, false)?, false, false))
     }
@@ -136,6 +138,7 @@ impl Event {
     /// [`ErrorKind::NotRecorded`] if the event has not been recorded, and
     /// [`ErrorKind::ContextDead`] if a kernel faulted.
     #[doc(alias = "cuEventQuery")]
+    #[doc(alias = "cudaEventQuery")]
     pub fn is_done(&self) -> Result<bool> {
         self.observe(RawEvent::is_done)
     }
@@ -146,6 +149,7 @@ impl Event {
     ///
     /// Those of [`is_done`](Self::is_done).
     #[doc(alias = "cuEventSynchronize")]
+    #[doc(alias = "cudaEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.observe(|raw| raw.synchronize().map(|()| true))?;
         reclaim::after_wait();
@@ -161,6 +165,7 @@ impl Event {
     /// either has not been recorded, and [`ErrorKind::NotReady`] if either has not finished.
     /// [`ErrorKind::InvalidArgument`] if `start` is the later of the two.
     #[doc(alias = "cuEventElapsedTime")]
+    #[doc(alias = "cudaEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
         if !(self.has_timing && start.has_timing) {
             let message = "an event has no timing: create it with `Device::new_timing_event`";

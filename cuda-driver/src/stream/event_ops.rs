@@ -34,6 +34,7 @@ impl Event {
     /// device. [`Capture`](crate::ErrorKind::Capture) if a replay would have to record the event in
     /// the body of a conditional.
     #[doc(alias = "cuEventRecord", alias = "cuEventRecordWithFlags")]
+    #[doc(alias = "cudaEventRecord", alias = "cudaEventRecordWithFlags")]
     pub fn record(&self, stream: &Stream) -> Result<()> {
         let device = self.device();
         if stream.device() != device {
@@ -96,6 +97,7 @@ impl Stream {
     /// [`Capture`](crate::ErrorKind::Capture) if the wait would join two captures, or reach into or
     /// out of the body of a conditional.
     #[doc(alias = "cuStreamWaitEvent")]
+    #[doc(alias = "cudaStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         if let Some(capture) = event.capture()
             && installed_recorder().wait_for_fork_point(self, capture, event.fork_point_key())?

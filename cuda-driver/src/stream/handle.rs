@@ -28,6 +28,7 @@ use crate::reclaim::live_streams;
 /// been queued still runs.
 #[derive(Clone)]
 #[doc(alias = "cuStreamDestroy")]
+#[doc(alias = "cudaStreamDestroy")]
 pub struct Stream(Arc<Inner>);
 
 struct Inner {
@@ -109,6 +110,7 @@ impl Stream {
     ///
     /// Only the [common ones](crate#errors).
     #[doc(alias = "cuStreamGetPriority")]
+    #[doc(alias = "cudaStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {
         let mut priority = 0;
         // SAFETY: the stream is live, and the pointer is valid for a write.
@@ -136,6 +138,7 @@ impl Stream {
     /// running. This makes no driver call, so it does not see a capture that another library began.
     #[inline]
     #[doc(alias = "cuStreamIsCapturing", alias = "cuStreamGetCaptureInfo")]
+    #[doc(alias = "cudaStreamIsCapturing", alias = "cudaStreamGetCaptureInfo")]
     pub fn is_captured(&self) -> bool {
         self.capture_index().is_some()
     }

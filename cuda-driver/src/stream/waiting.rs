@@ -19,6 +19,7 @@ impl Device {
     /// [`Capture`](crate::ErrorKind::Capture) while any of the device's streams is being captured,
     /// because synchronising would invalidate that capture.
     #[doc(alias = "cuCtxSynchronize")]
+    #[doc(alias = "cudaDeviceSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.enter_uncaptured("a device cannot be synchronised", || {
             // Each stream's epoch is ended first and marked as finished afterwards. Later users of
@@ -48,6 +49,7 @@ impl Stream {
     /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted, and
     /// [`Capture`](crate::ErrorKind::Capture) while the stream is being captured.
     #[doc(alias = "cuStreamSynchronize")]
+    #[doc(alias = "cudaStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let fence = self.record_fence("synchronising")?;
         self.timeline().wait_for(&fence)?;
@@ -61,6 +63,7 @@ impl Stream {
     ///
     /// Those of [`synchronize`](Self::synchronize).
     #[doc(alias = "cuStreamQuery")]
+    #[doc(alias = "cudaStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
         self.enqueue_with_lock(Op::new("querying a stream", &[]), |lock| {
             let is_idle = self.timeline().stream.is_idle()?;

@@ -25,6 +25,7 @@ use crate::stream::Stream;
 /// The memory comes directly from the driver. Dropping the last handle that keeps it alive may
 /// therefore block until the device is idle.
 #[doc(alias = "CUarray", alias = "cuArrayDestroy")]
+#[doc(alias = "cudaFreeArray")]
 pub struct Array<T> {
     raw: Handle<sys::CUarray>,
     pub(super) memory: ArrayMemory<T>,
@@ -36,6 +37,7 @@ pub struct Array<T> {
 /// For ordering between streams, a use of one level counts as a use of all. Dropping a mipmap may
 /// block in the same way as dropping an [`Array`].
 #[doc(alias = "CUmipmappedArray", alias = "cuMipmappedArrayDestroy")]
+#[doc(alias = "cudaFreeMipmappedArray")]
 pub struct Mipmap<T> {
     raw: Handle<sys::CUmipmappedArray>,
     levels: u32,
@@ -136,6 +138,7 @@ impl<T: Texel> Array<T> {
     /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has too little free memory.
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not support textures.
     #[doc(alias = "cuArray3DCreate")]
+    #[doc(alias = "cudaMallocArray", alias = "cudaMalloc3DArray")]
     pub fn uninit(device: &Device, shape: impl Into<ArrayShape>) -> Result<Self> {
         // SAFETY: both pointers come from references.
         let create = |raw: &mut _, shape: &_| unsafe { sys::cuArray3DCreate_v2(raw, shape) };
@@ -261,6 +264,7 @@ impl<T: Texel> Mipmap<T> {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `levels` is from 1 to
     /// [`max_levels`](ArrayShape::max_levels).
     #[doc(alias = "cuMipmappedArrayCreate")]
+    #[doc(alias = "cudaMallocMipmappedArray")]
     pub fn uninit(device: &Device, shape: impl Into<ArrayShape>, levels: u32) -> Result<Self> {
         let shape = shape.into();
         let max_levels = shape.max_levels();
@@ -285,6 +289,7 @@ impl<T: Texel> Mipmap<T> {
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if there is no such level.
     #[doc(alias = "cuMipmappedArrayGetLevel")]
+    #[doc(alias = "cudaGetMipmappedArrayLevel")]
     pub fn level(&mut self, level: u32) -> Result<Array<T>> {
         ensure(level < self.levels, || format!("{self:?} has no level {level}"))?;
         let mut raw = ptr::null_mut();

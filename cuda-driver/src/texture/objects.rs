@@ -21,6 +21,7 @@ use crate::ordering::Access;
 /// A texture keeps its memory alive, so dropping it may block if dropping that memory may.
 #[derive(Clone)]
 #[doc(alias = "cuTexObjectCreate", alias = "cuTexObjectDestroy")]
+#[doc(alias = "cudaCreateTextureObject", alias = "cudaDestroyTextureObject")]
 pub struct Texture {
     pub(crate) raw: sys::CUtexObject,
     pub(crate) bound: Bound,
@@ -32,6 +33,7 @@ pub struct Texture {
 /// A surface keeps its array alive, so dropping it may block in the same way as dropping the array.
 #[derive(Clone)]
 #[doc(alias = "cuSurfObjectCreate", alias = "cuSurfObjectDestroy")]
+#[doc(alias = "cudaCreateSurfaceObject", alias = "cudaDestroySurfaceObject")]
 pub struct Surface {
     pub(crate) raw: sys::CUsurfObject,
     pub(crate) bound: Bound,

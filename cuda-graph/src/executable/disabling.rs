@@ -34,6 +34,7 @@ impl Executable {
     /// - [`ErrorKind::Unsupported`] for disabling a cooperative kernel or an
     ///   [unaligned 2-byte fill](Task::fill), because the driver gets those wrong.
     #[doc(alias = "cuGraphNodeSetEnabled")]
+    #[doc(alias = "cudaGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, node: Node, is_enabled: bool) -> Result<()> {
         if !is_enabled {
             self.ensure_placeholder(node)?;

@@ -31,6 +31,8 @@ impl Graph {
     /// while a conditional is being added, and [`ErrorKind::Other`] after an edit that failed and
     /// could not be undone.
     #[doc(alias = "cuGraphInstantiate", alias = "cuGraphInstantiateWithFlags")]
+    #[doc(alias = "cudaGraphInstantiate")]
+    #[doc(alias = "cudaGraphInstantiateWithFlags")]
     pub fn instantiate(&self) -> Result<Executable> {
         let table = self.lock_complete()?;
         let descriptions = table.describe_nodes()?;

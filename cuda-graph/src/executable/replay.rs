@@ -21,6 +21,7 @@ impl Executable {
     ///   executable uses has moved since the graph was made, or if a buffer that it reads has no
     ///   values.
     #[doc(alias = "cuGraphLaunch", alias = "replay")]
+    #[doc(alias = "cudaGraphLaunch")]
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         self.raw.check_stream(stream)?;
@@ -39,6 +40,7 @@ impl Executable {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream, and
     /// [`Capture`](crate::ErrorKind::Capture) if `stream` is being captured.
     #[doc(alias = "cuGraphUpload")]
+    #[doc(alias = "cudaGraphUpload")]
     pub fn upload(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         self.raw.check_stream(stream)?;

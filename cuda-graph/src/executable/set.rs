@@ -29,6 +29,8 @@ impl Executable {
     ///
     /// As for [`Graph::set`](crate::Graph::set).
     #[doc(alias = "cuGraphExecNodeSetParams", alias = "cuGraphExecKernelNodeSetParams")]
+    #[doc(alias = "cudaGraphExecNodeSetParams")]
+    #[doc(alias = "cudaGraphExecKernelNodeSetParams")]
     pub unsafe fn set(&mut self, node: Node, mut task: Task) -> Result<()> {
         self.with_node(node, |entry, state| {
             entry.check_change(&self.device, &task)?;

@@ -22,6 +22,7 @@ use crate::uses::{ReplayedUses, Uses};
 /// launched, and what they use lives until they have finished. Changing or dropping blocks only if
 /// it releases the last handle to a resource, and dropping that resource blocks.
 #[doc(alias = "cuGraphExecDestroy")]
+#[doc(alias = "cudaGraphExecDestroy")]
 pub struct Executable {
     pub(super) device: Device,
     pub(super) raw: RawExecutable,

@@ -36,6 +36,7 @@ impl Executable {
     /// - The errors of [`set_enabled`](Self::set_enabled), if a disabled node would get work that
     ///   cannot be disabled.
     #[doc(alias = "cuGraphExecUpdate", alias = "cuGraphKernelNodeGetAttribute")]
+    #[doc(alias = "cudaGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         if *graph.device() != self.device {
             return Err(invalid(format!("an {self:?} cannot be updated from a {graph:?}")));

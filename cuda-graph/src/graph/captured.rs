@@ -46,6 +46,7 @@ impl Graph {
     /// - `Capture` if a conditional, a call on a forked stream or another library's call has failed
     ///   and left the capture incomplete.
     #[doc(alias = "cuStreamBeginCapture", alias = "cuStreamEndCapture")]
+    #[doc(alias = "cudaStreamBeginCapture", alias = "cudaStreamEndCapture")]
     pub fn capture<R>(
         stream: &Stream,
         work: impl FnOnce(&Stream) -> Result<R>,

@@ -20,6 +20,7 @@ impl Graph {
     ///
     /// Only the [common errors](cuda_driver#errors).
     #[doc(alias = "cuGraphDebugDotPrint")]
+    #[doc(alias = "cudaGraphDebugDotPrint")]
     pub fn to_dot(&self) -> Result<String> {
         let table = self.lock()?;
         let mut writer = DotWriter::default();

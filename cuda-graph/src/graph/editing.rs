@@ -42,6 +42,7 @@ use crate::raw;
 /// # Ok::<(), cuda_graph::Error>(())
 /// ```
 #[doc(alias = "cuGraphDestroy")]
+#[doc(alias = "cudaGraphDestroy")]
 pub struct Graph {
     device: Device,
     /// The handle of the graph that the table owns. This copy can be read without the lock.
@@ -56,6 +57,7 @@ impl Graph {
     ///
     /// Only the [common errors](cuda_driver#errors).
     #[doc(alias = "cuGraphCreate")]
+    #[doc(alias = "cudaGraphCreate")]
     pub fn new(device: &Device) -> Result<Self> {
         let raw = ext::device::enter(device, || raw::new_graph(device))?;
         Ok(Self::from_table(Table::new(device, raw)))
@@ -79,6 +81,7 @@ impl Graph {
     /// - [`ErrorKind::Capture`] for pageable memory, and for a host callback or an event node in
     ///   the body of a conditional.
     #[doc(alias = "cuGraphAddNode")]
+    #[doc(alias = "cudaGraphAddNode")]
     pub fn add(&mut self, mut task: Task, after: &[Node]) -> Result<Node> {
         let mut table = self.lock()?;
         task.check(&self.device, table.open_body.is_some())?;
@@ -106,6 +109,7 @@ impl Graph {
     /// No edge is added. The existing edges must order the node against every node whose use of
     /// memory conflicts with that of `task`.
     #[doc(alias = "cuGraphNodeSetParams")]
+    #[doc(alias = "cudaGraphNodeSetParams")]
     pub unsafe fn set(&mut self, node: Node, mut task: Task) -> Result<()> {
         let table = &mut *self.lock()?;
         let index = table.index(node)?;
@@ -145,6 +149,7 @@ impl Graph {
     /// Nodes whose uses of memory conflict must stay ordered without this node. Remember that in a
     /// captured graph, buffers whose lifetimes did not overlap may share their bytes.
     #[doc(alias = "cuGraphDestroyNode")]
+    #[doc(alias = "cudaGraphDestroyNode")]
     pub unsafe fn remove(&mut self, node: Node) -> Result<()> {
         // This is declared before the lock guard, so that it is dropped after unlocking.
         let mut released = Vec::new();
@@ -161,6 +166,7 @@ impl Graph {
     /// [`ErrorKind::InvalidArgument`] if the edge would make a cycle, if a node is not in this
     /// graph, or if the edge would enter or leave the body of a conditional.
     #[doc(alias = "cuGraphAddDependencies")]
+    #[doc(alias = "cudaGraphAddDependencies")]
     pub fn add_edge(&mut self, from: Node, to: Node) -> Result<()> {
         let mut table = self.lock()?;
         let from = table.index(from)?;
@@ -179,6 +185,7 @@ impl Graph {
     /// Nodes whose uses of memory conflict must stay ordered without this edge. See
     /// [`remove`](Self::remove).
     #[doc(alias = "cuGraphRemoveDependencies")]
+    #[doc(alias = "cudaGraphRemoveDependencies")]
     pub unsafe fn remove_edge(&mut self, from: Node, to: Node) -> Result<()> {
         let mut table = self.lock()?;
         let from = table.index(from)?;
@@ -194,6 +201,7 @@ impl Graph {
     ///
     /// Only [`ErrorKind::Forbidden`], [where the driver may not be called](cuda_driver#errors).
     #[doc(alias = "cuGraphGetNodes")]
+    #[doc(alias = "cudaGraphGetNodes")]
     pub fn nodes(&self) -> Result<Vec<Node>> {
         let table = self.lock()?;
         Ok(table.nodes_in(None).map(|index| table.node(index)).collect())
@@ -206,6 +214,7 @@ impl Graph {
     ///
     /// Only [`ErrorKind::Forbidden`], [where the driver may not be called](cuda_driver#errors).
     #[doc(alias = "cuGraphGetEdges")]
+    #[doc(alias = "cudaGraphGetEdges")]
     pub fn edges(&self) -> Result<Vec<(Node, Node)>> {
         let table = self.lock()?;
         let mut edges = Vec::new();
@@ -224,6 +233,10 @@ impl Graph {
     /// [`ErrorKind::InvalidArgument`] if `node` is not in this graph.
     #[doc(alias = "cuGraphNodeGetType", alias = "cuGraphKernelNodeGetParams")]
     #[doc(alias = "cuGraphMemcpyNodeGetParams", alias = "cuGraphMemsetNodeGetParams")]
+    #[doc(alias = "cudaGraphNodeGetType")]
+    #[doc(alias = "cudaGraphKernelNodeGetParams")]
+    #[doc(alias = "cudaGraphMemcpyNodeGetParams")]
+    #[doc(alias = "cudaGraphMemsetNodeGetParams")]
     pub fn kind(&self, node: Node) -> Result<NodeKind> {
         let table = self.lock()?;
         table.kind(table.index(node)?)
@@ -237,6 +250,7 @@ impl Graph {
     /// [`ErrorKind::Unsupported`] if the graph has a conditional, or has ever had one. An
     /// incomplete graph fails as it does in [`instantiate`](Self::instantiate).
     #[doc(alias = "cuGraphClone")]
+    #[doc(alias = "cudaGraphClone")]
     pub fn try_clone(&self) -> Result<Self> {
         let table = self.lock_complete()?;
         // SAFETY: the graph is live, and its table is locked.
@@ -268,6 +282,7 @@ impl Graph {
     ///
     /// [`ErrorKind::InvalidArgument`] if there is no such node.
     #[doc(alias = "cuGraphNodeFindInClone")]
+    #[doc(alias = "cudaGraphNodeFindInClone")]
     pub fn counterpart(&self, original: Node) -> Result<Node> {
         let table = self.lock()?;
         match table.original {
@@ -322,6 +337,7 @@ impl Task {
     /// [`ErrorKind::Unsupported`] if `graph` has a conditional. An incomplete graph fails as it
     /// does in [`instantiate`](Graph::instantiate).
     #[doc(alias = "cuGraphAddChildGraphNode")]
+    #[doc(alias = "cudaGraphAddChildGraphNode")]
     pub fn child(graph: &Graph) -> Result<Self> {
         let table = graph.lock_complete()?;
         let work = Work::Child {

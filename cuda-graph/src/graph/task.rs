@@ -72,6 +72,8 @@ impl Task {
     /// The requirements of [`Kernel::launch`] must hold for every replay, whatever the buffers
     /// contain by then.
     #[doc(alias = "cuGraphAddKernelNode", alias = "cuGraphKernelNodeSetAttribute")]
+    #[doc(alias = "cudaGraphAddKernelNode")]
+    #[doc(alias = "cudaGraphKernelNodeSetAttribute")]
     pub unsafe fn kernel<'a, S: Signature>(
         kernel: &Kernel<S>,
         launch: impl Into<Launch<'a>>,
@@ -94,6 +96,7 @@ impl Task {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ or the slices
     /// overlap.
     #[doc(alias = "cuGraphAddMemcpyNode")]
+    #[doc(alias = "cudaGraphAddMemcpyNode")]
     pub fn copy<T: Pod>(to: &mut DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<Self> {
         ext::nodes::check_copy(to, from)?;
         if to.byte_len() == 0 {
@@ -119,6 +122,7 @@ impl Task {
     /// or 4 bytes. Any other value needs several nodes, which you get by capturing
     /// [`fill`](DeviceSlice::fill).
     #[doc(alias = "cuGraphAddMemsetNode")]
+    #[doc(alias = "cudaGraphAddMemsetNode")]
     pub fn fill<T: Pod>(to: &mut DeviceSlice<T>, value: T) -> Result<Self> {
         if to.byte_len() == 0 {
             return Ok(Self::empty());
@@ -139,6 +143,7 @@ impl Task {
     /// A task that calls `callback` on the host in each replay. The callback must follow the rules
     /// of [`Stream::host_callback`](cuda_driver::Stream::host_callback).
     #[doc(alias = "cuGraphAddHostNode")]
+    #[doc(alias = "cudaGraphAddHostNode")]
     pub fn host(callback: impl FnMut() + Send + 'static) -> Self {
         let (params, callback_use) = ext::nodes::host_node(callback);
         let work = Work::Host { function: params.fn_, data: Handle::new(params.userData) };
@@ -148,6 +153,7 @@ impl Task {
     /// A task that records `event`. An event that has never been recorded counts as finished until
     /// the first replay.
     #[doc(alias = "cuGraphAddEventRecordNode")]
+    #[doc(alias = "cudaGraphAddEventRecordNode")]
     pub fn record(event: &Event) -> Self {
         let work =
             Work::Record { event: Handle::new(event.as_raw()), device: event.device().clone() };
@@ -157,6 +163,7 @@ impl Task {
     /// A task that waits for `event`. Each replay waits for the event's latest recording at the
     /// time of the launch, if there is any.
     #[doc(alias = "cuGraphAddEventWaitNode")]
+    #[doc(alias = "cudaGraphAddEventWaitNode")]
     pub fn wait(event: &Event) -> Self {
         Self {
             work: Work::Wait(Handle::new(event.as_raw())),
@@ -166,6 +173,7 @@ impl Task {
 
     /// A task that does nothing. It is useful as a point where branches join.
     #[doc(alias = "cuGraphAddEmptyNode")]
+    #[doc(alias = "cudaGraphAddEmptyNode")]
     pub fn empty() -> Self {
         Self { work: Work::Empty, uses: Uses::default() }
     }

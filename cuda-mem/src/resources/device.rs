@@ -17,6 +17,7 @@ use crate::resource::{Block, MemoryResource, check_device, out_of_memory_at_limi
 /// which may block too.
 #[derive(Clone, Debug)]
 #[doc(alias = "cuMemAlloc", alias = "cuMemFree")]
+#[doc(alias = "cudaMalloc", alias = "cudaFree")]
 pub struct DeviceMemory(Device);
 
 impl DeviceMemory {

@@ -31,6 +31,8 @@ const GROWTH_STEP: usize = 32 << 20;
 /// `Pool`s. Clones refer to the same pool.
 #[derive(Clone)]
 #[doc(alias = "cuMemAllocFromPoolAsync", alias = "cuMemFreeAsync", alias = "cuMemPoolDestroy")]
+#[doc(alias = "cudaMallocAsync", alias = "cudaMallocFromPoolAsync")]
+#[doc(alias = "cudaFreeAsync", alias = "cudaMemPoolDestroy")]
 pub struct DriverPool(Arc<Inner>);
 
 struct Inner {
@@ -71,6 +73,7 @@ impl DriverPool {
     ///
     /// Fails with [`ErrorKind::Unsupported`] if the device has no pools.
     #[doc(alias = "cuDeviceGetMemPool")]
+    #[doc(alias = "cudaDeviceGetMemPool")]
     pub fn of_device(device: &Device) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid for a write, and a `CUdevice` is the device's ordinal.
@@ -136,6 +139,7 @@ impl DriverPool {
     ///
     /// Fails with [`ErrorKind::Unsupported`] if `device` has no path to the pool's device.
     #[doc(alias = "cuMemPoolSetAccess")]
+    #[doc(alias = "cudaMemPoolSetAccess")]
     pub fn grant_access(&self, device: &Device) -> Result<()> {
         if self.0.kind == MemoryKind::Device {
             require_path(device, self.device())?;
@@ -152,6 +156,7 @@ impl DriverPool {
     ///
     /// Fails only with the [common errors](cuda_driver#errors).
     #[doc(alias = "cuMemPoolSetAttribute")]
+    #[doc(alias = "cudaMemPoolSetAttribute")]
     pub fn set_release_threshold(&self, mut bytes: usize) -> Result<()> {
         let which = Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         // SAFETY: the pool is live, and the attribute has 64 bits, as `bytes` does.
@@ -167,6 +172,7 @@ impl DriverPool {
     ///
     /// Fails only with the [common errors](cuda_driver#errors).
     #[doc(alias = "cuMemPoolGetAttribute")]
+    #[doc(alias = "cudaMemPoolGetAttribute")]
     pub fn statistics(&self) -> Result<DriverPoolStatistics> {
         Ok(DriverPoolStatistics {
             live_bytes: self.attribute(Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
@@ -186,6 +192,7 @@ impl DriverPool {
     ///
     /// Fails only with the [common errors](cuda_driver#errors).
     #[doc(alias = "cuMemPoolTrimTo")]
+    #[doc(alias = "cudaMemPoolTrimTo")]
     pub fn trim_to(&self, bytes: usize) -> Result<()> {
         // SAFETY: `self` keeps the stream and the pool alive.
         enter(self.device(), || unsafe {

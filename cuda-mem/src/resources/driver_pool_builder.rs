@@ -80,6 +80,7 @@ impl DriverPoolBuilder {
     /// what to use instead. Fails with [`ErrorKind::InvalidArgument`] for a limit of 0, or for a
     /// node that the host does not have.
     #[doc(alias = "cuMemPoolCreate")]
+    #[doc(alias = "cudaMemPoolCreate")]
     pub fn build(self) -> Result<DriverPool> {
         if self.limit == Some(0) {
             return Err(invalid("a `DriverPool` cannot have a limit of 0"));

@@ -14,6 +14,7 @@ use crate::resource::{Block, MemoryResource};
 /// this as the upstream of a [`Pool`](crate::Pool).
 #[derive(Clone, Debug)]
 #[doc(alias = "cuMemHostAlloc")]
+#[doc(alias = "cudaHostAlloc", alias = "cudaMallocHost")]
 pub struct PinnedMemory {
     device: Device,
     is_write_combined: bool,

@@ -17,6 +17,7 @@ use crate::resource::{Block, MemoryResource};
 /// [`Pool`](crate::Pool).
 #[derive(Clone, Debug)]
 #[doc(alias = "cuMemAllocManaged")]
+#[doc(alias = "cudaMallocManaged")]
 pub struct ManagedMemory(Device);
 
 impl ManagedMemory {

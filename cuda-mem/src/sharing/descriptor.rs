@@ -51,6 +51,8 @@ impl Descriptor {
     /// from the descriptor has been dropped. The caller must order this process's uses of the
     /// memory with those of other processes.
     #[doc(alias = "cuMemPoolExportPointer", alias = "cuMemPoolExportToShareableHandle")]
+    #[doc(alias = "cudaMemPoolExportPointer")]
+    #[doc(alias = "cudaMemPoolExportToShareableHandle")]
     pub unsafe fn of_buffer<T: Pod>(buffer: &DeviceSlice<T>) -> Result<Self> {
         check()?;
         let (subject, files) = pooled::export(buffer.address(), buffer.byte_len() as u64)?;
@@ -88,6 +90,7 @@ impl Descriptor {
     ///
     /// Fails with [`ErrorKind::InvalidArgument`] for any other event.
     #[doc(alias = "cuIpcGetEventHandle")]
+    #[doc(alias = "cudaIpcGetEventHandle")]
     pub fn of_event(event: &Event) -> Result<Self> {
         let mut handle = sys::CUipcEventHandle { reserved: [0; 64] };
         // SAFETY: the event is live, and `handle` is valid for a write.
@@ -118,6 +121,8 @@ impl Descriptor {
     /// with all other uses of the memory, including those through other results of `open`.
     #[doc(alias = "cuMemPoolImportPointer", alias = "cuMemImportFromShareableHandle")]
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
+    #[doc(alias = "cudaMemPoolImportPointer")]
+    #[doc(alias = "cudaMemPoolImportFromShareableHandle")]
     pub unsafe fn open<T: Pod>(&self, device: &Device) -> Result<OwnedSlice<T>> {
         check()?;
         let Subject::Memory(extent, source) = &self.contents.subject else {
@@ -167,6 +172,7 @@ impl Descriptor {
     /// The descriptor must have been made by this library, and the event that it was made from must
     /// outlive every use of the result.
     #[doc(alias = "cuIpcOpenEventHandle")]
+    #[doc(alias = "cudaIpcOpenEventHandle")]
     pub unsafe fn open_event(&self, device: &Device) -> Result<Event> {
         let Subject::Event(handle) = self.contents.subject else {
             return Err(invalid("expected a descriptor of an event, found one of memory"));

@@ -36,6 +36,7 @@ use crate::stream::Stream;
 #[derive(Default)]
 #[must_use = "nothing is copied until `queue` is called"]
 #[doc(alias = "cuMemcpyBatchAsync")]
+#[doc(alias = "cudaMemcpyBatchAsync")]
 pub struct Batch<'a>(Vec<LinearCopy<'a>>);
 
 impl<'a> Batch<'a> {

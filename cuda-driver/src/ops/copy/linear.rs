@@ -170,6 +170,7 @@ impl<T: Pod> DeviceSlice<T> {
     ///   if the slices are on two devices and neither device has
     ///   [access](crate::Device::enable_peer_access) to the other.
     #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
+    #[doc(alias = "cudaMemcpyAsync", alias = "cudaMemcpyPeerAsync")]
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {
         check_copy(self, source)?;
         let bytes = self.byte_len();

@@ -199,6 +199,8 @@ impl<T: Pod> DeviceSlice<T> {
     /// shapes and both slices. A slice need not cover its whole shape: it may end where the box
     /// does.
     #[doc(alias = "cuMemcpy2DAsync", alias = "cuMemcpy3DAsync", alias = "cuMemcpy3DPeerAsync")]
+    #[doc(alias = "cudaMemcpy2DAsync", alias = "cudaMemcpy3DAsync")]
+    #[doc(alias = "cudaMemcpy3DPeerAsync")]
     pub fn copy_region<const N: usize>(
         &mut self,
         stream: &Stream,

@@ -35,6 +35,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ, and
     /// [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
     #[doc(alias = "cuMemcpyHtoDAsync")]
+    #[doc(alias = "cudaMemcpyAsync")]
     pub fn copy_from_slice(&mut self, stream: &Stream, values: &[T]) -> Result<()> {
         check_lengths::<T>(values.len(), self.len())?;
         process::check()?;
@@ -65,6 +66,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// [`Capture`](crate::ErrorKind::Capture) during a capture, because a graph can only download
     /// into pinned memory.
     #[doc(alias = "cuMemcpyDtoHAsync")]
+    #[doc(alias = "cudaMemcpyAsync")]
     pub fn copy_to_slice(&self, stream: &Stream, values: &mut [T]) -> Result<()> {
         check_lengths::<T>(self.len(), values.len())?;
         // SAFETY: `values` has the same length as this slice.

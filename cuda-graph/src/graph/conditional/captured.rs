@@ -26,6 +26,7 @@ impl Conditional {
     /// - [`ErrorKind::InvalidArgument`] if the stream's device cannot reach the value.
     /// - The error of `body`. The whole capture then fails when it ends.
     #[doc(alias = "cuStreamBeginCaptureToGraph")]
+    #[doc(alias = "cudaStreamBeginCaptureToGraph")]
     pub fn capture(
         &self,
         stream: &Stream,

@@ -40,6 +40,7 @@ const MAX_BODIES: u32 = 1 << 16;
 /// # Ok::<(), cuda_graph::Error>(())
 /// ```
 #[doc(alias = "cuGraphConditionalHandleCreate", alias = "cudaGraphSetConditional")]
+#[doc(alias = "cudaGraphConditionalHandleCreate")]
 pub struct Conditional {
     pub(super) value: OwnedSlice<u32>,
     type_: Type,
