@@ -24,7 +24,7 @@ mod reuse;
 mod uses;
 mod world;
 
-use cuda_sys::{Error, ErrorKind, Result};
+use cuda_sys::{ErrorKind, Result};
 use ordering::Pending;
 use world::Stream;
 

@@ -24,7 +24,8 @@ const GRAPH_USES: [Access; 2] = [Write, Read];
 
 impl World {
     fn replay(&self, graph: usize, stream: usize) -> Result<()> {
-        let (mut cached, stream) = (self.cached_uses[graph].lock(), &self.streams[stream]);
+        let mut cached = self.cached_uses[graph].lock();
+        let stream = &self.streams[stream];
         let cached = cached.get_or_insert_with(|| CachedUse::new(GRAPH_USES.len()));
         let stream_lock = cached
             .order(stream.timeline.lock(), |at| (&self.memory[at].tracker, GRAPH_USES[at]))?;
@@ -48,7 +49,8 @@ fn explore(first: fn(&World) -> Result<()>, threads: &'static [fn(&World) -> Res
         };
         let memory =
             |()| Memory { tracker: Tracker::new(Pending::default()), history: History::default() };
-        let (streams, memory) = ([0, 1, 2].map(stream), [(); 2].map(memory));
+        let streams = [0, 1, 2].map(stream);
+        let memory = [(); 2].map(memory);
         let world = World { streams, memory, cached_uses: Default::default() };
         first(&world).map(|()| world)
     };

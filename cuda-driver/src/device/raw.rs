@@ -140,7 +140,8 @@ impl RawEvent {
 
 impl Drop for RawEvent {
     fn drop(&mut self) {
-        let (device, handle) = (self.device.clone(), self.handle);
+        let device = self.device.clone();
+        let handle = self.handle;
         process::clean_up(move || {
             // SAFETY: the event is ours, and the driver keeps it for work that is still queued.
             device.free(|| unsafe { sys::cuEventDestroy_v2(handle.get()) });

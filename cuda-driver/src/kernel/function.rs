@@ -179,9 +179,12 @@ impl Function {
         launch: &Launch,
         params: &[*const c_void],
     ) -> Result<()> {
-        let ([gx, gy, gz], [bx, by, bz]) = (launch.grid.blocks(), launch.grid.threads());
-        let (function, shared) = (self.raw.get(), launch.shared_bytes);
-        let (params, extra) = (params.as_ptr().cast_mut().cast(), ptr::null_mut());
+        let [gx, gy, gz] = launch.grid.blocks();
+        let [bx, by, bz] = launch.grid.threads();
+        let function = self.raw.get();
+        let shared = launch.shared_bytes;
+        let params = params.as_ptr().cast_mut().cast();
+        let extra = ptr::null_mut();
         // SAFETY: `self.module` keeps the function loaded, and the caller guarantees the rest.
         unsafe {
             sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
@@ -199,7 +202,8 @@ impl Function {
         launch: &Launch,
         params: &[*const c_void],
     ) -> Result<()> {
-        let (function, params) = (self.raw.get(), params.as_ptr().cast_mut().cast());
+        let function = self.raw.get();
+        let params = params.as_ptr().cast_mut().cast();
         // SAFETY: `self.module` keeps the function loaded, and the caller guarantees the rest.
         launch.with_config(stream, |config| unsafe {
             sys::cuLaunchKernelEx(config, function, params, ptr::null_mut())
