@@ -261,6 +261,7 @@ fn dropping_a_stream_with_small_uploads_runs_no_unrelated_destructor() {
     a.hand_off().unwrap();
     gate.open();
     // A raw wait makes no clean-up pass, so the owner is left ready to be dropped.
+    a.device().make_current().unwrap();
     // SAFETY: the stream is live.
     unsafe { sys::cuStreamSynchronize(a.as_raw()) }.unwrap();
 
