@@ -34,7 +34,8 @@ impl<T: Pod> Buffer<T> {
     ///
     /// This blocks if the default resource does. A [`Pool`](crate::Pool) blocks only if memory has
     /// to be released first. While the stream is being captured, the elements come from the
-    /// capture's [`Arena`](crate::Arena).
+    /// capture's [`Arena`](crate::Arena), unless the buffer is empty, the device does not support
+    /// arenas, or the default resource does not give device memory.
     ///
     /// # Errors
     ///
@@ -143,8 +144,9 @@ impl<T: Pod> Buffer<T> {
     /// Allocates a new buffer from the same resource, and queues a copy of the elements on
     /// `stream`. Does not block, unless the resource does or the buffer is in host memory.
     ///
-    /// The clone of a buffer from an arena is allocated as by [`uninit`](Self::uninit). During a
-    /// capture, so is the clone of a buffer from the device's original default resource.
+    /// In two cases the clone is allocated by [`uninit`](Self::uninit) instead: if the buffer came
+    /// from a capture's arena, or if `stream` is being captured and the buffer came from the
+    /// default resource that the device started with.
     ///
     /// # Errors
     ///
@@ -171,10 +173,13 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     ///
-    /// Fails if [`clone_on`](Self::clone_on) does. Fails with [`ErrorKind::Capture`] if the buffer
-    /// would have to move at once although the capture has already used it, or would move in the
-    /// body of a conditional that began after the buffer was allocated. After an error the buffer
-    /// is unchanged.
+    /// Fails if [`clone_on`](Self::clone_on) does. During a capture, fails with
+    /// [`ErrorKind::Capture`] if the buffer has to move and either of these holds:
+    ///
+    /// - The capture has already used the buffer, and did not allocate it from its arena.
+    /// - The capture allocated the buffer before the conditional body that is being captured.
+    ///
+    /// After an error the buffer is unchanged.
     pub fn reserve(&mut self, stream: &Stream, additional: usize) -> Result<()> {
         let capacity = self.len().saturating_add(additional);
         if capacity > self.capacity {
@@ -188,14 +193,15 @@ impl<T: Pod> Buffer<T> {
     /// If its capacity is too small, the buffer moves as described for [`reserve`](Self::reserve).
     /// Does not block, unless moving or [`fill`](cuda_driver::DeviceSlice::fill) does.
     ///
-    /// Growth is undone if it was captured in a step that fails, or in a graph that is dropped
-    /// without being launched.
+    /// If a buffer from before a capture grows during it, and the captured work never runs, the
+    /// buffer returns to its earlier length. That happens when a call of `Steps::run` fails, or
+    /// when a graph is dropped without being launched.
     ///
     /// # Errors
     ///
     /// Fails if `reserve` or [`fill`](cuda_driver::DeviceSlice::fill) does, and with
-    /// [`ErrorKind::Capture`] if the buffer would grow in the body of a conditional. After an error
-    /// the buffer is unchanged.
+    /// [`ErrorKind::Capture`] if the buffer would grow in the body of a conditional and was
+    /// allocated before that body. After an error the buffer is unchanged.
     pub fn resize(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
         if len > self.capacity {
             let mut moved = self.copy_for_move(stream, len)?;
@@ -219,10 +225,11 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Keeps the elements before `at`, and returns the rest together with any spare capacity, as
-    /// [`OwnedSlice::split_off`] does. Two streams can then write the two parts at the same time.
+    /// [`OwnedSlice::split_off`] does. Two streams can then write the two parts at the same time,
+    /// except in the cases that it lists.
     ///
-    /// If the parts remain one allocation and either of them moves, the graphs that exist by then
-    /// treat both as moved.
+    /// In those cases the parts remain one allocation. If either part then [moves](Self::reserve),
+    /// the existing graphs that use either part fail.
     ///
     /// # Errors
     ///

@@ -11,7 +11,8 @@ pub(crate) struct Source {
     pub(crate) text: Vec<u8>,
     pub(crate) file_name: PathBuf,
     pub(crate) headers: Headers,
-    /// Maps the name of each kernel and global to the C++ expression for its address.
+    /// The names given to `Program::kernel` and `Program::global`, each with its name expression
+    /// for NVRTC: `name` for a kernel, and `&name` for a global.
     pub(crate) names: BTreeMap<String, String>,
 }
 

@@ -1,11 +1,12 @@
 //! Loaded modules, the kernels in them, and launches.
 //!
 //! - `module` loads device code, and `lookup` finds a kernel in it. The lookup checks the Rust
-//!   signature with `signature` and `rust_type`.
+//!   signature with `signature` and `rust_type`. `parameter_counts` remembers how many parameters
+//!   each kernel has.
 //! - `args`, `list` and `binding` turn arguments into what the driver takes, and `config` describes
 //!   the grid and the options.
-//! - `typed` has the public [`Kernel`]. Its launches go through `function`, which checks them with
-//!   `limits`.
+//! - `typed` has the public [`Kernel`]. Its launches go through `function`, which tries a fast path
+//!   first, and otherwise checks the launch with `limits`.
 //! - `attributes` and `occupancy` query and configure a kernel.
 
 pub(crate) mod args;

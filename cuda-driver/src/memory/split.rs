@@ -38,9 +38,9 @@ impl<T: Pod> OwnedSlice<T> {
     /// freed when both parts are gone.
     ///
     /// Each part is ordered after earlier work, but the parts are not ordered with each other, so
-    /// two streams can write them at once. The exception is memory that a graph, an arena or
-    /// another handle also refers to. Its parts remain one allocation, so writes to them run one
-    /// after the other.
+    /// two streams can write them at once. The exception is memory that is in an arena, is shared
+    /// with another process or library, or is also held by a graph, a capture or another handle.
+    /// Its parts remain one allocation, so writes to them run one after the other.
     ///
     /// # Errors
     ///
@@ -49,10 +49,12 @@ impl<T: Pod> OwnedSlice<T> {
         process::check()?;
         let (head, tail) = self.span.split_at(at)?;
         let memory = self.allocation.borrow();
-        let is_shared = memory.placed().is_some()
+        // New allocations would lose what this one records: its place in an arena, its exports, and
+        // the checks that a capture or a move has left on it.
+        let must_stay_whole = memory.placed().is_some()
             || memory.tracker().is_exported()
             || memory.validity().is_some_and(|validity| validity.needs_check());
-        let [first, second] = if self.allocation.is_unique() && !is_shared {
+        let [first, second] = if self.allocation.is_unique() && !must_stay_whole {
             // The parts of a part refer directly to the whole, so that repeated splits build no
             // chain.
             let whole = memory.owner().split_from().unwrap_or(&self.allocation).clone();

@@ -1,7 +1,8 @@
 //! The fences that one stream has recorded, and how far the stream is known to have got.
 //!
-//! To wait for the work of an epoch, one needs an event that was recorded after that work. Any
-//! fence of the same or a later epoch will do, and the earliest makes for the shortest wait. So the
+//! A stream's work is divided into numbered *epochs*, and a *fence* is an event that ends one. To
+//! wait for the work of an epoch, one needs an event that was recorded after that work. Any fence
+//! of the same or a later epoch will do, and the earliest makes for the shortest wait. So the
 //! fences are kept in a list that is sorted by epoch.
 //!
 //! Whenever a fence is seen to have been reached, its epoch is stored in one atomic number.

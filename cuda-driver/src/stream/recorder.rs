@@ -62,7 +62,8 @@ pub trait Recorder: Sync {
     );
 
     /// Notes that the capture is about to write new elements at the end of `memory`. Returns the
-    /// status that will tell whether it ever does, or `None` if the capture allocated the memory.
+    /// status that will tell whether that write ever runs, or `None` if the capture allocated the
+    /// memory. In a conditional's body, fails unless the memory was allocated in that body.
     fn note_growth(
         &self,
         stream: &Stream,

@@ -44,8 +44,9 @@ impl Record {
         self.outputs.as_ref().map_or(0, |outputs| outputs.allocated.len())
     }
 
-    /// Fails if a buffer that the open body has allocated and given values is still in use. If the
-    /// body did not run, the buffer would be left without those values.
+    /// Fails if the body of the innermost conditional has allocated a buffer, has filled it or
+    /// copied into it, and has not dropped it. If the body did not run, the buffer would be left
+    /// without those values.
     pub(super) fn check_none_escapes(&self) -> Result<()> {
         let older = self.open_scope().older_outputs;
         let escapes =
@@ -115,7 +116,9 @@ pub(super) fn note_replacement(
     let _old_write = with_record(stream, |record, _| {
         let is_in_body = record.is_in_body();
         let outputs = record.outputs();
-        // Only a step repeats the write if it fails, and only a write that was sure to run.
+        // If a step fails, this write is queued by itself, so that the buffer still gets its
+        // values. Other captures have no such fallback, and neither does a write in a conditional's
+        // body, which might never have run.
         let values = initial.filter(|_| outputs.is_of_step() && !is_in_body);
         let write = values.map(|values| InitialWrite {
             values,
@@ -137,6 +140,8 @@ pub(super) fn note_growth(
     with_record(stream, |record, _| {
         let validity = memory.validity_or_new();
         let older = record.open_scope().older_outputs;
+        // If the innermost scope (the graph, or a conditional's body) allocated this buffer, the
+        // growth runs whenever the rest of that scope does.
         if validity.origin_in(record.id).is_some_and(|origin| origin.index >= older) {
             return Ok(None);
         }

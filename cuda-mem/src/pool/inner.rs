@@ -1,4 +1,5 @@
-//! What the clones of a pool share: its options, its shards and its backing.
+//! What the clones of a pool share: its options, its shards (each stream's part of the pool) and
+//! its backing (where the pool gets its memory).
 
 use std::sync::Arc;
 
@@ -19,7 +20,8 @@ pub(super) type SharedPool = ScopeGuard<PoolInner, fn(PoolInner)>;
 
 pub(super) struct PoolInner {
     pub(super) device: Device,
-    /// The backing has the upstream too, but the backing is locked while the pool grows.
+    /// The resource given to `PoolBuilder::upstream`, if any. `backing` holds it too, but is locked
+    /// while the pool grows, and `is_reachable_from` should not wait for that lock.
     pub(super) upstream: Option<Arc<dyn MemoryResource>>,
     pub(super) kind: MemoryKind,
     pub(super) shards: Shards,

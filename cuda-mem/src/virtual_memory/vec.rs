@@ -16,11 +16,13 @@ use super::windows::Windows;
 use crate::pages::FAST_CHUNK;
 use crate::resources::retry_after_trimming;
 
-/// A vector's size is rounded up to a chunk, which is at most the size divided by this.
+/// Growth rounds the size up to a multiple of a *chunk*. That is a power of two, and at most the
+/// mapped size divided by this.
 const CHUNK_DIVISOR: usize = 8;
-/// A large vector grows by a step of up to its size divided by this, even if it needs less.
-const STEP_DIVISOR: usize = 22;
-const MAX_STEP: usize = 1 << 30;
+/// A large vector grows by up to its size divided by this, even if it needs less. The value keeps
+/// what is mapped ahead under 5% of the size.
+const GROWTH_DIVISOR: usize = 22;
+const MAX_GROWTH: usize = 1 << 30;
 /// The size of an arena's first reservation. It is small enough for a process to have thousands.
 const ARENA_RESERVATION: usize = 4 << 30;
 
@@ -33,8 +35,8 @@ const ARENA_RESERVATION: usize = 4 << 30;
 /// growing does not wait for the vector's queued work, and graphs that use the vector stay valid
 /// and see the same elements.
 ///
-/// Growth is undone if it was captured in a step that fails, or in a graph that is dropped without
-/// being launched.
+/// Growth during a capture is undone if the captured work never runs: if it belongs to a call of
+/// `Steps::run` that fails, or to a graph that is dropped without being launched.
 ///
 /// Dropping the vector blocks until the work that uses it has finished.
 ///
@@ -59,11 +61,12 @@ pub struct VirtualVec<T> {
     source: VirtualMemory,
     /// The total size of the physical memory.
     mapped_bytes: usize,
-    /// Whether this is an arena's memory, which grows by no extra step and whose drop does not
-    /// block.
+    /// Whether this is an arena's memory, which grows only by whole chunks that it needs, and whose
+    /// drop does not block.
     is_arena: bool,
-    /// Shared with the allocation's owner, because a graph may keep the allocation after the vector
-    /// has been dropped.
+    /// The physical memory (*pieces*), and the address ranges (*windows*) at which it is mapped.
+    /// This is shared with the allocation's owner, because a graph may keep the allocation after
+    /// the vector has been dropped.
     windows: SharedWindows,
 }
 
@@ -106,7 +109,7 @@ impl Owner for VecOwner {
 
 impl<T: Pod> VirtualVec<T> {
     /// Creates an empty vector in the device's memory, with addresses for `reserved` elements.
-    /// Addresses cost next to nothing, so reserve for the largest length that you may need.
+    /// Addresses cost next to nothing, so set `reserved` to the largest length that you may need.
     ///
     /// # Errors
     ///
@@ -201,7 +204,7 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// Fails if [`reserve`](Self::reserve) or [`fill`](DeviceSlice::fill) does, and with
     /// [`ErrorKind::Capture`] in the body of a conditional. After an error the vector has the same
-    /// length and elements as before, but it keeps any memory that it has reserved.
+    /// length and elements as before, but it keeps any memory that it has mapped.
     pub fn grow(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
         self.append(stream, len.saturating_sub(self.len()), |mut new| new.fill(stream, value))
     }
@@ -280,8 +283,9 @@ impl<T: Pod> VirtualVec<T> {
         Ok(())
     }
 
-    /// Has the former windows unmapped once the work that is queued so far has finished. Does
-    /// nothing while a graph or another handle could queue more work on their addresses.
+    /// Arranges to unmap the vector's earlier address ranges once the work that is queued so far
+    /// has finished. Does nothing while a graph or another handle could queue more work on their
+    /// addresses.
     fn reclaim_former_windows(&mut self) {
         // An arena grows under its own lock, where `drop_after` must not be called. It loses
         // nothing by that, since a capture has a handle to the arena's memory anyway.
@@ -298,12 +302,14 @@ impl<T: Pod> VirtualVec<T> {
     ///
     /// Each piece takes three slow driver calls, and small pieces cost bandwidth. So the size is
     /// rounded up to a chunk that grows with the vector, as in the pool, until that chunk is
-    /// [`FAST_CHUNK`]. A vector that is larger still grows by a step of several chunks.
+    /// [`FAST_CHUNK`]. Beyond that size, the vector grows by several chunks at a time, unless it is
+    /// an arena's.
     fn preferred_size(&self, needed: usize) -> usize {
         // The chunk is a power of two, so that the pieces are aligned to it.
         let chunk = 1 << (self.mapped_bytes / CHUNK_DIVISOR).clamp(1, FAST_CHUNK).ilog2();
-        let step = if self.is_arena { 0 } else { (self.mapped_bytes / STEP_DIVISOR).min(MAX_STEP) };
-        let whole_chunks = step / chunk * chunk;
+        let growth =
+            if self.is_arena { 0 } else { (self.mapped_bytes / GROWTH_DIVISOR).min(MAX_GROWTH) };
+        let whole_chunks = growth / chunk * chunk;
         needed.max(self.mapped_bytes + whole_chunks).next_multiple_of(chunk)
     }
 

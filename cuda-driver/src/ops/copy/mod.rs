@@ -1,9 +1,10 @@
 //! Copies. `docs/copies.md` describes what users see.
 //!
-//! A copy between two [`DeviceSlice`](crate::DeviceSlice)s is an ordinary operation, because both
-//! ends are tracked and stay alive until it has run. It can copy a whole slice ([`linear`]), a box
-//! of two or three dimensions ([`region`]), or many ranges at once ([`batch`]). [`queueing`] has
-//! what those share, and a [`Transfer`] is a linear copy that owns its host buffer.
+//! A copy between two [`DeviceSlice`](crate::DeviceSlice)s is normally just queued on the stream.
+//! Both ends are *tracked*: their allocations record the work that uses them, and stay alive until
+//! it has run. Such a copy can cover a whole slice ([`linear`]), a box of two or three dimensions
+//! ([`region`]), or many ranges at once ([`batch`]). [`queueing`] has what those share, and a
+//! [`Transfer`] is a linear copy that owns its host buffer.
 //!
 //! A plain Rust slice is not tracked, so a copy must be done with it before the call returns
 //! ([`slices`]). There are three ways to get there:

@@ -1,4 +1,7 @@
 //! One heap: a best-fit allocator with coalescing, over ranges that can be added and removed.
+//!
+//! The [parent module](super) defines *node*, *spare*, *pending free* and *run*. [`State`] defines
+//! *edge* and *vacant*.
 
 use std::{iter, mem};
 
@@ -144,7 +147,8 @@ impl Heap {
         node.index()
     }
 
-    /// Turns a live node into a pending free. The caller finds its work again by `ticket`.
+    /// Turns a live node into a pending free. `ticket` is the caller's key for the device's work
+    /// that may still use the block.
     pub(crate) fn make_pending_free(&mut self, node: u32, ticket: u64) {
         let (mut edit, node) = self.edit(node);
         let node = edit.change(node);
@@ -221,7 +225,8 @@ impl Heap {
         self.node(node).neighbours[side as usize].index()
     }
 
-    /// Returns the edge on the other side of `edge`, unless a barrier or nothing is there.
+    /// Returns the edge of the adjacent range that touches `edge`. Returns `None` if no range
+    /// touches it, or if a barrier (the start or end of a slab) separates the two.
     #[inline(always)]
     pub(super) fn facing_edge(&self, edge: u32) -> Option<NodeId> {
         self.node(edge).tag.epoch.checked_sub(1).map(NodeId::from_bits)
