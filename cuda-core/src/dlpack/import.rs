@@ -18,10 +18,13 @@ impl Tensor {
     ///
     /// The deleter is called once, after the result has been dropped and the work on it has
     /// finished. Nothing waits for that; [`OwnedSlice::borrow_raw`] drops its owner in the same
-    /// way. The producer sees that work in the order of the stream that it was queued on.
+    /// way. The producer's later work is not ordered with work on the result, unless both are
+    /// queued on the same stream.
     ///
     /// Two imports of another library's memory are not ordered with each other. But a tensor that
-    /// this library exported comes back as its original memory, so all its uses stay in order.
+    /// this library exported, unless it is empty, comes back as its original memory, so all its
+    /// uses stay in order. Its deleter is called at once, and its uses are ordered after the work
+    /// on the stream that it was [exported](Self::export) for, and not after that on `stream`.
     ///
     /// # Errors
     ///

@@ -47,7 +47,7 @@ impl<T: Pod> OwnedSlice<T> {
     /// # Errors
     ///
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `address` is misaligned or on
-    ///   another device, or if the driver knows of no memory at the first or the last element.
+    ///   another device, or unless the driver knows all the elements as memory of one kind.
     /// - [`Capture`](crate::ErrorKind::Capture) while the stream is being captured.
     /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the size in bytes overflows.
     ///

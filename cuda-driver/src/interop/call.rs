@@ -1,7 +1,9 @@
 //! Lending a stream and memory to another library for the length of one call.
 //!
-//! The stream is ordered for the memory before the call, and the uses are noted again after it. No
-//! lock is held in between, so the call can nest, allocate, drop, and wait for other threads.
+//! Before the call, the stream is made to wait for conflicting work on the memory. The uses are
+//! noted in the memory's trackers then, and again after the call. No lock is held in between, so
+//! the call can nest, allocate, drop, and wait for other threads. `crate::ordering` defines
+//! trackers and epochs.
 
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -44,7 +46,7 @@ impl Stream {
     /// This covers only the work that is on this stream, or has been joined to it, by the time that
     /// `call` returns or panics. For a group of calls on several streams, nest one `with_raw` in
     /// another. If the stream is not being captured, no capture can begin on it during `call`, and
-    /// the host cannot take a guard on `memory`.
+    /// the host cannot take a [guard](crate::DeviceSlice::read) on `memory`.
     ///
     /// # Errors
     ///

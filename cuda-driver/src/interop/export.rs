@@ -120,8 +120,9 @@ impl Export {
         };
         kept_stream.foreign_users().exports.fetch_add(1, Relaxed);
         let loan = Loan { memory, access, consumer: kept_stream, is_work_noted: false };
-        // Record the fence at once. The other library may make the consumer wait for another
-        // stream, and if that stream needed a fence behind the wait, neither would go on.
+        // Record the fence, the event that other streams wait for, at once. The other library may
+        // make the consumer wait for a second stream. If that stream waited for a fence that was
+        // recorded after the consumer's wait, the two would wait for each other.
         consumer.enqueue(Op::new(EXPORTING, &[used]).record_after(true), || Ok(()))?;
         Ok(Self { loan: Some(loan) })
     }

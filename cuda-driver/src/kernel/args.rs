@@ -53,7 +53,8 @@ pub trait Param: sealed::Param {}
 /// - For a [`Binding`](crate::Binding), pass a reference to it.
 ///
 /// A buffer can be wrapped in an `Option`, and `None` is passed as a null pointer. A raw pointer is
-/// passed unchanged, and the memory that it points to is not tracked.
+/// passed unchanged: the launch neither keeps the memory that it points to alive, nor is ordered
+/// with other streams' work on that memory.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     note = "pass `&buffer` for `*const T`, `&mut buffer` for `*mut T`, or a value of the same type"

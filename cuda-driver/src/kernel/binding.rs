@@ -8,7 +8,8 @@ use crate::ops::Signal;
 ///
 /// A binding keeps its memory alive and does not borrow it. Pass it to a launch as `&binding`. The
 /// launch counts as reading the memory if the binding was created from `&memory`, and as writing it
-/// if the binding was created from `&mut memory`.
+/// if the binding was created from `&mut memory`. A [`Signal`] is the exception: every use of it
+/// counts as a read.
 pub trait Binding: HasBound {}
 
 /// Seals [`Binding`].

@@ -99,8 +99,8 @@ impl<'a> Launch<'a> {
     }
 
     /// Gives each block `bytes` of `extern __shared__` memory, up to the device's
-    /// [limit](crate::Properties::max_shared_bytes_per_block). You do not have to opt in to more
-    /// than 48 KiB.
+    /// [limit](crate::Properties::max_shared_bytes_per_block) less the kernel's static shared
+    /// memory. You do not have to opt in to more than 48 KiB.
     #[inline]
     #[must_use]
     pub fn shared_bytes(mut self, bytes: u32) -> Self {

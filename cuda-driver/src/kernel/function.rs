@@ -3,7 +3,7 @@
 //! The fast path, [`Function::try_launch_fast`], serves a stream that keeps using the same memory.
 //! Such a launch has nothing to wait for and nothing new to track, so it goes straight to the
 //! driver. Every other launch takes the general path, [`Function::launch`], which checks the limits
-//! and goes through `Stream::enqueue`.
+//! and goes through `Stream::enqueue`. `crate::ordering` defines epochs and fences.
 
 use std::ffi::c_void;
 use std::ptr;

@@ -25,9 +25,9 @@ impl Module {
     /// number and sizes are checked against the layout that the driver reports. If `S` is
     /// [`Dynamic`](crate::Dynamic), the arguments of each launch are checked instead.
     ///
-    /// If the kernel was named when it was compiled, the types are also checked against its C++
-    /// types. Scalars must agree in kind, sign and size, even behind a pointer, and `*const` needs
-    /// a pointer to `const`. Structs are checked by size.
+    /// If the kernel was named with `Program::kernel` when it was compiled, the types are also
+    /// checked against its C++ types. Scalars must agree in kind, sign and size, even behind a
+    /// pointer, and `*const` needs a pointer to `const`. Structs are checked by size.
     ///
     /// The number of parameters is read from PTX or a cubin. For a fatbin or a module from
     /// [`from_raw`](Self::from_raw), the library asks the driver about one parameter after another

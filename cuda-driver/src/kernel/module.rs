@@ -211,8 +211,8 @@ impl Module {
     ///
     /// - [`ErrorKind::NotFound`] if the module has no such variable.
     /// - [`ErrorKind::TypeMismatch`] if the variable's size or alignment does not match `G`. If the
-    ///   variable was named when it was compiled, its C++ type is checked too, by the rules for a
-    ///   [kernel's](Self::kernel) parameters.
+    ///   variable was named with `Program::global` when it was compiled, its C++ type is checked
+    ///   too, by the rules for a [kernel's](Self::kernel) parameters.
     /// - [`ErrorKind::InvalidArgument`] if `name` contains a NUL.
     #[doc(alias = "cuModuleGetGlobal")]
     #[doc(alias = "cudaGetSymbolAddress")]

@@ -35,7 +35,8 @@ impl<S: Signature> Kernel<S> {
     ///
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the grid or an option exceeds a
     ///   limit, or if the stream's device cannot reach the kernel or an argument.
-    /// - [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on an argument.
+    /// - [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a
+    ///   [guard](crate::DeviceSlice::read) on an argument.
     /// - [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if an [`ArgList`](crate::ArgList) does
     ///   not match the parameters.
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the launch needs clusters, a cooperative

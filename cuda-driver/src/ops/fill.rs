@@ -23,8 +23,9 @@ impl<T: Pod> DeviceSlice<T> {
     /// Does not block, unless the slice is host memory. Pageable memory is filled by the host,
     /// which first blocks until the work on that memory has finished.
     ///
-    /// A value whose bytes repeat every 1, 2 or 4 bytes takes one driver call. Any other value is
-    /// written once and then doubled by copies.
+    /// A value whose bytes repeat every 1, 2 or 4 bytes takes one driver call, if the slice's
+    /// address is a multiple of that number. Otherwise the value is written once and then doubled
+    /// by copies.
     ///
     /// # Errors
     ///

@@ -1,5 +1,8 @@
 //! The operations that streams run, apart from kernels: copies, fills, prefetches, host callbacks
 //! and signals, and the futures that wait for them.
+//!
+//! Two modules deal with values that captured work may never write: `overwrite` notes when a fill
+//! or a copy replaces them, and `growable` undoes a buffer's growth if its capture is discarded.
 
 mod callback;
 mod copy;

@@ -2,7 +2,7 @@
 //!
 //! A buffer that a capture allocated has no values until its graph has run, and using it before
 //! then is an error. But an operation that replaces all of its values does not depend on the old
-//! ones, so that is allowed.
+//! ones, so that is allowed. `memory::validity` defines a validity and its origin.
 
 use std::sync::atomic::Ordering::Relaxed;
 

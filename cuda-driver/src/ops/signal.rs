@@ -142,7 +142,7 @@ impl Stream {
     ///
     /// Until the wait is over, any call that waits for the whole device blocks, and loading a
     /// kernel is such a call. Plain device memory and pinned memory that is dropped meanwhile is
-    /// freed afterwards, up to 64 MiB of it.
+    /// freed afterwards, up to 64 MiB of it. Beyond that, dropping such memory blocks too.
     ///
     /// # Errors
     ///

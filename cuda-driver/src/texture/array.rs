@@ -31,8 +31,8 @@ pub struct Array<T> {
     pub(super) memory: ArrayMemory<T>,
 }
 
-/// A series of arrays, called levels, each half as long as the previous one along every axis. A
-/// texture can interpolate between the levels.
+/// A series of arrays, called levels, each half as long as the previous one along every axis.
+/// The number of layers or cube faces stays the same. A texture can interpolate between the levels.
 ///
 /// For ordering between streams, a use of one level counts as a use of all. Dropping a mipmap may
 /// block in the same way as dropping an [`Array`].

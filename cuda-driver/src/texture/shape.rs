@@ -56,7 +56,7 @@ impl ArrayShape {
     }
 
     /// Returns the number of levels in a full mipmap of this shape, whose last level has one
-    /// element.
+    /// element in each layer or cube face.
     pub fn max_levels(&self) -> u32 {
         let longest = self.extent[..self.rank].iter().copied().fold(1, usize::max);
         longest.ilog2() + 1

@@ -87,9 +87,14 @@ impl<'a> Batch<'a> {
     /// Queues the copies. This blocks in the same cases as [`DeviceSlice::copy_from`], and can be
     /// captured in the same cases.
     ///
-    /// The whole batch normally takes one driver call. It takes one call for each copy if the
-    /// driver is older than CUDA 12.8, during a capture, on a stream that was made from a raw
-    /// handle, and if any copy involves pageable memory or is between two devices.
+    /// The whole batch normally takes one driver call. It takes one call for each copy:
+    ///
+    /// - if the driver is older than CUDA 12.8;
+    /// - during a capture;
+    /// - on a stream that was made from a raw handle;
+    /// - if any copy involves pageable memory;
+    /// - if any copy is from device memory to device memory, and either end is on another device
+    ///   than the stream's.
     ///
     /// # Errors
     ///

@@ -121,8 +121,9 @@ pub fn check_copy<T: Pod>(to: &DeviceSlice<T>, from: &DeviceSlice<T>) -> Result<
     Ok(())
 }
 
-/// Queues a copy between two slices, or stages it if it is large and exactly one end is pageable.
-/// The slices must have the same length, must not overlap and must not be empty.
+/// Queues a copy between two slices. If exactly one end is pageable and [`helper_count`] is not 0,
+/// this stages the copy instead, and blocks until it has finished. The slices must have the same
+/// length, must not overlap and must not be empty.
 pub(super) fn copy_slices<T: Pod>(
     stream: &Stream,
     to: &DeviceSlice<T>,
@@ -167,8 +168,8 @@ impl<T: Pod> DeviceSlice<T> {
     ///   overlap.
     /// - [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on either slice.
     /// - [`Capture`](crate::ErrorKind::Capture) during a capture, if either slice is pageable, or
-    ///   if the slices are on two devices and neither device has
-    ///   [access](crate::Device::enable_peer_access) to the other.
+    ///   if the slices are on two devices and neither of those, nor the stream's device, has
+    ///   [access](crate::Device::enable_peer_access) to both slices.
     #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyDtoDAsync", alias = "cuMemcpyPeerAsync")]
     #[doc(alias = "cudaMemcpyAsync", alias = "cudaMemcpyPeerAsync")]
     pub fn copy_from(&mut self, stream: &Stream, source: &DeviceSlice<T>) -> Result<()> {

@@ -16,7 +16,8 @@ pub(super) unsafe fn cached(from: usize, to: usize, bytes: usize) {
 }
 
 /// Copies with non-temporal stores, which bypass the CPU's caches, so that the target is not read
-/// before it is written. The C library does that only for copies much larger than a chunk.
+/// before it is written. The C library does that only for copies much larger than the pieces
+/// of a staged copy.
 ///
 /// # Safety
 ///

@@ -1,7 +1,7 @@
 //! Copies of a box from one array of two or three dimensions to another.
 //!
 //! The user's [`Region`] counts elements. Each of its ends is checked against its [`Storage`],
-//! which is linear memory or a CUDA array, and is converted to a [`DriverBox`] box in the driver's
+//! which is linear memory or a CUDA array, and is converted to a [`DriverBox`] in the driver's
 //! units. Every such copy then uses the driver's calls for three dimensions.
 
 use std::array;
@@ -194,7 +194,7 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// # Errors
     ///
-    /// Those of [`copy_from`](Self::copy_from), and
+    /// Those of [`copy_from`](Self::copy_from), except that the lengths may differ. Also
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the box does not lie within both
     /// shapes and both slices. A slice need not cover its whole shape: it may end where the box
     /// does.

@@ -10,7 +10,8 @@ use crate::stream::{MAX_SMALL_UPLOAD, Op, Stream};
 /// Whether an upload of `bytes` into `to` can go through the stream's small-upload buffer.
 #[inline]
 pub(super) fn is_small_upload(stream: &Stream, to: Use, bytes: usize) -> bool {
-    // A foreign stream records an event after each operation, and its owner may destroy it.
+    // A stream that another library created is left out: we record an event after each operation on
+    // such a stream, and that library may destroy the stream.
     (1..=MAX_SMALL_UPLOAD).contains(&bytes)
         && to.is_on(stream.device())
         && !stream.timeline().stream.is_foreign
@@ -30,7 +31,8 @@ pub(super) unsafe fn upload_small(
 ) -> Result<()> {
     let mut buffer = stream.small_uploads().lock();
     let source = buffer.store(values, || stream.hand_off())?;
-    // The caller has seen no capture, so this name shows only if another thread has just begun one.
+    // The name is for the error that a captured stream gives. The caller has seen no capture, so
+    // that error means that another thread has just begun one.
     stream.enqueue_with_lock(Op::new("an upload from another thread", &[to]), |stream_lock| {
         stream_lock.add_work_to(&mut buffer.work);
         // With no context current, the driver rejects a copy that crosses from one mapping to the

@@ -64,8 +64,8 @@ pub(super) unsafe fn copy_and_wait(
     copy: HostCopy,
     helpers: usize,
 ) -> Result<()> {
-    // Record an event first: we hold the stream's lock during the copy, so other streams could not
-    // record one.
+    // `ForStreams` has an event recorded for the stream's earlier work first. We hold the stream's
+    // lock during the copy, so another stream that needs that event could not record it.
     let op = Op::new("a copy with ordinary host memory", uses).may_wait(MayWait::ForStreams);
     let make_copy = || {
         // SAFETY: the stream is live.

@@ -23,8 +23,8 @@ const DEFAULT_SPIN: Duration = Duration::from_millis(1);
 /// [`Io`](crate::ErrorKind::Io) error if the thread that wakes futures cannot be started.
 #[must_use = "a future does nothing unless it is awaited"]
 pub struct Completion {
-    /// The points that have not been reached yet, or the error that the future is to return. The
-    /// future waits for the last point in the list first.
+    /// The points in the streams' work that have not been reached yet, or the error that the future
+    /// is to return. The future waits for the last point in the list first.
     points: Result<Vec<Arc<Point>>>,
     /// The length of each period of spinning.
     spin: Duration,
@@ -62,7 +62,7 @@ impl Completion {
     ///
     /// A spinning future keeps a core busy, though it yields to other tasks, and notices the end of
     /// the work within microseconds. At other times the future sleeps, and can be late by up to
-    /// 1/32 of the time that it has waited.
+    /// 1/32 of the time that it has waited, or by 20 µs if that is more.
     pub fn spin_for(mut self, time: Duration) -> Self {
         self.spin = time;
         self

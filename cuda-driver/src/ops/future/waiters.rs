@@ -1,8 +1,9 @@
 //! The sleeping futures, and the thread that wakes them.
 //!
-//! The points of one stream are reached in order, so the thread queries only the first point of
-//! each stream that has waiters. The longer a future has waited, the less often its point is
-//! queried. While there are no waiters, the thread sleeps.
+//! Each sleeping future, or *waiter*, waits for a [`Point`] in a stream's work. The points of one
+//! stream are reached in order, so the thread queries only the first point of each stream that has
+//! waiters. The longer a future has waited, the less often its point is queried. While there are no
+//! waiters, the thread sleeps.
 //!
 //! We poll because the driver's own notifications are unsuitable. Callbacks and blocking events
 //! make their caller block once 56 of them are unfinished in a queue that other streams share. A
