@@ -1,4 +1,4 @@
-//! What the facade needs beyond the public API. It can change in any release.
+//! What `cuda_core::build` needs beyond the public API. It can change in any release.
 
 use cuda_sys::{Arch, Image, Result};
 

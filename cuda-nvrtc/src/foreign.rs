@@ -22,6 +22,7 @@ const STACK_BYTES: usize = 512 << 20;
 
 /// Runs a compilation or a link on a large stack, and preserves the C locale. This switches stacks
 /// because a new thread would start with cold caches, which adds 5% to a small compilation.
+/// If the large stack cannot be mapped, `work` runs on the caller's stack.
 ///
 /// Fails without running `work` if [`Activity::begin`] fails.
 pub(crate) fn call<R>(work: impl FnOnce() -> R) -> Result<R> {

@@ -63,7 +63,7 @@ mod program;
 // The public builder of links, and running nvJitLink.
 mod link;
 
-// What the facade needs beyond the public API.
+// What `cuda_core::build` needs beyond the public API.
 #[doc(hidden)]
 pub mod ext;
 

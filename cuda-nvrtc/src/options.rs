@@ -48,7 +48,7 @@ pub enum CompileOption {
     ///
     /// A link has a single setting for each of `--ftz`, `--prec-div` and `--fmad`. All programs in
     /// a link must therefore agree on them, and [`to_lto_ir`](crate::Program::to_lto_ir) rejects
-    /// them.
+    /// these three flags.
     FastMath,
     /// `--ftz`: flushes `float` denormals to zero.
     FlushToZero(bool),

@@ -16,7 +16,8 @@ use crate::targets::with_compiler_for;
 ///
 /// The headers that were installed with NVRTC, such as `cuda_fp16.h`, can be included without any
 /// set-up. Compiling blocks the calling thread. Several threads can compile different programs in
-/// parallel. If they compile the same program, they share one compilation.
+/// parallel. If they compile the same program through the same [`Cache`], they share one
+/// compilation, unless that cache is off or the program cannot be cached.
 #[derive(Clone)]
 #[doc(alias = "nvrtcCreateProgram", alias = "nvrtcDestroyProgram")]
 pub struct Program {
@@ -32,7 +33,7 @@ impl Program {
     }
 
     /// Creates a program from a source file, and blocks while it reads the file. `#include "…"`
-    /// looks in the file's folder first.
+    /// looks in the file's folder before the include folders.
     ///
     /// # Errors
     ///
@@ -51,7 +52,7 @@ impl Program {
     }
 
     /// Sets the name that diagnostics use for the source. `#include "…"` looks in the folder of
-    /// this name first. The default is `program.cu`, in the working directory.
+    /// this name before the include folders. The default is `program.cu`, in the working directory.
     #[must_use]
     pub fn file_name(mut self, name: impl Into<PathBuf>) -> Self {
         self.source.file_name = name.into();
@@ -151,8 +152,9 @@ impl Program {
         self.compile(Format::Cubin, arch, None)
     }
 
-    /// Compiles to PTX, which the driver can load on `arch` or any later architecture. Blocks until
-    /// the image has been compiled or read from the cache.
+    /// Compiles to PTX, which the driver can load on `arch` or any later architecture, unless
+    /// `arch` is a [specific](Arch::specific) or [family](Arch::family) variant. Blocks until the
+    /// image has been compiled or read from the cache.
     ///
     /// # Errors
     ///

@@ -17,7 +17,8 @@ const MIB: u64 = 1 << 20;
 /// The bundle is copied to another machine for every run, so its size is limited.
 const MAX_BYTES: u64 = 56 * MIB;
 
-/// The arguments for `cargo build`. They leave out tests that do not use a GPU.
+/// The arguments for `cargo build`. They select the tests that use a GPU, and also `compile`,
+/// which needs only NVRTC.
 const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
     --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
 

@@ -217,7 +217,8 @@ test_everything() {
 }
 
 # Usage: build_torch_shim NAME [LINKER_OPTION...]
-# Builds a shim against the PyTorch that python3 has. Fails if python3 has none.
+# Builds a shim, the shared library through which the benchmarks call PyTorch. It is built against
+# the PyTorch that python3 has, and this fails if python3 has none.
 build_torch_shim() {
     local torch cuda=${CUDA_HOME:-/usr/local/cuda}
     torch=$(package_folder torch) &&

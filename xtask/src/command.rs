@@ -55,7 +55,7 @@ pub(crate) fn run_allowing(command: &mut Command, allowed_code: Option<i32>) -> 
     Ok(output)
 }
 
-/// Runs `command` to its end, and fails if it does.
+/// Runs `command` to its end. Fails unless the command succeeds.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     run_allowing(command, None).map(drop)
 }

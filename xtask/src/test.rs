@@ -1,4 +1,5 @@
-//! `cargo xtask test`: runs every test and example on the simulator, and then on the GPU.
+//! `cargo xtask test`: runs the tests and examples on the simulator. If there is a GPU, it then
+//! runs the examples there too, with those tests that work on a real driver.
 
 use std::ffi::OsStr;
 use std::{env, fs};
@@ -63,7 +64,8 @@ fn on_the_simulator(machine: &Machine) -> Result<()> {
     command::run(&mut loaded(
         "test --workspace --test suite -- --include-ignored --skip on_a_gpu",
     ))?;
-    // The soak can check the process's heap for leaks only if the driver has a heap of its own.
+    // The soak test, which runs random programs, can check the process's heap for leaks only if the
+    // driver has a heap of its own.
     let mut soak = loaded("test --workspace --test soak -- --skip on_the_simulator::");
     command::run(soak.env("SOAK_SEED", "2"))?;
     examples(machine, library.as_ref())

@@ -2,8 +2,8 @@
 //!
 //! Readers take no lock, because an entry appears atomically through a rename and also has a
 //! checksum. A file's modification time records its last use. Writers lock the ledger, a file that
-//! holds the total size of the entries. A writer lists the folder only if the ledger says that the
-//! cache is full, or is damaged.
+//! holds the total size of the entries. A writer lists the folder only if the cache is full, or if
+//! the ledger is new or damaged.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};

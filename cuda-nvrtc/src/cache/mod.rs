@@ -76,7 +76,8 @@ impl Cache {
     ///
     /// Its folder is `cuda-core` in `XDG_CACHE_HOME` or `~/.cache`. Set `CUDA_CORE_CACHE` to use
     /// another folder, or to `off` to disable the cache. It holds up to 1,024 MiB, which
-    /// `CUDA_CORE_CACHE_MIB` overrides. These variables are read only once.
+    /// `CUDA_CORE_CACHE_MIB` overrides. These variables are read only once. If no folder is set and
+    /// the user has no home directory, the cache is in memory only.
     ///
     /// # Errors
     ///

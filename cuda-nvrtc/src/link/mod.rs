@@ -109,10 +109,13 @@ impl Linker {
     /// Those of [`Program::to_cubin`], and also:
     ///
     /// - [`ErrorKind::Compile`] if a symbol is undefined or is defined twice. The message names the
-    ///   symbol.
+    ///   symbol, unless it is inside LTO-IR or a file from nvcc and nvJitLink prints its name only
+    ///   on standard error.
     /// - [`ErrorKind::CompilerNotFound`] if nvJitLink is missing.
     /// - [`ErrorKind::InvalidArgument`] if there are no inputs, if a cubin is incompatible with
     ///   `arch`, or if the programs disagree about an option that applies to the whole link.
+    /// - [`ErrorKind::Forbidden`] in the child of a `fork` that happened after nvJitLink had
+    ///   rejected an input.
     /// - [`ErrorKind::Io`] if the thread that runs the link cannot be started.
     #[doc(alias = "nvJitLinkComplete", alias = "nvJitLinkGetLinkedCubin")]
     #[doc(alias = "nvJitLinkGetLinkedCubinSize")]

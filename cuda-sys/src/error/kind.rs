@@ -32,14 +32,15 @@ pub enum ErrorKind {
     NotRecorded,
     /// The event was created without timing.
     TimingDisabled,
-    /// The host holds a guard on memory that the device was asked to use.
+    /// The device was asked to use memory while the host holds a guard on it, from
+    /// `DeviceSlice::read` or `DeviceSlice::write`.
     HeldByHost,
     /// The call conflicts with a stream capture.
     Capture,
     /// An executable graph cannot be updated to match another graph. The executable is unchanged.
     GraphMismatch,
-    /// CUDA cannot be called from here: from a host callback, a forked child, an exiting process,
-    /// or a thread that the stream does not belong to.
+    /// CUDA cannot be called from here: from a host callback, a forked child or an exiting process.
+    /// Installing a second driver fails in this way too.
     Forbidden,
     /// A fault has made the context unusable. All later work on its device fails too.
     ContextDead,

@@ -5,7 +5,7 @@
 //! library's handlers. NVRTC and nvJitLink register most of theirs while they load, but register a
 //! few during the first compilation that needs them. To stay ahead of those too, we redirect the
 //! library's calls of `__cxa_atexit` to a function that registers our handler again after each
-//! call.
+//! call. If the library's pointer to `__cxa_atexit` is read-only, its calls are not redirected.
 //!
 //! None of this is possible until the library has loaded, which takes some milliseconds. But `exit`
 //! runs the calling thread's thread-local destructors before any handler, so a thread-local
@@ -22,8 +22,9 @@ use super::imports;
 use crate::activity::{finish_before_exit, was_forked_during_activity};
 use crate::os::{self, SharedLibrary};
 
-/// Calls `open` to load a compiler's library, and makes `exit` wait for all activities before it
-/// runs any of that library's handlers. `export` names any function that the library defines.
+/// Calls `open` to load a compiler's library, and makes `exit` wait for every `Activity`, such as
+/// a compilation, before it runs any of that library's handlers. `export` names any function that
+/// the library defines.
 pub(super) fn open_with_exit_handler<E>(
     export: &CStr,
     open: impl FnOnce() -> Result<SharedLibrary, E>,

@@ -18,8 +18,9 @@ const MAJOR_VERSIONS: [u32; 2] = [13, 12];
 const OVERRIDE_VARIABLE: &str = "CUDA_CORE_NVRTC";
 const REQUIRED_SYMBOL: &CStr = c"nvrtcVersion";
 
-/// An installation of NVRTC, with its headers. The library is loaded only when something has to be
-/// compiled, so a cache hit does not load it.
+/// An installation of NVRTC, with its headers. The library is loaded when it is first called, so a
+/// cache hit does not load it. The search loads it only as a last resort, to learn its version or
+/// whether the system loader can find it.
 ///
 /// If `CUDA_CORE_NVRTC` is set, it names the library file. Otherwise these places are searched in
 /// order: the libraries already in the process, `CUDA_PATH`, `CUDA_HOME`, NVIDIA's wheels in the
@@ -40,7 +41,8 @@ impl Installation {
         Self { library, version: OnceLock::new(), linker: OnceLock::new() }
     }
 
-    /// Searches for the first NVRTC whose major version is at most `max_major`.
+    /// Searches for the first NVRTC whose major version is at most `max_major`. A library that
+    /// `CUDA_CORE_NVRTC` names is taken whatever its version.
     pub(super) fn search(max_major: u32) -> Result<Self> {
         let mut search = Search::new(REQUIRED_SYMBOL);
         if let Some(library) = find(&mut search, |major| major <= max_major) {

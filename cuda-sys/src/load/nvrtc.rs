@@ -62,7 +62,7 @@ impl Installation {
 
     /// Like [`get`](Self::get), but skips versions whose output a driver of this `major` version
     /// cannot load. If a default has already been chosen and is too new, it is returned only if no
-    /// older NVRTC is installed.
+    /// older NVRTC is installed. A library that `CUDA_CORE_NVRTC` names is never skipped.
     ///
     /// # Errors
     ///
@@ -108,7 +108,7 @@ pub fn alternative_to(nvrtc: &Installation) -> Result<Option<&'static Installati
 }
 
 /// Returns `preferred`, unless it is too new for `arch` and an older NVRTC is installed. Loads
-/// neither library, so that a cache hit stays cheap.
+/// neither library, so that a cache hit stays cheap, except as [`Installation`] describes.
 ///
 /// # Errors
 ///

@@ -1,7 +1,8 @@
 //! The locks of all the workspace's library crates.
 //!
 //! Each lock has a [`rank`], and a thread takes locks in the order of their ranks, so no two
-//! threads can deadlock on them. Debug builds assert that order. Release builds pay nothing for it.
+//! threads can deadlock on them. [`rank`] lists the two exceptions to that order. Debug builds
+//! assert the order, and release builds pay nothing for it.
 //!
 //! These locks are never poisoned. A panic can come only from a user's code, and what is locked
 //! while that runs stays consistent.

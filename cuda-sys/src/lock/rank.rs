@@ -4,6 +4,8 @@
 //! under the locks up to [`LAST_CALLING_OUT`], and call the library again, so those may be nested
 //! in any order. No user's code runs under any later lock, except that a resource is asked under
 //! [`GRAPH`] which devices can reach its memory.
+//!
+//! The locks belong to all the crates, whose terms are in the glossary of `docs/architecture.md`.
 
 /// Defines a constant for each name, numbered from 0, and the list of the names.
 macro_rules! ranks {
@@ -48,7 +50,7 @@ ranks! {
     POOL_SHARD,
     /// A stream's small-upload buffer.
     SMALL_UPLOADS,
-    /// An export that has ended, while its last work is noted.
+    /// An export, which lends memory to another library, while its last work is noted at its end.
     EXPORT,
     /// Keeps blocking frees apart from work that may wait for the host.
     IDLE_DEVICE,

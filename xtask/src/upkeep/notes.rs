@@ -80,7 +80,7 @@ fn is_source(crates: &[Crate], file: &Path) -> bool {
 }
 
 /// Returns a text that changes only if the code that users run does. For Rust, this leaves out
-/// comments, docs, formatting and `#[cfg(test)]` items. Any other file stays as it is.
+/// comments, docs, formatting and top-level `#[cfg(test)]` items. Any other file stays as it is.
 fn normalize(file: &str, text: &str) -> String {
     if !file.ends_with(".rs") {
         return text.into();

@@ -1,7 +1,8 @@
 //! `cargo xtask layers`: checks how the modules of each crate depend on each other.
 //!
 //! The check reads source code with `syn` and does not compile it. It therefore sees every path
-//! that a file spells out, but not which file defines a method that the file calls.
+//! that a file spells out, but not which file defines a method that the file calls. It skips
+//! tests, generated code and the bodies of exported macros.
 
 mod parse;
 mod resolve;

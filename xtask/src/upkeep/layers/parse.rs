@@ -287,7 +287,8 @@ fn defined_name(item: &Item) -> Option<(&Ident, &Visibility)> {
     }
 }
 
-/// Whether `item` is under `#[cfg(test)]` or `#[cfg(all(test, ..))]`.
+/// Whether `item` is a `fn`, `impl`, `mod` or `use` under `#[cfg(test)]` or
+/// `#[cfg(all(test, ..))]`.
 fn is_for_tests(item: &Item) -> bool {
     let attributes = match item {
         Item::Fn(item) => &item.attrs,

@@ -3,6 +3,9 @@
 //! 1. A top-level module uses only those that the crate's root declares before it.
 //! 2. No files use each other in a cycle.
 //! 3. Nothing imports from the crate's root.
+//!
+//! A re-export does not count as a use for the first two rules. The check also requires a comment
+//! above the declaration of each top-level module.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
