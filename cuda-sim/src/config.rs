@@ -136,7 +136,8 @@ fn read_flag(name: &str) -> Result<bool, String> {
 }
 
 /// Returns the value of `attribute` on the default device, or `None` if the attribute is not
-/// modelled. The limits are those of an H100. A feature is present only if the simulator models it.
+/// modelled. The limits are those of an H100, except that there are only 8 SMs. A feature is
+/// present only if the simulator models it.
 fn default_attribute(attribute: Attribute) -> Option<i32> {
     Some(match attribute {
         Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 9,

@@ -84,14 +84,17 @@ impl Sim {
 
     /// Runs all queued work that can run, and then removes and returns the reports so far. A report
     /// that has been taken does not fail the test.
+    ///
+    /// This stops running work after ten seconds, since a kernel may never end. At most 100 reports
+    /// of each kind are kept until they are taken.
     pub fn take_reports(&self) -> Vec<Report> {
         let mut world = Locked::new();
         world.run_until_idle();
         mem::take(&mut world.reports)
     }
 
-    /// Returns a report for each allocation, mapping and handle that is live now. Primary contexts
-    /// and objects that the driver owns are left out.
+    /// Returns a report for each allocation, mapping and handle that is live now. Primary contexts,
+    /// green contexts and objects that the driver owns are left out.
     pub fn leaks(&self) -> Vec<Report> {
         Locked::new().leaks()
     }

@@ -12,8 +12,9 @@ use crate::{calls, process};
 /// If the environment variable `CUDA_CORE_DRIVER` names a driver, that driver is used instead. So
 /// the same tests run on a GPU with `CUDA_CORE_DRIVER=libcuda.so.1`.
 ///
-/// Reports go to standard error, and make the process exit with status 66 when it ends. The
-/// `CUDA_SIM_*` variables describe the machine.
+/// Reports go to standard error, and make the process exit with status 66 when it ends. A report of
+/// the kind `NotModelled` does not change the status. The `CUDA_SIM_*` variables describe the
+/// machine.
 ///
 /// # Panics
 ///

@@ -33,8 +33,9 @@ thread_local! {
 ///
 /// # Panics
 ///
-/// If the new process fails. The message includes the process's standard error. Also panics if it
-/// is called inside another isolated part.
+/// - If the new process fails. The message includes the process's standard error.
+/// - If the new process ends before `part` has returned.
+/// - If this function is called inside another isolated part, or on a thread that has no name.
 #[track_caller]
 pub fn isolate(variables: &[(&str, &OsStr)], part: impl FnOnce()) {
     let call = CALLS.get().expect("`isolate` cannot be called inside an isolated part");

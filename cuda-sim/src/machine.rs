@@ -35,7 +35,8 @@ impl Machine {
         self
     }
 
-    /// Makes it impossible for a device's kernels to access the memory of another device. By
+    /// Makes the driver say that no device can access another, and refuse to enable peer access.
+    /// Copies between devices still work, and so do access grants for pools and virtual memory. By
     /// default, peer access can be enabled between any two devices.
     pub fn without_peer_access(mut self) -> Self {
         self.config.has_peer_access = false;

@@ -21,7 +21,8 @@ const FAILURE_STATUS: i32 = 66;
 /// [`Locked::run_until_idle`] runs work that does not end.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long the program must make no calls before the background thread runs queued work.
+/// How long the program must make no calls, other than polling, before the background thread runs
+/// queued work.
 const IDLE_DELAY: Duration = Duration::from_secs(1);
 /// The same delay while a host function is queued, since the program may be waiting for it.
 const IDLE_DELAY_WITH_HOST_FUNCTIONS: Duration = Duration::from_millis(1);
@@ -123,7 +124,8 @@ impl Locked {
     }
 
     /// Runs work until `marker` is reached. The lock is released from time to time, so other
-    /// threads may change anything meanwhile.
+    /// threads may change anything meanwhile. If no work can run for [`TIMEOUT`], the test's holds
+    /// are reported and released.
     pub(crate) fn wait_for(&mut self, marker: &Marker) {
         let mut stuck_since = None;
         while marker.get().is_none() {

@@ -12,7 +12,8 @@ use cuda_sys::driver::CUresult;
 pub enum ReportKind {
     /// Two operations touch the same bytes, one of them writes, and nothing orders them.
     Race,
-    /// An access is outside every allocation, is misaligned, or has not been granted.
+    /// An access is outside every allocation, or is to virtual memory where it has not been
+    /// granted. A kernel's misaligned access also counts.
     OutOfBounds,
     /// Memory is accessed after it was freed or unmapped, or is freed twice.
     UseAfterFree,
@@ -32,7 +33,8 @@ pub enum ReportKind {
     /// An executable graph is changed in a way that a real driver accepts and then gets wrong: a
     /// fill is disabled, or is changed to a fill of 2-byte elements.
     DriverDefect,
-    /// The host has waited for ten seconds on a stream that the test holds back.
+    /// The host has waited for ten seconds with no work able to run, while the test holds a stream
+    /// back.
     Deadlock,
     /// Something was never freed or destroyed.
     Leak,

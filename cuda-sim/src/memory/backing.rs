@@ -1,4 +1,6 @@
 //! The host memory that holds the bytes of an allocation.
+//!
+//! The *arena* is the range that device addresses come from. See `super::space`.
 
 use std::collections::HashMap;
 use std::ptr;

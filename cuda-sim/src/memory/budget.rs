@@ -58,8 +58,8 @@ impl Drop for Charge {
 
 /// The accounts of one of the driver's memory pools.
 ///
-/// The pool only counts bytes, and never reuses an address. So a use after a free cannot be
-/// mistaken for a use of the next allocation.
+/// The pool only counts bytes, and each allocation takes a new address from the address space. So a
+/// use after a free is not mistaken for a use of the next allocation.
 pub(crate) struct Pool {
     pub(crate) location: Location,
     /// The devices that may access the pool's memory.

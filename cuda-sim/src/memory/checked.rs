@@ -25,7 +25,7 @@ pub(crate) struct Accessor<'a> {
     pub(crate) operation: &'a Arc<Operation>,
     pub(crate) clock: &'a Clock,
     /// Where the operation runs, if it is a kernel. Copies and fills can access the memory of every
-    /// context and device.
+    /// context and device, except for virtual memory where no device has been granted that access.
     pub(crate) kernel: Option<KernelOwner>,
     /// The contexts for which the operation's context has enabled peer access.
     pub(crate) peers: &'a [Handle],

@@ -3,6 +3,11 @@
 //! The address `space` holds a `mapping` for each allocation. A mapping refers to a `backing`,
 //! which owns the bytes and keeps the `history` of their uses. An operation goes through all of
 //! these with `checked`, which validates each access and finds the races.
+//!
+//! `budget` counts the memory that is in use, `file` holds the memory that other processes can
+//! open, and `location` names the devices and the host.
+//!
+//! A *serial* is a point in the host's history, as `crate::clock` explains.
 
 mod backing;
 mod budget;

@@ -3,7 +3,8 @@
 //! Addresses come from the *arena*: a large range of this process's address space, which is
 //! inaccessible except where host memory has been allocated. Allocations have gaps between them,
 //! and an address is reused only once the arena is used up. So an access that misses its allocation
-//! does not hit another one.
+//! by less than the gap does not hit another one. The mappings that the program makes within one
+//! reservation need have no gaps.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -175,7 +176,8 @@ impl AddressSpace {
     /// adds another.
     ///
     /// `freed_by` names the call for reports. If work that was queued before `serial` uses the
-    /// address later, the report says that the memory was released while the work was pending.
+    /// address later, the report says that the memory was released while the work was pending. With
+    /// a `serial` of 0, every later use is reported as a use after free.
     pub(crate) fn remove(
         &mut self,
         address: u64,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The byte that memory and registers hold before anything is written to them.
+/// The byte that fills new memory and registers, to expose reads of uninitialised values.
 pub(crate) const POISON: u8 = 0xCD;
 
 /// Global memory, as a kernel sees it.

@@ -8,6 +8,9 @@
 //! 3. `decode` turns each instruction into an operation on the 32 lanes of a warp. The result is a
 //!    [`Program`].
 //! 4. `run` executes the program's kernels.
+//!
+//! `program`, `types`, `float`, `access` and `error` define the data and the arithmetic that those
+//! stages share.
 
 mod access;
 mod body;

@@ -11,9 +11,11 @@ use crate::report::{Status, ensure};
 use crate::table::Handle;
 
 impl World {
-    /// Makes the plan of a whole graph. Fails if the graph has a cycle, has a node in a
-    /// conditional's body that is not allowed there, or does not have as many conditional nodes as
-    /// conditional handles.
+    /// Makes the plan of a whole graph. Fails if:
+    ///
+    /// - the graph has a cycle,
+    /// - a conditional's body has a host node or an event node, or
+    /// - the numbers of conditional nodes and of conditional handles differ.
     pub(crate) fn plan(&mut self, graph: Handle) -> Status<Plan> {
         let plan = self.sort_graph(graph, false)?;
         ensure(count_conditionals(&plan) == self.graphs[graph].conditions.len())?;

@@ -1,8 +1,11 @@
 //! The state of the simulated machine, and the execution of its queued work.
 //!
-//! `work` and `objects` define the data, and `state` puts all of it into one [`World`]. Each of the
-//! other files adds the methods of `World` for one topic. The driver's functions in `calls` use
-//! those methods.
+//! `work` and `objects` define the data, and `state` puts all of it into one [`World`]. `update`
+//! changes a *plan*, which is an executable graph's sorted copy of its graph. Each of the other
+//! files adds the methods of `World` for one topic. The driver's functions in `calls` use those
+//! methods.
+//!
+//! A *serial* is a point in the host's history, as `crate::clock` explains.
 //!
 //! Work goes through these stages:
 //!

@@ -13,7 +13,7 @@ use crate::table::Handle;
 pub(crate) static WAKE_BACKGROUND: Condvar = Condvar::new();
 
 impl World {
-    /// Adds an empty queue, which reports call `name`.
+    /// Adds an empty queue. `name` is what it is called in reports.
     pub(super) fn add_queue(&mut self, context: Handle, name: String) -> QueueId {
         let id = self.next_serial();
         let queue = Queue {

@@ -1,8 +1,8 @@
 //! Turns an instruction's name, modifiers and operands into an operation.
 //!
-//! Each file here decodes one family of instructions. A decoder removes the modifiers that it
-//! understands from the statement. Any modifier that is left makes the instruction unsupported, so
-//! none is ever silently ignored.
+//! Each file here except `statement` decodes one family of instructions. A decoder removes the
+//! modifiers that it understands from the statement. Any modifier that is left makes the
+//! instruction unsupported, so none is ignored by accident.
 //!
 //! The closures that compute results call their operands `a`, `b` and `c`, as NVIDIA's PTX manual
 //! does.

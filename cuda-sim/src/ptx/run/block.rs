@@ -17,7 +17,8 @@ pub(super) struct Block {
 
 impl Block {
     /// Starts block `number` of the grid. If there is an `earlier` block of the same launch, its
-    /// buffers are reused.
+    /// buffers are reused. Shared memory is poisoned again, but registers and local memory keep
+    /// their values.
     pub(super) fn start(earlier: Option<Self>, launch: &Launch, number: u64) -> Self {
         let mut block = earlier.unwrap_or_else(|| {
             let warps = launch.threads.iter().product::<u32>().div_ceil(WARP_SIZE as u32);

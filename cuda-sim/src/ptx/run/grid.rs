@@ -34,7 +34,8 @@ impl Grid {
         Self { launch, started: 0, running: Vec::new(), spare: None }
     }
 
-    /// Runs the kernel for up to one time slice, and advances `now` by the time that this took.
+    /// Runs the kernel for a time slice, and advances `now` by the time that this took. The slice
+    /// can overrun, because every running block gets its turn before the time is checked.
     pub(crate) fn run(
         &mut self,
         memory: &mut dyn GlobalMemory,

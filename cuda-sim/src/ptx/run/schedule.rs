@@ -1,4 +1,4 @@
-//! Chooses which path of a warp runs next.
+//! Chooses which path of a warp runs next. A path is a set of lanes that run together.
 //!
 //! The path that is earliest in the code runs first, so that diverged paths merge again where their
 //! branches join. A path that uses up a whole time slice yields to the others, because it may be
