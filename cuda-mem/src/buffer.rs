@@ -226,7 +226,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Keeps the elements before `at`, and returns the rest together with any spare capacity, as
     /// [`OwnedSlice::split_off`] does. Two streams can then write the two parts at the same time,
-    /// except in the cases that it lists.
+    /// except in the cases that `OwnedSlice::split_off` lists.
     ///
     /// In those cases the parts remain one allocation. If either part then [moves](Self::reserve),
     /// the existing graphs that use either part fail.

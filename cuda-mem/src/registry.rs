@@ -1,4 +1,4 @@
-//! The list of all pools in the process, through which other code makes them release memory.
+//! The list of all `Pool`s in the process, through which other code makes them release memory.
 
 use std::ptr;
 use std::sync::{Arc, Weak};

@@ -68,7 +68,7 @@ pub unsafe trait MemoryResource: Send + Sync + 'static {
     fn kind(&self) -> MemoryKind;
 
     /// Whether kernels on `device` can use the resource's blocks. A graph asks this while it is
-    /// locked, so the answer must not allocate or use a graph.
+    /// locked, so an implementation must not allocate or use a graph.
     fn is_reachable_from(&self, device: &Device) -> bool;
 
     /// Releases the free memory that the resource keeps for reuse. This may block the host until

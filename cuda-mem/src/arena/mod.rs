@@ -63,7 +63,8 @@ struct State {
     /// The memory is created for the first block. Offsets stay valid when it moves.
     memory: Option<VirtualVec<u8>>,
     ranges: Ranges,
-    /// The footprint of the open capture. A step has none, because it is never replayed.
+    /// The footprint of the open capture. A *step* (the capture of one call of `Steps::run`) has
+    /// none, because it is never replayed.
     footprint: Option<Footprint>,
     /// The earlier captures whose graphs may still be replayed.
     graphs: Vec<(Weak<Overwrites>, Footprint)>,
@@ -155,7 +156,8 @@ impl Drop for ArenaCapture<'_> {
 #[allow(clippy::missing_errors_doc, reason = "each fails only if the stream is not being captured")]
 pub trait BlockOrder {
     /// Returns the operations that the next owner of a dropped block has to follow. Returns `None`
-    /// while the block cannot be reused, because an open loop will use it again.
+    /// while the block cannot be reused, because a loop whose body is still being captured uses it
+    /// in every round.
     fn last_users(&self, block: BlockId) -> Result<Option<Vec<usize>>>;
 
     /// Whether the stream's next operation already follows all of `operations`.

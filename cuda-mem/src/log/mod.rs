@@ -70,10 +70,10 @@ impl AllocationLog {
     ///
     /// # Errors
     ///
-    /// Fails with [`Io`](cuda_sys::ErrorKind::Io) if `source` does, and with
-    /// [`InvalidArgument`](cuda_sys::ErrorKind::InvalidArgument) if there is no header, or if a row
-    /// is malformed, contradicts an earlier row or is longer than 64 KiB. The message for a row
-    /// gives its line and the cause.
+    /// - [`Io`](cuda_sys::ErrorKind::Io) if `source` cannot be read.
+    /// - [`InvalidArgument`](cuda_sys::ErrorKind::InvalidArgument) if there is no header.
+    /// - `InvalidArgument` if a row is malformed, contradicts an earlier row or is longer than
+    ///   64 KiB. The message gives the row's line and the cause.
     pub fn read(source: impl Read) -> Result<Self> {
         let (mut table, title) = Table::open(source)?;
         let mut builder = LogBuilder::default();

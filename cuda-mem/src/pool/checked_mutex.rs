@@ -1,4 +1,4 @@
-//! A mutex that reports an attempt to lock it twice on one thread, where another would deadlock.
+//! A mutex that reports an attempt to lock it twice on one thread, instead of deadlocking.
 //!
 //! The pool holds the backing's lock while it calls its upstream. That is the user's code, and it
 //! may call the same pool again.

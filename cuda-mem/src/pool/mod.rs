@@ -10,6 +10,17 @@
 //! An allocation starts in `resource.rs`. It usually ends in `shards/fast_path.rs`, and otherwise
 //! goes on to `policy::handle_miss`.
 //!
+//! All layers use these terms:
+//!
+//! - A *shard* is one stream's heap. The *pool state* is what concerns all shards, under one lock.
+//! - A *miss* is a request that the fast path has not served from the stream's own shard.
+//! - *Spare* memory has no live block in it. A *run* is a maximal stretch of spare memory, and a
+//!   *span* is a part of a run.
+//! - Spare memory is *ready* for a stream if no other stream has unfinished work on it, and
+//!   otherwise *busy*.
+//! - A *unit* is a piece of memory that the backing gets and gives back as a whole: a *chunk* of
+//!   physical memory that the pool maps, or a *slab* from an upstream.
+//!
 //! Locks are taken in this order: the backing, the pool state, one shard lock. A thread that has
 //! the pool state may only try the backing's lock.
 

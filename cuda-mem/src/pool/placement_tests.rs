@@ -1,7 +1,7 @@
 //! Tests of `heap`, mostly against a model that finds every answer by scanning a list.
 //!
-//! They are outside that module because the model test compiles it without this crate's
-//! dependencies.
+//! They are outside that module because the loom test in `cuda-core/tests/model` compiles it
+//! without this crate's dependencies.
 
 use std::collections::BTreeSet;
 

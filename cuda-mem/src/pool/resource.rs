@@ -21,9 +21,11 @@ const EMPTY_BLOCK: u64 = u64::MAX;
 ///
 /// Each stream reuses the memory that it has freed, by best fit, without waiting and under a lock
 /// of its own. When that is not enough, the pool takes memory that other streams have finished
-/// with, and then grows, so independent streams stay independent. When it cannot grow, it hands out
-/// memory that other streams are still using, and orders the block's first use after just those
-/// streams. After that it makes one block out of scattered free memory.
+/// with, and then grows, so independent streams stay independent. When it cannot grow, or has
+/// already taken an eighth of the device's memory only to avoid waits, it hands out memory that
+/// other streams are still using. The block's first use then waits for just those streams. If there
+/// is no such memory, or [`may_wait`](crate::PoolBuilder::may_wait) is false, the pool makes one
+/// block out of scattered free memory.
 ///
 /// Freeing does not block the host. Allocating blocks only if memory has to be given back first,
 /// either to an upstream that waits when it frees or by the other pools of a full device. It then
@@ -31,7 +33,9 @@ const EMPTY_BLOCK: u64 = u64::MAX;
 ///
 /// Blocks are aligned to at least 512 bytes, as textures require. Clones refer to the same pool.
 /// The pool gives memory back on [`trim`](MemoryResource::trim), and when it and all of its buffers
-/// have been dropped. Both block until the work on that memory has finished.
+/// have been dropped. Both block until the work on that memory has finished. It also gives memory
+/// back above its [release threshold](crate::PoolBuilder::release_threshold), and when another
+/// allocation finds the device full.
 #[derive(Clone)]
 pub struct Pool(pub(super) Arc<SharedPool>);
 
@@ -77,7 +81,7 @@ impl Pool {
 
     /// Releases free memory until the pool holds at most `bytes`. Blocks until the work on the free
     /// memory has finished. A slab or chunk that contains a live block is not released, so the pool
-    /// may still hold more afterwards.
+    /// may still hold more afterwards. In a host callback, this does nothing.
     pub fn trim_to(&self, bytes: usize) {
         self.0.trim_to(bytes as u64);
     }

@@ -1,4 +1,5 @@
 //! Giving spare memory back: on request, for the registry, and when the pool is dropped.
+//! `pool/mod.rs` defines *spare*, *unit* and *run*.
 
 use std::mem;
 

@@ -37,13 +37,13 @@ impl Descriptor {
     /// memory may have come through other pools and adaptors.
     ///
     /// Blocks until the work that is queued on the memory has finished. From then on, the host
-    /// cannot take a guard on the memory to access it directly.
+    /// cannot take a guard on the memory with `read` or `write`.
     ///
     /// # Errors
     ///
-    /// Fails with [`ErrorKind::InvalidArgument`] if the memory is empty or is not from such a pool,
-    /// with [`ErrorKind::HeldByHost`] if the host holds a guard on it, and with [`ErrorKind::Io`]
-    /// if the pool's file descriptor cannot be duplicated.
+    /// - [`ErrorKind::InvalidArgument`] if the memory is empty or is not from such a pool.
+    /// - [`ErrorKind::HeldByHost`] if the host holds a guard on the memory.
+    /// - [`ErrorKind::Io`] if the pool's file descriptor cannot be duplicated.
     ///
     /// # Safety
     ///
@@ -196,7 +196,8 @@ impl Descriptor {
         self.contents.to_bytes()
     }
 
-    /// The descriptor's file descriptors, in order. They are closed on `exec`.
+    /// The descriptor's file descriptors, in order. They are closed on `exec`, except that
+    /// [`from_parts`](Self::from_parts) leaves that flag as it finds it.
     pub fn files(&self) -> &[OwnedFd] {
         &self.files
     }

@@ -36,7 +36,8 @@ const ARENA_RESERVATION: usize = 4 << 30;
 /// and see the same elements.
 ///
 /// Growth during a capture is undone if the captured work never runs: if it belongs to a call of
-/// `Steps::run` that fails, or to a graph that is dropped without being launched.
+/// `Steps::run` that fails, or to a graph that is dropped without being launched. That does not
+/// apply to [`grow_uninit`](Self::grow_uninit), which queues no work.
 ///
 /// Dropping the vector blocks until the work that uses it has finished.
 ///

@@ -2,6 +2,8 @@
 //!
 //! Chunks are mapped side by side, so free memory merges across them. A spare chunk can also be
 //! moved to the address where a large block needs it. Live data never moves.
+//!
+//! `chunks.rs` defines *chunk* and *gap*, and `pool/mod.rs` defines *shard*, *spare* and *ready*.
 
 use std::cmp::Reverse;
 
@@ -15,6 +17,7 @@ use crate::pool::heap::Range;
 use crate::pool::shards::{Fragment, ReadinessQuery, Span, StateGuard, work_on};
 
 /// A reservation is this many times the pool's limit, because moving a chunk takes new addresses.
+/// It is capped at the size of the device's memory.
 const RESERVATION_PER_LIMIT: u64 = 4;
 
 pub(crate) struct Mapped {

@@ -2,7 +2,7 @@
 //!
 //! A backing carries out what `policy` has decided. It takes what it needs out of the pool state,
 //! unlocks the state while it calls the driver or its upstream, and then enters the result. If a
-//! call fails, it puts back what it took.
+//! call fails, it puts back what it took. `pool/mod.rs` defines *pool state*, *spare* and *unit*.
 
 mod chunks;
 mod mapped;

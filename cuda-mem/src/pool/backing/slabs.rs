@@ -1,4 +1,5 @@
 //! A backing of slabs from an upstream resource. A block always lies within one slab.
+//! `pool/mod.rs` defines *shard*, *spare* and *busy*.
 
 use std::alloc::Layout;
 use std::mem;

@@ -1,7 +1,7 @@
 //! One heap: a best-fit allocator with coalescing, over ranges that can be added and removed.
 //!
-//! The [parent module](super) defines *node*, *spare*, *pending free* and *run*. [`State`] defines
-//! *edge* and *vacant*.
+//! The [parent module](super) defines *node*, *spare*, *pending free*, *run* and *epoch*. [`State`]
+//! defines *edge* and *vacant*.
 
 use std::{iter, mem};
 

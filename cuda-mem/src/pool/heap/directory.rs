@@ -1,4 +1,6 @@
 //! The directory of all heaps, which knows where they touch and moves ranges between them.
+//!
+//! The [parent module](super) defines *node*, *spare* and *run*. [`State`] defines *edge*.
 
 use std::borrow::BorrowMut;
 use std::collections::hash_map::Entry;
@@ -14,7 +16,7 @@ use super::run_index::RunIndex;
 struct Boundary {
     /// By side: the edge of the memory that lies there.
     edges: [Option<NodeId>; 2],
-    /// How many slabs start or end here. No block or run may cross a barrier.
+    /// How many slabs start or end here. Each puts a *barrier* here, which no block or run crosses.
     barriers: u8,
 }
 

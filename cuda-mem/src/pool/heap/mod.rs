@@ -7,7 +7,10 @@
 //! - A *node* is a heap's record of one range of addresses.
 //! - A *pending free* is a block that has been freed but that its heap may not reuse yet.
 //! - A node is *spare* if it is free or a pending free.
-//! - A *run* is a maximal sequence of adjacent spare nodes, in whichever heaps they are.
+//! - A *run* is a maximal sequence of adjacent spare nodes, in whichever heaps they are. It never
+//!   crosses the start or end of a slab.
+//! - An *epoch* is a number that says when memory was last used. A higher one is later, and 0 means
+//!   that no work can touch the memory.
 
 mod best_fit;
 mod bins;

@@ -91,7 +91,8 @@ pub(crate) enum State {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tag {
     /// The epoch of the last use, or 0 if no work can touch the memory. Merging two nodes keeps the
-    /// later epoch. A pending free stores its ticket here, and an edge stores the edge it faces.
+    /// later epoch. A pending free stores its ticket here (see `Heap::make_pending_free`), and an
+    /// edge stores the edge it faces.
     pub(crate) epoch: u64,
     /// The epoch applies only below this address. Without that bound, one freed block would make
     /// all the untouched memory that it merges with look busy.

@@ -1,6 +1,7 @@
 //! Step 5 of a miss: which scattered spare units are made into one block.
 //!
 //! Units that are ready are tried first. Busy ones are used only if the pool may wait.
+//! `pool/mod.rs` defines *miss*, *spare*, *unit*, *ready* and *busy*.
 
 use cuda_sys::Result;
 

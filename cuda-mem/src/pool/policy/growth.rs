@@ -8,9 +8,10 @@ use super::reuse::prefers_growth;
 use crate::pool::backing::{Backing, Growth, Mapped, Outcome, Request, Slabs};
 use crate::pool::shards::StateGuard;
 
-/// A mapped pool grows in steps of at most its size divided by this.
+/// A mapped pool rounds its growth up to a step: a page, or at most its size divided by this.
 const STEP_DIVISOR: u64 = 8;
 /// A chunk has at most the limit divided by this, because one live byte keeps a chunk from moving.
+/// It has a whole page however low the limit is.
 const CHUNK_DIVISOR: u64 = 256;
 
 /// A pool of slabs doubles when it grows, but by no less and no more than these sizes.
@@ -33,7 +34,8 @@ pub(super) fn max_chunk_size(state: &StateGuard, mapped: &Mapped) -> u64 {
     mapped.chunk_size(state.limit / CHUNK_DIVISOR)
 }
 
-/// Maps new memory after the ready memory that leaves the least to be added.
+/// Maps new memory where the block needs the least of it, because the block can start in spare
+/// memory that no other stream is using.
 fn map_more(state: &mut StateGuard, mapped: &mut Mapped, request: &Request) -> Result<Outcome> {
     if state.room() == 0 || request.size > mapped.device_size {
         return Ok(Outcome::AtLimit);

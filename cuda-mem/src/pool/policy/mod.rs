@@ -104,9 +104,9 @@ pub(super) fn handle_miss(
             Outcome::Exhausted { lacking } => (false, lacking),
         };
 
-        // Remember a failure that lasts until something is freed. If the pool may not wait, a
-        // request that fits under the limit may also succeed once some stream has finished its
-        // work.
+        // Remember a failure only if it lasts until something is freed. That is not so if the pool
+        // may not wait and the request fits under the limit, because the request may then succeed
+        // once some stream has finished its work.
         let shortage = state.shortage(requested);
         if is_at_limit && (pool.may_wait || size > state.limit - state.live()) {
             pool.shards.last_failure.record(size, &shortage);

@@ -1,8 +1,10 @@
 //! Steps 2 and 4 of a miss: where to look for a block in the free memory of other streams.
 //!
-//! The searches are bounded, so that their cost does not grow with the pool. Memory that they
-//! overlook costs growth or a wait, and never a failure. The model test compiles this file under
-//! loom.
+//! Except for `take_ready_exhaustively`, the searches are bounded, so that their cost does not grow
+//! with the pool. Memory that they overlook costs growth or a wait, and never a failure. The model
+//! test compiles this file under loom.
+//!
+//! `pool/mod.rs` defines *miss*, *shard*, *run*, *span*, *ready* and *busy*.
 
 use std::mem;
 
@@ -21,9 +23,9 @@ const QUERY_BUDGET: u32 = 8;
 /// The budget of a stream that has a fit of its own, and only wants to avoid splitting it.
 const QUERY_BUDGET_WITH_OWN_FIT: u32 = 1;
 
-/// A smaller request is served from a run of twice this size if there is one, and leaves this much
-/// to the stream that was filling the run. Otherwise two streams would take the run from each other
-/// at every allocation.
+/// A request below this size is served from a run of twice this size if the search finds one, and
+/// leaves this much to the stream that was filling the run. Otherwise two streams would take the
+/// run from each other at every allocation.
 const MARGIN: u64 = 1 << 20;
 
 /// A block is large if it has at least the pool's size divided by this, and `MIN_LARGE_SIZE`.
@@ -39,6 +41,7 @@ const AVOID_SPLITTING_MISSES: u32 = 64;
 const SMALL_REUSES_PER_GROWTH: u64 = 128;
 /// The pool prefers growth until it holds its peak of live bytes plus that peak divided by this.
 const SLACK_DIVISOR: u64 = 4;
+/// Replaces `SLACK_DIVISOR` while threads compete for the pool state.
 const CONTENDED_SLACK_DIVISOR: u64 = 2;
 
 /// Allocates a block that is ready for `shard`, if a short search finds one. It does not search if

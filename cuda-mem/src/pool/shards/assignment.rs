@@ -1,4 +1,8 @@
 //! Giving each stream a shard. A new stream inherits the shard of a dropped stream where it can.
+//!
+//! A stream's *slot* is a small number that later streams reuse. A new stream first tries the shard
+//! of the last stream in its slot. If it cannot inherit that shard yet, the shard becomes an
+//! *orphan*, and waits in a queue for another new stream.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -1,7 +1,8 @@
 //! Which stream owns which free memory, and what work may still be using that memory.
 //!
-//! Each stream has a *shard*: a heap, and the clock that gives meaning to the heap's epochs. A
-//! shard is always in one of two places.
+//! Each stream has a *shard*: a heap, and a clock. The clock converts the stream's pending work to
+//! an *epoch*, which is a numbered stretch of that stream's work, and back. A shard is always in
+//! one of two places.
 //!
 //! - In its *shard lock*, it serves its stream without regard to other shards. This is the fast
 //!   path.

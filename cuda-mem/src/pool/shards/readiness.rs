@@ -30,7 +30,8 @@ impl ReadinessQuery {
     }
 }
 
-/// A part of a spare node that is all ready or all busy. A free node has two if its tag ends in it.
+/// A part of a spare node that is all ready or all busy. A free node has two pieces if its
+/// `tag.until` lies inside it.
 #[derive(Clone, Copy)]
 struct Piece {
     id: NodeId,

@@ -129,7 +129,8 @@ impl Shard {
     }
 
     /// Allocates the best fit in the shard's own free memory. It misses if nothing fits, if the
-    /// shard avoids splitting the best fit, or if there are too many pending frees.
+    /// shard avoids splitting the best fit, or if there are too many pending frees. Reusing the
+    /// [`LastBlock`] skips those checks.
     #[inline(always)]
     pub(crate) fn allocate(&mut self, size: u64) -> Option<Allocation> {
         let can_reuse_last = self.last_block.size == size && self.last_block.epoch != NOT_FREED;

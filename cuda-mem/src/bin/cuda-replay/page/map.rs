@@ -89,7 +89,8 @@ fn lay_out(regions: &[&[LiveBlock]]) -> Layout {
     let size_of = |region: &[LiveBlock]| region[region.len() - 1].end() - region[0].address;
     let total = regions.iter().map(|region| size_of(region)).sum::<u64>();
     let region_count = regions.len() as u64;
-    // Regions are a hundredth of a row apart, unless all that space would exceed a quarter of them.
+    // Regions are a hundredth of a row apart, or closer if the spaces would otherwise add up to
+    // more than a quarter of `total`.
     let spacing = (total / ROWS / 100).min(total / 4 / region_count);
     let bytes_per_row = (total + spacing * region_count).div_ceil(ROWS);
     let fits_in_a_pixel = |bytes: u64| (bytes as f64) < bytes_per_row as f64 / WIDTH;
