@@ -1,5 +1,6 @@
 //! What every other module builds on: errors, the state of the process, locks, the thread pool, the
-//! conventions of raw driver calls, and every call to the operating system.
+//! conventions of raw driver calls, the untyped form of a kernel launch, and the calls to the
+//! operating system that `std` lacks.
 
 #[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod error;

@@ -13,8 +13,9 @@
 //! cannot return an error, so they pass their work to [`clean_up`].
 //!
 //! A launch can take its fast path only if none of the three applies, the thread has no capture
-//! open, and no export has just ended. All five facts are packed into two words, one for the
-//! process and one for the thread, so that [`allows_fast_path`] needs only two loads.
+//! open, and no export has just ended (see [`HAS_ENDED_EXPORTS`]). All five facts are packed into
+//! two words, one for the process and one for the thread, so that [`allows_fast_path`] needs only
+//! two loads.
 
 use std::cell::Cell;
 use std::mem;

@@ -23,8 +23,8 @@ pub const MAX_CONTEXTS: usize = 256;
 /// [`open`](Self::open) uses the GPU's primary context, which PyTorch, cuBLAS and cudarc use too.
 /// [`borrow_raw`](Self::borrow_raw) uses a context that another library has created.
 ///
-/// Once opened, the context lives as long as the process. Every call works from any thread, and
-/// leaves the thread's current context as it found it.
+/// Once opened, the context lives as long as the process. Every call works from any thread. Only
+/// [`make_current`](Self::make_current) leaves the thread's current context changed.
 #[derive(Clone)]
 #[doc(alias = "cuCtxPushCurrent", alias = "cuCtxPopCurrent")]
 #[doc(alias = "cuDevicePrimaryCtxRelease")]

@@ -73,7 +73,7 @@ impl Device {
     /// `owner` is dropped.
     ///
     /// Any other context becomes a separate `Device`, with its GPU's [`ordinal`](Self::ordinal) and
-    /// its own default resource. It cannot be partitioned, and data moves between it and the
+    /// its own default memory resource. It cannot be partitioned, and data moves between it and the
     /// primary context only by copies. A `Device` lives as long as the process, so the `owner` that
     /// the context was first borrowed with is never dropped.
     ///

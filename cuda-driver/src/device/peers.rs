@@ -75,9 +75,9 @@ impl Device {
     /// as the process lives. The access is one-way, and a second call does nothing. The driver may
     /// block until running kernels have finished.
     ///
-    /// Copies work without peer access, but with it they do not go through the host. A `DriverPool`
-    /// grants access to its memory separately. Arenas, arrays, globals and other libraries' memory
-    /// stay inaccessible.
+    /// Copies work without peer access, but with it they do not go through the host. A
+    /// `cuda_mem::DriverPool` grants access to its memory separately. Arenas, arrays, globals and
+    /// other libraries' memory stay inaccessible.
     ///
     /// # Errors
     ///

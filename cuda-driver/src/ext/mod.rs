@@ -1,5 +1,5 @@
 //! What `cuda-mem`, `cuda-graph` and `cuda-core` need from this crate, grouped by the layer that it
-//! comes from.
+//! comes from. The glossary in `docs/architecture.md` defines the terms that are used here.
 //!
 //! Those crates pin this one's exact version. **Nothing here is covered by the compatibility
 //! promise.**

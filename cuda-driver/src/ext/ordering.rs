@@ -27,8 +27,9 @@ pub fn clock(stream: &Stream) -> Clock {
     Clock::new(stream.timeline())
 }
 
-/// Calls `queue` with a stream that is ordered after `pending`, and with its context current. That
-/// is the stream which has all of the work if there is one and it is free, and otherwise `spare`.
+/// Calls `queue` with a stream that is ordered after `pending`, and with its context current. If
+/// all of the work is on one stream, and that stream can be locked and used at once, `queue` gets
+/// that stream. Otherwise it gets `spare`, which is first made to wait for the work.
 pub fn queue_after(
     pending: &Pending,
     spare: &Stream,
@@ -43,8 +44,9 @@ pub fn queue_after(
     queue_on(&spare.timeline().stream)
 }
 
-/// Calls `queue`, which queues work on `stream` that cannot be captured, and adds that work to
-/// `pending`. During a capture it does neither, and returns `None`.
+/// Makes `stream` wait for `pending`, and calls `queue`, which queues work on it that cannot be
+/// captured. Then replaces `pending` with the stream's work so far. During a capture it does none
+/// of that, and returns `None`.
 pub fn queue_eagerly<R>(
     stream: &Stream,
     pending: &mut Pending,

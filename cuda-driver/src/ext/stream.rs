@@ -17,7 +17,8 @@ pub fn enqueue(stream: &Stream, op: Op, call: impl FnOnce() -> Result<()>) -> Re
 }
 
 /// As [`enqueue`], for an operation that is queued again and again on `uses`. `cached` must have
-/// been made for that many uses, and always be given the same ones.
+/// been made for that many uses, and always be given the same ones. The caller has to check `uses`
+/// itself. Fails during a capture.
 pub fn enqueue_cached(
     stream: &Stream,
     op: Op,
@@ -28,7 +29,7 @@ pub fn enqueue_cached(
     stream.enqueue_cached(op, cached, uses, call)
 }
 
-/// Leaves the trackers of `uses` with the latest operation that `cached` was queued for. Call this
+/// Notes the latest operation that was queued with `cached` in the trackers of `uses`. Call this
 /// before the uses are dropped.
 pub fn end_cached(cached: CachedUse, uses: &[OwnedUse]) {
     cached.end(uses.iter().map(|used| used.memory.borrow().tracker()));

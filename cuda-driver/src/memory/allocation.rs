@@ -52,7 +52,8 @@ pub trait Owner: Any + Send + Sync {
     }
 }
 
-/// The place of a block in an arena.
+/// The place of a block in an arena. An *arena* is the memory from which captures allocate their
+/// buffers, and each such buffer is a *block* of it.
 ///
 /// The capture that allocated the block orders its uses separately from other blocks'. Everywhere
 /// else, the arena's memory stands for the block.
@@ -96,7 +97,8 @@ struct Inner<O: Owner + ?Sized> {
     tracker: Tracker,
     /// The device that holds the memory, if it is device memory.
     home: Option<Device>,
-    /// The owner's answer. An owner may ask a user's resource, which must not happen under a lock.
+    /// A copy of `owner.kind()`. That method may call a user's memory resource, which must not
+    /// happen under a lock.
     kind: MemoryKind,
     validity: OnceLock<Arc<Validity>>,
     owner: O,
@@ -234,8 +236,8 @@ impl<'a> AllocationRef<'a> {
         self.inner().home.as_ref()
     }
 
-    /// Returns the validity. Most allocations have none, because no capture or move has affected
-    /// their values.
+    /// Returns the validity, which says why uses may have to fail. Most allocations have none,
+    /// because no capture or move has affected their values.
     #[inline]
     pub fn validity(self) -> Option<&'a Arc<Validity>> {
         self.inner().validity.get()

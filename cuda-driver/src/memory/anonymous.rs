@@ -47,7 +47,7 @@ impl Anonymous {
     }
 
     /// Keeps a `fork` from sharing the pages copy-on-write. Otherwise the host's next write would
-    /// move it to a new copy of the page, while devices went on using the pinned one.
+    /// go to a new copy of the page, while devices went on using the pinned one.
     pub(super) fn exclude_from_forks(&self) {
         // SAFETY: a forked child gets no guard on pinned memory, so it never touches the pages.
         unsafe { os::exclude_from_forks(self.base, self.len) };

@@ -1,8 +1,8 @@
 //! The exports that another library has released, and whose last work is in no tracker yet.
 //!
-//! The other library may end an export inside a host callback of its own, where we must not call
-//! the driver. So the export is only listed here, and its work is noted before the memory is next
-//! used.
+//! An *export* lends memory to another library, as `interop::Export` describes. That library may
+//! end it inside a host callback of its own, where we must not call the driver. So the export is
+//! only listed here, and its work is noted before the memory is next used.
 
 use std::sync::Arc;
 

@@ -24,8 +24,11 @@ impl<T: Pod> DeviceSlice<T> {
     ///
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory, and for memory
     ///   that is shared with other processes or libraries.
-    /// - [`Capture`](crate::ErrorKind::Capture) if this thread has a step open whose work on the
-    ///   memory has to run first, or if the capture that allocated the memory is still open.
+    /// - [`Capture`](crate::ErrorKind::Capture) if this thread is inside `cuda_graph::Steps::run`,
+    ///   and has captured conflicting work on the memory that has yet to run.
+    /// - [`Capture`](crate::ErrorKind::Capture) if a capture allocated or grew the memory, and its
+    ///   values are missing: the capture's work has not been queued, or another graph has
+    ///   overwritten them.
     /// - [`ContextDead`](crate::ErrorKind::ContextDead) if a kernel faulted.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
         Ok(HostRef { values: self.host_pointer(), _hold: Hold::new(self, Access::Read)? })
@@ -53,7 +56,8 @@ impl<T: Pod> DeviceSlice<T> {
 ///
 /// # Errors
 ///
-/// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it.
+/// [`HeldByHost`](crate::ErrorKind::HeldByHost) if the host holds a guard on it, and
+/// [`Capture`](crate::ErrorKind::Capture) in the same cases as [`DeviceSlice::read`].
 pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     process::check()?;
     let used = memory.used(Access::Write);

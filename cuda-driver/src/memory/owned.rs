@@ -103,7 +103,8 @@ pub unsafe fn adopt<T: Pod>(
     unsafe { OwnedSlice::new(allocation, address, len) }
 }
 
-/// Returns another handle to the elements of `memory`. The library uses it only to read them.
+/// Returns another handle to the elements of `memory`. Write through it only while the host can
+/// take no guard on the memory, as `Shared` ensures.
 pub fn retain<T: Pod>(memory: &DeviceSlice<T>) -> OwnedSlice<T> {
     // SAFETY: a slice's elements are in its allocation.
     unsafe { OwnedSlice::new(memory.span.memory.retain(), memory.address(), memory.len()) }

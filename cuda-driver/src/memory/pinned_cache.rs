@@ -1,7 +1,8 @@
 //! The cache of pinned pages that the library uses for itself: for staged copies, for the values
 //! that graphs upload, and for signals.
 //!
-//! Pinning is slow, and unpinning waits for running kernels, so pages are kept for reuse.
+//! Pinning is slow, and unpinning waits for running kernels, so pages are kept for reuse. A *page*
+//! here is one pinned allocation, of any size.
 
 use std::alloc::Layout;
 use std::collections::VecDeque;

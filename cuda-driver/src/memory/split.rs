@@ -38,9 +38,14 @@ impl<T: Pod> OwnedSlice<T> {
     /// freed when both parts are gone.
     ///
     /// Each part is ordered after earlier work, but the parts are not ordered with each other, so
-    /// two streams can write them at once. The exception is memory that is in an arena, is shared
-    /// with another process or library, or is also held by a graph, a capture or another handle.
-    /// Its parts remain one allocation, so writes to them run one after the other.
+    /// two streams can write them at once. But in these cases the parts remain one allocation, so
+    /// writes to them run one after the other:
+    ///
+    /// - The memory is in a `cuda_mem::Arena`.
+    /// - It is shared with another process or library.
+    /// - A graph, a capture or another handle also holds it.
+    /// - A capture or a move has left it with uses that must fail, as when the graph that gives it
+    ///   its values has not been launched yet.
     ///
     /// # Errors
     ///

@@ -47,7 +47,8 @@ impl CachedUse {
     ) -> Result<StreamLock<'t>> {
         let Self { cache, replays, uncached } = self;
         let timeline = stream_lock.timeline;
-        // The loop ends, because a use that has no entry cannot be flushed again.
+        // The loop repeats if another thread flushes an entry while the stream is being ordered. It
+        // ends, because a use that has no entry cannot be flushed again.
         loop {
             uncached.append(&mut cache.lock().flushed);
             let uses = uncached.iter().map(move |&index| use_at(index));

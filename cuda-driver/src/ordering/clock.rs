@@ -1,4 +1,5 @@
-//! Pending work on one known stream, stored as a plain number.
+//! Pending work on one known stream, stored as a plain number. The [parent module](super) defines
+//! the terms.
 //!
 //! A pool has to remember the work that may still use each free block. A [`Pending`] holds a
 //! counted reference to each stream's timeline, which is costly to store and to merge for every

@@ -13,15 +13,17 @@
 //!
 //! Before a stream queues work on some memory, it waits for the fence of each last use that
 //! conflicts with that work. If the fence does not exist yet, it is recorded then. Work that stays
-//! on one stream therefore records no events.
+//! on one stream therefore usually records no events. But a fence is recorded right after work on
+//! host memory, on memory that has lately passed between streams, and on a *foreign* stream, which
+//! is one that we did not create.
 //!
 //! # Invariants
 //!
 //! - Work is checked, noted in its trackers and queued under one [`StreamLock`], and recording a
 //!   fence needs that lock too. So a fence follows all the work of its epoch.
-//! - All epochs come from one counter, so an epoch identifies its stream. No other stream can get
-//!   past a last use without ending its epoch. So if a tracker's latest use is in the stream's
-//!   current epoch, the stream may use the memory again with no further check.
+//! - All epochs come from one counter, so an epoch identifies its stream. Another stream can wait
+//!   for a last use only once that use's epoch has ended. So if a tracker's latest use is in the
+//!   stream's current epoch, the stream may use the memory again with no further check.
 //! - A last use replaces others only after its stream has been made to wait for them.
 //! - A thread that holds several stream locks takes them by ascending stream id.
 

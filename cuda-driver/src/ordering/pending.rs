@@ -1,4 +1,4 @@
-//! A set of queued work, on any number of streams.
+//! A set of queued work, on any number of streams. The [parent module](super) defines the terms.
 //!
 //! [`Pending`] answers the question "what has to finish before this memory can be reused?" It holds
 //! the last use on each stream, so it stays small however much work is queued. A tracker keeps two,

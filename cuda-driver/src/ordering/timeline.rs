@@ -1,4 +1,5 @@
-//! One stream's epochs, and the lock under which work is queued on the stream.
+//! One stream's epochs, and the lock under which work is queued on the stream. The [parent
+//! module](super) defines the terms.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -82,7 +83,7 @@ impl Timeline {
     }
 
     /// Takes the lock on behalf of somebody other than the stream's user. Returns `None` if that
-    /// would block, or if only the user may call the driver with this stream.
+    /// would block, or if the stream is suspended or foreign.
     pub(super) fn try_lock_from_outside(self: &Arc<Self>) -> Option<StreamLock<'_>> {
         let lock = self.locked(self.state.try_lock()?);
         lock.is_usable_from_outside().then_some(lock)
@@ -141,7 +142,8 @@ impl Timeline {
     }
 
     /// Whether all of the stream's work is known to have finished. This never blocks, and returns
-    /// false while another thread is queueing work.
+    /// false while another thread is queueing work. For a suspended or foreign stream, only the
+    /// work up to its latest fence counts.
     pub(crate) fn is_idle(&self) -> bool {
         let Some(state) = self.state.try_lock() else { return false };
         let is_idle = if state.is_suspended || self.stream.is_foreign {
@@ -152,8 +154,10 @@ impl Timeline {
         matches!(is_idle, Ok(true))
     }
 
-    /// Ends the current epoch if it has uses, and returns it. The caller is about to wait for the
-    /// whole device, and will then pass it to [`set_reached`](Self::set_reached). Never blocks.
+    /// Ends the current epoch and returns it, if it has uses and
+    /// [`try_lock_from_outside`](Self::try_lock_from_outside) succeeds. The caller is about to wait
+    /// for the whole device, and will then pass it to [`set_reached`](Self::set_reached). Never
+    /// blocks.
     pub(crate) fn end_unfenced_epoch(self: &Arc<Self>) -> Option<u64> {
         let mut lock = self.try_lock_from_outside()?;
         lock.state.has_unfenced_uses.then(|| lock.end_epoch())

@@ -1,4 +1,5 @@
-//! The record of the work that has used one allocation.
+//! The record of the work that has used one allocation. The [parent module](super) defines the
+//! terms.
 //!
 //! A [`Tracker`] is like a read-write lock for queued work. A read has to follow the last write. A
 //! write has to follow the last write and every read since. So the tracker keeps two sets of last
@@ -10,8 +11,8 @@
 //! - A copy of the latest use in one atomic word. A stream that uses the same memory again in the
 //!   same epoch sees that with one load, and takes no lock.
 //! - The entries of graphs that use the memory. See [`CachedUse`](super::CachedUse).
-//! - Counts of host guards and of exports. A guard keeps streams and exports off the memory, and an
-//!   export prevents guards.
+//! - Counts of host guards and of exports, which let another process or library use the memory. A
+//!   guard keeps streams and exports off the memory, and an export prevents guards.
 //! - Whether the memory *records events eagerly*. A fence is normally recorded only when another
 //!   stream needs it. By then it also follows whatever unrelated work was queued in between, which
 //!   would halve the throughput of a double-buffered pipeline. So once memory has passed from one
@@ -122,6 +123,7 @@ impl Tracker {
     /// Creates a tracker for memory that `earlier` work may still use.
     #[inline]
     pub(crate) fn new(earlier: Pending) -> Self {
+        // If all earlier work is in one stream's current epoch, that stream needs no check.
         let latest = match &earlier.0[..] {
             [only] => pack_use(only.epoch, Access::Write),
             _ => 0,

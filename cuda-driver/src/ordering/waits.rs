@@ -1,4 +1,5 @@
-//! Making a stream wait for other streams' work on the memory that it is about to use.
+//! Making a stream wait for other streams' work on the memory that it is about to use. The [parent
+//! module](super) defines the terms.
 
 use std::mem;
 use std::sync::Arc;

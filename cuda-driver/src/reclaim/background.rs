@@ -1,5 +1,6 @@
 //! The thread that runs passes for programs that never wait for the device. It starts when there is
-//! first something to clean up, and sleeps while there is nothing.
+//! first something to clean up, and sleeps while there is nothing and no pool has a release
+//! threshold.
 
 use std::sync::Condvar;
 use std::thread;

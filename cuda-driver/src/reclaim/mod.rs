@@ -9,9 +9,10 @@
 //! | `UNFINISHED` | what queued work still uses | that work has finished |
 //! | `BLOCKING` | frees in which the driver waits for the whole device | the device is idle |
 //!
-//! A *pass* goes through the queues and runs what is ready. There is a pass whenever the host has
-//! waited for the device, and a [background thread](background) runs passes for programs that never
-//! wait. [`passes`] says what each kind of pass does.
+//! A *pass* goes through the queues and runs what is ready. There is a pass after most of the
+//! host's waits for the device, and before memory is allocated from the driver. A [background
+//! thread](background) runs passes for programs that never wait. [`passes`] says what each kind of
+//! pass does.
 
 mod background;
 pub(crate) mod live_streams;

@@ -17,7 +17,8 @@
 //! | [`after_synchronize`] | all | unless a stream is waiting for a signal |
 //!
 //! A plain drop normally makes its blocking free at once. While a stream is waiting for a signal,
-//! it queues the free instead, unless the backlog is large.
+//! it queues the free instead, unless the backlog is large. The *backlog* is the contents of
+//! `BLOCKING`, and is large from [`MAX_BACKLOG_BYTES`] or [`MAX_BACKLOG_ITEMS`] on.
 
 use std::cell::Cell;
 use std::mem;
@@ -113,7 +114,7 @@ pub fn wait_and_free(work: Pending, freed: FreedBytes, free: impl FnOnce() + Sen
 }
 
 /// As [`wait_and_free`], for a blocking free. The free is queued instead if this thread must not
-/// block, or if it could deadlock with a wait for a signal.
+/// block, or if a stream is waiting for a signal and the backlog is not large.
 pub(crate) fn wait_and_free_blocking(
     work: Pending,
     freed: FreedBytes,
@@ -155,8 +156,9 @@ pub(crate) fn note_signal_wait(work: Pending) {
     SIGNAL_WAITS.lock().get_or_insert_default().grow(|waits| waits.merge(work));
 }
 
-/// Makes passes call `trim`, with no lock held. The background thread keeps running passes for as
-/// long as `trim` returns true. Only the first function that is given is kept.
+/// Makes every pass but [`before_allocating`] call `trim`, with no lock held. The background thread
+/// keeps running passes for as long as `trim` returns true. Only the first function that is given
+/// is kept.
 pub fn trim_in_each_pass(trim: fn() -> bool) {
     TRIM_POOLS.get_or_init(|| trim);
     request_background_pass();
@@ -213,8 +215,8 @@ pub fn bytes_to_reclaim(device: &Device) -> usize {
     UNFINISHED.bytes(is_on_device) + BLOCKING.bytes(is_on_device)
 }
 
-/// Frees all of the device's memory that is waiting to be freed. Blocks until the work that uses
-/// that memory has finished.
+/// Frees the device's memory that is waiting to be freed. Blocks until the work that uses that
+/// memory has finished. Memory that was dropped in a host callback needs [`run_deferred`] first.
 pub fn reclaim_all(device: &Device) {
     for queue in [&UNFINISHED, &BLOCKING] {
         queue.run_each(usize::MAX, |item| {

@@ -1,5 +1,6 @@
-//! Queueing an operation on a stream. This is the one place that decides when a stream waits, when
-//! it records an event, and what happens during a capture.
+//! Queueing an operation on a stream. This decides when the stream waits, when it records an event,
+//! and what happens during a capture. A launch's fast path skips all of it, when there is nothing
+//! to wait for or to record.
 
 use cuda_sys::Result;
 
@@ -39,7 +40,9 @@ impl Stream {
         self.run_ordered(op, |lock| lock.order_for(uses), call)
     }
 
-    /// As [`enqueue`](Self::enqueue), for a graph's replay. `cached` stands for the uses of `op`.
+    /// As [`enqueue`](Self::enqueue), for a graph's replay. The stream is ordered for `uses`,
+    /// through `cached`, and not for `op.uses`. The caller has to check `uses` itself. Fails during
+    /// a capture.
     pub(crate) fn enqueue_cached(
         &self,
         op: Op,
@@ -68,7 +71,9 @@ impl Stream {
             check_uses(Some(self.timeline().id), op.uses)?;
         }
         let _no_blocking_frees = (op.may_wait >= MayWait::ForHost).then(|| {
-            // An export that was noted later would seem to be in use until this wait is over.
+            // Noting an ended export counts all the work on its stream as a use of its memory.
+            // Noted after this operation, the memory would seem to be in use until the wait is
+            // over.
             note_all_ended_exports();
             reclaim::while_queueing_a_host_wait()
         });

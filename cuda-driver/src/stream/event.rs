@@ -97,8 +97,9 @@ impl Event {
 
     /// Takes ownership of a raw event, which is destroyed when the result is dropped.
     ///
-    /// The event is assumed to be recorded and to have timing. If it is not or has none, a method
-    /// that needs that returns the driver's own error.
+    /// The event is assumed to be recorded and to have timing. If either is untrue,
+    /// [`elapsed_since`](Self::elapsed_since) returns the driver's own error. An event that was
+    /// never recorded counts as finished.
     ///
     /// # Safety
     ///
@@ -122,8 +123,8 @@ impl Event {
     /// Gives up ownership of the driver's handle. The caller has to destroy it, but not while a
     /// graph still uses the event.
     ///
-    /// The event's [futures](Self::finished) go on waiting without the handle, unless this is
-    /// called in a host callback.
+    /// The event's [futures](Self::finished) go on waiting, and do not need the handle. But if this
+    /// is called in a host callback, they keep using the handle.
     pub fn into_raw(self) -> sys::CUevent {
         self.allow_outside_recordings();
         let raw = self.as_raw();
@@ -161,9 +162,10 @@ impl Event {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::TimingDisabled`] if either event has no timing, [`ErrorKind::NotRecorded`] if
-    /// either has not been recorded, and [`ErrorKind::NotReady`] if either has not finished.
-    /// [`ErrorKind::InvalidArgument`] if `start` is the later of the two.
+    /// - [`ErrorKind::TimingDisabled`] if either event has no timing.
+    /// - [`ErrorKind::NotRecorded`] if either has not been recorded.
+    /// - [`ErrorKind::NotReady`] if either has not finished.
+    /// - [`ErrorKind::InvalidArgument`] if `start` is the later of the two.
     #[doc(alias = "cuEventElapsedTime")]
     #[doc(alias = "cudaEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {

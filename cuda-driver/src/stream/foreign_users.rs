@@ -15,7 +15,7 @@ use crate::ordering::Pending;
 pub(crate) struct ForeignUsers {
     /// How many calls of `with_raw` are under way.
     pub(crate) calls: AtomicUsize,
-    /// How many exports other libraries use on this stream.
+    /// How many `Export`s, which lend memory to another library, are in use on this stream.
     pub(crate) exports: AtomicUsize,
     /// All work that was queued before the stream's latest capture, if it had exports then. An
     /// export that ends during the capture counts this as its last use.

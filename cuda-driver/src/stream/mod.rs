@@ -1,8 +1,11 @@
-//! Streams and events, and the one way to queue work on a stream.
+//! Streams and events, and how to queue work on a stream.
 //!
-//! Every operation describes itself as an [`Op`] and calls [`Stream::enqueue`]. That orders the
-//! stream for the operation's memory and records the events that other streams need. During a
-//! capture it passes the operation to the [`Recorder`] instead.
+//! An operation describes itself as an [`Op`] and calls [`Stream::enqueue`] or a variant of it.
+//! That orders the stream for the operation's memory and records the events that other streams
+//! need. During a capture it passes the operation to the [`Recorder`] instead. A launch's fast path
+//! needs none of this, and calls the driver directly.
+//!
+//! [`crate::ordering`] defines the terms timeline, epoch and fence.
 
 mod create;
 mod enqueue;

@@ -31,11 +31,11 @@ pub enum MayWait {
     /// for the earlier work is recorded before the operation. Recorded after it, the two would wait
     /// for each other.
     ForStreams,
-    /// It may wait for the host. A free that blocks until the device is idle must not start while
-    /// this is queued.
+    /// It may wait for the host. A free that blocks until the device is idle must not start while a
+    /// thread is in the middle of queueing the operation.
     ForHost,
-    /// It may wait for a signal, which any thread may have to set. Frees do not block until the
-    /// wait is over.
+    /// It may wait for a signal, which any thread may have to set. Until the wait is over, frees
+    /// that wait for the whole device are queued instead, up to a limit that `reclaim` sets.
     ForSignal,
 }
 

@@ -15,8 +15,9 @@ use crate::memory::{AllocationRef, CAPTURE_CHECK, OwnedSlice, Use, WorkStatus};
 ///
 /// A capture belongs to the thread that began it, and the recorder keeps it in that thread's
 /// storage so that recording takes no lock. So one recorder serves every capture, and a stream
-/// holds only its index in its own. A method that is given a stream which this thread is not
-/// capturing fails with [`Capture`](crate::ErrorKind::Capture).
+/// holds only its index among the members of its capture. A method that is given a stream which
+/// this thread is not capturing fails with [`Capture`](crate::ErrorKind::Capture), except for
+/// `wait_for_fork_point` and `note_replacement`.
 pub trait Recorder: Sync {
     /// The id of the stream's capture. It is never 0, and is never given out again.
     fn capture_id(&self, stream: &Stream) -> Result<u64>;
@@ -89,9 +90,10 @@ pub enum InitialValues {
 /// What a capture has had to do with some memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Involvement {
-    /// The capture has neither used nor allocated the memory.
+    /// The capture has neither used the memory nor allocated it from its arena.
     None,
-    /// The capture has work on the memory, or allocated it outside the open conditional's body.
+    /// The capture has work on the memory, or allocated it from its arena outside the open
+    /// conditional's body.
     Used,
     /// The capture allocated the memory from its arena, inside any conditional's body that is open.
     Allocated,

@@ -1,8 +1,9 @@
 //! A stream's copies of the values of its small uploads, which lets those uploads return at once.
 //!
 //! The driver is given bytes of our own, which stay as they are until the copy has run. They are
-//! not pinned, because the driver puts so few bytes into the stream's queue itself, which is
-//! faster.
+//! not pinned, because the driver writes a small upload of unpinned bytes straight into the
+//! stream's queue, which is faster. The bytes are kept in *pages*, which are vectors of
+//! [`PAGE_BYTES`].
 
 use std::collections::VecDeque;
 use std::mem;

@@ -11,8 +11,9 @@
 //! 4. A buffer that moves to a larger block leaves graphs and bindings pointing at the old one.
 //!
 //! An allocation to which one of these happens gets a [`Validity`]. Its uses are checked against
-//! that, and one that would see wrong values fails. Other allocations have none, and pay nothing.
-//! `docs/graphs.md` lists the rules as users see them.
+//! that, and one that would see wrong values fails. An allocation that several buffers share after
+//! a split also gets a validity. Other allocations have none, and pay nothing. `docs/graphs.md`
+//! lists the rules as users see them.
 //!
 //! A validity has two parts. The [`Origin`] says which capture allocated the buffer, if any did,
 //! and what that capture does with it. The [`ValidityState`] says what is wrong with the buffer

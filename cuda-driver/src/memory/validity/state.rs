@@ -1,4 +1,5 @@
-//! What is wrong with an allocation's values, and the rules for which uses fail because of it.
+//! What is wrong with an allocation's values, and the rules for which uses fail because of it. The
+//! [parent module](super) defines step, kept graph and revision.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
