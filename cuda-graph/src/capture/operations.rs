@@ -12,7 +12,7 @@ use super::record::Record;
 use super::result::{Memory, Note, Operation};
 use crate::uses::check_use;
 
-/// Stands for every copy, fill or other operation that is not a launch in the topology hash.
+/// What the topology hash takes for a copy, a fill or any other operation that is not a launch.
 const NOT_A_LAUNCH: usize = 0;
 
 impl Record {
@@ -101,7 +101,8 @@ impl Record {
         })
     }
 
-    /// Notes that the capture's operations no longer have one node each.
+    /// Notes that the capture's operations no longer have one node each, so that it cannot run as a
+    /// linear step.
     pub(super) fn lose_count_of_nodes(&mut self) {
         if let Some(deferred) = &mut self.seen.deferred {
             deferred.use_ends.clear();

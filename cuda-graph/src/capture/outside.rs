@@ -35,8 +35,8 @@ impl Record {
         let overlaps = |own: &Use| {
             own.memory.identity() == identity
                 || own.memory.whole().identity() == identity
-                // Only a child graph writes a whole arena. A read of one stands for some other
-                // block.
+                // Only a child graph writes a whole arena. A read of a whole arena is noted with
+                // each use of an earlier capture's block, and says nothing about other blocks.
                 || (own.memory.identity() == arena && own.access == Access::Write)
         };
         let tracked = self.seen.memories.iter().filter_map(|memory| {

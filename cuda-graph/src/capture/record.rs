@@ -86,7 +86,7 @@ pub(super) struct Scope {
     pub(super) head: usize,
     /// For a body: the member that has its conditional, and the index of that operation.
     pub(super) parent: Option<(usize, usize)>,
-    /// How many memories the capture knew when the scope opened.
+    /// The length of the record's `seen.memories` when the scope opened.
     pub(super) older_memories: usize,
     /// How many buffers the capture had allocated when the scope opened.
     pub(super) older_outputs: usize,

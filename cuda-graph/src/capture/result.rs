@@ -97,8 +97,8 @@ impl Captured {
         }
     }
 
-    /// A hash that is the same for two captures of the same kernels, in the same order and on the
-    /// same streams.
+    /// A hash that is the same for two captures of the same kernels and other operations, in the
+    /// same order and on the same members. It ignores arguments, and treats copies and fills alike.
     pub(crate) fn topology_hash(&self) -> u64 {
         self.topology.finish()
     }

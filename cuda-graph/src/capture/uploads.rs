@@ -14,8 +14,8 @@ const ALIGNMENT: usize = 64;
 
 /// A pinned copy of `values`, which stays as it is for as long as the graph uses it.
 pub(super) fn keep_values(stream: &Stream, values: &[u8]) -> Result<OwnedSlice<u8>> {
-    // The page is taken out of the record, because a full one must not be dropped while that is
-    // borrowed.
+    // The page is taken out of the record, because a full page must not be dropped while the record
+    // is borrowed.
     let open = with_record(stream, |record, _| Ok(record.upload_page.take()))?;
     let (page, start) = match open.filter(|(page, used)| used + values.len() <= page.len()) {
         Some(open) => open,

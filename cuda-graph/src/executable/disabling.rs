@@ -30,9 +30,12 @@ impl Executable {
     ///
     /// # Errors
     ///
-    /// - [`ErrorKind::InvalidArgument`] for any other kind of node.
+    /// - [`ErrorKind::InvalidArgument`] for any other kind of node, and for a node that was added
+    ///   after the graph was instantiated, has been removed, or belongs to another graph.
     /// - [`ErrorKind::Unsupported`] for disabling a cooperative kernel or an
     ///   [unaligned 2-byte fill](Task::fill), because the driver gets those wrong.
+    /// - `Unsupported` for disabling a fill that has several rows, or any fill after an
+    ///   [`update`](Self::update) from a graph whose nodes or edges were added in another order.
     #[doc(alias = "cuGraphNodeSetEnabled")]
     #[doc(alias = "cudaGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, node: Node, is_enabled: bool) -> Result<()> {

@@ -10,7 +10,8 @@ use crate::graph::{Node, Task, Work};
 use crate::raw::{Detail, Fill, Settings};
 
 impl Executable {
-    /// Makes `node` do `task` in later replays, and releases what the node used before.
+    /// Makes `node` do `task` in later replays, and releases what the node used before. But what an
+    /// [`update`](Self::update) has brought in is kept until the next update.
     ///
     /// `node` is a node of the graph that this executable was instantiated from, even after an
     /// [`update`](Self::update). That graph does not change.
@@ -23,7 +24,7 @@ impl Executable {
     /// - a copy or a fill moves to another kind of memory;
     /// - a kernel's cluster size changes;
     /// - the task is an [unaligned 2-byte fill](Task::fill); or
-    /// - the node was added after the graph was instantiated.
+    /// - the node was added after the graph was instantiated, or has been removed from it.
     ///
     /// # Safety
     ///

@@ -32,6 +32,8 @@ impl Executable {
     ///
     /// - [`ErrorKind::GraphMismatch`] if `graph` does not match. The message gives the reason.
     /// - [`ErrorKind::InvalidArgument`] for another device's graph.
+    /// - [`ErrorKind::Unsupported`] if the update has to instantiate, and `graph` has a conditional
+    ///   and already has an executable, even if that is this executable.
     /// - An incomplete graph fails as it does in [`Graph::instantiate`].
     /// - The errors of [`set_enabled`](Self::set_enabled), if a disabled node would get work that
     ///   cannot be disabled.

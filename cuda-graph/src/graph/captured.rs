@@ -31,8 +31,9 @@ impl Graph {
     /// its bytes with earlier buffers, and then writing it from outside the graph is an error too.
     ///
     /// A call that cannot be captured fails with [`Capture`](crate::ErrorKind::Capture), and leaves
-    /// the capture intact. Those calls are synchronising, downloading into a slice, using pageable
-    /// memory, replaying a graph, and any use of the capture's streams by another thread.
+    /// the capture intact. Such calls include synchronising, downloading into a slice, using
+    /// pageable memory, starting a transfer, prefetching, replaying a graph, and any use of the
+    /// capture's streams by another thread.
     ///
     /// Starting the capture blocks while another thread is in
     /// [`Device::synchronize`](cuda_driver::Device::synchronize) or
@@ -78,6 +79,8 @@ impl Graph {
     /// - The errors of [`Task::child`].
     /// - [`Capture`](crate::ErrorKind::Capture) if the stream is not being captured, or if its
     ///   capture shares an arena with this graph.
+    /// - `Capture` in the body of a conditional, if this graph has a node that a body cannot have
+    ///   or must be launched once first. See [`add`](Self::add).
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for another device's stream.
     pub fn embed(&self, stream: &Stream) -> Result<()> {
         let task = Task::child(self)?;

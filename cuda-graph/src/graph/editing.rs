@@ -76,10 +76,16 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// - [`ErrorKind::InvalidArgument`] if a node in `after` belongs to another graph or another
-    ///   body, or if the device cannot reach the task's memory.
-    /// - [`ErrorKind::Capture`] for pageable memory, and for a host callback or an event node in
-    ///   the body of a conditional.
+    /// - [`ErrorKind::InvalidArgument`] if a node in `after` has been removed, or belongs to
+    ///   another graph or another body.
+    /// - `InvalidArgument` if the device cannot reach the task's memory, or if the task records an
+    ///   event or runs a child graph of another device.
+    /// - [`ErrorKind::Capture`] for pageable memory, and for a copy between two devices of which
+    ///   neither has access to the other.
+    /// - `Capture` for a host callback, an event node, or a wait for or write of a signal in the
+    ///   body of a conditional, even inside a child graph.
+    /// - `Capture` for a child graph in a body, if that graph has never been launched, and its
+    ///   capture has grown a buffer, or has made and filled a buffer that is still alive.
     #[doc(alias = "cuGraphAddNode")]
     #[doc(alias = "cudaGraphAddNode")]
     pub fn add(&mut self, mut task: Task, after: &[Node]) -> Result<Node> {
@@ -334,8 +340,8 @@ impl Task {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if `graph` has a conditional. An incomplete graph fails as it
-    /// does in [`instantiate`](Graph::instantiate).
+    /// [`ErrorKind::Unsupported`] if `graph` has a conditional, or has ever had one. An incomplete
+    /// graph fails as it does in [`instantiate`](Graph::instantiate).
     #[doc(alias = "cuGraphAddChildGraphNode")]
     #[doc(alias = "cudaGraphAddChildGraphNode")]
     pub fn child(graph: &Graph) -> Result<Self> {

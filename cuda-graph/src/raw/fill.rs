@@ -51,7 +51,7 @@ impl Fill {
         self.element_size == 2
     }
 
-    /// Whether the fill has one row. The driver can resize an executable's fill only if it has.
+    /// Whether the fill has one row. The driver can resize only such fills in an executable.
     pub(crate) fn is_one_row(&self) -> bool {
         self.height == 1
     }

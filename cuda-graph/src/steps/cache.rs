@@ -1,4 +1,7 @@
 //! The executables that a [`Steps`](super::Steps) keeps: one for each of the most recent paths.
+//!
+//! A *path* is one sequence of operations through the user's code. It is looked up by its capture's
+//! `topology_hash`, and the entry is then checked against the step.
 
 use std::num::NonZeroUsize;
 

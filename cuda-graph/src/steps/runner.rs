@@ -106,8 +106,9 @@ impl Steps {
     ///
     /// - None of the work runs, unless the driver has failed midway.
     /// - Buffers and vectors that the step has grown get their old length back.
-    /// - A buffer that the step has allocated has the values that it was created with. If the step
-    ///   was going to compute other values, using the buffer is an error.
+    /// - A buffer that the step has allocated has the values from `zeros`, `from_slice`, or a fill
+    ///   whose value repeats every 1, 2 or 4 bytes. If the step was going to give it other values,
+    ///   using the buffer is an error.
     pub fn run<R>(
         &mut self,
         stream: &Stream,
@@ -157,7 +158,7 @@ impl Steps {
         let uses = captured.into_uses();
 
         // Only a step whose launches were deferred can run as a linear step. For any other step,
-        // all we know is whether an earlier step with the same hash failed that test.
+        // all we know is whether an earlier step with the same hash proved not to be linear.
         let mut linear_step = None;
         let is_known_nonlinear = match deferred {
             Some(deferred) => {

@@ -17,7 +17,7 @@ use crate::raw::{self, Fill, KernelCalls, RawExecutable, RawGraph};
 use crate::uses::Uses;
 
 /// How many nodes the first segment has. It is short, because the device idles until it is ready.
-/// Each later segment is half as long again as the one before, because every extra segment costs
+/// Each later segment is 1.5 times as long as the one before, because every extra segment costs
 /// the host and the device a few microseconds.
 const FIRST_SEGMENT_LEN: usize = 6;
 

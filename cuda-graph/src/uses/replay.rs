@@ -1,4 +1,7 @@
 //! Queueing a graph on a stream as one operation that makes all of the graph's uses.
+//!
+//! [`ReplayedUses`] does this for an executable. The methods of [`Uses`] do it for a step, which
+//! runs once and may be queued in several segments (see `steps`).
 
 use std::mem;
 use std::ops::Range;
@@ -63,7 +66,8 @@ impl Uses {
     }
 
     /// Fails if the driver may not be called, or if a use clashes with a capture that this thread
-    /// has open. Also brings the memory's ordering up to date with the exports that have ended.
+    /// has open. Also brings the memory's ordering up to date with the exports to other libraries
+    /// that have ended.
     fn prepare(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         if stream.is_captured() {
