@@ -1,6 +1,7 @@
 //! Validates another library's DLPack struct, and imports it as a [`Tensor`].
 
 use cuda_driver::ext::base::{ensure, invalid};
+use cuda_driver::ext::interop::note_foreign_write;
 use cuda_driver::{OwnedSlice, Stream};
 use cuda_sys::{Error, ErrorKind, Result};
 use dlpack_ffi::{self as ffi, DLDeviceType as DeviceType, DLTensor};
@@ -23,8 +24,7 @@ impl Tensor {
     ///
     /// Two imports of another library's memory are not ordered with each other. But a tensor that
     /// this library exported, unless it is empty, comes back as its original memory, so all its
-    /// uses stay in order. Its deleter is called at once, and its uses are ordered after the work
-    /// on the stream that it was [exported](Self::export) for, and not after that on `stream`.
+    /// uses stay in order. Its deleter is called at once.
     ///
     /// # Errors
     ///
@@ -32,7 +32,8 @@ impl Tensor {
     ///   `stream`, or extends beyond the memory that the driver knows.
     /// - [`ErrorKind::Unsupported`] for a major version other than 1, for a device that is not
     ///   CUDA's, or for elements that are not whole bytes.
-    /// - [`ErrorKind::Capture`] for another library's tensor while `stream` is being captured.
+    /// - [`ErrorKind::Capture`] while another library captures `stream`, and for another library's
+    ///   tensor during any capture of `stream`.
     ///
     /// After any error, the deleter has been called.
     #[doc(alias = "from_dlpack")]
@@ -70,6 +71,7 @@ fn import(managed: Managed, stream: &Stream) -> Result<Tensor> {
         })?;
         let start = lowest.wrapping_sub(original.address()) as usize;
         let part = original.slice(start..start.saturating_add(bytes))?;
+        note_foreign_write(&part, stream)?;
         return Tensor::from_layout(&part, layout, data_type, is_read_only);
     }
     // An empty tensor's pointer can be anything. Address 0 is aligned for every element type.

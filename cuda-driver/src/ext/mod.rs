@@ -53,5 +53,5 @@ pub mod nodes {
 
 /// Lending memory to other libraries for as long as they like.
 pub mod interop {
-    pub use crate::interop::{Export, Shared};
+    pub use crate::interop::{Export, Shared, note_foreign_write};
 }

@@ -200,6 +200,16 @@ impl EndedLoan {
     }
 }
 
+/// Makes all the work that is queued on `stream` count as a write of `memory`. This is for memory
+/// that another library hands back on a stream other than the consumer. Does not block, and fails
+/// while another library captures the stream.
+pub fn note_foreign_write(memory: &DeviceSlice<u8>, stream: &Stream) -> Result<()> {
+    process::check()?;
+    let work = work_so_far(stream)?;
+    memory.used(Access::Write).memory.tracker().add(work, Access::Write);
+    Ok(())
+}
+
 /// All the work on `consumer`, whether we or another library queued it. During a capture of ours,
 /// that is the work from before the capture. Fails while another library captures the stream.
 fn work_so_far(consumer: &Stream) -> Result<Pending> {

@@ -6,5 +6,5 @@ mod call;
 mod export;
 mod lend;
 
-pub use export::{Export, Shared};
+pub use export::{Export, Shared, note_foreign_write};
 pub use lend::Lend;

@@ -208,3 +208,20 @@ fn importing_our_own_export_stays_ordered_with_the_original_buffer() {
     fill_after(&b, &mut again.elements_mut().unwrap(), 2, SLOW);
     assert_eq!(x.to_vec(&a).unwrap()[..8], [1, 1, 2, 2, 2, 2, 1, 1]);
 }
+
+#[test]
+fn importing_our_own_export_waits_for_foreign_work_on_the_stream_of_the_import() {
+    let [ours, consumer, producer] = streams();
+    let ones = filled(&producer, 1);
+    let mut x = filled(&ours, 0);
+    let managed = Tensor::new(&mut x, &[LEN]).unwrap().export(&consumer, Abi::Versioned).unwrap();
+    device().synchronize().unwrap();
+
+    // The other library writes the tensor on a second stream, and hands the same struct back.
+    device().make_current().unwrap();
+    let target = header(&managed).data.cast();
+    // SAFETY: both buffers have `LEN` elements, and outlive the copy.
+    unsafe { raw_copy(producer.as_raw(), ones.address() as *const u32, target) };
+    let again = Tensor::import(managed, &producer).unwrap();
+    assert_all(&ours, &again.elements().unwrap(), 1);
+}
