@@ -34,6 +34,8 @@ impl Record {
         let writes = origin.writes.load(Relaxed);
         if used.access == Access::Write {
             origin.writes.store(writes.saturating_add(1), Relaxed);
+            // A read from outside the capture may have been allowed so far, but is not from now on.
+            used.memory.require_full_check();
         } else if writes == 0 {
             origin.is_read_before_written.store(true, Relaxed);
         }

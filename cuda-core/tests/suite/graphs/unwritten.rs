@@ -391,3 +391,22 @@ fn one_part_of_a_buffer_can_move_in_the_step_that_made_it() {
     let parts = Steps::new(&device()).run(&a, step).unwrap();
     assert_eq!(parts.map(|part| (part.len(), uniform_value(&a, &part))), [(100, 4), (4, 4)]);
 }
+
+#[test]
+fn a_launch_that_was_allowed_before_a_capture_wrote_its_input_is_an_error_afterwards() {
+    let [a, b] = streams();
+    let [mut copy] = zeros(&b);
+    let pool = pool();
+    let read = |x: &Buffer<u32>, copy: &mut Buffer<u32>| {
+        // SAFETY: both buffers have at least one element.
+        unsafe { KERNELS.slow_copy.launch(&b, one_thread(), (x, copy, 1, 0)) }
+    };
+    let capture = |s: &Stream| {
+        let mut x = Buffer::uninit_in(s, 64, pool.clone())?;
+        read(&x, &mut copy)?;
+        x.fill(s, 7)?;
+        Ok(x)
+    };
+    let (_graph, x) = Graph::capture(&a, capture).unwrap();
+    assert_fails(read(&x, &mut copy), ErrorKind::Capture, &["has not been launched"]);
+}
