@@ -73,6 +73,7 @@ impl SharedRecording {
 
     /// Makes `stream` wait until this recording is reached.
     pub(super) fn enqueue_wait(self, world: &mut World, stream: Handle) -> Status {
+        check_not_in_capture(world, stream)?;
         self.enqueue(world, stream, |recording| {
             while !recording.is_reached() {
                 thread::sleep(Duration::from_millis(1));
@@ -89,9 +90,6 @@ impl SharedRecording {
             let (recording, task) = *unsafe { Box::from_raw(data.cast::<Payload>()) };
             task(&recording);
         }
-        if world.capture_point(stream)?.is_some() {
-            return Err(Failure::not_modelled("a shared event in a capture"));
-        }
         let data = Box::into_raw(Box::<Payload>::new((self, task))).expose_provenance();
         let function = HostFunction::Plain { function: call, data };
         world.submit(stream, Work::new("a shared event", Action::Host(function)))
@@ -101,9 +99,20 @@ impl SharedRecording {
 /// If `event` is shared, starts a new recording, which other processes see as reached once `stream`
 /// gets to this point.
 pub(super) fn publish(world: &mut World, event: Handle, stream: Handle) -> Status {
+    if world.events[event].shared.is_some() {
+        // This comes first, because other processes would wait for a recording that was counted.
+        check_not_in_capture(world, stream)?;
+    }
     let Some(shared) = &mut world.events[event].shared else { return Ok(()) };
     let number = shared.file.header().recorded.fetch_add(1, SeqCst) + 1;
     shared.last_own_recording = number;
     let recording = SharedRecording { file: shared.file.clone(), number };
     recording.enqueue(world, stream, SharedRecording::set_reached)
+}
+
+fn check_not_in_capture(world: &mut World, stream: Handle) -> Status {
+    match world.capture_point(stream)? {
+        Some(_) => Err(Failure::not_modelled("a shared event in a capture")),
+        None => Ok(()),
+    }
 }
