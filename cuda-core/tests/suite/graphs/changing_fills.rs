@@ -1,7 +1,7 @@
 //! Changing and disabling the fill nodes of an executable. The driver gets some of these cases
 //! wrong, and the library has to work around it.
 
-use cuda_core::{ErrorKind, Executable, Steps};
+use cuda_core::{ErrorKind, Executable, ManagedMemory, PinnedMemory, Steps};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -149,4 +149,45 @@ fn disabling_a_fill_once_does_not_make_a_later_update_count_as_stale() {
     executable.update(&newer).unwrap();
     executable.launch(&a).unwrap();
     assert_eq!(uniform_value(&a, &x), 2);
+}
+
+/// Returns a buffer of zeros in device, in pinned and in managed memory.
+fn zeros_of_each_kind(stream: &Stream) -> [Buffer<u32>; 3] {
+    [
+        Buffer::zeros(stream, 64).unwrap(),
+        Buffer::zeros_in(stream, 64, PinnedMemory::new(&device())).unwrap(),
+        Buffer::zeros_in(stream, 64, ManagedMemory::new(&device()).unwrap()).unwrap(),
+    ]
+}
+
+#[test]
+fn a_fill_of_any_kind_of_memory_can_be_disabled_and_enabled() {
+    let [a] = streams();
+    for mut x in zeros_of_each_kind(&a) {
+        let mut graph = Graph::new(&device()).unwrap();
+        let node = graph.add(Task::fill(&mut x, 5).unwrap(), &[]).unwrap();
+        let mut executable = graph.instantiate().unwrap();
+        for (is_enabled, expected) in [(false, 0), (true, 5)] {
+            executable.set_enabled(node, is_enabled).unwrap();
+            executable.launch(&a).unwrap();
+            assert_eq!(uniform_value(&a, &x), expected, "{x:?}");
+        }
+    }
+}
+
+#[test]
+fn a_fill_can_be_set_to_any_other_kind_of_memory() {
+    let [a] = streams();
+    for mut first in zeros_of_each_kind(&a) {
+        for mut second in zeros_of_each_kind(&a) {
+            let mut graph = Graph::new(&device()).unwrap();
+            let node = graph.add(Task::fill(&mut first, 5).unwrap(), &[]).unwrap();
+            let mut executable = graph.instantiate().unwrap();
+            // SAFETY: the graph has no other node that the new task could race with.
+            let set = unsafe { executable.set(node, Task::fill(&mut second, 6).unwrap()) };
+            assert!(set.is_ok(), "from {first:?} to {second:?}: {set:?}");
+            executable.launch(&a).unwrap();
+            assert_eq!([&first, &second].map(|x| uniform_value(&a, x)), [0, 6]);
+        }
+    }
 }
