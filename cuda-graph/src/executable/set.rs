@@ -21,7 +21,7 @@ impl Executable {
     /// The errors of [`Graph::set`](crate::Graph::set). Also
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if:
     ///
-    /// - a copy or a fill moves to another kind of memory;
+    /// - a copy moves to another kind of memory;
     /// - a kernel's cluster size changes;
     /// - the task is an [unaligned 2-byte fill](Task::fill); or
     /// - the node was added after the graph was instantiated, or has been removed from it.
