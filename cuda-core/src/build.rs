@@ -1,12 +1,12 @@
 //! Compiles source code for a device and loads it, in one call.
 
 use cuda_driver::{Device, Module, driver_version};
-use cuda_nvrtc::ext::BuildInput;
+use cuda_nvrtc::ext::Recipe;
 use cuda_nvrtc::{Installation, Linker, Program, supported_archs};
 use cuda_sys::{ErrorKind, Result, ext};
 
 /// What [`build`] takes: a [`Program`] or a [`Linker`].
-pub trait Buildable: BuildInput {}
+pub trait Buildable: Recipe {}
 
 impl Buildable for Program {}
 impl Buildable for Linker {}

@@ -6,7 +6,7 @@ use crate::link::Linker;
 use crate::program::Program;
 
 /// A [`Program`] or a [`Linker`]: something that produces a loadable image.
-pub trait BuildInput: Clone {
+pub trait Recipe: Clone {
     /// Produces machine code for `arch`.
     fn cubin(&self, arch: Arch) -> Result<Image>;
     /// Produces PTX for `arch`.
@@ -15,9 +15,9 @@ pub trait BuildInput: Clone {
     fn remove_assembler_options(&mut self);
 }
 
-macro_rules! build_inputs {
+macro_rules! recipes {
     ($($type:ty),*) => {$(
-        impl BuildInput for $type {
+        impl Recipe for $type {
             fn cubin(&self, arch: Arch) -> Result<Image> {
                 self.to_cubin(arch)
             }
@@ -32,4 +32,4 @@ macro_rules! build_inputs {
         }
     )*};
 }
-build_inputs!(Program, Linker);
+recipes!(Program, Linker);
