@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cuda_core::Device;
+use cuda_core::sys::driver as sys;
+use cuda_core::{Device, ErrorKind};
 use cuda_sim::Sim;
 
 use crate::failure::{Outcome, ensure};
@@ -50,6 +51,38 @@ pub(crate) fn limit_idle_heap() {
     }
 }
 
+/// Measures the device's free memory by allocating all of it, and then frees it again.
+///
+/// The driver's own figure is too unsteady to show a leak. It counts the pages of freed managed
+/// memory as used, which adds up to 128 MiB on an H200, although the driver gives them up on
+/// demand.
+///
+/// This calls the driver directly. The library would clean up when an allocation fails, which could
+/// hide memory that it should have freed earlier.
+fn allocatable_bytes(device: &Device) -> Outcome<usize> {
+    device.make_current()?;
+    let mut addresses = Vec::new();
+    let mut allocated = 0;
+    let mut size = device.properties().total_memory.next_power_of_two();
+    while size >= 2 * MIB {
+        let mut address = 0;
+        // SAFETY: the pointer is valid for a write.
+        match unsafe { sys::cuMemAlloc_v2(&mut address, size) } {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => size /= 2,
+            outcome => {
+                outcome?;
+                addresses.push(address);
+                allocated += size;
+            }
+        }
+    }
+    for address in addresses {
+        // SAFETY: the memory was allocated above, and nothing has used it.
+        unsafe { sys::cuMemFree_v2(address) }?;
+    }
+    Ok(allocated)
+}
+
 /// How much of one resource is in use.
 #[derive(Clone, Copy)]
 struct Measurement {
@@ -67,15 +100,15 @@ impl ResourceUsage {
     pub(crate) fn measure(device: &Device, sim: Option<&Sim>) -> Outcome<Self> {
         cuda_core::default_resource(device)?.trim();
         let mut usage = Self(BTreeMap::new());
-        let used = device.properties().total_memory - device.free_memory()?;
+        let total = device.properties().total_memory;
         match sim {
             Some(sim) => {
-                usage.add("bytes of device memory", used, 0);
+                usage.add("bytes of device memory", total - device.free_memory()?, 0);
                 usage.add_live_objects(sim);
             }
             None => {
                 // The driver keeps device memory of its own for graphs and streams.
-                usage.add("bytes of device memory", used, 32 * MIB);
+                usage.add("bytes of device memory", total - allocatable_bytes(device)?, 32 * MIB);
                 usage.add_process();
             }
         }
