@@ -32,8 +32,8 @@ impl Tensor {
     ///   `stream`, or extends beyond the memory that the driver knows.
     /// - [`ErrorKind::Unsupported`] for a major version other than 1, for a device that is not
     ///   CUDA's, or for elements that are not whole bytes.
-    /// - [`ErrorKind::Capture`] while another library captures `stream`, and for another library's
-    ///   tensor during any capture of `stream`.
+    /// - [`ErrorKind::Capture`] while `stream` is being captured. If this library is capturing it,
+    ///   a tensor that this library exported for `stream` can still be imported.
     ///
     /// After any error, the deleter has been called.
     #[doc(alias = "from_dlpack")]

@@ -19,7 +19,7 @@ use cuda_sys::driver as sys;
 use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{ErrorKind, Result};
 
-use crate::base::{ensure, process};
+use crate::base::{capture_error, ensure, process};
 use crate::memory::{
     Allocation, DeviceSlice, EndedExport, OwnedSlice, Use, add_ended_export, remove_ended_export,
     retain,
@@ -201,10 +201,19 @@ impl EndedLoan {
 }
 
 /// Makes all the work that is queued on `stream` count as a write of `memory`. This is for memory
-/// that another library hands back on a stream other than the consumer. Does not block, and fails
-/// while another library captures the stream.
+/// that another library hands back on a stream other than the consumer. Does not block.
+///
+/// Fails while another library captures the stream, and during a capture of ours unless the stream
+/// has an export.
 pub fn note_foreign_write(memory: &DeviceSlice<u8>, stream: &Stream) -> Result<()> {
     process::check()?;
+    // A capture records a fence for all earlier work only on a stream that has exports.
+    if stream.is_captured() && stream.foreign_users().exports.load(Relaxed) == 0 {
+        return Err(capture_error(
+            "the stream is being captured, so its earlier work cannot be waited for; import the \
+             tensor before the capture",
+        ));
+    }
     let work = work_so_far(stream)?;
     memory.used(Access::Write).memory.tracker().add(work, Access::Write);
     Ok(())

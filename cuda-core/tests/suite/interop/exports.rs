@@ -225,3 +225,15 @@ fn importing_our_own_export_waits_for_foreign_work_on_the_stream_of_the_import()
     let again = Tensor::import(managed, &producer).unwrap();
     assert_all(&ours, &again.elements().unwrap(), 1);
 }
+
+#[test]
+fn our_own_export_is_imported_in_a_capture_only_on_a_stream_that_has_an_export() {
+    let [consumer, other] = streams();
+    let x = filled(&consumer, 1);
+    let import_in_capture = |stream: &Stream| {
+        let managed = Tensor::read_only(&x, &[LEN])?.export(&consumer, Abi::Versioned)?;
+        Graph::capture(stream, |s| Tensor::import(managed, s)).map(|(_, tensor)| tensor)
+    };
+    assert_fails(import_in_capture(&other), ErrorKind::Capture, &["before the capture"]);
+    assert_all(&other, &import_in_capture(&consumer).unwrap().elements().unwrap(), 1);
+}
