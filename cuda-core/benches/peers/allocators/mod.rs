@@ -4,6 +4,8 @@
 mod comparison;
 mod contestants;
 mod device_time;
+#[path = "../../../tests/support/families.rs"]
+mod families;
 #[path = "../../../tests/support/logs.rs"]
 mod logs;
 mod pool_only;

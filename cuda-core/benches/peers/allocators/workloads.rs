@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use fastrand::Rng;
 
+use super::families;
 use super::logs::{LOGS, Script};
 use crate::setup::Result;
 
@@ -15,6 +16,9 @@ const MAX_OWNERS: usize = 128;
 pub(super) const MAX_STREAMS: usize = MAX_OWNERS + 1;
 /// With more free blocks than this, RMM would take minutes.
 const MAX_HOLES_FOR_RMM: usize = 10_000;
+
+/// The members of each generated family that are compared.
+const FAMILY_SEEDS: Range<u64> = 0..4;
 
 pub(super) struct Workload {
     pub(super) name: String,
@@ -197,6 +201,13 @@ pub(super) fn all() -> Result<Vec<Workload>> {
     }
     if let Some(file) = env::var_os("BENCH_LOG") {
         workloads.push(log("from BENCH_LOG", &fs::read(file)?)?);
+    }
+    let decoding_loop = families::decoding_loop(64 * MIB, 64 << 10, 400);
+    workloads.push(Workload::new("family decoding loop", decoding_loop, 0));
+    for seed in FAMILY_SEEDS {
+        for (name, script) in families::members(seed) {
+            workloads.push(Workload::new(format!("family {name} {seed}"), script, 0));
+        }
     }
     workloads.extend([
         churn(1000, 4 * MIB, 1),
