@@ -26,7 +26,7 @@
 //! | queue work, and wait for it or time it | [`Stream`], [`Event`] | [`Completion`], a future for async code |
 //! | make a stream wait for a value | [`Signal`] | [`Until`] |
 //! | run on some of a device's SMs | [`Partition`] | |
-//! | handle a failure | [`Error`], [`ErrorKind`], [`Result`] | [`Shortage`], [`Rejected`] |
+//! | handle a failure | [`Error`], [`ErrorKind`], [`Result`] | [`Shortage`], [`ShortageKind`], [`Rejected`] |
 //!
 //! ## Compiling and launching
 //!
@@ -56,6 +56,7 @@
 //!
 //! | to | start with | see also |
 //! |---|---|---|
+//! | limit and count a device's memory | [`MemoryBudget`] | [`MemoryUsage`], [`HolderUsage`] |
 //! | configure the memory pool | [`Pool`], [`set_default_resource`] | [`PoolBuilder`], [`PoolStatistics`], [`default_resource`] |
 //! | use the driver's own pools | [`DriverPool`] | [`DriverPoolBuilder`], [`DriverPoolStatistics`] |
 //! | allocate with no pool | [`DeviceMemory`], [`PinnedMemory`] | [`PageableMemory`] |
@@ -155,8 +156,8 @@ pub use cuda_driver::{
     HostMut, HostRef, Image, InPlace, Kernel, KernelAttributes, Launch, Lend, Limit, Location,
     MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending, PinnedBuffer, Pod,
     PointerInfo, Properties, Region, Registered, Rejected, Result, Sampling, Scope, Shortage,
-    Signal, Signature, Stream, Surface, TensorLayout, TensorMap, Texel, Texture, Transfer, Until,
-    Value, View, ViewMut, copy_threads, driver_version, scope, set_copy_threads,
+    ShortageKind, Signal, Signature, Stream, Surface, TensorLayout, TensorMap, Texel, Texture,
+    Transfer, Until, Value, View, ViewMut, copy_threads, driver_version, scope, set_copy_threads,
 };
 pub use cuda_graph::{
     Conditional, Executable, Graph, Node, NodeKind, Steps, StepsStatistics, Task,
@@ -165,9 +166,9 @@ pub use cuda_graph::{
 pub use cuda_mem::{AllocationLog, Operation};
 pub use cuda_mem::{
     Arena, Block, Buffer, Descriptor, DeviceMemory, DriverPool, DriverPoolBuilder,
-    DriverPoolStatistics, ManagedMemory, Mapping, MemoryResource, PageableMemory, PhysicalMemory,
-    PinnedMemory, Pool, PoolBuilder, PoolStatistics, Reservation, VirtualMemory, VirtualVec,
-    adaptors, default_resource, set_default_resource,
+    DriverPoolStatistics, HolderUsage, ManagedMemory, Mapping, MemoryBudget, MemoryResource,
+    MemoryUsage, PageableMemory, PhysicalMemory, PinnedMemory, Pool, PoolBuilder, PoolStatistics,
+    Reservation, VirtualMemory, VirtualVec, adaptors, default_resource, set_default_resource,
 };
 pub use cuda_nvrtc::{
     Cache, CacheStatistics, CompileOption, Diagnostic, Format, Installation, LinkOption, Linker,

@@ -89,14 +89,16 @@ mod interop;
 pub mod ext;
 
 pub use bytemuck::Pod;
-pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity, Shortage};
+pub use cuda_sys::{
+    Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity, Shortage, ShortageKind,
+};
 
 pub use crate::base::{Rejected, copy_threads};
-pub use crate::device::{Device, Limit, Location, Partition, Properties, driver_version};
+pub use crate::device::{Device, Location, Partition, Properties, driver_version};
 pub use crate::interop::Lend;
 pub use crate::kernel::{
     Arg, ArgList, Args, Binding, ClusterScheduling, Dynamic, GlobalType, Grid, InPlace, Kernel,
-    KernelAttributes, Launch, Module, Param, Signature, Value,
+    KernelAttributes, Launch, Limit, Module, Param, Signature, Value,
 };
 pub use crate::memory::{
     DeviceSlice, HostMut, HostRef, MemoryKind, OwnedSlice, PinnedBuffer, PointerInfo, Registered,

@@ -10,6 +10,7 @@ use cuda_driver::ext::device::MAX_CONTEXTS;
 use cuda_driver::{Device, MemoryKind, Result, Stream, ext};
 use cuda_sys::ext::{Mutex, rank};
 
+use crate::budget::Holder;
 use crate::pages::Pages;
 use crate::pool::Pool;
 use crate::resource::{Block, MemoryResource};
@@ -46,14 +47,15 @@ pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
 
 /// Makes `resource` the default of `device` for all threads, and returns the previous default.
 ///
-/// The resource must accept the device's streams, which a pool that was made for another device
-/// does not. Existing buffers keep the resource that they came from. Until the original default is
-/// put back, each new buffer costs a lock and a reference count more.
+/// Existing buffers keep the resource that they came from. Until the original default is put back,
+/// each new buffer costs a lock and a reference count more. To limit or count the device's memory,
+/// you need no other resource: use its [`MemoryBudget`](crate::MemoryBudget).
 ///
 /// # Errors
 ///
 /// Fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if kernels on `device` cannot
-/// reach the resource's memory, and otherwise as [`default_resource`] does.
+/// reach the resource's memory, or if the resource does not [serve](MemoryResource::serves) that
+/// device, as a pool that was made for another one does not. Otherwise fails as [`default_resource`] does.
 pub fn set_default_resource(
     device: &Device,
     resource: Arc<dyn MemoryResource>,
@@ -63,6 +65,11 @@ pub fn set_default_resource(
         let kind = resource.kind();
         return Err(invalid(format!(
             "{device:?} cannot reach this resource's {kind}, so the resource cannot be its default"
+        )));
+    }
+    if !resource.serves(device) {
+        return Err(invalid(format!(
+            "this resource allocates for another device, so it cannot be the default of {device:?}"
         )));
     }
     let defaults = defaults_of(device)?;
@@ -81,15 +88,17 @@ pub(crate) fn built_in(device: &Device) -> Result<Option<BuiltIn>> {
     Ok(Some(BuiltIn(&*defaults.built_in)))
 }
 
+/// Returns the resource that has replaced the device's built-in one, if any has.
+pub(crate) fn replacement(device: &Device) -> Result<Option<Arc<dyn MemoryResource>>> {
+    let is_replaced = defaults_of(device)?.is_replaced.load(Relaxed);
+    is_replaced.then(|| default_resource(device)).transpose()
+}
+
 /// Whether an arena can serve a buffer in place of the device's default resource. The device must
 /// support arenas, and its default must give device memory, as an arena does.
 pub(crate) fn can_use_arena(device: &Device) -> Result<bool> {
-    let defaults = defaults_of(device)?;
-    if !defaults.supports_arenas {
-        return Ok(false);
-    }
-    let is_replaced = defaults.is_replaced.load(Relaxed);
-    Ok(!is_replaced || default_resource(device)?.kind() == MemoryKind::Device)
+    Ok(defaults_of(device)?.supports_arenas
+        && replacement(device)?.is_none_or(|resource| resource.kind() == MemoryKind::Device))
 }
 
 #[inline]
@@ -104,7 +113,7 @@ fn defaults_of(device: &Device) -> Result<&'static Defaults> {
 fn create_defaults(device: &Device) -> Result<&'static Defaults> {
     let choice = env::var_os("CUDA_CORE_MEMORY").unwrap_or_default();
     let built_in: Arc<dyn MemoryResource> = match choice.to_str() {
-        Some("" | "pool") => Arc::new(Pool::new(device)?),
+        Some("" | "pool") => Arc::new(Pool::builder(device).build_for(Holder::DefaultPool)?),
         Some("direct") => Arc::new(DeviceMemory::new(device)),
         _ => {
             let message = format!("CUDA_CORE_MEMORY is {choice:?}, but must be `pool` or `direct`");

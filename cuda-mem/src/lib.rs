@@ -2,6 +2,7 @@
 //!
 //! - [`Buffer`] and [`VirtualVec`] own elements.
 //! - A buffer gets its memory from a [`MemoryResource`], which by default is a [`Pool`].
+//! - A [`MemoryBudget`] limits and counts all of that memory on one device.
 //! - The [`adaptors`] wrap a resource to count, limit or log its allocations.
 //! - An [`Arena`] holds the buffers that are allocated while a graph is captured.
 //! - A [`Descriptor`] shares memory or an event with another process.
@@ -37,14 +38,14 @@ mod sync;
 // The guard that keeps a resource's callback from calling itself.
 mod nesting;
 
-// The driver's calls for virtual memory.
-mod pages;
-
 // The trait `MemoryResource`, and its blocks.
 mod resource;
 
-// The list of all pools, through which any allocation on a full device can trim them.
-mod registry;
+// Each device's limit and counters, and making room when either the limit or the device is full.
+mod budget;
+
+// The driver's calls for virtual memory.
+mod pages;
 
 // The resources that get their memory from the driver or the operating system.
 mod resources;
@@ -82,8 +83,9 @@ mod log;
 pub mod ext;
 
 pub use arena::Arena;
+pub use budget::{HolderUsage, MemoryBudget, MemoryUsage};
 pub use buffer::Buffer;
-pub use cuda_driver::{Error, ErrorKind, MemoryKind, Pending, Result, Shortage};
+pub use cuda_driver::{Error, ErrorKind, MemoryKind, Pending, Result, Shortage, ShortageKind};
 pub use default::{default_resource, set_default_resource};
 #[cfg(feature = "logs")]
 pub use log::{AllocationLog, Operation};

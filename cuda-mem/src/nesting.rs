@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ptr;
 
 /// How many resources' callbacks can be nested on one thread.
-const MAX_DEPTH: usize = 4;
+const MAX_DEPTH: usize = 8;
 /// An entry of [`RUNNING`] that names no resource.
 const VACANT: usize = 0;
 

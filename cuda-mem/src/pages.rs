@@ -1,8 +1,12 @@
 //! The driver's calls for virtual memory, on which the pool and `VirtualMemory` are both built.
 
+use std::ops::Range;
+
 use cuda_driver::ext::device::{Peers, attribute, enter, full_access, raw_location};
-use cuda_driver::{Device, Location, Result, ext};
+use cuda_driver::{Device, ErrorKind, Location, Result, ext};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
+
+use crate::budget::{Charge, Holder, account_of};
 
 /// The smallest size of physical allocation at which copies run at full speed.
 ///
@@ -88,14 +92,22 @@ impl Pages {
         self.size
     }
 
-    /// Reserves `size` addresses, and returns the first.
-    pub(crate) fn reserve(&self, size: u64, align: u64) -> Result<u64> {
-        let mut address = 0;
-        // SAFETY: `address` is valid for a write.
-        enter(&self.device, || unsafe {
-            sys::cuMemAddressReserve(&mut address, size as usize, align as usize, 0, 0)
-        })?;
-        Ok(address)
+    /// Reserves `wanted` addresses, or as few as `min` if the process is short of address space.
+    /// They start at a multiple of [`FAST_CHUNK`].
+    pub(crate) fn reserve(&self, min: u64, wanted: u64) -> Result<Range<u64>> {
+        let size = wanted.max(min).next_multiple_of(self.size);
+        let align = FAST_CHUNK.max(self.size as usize);
+        let mut start = 0;
+        // SAFETY: `start` is valid for a write.
+        let reserve =
+            || unsafe { sys::cuMemAddressReserve(&mut start, size as usize, align, 0, 0) };
+        match enter(&self.device, reserve) {
+            Ok(()) => Ok(start..start + size),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && wanted > min => {
+                self.reserve(min, wanted / 4)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Frees a reservation.
@@ -110,15 +122,23 @@ impl Pages {
         });
     }
 
-    /// Creates `size` bytes of physical memory, and returns their handle.
-    pub(crate) fn create(&self, size: u64) -> Result<u64> {
+    /// Creates `size` bytes of physical memory, and returns their handle. Memory on the device is
+    /// charged to its budget as that of `holder`. This makes no room if there is none.
+    pub(crate) fn create(&self, holder: Holder, size: u64) -> Result<(u64, Option<Charge>)> {
         let properties = self.properties();
-        let mut handle = 0;
-        // SAFETY: both pointers come from references that outlive the call.
-        enter(&self.device, || unsafe {
-            sys::cuMemCreate(&mut handle, size as usize, &properties, 0)
-        })?;
-        Ok(handle)
+        let create = || {
+            let mut handle = 0;
+            // SAFETY: both pointers come from references that outlive the call.
+            enter(&self.device, || unsafe {
+                sys::cuMemCreate(&mut handle, size as usize, &properties, 0)
+            })?;
+            Ok(handle)
+        };
+        if self.node().is_some() {
+            return Ok((create()?, None));
+        }
+        let (handle, charge) = account_of(&self.device).create(holder, size as usize, create)?;
+        Ok((handle, Some(charge)))
     }
 
     /// Releases `handle`. The driver frees its memory once that memory has no mappings left.

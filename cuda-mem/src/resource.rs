@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::sync::Arc;
 
 use cuda_driver::ext::base::invalid;
-use cuda_driver::{Device, Error, MemoryKind, Pending, Result, Shortage, Stream};
+use cuda_driver::{Device, Error, MemoryKind, Pending, Result, Stream};
 
 /// A range of memory that a [`MemoryResource`] hands out or takes back.
 #[derive(Debug)]
@@ -74,12 +74,50 @@ pub unsafe trait MemoryResource: Send + Sync + 'static {
     /// Releases the free memory that the resource keeps for reuse. This may block the host until
     /// the work on that memory has finished.
     fn trim(&self) {}
+
+    /// Whether the resource can allocate for the streams of `device`.
+    /// [`set_default_resource`](crate::set_default_resource) asks this.
+    fn serves(&self, _device: &Device) -> bool {
+        true
+    }
+
+    /// Counts `bytes` against the resource's limit as if it had allocated them, until they are
+    /// [refunded](Self::refund).
+    ///
+    /// An [`Arena`](crate::Arena) calls this on the device's default resource as it grows, because
+    /// it serves buffers in that resource's place. A resource that wraps another should pass the
+    /// call on.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the bytes do not fit under the
+    /// limit. Nothing is counted then.
+    fn charge(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops counting `bytes` of those that have been [charged](Self::charge).
+    fn refund(&self, _bytes: usize) {}
 }
 
-/// Implements `kind`, `is_reachable_from` and `trim` by calling those of a wrapped resource. Write
-/// `forward_to_upstream!(this => this.field)`, where `this` stands for `self`.
+/// Implements every method but `allocate` and `deallocate` by calling that of a wrapped resource.
+/// Write `forward_to_upstream!(this => this.field)`, where `this` stands for `self`. Add
+/// `, except charges` to implement `charge` and `refund` yourself.
 macro_rules! forward_to_upstream {
     ($this:ident => $upstream:expr) => {
+        forward_to_upstream!($this => $upstream, except charges);
+
+        fn charge(&self, bytes: usize) -> cuda_driver::Result<()> {
+            let $this = self;
+            $upstream.charge(bytes)
+        }
+
+        fn refund(&self, bytes: usize) {
+            let $this = self;
+            $upstream.refund(bytes);
+        }
+    };
+    ($this:ident => $upstream:expr, except charges) => {
         #[inline]
         fn kind(&self) -> cuda_driver::MemoryKind {
             let $this = self;
@@ -94,6 +132,11 @@ macro_rules! forward_to_upstream {
         fn trim(&self) {
             let $this = self;
             $upstream.trim();
+        }
+
+        fn serves(&self, device: &cuda_driver::Device) -> bool {
+            let $this = self;
+            $upstream.serves(device)
         }
     };
 }
@@ -119,23 +162,6 @@ macro_rules! impl_for_pointers {
     )*};
 }
 impl_for_pointers!(Arc<R>, &'static R);
-
-/// The out-of-memory error of a source that has allocated `live` of its `limit` bytes. The source
-/// knows nothing of fragmentation, so all the rest is reported as one free range.
-pub(crate) fn out_of_memory_at_limit(
-    requested: usize,
-    live: usize,
-    held: usize,
-    limit: usize,
-) -> Error {
-    let mut shortage = Shortage::default();
-    shortage.requested = requested;
-    shortage.largest_free = limit - live;
-    shortage.live = live;
-    shortage.held = held;
-    shortage.limit = limit;
-    shortage.into()
-}
 
 /// Fails unless `stream` belongs to `device`.
 #[inline]

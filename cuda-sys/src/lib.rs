@@ -66,7 +66,7 @@ pub mod ext;
 
 pub use arch::Arch;
 pub use diagnostic::{Diagnostic, Severity};
-pub use error::{Error, ErrorKind, Result, Shortage};
+pub use error::{Error, ErrorKind, Result, Shortage, ShortageKind};
 pub use image::{Format, Image};
 
 /// The driver API of `cuda.h`.

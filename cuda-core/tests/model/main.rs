@@ -15,6 +15,7 @@ mod pool {
     pub(crate) mod shards;
 
     pub(crate) mod policy {
+        mod ceiling;
         pub(crate) mod reuse;
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::ordering::Access::Write;
 use crate::ordering::{Tracker, has_finished};
-use crate::pool::policy::reuse::{take_busy, take_ready};
+use crate::pool::policy::reuse::{take_busy, take_own, take_ready};
 use crate::pool::shards::{Allocation, Shards};
 use crate::raw::RawStream;
 use crate::world::{History, explore};
@@ -25,9 +25,9 @@ impl World {
         let stream =
             |index| Stream::new(RawStream { is_quick, ..RawStream::new(index) }, index % 2);
         let streams = [0, 1, 2].map(stream);
-        let shards = Shards::new(SIZE);
+        let shards = Shards::new(SIZE, true);
         let mut state = shards.lock_state();
-        let shard = state.shard_index(&streams[0])?;
+        let shard = state.shard_index(&streams[0], SIZE)?;
         state.add_unit(&(0..SIZE));
         state.add_spare(shard, 0..SIZE, Pending::default());
         drop(state);
@@ -42,8 +42,12 @@ impl World {
             return Ok(Some(block));
         }
         let mut state = self.shards.lock_state();
-        let shard = state.shard_index(stream)?;
-        Ok(take_ready(&mut state, shard, SIZE)?.or_else(|| take_busy(&mut state, shard, SIZE)))
+        let shard = state.shard_index(stream, SIZE)?;
+        if let Some(block) = take_own(&mut state, shard, SIZE) {
+            return Ok(Some(block));
+        }
+        let ready = take_ready(&mut state, shard, SIZE, 0)?;
+        Ok(ready.or_else(|| take_busy(&mut state, shard, SIZE, 1)))
     }
 
     /// Allocates, writes and frees as a buffer does. Returns whether it got the block.

@@ -9,6 +9,8 @@
 mod demo;
 #[path = "../support/errors.rs"]
 mod errors;
+#[path = "../support/families.rs"]
+mod families;
 #[path = "../support/fixture.rs"]
 #[allow(dead_code, reason = "the suite uses the rest")]
 mod fixture;
@@ -19,6 +21,7 @@ mod traffic;
 
 mod call_counts;
 mod failures;
+mod footprint;
 mod graphs;
 mod handle_leaks;
 mod helpers;
@@ -27,5 +30,6 @@ mod kernel_lookups;
 mod machines;
 mod memory;
 mod multi_device;
+mod out_of_memory;
 mod pool;
 mod strict_driver;

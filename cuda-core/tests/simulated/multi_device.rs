@@ -3,9 +3,11 @@
 use std::ops::DerefMut;
 use std::sync::Arc;
 
+use cuda_core::adaptors::Counted;
 use cuda_core::{
-    Batch, Buffer, Device, DeviceMemory, DeviceSlice, ErrorKind, Grid, Kernel, Module, OwnedSlice,
-    Program, Region, Result, Signal, Steps, Stream, Until, VirtualMemory, VirtualVec,
+    Batch, Buffer, Device, DeviceMemory, DeviceSlice, DriverPool, ErrorKind, Grid, Kernel,
+    MemoryBudget, MemoryResource, Module, OwnedSlice, Pool, Program, Region, Result, Signal, Steps,
+    Stream, Until, VirtualMemory, VirtualVec, set_default_resource,
 };
 use cuda_sim::{CUresult, Machine};
 
@@ -231,5 +233,38 @@ fn a_graph_can_copy_between_devices_once_either_has_access_to_the_other() {
         steps.run(&a.stream, there_and_back).unwrap();
         assert_eq!(a.read_with_kernel(&on_a).unwrap(), [3; LEN]);
         assert_eq!(b.read_with_kernel(&on_b).unwrap(), [3; LEN]);
+    });
+}
+
+#[test]
+fn another_devices_resource_is_refused_as_the_default_even_with_peer_access() {
+    Machine::new().devices(2).run(|_| {
+        let [own, other] = [0, 1].map(|ordinal| Device::open(ordinal).unwrap());
+        own.enable_peer_access(&other).unwrap();
+        let driver_pool = DriverPool::new(&other).unwrap();
+        driver_pool.grant_access(&own).unwrap();
+        let resources: [Arc<dyn MemoryResource>; 4] = [
+            Arc::new(Pool::new(&other).unwrap()),
+            Arc::new(Counted::new(Pool::new(&other).unwrap())),
+            Arc::new(DeviceMemory::new(&other)),
+            Arc::new(driver_pool),
+        ];
+        for resource in resources {
+            let refused = set_default_resource(&own, resource).map(drop);
+            assert_fails(refused, ErrorKind::InvalidArgument, &["for another device"]);
+        }
+        Buffer::<u8>::zeros(&own.new_stream().unwrap(), 4).unwrap();
+    });
+}
+
+#[test]
+fn each_device_has_a_budget_of_its_own() {
+    Machine::new().devices(2).run(|_| {
+        let streams = [0, 1].map(|ordinal| Device::open(ordinal).unwrap().new_stream().unwrap());
+        MemoryBudget::of(streams[0].device()).set_limit(Some(2 << 20));
+        let buffers = streams.each_ref().map(|stream| Buffer::<u8>::uninit(stream, 4 << 20));
+        assert_eq!(buffers.each_ref().map(Result::is_ok), [false, true]);
+        let held = streams.map(|stream| MemoryBudget::of(stream.device()).usage().held_bytes);
+        assert_eq!(held, [0, 4 << 20]);
     });
 }

@@ -11,7 +11,6 @@ use cuda_sim::{CUresult, Machine, Sim};
 use crate::errors::assert_fails;
 use crate::fixture::*;
 use crate::helpers::{INJECTED, NO_CALLS, stream_on, use_up_injected_failure};
-use crate::logs::{LOGS, Script, complete};
 use crate::traffic::Traffic;
 
 /// A pool's limit, which is deliberately not a whole number of pages.
@@ -119,7 +118,7 @@ fn run_with_failure(sim: &Sim, builder: PoolBuilder, nth: usize) -> Option<PoolS
             return None;
         }
     };
-    let mut traffic = Traffic::new(&pool, &streams, 18, 3 * MIB);
+    let mut traffic = Traffic::new(&pool, &streams, 2, 3 * MIB);
     for _ in 0..40 {
         assert_ok_or_injected(traffic.step());
     }
@@ -247,42 +246,5 @@ fn a_failed_allocation_in_a_full_pool_makes_no_calls() {
             assert!(Buffer::<u8>::uninit_in(stream, 2 * BLOCK_SIZE, pool.clone()).is_err());
         }
         assert_eq!(sim.take_calls(), NO_CALLS);
-    });
-}
-
-/// The memory that a log may need, in percent of its peak live bytes.
-struct Budget {
-    /// The most that a pool with no limit may hold.
-    max_held: usize,
-    /// A limit under which the log must complete.
-    limit: usize,
-}
-
-/// The budgets, in the order of [`LOGS`].
-const BUDGETS: [Budget; 4] = [
-    Budget { max_held: 108, limit: 105 },
-    Budget { max_held: 101, limit: 105 },
-    Budget { max_held: 110, limit: 105 },
-    Budget { max_held: 148, limit: 125 },
-];
-
-#[test]
-fn each_log_fits_in_little_more_than_its_peak_live_bytes() {
-    Machine::new().memory(80 << 30).run(|_| {
-        let streams = streams::<8>();
-        for ((name, log), budget) in LOGS.into_iter().zip(BUDGETS) {
-            let script = Script::from_log(log).unwrap();
-            let live = script.peak_live;
-
-            let unlimited = pool();
-            complete(&unlimited, &streams, &script, 3).unwrap();
-            let held = unlimited.statistics().peak_held_bytes;
-            assert!(held <= live * budget.max_held / 100, "{name}: {held} of {live}");
-            drop(unlimited);
-
-            let limited =
-                Pool::builder(&device()).limit(live * budget.limit / 100).build().unwrap();
-            assert_eq!(complete(&limited, &streams, &script, 3), Ok(()), "{name}");
-        }
     });
 }

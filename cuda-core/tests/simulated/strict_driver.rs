@@ -2,7 +2,9 @@
 //! documents. `cargo xtask test` also runs all of `tests/suite` in that mode.
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, Device};
+use std::sync::Arc;
+
+use cuda_core::{Buffer, Device, DeviceMemory, MemoryResource, Pool};
 use cuda_sim::Machine;
 
 use crate::demo;
@@ -26,5 +28,21 @@ fn more_can_be_allocated_than_the_driver_estimates_to_be_free() {
         let stream = device.new_stream().unwrap();
         assert!(device.free_memory().unwrap() < 240 << 20);
         assert_eq!(Buffer::<u8>::uninit(&stream, 240 << 20).unwrap().len(), 240 << 20);
+    });
+}
+
+#[test]
+fn room_is_made_for_a_request_that_the_estimate_says_cannot_fit() {
+    Machine::new().strict(true).memory(256 << 20).run(|_| {
+        let device = Device::open(0).unwrap();
+        let stream = device.new_stream().unwrap();
+        let direct = DeviceMemory::new(&device);
+        let slabs = Pool::builder(&device).upstream(direct.clone()).build().unwrap();
+        let resources: [Arc<dyn MemoryResource>; 2] = [Arc::new(direct), Arc::new(slabs)];
+        for resource in resources {
+            drop(Buffer::<u8>::uninit(&stream, 32 << 20).unwrap());
+            drop(Buffer::<u8>::uninit_in(&stream, 32 << 20, resource.clone()).unwrap());
+            Buffer::<u8>::uninit_in(&stream, 250 << 20, resource).unwrap();
+        }
     });
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{Device, ErrorKind};
+use cuda_core::{Device, ErrorKind, MemoryBudget};
 use cuda_sim::Sim;
 
 use crate::failure::{Outcome, ensure};
@@ -100,6 +100,8 @@ impl ResourceUsage {
     pub(crate) fn measure(device: &Device, sim: Option<&Sim>) -> Outcome<Self> {
         cuda_core::default_resource(device)?.trim();
         let mut usage = Self(BTreeMap::new());
+        let budget = MemoryBudget::of(device).usage();
+        usage.add("bytes that the budget counts", budget.held_bytes + budget.live_bytes, 0);
         let total = device.properties().total_memory;
         match sim {
             Some(sim) => {

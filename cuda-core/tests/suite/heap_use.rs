@@ -67,17 +67,22 @@ fn a_launch_allocates_nothing() {
 
 #[test]
 fn a_failed_allocation_from_a_full_pool_does_not_use_the_heap() {
-    let [stream] = streams();
-    let pool = Pool::builder(&device()).limit(4 << 20).build().unwrap();
-    let take = || Buffer::<u8>::uninit_in(&stream, 4096, pool.clone()).ok();
-    let mut blocks = Vec::from_iter(std::iter::from_fn(take));
-    // Free every other block, so that the pool has free memory but none of it is contiguous.
-    blocks.retain(|block| block.address() % 8192 == 0);
-    let before = ALLOCATIONS.get();
-    for size in [1 << 30, 8192, 8192, 1 << 20, 4352] {
-        assert!(pool.allocate(&stream, Layout::array::<u8>(size).unwrap()).is_err());
-    }
-    assert_eq!(ALLOCATIONS.get(), before);
+    // A pool asks the driver about any stream of the process that is waiting for a signal.
+    cuda_sim::isolate(&[], || {
+        let [stream] = streams();
+        let pool = Pool::builder(&device()).limit(4 << 20).build().unwrap();
+        let take = || Buffer::<u8>::uninit_in(&stream, 4096, pool.clone()).ok();
+        let mut blocks = Vec::from_iter(std::iter::from_fn(take));
+        // Free every other block, so that the pool has free memory but none of it is contiguous.
+        blocks.retain(|block| block.address() % 8192 == 0);
+        // A stream's first request for a block that is not small creates its heap for those.
+        assert!(pool.allocate(&stream, Layout::new::<[u8; 2 << 30]>()).is_err());
+        let before = ALLOCATIONS.get();
+        for size in [1 << 30, 8192, 8192, 1 << 20, 4352] {
+            assert!(pool.allocate(&stream, Layout::array::<u8>(size).unwrap()).is_err());
+        }
+        assert_eq!(ALLOCATIONS.get(), before);
+    });
 }
 
 #[test]

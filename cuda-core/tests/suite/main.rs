@@ -24,6 +24,7 @@ mod adaptors;
 mod algorithms;
 mod arguments;
 mod awaiting;
+mod budget;
 mod buffers;
 mod building;
 mod cleaning_up;

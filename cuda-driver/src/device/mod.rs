@@ -1,9 +1,8 @@
-//! Devices and their contexts, with their properties, limits, peers and partitions, and the
+//! Devices and their contexts, with their properties, peers and partitions, and the
 //! driver's streams and events with no ordering of ours.
 
 mod context;
 mod current;
-mod limit;
 mod location;
 mod open;
 mod partition;
@@ -14,7 +13,6 @@ mod queries;
 mod raw;
 
 pub use context::{Device, MAX_CONTEXTS};
-pub use limit::Limit;
 pub use location::{Location, full_access, raw_location};
 pub use partition::Partition;
 pub use peers::{Peers, reaches, require_path};

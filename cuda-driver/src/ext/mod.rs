@@ -17,8 +17,9 @@ pub mod base {
 /// Freeing things once the work that uses them has finished.
 pub mod reclaim {
     pub use crate::reclaim::{
-        FreedBytes, before_allocating, bytes_to_reclaim, drop_after, reclaim_all, run_deferred,
-        trim_in_each_pass, wait_and_free,
+        FreedBytes, are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after,
+        is_signal_awaited, reclaim_all, run_deferred, set_room_maker, trim_in_each_pass,
+        wait_and_free, with_room,
     };
 }
 
@@ -27,7 +28,7 @@ pub mod memory {
     pub use crate::memory::{
         Anonymous, Owner, PINNED_CACHE_BYTES, PageLocked, PinnedPage, adopt, allocate_aligned,
         allocate_device, allocate_managed, array_layout, downcast_owner, free_device,
-        mark_exported, owner, retain, slice_of, work_of_sole_handle,
+        mark_exported, owner, retain, slice_of, work_of_sole_handle, work_so_far,
     };
     pub use crate::ops::{Growable, prefetch};
 }

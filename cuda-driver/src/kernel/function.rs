@@ -18,6 +18,7 @@ use super::signature::Parameters;
 use crate::base::{Handle, KernelCall, process};
 use crate::memory::Use;
 use crate::ordering::Access;
+use crate::reclaim::with_room;
 use crate::stream::{Op, Stream};
 
 /// A kernel that has been looked up. All clones of a [`Kernel`](crate::Kernel) share it.
@@ -113,8 +114,9 @@ impl Function {
         let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
         let uses = all.as_deref().unwrap_or(uses);
         // SAFETY: `uses` includes the declared uses, and the caller guarantees the rest.
-        unsafe { self.check_and_enqueue(stream, launch, params, uses) }
-            .map_err(|error| self.explain(error, launch))
+        let enqueue = || unsafe { self.check_and_enqueue(stream, launch, params, uses) };
+        // The driver allocates local memory when a kernel needs more than any before it.
+        with_room(stream.device(), enqueue).map_err(|error| self.explain(error, launch))
     }
 
     /// Checks that the device can reach `uses` and that the launch is within the limits, and then

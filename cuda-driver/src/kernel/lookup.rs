@@ -15,6 +15,7 @@ use super::parameter_counts;
 use super::signature::Parameters;
 use super::typed::Kernel;
 use crate::base::{Handle, is_recognised};
+use crate::reclaim::with_room;
 
 impl Module {
     /// Looks up a kernel by the name that it was compiled under, or by its symbol. The driver may
@@ -65,8 +66,10 @@ impl Module {
         let mut raw = ptr::null_mut();
         // SAFETY: the module is live, the symbol is a C string, and the pointer is valid for a
         // write.
-        let get = || unsafe { sys::cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()) };
-        self.device().enter(get).map_err(|error| {
+        let mut get =
+            || unsafe { sys::cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()) };
+        // The driver may put off loading a kernel until it is first needed.
+        with_room(self.device(), || self.device().enter(&mut get)).map_err(|error| {
             let error = error.context(format!("looking up the kernel `{name}`"));
             match (error.kind(), self.kernel_names()) {
                 (ErrorKind::NotFound, Ok(names)) => {

@@ -7,12 +7,14 @@
 //!   the grid and the options.
 //! - `typed` has the public [`Kernel`]. Its launches go through `function`, which tries a fast path
 //!   first, and otherwise checks the launch with `limits`.
-//! - `attributes` and `occupancy` query and configure a kernel.
+//! - `attributes` and `occupancy` query and configure a kernel, and `context_limits` sizes
+//!   what the context reserves for all kernels.
 
 pub(crate) mod args;
 mod attributes;
 pub(crate) mod binding;
 mod config;
+mod context_limits;
 mod function;
 mod limits;
 mod list;
@@ -29,6 +31,7 @@ pub use attributes::{ClusterScheduling, KernelAttributes};
 pub use binding::Binding;
 pub(crate) use binding::impl_binding;
 pub use config::{Grid, Launch};
+pub use context_limits::Limit;
 pub use list::{ArgList, Dynamic};
 pub use lookup::parameter_sizes;
 pub use module::{GlobalType, Module};

@@ -17,6 +17,7 @@ use crate::base::{Handle, invalid};
 use crate::device::{Device, driver_version};
 use crate::memory::{Allocation, OwnedSlice, Owner};
 use crate::ordering::Pending;
+use crate::reclaim::with_room;
 use crate::reclaim::{self, FreedBytes};
 
 /// The size of the buffer for the error log that the driver writes while it loads an image.
@@ -111,16 +112,18 @@ impl Module {
         let mut options =
             [JitOption::CU_JIT_ERROR_LOG_BUFFER, JitOption::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         // The driver is not told of the log's last byte, so that the log always ends in a NUL.
-        let mut values: [*mut c_void; 2] =
+        let values: [*mut c_void; 2] =
             [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
         let mut raw = ptr::null_mut();
         let code = image.as_bytes().as_ptr().cast();
         // SAFETY: an `Image` is complete and ends in a NUL. Both arrays have two elements, and the
         // log is larger than the size in `values`.
-        let loaded = device.enter(|| unsafe {
+        let mut load = || unsafe {
+            // The driver overwrites the log's size with the length of what it has logged.
+            let mut values = values;
             sys::cuModuleLoadDataEx(&mut raw, code, 2, options.as_mut_ptr(), values.as_mut_ptr())
-        });
-        if let Err(error) = loaded {
+        };
+        if let Err(error) = with_room(device, || device.enter(&mut load)) {
             let what = match image.ptx_version() {
                 Some(version) => format!("PTX {version}"),
                 None => format!("a {format}"),
@@ -244,10 +247,12 @@ impl Module {
         let mut bytes = 0;
         // SAFETY: the module is live, the symbol is a C string, and the pointers are valid for
         // writes.
-        let get = || unsafe {
+        let mut get = || unsafe {
             sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr())
         };
-        self.device.enter(get).map_err(|e| e.context(format!("looking up the global `{name}`")))?;
+        // The driver may put off allocating a global until it is first needed.
+        with_room(&self.device, || self.device.enter(&mut get))
+            .map_err(|error| error.context(format!("looking up the global `{name}`")))?;
 
         let element = RustType::new::<G::Element, G::Element>(Passing::Value);
         let rust = type_name::<G>();

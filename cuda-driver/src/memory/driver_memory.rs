@@ -59,14 +59,23 @@ pub fn allocate_aligned(
 }
 
 /// Blocks until `pending` has finished, and then frees the memory at `base`. Where blocking is not
-/// safe, the free is queued instead. If the wait fails, the memory leaks.
+/// safe, the free is queued instead. If the wait fails, the memory leaks. `receipt` is dropped once
+/// the memory has been freed.
 ///
 /// # Safety
 ///
 /// `base` must be the address to free that one of the functions above returned, and no work but
 /// `pending` may still use the memory.
-pub unsafe fn free_device(device: &Device, base: u64, bytes: usize, pending: Pending) {
-    let freed = FreedBytes::new(Some(device), bytes);
-    // SAFETY: the caller owns the allocation, and its last use has finished when this runs.
-    reclaim::free_after(device, pending, freed, move || unsafe { sys::cuMemFree_v2(base) });
+pub unsafe fn free_device(
+    device: &Device,
+    base: u64,
+    bytes: usize,
+    pending: Pending,
+    receipt: impl Send + 'static,
+) {
+    reclaim::free_after(device, pending, FreedBytes::new(Some(device), bytes), move || {
+        let _kept_until_freed = &receipt;
+        // SAFETY: the caller owns the allocation, and its last use has finished when this runs.
+        unsafe { sys::cuMemFree_v2(base) }
+    });
 }

@@ -49,6 +49,7 @@ pub(crate) use kept::{keep, keep_for_node};
 pub use kind::MemoryKind;
 pub use owned::{
     OwnedSlice, adopt, array_layout, downcast_owner, owner, retain, slice_of, work_of_sole_handle,
+    work_so_far,
 };
 pub use page_locked::PageLocked;
 pub use pinned::PinnedBuffer;

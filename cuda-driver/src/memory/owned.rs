@@ -9,12 +9,13 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 use cuda_sys::{Error, ErrorKind, Result};
 
-use super::allocation::{Allocation, Owner};
+use super::allocation::{Allocation, AllocationRef, Owner};
 use super::driver_memory::{allocate_device, free_device};
 use super::kind::MemoryKind;
 use super::slice::{DeviceSlice, Span};
 use crate::device::{Device, reaches};
 use crate::ordering::{Access, Pending};
+use crate::reclaim::with_room;
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
 /// or an allocation straight from the driver.
@@ -41,7 +42,7 @@ struct DriverAllocation {
 impl Owner for DriverAllocation {
     fn release(&mut self, pending: Pending) {
         // SAFETY: `allocate_device` returned this address, and no handle to the memory is left.
-        unsafe { free_device(&self.device, self.base, self.bytes, pending) };
+        unsafe { free_device(&self.device, self.base, self.bytes, pending, ()) };
     }
 
     fn is_reachable_from(&self, device: &Device) -> bool {
@@ -64,7 +65,7 @@ impl<T: Pod> OwnedSlice<T> {
             // SAFETY: the elements take up no bytes, so they need no memory.
             return Ok(unsafe { adopt(device, 0, len, Pending::default(), MemoryKind::Device) });
         }
-        let (base, address) = allocate_device(device, layout)?;
+        let (base, address) = with_room(device, || allocate_device(device, layout))?;
         let owner = DriverAllocation { device: device.clone(), base, bytes: layout.size() };
         // SAFETY: the allocation fits `layout`, and lives until its owner frees it.
         Ok(unsafe { adopt(device, address, len, Pending::default(), owner) })
@@ -136,8 +137,12 @@ pub unsafe fn slice_of<T: Pod>(allocation: Allocation, address: u64, len: usize)
 /// Returns all work on `memory` so far, or `None` if a graph or another handle could still add
 /// more.
 pub fn work_of_sole_handle<T>(memory: &mut OwnedSlice<T>) -> Option<Pending> {
-    let allocation = &memory.allocation;
-    allocation.is_unique().then(|| allocation.borrow().tracker().conflicts(Access::Write))
+    memory.allocation.is_unique().then(|| work_so_far(memory.allocation.borrow()))
+}
+
+/// Returns all work that has been queued on `memory` so far.
+pub fn work_so_far(memory: AllocationRef) -> Pending {
+    memory.tracker().conflicts(Access::Write)
 }
 
 /// Returns the layout of `len` elements.

@@ -68,13 +68,22 @@ impl Pending {
             {
                 known.epoch = known.epoch.max(last_use.epoch);
             }
-            _ => self.merge_all(&other.0),
+            (_, LastUses::Other(None)) => {}
+            _ => self.merge_all(other.0),
         }
     }
 
-    fn merge_all(&mut self, last_uses: &[LastUse]) {
-        for last_use in last_uses {
-            self.include(&last_use.timeline, last_use.epoch);
+    fn merge_all(&mut self, last_uses: LastUses) {
+        match last_uses {
+            // Moving the last use saves two updates of its timeline's reference count.
+            LastUses::One(last_use) if self.find(&last_use.timeline).is_none() => {
+                self.0.push(last_use);
+            }
+            last_uses => {
+                for last_use in last_uses.iter() {
+                    self.include(&last_use.timeline, last_use.epoch);
+                }
+            }
         }
     }
 

@@ -18,6 +18,7 @@ mod background;
 pub(crate) mod live_streams;
 mod passes;
 mod queue;
+mod room;
 
 pub(crate) use passes::{
     after_poll, after_synchronize, after_wait, defer, drop_only_this_after, free_after,
@@ -25,7 +26,8 @@ pub(crate) use passes::{
     without_blocking,
 };
 pub use passes::{
-    before_allocating, bytes_to_reclaim, drop_after, reclaim_all, run_deferred, trim_in_each_pass,
-    wait_and_free,
+    are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after, is_signal_awaited,
+    reclaim_all, run_deferred, trim_in_each_pass, wait_and_free,
 };
 pub use queue::FreedBytes;
+pub use room::{set_room_maker, with_room};

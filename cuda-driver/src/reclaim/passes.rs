@@ -24,6 +24,7 @@ use std::cell::Cell;
 use std::mem;
 use std::panic::catch_unwind;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cuda_sys::Result;
 use cuda_sys::ext::{Mutex, ReadGuard, RwLock, rank};
@@ -50,6 +51,8 @@ static IDLE_DEVICE: RwLock<{ rank::IDLE_DEVICE }> = RwLock::new();
 
 /// The latest wait for a signal on each stream.
 static SIGNAL_WAITS: Mutex<Option<Pending>, { rank::SIGNAL_WAITS }> = Mutex::new(None);
+/// Whether `SIGNAL_WAITS` has any, which can be read without its lock.
+static HAS_SIGNAL_WAITS: AtomicBool = AtomicBool::new(false);
 
 /// How many older items are polled for each new one. This keeps `UNFINISHED` at most 1.5 times as
 /// long as the number of items whose work really is unfinished.
@@ -153,7 +156,9 @@ pub(crate) fn while_queueing_a_host_wait() -> ReadGuard<'static, { rank::IDLE_DE
 
 /// Notes that `work` ends with a wait for a signal.
 pub(crate) fn note_signal_wait(work: Pending) {
-    SIGNAL_WAITS.lock().get_or_insert_default().grow(|waits| waits.merge(work));
+    let mut waits = SIGNAL_WAITS.lock();
+    waits.get_or_insert_default().grow(|waits| waits.merge(work));
+    HAS_SIGNAL_WAITS.store(true, Relaxed);
 }
 
 /// Makes every pass but [`before_allocating`] call `trim`, with no lock held. The background thread
@@ -209,17 +214,21 @@ pub fn before_allocating() {
     }
 }
 
-/// Returns how many bytes of the device's memory are waiting to be freed.
+/// Returns how many bytes of the device's memory are waiting to be freed, or are being freed.
 pub fn bytes_to_reclaim(device: &Device) -> usize {
     let is_on_device = |freed: &FreedBytes| freed.is_on(device);
     UNFINISHED.bytes(is_on_device) + BLOCKING.bytes(is_on_device)
 }
 
 /// Frees the device's memory that is waiting to be freed. Blocks until the work that uses that
-/// memory has finished. Memory that was dropped in a host callback needs [`run_deferred`] first.
+/// memory has finished. While a stream is waiting for a signal, it frees only what needs no wait.
+/// Memory that was dropped in a host callback needs [`run_deferred`] first.
 pub fn reclaim_all(device: &Device) {
+    if is_signal_awaited() {
+        return run_finished(usize::MAX);
+    }
     for queue in [&UNFINISHED, &BLOCKING] {
-        queue.run_each(usize::MAX, |item| {
+        queue.run_all(|item| {
             if !item.freed.is_on(device) {
                 return Ok(false);
             }
@@ -263,11 +272,17 @@ fn free_while_idle() {
     for _ in 0..BLOCKING.len() {
         // A writer that waited for the lock would hold up the threads that are queueing work.
         let Some(_no_host_waits) = IDLE_DEVICE.try_write() else { return };
-        if !live_streams::timelines().iter().all(|timeline| timeline.is_idle()) {
+        if !are_all_streams_idle() {
             return;
         }
         BLOCKING.run_each(1, has_finished);
     }
+}
+
+/// Whether all streams are known to be idle, so that a blocking free would not have to wait for
+/// them. Never blocks.
+pub fn are_all_streams_idle() -> bool {
+    live_streams::timelines().iter().all(|timeline| timeline.is_idle())
 }
 
 fn is_backlog_large() -> bool {
@@ -277,9 +292,19 @@ fn is_backlog_large() -> bool {
 
 /// Whether some stream may be waiting for a signal. The calling thread may be the one that has to
 /// set the signal, so it must not wait for the device then.
-fn is_signal_awaited() -> bool {
-    let waits = SIGNAL_WAITS.lock().clone();
-    waits.is_some_and(|waits| matches!(probe(&waits, 0), Ok(false)))
+#[inline]
+pub fn is_signal_awaited() -> bool {
+    if !HAS_SIGNAL_WAITS.load(Relaxed) {
+        return false;
+    }
+    let mut waits = SIGNAL_WAITS.lock();
+    // Each wait has a fence, so probing it takes no stream's lock.
+    let finished = waits.as_ref().map_or(Ok(true), |waits| probe(waits, 0));
+    if matches!(finished, Ok(true)) {
+        HAS_SIGNAL_WAITS.store(false, Relaxed);
+        *waits = None;
+    }
+    matches!(finished, Ok(false))
 }
 
 fn has_finished(item: &Item) -> Result<bool> {

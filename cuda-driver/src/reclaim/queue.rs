@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
 use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{ErrorKind, Result};
@@ -48,18 +50,30 @@ impl Item {
     }
 }
 
+/// How long [`Queue::run_all`] waits for the items that other threads have taken. The wait needs a
+/// limit because an item can run a user's destructor, which may itself be waiting for this thread.
+const MAX_WAIT_FOR_TAKEN: Duration = Duration::from_secs(1);
+
 /// A queue of items, the oldest first. No action runs and no driver call is made under its lock.
 pub(super) struct Queue {
-    items: Mutex<VecDeque<Item>, { rank::RECLAIM_QUEUE }>,
-    /// The length of `items`, which can be read without the lock. It changes only under the lock.
+    items: Mutex<Items, { rank::RECLAIM_QUEUE }>,
+    /// The number of waiting items, which can be read without the lock. It changes only under the
+    /// lock.
     len: AtomicUsize,
     /// Called when an item is added to the empty queue.
     on_first_item: fn(),
 }
 
+struct Items {
+    waiting: VecDeque<Item>,
+    /// The items that have been taken out to be polled or run, each with the thread that has it.
+    taken: Vec<(ThreadId, FreedBytes)>,
+}
+
 impl Queue {
     pub(super) const fn new(on_first_item: fn()) -> Self {
-        Self { items: Mutex::new(VecDeque::new()), len: AtomicUsize::new(0), on_first_item }
+        let items = Mutex::new(Items { waiting: VecDeque::new(), taken: Vec::new() });
+        Self { items, len: AtomicUsize::new(0), on_first_item }
     }
 
     #[inline]
@@ -72,20 +86,18 @@ impl Queue {
         self.len() == 0
     }
 
-    /// Adds up the bytes of the items that `counts` selects.
+    /// Adds up the bytes of the items that `counts` selects, including those that are taken.
     pub(super) fn bytes(&self, counts: impl Fn(&FreedBytes) -> bool) -> usize {
-        self.items
-            .lock()
-            .iter()
-            .filter(|item| counts(&item.freed))
-            .map(|item| item.freed.bytes)
-            .sum()
+        let Items { waiting, taken } = &*self.items.lock();
+        let all =
+            waiting.iter().map(|item| &item.freed).chain(taken.iter().map(|(_, freed)| freed));
+        all.filter(|freed| counts(freed)).map(|freed| freed.bytes).sum()
     }
 
     pub(super) fn push(&self, item: Item) {
         let is_first = self.change(|items| {
-            items.push_back(item);
-            items.len() == 1
+            items.waiting.push_back(item);
+            items.waiting.len() == 1
         });
         if is_first {
             (self.on_first_item)();
@@ -107,16 +119,39 @@ impl Queue {
     /// As [`run_if`](Self::run_if), for up to `max` of the oldest items.
     pub(super) fn run_each(&self, max: usize, is_ready: impl Fn(&Item) -> Result<bool>) {
         for _ in 0..self.len().min(max) {
-            let Some(item) = self.change(VecDeque::pop_front) else { return };
+            let thread = thread::current().id();
+            let taken = self.change(|items| {
+                let item = items.waiting.pop_front()?;
+                items.taken.push((thread, item.freed.clone()));
+                Some(item)
+            });
+            let Some(item) = taken else { return };
             self.run_if(item, &is_ready);
+            // An action can run the queue again, so this thread may have taken several items.
+            let taken = &mut self.items.lock().taken;
+            taken.remove(taken.iter().rposition(|(by, _)| *by == thread).expect("it was listed"));
         }
     }
 
+    /// As [`run_if`](Self::run_if), for every item. That includes memory that another thread has
+    /// taken out: this waits until that thread has freed it or put it back.
+    pub(super) fn run_all(&self, is_ready: impl Fn(&Item) -> Result<bool>) {
+        let deadline = Instant::now() + MAX_WAIT_FOR_TAKEN;
+        let thread = thread::current().id();
+        let is_with_other = |(by, freed): &(ThreadId, FreedBytes)| *by != thread && freed.bytes > 0;
+        let has_taken_memory = || self.items.lock().taken.iter().any(is_with_other);
+        self.run_each(usize::MAX, &is_ready);
+        while has_taken_memory() && Instant::now() < deadline {
+            thread::sleep(Duration::from_micros(50));
+        }
+        self.run_each(usize::MAX, &is_ready);
+    }
+
     /// Runs `change` under the lock, and keeps `len` up to date.
-    fn change<R>(&self, change: impl FnOnce(&mut VecDeque<Item>) -> R) -> R {
+    fn change<R>(&self, change: impl FnOnce(&mut Items) -> R) -> R {
         let mut items = self.items.lock();
         let result = change(&mut items);
-        self.len.store(items.len(), Relaxed);
+        self.len.store(items.waiting.len(), Relaxed);
         result
     }
 }

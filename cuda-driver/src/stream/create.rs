@@ -9,6 +9,7 @@ use cuda_sys::driver as sys;
 use super::handle::Stream;
 use crate::base::{Handle, ensure, process};
 use crate::device::{Device, Partition, RawStream};
+use crate::reclaim::with_room;
 
 const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
@@ -35,6 +36,12 @@ impl Device {
     #[doc(alias = "cuStreamCreateWithPriority")]
     #[doc(alias = "cudaStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
+        with_room(self, || self.new_stream_without_making_room(priority))
+    }
+
+    /// Creates a stream. Unlike the public methods, this may be called under any lock that comes
+    /// before the list of live streams.
+    pub(super) fn new_stream_without_making_room(&self, priority: i32) -> Result<Stream> {
         // SAFETY: the pointer is valid for a write.
         create_stream(self, None, priority, |handle| unsafe {
             sys::cuStreamCreateWithPriority(handle, NON_BLOCKING, priority)
@@ -77,9 +84,10 @@ impl Partition {
     /// Those of [`Device::new_stream_with_priority`] and of [`new_stream`](Self::new_stream).
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
         // SAFETY: the partition is live, and the pointer is valid for a write.
-        create_stream(self.device(), Some(self), priority, |handle| unsafe {
+        let create = |handle: &mut _| unsafe {
             sys::cuGreenCtxStreamCreate(handle, self.as_raw(), NON_BLOCKING, priority)
-        })
+        };
+        with_room(self.device(), || create_stream(self.device(), Some(self), priority, create))
     }
 }
 

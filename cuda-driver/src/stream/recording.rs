@@ -119,7 +119,7 @@ impl Point {
             let side_stream = match self.side_stream.get() {
                 Some(stream) => stream,
                 None => {
-                    let stream = event.device.new_stream()?;
+                    let stream = event.device.new_stream_without_making_room(0)?;
                     self.side_stream.get_or_init(|| stream)
                 }
             };

@@ -93,7 +93,7 @@ impl<T: Texel> ArrayMemory<T> {
     ) -> Result<(Handle<*mut H>, Self)> {
         reclaim::before_allocating();
         let mut raw = ptr::null_mut();
-        let created = device.enter(|| {
+        let mut try_create = || {
             let mut description = shape.describe::<T>()?;
             require_textures(device)?;
             // Surfaces have lower limits than textures. If the array is too large for a surface,
@@ -107,7 +107,8 @@ impl<T: Texel> ArrayMemory<T> {
                 return Ok(false);
             }
             Err(invalid(format!("the shape is beyond the limits of {device:?}")))
-        });
+        };
+        let created = reclaim::with_room(device, || device.enter(&mut try_create));
         let doing = || format!("making an array of {shape:?} `{}`", type_name::<T>());
         let supports_surfaces = created.map_err(|error| error.context(doing()))?;
         let device = device.clone();

@@ -16,6 +16,9 @@ use crate::raw::RawGraph;
 
 /// Captures what `work` queues on `stream`, with the buffers that it allocates in `arena`.
 ///
+/// The arena stays reserved. Call [`ArenaCapture::keep_growth`] once the captured work has been queued
+/// or has become a graph.
+///
 /// Fails with the error of `work`, if the arena belongs to another device, if the arena or the
 /// stream is part of another capture, and if this capture is left incomplete.
 pub(crate) fn run<R>(
@@ -23,15 +26,15 @@ pub(crate) fn run<R>(
     arena: &Arena,
     purpose: Purpose,
     work: impl FnOnce(&Stream) -> Result<R>,
-) -> Result<(RawGraph, Captured, R)> {
+) -> Result<(ArenaCapture, RawGraph, Captured, R)> {
     ext::base::check()?;
     ext::stream::set_recorder(&GraphRecorder);
     let arena = ArenaCapture::begin(arena, stream, purpose == Purpose::Graph)?;
     let capture = OpenCapture::begin(stream, &arena, purpose)?;
     let value = work(stream)?;
     let (graph, captured) = capture.end()?;
-    arena.end(captured.outputs().map(|outputs| &outputs.overwrites));
-    Ok((graph, captured, value))
+    arena.add_graph(captured.outputs().map(|outputs| &outputs.overwrites));
+    Ok((arena, graph, captured, value))
 }
 
 /// A capture that has begun. Dropping it ends the capture and discards the graph.

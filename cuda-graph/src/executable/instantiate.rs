@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cuda_driver::ext;
 use cuda_driver::ext::nodes::LaunchOptions;
+use cuda_driver::ext::reclaim::with_room;
 use cuda_sys::ext::Mutex;
 use cuda_sys::{ErrorKind, Result};
 use rustc_hash::FxHashMap;
@@ -34,6 +35,10 @@ impl Graph {
     #[doc(alias = "cudaGraphInstantiate")]
     #[doc(alias = "cudaGraphInstantiateWithFlags")]
     pub fn instantiate(&self) -> Result<Executable> {
+        with_room(self.device(), || self.try_instantiate())
+    }
+
+    fn try_instantiate(&self) -> Result<Executable> {
         let table = self.lock_complete()?;
         let descriptions = table.describe_nodes()?;
         let raw = table.instantiate()?;

@@ -1,5 +1,6 @@
 //! Launching an executable, and uploading it ahead of its first launch.
 
+use cuda_driver::ext::reclaim::with_room;
 use cuda_driver::ext::stream::{MayWait, Op};
 use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
@@ -25,11 +26,13 @@ impl Executable {
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         self.raw.check_stream(stream)?;
-        let mut cached_uses = self.cached_uses.lock();
-        let uses = cached_uses.get_or_insert_with(|| self.gather_uses());
-        // SAFETY: the executable is locked. `replay` orders the stream for all that the executable
-        // keeps alive, and makes the context current.
-        uses.replay(stream, || unsafe { self.raw.launch(stream) })
+        with_room(&self.device, || {
+            let mut cached_uses = self.cached_uses.lock();
+            let uses = cached_uses.get_or_insert_with(|| self.gather_uses());
+            // SAFETY: the executable is locked. `replay` orders the stream for all that the executable
+            // keeps alive, and makes the context current.
+            uses.replay(stream, || unsafe { self.raw.launch(stream) })
+        })
     }
 
     /// Queues the upload of the executable to the device, which its first replay would otherwise
@@ -44,12 +47,14 @@ impl Executable {
     pub fn upload(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         self.raw.check_stream(stream)?;
-        let _locked = self.cached_uses.lock();
-        // An upload waits for earlier replays, which may be on other streams.
-        let op = Op::new("uploading a graph", &[]).may_wait(MayWait::ForStreams);
-        // SAFETY: both handles are live, and the executable is locked.
-        let upload = || unsafe { sys::cuGraphUpload(self.raw.get(), stream.as_raw()) };
-        ext::stream::enqueue(stream, op, || ext::device::enter(&self.device, upload))
+        with_room(&self.device, || {
+            let _locked = self.cached_uses.lock();
+            // An upload waits for earlier replays, which may be on other streams.
+            let op = Op::new("uploading a graph", &[]).may_wait(MayWait::ForStreams);
+            // SAFETY: both handles are live, and the executable is locked.
+            let upload = || unsafe { sys::cuGraphUpload(self.raw.get(), stream.as_raw()) };
+            ext::stream::enqueue(stream, op, || ext::device::enter(&self.device, upload))
+        })
     }
 
     /// The driver's handle of the executable.

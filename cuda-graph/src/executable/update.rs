@@ -5,6 +5,7 @@ use std::mem;
 
 use cuda_driver::ext;
 use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::reclaim::with_room;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::disabling::disable_node;
@@ -43,6 +44,10 @@ impl Executable {
         if *graph.device() != self.device {
             return Err(invalid(format!("an {self:?} cannot be updated from a {graph:?}")));
         }
+        with_room(graph.device(), || self.try_update(graph))
+    }
+
+    fn try_update(&mut self, graph: &Graph) -> Result<()> {
         let table = graph.lock_complete()?;
         let new_nodes = table.describe_nodes()?;
         if self.should_update_in_place(&table, &new_nodes) {

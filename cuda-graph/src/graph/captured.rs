@@ -66,9 +66,10 @@ impl Graph {
         arena: &Arena,
         work: impl FnOnce(&Stream) -> Result<R>,
     ) -> Result<(Self, R)> {
-        let (raw, captured, value) = capture::run(stream, arena, Purpose::Graph, work)?;
+        let (arena, raw, captured, value) = capture::run(stream, arena, Purpose::Graph, work)?;
         let mut table = Table::new(stream.device(), raw);
         ext::device::enter(stream.device(), || table.read_capture(captured))?;
+        arena.keep_growth();
         Ok((Self::from_table(table), value))
     }
 

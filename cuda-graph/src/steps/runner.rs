@@ -106,6 +106,8 @@ impl Steps {
     ///
     /// - None of the work runs, unless the driver has failed midway.
     /// - Buffers and vectors that the step has grown get their old length back.
+    /// - The memory that the step has added to its arena is given back, as far as the buffers that
+    ///   it has kept allow.
     /// - A buffer that the step has allocated has the values from `zeros`, `from_slice`, or a fill
     ///   whose value repeats every 1, 2 or 4 bytes. If the step was going to give it other values,
     ///   using the buffer is an error.
@@ -118,9 +120,10 @@ impl Steps {
             return step(stream);
         }
         let purpose = if self.expects_linear { Purpose::LinearStep } else { Purpose::Step };
-        let (graph, captured, value) = capture::run(stream, &self.arena, purpose, step)?;
+        let (arena, graph, captured, value) = capture::run(stream, &self.arena, purpose, step)?;
         // SAFETY: both come from the same capture, and no other thread has the graph.
         let has_instantiated = unsafe { self.queue(stream, &graph, captured) }?;
+        arena.keep_growth();
         if has_instantiated {
             self.instantiations += 1;
         } else {

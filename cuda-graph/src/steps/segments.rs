@@ -8,6 +8,7 @@ use std::mem;
 use std::ops::Range;
 
 use cuda_driver::ext::base::Handle;
+use cuda_driver::ext::reclaim::with_room;
 use cuda_driver::{Device, Stream};
 use cuda_sys::driver as sys;
 use cuda_sys::{ErrorKind, Result};
@@ -92,7 +93,7 @@ impl SegmentedExecutable {
             // SAFETY: the segment has a node of the right type for each item. `uses` keeps alive
             // what the items use. `replay_segment` orders the stream for those uses, and makes the
             // context current.
-            uses.replay_segment(stream, step.use_ranges(range, uses), || unsafe {
+            let mut launch = || unsafe {
                 let updated = match slot.take() {
                     Some(segment) => segment.update(device, &step, items, &previous_launches)?,
                     None => None,
@@ -105,7 +106,9 @@ impl SegmentedExecutable {
                     }
                 };
                 slot.insert(segment).raw.launch(stream)
-            })?;
+            };
+            let parts = step.use_ranges(range, uses);
+            with_room(device, || uses.replay_segment(stream, parts.clone(), &mut launch))?;
         }
         uses.note_queued();
         self.current_launches = step.into_launches();

@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use cuda_driver::ext::reclaim::with_room;
 use cuda_driver::{Device, Stream, ext};
 use cuda_sys::driver as sys;
 use cuda_sys::{ErrorKind, Result};
@@ -83,8 +84,9 @@ pub(super) struct WholeExecutable {
 impl WholeExecutable {
     pub(super) fn new(step: &WholeStep) -> Result<Self> {
         // SAFETY: a `WholeStep` has a graph that is ours alone, and all that it uses is alive.
-        let raw =
-            unsafe { RawExecutable::new(step.device, step.graph.get(), step.has_priorities) }?;
+        let raw = with_room(step.device, || unsafe {
+            RawExecutable::new(step.device, step.graph.get(), step.has_priorities)
+        })?;
         Ok(Self { raw, settings: step.settings.clone(), is_known_nonlinear: false })
     }
 
@@ -110,6 +112,7 @@ impl WholeExecutable {
     pub(super) unsafe fn launch(&mut self, uses: &Uses, stream: &Stream) -> Result<()> {
         // SAFETY: `uses` keeps alive all that the executable uses. `replay` orders the stream for
         // those uses, and makes the context current.
-        uses.replay(stream, || unsafe { self.raw.launch(stream) })
+        let launch = || unsafe { self.raw.launch(stream) };
+        with_room(stream.device(), || uses.replay(stream, launch))
     }
 }

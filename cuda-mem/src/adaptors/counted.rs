@@ -10,6 +10,7 @@ use super::shared::{Shared, impl_debug};
 use crate::resource::{Block, MemoryResource, forward_to_upstream};
 
 /// Counts the blocks that are allocated through it, and the bytes that were requested for them.
+/// The bytes include those that arenas have [charged](MemoryResource::charge) to it.
 #[derive(Clone)]
 #[doc(alias = "statistics")]
 pub struct Counted(Arc<Shared<Mutex<Counts, { rank::ADAPTOR }>>>);
@@ -32,6 +33,14 @@ pub struct Counts {
     pub total_blocks: u64,
     /// The number of allocations that failed.
     pub failures: u64,
+}
+
+impl Counts {
+    fn add_bytes(&mut self, bytes: usize) {
+        self.live_bytes += bytes;
+        self.total_bytes = self.total_bytes.saturating_add(bytes as u64);
+        self.peak_live_bytes = self.peak_live_bytes.max(self.live_bytes);
+    }
 }
 
 impl Counted {
@@ -63,11 +72,9 @@ unsafe impl MemoryResource for Counted {
             counts.failures += 1;
             return block;
         }
-        counts.live_bytes += layout.size();
+        counts.add_bytes(layout.size());
         counts.live_blocks += 1;
-        counts.total_bytes = counts.total_bytes.saturating_add(layout.size() as u64);
         counts.total_blocks += 1;
-        counts.peak_live_bytes = counts.peak_live_bytes.max(counts.live_bytes);
         counts.peak_live_blocks = counts.peak_live_blocks.max(counts.live_blocks);
         block
     }
@@ -81,7 +88,18 @@ unsafe impl MemoryResource for Counted {
         unsafe { self.0.upstream.deallocate(block) };
     }
 
-    forward_to_upstream!(this => this.0.upstream);
+    fn charge(&self, bytes: usize) -> Result<()> {
+        self.0.upstream.charge(bytes)?;
+        self.0.state.lock().add_bytes(bytes);
+        Ok(())
+    }
+
+    fn refund(&self, bytes: usize) {
+        self.0.state.lock().live_bytes -= bytes;
+        self.0.upstream.refund(bytes);
+    }
+
+    forward_to_upstream!(this => this.0.upstream, except charges);
 }
 
 impl_debug!(Counted);

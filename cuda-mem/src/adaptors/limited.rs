@@ -4,11 +4,11 @@ use std::alloc::Layout;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cuda_driver::{Result, Stream, ext};
+use cuda_driver::{Result, Shortage, Stream, ext};
 use scopeguard::ScopeGuard;
 
 use super::shared::{Shared, impl_debug};
-use crate::resource::{Block, MemoryResource, forward_to_upstream, out_of_memory_at_limit};
+use crate::resource::{Block, MemoryResource, forward_to_upstream};
 
 /// Fails any allocation that would take the live bytes over a limit.
 ///
@@ -23,13 +23,26 @@ struct Quota {
 }
 
 impl Quota {
-    /// Counts `size` more bytes as live, or fails if they would exceed the limit.
-    fn charge(&self, size: usize) -> Result<()> {
+    /// Counts `size` more bytes as live and calls `take`, which takes them from the upstream. Fails
+    /// instead if they would exceed the limit.
+    fn spend<R>(&self, size: usize, take: impl FnOnce() -> Result<R>) -> Result<R> {
+        // Buffers that were dropped in host callbacks count as live until their frees have run.
+        ext::reclaim::run_deferred();
         let add = |live: usize| live.checked_add(size).filter(|&sum| sum <= self.limit);
-        match self.live.fetch_update(Relaxed, Relaxed, add) {
-            Ok(_) => Ok(()),
-            Err(live) => Err(out_of_memory_at_limit(size, live, live, self.limit)),
+        if let Err(live) = self.live.fetch_update(Relaxed, Relaxed, add) {
+            let mut shortage = Shortage::default();
+            shortage.requested = size;
+            shortage.live = live;
+            shortage.held = live;
+            shortage.largest_free = self.limit - live;
+            shortage.limit = self.limit;
+            return Err(shortage.into());
         }
+        // Refund the bytes if the upstream fails or panics.
+        let refund = scopeguard::guard(size, |size| self.refund(size));
+        let taken = take()?;
+        ScopeGuard::into_inner(refund);
+        Ok(taken)
     }
 
     fn refund(&self, size: usize) {
@@ -43,7 +56,8 @@ impl Limited {
         Self(Shared::new(upstream, Quota { limit, live: AtomicUsize::new(0) }))
     }
 
-    /// The bytes that are allocated through this adaptor, including allocations in progress.
+    /// The bytes that are allocated through this adaptor or [charged](MemoryResource::charge) to it,
+    /// including allocations in progress.
     pub fn live_bytes(&self) -> usize {
         self.0.state.live.load(Relaxed)
     }
@@ -52,15 +66,7 @@ impl Limited {
 // SAFETY: blocks pass to and from the upstream unchanged.
 unsafe impl MemoryResource for Limited {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        // Buffers that were dropped in host callbacks count as live until their frees have run.
-        ext::reclaim::run_deferred();
-        let quota = &self.0.state;
-        quota.charge(layout.size())?;
-        // Refund the bytes if the upstream fails or panics.
-        let refund = scopeguard::guard(layout.size(), |size| quota.refund(size));
-        let block = self.0.upstream.allocate(stream, layout)?;
-        ScopeGuard::into_inner(refund);
-        Ok(block)
+        self.0.state.spend(layout.size(), || self.0.upstream.allocate(stream, layout))
     }
 
     unsafe fn deallocate(&self, block: Block) {
@@ -70,7 +76,16 @@ unsafe impl MemoryResource for Limited {
         unsafe { self.0.upstream.deallocate(block) };
     }
 
-    forward_to_upstream!(this => this.0.upstream);
+    fn charge(&self, bytes: usize) -> Result<()> {
+        self.0.state.spend(bytes, || self.0.upstream.charge(bytes))
+    }
+
+    fn refund(&self, bytes: usize) {
+        self.0.state.refund(bytes);
+        self.0.upstream.refund(bytes);
+    }
+
+    forward_to_upstream!(this => this.0.upstream, except charges);
 }
 
 impl_debug!(Limited);

@@ -13,10 +13,10 @@ type Callback = Box<dyn Fn(usize, &Error) -> bool + Send + Sync>;
 
 /// Calls a callback when its upstream is out of memory, so that the program can free some.
 ///
-/// Wrap this adaptor around a [`Pool`](crate::Pool), and do not make it a pool's upstream. As an
-/// upstream, its callback would run while the pool can neither grow nor shrink, and the buffers
-/// that it dropped would stay in the pool. A pool has its own callback,
-/// [`on_pressure`](crate::PoolBuilder::on_pressure).
+/// It does more good around a [`Pool`](crate::Pool) than as a pool's upstream, where the buffers
+/// that its callback dropped would stay in the pool. A pool has
+/// [its own callback](crate::PoolBuilder::on_pressure), and so has
+/// [each device](crate::MemoryBudget::on_pressure).
 #[derive(Clone)]
 pub struct OnFailure(Arc<Shared<Callback>>);
 
@@ -33,22 +33,27 @@ impl OnFailure {
     ) -> Self {
         Self(Shared::new(upstream, Box::new(callback)))
     }
+
+    /// Calls `take`, which takes `bytes` from the upstream, for as long as the callback says to.
+    fn retrying<R>(&self, bytes: usize, take: impl Fn() -> Result<R>) -> Result<R> {
+        let callback = &self.0.state;
+        let should_retry = |error: &Error| {
+            error.kind() == ErrorKind::OutOfMemory
+                && unless_nested(&*self.0, || callback(bytes, error)) == Some(true)
+        };
+        loop {
+            match take() {
+                Err(error) if should_retry(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
 }
 
 // SAFETY: blocks pass to and from the upstream unchanged.
 unsafe impl MemoryResource for OnFailure {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
-        let callback = &self.0.state;
-        let should_retry = |error: &Error| {
-            error.kind() == ErrorKind::OutOfMemory
-                && unless_nested(&*self.0, || callback(layout.size(), error)) == Some(true)
-        };
-        loop {
-            match self.0.upstream.allocate(stream, layout) {
-                Err(error) if should_retry(&error) => {}
-                outcome => return outcome,
-            }
-        }
+        self.retrying(layout.size(), || self.0.upstream.allocate(stream, layout))
     }
 
     unsafe fn deallocate(&self, block: Block) {
@@ -56,7 +61,15 @@ unsafe impl MemoryResource for OnFailure {
         unsafe { self.0.upstream.deallocate(block) };
     }
 
-    forward_to_upstream!(this => this.0.upstream);
+    fn charge(&self, bytes: usize) -> Result<()> {
+        self.retrying(bytes, || self.0.upstream.charge(bytes))
+    }
+
+    fn refund(&self, bytes: usize) {
+        self.0.upstream.refund(bytes);
+    }
+
+    forward_to_upstream!(this => this.0.upstream, except charges);
 }
 
 impl_debug!(OnFailure);

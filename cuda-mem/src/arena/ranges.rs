@@ -76,6 +76,19 @@ impl Ranges {
         self.free.insert(range, users);
     }
 
+    /// Returns the offset from which on every byte is free.
+    pub(super) fn end_of_blocks(&self) -> usize {
+        self.free.gaps(&(0..self.end)).last().map_or(0, |blocks| blocks.end)
+    }
+
+    /// Forgets the offsets from `end` on, which must be free.
+    pub(super) fn truncate(&mut self, end: usize) {
+        if end < self.end {
+            self.free.remove(end..self.end);
+            self.end = end;
+        }
+    }
+
     /// Clears the users of all free ranges, because a new capture follows all earlier ones anyway.
     pub(super) fn forget_users(&mut self) {
         for (range, _) in mem::take(&mut self.free) {

@@ -4,18 +4,18 @@ use std::alloc::Layout;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::pages::Pages;
 use cuda_driver::ext::base::invalid;
 use cuda_driver::{Device, MemoryKind};
+use cuda_sys::ext::Mutex;
 use cuda_sys::{Error, Result, Shortage};
 
 use super::backing::{Backing, Mapped, Slabs};
-use super::checked_mutex::CheckedMutex;
 use super::heap::GRANULE;
-use super::inner::{PoolInner, PressureCallback, SharedPool};
+use super::inner::{PoolInner, SharedPool};
 use super::resource::Pool;
 use super::shards::Shards;
-use crate::registry;
+use crate::budget::{self, Holder, PressureCallback};
+use crate::pages::Pages;
 use crate::resource::MemoryResource;
 use crate::resources::DeviceMemory;
 
@@ -66,7 +66,7 @@ pub struct PoolBuilder {
     limit: Option<usize>,
     release_threshold: Option<usize>,
     may_wait: bool,
-    on_pressure: Option<PressureCallback>,
+    on_pressure: Option<Box<PressureCallback>>,
 }
 
 impl PoolBuilder {
@@ -131,6 +131,11 @@ impl PoolBuilder {
     /// over the limit, and with [`OutOfMemory`](cuda_sys::ErrorKind::OutOfMemory) if that much
     /// memory is not available.
     pub fn build(self) -> Result<Pool> {
+        self.build_for(Holder::OtherPools)
+    }
+
+    /// As [`build`](Self::build), for a pool whose memory counts as that of `holder`.
+    pub(crate) fn build_for(self, holder: Holder) -> Result<Pool> {
         let Self {
             device,
             upstream,
@@ -151,27 +156,29 @@ impl PoolBuilder {
         let initial_layout =
             Layout::array::<u8>(initial_size).map_err(|_| Error::out_of_memory(initial_size))?;
 
-        let slabs = |upstream| Backing::Slabs(Slabs::new(upstream, initial_size > 0));
+        let slabs = |upstream| Backing::Slabs(Slabs::new(upstream));
         let backing = match upstream.clone() {
             Some(upstream) => slabs(upstream),
             None => match Pages::of(&device)? {
-                Some(pages) => Backing::Mapped(Mapped::new(pages)),
-                None => slabs(Arc::new(DeviceMemory::new(&device))),
+                Some(pages) => Backing::Mapped(Mutex::new(Mapped::new(pages, holder))),
+                None => slabs(Arc::new(DeviceMemory::for_holder(&device, holder))),
             },
         };
         let inner = PoolInner {
             device: device.clone(),
+            account: budget::account_of(&device),
+            holder,
             kind: upstream.as_ref().map_or(MemoryKind::Device, |upstream| upstream.kind()),
             upstream,
-            shards: Shards::new(limit),
-            backing: CheckedMutex::new(backing),
+            shards: Shards::new(limit, initial_size > 0),
+            backing,
             release_threshold: release_threshold.map(|bytes| bytes as u64),
             may_wait,
             on_pressure,
         };
         let shared: SharedPool = scopeguard::guard(inner, PoolInner::close);
         let pool = Pool(Arc::new(shared));
-        registry::register(pool.0.clone());
+        budget::register(pool.0.clone());
 
         if initial_size > 0 {
             let block = pool.allocate(&device.new_stream()?, initial_layout)?;

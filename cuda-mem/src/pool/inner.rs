@@ -8,11 +8,10 @@ use cuda_sys::Shortage;
 use scopeguard::ScopeGuard;
 
 use super::backing::Backing;
-use super::checked_mutex::CheckedMutex;
-use super::shards::Shards;
+use super::shards::{Shards, StateGuard};
+use crate::budget::{Account, Holder, PressureCallback};
+use crate::nesting::unless_nested;
 use crate::resource::MemoryResource;
-
-pub(super) type PressureCallback = Box<dyn Fn(&Shortage) -> bool + Send + Sync>;
 
 /// A pool with its destructor. The destructor gets the pool by value, because it may have to defer
 /// its work to a thread that is allowed to call the driver.
@@ -20,13 +19,32 @@ pub(super) type SharedPool = ScopeGuard<PoolInner, fn(PoolInner)>;
 
 pub(super) struct PoolInner {
     pub(super) device: Device,
-    /// The resource given to `PoolBuilder::upstream`, if any. `backing` holds it too, but is locked
-    /// while the pool grows, and `is_reachable_from` should not wait for that lock.
+    /// The budget of `device`.
+    pub(super) account: &'static Account,
+    /// Whose the pool's memory is in that budget, unless it comes from `upstream`.
+    pub(super) holder: Holder,
+    /// The resource given to `PoolBuilder::upstream`, if any.
     pub(super) upstream: Option<Arc<dyn MemoryResource>>,
     pub(super) kind: MemoryKind,
     pub(super) shards: Shards,
-    pub(super) backing: CheckedMutex<Backing>,
+    pub(super) backing: Backing,
     pub(super) release_threshold: Option<u64>,
     pub(super) may_wait: bool,
-    pub(super) on_pressure: Option<PressureCallback>,
+    pub(super) on_pressure: Option<Box<PressureCallback>>,
+}
+
+impl PoolInner {
+    /// Returns how much more the pool may hold under its own limit and that of the budget.
+    #[inline]
+    pub(super) fn room(&self, state: &StateGuard) -> u64 {
+        let in_budget = if self.upstream.is_none() { self.account.room() } else { usize::MAX };
+        state.room().min(in_budget as u64)
+    }
+
+    /// Calls the pool's pressure callback, unless this request comes from that callback. Returns
+    /// whether the request should be repeated.
+    pub(super) fn ask_callback(&self, shortage: &Shortage) -> bool {
+        let Some(on_pressure) = &self.on_pressure else { return false };
+        unless_nested(self, || on_pressure(shortage)) == Some(true)
+    }
 }

@@ -12,7 +12,7 @@
 //!
 //! All layers use these terms:
 //!
-//! - A *shard* is one stream's heap. The *pool state* is what concerns all shards, under one lock.
+//! - A *shard* is one of a stream's two heaps: for small blocks, or for all others. The *pool state* is what concerns all shards, under one lock.
 //! - A *miss* is a request that the fast path has not served from the stream's own shard.
 //! - *Spare* memory has no live block in it. A *run* is a maximal stretch of spare memory, and a
 //!   *span* is a part of a run.
@@ -26,7 +26,7 @@
 
 mod backing;
 mod builder;
-mod checked_mutex;
+mod charges;
 mod heap;
 mod inner;
 #[cfg(test)]

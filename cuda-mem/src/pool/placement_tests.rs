@@ -111,9 +111,16 @@ impl Harness {
         if cell.state == State::PendingFree {
             self.heaps.get_mut(cell.heap).make_live(cell.node);
         }
-        self.heaps.remove(NodeId { heap: cell.heap, node: cell.node });
+        let id = NodeId { heap: cell.heap, node: cell.node };
+        // There are two ways to move a range, and each is taken for about half of the cells.
+        cell.node = if index.is_multiple_of(2) {
+            let detached = self.heaps.detach(id);
+            self.heaps.attach(to, detached)
+        } else {
+            self.heaps.remove(id);
+            self.heaps.add(to, cell.range.clone())
+        };
         cell.heap = to;
-        cell.node = self.heaps.add(to, cell.range.clone());
         cell.state = State::Live;
     }
 
@@ -126,7 +133,7 @@ impl Harness {
         let expected = Vec::from_iter(runs.iter().map(|run| (run.range.start, run.size())));
 
         let mut sample = Vec::new();
-        self.heaps.sample_free_nodes(min_size, 0, &mut sample);
+        self.heaps.sample_free_nodes(min_size, 0, |_| true, false, &mut sample);
         for run in self.heaps.sampled_runs(&sample, min_size) {
             prop_assert!(expected.contains(&(run.address, run.size)));
         }

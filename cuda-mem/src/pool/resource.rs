@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use cuda_driver::{Device, MemoryKind, Stream, ext};
-use cuda_sys::{Result, Shortage};
+use cuda_sys::Result;
 
 use super::heap::{GRANULE, NodeId};
 use super::inner::SharedPool;
@@ -47,6 +47,10 @@ pub struct PoolStatistics {
     pub live_bytes: usize,
     /// The memory that the pool has taken from its source, whether live or free.
     pub held_bytes: usize,
+    /// The highest that `live_bytes` has been. So that streams need no shared counter, this adds up
+    /// separate peaks for each stream's blocks of less than 1 MiB and for its other blocks. It is
+    /// too high if those did not coincide, but never more than `peak_held_bytes`.
+    pub peak_live_bytes: usize,
     /// The highest that `held_bytes` has been.
     pub peak_held_bytes: usize,
     /// The size of the largest free range, whichever streams have used it.
@@ -66,17 +70,23 @@ impl Pool {
     /// up other threads that use the pool.
     pub fn statistics(&self) -> PoolStatistics {
         let mut state = self.0.shards.lock_state();
-        let Shortage { live, held, largest_free, limit, .. } = state.shortage(0);
         PoolStatistics {
-            live_bytes: live,
-            held_bytes: held,
+            live_bytes: state.live() as usize,
+            held_bytes: state.held as usize,
+            peak_live_bytes: state.peak_live as usize,
             peak_held_bytes: state.peak_held as usize,
-            largest_free_bytes: largest_free,
-            limit: (limit != usize::MAX).then_some(limit),
+            largest_free_bytes: state.largest_run() as usize,
+            limit: (state.limit != u64::MAX).then_some(state.limit as usize),
             trades: state.cross_stream_reuses,
             waits: state.waits,
             remapped_bytes: state.remapped,
         }
+    }
+
+    /// Lowers the peaks in the [statistics](Self::statistics) to the current figures, so that one
+    /// phase of a program can be measured.
+    pub fn reset_peaks(&self) {
+        self.0.shards.lock_state().reset_peaks();
     }
 
     /// Releases free memory until the pool holds at most `bytes`. Blocks until the work on the free
@@ -186,6 +196,24 @@ unsafe impl MemoryResource for Pool {
     /// Does the same as [`trim_to(0)`](Pool::trim_to).
     fn trim(&self) {
         self.trim_to(0);
+    }
+
+    fn serves(&self, device: &Device) -> bool {
+        *device == self.0.device
+    }
+
+    /// The bytes lower what the pool may hold, and are not in its [statistics](Pool::statistics).
+    fn charge(&self, bytes: usize) -> Result<()> {
+        self.0.charge(bytes as u64)?;
+        let Some(upstream) = &self.0.upstream else { return Ok(()) };
+        upstream.charge(bytes).inspect_err(|_| self.0.refund(bytes as u64))
+    }
+
+    fn refund(&self, bytes: usize) {
+        self.0.refund(bytes as u64);
+        if let Some(upstream) = &self.0.upstream {
+            upstream.refund(bytes);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Giving spare memory back: on request, for the registry, and when the pool is dropped.
+//! Giving spare memory back: on request, for the budget, and when the pool is dropped.
 //! `pool/mod.rs` defines *spare*, *unit* and *run*.
 
 use std::mem;
@@ -6,9 +6,9 @@ use std::mem;
 use cuda_driver::{Device, MemoryKind, Pending, ext};
 use cuda_sys::Result;
 
-use super::backing::Backing;
+use super::backing::{Backing, BackingGuard};
 use super::inner::{PoolInner, SharedPool};
-use crate::registry::Trimmable;
+use crate::budget::{Cache, Holder};
 
 impl PoolInner {
     /// Blocks until the work on the spare units has finished, and then releases them until the pool
@@ -42,39 +42,64 @@ impl PoolInner {
         Ok(())
     }
 
-    /// See [`Trimmable::releasable`].
+    /// Takes the backing for somebody other than the pool's user. A pool of slabs is left alone while
+    /// it is calling its upstream, which may take any time.
+    fn lock_from_outside(&self) -> Option<BackingGuard<'_>> {
+        match self.backing {
+            Backing::Mapped(_) => self.backing.lock(),
+            Backing::Slabs(_) => self.backing.try_lock(),
+        }
+    }
+
+    /// See [`Cache::release_idle`].
+    pub(super) fn release_idle(&self, keep: u64) {
+        let is_above = self.shards.lock_state().held > keep;
+        if is_above && let Some(mut backing) = self.lock_from_outside() {
+            // Memory that is not released stays usable.
+            let _ = self.release_finished_units(&mut backing, keep);
+        }
+    }
+
+    /// See [`Cache::releasable`].
     fn releasable(&self) -> Option<(u64, Pending)> {
-        let backing = self.backing.try_lock()?;
+        let backing = self.lock_from_outside()?;
         let (bytes, mut work) = self.shards.lock_state().spare_bytes_and_work();
         work.merge(backing.work_on_old_mappings());
         Some((bytes, work))
     }
 
     /// Releases spare units whose work has finished, until the pool holds at most `keep` bytes.
-    /// Returns the number of bytes released.
-    fn release_finished_units(&self, backing: &mut Backing, keep: u64) -> Result<u64> {
+    fn release_finished_units(&self, backing: &mut BackingGuard, keep: u64) -> Result<()> {
         let mut state = self.shards.lock_state();
-        let held_before = state.held;
         let mut query = state.new_query(None);
         let units = state.spare_units(&mut query)?;
         // Units go from the top of a run, which leaves the rest of the run in one piece.
         let mut first_released = units.len();
-        let mut remaining = held_before;
+        let mut remaining = state.held;
         while remaining > keep && first_released > 0 {
             first_released -= 1;
             remaining -= units[first_released].size();
         }
         // SAFETY: a query for no stream accepts only units on which all work has finished.
         let result = unsafe { backing.release(&mut state, &units[first_released..]) };
-        let released = held_before - state.held;
-        state.held_to_avoid_waits = state.held_to_avoid_waits.saturating_sub(released);
         state.detach_empty_shards();
-        result.map(|()| released)
+        state.peak_demand = state.peak_demand.min(state.held);
+        result
+    }
+
+    /// See [`Cache::live_bytes`].
+    fn live_bytes(&self) -> Option<(Holder, usize, usize)> {
+        let mut state = self.shards.lock_state();
+        let live = state.live();
+        self.upstream.is_none().then_some((self.holder, live as usize, state.peak_live as usize))
     }
 
     /// The pool's destructor. It releases all memory once the work on that has finished.
     pub(super) fn close(self) {
         ext::base::clean_up(move || {
+            if let Some((holder, _, peak)) = self.live_bytes() {
+                self.account.keep_peak_live(holder, peak);
+            }
             let (bytes, work) = self.releasable().unwrap_or_default();
             let device = (self.kind == MemoryKind::Device).then_some(&self.device);
             ext::reclaim::wait_and_free(
@@ -93,7 +118,7 @@ impl PoolInner {
     }
 }
 
-impl Trimmable for SharedPool {
+impl Cache for SharedPool {
     fn holds_memory_of(&self, device: &Device) -> bool {
         self.kind == MemoryKind::Device && self.device.ordinal() == device.ordinal()
     }
@@ -106,11 +131,15 @@ impl Trimmable for SharedPool {
         PoolInner::releasable(self)
     }
 
-    fn release_idle(&self, keep: u64) -> u64 {
-        if self.shards.lock_state().held <= keep {
-            return 0;
-        }
-        let Some(mut backing) = self.backing.try_lock() else { return 0 };
-        self.release_finished_units(&mut backing, keep).unwrap_or(0)
+    fn release_idle(&self, keep: u64) {
+        PoolInner::release_idle(self, keep);
+    }
+
+    fn live_bytes(&self) -> Option<(Holder, usize, usize)> {
+        PoolInner::live_bytes(self)
+    }
+
+    fn reset_peaks(&self) {
+        self.shards.lock_state().reset_peaks();
     }
 }

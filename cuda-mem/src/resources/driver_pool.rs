@@ -15,7 +15,7 @@ use cuda_driver::{Device, ErrorKind, Location, MemoryKind, Pending, Result, Stre
 use cuda_sys::driver::{self as sys, CUmemPool_attribute as Attribute};
 use cuda_sys::ext::{Mutex, rank};
 
-use super::device::retry_after_trimming;
+use crate::budget::with_room;
 use crate::resource::{Block, MemoryResource, check_device};
 
 /// The driver grows a pool by up to about this many bytes more than an allocation needs.
@@ -257,7 +257,7 @@ unsafe impl MemoryResource for DriverPool {
                 if error.kind() == ErrorKind::OutOfMemory
                     && device.free_memory()? < layout.size() + GROWTH_STEP =>
             {
-                retry_after_trimming(device, layout.size(), allocate)
+                with_room(device, layout.size(), allocate)
             }
             outcome => outcome,
         }
@@ -278,6 +278,10 @@ unsafe impl MemoryResource for DriverPool {
 
     fn kind(&self) -> MemoryKind {
         self.0.kind
+    }
+
+    fn serves(&self, device: &Device) -> bool {
+        self.0.kind != MemoryKind::Device || device == self.device()
     }
 
     /// Asks the driver, so the answer includes access that other libraries have granted.

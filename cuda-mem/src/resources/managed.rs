@@ -48,7 +48,7 @@ unsafe impl MemoryResource for ManagedMemory {
     unsafe fn deallocate(&self, block: Block) {
         // SAFETY: the token is the driver's address, and the caller promises that `pending` is all
         // work on the block.
-        unsafe { free(&self.0, block) }
+        unsafe { free(&self.0, block, None) }
     }
 
     fn kind(&self) -> MemoryKind {

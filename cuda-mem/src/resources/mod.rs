@@ -7,7 +7,6 @@ mod host;
 mod managed;
 
 pub use device::DeviceMemory;
-pub(crate) use device::retry_after_trimming;
 pub(crate) use driver_pool::ShareableAllocation;
 pub use driver_pool::{DriverPool, DriverPoolStatistics};
 pub use driver_pool_builder::DriverPoolBuilder;

@@ -70,7 +70,8 @@ pub(super) unsafe fn import(
         ext::device::enter(device, || unsafe {
             sys::cuMemImportFromShareableHandle(&mut handle, as_os_handle(file), FILE_HANDLE)
         })?;
-        pieces.push(PhysicalMemory { pages: source.pages().clone(), handle, size: size as usize });
+        let pages = source.pages().clone();
+        pieces.push(PhysicalMemory { pages, handle, size: size as usize, charge: None });
     }
     let size = sizes.iter().copied().fold(0, u64::saturating_add);
     let reservation = source.reserve(size as usize)?;

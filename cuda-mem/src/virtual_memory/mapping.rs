@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use cuda_driver::Result;
 use cuda_driver::ext::base::{clean_up, invalid};
+use cuda_driver::{MemoryKind, Result};
 
 use super::source::VirtualMemory;
-use crate::pages::{FAST_CHUNK, Pages};
+use crate::budget::{Charge, Holder, with_room};
+use crate::pages::Pages;
 
 /// A range of addresses, which takes no memory. The range is freed once the reservation and all of
 /// its mappings have been dropped. Clones refer to the same range.
@@ -28,6 +29,9 @@ pub struct PhysicalMemory {
     pub(crate) pages: Pages,
     pub(crate) handle: u64,
     pub(crate) size: usize,
+    /// What the memory costs the device's budget. The mappings share it, since they keep the memory
+    /// too.
+    pub(crate) charge: Option<Arc<Charge>>,
 }
 
 /// Physical memory at an address. The memory's device can read and write it, and so can the host if
@@ -43,6 +47,7 @@ pub struct Mapping {
     pages: Pages,
     address: u64,
     size: usize,
+    charge: Option<Arc<Charge>>,
 }
 
 impl VirtualMemory {
@@ -54,27 +59,53 @@ impl VirtualMemory {
     /// of that size.
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        let pages = self.pages();
-        let size = self.round_to_pages(bytes)?;
-        let start = pages
-            .reserve(size as u64, pages.size().max(FAST_CHUNK as u64))
-            .map_err(|error| error.context(format!("reserving {size} addresses")))?;
-        Ok(Reservation(Arc::new(Addresses { pages: pages.clone(), start, size })))
+        self.reserve_up_to(bytes, bytes)
     }
 
-    /// Creates at least `bytes` of physical memory, with arbitrary contents.
+    /// Creates at least `bytes` of physical memory, with arbitrary contents. Where the device or its
+    /// [budget](crate::MemoryBudget) has no room, this makes room, which may block.
     ///
     /// # Errors
     ///
     /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is not enough memory.
     #[doc(alias = "cuMemCreate")]
     pub fn create(&self, bytes: usize) -> Result<PhysicalMemory> {
-        let pages = self.pages();
+        self.create_for(Holder::Direct, bytes)
+    }
+
+    /// Reserves addresses for `wanted` bytes, or for as few as `min` if the process is short of
+    /// address space.
+    pub(super) fn reserve_up_to(&self, min: usize, wanted: usize) -> Result<Reservation> {
+        let pages = self.pages().clone();
+        let min = self.round_to_pages(min)?;
+        let range = pages
+            .reserve(min as u64, wanted.min(isize::MAX as usize) as u64)
+            .map_err(|error| error.context(format!("reserving {min} addresses")))?;
+        let size = (range.end - range.start) as usize;
+        Ok(Reservation(Arc::new(Addresses { pages, start: range.start, size })))
+    }
+
+    /// As [`create`](Self::create), for memory that counts as that of `holder`.
+    pub(super) fn create_for(&self, holder: Holder, bytes: usize) -> Result<PhysicalMemory> {
         let size = self.round_to_pages(bytes)?;
-        let handle = pages
-            .create(size as u64)
+        let create = || self.create_if_there_is_room(holder, size);
+        match self.kind() {
+            MemoryKind::Device => with_room(self.pages().device(), size, create),
+            _ => create(),
+        }
+    }
+
+    /// As [`create_for`](Self::create_for), but makes no room. `size` must be whole pages.
+    pub(super) fn create_if_there_is_room(
+        &self,
+        holder: Holder,
+        size: usize,
+    ) -> Result<PhysicalMemory> {
+        let pages = self.pages().clone();
+        let (handle, charge) = pages
+            .create(holder, size as u64)
             .map_err(|error| error.context(format!("creating {size} bytes of {}", self.kind())))?;
-        Ok(PhysicalMemory { pages: pages.clone(), handle, size })
+        Ok(PhysicalMemory { pages, handle, size, charge: charge.map(Arc::new) })
     }
 }
 
@@ -125,7 +156,7 @@ impl Reservation {
     }
 
     fn map_without_access(&self, offset: usize, memory: &PhysicalMemory) -> Result<Mapping> {
-        let &PhysicalMemory { ref pages, handle, size } = memory;
+        let &PhysicalMemory { ref pages, handle, size, ref charge } = memory;
         let page_size = pages.size();
         if !(offset as u64).is_multiple_of(page_size) {
             return Err(invalid(format!("the offset is not a multiple of {page_size} bytes")));
@@ -137,7 +168,8 @@ impl Reservation {
         // SAFETY: `memory` owns the handle, and the range lies in this reservation. The driver
         // rejects a range that is already mapped.
         unsafe { pages.map(address, size as u64, handle) }?;
-        Ok(Mapping { reservation: self.clone(), pages: pages.clone(), address, size })
+        let charge = charge.clone();
+        Ok(Mapping { reservation: self.clone(), pages: pages.clone(), address, size, charge })
     }
 }
 
@@ -174,8 +206,12 @@ impl Drop for PhysicalMemory {
     fn drop(&mut self) {
         let handle = self.handle;
         let pages = self.pages.clone();
-        // SAFETY: `self` is the only owner of the handle.
-        clean_up(move || unsafe { pages.release(handle) });
+        let charge = self.charge.take();
+        clean_up(move || {
+            // SAFETY: `self` was the only owner of the handle.
+            unsafe { pages.release(handle) };
+            drop(charge);
+        });
     }
 }
 
@@ -184,12 +220,13 @@ impl Drop for Mapping {
         let Self { address, size, .. } = *self;
         let reservation = self.reservation.clone();
         let pages = self.pages.clone();
+        let charge = self.charge.take();
         clean_up(move || {
             // SAFETY: the range is a whole mapping. Whoever queued work on it promised to keep the
             // mapping until that work had finished.
             if unsafe { pages.unmap(address, size as u64) }.is_err() {
-                // The range is still mapped, so the reservation must never be freed.
-                mem::forget(reservation);
+                // The range is still mapped, so its addresses and its memory are lost.
+                mem::forget((reservation, charge));
             }
         });
     }

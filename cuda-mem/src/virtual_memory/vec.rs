@@ -10,11 +10,11 @@ use cuda_driver::{
 };
 use cuda_sys::ext::{Mutex, rank};
 
-use super::mapping::PhysicalMemory;
+use super::mapping::{PhysicalMemory, Reservation};
 use super::source::VirtualMemory;
 use super::windows::Windows;
+use crate::budget::{Holder, LiveBytes, account_of};
 use crate::pages::FAST_CHUNK;
-use crate::resources::retry_after_trimming;
 
 /// Growth rounds the size up to a multiple of a *chunk*. That is a power of two, and at most the
 /// mapped size divided by this.
@@ -65,6 +65,9 @@ pub struct VirtualVec<T> {
     /// Whether this is an arena's memory, which grows only by whole chunks that it needs, and whose
     /// drop does not block.
     is_arena: bool,
+    /// The elements' bytes in the device's budget. An arena counts its own, and host memory does not
+    /// count.
+    live: Option<LiveBytes>,
     /// The physical memory (*pieces*), and the address ranges (*windows*) at which it is mapped.
     /// This is shared with the allocation's owner, because a graph may keep the allocation after
     /// the vector has been dropped.
@@ -77,7 +80,8 @@ type SharedWindows = Arc<Mutex<Windows, { rank::VIRTUAL_VEC }>>;
 struct VecOwner {
     source: VirtualMemory,
     windows: SharedWindows,
-    is_arena: bool,
+    /// What an arena needs to live as long as its memory does. It is `None` for any other vector.
+    arena_charges: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Owner for VecOwner {
@@ -87,7 +91,7 @@ impl Owner for VecOwner {
         let device = (self.kind() == MemoryKind::Device).then(|| self.source.pages().device());
         let freed = FreedBytes::new(device, bytes);
         // The work has to finish first, because the driver would unmap under a running kernel.
-        if self.is_arena {
+        if self.arena_charges.is_some() {
             drop_after(pending, freed, windows);
         } else {
             wait_and_free(pending, freed, move || drop(windows));
@@ -128,31 +132,34 @@ impl<T: Pod> VirtualVec<T> {
     /// Fails as `new` does.
     pub fn new_in(reserved: usize, source: &VirtualMemory) -> Result<Self> {
         run_deferred();
-        Self::empty(reserved, source, false)
-    }
-
-    pub(crate) fn for_arena(device: &Device) -> Result<Self> {
-        Self::empty(ARENA_RESERVATION, &VirtualMemory::new(device)?, true)
-    }
-
-    fn empty(reserved: usize, source: &VirtualMemory, is_arena: bool) -> Result<Self> {
         if align_of::<T>() > source.page_size() {
             return Err(invalid("a `VirtualVec`'s elements cannot be aligned to more than a page"));
         }
-        let reservation = source.reserve(array_layout::<T>(reserved)?.size())?;
+        Ok(Self::empty(source.reserve(array_layout::<T>(reserved)?.size())?, source, None))
+    }
+
+    fn empty(
+        reservation: Reservation,
+        source: &VirtualMemory,
+        arena_charges: Option<Arc<dyn Send + Sync>>,
+    ) -> Self {
+        let is_arena = arena_charges.is_some();
         let address = reservation.address();
         let windows = Arc::new(Mutex::new(Windows::new(reservation)));
-        let owner = VecOwner { source: source.clone(), windows: windows.clone(), is_arena };
+        let owner = VecOwner { source: source.clone(), windows: windows.clone(), arena_charges };
         // SAFETY: the slice has no elements, so no memory has to be mapped yet.
         let elements =
             unsafe { adopt(source.pages().device(), address, 0, Pending::default(), owner) };
-        Ok(Self {
+        let live = (!is_arena && source.kind() == MemoryKind::Device)
+            .then(|| LiveBytes::new(account_of(source.pages().device()), Holder::Vectors, 0));
+        Self {
             elements: Growable::new(elements),
             source: source.clone(),
             mapped_bytes: 0,
             is_arena,
+            live,
             windows,
-        })
+        }
     }
 
     /// How many elements the vector has memory for.
@@ -168,12 +175,12 @@ impl<T: Pod> VirtualVec<T> {
 
     /// Maps memory for at least `additional` more elements.
     ///
-    /// Does not block unless the device is full. In that case it trims the device's pools, which
-    /// may wait for the work on their free memory.
+    /// Does not block unless the device or its [budget](crate::MemoryBudget) has no room. In that
+    /// case it makes room, which may wait for the work on the free memory of pools and arenas.
     ///
     /// # Errors
     ///
-    /// Fails with [`ErrorKind::OutOfMemory`] if there is not enough memory even after trimming.
+    /// Fails with [`ErrorKind::OutOfMemory`] if there is not enough memory even then.
     /// After any error the vector is unchanged.
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
         let bytes = array_layout::<T>(self.len().saturating_add(additional))?.size();
@@ -253,7 +260,16 @@ impl<T: Pod> VirtualVec<T> {
     ) -> Result<()> {
         self.reserve(count)?;
         // SAFETY: memory for `count` more elements has just been mapped at the current address.
-        unsafe { self.elements.append(stream, count, initialise) }
+        unsafe { self.elements.append(stream, count, initialise) }?;
+        self.count_live_bytes();
+        Ok(())
+    }
+
+    fn count_live_bytes(&mut self) {
+        let bytes = self.len() * size_of::<T>();
+        if let Some(live) = &mut self.live {
+            live.set(bytes);
+        }
     }
 
     /// Sets the address and the length. `address` must be that of the current window.
@@ -261,6 +277,7 @@ impl<T: Pod> VirtualVec<T> {
         assert!(len <= self.capacity());
         // SAFETY: every caller passes the address of the current window, which has all pieces.
         unsafe { self.elements.set_extent(address, len) };
+        self.count_live_bytes();
     }
 
     /// Adds one piece of physical memory, so that the vector has at least `bytes`.
@@ -314,21 +331,49 @@ impl<T: Pod> VirtualVec<T> {
         needed.max(self.mapped_bytes + whole_chunks).next_multiple_of(chunk)
     }
 
-    /// Creates a piece of `preferred` bytes. If memory is short, tries `minimum` bytes, and then
-    /// tries that again after trimming the device's pools.
+    /// Creates a piece of `preferred` bytes if there is room for it, and otherwise makes room for one
+    /// of `minimum` bytes.
     fn create_piece(&self, minimum: usize, preferred: usize) -> Result<PhysicalMemory> {
-        let is_out_of_memory = |piece: &Result<_>| {
-            piece.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
-        };
-        let mut piece = self.source.create(preferred);
-        if is_out_of_memory(&piece) {
-            piece = self.source.create(minimum);
+        let holder = if self.is_arena { Holder::Arenas } else { Holder::Vectors };
+        match self.source.create_if_there_is_room(holder, preferred) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.source.create_for(holder, minimum)
+            }
+            piece => piece,
         }
-        if is_out_of_memory(&piece) && self.source.kind() == MemoryKind::Device {
-            let device = self.source.pages().device();
-            piece = retry_after_trimming(device, minimum, || self.source.create(minimum));
-        }
-        piece
+    }
+}
+
+/// What only an arena does with its memory.
+impl VirtualVec<u8> {
+    /// Creates an empty vector. `charges` is kept for as long as anything refers to its memory.
+    pub(crate) fn for_arena(device: &Device, charges: Arc<dyn Send + Sync>) -> Result<Self> {
+        let source = VirtualMemory::new(device)?;
+        Ok(Self::empty(source.reserve_up_to(0, ARENA_RESERVATION)?, &source, Some(charges)))
+    }
+
+    /// Whether a graph or a block refers to the memory.
+    pub(crate) fn is_shared(&mut self) -> bool {
+        work_of_sole_handle(self.elements.handle_mut()).is_none()
+    }
+
+    /// Returns the capacity that [`shrink_to`](Self::shrink_to) would leave.
+    pub(crate) fn capacity_for(&self, len: usize) -> usize {
+        self.windows.lock().pieces_for(len).1
+    }
+
+    /// Shortens the vector to at most `len` bytes, and frees the pieces that it then does not need.
+    ///
+    /// # Safety
+    ///
+    /// All work on the bytes from `len` on must have finished, and no graph or handle may use them
+    /// again.
+    pub(crate) unsafe fn shrink_to(&mut self, len: usize) {
+        self.truncate(len);
+        let mut windows = self.windows.lock();
+        let count;
+        (count, self.mapped_bytes) = windows.pieces_for(len);
+        windows.truncate(count);
     }
 }
 

@@ -8,7 +8,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use cuda_driver::{ErrorKind, Result};
+use cuda_driver::Result;
 use cuda_sys::ext::{Mutex, rank};
 
 use super::mapping::{Mapping, PhysicalMemory, Reservation};
@@ -76,15 +76,33 @@ impl Windows {
         if end <= self.current.reservation.size() {
             self.current.mappings.push(self.current.reservation.map(offset, &piece)?);
         } else {
-            let reservation = match source.reserve(end.saturating_mul(WINDOW_GROWTH_FACTOR)) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => source.reserve(end)?,
-                outcome => outcome?,
-            };
+            let reservation =
+                source.reserve_up_to(end, end.saturating_mul(WINDOW_GROWTH_FACTOR))?;
             let mappings = reservation.map_all(0, self.pieces.iter().chain([&piece]))?;
             self.former.push(mem::replace(&mut self.current, Window { reservation, mappings }));
         }
         self.pieces.push(piece);
         Ok(())
+    }
+
+    /// Returns how many pieces it takes to have `bytes`, and their total size.
+    pub(super) fn pieces_for(&self, bytes: usize) -> (usize, usize) {
+        let (mut count, mut size) = (0, 0);
+        while size < bytes
+            && let Some(piece) = self.pieces.get(count)
+        {
+            count += 1;
+            size += piece.size();
+        }
+        (count, size)
+    }
+
+    /// Unmaps and frees all but the first `count` pieces at once. No window may have been retired.
+    pub(super) fn truncate(&mut self, count: usize) {
+        for window in self.former.iter_mut().chain([&mut self.current]) {
+            window.mappings.truncate(count);
+        }
+        self.pieces.truncate(count);
     }
 
     pub(super) fn has_former(&self) -> bool {

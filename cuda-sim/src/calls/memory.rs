@@ -10,7 +10,7 @@ use super::arguments::{check_flags, output, write_optional};
 use super::entry::exports;
 use super::waits::drain_context;
 use crate::clock::Clock;
-use crate::memory::{Backing, Contents, DeviceSet, ManagedHints, Mapping, MemoryKind};
+use crate::memory::{Backing, Contents, DeviceSet, Location, ManagedHints, Mapping, MemoryKind};
 use crate::process::Locked;
 use crate::report::{Failure, INVALID_VALUE, OUT_OF_MEMORY, ReportKind, Status, ensure};
 use crate::sync::lock;
@@ -113,7 +113,7 @@ fn allocate(world: &mut World, len: usize) -> Status<u64> {
     ensure(len > 0)?;
     let device = world.contexts[context].device;
     let rounded = len.checked_next_multiple_of(GRANULARITY).ok_or(OUT_OF_MEMORY)?;
-    let charge = world.devices[device].budget.charge(rounded)?;
+    let charge = world.charge(Location::Device(device), rounded)?;
     let backing = Backing::for_device(len, Contents::Poisoned, Some(charge))?;
     world.space.add(backing, MemoryKind::Device, Some(context), DeviceSet::only(device))
 }

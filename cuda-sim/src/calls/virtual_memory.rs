@@ -136,7 +136,7 @@ fn requested_location(world: &World, properties: &CUmemAllocationProp) -> Status
 }
 
 fn create(world: &mut World, len: usize, properties: &CUmemAllocationProp) -> Status<Handle> {
-    let charge = Some(world.budget(requested_location(world, properties)?)?.charge(len)?);
+    let charge = Some(world.charge(requested_location(world, properties)?, len)?);
     let is_shareable = is_shareable(properties.requestedHandleTypes)?;
     let (_, file) = prepare_location(world, properties.location, is_shareable, FileKind::Physical)?;
     let backing = match file {

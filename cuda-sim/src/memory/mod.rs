@@ -19,7 +19,7 @@ mod mapping;
 mod space;
 
 pub(crate) use backing::{Backing, Contents};
-pub(crate) use budget::{Budget, Pool};
+pub(crate) use budget::{Budget, Charge, Pool};
 pub(crate) use checked::{Accessor, CheckedMemory, KernelOwner};
 pub(crate) use file::{FileKind, SharedFile};
 pub(crate) use location::{DeviceSet, Location};

@@ -9,8 +9,9 @@ use cuda_sys::driver::{CUresult, CUstreamCaptureMode};
 
 use super::objects::Thread;
 use super::state::World;
-use crate::memory::{Budget, Location};
+use crate::memory::{Budget, Charge, Location};
 use crate::report::{Failure, ReportKind, Status};
+use crate::sync::lock;
 use crate::table::Handle;
 
 impl World {
@@ -42,6 +43,20 @@ impl World {
             Location::Device(device) => Ok(&self.devices[self.device(device as i32)?].budget),
             Location::Host => Ok(&self.host_budget),
         }
+    }
+
+    /// Takes `bytes` of the memory at `location`. If too little is free, the driver first takes back
+    /// what its pools there hold idle.
+    pub(crate) fn charge(&self, location: Location, bytes: usize) -> Status<Charge> {
+        let budget = self.budget(location)?;
+        if budget.free() < bytes {
+            for mut pool in self.pools.iter().map(|(_, pool)| lock(pool)) {
+                if pool.location == location {
+                    pool.trim_to(0);
+                }
+            }
+        }
+        budget.charge(bytes)
     }
 
     /// Returns the calling thread's current context. Fails if there is none, or if it is not

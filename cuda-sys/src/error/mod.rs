@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 pub(crate) use code::StatusCode;
 pub use kind::ErrorKind;
-pub use shortage::Shortage;
+pub use shortage::{Shortage, ShortageKind};
 
 use crate::diagnostic::{self, Diagnostic};
 
@@ -39,8 +39,20 @@ struct Detail {
     /// The text that is displayed before the cause.
     message: Cow<'static, str>,
     cause: Option<Error>,
+    /// The text that is displayed after the cause.
+    note: String,
     /// The log of a compiler or the driver, which is displayed on separate lines.
     log: String,
+}
+
+impl Detail {
+    fn new(kind: ErrorKind, message: Cow<'static, str>, cause: Option<Error>) -> Self {
+        Self { kind, message, cause, note: String::new(), log: String::new() }
+    }
+
+    fn into_error(self) -> Error {
+        Error(Repr::Detailed(Box::new(self)))
+    }
 }
 
 impl Error {
@@ -48,8 +60,7 @@ impl Error {
     /// resource.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        let detail = Detail { kind, message: message.into(), cause: None, log: String::new() };
-        Self(Repr::Detailed(Box::new(detail)))
+        Detail::new(kind, message.into(), None).into_error()
     }
 
     /// Creates the error for a failure to allocate `requested` bytes.
@@ -74,10 +85,8 @@ impl Error {
     #[cold]
     #[must_use]
     pub fn context_with_log(self, doing: impl Into<Cow<'static, str>>, log: &str) -> Self {
-        let kind = self.kind();
-        let detail =
-            Detail { kind, message: doing.into(), cause: Some(self), log: log.trim().into() };
-        Self(Repr::Detailed(Box::new(detail)))
+        let detail = Detail::new(self.kind(), doing.into(), Some(self));
+        Detail { log: log.trim().into(), ..detail }.into_error()
     }
 
     /// Prefixes the message with what the error means in this situation, and replaces the kind. The
@@ -86,9 +95,15 @@ impl Error {
     #[cold]
     #[must_use]
     pub fn explained(self, kind: ErrorKind, meaning: &'static str) -> Self {
-        let detail =
-            Detail { kind, message: meaning.into(), cause: Some(self), log: String::new() };
-        Self(Repr::Detailed(Box::new(detail)))
+        Detail::new(kind, meaning.into(), Some(self)).into_error()
+    }
+
+    /// Appends `note` to the message. The kind and the status code do not change.
+    #[doc(hidden)]
+    #[cold]
+    #[must_use]
+    pub fn with_note(self, note: String) -> Self {
+        Detail { note, ..Detail::new(self.kind(), "".into(), Some(self)) }.into_error()
     }
 
     /// Returns the category of the error.
@@ -161,6 +176,9 @@ impl fmt::Display for Error {
                 let has_compiler_log = detail.kind == ErrorKind::Compile && !detail.log.is_empty();
                 match &detail.cause {
                     Some(Self(Repr::Call(..))) if has_compiler_log => f.write_str(" failed:")?,
+                    Some(cause) if !detail.note.is_empty() => {
+                        write!(f, "{cause}; {}", detail.note)?
+                    }
                     Some(cause) => write!(f, ": {cause}")?,
                     None => {}
                 }

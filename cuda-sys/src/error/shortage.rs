@@ -6,7 +6,10 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shortage {
-    /// The size of the request.
+    /// What had no room for the request.
+    pub kind: ShortageKind,
+    /// The size of the request. It is 0 if the driver needed the memory for itself, as it does to
+    /// load a module, and did not say how much.
     pub requested: usize,
     /// The memory that was allocated and not yet freed.
     pub live: usize,
@@ -18,14 +21,36 @@ pub struct Shortage {
     pub limit: usize,
 }
 
+/// What had no room for an allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ShortageKind {
+    /// The memory resource was at its own limit.
+    #[default]
+    Limit,
+    /// The device's memory budget was at its limit.
+    Budget,
+    /// The device itself was full.
+    Device,
+    /// A pool's upstream resource was out of memory, for a reason other than the last two.
+    Upstream,
+}
+
 impl fmt::Display for Shortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { requested, live, held, largest_free, limit } = *self;
-        write!(f, "out of memory for {requested} bytes: {live} are live of {held} held, ")?;
-        write!(f, "the largest free block is {largest_free}, and ")?;
-        match limit {
-            usize::MAX => f.write_str("there is no limit"),
-            limit => write!(f, "the limit is {limit}"),
+        let Self { kind, requested, live, held, largest_free, limit } = *self;
+        write!(f, "out of memory for {requested} bytes: ")?;
+        match kind {
+            ShortageKind::Limit => write!(
+                f,
+                "{live} are live of {held} held, the largest free block is {largest_free}, and the \
+                 limit is {limit}"
+            ),
+            ShortageKind::Budget => f.write_str("the device's memory budget is at its limit"),
+            ShortageKind::Device => f.write_str("the device is full"),
+            ShortageKind::Upstream => {
+                write!(f, "{live} are live of {held} held, and the pool's upstream has no more")
+            }
         }
     }
 }

@@ -81,7 +81,7 @@ fn count(rank: u8, change: i32) {
 #[cfg(all(test, debug_assertions))]
 mod tests {
     use super::super::Mutex;
-    use super::super::rank::{ARENA, FENCES, POOL_BACKING, STREAM, TRACKER};
+    use super::super::rank::{ARENA, FENCES, STREAM, TRACKER, VIRTUAL_VEC};
 
     /// Takes a lock of rank `SECOND` while it holds one of rank `FIRST`.
     fn nest<const FIRST: u8, const SECOND: u8>() {
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn the_listed_order_and_its_exceptions_are_accepted() {
         let nestings =
-            [nest::<STREAM, TRACKER>, nest::<STREAM, STREAM>, nest::<POOL_BACKING, ARENA>];
+            [nest::<STREAM, TRACKER>, nest::<STREAM, STREAM>, nest::<VIRTUAL_VEC, ARENA>];
         for nesting in nestings {
             assert!(std::panic::catch_unwind(nesting).is_ok());
         }

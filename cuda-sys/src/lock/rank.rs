@@ -30,8 +30,6 @@ ranks! {
     ARENA,
     /// A `VirtualVec`'s mappings. Growing it can trim pools and free what has been dropped.
     VIRTUAL_VEC,
-    /// A pool's source of memory, while the pool calls its upstream resource.
-    POOL_BACKING,
     /// An allocation log, while its writer is called.
     ALLOCATION_LOG,
     /// The kernels that read conditionals' values, one for each device.
@@ -44,6 +42,8 @@ ranks! {
     IMPORTED_BUFFERS,
     /// The live allocations of shareable driver pools.
     SHAREABLE_BUFFERS,
+    /// The chunks and addresses of a pool that maps its own memory.
+    POOL_CHUNKS,
     /// What concerns a whole pool.
     POOL_STATE,
     /// One stream's part of a pool. This is a spin lock.
@@ -88,10 +88,16 @@ ranks! {
     PARTITIONS,
     /// A device's default resource.
     DEFAULT_RESOURCE,
-    /// The list of all pools.
-    POOL_REGISTRY,
+    /// The list of all pools and arenas.
+    CACHES,
+    /// A device's pressure callback.
+    BUDGET,
+    /// The blocks that a pool has from its upstream.
+    POOL_SLABS,
     /// The blocks of an arena whose buffers have been dropped.
     DROPPED_BLOCKS,
+    /// What an arena has charged to default resources.
+    ARENA_CHARGES,
     /// The counts of a `Counted`, or the live blocks of a `Tracked`.
     ADAPTOR,
     /// The list of live streams.

@@ -41,6 +41,7 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(6, "split off", containers::split_off),
     operation(1, "unregister and register", containers::register_again),
     operation(2, "trim a resource", containers::trim),
+    operation(2, "trim the budget", containers::trim_budget),
     operation(3, "advise and prefetch", containers::advise_and_prefetch),
     operation(90, "download", host::download),
     operation(20, "host guard", host::guard),

@@ -2,6 +2,7 @@
 //! that they share.
 
 mod blocks;
+mod footprint;
 mod limits;
 mod streams;
 mod threads;

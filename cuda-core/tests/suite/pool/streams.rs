@@ -1,7 +1,9 @@
 //! Which freed memory the pool gives to which stream, and what that stream then waits for.
 
+use std::sync::atomic::Ordering::Release;
+
 use cuda_core::sys::driver as sys;
-use cuda_core::{ErrorKind, MemoryResource, Pending};
+use cuda_core::{ErrorKind, MemoryResource, Pending, Signal, Until};
 
 use super::*;
 use crate::errors::assert_fails;
@@ -303,4 +305,48 @@ fn the_next_owner_of_a_block_waits_for_raw_work_that_was_added_to_it() {
 
     let captured = captured(&a, |stream| stream.add_work_to(&mut Pending::default()));
     assert_fails(captured.map(drop), ErrorKind::Capture, &["captured"]);
+}
+
+#[test]
+fn a_stream_does_not_wait_for_memory_behind_a_signal_while_the_device_has_room() {
+    cuda_sim::isolate(&[], || {
+        let [a, b] = streams();
+        let pool = pool();
+        let signal = Signal::new(&device()).unwrap();
+        // This is more than the pool would add only to avoid a wait.
+        let bytes = device().properties().total_memory / 100 * 15;
+        a.wait_value(&signal, Until::Equal(1)).unwrap();
+        drop(mark(&a, allocate(&pool, &a, bytes), 1));
+
+        let mut block = allocate(&pool, &b, bytes);
+        let waits = pool.statistics().waits;
+        if waits == 0 {
+            block = mark(&b, block, 2);
+            assert_marked(&b, &block, 2);
+        }
+        signal.on_host().unwrap().store(1, Release);
+        assert_eq!(waits, 0);
+    });
+}
+
+#[test]
+fn a_full_pool_hands_out_memory_behind_a_signal_as_a_last_resort() {
+    cuda_sim::isolate(&[], || {
+        let [a, b] = streams();
+        let [pool, _] = fixed_size_pools(12 * MIB);
+        let signal = Signal::new(&device()).unwrap();
+        let blocks = [2, 2, 2, 2, 4].map(|mib| allocate(&pool, &a, mib * MIB));
+        let [first, _stays, second, _stays_too, large] = blocks;
+        drop((first, second));
+        a.wait_value(&signal, Until::Equal(1)).unwrap();
+        drop(mark(&a, large, 1));
+
+        // The first block is made of the two idle chunks, although the busy block would fit.
+        let _idle = allocate(&pool, &b, 4 * MIB);
+        let waits_for_first = pool.statistics().waits;
+        let busy = mark(&b, allocate(&pool, &b, 4 * MIB), 2);
+        signal.on_host().unwrap().store(1, Release);
+        assert_eq!((waits_for_first, pool.statistics().waits), (0, 1));
+        assert_marked(&b, &busy, 2);
+    });
 }

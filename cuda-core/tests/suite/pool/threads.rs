@@ -1,9 +1,11 @@
-//! Many threads that share a pool which is too small for all of them.
+//! Threads that share a pool which is too small for all of them.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use cuda_core::MemoryResource;
+use cuda_core::adaptors::{Limited, OnFailure};
 
 use super::*;
 use crate::traffic::Traffic;
@@ -37,4 +39,32 @@ fn contending_threads_keep_their_values_and_leak_no_pool_memory() {
         pool.trim();
         assert_eq!(held_bytes(&pool), 0);
     }
+}
+
+#[test]
+fn an_upstreams_callback_may_wait_for_a_thread_that_is_allocating() {
+    let cache = Arc::new(Mutex::new(()));
+    let (report_pressure, pressure) = mpsc::channel();
+    let evictable = cache.clone();
+    let upstream =
+        OnFailure::new(Limited::new(DeviceMemory::new(&device()), 8 * MIB), move |_, _| {
+            let _ = report_pressure.send(());
+            drop(evictable.lock());
+            false
+        });
+    let pool = Pool::builder(&device()).upstream(upstream).build().unwrap();
+    let [a, b] = streams();
+
+    let locked = cache.lock().unwrap();
+    let failing = {
+        let pool = pool.clone();
+        thread::spawn(move || try_allocate(&pool, &a, 16 * MIB).is_err())
+    };
+    pressure.recv().unwrap();
+    let (report_block, block) = mpsc::channel();
+    thread::spawn(move || report_block.send(allocate(&pool, &b, 4 * MIB).len()));
+    let allocated = block.recv_timeout(Duration::from_secs(20));
+    drop(locked);
+    assert_eq!(allocated, Ok(4 * MIB));
+    assert!(failing.join().unwrap());
 }

@@ -36,13 +36,13 @@ pub(super) type ConditionKernel = Kernel<(u64, *const u32)>;
 pub(super) fn condition_kernel(device: &Device) -> Result<ConditionKernel> {
     static LOADED: Mutex<Vec<(Device, ConditionKernel)>, { rank::CONDITIONAL_KERNELS }> =
         Mutex::new(Vec::new());
-    let mut loaded = LOADED.lock();
-    if let Some((_, kernel)) = loaded.iter().find(|(owner, _)| owner == device) {
+    if let Some((_, kernel)) = LOADED.lock().iter().find(|(owner, _)| owner == device) {
         return Ok(kernel.clone());
     }
+    // Loading may have to make room, so the list is not locked. Threads that race each load a copy.
     let kernel: ConditionKernel =
         Module::load(device, &Image::from_ptx(PTX)?)?.kernel("test_condition")?;
-    loaded.push((device.clone(), kernel.clone()));
+    LOADED.lock().push((device.clone(), kernel.clone()));
     Ok(kernel)
 }
 

@@ -3,14 +3,15 @@
 //! A *chunk* is one physical allocation, which is mapped as a whole. A *gap* is a range of reserved
 //! addresses at which nothing is mapped.
 
-use crate::pages::Pages;
-use cuda_driver::Pending;
-use cuda_driver::ext;
-use cuda_sys::{ErrorKind, Result};
+use std::mem;
+
+use cuda_driver::{Pending, ext};
+use cuda_sys::Result;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use crate::pages::FAST_CHUNK;
+use crate::budget::{Charge, Holder, account_of};
+use crate::pages::{FAST_CHUNK, Pages};
 use crate::pool::heap::Range;
 use crate::pool::shards::merge_work;
 
@@ -31,11 +32,20 @@ pub(super) enum Source {
     Moved { from: u64 },
 }
 
+struct Reservation {
+    range: Range,
+    /// Whether it was reserved for small blocks. Chunks that are mapped for those would otherwise
+    /// keep the larger blocks' memory from being extended.
+    is_for_small_blocks: bool,
+}
+
 /// Dropping this leaks whatever it still has.
 pub(super) struct Chunks {
     pub(super) pages: Pages,
+    /// Whose the chunks are in the device's budget.
+    holder: Holder,
     /// No two reservations touch, so a gap lies within one of them.
-    reservations: Vec<Range>,
+    reservations: Vec<Reservation>,
     gaps: RangeSet<u64>,
     /// The mapped chunks, by address.
     chunks: FxHashMap<u64, Chunk>,
@@ -44,9 +54,10 @@ pub(super) struct Chunks {
 }
 
 impl Chunks {
-    pub(super) fn new(pages: Pages) -> Self {
+    pub(super) fn new(pages: Pages, holder: Holder) -> Self {
         Self {
             pages,
+            holder,
             reservations: Vec::new(),
             gaps: RangeSet::new(),
             chunks: FxHashMap::default(),
@@ -54,9 +65,11 @@ impl Chunks {
         }
     }
 
-    /// Iterates over the gaps in order of address.
-    pub(super) fn gaps(&self) -> impl Iterator<Item = Range> {
-        self.gaps.iter().cloned()
+    /// Iterates over the gaps, each with whether it was reserved for small blocks.
+    pub(super) fn gaps(&self) -> impl Iterator<Item = (Range, bool)> {
+        self.reservations.iter().flat_map(|Reservation { range, is_for_small_blocks }| {
+            self.gaps.overlapping(range).map(|gap| (gap.clone(), *is_for_small_blocks))
+        })
     }
 
     pub(super) fn size_of(&self, source: Source) -> u64 {
@@ -68,25 +81,24 @@ impl Chunks {
 
     /// Reserves `wanted` addresses, or as few as `min` if the process is short of address space.
     /// Returns the new gap.
-    pub(super) fn reserve(&mut self, min: u64, wanted: u64) -> Result<Range> {
+    pub(super) fn reserve(
+        &mut self,
+        min: u64,
+        wanted: u64,
+        is_for_small_blocks: bool,
+    ) -> Result<Range> {
         let page = self.pages.size();
-        let size = wanted.max(min).next_multiple_of(page);
         // One more page is reserved and never used, so that no block can span two reservations.
-        let start = match self.pages.reserve(size + page, MAX_CHUNK_SIZE.max(page)) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && wanted > min => {
-                return self.reserve(min, wanted / 4);
-            }
-            start => start?,
-        };
-        let range = start..start + size;
-        self.reservations.push(range.clone());
+        let reserved = self.pages.reserve(min + page, wanted + page)?;
+        let range = reserved.start..reserved.end - page;
+        self.reservations.push(Reservation { range: range.clone(), is_for_small_blocks });
         self.gaps.insert(range.clone());
         Ok(range)
     }
 
     /// Frees the reservations in which nothing is mapped.
     pub(super) fn free_unused_reservations(&mut self) {
-        self.reservations.retain(|range| {
+        self.reservations.retain(|Reservation { range, .. }| {
             let is_unused = self.gaps.get(&range.start) == Some(range);
             if is_unused {
                 self.gaps.remove(range.clone());
@@ -135,7 +147,12 @@ impl Chunks {
 
     fn map_one(&self, address: u64, source: Source) -> Result<Chunk> {
         let chunk = match source {
-            Source::New { size } => Chunk { handle: self.pages.create(size)?, size },
+            Source::New { size } => {
+                let (handle, charge) = self.pages.create(self.holder, size)?;
+                // `release` recovers the charge.
+                mem::forget(charge);
+                Chunk { handle, size }
+            }
             Source::Moved { from } => self.chunks[&from],
         };
         // SAFETY: this pool owns the handle, and the range lies in one of its gaps.
@@ -150,8 +167,19 @@ impl Chunks {
     fn release_if_new(&self, source: Source, chunk: Chunk) {
         if let Source::New { .. } = source {
             // SAFETY: the handle was just created, and is not stored anywhere.
-            unsafe { self.pages.release(chunk.handle) };
+            unsafe { self.release(chunk) };
         }
+    }
+
+    /// Gives up a chunk's handle, and its charge to the budget.
+    ///
+    /// # Safety
+    ///
+    /// The chunk must not be used again.
+    unsafe fn release(&self, Chunk { handle, size }: Chunk) {
+        // SAFETY: this pool owns the handle, and the caller does not use it again.
+        unsafe { self.pages.release(handle) };
+        drop(Charge::recover(account_of(self.pages.device()), self.holder, size as usize));
     }
 
     /// Gives up the old address of a chunk that has moved. It is unmapped once `pending` has
@@ -193,7 +221,7 @@ impl Chunks {
         // else, and the driver keeps the memory alive for any old mapping without it.
         unsafe {
             self.unmap(address..address + chunk.size);
-            self.pages.release(chunk.handle);
+            self.release(chunk);
         }
     }
 

@@ -7,14 +7,15 @@
 
 use std::cmp::Reverse;
 
-use crate::pages::Pages;
 use cuda_driver::Pending;
-use cuda_sys::{Error, ErrorKind, Result};
+use cuda_sys::{Error, ErrorKind, Result, ShortageKind};
 
 use super::chunks::{Chunks, MAX_CHUNK_SIZE, Source};
-use super::request::{Outcome, Request};
+use super::request::{Outcome, Refusal, Request};
+use crate::budget::{Holder, account_of};
+use crate::pages::Pages;
 use crate::pool::heap::Range;
-use crate::pool::shards::{Fragment, ReadinessQuery, Span, StateGuard, work_on};
+use crate::pool::shards::{Fragment, ReadinessQuery, Span, StateGuard, is_small, work_on};
 
 /// A reservation is this many times the pool's limit, because moving a chunk takes new addresses.
 /// It is capped at the size of the device's memory.
@@ -73,13 +74,18 @@ impl From<Error> for MapError {
 }
 
 impl Mapped {
-    pub(crate) fn new(pages: Pages) -> Self {
+    pub(crate) fn new(pages: Pages, holder: Holder) -> Self {
         let device_size = pages.device().properties().total_memory as u64;
-        Self { chunks: Chunks::new(pages), device_size }
+        Self { chunks: Chunks::new(pages, holder), device_size }
     }
 
     pub(crate) fn page_size(&self) -> u64 {
         self.chunks.pages.size()
+    }
+
+    /// Returns how many bytes of whole pages fit under the limit of the device's budget.
+    pub(crate) fn room_in_budget(&self) -> u64 {
+        account_of(self.chunks.pages.device()).room() as u64 / self.page_size() * self.page_size()
     }
 
     /// Rounds `bytes` down to a size that a chunk can have: a power of two, and at least a page.
@@ -88,19 +94,23 @@ impl Mapped {
     }
 
     /// Returns the site at which a block of `size` bytes misses the fewest bytes. Its head has only
-    /// memory that `query` finds ready, and its gap has `slack` bytes more than are missing.
+    /// memory that `query` finds ready. If the query keeps small blocks apart, so does the site.
     pub(crate) fn best_site(
         &self,
         state: &mut StateGuard,
         size: u64,
-        slack: u64,
         query: &mut ReadinessQuery,
     ) -> Result<Site> {
+        // Chunks move whole, so the last one may reach almost its full size past the block.
+        let slack = state.largest_unit().max(1).next_multiple_of(self.page_size());
         let mut best = Site { gap: None, head: None, missing: size };
-        for gap in self.chunks.gaps() {
+        for (gap, is_for_small_blocks) in self.chunks.gaps() {
+            if query.keeps_small_blocks_apart && is_for_small_blocks != is_small(size) {
+                continue;
+            }
             let head = state.ready_span_ending_at(gap.start, query)?;
             let missing = size.saturating_sub(head.as_ref().map_or(0, Span::size));
-            let fits = missing.max(1) + slack <= gap.end - gap.start;
+            let fits = missing + slack <= gap.end - gap.start;
             if fits && (best.gap.is_none() || missing < best.missing) {
                 best = Site { gap: Some(gap), head, missing };
             }
@@ -130,7 +140,11 @@ impl Mapped {
         let mapped = state.unlocked(|| {
             let gap = match site.gap {
                 Some(gap) => Ok(gap),
-                None => self.chunks.reserve(site.missing + MAX_CHUNK_SIZE, reservation),
+                None => self.chunks.reserve(
+                    site.missing + MAX_CHUNK_SIZE,
+                    reservation,
+                    is_small(request.size),
+                ),
             };
             gap.map_err(MapError::from)
                 .and_then(|gap| self.map(gap, &moving, growth, room))
@@ -144,7 +158,8 @@ impl Mapped {
                 if error.kind() != ErrorKind::OutOfMemory {
                     return Err(error);
                 }
-                return Ok(Outcome::Exhausted { lacking: lacking.max(self.page_size()) });
+                let kind = error.shortage().map_or(ShortageKind::Device, |shortage| shortage.kind);
+                return Ok(Err(Refusal::NoRoom { kind, lacking: lacking.max(self.page_size()) }));
             }
         };
 
@@ -168,7 +183,7 @@ impl Mapped {
             let work_on_rest = if rest_is_new { Pending::default() } else { work.clone() };
             state.add_spare(request.shard, block.end..end, work_on_rest);
         }
-        Ok(Outcome::Allocated(state.add_block(request.shard, block, work)))
+        Ok(Ok(state.add_block(request.shard, block, work)))
     }
 
     /// Maps the moving chunks and new memory at the start of `gap`. The pool may use `room` bytes
@@ -222,7 +237,8 @@ impl Mapped {
         let page = self.page_size();
         let min = growth.min.next_multiple_of(page);
         // The driver's figure is only an estimate, so it limits the rounding up but never `min`.
-        let free = (self.chunks.pages.device().free_memory()? as u64 / page * page).max(min);
+        let free = self.chunks.pages.device().free_memory()? as u64 / page * page;
+        let free = free.min(self.room_in_budget()).max(min);
         let usable_end = gap.start.saturating_add(room);
         let wanted_end = (gap.start + min).next_multiple_of(growth.step);
         let end = wanted_end.min(gap.end).min(gap.start + free).min(usable_end);

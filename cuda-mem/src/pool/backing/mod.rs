@@ -8,22 +8,49 @@ mod chunks;
 mod mapped;
 mod request;
 mod slabs;
+mod turn;
 
 use cuda_driver::Pending;
 use cuda_sys::Result;
+use cuda_sys::ext::{Mutex, MutexGuard, rank};
 
-pub(super) use self::chunks::MAX_CHUNK_SIZE;
 pub(super) use self::mapped::{Growth, Mapped};
-pub(super) use self::request::{Outcome, Request};
+pub(super) use self::request::{Outcome, Refusal, Request};
 pub(super) use self::slabs::Slabs;
+use self::turn::Turn;
 use super::shards::{Span, StateGuard};
 
 pub(super) enum Backing {
-    Mapped(Mapped),
+    Mapped(Mutex<Mapped, { rank::POOL_CHUNKS }>),
     Slabs(Slabs),
 }
 
+/// The right to make the pool grow or shrink.
+pub(super) enum BackingGuard<'a> {
+    Mapped(MutexGuard<'a, Mapped, { rank::POOL_CHUNKS }>),
+    Slabs { slabs: &'a Slabs, _turn: Turn<'a> },
+}
+
 impl Backing {
+    /// Returns `None` if any thread has the backing.
+    pub(super) fn try_lock(&self) -> Option<BackingGuard<'_>> {
+        Some(match self {
+            Self::Mapped(mapped) => BackingGuard::Mapped(mapped.try_lock()?),
+            Self::Slabs(slabs) => BackingGuard::Slabs { slabs, _turn: slabs.turns.try_take()? },
+        })
+    }
+
+    /// Waits for the backing. Returns `None` if this thread has it already, which is so when the
+    /// pool's upstream calls the pool.
+    pub(super) fn lock(&self) -> Option<BackingGuard<'_>> {
+        Some(match self {
+            Self::Mapped(mapped) => BackingGuard::Mapped(mapped.lock()),
+            Self::Slabs(slabs) => BackingGuard::Slabs { slabs, _turn: slabs.turns.take()? },
+        })
+    }
+}
+
+impl BackingGuard<'_> {
     /// Gives up spare units, without waiting for any work.
     ///
     /// # Safety
@@ -33,7 +60,7 @@ impl Backing {
         match self {
             // SAFETY: the caller promises that the work has finished.
             Self::Mapped(mapped) => unsafe { mapped.release(state, units) },
-            Self::Slabs(slabs) => {
+            Self::Slabs { slabs, .. } => {
                 slabs.release(state, units);
                 Ok(())
             }
@@ -45,7 +72,7 @@ impl Backing {
     pub(super) fn work_on_old_mappings(&self) -> Pending {
         match self {
             Self::Mapped(mapped) => mapped.chunks.work_on_old_mappings(),
-            Self::Slabs(_) => Pending::default(),
+            Self::Slabs { .. } => Pending::default(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a backing is asked for, and what it answers.
 
-use cuda_driver::Stream;
+use cuda_driver::{Error, ShortageKind, Stream};
 
 use crate::pool::shards::Allocation;
 
@@ -13,13 +13,14 @@ pub(crate) struct Request<'a> {
     pub(crate) size: u64,
 }
 
-pub(crate) enum Outcome {
-    Allocated(Allocation),
+/// The block, or the reason why there is no memory for it.
+pub(crate) type Outcome = Result<Allocation, Refusal>;
+
+pub(crate) enum Refusal {
     /// The pool cannot hold enough for the request, however much memory its source has.
     AtLimit,
-    /// The source is out of memory. If the pool maps the device's memory itself, `lacking` is a
-    /// lower bound on how many more bytes the device needs. Otherwise it is 0.
-    Exhausted {
-        lacking: u64,
-    },
+    /// The device or its budget lacks at least this many bytes for the chunks of a mapped pool.
+    NoRoom { kind: ShortageKind, lacking: u64 },
+    /// The upstream is out of memory, as its error says.
+    Upstream(Error),
 }

@@ -48,7 +48,9 @@ fn class_of(size: u64) -> usize {
 // Where a class is taken `% CLASSES` below, that changes nothing but saves a bounds check.
 impl Bins {
     pub(super) fn new() -> Self {
-        let classes = Box::new([Class { first: END, len: 0 }; _]);
+        // Few classes are ever used, and zeroed memory need not be touched until then.
+        // SAFETY: a class of zeros is an empty one, because `END` is 0.
+        let classes = unsafe { Box::new_zeroed().assume_init() };
         Self { occupied_words: 0, occupied: [0; _], classes, overflow: Vec::new() }
     }
 

@@ -3,22 +3,12 @@
 //! The [parent module](super) defines *node*, *spare* and *run*. [`State`] defines *edge*.
 
 use std::borrow::BorrowMut;
-use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
 use super::best_fit::Heap;
 use super::node::{Node, NodeId, Range, Side, State};
 use super::run_index::RunIndex;
-
-/// An address at which some heap's memory starts or ends.
-#[derive(Clone, Copy, Default)]
-struct Boundary {
-    /// By side: the edge of the memory that lies there.
-    edges: [Option<NodeId>; 2],
-    /// How many slabs start or end here. Each puts a *barrier* here, which no block or run crosses.
-    barriers: u8,
-}
 
 /// Holds values of type `H`, each of which owns a heap: shards in the pool, and bare heaps in
 /// tests.
@@ -28,14 +18,37 @@ struct Boundary {
 pub(crate) struct HeapDirectory<H> {
     /// By heap index. An owner that is lent out leaves `None`.
     owners: Vec<Option<Box<H>>>,
-    /// By address.
-    boundaries: FxHashMap<u64, Boundary>,
+    /// The edges that face no other edge, by their address and the side on which their memory lies.
+    /// Edges that do face another are reached through it, so moving a range between two heaps
+    /// usually does not touch this map.
+    open_edges: FxHashMap<(u64, Side), NodeId>,
+    /// How many slabs start or end at each address. Each puts a *barrier* there, which no block or
+    /// run crosses.
+    barriers: FxHashMap<u64, u8>,
     pub(super) index: RunIndex,
+}
+
+/// A range that has left its heap and is about to join another.
+pub(crate) struct Detached {
+    range: Range,
+    /// By side: the edge of the memory that touches the range there without a barrier.
+    touching: [Option<NodeId>; 2],
+}
+
+impl Detached {
+    pub(crate) fn end(&self) -> u64 {
+        self.range.end
+    }
 }
 
 impl<H> Default for HeapDirectory<H> {
     fn default() -> Self {
-        Self { owners: Vec::new(), boundaries: FxHashMap::default(), index: RunIndex::default() }
+        Self {
+            owners: Vec::new(),
+            open_edges: FxHashMap::default(),
+            barriers: FxHashMap::default(),
+            index: RunIndex::default(),
+        }
     }
 }
 
@@ -115,15 +128,10 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
         self.neighbour(id, side).filter(|&other| self.node(other).is_spare())
     }
 
-    /// Returns the node that ends at `address`, if its heap's memory ends there without a barrier.
+    /// Returns the node that ends at `address`, if no heap has memory that starts there.
     pub(crate) fn node_ending_at(&self, address: u64) -> Option<NodeId> {
-        self.edge_at(address, Side::Below).map(|edge| self.node_behind(edge, Side::Below))
-    }
-
-    /// Returns the edge of the memory on `side` of `address`, unless a barrier is at that address.
-    fn edge_at(&self, address: u64, side: Side) -> Option<NodeId> {
-        let boundary = self.boundaries.get(&address)?;
-        if boundary.barriers == 0 { boundary.edges[side as usize] } else { None }
+        let edge = self.open_edges.get(&(address, Side::Below))?;
+        Some(self.node_behind(*edge, Side::Below))
     }
 
     /// Returns the inner neighbour of an edge, which lies on `side` of it.
@@ -134,72 +142,116 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
 
     /// Adds a range that no heap owns to `heap`, as a live node.
     pub(crate) fn add(&mut self, heap: u32, range: Range) -> u32 {
-        let ends = [(Side::Below, range.start), (Side::Above, range.end)];
-        let touched = ends.map(|(side, address)| {
-            self.edge_at(address, side).filter(|edge| edge.heap == heap).map(|edge| edge.node)
+        let touching = ends(&range).map(|(side, address)| {
+            let has_barrier = self.barriers.contains_key(&address);
+            if has_barrier { None } else { self.open_edges.remove(&(address, side)) }
         });
-        let (node, new_edges) = self.heap_mut(heap).add(range, touched);
-        for (side, address) in ends {
-            self.change_boundary(address, |Boundary { edges, .. }| {
-                match new_edges[side as usize] {
-                    Some(node) => edges[side.opposite() as usize] = Some(NodeId { heap, node }),
-                    None => edges[side as usize] = None,
-                }
-            });
-        }
-        node
+        self.attach(heap, Detached { range, touching })
     }
 
     /// Removes a live node and its range from its heap.
     pub(crate) fn remove(&mut self, id: NodeId) {
-        // If the node was part of a run, what is left of that run has to be indexed again.
-        for side in Side::BOTH {
-            if let Some(other) = self.spare_neighbour(id, side) {
-                self.heap_mut(other.heap).mark_changed(other.node);
-            }
-        }
-        let range = self.node(id).range();
-        let new_edges = self.heap_mut(id.heap).remove(id.node);
-        for (side, address) in [(Side::Below, range.start), (Side::Above, range.end)] {
-            self.change_boundary(address, |Boundary { edges, .. }| {
-                match new_edges[side as usize] {
-                    Some(node) => edges[side as usize] = Some(NodeId { node, ..id }),
-                    None => edges[side.opposite() as usize] = None,
-                }
-            });
+        let Detached { range, touching } = self.detach(id);
+        for (side, address) in ends(&range) {
+            let Some(edge) = touching[side as usize] else {
+                self.open_edges.remove(&(address, side.opposite()));
+                continue;
+            };
+            self.open_edges.insert((address, side), edge);
+            self.mark_run_changed(edge, side);
         }
     }
 
-    /// Puts a barrier at each end of a range that no heap owns. No heap may be lent out.
+    /// Notes that the memory which faced `edge` has been detached. If that was part of a run, what is
+    /// left of the run on `side` has to be indexed again.
+    #[inline]
+    fn mark_run_changed(&mut self, edge: NodeId, side: Side) {
+        let id = self.node_behind(edge, side);
+        if self.node(id).is_spare() {
+            self.heap_mut(id.heap).mark_changed(id.node);
+        }
+    }
+
+    /// Takes a live node out of its heap. Until the result is [attached](Self::attach), the only
+    /// other changes allowed are to the node above it, and [`extend`](Self::extend).
+    #[inline]
+    pub(crate) fn detach(&mut self, id: NodeId) -> Detached {
+        let heap = self.heap_mut(id.heap);
+        let range = heap.node(id.node).range();
+        let facing = Side::BOTH.map(|side| {
+            let neighbour = heap.neighbour(id.node, side);
+            let is_edge = heap.node(neighbour).state == State::Edge;
+            if is_edge { heap.facing_edge(neighbour) } else { None }
+        });
+        let new_edges = heap.remove(id.node);
+        let touching = Side::BOTH.map(|side| {
+            let own = new_edges[side as usize].map(|node| NodeId { node, ..id });
+            let edge = own.or(facing[side as usize])?;
+            self.heap_mut_untracked(edge.heap).set_facing_edge(edge.node, None);
+            Some(edge)
+        });
+        Detached { range, touching }
+    }
+
+    /// Returns the node that starts where `detached` ends.
+    #[inline]
+    pub(crate) fn node_above(&self, detached: &Detached) -> Option<NodeId> {
+        detached.touching[Side::Above as usize].map(|edge| self.node_behind(edge, Side::Above))
+    }
+
+    /// Takes the live node `id`, which starts where `detached` ends, out of its heap too.
+    #[inline]
+    pub(crate) fn extend(&mut self, detached: &mut Detached, id: NodeId) {
+        let Detached { range, touching: [_, above] } = self.detach(id);
+        detached.range.end = range.end;
+        detached.touching[Side::Above as usize] = above;
+    }
+
+    /// Adds a detached range to `heap`, as a live node.
+    #[inline]
+    pub(crate) fn attach(&mut self, heap: u32, Detached { range, touching }: Detached) -> u32 {
+        for side in Side::BOTH {
+            if let Some(edge) = touching[side as usize] {
+                self.mark_run_changed(edge, side);
+            }
+        }
+        let own = touching.map(|edge| edge.filter(|edge| edge.heap == heap).map(|edge| edge.node));
+        let (node, new_edges) = self.heap_mut(heap).add(range.clone(), own);
+        for (side, address) in ends(&range) {
+            let Some(node) = new_edges[side as usize] else { continue };
+            let edge = NodeId { heap, node };
+            let facing = touching[side as usize];
+            self.heap_mut_untracked(heap).set_facing_edge(node, facing);
+            match facing {
+                Some(other) => {
+                    self.heap_mut_untracked(other.heap).set_facing_edge(other.node, Some(edge));
+                }
+                None => _ = self.open_edges.insert((address, side.opposite()), edge),
+            }
+        }
+        node
+    }
+
+    /// Puts a barrier at each end of a range that no heap owns.
     pub(crate) fn add_barriers(&mut self, range: &Range) {
         for address in [range.start, range.end] {
-            self.change_boundary(address, |boundary| boundary.barriers += 1);
+            *self.barriers.entry(address).or_default() += 1;
         }
     }
 
-    /// Undoes [`add_barriers`](Self::add_barriers), under the same conditions.
+    /// Undoes [`add_barriers`](Self::add_barriers), once no heap owns the range again.
     pub(crate) fn remove_barriers(&mut self, range: &Range) {
         for address in [range.start, range.end] {
-            self.change_boundary(address, |boundary| boundary.barriers -= 1);
-        }
-    }
-
-    /// Changes the boundary at `address`, and then tells each of its edges which edge it faces.
-    fn change_boundary(&mut self, address: u64, change: impl FnOnce(&mut Boundary)) {
-        let mut entry = match self.boundaries.entry(address) {
-            Entry::Occupied(entry) => entry,
-            vacant => vacant.insert_entry(Boundary::default()),
-        };
-        change(entry.get_mut());
-        let Boundary { edges, barriers } = *entry.get();
-        if edges == [None; 2] && barriers == 0 {
-            entry.remove();
-        }
-        for side in Side::BOTH {
-            if let Some(edge) = edges[side as usize] {
-                let facing = if barriers == 0 { edges[side.opposite() as usize] } else { None };
-                self.heap_mut_untracked(edge.heap).set_facing_edge(edge.node, facing);
+            match self.barriers.get_mut(&address) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.barriers.remove(&address),
             }
         }
     }
+}
+
+/// Returns each side of `range`, with the address at which the range ends there.
+#[inline]
+fn ends(range: &Range) -> [(Side, u64); 2] {
+    [(Side::Below, range.start), (Side::Above, range.end)]
 }

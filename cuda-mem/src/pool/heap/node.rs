@@ -56,7 +56,7 @@ pub(super) fn key(size: u64, address: u64) -> u128 {
 }
 
 /// A direction in the address space. It also indexes arrays that have one element for each side.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Side {
     Below = 0,
     Above = 1,

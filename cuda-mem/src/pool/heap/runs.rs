@@ -6,7 +6,7 @@ use std::{iter, mem};
 
 use super::best_fit::Heap;
 use super::directory::HeapDirectory;
-use super::node::{Extent, Node, NodeId, Side, State};
+use super::node::{Extent, GRANULE, Node, NodeId, Side, State};
 
 /// The most heaps that one sample looks at.
 const MAX_SAMPLED_HEAPS: usize = 8;
@@ -20,48 +20,79 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
 
     /// Iterates over all runs of at least `size` bytes. The run index must be up to date.
     pub(crate) fn runs(&self, size: u64) -> impl Iterator<Item = Extent> {
-        let free_nodes = self.heaps_that_fit(size, 0).flat_map(move |heap| heap.fits(size));
+        let free_nodes =
+            self.heaps_that_fit(size, 0).flat_map(move |heap| self.heap(heap).fits(size));
         let single_nodes = free_nodes.filter(|free| !self.node(free.first).is_indexed);
         self.index.runs.fits(size).chain(single_nodes)
     }
 
-    /// Fills `sample` with a few free nodes whose runs are likely to hold `size` bytes, in order of
-    /// address. If there are many heaps, it takes those from `first_heap` on. This is cheaper than
-    /// updating the run index, which it does not need.
+    /// Fills `sample` with a few free nodes whose runs are likely to hold `size` bytes. It looks only
+    /// in the heaps whose owners `accepts` selects, and if there are many, in those from `first_heap`
+    /// on. This is cheaper than updating the run index, which it does not need.
+    ///
+    /// With `stops_at_exact_fit`, a node of exactly that size is the whole sample.
+    #[inline]
     pub(crate) fn sample_free_nodes(
         &mut self,
         size: u64,
         first_heap: u32,
+        accepts: impl Fn(&H) -> bool,
+        stops_at_exact_fit: bool,
         sample: &mut Vec<Extent>,
     ) {
         self.update_largest_free();
         sample.clear();
-        // A node of half the size is often part of a run that is large enough.
-        for heap in self.heaps_that_fit(size / 2, first_heap as usize).take(MAX_SAMPLED_HEAPS) {
-            let Some(half) = heap.best_fit(size / 2) else { continue };
-            sample.push(heap.extent(half));
-            if heap.node(half).size < size {
-                sample.extend(heap.best_fit(size).map(|fit| heap.extent(fit)));
+        let largest = &self.index.largest_free;
+        // A node of half the size is often part of a run that is large enough. If no heap has one,
+        // the largest nodes are the best guess.
+        let mut min_size = size / 2;
+        if self.heaps_that_fit(min_size, first_heap).next().is_none() {
+            min_size = largest.iter().copied().fold(GRANULE, u64::max);
+        }
+        let mut heaps_left = MAX_SAMPLED_HEAPS;
+        for index in self.heaps_that_fit(min_size, first_heap) {
+            let owner = self.get(index);
+            let heap: &Heap = owner.borrow();
+            let Some(mut node) = heap.best_fit(min_size).filter(|_| accepts(owner)) else {
+                continue;
+            };
+            if heap.node(node).size < size && largest[index as usize] >= size {
+                sample.push(heap.extent(node));
+                node = heap.best_fit(size).expect("the heap's largest node fits");
+            }
+            let is_exact = stops_at_exact_fit && heap.node(node).size == size;
+            if is_exact {
+                sample.clear();
+            }
+            sample.push(heap.extent(node));
+            heaps_left -= 1;
+            if is_exact || heaps_left == 0 {
+                break;
             }
         }
-        // Across heaps, taking the lowest fit causes less fragmentation than taking the best fit.
-        sample.sort_unstable_by_key(|node| node.address);
     }
 
-    /// Iterates over the runs of at least `size` bytes that contain a node of `sample`.
+    /// Iterates over the runs of at least `size` bytes that contain a node of `sample`, in order of
+    /// address. Across heaps, taking the lowest fit causes less fragmentation than taking the best.
+    #[inline]
     pub(crate) fn sampled_runs(
         &self,
         sample: &[Extent],
         size: u64,
     ) -> impl Iterator<Item = Extent> {
+        // The first run or two are usually enough, so this is faster than sorting the sample.
         let mut end_of_last_run = 0;
-        sample.iter().filter_map(move |node| {
-            if node.address < end_of_last_run {
-                return None;
+        iter::from_fn(move || {
+            loop {
+                // Lower addresses wrap around, and so come after all the others.
+                let distance = |node: &&Extent| node.address.wrapping_sub(end_of_last_run);
+                let next = sample.iter().min_by_key(distance);
+                let run = self.run_around(next.filter(|node| node.address >= end_of_last_run)?);
+                end_of_last_run = run.end();
+                if run.size >= size {
+                    return Some(run);
+                }
             }
-            let run = self.run_around(node);
-            end_of_last_run = run.end();
-            (run.size >= size).then_some(run)
         })
     }
 
@@ -104,16 +135,27 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
         }
     }
 
-    /// Iterates over the heaps that have a free node of at least `size` bytes. It starts at index
-    /// `first` and wraps around.
-    fn heaps_that_fit(&self, size: u64, first: usize) -> impl Iterator<Item = &Heap> {
-        let largest = &self.index.largest_free;
-        let indices = (first..largest.len()).chain(0..first);
-        indices.filter(move |&heap| largest[heap] >= size).map(|heap| self.heap(heap as u32))
+    /// Iterates over the indices of the heaps that have a free node of at least `size` bytes. It starts
+    /// at `first` and wraps around.
+    #[inline(always)]
+    fn heaps_that_fit(&self, size: u64, first: u32) -> impl Iterator<Item = u32> {
+        let largest = &self.index.largest_free[..];
+        let (mut next, mut left) = (first as usize, largest.len());
+        iter::from_fn(move || {
+            while left > 0 {
+                let index = next;
+                next = if next + 1 == largest.len() { 0 } else { next + 1 };
+                left -= 1;
+                if largest[index] >= size {
+                    return Some(index as u32);
+                }
+            }
+            None
+        })
     }
 
     /// Returns the run that a spare node is part of.
-    #[inline]
+    #[inline(always)]
     fn run_around(&self, node: &Extent) -> Extent {
         let mut run = *node;
         while let Some(below) = self.spare_neighbour(run.first, Side::Below) {

@@ -3,21 +3,24 @@
 //! [`handle_miss`] is the whole sequence, and its steps are numbered as in `docs/pool.md`. The
 //! files beside this one say how far a step searches and how much memory it takes.
 
-mod consolidation;
+mod ceiling;
 mod growth;
+mod refusal;
 mod reuse;
 
-use cuda_driver::Stream;
+use std::time::{Duration, Instant};
+
+use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
 
-use super::backing::{Outcome, Request};
+use super::backing::{Refusal, Request};
 use super::inner::SharedPool;
-use super::shards::Allocation;
-use crate::nesting::unless_nested;
-use crate::registry;
+use super::shards::{Allocation, StateGuard};
+use crate::budget::RoomSearch;
 
-/// The device's memory divided by this is the most that the pool holds only to avoid waits.
-const WAIT_AVOIDANCE_DIVISOR: u64 = 8;
+/// Once a search for ready memory has ended in a wait, requests that are no smaller skip that search
+/// for this long. Asking the driver about the same busy streams again costs more than a wait does.
+const SEARCH_PAUSE: Duration = Duration::from_micros(100);
 
 /// Finds a block of `size` bytes for `stream`. `requested` is the size before padding, for the
 /// error.
@@ -32,13 +35,40 @@ pub(super) fn handle_miss(
     if let Some(block) = pool.shards.finish_frees_and_allocate(stream, size)? {
         return Ok(block);
     }
-    let mut may_trim_other_pools = true;
+    let mut has_tried_without_waiting = false;
+    let mut room_search = RoomSearch::new(pool.account, Some(pool));
     loop {
         let mut state = pool.shards.lock_state();
-        let outcome = 'this_pool: {
+        let mut shard = state.shard_index(stream, size)?;
+        if let Some(block) = reuse::take_own(&mut state, shard, size) {
+            return Ok(block);
+        }
+        // Busy memory may be waiting for a signal that the host sets only after it has used this
+        // block. While that is possible, the pool first tries every way that needs no wait.
+        state.collect_shards();
+        let may_wait =
+            pool.may_wait && (has_tried_without_waiting || !ext::reclaim::is_signal_awaited());
+
+        let refusal = 'this_pool: {
+            let room = pool.room(&state);
+            let prefers_waiting = may_wait && !growth::may_avoid_wait(pool, &mut state, size, room);
+
             // 2. Memory that other streams have finished with.
-            let mut shard = state.shard_index(stream)?;
-            if let Some(block) = reuse::take_ready(&mut state, shard, size)? {
+            let skips_search = prefers_waiting && has_just_waited(&state, size);
+            if !skips_search && let Some(block) = reuse::take_ready(&mut state, shard, size, room)?
+            {
+                return Ok(block);
+            }
+
+            // Step 4 comes before step 3 in a pool that is not to grow just to avoid a wait.
+            let waits_before = state.waits;
+            let max_runs = if skips_search { 1 } else { reuse::MAX_BUSY_SEARCH_RUNS };
+            if prefers_waiting
+                && let Some(block) = reuse::take_busy(&mut state, shard, size, max_runs)
+            {
+                if !skips_search && state.waits > waits_before {
+                    state.last_wait = Some((Instant::now(), size));
+                }
                 return Ok(block);
             }
 
@@ -48,46 +78,31 @@ pub(super) fn handle_miss(
                 Some(backing) => backing,
                 None => {
                     let Some(backing) = state.unlocked(|| pool.backing.lock()) else {
-                        // This thread has it, so the request comes from the pool's own upstream.
-                        break 'this_pool Outcome::Exhausted { lacking: 0 };
+                        break 'this_pool refusal::of_own_upstream(requested);
                     };
-                    shard = state.shard_index(stream)?;
-                    if let Some(block) = reuse::take_ready(&mut state, shard, size)? {
+                    shard = state.shard_index(stream, size)?;
+                    let room = pool.room(&state);
+                    if let Some(block) = reuse::take_ready(&mut state, shard, size, room)? {
                         return Ok(block);
                     }
                     backing
                 }
             };
-            if size > state.limit - state.live() {
-                break 'this_pool Outcome::AtLimit;
+            if !state.could_fit(size) {
+                break 'this_pool Refusal::AtLimit;
             }
             let request = Request { stream, shard, size };
 
-            // 3. New memory. Where step 4 could serve the request, this draws on an allowance.
-            let allowance = pool.device.properties().total_memory as u64 / WAIT_AVOIDANCE_DIVISOR;
-            let only_avoids_wait = pool.may_wait && state.largest_run() >= size;
-            let held_before = state.held;
-            if (!only_avoids_wait || state.held_to_avoid_waits + size <= allowance)
-                && let Outcome::Allocated(block) = growth::grow(&mut state, &mut backing, &request)?
-            {
-                if only_avoids_wait {
-                    state.held_to_avoid_waits += state.held - held_before;
-                }
-                return Ok(block);
-            }
-
-            // If step 2 stood back in favour of growth that did not happen, it gets its turn now.
-            if reuse::prefers_growth(&state, size) {
-                state.recent_small_reuses = 0;
-                if let Some(block) = reuse::take_ready(&mut state, shard, size)? {
-                    return Ok(block);
-                }
-            }
+            // 3. New memory. A pool that holds too much already uses its idle units instead.
+            let refusal = match growth::grow(pool, &mut state, &mut backing, &request)? {
+                Ok(block) => return Ok(block),
+                Err(refusal) => refusal,
+            };
 
             // 4. Memory that other streams are still using. A pool that may not wait repeats step 2
             // instead, with no bound on its search.
-            let block = if pool.may_wait {
-                reuse::take_busy(&mut state, shard, size)
+            let block = if may_wait {
+                reuse::take_busy(&mut state, shard, size, reuse::MAX_BUSY_SEARCH_RUNS)
             } else {
                 reuse::take_ready_exhaustively(&mut state, shard, size)?
             };
@@ -96,39 +111,36 @@ pub(super) fn handle_miss(
             }
 
             // 5. Scattered free memory made into one block, with new memory if that is needed.
-            consolidation::consolidate(&mut state, &mut backing, &request, pool.may_wait)?
+            match growth::consolidate(&mut state, &mut backing, &request, may_wait, refusal)? {
+                Ok(block) => return Ok(block),
+                Err(refusal) => refusal,
+            }
         };
-        let (is_at_limit, lacking) = match outcome {
-            Outcome::Allocated(block) => return Ok(block),
-            Outcome::AtLimit => (true, 0),
-            Outcome::Exhausted { lacking } => (false, lacking),
-        };
-
-        // Remember a failure only if it lasts until something is freed. That is not so if the pool
-        // may not wait and the request fits under the limit, because the request may then succeed
-        // once some stream has finished its work.
-        let shortage = state.shortage(requested);
-        if is_at_limit && (pool.may_wait || size > state.limit - state.live()) {
-            pool.shards.last_failure.record(size, &shortage);
-        }
+        let shortage = refusal::shortage(pool, &mut state, &refusal, may_wait, size, requested);
         drop(state);
 
-        // 6. What the other pools of a full device have free.
-        if lacking > 0
-            && may_trim_other_pools
-            && registry::make_room(&pool.device, lacking, Some(pool))
+        // 6. What other pools and arenas hold idle, if the device or its budget is full.
+        if let Refusal::NoRoom { lacking, .. } = refusal
+            && room_search.release(lacking)
         {
-            may_trim_other_pools = false;
+            continue;
+        }
+        if pool.may_wait && !may_wait {
+            has_tried_without_waiting = true;
             continue;
         }
 
-        // 7. The pressure callback, unless this request comes from that callback.
-        if let Some(on_pressure) = &pool.on_pressure
-            && unless_nested(pool, || on_pressure(&shortage)) == Some(true)
-        {
-            may_trim_other_pools = true;
-            continue;
+        // 7. The pressure callbacks.
+        if !refusal::ask_callbacks(pool, &room_search, &shortage) {
+            return Err(refusal::into_error(pool, refusal, shortage));
         }
-        return Err(shortage.into());
+        room_search.restart();
     }
+}
+
+/// Whether a search for `size` bytes or fewer has ended in a wait within the last [`SEARCH_PAUSE`].
+fn has_just_waited(state: &StateGuard, size: u64) -> bool {
+    state
+        .last_wait
+        .is_some_and(|(time, min_size)| size >= min_size && time.elapsed() < SEARCH_PAUSE)
 }

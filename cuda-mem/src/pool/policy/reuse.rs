@@ -10,26 +10,24 @@ use std::mem;
 
 use cuda_sys::Result;
 
-use crate::pool::heap::Side;
-use crate::pool::shards::{Allocation, ReadinessQuery, Span, StateGuard, work_on};
+use super::ceiling;
+use crate::pool::heap::Extent;
+use crate::pool::shards::{
+    Allocation, ReadinessQuery, SMALL_PAGE, Shard, Span, StateGuard, is_small,
+};
 
 /// The most runs from the run index that a search for ready memory looks at.
 const MAX_READY_SEARCH_RUNS: usize = 16;
 /// The most runs that a search for busy memory looks at.
-const MAX_BUSY_SEARCH_RUNS: usize = 32;
+pub(crate) const MAX_BUSY_SEARCH_RUNS: usize = 8;
 
 /// How many times a search lets the driver answer "busy" before it stops asking.
 const QUERY_BUDGET: u32 = 8;
 /// The budget of a stream that has a fit of its own, and only wants to avoid splitting it.
 const QUERY_BUDGET_WITH_OWN_FIT: u32 = 1;
 
-/// A request below this size is served from a run of twice this size if the search finds one, and
-/// leaves this much to the stream that was filling the run. Otherwise two streams would take the
-/// run from each other at every allocation.
-const MARGIN: u64 = 1 << 20;
-
 /// A block is large if it has at least the pool's size divided by this, and `MIN_LARGE_SIZE`.
-const LARGE_SIZE_DIVISOR: u64 = 128;
+const LARGE_SIZE_DIVISOR: u64 = 32;
 const MIN_LARGE_SIZE: u64 = 4 << 20;
 
 /// After a large block has moved between streams, each of them avoids splitting large free blocks
@@ -44,33 +42,41 @@ const SLACK_DIVISOR: u64 = 4;
 /// Replaces `SLACK_DIVISOR` while threads compete for the pool state.
 const CONTENDED_SLACK_DIVISOR: u64 = 2;
 
-/// Allocates a block that is ready for `shard`, if a short search finds one. It does not search if
-/// the shard has no fit of its own and the pool [prefers growth](prefers_growth).
-pub(crate) fn take_ready(
-    state: &mut StateGuard,
-    shard: u32,
-    size: u64,
-) -> Result<Option<Allocation>> {
+/// Tries the fast path's allocation again. It also misses when the shard has merely been collected.
+#[inline]
+pub(crate) fn take_own(state: &mut StateGuard, shard: u32, size: u64) -> Option<Allocation> {
     // Threads that compete for the pool state lose more by searching it than they gain.
     if state.was_contended {
         state.shard(shard).allow_splitting();
     }
-    // The fast path also misses when the shard has merely been collected.
-    if let Some(block) = state.shard(shard).allocate(size) {
-        state.lend_shard(shard);
-        return Ok(Some(block));
-    }
+    let block = state.shard(shard).allocate(size)?;
+    state.lend_shard(shard);
+    Some(block)
+}
+
+/// Allocates a block that is ready for `shard`, if a short search finds one and the pool does not
+/// [prefer growth](prefers_growth). `room` is how much the pool can grow.
+pub(crate) fn take_ready(
+    state: &mut StateGuard,
+    shard: u32,
+    size: u64,
+    room: u64,
+) -> Result<Option<Allocation>> {
+    let mut query = state.new_query(Some(shard));
+    query.keeps_small_blocks_apart = true;
+    query.budget = QUERY_BUDGET;
     let span = match state.heaps.get(shard).best_fit(size) {
         // The shard has a fit that it did not take. That is the fallback if no other is found.
         Some(own_fit) => {
-            let mut query = state.new_query(Some(shard));
             query.budget = QUERY_BUDGET_WITH_OWN_FIT;
-            let found = search_sample(state, shard, size, size, &mut query)?;
+            let is_same_kind = |other: &Shard| other.is_for_small_blocks == is_small(size);
+            let found = search_sample(state, shard, size, is_same_kind, &mut query)?;
             found
                 .or_else(|| Some(Span { first: own_fit, range: state.heaps.node(own_fit).range() }))
         }
-        None if prefers_growth(state, size) => None,
-        None => search_pool(state, shard, size)?,
+        None if is_small(size) => search_for_small(state, shard, size, room, &mut query)?,
+        None if prefers_growth(state, size, room) => None,
+        None => search_pool(state, shard, size, &mut query)?,
     };
     Ok(span.map(|span| allocate_in_span(state, shard, span, size)))
 }
@@ -87,17 +93,44 @@ pub(super) fn take_ready_exhaustively(
     Ok(span.map(|span| allocate_in_span(state, shard, span, size)))
 }
 
-/// Allocates a block for `shard` in any run that is large enough. Among the runs that it looks at,
-/// it takes the place that has the fewest busy pieces to wait for.
-pub(crate) fn take_busy(state: &mut StateGuard, shard: u32, size: u64) -> Option<Allocation> {
-    state.update_runs();
+/// Allocates a block for `shard` in any run that is large enough. Among the first `max_runs` runs, it
+/// takes the place that has the fewest busy pieces to wait for.
+pub(crate) fn take_busy(
+    state: &mut StateGuard,
+    shard: u32,
+    size: u64,
+    max_runs: usize,
+) -> Option<Allocation> {
+    state.collect_shards();
     let stream = state.heaps.get(shard).stream;
     let mut sample = mem::take(&mut state.sample);
-    state.heaps.sample_free_nodes(size, shard, &mut sample);
-    let runs = state.heaps.sampled_runs(&sample, size).chain(state.heaps.runs(size));
+    state.heaps.sample_free_nodes(size, shard, |_| true, true, &mut sample);
+    let mut best =
+        least_busy(state, state.heaps.sampled_runs(&sample, size).take(max_runs), size, stream);
+    state.sample = sample;
+    if best.is_none() {
+        state.update_runs();
+        best = least_busy(state, state.heaps.runs(size).take(max_runs), size, stream);
+    }
+
+    let (busy, span) = best?;
+    state.waits += u64::from(busy > 0);
+    let (node, work) = state.move_to_shard(shard, &span, |_| {});
+    let block = state.heaps.get_mut(shard).hand_out_start(node, size, work);
+    state.lend_shard(shard);
+    Some(block)
+}
+
+/// Returns the span of `size` bytes in `runs` that has the fewest busy pieces, and their number.
+#[inline]
+fn least_busy(
+    state: &StateGuard,
+    runs: impl Iterator<Item = Extent>,
+    size: u64,
+    stream: u64,
+) -> Option<(usize, Span)> {
     let mut best: Option<(usize, Span)> = None;
-    for run in runs.take(MAX_BUSY_SEARCH_RUNS) {
-        let Some((busy, span)) = state.least_busy_span(run, size, stream) else { continue };
+    for (busy, span) in runs.filter_map(|run| state.least_busy_span(run, size, stream)) {
         if best.as_ref().is_none_or(|(fewest, _)| busy < *fewest) {
             best = Some((busy, span));
         }
@@ -106,39 +139,67 @@ pub(crate) fn take_busy(state: &mut StateGuard, shard: u32, size: u64) -> Option
             break;
         }
     }
-    state.sample = sample;
-
-    let (busy, span) = best?;
-    if busy > 0 {
-        state.waits += 1;
-    }
-    let pending = work_on(&state.extract(&span));
-    Some(state.add_block(shard, span.range, pending))
+    best
 }
 
 /// Whether small blocks have moved between streams so often that a little more memory is cheaper.
-pub(super) fn prefers_growth(state: &StateGuard, size: u64) -> bool {
+pub(super) fn prefers_growth(state: &StateGuard, size: u64, room: u64) -> bool {
     let divisor = if state.was_contended { CONTENDED_SLACK_DIVISOR } else { SLACK_DIVISOR };
     state.recent_small_reuses >= SMALL_REUSES_PER_GROWTH
         && size < min_large_size(state)
-        && size <= state.room()
-        && state.held < state.peak_live + state.peak_live / divisor
+        && size <= room
+        && state.held < state.peak_demand + state.peak_demand / divisor
 }
 
 fn min_large_size(state: &StateGuard) -> u64 {
     (state.held / LARGE_SIZE_DIVISOR).max(MIN_LARGE_SIZE)
 }
 
-/// Looks for a ready span, first in samples, which are cheap, and then through the run index.
-fn search_pool(state: &mut StateGuard, shard: u32, size: u64) -> Result<Option<Span>> {
-    let mut query = state.new_query(Some(shard));
-    query.budget = QUERY_BUDGET;
-    if size < MARGIN
-        && let Some(span) = search_sample(state, shard, 2 * MARGIN, size, &mut query)?
-    {
-        return Ok(Some(span));
+/// Looks for a ready span for a small block: a whole page, or else a gap among other small blocks.
+/// The page may come from the larger blocks' memory only in a pool that should not grow, and a gap
+/// among those will do only if it cannot.
+fn search_for_small(
+    state: &mut StateGuard,
+    shard: u32,
+    size: u64,
+    room: u64,
+    query: &mut ReadinessQuery,
+) -> Result<Option<Span>> {
+    let is_for_small_blocks = |other: &Shard| other.is_for_small_blocks;
+    let should_grow = room >= SMALL_PAGE
+        && !state.has_initial_size
+        && state.held + SMALL_PAGE <= ceiling::of_mapped_pool(state, size);
+    // Any span of two pages has an aligned page in it.
+    for min_size in [2 * SMALL_PAGE, SMALL_PAGE] {
+        let mut span = search_sample(state, shard, min_size, is_for_small_blocks, query)?;
+        if span.is_none() && !should_grow {
+            span = search_pool(state, shard, min_size, query)?;
+        }
+        if let Some(span) = span
+            && let Some(page) = state.first_aligned(&span, SMALL_PAGE)
+        {
+            // The block can start in what the shard has left of the page below.
+            let range = span.range.start..page.range.end;
+            return Ok(Some(if span.first.heap == shard { Span { range, ..span } } else { page }));
+        }
     }
-    if let Some(span) = search_sample(state, shard, size, size, &mut query)? {
+    if prefers_growth(state, size, room) {
+        return Ok(None);
+    }
+    match search_sample(state, shard, size, is_for_small_blocks, query)? {
+        None if room < SMALL_PAGE => search_pool(state, shard, size, query),
+        span => Ok(span),
+    }
+}
+
+/// Looks for a ready span, first in a sample, which is cheap, and then through the run index.
+fn search_pool(
+    state: &mut StateGuard,
+    shard: u32,
+    size: u64,
+    query: &mut ReadinessQuery,
+) -> Result<Option<Span>> {
+    if let Some(span) = search_sample(state, shard, size, |_| true, query)? {
         return Ok(Some(span));
     }
     let largest_size = state.largest_run();
@@ -148,38 +209,46 @@ fn search_pool(state: &mut StateGuard, shard: u32, size: u64) -> Result<Option<S
     let best_fits = state.heaps.runs(size).take(MAX_READY_SEARCH_RUNS);
     // Memory that no stream has used yet is usually in the largest run.
     let largest = state.heaps.runs(largest_size).take(1);
-    state.find_ready_span(best_fits.chain(largest), size, &mut query)
+    state.find_ready_span(best_fits.chain(largest), size, query)
 }
 
-/// Looks for a ready span of `size` bytes in a sample of the runs that have at least
-/// `min_run_size`.
+/// Looks for a ready span of `size` bytes in a sample of the runs in the shards that `accepts`
+/// selects.
+#[inline]
 fn search_sample(
     state: &mut StateGuard,
     shard: u32,
-    min_run_size: u64,
     size: u64,
+    accepts: impl Fn(&Shard) -> bool,
     query: &mut ReadinessQuery,
 ) -> Result<Option<Span>> {
     let mut sample = mem::take(&mut state.sample);
-    state.heaps.sample_free_nodes(min_run_size, shard, &mut sample);
-    let span = state.find_ready_span(state.heaps.sampled_runs(&sample, min_run_size), size, query);
+    let mut span = Ok(None);
+    // No place wastes less than an exact fit, so the others matter only if that one is busy.
+    for stops_at_exact_fit in [true, false] {
+        state.heaps.sample_free_nodes(size, shard, &accepts, stops_at_exact_fit, &mut sample);
+        span = state.find_ready_span(state.heaps.sampled_runs(&sample, size), size, query);
+        if !matches!((&span, &sample[..]), (Ok(None), [only]) if only.size == size) {
+            break;
+        }
+    }
     state.sample = sample;
     span
 }
 
 /// Gives a ready span to `shard`, and allocates a block at its start. The shard gets the whole
 /// span, so that the block merges with the rest of it when it is freed.
-fn allocate_in_span(state: &mut StateGuard, shard: u32, mut span: Span, size: u64) -> Allocation {
-    if should_leave_margin(state, shard, &span, size) {
-        span.range.start += MARGIN;
-    }
+fn allocate_in_span(state: &mut StateGuard, shard: u32, span: Span, size: u64) -> Allocation {
     let min_large_size = min_large_size(state);
     let is_large = size >= min_large_size;
+    let stream = state.heaps.get(shard).stream;
     let mut is_cross_stream = false;
-    let node = state.move_to_shard(shard, &span, |source| {
-        is_cross_stream = true;
-        if is_large {
-            source.avoid_splitting(min_large_size, AVOID_SPLITTING_MISSES);
+    let (node, work) = state.move_to_shard(shard, &span, |source| {
+        if source.stream != stream {
+            is_cross_stream = true;
+            if is_large {
+                source.avoid_splitting(min_large_size, AVOID_SPLITTING_MISSES);
+            }
         }
     });
     if is_cross_stream {
@@ -193,17 +262,7 @@ fn allocate_in_span(state: &mut StateGuard, shard: u32, mut span: Span, size: u6
     } else {
         target.count_miss();
     }
-    let block = target.allocate_in(node, size);
+    let block = target.hand_out_start(node, size, work);
     state.lend_shard(shard);
     block
-}
-
-/// Whether the start of `span` is where another stream has been allocating, and can be left to it.
-fn should_leave_margin(state: &StateGuard, shard: u32, span: &Span, size: u64) -> bool {
-    let owner = span.first.heap;
-    size < MARGIN
-        && span.size() >= 2 * MARGIN
-        && owner != shard
-        && span.range.start + MARGIN < state.heaps.node(span.first).end()
-        && state.heaps.neighbour(span.first, Side::Below).is_some_and(|below| below.heap == owner)
 }

@@ -10,17 +10,18 @@ use super::state::Shards;
 use crate::pool::heap::{NodeId, Range};
 
 impl Shards {
-    /// Locks the stream's shard. Returns `None` if it has none, or if that has been collected.
+    /// Locks the stream's shard for blocks of `size` bytes. Returns `None` if it has none, or if that
+    /// has been collected.
     #[inline(always)]
-    fn lock_shard_of(&self, stream: &Stream) -> Option<ShardGuard<'_, Shard>> {
-        let shard = self.locks.get(self.index_hint(stream)? as usize)?.lock()?;
+    fn lock_shard_of(&self, stream: &Stream, size: u64) -> Option<ShardGuard<'_, Shard>> {
+        let shard = self.locks.get(self.index_hint(stream, size)? as usize)?.lock()?;
         (shard.stream == ext::ordering::stream_id(stream)).then_some(shard)
     }
 
     /// Allocates from the stream's own free memory, if its shard is in its shard lock.
     #[inline(always)]
     pub(crate) fn allocate(&self, stream: &Stream, size: u64) -> Option<Allocation> {
-        self.lock_shard_of(stream)?.allocate(size)
+        self.lock_shard_of(stream, size)?.allocate(size)
     }
 
     /// If the stream's shard has pending frees, merges those that other streams have finished with,
@@ -31,7 +32,7 @@ impl Shards {
         stream: &Stream,
         size: u64,
     ) -> Result<Option<Allocation>> {
-        match self.lock_shard_of(stream) {
+        match self.lock_shard_of(stream, size) {
             Some(mut shard) if shard.has_pending_frees() => shard.finish_frees_and_allocate(size),
             _ => Ok(None),
         }

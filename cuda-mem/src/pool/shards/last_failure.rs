@@ -31,7 +31,7 @@ impl LastFailure {
     }
 
     #[inline]
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         if self.min_size.load(Relaxed) != 0 {
             self.min_size.store(0, Relaxed);
         }

@@ -1,6 +1,7 @@
 //! Which stream owns which free memory, and what work may still be using that memory.
 //!
-//! Each stream has a *shard*: a heap, and a clock. The clock converts the stream's pending work to
+//! A *shard* is a heap and a clock. Each stream has one for small blocks and one for all others. The
+//! clock converts the stream's pending work to
 //! an *epoch*, which is a numbered stretch of that stream's work, and back. A shard is always in
 //! one of two places.
 //!
@@ -29,6 +30,6 @@ mod transfer;
 mod units;
 
 pub(crate) use readiness::ReadinessQuery;
-pub(crate) use shard::Allocation;
-pub(crate) use state::{Shards, StateGuard};
+pub(crate) use shard::{Allocation, Shard};
+pub(crate) use state::{SMALL_PAGE, Shards, StateGuard, is_small};
 pub(crate) use transfer::{Fragment, Span, merge_work, work_on};

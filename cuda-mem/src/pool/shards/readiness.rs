@@ -3,10 +3,12 @@
 //! Memory is *ready* for a stream if no other stream has unfinished work on it, so that the stream
 //! can use it without waiting. Other spare memory is *busy*.
 
+use std::iter;
+
 use cuda_driver::ext;
 use cuda_sys::Result;
 
-use super::state::StateGuard;
+use super::state::{SMALL_PAGE, StateGuard};
 use super::transfer::Span;
 use crate::pool::heap::{Extent, Node, NodeId, Range, Side, State};
 
@@ -19,6 +21,11 @@ pub(crate) struct ReadinessQuery {
     /// How many more times the driver may answer "busy". After that the query stops asking, and
     /// whatever is not known to be ready counts as busy.
     pub(crate) budget: u32,
+    /// Whether the search is not a last resort, and so keeps small blocks apart from the others. For a
+    /// larger block, less than a page in a shard for small blocks then counts as busy. That shard
+    /// would otherwise have to start a new page each time.
+    pub(crate) keeps_small_blocks_apart: bool,
+    is_for_small_block: bool,
     accepts_busy: bool,
 }
 
@@ -26,7 +33,14 @@ impl ReadinessQuery {
     /// Returns a query for a caller that can wait. It accepts all memory, and never asks the
     /// driver.
     pub(crate) fn accept_busy() -> Self {
-        Self { number: 0, stream: 0, budget: 0, accepts_busy: true }
+        Self {
+            number: 0,
+            stream: 0,
+            budget: 0,
+            keeps_small_blocks_apart: false,
+            is_for_small_block: false,
+            accepts_busy: true,
+        }
     }
 }
 
@@ -44,11 +58,21 @@ struct Piece {
 impl StateGuard<'_> {
     /// Starts a query with an unlimited budget, for the stream of `shard`. Without a shard, only
     /// memory on which no stream at all has unfinished work is ready.
+    #[inline]
     pub(crate) fn new_query(&mut self, shard: Option<u32>) -> ReadinessQuery {
         self.collect_shards();
         self.queries += 1;
-        let stream = shard.map_or(0, |shard| self.heaps.get(shard).stream);
-        ReadinessQuery { number: self.queries, stream, budget: u32::MAX, accepts_busy: false }
+        let shard = shard.map(|shard| self.heaps.get(shard));
+        let stream = shard.map_or(0, |shard| shard.stream);
+        let is_for_small_block = shard.is_some_and(|shard| shard.is_for_small_blocks);
+        ReadinessQuery {
+            number: self.queries,
+            stream,
+            budget: u32::MAX,
+            keeps_small_blocks_apart: false,
+            is_for_small_block,
+            accepts_busy: false,
+        }
     }
 
     /// Returns the longest ready span that ends at `address`, where some heap's memory ends.
@@ -63,7 +87,8 @@ impl StateGuard<'_> {
             return Ok(None);
         };
         let mut span = None;
-        for piece in self.heaps.walk(last, Side::Below).flat_map(|id| self.pieces_of(id).rev()) {
+        let nodes = self.heaps.walk(last, Side::Below).map(|id| self.pieces_of(id));
+        for piece in nodes.flat_map(|(lower, upper)| upper.into_iter().chain([lower])) {
             if !self.is_ready(piece, query)? {
                 break;
             }
@@ -98,6 +123,7 @@ impl StateGuard<'_> {
     }
 
     /// Returns the lowest ready span of at least `size` bytes in `run`, made as long as it can be.
+    #[inline]
     fn ready_span_in(
         &self,
         run: Extent,
@@ -147,27 +173,48 @@ impl StateGuard<'_> {
                 best =
                     Some((busy, Span { first: first.id, range: first.start..first.start + size }));
             }
+            if end == run.end() && end - first.end < size {
+                break;
+            }
             busy = busy.saturating_sub(busy_count(first));
         }
         best
     }
 
     /// Iterates over the pieces of a run, upwards from the node `first`.
+    #[inline(always)]
     fn pieces_from(&self, first: NodeId) -> impl Iterator<Item = Piece> {
-        self.heaps.walk(first, Side::Above).flat_map(|id| self.pieces_of(id))
+        // This does what `flat_map` would, in half the time.
+        let mut nodes = self.heaps.walk(first, Side::Above);
+        let mut upper = None;
+        iter::from_fn(
+            #[inline(always)]
+            move || {
+                upper.take().or_else(|| {
+                    let lower;
+                    (lower, upper) = self.pieces_of(nodes.next()?);
+                    Some(lower)
+                })
+            },
+        )
     }
 
-    fn pieces_of(&self, id: NodeId) -> impl DoubleEndedIterator<Item = Piece> + use<> {
+    /// Returns a node's only or lower piece, and its upper piece if it has two.
+    #[inline(always)]
+    fn pieces_of(&self, id: NodeId) -> (Piece, Option<Piece>) {
         let node = self.heaps.node(id);
         let Range { start, end } = node.range();
-        let until =
-            if node.state == State::PendingFree { end } else { node.tag.until.clamp(start, end) };
-        let tagged = Piece { id, start, end: until, is_tagged: true };
-        let untagged = Piece { id, start: until, end, is_tagged: false };
-        [tagged, untagged].into_iter().filter(|piece| piece.start < piece.end)
+        let until = if node.state == State::PendingFree { end } else { node.tag.until };
+        if start < until && until < end {
+            let upper = Piece { id, start: until, end, is_tagged: false };
+            (Piece { id, start, end: until, is_tagged: true }, Some(upper))
+        } else {
+            (Piece { id, start, end, is_tagged: start < until }, None)
+        }
     }
 
     /// Whether a piece is ready for `stream`, as far as that is known without asking the driver.
+    #[inline(always)]
     fn is_known_ready(&self, piece: Piece, stream: u64) -> bool {
         if !piece.is_tagged {
             return true;
@@ -183,13 +230,22 @@ impl StateGuard<'_> {
 
     /// Whether a piece is ready. Asks the driver if that is not known and the query has budget
     /// left.
+    #[inline(always)]
     fn is_ready(&self, piece: Piece, query: &mut ReadinessQuery) -> Result<bool> {
+        let shard = self.heaps.get(piece.id.heap);
+        let size = self.heaps.node(piece.id).size;
+        let is_kept = shard.is_for_small_blocks && !query.is_for_small_block && size < SMALL_PAGE;
+        if is_kept && query.keeps_small_blocks_apart {
+            return Ok(false);
+        }
         if query.accepts_busy || self.is_known_ready(piece, query.stream) {
             return Ok(true);
         }
-        if query.budget == 0 {
-            return Ok(false);
-        }
+        if query.budget == 0 { Ok(false) } else { self.ask_driver(piece, query) }
+    }
+
+    #[inline(never)]
+    fn ask_driver(&self, piece: Piece, query: &mut ReadinessQuery) -> Result<bool> {
         let shard = self.heaps.get(piece.id.heap);
         let Node { state, tag, .. } = *self.heaps.node(piece.id);
         let is_ready = if state == State::PendingFree {

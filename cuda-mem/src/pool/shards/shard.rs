@@ -58,8 +58,11 @@ pub(crate) struct Shard {
     /// that this clock reports as finished.
     clock: Option<Clock>,
     last_block: LastBlock,
-    /// The change in live bytes since the shard was last collected, modulo 2^64.
-    pub(super) live_change: u64,
+    /// The change in live bytes since the shard was last collected, and the highest it has been.
+    live_change: i64,
+    peak_live_change: i64,
+    /// Whether this is its stream's shard for small blocks.
+    pub(crate) is_for_small_blocks: bool,
     /// No free node has a later epoch than this.
     latest_epoch: u64,
     /// By ticket, which puts the oldest first.
@@ -78,12 +81,14 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub(super) fn new(heap: Heap) -> Self {
+    pub(super) fn new(heap: Heap, is_for_small_blocks: bool) -> Self {
         Self {
             stream: 0,
             clock: None,
             last_block: LastBlock { size: 0, address: 0, id: heap.id(0), epoch: NOT_FREED },
             live_change: 0,
+            peak_live_change: 0,
+            is_for_small_blocks,
             latest_epoch: 0,
             pending_frees: BTreeMap::new(),
             last_ticket: 0,
@@ -104,7 +109,7 @@ impl Shard {
 
     /// Detaches the shard from its stream if it has no memory.
     pub(super) fn detach_if_empty(&mut self) {
-        if self.heap.size() == 0 {
+        if self.size() == 0 {
             self.stream = 0;
             self.clock = None;
             self.latest_epoch = 0;
@@ -146,7 +151,7 @@ impl Shard {
             self.last_block = LastBlock { size, address, id: self.heap.id(node), epoch };
         }
         let epoch = mem::replace(&mut self.last_block.epoch, NOT_FREED);
-        self.live_change = self.live_change.wrapping_add(size);
+        self.count_live(size);
         Some(Allocation {
             address: self.last_block.address,
             id: self.last_block.id,
@@ -154,23 +159,43 @@ impl Shard {
         })
     }
 
+    #[inline(always)]
+    fn count_live(&mut self, size: u64) {
+        self.live_change += size as i64;
+        self.peak_live_change = self.peak_live_change.max(self.live_change);
+    }
+
+    /// Returns the change in live bytes since this was last called, and the highest it has been.
+    #[inline]
+    pub(super) fn take_live_change(&mut self) -> (i64, i64) {
+        (mem::take(&mut self.live_change), mem::take(&mut self.peak_live_change))
+    }
+
+    /// Returns how much memory the shard has, live or spare.
+    pub(crate) fn size(&self) -> u64 {
+        self.heap.size()
+    }
+
     /// Returns the best fit in the shard's own free memory, even if it avoids splitting that node.
     pub(crate) fn best_fit(&self, size: u64) -> Option<NodeId> {
         self.heap.best_fit(size).map(|node| self.heap.id(node))
     }
 
-    /// Allocates the first `size` bytes of a free node.
-    pub(crate) fn allocate_in(&mut self, node: u32, size: u64) -> Allocation {
-        let epoch = self.heap.allocate(node, size, self.finished_epoch());
-        let pending = self.work_until(epoch);
-        self.hand_out(node, pending)
-    }
-
     /// Hands out a live node as a block, and counts its bytes as live.
     pub(super) fn hand_out(&mut self, node: u32, pending: Pending) -> Allocation {
         let Node { address, size, .. } = *self.heap.node(node);
-        self.live_change = self.live_change.wrapping_add(size);
+        self.count_live(size);
         Allocation { address, id: self.heap.id(node), pending }
+    }
+
+    /// Hands out the first `size` bytes of a live node as a block, and makes the rest spare.
+    pub(crate) fn hand_out_start(&mut self, node: u32, size: u64, pending: Pending) -> Allocation {
+        let range = self.heap.node(node).range();
+        if range.start + size < range.end {
+            let rest = self.heap.split(node, range.start + size);
+            self.make_spare(rest, pending.clone());
+        }
+        self.hand_out(node, pending)
     }
 
     /// Frees a block that `pending` may still be using.
@@ -182,11 +207,11 @@ impl Shard {
             && self.last_block.size != 0
         {
             self.last_block.epoch = epoch;
-            self.live_change = self.live_change.wrapping_sub(self.last_block.size);
+            self.live_change -= self.last_block.size as i64;
             return;
         }
         self.flush_last_block();
-        self.live_change = self.live_change.wrapping_sub(self.heap.node(node).size);
+        self.live_change -= self.heap.node(node).size as i64;
         match epoch {
             Ok(epoch) => self.merge(node, epoch),
             Err(pending) => self.add_pending_free(node, pending),

@@ -1,9 +1,9 @@
 //! The state of the whole pool, its lock, and how shards move between it and their own locks.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
 use cuda_driver::{Stream, ext};
 use cuda_sys::Shortage;
@@ -19,11 +19,29 @@ use crate::sync::{Mutex, MutexGuard};
 /// This is more than any sample of free nodes can have.
 const SAMPLE_CAPACITY: usize = 32;
 
+/// Smaller blocks than this are *small*. They have shards of their own, so that they keep together.
+/// Otherwise each could stay live in a chunk of its own, and keep that chunk from moving.
+const SMALL_BLOCK_LIMIT: u64 = 1 << 20;
+/// A shard for small blocks takes other shards' memory in aligned *pages* of this size where it can,
+/// so that it does not come back for each block.
+pub(crate) const SMALL_PAGE: u64 = 2 << 20;
+
+#[inline(always)]
+pub(crate) fn is_small(size: u64) -> bool {
+    size < SMALL_BLOCK_LIMIT
+}
+
+/// Returns the index in [`Shards::by_slot`] for a block of `size` bytes on `stream`.
+#[inline(always)]
+pub(super) fn slot_of(stream: &Stream, size: u64) -> usize {
+    2 * ext::ordering::stream_slot(stream) + usize::from(is_small(size))
+}
+
 /// All of a pool's shards, wherever each of them is.
 pub(crate) struct Shards {
     /// By shard index. A lock is empty while its shard is in the pool state.
     pub(super) locks: Table<ShardLock<Shard>>,
-    /// By stream slot: one more than the index of the shard that was last assigned to a stream with
+    /// By [`slot_of`]: one more than the index of the shard that was last assigned to a stream with
     /// that slot, or 0. Slots are reused, so this is a hint to be checked against `Shard::stream`.
     pub(super) by_slot: Table<AtomicU32>,
     state: Mutex<PoolState, { rank::POOL_STATE }>,
@@ -31,20 +49,26 @@ pub(crate) struct Shards {
 }
 
 impl Shards {
-    pub(crate) fn new(limit: u64) -> Self {
+    pub(crate) fn new(limit: u64, has_initial_size: bool) -> Self {
         let sample = Vec::with_capacity(SAMPLE_CAPACITY);
         Self {
             locks: Table::new(),
             by_slot: Table::new(),
-            state: Mutex::new(PoolState { limit, sample, ..PoolState::default() }),
+            state: Mutex::new(PoolState {
+                limit,
+                has_initial_size,
+                sample,
+                ..PoolState::default()
+            }),
             last_failure: LastFailure::default(),
         }
     }
 
-    /// Returns the index of the shard that was last assigned to a stream with this stream's slot.
+    /// Returns the index of the shard for blocks of `size` bytes that was last assigned to a stream
+    /// with this stream's slot.
     #[inline(always)]
-    pub(super) fn index_hint(&self, stream: &Stream) -> Option<u32> {
-        self.by_slot.get(ext::ordering::stream_slot(stream))?.load(Relaxed).checked_sub(1)
+    pub(super) fn index_hint(&self, stream: &Stream, size: u64) -> Option<u32> {
+        self.by_slot.get(slot_of(stream, size))?.load(Relaxed).checked_sub(1)
     }
 
     #[inline]
@@ -63,8 +87,9 @@ pub(crate) struct PoolState {
     pub(crate) heaps: HeapDirectory<Shard>,
     /// The indices of the shards that are lent out.
     lent: Vec<u32>,
-    /// The shards whose streams are gone but left unfinished work on them, oldest first.
-    pub(super) orphans: VecDeque<u32>,
+    /// The shards whose streams are gone but left unfinished work on them, oldest first. The shards
+    /// for small blocks are in the second queue.
+    pub(super) orphans: [VecDeque<u32>; 2],
     /// The end of each unit, by its start.
     pub(super) units: BTreeMap<u64, u64>,
     /// The number of units of each size.
@@ -74,14 +99,22 @@ pub(crate) struct PoolState {
     /// Room for a sample of free nodes. It is kept here so that a failing request allocates
     /// nothing.
     pub(crate) sample: Vec<Extent>,
-    /// The live bytes when the shards were last collected, and the highest that figure has been.
+    /// The live bytes when the shards were last collected.
     live: u64,
+    /// An upper bound on the peak of live bytes. It assumes that the shards which were used between
+    /// two collections all had their peaks at once.
     pub(crate) peak_live: u64,
+    /// The most bytes that a collection has found live, and so a lower bound on their peak. It falls
+    /// when the pool is trimmed. The policy keeps what the pool holds near this figure.
+    pub(crate) peak_demand: u64,
     pub(crate) held: u64,
     pub(crate) peak_held: u64,
     pub(crate) limit: u64,
-    /// The part of `held` that was added only so that a stream would not have to wait.
-    pub(crate) held_to_avoid_waits: u64,
+    pub(crate) has_initial_size: bool,
+    /// The part of the limit that arenas have taken through `MemoryResource::charge`.
+    pub(crate) charged: u64,
+    /// When a search for ready memory last ended in a wait, and the size that it was for.
+    pub(crate) last_wait: Option<(Instant, u64)>,
     /// The number of blocks that were placed in memory that other streams had finished with.
     pub(crate) cross_stream_reuses: u64,
     /// How many of those were small blocks placed since the pool last grew.
@@ -94,7 +127,7 @@ pub(crate) struct PoolState {
 impl PoolState {
     /// Returns how much more the pool may hold.
     pub(crate) fn room(&self) -> u64 {
-        self.limit - self.held
+        self.limit - self.held - self.charged
     }
 }
 
@@ -119,14 +152,25 @@ impl StateGuard<'_> {
     /// Moves every shard from its shard lock into the state.
     #[inline]
     pub(crate) fn collect_shards(&mut self) {
-        while let Some(index) = self.lent.pop() {
-            let lock = &self.shards.locks[index as usize];
-            let mut shard = lock.take().expect("a lent shard is in its lock");
-            shard.flush_last_block();
-            self.live = self.live.wrapping_add(mem::take(&mut shard.live_change));
-            self.heaps.take_back(shard);
+        if !self.lent.is_empty() {
+            self.collect_lent_shards();
         }
-        self.peak_live = self.peak_live.max(self.live);
+    }
+
+    fn collect_lent_shards(&mut self) {
+        let locks = &self.shards.locks;
+        let state = &mut **self;
+        let mut peak = state.live;
+        while let Some(index) = state.lent.pop() {
+            let mut shard = locks[index as usize].take().expect("a lent shard is in its lock");
+            shard.flush_last_block();
+            let (change, peak_change) = shard.take_live_change();
+            state.live = state.live.wrapping_add_signed(change);
+            peak += peak_change as u64;
+            state.heaps.take_back(shard);
+        }
+        state.peak_live = state.peak_live.max(peak.min(state.held));
+        state.peak_demand = state.peak_demand.max(state.live);
     }
 
     /// Collects the shards, and brings the run index up to date.
@@ -160,18 +204,37 @@ impl StateGuard<'_> {
         self.live
     }
 
+    /// Whether a block of `size` bytes would fit under the limit if nothing were held but not live.
+    pub(crate) fn could_fit(&mut self, size: u64) -> bool {
+        size <= self.limit - self.charged - self.live()
+    }
+
+    /// Counts the streams whose shards for larger blocks have memory.
+    pub(crate) fn streams_with_large_blocks(&mut self) -> u64 {
+        self.collect_shards();
+        let shards = (0..self.heaps.len()).map(|index| self.heaps.get(index));
+        shards.filter(|shard| !shard.is_for_small_blocks && shard.size() > 0).count() as u64
+    }
+
+    /// Lowers the peaks that the user sees to the current figures.
+    pub(crate) fn reset_peaks(&mut self) {
+        self.peak_live = self.live();
+        self.peak_held = self.held;
+    }
+
     /// Returns the size of the largest run.
     pub(crate) fn largest_run(&mut self) -> u64 {
         self.update_runs();
         self.heaps.largest_run()
     }
 
-    /// Returns the pool's figures, for the error of a request of `requested` bytes.
+    /// Returns the pool's figures, for the error of a request of `requested` bytes. What has been
+    /// charged to the pool counts as live.
     pub(crate) fn shortage(&mut self, requested: usize) -> Shortage {
         let mut shortage = Shortage::default();
         shortage.requested = requested;
-        shortage.live = self.live() as usize;
-        shortage.held = self.held as usize;
+        shortage.live = (self.live() + self.charged) as usize;
+        shortage.held = (self.held + self.charged) as usize;
         shortage.largest_free = self.largest_run() as usize;
         shortage.limit = self.limit as usize;
         shortage

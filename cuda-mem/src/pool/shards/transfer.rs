@@ -4,7 +4,7 @@ use cuda_driver::Pending;
 
 use super::shard::{Allocation, Shard};
 use super::state::StateGuard;
-use crate::pool::heap::{NodeId, Range, Side, State};
+use crate::pool::heap::{HeapDirectory, NodeId, Range, Side};
 
 /// A part of a run. It may start and end in the middle of a node.
 #[derive(Clone, Debug)]
@@ -79,28 +79,45 @@ impl StateGuard<'_> {
         }
     }
 
-    /// Moves a span that is ready for `shard` into that shard, where it merges into one free node.
-    /// Returns that node. Calls `on_source` with the old owner of each part that changes shards.
+    /// Moves a span into `shard`, as one live node that is not counted as a block. Returns that node,
+    /// and all the work that was on any part of it. Calls `on_source` with the old owner of each part.
+    #[inline]
     pub(crate) fn move_to_shard(
         &mut self,
         shard: u32,
         span: &Span,
         mut on_source: impl FnMut(&mut Shard),
-    ) -> u32 {
-        let mut id = span.first;
-        loop {
-            if id.heap != shard {
-                on_source(self.heaps.get_mut(id.heap));
-            }
-            if id.heap != shard || self.heaps.node(id).state == State::PendingFree {
-                let Fragment { range, pending, .. } = self.extract_from_node(id, &span.range);
-                id = self.add_spare(shard, range, pending);
-            }
-            if self.heaps.node(id).end() >= span.range.end {
-                return id.node;
-            }
-            id = self.heaps.neighbour(id, Side::Above).expect("a span has no gaps");
+    ) -> (u32, Pending) {
+        let heaps = &mut self.heaps;
+        let mut split_off = |heaps: &mut HeapDirectory<Shard>, id: NodeId| {
+            let source = heaps.get_mut(id.heap);
+            on_source(source);
+            let (node, work) = source.split_off(id.node, &span.range);
+            (NodeId { node, ..id }, work)
+        };
+        let (first, mut work) = split_off(heaps, span.first);
+        if first.heap == shard && heaps.node(first).end() == span.range.end {
+            return (first.node, work);
         }
+        let mut detached = heaps.detach(first);
+        while detached.end() < span.range.end {
+            let next = heaps.node_above(&detached).expect("a span has no gaps");
+            let (next, more_work) = split_off(heaps, next);
+            work.merge(more_work);
+            heaps.extend(&mut detached, next);
+        }
+        (heaps.attach(shard, detached), work)
+    }
+
+    /// Returns the first part of `span` that has `size` bytes and starts at a multiple of that.
+    pub(crate) fn first_aligned(&self, span: &Span, size: u64) -> Option<Span> {
+        let start = span.range.start.next_multiple_of(size);
+        if start + size > span.range.end {
+            return None;
+        }
+        let mut nodes = self.heaps.walk(span.first, Side::Above);
+        let first = nodes.find(|&id| self.heaps.node(id).end() > start)?;
+        Some(Span { first, range: start..start + size })
     }
 
     /// Takes the part of a spare node that lies in `range` out of its shard.

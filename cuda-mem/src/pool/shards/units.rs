@@ -25,6 +25,8 @@ impl StateGuard<'_> {
 
     /// Undoes [`add_unit`](Self::add_unit), once the unit has been extracted from its shards.
     pub(crate) fn remove_unit(&mut self, range: &Range) {
+        // The peak of live bytes is capped at what is held, so it must be brought up to date first.
+        self.collect_shards();
         let size = range.end - range.start;
         self.units.remove(&range.start);
         let count = self.unit_sizes.get_mut(&size).expect("the unit was added");
@@ -34,6 +36,11 @@ impl StateGuard<'_> {
         }
         self.held -= size;
         self.shards.last_failure.clear();
+    }
+
+    /// Returns the size of the largest unit, or 0 if there is none.
+    pub(crate) fn largest_unit(&self) -> u64 {
+        self.unit_sizes.keys().next_back().copied().unwrap_or(0)
     }
 
     /// Returns every spare unit that `query` finds ready. Within a run, they are in ascending

@@ -1,0 +1,34 @@
+//! How much the pool holds before it stops growing freely.
+//!
+//! The *ceiling* lies a little above the most that has been live. A pool that would pass it makes
+//! blocks out of its ready spare units, and grows only by what those lack.
+
+use crate::pool::shards::StateGuard;
+
+/// The ceiling is at most this many eighths above the peak of live bytes.
+const MAX_SLACK_EIGHTHS: u64 = 5;
+/// The ceiling is at least this far above the peak.
+const MIN_SLACK: u64 = 64 << 20;
+
+/// Returns the most bytes that will have been live once a block of `size` bytes has been allocated.
+#[inline]
+pub(super) fn peak_demand(state: &mut StateGuard, size: u64) -> u64 {
+    state.live().saturating_add(size).max(state.peak_demand)
+}
+
+/// Returns the ceiling for a request of `size` bytes. It has an eighth of slack for each stream,
+/// because each stream's heap has free memory of its own.
+pub(super) fn of_mapped_pool(state: &mut StateGuard, size: u64) -> u64 {
+    let eighths = state.streams_with_large_blocks().clamp(1, MAX_SLACK_EIGHTHS);
+    with_slack(peak_demand(state, size), eighths)
+}
+
+/// A pool of slabs always has the most slack, because exchanging a slab costs far more than moving
+/// a chunk.
+pub(super) fn of_slabs(state: &mut StateGuard, size: u64) -> u64 {
+    with_slack(peak_demand(state, size), MAX_SLACK_EIGHTHS)
+}
+
+fn with_slack(peak: u64, eighths: u64) -> u64 {
+    peak.saturating_add((peak / 8 * eighths).max(MIN_SLACK))
+}
