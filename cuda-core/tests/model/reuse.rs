@@ -47,7 +47,7 @@ impl World {
             return Ok(Some(block));
         }
         let ready = take_ready(&mut state, shard, SIZE, 0)?;
-        Ok(ready.or_else(|| take_busy(&mut state, shard, SIZE, 1)))
+        Ok(ready.or_else(|| take_busy(&mut state, shard, SIZE)))
     }
 
     /// Allocates, writes and frees as a buffer does. Returns whether it got the block.

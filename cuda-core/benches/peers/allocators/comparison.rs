@@ -39,7 +39,7 @@ struct Runner<C, F> {
 ///
 /// The peers run one after another, because several may not fit on the device together. Each peer's
 /// passes alternate with those of our pool, so that noise on the machine affects both alike.
-pub(super) fn run(
+pub(super) fn run<const WAITS: bool>(
     setup: &Setup,
     shims: &Shims,
     streams: &[Stream],
@@ -50,7 +50,7 @@ pub(super) fn run(
     let capacity = workload.capacity;
 
     // Our pool's footprint comes from passes that it runs alone.
-    let mut ours = comparison.warm_up(|| OurPool::new(device, capacity))?;
+    let mut ours = comparison.warm_up(|| OurPool::<WAITS>::new(device, capacity))?;
     for _ in 0..PASSES {
         comparison.record_pass(&mut ours)?;
     }
@@ -89,11 +89,11 @@ pub(super) fn run(
 impl Comparison<'_> {
     /// Alternates the passes of a peer with those of our pool, and returns the peer's row. If a
     /// pass fails, the row has the error in place of figures.
-    fn run_peer<C: Contestant>(
+    fn run_peer<C: Contestant, O: Contestant>(
         &self,
         name: &'static str,
         create: impl Fn() -> Result<C>,
-        ours: &mut Runner<OurPool, impl Fn() -> Result<OurPool>>,
+        ours: &mut Runner<O, impl Fn() -> Result<O>>,
     ) -> Row {
         let measure = || -> Result<Row> {
             let mut peer = self.warm_up(create)?;

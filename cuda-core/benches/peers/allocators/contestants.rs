@@ -31,10 +31,11 @@ pub(super) trait Contestant: Allocator + Sync {
     fn peak_held(&self) -> Option<usize>;
 }
 
-/// This library's pool.
-pub(super) struct OurPool(pub(super) Pool);
+/// This library's pool. With `WAITS`, each allocation also makes its stream wait for the block's
+/// pending work, which is otherwise left to the block's first use.
+pub(super) struct OurPool<const WAITS: bool = false>(pub(super) Pool);
 
-impl OurPool {
+impl<const WAITS: bool> OurPool<WAITS> {
     /// Creates a pool. A `capacity` is both its initial size and its limit.
     pub(super) fn new(device: &Device, capacity: Option<usize>) -> Result<Self> {
         let builder = Pool::builder(device);
@@ -52,12 +53,16 @@ impl OurPool {
     }
 }
 
-impl Allocator for OurPool {
+impl<const WAITS: bool> Allocator for OurPool<WAITS> {
     type Block = Block;
 
     #[inline(always)]
     fn allocate(&self, stream: &Stream, size: usize) -> Option<Block> {
-        Allocator::allocate(self.resource(), stream, size)
+        let block = Allocator::allocate(self.resource(), stream, size)?;
+        if WAITS {
+            stream.wait_for(&block.pending).unwrap();
+        }
+        Some(block)
     }
 
     #[inline(always)]
@@ -66,7 +71,7 @@ impl Allocator for OurPool {
     }
 }
 
-impl Contestant for OurPool {
+impl<const WAITS: bool> Contestant for OurPool<WAITS> {
     fn peak_held(&self) -> Option<usize> {
         Some(self.0.statistics().peak_held_bytes)
     }

@@ -31,7 +31,12 @@ pub(crate) fn run(setup: &Setup, is_selected: &dyn Fn(&str) -> bool) -> Result<V
     for workload in &workloads::all()? {
         if is_selected(&workload.name) {
             let shims = shims.get_or_insert_with(contestants::Shims::load);
-            rows.extend(comparison::run(setup, shims, &streams, workload)?);
+            let run = if workload.includes_waits {
+                comparison::run::<true>
+            } else {
+                comparison::run::<false>
+            };
+            rows.extend(run(setup, shims, &streams, workload)?);
         }
     }
     rows.extend(pool_only::run(&setup.device, &streams, is_selected)?);

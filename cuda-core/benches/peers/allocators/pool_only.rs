@@ -44,7 +44,7 @@ fn failed_allocation(name: &str, device: &Device, stream: &Stream) -> Result<Row
     const PASSES: usize = 21;
     const FAILURES_PER_PASS: u32 = 10_000;
 
-    let pool = OurPool::new(device, Some(256 << 20))?;
+    let pool = <OurPool>::new(device, Some(256 << 20))?;
     let blocks = Vec::from_iter(iter::from_fn(|| pool.allocate(stream, BLOCK_SIZE)));
     let mut live = Vec::new();
     for (index, block) in blocks.into_iter().enumerate() {
@@ -91,7 +91,7 @@ fn tightest_limit(name: &str, device: &Device, streams: &[Stream], log: &Script)
 ///
 /// The row has the time and the footprint of the last million, and its note has those of each.
 fn drift(name: &str, device: &Device, streams: &[Stream]) -> Result<Row> {
-    let pool = OurPool::new(device, None)?;
+    let pool = <OurPool>::new(device, None)?;
     let mut rng = Rng::with_seed(1);
     let mut script = Script::default();
     // The script's slots that are in use, from the oldest block to the youngest.

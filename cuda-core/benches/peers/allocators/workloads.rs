@@ -33,6 +33,8 @@ pub(super) struct Workload {
     pub(super) capacity: Option<usize>,
     /// Whether the streams have unfinished work throughout a pass.
     pub(super) has_busy_streams: bool,
+    /// Whether our pool's time includes making the stream wait, as the peers' times always do.
+    pub(super) includes_waits: bool,
     /// Whether RMM is left out because it would take minutes.
     pub(super) is_too_slow_for_rmm: bool,
 }
@@ -50,6 +52,7 @@ impl Workload {
             threads: 1,
             capacity: None,
             has_busy_streams: false,
+            includes_waits: false,
             is_too_slow_for_rmm: false,
         }
     }
@@ -226,16 +229,17 @@ pub(super) fn all() -> Result<Vec<Workload>> {
         make_and_fill_holes(1000),
         make_and_fill_holes(100_000),
     ]);
-    for (has_busy_streams, state) in [(false, "idle"), (true, "busy")] {
+    let states = [(false, false, "idle"), (true, false, "busy"), (true, true, "busy, and wait")];
+    for (has_busy_streams, includes_waits, state) in states {
         for owners in [1, 16, MAX_OWNERS] {
             let name = format!("take from {owners} {state}");
             let workload = take_from_other_streams(name, 128, 1, owners);
-            workloads.push(Workload { has_busy_streams, ..workload });
+            workloads.push(Workload { has_busy_streams, includes_waits, ..workload });
         }
         for owners in [2, 16] {
             let name = format!("take a run of {owners} {state}");
             let workload = take_from_other_streams(name, 32, owners, owners);
-            workloads.push(Workload { has_busy_streams, ..workload });
+            workloads.push(Workload { has_busy_streams, includes_waits, ..workload });
         }
     }
     Ok(workloads)

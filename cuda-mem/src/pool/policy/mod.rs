@@ -8,19 +8,13 @@ mod growth;
 mod refusal;
 mod reuse;
 
-use std::time::{Duration, Instant};
-
 use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
 
 use super::backing::{Refusal, Request};
 use super::inner::SharedPool;
-use super::shards::{Allocation, StateGuard};
+use super::shards::Allocation;
 use crate::budget::RoomSearch;
-
-/// Once a search for ready memory has ended in a wait, requests that are no smaller skip that search
-/// for this long. Asking the driver about the same busy streams again costs more than a wait does.
-const SEARCH_PAUSE: Duration = Duration::from_micros(100);
 
 /// Finds a block of `size` bytes for `stream`. `requested` is the size before padding, for the
 /// error.
@@ -48,27 +42,17 @@ pub(super) fn handle_miss(
         state.collect_shards();
         let may_wait =
             pool.may_wait && (has_tried_without_waiting || !ext::reclaim::is_signal_awaited());
+        let room = pool.room(&state);
 
         let refusal = 'this_pool: {
-            let room = pool.room(&state);
-            let prefers_waiting = may_wait && !growth::may_avoid_wait(pool, &mut state, size, room);
-
-            // 2. Memory that other streams have finished with.
-            let skips_search = prefers_waiting && has_just_waited(&state, size);
-            if !skips_search && let Some(block) = reuse::take_ready(&mut state, shard, size, room)?
-            {
-                return Ok(block);
-            }
-
-            // Step 4 comes before step 3 in a pool that is not to grow just to avoid a wait.
-            let waits_before = state.waits;
-            let max_runs = if skips_search { 1 } else { reuse::MAX_BUSY_SEARCH_RUNS };
-            if prefers_waiting
-                && let Some(block) = reuse::take_busy(&mut state, shard, size, max_runs)
-            {
-                if !skips_search && state.waits > waits_before {
-                    state.last_wait = Some((Instant::now(), size));
-                }
+            // 2. Memory that other streams have finished with. A pool that is not to grow just to
+            // avoid a wait goes on to step 4 at once.
+            let block = if may_wait && !growth::may_avoid_wait(pool, &mut state, size, room) {
+                reuse::take_ready_or_busy(&mut state, shard, size, room)?
+            } else {
+                reuse::take_ready(&mut state, shard, size, room)?
+            };
+            if let Some(block) = block {
                 return Ok(block);
             }
 
@@ -102,7 +86,7 @@ pub(super) fn handle_miss(
             // 4. Memory that other streams are still using. A pool that may not wait repeats step 2
             // instead, with no bound on its search.
             let block = if may_wait {
-                reuse::take_busy(&mut state, shard, size, reuse::MAX_BUSY_SEARCH_RUNS)
+                reuse::take_busy(&mut state, shard, size)
             } else {
                 reuse::take_ready_exhaustively(&mut state, shard, size)?
             };
@@ -136,11 +120,4 @@ pub(super) fn handle_miss(
         }
         room_search.restart();
     }
-}
-
-/// Whether a search for `size` bytes or fewer has ended in a wait within the last [`SEARCH_PAUSE`].
-fn has_just_waited(state: &StateGuard, size: u64) -> bool {
-    state
-        .last_wait
-        .is_some_and(|(time, min_size)| size >= min_size && time.elapsed() < SEARCH_PAUSE)
 }

@@ -7,6 +7,7 @@
 //! `pool/mod.rs` defines *miss*, *shard*, *run*, *span*, *ready* and *busy*.
 
 use std::mem;
+use std::time::{Duration, Instant};
 
 use cuda_sys::Result;
 
@@ -19,7 +20,10 @@ use crate::pool::shards::{
 /// The most runs from the run index that a search for ready memory looks at.
 const MAX_READY_SEARCH_RUNS: usize = 16;
 /// The most runs that a search for busy memory looks at.
-pub(crate) const MAX_BUSY_SEARCH_RUNS: usize = 8;
+const MAX_BUSY_SEARCH_RUNS: usize = 8;
+/// How long a search that has ended in a wait is not repeated. Asking the driver about the same busy
+/// streams for each block would cost more than the waits do.
+const SEARCH_PAUSE: Duration = Duration::from_micros(100);
 
 /// How many times a search lets the driver answer "busy" before it stops asking.
 const QUERY_BUDGET: u32 = 8;
@@ -93,9 +97,42 @@ pub(super) fn take_ready_exhaustively(
     Ok(span.map(|span| allocate_in_span(state, shard, span, size)))
 }
 
-/// Allocates a block for `shard` in any run that is large enough. Among the first `max_runs` runs, it
-/// takes the place that has the fewest busy pieces to wait for.
-pub(crate) fn take_busy(
+/// Does [`take_ready`], and then [`take_busy`]. For a moment after that has ended in a wait, it takes
+/// the first place that fits instead, unless the request is smaller.
+#[inline]
+pub(super) fn take_ready_or_busy(
+    state: &mut StateGuard,
+    shard: u32,
+    size: u64,
+    room: u64,
+) -> Result<Option<Allocation>> {
+    if let Some((time, min_size)) = state.last_wait
+        && size >= min_size
+        && time.elapsed() < SEARCH_PAUSE
+    {
+        return Ok(take_least_busy(state, shard, size, 1));
+    }
+    state.last_wait = None;
+    if let Some(block) = take_ready(state, shard, size, room)? {
+        return Ok(Some(block));
+    }
+    let waits_before = state.waits;
+    let block = take_busy(state, shard, size);
+    if state.waits > waits_before {
+        state.last_wait = Some((Instant::now(), size));
+    }
+    Ok(block)
+}
+
+/// Allocates a block for `shard` in any run that is large enough, with as few waits as a short search
+/// finds.
+pub(crate) fn take_busy(state: &mut StateGuard, shard: u32, size: u64) -> Option<Allocation> {
+    take_least_busy(state, shard, size, MAX_BUSY_SEARCH_RUNS)
+}
+
+/// Among the first `max_runs` runs that are large enough, takes the place that has the fewest busy
+/// pieces to wait for.
+fn take_least_busy(
     state: &mut StateGuard,
     shard: u32,
     size: u64,
