@@ -139,6 +139,15 @@ fn lock_and_fence(timelines: &[Arc<Timeline>]) -> Result<Vec<StreamLock<'_>>> {
 }
 
 impl Timeline {
+    /// Makes the stream wait for `pending`, and returns true. During a capture it returns false
+    /// instead.
+    pub(crate) fn wait_for_work(self: &Arc<Self>, pending: &Pending) -> Result<bool> {
+        let tracker = Tracker::new(pending.clone());
+        // The tracker ends here, so the use that it notes needs no fence after it.
+        let lock = self.lock().order_for([(&tracker, Access::Write)].into_iter())?;
+        Ok(!lock.is_suspended())
+    }
+
     /// Makes the stream wait for `pending`, calls `queue`, and replaces `pending` with the stream's
     /// work up to that point. During a capture it does none of that, and returns `None`.
     pub(crate) fn queue_after<R>(

@@ -102,8 +102,11 @@ impl Stream {
     /// [`Capture`](crate::ErrorKind::Capture) while the stream is being captured.
     pub fn wait_for(&self, pending: &Pending) -> Result<()> {
         process::check()?;
-        let waited = self.timeline().queue_after(&mut pending.clone(), || Ok(()))?;
-        waited.ok_or_else(|| not_capturable("waiting for queued work"))
+        if self.timeline().wait_for_work(pending)? {
+            Ok(())
+        } else {
+            Err(not_capturable("waiting for queued work"))
+        }
     }
 
     /// Records a fence after the work queued so far. `name` names the calling operation in the
