@@ -7,6 +7,9 @@
 #[doc = include_str!("../../docs/async.md")]
 mod r#async {}
 
+#[doc = include_str!("../../docs/budget.md")]
+mod budget {}
+
 #[doc = include_str!("../../docs/compiling.md")]
 mod compiling {}
 

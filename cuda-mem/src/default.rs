@@ -55,7 +55,8 @@ pub fn default_resource(device: &Device) -> Result<Arc<dyn MemoryResource>> {
 ///
 /// Fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if kernels on `device` cannot
 /// reach the resource's memory, or if the resource does not [serve](MemoryResource::serves) that
-/// device, as a pool that was made for another one does not. Otherwise fails as [`default_resource`] does.
+/// device, as a pool that was made for another one does not. Otherwise fails as
+/// [`default_resource`] does.
 pub fn set_default_resource(
     device: &Device,
     resource: Arc<dyn MemoryResource>,

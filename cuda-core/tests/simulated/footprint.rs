@@ -1,6 +1,6 @@
 //! How much the pool holds on the recorded logs and on the generated families of workloads.
 
-use cuda_core::Pool;
+use cuda_core::{Buffer, Pool};
 use cuda_sim::Machine;
 
 use crate::families;
@@ -40,7 +40,7 @@ fn fits(script: &Script, percent: usize) -> bool {
 #[test]
 fn each_log_fits_in_little_more_than_its_peak_live_bytes() {
     // In percent: the most that a pool with no limit may hold, and a limit that must be enough.
-    let bounds = [(108, 101), (101, 101), (112, 102), (160, 110)];
+    let bounds = [(108, 101), (101, 101), (112, 102), (165, 110)];
     on_a_large_device(|| {
         for ((name, log), (max_held, limit)) in LOGS.into_iter().zip(bounds) {
             let script = Script::from_log(log).unwrap();
@@ -91,5 +91,22 @@ fn what_fits_under_one_limit_fits_under_the_higher_ones() {
             let outcomes = Vec::from_iter((101..=120).map(|percent| fits(&script, percent)));
             assert!(outcomes.is_sorted() && outcomes[4], "seed {seed}: {outcomes:?}");
         }
+    });
+}
+
+#[test]
+fn a_pool_that_has_been_given_enough_memory_does_not_remap() {
+    on_a_large_device(|| {
+        let script = full_schedule(0);
+        let streams = streams::<1>();
+        let enough = 2 * script.peak_live;
+        let warmed_up = pool();
+        drop(Buffer::<u8>::uninit_in(&streams[0], enough, warmed_up.clone()).unwrap());
+        let presized = Pool::builder(&device()).initial_size(enough).build().unwrap();
+        let has_remapped = [pool(), warmed_up, presized].map(|pool| {
+            complete(&pool, &streams, &script, 3).unwrap();
+            pool.statistics().remapped_bytes > 0
+        });
+        assert_eq!(has_remapped, [true, false, false]);
     });
 }

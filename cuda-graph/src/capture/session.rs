@@ -16,8 +16,8 @@ use crate::raw::RawGraph;
 
 /// Captures what `work` queues on `stream`, with the buffers that it allocates in `arena`.
 ///
-/// The arena stays reserved. Call [`ArenaCapture::keep_growth`] once the captured work has been queued
-/// or has become a graph.
+/// The arena stays reserved. Call [`ArenaCapture::keep_growth`] once the captured work has been
+/// queued or has become a graph.
 ///
 /// Fails with the error of `work`, if the arena belongs to another device, if the arena or the
 /// stream is part of another capture, and if this capture is left incomplete.

@@ -29,8 +29,8 @@ impl Executable {
         with_room(&self.device, || {
             let mut cached_uses = self.cached_uses.lock();
             let uses = cached_uses.get_or_insert_with(|| self.gather_uses());
-            // SAFETY: the executable is locked. `replay` orders the stream for all that the executable
-            // keeps alive, and makes the context current.
+            // SAFETY: the executable is locked. `replay` orders the stream for all that the
+            // executable keeps alive, and makes the context current.
             uses.replay(stream, || unsafe { self.raw.launch(stream) })
         })
     }

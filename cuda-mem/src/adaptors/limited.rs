@@ -56,8 +56,8 @@ impl Limited {
         Self(Shared::new(upstream, Quota { limit, live: AtomicUsize::new(0) }))
     }
 
-    /// The bytes that are allocated through this adaptor or [charged](MemoryResource::charge) to it,
-    /// including allocations in progress.
+    /// The bytes that are allocated through this adaptor or [charged](MemoryResource::charge) to
+    /// it, including allocations in progress.
     pub fn live_bytes(&self) -> usize {
         self.0.state.live.load(Relaxed)
     }

@@ -60,7 +60,8 @@ pub struct NewBlock {
 /// # Errors
 ///
 /// Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the arena cannot grow, and with
-/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the arena's own address is not aligned enough for `layout`.
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the arena's own address is not aligned
+/// enough for `layout`.
 pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
     // Growing the arena can call a pressure callback, which must not wait for the arena's lock.
     unless_nested(&*arena.0, || allocate(&arena.0, layout, order)).unwrap_or_else(|| {

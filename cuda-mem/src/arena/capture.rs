@@ -15,8 +15,8 @@ use super::shared::{Arena, Footprint};
 /// Reserves an arena for one capture. Keep it until the captured work has been queued, discarded or
 /// [added as a graph](Self::add_graph), because an arena that is not reserved may shrink.
 ///
-/// Dropping it without [`keep_growth`](Self::keep_growth) gives back the memory that the capture has
-/// added, as far as the buffers that are still alive allow.
+/// Dropping it without [`keep_growth`](Self::keep_growth) gives back the memory that the capture
+/// has added, as far as the buffers that are still alive allow.
 pub struct ArenaCapture {
     arena: Arena,
     /// The length of the arena's memory when the capture began. It is `None` once the growth is to

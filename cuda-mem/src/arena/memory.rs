@@ -9,8 +9,8 @@ use super::charges::Charges;
 use crate::virtual_memory::VirtualVec;
 
 pub(super) struct Memory {
-    /// Its length is the end of the highest block that it has had since it last shrank. Offsets stay
-    /// valid when it moves.
+    /// Its length is the end of the highest block that it has had since it last shrank. Offsets
+    /// stay valid when it moves.
     bytes: VirtualVec<u8>,
     charges: Arc<Charges>,
     /// The graphs that were captured in the arena use no byte from this offset on.
@@ -75,8 +75,8 @@ impl Memory {
         self.end_of_graphs.max(end_of_blocks)
     }
 
-    /// Returns how many bytes of the device's memory lie wholly above `start`, and the work that may
-    /// be using them.
+    /// Returns how many bytes of the device's memory lie wholly above `start`, and the work that
+    /// may be using them.
     pub(super) fn above(&self, start: usize) -> (usize, Pending) {
         let bytes = self.held_bytes() - self.bytes.capacity_for(start);
         (bytes, ext::memory::work_so_far(self.allocation()))

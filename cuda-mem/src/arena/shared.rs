@@ -74,9 +74,9 @@ impl Arena {
 
     /// How many bytes of device memory the arena holds.
     ///
-    /// This decreases when a capture that has grown the arena fails. The arena also gives up what no
-    /// graph and no buffer needs when the device's budget is [trimmed](crate::MemoryBudget::trim) or
-    /// runs short.
+    /// This decreases when a capture that has grown the arena fails. The arena also gives up what
+    /// no graph and no buffer needs when the device's budget is
+    /// [trimmed](crate::MemoryBudget::trim) or runs short.
     pub fn held_bytes(&self) -> usize {
         self.0.held_bytes.load(Ordering::Relaxed)
     }
@@ -121,7 +121,8 @@ impl Cache for Shared {
 
     fn release_idle(&self, keep: u64) {
         let Some(mut state) = self.state.try_lock() else { return };
-        // A capture that reserves the arena after this check waits for the lock before it allocates.
+        // A capture that reserves the arena after this check waits for the lock before it
+        // allocates.
         if !self.is_reserved.load(Ordering::Acquire)
             && let Some((memory, needed)) = self.needed(&mut state)
         {

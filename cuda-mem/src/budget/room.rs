@@ -45,8 +45,8 @@ impl<'a> RoomSearch<'a> {
     /// whether the request should be repeated.
     ///
     /// The first call releases what is idle. The second blocks until the work on the other spare
-    /// memory has finished, unless that work may be waiting for a signal from this thread. If all of
-    /// that memory is less than `lacking`, it stays where it is.
+    /// memory has finished, unless that work may be waiting for a signal from this thread. If all
+    /// of that memory is less than `lacking`, it stays where it is.
     pub(crate) fn release(&mut self, lacking: u64) -> bool {
         let device = &self.account.device;
         let mut caches = caches_of(device);
@@ -57,7 +57,8 @@ impl<'a> RoomSearch<'a> {
         let is_enough = releasable.iter().map(|(bytes, _)| bytes).sum::<u64>() + dropped >= lacking;
         match self.next {
             Step::GiveUp => return false,
-            // Other threads may have freed memory since the request failed, so it gets one more try.
+            // Other threads may have freed memory since the request failed, so it gets one more
+            // try.
             _ if !is_enough => {
                 self.next = Step::GiveUp;
                 return true;

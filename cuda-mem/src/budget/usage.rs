@@ -5,7 +5,8 @@ use std::fmt;
 use super::account::{Account, Holder};
 use super::caches::caches_of;
 
-/// Who holds how much of a device's memory, from [`MemoryBudget::usage`](crate::MemoryBudget::usage).
+/// Who holds how much of a device's memory, from
+/// [`MemoryBudget::usage`](crate::MemoryBudget::usage).
 ///
 /// It displays as one line, which names the holders that have memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

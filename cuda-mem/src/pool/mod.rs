@@ -12,7 +12,8 @@
 //!
 //! All layers use these terms:
 //!
-//! - A *shard* is one of a stream's two heaps: for small blocks, or for all others. The *pool state* is what concerns all shards, under one lock.
+//! - A *shard* is one of a stream's two heaps: for small blocks, or for all others. The *pool
+//!   state* is what concerns all shards, under one lock.
 //! - A *miss* is a request that the fast path has not served from the stream's own shard.
 //! - *Spare* memory has no live block in it. A *run* is a maximal stretch of spare memory, and a
 //!   *span* is a part of a run.
@@ -22,7 +23,7 @@
 //!   physical memory that the pool maps, or a *slab* from an upstream.
 //!
 //! Locks are taken in this order: the backing, the pool state, one shard lock. A thread that has
-//! the pool state may only try the backing's lock.
+//! the pool state may only try the backing's lock. No lock is held while an upstream is called.
 
 mod backing;
 mod builder;

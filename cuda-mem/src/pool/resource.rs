@@ -21,21 +21,24 @@ const EMPTY_BLOCK: u64 = u64::MAX;
 ///
 /// Each stream reuses the memory that it has freed, by best fit, without waiting and under a lock
 /// of its own. When that is not enough, the pool takes memory that other streams have finished
-/// with, and then grows, so independent streams stay independent. When it cannot grow, or has
-/// already taken an eighth of the device's memory only to avoid waits, it hands out memory that
-/// other streams are still using. The block's first use then waits for just those streams. If there
-/// is no such memory, or [`may_wait`](crate::PoolBuilder::may_wait) is false, the pool makes one
-/// block out of scattered free memory.
+/// with, and then grows, so independent streams stay independent. Once it holds well over the most
+/// that has been live, it makes blocks out of scattered idle memory before it grows any further.
+///
+/// When it cannot grow, or has already taken an eighth of the device's memory only to avoid waits,
+/// it hands out memory that other streams are still using, unless
+/// [`may_wait`](crate::PoolBuilder::may_wait) is false. The block's first use then waits for just
+/// those streams.
 ///
 /// Freeing does not block the host. Allocating blocks only if memory has to be given back first,
-/// either to an upstream that waits when it frees or by the other pools of a full device. It then
-/// blocks until the work on that memory has finished.
+/// either to an upstream that waits when it frees, or by other pools and arenas because the device
+/// or its [budget](crate::MemoryBudget) is full. It then blocks until the work on that memory has
+/// finished.
 ///
 /// Blocks are aligned to at least 512 bytes, as textures require. Clones refer to the same pool.
 /// The pool gives memory back on [`trim`](MemoryResource::trim), and when it and all of its buffers
 /// have been dropped. Both block until the work on that memory has finished. It also gives memory
 /// back above its [release threshold](crate::PoolBuilder::release_threshold), and when another
-/// allocation finds the device full.
+/// allocation finds the device or its budget full.
 #[derive(Clone)]
 pub struct Pool(pub(super) Arc<SharedPool>);
 

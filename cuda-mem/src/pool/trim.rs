@@ -42,8 +42,8 @@ impl PoolInner {
         Ok(())
     }
 
-    /// Takes the backing for somebody other than the pool's user. A pool of slabs is left alone while
-    /// it is calling its upstream, which may take any time.
+    /// Takes the backing for somebody other than the pool's user. A pool of slabs is left alone
+    /// while it is calling its upstream, which may take any time.
     fn lock_from_outside(&self) -> Option<BackingGuard<'_>> {
         match self.backing {
             Backing::Mapped(_) => self.backing.lock(),

@@ -62,8 +62,8 @@ impl VirtualMemory {
         self.reserve_up_to(bytes, bytes)
     }
 
-    /// Creates at least `bytes` of physical memory, with arbitrary contents. Where the device or its
-    /// [budget](crate::MemoryBudget) has no room, this makes room, which may block.
+    /// Creates at least `bytes` of physical memory, with arbitrary contents. Where the device or
+    /// its [budget](crate::MemoryBudget) has no room, this makes room, which may block.
     ///
     /// # Errors
     ///

@@ -65,8 +65,8 @@ pub struct VirtualVec<T> {
     /// Whether this is an arena's memory, which grows only by whole chunks that it needs, and whose
     /// drop does not block.
     is_arena: bool,
-    /// The elements' bytes in the device's budget. An arena counts its own, and host memory does not
-    /// count.
+    /// The elements' bytes in the device's budget. An arena counts its own, and host memory does
+    /// not count.
     live: Option<LiveBytes>,
     /// The physical memory (*pieces*), and the address ranges (*windows*) at which it is mapped.
     /// This is shared with the allocation's owner, because a graph may keep the allocation after
@@ -331,8 +331,8 @@ impl<T: Pod> VirtualVec<T> {
         needed.max(self.mapped_bytes + whole_chunks).next_multiple_of(chunk)
     }
 
-    /// Creates a piece of `preferred` bytes if there is room for it, and otherwise makes room for one
-    /// of `minimum` bytes.
+    /// Creates a piece of `preferred` bytes if there is room for it, and otherwise makes room for
+    /// one of `minimum` bytes.
     fn create_piece(&self, minimum: usize, preferred: usize) -> Result<PhysicalMemory> {
         let holder = if self.is_arena { Holder::Arenas } else { Holder::Vectors };
         match self.source.create_if_there_is_room(holder, preferred) {

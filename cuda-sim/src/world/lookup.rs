@@ -45,8 +45,8 @@ impl World {
         }
     }
 
-    /// Takes `bytes` of the memory at `location`. If too little is free, the driver first takes back
-    /// what its pools there hold idle.
+    /// Takes `bytes` of the memory at `location`. If too little is free, the driver first takes
+    /// back what its pools there hold idle.
     pub(crate) fn charge(&self, location: Location, bytes: usize) -> Status<Charge> {
         let budget = self.budget(location)?;
         if budget.free() < bytes {

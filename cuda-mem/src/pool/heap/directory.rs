@@ -162,8 +162,8 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
         }
     }
 
-    /// Notes that the memory which faced `edge` has been detached. If that was part of a run, what is
-    /// left of the run on `side` has to be indexed again.
+    /// Notes that the memory which faced `edge` has been detached. If that was part of a run, what
+    /// is left of the run on `side` has to be indexed again.
     #[inline]
     fn mark_run_changed(&mut self, edge: NodeId, side: Side) {
         let id = self.node_behind(edge, side);

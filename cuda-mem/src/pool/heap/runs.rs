@@ -26,9 +26,9 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
         self.index.runs.fits(size).chain(single_nodes)
     }
 
-    /// Fills `sample` with a few free nodes whose runs are likely to hold `size` bytes. It looks only
-    /// in the heaps whose owners `accepts` selects, and if there are many, in those from `first_heap`
-    /// on. This is cheaper than updating the run index, which it does not need.
+    /// Fills `sample` with a few free nodes whose runs are likely to hold `size` bytes. It looks
+    /// only in the heaps whose owners `accepts` selects, and if there are many, in those from
+    /// `first_heap` on. This is cheaper than updating the run index, which it does not need.
     ///
     /// With `stops_at_exact_fit`, a node of exactly that size is the whole sample.
     #[inline]
@@ -135,8 +135,8 @@ impl<H: BorrowMut<Heap>> HeapDirectory<H> {
         }
     }
 
-    /// Iterates over the indices of the heaps that have a free node of at least `size` bytes. It starts
-    /// at `first` and wraps around.
+    /// Iterates over the indices of the heaps that have a free node of at least `size` bytes. It
+    /// starts at `first` and wraps around.
     #[inline(always)]
     fn heaps_that_fit(&self, size: u64, first: u32) -> impl Iterator<Item = u32> {
         let largest = &self.index.largest_free[..];

@@ -1,5 +1,5 @@
-//! Steps 3 and 5 of a miss: how much new memory the pool takes, and when it makes a block out of its
-//! spare units instead.
+//! Steps 3 and 5 of a miss: how much new memory the pool takes, and when it makes a block out of
+//! its spare units instead.
 //!
 //! `ceiling.rs` defines *ceiling*, and `pool/mod.rs` defines *miss*, *spare*, *unit*, *ready* and
 //! *busy*.
@@ -27,8 +27,10 @@ const MIN_FAST_CHUNK: u64 = 8 << 20;
 /// A chunk is larger only if the pool or the block has this many of them.
 const CHUNKS_PER_POOL: u64 = 64;
 const CHUNKS_PER_BLOCK: u64 = 16;
-/// The room under a limit holds at least this many chunks, unless they are single pages.
+/// Near a limit, chunks shrink so that the room holds this many of them.
 const CHUNKS_PER_ROOM: u64 = 256;
+/// They shrink no further once the pool holds this many.
+const CHUNKS_PER_FULL_POOL: u64 = 512;
 
 /// A pool of slabs doubles when it grows, but by no less and no more than these sizes.
 const MIN_SLAB_STEP: u64 = 2 << 20;
@@ -143,16 +145,17 @@ fn map_block(
 /// Going by the room and not the limit gives a higher limit the same small chunks at its end. So a
 /// program that fits under one limit does not fail under the next because its chunks have doubled.
 fn max_chunk_size(state: &StateGuard, size: u64, missing: u64, room: u64) -> u64 {
-    let by_size = ((state.held + missing) / CHUNKS_PER_POOL).max(size / CHUNKS_PER_BLOCK);
-    by_size.max(MIN_FAST_CHUNK).min(room / CHUNKS_PER_ROOM)
+    let held = state.held + missing;
+    let by_size = (held / CHUNKS_PER_POOL).max(size / CHUNKS_PER_BLOCK).max(MIN_FAST_CHUNK);
+    by_size.min((room / CHUNKS_PER_ROOM).max(held / CHUNKS_PER_FULL_POOL))
 }
 
 /// Gives ready spare slabs back to the upstream, as far as a slab for the request would take the
 /// pool above `ceiling`.
 ///
 /// Most upstreams wait for the whole device when they free, and the device's work may in turn be
-/// waiting for this thread. So the slabs stay if the streams do not soon become idle, unless the pool
-/// already holds all that it may hold to avoid waits.
+/// waiting for this thread. So the slabs stay if the streams do not soon become idle, unless the
+/// pool already holds all that it may hold to avoid waits.
 fn release_slabs_above(
     pool: &PoolInner,
     state: &mut StateGuard,

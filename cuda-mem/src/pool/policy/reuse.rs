@@ -21,8 +21,8 @@ use crate::pool::shards::{
 const MAX_READY_SEARCH_RUNS: usize = 16;
 /// The most runs that a search for busy memory looks at.
 const MAX_BUSY_SEARCH_RUNS: usize = 8;
-/// How long a search that has ended in a wait is not repeated. Asking the driver about the same busy
-/// streams for each block would cost more than the waits do.
+/// How long a search that has ended in a wait is not repeated. Asking the driver about the same
+/// busy streams for each block would cost more than the waits do.
 const SEARCH_PAUSE: Duration = Duration::from_micros(100);
 
 /// How many times a search lets the driver answer "busy" before it stops asking.
@@ -97,8 +97,8 @@ pub(super) fn take_ready_exhaustively(
     Ok(span.map(|span| allocate_in_span(state, shard, span, size)))
 }
 
-/// Does [`take_ready`], and then [`take_busy`]. For a moment after that has ended in a wait, it takes
-/// the first place that fits instead, unless the request is smaller.
+/// Does [`take_ready`], and then [`take_busy`]. For a moment after that has ended in a wait, it
+/// takes the first place that fits instead, unless the request is smaller.
 #[inline]
 pub(super) fn take_ready_or_busy(
     state: &mut StateGuard,
@@ -124,8 +124,8 @@ pub(super) fn take_ready_or_busy(
     Ok(block)
 }
 
-/// Allocates a block for `shard` in any run that is large enough, with as few waits as a short search
-/// finds.
+/// Allocates a block for `shard` in any run that is large enough, with as few waits as a short
+/// search finds.
 pub(crate) fn take_busy(state: &mut StateGuard, shard: u32, size: u64) -> Option<Allocation> {
     take_least_busy(state, shard, size, MAX_BUSY_SEARCH_RUNS)
 }

@@ -1,4 +1,5 @@
-//! Giving each stream its shards. A new stream inherits the shards of a dropped stream where it can.
+//! Giving each stream its shards. A new stream inherits the shards of a dropped stream where it
+//! can.
 //!
 //! A stream's *slot* is a small number that later streams reuse. A new stream first tries the shard
 //! of the last stream in its slot. If it cannot inherit that shard yet, the shard becomes an
@@ -19,8 +20,8 @@ use super::state::{PoolState, StateGuard, is_small, slot_of};
 const MAX_ORPHAN_TRIES: usize = 2;
 
 impl StateGuard<'_> {
-    /// Returns the index of the stream's shard for blocks of `size` bytes, after assigning it one if
-    /// it has none.
+    /// Returns the index of the stream's shard for blocks of `size` bytes, after assigning it one
+    /// if it has none.
     #[inline]
     pub(crate) fn shard_index(&mut self, stream: &Stream, size: u64) -> Result<u32> {
         match self.shards.index_hint(stream, size) {

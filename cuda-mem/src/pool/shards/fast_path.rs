@@ -10,8 +10,8 @@ use super::state::Shards;
 use crate::pool::heap::{NodeId, Range};
 
 impl Shards {
-    /// Locks the stream's shard for blocks of `size` bytes. Returns `None` if it has none, or if that
-    /// has been collected.
+    /// Locks the stream's shard for blocks of `size` bytes. Returns `None` if it has none, or if
+    /// that has been collected.
     #[inline(always)]
     fn lock_shard_of(&self, stream: &Stream, size: u64) -> Option<ShardGuard<'_, Shard>> {
         let shard = self.locks.get(self.index_hint(stream, size)? as usize)?.lock()?;

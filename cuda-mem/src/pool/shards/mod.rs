@@ -1,9 +1,8 @@
 //! Which stream owns which free memory, and what work may still be using that memory.
 //!
-//! A *shard* is a heap and a clock. Each stream has one for small blocks and one for all others. The
-//! clock converts the stream's pending work to
-//! an *epoch*, which is a numbered stretch of that stream's work, and back. A shard is always in
-//! one of two places.
+//! A *shard* is a heap and a clock. Each stream has one for small blocks and one for all others.
+//! The clock converts the stream's pending work to an *epoch*, which is a numbered stretch of that
+//! stream's work, and back. A shard is always in one of two places.
 //!
 //! - In its *shard lock*, it serves its stream without regard to other shards. This is the fast
 //!   path.

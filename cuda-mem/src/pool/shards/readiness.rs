@@ -21,9 +21,9 @@ pub(crate) struct ReadinessQuery {
     /// How many more times the driver may answer "busy". After that the query stops asking, and
     /// whatever is not known to be ready counts as busy.
     pub(crate) budget: u32,
-    /// Whether the search is not a last resort, and so keeps small blocks apart from the others. For a
-    /// larger block, less than a page in a shard for small blocks then counts as busy. That shard
-    /// would otherwise have to start a new page each time.
+    /// Whether the search is not a last resort, and so keeps small blocks apart from the others.
+    /// For a larger block, less than a page in a shard for small blocks then counts as busy. That
+    /// shard would otherwise have to start a new page each time.
     pub(crate) keeps_small_blocks_apart: bool,
     is_for_small_block: bool,
     accepts_busy: bool,

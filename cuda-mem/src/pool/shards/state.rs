@@ -22,8 +22,8 @@ const SAMPLE_CAPACITY: usize = 32;
 /// Smaller blocks than this are *small*. They have shards of their own, so that they keep together.
 /// Otherwise each could stay live in a chunk of its own, and keep that chunk from moving.
 const SMALL_BLOCK_LIMIT: u64 = 1 << 20;
-/// A shard for small blocks takes other shards' memory in aligned *pages* of this size where it can,
-/// so that it does not come back for each block.
+/// A shard for small blocks takes other shards' memory in aligned *pages* of this size where it
+/// can, so that it does not come back for each block.
 pub(crate) const SMALL_PAGE: u64 = 2 << 20;
 
 #[inline(always)]
@@ -104,8 +104,9 @@ pub(crate) struct PoolState {
     /// An upper bound on the peak of live bytes. It assumes that the shards which were used between
     /// two collections all had their peaks at once.
     pub(crate) peak_live: u64,
-    /// The most bytes that a collection has found live, and so a lower bound on their peak. It falls
-    /// when the pool is trimmed. The policy keeps what the pool holds near this figure.
+    /// The most bytes that have been live when the shards were collected or the pool grew, and so a
+    /// lower bound on their peak. It falls when the pool is trimmed. The policy keeps what the pool
+    /// holds near this figure.
     pub(crate) peak_demand: u64,
     pub(crate) held: u64,
     pub(crate) peak_held: u64,

@@ -52,7 +52,8 @@ impl StateGuard<'_> {
 
     /// Hands out memory that no shard owns, as a block of `shard`.
     pub(crate) fn add_block(&mut self, shard: u32, range: Range, pending: Pending) -> Allocation {
-        self.collect_shards();
+        let live = self.live() + (range.end - range.start);
+        self.peak_demand = self.peak_demand.max(live);
         let node = self.heaps.add(shard, range);
         let block = self.heaps.get_mut(shard).hand_out(node, pending);
         self.lend_shard(shard);
@@ -79,8 +80,9 @@ impl StateGuard<'_> {
         }
     }
 
-    /// Moves a span into `shard`, as one live node that is not counted as a block. Returns that node,
-    /// and all the work that was on any part of it. Calls `on_source` with the old owner of each part.
+    /// Moves a span into `shard`, as one live node that is not counted as a block. Returns that
+    /// node, and all the work that was on any part of it. Calls `on_source` with the old owner of
+    /// each part.
     #[inline]
     pub(crate) fn move_to_shard(
         &mut self,
