@@ -17,6 +17,7 @@ mod pool {
     pub(crate) mod policy {
         mod ceiling;
         pub(crate) mod reuse;
+        mod search;
     }
 }
 

@@ -10,9 +10,12 @@ const MAX_SLACK_EIGHTHS: u64 = 5;
 /// The ceiling is at least this far above the peak.
 const MIN_SLACK: u64 = 64 << 20;
 
+/// The device's memory divided by this is the most that the pool holds only to avoid waits.
+const WAIT_AVOIDANCE_DIVISOR: u64 = 8;
+
 /// Returns the most bytes that will have been live once a block of `size` bytes has been allocated.
 #[inline]
-pub(super) fn peak_demand(state: &mut StateGuard, size: u64) -> u64 {
+fn peak_demand(state: &mut StateGuard, size: u64) -> u64 {
     state.live().saturating_add(size).max(state.peak_demand)
 }
 
@@ -27,6 +30,14 @@ pub(super) fn of_mapped_pool(state: &mut StateGuard, size: u64) -> u64 {
 /// a chunk.
 pub(super) fn of_slabs(state: &mut StateGuard, size: u64) -> u64 {
     with_slack(peak_demand(state, size), MAX_SLACK_EIGHTHS)
+}
+
+/// Whether the pool may grow by `size` bytes only so that nothing has to wait. `device_size` is the
+/// size of the device's memory.
+#[inline]
+pub(super) fn may_avoid_wait(state: &mut StateGuard, size: u64, device_size: u64) -> bool {
+    let allowance = device_size / WAIT_AVOIDANCE_DIVISOR;
+    state.held.saturating_add(size) <= peak_demand(state, size).saturating_add(allowance)
 }
 
 fn with_slack(peak: u64, eighths: u64) -> u64 {

@@ -5,8 +5,11 @@
 
 mod ceiling;
 mod growth;
+mod growth_of_chunks;
+mod growth_of_slabs;
 mod refusal;
 mod reuse;
+mod search;
 
 use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
@@ -29,6 +32,7 @@ pub(super) fn handle_miss(
     if let Some(block) = pool.shards.finish_frees_and_allocate(stream, size)? {
         return Ok(block);
     }
+    let device_size = pool.device.properties().total_memory as u64;
     let mut has_tried_without_waiting = false;
     let mut room_search = RoomSearch::new(pool.account, Some(pool));
     loop {
@@ -47,7 +51,8 @@ pub(super) fn handle_miss(
         let refusal = 'this_pool: {
             // 2. Memory that other streams have finished with. A pool that is not to grow just to
             // avoid a wait goes on to step 4 at once.
-            let block = if may_wait && !growth::may_avoid_wait(pool, &mut state, size, room) {
+            let may_grow = size <= room && ceiling::may_avoid_wait(&mut state, size, device_size);
+            let block = if may_wait && !may_grow {
                 reuse::take_ready_or_busy(&mut state, shard, size, room)?
             } else {
                 reuse::take_ready(&mut state, shard, size, room)?
@@ -78,7 +83,7 @@ pub(super) fn handle_miss(
             let request = Request { stream, shard, size };
 
             // 3. New memory. A pool that holds too much already uses its idle units instead.
-            let refusal = match growth::grow(pool, &mut state, &mut backing, &request)? {
+            let refusal = match growth::grow(&mut state, &mut backing, &request)? {
                 Ok(block) => return Ok(block),
                 Err(refusal) => refusal,
             };

@@ -19,7 +19,6 @@ impl StateGuard<'_> {
         *self.unit_sizes.entry(size).or_default() += 1;
         self.held += size;
         self.peak_held = self.peak_held.max(self.held);
-        self.recent_small_reuses = 0;
         self.shards.last_failure.clear();
     }
 
