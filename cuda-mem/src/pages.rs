@@ -6,7 +6,7 @@ use cuda_driver::ext::device::{Peers, attribute, enter, full_access, raw_locatio
 use cuda_driver::{Device, ErrorKind, Location, Result, ext};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
 
-use crate::budget::{Charge, Holder, account_of};
+use crate::budget::{HeldBytes, Holder, account_of};
 
 /// The smallest size of physical allocation at which copies run at full speed.
 ///
@@ -123,8 +123,8 @@ impl Pages {
     }
 
     /// Creates `size` bytes of physical memory, and returns their handle. Memory on the device is
-    /// charged to its budget as that of `holder`. This makes no room if there is none.
-    pub(crate) fn create(&self, holder: Holder, size: u64) -> Result<(u64, Option<Charge>)> {
+    /// counted in its budget as that of `holder`. This makes no room if there is none.
+    pub(crate) fn create(&self, holder: Holder, size: u64) -> Result<(u64, Option<HeldBytes>)> {
         let properties = self.properties();
         let create = || {
             let mut handle = 0;
@@ -137,8 +137,8 @@ impl Pages {
         if self.node().is_some() {
             return Ok((create()?, None));
         }
-        let (handle, charge) = account_of(&self.device).create(holder, size as usize, create)?;
-        Ok((handle, Some(charge)))
+        let (handle, held) = account_of(&self.device).create(holder, size as usize, create)?;
+        Ok((handle, Some(held)))
     }
 
     /// Releases `handle`. The driver frees its memory once that memory has no mappings left.

@@ -4,7 +4,7 @@ use cuda_sys::Result;
 use cuda_sys::driver::{self as sys, CUlimit};
 
 use crate::device::Device;
-use crate::reclaim::with_room;
+use crate::reclaim::with_room_for;
 
 /// A limit of a device's context. It applies to every library in the process that uses the context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Device {
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         // SAFETY: the call takes no pointers.
         let set = || unsafe { sys::cuCtxSetLimit(limit.raw(), value) };
-        with_room(self, || self.enter_uncaptured("a device's limits cannot change", set))
+        with_room_for(self, value, || self.enter_uncaptured("a device's limits cannot change", set))
             .map_err(|error| error.context(format!("setting {limit:?} of {self:?} to {value}")))
     }
 }

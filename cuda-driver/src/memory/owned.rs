@@ -15,7 +15,7 @@ use super::kind::MemoryKind;
 use super::slice::{DeviceSlice, Span};
 use crate::device::{Device, reaches};
 use crate::ordering::{Access, Pending};
-use crate::reclaim::with_room;
+use crate::reclaim::with_room_for;
 
 /// A [`DeviceSlice`] that keeps its memory alive: a module's global, memory from another library,
 /// or an allocation straight from the driver.
@@ -65,7 +65,8 @@ impl<T: Pod> OwnedSlice<T> {
             // SAFETY: the elements take up no bytes, so they need no memory.
             return Ok(unsafe { adopt(device, 0, len, Pending::default(), MemoryKind::Device) });
         }
-        let (base, address) = with_room(device, || allocate_device(device, layout))?;
+        let (base, address) =
+            with_room_for(device, layout.size(), || allocate_device(device, layout))?;
         let owner = DriverAllocation { device: device.clone(), base, bytes: layout.size() };
         // SAFETY: the allocation fits `layout`, and lives until its owner frees it.
         Ok(unsafe { adopt(device, address, len, Pending::default(), owner) })

@@ -30,4 +30,5 @@ pub use passes::{
     reclaim_all, run_deferred, trim_in_each_pass, wait_and_free,
 };
 pub use queue::FreedBytes;
+pub(crate) use room::with_room_for;
 pub use room::{set_room_maker, with_room};

@@ -11,9 +11,9 @@ use cuda_sys::{Error, ErrorKind, Result};
 use super::passes::reclaim_all;
 use crate::device::Device;
 
-/// Handles the error of a call that a full device has refused. It frees what it can, and repeats
-/// the call through its last argument.
-type RoomMaker = fn(&Device, Error, &mut dyn FnMut() -> Result<()>) -> Result<()>;
+/// Handles the error of a call that a full device has refused, and that needs at least the given
+/// number of bytes. It frees what it can, and repeats the call through its last argument.
+type RoomMaker = fn(&Device, usize, Error, &mut dyn FnMut() -> Result<()>) -> Result<()>;
 
 static ROOM_MAKER: OnceLock<RoomMaker> = OnceLock::new();
 
@@ -32,13 +32,24 @@ pub fn set_room_maker(maker: RoomMaker) {
 ///
 /// The last error of `call`.
 #[inline]
-pub fn with_room<R>(device: &Device, mut call: impl FnMut() -> Result<R>) -> Result<R> {
+pub fn with_room<R>(device: &Device, call: impl FnMut() -> Result<R>) -> Result<R> {
+    with_room_for(device, 0, call)
+}
+
+/// As [`with_room`], for a call that is known to need at least `bytes`. No room is made for more
+/// than the device has.
+#[inline]
+pub(crate) fn with_room_for<R>(
+    device: &Device,
+    bytes: usize,
+    mut call: impl FnMut() -> Result<R>,
+) -> Result<R> {
     // Debug builds check the locks here, since the path that takes more of them seldom runs.
     drop(Held::<{ rank::LAST_CALLING_OUT }>::before_waiting());
     match call() {
         Err(error) if error.kind() == ErrorKind::OutOfMemory && error.code().is_some() => {
             let mut value = None;
-            make_room(device, error, &mut || call().map(|made| value = Some(made)))?;
+            make_room(device, bytes, error, &mut || call().map(|made| value = Some(made)))?;
             Ok(value.expect("the call has succeeded"))
         }
         outcome => outcome,
@@ -46,9 +57,14 @@ pub fn with_room<R>(device: &Device, mut call: impl FnMut() -> Result<R>) -> Res
 }
 
 #[cold]
-fn make_room(device: &Device, error: Error, call: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+fn make_room(
+    device: &Device,
+    bytes: usize,
+    error: Error,
+    call: &mut dyn FnMut() -> Result<()>,
+) -> Result<()> {
     if let Some(maker) = ROOM_MAKER.get() {
-        return maker(device, error, call);
+        return maker(device, bytes, error, call);
     }
     reclaim_all(device);
     call()

@@ -108,7 +108,8 @@ impl<T: Texel> ArrayMemory<T> {
             }
             Err(invalid(format!("the shape is beyond the limits of {device:?}")))
         };
-        let created = reclaim::with_room(device, || device.enter(&mut try_create));
+        let bytes = shape.extent().into_iter().fold(size_of::<T>(), usize::saturating_mul);
+        let created = reclaim::with_room_for(device, bytes, || device.enter(&mut try_create));
         let doing = || format!("making an array of {shape:?} `{}`", type_name::<T>());
         let supports_surfaces = created.map_err(|error| error.context(doing()))?;
         let device = device.clone();

@@ -81,7 +81,7 @@ unsafe impl MemoryResource for Counted {
 
     unsafe fn deallocate(&self, block: Block) {
         let mut counts = self.0.state.lock();
-        counts.live_bytes -= block.layout.size();
+        counts.live_bytes = counts.live_bytes.saturating_sub(block.layout.size());
         counts.live_blocks -= 1;
         drop(counts);
         // SAFETY: `allocate` took the block from the upstream, and did not change it.
@@ -95,7 +95,9 @@ unsafe impl MemoryResource for Counted {
     }
 
     fn refund(&self, bytes: usize) {
-        self.0.state.lock().live_bytes -= bytes;
+        let mut counts = self.0.state.lock();
+        counts.live_bytes = counts.live_bytes.saturating_sub(bytes);
+        drop(counts);
         self.0.upstream.refund(bytes);
     }
 

@@ -46,7 +46,7 @@ impl Quota {
     }
 
     fn refund(&self, size: usize) {
-        self.live.fetch_sub(size, Relaxed);
+        let _ = self.live.fetch_update(Relaxed, Relaxed, |live| Some(live.saturating_sub(size)));
     }
 }
 

@@ -63,15 +63,20 @@ pub struct NewBlock {
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the arena's own address is not aligned
 /// enough for `layout`.
 pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
-    // Growing the arena can call a pressure callback, which must not wait for the arena's lock.
-    unless_nested(&*arena.0, || allocate(&arena.0, layout, order)).unwrap_or_else(|| {
-        let doing = "allocating in a capture from a callback that the same capture has called";
-        Err(Error::out_of_memory(layout.size()).context(doing))
-    })
+    let shared = &arena.0;
+    // Making room may free blocks of this arena too, so each try places the block anew.
+    let try_allocate = || {
+        // Charging the default resource can call a user's code, which must not wait for the lock.
+        unless_nested(&**shared, || allocate(shared, layout, order)).unwrap_or_else(|| {
+            let doing = "allocating in a capture from a callback that the same capture has called";
+            Err(Error::out_of_memory(layout.size()).context(doing))
+        })
+    };
+    budget::allocate_with_room(&shared.device, layout.size(), try_allocate)
 }
 
 fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
-    let State { memory, ranges, footprint, graphs } = &mut *shared.state.lock();
+    let State { memory, ranges, end_of_capture, footprint, graphs } = &mut *shared.state.lock();
     // Free the dropped blocks, except those that cannot be reused yet.
     shared.dropped.lock().retain(|(range, id)| {
         let Ok(Some(users)) = order.last_users(*id) else { return true };
@@ -93,8 +98,10 @@ fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Res
     let size = layout.size().next_multiple_of(GRANULE);
     let align = layout.align().max(GRANULE);
     let range = ranges.find(size, align, is_ready).ok_or_else(|| Error::out_of_memory(size))?;
-    memory.claim(&shared.device, range.end).map_err(|error| error.context("growing an arena"))?;
+    let claimed = memory.claim(&shared.device, range.end);
     shared.held_bytes.store(memory.held_bytes(), Ordering::Relaxed);
+    claimed.map_err(|error| error.context("growing an arena"))?;
+    *end_of_capture = (*end_of_capture).max(Some(range.end));
     let address = memory.address() + range.start as u64;
     if !address.is_multiple_of(align as u64) {
         return Err(invalid(format!("an arena cannot align a block to {align} bytes")));
@@ -114,7 +121,7 @@ fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Res
         .collect();
 
     let placed = Placed { whole: whole.retain(), id };
-    let _live = LiveBytes::new(budget::account_of(&shared.device), Holder::Arenas, size);
+    let _live = LiveBytes::new(shared.account, Holder::Arenas, size);
     let block = Block { arena: shared.clone(), range, placed, _live };
     // SAFETY: the block keeps the arena's memory mapped, and no other block gets the range until
     // this block is released. Work on the block is tracked as work on the arena's memory.

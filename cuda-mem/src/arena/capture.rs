@@ -41,7 +41,9 @@ impl ArenaCapture {
         }
         let mut state = arena.0.state.lock();
         arena.0.release_surplus(&mut state);
+        arena.0.free_dropped_blocks(&mut state.ranges);
         state.ranges.forget_users();
+        state.end_of_capture = Some(0);
         state.footprint = is_replayed.then(Footprint::default);
         state.graphs.retain(|(overwrites, _)| overwrites.strong_count() > 0);
         let len_before = Some(state.memory.as_ref().map_or(0, Memory::len));
@@ -59,16 +61,15 @@ impl ArenaCapture {
         state.memory.as_ref().map(|memory| memory.allocation().retain())
     }
 
-    /// Notes that the capture has ended, and does nothing more for a step. A graph's bytes stay in
-    /// the arena. For as long as `overwrites` lives, a later block that shares bytes with the graph
-    /// lists it in [`NewBlock::overwritten_by`](super::NewBlock::overwritten_by).
+    /// Notes that the capture has ended, and does nothing more for a step. For as long as
+    /// `overwrites` lives, the graph's bytes stay in the arena, and a later block that shares any
+    /// of them lists it in [`NewBlock::overwritten_by`](super::NewBlock::overwritten_by). So
+    /// whatever can launch the graph must keep it.
     pub fn add_graph(&self, overwrites: Option<&Arc<Overwrites>>) {
         let mut state = self.arena.0.state.lock();
-        let Some(footprint) = state.footprint.take() else { return };
-        if let Some(memory) = &mut state.memory {
-            memory.keep_for_graph(footprint.last().map_or(0, |range| range.end));
-        }
-        if let Some(overwrites) = overwrites {
+        if let Some(footprint) = state.footprint.take()
+            && let Some(overwrites) = overwrites
+        {
             state.graphs.push((Arc::downgrade(overwrites), footprint));
         }
     }
@@ -78,11 +79,13 @@ impl ArenaCapture {
         self.len_before = None;
     }
 
-    /// Marks the capture's growth to be given back. Returns the work that has to finish first, or
-    /// `None` if there is nothing to give back.
-    fn mark_growth_as_surplus(&self) -> Option<Pending> {
-        let len_before = self.len_before.filter(|_| ext::base::is_allowed())?;
+    /// Ends the capture's claim to its blocks, and marks its growth to be given back unless that is
+    /// to be kept. Returns the work that has to finish first, or `None` if there is nothing to give
+    /// back.
+    fn end(&self) -> Option<Pending> {
         let mut state = self.arena.0.state.lock();
+        state.end_of_capture = None;
+        let len_before = self.len_before.filter(|_| ext::base::is_allowed())?;
         let (memory, needed) = self.arena.0.needed(&mut state)?;
         let start = needed.max(len_before);
         // SAFETY: the capture has failed, so its work has been queued or discarded by now.
@@ -92,7 +95,7 @@ impl ArenaCapture {
 
 impl Drop for ArenaCapture {
     fn drop(&mut self) {
-        let work_on_surplus = self.mark_growth_as_surplus();
+        let work_on_surplus = self.end();
         self.arena.0.is_reserved.store(false, Ordering::Release);
         let Some(work) = work_on_surplus else { return };
         // If the arena is locked when the work has finished, its next capture releases the surplus.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use cuda_driver::{Device, Result};
+use cuda_driver::{Device, ErrorKind, Result};
 use cuda_sys::ext::{Mutex, rank};
 
+use crate::budget::{RoomSearch, account_of};
 use crate::default;
 use crate::resource::MemoryResource;
 
@@ -26,7 +27,13 @@ impl Charges {
     /// Charges the offsets from `start` to `end`, by which the arena is about to grow.
     pub(super) fn add(&self, device: &Device, start: usize, end: usize) -> Result<()> {
         if let Some(resource) = default::replacement(device)? {
-            resource.charge(end - start)?;
+            // Other arenas may have charged the resource for memory that they no longer need.
+            let mut search = RoomSearch::new(account_of(device), None);
+            while let Err(error) = resource.charge(end - start) {
+                if error.kind() != ErrorKind::OutOfMemory || !search.release(1) {
+                    return Err(error);
+                }
+            }
             self.0.lock().push(Charged { resource, start, end });
         }
         Ok(())

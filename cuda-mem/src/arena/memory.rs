@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use cuda_driver::ext::uses::{Access, AllocationRef, use_of};
-use cuda_driver::{Device, Pending, Result, ext};
+use cuda_driver::{Device, ErrorKind, Pending, Result, Shortage, ShortageKind, ext};
 
 use super::charges::Charges;
+use crate::budget::account_of;
 use crate::virtual_memory::VirtualVec;
 
 pub(super) struct Memory {
@@ -13,8 +14,6 @@ pub(super) struct Memory {
     /// stay valid when it moves.
     bytes: VirtualVec<u8>,
     charges: Arc<Charges>,
-    /// The graphs that were captured in the arena use no byte from this offset on.
-    end_of_graphs: usize,
     /// The part that is to be given back, if any.
     surplus: Option<Surplus>,
 }
@@ -29,7 +28,7 @@ impl Memory {
     pub(super) fn new(device: &Device) -> Result<Self> {
         let charges = Arc::<Charges>::default();
         let bytes = VirtualVec::for_arena(device, charges.clone())?;
-        Ok(Self { bytes, charges, end_of_graphs: 0, surplus: None })
+        Ok(Self { bytes, charges, surplus: None })
     }
 
     pub(super) fn address(&self) -> u64 {
@@ -49,12 +48,13 @@ impl Memory {
         use_of(&self.bytes, Access::Write).memory
     }
 
-    /// Makes sure that the bytes below `end` exist, and are not given back as surplus.
+    /// Makes sure that the bytes below `end` exist, and are not given back as surplus. This makes
+    /// no room on the device or in its budget.
     pub(super) fn claim(&mut self, device: &Device, end: usize) -> Result<()> {
         let len = self.len();
         if end > len {
             self.charges.add(device, len, end)?;
-            self.bytes.grow_uninit(end).inspect_err(|_| self.charges.truncate(len))?;
+            self.grow(device, end).inspect_err(|_| self.charges.truncate(len))?;
         }
         if let Some(surplus) = &mut self.surplus {
             surplus.start = surplus.start.max(end);
@@ -62,17 +62,27 @@ impl Memory {
         Ok(())
     }
 
-    /// Notes that a new graph may use the bytes below `end` in any replay.
-    pub(super) fn keep_for_graph(&mut self, end: usize) {
-        self.end_of_graphs = self.end_of_graphs.max(end);
-    }
-
-    /// Returns the offset from which on no graph and no block below `end_of_blocks` needs memory.
-    pub(super) fn needed(&mut self, end_of_blocks: usize) -> usize {
-        if !self.bytes.is_shared() {
-            self.end_of_graphs = 0;
-        }
-        self.end_of_graphs.max(end_of_blocks)
+    /// Grows to `len` bytes. If there is no room, the error says how many new bytes that takes.
+    fn grow(&mut self, device: &Device, len: usize) -> Result<()> {
+        let needed = len.saturating_sub(self.held_bytes());
+        // The memory comes in pieces, so a request that cannot fit should not get as far as the
+        // first.
+        let kind = if needed > account_of(device).room() {
+            ShortageKind::Budget
+        } else if needed > device.properties().total_memory {
+            ShortageKind::Device
+        } else {
+            match self.bytes.grow_in_pieces(len) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    error.shortage().map_or(ShortageKind::Device, |shortage| shortage.kind)
+                }
+                outcome => return outcome,
+            }
+        };
+        let mut shortage = Shortage::default();
+        shortage.kind = kind;
+        shortage.requested = needed;
+        Err(shortage.into())
     }
 
     /// Returns how many bytes of the device's memory lie wholly above `start`, and the work that
@@ -86,10 +96,12 @@ impl Memory {
     ///
     /// # Safety
     ///
-    /// `start` must be no less than what is [needed](Self::needed), and all captured work that uses
-    /// those bytes must have been queued or discarded.
+    /// No graph, no block and no captured work that has yet to be queued may use those bytes.
     pub(super) unsafe fn mark_surplus(&mut self, start: usize) -> Pending {
-        let start = self.surplus.as_ref().map_or(start, |earlier| earlier.start.min(start));
+        // The work of an earlier mark is enough for its bytes, and finishes sooner.
+        if let Some(earlier) = self.surplus.as_ref().filter(|earlier| earlier.start <= start) {
+            return earlier.work.clone();
+        }
         let work = ext::memory::work_so_far(self.allocation());
         self.surplus = Some(Surplus { start, work: work.clone() });
         work

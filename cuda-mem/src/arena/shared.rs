@@ -4,16 +4,21 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use cuda_driver::ext::uses::BlockId;
 use cuda_driver::{Device, Pending};
-use cuda_sys::ext::{Mutex, rank};
+use cuda_sys::ext::{Mutex, MutexGuard, rank};
 use rangemap::RangeSet;
 
 use super::memory::Memory;
 use super::overwrites::Overwrites;
 use super::ranges::Ranges;
-use crate::budget::Cache;
+use crate::budget::{Account, Cache, account_of};
+use crate::nesting::unless_nested;
+use crate::sync::back_off;
+
+const MAX_WAIT_FOR_LOCK: Duration = Duration::from_millis(250);
 
 /// The device memory of the buffers that are allocated during captures.
 ///
@@ -34,11 +39,12 @@ pub struct Arena(pub(super) Arc<Shared>);
 /// What an arena's clones and its blocks share.
 pub(super) struct Shared {
     pub(super) device: Device,
-    /// Whether an `ArenaCapture` exists. Its work may use any block that the capture has dropped.
+    pub(super) account: &'static Account,
+    /// Whether an `ArenaCapture` exists.
     pub(super) is_reserved: AtomicBool,
     /// The size of the arena's memory, kept here so that it can be read without a lock.
     pub(super) held_bytes: AtomicUsize,
-    /// Only the capturing thread waits for this lock. Others only try it, to release memory.
+    /// The holder of the `ArenaCapture` waits for this lock. Those who release memory only try it.
     pub(super) state: Mutex<State, { rank::ARENA }>,
     /// The blocks whose buffers have been dropped. This has its own lock because any thread can add
     /// to it, even while the arena is growing.
@@ -53,6 +59,9 @@ pub(super) struct State {
     /// The memory is created for the first block.
     pub(super) memory: Option<Memory>,
     pub(super) ranges: Ranges,
+    /// While the arena is reserved: the end of the capture's highest block. The captured work may
+    /// use even the blocks that have been dropped.
+    pub(super) end_of_capture: Option<usize>,
     /// The footprint of the open capture. A *step* (the capture of one call of `Steps::run`) has
     /// none, because it is never replayed.
     pub(super) footprint: Option<Footprint>,
@@ -65,6 +74,7 @@ impl Arena {
     pub fn new(device: &Device) -> Self {
         Self(Arc::new(Shared {
             device: device.clone(),
+            account: account_of(device),
             is_reserved: AtomicBool::new(false),
             held_bytes: AtomicUsize::new(0),
             state: Mutex::default(),
@@ -83,15 +93,41 @@ impl Arena {
 }
 
 impl Shared {
-    /// Returns the arena's memory, and the offset from which on no graph and no buffer needs it. No
-    /// capture may be open.
+    /// Returns the arena's memory, and the offset from which on no graph, no buffer and no capture
+    /// needs it.
     pub(super) fn needed<'a>(&self, state: &'a mut State) -> Option<(&'a mut Memory, usize)> {
-        for (range, _) in self.dropped.lock().drain(..) {
-            state.ranges.give_back(range, Vec::new());
+        // During a capture, only the capture knows what a dropped block's next owner has to follow.
+        if state.end_of_capture.is_none() {
+            self.free_dropped_blocks(&mut state.ranges);
         }
-        let memory = state.memory.as_mut()?;
-        let needed = memory.needed(state.ranges.end_of_blocks());
-        Some((memory, needed))
+        let graphs = state.graphs.iter().filter(|(overwrites, _)| overwrites.strong_count() > 0);
+        let ends = graphs.filter_map(|(_, footprint)| footprint.last().map(|range| range.end));
+        let needed =
+            ends.chain(state.end_of_capture).fold(state.ranges.end_of_blocks(), usize::max);
+        Some((state.memory.as_mut()?, needed))
+    }
+
+    /// Frees the blocks whose buffers have been dropped. No capture may have used any of them since
+    /// it began.
+    pub(super) fn free_dropped_blocks(&self, ranges: &mut Ranges) {
+        for (range, _) in self.dropped.lock().drain(..) {
+            ranges.give_back(range, Vec::new());
+        }
+    }
+
+    /// Locks the state for somebody other than the arena's user. Returns `None` if this thread has
+    /// the lock, or if another has it for long, as one can whose default resource calls a user's
+    /// code.
+    fn lock_from_outside(&self) -> Option<MutexGuard<'_, State, { rank::ARENA }>> {
+        unless_nested(self, || ())?;
+        let deadline = Instant::now() + MAX_WAIT_FOR_LOCK;
+        for tries in 0.. {
+            match self.state.try_lock() {
+                None if Instant::now() < deadline => back_off(tries),
+                state => return state,
+            }
+        }
+        None
     }
 
     /// Gives back the memory that has been marked as surplus, if its work has finished.
@@ -105,29 +141,27 @@ impl Shared {
 }
 
 impl Cache for Shared {
-    fn holds_memory_of(&self, device: &Device) -> bool {
-        self.device.ordinal() == device.ordinal()
+    fn account(&self) -> Option<&'static Account> {
+        Some(self.account)
     }
 
     fn releasable(&self) -> Option<(u64, Pending)> {
-        let mut state = self.state.try_lock()?;
-        if self.is_reserved.load(Ordering::Acquire) {
-            return None;
-        }
+        let mut state = self.lock_from_outside()?;
         let (memory, needed) = self.needed(&mut state)?;
         let (bytes, work) = memory.above(needed);
         (bytes > 0).then_some((bytes as u64, work))
     }
 
     fn release_idle(&self, keep: u64) {
-        let Some(mut state) = self.state.try_lock() else { return };
-        // A capture that reserves the arena after this check waits for the lock before it
-        // allocates.
-        if !self.is_reserved.load(Ordering::Acquire)
-            && let Some((memory, needed)) = self.needed(&mut state)
-        {
-            // SAFETY: the arena is not reserved, so no captured work is waiting to be queued.
-            unsafe { memory.mark_surplus(needed.max(keep as usize)) };
+        let Some(mut state) = self.lock_from_outside() else { return };
+        // An earlier surplus may be ready, although the work that has been queued since is not.
+        self.release_surplus(&mut state);
+        if let Some((memory, needed)) = self.needed(&mut state) {
+            let start = needed.max(keep as usize);
+            if start < memory.len() {
+                // SAFETY: nothing needs the bytes from `needed` on.
+                unsafe { memory.mark_surplus(start) };
+            }
         }
         self.release_surplus(&mut state);
     }

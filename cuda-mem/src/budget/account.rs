@@ -60,6 +60,8 @@ pub(crate) struct Account {
     /// The bytes that are held or are being created. The limit applies to this figure.
     promised: AtomicUsize,
     pub(super) total_held: Gauge,
+    /// How many times a search for room has begun to release memory.
+    pub(super) releases: AtomicUsize,
     /// By holder.
     pub(super) held: [Gauge; HOLDERS],
     /// By holder. Pools count their live bytes themselves, so that allocating from them needs no
@@ -75,6 +77,7 @@ impl Account {
             limit: AtomicUsize::new(usize::MAX),
             promised: AtomicUsize::new(0),
             total_held: Gauge::default(),
+            releases: AtomicUsize::new(0),
             held: Default::default(),
             live: Default::default(),
             callback: Mutex::new(None),
@@ -89,19 +92,24 @@ impl Account {
         self.limit.store(limit, Relaxed);
     }
 
+    /// Whether more is held than the limit allows, which happens when the limit has been lowered.
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.total_held.now() > self.limit()
+    }
+
     /// Returns how many more bytes fit under the limit.
     pub(crate) fn room(&self) -> usize {
         self.limit().saturating_sub(self.promised.load(Relaxed))
     }
 
     /// Calls `create`, which creates `bytes` of memory for `holder`, unless they do not fit under
-    /// the limit. They count as held until the returned charge is dropped.
+    /// the limit. They count as held until the returned `HeldBytes` is dropped.
     pub(crate) fn create<R>(
         &'static self,
         holder: Holder,
         bytes: usize,
         create: impl FnOnce() -> Result<R>,
-    ) -> Result<(R, Charge)> {
+    ) -> Result<(R, HeldBytes)> {
         let limit = self.limit();
         let add = |promised: usize| match promised.checked_add(bytes) {
             Some(sum) if sum <= limit => Ok(sum),
@@ -121,7 +129,7 @@ impl Account {
         if holder == Holder::Direct {
             self.live[holder as usize].add(bytes);
         }
-        Ok((created, Charge { account: self, holder, bytes }))
+        Ok((created, HeldBytes { account: self, holder, bytes }))
     }
 
     /// Lowers every peak to its current figure.
@@ -134,20 +142,20 @@ impl Account {
 
 /// Counts some memory as held, until this is dropped.
 #[must_use]
-pub(crate) struct Charge {
+pub(crate) struct HeldBytes {
     account: &'static Account,
     holder: Holder,
     bytes: usize,
 }
 
-impl Charge {
-    /// Makes again a charge with these figures that was passed to `mem::forget`.
+impl HeldBytes {
+    /// Makes again the value with these figures that was passed to `mem::forget`.
     pub(crate) fn recover(account: &'static Account, holder: Holder, bytes: usize) -> Self {
         Self { account, holder, bytes }
     }
 }
 
-impl Drop for Charge {
+impl Drop for HeldBytes {
     fn drop(&mut self) {
         let Self { account, holder, bytes } = *self;
         if holder == Holder::Direct {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cuda_driver::{Device, Shortage, ext};
 
 use super::account::Account;
-use super::caches::caches_of;
+use super::caches::{caches_of, trim_in_each_pass};
 use super::room::{RoomSearch, account_of};
 use super::usage::MemoryUsage;
 
@@ -50,12 +50,15 @@ impl MemoryBudget {
 
     /// Sets the most bytes that may be held, or removes the limit. At first there is none.
     ///
-    /// If more than that is held already, this releases the idle memory of pools and arenas, which
-    /// may block as [`trim`](Self::trim) does. Live memory stays, and nothing can then grow until
-    /// enough of it has been freed.
+    /// If more than that is held already, this does a [`trim`](Self::trim), which may block. Live
+    /// memory stays. Until enough of it has been freed, nothing can grow, and idle memory is
+    /// released whenever the host has waited for the device, and otherwise five times a second.
     pub fn set_limit(&self, bytes: Option<usize>) {
         self.0.set_limit(bytes.unwrap_or(usize::MAX));
-        self.release_above(self.0.limit());
+        if self.0.is_over_limit() {
+            self.trim();
+            trim_in_each_pass();
+        }
     }
 
     /// Makes the library call `callback` before an allocation fails at the limit or on a full
@@ -76,13 +79,19 @@ impl MemoryBudget {
     /// dropped but not yet freed.
     ///
     /// Blocks until the work on that memory has finished. While a stream is waiting for a signal,
-    /// it releases only what needs no wait. In a host callback, it does nothing.
+    /// it waits a second at most, and pools keep their slabs. In a host callback, it does nothing.
     #[doc(alias = "empty_cache")]
     pub fn trim(&self) {
-        self.release_above(0);
+        if ext::base::is_allowed() {
+            ext::reclaim::run_deferred();
+            // The first round releases what is idle, and the second waits for the rest.
+            let mut search = RoomSearch::new(self.0, None);
+            search.release(1);
+            search.release(1);
+        }
     }
 
-    /// Returns who holds how much. Makes no driver call, but briefly holds up other threads that
+    /// Returns who holds how much. This briefly holds up other threads that
     /// use the device's pools.
     pub fn usage(&self) -> MemoryUsage {
         self.0.usage()
@@ -91,20 +100,10 @@ impl MemoryBudget {
     /// Lowers every peak to its current figure, so that one phase of a program can be measured.
     /// That includes the peaks in the [statistics](crate::Pool::statistics) of the device's pools.
     pub fn reset_peaks(&self) {
-        for cache in caches_of(&self.0.device) {
+        for cache in caches_of(self.0) {
             cache.reset_peaks();
         }
         self.0.reset_peaks();
-    }
-
-    /// Releases idle memory if more than `bytes` are held.
-    fn release_above(&self, bytes: usize) {
-        if !ext::base::is_allowed() {
-            return;
-        }
-        ext::reclaim::run_deferred();
-        let mut search = RoomSearch::new(self.0, None);
-        while self.0.total_held.now() > bytes && search.release(0) {}
     }
 }
 

@@ -1,6 +1,6 @@
 //! Each device's memory budget. `docs/budget.md` describes it for users.
 //!
-//! - Whoever creates device memory first *charges* it to the device's [`Account`], which counts it
+//! - Whoever creates device memory first enters it in the device's [`Account`], which counts it
 //!   by kind of [`Holder`] and enforces the limit.
 //! - A [`Cache`] is a pool or an arena: a holder that keeps memory which it could do without.
 //! - When the limit or the device has no room, a [`RoomSearch`] takes idle memory from the caches,
@@ -12,8 +12,10 @@ mod handle;
 mod room;
 mod usage;
 
-pub(crate) use account::{Account, Charge, Holder, LiveBytes, PressureCallback};
+pub(crate) use account::{Account, HeldBytes, Holder, LiveBytes, PressureCallback};
 pub(crate) use caches::{Cache, register};
 pub use handle::MemoryBudget;
-pub(crate) use room::{RoomSearch, account_of, explain, with_room, without_callback};
+pub(crate) use room::{
+    RoomSearch, account_of, allocate_with_room, explain, is_of_device, without_callback,
+};
 pub use usage::{HolderUsage, MemoryUsage};

@@ -52,7 +52,7 @@ pub struct HolderUsage {
 
 impl Account {
     pub(crate) fn usage(&self) -> MemoryUsage {
-        let caches = caches_of(&self.device);
+        let caches = caches_of(self);
         let pools = Vec::from_iter(caches.iter().filter_map(|cache| cache.live_bytes()));
         let holders = [
             Holder::DefaultPool,

@@ -112,9 +112,9 @@ impl PoolBuilder {
     /// Makes the pool call `callback` before an allocation fails, and try the allocation again for
     /// as long as the callback returns true.
     ///
-    /// The callback runs on the allocating thread with no lock held, so it can drop or spill
-    /// buffers. If the callback itself allocates from this pool and runs out, it is not called
-    /// again for that.
+    /// The callback runs on the allocating thread with none of the pool's locks held, so it can
+    /// drop or spill buffers. If the callback itself allocates from this pool and runs out, it is
+    /// not called again for that.
     pub fn on_pressure(
         mut self,
         callback: impl Fn(&Shortage) -> bool + Send + Sync + 'static,
@@ -164,7 +164,12 @@ impl PoolBuilder {
                 None => slabs(Arc::new(DeviceMemory::for_holder(&device, holder))),
             },
         };
+        let page_size = match &backing {
+            Backing::Mapped(mapped) => mapped.lock().page_size(),
+            Backing::Slabs(_) => GRANULE,
+        };
         let inner = PoolInner {
+            page_size,
             device: device.clone(),
             account: budget::account_of(&device),
             holder,

@@ -28,6 +28,9 @@ pub(super) struct PoolInner {
     pub(super) kind: MemoryKind,
     pub(super) shards: Shards,
     pub(super) backing: Backing,
+    /// What the pool's memory comes in multiples of: a page if it maps that, and otherwise a
+    /// granule.
+    pub(super) page_size: u64,
     pub(super) release_threshold: Option<u64>,
     pub(super) may_wait: bool,
     pub(super) on_pressure: Option<Box<PressureCallback>>,

@@ -207,16 +207,11 @@ unsafe impl MemoryResource for Pool {
 
     /// The bytes lower what the pool may hold, and are not in its [statistics](Pool::statistics).
     fn charge(&self, bytes: usize) -> Result<()> {
-        self.0.charge(bytes as u64)?;
-        let Some(upstream) = &self.0.upstream else { return Ok(()) };
-        upstream.charge(bytes).inspect_err(|_| self.0.refund(bytes as u64))
+        self.0.charge(bytes)
     }
 
     fn refund(&self, bytes: usize) {
-        self.0.refund(bytes as u64);
-        if let Some(upstream) = &self.0.upstream {
-            upstream.refund(bytes);
-        }
+        self.0.refund(bytes);
     }
 }
 

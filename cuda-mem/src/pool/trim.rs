@@ -3,12 +3,12 @@
 
 use std::mem;
 
-use cuda_driver::{Device, MemoryKind, Pending, ext};
+use cuda_driver::{MemoryKind, Pending, ext};
 use cuda_sys::Result;
 
 use super::backing::{Backing, BackingGuard};
 use super::inner::{PoolInner, SharedPool};
-use crate::budget::{Cache, Holder};
+use crate::budget::{Account, Cache, Holder};
 
 impl PoolInner {
     /// Blocks until the work on the spare units has finished, and then releases them until the pool
@@ -43,10 +43,13 @@ impl PoolInner {
     }
 
     /// Takes the backing for somebody other than the pool's user. A pool of slabs is left alone
-    /// while it is calling its upstream, which may take any time.
+    /// while it is calling its upstream, which may take any time. It is also left alone while a
+    /// stream is waiting for a signal, because its upstream may wait for the whole device when it
+    /// frees.
     fn lock_from_outside(&self) -> Option<BackingGuard<'_>> {
         match self.backing {
             Backing::Mapped(_) => self.backing.lock(),
+            Backing::Slabs(_) if ext::reclaim::is_signal_awaited() => None,
             Backing::Slabs(_) => self.backing.try_lock(),
         }
     }
@@ -119,8 +122,8 @@ impl PoolInner {
 }
 
 impl Cache for SharedPool {
-    fn holds_memory_of(&self, device: &Device) -> bool {
-        self.kind == MemoryKind::Device && self.device.ordinal() == device.ordinal()
+    fn account(&self) -> Option<&'static Account> {
+        (self.kind == MemoryKind::Device).then_some(self.account)
     }
 
     fn release_threshold(&self) -> Option<u64> {

@@ -8,7 +8,7 @@ use cuda_driver::ext::device::reaches;
 use cuda_driver::ext::memory::{allocate_device, free_device};
 use cuda_driver::{Device, MemoryKind, Result, Stream};
 
-use crate::budget::{Charge, Holder, account_of, with_room};
+use crate::budget::{HeldBytes, Holder, account_of, allocate_with_room};
 use crate::resource::{Block, MemoryResource, check_device};
 
 /// Device memory that is allocated from the driver one block at a time.
@@ -41,19 +41,19 @@ unsafe impl MemoryResource for DeviceMemory {
     fn allocate(&self, stream: &Stream, layout: Layout) -> Result<Block> {
         let Self { device, holder } = self;
         check_device(device, stream)?;
-        let ((base, address), charge) = with_room(device, layout.size(), || {
+        let ((base, address), held) = allocate_with_room(device, layout.size(), || {
             account_of(device).create(*holder, layout.size(), || allocate_device(device, layout))
         })?;
-        // A block has no place for the charge, so `deallocate` recovers it.
-        mem::forget(charge);
+        // A block has no place for this value, so `deallocate` recovers it.
+        mem::forget(held);
         Ok(Block { token: base, ..Block::new(address, layout) })
     }
 
     unsafe fn deallocate(&self, block: Block) {
-        let charge = Charge::recover(account_of(&self.device), self.holder, block.layout.size());
+        let held = HeldBytes::recover(account_of(&self.device), self.holder, block.layout.size());
         // SAFETY: the token is the driver's address, and the caller promises that `pending` is all
         // work on the block.
-        unsafe { free(&self.device, block, Some(charge)) }
+        unsafe { free(&self.device, block, Some(held)) }
     }
 
     fn kind(&self) -> MemoryKind {
@@ -69,16 +69,16 @@ unsafe impl MemoryResource for DeviceMemory {
     }
 }
 
-/// Frees a block of device or managed memory once its pending work has finished, and then drops its
-/// `charge`.
+/// Frees a block of device or managed memory once its pending work has finished, and then drops
+/// `held`.
 ///
 /// # Safety
 ///
 /// The block's token must be the address that the driver allocated, and only the block's pending
 /// work may still use that allocation.
-pub(super) unsafe fn free(device: &Device, block: Block, charge: Option<Charge>) {
+pub(super) unsafe fn free(device: &Device, block: Block, held: Option<HeldBytes>) {
     let device = device.clone();
     let Block { token, layout, pending, .. } = block;
     // SAFETY: the token is the driver's allocation, and only `pending` still uses it.
-    clean_up(move || unsafe { free_device(&device, token, layout.size(), pending, charge) });
+    clean_up(move || unsafe { free_device(&device, token, layout.size(), pending, held) });
 }

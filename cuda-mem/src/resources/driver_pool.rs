@@ -15,7 +15,7 @@ use cuda_driver::{Device, ErrorKind, Location, MemoryKind, Pending, Result, Stre
 use cuda_sys::driver::{self as sys, CUmemPool_attribute as Attribute};
 use cuda_sys::ext::{Mutex, rank};
 
-use crate::budget::with_room;
+use crate::budget::allocate_with_room;
 use crate::resource::{Block, MemoryResource, check_device};
 
 /// The driver grows a pool by up to about this many bytes more than an allocation needs.
@@ -257,7 +257,7 @@ unsafe impl MemoryResource for DriverPool {
                 if error.kind() == ErrorKind::OutOfMemory
                     && device.free_memory()? < layout.size() + GROWTH_STEP =>
             {
-                with_room(device, layout.size(), allocate)
+                allocate_with_room(device, layout.size(), allocate)
             }
             outcome => outcome,
         }

@@ -71,7 +71,7 @@ pub(super) unsafe fn import(
             sys::cuMemImportFromShareableHandle(&mut handle, as_os_handle(file), FILE_HANDLE)
         })?;
         let pages = source.pages().clone();
-        pieces.push(PhysicalMemory { pages, handle, size: size as usize, charge: None });
+        pieces.push(PhysicalMemory { pages, handle, size: size as usize, held: None });
     }
     let size = sizes.iter().copied().fold(0, u64::saturating_add);
     let reservation = source.reserve(size as usize)?;

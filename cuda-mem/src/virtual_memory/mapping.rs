@@ -7,7 +7,7 @@ use cuda_driver::ext::base::{clean_up, invalid};
 use cuda_driver::{MemoryKind, Result};
 
 use super::source::VirtualMemory;
-use crate::budget::{Charge, Holder, with_room};
+use crate::budget::{HeldBytes, Holder, allocate_with_room};
 use crate::pages::Pages;
 
 /// A range of addresses, which takes no memory. The range is freed once the reservation and all of
@@ -31,7 +31,7 @@ pub struct PhysicalMemory {
     pub(crate) size: usize,
     /// What the memory costs the device's budget. The mappings share it, since they keep the memory
     /// too.
-    pub(crate) charge: Option<Arc<Charge>>,
+    pub(crate) held: Option<Arc<HeldBytes>>,
 }
 
 /// Physical memory at an address. The memory's device can read and write it, and so can the host if
@@ -47,7 +47,7 @@ pub struct Mapping {
     pages: Pages,
     address: u64,
     size: usize,
-    charge: Option<Arc<Charge>>,
+    held: Option<Arc<HeldBytes>>,
 }
 
 impl VirtualMemory {
@@ -90,7 +90,7 @@ impl VirtualMemory {
         let size = self.round_to_pages(bytes)?;
         let create = || self.create_if_there_is_room(holder, size);
         match self.kind() {
-            MemoryKind::Device => with_room(self.pages().device(), size, create),
+            MemoryKind::Device => allocate_with_room(self.pages().device(), size, create),
             _ => create(),
         }
     }
@@ -102,10 +102,10 @@ impl VirtualMemory {
         size: usize,
     ) -> Result<PhysicalMemory> {
         let pages = self.pages().clone();
-        let (handle, charge) = pages
+        let (handle, held) = pages
             .create(holder, size as u64)
             .map_err(|error| error.context(format!("creating {size} bytes of {}", self.kind())))?;
-        Ok(PhysicalMemory { pages, handle, size, charge: charge.map(Arc::new) })
+        Ok(PhysicalMemory { pages, handle, size, held: held.map(Arc::new) })
     }
 }
 
@@ -156,7 +156,7 @@ impl Reservation {
     }
 
     fn map_without_access(&self, offset: usize, memory: &PhysicalMemory) -> Result<Mapping> {
-        let &PhysicalMemory { ref pages, handle, size, ref charge } = memory;
+        let &PhysicalMemory { ref pages, handle, size, ref held } = memory;
         let page_size = pages.size();
         if !(offset as u64).is_multiple_of(page_size) {
             return Err(invalid(format!("the offset is not a multiple of {page_size} bytes")));
@@ -168,8 +168,8 @@ impl Reservation {
         // SAFETY: `memory` owns the handle, and the range lies in this reservation. The driver
         // rejects a range that is already mapped.
         unsafe { pages.map(address, size as u64, handle) }?;
-        let charge = charge.clone();
-        Ok(Mapping { reservation: self.clone(), pages: pages.clone(), address, size, charge })
+        let held = held.clone();
+        Ok(Mapping { reservation: self.clone(), pages: pages.clone(), address, size, held })
     }
 }
 
@@ -206,11 +206,11 @@ impl Drop for PhysicalMemory {
     fn drop(&mut self) {
         let handle = self.handle;
         let pages = self.pages.clone();
-        let charge = self.charge.take();
+        let held = self.held.take();
         clean_up(move || {
             // SAFETY: `self` was the only owner of the handle.
             unsafe { pages.release(handle) };
-            drop(charge);
+            drop(held);
         });
     }
 }
@@ -220,13 +220,13 @@ impl Drop for Mapping {
         let Self { address, size, .. } = *self;
         let reservation = self.reservation.clone();
         let pages = self.pages.clone();
-        let charge = self.charge.take();
+        let held = self.held.take();
         clean_up(move || {
             // SAFETY: the range is a whole mapping. Whoever queued work on it promised to keep the
             // mapping until that work had finished.
             if unsafe { pages.unmap(address, size as u64) }.is_err() {
                 // The range is still mapped, so its addresses and its memory are lost.
-                mem::forget((reservation, charge));
+                mem::forget((reservation, held));
             }
         });
     }

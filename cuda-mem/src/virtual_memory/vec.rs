@@ -331,14 +331,15 @@ impl<T: Pod> VirtualVec<T> {
         needed.max(self.mapped_bytes + whole_chunks).next_multiple_of(chunk)
     }
 
-    /// Creates a piece of `preferred` bytes if there is room for it, and otherwise makes room for
-    /// one of `minimum` bytes.
+    /// Creates a piece of `preferred` bytes if there is room for it, and otherwise one of `minimum`
+    /// bytes. It makes room for that unless this is an arena's memory, since an arena does so
+    /// itself.
     fn create_piece(&self, minimum: usize, preferred: usize) -> Result<PhysicalMemory> {
         let holder = if self.is_arena { Holder::Arenas } else { Holder::Vectors };
         match self.source.create_if_there_is_room(holder, preferred) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.source.create_for(holder, minimum)
-            }
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => Err(error),
+            Err(_) if self.is_arena => self.source.create_if_there_is_room(holder, minimum),
+            Err(_) => self.source.create_for(holder, minimum),
             piece => piece,
         }
     }
@@ -352,9 +353,20 @@ impl VirtualVec<u8> {
         Ok(Self::empty(source.reserve_up_to(0, ARENA_RESERVATION)?, &source, Some(charges)))
     }
 
-    /// Whether a graph or a block refers to the memory.
-    pub(crate) fn is_shared(&mut self) -> bool {
-        work_of_sole_handle(self.elements.handle_mut()).is_none()
+    /// As [`grow_uninit`](Self::grow_uninit), but in several pieces, of which the lowest are the
+    /// smallest. Only whole pieces can be freed, and a small block at the start must not keep much.
+    pub(crate) fn grow_in_pieces(&mut self, len: usize) -> Result<()> {
+        let old_len = self.len();
+        while self.mapped_bytes < len {
+            let piece =
+                self.mapped_bytes.clamp(1, FAST_CHUNK.max(self.mapped_bytes / CHUNK_DIVISOR));
+            if let Err(error) = self.reserve(len.min(self.mapped_bytes + piece) - old_len) {
+                // SAFETY: nothing has used the bytes beyond the vector's length.
+                unsafe { self.shrink_to(old_len) };
+                return Err(error);
+            }
+        }
+        self.grow_uninit(len)
     }
 
     /// Returns the capacity that [`shrink_to`](Self::shrink_to) would leave.

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-/// The state of a pool, or of a whole device, when it failed an allocation. All sizes are in bytes.
+/// The state of a memory resource, or of a device's whole budget, when an allocation failed. All
+/// sizes are in bytes.
+///
+/// The figures are the budget's if the [kind](Self::kind) is `Budget`, and also if it is `Device`
+/// and the request was not to a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Shortage {
@@ -46,7 +50,7 @@ impl fmt::Display for Shortage {
                 "{live} are live of {held} held, the largest free block is {largest_free}, and the \
                  limit is {limit}"
             ),
-            ShortageKind::Budget => f.write_str("the device's memory budget is at its limit"),
+            ShortageKind::Budget => f.write_str("the device's memory budget has no room for them"),
             ShortageKind::Device => f.write_str("the device is full"),
             ShortageKind::Upstream => {
                 write!(f, "{live} are live of {held} held, and the pool's upstream has no more")

@@ -10,7 +10,7 @@ use cuda_sys::Result;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use crate::budget::{Charge, Holder, account_of};
+use crate::budget::{HeldBytes, Holder, account_of};
 use crate::pages::{FAST_CHUNK, Pages};
 use crate::pool::heap::Range;
 use crate::pool::shards::merge_work;
@@ -148,9 +148,9 @@ impl Chunks {
     fn map_one(&self, address: u64, source: Source) -> Result<Chunk> {
         let chunk = match source {
             Source::New { size } => {
-                let (handle, charge) = self.pages.create(self.holder, size)?;
-                // `release` recovers the charge.
-                mem::forget(charge);
+                let (handle, held) = self.pages.create(self.holder, size)?;
+                // `release` recovers it.
+                mem::forget(held);
                 Chunk { handle, size }
             }
             Source::Moved { from } => self.chunks[&from],
@@ -171,7 +171,7 @@ impl Chunks {
         }
     }
 
-    /// Gives up a chunk's handle, and its charge to the budget.
+    /// Gives up a chunk's handle, and its place in the budget.
     ///
     /// # Safety
     ///
@@ -179,7 +179,7 @@ impl Chunks {
     unsafe fn release(&self, Chunk { handle, size }: Chunk) {
         // SAFETY: this pool owns the handle, and the caller does not use it again.
         unsafe { self.pages.release(handle) };
-        drop(Charge::recover(account_of(self.pages.device()), self.holder, size as usize));
+        drop(HeldBytes::recover(account_of(self.pages.device()), self.holder, size as usize));
     }
 
     /// Gives up the old address of a chunk that has moved. It is unmapped once `pending` has

@@ -159,7 +159,7 @@ impl Mapped {
                     return Err(error);
                 }
                 let kind = error.shortage().map_or(ShortageKind::Device, |shortage| shortage.kind);
-                return Ok(Err(Refusal::NoRoom { kind, lacking: lacking.max(self.page_size()) }));
+                return Ok(Err(Refusal::NoPages { kind, lacking: lacking.max(self.page_size()) }));
             }
         };
 
@@ -211,6 +211,8 @@ impl Mapped {
             plan.extend(self.plan_new_chunks(start..gap.end, growth, room)?);
         }
         plan.extend(partly_used);
+        let is_whole = |chunk: &PlannedChunk| chunk.usable == self.chunks.size_of(chunk.source);
+        assert!(plan.iter().rev().skip(1).all(is_whole), "the limit cuts only one chunk short");
         if plan.is_empty() {
             return Ok(Vec::new());
         }

@@ -20,7 +20,7 @@ pub(crate) enum Refusal {
     /// The pool cannot hold enough for the request, however much memory its source has.
     AtLimit,
     /// The device or its budget lacks at least this many bytes for the chunks of a mapped pool.
-    NoRoom { kind: ShortageKind, lacking: u64 },
+    NoPages { kind: ShortageKind, lacking: u64 },
     /// The upstream is out of memory, as its error says.
     Upstream(Error),
 }

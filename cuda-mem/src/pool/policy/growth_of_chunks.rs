@@ -33,7 +33,7 @@ pub(super) fn map_block(
     ceiling: u64,
 ) -> Result<Outcome> {
     if request.size > mapped.device_size {
-        return Ok(Err(Refusal::NoRoom { kind: ShortageKind::Device, lacking: request.size }));
+        return Ok(Err(Refusal::NoPages { kind: ShortageKind::Device, lacking: request.size }));
     }
     let site = mapped.best_site(state, request.size, &mut query)?;
     let room = state.room().min(mapped.room_in_budget());
@@ -55,7 +55,7 @@ pub(super) fn map_block(
             return Ok(Err(Refusal::AtLimit));
         }
         let lacking = min_moved.saturating_sub(state.spare_bytes_and_work().0).max(1);
-        return Ok(Err(Refusal::NoRoom { kind: ShortageKind::Budget, lacking }));
+        return Ok(Err(Refusal::NoPages { kind: ShortageKind::Budget, lacking }));
     };
     let min = site.missing.saturating_sub(chunks.iter().map(Span::size).sum());
     let step = mapped.page_size();

@@ -2,62 +2,41 @@
 //!
 //! `ceiling.rs` defines *ceiling*, and `pool/mod.rs` defines *spare*, *ready* and *slab*.
 
-use std::thread;
-use std::time::{Duration, Instant};
-
 use cuda_driver::ext;
 use cuda_sys::Result;
 
-use super::ceiling;
 use crate::pool::backing::{Outcome, Refusal, Request, Slabs};
 use crate::pool::shards::{ReadinessQuery, StateGuard, is_small};
 
 /// A pool of slabs doubles when it grows, but by no less and no more than these sizes.
 const MIN_SLAB_STEP: u64 = 2 << 20;
 const MAX_SLAB_STEP: u64 = 256 << 20;
-/// How long a pool of slabs waits for the streams to become idle, so that it can give slabs back.
-const MAX_WAIT_FOR_IDLE: Duration = Duration::from_millis(100);
+/// On a busy device, a pool of slabs may hold this many times its ceiling before it gives any back.
+const CEILINGS_WHILE_BUSY: u64 = 2;
 
 /// Gives ready spare slabs back to the upstream, as far as a slab for the request would take the
 /// pool above `ceiling`.
 ///
-/// Most upstreams wait for the whole device when they free, and the device's work may in turn be
-/// waiting for this thread. So the slabs stay if the streams do not soon become idle, unless the
-/// pool already holds all that it may hold to avoid waits.
+/// Most upstreams wait for the whole device when they free. So the pool holds more before it does
+/// this on a busy device, and never does it while the device may be waiting for this thread's
+/// signal.
 pub(super) fn release_slabs_above(
     state: &mut StateGuard,
     slabs: &Slabs,
     request: &Request,
     ceiling: u64,
 ) -> Result<()> {
-    let excess = state.held.saturating_add(request.size).saturating_sub(ceiling);
-    let pick = |state: &mut StateGuard| {
+    let size_after = state.held.saturating_add(request.size);
+    let should_release = size_after > ceiling
+        && (size_after / CEILINGS_WHILE_BUSY > ceiling || ext::reclaim::are_all_streams_idle())
+        && !ext::reclaim::is_signal_awaited();
+    if should_release {
         let mut query = state.new_query(Some(request.shard));
-        state.pick_spare_units(&mut query, None, 1, excess)
-    };
-    if excess == 0 || pick(state)?.is_none() || ext::reclaim::is_signal_awaited() {
-        return Ok(());
-    }
-    let device_size = request.stream.device().properties().total_memory as u64;
-    let may_keep = ceiling::may_avoid_wait(state, request.size, device_size);
-    if (!may_keep || state.unlocked(wait_until_idle))
-        && let Some(units) = pick(state)?
-    {
-        slabs.release(state, &units);
+        if let Some(units) = state.pick_spare_units(&mut query, None, 1, size_after - ceiling)? {
+            slabs.release(state, &units);
+        }
     }
     Ok(())
-}
-
-/// Returns whether all streams have become idle within [`MAX_WAIT_FOR_IDLE`].
-fn wait_until_idle() -> bool {
-    let deadline = Instant::now() + MAX_WAIT_FOR_IDLE;
-    while !ext::reclaim::are_all_streams_idle() {
-        if Instant::now() >= deadline {
-            return false;
-        }
-        thread::sleep(MAX_WAIT_FOR_IDLE / 1000);
-    }
-    true
 }
 
 /// Adds a slab that doubles the pool as far as `ceiling` allows or, failing that, one that holds

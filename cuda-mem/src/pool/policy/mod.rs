@@ -106,12 +106,11 @@ pub(super) fn handle_miss(
             }
         };
         let shortage = refusal::shortage(pool, &mut state, &refusal, may_wait, size, requested);
+        let lacking = refusal::lacking(&state, &refusal);
         drop(state);
 
-        // 6. What other pools and arenas hold idle, if the device or its budget is full.
-        if let Refusal::NoRoom { lacking, .. } = refusal
-            && room_search.release(lacking)
-        {
+        // 6. What other pools and arenas hold idle, if that is what takes the room.
+        if lacking.is_some_and(|lacking| room_search.release(lacking)) {
             continue;
         }
         if pool.may_wait && !may_wait {

@@ -2,7 +2,7 @@
 
 use cuda_sys::{Error, Shortage, ShortageKind};
 
-use crate::budget::{self, RoomSearch};
+use crate::budget::{self, RoomSearch, is_of_device};
 use crate::pool::backing::Refusal;
 use crate::pool::inner::SharedPool;
 use crate::pool::shards::StateGuard;
@@ -25,12 +25,12 @@ pub(super) fn shortage(
 ) -> Shortage {
     let mut shortage = state.shortage(requested);
     match refusal {
-        Refusal::AtLimit if has_tried_busy || !state.could_fit(size) => {
+        Refusal::AtLimit if state.charged == 0 && (has_tried_busy || !state.could_fit(size)) => {
             pool.shards.last_failure.record(size, &shortage);
         }
-        // The request may succeed once some stream has finished its work.
+        // The request may succeed once some stream has finished its work, or an arena is idle.
         Refusal::AtLimit => {}
-        Refusal::NoRoom { kind, .. } => shortage.kind = *kind,
+        Refusal::NoPages { kind, .. } => shortage.kind = *kind,
         Refusal::Upstream(error) => {
             let kind = error.shortage().map(|upstream| upstream.kind);
             shortage.kind =
@@ -38,6 +38,15 @@ pub(super) fn shortage(
         }
     }
     shortage
+}
+
+/// Returns how many bytes other pools and arenas would have to release at least, or `None` if what
+/// they release cannot help.
+pub(super) fn lacking(state: &StateGuard, refusal: &Refusal) -> Option<u64> {
+    match refusal {
+        Refusal::NoPages { lacking, .. } => Some(*lacking),
+        Refusal::AtLimit | Refusal::Upstream(_) => (state.charged > 0).then_some(1),
+    }
 }
 
 /// Calls the pool's pressure callback, and then the budget's if the device or its budget is what is
@@ -49,14 +58,14 @@ pub(super) fn ask_callbacks(pool: &SharedPool, search: &RoomSearch, shortage: &S
 
 pub(super) fn into_error(pool: &SharedPool, refusal: Refusal, shortage: Shortage) -> Error {
     match refusal {
-        _ if is_of_device(shortage.kind) => {
+        _ if shortage.kind == ShortageKind::Budget => {
+            let of_budget = pool.account.shortage(shortage.kind, shortage.requested);
+            budget::explain(pool.account, shortage.kind, of_budget.into())
+        }
+        _ if shortage.kind == ShortageKind::Device => {
             budget::explain(pool.account, shortage.kind, shortage.into())
         }
         Refusal::Upstream(cause) => Error::from(shortage).with_note(format!("it says: {cause}")),
         _ => shortage.into(),
     }
-}
-
-fn is_of_device(kind: ShortageKind) -> bool {
-    matches!(kind, ShortageKind::Budget | ShortageKind::Device)
 }

@@ -1,7 +1,8 @@
 //! Where step 2 of a miss looks for ready memory, and when it leaves the request to growth.
 //!
-//! The searches are bounded, so that their cost does not grow with the pool. Memory that they overlook
-//! costs growth or a wait, and never a failure. The model test compiles this file under loom.
+//! The searches are bounded, so that their cost does not grow with the pool. Memory that they
+//! overlook costs growth or a wait, and never a failure. The model test compiles this file under
+//! loom.
 //!
 //! `pool/mod.rs` defines *miss*, *shard*, *run*, *span* and *ready*.
 
@@ -50,6 +51,7 @@ pub(super) fn search_for_small(
     query: &mut ReadinessQuery,
 ) -> Result<Option<Span>> {
     let is_for_small_blocks = |other: &Shard| other.is_for_small_blocks;
+    // The ceiling for slabs is never the lower one, so this errs towards reuse for those.
     let should_grow = room >= SMALL_PAGE
         && !state.has_initial_size
         && state.held + SMALL_PAGE <= ceiling::of_mapped_pool(state, size);

@@ -112,13 +112,16 @@ pub(crate) struct PoolState {
     pub(crate) peak_held: u64,
     pub(crate) limit: u64,
     pub(crate) has_initial_size: bool,
-    /// The part of the limit that arenas have taken through `MemoryResource::charge`.
+    /// The part of the limit that arenas have taken through `MemoryResource::charge`, in whole
+    /// pages.
     pub(crate) charged: u64,
+    /// The same, before it was rounded up.
+    pub(crate) charged_exactly: u64,
     /// When a search for ready memory last ended in a wait, and the size that it was for.
     pub(crate) last_wait: Option<(Instant, u64)>,
     /// The number of blocks that were placed in memory that other streams had finished with.
     pub(crate) cross_stream_reuses: u64,
-    /// How many of those were small blocks placed since the pool last grew.
+    /// How many of those were not large, since the pool last tried to grow.
     pub(crate) recent_small_reuses: u64,
     /// The number of blocks that were placed in memory that other streams were still using.
     pub(crate) waits: u64,
