@@ -72,3 +72,16 @@ fn a_pinned_pool_exchanges_slabs_that_have_become_too_small() {
         }
     });
 }
+
+#[test]
+fn small_and_larger_blocks_in_turn_do_not_take_one_page_from_each_other() {
+    for pool in both_backings().map(|options| options.build().unwrap()) {
+        let [a] = streams();
+        let [small, larger] = [MIB / 2, MIB].map(|bytes| allocate(&pool, &a, bytes).address());
+        assert_ne!(small, larger);
+        for _ in 0..3 {
+            let again = [MIB / 2, MIB].map(|bytes| allocate(&pool, &a, bytes).address());
+            assert_eq!(again, [small, larger]);
+        }
+    }
+}

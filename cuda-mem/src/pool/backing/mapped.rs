@@ -94,18 +94,20 @@ impl Mapped {
     }
 
     /// Returns the site at which a block of `size` bytes misses the fewest bytes. Its head has only
-    /// memory that `query` finds ready. If the query keeps small blocks apart, so does the site.
+    /// memory that `query` finds ready. With `keeps_apart`, it lies among the addresses that were
+    /// reserved for blocks of its kind: small ones, or the others.
     pub(crate) fn best_site(
         &self,
         state: &mut StateGuard,
         size: u64,
+        keeps_apart: bool,
         query: &mut ReadinessQuery,
     ) -> Result<Site> {
         // Chunks move whole, so the last one may reach almost its full size past the block.
         let slack = state.largest_unit().max(1).next_multiple_of(self.page_size());
         let mut best = Site { gap: None, head: None, missing: size };
         for (gap, is_for_small_blocks) in self.chunks.gaps() {
-            if query.keeps_small_blocks_apart && is_for_small_blocks != is_small(size) {
+            if keeps_apart && is_for_small_blocks != is_small(size) {
                 continue;
             }
             let head = state.ready_span_ending_at(gap.start, query)?;

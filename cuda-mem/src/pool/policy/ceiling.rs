@@ -26,6 +26,12 @@ pub(super) fn of_mapped_pool(state: &mut StateGuard, size: u64) -> u64 {
     with_slack(peak_demand(state, size), eighths)
 }
 
+/// Returns the lowest ceiling that any pool has, which is quicker to work out.
+#[inline]
+pub(super) fn lowest(state: &mut StateGuard, size: u64) -> u64 {
+    with_slack(peak_demand(state, size), 1)
+}
+
 /// A pool of slabs always has the most slack, because exchanging a slab costs far more than moving
 /// a chunk.
 pub(super) fn of_slabs(state: &mut StateGuard, size: u64) -> u64 {

@@ -9,7 +9,7 @@ use super::ceiling;
 use super::growth_of_chunks::map_block;
 use super::growth_of_slabs::{add_slab, exchange_slabs, release_slabs_above};
 use crate::pool::backing::{BackingGuard, Outcome, Refusal, Request};
-use crate::pool::shards::{ReadinessQuery, StateGuard};
+use crate::pool::shards::{ReadinessQuery, SMALL_PAGE, StateGuard, is_small};
 
 /// Step 3: serves a request by growing the pool. The block includes no memory that other streams
 /// are using.
@@ -22,8 +22,8 @@ pub(super) fn grow(
         BackingGuard::Mapped(mapped) => {
             let ceiling = ceiling::of_mapped_pool(state, request.size);
             let mut query = state.new_query(Some(request.shard));
-            query.keeps_small_blocks_apart = true;
-            map_block(state, mapped, request, query, ceiling)
+            query.kept_for_small_blocks = if is_small(request.size) { 0 } else { SMALL_PAGE };
+            map_block(state, mapped, request, query, Some(ceiling))
         }
         BackingGuard::Slabs { slabs, .. } => {
             let ceiling = ceiling::of_slabs(state, request.size);
@@ -48,9 +48,9 @@ pub(super) fn consolidate(
     match backing {
         BackingGuard::Mapped(mapped) => {
             let ready = state.new_query(Some(request.shard));
-            match map_block(state, mapped, request, ready, 0)? {
+            match map_block(state, mapped, request, ready, None)? {
                 Err(_) if may_wait => {
-                    map_block(state, mapped, request, ReadinessQuery::accept_busy(), 0)
+                    map_block(state, mapped, request, ReadinessQuery::accept_busy(), None)
                 }
                 outcome => Ok(outcome),
             }

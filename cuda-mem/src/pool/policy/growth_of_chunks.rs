@@ -25,17 +25,20 @@ const CHUNKS_PER_FULL_POOL: u64 = 512;
 /// Maps a block where it needs the least memory, because it can start in spare memory that `query`
 /// accepts. The rest is new memory if the pool then stays under `ceiling` and its limits. Otherwise
 /// spare chunks that `query` accepts are moved there, and only what they lack is new.
+///
+/// Without a `ceiling` this is a last resort. It then always moves chunks first, and does not keep
+/// small blocks apart from the others.
 pub(super) fn map_block(
     state: &mut StateGuard,
     mapped: &mut Mapped,
     request: &Request,
     mut query: ReadinessQuery,
-    ceiling: u64,
+    ceiling: Option<u64>,
 ) -> Result<Outcome> {
     if request.size > mapped.device_size {
         return Ok(Err(Refusal::NoPages { kind: ShortageKind::Device, lacking: request.size }));
     }
-    let site = mapped.best_site(state, request.size, &mut query)?;
+    let site = mapped.best_site(state, request.size, ceiling.is_some(), &mut query)?;
     let room = state.room().min(mapped.room_in_budget());
     let max_chunk_size = mapped.chunk_size(max_chunk_size(state, request.size, site.missing, room));
     let size_so_far =
@@ -44,7 +47,7 @@ pub(super) fn map_block(
 
     // A pool that prefers growth takes a step even if the site has enough without one.
     let wanted = site.missing.max(prefers_growth(state, request.size, room).into());
-    if wanted <= room && state.held + wanted + step <= ceiling {
+    if wanted <= room && ceiling.is_some_and(|ceiling| state.held + wanted + step <= ceiling) {
         let growth = Growth { min: wanted, step, max_chunk_size };
         return mapped.allocate_at(state, request, site, &[], growth);
     }

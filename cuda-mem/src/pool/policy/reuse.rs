@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 
 use cuda_sys::Result;
 
-use super::search::{min_large_size, prefers_growth, search_for_small, search_pool, search_sample};
+use super::search::{
+    kept_for_small_blocks, min_large_size, prefers_growth, search_for_small, search_pool,
+    search_sample,
+};
 use crate::pool::heap::Extent;
 use crate::pool::shards::{Allocation, Shard, Span, StateGuard, is_small};
 
@@ -49,7 +52,7 @@ pub(crate) fn take_ready(
     room: u64,
 ) -> Result<Option<Allocation>> {
     let mut query = state.new_query(Some(shard));
-    query.keeps_small_blocks_apart = true;
+    query.kept_for_small_blocks = kept_for_small_blocks(state, size, room);
     query.budget = QUERY_BUDGET;
     let span = match state.heaps.get(shard).best_fit(size) {
         // The shard has a fit that it did not take. That is the fallback if no other is found.

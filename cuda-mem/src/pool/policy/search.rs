@@ -11,7 +11,7 @@ use std::mem;
 use cuda_sys::Result;
 
 use super::ceiling;
-use crate::pool::shards::{ReadinessQuery, SMALL_PAGE, Shard, Span, StateGuard};
+use crate::pool::shards::{ReadinessQuery, SMALL_PAGE, Shard, Span, StateGuard, is_small};
 
 /// The most runs from the run index that a search for ready memory looks at.
 const MAX_READY_SEARCH_RUNS: usize = 16;
@@ -38,6 +38,21 @@ pub(super) fn prefers_growth(state: &StateGuard, size: u64, room: u64) -> bool {
 
 pub(super) fn min_large_size(state: &StateGuard) -> u64 {
     (state.held / LARGE_SIZE_DIVISOR).max(MIN_LARGE_SIZE)
+}
+
+/// Returns the size below which a request leaves the spare memory of small blocks to those.
+///
+/// A larger block leaves all of it while the pool can grow freely. Otherwise the two kinds could
+/// take one page from each other at every allocation. It always leaves them the rest of a page.
+#[inline]
+pub(super) fn kept_for_small_blocks(state: &mut StateGuard, size: u64, room: u64) -> u64 {
+    if is_small(size) {
+        0
+    } else if size <= room && state.held + size <= ceiling::lowest(state, size) {
+        u64::MAX
+    } else {
+        SMALL_PAGE
+    }
 }
 
 /// Looks for a ready span for a small block: a whole page, or else a gap among other small blocks.

@@ -8,7 +8,7 @@ use std::iter;
 use cuda_driver::ext;
 use cuda_sys::Result;
 
-use super::state::{SMALL_PAGE, StateGuard};
+use super::state::StateGuard;
 use super::transfer::Span;
 use crate::pool::heap::{Extent, Node, NodeId, Range, Side, State};
 
@@ -21,11 +21,9 @@ pub(crate) struct ReadinessQuery {
     /// How many more times the driver may answer "busy". After that the query stops asking, and
     /// whatever is not known to be ready counts as busy.
     pub(crate) budget: u32,
-    /// Whether the search is not a last resort, and so keeps small blocks apart from the others.
-    /// For a larger block, less than a page in a shard for small blocks then counts as busy. That
-    /// shard would otherwise have to start a new page each time.
-    pub(crate) keeps_small_blocks_apart: bool,
-    is_for_small_block: bool,
+    /// In the shards for small blocks, spare nodes of less than this size count as busy. A search
+    /// for a larger block sets this unless it is a last resort.
+    pub(crate) kept_for_small_blocks: u64,
     accepts_busy: bool,
 }
 
@@ -33,14 +31,7 @@ impl ReadinessQuery {
     /// Returns a query for a caller that can wait. It accepts all memory, and never asks the
     /// driver.
     pub(crate) fn accept_busy() -> Self {
-        Self {
-            number: 0,
-            stream: 0,
-            budget: 0,
-            keeps_small_blocks_apart: false,
-            is_for_small_block: false,
-            accepts_busy: true,
-        }
+        Self { number: 0, stream: 0, budget: 0, kept_for_small_blocks: 0, accepts_busy: true }
     }
 }
 
@@ -62,15 +53,12 @@ impl StateGuard<'_> {
     pub(crate) fn new_query(&mut self, shard: Option<u32>) -> ReadinessQuery {
         self.collect_shards();
         self.queries += 1;
-        let shard = shard.map(|shard| self.heaps.get(shard));
-        let stream = shard.map_or(0, |shard| shard.stream);
-        let is_for_small_block = shard.is_some_and(|shard| shard.is_for_small_blocks);
+        let stream = shard.map_or(0, |shard| self.heaps.get(shard).stream);
         ReadinessQuery {
             number: self.queries,
             stream,
             budget: u32::MAX,
-            keeps_small_blocks_apart: false,
-            is_for_small_block,
+            kept_for_small_blocks: 0,
             accepts_busy: false,
         }
     }
@@ -234,8 +222,7 @@ impl StateGuard<'_> {
     fn is_ready(&self, piece: Piece, query: &mut ReadinessQuery) -> Result<bool> {
         let shard = self.heaps.get(piece.id.heap);
         let size = self.heaps.node(piece.id).size;
-        let is_kept = shard.is_for_small_blocks && !query.is_for_small_block && size < SMALL_PAGE;
-        if is_kept && query.keeps_small_blocks_apart {
+        if shard.is_for_small_blocks && size < query.kept_for_small_blocks {
             return Ok(false);
         }
         if query.accepts_busy || self.is_known_ready(piece, query.stream) {
