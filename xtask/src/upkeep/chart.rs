@@ -73,8 +73,10 @@ pub(super) fn run(check: Check) -> Result<()> {
 fn draw(json: &str) -> Result<String> {
     let figures: Value = json.parse()?;
     let gpu = encode_text(figures["gpu"].as_str().context("it names no GPU")?);
-    let mut body =
-        format!("<text x='12' y='20'>Median times on an {gpu}. Shorter is better.</text>\n");
+    let mut body = format!(
+        "<text x='12' y='20'>Median times on an {gpu}, unless a title names another card. \
+         Shorter is better.</text>\n"
+    );
     let mut top = 2 * LINE_HEIGHT;
     for row in PANELS.chunks(COLUMNS) {
         let mut most_bars = 0;
@@ -82,8 +84,8 @@ fn draw(json: &str) -> Result<String> {
             let bars = panel.bars(&figures);
             ensure!(!bars.is_empty(), "it has no times for `{}`", panel.benchmark);
             let left = column * PANEL_WIDTH;
-            body +=
-                &format!("<g transform='translate({left} {top})'>\n{}</g>\n", panel.draw(&bars));
+            let svg = panel.draw(&bars, panel.other_gpu(&figures));
+            body += &format!("<g transform='translate({left} {top})'>\n{svg}</g>\n");
             most_bars = most_bars.max(bars.len());
         }
         // One more line holds the title, and one is blank.
@@ -97,25 +99,32 @@ fn draw(json: &str) -> Result<String> {
 }
 
 impl Panel {
-    /// The name of each library that ran the benchmark, with its time in the panel's unit.
-    fn bars<'a>(&self, figures: &'a Value) -> Vec<(&'a str, f64)> {
-        let mut bars = Vec::new();
-        for (table, benchmark_key) in [("rows", "contest"), ("allocators", "work")] {
-            for row in figures[table].as_array().into_iter().flatten() {
-                if row[benchmark_key] == self.benchmark
-                    && let Some(name) = row["contestant"].as_str()
-                    && let Some(nanoseconds) = row["median_ns"].as_f64()
-                {
-                    bars.push((name, nanoseconds / self.unit.nanoseconds));
-                }
-            }
-        }
-        bars
+    /// The benchmark's rows in `figures`.
+    fn rows<'a>(&self, figures: &'a Value) -> impl Iterator<Item = &'a Value> {
+        let benchmark = self.benchmark;
+        [("rows", "contest"), ("allocators", "work")].into_iter().flat_map(move |(table, key)| {
+            let rows = figures[table].as_array().into_iter().flatten();
+            rows.filter(move |row| row[key] == benchmark)
+        })
     }
 
-    fn draw(&self, bars: &[(&str, f64)]) -> String {
+    /// The name of each library that ran the benchmark, with its time in the panel's unit.
+    fn bars<'a>(&self, figures: &'a Value) -> Vec<(&'a str, f64)> {
+        let bar = |row: &'a Value| {
+            Some((row["contestant"].as_str()?, row["median_ns"].as_f64()? / self.unit.nanoseconds))
+        };
+        self.rows(figures).filter_map(bar).collect()
+    }
+
+    /// The card that the benchmark's rows name, as they do if they were copied from another run.
+    fn other_gpu<'a>(&self, figures: &'a Value) -> Option<&'a str> {
+        self.rows(figures).find_map(|row| row["gpu"].as_str())
+    }
+
+    fn draw(&self, bars: &[(&str, f64)], other_gpu: Option<&str>) -> String {
         let longest = bars.iter().map(|&(_, time)| time).fold(f64::MIN_POSITIVE, f64::max);
-        let title = format!("{}, in {}", encode_text(self.title), self.unit.symbol);
+        let card = other_gpu.map(|gpu| format!(" ({})", encode_text(gpu))).unwrap_or_default();
+        let title = format!("{}, in {}{card}", encode_text(self.title), self.unit.symbol);
         let mut svg = format!("<text class='title' x='12' y='14'>{title}</text>\n");
         for (index, &(name, time)) in bars.iter().enumerate() {
             let class = if name.starts_with("cuda-core") { "ours" } else { "peer" };

@@ -34,6 +34,18 @@ fn bars_follow_the_figures() {
 }
 
 #[test]
+fn a_title_names_the_card_of_rows_from_another_run() {
+    let workspace = Workspace::new();
+    let mut figures = figures();
+    figures["rows"][0]["gpu"] = "another GPU".into();
+    workspace.write(FIGURES, &figures.to_string());
+    workspace.passes("chart", &[]);
+    let chart = workspace.read("docs/performance.svg");
+    assert!(chart.contains(">Launch a kernel, in µs (another GPU)<"), "{chart}");
+    assert_eq!(chart.matches("another GPU").count(), 1);
+}
+
+#[test]
 fn figures_that_are_missing_or_damaged_are_an_error() {
     let workspace = Workspace::new();
     let mut figures = figures();
