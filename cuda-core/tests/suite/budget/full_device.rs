@@ -36,7 +36,7 @@ fn what_the_driver_allocates_gets_the_memory_that_the_pool_holds_idle() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn an_array_gets_the_memory_that_the_pool_holds_idle() {
+fn an_array_gets_the_memory_that_the_pool_holds_idle_on_a_gpu() {
     with_budget(None, |_, stream| {
         fill_device_with_idle_memory(&stream);
         Array::<u32>::uninit(&device(), [4096, 4096]).unwrap();
