@@ -1,7 +1,9 @@
-//! What `cuda_core::build` needs beyond the public API. It can change in any release.
+//! What `cuda_core::build` and `cuda-build` need beyond the public API. It can change in any
+//! release.
 
 use cuda_sys::{Arch, Image, Result};
 
+pub use crate::inputs::{Files, Inputs};
 use crate::link::Linker;
 use crate::program::Program;
 

@@ -89,6 +89,13 @@ impl<'a> Job<'a> {
             key.bytes(name);
             key.bytes(expression);
         });
+        if !self.source.structs.is_empty() {
+            key.bytes("fields");
+            key.list(self.source.structs.iter(), |key, (name, fields)| {
+                key.bytes(name);
+                key.list(fields.iter(), |key, field| key.bytes(field));
+            });
+        }
         Some(key)
     }
 
@@ -116,7 +123,8 @@ impl<'a> Job<'a> {
             format: self.format,
         };
 
-        let (Response { mut log, output }, types) = types::compile_and_recover(request);
+        let (Response { mut log, output }, recovered) =
+            types::compile_and_recover(request, &self.source.structs);
         // After one compilation has asked for the optimiser's remarks, NVRTC prints them for every
         // later compilation in the process.
         if !self.effective_flags.has(flags::OPTIMISATION_REPORTS) {
@@ -129,12 +137,13 @@ impl<'a> Job<'a> {
         foreign::check_no_option_was_ignored(&log)?;
 
         let mut names = Vec::new();
-        for ((name, symbol), types) in self.source.names.keys().zip(symbols).zip(types) {
+        for ((name, symbol), types) in self.source.names.keys().zip(symbols).zip(recovered.types) {
             if types.is_none() {
                 log += &types::not_recovered_warning(name);
             }
             names.push(Name { name: name.clone(), symbol, types });
         }
+        let image = ext::with_layouts(image, recovered.layouts);
         Ok(ext::with_names_and_log(image, names, log.trim().into()))
     }
 }

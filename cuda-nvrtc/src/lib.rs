@@ -21,9 +21,6 @@
 // Every call to the operating system that does not go through `std`.
 mod os;
 
-// The binary encoding and the hash function of cache keys and entries.
-mod wire;
-
 // Command lines for NVRTC and nvJitLink.
 mod flags;
 
@@ -48,7 +45,7 @@ mod targets;
 // One run of NVRTC.
 mod compilation;
 
-// Recovering the C++ types of kernels and globals.
+// Recovering the C++ types of kernels and globals, and the layouts of structs.
 mod types;
 
 // Advice about missing headers.
@@ -60,16 +57,19 @@ mod job;
 // The public builder of compilations.
 mod program;
 
+// What a program is made from, for build scripts.
+mod inputs;
+
 // The public builder of links, and running nvJitLink.
 mod link;
 
-// What `cuda_core::build` needs beyond the public API.
+// What `cuda_core::build` and `cuda-build` need beyond the public API.
 #[doc(hidden)]
 pub mod ext;
 
 pub use cache::{Cache, CacheStatistics};
 pub use cuda_sys::nvrtc::Installation;
-pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity};
+pub use cuda_sys::{Arch, Diagnostic, Error, ErrorKind, Format, Image, ImageSet, Result, Severity};
 pub use link::{LinkOption, Linker};
 pub use options::CompileOption;
 pub use program::Program;

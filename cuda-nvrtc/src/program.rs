@@ -84,7 +84,24 @@ impl Program {
     pub fn global(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
         let address = format!("&{}", name.trim_start_matches('&'));
+        self.source.globals.insert(name.clone());
         self.source.names.insert(name, address);
+        self
+    }
+
+    /// Names the fields of a struct, so that the image records their offsets and types. A module
+    /// can then check a Rust struct field by field, and a build script can write that Rust struct.
+    ///
+    /// `name` is written as in C++, and can be an alias or an instance of a template. The
+    /// compilation fails if a field does not exist, is private or is a bit field.
+    #[must_use]
+    pub fn fields(
+        mut self,
+        name: impl Into<String>,
+        fields: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        let fields = fields.into_iter().map(|field| field.as_ref().into()).collect();
+        self.source.structs.insert(name.into(), fields);
         self
     }
 

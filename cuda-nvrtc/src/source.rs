@@ -1,10 +1,13 @@
 //! The texts and names that make up a program, apart from its options.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 /// The text of each in-memory header, by the name with which it is included.
 pub(crate) type Headers = BTreeMap<Vec<u8>, Vec<u8>>;
+
+/// The names of the fields that were given to `Program::fields`, by the name of their struct.
+pub(crate) type Structs = BTreeMap<String, Vec<String>>;
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -14,6 +17,9 @@ pub(crate) struct Source {
     /// The names given to `Program::kernel` and `Program::global`, each with its name expression
     /// for NVRTC: `name` for a kernel, and `&name` for a global.
     pub(crate) names: BTreeMap<String, String>,
+    /// Those of the names that were given to `Program::global`.
+    pub(crate) globals: BTreeSet<String>,
+    pub(crate) structs: Structs,
 }
 
 impl Source {
@@ -26,7 +32,14 @@ impl Source {
                 *byte = b'\n';
             }
         }
-        Self { text, file_name, headers: Headers::new(), names: BTreeMap::new() }
+        Self {
+            text,
+            file_name,
+            headers: Headers::new(),
+            names: BTreeMap::new(),
+            globals: BTreeSet::new(),
+            structs: Structs::new(),
+        }
     }
 }
 

@@ -4,12 +4,13 @@
 // `types.rs` appends this file to the user's source. The blank lines above end the source's last
 // line, even if that line ends in a backslash.
 //
-// The mangled symbol of an instance of `__ask` describes the types of one kernel or global. `__ask`
-// is never defined, so it adds nothing to the image. All names here are reserved identifiers, so
-// that no macro in the user's source replaces them.
+// The mangled symbol of an instance of `__ask` describes the types of one kernel, global or struct.
+// `__ask` is never defined, so it adds nothing to the image. All names here are reserved
+// identifiers, so that no macro in the user's source replaces them.
 namespace __cuda_core {
 template <class...> struct __row;
 template <unsigned long...> struct __numbers;
+template <unsigned long...> struct __offsets; // Those of a struct's fields.
 struct __next; // Separates the fields of a row.
 
 // The size of a type, or 0 if it has none.
@@ -33,6 +34,10 @@ struct __describe<__W, __p, __D, __E[]> : __describe<__W, __p, __D, __E> {};
 template <class __T> struct __parameter : __describe<__T> {};
 template <class __T> struct __parameter<__T*> : __describe<__T*, 1, __T> {};
 template <class __T> struct __parameter<__T&> : __describe<__T&, 1, __T> {};
+// A struct's field keeps the qualifiers of a pointer, whereas a parameter loses them.
+template <class __T> struct __parameter<__T* const> : __parameter<__T*> {};
+template <class __T> struct __parameter<__T* __restrict__> : __parameter<__T*> {};
+template <class __T> struct __parameter<__T* const __restrict__> : __parameter<__T*> {};
 
 // The first overload matches a kernel, and the second matches a global.
 template <class... __T>

@@ -1,13 +1,16 @@
-//! Recovers the C++ types of kernels and globals, which NVRTC has no API for.
+//! Recovers the C++ types of kernels and globals and the layouts of structs, which NVRTC has no API
+//! for.
 //!
 //! NVRTC does report the mangled symbol of any name expression. So we append the templates in
 //! `types.cuh` to the source, and ask for the symbol of an instance whose template arguments
 //! describe the types. Demangling that symbol gives one `__row<…>` for each type.
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-use cuda_sys::ext::{CppType, Passing};
+use cuda_sys::ext::{CppType, Field, Layout, Passing};
+use cuda_sys::{Error, ErrorKind};
 
 use crate::compilation::{Request, Response};
+use crate::source::Structs;
 
 const QUERY_TEMPLATES: &[u8] = include_bytes!("types.cuh");
 
@@ -19,29 +22,100 @@ const MAX_DEMANGLE_DEPTH: u32 = 256;
 /// The types of a kernel's parameters or the type of a global, or `None` if they are unknown.
 type Types = Option<Vec<CppType>>;
 
-/// Runs `request`. If it succeeds, also returns the types of each of its expressions.
-pub(crate) fn compile_and_recover(request: Request) -> (Response, Vec<Types>) {
-    let count = request.expressions.len();
-    if count == 0 {
-        return (request.run(), Vec::new());
+/// What the queries of a successful compilation have found.
+#[derive(Default)]
+pub(crate) struct Recovered {
+    /// The types of each of the request's expressions.
+    pub(crate) types: Vec<Types>,
+    pub(crate) layouts: Vec<Layout>,
+}
+
+/// Runs `request`, and recovers the types of its expressions and the layouts of `structs`. Types
+/// that cannot be recovered are left out, but a layout that cannot be recovered is an error.
+pub(crate) fn compile_and_recover(request: Request, structs: &Structs) -> (Response, Recovered) {
+    let (response, recovered) = run_with_queries(request, request.expressions, structs);
+    let has_failed_query = response.output.is_err()
+        && !request.expressions.is_empty()
+        && QUERY_MARKERS.iter().any(|marker| response.log.contains(marker));
+    if !has_failed_query {
+        return (response, recovered);
     }
+    // Either the queries for types caused the failure, or they clutter the user's own errors.
+    // Compile again without them.
+    let (response, recovered) = run_with_queries(request, &[], structs);
+    (response, Recovered { types: vec![None; request.expressions.len()], ..recovered })
+}
+
+/// Runs `request` with a query for each of the expressions in `typed`, and for each struct.
+fn run_with_queries(
+    request: Request,
+    typed: &[String],
+    structs: &Structs,
+) -> (Response, Recovered) {
+    if typed.is_empty() && structs.is_empty() {
+        return (request.run(), Recovered::default());
+    }
+    let mut source = [request.source, QUERY_TEMPLATES].concat();
     let mut expressions = request.expressions.to_vec();
-    expressions.extend(request.expressions.iter().map(|expression| {
+    expressions.extend(typed.iter().map(|expression| {
         format!("&__cuda_core::__ask<decltype(__cuda_core::__of({expression}, 0))>")
     }));
-    let source = [request.source, QUERY_TEMPLATES].concat();
+    for (index, (name, fields)) in structs.iter().enumerate() {
+        source.extend(layout_query(index, name, fields).bytes());
+        expressions.push(format!("&__cuda_core::__ask<__layout_{index}>"));
+    }
     let mut response = Request { source: &source, expressions: &expressions, ..request }.run();
+    let Ok(output) = &mut response.output else { return (response, Recovered::default()) };
 
-    if let Ok(output) = &mut response.output {
-        let query_symbols = output.symbols.split_off(count);
-        return (response, query_symbols.iter().map(|symbol| parse_types(symbol)).collect());
+    let query_symbols = output.symbols.split_off(request.expressions.len());
+    let (of_types, of_layouts) = query_symbols.split_at(typed.len());
+    let types = of_types.iter().map(|symbol| parse_rows(&demangle(symbol)?)).collect();
+    let mut layouts = Vec::new();
+    for ((name, fields), symbol) in structs.iter().zip(of_layouts) {
+        let Some(layout) = parse_layout(name, fields, symbol) else {
+            let message = format!("the types of the fields of `{name}` could not be recovered");
+            response.output = Err(Error::new(ErrorKind::Compile, message));
+            break;
+        };
+        layouts.push(layout);
     }
-    if QUERY_MARKERS.iter().any(|marker| response.log.contains(marker)) {
-        // Either the queries caused the failure, or they clutter the user's own errors. Compile
-        // again without them.
-        return (request.run(), vec![None; count]);
+    (response, Recovered { types, layouts })
+}
+
+/// Returns C++ that defines `__layout_INDEX` as a row for the struct and one for each field,
+/// followed by the fields' offsets. An error in it is reported under the name `<fields of NAME>`.
+fn layout_query(index: usize, name: &str, fields: &[String]) -> String {
+    let alias = format!("__struct_{index}");
+    let mut rows = format!("::__cuda_core::__describe<{alias}>::__type");
+    let mut offsets = Vec::new();
+    for field in fields {
+        rows += &format!(", ::__cuda_core::__parameter<decltype({alias}::{field})>::__type");
+        offsets.push(format!("__INTADDR__(&(({alias}*)0)->{field})"));
     }
-    (response, Vec::new())
+    let offsets = offsets.join(", ");
+    let file_name = format!("<fields of {name}>");
+    format!(
+        "#line 1 {file_name:?}\n\
+         typedef {name} {alias};\n\
+         typedef ::__cuda_core::__row<{rows}, ::__cuda_core::__offsets<{offsets}> > \
+         __layout_{index};\n"
+    )
+}
+
+fn parse_layout(name: &str, fields: &[String], query_symbol: &str) -> Option<Layout> {
+    let text = demangle(query_symbol)?;
+    let (rows, offsets) = text.split_once("__cuda_core::__offsets<")?;
+    let mut types = parse_rows(rows)?.into_iter();
+    let cpp_type = types.next()?;
+    let mut offsets = numbers_in(offsets);
+    let fields = fields.iter().map(|name| {
+        Some(Field { name: name.clone(), offset: offsets.next()?, cpp_type: types.next()? })
+    });
+    Some(Layout { name: name.into(), cpp_type, fields: fields.collect::<Option<_>>()? })
+}
+
+fn numbers_in(text: &str) -> impl Iterator<Item = u64> {
+    text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok())
 }
 
 /// Returns the line to add to the log if the types of `name` are unknown.
@@ -53,9 +127,9 @@ pub(crate) fn not_recovered_warning(name: &str) -> String {
     )
 }
 
-fn parse_types(query_symbol: &str) -> Types {
+fn parse_rows(demangled: &str) -> Types {
     // The rows of a kernel's parameters are nested in an outer row, which has no fields of its own.
-    demangle(query_symbol)?
+    demangled
         .split("__cuda_core::__row<")
         .filter(|row| row.contains("__cuda_core::__next"))
         .map(parse_row)
@@ -67,8 +141,7 @@ fn parse_row(row: &str) -> Option<CppType> {
     let mut fields = row.split(", __cuda_core::__next, ");
     let whole = fields.next()?;
     let mut element = fields.next()?;
-    let digit_runs = fields.next()?.split(|c: char| !c.is_ascii_digit());
-    let numbers: Vec<u64> = digit_runs.filter_map(|digits| digits.parse().ok()).collect();
+    let numbers = Vec::from_iter(numbers_in(fields.next()?));
     let [is_pointer, is_enum, bytes, element_bytes] = *numbers.first_chunk()?;
 
     let mut is_const = false;

@@ -6,7 +6,7 @@ use crate::load::installation::Installation;
 
 pub use crate::activity::Activity;
 pub use crate::image::elf::{Elf, Symbol};
-pub use crate::image::names::{CppType, Name, Passing};
+pub use crate::image::names::{CppType, Field, Layout, Name, Passing, is_same_name};
 pub use crate::image::parameter_counts;
 pub use crate::image::ptx::tokens as ptx_tokens;
 pub use crate::load::driver::driver_file;
@@ -14,6 +14,23 @@ pub use crate::load::library_file::LibraryFile;
 pub use crate::load::nvrtc::{alternative_to, compiler_for, selected_compiler, with_compiler};
 pub use crate::location::location_id;
 pub use crate::lock::{Held, Mutex, MutexGuard, ReadGuard, RwLock, WriteGuard, rank};
+
+/// The binary encoding of saved images and of the compile cache.
+pub mod wire {
+    pub use crate::image::encoding::{read_image, write_image};
+    pub use crate::wire::{Reader, Writer, digest};
+}
+
+/// Returns the structs whose fields `image` knows.
+pub fn layouts(image: &Image) -> &[Layout] {
+    &image.layouts
+}
+
+/// Returns `image` with its layouts replaced.
+pub fn with_layouts(mut image: Image, layouts: Vec<Layout>) -> Image {
+    image.layouts = layouts;
+    image
+}
 
 /// Returns the C++ names that `image` knows, with their symbols and types.
 pub fn names(image: &Image) -> &[Name] {

@@ -41,6 +41,9 @@ mod activity;
 // GPU architectures.
 mod arch;
 
+// The binary encoding of saved images and of the compile cache.
+mod wire;
+
 // Compiled device code, and readers for its formats.
 mod image;
 
@@ -67,7 +70,7 @@ pub mod ext;
 pub use arch::Arch;
 pub use diagnostic::{Diagnostic, Severity};
 pub use error::{Error, ErrorKind, Result, Shortage, ShortageKind};
-pub use image::{Format, Image};
+pub use image::{Format, Image, ImageSet};
 
 /// The driver API of `cuda.h`.
 pub mod driver {

@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{process, thread};
 
+use cuda_sys::ext::wire::digest;
+
 use super::entry::VERSION;
 use super::eviction;
 use super::key::Key;
 use crate::os;
-use crate::wire::digest;
 
 /// A file's size is rounded up to a multiple of this.
 const BLOCK_BYTES: u64 = 4096;

@@ -1,8 +1,7 @@
 //! The key under which an image is cached.
 
 use cuda_sys::ext::LibraryFile;
-
-use crate::wire::Writer;
+use cuda_sys::ext::wire::Writer;
 
 /// The encoding of everything that determines an image, except the contents of header files. An
 /// entry stores its whole key, so a collision of hashes cannot return the wrong image.

@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{iter, thread};
 
+use cuda_sys::ext::wire::digest;
 use cuda_sys::ext::{Mutex, rank};
-
-use crate::wire::digest;
 
 /// For this long after a file changes, another change might leave its timestamps the same. The
 /// coarsest file system, FAT, counts time in steps of two seconds.

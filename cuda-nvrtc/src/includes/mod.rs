@@ -15,6 +15,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cuda_sys::ext::wire::{Writer, digest};
 use dependencies::stat;
 pub(crate) use dependencies::{Contents, Dependencies, Freshness, PathState};
 use directives::Include;
@@ -23,7 +24,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::flags::{self, Flags};
 use crate::source::{BOM, Headers, Source, without_bom};
-use crate::wire::{Writer, digest};
 
 // A program that exceeds either limit is not cached, because checking its headers would cost more
 // than compiling it.

@@ -6,6 +6,7 @@ mod session;
 mod symbols;
 mod worker;
 
+use cuda_sys::ext::wire::digest;
 use cuda_sys::ext::{self, Elf};
 use cuda_sys::{Arch, Error, ErrorKind, Format, Image, Result};
 use input::Input;
@@ -17,7 +18,6 @@ use crate::foreign;
 use crate::includes::Dependencies;
 use crate::program::Program;
 use crate::targets::{check_supported, with_compiler_for};
-use crate::wire::digest;
 
 const LTO: Spellings = &["-lto"];
 /// The flags that have no effect without link-time optimisation.

@@ -78,3 +78,58 @@ fn types_that_cannot_be_recovered_are_a_warning() {
         assert!(warning.message().contains("`clear` could not be recovered"));
     }
 }
+
+const STRUCTS: &str = "
+struct Base { char tag; };
+namespace ops {
+template <class T, int N> struct Tile : Base { T cells[N]; const T* __restrict__ source; };
+}
+typedef struct { int count; float4 colour; ops::Tile<short, 3> tile; } Brush;
+class Odd { int hidden; public: int bits : 3; };
+__global__ void paint(Brush brush) {}
+";
+
+#[test]
+fn the_offsets_and_types_of_named_fields_are_recovered_and_cached() {
+    let folder = Folder::new();
+    let program = cuda_nvrtc::Program::new(STRUCTS)
+        .fields("Brush", ["count", "colour", "tile"])
+        .fields("ops::Tile<short,3>", ["tag", "cells", "source"]);
+    for program in [program.clone().kernel("paint"), program] {
+        for expected_hits in [0, 1] {
+            let cache = folder.open_cache();
+            let image = program.clone().cache(&cache).to_ptx(ARCH).unwrap();
+            assert_eq!((cache.statistics().disk_hits, image.log()), (expected_hits, ""));
+            let described = Vec::from_iter(cuda_sys::ext::layouts(&image).iter().map(|layout| {
+                let fields = layout.fields.iter().map(|field| {
+                    format!("; {} {} at {}", field.cpp_type.name, field.name, field.offset)
+                });
+                let cpp = &layout.cpp_type;
+                format!("{} of {}{}", cpp.element, cpp.bytes, String::from_iter(fields))
+            }));
+            let expected = [
+                "Brush of 48; int count at 0; float4 colour at 16; ops::Tile<short, 3> tile at 32",
+                "ops::Tile<short, 3> of 16; char tag at 0; short [3] cells at 2; \
+                 const short* source at 8",
+            ];
+            assert_eq!(described, expected);
+        }
+    }
+}
+
+#[test]
+fn a_field_that_cannot_be_described_is_an_error_that_names_it() {
+    let cases = [
+        ("Brush", "color", "no member \"color\""),
+        ("Pencil", "count", "\"Pencil\" is undefined"),
+        ("Odd", "hidden", "inaccessible"),
+        ("Odd", "bits", "bit field"),
+    ];
+    for (name, field, cause) in cases {
+        let error =
+            uncached(STRUCTS).kernel("paint").fields(name, [field]).to_ptx(ARCH).unwrap_err();
+        let first = &error.diagnostics()[0];
+        assert_eq!(first.file(), Some(format!("<fields of {name}>").as_str()), "{error}");
+        assert!(first.message().contains(cause), "{error}");
+    }
+}

@@ -1,4 +1,5 @@
-//! The C++ names and types of the kernels and globals that were named when a program was compiled.
+//! The C++ names and types of the kernels, globals and structs that were named when a program was
+//! compiled.
 
 /// A named kernel or global.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,12 +16,47 @@ impl Name {
     /// Finds the entry whose C++ name is `name`, or else the entry whose symbol is `name`. C++
     /// names are compared without whitespace and without a leading `&`.
     pub fn find<'a>(names: &'a [Self], name: &str) -> Option<&'a Self> {
-        fn normalised(name: &str) -> impl Iterator<Item = char> {
-            name.chars().filter(|c| !c.is_whitespace()).skip_while(|&c| c == '&')
-        }
-        let by_name = names.iter().find(|known| normalised(&known.name).eq(normalised(name)));
+        let by_name = names.iter().find(|known| is_same_name(&known.name, name));
         by_name.or_else(|| names.iter().find(|known| known.symbol == name))
     }
+}
+
+/// Compares two C++ names without whitespace and without a leading `&`.
+pub fn is_same_name(first: &str, second: &str) -> bool {
+    fn normalised(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|c| !c.is_whitespace()).skip_while(|&c| c == '&')
+    }
+    normalised(first).eq(normalised(second))
+}
+
+/// A struct whose fields were named.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The name that the user gave, which may be an alias.
+    pub name: String,
+    /// The struct's own type. Its `element` is the name by which other types refer to the struct.
+    pub cpp_type: CppType,
+    /// The fields that were named, in that order.
+    pub fields: Vec<Field>,
+}
+
+impl Layout {
+    /// Finds the layout of the struct `name`, which is its own name or the one that the user gave.
+    pub fn find<'a>(layouts: &'a [Self], name: &str) -> Option<&'a Self> {
+        let by_type = layouts.iter().find(|known| is_same_name(&known.cpp_type.element, name));
+        by_type.or_else(|| layouts.iter().find(|known| is_same_name(&known.name, name)))
+    }
+}
+
+/// A field of a struct.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// The field's name in C++.
+    pub name: String,
+    /// The number of bytes from the start of the struct.
+    pub offset: u64,
+    /// The field's type, described as if it were a parameter.
+    pub cpp_type: CppType,
 }
 
 /// A C++ type, described in enough detail to check a Rust type against it.
