@@ -24,6 +24,7 @@ mod memory;
 mod model;
 mod on_the_simulator;
 mod operations;
+mod pressure;
 mod program;
 mod random;
 mod resources;

@@ -10,6 +10,7 @@ use crate::executor::block_on;
 use crate::failure::{Outcome, ensure, eventually};
 use crate::kernels::Kernels;
 use crate::memory::Memory;
+use crate::pressure::Pressure;
 use crate::random::{KIB, MIB};
 use crate::resources::{self, Resource};
 
@@ -20,6 +21,7 @@ pub(crate) struct World<'a> {
     pub(crate) device: &'a Device,
     pub(crate) kernels: &'a Kernels,
     pub(crate) resources: Vec<Resource>,
+    pub(crate) pressure: Pressure,
     /// Any thread may queue work on these streams at any time, so they are never captured.
     pub(crate) streams: Vec<Stream>,
     /// Each `Memory` has one buffer. Its lock is held while work is queued, but not while it runs.
@@ -42,7 +44,16 @@ impl<'a> World<'a> {
             buffers.push(RwLock::new(memory));
         }
         let resources = resources::all(device)?;
-        Ok(Self { device, kernels, resources, streams, buffers, callbacks: Mutex::default() })
+        let pressure = Pressure::install(device);
+        Ok(Self {
+            device,
+            kernels,
+            resources,
+            pressure,
+            streams,
+            buffers,
+            callbacks: Mutex::default(),
+        })
     }
 
     pub(crate) fn resource(&self, name: &str) -> Arc<dyn MemoryResource> {

@@ -79,10 +79,7 @@ impl Memory {
                 outcome => return outcome,
             }
         };
-        let mut shortage = Shortage::default();
-        shortage.kind = kind;
-        shortage.requested = needed;
-        Err(shortage.into())
+        Err(Shortage::new(kind, needed).into())
     }
 
     /// Returns how many bytes of the device's memory lie wholly above `start`, and the work that

@@ -117,10 +117,8 @@ impl Account {
             _ => Err(ShortageKind::Budget),
         };
         if let Err(promised) = self.promised.fetch_update(Relaxed, Relaxed, |it| add(it).ok()) {
-            let mut shortage = Shortage::default();
-            shortage.kind = add(promised).expect_err("this figure was refused");
-            shortage.requested = bytes;
-            return Err(shortage.into());
+            let kind = add(promised).expect_err("this figure was refused");
+            return Err(Shortage::new(kind, bytes).into());
         }
         let created = create().inspect_err(|_| _ = self.promised.fetch_sub(bytes, Relaxed))?;
         self.total_held.add(bytes);

@@ -91,8 +91,7 @@ impl MemoryBudget {
         }
     }
 
-    /// Returns who holds how much. This briefly holds up other threads that
-    /// use the device's pools.
+    /// Returns who holds how much. This briefly holds up other threads that use the device's pools.
     pub fn usage(&self) -> MemoryUsage {
         self.0.usage()
     }

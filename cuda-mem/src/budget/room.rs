@@ -134,9 +134,7 @@ impl Account {
     /// memory that others hold.
     pub(crate) fn shortage(&self, kind: ShortageKind, requested: usize) -> Shortage {
         let usage = self.usage();
-        let mut shortage = Shortage::default();
-        shortage.kind = kind;
-        shortage.requested = requested;
+        let mut shortage = Shortage::new(kind, requested);
         shortage.live = usage.live_bytes;
         shortage.held = usage.held_bytes;
         shortage.limit = self.capacity(kind);

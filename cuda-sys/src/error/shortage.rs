@@ -25,6 +25,13 @@ pub struct Shortage {
     pub limit: usize,
 }
 
+impl Shortage {
+    /// Creates a shortage whose other figures are all 0.
+    pub fn new(kind: ShortageKind, requested: usize) -> Self {
+        Self { kind, requested, ..Self::default() }
+    }
+}
+
 /// What had no room for an allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -2,10 +2,10 @@
 
 use std::{mem, slice, thread};
 
-use cuda_core::{Advice, Error, Location, MemoryBudget, MemoryKind, Registered};
+use cuda_core::{Advice, Error, Location, MemoryKind, Registered};
 
 use crate::container::{Container, NewContainer};
-use crate::failure::{Outcome, compare, ensure};
+use crate::failure::{Outcome, compare};
 use crate::memory::{ANY, Slot};
 use crate::model::Span;
 use crate::program::Program;
@@ -171,18 +171,4 @@ pub(super) fn advise_and_prefetch(program: &mut Program) -> Outcome {
     let view = program.memory.view(span)?;
     view.advise(device, &advice)?;
     Ok(view.prefetch(&stream, &location)?)
-}
-
-/// Trims the device's budget, which takes idle memory from every pool and from the arenas of all
-/// threads.
-pub(super) fn trim_budget(program: &mut Program) -> Outcome {
-    let budget = MemoryBudget::of(program.world.device);
-    budget.trim();
-    if program.rng.one_in(2) {
-        program.note("and reset its peaks");
-        budget.reset_peaks();
-    }
-    let usage = budget.usage();
-    let total = program.world.device.properties().total_memory;
-    ensure(usage.held_bytes <= total && usage.live_bytes <= total, || format!("{usage:?}"))
 }

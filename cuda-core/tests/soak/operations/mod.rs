@@ -4,6 +4,7 @@
 //! journal, calls the library, and updates the model or compares with it. Then list the function in
 //! [`OPERATIONS`]. Work that can also be captured belongs in [`Work`](crate::work::Work) instead.
 
+mod budget;
 mod containers;
 mod graphs;
 mod host;
@@ -41,7 +42,10 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(6, "split off", containers::split_off),
     operation(1, "unregister and register", containers::register_again),
     operation(2, "trim a resource", containers::trim),
-    operation(2, "trim the budget", containers::trim_budget),
+    operation(2, "trim the budget", budget::trim),
+    operation(2, "lower the budget's limit", budget::lower_limit),
+    operation(1, "remove the budget's limit", budget::remove_limit),
+    operation(1, "run out of the budget", budget::run_out),
     operation(3, "advise and prefetch", containers::advise_and_prefetch),
     operation(90, "download", host::download),
     operation(20, "host guard", host::guard),
