@@ -1,5 +1,6 @@
 //! Compiles source code for a device and loads it, in one call.
 
+use cuda_driver::ext::kernel::is_rejected_image;
 use cuda_driver::{Device, Module, driver_version};
 use cuda_nvrtc::ext::Recipe;
 use cuda_nvrtc::{Installation, Linker, Program, supported_archs};
@@ -50,7 +51,7 @@ fn compile_and_load(device: &Device, code: &impl Buildable) -> Result<Module> {
         Ok(module) => return Ok(module),
         Err(error) => error,
     };
-    if !matches!(load_error.kind(), ErrorKind::IncompatibleImage | ErrorKind::InvalidImage) {
+    if !is_rejected_image(&load_error) {
         return Err(load_error);
     }
     // The driver cannot load the cubin, so let it compile PTX itself.

@@ -33,11 +33,12 @@
 //! | to | start with | see also |
 //! |---|---|---|
 //! | compile CUDA C++ and load it | [`Program`], [`build()`] | [`CompileOption`], [`Buildable`], [`Diagnostic`], [`Severity`] |
+//! | compile in `build.rs`, and ship the code in your program | [`include_kernels!`] | [`ImageSet`] |
 //! | link several programs | [`Linker`] | [`LinkOption`] |
 //! | configure the compiler and its cache | [`Installation`], [`Cache`] | [`CacheStatistics`], [`supported_archs`] |
 //! | load compiled code, and look up kernels and globals | [`Module`], [`Image`] | [`Format`], [`GlobalType`] |
 //! | launch a kernel | [`Kernel`], [`Grid`] | [`Launch`], [`ClusterScheduling`], [`KernelAttributes`] |
-//! | pass arguments | [`Arg`], [`Value`] | [`Args`], [`Param`], [`Signature`], [`InPlace`], [`Binding`] |
+//! | pass arguments | [`Arg`], [`Value`] | [`impl_value!`], [`Args`], [`Param`], [`Signature`], [`InPlace`], [`Binding`] |
 //! | launch a kernel whose parameters are known only at run time | [`Dynamic`], [`ArgList`] | |
 //!
 //! ## Memory
@@ -100,6 +101,7 @@
 //! | feature | what it adds |
 //! |---|---|
 //! | `half` | `f16` and `bf16`, as elements and kernel parameters |
+//! | `fp8` | `F8E4M3` and `F8E5M2`, as elements and kernel parameters |
 //! | `logs` | `AllocationLog`, which reads allocation logs |
 //! | `nvtx` | the module `nvtx`, with ranges and names for profilers |
 //! | `cli` | the program `cuda-doctor` |
@@ -138,6 +140,10 @@
 // Compiling and loading in one call.
 mod build;
 
+// Including what a build script has compiled.
+#[doc(hidden)]
+pub mod embedded;
+
 // Exchanging tensors with other libraries.
 pub mod dlpack;
 
@@ -153,11 +159,12 @@ pub use build::{Buildable, build};
 pub use cuda_driver::{
     Advice, Arch, Arg, ArgList, Args, Array, ArrayShape, Batch, Binding, ClusterScheduling,
     Completion, Device, DeviceSlice, Dynamic, Edge, Error, ErrorKind, Event, GlobalType, Grid,
-    HostMut, HostRef, Image, InPlace, Kernel, KernelAttributes, Launch, Lend, Limit, Location,
-    MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending, PinnedBuffer, Pod,
+    HostMut, HostRef, Image, ImageSet, InPlace, Kernel, KernelAttributes, Launch, Lend, Limit,
+    Location, MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending, PinnedBuffer, Pod,
     PointerInfo, Properties, Region, Registered, Rejected, Result, Sampling, Scope, Shortage,
     ShortageKind, Signal, Signature, Stream, Surface, TensorLayout, TensorMap, Texel, Texture,
-    Transfer, Until, Value, View, ViewMut, copy_threads, driver_version, scope, set_copy_threads,
+    Transfer, Until, Value, View, ViewMut, copy_threads, driver_version, impl_value, scope,
+    set_copy_threads,
 };
 pub use cuda_graph::{
     Conditional, Executable, Graph, Node, NodeKind, Steps, StepsStatistics, Task,
@@ -175,5 +182,7 @@ pub use cuda_nvrtc::{
     Program, Severity, supported_archs,
 };
 pub use cuda_sys as sys;
+#[cfg(feature = "fp8")]
+pub use float8::{F8E4M3, F8E5M2};
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};

@@ -90,7 +90,8 @@ pub mod ext;
 
 pub use bytemuck::Pod;
 pub use cuda_sys::{
-    Arch, Diagnostic, Error, ErrorKind, Format, Image, Result, Severity, Shortage, ShortageKind,
+    Arch, Diagnostic, Error, ErrorKind, Format, Image, ImageSet, Result, Severity, Shortage,
+    ShortageKind,
 };
 
 pub use crate::base::{Rejected, copy_threads};

@@ -3,7 +3,7 @@
 
 use cuda_sys::{Arch, Image, Result};
 
-pub use crate::inputs::{Files, Inputs};
+pub use crate::inputs::{Files, Inputs, without_carriage_returns};
 use crate::link::Linker;
 use crate::program::Program;
 

@@ -69,10 +69,10 @@ impl<'a> Inputs<'a> {
     pub fn describe(self, portable: impl Fn(&Path) -> String) -> Vec<u8> {
         let Program { source, flags, .. } = self.0;
         let mut description = Writer::default();
-        description.bytes(&source.text);
+        description.bytes(without_carriage_returns(&source.text));
         description.list(source.headers.iter(), |description, (name, text)| {
             description.bytes(name);
-            description.bytes(text);
+            description.bytes(without_carriage_returns(text));
         });
         description.list(source.names.values(), |description, name| description.bytes(name));
         description.list(source.structs.iter(), |description, (name, fields)| {
@@ -99,4 +99,9 @@ impl<'a> Inputs<'a> {
     fn is_global(self, name: &str) -> bool {
         self.0.source.globals.contains(name)
     }
+}
+
+/// Returns `text` with the same line ends on every system, whichever git has checked out.
+pub fn without_carriage_returns(text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<u8> {
+    text.as_ref().iter().copied().filter(|&byte| byte != b'\r').collect()
 }

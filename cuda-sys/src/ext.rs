@@ -15,6 +15,11 @@ pub use crate::load::nvrtc::{alternative_to, compiler_for, selected_compiler, wi
 pub use crate::location::location_id;
 pub use crate::lock::{Held, Mutex, MutexGuard, ReadGuard, RwLock, WriteGuard, rank};
 
+/// The scalar and vector types of CUDA C++.
+pub mod scalars {
+    pub use crate::image::scalars::{ScalarKind, cpp_scalar_kind, split_fp8, split_vector};
+}
+
 /// The binary encoding of saved images and of the compile cache.
 pub mod wire {
     pub use crate::image::encoding::{read_image, write_image};

@@ -20,7 +20,8 @@ const MAX_BYTES: u64 = 56 * MIB;
 /// The arguments for `cargo build`. They select the tests that use a GPU, and also `compile`,
 /// which needs only NVRTC.
 const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
-    --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 --bench peers";
+    --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 \
+    --bin embedded --bench peers";
 
 /// Each program has its own copy of the library. This is a fast preset of xz, with a dictionary
 /// that is large enough to find one program's code in the programs before it.

@@ -202,6 +202,7 @@ test_everything() {
         esac
     done
     run_check bin/cuda-doctor "${wrapper[@]}" "$scratch/bin/cuda-doctor"
+    run_check bin/embedded env CUDA_CORE_NVRTC=/nowhere "${example_wrapper[@]}" "$scratch/bin/embedded"
     run_check gpt2/tiny tiny_gpt2
     run_check gpt2/tiny-eager tiny_gpt2 --eager
     if [[ $task != sanitize ]]; then

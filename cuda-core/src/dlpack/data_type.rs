@@ -18,7 +18,7 @@ pub struct DataType {
 }
 
 /// A Rust type that corresponds to a [`DataType`] of the same size. You can implement it for a type
-/// of your own, such as an 8-bit float.
+/// of your own, such as a complex number.
 pub trait Element: Pod {
     /// The data type of tensors with these elements.
     const TYPE: DataType;
@@ -40,6 +40,11 @@ elements! {
 elements! {
     kDLFloat: half::f16;
     kDLBfloat: half::bf16;
+}
+#[cfg(feature = "fp8")]
+elements! {
+    kDLFloat8_e4m3fn: float8::F8E4M3;
+    kDLFloat8_e5m2: float8::F8E5M2;
 }
 
 impl DataType {
@@ -115,6 +120,8 @@ impl fmt::Debug for DataType {
             Code::kDLUInt => write!(f, "u{bits}"),
             Code::kDLFloat => write!(f, "f{bits}"),
             Code::kDLBfloat => write!(f, "bf{bits}"),
+            Code::kDLFloat8_e4m3fn => write!(f, "f8e4m3"),
+            Code::kDLFloat8_e5m2 => write!(f, "f8e5m2"),
             Code::kDLComplex => write!(f, "complex{bits}"),
             Code::kDLBool if bits == 8 => write!(f, "bool"),
             _ => write!(f, "(type {code} of {bits} bits)"),

@@ -31,6 +31,15 @@ __device__ void transform_bytes(unsigned char* to, unsigned n, unsigned amount,
     FOR_EACH(i, n) to[i] = 3 * to[i] + amount;
 }
 
+struct Job {
+    unsigned char amount;
+    unsigned len, microseconds;
+};
+
+__global__ void transform_job(unsigned char* to, Job job) {
+    transform_bytes(to, job.len, job.amount, job.microseconds);
+}
+
 extern "C" {
 
 __global__ void transform(unsigned char* to, unsigned n, unsigned amount, unsigned microseconds) {

@@ -1,8 +1,8 @@
 //! The kernels of `kernels.cu`: choosing a launch, making it, and computing its result on the CPU.
 
 use cuda_core::{
-    Buffer, Conditional, Device, DeviceSlice, ErrorKind, Grid, Kernel, Launch, MemoryKind, Module,
-    Program, Result, Stream, Task,
+    Buffer, Conditional, Device, DeviceSlice, ErrorKind, Grid, ImageSet, Kernel, Launch,
+    MemoryKind, Module, Program, Result, Stream, Task, impl_value,
 };
 
 use crate::random::{KIB, MIB, Rng};
@@ -17,6 +17,7 @@ pub(crate) struct Kernels {
     combine: Kernel<(*mut u8, *const u8, u32, u32, u32)>,
     /// Subtracts 1 from a counter, which ends a `while` conditional.
     count_down: Kernel<(*mut u32,)>,
+    saved_images: ImageSet,
     /// The modes that the device supports.
     modes: Vec<Mode>,
     highest_priority: i32,
@@ -105,10 +106,29 @@ impl Mode {
     }
 }
 
+fn program(has_clusters: bool) -> Program {
+    Program::new(include_str!("kernels.cu")).define("HAS_CLUSTERS", u8::from(has_clusters))
+}
+
 fn build(device: &Device, has_clusters: bool) -> Result<Module> {
-    let source = include_str!("kernels.cu");
-    let source = format!("#define HAS_CLUSTERS {}\n{source}", u8::from(has_clusters));
-    cuda_core::build(device, &Program::new(source))
+    cuda_core::build(device, &program(has_clusters))
+}
+
+/// The argument of the kernel `transform_job`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Job {
+    amount: u8,
+    len: u32,
+    microseconds: u32,
+}
+impl_value!(Job { amount, len, microseconds });
+
+/// Returns machine code and PTX with the kernel `transform_job`.
+fn saved_images(device: &Device) -> Result<ImageSet> {
+    let program = program(false).kernel("transform_job").fields("Job", Job::FIELDS);
+    let arch = device.arch();
+    Ok(ImageSet::new([(arch, &program.to_ptx(arch)?), (arch, &program.to_cubin(arch)?)]))
 }
 
 /// Finds the modes that the device supports, by trying a launch in each.
@@ -154,6 +174,7 @@ impl Kernels {
                 .transpose()?,
             combine: module.kernel("combine")?,
             count_down: module.kernel("count_down")?,
+            saved_images: saved_images(device)?,
             modes,
             highest_priority: *device.stream_priorities()?.start(),
             has_all_conditionals: has_all_conditionals(device)?,
@@ -217,6 +238,22 @@ impl Kernels {
                 None => self.transform_for(params).launch(stream, launch, (to, n, amount, delay)),
             }
         }
+    }
+
+    /// Loads a new module from saved images, launches a kernel of it that does what `transform`
+    /// does, and drops the module at once.
+    pub(crate) fn launch_in_new_module(
+        &self,
+        stream: &Stream,
+        params: &LaunchParams,
+        to: &mut DeviceSlice<u8>,
+    ) -> Result<()> {
+        let module = Module::load_best(stream.device(), &self.saved_images)?;
+        let kernel = module.kernel::<(*mut u8, Job)>("transform_job")?;
+        let LaunchParams { amount, microseconds, .. } = *params;
+        let job = Job { amount, len: common_len(to, None), microseconds };
+        // SAFETY: the kernel waits for earlier ones first, and touches `len` bytes of the slice.
+        unsafe { kernel.launch(stream, params.config(None), (to, job)) }
     }
 
     /// Makes the same launch as [`launch`](Self::launch) into a task of a graph.

@@ -25,6 +25,8 @@ pub mod reclaim {
 
 /// Getting memory from the driver, and handing memory over to be tracked.
 pub mod memory {
+    pub use bytemuck::Zeroable;
+
     pub use crate::memory::{
         Anonymous, Owner, PINNED_CACHE_BYTES, PageLocked, PinnedPage, adopt, allocate_aligned,
         allocate_device, allocate_managed, array_layout, downcast_owner, free_device,
@@ -55,4 +57,11 @@ pub mod nodes {
 /// Lending memory to other libraries for as long as they like.
 pub mod interop {
     pub use crate::interop::{Export, Shared, note_foreign_write};
+}
+
+/// Loading code, and what the expansion of `impl_value!` uses.
+pub mod kernel {
+    pub use crate::kernel::fields::describe_field;
+    pub use crate::kernel::is_rejected_image;
+    pub use crate::kernel::rust_type::RustField;
 }

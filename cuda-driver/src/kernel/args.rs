@@ -14,17 +14,23 @@ use bytemuck::Pod;
 use cuda_sys::Result;
 use cuda_sys::ext::Passing;
 
-use super::rust_type::RustType;
+use super::rust_type::{RustField, RustType};
 use super::signature::Parameters;
 use crate::memory::{DeviceSlice, Use};
 use crate::ordering::Access;
 
 /// A type that a kernel can take by value. Implement it for a `#[repr(C)]` struct to pass that
-/// struct.
+/// struct, or use [`impl_value!`](crate::impl_value) to have the struct's fields checked too.
 ///
 /// A struct can contain device addresses. Declare the memory that they point to with
 /// [`Launch::reads`](crate::Launch::reads) and [`Launch::writes`](crate::Launch::writes).
-pub trait Value: Copy + 'static {}
+pub trait Value: Copy + 'static {
+    /// Returns the fields that `impl_value!` lists.
+    #[doc(hidden)]
+    fn __fields() -> Vec<RustField> {
+        Vec::new()
+    }
+}
 
 /// Implements [`Value`] for each listed type.
 macro_rules! values {
@@ -33,7 +39,14 @@ macro_rules! values {
 values!(bool, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64);
 #[cfg(feature = "half")]
 values!(half::f16, half::bf16);
-impl<T: Value, const N: usize> Value for [T; N] {}
+#[cfg(feature = "fp8")]
+values!(float8::F8E4M3, float8::F8E5M2);
+
+impl<T: Value, const N: usize> Value for [T; N] {
+    fn __fields() -> Vec<RustField> {
+        T::__fields()
+    }
+}
 
 /// The type of one kernel parameter.
 ///
@@ -133,14 +146,13 @@ pub(crate) mod sealed {
 
 /// Makes each type a [`Param`], and an [`Arg`] for itself that uses no tracked memory.
 ///
-/// An entry reads `[generics] type => how it is passed`. In each, `T` is the value or what it
-/// points to.
+/// An entry reads `[generics] type => its description`.
 macro_rules! params {
-    ($([$($generics:tt)*] $type:ty => $passing:ident),*) => {$(
+    ($([$($generics:tt)*] $type:ty => $description:expr),*) => {$(
         impl<$($generics)*> Param for $type {}
         impl<$($generics)*> sealed::Param for $type {
             fn describe() -> RustType {
-                RustType::new::<Self, T>(Passing::$passing)
+                $description
             }
         }
         #[diagnostic::do_not_recommend]
@@ -153,7 +165,11 @@ macro_rules! params {
         }
     )*};
 }
-params!([T: Value] T => Value, [T] *const T => Read, [T] *mut T => Write);
+params! {
+    [T: Value] T => RustType::value::<T>(T::__fields),
+    [T] *const T => RustType::new::<Self, T>(Passing::Read),
+    [T] *mut T => RustType::new::<Self, T>(Passing::Write)
+}
 
 /// Makes each way to borrow a slice an [`Arg`] for a pointer parameter.
 ///

@@ -28,7 +28,8 @@ impl Module {
     ///
     /// If the kernel was named with `Program::kernel` when it was compiled, the types are also
     /// checked against its C++ types. Scalars must agree in kind, sign and size, even behind a
-    /// pointer, and `*const` needs a pointer to `const`. Structs are checked by size.
+    /// pointer, and `*const` needs a pointer to `const`. A struct is checked by size, and also
+    /// field by field if it is passed by value and uses [`impl_value!`](crate::impl_value).
     ///
     /// The number of parameters is read from PTX or a cubin. For a fatbin or a module from
     /// [`from_raw`](Self::from_raw), the library asks the driver about one parameter after another
@@ -96,7 +97,12 @@ impl<S: Signature> Kernel<S> {
     ) -> Result<Self> {
         // SAFETY: `module` keeps the function loaded, and `enter` makes its context current.
         let sizes = module.device().enter(|| unsafe { parameter_sizes(raw.get()) })?;
-        let parameters = Parameters { kernel: name.into(), sizes, types: types.map(Vec::from) };
+        let parameters = Parameters {
+            kernel: name.into(),
+            sizes,
+            types: types.map(Vec::from),
+            layouts: module.layouts.clone(),
+        };
         if let Some(given) = S::params() {
             parameters.check(&given)?;
         }

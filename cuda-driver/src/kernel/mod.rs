@@ -1,8 +1,8 @@
 //! Loaded modules, the kernels in them, and launches.
 //!
 //! - `module` loads device code, and `lookup` finds a kernel in it. The lookup checks the Rust
-//!   signature with `signature` and `rust_type`. `parameter_counts` remembers how many parameters
-//!   each kernel has.
+//!   signature with `signature` and `rust_type`, and `fields` lists a struct's fields for that
+//!   check. `parameter_counts` remembers how many parameters each kernel has.
 //! - `args`, `list` and `binding` turn arguments into what the driver takes, and `config` describes
 //!   the grid and the options.
 //! - `typed` has the public [`Kernel`]. Its launches go through `function`, which tries a fast path
@@ -15,6 +15,7 @@ mod attributes;
 pub(crate) mod binding;
 mod config;
 mod context_limits;
+pub(crate) mod fields;
 mod function;
 mod limits;
 mod list;
@@ -34,5 +35,5 @@ pub use config::{Grid, Launch};
 pub use context_limits::Limit;
 pub use list::{ArgList, Dynamic};
 pub use lookup::parameter_sizes;
-pub use module::{GlobalType, Module};
+pub use module::{GlobalType, Module, is_rejected_image};
 pub use typed::{Kernel, describe_launch};

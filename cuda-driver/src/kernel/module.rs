@@ -8,8 +8,8 @@ use std::{fmt, ptr};
 
 use bytemuck::Pod;
 use cuda_sys::driver::{self as sys, CUjit_option as JitOption};
-use cuda_sys::ext::{self, CppType, Name, Passing};
-use cuda_sys::{Error, ErrorKind, Format, Image, Result};
+use cuda_sys::ext::{self, CppType, Layout, Name, Passing};
+use cuda_sys::{Error, ErrorKind, Format, Image, ImageSet, Result};
 
 use super::parameter_counts;
 use super::rust_type::RustType;
@@ -37,6 +37,8 @@ pub struct Module {
     allocation: Allocation,
     /// The kernels and globals that were named at compile time, with their symbols and C++ types.
     names: Arc<[Name]>,
+    /// The structs whose fields were named at compile time.
+    pub(super) layouts: Arc<[Layout]>,
     /// The number of parameters of each kernel, by its symbol, if the image gives it.
     pub(super) parameter_counts: Arc<HashMap<String, usize>>,
 }
@@ -138,8 +140,37 @@ impl Module {
         // SAFETY: the module was just loaded in the device's context, and nothing else has it.
         let mut module = unsafe { Self::from_raw(device, raw) };
         module.names = ext::names(image).into();
+        module.layouts = ext::layouts(image).into();
         module.parameter_counts = ext::parameter_counts(image).into();
         Ok(module)
+    }
+
+    /// Loads the best of `images` for `device`. That is machine code if the set has some that the
+    /// driver accepts, and otherwise PTX. This blocks as [`load`](Self::load) does, and for as long
+    /// as the driver takes to compile PTX.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::IncompatibleImage`] if the set has no image for the device's architecture.
+    /// - [`ErrorKind::InvalidImage`] if the image to be loaded is damaged.
+    /// - If the driver rejects every image, its error for the last one.
+    #[doc(alias = "cuModuleLoadFatBinary")]
+    pub fn load_best(device: &Device, images: &ImageSet) -> Result<Self> {
+        let arch = device.arch();
+        let mut rejection = None;
+        for image in images.images_for(arch) {
+            match Self::load(device, &image?) {
+                Err(error) if is_rejected_image(&error) => rejection = Some(error),
+                loaded => return loaded,
+            }
+        }
+        Err(match rejection {
+            Some(error) => error.context(format!("choosing from {images:?}")),
+            None => {
+                let message = format!("the device is {arch}, and can run nothing in {images:?}");
+                Error::new(ErrorKind::IncompatibleImage, message)
+            }
+        })
     }
 
     /// Takes ownership of a module, and unloads it when it is no longer used.
@@ -152,7 +183,14 @@ impl Module {
         let raw = Handle::new(raw);
         let owner = ModuleOwner { device: device.clone(), raw };
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
-        Self { device, raw, allocation, names: Arc::new([]), parameter_counts: Arc::default() }
+        Self {
+            device,
+            raw,
+            allocation,
+            names: Arc::new([]),
+            layouts: Arc::new([]),
+            parameter_counts: Arc::default(),
+        }
     }
 
     /// Returns the driver's handle.
@@ -296,6 +334,11 @@ impl Module {
         CString::new(known.map_or(name, |known| &known.symbol))
             .map_err(|_| invalid(format!("the name {name:?} contains a NUL")))
     }
+}
+
+/// Whether loading has failed because of the image, so that another image may still load.
+pub fn is_rejected_image(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::IncompatibleImage | ErrorKind::InvalidImage)
 }
 
 impl fmt::Debug for Module {

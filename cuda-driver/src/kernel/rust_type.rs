@@ -5,7 +5,8 @@
 use std::any::type_name;
 use std::ffi::c_void;
 
-use cuda_sys::ext::{CppType, Passing};
+use cuda_sys::ext::scalars::{ScalarKind, cpp_scalar_kind, split_fp8, split_vector};
+use cuda_sys::ext::{CppType, Layout, Passing};
 
 /// The Rust type of a kernel parameter or a global. This is `pub` only because the sealed `Param`
 /// trait names it.
@@ -17,18 +18,16 @@ pub struct RustType {
     /// The type that a pointer points to, or else the type of the value that the kernel receives.
     data_name: &'static str,
     data_bytes: usize,
+    /// Returns the fields that a `Value` lists. For an array, they are those of its elements. This
+    /// is `None` for any other type.
+    fields: Option<fn() -> Vec<RustField>>,
 }
 
-/// How the bits of a scalar are interpreted.
-#[derive(Clone, Copy, PartialEq)]
-enum ScalarKind {
-    Bool,
-    Signed,
-    Unsigned,
-    /// An integer that matches both signs, such as a C++ `char` or `enum`.
-    AnyInteger,
-    Float,
-    BrainFloat,
+/// A field that [`impl_value!`](crate::impl_value) lists. This is `pub` only for that macro.
+pub struct RustField {
+    pub(super) cpp_name: &'static str,
+    pub(super) offset: usize,
+    pub(super) rust_type: RustType,
 }
 
 impl RustType {
@@ -40,12 +39,25 @@ impl RustType {
             passing,
             data_name: type_name::<Data>(),
             data_bytes: size_of::<Data>(),
+            fields: None,
         }
+    }
+
+    /// Describes the value `T`, which lists its fields with `fields`.
+    pub(crate) fn value<T>(fields: fn() -> Vec<RustField>) -> Self {
+        Self { fields: Some(fields), ..Self::new::<T, T>(Passing::Value) }
     }
 
     /// Describes a value of which only the size is known.
     pub(crate) fn opaque(name: &'static str, bytes: usize) -> Self {
-        Self { name, bytes, passing: Passing::Value, data_name: name, data_bytes: bytes }
+        Self {
+            name,
+            bytes,
+            passing: Passing::Value,
+            data_name: name,
+            data_bytes: bytes,
+            fields: None,
+        }
     }
 
     /// Describes the type `Whole`, which a kernel receives as a `Raw`.
@@ -54,10 +66,16 @@ impl RustType {
     }
 
     /// Returns the reason why this type does not match a parameter of type `cpp`, or `None` if it
-    /// matches.
-    pub(crate) fn mismatch_as_parameter(&self, cpp: &CppType) -> Option<String> {
+    /// matches. `layouts` has the structs whose fields are known.
+    pub(crate) fn mismatch_as_parameter(
+        &self,
+        cpp: &CppType,
+        layouts: &[Layout],
+    ) -> Option<String> {
         match (self.passing, cpp.passing) {
-            (Passing::Value, Passing::Value) => self.data_mismatch(cpp, true),
+            (Passing::Value, Passing::Value) => {
+                self.data_mismatch(cpp, true).or_else(|| self.fields_mismatch(cpp, layouts))
+            }
             (Passing::Value, _) => {
                 // A struct may wrap an address. The caller checks its size.
                 let (element, _) = self.array_element();
@@ -79,6 +97,51 @@ impl RustType {
         self.data_mismatch(cpp, false)
     }
 
+    /// Returns the reason why this type does not match a struct in memory or a struct's field of
+    /// type `cpp`, or `None` if it matches.
+    pub(crate) fn mismatch_in_memory(&self, cpp: &CppType, layouts: &[Layout]) -> Option<String> {
+        let is_pointer = cpp.passing != Passing::Value;
+        let reason = match self.passing {
+            Passing::Value if !is_pointer => {
+                self.data_mismatch(cpp, false).or_else(|| self.fields_mismatch(cpp, layouts))
+            }
+            // Memory holds a pointer as an unsigned integer.
+            Passing::Value if rust_scalar_kind(self.name) == Some(ScalarKind::Unsigned) => None,
+            _ => self.mismatch_as_parameter(cpp, layouts),
+        };
+        let expected = if is_pointer { size_of::<u64>() } else { cpp.bytes as usize };
+        let found = self.bytes;
+        reason.or_else(|| {
+            (found != expected).then(|| format!("expected {expected} bytes, found {found}"))
+        })
+    }
+
+    /// Compares the fields of two structs, if either side has named them. A struct whose fields are
+    /// named on only one side does not match, because its check would otherwise be lost unnoticed.
+    fn fields_mismatch(&self, cpp: &CppType, layouts: &[Layout]) -> Option<String> {
+        let fields = self.fields?();
+        let (rust_name, _) = self.array_element();
+        let cpp_name = &cpp.element;
+        let Some(layout) = Layout::find(layouts, cpp_name) else {
+            return (!fields.is_empty()).then(|| {
+                format!(
+                    "the fields of `{cpp_name}` are unknown, so name them with `Program::fields`"
+                )
+            });
+        };
+        if fields.is_empty() {
+            let is_struct = rust_scalar_kind(rust_name).is_none();
+            return (is_struct && !layout.fields.is_empty()).then(|| {
+                format!("the fields of `{rust_name}` are unknown, so list them with `impl_value!`")
+            });
+        }
+        let is_listed = |name: &str| fields.iter().any(|field| field.cpp_name == name);
+        if let Some(field) = layout.fields.iter().find(|field| !is_listed(&field.name)) {
+            return Some(format!("`{rust_name}` does not list the field `{}`", field.name));
+        }
+        fields.iter().find_map(|field| field.mismatch(layout, layouts))
+    }
+
     fn points_to_void(&self) -> bool {
         [type_name::<c_void>(), type_name::<()>()].contains(&self.data_name)
     }
@@ -92,6 +155,12 @@ impl RustType {
         if expected == 0 || cpp.element == "void" {
             // The C++ type is `void` or incomplete, so anything matches.
             return None;
+        }
+        if let Some(rust) = rust_fp8_format(element)
+            && let Some((expected, _)) = split_fp8(&cpp.element)
+        {
+            let reason = || format!("expected the format {expected}, found {rust}");
+            return (rust != expected).then(reason);
         }
         let (scalar, components) = split_vector(&cpp.element).unwrap_or((&cpp.element, 1));
         match (rust_scalar_kind(element), cpp_scalar_kind(scalar, cpp.is_enum)) {
@@ -132,6 +201,25 @@ impl RustType {
     }
 }
 
+impl RustField {
+    /// Returns the reason why this field does not match its namesake in `layout`, if it does not.
+    fn mismatch(&self, layout: &Layout, layouts: &[Layout]) -> Option<String> {
+        let Self { cpp_name: name, offset, rust_type } = self;
+        let Some(cpp) = layout.fields.iter().find(|field| field.name == *name) else {
+            return Some(format!("the field `{name}` was not named with `Program::fields`"));
+        };
+        if *offset as u64 != cpp.offset {
+            let expected = cpp.offset;
+            return Some(format!(
+                "the field `{name}` is at byte {expected} in C++, but at byte {offset} in Rust"
+            ));
+        }
+        let reason = rust_type.mismatch_in_memory(&cpp.cpp_type, layouts)?;
+        let (expected, found) = (&cpp.cpp_type.name, rust_type.name);
+        Some(format!("the field `{name}` is `{expected}`, not `{found}`: {reason}"))
+    }
+}
+
 /// Splits the name of a Rust array, such as `[f32; 4]`, into its element and its length.
 fn split_array(name: &str) -> Option<(&str, usize)> {
     let (element, len) = name.strip_prefix('[')?.strip_suffix(']')?.rsplit_once("; ")?;
@@ -156,37 +244,14 @@ fn rust_scalar_kind(name: &str) -> Option<ScalarKind> {
     kinds.into_iter().find_map(|(matches, kind)| matches.then_some(kind))
 }
 
-/// Splits the name of a CUDA vector type, such as `float4` or `ulong4_32a`, into its scalar type
-/// and its number of components.
-fn split_vector(name: &str) -> Option<(&str, usize)> {
-    let name = name.trim_end_matches("_16a").trim_end_matches("_32a");
-    let (stem, digit) = name.split_at_checked(name.len().checked_sub(1)?)?;
-    let scalar = match stem {
-        "short" | "int" | "long" | "float" | "double" | "__half" | "__nv_bfloat16" => stem,
-        "char" => "signed char",
-        "longlong" => "long long",
-        "uchar" => "unsigned char",
-        "ushort" => "unsigned short",
-        "uint" => "unsigned int",
-        "ulong" => "unsigned long",
-        "ulonglong" => "unsigned long long",
-        _ => return None,
-    };
-    let components = digit.parse().ok()?;
-    (1..=4).contains(&components).then_some((scalar, components))
-}
-
-/// Returns the kind of the C++ type `name`, or `None` if it is not a scalar.
-fn cpp_scalar_kind(name: &str, is_enum: bool) -> Option<ScalarKind> {
-    Some(match name {
-        "bool" => ScalarKind::Bool,
-        "signed char" | "short" | "int" | "long" | "long long" | "__int128" => ScalarKind::Signed,
-        "char" | "wchar_t" | "char8_t" | "char16_t" | "char32_t" => ScalarKind::AnyInteger,
-        "__half" | "float" | "double" => ScalarKind::Float,
-        "__nv_bfloat16" => ScalarKind::BrainFloat,
-        // A buffer holds pointers as unsigned integers.
-        name if name.starts_with("unsigned ") || name.ends_with('*') => ScalarKind::Unsigned,
-        _ if is_enum => ScalarKind::AnyInteger,
-        _ => return None,
-    })
+/// Returns the format of the Rust type `name`, if it is an 8-bit float. Such a type is not a scalar
+/// here, because kernels often take it as an `unsigned char`.
+fn rust_fp8_format(name: &str) -> Option<&'static str> {
+    let formats: &[(&str, &str)] = &[
+        #[cfg(feature = "fp8")]
+        (type_name::<float8::F8E4M3>(), "e4m3"),
+        #[cfg(feature = "fp8")]
+        (type_name::<float8::F8E5M2>(), "e5m2"),
+    ];
+    formats.iter().find_map(|&(known, format)| (known == name).then_some(format))
 }

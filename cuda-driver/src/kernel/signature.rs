@@ -1,6 +1,8 @@
 //! Checks a Rust signature against what is known about a kernel's parameters.
 
-use cuda_sys::ext::CppType;
+use std::sync::Arc;
+
+use cuda_sys::ext::{CppType, Layout};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::rust_type::RustType;
@@ -14,6 +16,8 @@ pub struct Parameters {
     pub(super) sizes: Vec<usize>,
     /// The C++ types, if they are known and are to be checked.
     pub(super) types: Option<Vec<CppType>>,
+    /// The structs of the kernel's module whose fields are known.
+    pub(super) layouts: Arc<[Layout]>,
 }
 
 impl Parameters {
@@ -58,7 +62,7 @@ impl Parameters {
                 format!("parameter {position} has {size} bytes, but `{name}` has {bytes}")
             });
         };
-        let reason = match rust.mismatch_as_parameter(cpp) {
+        let reason = match rust.mismatch_as_parameter(cpp, &self.layouts) {
             Some(reason) => reason,
             None if bytes != size => format!("expected {size} bytes, found {bytes}"),
             None => return None,

@@ -8,6 +8,7 @@ mod format;
 pub(crate) mod names;
 mod parameters;
 pub(crate) mod ptx;
+pub(crate) mod scalars;
 mod set;
 
 pub use code::{Image, parameter_counts};

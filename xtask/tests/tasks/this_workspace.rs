@@ -22,6 +22,7 @@ fn each_crate_depends_only_on_the_crates_below_it() {
     for (package, below) in [
         ("cuda-sys-rs", ""),
         ("cuda-nvrtc", "cuda-sys-rs"),
+        ("cuda-build", "cuda-nvrtc cuda-sys-rs"),
         ("cuda-driver", "cuda-sys-rs"),
         ("cuda-sim", "cuda-sys-rs"),
         ("cuda-mem", "cuda-driver cuda-sys-rs"),

@@ -53,6 +53,7 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(10, "start a download transfer", host::start_download),
     operation(10, "finish a download transfer", host::finish_download),
     operation(6, "upload transfer", host::upload),
+    operation(1, "launch in a new module", streams::launch_in_new_module),
     operation(12, "event", streams::event),
     operation(5, "signal", streams::signal),
     operation(8, "hand off or follow", streams::hand_off),

@@ -13,6 +13,7 @@ use cuda_core::{Buffer, ErrorKind, Signal, Stream, Until};
 
 use crate::executor::{block_on, poll_once};
 use crate::failure::{Outcome, allow_error, ensure};
+use crate::memory::REACHABLE;
 use crate::program::Program;
 use crate::work::{Kind, Setting};
 
@@ -20,6 +21,18 @@ pub(super) fn queue_work(program: &mut Program) -> Outcome {
     let stream = program.stream();
     let work = program.chooser(Setting::Eager).any();
     program.run_eagerly(&stream, work)
+}
+
+/// Launches a kernel of a module that is loaded just for that, and is dropped while the kernel runs.
+pub(super) fn launch_in_new_module(program: &mut Program) -> Outcome {
+    let stream = program.stream();
+    let kernels = program.world.kernels;
+    let span = program.memory.choose_span(&mut program.rng, REACHABLE, kernels.max_bytes);
+    let params = kernels.plain_params(&mut program.rng);
+    program.note(format_args!("{span:?} with {params:?}"));
+    kernels.launch_in_new_module(&stream, &params, &mut program.memory.view_mut(span)?)?;
+    params.apply(program.memory.model.get_mut(span), None);
+    Ok(())
 }
 
 /// A flag that a host callback sets. It shows whether a stream has passed a point, independently of
