@@ -1,8 +1,8 @@
 //! Turns the Rust examples in the guide into doctests. Only `cargo test --doc` compiles this file,
 //! so the packaged crate does not need the `docs` folder.
 //!
-//! `tests/docs.rs` fails if a page with a Rust example is missing here. The README and the tutorial
-//! are left out, because they show programs from `examples`, which are run as they are.
+//! `tests/docs.rs` fails if a page with a Rust example is missing here. The pages that show
+//! example programs are left out, because those programs are run as they are.
 
 #[doc = include_str!("../../docs/async.md")]
 mod r#async {}

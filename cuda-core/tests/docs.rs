@@ -1,7 +1,7 @@
 //! Checks that every Rust example in the README and the guide is tested.
 //!
-//! The README and the tutorial show programs from `examples`, which `cargo xtask test` runs. The
-//! examples on all other pages are doctests, through `src/guide.rs`.
+//! A few pages show example programs, which `cargo xtask test` runs. The examples on all other
+//! pages are doctests, through `src/guide.rs`.
 
 use std::fs;
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::path::Path;
 /// The pages that show a program from `examples`.
 const README: &str = "README.md";
 const TUTORIAL: &str = "docs/tutorial.md";
+const EMBEDDING: &str = "docs/embedding.md";
 
 /// The ways to open a Rust block that make rustdoc compile it.
 const COMPILED_TAGS: [&str; 3] = ["rust", "rust,no_run", "rust,test_harness"];
@@ -59,14 +60,14 @@ fn rust_blocks(page: &str) -> Vec<Block<'_>> {
     blocks.filter(Block::is_rust).collect()
 }
 
-/// Asserts that the Rust blocks of `page`, taken together, are the program `example`. Whitespace,
-/// the program's `//!` lines and its `unshown_lines` do not count.
-fn assert_page_shows(page: &str, example: &str, unshown_lines: &[&str]) {
+/// Asserts that the Rust blocks of `page`, taken together, are the `files` of an example.
+/// Whitespace, the files' `//!` lines and their `unshown_lines` do not count.
+fn assert_page_shows(page: &str, files: &[&str], unshown_lines: &[&str]) {
     let page = read(page);
     let blocks = rust_blocks(&page);
     let shown: Vec<_> = blocks.iter().flat_map(|block| block.code.split_whitespace()).collect();
 
-    let program = read(example);
+    let program = String::from_iter(files.iter().copied().map(read));
     let lines =
         program.lines().filter(|line| !line.starts_with("//!") && !unshown_lines.contains(line));
     let run: Vec<_> = lines.flat_map(str::split_whitespace).collect();
@@ -75,20 +76,28 @@ fn assert_page_shows(page: &str, example: &str, unshown_lines: &[&str]) {
 
 #[test]
 fn the_readme_shows_the_first_program() {
-    assert_page_shows(README, "cuda-core/examples/saxpy.rs", &[]);
+    assert_page_shows(README, &["cuda-core/examples/saxpy.rs"], &[]);
 }
 
 #[test]
 fn the_tutorial_shows_all_of_its_program_and_nothing_else() {
     let lines_of_main = ["fn main() -> cuda_core::Result<()> {", "    Ok(())", "}"];
-    assert_page_shows(TUTORIAL, "cuda-core/examples/tutorial.rs", &lines_of_main);
+    assert_page_shows(TUTORIAL, &["cuda-core/examples/tutorial.rs"], &lines_of_main);
+}
+
+#[test]
+fn the_page_on_embedding_shows_its_example_crate() {
+    let files = ["examples/embedded/build.rs", "examples/embedded/src/main.rs"];
+    assert_page_shows(EMBEDDING, &files, &[]);
 }
 
 #[test]
 fn every_other_page_with_rust_is_a_doctest() {
     let doctests = read("cuda-core/src/guide.rs");
     for page in pages() {
-        if page == README || page == TUTORIAL || rust_blocks(&read(&page)).is_empty() {
+        if [README, TUTORIAL, EMBEDDING].contains(&page.as_str())
+            || rust_blocks(&read(&page)).is_empty()
+        {
             continue;
         }
         let attribute = format!("#[doc = include_str!(\"../../{page}\")]");
