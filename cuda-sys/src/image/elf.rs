@@ -1,7 +1,9 @@
 //! Reads a cubin, which is a 64-bit, little-endian ELF file. Any input is safe: a damaged file
 //! gives `None` or fewer results.
 
-use object::elf::{EM_CUDA, FileHeader64, SHT_SYMTAB, STB_GLOBAL};
+use std::collections::HashMap;
+
+use object::elf::{EM_CUDA, FileHeader64, SHT_SYMTAB, STB_GLOBAL, STB_WEAK, STT_FUNC};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, ReadRef};
 
@@ -20,11 +22,17 @@ pub struct Symbol<'a> {
     pub name: &'a str,
     /// Whether this input defines the symbol. Otherwise another input must define it.
     pub is_defined: bool,
+    /// Whether several inputs may define the symbol, as they do for an inline function.
+    pub is_weak: bool,
+    /// Whether the symbol is a function or a kernel.
+    pub is_function: bool,
+    /// The symbol's `st_other`, in which a cubin marks a kernel and a variable's memory space.
+    pub flags: u8,
+    /// The size in bytes, or 0 if it is unknown.
+    pub size: u64,
+    /// A function's return and parameter types in the assembler's encoding, such as `#ii`.
+    pub prototype: Option<&'a str>,
 }
-
-/// The bits of a symbol's `st_other` in which a cubin stores a variable's memory space.
-const MEMORY_SPACE_MASK: u8 = 0xe0;
-const SHARED_MEMORY: u8 = 0x40;
 
 impl<'a> Elf<'a> {
     /// Returns whether the file is a cubin rather than a host object.
@@ -57,19 +65,34 @@ impl<'a> Elf<'a> {
         segments.max(sections).try_into().ok()
     }
 
-    /// Returns the global symbols, except weak symbols and variables in shared memory. Returns
-    /// `None` if the symbol table cannot be read.
+    /// Returns the global and weak symbols, or `None` if the symbol table cannot be read.
     pub fn symbols(self) -> Option<Vec<Symbol<'a>>> {
         let table = self.section_table()?.symbols(LE, self.0, SHT_SYMTAB).ok()?;
+        let string_at = |offset| str::from_utf8(table.strings().get(offset).ok()?).ok();
+        let prototypes = self.prototype_offsets();
         let mut symbols = Vec::new();
-        for symbol in table.iter() {
-            let is_shared = symbol.st_other().0 & MEMORY_SPACE_MASK == SHARED_MEMORY;
-            if symbol.st_bind() == STB_GLOBAL && !is_shared {
-                let name = str::from_utf8(table.symbol_name(LE, symbol).ok()?).ok()?;
-                symbols.push(Symbol { name, is_defined: !symbol.is_undefined(LE) });
+        for (index, symbol) in (0..).zip(table.iter()) {
+            if [STB_GLOBAL, STB_WEAK].contains(&symbol.st_bind()) {
+                symbols.push(Symbol {
+                    name: string_at(symbol.st_name(LE))?,
+                    is_defined: !symbol.is_undefined(LE),
+                    is_weak: symbol.st_bind() == STB_WEAK,
+                    is_function: symbol.st_type() == STT_FUNC,
+                    flags: symbol.st_other().0,
+                    size: symbol.st_size(LE),
+                    prototype: prototypes.get(&index).and_then(|&offset| string_at(offset)),
+                });
             }
         }
         Some(symbols)
+    }
+
+    /// Maps the index of each function's symbol to the offset of its prototype in the string table.
+    fn prototype_offsets(self) -> HashMap<u32, u32> {
+        let section = self.sections().find(|(name, _)| *name == ".nv.prototype");
+        let (words, _) = section.unwrap_or_default().1.as_chunks();
+        let (pairs, _) = words.as_chunks();
+        pairs.iter().map(|pair| pair.map(u32::from_le_bytes).into()).collect()
     }
 
     /// Returns the name and the contents of each section that can be read.
