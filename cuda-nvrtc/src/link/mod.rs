@@ -1,9 +1,14 @@
 //! The builder that describes a link, with or without link-time optimisation.
 
+mod cubin;
+mod floats;
 mod input;
 mod options;
+mod ptx;
 mod session;
+mod symbol;
 mod symbols;
+mod translate;
 mod worker;
 
 use cuda_sys::ext::wire::digest;
@@ -11,6 +16,7 @@ use cuda_sys::ext::{self, Elf};
 use cuda_sys::{Arch, Error, ErrorKind, Format, Image, Result};
 use input::Input;
 pub use options::LinkOption;
+use translate::{Listing, Translator};
 
 use crate::cache::{Built, Cache, Key, start_key};
 use crate::flags::{ASSEMBLER, Flags, LINK_WIDE_SETTINGS, Spellings, invalid_option};
@@ -23,6 +29,9 @@ const LTO: Spellings = &["-lto"];
 /// The flags that have no effect without link-time optimisation.
 const NEEDS_LTO: Spellings =
     &["-ftz", "-prec-div", "-prec-sqrt", "-fma", "-jump-table-density", "-split-compile-extended"];
+/// A name that the cache stores with a link whose symbols have been checked. The entries of release
+/// 0.1.0 have no names, and may hold a link in which a declaration does not match its definition.
+const CHECKED: &str = "symbols checked";
 
 /// Links programs and images into one image. This needs nvJitLink, which is found beside NVRTC.
 ///
@@ -108,9 +117,10 @@ impl Linker {
     ///
     /// Those of [`Program::to_cubin`], and also:
     ///
-    /// - [`ErrorKind::Compile`] if a symbol is undefined or is defined twice. The message names the
-    ///   symbol, unless it is inside LTO-IR or a file from nvcc and nvJitLink prints its name only
-    ///   on standard error.
+    /// - [`ErrorKind::Compile`] if a symbol is undefined or is defined twice, or if two inputs
+    ///   disagree about a variable's size or memory space, or about the number or sizes of a
+    ///   function's parameters and return value. The message names the symbol, unless it is inside
+    ///   a file from nvcc and nvJitLink 12 prints its name only on standard error.
     /// - [`ErrorKind::CompilerNotFound`] if nvJitLink is missing.
     /// - [`ErrorKind::InvalidArgument`] if there are no inputs, if a cubin is incompatible with
     ///   `arch`, or if the programs disagree about an option that applies to the whole link.
@@ -141,12 +151,29 @@ impl Linker {
         let inputs = self.compile_inputs(arch, cache)?;
         let flags = self.flags_for(&inputs, format, arch)?;
         let key = flags.can_be_cached().then(|| cache_key(linker, &flags, &inputs));
-        let image = cache.get_or_build(key, || Built {
-            image: check_supported(arch).and_then(|()| self.run(&inputs, format, arch)),
-            // A link reads no files. But if nvJitLink's own file has been replaced, the key may
-            // describe the wrong linker.
+        let translator = Translator { arch, uses_lto: flags.has(LTO) };
+        // A link reads no files. But if nvJitLink's own file has been replaced, the key may
+        // describe the wrong linker.
+        let built = |image| Built {
+            image,
             dependencies: linker.is_unchanged().then(Dependencies::default),
-        })?;
+        };
+        let link = || {
+            check_supported(arch)?;
+            let listings = translator.translate(&inputs)?;
+            check_symbols(&listings)?;
+            Ok(self.run(&inputs, &listings, format, arch)?.with_name(CHECKED, ""))
+        };
+        let mut image = cache.get_or_build(key.clone(), || built(link()))?;
+        if !image.names().any(|(name, _)| name == CHECKED) {
+            // Check the old entry now, and record its success under a second key.
+            let key = key.map(|mut key| {
+                key.bytes(CHECKED);
+                key
+            });
+            let check = || check_symbols(&translator.translate(&inputs)?);
+            image = cache.get_or_build(key, || built(check().map(|()| image.clone())))?;
+        }
 
         let names = inputs.iter().flat_map(|input| ext::names(&input.image)).cloned().collect();
         let mut logs: Vec<_> = inputs.iter().map(|input| input.image.log()).collect();
@@ -232,26 +259,26 @@ impl Linker {
         Ok(())
     }
 
-    /// Runs nvJitLink, and adds the checks that it omits.
-    fn run(&self, inputs: &[Input], format: Format, arch: Arch) -> Result<Image> {
-        let with_log = |error: Error, log: &str| {
-            error.context_with_log("linking", &symbols::add_demangled_names(log))
-        };
-        let duplicates = symbols::report_duplicates(inputs);
-        if !duplicates.is_empty() {
-            let error = Error::new(ErrorKind::Compile, "a symbol is defined twice");
-            return Err(with_log(error, &duplicates));
-        }
-        let (image, log) = session::run(inputs, self.flags_for(inputs, format, arch)?, format);
+    /// Runs nvJitLink, explains its failures, and rejects the undefined symbols that it accepts.
+    fn run(
+        &self,
+        inputs: &[Input],
+        listings: &[Listing],
+        format: Format,
+        arch: Arch,
+    ) -> Result<Image> {
+        let flags = self.flags_for(inputs, format, arch)?;
+        let translator = Translator { arch, uses_lto: flags.has(LTO) };
+        let (image, log) = session::run(inputs, flags, format);
         let image = image.map_err(|error| {
-            let notes = failure_notes(&error, &log, inputs, arch);
+            let notes = failure_notes(&error, &log, listings, translator);
             with_log(error, &format!("{log}\n{notes}"))
         })?;
         foreign::check_no_option_was_ignored(&log)?;
         // Linking to PTX accepts undefined symbols. Only the assembler knows which of them the
         // driver provides, so link to a cubin as a check.
         if format == Format::Ptx && symbols::has_undefined(&image) {
-            self.run(inputs, Format::Cubin, arch)?;
+            self.run(inputs, listings, Format::Cubin, arch)?;
         }
         Ok(ext::with_names_and_log(image, Vec::new(), log))
     }
@@ -290,18 +317,37 @@ fn check_inputs(inputs: &[Input], format: Format, arch: Arch) -> Result<()> {
     Ok(())
 }
 
+/// Fails if a symbol is defined twice, or if two inputs disagree about it.
+fn check_symbols(listings: &[Listing]) -> Result<()> {
+    let conflicts = symbols::report_conflicts(listings);
+    if conflicts.is_empty() {
+        return Ok(());
+    }
+    let message = "a symbol is defined twice, or differs between two inputs";
+    Err(with_log(Error::new(ErrorKind::Compile, message), &conflicts))
+}
+
+fn with_log(error: Error, log: &str) -> Error {
+    error.context_with_log("linking", &symbols::add_demangled_names(log))
+}
+
 /// Returns lines to add to the `log` of a failed link, for failures that nvJitLink does not
 /// explain.
-fn failure_notes(error: &Error, log: &str, inputs: &[Input], arch: Arch) -> String {
+fn failure_notes(error: &Error, log: &str, listings: &[Listing], translator: Translator) -> String {
     if log.contains(session::BAD_INPUT) {
+        let conflicts = symbols::report_conflicts(&translator.retry_after_failure(listings));
+        if !conflicts.is_empty() {
+            return conflicts;
+        }
         return format!(
-            "note: an input must be relocatable code for {arch}, must not define a symbol twice, \
-             and must match the declarations in the other inputs"
+            "note: an input must be relocatable code for {}, must not define a symbol twice, and \
+             must match the declarations in the other inputs",
+            translator.arch
         );
     }
     let names_a_symbol = log.contains('\'');
     if error.call() == Some("nvJitLinkComplete") && !names_a_symbol {
-        return symbols::report_undefined(inputs);
+        return symbols::report_undefined(listings);
     }
     String::new()
 }
