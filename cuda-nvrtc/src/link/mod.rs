@@ -267,7 +267,11 @@ impl Linker {
         format: Format,
         arch: Arch,
     ) -> Result<Image> {
-        let flags = self.flags_for(inputs, format, arch)?;
+        let mut flags = self.flags_for(inputs, format, arch)?;
+        // If LTO-IR has a kernel, nvJitLink hides its functions from PTX and cubins.
+        if symbols::calls_into_lto_ir(listings) {
+            flags.add(translate::KEEP_FUNCTIONS);
+        }
         let translator = Translator { arch, uses_lto: flags.has(LTO) };
         let (image, log) = session::run(inputs, flags, format);
         let image = image.map_err(|error| {

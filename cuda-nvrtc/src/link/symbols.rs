@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cuda_sys::{Format, Image};
 
-use super::symbol::{Linkage, Symbol};
+use super::symbol::{Linkage, Property, Symbol};
 use super::translate::Listing;
 use super::{cubin, floats, ptx};
 use crate::types::demangle;
@@ -56,6 +56,21 @@ pub(super) fn report_undefined(listings: &[Listing]) -> String {
     log
 }
 
+/// Returns whether PTX or a cubin uses a function that LTO-IR defines.
+pub(super) fn calls_into_lto_ir(listings: &[Listing]) -> bool {
+    let (lto_ir, others): (Vec<_>, Vec<_>) = listings.iter().partition(|it| it.is_from_lto_ir);
+    if lto_ir.is_empty() || others.is_empty() {
+        return false;
+    }
+    let defined: BTreeSet<_> = all_symbols(lto_ir)
+        .filter(|(_, symbol)| symbol.linkage != Linkage::Undefined)
+        .filter(|(_, symbol)| symbol.properties.contains_key(&Property::ParameterCount))
+        .map(|(_, function)| function.name)
+        .collect();
+    all_symbols(others)
+        .any(|(_, symbol)| symbol.linkage == Linkage::Undefined && defined.contains(symbol.name))
+}
+
 /// Returns whether `image` uses a symbol that it does not define.
 pub(super) fn has_undefined(image: &Image) -> bool {
     symbols_in(image).iter().any(|symbol| symbol.linkage == Linkage::Undefined)
@@ -74,8 +89,10 @@ pub(super) fn add_demangled_names(log: &str) -> String {
 }
 
 /// Returns every symbol of every input, paired with the input's name.
-fn all_symbols(listings: &[Listing]) -> impl Iterator<Item = (&str, Symbol<'_>)> {
-    listings.iter().flat_map(|Listing { input, is_from_lto_ir }| {
+fn all_symbols<'a>(
+    listings: impl IntoIterator<Item = &'a Listing>,
+) -> impl Iterator<Item = (&'a str, Symbol<'a>)> {
+    listings.into_iter().flat_map(|Listing { input, is_from_lto_ir }| {
         let mut symbols = symbols_in(&input.image);
         if *is_from_lto_ir && let Some(ptx) = input.image.as_ptx() {
             floats::describe(ptx, &mut symbols);

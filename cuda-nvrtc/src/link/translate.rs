@@ -12,8 +12,10 @@ use super::input::Input;
 use super::session;
 use crate::flags::Flags;
 
-/// Turns LTO-IR into PTX. `--force-device-c` keeps every function, and keeps it visible.
-const TO_PTX: &[&str] = &["-lto", "-ptx", "-O0", "-Xnvvm=--force-device-c"];
+/// Makes link-time optimisation keep every function, and keep it visible to other inputs.
+pub(super) const KEEP_FUNCTIONS: &str = "-Xnvvm=--force-device-c";
+/// Turns LTO-IR into PTX.
+const TO_PTX: &[&str] = &["-lto", "-ptx", "-O0", KEEP_FUNCTIONS];
 /// Turns a file from nvcc into a relocatable cubin. nvJitLink 12.4 does not have `-r`.
 const TO_RELOCATABLE_CUBIN: &[&str] = &["-r", "-Xptxas=-O0"];
 /// Turns a file from nvcc into a cubin that keeps its unused functions. If the file has an
