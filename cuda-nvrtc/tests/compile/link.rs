@@ -1,7 +1,14 @@
 //! Tests the linker's inputs, options and errors.
 
+use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+
 use cuda_nvrtc::LinkOption::*;
-use cuda_nvrtc::{Arch, Cache, CompileOption, ErrorKind, Format, Image, Linker, Program, Severity};
+use cuda_nvrtc::{
+    Arch, Cache, CompileOption, ErrorKind, Format, Image, Linker, Program, Result, Severity,
+};
+use twox_hash::XxHash3_128;
 
 use crate::support::*;
 
@@ -18,8 +25,13 @@ pub(crate) fn from_nvcc() -> [Image; 3] {
         include_bytes!("nvcc/twice.o"),
         include_bytes!("nvcc/libtwice.a"),
     ];
+    files.map(nvcc_file)
+}
+
+/// Makes an image of a file in the folder `nvcc`.
+fn nvcc_file(bytes: &[u8]) -> Image {
     // SAFETY: the files are nvcc's unmodified output.
-    files.map(|bytes| unsafe { Image::from_bytes(bytes.into()) }.unwrap())
+    unsafe { Image::from_bytes(bytes.into()) }.unwrap()
 }
 
 /// Returns a cubin that nvJitLink reports as a "bad input", after which it keeps a lock.
@@ -139,12 +151,280 @@ fn a_second_definition_is_named_and_gives_no_image() {
     for (source, name) in [(APPLY, "'_Z5applyf'"), ("__device__ int twin = 1;", "'twin'")] {
         let images = in_each_format(uncached(source));
         for (first, second) in images.iter().flat_map(|a| images.iter().map(move |b| (a, b))) {
-            // If exactly one of the inputs is LTO-IR, nvJitLink 12 names the symbol only on stderr.
-            let is_mixed = (first.format() == Format::LtoIr) != (second.format() == Format::LtoIr);
-            let words = if is_mixed && !nvrtc_is_at_least(13, 0) { "twice" } else { name };
-            assert_fails(linker(&[first, second]).to_cubin(ARCH), ErrorKind::Compile, &[words]);
+            assert_fails(linker(&[first, second]).to_cubin(ARCH), ErrorKind::Compile, &[name]);
         }
     }
+    let [ptx, ..] = in_each_format(uncached(APPLY));
+    for file in from_nvcc() {
+        assert_refused(&ptx, &file, &["'_Z5applyf'", "is defined in both"]);
+    }
+}
+
+/// Returns the results of linking two images in both orders, and to PTX if that is possible.
+fn link_in_each_way(a: &Image, b: &Image) -> Vec<Result<Image>> {
+    let mut results = Vec::new();
+    for linker in [linker(&[a, b]), linker(&[b, a])] {
+        results.push(linker.to_cubin(ARCH));
+        if [a, b].map(Image::format) == [Format::LtoIr; 2] {
+            results.push(linker.to_ptx(ARCH));
+        }
+    }
+    results
+}
+
+#[track_caller]
+fn assert_refused(a: &Image, b: &Image, words: &[&str]) {
+    for result in link_in_each_way(a, b) {
+        assert_fails(result, ErrorKind::Compile, words);
+    }
+}
+
+/// Compiles two sources, and returns every pair of their formats.
+fn in_each_pair_of_formats(a: &str, b: &str) -> Vec<(Image, Image)> {
+    let [a, b] = [a, b].map(|source| in_each_format(uncached(source)));
+    a.iter().flat_map(|a| b.iter().map(move |b| (a.clone(), b.clone()))).collect()
+}
+
+const CALLS_F: &str =
+    r#"extern "C" __device__ float f(float); __global__ void k(float* p) { *p = f(*p); }"#;
+const WRONG_F: &str = r#"extern "C" __device__ double f(double a, double b) { return a + b; }"#;
+/// A kernel that reads the array `t`. Append it to a declaration.
+const READS_T: &str = "__global__ void k(float* p) { *p = ((float*)&t)[int(*p)]; }";
+
+#[test]
+fn a_function_that_differs_from_its_declaration_is_named_and_gives_no_image() {
+    let cases = [
+        ("double f(double a, double b) { return a + b; }", ["1 parameter in", "2 parameters"]),
+        ("float f() { return 1; }", ["has 1 parameter", "has 0 parameters"]),
+        ("float f(double a) { return a; }", ["`.b32` as parameter 1", "`.b64` as parameter 1"]),
+        ("double f(float a) { return a; }", ["returns `.b32`", "returns `.b64`"]),
+        ("void f(float a) {}", ["returns `.b32`", "returns nothing"]),
+        ("float f(float3 a) { return a.z; }", ["`.b32`", "an aggregate of 12 bytes"]),
+        ("float f[4] = {1};", ["`__device__` function", "`__device__` variable"]),
+    ];
+    for (definition, [first, second]) in cases {
+        let definition = format!(r#"extern "C" {{ __device__ {definition} }}"#);
+        for (a, b) in in_each_pair_of_formats(CALLS_F, &definition) {
+            assert_refused(&a, &b, &["'f'", first, second, "input 1", "input 2"]);
+        }
+    }
+}
+
+#[test]
+fn a_mismatch_is_found_wherever_the_function_is_used_and_defined() {
+    let kernel = "__global__ void q(double* p) { *p = apply(*p); }";
+    let wrong = "__device__ __noinline__ double apply(float x) { return x; }";
+    let cases = [
+        // The mangled name does not include the return type.
+        (LIBRARY.to_owned() + "template __global__ void map(float*);", wrong.to_owned()),
+        // The definition is in an input that has a kernel of its own, or is weak.
+        (
+            format!("__device__ float apply(float); {kernel}"),
+            wrong.to_owned() + &kernel.replace('q', "r"),
+        ),
+        (APPLY.to_owned(), format!("inline {wrong} {kernel}")),
+        // No kernel reaches the call.
+        (
+            "__device__ float apply(float); __device__ float g() { return apply(1); }".into(),
+            wrong.into(),
+        ),
+    ];
+    for (a, b) in cases {
+        for (a, b) in in_each_pair_of_formats(&a, &b) {
+            assert_refused(&a, &b, &["'_Z5applyf' (apply(float))", "returns `.b64`"]);
+        }
+    }
+}
+
+#[test]
+fn a_kernel_is_not_taken_for_a_function() {
+    for (a, b) in in_each_pair_of_formats(CALLS_F, r#"extern "C" __global__ void f(float) {}"#) {
+        assert_refused(&a, &b, &["'f'", "is a kernel"]);
+    }
+}
+
+#[test]
+fn programs_must_agree_about_which_values_are_floating_point() {
+    let cases = [
+        ("int f(float a) { return a; }", "returns an integer"),
+        ("float f(int a) { return a; }", "takes an integer or a pointer as parameter 1"),
+    ];
+    for (definition, phrase) in cases {
+        let definition = uncached(format!(r#"extern "C" __device__ {definition}"#));
+        let linker = linker(&[]).program(uncached(CALLS_F)).program(definition);
+        for result in [linker.to_cubin(ARCH), linker.to_ptx(ARCH)] {
+            assert_fails(result, ErrorKind::Compile, &["'f'", "floating-point", phrase]);
+        }
+    }
+}
+
+#[test]
+fn a_variable_that_differs_from_its_declaration_is_named_and_gives_no_image() {
+    let cases = [
+        ("extern __device__ float t[64];", "__device__ float t[4];", "has 256 bytes"),
+        ("extern __constant__ float t[4];", "__constant__ float t[8][8];", "has 16 bytes"),
+        ("extern __device__ float t;", "__device__ double t;", "has 8 bytes"),
+        ("inline __device__ float t[64];", "__device__ float t[4];", "has 256 bytes"),
+        ("extern __device__ float t[];", "__constant__ float t[4];", "`__constant__`"),
+        ("extern __device__ float t[4];", "__managed__ float t[4];", "`__managed__`"),
+        ("extern __shared__ float t[];", "__device__ float t[4];", "`__shared__`"),
+    ];
+    for (declaration, definition, phrase) in cases {
+        for (a, b) in in_each_pair_of_formats(&format!("{declaration}{READS_T}"), definition) {
+            assert_refused(&a, &b, &["'t'", phrase]);
+        }
+    }
+}
+
+#[test]
+fn a_declaration_of_unknown_size_does_not_hide_a_later_mismatch() {
+    let user =
+        |declaration: &str, name| uncached(declaration.to_owned() + READS_T).define("k", name);
+    let linker = linker(&[])
+        .program(user("extern __device__ float t[];", "a"))
+        .program(uncached("__device__ float t[4];"))
+        .program(user("extern __device__ float t[64];", "b"));
+    let message = "'t' has 16 bytes in input 2 (program.cu), but has 256 bytes in input 3";
+    assert_fails(linker.to_cubin(ARCH), ErrorKind::Compile, &[message]);
+}
+
+#[test]
+fn a_mismatch_with_a_file_from_nvcc_is_named_and_gives_no_image() {
+    let words = ["'_Z5applyf'", "returns `.b32`", "returns `.b64`"];
+    let callers = in_each_format(uncached(include_str!("nvcc/caller.cu")));
+    for caller in &callers {
+        for definition in from_nvcc() {
+            assert_refused(caller, &definition, &words);
+        }
+    }
+    let with_lto_ir = nvcc_file(include_bytes!("nvcc/twice_lto.fatbin"));
+    assert_refused(&callers[2], &with_lto_ir, &words);
+    assert_fails(linker(&[&callers[2], &with_lto_ir]).to_ptx(ARCH), ErrorKind::Compile, &words);
+    let correct = linker(&[&with_lto_ir]).program(library()).to_ptx(ARCH).unwrap();
+    assert!(!contains_text(&correct, "apply"));
+}
+
+#[test]
+fn a_wrong_declaration_in_a_file_from_nvcc_gives_no_image() {
+    // nvJitLink 12 cannot link a file alone if it has an undefined symbol.
+    let word = if nvrtc_is_at_least(13, 0) { "'_Z5applyf'" } else { "must match the declarations" };
+    let caller = nvcc_file(include_bytes!("nvcc/caller.fatbin"));
+    for definition in in_each_format(uncached(APPLY)).iter().chain(&from_nvcc()) {
+        assert_refused(&caller, definition, &[word]);
+    }
+    let library = nvcc_file(include_bytes!("nvcc/libmismatched.a"));
+    assert_fails(linker(&[&library]).to_cubin(ARCH), ErrorKind::Compile, &[word]);
+}
+
+#[test]
+fn declarations_that_match_their_definitions_link() {
+    let common = "struct Big { double a[5]; char c; }; struct Opaque; enum class Tag : char { a };
+        struct Base { __device__ virtual int get(); };
+        template <class T> __device__ __noinline__ T twice(T x) { return x + x; }
+        template <class T> __device__ T slot[3];
+        inline __device__ int counter;
+        __device__ Big mix(Big, bool, short, Tag, float2, double, const float&, Opaque*);
+        __device__ float bits(float); __device__ void nothing(); __device__ Opaque pass(Opaque);
+        __global__ void child(float, Big);";
+    let user = "extern __device__ float table[]; extern __constant__ int grid[][2];
+        extern __device__ Opaque opaque; extern __managed__ short managed;
+        extern __shared__ float dynamic[]; static __device__ int own[2];
+        __global__ void user(Big* big, float* p, void** out) {
+            *big = mix(*big, *p, *p, Tag::a, {}, table[9], dynamic[1], &opaque);
+            *p = bits(twice(*p)) + slot<int>[1]++ + counter++ + grid[1][1] + managed + own[1]++;
+            nothing();
+            out[0] = new Base;
+            out[1] = (void*)child;
+        }";
+    let definitions = "struct Opaque { int a[4]; }; __device__ Opaque opaque;
+        __device__ float table[16]; __constant__ int grid[2][2]; __managed__ short managed;
+        extern __shared__ double dynamic[]; static __device__ int own[5];
+        __device__ int Base::get() { return own[4]++ + slot<int>[0]++ + counter++ + dynamic[0]; }
+        __device__ Big mix(Big a, bool, short, Tag, float2, double, const float&, Opaque*) { return a; }
+        __device__ float bits(float x) { return __int_as_float(__float_as_int(twice(x)) + 1); }
+        __device__ void nothing() {} __device__ Opaque pass(Opaque x) { return x; }
+        __global__ void child(float, Big) {}";
+    let [user, definitions] = [user, definitions].map(|source| format!("{common}{source}"));
+    for (a, b) in in_each_pair_of_formats(&user, &definitions) {
+        for result in link_in_each_way(&a, &b) {
+            assert!(contains_text(&result.unwrap(), "_Z4user"), "{a:?} {b:?}");
+        }
+    }
+
+    // The compiler cannot describe the signature of `pass` where `Opaque` is incomplete.
+    let address = uncached(format!("{common} __global__ void k(void** p) {{ *p = (void*)pass; }}"));
+    let image = linker(&[]).program(address).program(uncached(definitions)).to_ptx(ARCH).unwrap();
+    assert!(contains_text(&image, "_Z4pass"));
+}
+
+#[test]
+fn hand_written_ptx_is_compared_by_meaning_and_not_by_spelling() {
+    let user = uncached(
+        r#"extern "C" __device__ float f(float); extern __device__ float t[8], u[4], v[8];
+        __global__ void k(float* p) { *p = f(t[1] + u[1] + v[1]); }"#,
+    );
+    let link = |rows: u32, parameter: &str| {
+        let text = format!(
+            ".version 8.0\n.target sm_80\n.address_size 64
+            .visible .global .f32 t[{rows}][4], other[3]; .visible .global .v4 .f32 u;
+            .visible .global .u32 v[010];
+            .visible .func (.reg .u32 r) f(.reg {parameter} a);
+            .visible .func (.reg .u32 r) f(.reg {parameter} a) {{ mov.b32 r, a; ret; }}"
+        );
+        linker(&[&Image::from_ptx(&text).unwrap()]).program(user.clone()).to_cubin(ARCH)
+    };
+    assert!(contains_text(&link(2, ".s32").unwrap(), ".text.f"));
+    assert_fails(link(3, ".s32"), ErrorKind::Compile, &["'t' has 48 bytes"]);
+    assert_fails(link(2, ".f32"), ErrorKind::Compile, &["'f' takes `.f32`"]);
+}
+
+/// Writes the entry that release 0.1.0 wrote for a link of two images of LTO-IR to PTX.
+fn cache_unchecked_link(folder: &Folder, inputs: [&Image; 2], ptx: &str) {
+    let number = |value: u64| value.to_le_bytes().to_vec();
+    let string = |bytes: &[u8]| [&number(bytes.len() as u64), bytes].concat();
+    let hash = |bytes: &[u8]| XxHash3_128::oneshot(bytes).to_le_bytes().to_vec();
+    let nvjitlink = cuda_sys::ext::linker_file().unwrap();
+    let mut key = vec![string(b"link"), string(nvjitlink.path().as_os_str().as_bytes()), number(3)];
+    key.extend(nvjitlink.size_and_mtime().map(number));
+    key.extend([number(3), string(b"-arch=sm_90"), string(b"-ptx"), string(b"-lto"), number(2)]);
+    for (name, image) in [b"input 1 (LTO-IR)", b"input 2 (LTO-IR)"].iter().zip(inputs) {
+        key.extend([string(*name), hash(image.as_bytes())]);
+    }
+    let key = key.concat();
+    let start = [b"CUDACORE".to_vec(), number(1), string(&key)].concat();
+    let body = [start, number(0), string(ptx.as_bytes()), string(b""), number(0)].concat();
+    let name = format!("cache/v1/{:032x}", XxHash3_128::oneshot(&key));
+    let file = folder.write(&name, [body.clone(), hash(&body)].concat());
+    fs::set_permissions(file, Permissions::from_mode(0o600)).unwrap();
+}
+
+#[test]
+fn a_link_that_was_cached_without_a_check_is_checked_once() {
+    const OLD: &str = ".version 1.0 // from the cache";
+    let right = r#"extern "C" __device__ float f(float x) { return x; }"#;
+    let folder = Folder::new();
+    let compile =
+        |source| Program::new(source).cache(&folder.open_cache()).to_lto_ir(ARCH).unwrap();
+    let [caller, right, wrong] = [CALLS_F, right, WRONG_F].map(compile);
+    let link = |definition| {
+        let cache = folder.open_cache();
+        (linker(&[&caller, definition]).cache(&cache).to_ptx(ARCH), counts(&cache))
+    };
+    if folder.is_first_process() {
+        cache_unchecked_link(&folder, [&caller, &wrong], OLD);
+        for _ in 0..2 {
+            let (result, counts) = link(&wrong);
+            assert_fails(result, ErrorKind::Compile, &["'f'"]);
+            assert_eq!(counts.disk_hits, 1);
+        }
+        cache_unchecked_link(&folder, [&caller, &right], OLD);
+        assert_eq!(link(&right).0.unwrap().as_ptx(), Some(OLD));
+    }
+    folder.isolate(&[], || {
+        let image = link(&right).0.unwrap();
+        assert_eq!((image.as_ptx(), image.names().count()), (Some(OLD), 0));
+        assert_eq!(["libnvrtc", "libnvJitLink"].map(is_loaded), [false; 2]);
+    });
 }
 
 #[test]

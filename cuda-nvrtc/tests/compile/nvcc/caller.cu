@@ -1,0 +1,2 @@
+__device__ double apply(float);
+__global__ void call(double* p) { *p = apply(*p); }
