@@ -2,7 +2,7 @@
 
 use cuda_sys::ext::{self, Elf};
 
-use super::symbol::{Kind, Linkage, Position, Symbol, Type};
+use super::properties::{Kind, Linkage, Position, Symbol, Type};
 
 // The meanings of the bits in a symbol's flags.
 const MANAGED: u8 = 0x04;

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use cuda_sys::ext::ptx_tokens;
 
+use super::properties::{Position, Symbol};
 use super::ptx::next_name;
-use super::symbol::{Position, Symbol};
 
 /// Records in `symbols` which parameters and results `ptx` passes as floating-point numbers.
 pub(super) fn describe(ptx: &str, symbols: &mut [Symbol]) {

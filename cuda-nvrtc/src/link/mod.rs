@@ -4,9 +4,9 @@ mod cubin;
 mod floats;
 mod input;
 mod options;
+mod properties;
 mod ptx;
 mod session;
-mod symbol;
 mod symbols;
 mod translate;
 mod worker;
@@ -151,28 +151,28 @@ impl Linker {
         let inputs = self.compile_inputs(arch, cache)?;
         let flags = self.flags_for(&inputs, format, arch)?;
         let key = flags.can_be_cached().then(|| cache_key(linker, &flags, &inputs));
-        let translator = Translator { arch, uses_lto: flags.has(LTO) };
         // A link reads no files. But if nvJitLink's own file has been replaced, the key may
         // describe the wrong linker.
         let built = |image| Built {
             image,
             dependencies: linker.is_unchanged().then(Dependencies::default),
         };
+        let translator = Translator { arch, uses_lto: flags.has(LTO) };
         let link = || {
             check_supported(arch)?;
-            let listings = translator.translate(&inputs)?;
-            check_symbols(&listings)?;
-            Ok(self.run(&inputs, &listings, format, arch)?.with_name(CHECKED, ""))
+            let listings = check_symbols(&inputs, translator)?;
+            Ok(self.run(&inputs, &listings, format, translator)?.with_name(CHECKED, ""))
         };
         let mut image = cache.get_or_build(key.clone(), || built(link()))?;
         if !image.names().any(|(name, _)| name == CHECKED) {
-            // Check the old entry now, and record its success under a second key.
-            let key = key.map(|mut key| {
+            // The entry is from release 0.1.0. Check it now, and if it passes, store it again under
+            // a second key, so that later hits need not load nvJitLink.
+            let second_key = key.map(|mut key| {
                 key.bytes(CHECKED);
                 key
             });
-            let check = || check_symbols(&translator.translate(&inputs)?);
-            image = cache.get_or_build(key, || built(check().map(|()| image.clone())))?;
+            let check = || check_symbols(&inputs, translator).map(|_| image.clone());
+            image = cache.get_or_build(second_key, || built(check()))?;
         }
 
         let names = inputs.iter().flat_map(|input| ext::names(&input.image)).cloned().collect();
@@ -265,14 +265,13 @@ impl Linker {
         inputs: &[Input],
         listings: &[Listing],
         format: Format,
-        arch: Arch,
+        translator: Translator,
     ) -> Result<Image> {
-        let mut flags = self.flags_for(inputs, format, arch)?;
+        let mut flags = self.flags_for(inputs, format, translator.arch)?;
         // If LTO-IR has a kernel, nvJitLink hides its functions from PTX and cubins.
         if symbols::calls_into_lto_ir(listings) {
             flags.add(translate::KEEP_FUNCTIONS);
         }
-        let translator = Translator { arch, uses_lto: flags.has(LTO) };
         let (image, log) = session::run(inputs, flags, format);
         let image = image.map_err(|error| {
             let notes = failure_notes(&error, &log, listings, translator);
@@ -282,7 +281,7 @@ impl Linker {
         // Linking to PTX accepts undefined symbols. Only the assembler knows which of them the
         // driver provides, so link to a cubin as a check.
         if format == Format::Ptx && symbols::has_undefined(&image) {
-            self.run(inputs, listings, Format::Cubin, arch)?;
+            self.run(inputs, listings, Format::Cubin, translator)?;
         }
         Ok(ext::with_names_and_log(image, Vec::new(), log))
     }
@@ -321,11 +320,13 @@ fn check_inputs(inputs: &[Input], format: Format, arch: Arch) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a symbol is defined twice, or if two inputs disagree about it.
-fn check_symbols(listings: &[Listing]) -> Result<()> {
-    let conflicts = symbols::report_conflicts(listings);
+/// Fails if a symbol is defined twice, or if two inputs disagree about it. Otherwise returns the
+/// translated inputs.
+fn check_symbols(inputs: &[Input], translator: Translator) -> Result<Vec<Listing>> {
+    let listings = translator.translate(inputs)?;
+    let conflicts = symbols::report_conflicts(&listings);
     if conflicts.is_empty() {
-        return Ok(());
+        return Ok(listings);
     }
     let message = "a symbol is defined twice, or differs between two inputs";
     Err(with_log(Error::new(ErrorKind::Compile, message), &conflicts))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cuda_sys::ext::ptx_tokens;
 
-use super::symbol::{Kind, Linkage, Position, Symbol, Type};
+use super::properties::{Kind, Linkage, Position, Symbol, Type};
 
 /// Returns the symbols that are declared `.visible`, `.weak` or `.extern`.
 pub(super) fn symbols(ptx: &str) -> Vec<Symbol<'_>> {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cuda_sys::{Format, Image};
 
-use super::symbol::{Linkage, Property, Symbol};
+use super::properties::{Linkage, Property, Symbol};
 use super::translate::Listing;
 use super::{cubin, floats, ptx};
 use crate::types::demangle;
