@@ -180,6 +180,8 @@ impl Linker {
         logs.push(image.log());
         logs.retain(|log| !log.is_empty());
         let log = logs.join("\n");
+        let layouts = inputs.iter().flat_map(|input| ext::layouts(&input.image));
+        let image = ext::with_layouts(image, layouts.cloned().collect());
         Ok(ext::with_names_and_log(image, names, log))
     }
 
