@@ -17,6 +17,12 @@ pub(crate) const DEFINE: Spellings = &["--define-macro", "-D"];
 pub(crate) const AUTOMATIC_PCH: Spellings = &["--pch", "-pch"];
 pub(crate) const OPTIMISATION_REPORTS: Spellings = &["--optimization-info", "-opt-info"];
 pub(crate) const NO_CACHE: Spellings = &["--no-cache", "-no-cache"];
+pub(crate) const NO_SOURCE_INCLUDE: Spellings = &["--no-source-include", "-no-source-include"];
+pub(crate) const DEFAULT_DEVICE: Spellings =
+    &["--device-as-default-execution-space", "-default-device"];
+pub(crate) const EXTENSIBLE: Spellings = &["--extensible-whole-program", "-ewp"];
+pub(crate) const MINIMAL: Spellings = &["--minimal", "-minimal"];
+pub(crate) const BRIEF_DIAGNOSTICS: Spellings = &["--brief-diagnostics", "-brief-diag"];
 /// The flags for debug information, which put the working directory into the image.
 pub(crate) const DEBUG: Spellings = &["--device-debug", "-G", "--generate-line-info", "-lineinfo"];
 /// The flags that affect only the assembler.
@@ -42,6 +48,9 @@ pub(crate) const LINK_WIDE_SETTINGS: [LinkWideSetting; 3] = [
 ];
 
 const ARCH: Spellings = &["--gpu-architecture", "-arch"];
+const RELOCATABLE: Spellings = &["--relocatable-device-code", "-rdc"];
+/// This flag has no value, and means that [`RELOCATABLE`] is true.
+const DEVICE_C: Spellings = &["--device-c", "-dc"];
 const PTXAS: Spellings = &["--ptxas-options", "-Xptxas"];
 /// The flags that read or write files which the cache does not track.
 const UNCACHEABLE: Spellings = &[
@@ -67,7 +76,7 @@ const CONFIGURES_PCH: Spellings =
 const FORMAT_SPECIFIC: [(Spellings, &[Format]); 3] = [
     (ASSEMBLER, &[Format::Cubin]),
     (&["--gen-opt-lto", "-gen-opt-lto"], &[Format::LtoIr]),
-    (&["--extensible-whole-program", "-ewp"], &[Format::Cubin, Format::Ptx]),
+    (EXTENSIBLE, &[Format::Cubin, Format::Ptx]),
 ];
 
 /// The arguments of a command line, in order.
@@ -100,6 +109,11 @@ impl Flags {
         self.set(OsString::from_iter([prefix.as_ref(), path.as_os_str()]));
     }
 
+    /// Returns these flags followed by `others`.
+    pub(crate) fn followed_by(&self, others: &Self) -> Self {
+        Self([&self.0[..], &others.0].concat())
+    }
+
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.0.iter().map(|flag| flag.as_bytes())
     }
@@ -129,6 +143,11 @@ impl Flags {
     /// Returns the last value of a boolean flag, or `None` if the flag is not used.
     pub(crate) fn boolean(&self, flag: Spellings) -> Option<bool> {
         self.values(flag).last().map(|value| matches!(value, b"true" | b"1"))
+    }
+
+    /// Returns whether an image in `format` is complete, rather than an input for a link.
+    pub(crate) fn is_whole_program(&self, format: Format) -> bool {
+        format != Format::LtoIr && self.boolean(RELOCATABLE) != Some(true) && !self.has(DEVICE_C)
     }
 
     pub(crate) fn can_be_cached(&self) -> bool {
@@ -167,9 +186,14 @@ impl Flags {
 
     /// Removes the flags in [`ASSEMBLER`], together with their values.
     pub(crate) fn remove_assembler_flags(&mut self) {
+        self.remove(ASSEMBLER);
+    }
+
+    /// Removes every use of a `flag` that takes a value.
+    pub(crate) fn remove(&mut self, flag: Spellings) {
         let mut arguments = std::mem::take(&mut self.0).into_iter();
         while let Some(argument) = arguments.next() {
-            match match_flag(argument.as_bytes(), ASSEMBLER) {
+            match match_flag(argument.as_bytes(), flag) {
                 None => self.0.push(argument),
                 // The next argument is the value. Only the linker's stack protector takes none.
                 Some(Match::NameOnly) if argument != "-device-stack-protector" => {

@@ -6,15 +6,17 @@ use std::{env, process};
 
 use cuda_sys::ext::{self, LibraryFile, Name};
 use cuda_sys::nvrtc::Installation;
-use cuda_sys::{Arch, Format, Image, Result};
+use cuda_sys::{Arch, Error, ErrorKind, Format, Image, Result};
 
+use crate::adaptations::Adaptations;
 use crate::cache::{Built, Cache, Key, start_key};
 use crate::compilation::{Output, Request, Response};
 use crate::flags::{self, Flags};
+use crate::host_calls::Call;
 use crate::includes::{self, ScanResult};
 use crate::source::Source;
 use crate::targets::check_supported;
-use crate::{advice, foreign, types};
+use crate::{advice, discovery, foreign, messages, types};
 
 /// A compilation with the current NVRTC, whose flags are complete.
 pub(crate) struct Job<'a> {
@@ -28,6 +30,12 @@ pub(crate) struct Job<'a> {
     flags: Flags,
     /// The flags that take effect: `flags`, and those that NVRTC reads from `NVRTC_APPEND_FLAGS`.
     effective_flags: Flags,
+}
+
+/// The last attempt at a compilation, with the scan that came before it.
+struct Attempt {
+    image: Result<Image>,
+    scan: ScanResult,
 }
 
 impl<'a> Job<'a> {
@@ -60,8 +68,7 @@ impl<'a> Job<'a> {
 
     pub(crate) fn run(&self, cache: &Cache) -> Result<Image> {
         cache.get_or_build(self.key(), || {
-            let scan = includes::scan(self.source, &self.effective_flags, &self.installed_folders);
-            let image = self.compile(&scan);
+            let Attempt { image, scan } = self.compile();
             // If NVRTC's file has been replaced, the key may describe the wrong compiler.
             let dependencies = scan.dependencies.filter(|_| self.compiler.is_unchanged());
             Built { image, dependencies }
@@ -99,10 +106,47 @@ impl<'a> Job<'a> {
         Some(key)
     }
 
-    fn compile(&self, scan: &ScanResult) -> Result<Image> {
+    /// Compiles the program as it is, and then again for as long as the errors suggest more
+    /// adaptations.
+    fn compile(&self) -> Attempt {
+        let mut adaptations = Adaptations::default();
+        loop {
+            let added = adaptations.flags(&self.effective_flags, self.format);
+            let scan = includes::scan_with(
+                self.source,
+                &added.followed_by(&self.effective_flags),
+                &self.installed_folders,
+                adaptations.stand_ins,
+            );
+            let mut log = String::new();
+            let image = self.attempt(adaptations, added.followed_by(&self.flags), &scan, &mut log);
+            let next = match &image {
+                Err(error) if error.kind() == ErrorKind::Compile => {
+                    adaptations.after_failure(&log, scan.names_stand_in, &self.effective_flags)
+                }
+                _ => adaptations,
+            };
+            if next == adaptations {
+                return Attempt { image, scan };
+            }
+            adaptations = next;
+        }
+    }
+
+    /// Compiles with one set of adaptations, whose flags are part of `flags`. If the compiler
+    /// fails, this also leaves its output in `error_log`.
+    fn attempt(
+        &self,
+        adaptations: Adaptations,
+        mut flags: Flags,
+        scan: &ScanResult,
+        error_log: &mut String,
+    ) -> Result<Image> {
         check_supported(self.arch)?;
+        if let Some(file) = scan.substitutes.unreachable.first() {
+            return Err(self.failure(&advice::for_unreachable_header(file)));
+        }
         let installation = Installation::get()?;
-        let mut flags = self.flags.clone();
         if installation.version()? >= foreign::MIN_VERSION_WITH_NO_CACHE
             && !flags.has(flags::NO_CACHE)
         {
@@ -111,11 +155,11 @@ impl<'a> Job<'a> {
         if self.effective_flags.has(flags::AUTOMATIC_PCH) {
             flags.add(pch_version_flag(scan));
         }
-        let mut headers = scan.bom_replacements.clone();
-        headers.extend(self.source.headers.clone());
+        let mut headers = self.source.headers.clone();
+        headers.extend(scan.substitutes.headers.clone());
         let expressions: Vec<_> = self.source.names.values().cloned().collect();
         let request = Request {
-            source: &self.source.text,
+            source: scan.substitutes.source.as_ref().unwrap_or(&self.source.text),
             file_name: &self.source.file_name,
             headers: &headers,
             expressions: &expressions,
@@ -130,11 +174,19 @@ impl<'a> Job<'a> {
         if !self.effective_flags.has(flags::OPTIMISATION_REPORTS) {
             log = log.split_inclusive('\n').filter(|line| !line.starts_with("remark: ")).collect();
         }
+        if adaptations.stand_ins {
+            log = messages::without_redefinitions_of_stand_ins(&log);
+        }
         let Output { image, symbols } = output.map_err(|error| {
-            let doing = format!("compiling {}", self.source.file_name.display());
-            error.context_with_log(doing, &format!("{log}{}", advice::for_log(&log, installation)))
+            let note = advice::for_log(&log, installation, &self.effective_flags);
+            error_log.clone_from(&log);
+            error.context_with_log(self.doing(), &format!("{log}{note}"))
         })?;
         foreign::check_no_option_was_ignored(&log)?;
+        let is_whole_program = self.effective_flags.is_whole_program(self.format);
+        if adaptations.stand_ins && is_whole_program {
+            self.check_no_host_call(&image)?;
+        }
 
         let mut names = Vec::new();
         for ((name, symbol), types) in self.source.names.keys().zip(symbols).zip(recovered.types) {
@@ -143,8 +195,31 @@ impl<'a> Job<'a> {
             }
             names.push(Name { name: name.clone(), symbol, types });
         }
+        if adaptations.host_code && self.format != Format::LtoIr {
+            names.extend(discovery::other_kernels(request, &image, &names));
+        }
         let image = ext::with_layouts(image, recovered.layouts);
         Ok(ext::with_names_and_log(image, names, log.trim().into()))
+    }
+
+    fn check_no_host_call(&self, image: &Image) -> Result<()> {
+        let may_use_device_runtime = self.effective_flags.has(flags::EXTENSIBLE);
+        let mut calls = Call::all_in(image);
+        calls.retain(|call| !(may_use_device_runtime && matches!(call, Call::DeviceRuntime)));
+        match calls.first() {
+            Some(call) => Err(self.failure(&advice::for_call(call))),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns a compile error that this crate found, rather than NVRTC.
+    fn failure(&self, message: &str) -> Error {
+        Error::new(ErrorKind::Compile, "")
+            .context_with_log(self.doing(), &format!("error: {message}"))
+    }
+
+    fn doing(&self) -> String {
+        format!("compiling {}", self.source.file_name.display())
     }
 }
 

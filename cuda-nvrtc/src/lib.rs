@@ -27,6 +27,12 @@ mod flags;
 // NVRTC's options as a Rust type.
 mod options;
 
+// Turning the bytes of a source or a header into text.
+mod text;
+
+// The headers that stand in for the standard library.
+mod stand_ins;
+
 // The texts and names that make up a program.
 mod source;
 
@@ -48,7 +54,19 @@ mod compilation;
 // Recovering the C++ types of kernels and globals, and the layouts of structs.
 mod types;
 
-// Advice about missing headers.
+// The names and types of the kernels that the user did not name.
+mod discovery;
+
+// Recognising errors in NVRTC's log.
+mod messages;
+
+// What NVRTC needs in order to compile source that was written for nvcc.
+mod adaptations;
+
+// Finding a kernel's calls of host functions.
+mod host_calls;
+
+// Advice about a compilation that failed.
 mod advice;
 
 // Compiling one program for one target, through the cache.

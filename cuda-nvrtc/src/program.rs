@@ -3,21 +3,28 @@
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs};
 
-use cuda_sys::{Arch, Error, ErrorKind, Format, Image, Result};
+use cuda_sys::{Arch, Format, Image, Result};
+#[cfg(doc)]
+use cuda_sys::{Error, ErrorKind};
 
 use crate::cache::Cache;
 use crate::flags::{Flags, LINK_WIDE_SETTINGS, invalid_option};
 use crate::job::Job;
 use crate::options::CompileOption;
-use crate::source::{Source, without_bom};
+use crate::source::Source;
 use crate::targets::with_compiler_for;
+use crate::text::decode;
 
 /// CUDA C++ source code, together with the options for compiling it.
 ///
-/// The headers that were installed with NVRTC, such as `cuda_fp16.h`, can be included without any
-/// set-up. Compiling blocks the calling thread. Several threads can compile different programs in
-/// parallel. If they compile the same program through the same [`Cache`], they share one
-/// compilation, unless that cache is off or the program cannot be cached.
+/// Source that was written for nvcc usually compiles as it is. It can include the standard headers
+/// that device code uses, such as `stdint.h`, and those that were installed with NVRTC, such as
+/// `cuda_fp16.h`. It can also have host functions that launch its kernels. Those functions are left
+/// out of the image, which then knows the C++ name of every kernel.
+///
+/// Compiling blocks the calling thread. Several threads can compile different programs in parallel.
+/// If they compile the same program through the same [`Cache`], they share one compilation, unless
+/// that cache is off or the program cannot be cached.
 #[derive(Clone)]
 #[doc(alias = "nvrtcCreateProgram", alias = "nvrtcDestroyProgram")]
 pub struct Program {
@@ -33,12 +40,12 @@ impl Program {
     }
 
     /// Creates a program from a source file, and blocks while it reads the file. `#include "…"`
-    /// looks in the file's folder before the include folders.
+    /// looks in the file's folder before the include folders. Like a header, the file can be
+    /// UTF-16 if it has a byte order mark, and can end its lines with LF, CR LF or CR.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Io`] if the file cannot be read, and [`ErrorKind::InvalidArgument`] if it is
-    /// encoded as UTF-16.
+    /// [`ErrorKind::Io`] if the file cannot be read.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         match read_source(path) {
@@ -109,7 +116,7 @@ impl Program {
     /// exactly `name` uses this header in preference to any file.
     #[must_use]
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.source.headers.insert(name.into().into(), without_bom(text.into().as_bytes()).into());
+        self.source.headers.insert(name.into().into(), decode(text.into().as_bytes()));
         self
     }
 
@@ -156,7 +163,8 @@ impl Program {
     ///
     /// - [`ErrorKind::Compile`] if the source has errors. The message is the compiler's output,
     ///   which [`Error::diagnostics`] parses. If one of CUDA's headers is missing, the message says
-    ///   what to install.
+    ///   what to install. A kernel that calls a host function, such as `cudaMemcpy`, is an error
+    ///   too.
     /// - [`ErrorKind::CompilerNotFound`], which lists every place that was tried.
     /// - [`ErrorKind::Unsupported`] if no installed NVRTC supports `arch`.
     /// - [`ErrorKind::InvalidArgument`] if any input contains a NUL, or if an option does not apply
@@ -213,12 +221,7 @@ impl Program {
 }
 
 fn read_source(path: &Path) -> Result<Source> {
-    const UTF_16_BOMS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
-    let text = fs::read(path)?;
-    if UTF_16_BOMS.iter().any(|bom| text.starts_with(bom)) {
-        return Err(Error::new(ErrorKind::InvalidArgument, "the file is UTF-16; save it as UTF-8"));
-    }
-    Ok(Source::new(&text, path::absolute(path)?))
+    Ok(Source::new(&fs::read(path)?, path::absolute(path)?))
 }
 
 impl fmt::Debug for Program {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use crate::text::decode;
+
 /// The text of each in-memory header, by the name with which it is included.
 pub(crate) type Headers = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -24,16 +26,8 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(text: &[u8], file_name: PathBuf) -> Self {
-        let mut text = without_bom(text).to_vec();
-        // NVRTC does not treat a lone CR as the end of a line, so the first `//` comment would
-        // swallow the rest of a source that ends its lines that way.
-        if !text.contains(&b'\n') {
-            for byte in text.iter_mut().filter(|byte| **byte == b'\r') {
-                *byte = b'\n';
-            }
-        }
         Self {
-            text,
+            text: decode(text),
             file_name,
             headers: Headers::new(),
             names: BTreeMap::new(),
@@ -41,11 +35,4 @@ impl Source {
             structs: Structs::new(),
         }
     }
-}
-
-/// The byte order mark of UTF-8, which NVRTC rejects.
-pub(crate) const BOM: &[u8] = "\u{feff}".as_bytes();
-
-pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix(BOM).unwrap_or(text)
 }

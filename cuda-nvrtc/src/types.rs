@@ -47,7 +47,7 @@ pub(crate) fn compile_and_recover(request: Request, structs: &Structs) -> (Respo
 }
 
 /// Runs `request` with a query for each of the expressions in `typed`, and for each struct.
-fn run_with_queries(
+pub(crate) fn run_with_queries(
     request: Request,
     typed: &[String],
     structs: &Structs,
@@ -174,10 +174,14 @@ fn parse_row(row: &str) -> Option<CppType> {
 
 /// Returns the C++ name of `symbol`, or `None` if it is not a mangled name.
 pub(crate) fn demangle(symbol: &str) -> Option<String> {
+    demangle_with(symbol, DemangleOptions::new())
+}
+
+pub(crate) fn demangle_with(symbol: &str, options: DemangleOptions) -> Option<String> {
     if !symbol.starts_with("_Z") {
         return None;
     }
     let parse_options = ParseOptions::default().recursion_limit(MAX_DEMANGLE_DEPTH);
     let symbol = Symbol::new_with_options(symbol, &parse_options).ok()?;
-    symbol.demangle_with_options(&DemangleOptions::new().recursion_limit(MAX_DEMANGLE_DEPTH)).ok()
+    symbol.demangle_with_options(&options.recursion_limit(MAX_DEMANGLE_DEPTH)).ok()
 }

@@ -125,6 +125,21 @@ impl Folder {
         cuda_sim::isolate(&Vec::from_iter(all), part);
     }
 
+    /// Runs `part` in a new process whose NVRTC was installed without any headers.
+    #[track_caller]
+    pub(crate) fn isolate_with_bare_nvrtc(&self, part: impl FnOnce()) {
+        let copy = self.join("bare/lib/libnvrtc.so");
+        if self.is_first_process() {
+            let nvrtc = Installation::get().unwrap();
+            let (major, minor) = nvrtc.version().unwrap();
+            let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
+            fs::copy(nvrtc.path(), self.write("bare/lib/libnvrtc.so", "")).unwrap();
+            fs::copy(nvrtc.path().with_file_name(&builtins), copy.with_file_name(builtins))
+                .unwrap();
+        }
+        self.isolate(&[("CUDA_CORE_NVRTC", &copy)], part);
+    }
+
     /// Returns whether this is the test's first process, rather than a child of it.
     pub(crate) fn is_first_process(&self) -> bool {
         self.owner.is_some()

@@ -34,6 +34,28 @@ fn build_shows_the_compilers_error() {
 }
 
 #[test]
+fn a_kernel_that_only_a_launcher_instantiates_runs_under_its_cpp_name() {
+    let source = r#"
+        #include <algorithm>
+        #include <bit>
+        #include <cmath>
+        #include <cstdio>
+        template <class T> __global__ void map(T* p) {
+            T sorted[] = {std::min(*p, FLT_MAX), T(std::sqrt(int(*p))), -INFINITY};
+            std::sort(sorted, sorted + 3);
+            *p = sorted[1] + std::fmax(*p, 0) + std::bit_width(unsigned(*p)) + int(M_PI * 100);
+        }
+        extern "C" void launch(float* p, cudaStream_t stream) {
+            map<<<1, 1, 0, stream>>>(p);
+            if (cudaStreamSynchronize(stream)) fprintf(stderr, "failed");
+        }"#;
+    let module = cuda_core::build(&device(), &Program::new(source)).unwrap();
+    assert_eq!(module.kernel_names().unwrap(), ["map<float>"]);
+    assert_eq!(map(&module, 16.0), 4.0 + 16.0 + 5.0 + 314.0);
+    assert_fails(module.kernel::<(*mut i32,)>("map<float>"), ErrorKind::TypeMismatch, &["float*"]);
+}
+
+#[test]
 fn a_second_process_runs_a_template_without_loading_nvrtc() {
     let folder = tempfile::TempDir::new().unwrap();
     let run = |loads_nvrtc| {

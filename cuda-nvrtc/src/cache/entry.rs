@@ -22,12 +22,27 @@ const FOLDER: u64 = 1;
 const READ: u64 = 2;
 const READ_WITH_RELIABLE_METADATA: u64 = 3;
 
+/// Version 0.1.0 could compile a header with CR line ends as if it were empty. An entry that cannot
+/// have that fault lists this path as its last dependency, unless it depends on no file's contents.
+/// Nothing can exist at the path, so 0.1.0 still accepts the entry.
+const LINE_ENDS_MARKER: &str = "/dev/null/line-ends";
+
+pub(super) struct Entry {
+    pub(super) dependencies: Dependencies,
+    pub(super) image: Image,
+    /// Whether the image is wrong if one of its headers has CR line ends.
+    pub(super) may_have_misread_headers: bool,
+}
+
 pub(super) fn encode(key: &Key, dependencies: &Dependencies, image: &Image) -> Writer {
     let mut file = Writer::default();
     file.number(MAGIC);
     file.number(VERSION);
     file.bytes(key.as_bytes());
-    file.list(dependencies.0.iter(), write_dependency);
+    let marker = (LINE_ENDS_MARKER.into(), PathState::Absent);
+    let mut listed = Vec::from_iter(&dependencies.0);
+    listed.extend(has_contents(dependencies).then_some(&marker));
+    file.list(listed.into_iter(), write_dependency);
     write_image(&mut file, image);
     file.digest(digest(file.as_bytes()));
     file
@@ -38,7 +53,7 @@ pub(super) fn encode(key: &Key, dependencies: &Dependencies, image: &Image) -> W
 /// # Safety
 ///
 /// If `file` has a valid checksum, [`encode`] must have produced it.
-pub(super) unsafe fn decode(key: &Key, file: &[u8]) -> Option<(Dependencies, Image)> {
+pub(super) unsafe fn decode(key: &Key, file: &[u8]) -> Option<Entry> {
     let (body, checksum) = file.split_last_chunk()?;
     if digest(body) != u128::from_le_bytes(*checksum) {
         return None;
@@ -47,9 +62,16 @@ pub(super) unsafe fn decode(key: &Key, file: &[u8]) -> Option<(Dependencies, Ima
     if file.number()? != MAGIC || file.number()? != VERSION || file.bytes()? != key.as_bytes() {
         return None;
     }
-    let dependencies = Dependencies(file.list(read_dependency)?);
+    let mut dependencies = Dependencies(file.list(read_dependency)?);
+    let marker = dependencies.0.pop_if(|(path, _)| path.as_os_str() == LINE_ENDS_MARKER);
+    let may_have_misread_headers = marker.is_none() && has_contents(&dependencies);
     // SAFETY: the checksum is valid, so these bytes came from an `Image`.
-    Some((dependencies, unsafe { read_image(file) }?))
+    let image = unsafe { read_image(file) }?;
+    Some(Entry { dependencies, image, may_have_misread_headers })
+}
+
+fn has_contents(dependencies: &Dependencies) -> bool {
+    dependencies.0.iter().any(|(_, state)| matches!(state, PathState::Read(_)))
 }
 
 fn write_dependency(file: &mut Writer, (path, state): &(PathBuf, PathState)) {

@@ -15,6 +15,7 @@ use cuda_sys::ext::Activity;
 use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Image, Result};
 use disk::Disk;
+use entry::Entry;
 pub(crate) use key::{Key, start_key};
 use memory::{Memory, Outcome};
 
@@ -195,14 +196,17 @@ impl Cache {
         let file = self.0.disk.as_ref()?.read(key)?;
         // SAFETY: only this user can have written the file, and accidental damage does not produce
         // a valid checksum.
-        let (mut dependencies, image) = unsafe { entry::decode(key, &file) }?;
-        match dependencies.check() {
-            Freshness::Unchanged => {}
-            // Save the updated metadata, so that later checks need not read the headers.
-            Freshness::BecameReliable | Freshness::Touched => {
-                self.write(key, &dependencies, &image)
-            }
-            Freshness::Changed => return None,
+        let entry = unsafe { entry::decode(key, &file) }?;
+        let Entry { mut dependencies, image, may_have_misread_headers } = entry;
+        let freshness = dependencies.check();
+        if freshness == Freshness::Changed
+            || (may_have_misread_headers && dependencies.has_file_with_cr_line_ends())
+        {
+            return None;
+        }
+        // Save what the checks have found, so that later ones need not read the headers.
+        if freshness != Freshness::Unchanged || may_have_misread_headers {
+            self.write(key, &dependencies, &image);
         }
         self.0.statistics.lock().disk_hits += 1;
         Some(Built { image: Ok(image), dependencies: Some(dependencies) })

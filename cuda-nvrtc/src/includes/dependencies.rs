@@ -14,6 +14,8 @@ use std::{iter, thread};
 use cuda_sys::ext::wire::digest;
 use cuda_sys::ext::{Mutex, rank};
 
+use crate::{stand_ins, text};
+
 /// For this long after a file changes, another change might leave its timestamps the same. The
 /// coarsest file system, FAT, counts time in steps of two seconds.
 const TIMESTAMP_MARGIN_SECONDS: i64 = 3;
@@ -24,6 +26,10 @@ const PATHS_PER_THREAD: usize = 700;
 const MAX_EXTRA_THREADS: usize = 7;
 /// The number of paths that a thread takes from the shared list at a time.
 const PATHS_PER_BATCH: usize = 64;
+
+/// The path under which the stand-in headers are recorded, as if they were one file. Nothing can
+/// exist there, so a release that does not know this path sees a change.
+pub(super) const STAND_INS_PATH: &str = "/dev/null/stand-ins";
 
 /// Every path that a compilation could have read, with its state at that time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -84,10 +90,26 @@ impl Dependencies {
             freshness
         })
     }
+
+    /// Reads every file, and returns whether one of them ends its lines with CR.
+    pub(crate) fn has_file_with_cr_line_ends(&self) -> bool {
+        let mut read = self.0.iter().filter(|(_, state)| matches!(state, PathState::Read(_)));
+        read.any(|(path, _)| fs::read(path).is_ok_and(|bytes| text::has_cr_line_ends(&bytes)))
+    }
 }
 
 impl PathState {
+    /// Returns the state to record for [`STAND_INS_PATH`].
+    pub(super) fn of_stand_ins() -> Self {
+        let digest = stand_ins::digest();
+        Self::Read(Contents { digest, metadata: [0; 7], is_metadata_reliable: true })
+    }
+
     fn check(&mut self, path: &Path) -> Freshness {
+        if path.as_os_str() == STAND_INS_PATH {
+            let is_same = *self == Self::of_stand_ins();
+            return if is_same { Freshness::Unchanged } else { Freshness::Changed };
+        }
         match (self, stat(path)) {
             (Self::Absent, Ok(None)) => Freshness::Unchanged,
             (Self::Folder, Ok(Some(metadata))) if metadata.is_dir() => Freshness::Unchanged,

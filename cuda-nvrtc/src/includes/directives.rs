@@ -4,6 +4,7 @@
 //! only time, whereas a missing one would let the cache return a stale image.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use memchr::{memchr_iter, memmem, memrchr};
 
@@ -54,6 +55,20 @@ pub(super) fn includes(text: &[u8]) -> impl Iterator<Item = Include<'_>> {
             _ => None,
         }
     })
+}
+
+/// Returns the range of `text` that has `name` with its quotes or angle brackets, or `None` if they
+/// are not closed. `name` must be an operand that [`includes`] has found in `text`.
+pub(super) fn operand_range(text: &[u8], name: &[u8]) -> Option<Range<usize>> {
+    let start = name.as_ptr().addr() - text.as_ptr().addr();
+    let end = start + name.len();
+    matches!(text.get(end)?, b'"' | b'>').then_some(start - 1..end + 1)
+}
+
+/// Returns whether an operand after `text` belongs to `#include_next` or `__has_include_next`.
+pub(super) fn ends_with_include_next(text: &[u8]) -> bool {
+    let text = trim_trailing_blanks(text);
+    trim_trailing_blanks(text.strip_suffix(b"(").unwrap_or(text)).ends_with(b"include_next")
 }
 
 /// Returns whether `name` is `__has_include`, or a wrapper such as libcu++'s `_CCCL_HAS_INCLUDE`.

@@ -97,6 +97,59 @@ fn a_compilation_in_format_1_is_found_and_read() {
     assert!(program.to_ptx(ARCH).is_err(), "a miss should fail to compile the fake source");
 }
 
+/// Returns the key of `Program::new(source)`, compiled to PTX.
+fn key_of(source: &str) -> Vec<u8> {
+    let nvrtc = Installation::get().unwrap();
+    let mut flags = vec![string("-arch=compute_90")];
+    flags
+        .extend(nvrtc.include_folders().iter().map(|path| string(format!("-I{}", path.display()))));
+    let texts = ["", "program.cu", source].map(string).concat();
+    [key_start("compile", nvrtc.path()), list(&flags), texts, list(&[]), list(&[])].concat()
+}
+
+/// Encodes a dependency on a file whose contents have the hash of `contents`.
+fn read_dependency(file: &Path, contents: &str) -> Vec<u8> {
+    [path(file), number(3), hash(contents.as_bytes()), list(&[0; 7].map(number))].concat()
+}
+
+#[test]
+fn an_entry_that_0_1_0_made_from_a_header_with_cr_line_ends_is_replaced() {
+    for (line_end, is_hit) in [("\r", false), ("\r\n", true), ("\n", true)] {
+        let folder = Folder::new();
+        let text = format!("// comment{line_end}#define VALUE 42{line_end}");
+        let header = folder.write("v.h", &text);
+        let source = format!("#include \"{}\"{STORE}", header.display());
+        write_entry(&folder, &key_of(&source), &[read_dependency(&header, &text)], &[]);
+
+        let compile = || {
+            let cache = folder.open_cache();
+            (ptx(Program::new(&source).cache(&cache)), counts(&cache).disk_hits)
+        };
+        let (first, hits) = compile();
+        assert_eq!(
+            (first == CODE, first.contains(", 42;"), hits),
+            (is_hit, !is_hit, is_hit.into())
+        );
+        assert_eq!(compile(), (first, 1));
+    }
+}
+
+#[test]
+fn an_entry_that_was_made_with_other_stand_in_headers_is_replaced() {
+    let folder = Folder::new();
+    let source = format!("#include <limits.h>\n#define VALUE CHAR_BIT{STORE}");
+    let stand_ins = Path::new("/dev/null/stand-ins");
+    write_entry(&folder, &key_of(&source), &[read_dependency(stand_ins, "another release")], &[]);
+    for disk_hits in [0, 1] {
+        let cache = folder.open_cache();
+        assert_eq!(stored_value(&Program::new(&source).cache(&cache)), 8);
+        assert_eq!(counts(&cache).disk_hits, disk_hits);
+    }
+    let [entry] = &folder.cache_entries()[..] else { panic!("the key should be the same") };
+    let listed = path(stand_ins);
+    assert!(fs::read(entry).unwrap().windows(listed.len()).any(|part| part == listed));
+}
+
 #[test]
 fn a_link_in_format_1_is_found_and_read() {
     let folder = Folder::new();

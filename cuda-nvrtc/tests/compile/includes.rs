@@ -270,6 +270,19 @@ fn an_include_folder_with_cyclic_links_is_not_cached() {
 }
 
 #[test]
+fn a_header_that_shadows_a_stand_in_is_a_miss() {
+    let folder = Folder::new();
+    let start =
+        "#include \"limits.h\"\n#include <stdint.h>\n#ifndef VALUE\n#define VALUE 1\n#endif";
+    let in_folder = |value| define(&folder, "second/stdint.h", value);
+    let beside = |value| {
+        folder.write("second/stdint.h", "");
+        define(&folder, "src/limits.h", value);
+    };
+    assert_noticed(&folder, including(&folder, start), &[&|_| (), &in_folder, &beside]);
+}
+
+#[test]
 fn cudas_own_headers_are_cached_and_can_be_shadowed() {
     let folder = Folder::new();
     let start = "#define VALUE 1\n#include <cuda_fp16.h>\n#include <cooperative_groups.h>";

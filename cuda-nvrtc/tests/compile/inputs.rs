@@ -1,25 +1,11 @@
 //! Tests sources and headers, in memory and in files.
 
 use std::ffi::CStr;
-use std::{fs, ptr, thread};
+use std::{ptr, thread};
 
-use cuda_nvrtc::{Cache, ErrorKind, Installation, Program};
+use cuda_nvrtc::{Cache, ErrorKind, Program};
 
 use crate::support::*;
-
-#[test]
-fn a_bom_crlf_and_non_ascii_comments_compile() {
-    let folder = Folder::new();
-    let source = format!("\u{feff}// größe 尺寸\r\n{CLEAR}\r\n");
-    let latin_1 = [b"// gr\xf6\xdfe\n", CLEAR.as_bytes()].concat();
-    let files = [folder.write("a b.cu", &source), folder.write("latin.cu", latin_1)];
-    let programs = files.map(|file| Program::from_file(file).unwrap().cache(&Cache::off()));
-    for program in
-        programs.into_iter().chain([uncached(source.replace('\n', "")), uncached(source)])
-    {
-        assert!(ptx(program.kernel("clear")).contains(".entry clear"));
-    }
-}
 
 #[test]
 fn a_file_finds_the_headers_beside_it_and_is_named_in_errors() {
@@ -38,9 +24,6 @@ fn an_unreadable_file_is_an_error_that_says_why() {
     let folder = Folder::new();
     assert_fails(Program::from_file(folder.join("no.cu")), ErrorKind::Io, &["no.cu"]);
     assert_fails(Program::from_file(&folder.path), ErrorKind::Io, &["directory"]);
-    let wide = Vec::from_iter("\u{feff}int x;".encode_utf16().flat_map(u16::to_le_bytes));
-    let wide = Program::from_file(folder.write("wide.cu", wide));
-    assert_fails(wide, ErrorKind::InvalidArgument, &["wide.cu", "UTF-16"]);
 }
 
 #[test]
@@ -54,17 +37,6 @@ fn in_memory_headers_come_first_and_then_the_folders_in_order() {
     let program = program.header("value.h", "#define VALUE 3");
     assert_eq!(stored_value(&program), 3);
     assert_eq!(stored_value(&program.header("value.h", "\u{feff}#define VALUE 4")), 4);
-}
-
-#[test]
-fn a_header_file_may_start_with_a_bom() {
-    let folder = Folder::new();
-    folder.write("lib/outer.h", "\u{feff}#pragma once\r\n#include \"inner.h\"\r\nstruct Once {};");
-    folder.write("lib/inner.h", "\u{feff}#define VALUE 5");
-    let source = format!("#include <lib/outer.h>\n#include \"lib/outer.h\"{STORE}");
-    let program = uncached(source).include_folder(&folder.path);
-    assert_eq!(stored_value(&program), 5);
-    assert_eq!(stored_value(&program.include_folder(folder.join("lib/.."))), 5);
 }
 
 /// A header that is installed with NVRTC, and a kernel that uses it.
@@ -114,15 +86,7 @@ fn installed_headers_need_no_set_up() {
 #[test]
 fn an_incomplete_installation_says_what_to_install() {
     let folder = Folder::new();
-    let copy = folder.join("bare/lib/libnvrtc.so");
-    if folder.is_first_process() {
-        let nvrtc = Installation::get().unwrap();
-        let (major, minor) = nvrtc.version().unwrap();
-        let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
-        fs::copy(nvrtc.path(), folder.write("bare/lib/libnvrtc.so", "")).unwrap();
-        fs::copy(nvrtc.path().with_file_name(&builtins), copy.with_file_name(builtins)).unwrap();
-    }
-    folder.isolate(&[("CUDA_CORE_NVRTC", &copy)], || {
+    folder.isolate_with_bare_nvrtc(|| {
         let suffix = if nvrtc_is_at_least(13, 0) { "" } else { "-cu12" };
         for InstalledHeader { header, .. } in INSTALLED {
             let wheel = if header.starts_with("cuda/") { "cccl" } else { "runtime" };
@@ -133,16 +97,6 @@ fn an_incomplete_installation_says_what_to_install() {
         let linked = cuda_nvrtc::Linker::new().program(uncached(CLEAR)).to_cubin(ARCH);
         assert_fails(linked, ErrorKind::CompilerNotFound, &["pip install nvidia-nvjitlink"]);
     });
-}
-
-#[test]
-fn a_host_header_is_an_error_that_suggests_the_cuda_header() {
-    for (header, other) in [("stdint.h", "cstdint"), ("cmath", "cmath"), ("limits", "limits")] {
-        let compiled = uncached(format!("#include <{header}>")).to_ptx(ARCH);
-        assert_fails(compiled, ErrorKind::Compile, &[&format!("Include <cuda/std/{other}>")]);
-    }
-    let error = uncached("#include <mine.h>").to_ptx(ARCH).unwrap_err();
-    assert_eq!(error.diagnostics().len(), 1, "{error}");
 }
 
 #[test]

@@ -5,10 +5,13 @@
 #[path = "../support.rs"]
 mod support;
 
+mod advice;
 mod cache;
 mod diagnostics;
+mod encodings;
 mod exit_and_fork;
 mod format;
+mod host_code;
 mod includes;
 mod inputs;
 mod link;
@@ -16,4 +19,5 @@ mod options;
 mod outputs;
 mod parameters;
 mod processes;
+mod standard_headers;
 mod types;

@@ -179,7 +179,8 @@ fn language_options_apply() {
     let cases = [
         ("__device__ int f(int a) { return std::move(a); }", BuiltinMoveForward(false), BREAKS),
         ("__device__ void f(std::initializer_list<int>);", BuiltinInitializerList(false), BREAKS),
-        ("int f() { return 1; }", DefaultDevice, FIXES),
+        // Without the option, host code is recognised, and gets the runtime API declared.
+        ("int f();\nint cudaMemcpy;", DefaultDevice, FIXES),
         ("__global__ void k(__int128* p) { *p *= 3; }", Int128, FIXES),
         ("__global__ void k(cudaTextureObject_t) {}", Minimal, BREAKS),
     ];

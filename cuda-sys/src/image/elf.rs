@@ -34,6 +34,9 @@ pub struct Symbol<'a> {
     pub prototype: Option<&'a str>,
 }
 
+/// The bit of a symbol's `st_other` that marks a function as a kernel.
+const KERNEL: u8 = 0x10;
+
 impl<'a> Elf<'a> {
     /// Returns whether the file is a cubin rather than a host object.
     pub(super) fn is_cubin(self) -> bool {
@@ -93,6 +96,17 @@ impl<'a> Elf<'a> {
         let (words, _) = section.unwrap_or_default().1.as_chunks();
         let (pairs, _) = words.as_chunks();
         pairs.iter().map(|pair| pair.map(u32::from_le_bytes).into()).collect()
+    }
+
+    /// Returns the symbols of the kernels that the file defines, whatever their linkage.
+    pub fn kernels(self) -> Vec<&'a str> {
+        let sections = self.section_table().unwrap_or_default();
+        let table = sections.symbols(LE, self.0, SHT_SYMTAB).unwrap_or_default();
+        table
+            .iter()
+            .filter(|symbol| symbol.st_other().0 & KERNEL != 0 && !symbol.is_undefined(LE))
+            .filter_map(|symbol| str::from_utf8(table.symbol_name(LE, symbol).ok()?).ok())
+            .collect()
     }
 
     /// Returns the name and the contents of each section that can be read.
