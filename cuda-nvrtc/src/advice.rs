@@ -1,5 +1,6 @@
 //! Tells the user, in one line, what to do about a compilation that failed.
 
+use std::fs;
 use std::path::Path;
 
 use cuda_sys::nvrtc::Installation;
@@ -96,6 +97,18 @@ pub(crate) fn for_unreachable_header(file: &Path) -> String {
          that also means another file. Save it as UTF-8 with LF line ends and no byte order mark.",
         file.display(),
     )
+}
+
+/// Returns the error for a header that NVRTC could not read as text. It replaces the log, which has
+/// an error for every character.
+pub(crate) fn for_unreadable_header(log: &str) -> Option<String> {
+    let file = messages::file_with_nul(log)?;
+    fs::read(file).ok()?.contains(&0).then(|| {
+        format!(
+            "{file} contains NUL bytes, so it may be UTF-32, or UTF-16 without a byte order mark. \
+             Save it as UTF-8."
+        )
+    })
 }
 
 fn what_cannot_work(log: &str, flags: &Flags) -> Option<String> {

@@ -178,6 +178,9 @@ impl<'a> Job<'a> {
             log = messages::without_redefinitions_of_stand_ins(&log);
         }
         let Output { image, symbols } = output.map_err(|error| {
+            if let Some(message) = advice::for_unreadable_header(&log) {
+                return self.failure(&message);
+            }
             let note = advice::for_log(&log, installation, &self.effective_flags);
             error_log.clone_from(&log);
             error.context_with_log(self.doing(), &format!("{log}{note}"))
@@ -214,7 +217,7 @@ impl<'a> Job<'a> {
 
     /// Returns a compile error that this crate found, rather than NVRTC.
     fn failure(&self, message: &str) -> Error {
-        Error::new(ErrorKind::Compile, "")
+        Error::new(ErrorKind::Compile, "a check of the source failed:")
             .context_with_log(self.doing(), &format!("error: {message}"))
     }
 

@@ -6,6 +6,14 @@ pub(crate) fn missing_header(log: &str) -> Option<&str> {
     between(log, " open source file \"", "\"").next()
 }
 
+/// Returns the name of the first file in which NVRTC met a NUL.
+pub(crate) fn file_with_nul(log: &str) -> Option<&str> {
+    let place = log
+        .lines()
+        .find_map(|line| line.strip_suffix("): error: invalid character in input line"))?;
+    Some(place.rsplit_once('(')?.0)
+}
+
 /// Returns the identifiers that were used but not declared, in the global namespace or in `std`.
 pub(crate) fn undefined_names(log: &str) -> impl Iterator<Item = &str> {
     between(log, "error: identifier \"", "\" is undefined")

@@ -76,6 +76,8 @@ pub enum CompileOption {
     /// default.
     BuiltinInitializerList(bool),
     /// `--device-as-default-execution-space`: treats code with no execution space as `__device__`.
+    /// A program that has such code gets this option automatically, unless it is
+    /// [`Minimal`](Self::Minimal).
     DefaultDevice,
     /// `--device-int128`: allows `__int128`.
     Int128,

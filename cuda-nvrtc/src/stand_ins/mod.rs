@@ -57,10 +57,12 @@ pub(crate) static ALL: &[StandIn] = &[
     stand_in!("array", "array"),
     stand_in!("bit", "bit"),
     stand_in!("complex", "complex"),
+    stand_in!("concepts", "concepts"),
     stand_in!("functional", "functional"),
     stand_in!("iostream", "iostream ostream iosfwd iomanip"),
     stand_in!("iterator", "iterator"),
     stand_in!("limits", "limits"),
+    stand_in!("numbers", "numbers"),
     stand_in!("numeric", "numeric"),
     stand_in!("optional", "optional"),
     stand_in!("ratio", "ratio"),
@@ -70,11 +72,13 @@ pub(crate) static ALL: &[StandIn] = &[
     stand_in!("utility", "utility"),
     stand_in!(
         "empty.h",
-        "assert.h cassert initializer_list new stdalign.h iso646.h ciso646 version \
-         atomic charconv chrono condition_variable deque exception filesystem fstream future \
-         ios istream list map memory mutex queue random regex set \
-         sstream stack stdexcept string string_view thread typeinfo unordered_map unordered_set \
-         variant vector ctype.h cctype errno.h cerrno sys/time.h unistd.h"
+        "assert.h cassert initializer_list new stdalign.h iso646.h ciso646 version malloc.h \
+         any atomic bitset charconv chrono codecvt compare condition_variable deque exception \
+         filesystem format forward_list fstream future ios istream list locale map memory mutex \
+         queue random ranges regex set shared_mutex sstream stack stdexcept streambuf string \
+         string_view system_error thread typeindex typeinfo unordered_map unordered_set valarray \
+         variant vector ctype.h cctype errno.h cerrno fenv.h cfenv locale.h clocale signal.h \
+         csignal wchar.h cwchar fcntl.h pthread.h sys/stat.h sys/time.h unistd.h"
     ),
     // CUDA
     stand_in!("cub.cuh", "cub/cub.cuh"),

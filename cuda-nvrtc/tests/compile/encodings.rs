@@ -130,6 +130,23 @@ fn an_error_in_a_decoded_header_has_its_file_and_line() {
 }
 
 #[test]
+fn a_header_in_an_unknown_encoding_is_one_line_of_advice() {
+    let utf_16 = Vec::from_iter(DEFINITION.encode_utf16().flat_map(u16::to_le_bytes));
+    let with_bom = format!("\u{feff}{DEFINITION}");
+    let utf_32 = Vec::from_iter(with_bom.chars().flat_map(|c| u32::from(c).to_le_bytes()));
+    for bytes in [utf_16, utf_32] {
+        let folder = Folder::new();
+        folder.write("v.h", bytes);
+        let program = from_file(&folder, format!("#include \"v.h\"{STORE}"));
+        assert_fails(program.to_ptx(ARCH), ErrorKind::Compile, &["v.h contains", "as UTF-8"]);
+        assert_eq!(program.to_ptx(ARCH).unwrap_err().diagnostics().len(), 1);
+
+        folder.write("v.h", DEFINITION);
+        assert_eq!(stored_value(&program), 42);
+    }
+}
+
+#[test]
 fn a_header_that_cannot_be_decoded_in_place_is_one_line_of_advice() {
     let folder = Folder::new();
     folder.write("a/x.cuh", "#define NAME \"common.h\"\n#include NAME");

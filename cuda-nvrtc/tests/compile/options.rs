@@ -179,11 +179,11 @@ fn language_options_apply() {
     let cases = [
         ("__device__ int f(int a) { return std::move(a); }", BuiltinMoveForward(false), BREAKS),
         ("__device__ void f(std::initializer_list<int>);", BuiltinInitializerList(false), BREAKS),
-        // Without the option, host code is recognised, and gets the runtime API declared.
-        ("int f();\nint cudaMemcpy;", DefaultDevice, FIXES),
         ("__global__ void k(__int128* p) { *p *= 3; }", Int128, FIXES),
         ("__global__ void k(cudaTextureObject_t) {}", Minimal, BREAKS),
     ];
+    // Without `Minimal`, the function would be recognised as host code.
+    assert_effect(uncached("int f() { return 1; }").option(Minimal), DefaultDevice, FIXES);
     for (source, option, effect) in cases {
         assert_effect(uncached(source), option, effect);
     }

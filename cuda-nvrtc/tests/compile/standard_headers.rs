@@ -7,8 +7,8 @@ use crate::support::*;
 const C_HEADERS: &str = "assert.h float.h inttypes.h limits.h math.h stdarg.h stdbool.h stddef.h \
     stdint.h stdio.h stdlib.h string.h time.h sys/types.h cuda.h cuda_runtime.h";
 const CPP_HEADERS: &str = "cassert cfloat cinttypes climits cmath cstddef cstdint cstdio cstdlib \
-    cstring algorithm array bit functional initializer_list iterator limits new numeric \
-    type_traits utility iostream stdexcept string vector";
+    cstring algorithm array bit concepts functional initializer_list iterator limits new numbers \
+    numeric type_traits utility iostream stdexcept string vector";
 const INSTALLED_HEADERS: &str = "cuda_fp16.h cuda_bf16.h cuda_pipeline.h cooperative_groups.h \
     cuda/std/cstdint cuda/std/cmath cuda/std/limits cuda/std/tuple cuda/std/array cuda/barrier";
 const CHECKS: &str = include_str!("standard_library.cu");

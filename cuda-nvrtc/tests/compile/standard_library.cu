@@ -105,6 +105,12 @@ __device__ constexpr bool algorithms_work() {
     return low == 5 && high == 9 && std::get<6>(values) == 0;
 }
 CHECK(algorithms_work());
+CHECK(std::numbers::pi == M_PI && std::numbers::sqrt2_v<float> == float(M_SQRT2));
+#endif
+
+#if __cplusplus >= 202002L
+CHECK(std::unsigned_integral<uint8_t> && !std::floating_point<int>);
+CHECK(std::derived_from<Derived, Padded> && std::invocable<std::plus<>, int, float>);
 #endif
 
 __global__ void use_functions(float* p, int n) {
