@@ -4,6 +4,8 @@
 //! The names come from the symbols in the image. The types come from a second run of NVRTC, which
 //! asks about those names and stops after parsing.
 
+use std::iter;
+
 use cpp_demangle::DemangleOptions;
 use cuda_sys::Image;
 use cuda_sys::ext::{Elf, Name, is_same_name, ptx_tokens};
@@ -70,10 +72,50 @@ fn with_cast(symbol: &str, name: &str) -> String {
 
 fn as_in_source(demangled: &str) -> String {
     let name = demangled.replace("(anonymous namespace)::", "");
+    let name = with_plain_function_arguments(&without_internal_namespaces(&name));
     INTEGER_CASTS.iter().fold(name, |name, cast| {
         // The same text in a signature is a list of one parameter.
         name.replace(&format!("<{cast}"), "<").replace(&format!(", {cast}"), ", ")
     })
+}
+
+/// Removes the namespace into which NVRTC puts a `static` function, such as `_INTERNAL_1a_k_cu::`.
+fn without_internal_namespaces(name: &str) -> String {
+    let mut pieces = name.split("_INTERNAL_");
+    let first = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.split_once("::").map_or(piece, |(_, inner)| inner));
+    iter::once(first).chain(rest).collect()
+}
+
+/// Shortens each template argument that is a function, from `&twice(float)` to `twice`.
+fn with_plain_function_arguments(mut name: &str) -> String {
+    let mut shortened = String::new();
+    while let Some((before, after)) = name.split_once('&') {
+        shortened += before;
+        let rest = after.trim_start_matches(|c: char| c.is_alphanumeric() || "_:".contains(c));
+        let function = &after[..after.len() - rest.len()];
+        name = match after_parentheses(rest) {
+            Some(rest) if !function.is_empty() => {
+                shortened += function;
+                rest
+            }
+            _ => {
+                shortened.push('&');
+                after
+            }
+        };
+    }
+    shortened + name
+}
+
+/// If `text` starts with `(`, returns what follows the matching `)`.
+fn after_parentheses(text: &str) -> Option<&str> {
+    let mut depth = 1;
+    let closes = |c: char| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0
+    };
+    Some(text.strip_prefix('(')?.split_once(closes)?.1)
 }
 
 /// Recovers the types of as many `kernels` as possible.

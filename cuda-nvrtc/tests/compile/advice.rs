@@ -104,6 +104,20 @@ fn a_kernel_that_launches_another_links_with_the_device_runtime_with_nvrtc_13() 
 }
 
 #[test]
+fn a_table_of_launchers_compiles_once_it_is_inside_a_function() {
+    let program = |global, local| {
+        uncached(format!(
+            "template <class T> __global__ void k(T*) {{}}
+             template <class T> void launch() {{ k<T><<<1, 1>>>(nullptr); }}
+             {global} void dispatch(int i) {{ {local} table[i](); }}"
+        ))
+    };
+    let table = "void (*table[])() = {launch<int>, launch<float>};";
+    assert_advises(&program(table, ""), "Move the variable into a function");
+    assert_eq!(program("", table).to_ptx(ARCH).unwrap().types("k<int>"), Some(vec!["int*"]));
+}
+
+#[test]
 fn an_ordinary_mistake_gets_no_advice() {
     for source in ["#include <mine.h>", "#include <stdint.h>\n__device__ int x = y;"] {
         let error = uncached(source).to_ptx(ARCH).unwrap_err();

@@ -129,6 +129,19 @@ fn overloads_are_named_with_a_cast_and_unnameable_kernels_do_not_affect_others()
 }
 
 #[test]
+fn a_template_argument_can_be_a_function() {
+    let source = "
+        namespace ops { __device__ int twice(const int& x, void (*)()) { return 2 * x; } }
+        static __device__ int same(const int& x, void (*)()) { return x; }
+        template <int (*F)(const int&, void (*)()), int N> __global__ void map(int* p) {
+            *p = F(*p, nullptr);
+        }
+        void launch() { map<ops::twice, 1><<<1, 1>>>(0); map<same, 2><<<1, 1>>>(0); }";
+    let found = signatures(&uncached(source).to_cubin(ARCH).unwrap());
+    assert_eq!(found, ["map<ops::twice, 1>(int*)", "map<same, 2>(int*)"]);
+}
+
+#[test]
 fn a_launcher_can_use_the_driver_api() {
     let source = "#include <cuda.h>
         template <int N> __global__ void load(const __grid_constant__ CUtensorMap map) {}
