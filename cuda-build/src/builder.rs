@@ -1,6 +1,5 @@
 //! The builder that describes what a build script compiles.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -12,8 +11,10 @@ use crate::cargo::{self, Package};
 use crate::committed::Committed;
 use crate::compile;
 
-/// Set to a package's name, this makes that package's build write its committed images.
+/// The packages whose builds are to write their committed images.
 const UPDATE_VARIABLE: &str = "CUDA_CORE_UPDATE_IMAGES";
+/// The packages whose builds are to compile, even though they have committed images.
+const IGNORE_VARIABLE: &str = "CUDA_CORE_IGNORE_IMAGES";
 /// The variables with which a user chooses a compiler or changes its output.
 const COMPILER_VARIABLES: [&str; 4] =
     ["CUDA_CORE_NVRTC", "CUDA_PATH", "CUDA_HOME", "NVRTC_APPEND_FLAGS"];
@@ -23,29 +24,33 @@ const COMPILER_VARIABLES: [&str; 4] =
 #[must_use = "nothing is compiled until you call `run`"]
 pub struct Build {
     archs: Vec<String>,
-    programs: Vec<(String, Program)>,
+    entries: Vec<Entry>,
     committed_folder: Option<PathBuf>,
-    overrides: Overrides,
 }
 
 impl Build {
     /// Creates a build for `archs`, which are written as `sm_80`, `8.0` or `sm_90a`.
     ///
-    /// Each program gets machine code for all of them. It also gets PTX for the oldest and the
-    /// newest, which serves later devices and the simulator.
+    /// Each program gets machine code for all of them. It also gets PTX, which serves later
+    /// devices, for the oldest and the newest that have no suffix.
     pub fn new(archs: impl IntoIterator<Item = impl Display>) -> Self {
         Self {
             archs: archs.into_iter().map(|arch| arch.to_string()).collect(),
-            programs: Vec::new(),
+            entries: Vec::new(),
             committed_folder: None,
-            overrides: Overrides::default(),
         }
     }
 
     /// Adds a program, which `cuda_core::include_kernels!(mod name)` includes. Each kernel and
     /// global that the program [names](Program::kernel) gets typed Rust code.
     pub fn program(mut self, name: impl Into<String>, program: Program) -> Self {
-        self.programs.push((name.into(), program));
+        self.entries.push(Entry {
+            name: name.into(),
+            program,
+            overrides: Overrides::default(),
+            committed: None,
+            images: None,
+        });
         self
     }
 
@@ -60,10 +65,14 @@ impl Build {
         self
     }
 
-    /// Sets the Rust name of a kernel, a global or a struct. By default, `ops::sum<float, 4>`
-    /// becomes `ops_sum_float_4`.
+    /// Sets the Rust name of a kernel, a global, a struct or a `Struct::field` of the program that
+    /// was added last. By default, `ops::sum<float, 4>` becomes `ops_sum_float_4`.
+    ///
+    /// # Panics
+    ///
+    /// If no program has been added.
     pub fn rust_name(mut self, cpp_name: impl Into<String>, rust_name: impl Into<String>) -> Self {
-        self.overrides.names.push(NameOverride {
+        self.last_overrides().names.push(NameOverride {
             cpp_name: cpp_name.into(),
             rust_name: rust_name.into(),
             is_used: false,
@@ -71,16 +80,22 @@ impl Build {
         self
     }
 
-    /// Sets the Rust type of a kernel's parameter, where the first has the `index` 0. Use it for a
-    /// `void*`, a texture or a struct of your own, as in `*mut f32`, `cuda_core::Texture` or
-    /// `crate::Camera`. The type is checked when the kernels are loaded.
+    /// Sets the Rust type of a kernel's parameter, in the program that was added last. The first
+    /// parameter has the `index` 0.
+    ///
+    /// Use it for a `void*`, a texture or a struct from another module, as in `*mut f32`,
+    /// `cuda_core::Texture` or `crate::Camera`. The type is checked when the kernels are loaded.
+    ///
+    /// # Panics
+    ///
+    /// If no program has been added.
     pub fn parameter_type(
         mut self,
         kernel: impl Into<String>,
         index: usize,
         rust_type: impl Into<String>,
     ) -> Self {
-        self.overrides.parameters.push(ParameterOverride {
+        self.last_overrides().parameters.push(ParameterOverride {
             kernel: kernel.into(),
             index,
             rust_type: rust_type.into(),
@@ -92,8 +107,11 @@ impl Build {
     /// Compiles the programs in parallel and through the [cache](crate::Cache), writes their Rust
     /// code, and tells cargo which files they depend on. Blocks until all of that is done.
     ///
-    /// On docs.rs, which has no NVRTC, a program without committed images gets Rust code that has
-    /// the same names but cannot be loaded.
+    /// If your script reads a file itself, such as for [`Program::new`], use `include_str!` or tell
+    /// cargo about that file too.
+    ///
+    /// On docs.rs, which has no NVRTC, a program without committed images gets placeholders that
+    /// cannot be loaded.
     ///
     /// # Errors
     ///
@@ -103,62 +121,45 @@ impl Build {
     ///   things would get one Rust name, if a kernel's types depend on the architecture, or if a
     ///   name or a type was set for something that does not exist.
     /// - [`Io`](crate::ErrorKind::Io) if a file cannot be written.
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         let package = Package::from_environment()?;
         let archs = self.parsed_archs()?;
         self.check_names()?;
-        let is_update = self.committed_folder.is_some()
-            && cargo::watched_variable(UPDATE_VARIABLE).is_some_and(|name| name == package.name);
+        let is_set = |variable| {
+            self.committed_folder.is_some()
+                && cargo::watched_variable(variable)
+                    .is_some_and(|names| names.split(',').any(|name| name.trim() == package.name))
+        };
+        let (must_update, must_ignore) = (is_set(UPDATE_VARIABLE), is_set(IGNORE_VARIABLE));
 
-        let mut images = BTreeMap::new();
-        let mut missing = Vec::new();
-        for (name, program) in &self.programs {
-            let committed = self
-                .committed_folder
-                .as_ref()
-                .map(|folder| Committed::new(&package, folder, name, Inputs(program), &archs));
-            let committed = committed.transpose()?;
-            committed.iter().for_each(Committed::watch);
-            match committed.as_ref().filter(|_| !is_update).map(Committed::load) {
-                Some(Ok(set)) => {
-                    package.watch_program(Inputs(program), &[]);
-                    images.insert(name, set);
-                    continue;
-                }
-                Some(Err(error)) => cargo::warn(&format!(
-                    "{error}. To write the images, build with {UPDATE_VARIABLE}={}.",
-                    package.name
-                )),
-                None => {}
+        for entry in &mut self.entries {
+            // The file's name is in the image if a kernel has an `assert`.
+            if let Some(relative) = package.relative(Inputs(&entry.program).file_name()) {
+                entry.program = entry.program.clone().file_name(relative);
             }
-            missing.push((name, program, committed));
+            if let Some(folder) = &self.committed_folder {
+                let program = Inputs(&entry.program);
+                entry.committed =
+                    Some(Committed::new(&package, folder, &entry.name, program, &archs)?);
+            }
+            if !must_update && !must_ignore {
+                entry.load_committed(&package);
+            }
         }
-
-        let programs = Vec::from_iter(missing.iter().map(|(_, program, _)| *program));
+        let mut missing = Vec::from_iter(self.entries.iter_mut().filter(|it| it.images.is_none()));
+        let programs = Vec::from_iter(missing.iter().map(|entry| &entry.program));
         let compiled = compile_and_watch(&package, &programs, &archs)?;
-        for ((name, _, committed), set) in missing.into_iter().zip(compiled) {
-            if let Some(committed) = committed.filter(|_| is_update) {
-                committed.update(&set)?;
+        for (entry, images) in missing.iter_mut().zip(compiled) {
+            if let Some(committed) = entry.committed.as_ref().filter(|_| must_update) {
+                committed.update(&images)?;
             }
-            images.insert(name, set);
+            entry.images = Some(images);
         }
-        self.write_modules(&package, &images)
+        self.entries.into_iter().try_for_each(|entry| entry.write_module(&package))
     }
 
-    /// Writes each program's images and its Rust code. A program without images gets placeholders.
-    fn write_modules(&self, package: &Package, images: &BTreeMap<&String, ImageSet>) -> Result<()> {
-        let mut overrides = self.overrides.clone();
-        for (name, program) in &self.programs {
-            let images = images.get(name);
-            if let Some(images) = images {
-                cargo::write(&package.output(&format!("{name}.images")), images.as_bytes())?;
-            }
-            let code = bindings::module(name, Inputs(program), images, &mut overrides)
-                .map_err(|error| error.context(format!("writing the Rust code for `{name}`")))?;
-            cargo::write(&package.output(&format!("{name}.rs")), code.as_bytes())?;
-        }
-        // Without images, not every struct and parameter is known.
-        if images.len() == self.programs.len() { overrides.check_all_are_used() } else { Ok(()) }
+    fn last_overrides(&mut self) -> &mut Overrides {
+        &mut self.entries.last_mut().expect("add a program before its names and types").overrides
     }
 
     fn parsed_archs(&self) -> Result<Vec<Arch>> {
@@ -173,15 +174,54 @@ impl Build {
     }
 
     fn check_names(&self) -> Result<()> {
-        for (index, (name, _)) in self.programs.iter().enumerate() {
+        for (index, Entry { name, .. }) in self.entries.iter().enumerate() {
             if !bindings::is_identifier(name) {
                 return Err(invalid(format!("`{name}` cannot be the name of a Rust module")));
             }
-            if self.programs[..index].iter().any(|(earlier, _)| earlier == name) {
+            if self.entries[..index].iter().any(|earlier| earlier.name == *name) {
                 return Err(invalid(format!("two programs have the name `{name}`")));
             }
         }
         Ok(())
+    }
+}
+
+/// One program of a build.
+#[derive(Clone, Debug)]
+struct Entry {
+    name: String,
+    program: Program,
+    overrides: Overrides,
+    // These two are set while the build runs.
+    committed: Option<Committed>,
+    images: Option<ImageSet>,
+}
+
+impl Entry {
+    /// Takes the committed images if there are any, or warns that they are out of date.
+    fn load_committed(&mut self, package: &Package) {
+        let Some(committed) = &self.committed else { return };
+        match committed.load() {
+            Ok(images) => {
+                package.watch_program(Inputs(&self.program), &[]);
+                self.images = Some(images);
+            }
+            Err(error) => cargo::warn(&format!(
+                "{error}. To write the images, build with {UPDATE_VARIABLE}={}.",
+                package.name
+            )),
+        }
+    }
+
+    /// Writes the images and their Rust code. Without images, that code has only placeholders.
+    fn write_module(self, package: &Package) -> Result<()> {
+        let Self { name, program, overrides, images, .. } = self;
+        if let Some(images) = &images {
+            cargo::write(&package.output(&format!("{name}.images")), images.as_bytes())?;
+        }
+        let code = bindings::module(&name, Inputs(&program), images.as_ref(), overrides)
+            .map_err(|error| error.context(format!("writing the Rust code for `{name}`")))?;
+        cargo::write(&package.output(&format!("{name}.rs")), code.as_bytes())
     }
 }
 
@@ -208,9 +248,11 @@ fn compile_and_watch(
             return Err(error.context(format!("compiling the kernels of {}", package.name)));
         }
     };
+    // This comes first, because cargo would show the long list of files before an error.
+    let images = compile::all(programs, archs)?;
     cargo::watch(nvrtc.path());
     for program in programs {
         package.watch_program(Inputs(program), &nvrtc.include_folders());
     }
-    compile::all(programs, archs)
+    Ok(images)
 }

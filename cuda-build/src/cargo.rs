@@ -1,17 +1,39 @@
 //! What cargo tells a build script, and what the script tells cargo.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs, thread};
 
 use cuda_nvrtc::ext::Inputs;
 use cuda_nvrtc::{Error, ErrorKind, Result};
 
+/// The reasons for which the headers of a program cannot be listed.
+pub(crate) const UNTRACKABLE: &str = "it or a header mentions `__DATE__` or `__TIME__`, a header \
+    cannot be read, or a macro computes an include and the include folders have too many files";
+
 /// The package whose build script is running.
 pub(crate) struct Package {
     pub(crate) name: String,
     /// The folder of the manifest, which is also the working directory.
-    pub(crate) root: PathBuf,
-    out_dir: PathBuf,
+    root: Folder,
+    out_dir: Folder,
+}
+
+/// A folder, which paths can reach with or without symbolic links.
+struct Folder {
+    given: PathBuf,
+    canonical: PathBuf,
+}
+
+impl Folder {
+    fn new(given: PathBuf) -> Result<Self> {
+        Ok(Self { canonical: given.canonicalize()?, given })
+    }
+
+    /// Returns the rest of an absolute `path`, if it is in this folder.
+    fn strip_from<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.strip_prefix(&self.canonical).or_else(|_| path.strip_prefix(&self.given)).ok()
+    }
 }
 
 impl Package {
@@ -23,37 +45,37 @@ impl Package {
             })
         };
         Ok(Self {
-            out_dir: get("OUT_DIR")?.into(),
+            out_dir: Folder::new(get("OUT_DIR")?.into())?,
             name: get("CARGO_PKG_NAME")?.to_string_lossy().into(),
-            root: get("CARGO_MANIFEST_DIR")?.into(),
+            root: Folder::new(get("CARGO_MANIFEST_DIR")?.into())?,
         })
     }
 
     /// Returns the path of a file to generate. `cuda_core::include_kernels!` knows this folder.
     pub(crate) fn output(&self, file_name: &str) -> PathBuf {
-        self.out_dir.join("cuda-build").join(file_name)
+        self.out_dir.given.join("cuda-build").join(file_name)
     }
 
     /// Returns `path` relative to the package, or `None` if it is outside or is generated.
     pub(crate) fn relative(&self, path: &Path) -> Option<PathBuf> {
         let mut resolved = PathBuf::new();
-        for component in self.root.join(path).components() {
+        for component in self.root.canonical.join(path).components() {
             match component {
                 Component::ParentDir => _ = resolved.pop(),
                 _ => resolved.push(component),
             }
         }
-        let relative = resolved.strip_prefix(&self.root).ok()?;
-        (!resolved.starts_with(&self.out_dir)).then(|| relative.into())
+        let relative = self.root.strip_from(&resolved)?;
+        self.out_dir.strip_from(&resolved).is_none().then(|| relative.into())
     }
 
     /// Makes cargo run the script again when anything that `program` could read changes.
     pub(crate) fn watch_program(&self, program: Inputs, installed_folders: &[PathBuf]) {
-        if program.file_name().is_file() {
-            self.watch_source(program.file_name());
-        }
+        program.path().into_iter().for_each(|file| self.watch_source(file));
         let Some(headers) = program.headers(installed_folders) else {
-            // Cargo counts a missing file as changed, so the script runs in every build.
+            let file = program.file_name().display();
+            warn(&format!("{file} is compiled in every build, because {UNTRACKABLE}"));
+            // Cargo counts a missing file as changed.
             return watch(&self.output("run-every-time"));
         };
         for file in &headers.present {
@@ -61,21 +83,24 @@ impl Package {
         }
         // A new header can shadow another. Cargo cannot watch for a missing file, but it can watch
         // the folder, at any depth. So that must not be a folder with unrelated or built files.
-        let folders = headers.absent.iter().filter_map(|path| self.relative(path.parent()?));
-        let mut folders = Vec::from_iter(folders.map(|folder| self.root.join(folder)));
-        folders.sort();
-        folders.dedup();
-        for folder in folders {
-            if folder != self.root && folder.is_dir() && !self.out_dir.starts_with(&folder) {
-                watch(&folder);
+        let parents = headers.absent.iter().filter_map(|path| path.parent());
+        let is_installed =
+            |folder: &Path| installed_folders.iter().any(|it| folder.starts_with(it));
+        for folder in BTreeSet::from_iter(parents.filter(|folder| !is_installed(folder))) {
+            if let Ok(folder) = folder.canonicalize()
+                && folder.is_dir()
+                && !self.root.canonical.starts_with(&folder)
+                && !self.out_dir.canonical.starts_with(&folder)
+            {
+                self.watch_source(&folder);
             }
         }
     }
 
-    /// Watches a file, unless the script itself has written it. Such a file would always be new.
-    fn watch_source(&self, file: &Path) {
-        if !file.starts_with(&self.out_dir) {
-            watch(file);
+    /// Watches a path, unless the script itself has written it. Such a file would always be new.
+    fn watch_source(&self, path: &Path) {
+        if self.out_dir.strip_from(path).is_none() {
+            watch(path);
         }
     }
 }

@@ -8,20 +8,22 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cuda_nvrtc::ext::{Inputs, without_carriage_returns};
+use cuda_nvrtc::ext::{Inputs, portable_text};
 use cuda_nvrtc::{Arch, Error, ErrorKind, ImageSet, Result};
 use cuda_sys::ext::wire::{Writer, digest};
 
-use crate::cargo::{self, Package};
+use crate::cargo::{self, Package, UNTRACKABLE};
 
 const FIRST_LINE: &str = "cuda-build inputs, version 1";
 
 // The labels of a record's lines. Any other label is the path of a header in the package.
-const PROGRAM: &str = "(the source, options, names and architectures)";
-const IMAGES: &str = "(the images)";
-const OUTSIDE: &str = "(a header outside the package)";
+const PROGRAM: &str = "the source, options, names or architectures";
+const IMAGES: &str = "the images";
+/// This is followed by the file's name, without its folder.
+const OUTSIDE: &str = "a header outside the package:";
 
 /// The place of one program's committed images.
+#[derive(Clone, Debug)]
 pub(crate) struct Committed {
     images_file: PathBuf,
     record_file: PathBuf,
@@ -38,41 +40,39 @@ impl Committed {
         archs: &[Arch],
     ) -> Result<Self> {
         let Some(headers) = program.headers(&[]) else {
-            let message = format!(
-                "the images of `{name}` cannot be committed, because it mentions `__DATE__` or \
-                 `__TIME__`, has a header that cannot be read, or could include too many files"
-            );
+            let message =
+                format!("the images of `{name}` cannot be committed, because {UNTRACKABLE}");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         };
-        let label = |path: &Path| {
-            package.relative(path).map_or(OUTSIDE.into(), |path| {
-                Vec::from_iter(path.iter().map(|part| part.to_string_lossy())).join("/")
-            })
+        let relative = |path: &Path| {
+            let path = package.relative(path)?;
+            Some(Vec::from_iter(path.iter().map(|part| part.to_string_lossy())).join("/"))
         };
         let mut description = Writer::default();
-        description.bytes(program.describe(label));
+        description.bytes(program.describe(|path| relative(path).unwrap_or_default()));
         description.list(archs.iter(), |description, arch| description.bytes(arch.to_string()));
         let mut lines = BTreeSet::from([line(PROGRAM, description.as_bytes())]);
 
-        // If a macro computes an include, any file nearby counts as a header, even these images.
-        let is_output = |file: &Path| {
-            file.extension().is_some_and(|extension| extension == "images" || extension == "inputs")
-        };
-        for header in headers.present.iter().filter(|file| !is_output(file)) {
-            lines.insert(line(&label(header), &without_carriage_returns(&read(header)?)));
+        for header in &headers.present {
+            let file_name = header.file_name().unwrap_or_default().to_string_lossy();
+            // If a macro computes an include, every file nearby is listed as a header. But editors'
+            // files are not published, and the committed files cannot depend on themselves.
+            let is_unrelated = file_name.starts_with('.')
+                || ["~", ".images", ".inputs"].iter().any(|end| file_name.ends_with(end));
+            if !is_unrelated {
+                let label = relative(header).unwrap_or_else(|| format!("{OUTSIDE} {file_name}"));
+                lines.insert(line(&label, &portable_text(&read(header)?)));
+            }
         }
         let file = |extension| folder.join(name).with_extension(extension);
         Ok(Self { images_file: file("images"), record_file: file("inputs"), lines })
     }
 
-    /// Makes cargo run the script again when the committed files change.
-    pub(crate) fn watch(&self) {
+    /// Returns the committed images, or an error that says why they cannot be used. Either way,
+    /// cargo runs the script again when the committed files change.
+    pub(crate) fn load(&self) -> Result<ImageSet> {
         cargo::watch(&self.images_file);
         cargo::watch(&self.record_file);
-    }
-
-    /// Returns the committed images, or an error that says why they cannot be used.
-    pub(crate) fn load(&self) -> Result<ImageSet> {
         let images = read(&self.images_file)?;
         let record = read(&self.record_file)?;
         let record = String::from_utf8_lossy(&record);
@@ -89,10 +89,14 @@ impl Committed {
         let recorded = BTreeSet::from_iter(recorded.filter(|it| !it.is_empty()).map(String::from));
         let expected = self.lines_with(&images);
         // A header outside the package, such as a library's, need not be on this machine.
-        let removed = recorded.difference(&expected).filter(|line| !line.ends_with(OUTSIDE));
+        let (absent, removed): (Vec<_>, Vec<_>) =
+            recorded.difference(&expected).partition(|line| label_of(line).starts_with(OUTSIDE));
         if let Some(line) = expected.difference(&recorded).chain(removed).next() {
-            let label = line.split_once(' ').map_or(line.as_str(), |(_, label)| label);
-            return stale(format!("there is a change in {}", label.trim_matches(['(', ')'])));
+            return stale(format!("there is a change in {}", label_of(line)));
+        }
+        if let Some(line) = absent.first() {
+            let (images, header) = (self.images_file.display(), label_of(line));
+            cargo::warn(&format!("{images} is used, but could not be checked against {header}"));
         }
         // SAFETY: the images are the package's own, and are trusted as its Rust code is.
         unsafe { ImageSet::from_bytes(images) }
@@ -101,7 +105,7 @@ impl Committed {
     pub(crate) fn update(&self, images: &ImageSet) -> Result<()> {
         let mut lines = Vec::from_iter(self.lines_with(images.as_bytes()));
         // Sorting by label keeps each line in its place when its hash changes.
-        lines.sort_by(|first, second| first[HASH_DIGITS..].cmp(&second[HASH_DIGITS..]));
+        lines.sort_by(|first, second| label_of(first).cmp(label_of(second)));
         cargo::write(&self.images_file, images.as_bytes())?;
         cargo::write(&self.record_file, format!("{FIRST_LINE}\n{}\n", lines.join("\n")).as_bytes())
     }
@@ -111,10 +115,12 @@ impl Committed {
     }
 }
 
-const HASH_DIGITS: usize = 32;
-
 fn line(label: &str, contents: &[u8]) -> String {
-    format!("{:0HASH_DIGITS$x} {label}", digest(contents))
+    format!("{:032x} {label}", digest(contents))
+}
+
+fn label_of(line: &str) -> &str {
+    line.split_once(' ').map_or(line, |(_, label)| label)
 }
 
 fn read(file: &Path) -> Result<Vec<u8>> {

@@ -17,8 +17,9 @@ enum Target {
     Ptx(Arch),
 }
 
-/// Returns a cubin for each of `archs`, which are sorted, and PTX for two of them. The oldest one's
-/// PTX runs on the most devices, and the newest one's runs best on the devices of the future.
+/// Returns a cubin for each of `archs`, which are sorted, and PTX for some of them. Of those without
+/// a suffix, the oldest one's PTX runs on the most devices, and the newest one's runs best on the
+/// devices of the future. If the very oldest has a suffix, its PTX is there for the simulator.
 fn targets(archs: &[Arch]) -> Vec<Target> {
     let is_portable = |arch: &&Arch| **arch == Arch::new(arch.major(), arch.minor());
     let mut for_ptx = Vec::from_iter(archs.first());

@@ -27,7 +27,8 @@ use cuda_driver::{Dynamic, Error, ErrorKind, Kernel, Launch, Result, Stream};
 macro_rules! include_kernels {
     ($(#[$attribute:meta])* $visibility:vis mod $name:ident $(;)?) => {
         $(#[$attribute])*
-        #[allow(dead_code, unreachable_pub, missing_docs, nonstandard_style, clippy::all)]
+        #[allow(dead_code, unreachable_pub, unsafe_code, nonstandard_style)]
+        #[allow(clippy::all, clippy::pedantic, clippy::nursery)]
         $visibility mod $name {
             // The user's crate may know this one by another name.
             use $crate as cuda_core;

@@ -22,6 +22,9 @@ mod devices {}
 #[doc = include_str!("../../docs/graphs.md")]
 mod graphs {}
 
+#[doc = include_str!("../../docs/headers.md")]
+mod headers {}
+
 #[doc = include_str!("../../docs/interop.md")]
 mod interop {}
 

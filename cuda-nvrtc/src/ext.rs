@@ -3,9 +3,10 @@
 
 use cuda_sys::{Arch, Image, Result};
 
-pub use crate::inputs::{Files, Inputs, without_carriage_returns};
+pub use crate::inputs::{Files, Inputs, portable_text};
 use crate::link::Linker;
 use crate::program::Program;
+pub use crate::source::OTHER_FIELDS;
 
 /// A [`Program`] or a [`Linker`]: something that produces a loadable image.
 pub trait Recipe: Clone {

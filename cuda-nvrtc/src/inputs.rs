@@ -39,7 +39,12 @@ impl<'a> Inputs<'a> {
         self.0.source.structs.iter().map(|(name, fields)| (name.as_str(), fields.as_slice()))
     }
 
-    /// Returns the name of the source, which is its path if it was read from a file.
+    /// Returns the file that the source was read from, if any.
+    pub fn path(self) -> Option<&'a Path> {
+        self.0.source.path.as_deref()
+    }
+
+    /// Returns the name that diagnostics use for the source.
     pub fn file_name(self) -> &'a Path {
         &self.0.source.file_name
     }
@@ -69,10 +74,10 @@ impl<'a> Inputs<'a> {
     pub fn describe(self, portable: impl Fn(&Path) -> String) -> Vec<u8> {
         let Program { source, flags, .. } = self.0;
         let mut description = Writer::default();
-        description.bytes(without_carriage_returns(&source.text));
+        description.bytes(portable_text(&source.text));
         description.list(source.headers.iter(), |description, (name, text)| {
             description.bytes(name);
-            description.bytes(without_carriage_returns(text));
+            description.bytes(portable_text(text));
         });
         description.list(source.names.values(), |description, name| description.bytes(name));
         description.list(source.structs.iter(), |description, (name, fields)| {
@@ -101,7 +106,10 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Returns `text` with the same line ends on every system, whichever git has checked out.
-pub fn without_carriage_returns(text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<u8> {
-    text.as_ref().iter().copied().filter(|&byte| byte != b'\r').collect()
+/// Returns `text` without what differs between editors and systems: a byte order mark, and carriage
+/// returns.
+pub fn portable_text(text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<u8> {
+    let text = text.as_ref();
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    text.iter().copied().filter(|&byte| byte != b'\r').collect()
 }

@@ -100,7 +100,9 @@ impl Program {
     /// can then check a Rust struct field by field, and a build script can write that Rust struct.
     ///
     /// `name` is written as in C++, and can be an alias or an instance of a template. The
-    /// compilation fails if a field does not exist, is private or is a bit field.
+    /// compilation fails if a field is private, static, a reference or a bit field, or if its type
+    /// has no name. It also fails if a plain struct has more fields than are named, unless one of
+    /// the names is `".."`.
     #[must_use]
     pub fn fields(
         mut self,
@@ -221,7 +223,8 @@ impl Program {
 }
 
 fn read_source(path: &Path) -> Result<Source> {
-    Ok(Source::new(&fs::read(path)?, path::absolute(path)?))
+    let path = path::absolute(path)?;
+    Ok(Source { path: Some(path.clone()), ..Source::new(&fs::read(&path)?, path) })
 }
 
 impl fmt::Debug for Program {

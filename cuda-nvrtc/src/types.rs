@@ -10,7 +10,7 @@ use cuda_sys::ext::{CppType, Field, Layout, Passing};
 use cuda_sys::{Error, ErrorKind};
 
 use crate::compilation::{Request, Response};
-use crate::source::Structs;
+use crate::source::{OTHER_FIELDS, Structs};
 
 const QUERY_TEMPLATES: &[u8] = include_bytes!("types.cuh");
 
@@ -88,18 +88,37 @@ fn layout_query(index: usize, name: &str, fields: &[String]) -> String {
     let alias = format!("__struct_{index}");
     let mut rows = format!("::__cuda_core::__describe<{alias}>::__type");
     let mut offsets = Vec::new();
-    for field in fields {
-        rows += &format!(", ::__cuda_core::__parameter<decltype({alias}::{field})>::__type");
-        offsets.push(format!("__INTADDR__(&(({alias}*)0)->{field})"));
+    // Each field gets lines of its own, so that an error quotes only that field.
+    for field in named(fields) {
+        rows += &format!(",\n::__cuda_core::__parameter<decltype({alias}::{field})>::__type");
+        offsets.push(format!("\n__INTADDR__(&(({alias}*)0)->{field})"));
     }
-    let offsets = offsets.join(", ");
+    let offsets = offsets.join(",");
     let file_name = format!("<fields of {name}>");
-    format!(
+    let mut query = format!(
         "#line 1 {file_name:?}\n\
          typedef {name} {alias};\n\
-         typedef ::__cuda_core::__row<{rows}, ::__cuda_core::__offsets<{offsets}> > \
-         __layout_{index};\n"
-    )
+         typedef ::__cuda_core::__row<{rows},\n\
+         ::__cuda_core::__offsets<{offsets}> > __layout_{index};\n"
+    );
+    if named(fields).count() == fields.len() {
+        // An aggregate has another field if it accepts one more initialiser than there are names.
+        let initialisers = "{},".repeat(fields.len() + 1);
+        let message = format!(
+            "{name} has more fields than were named: name them all, or add `..` to the names"
+        );
+        query += &format!(
+            "template <class __T> __device__ char __more_{index}(decltype(void(__T{{{initialisers}}}))*);\n\
+             template <class __T> __device__ int __more_{index}(...);\n\
+             static_assert(!__is_aggregate({alias}) || sizeof(__more_{index}<{alias}>(0)) != 1,\n\
+             {message:?});\n"
+        );
+    }
+    query
+}
+
+fn named(fields: &[String]) -> impl Iterator<Item = &String> {
+    fields.iter().filter(|field| *field != OTHER_FIELDS)
 }
 
 fn parse_layout(name: &str, fields: &[String], query_symbol: &str) -> Option<Layout> {
@@ -108,7 +127,7 @@ fn parse_layout(name: &str, fields: &[String], query_symbol: &str) -> Option<Lay
     let mut types = parse_rows(rows)?.into_iter();
     let cpp_type = types.next()?;
     let mut offsets = numbers_in(offsets);
-    let fields = fields.iter().map(|name| {
+    let fields = named(fields).map(|name| {
         Some(Field { name: name.clone(), offset: offsets.next()?, cpp_type: types.next()? })
     });
     Some(Layout { name: name.into(), cpp_type, fields: fields.collect::<Option<_>>()? })

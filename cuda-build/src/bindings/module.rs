@@ -1,13 +1,13 @@
 //! Puts together the Rust module of a program.
 
-use cuda_nvrtc::ext::Inputs;
+use cuda_nvrtc::ext::{Inputs, OTHER_FIELDS};
 use cuda_nvrtc::{Image, ImageSet, Result};
 use cuda_sys::ext::{self, CppType, Name};
 
 use super::names::{Namespace, invalid};
 use super::overrides::Overrides;
 use super::structs;
-use super::types::{RESERVED_TYPES, Types};
+use super::types::{RESERVED_TYPES, RESERVED_VARIABLES, Types};
 
 /// The longest tuple that is a signature.
 const MAX_PARAMETERS: usize = 32;
@@ -33,11 +33,13 @@ pub(crate) fn module(
     name: &str,
     program: Inputs,
     images: Option<&ImageSet>,
-    overrides: &mut Overrides,
+    mut overrides: Overrides,
 ) -> Result<String> {
     let Parts { structs, fields, methods, images, load } = match images {
-        Some(images) => typed_parts(name, program, &representative(program, images)?, overrides)?,
-        None => placeholder_parts(program, overrides)?,
+        Some(images) => {
+            typed_parts(name, program, &representative(program, images)?, &mut overrides)?
+        }
+        None => placeholder_parts(program, &mut overrides)?,
     };
     Ok(format!(
         "// Written by cuda-build.
@@ -121,6 +123,7 @@ fn typed_parts(
         parts.methods += &global_method(global, &method, &element);
     }
 
+    types.overrides.check_all_are_used()?;
     parts.structs = types.code;
     parts.images = format!(
         "// SAFETY: the build script has written these bytes from a set of images.
@@ -166,9 +169,10 @@ fn placeholder_parts(program: Inputs, overrides: &mut Overrides) -> Result<Parts
 
     let mut namespace = Namespace::new(RESERVED_TYPES);
     for (cpp_name, fields) in program.structs() {
-        let mut field_names = Namespace::new(&[]);
-        let fields = fields.iter().map(|field| field_names.add(field, None));
+        let mut field_names = Namespace::new(RESERVED_VARIABLES);
         let name = namespace.add(cpp_name, overrides.name(cpp_name))?;
+        let fields = fields.iter().filter(|field| *field != OTHER_FIELDS);
+        let fields = fields.map(|it| field_names.add(it, overrides.field_name(cpp_name, it)));
         parts.structs +=
             &structs::placeholder(&name, cpp_name, &fields.collect::<Result<Vec<_>>>()?);
     }

@@ -9,6 +9,8 @@ use super::names::invalid;
 pub(crate) struct Overrides {
     pub(crate) names: Vec<NameOverride>,
     pub(crate) parameters: Vec<ParameterOverride>,
+    /// Every C++ name that has been asked about, for the message about an unknown one.
+    known_names: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,11 +31,16 @@ pub(crate) struct ParameterOverride {
 impl Overrides {
     /// Returns the Rust name that was last set for `cpp_name`.
     pub(super) fn name(&mut self, cpp_name: &str) -> Option<&str> {
+        self.known_names.push(cpp_name.into());
         let matching = self.names.iter_mut().filter(|it| is_same_name(&it.cpp_name, cpp_name));
         matching.fold(None, |_, found| {
             found.is_used = true;
             Some(found.rust_name.as_str())
         })
+    }
+
+    pub(super) fn field_name(&mut self, cpp_struct: &str, field: &str) -> Option<&str> {
+        self.name(&format!("{cpp_struct}::{field}"))
     }
 
     /// Returns the Rust type that was last set for a kernel's parameter.
@@ -47,16 +54,17 @@ impl Overrides {
     }
 
     /// Fails if an override has applied to nothing, which is most likely a misspelling.
-    pub(crate) fn check_all_are_used(&self) -> Result<()> {
+    pub(super) fn check_all_are_used(&self) -> Result<()> {
         if let Some(NameOverride { cpp_name, .. }) = self.names.iter().find(|it| !it.is_used) {
             return Err(invalid(format!(
-                "`rust_name` was given `{cpp_name}`, but no program names or uses that"
+                "`rust_name` was given `{cpp_name}`, but the program has only {:?}",
+                self.known_names
             )));
         }
         match self.parameters.iter().find(|it| !it.is_used) {
             Some(ParameterOverride { kernel, index, .. }) => Err(invalid(format!(
-                "`parameter_type` was given `{kernel}` and the index {index}, but no program names \
-                 a kernel with that parameter"
+                "`parameter_type` was given `{kernel}` and the index {index}, but the program \
+                 names no kernel that is known to have that parameter"
             ))),
             None => Ok(()),
         }

@@ -30,6 +30,9 @@ pub(super) const RESERVED_TYPES: &[&str] = &[
     "u128",
 ];
 
+/// The names that a constructor's parameters cannot have, because they would be patterns.
+pub(super) const RESERVED_VARIABLES: &[&str] = &["Ok", "Err", "Some", "None"];
+
 /// The Rust types of one module.
 pub(super) struct Types<'a> {
     layouts: &'a [Layout],
@@ -89,7 +92,8 @@ impl<'a> Types<'a> {
         bytes: u64,
         layout: Option<&Layout>,
     ) -> Result<RustType> {
-        let mut namespace = Namespace::new(&[]);
+        let cpp_name = layout.map_or(name, |layout| &layout.name);
+        let mut namespace = Namespace::new(RESERVED_VARIABLES);
         let mut fields = Vec::new();
         for field in layout.iter().flat_map(|layout| &layout.fields) {
             let cpp = &field.cpp_type;
@@ -97,11 +101,11 @@ impl<'a> Types<'a> {
                 Passing::Value => (self.data(cpp)?, cpp.bytes),
                 Passing::Read | Passing::Write => (primitive("u64", 8), 8),
             };
-            let name = namespace.add(&field.name, None)?;
+            let name =
+                namespace.add(&field.name, self.overrides.field_name(cpp_name, &field.name))?;
             let cpp_name = field.name.clone();
             fields.push(RustField { name, cpp_name, rust_type, offset: field.offset, bytes });
         }
-        let cpp_name = layout.map_or(name, |layout| &layout.name);
         let name = self.namespace.add(cpp_name, self.overrides.name(cpp_name))?;
         let rust_struct = RustStruct { name: &name, cpp_name, bytes, fields };
         self.code += &rust_struct.code()?;

@@ -59,6 +59,16 @@ fn a_changed_kernel_or_struct_is_a_compile_error() {
 }
 
 #[test]
+fn a_field_that_is_added_to_a_struct_fails_the_build() {
+    let project = Project::example();
+    project.replace("kernels/filter.cuh", "int limit;", "int limit, added;");
+    project
+        .cargo("check", &[])
+        .assert_failed()
+        .assert_says("Filter has more fields than were named");
+}
+
+#[test]
 fn with_no_nvrtc_the_build_says_what_to_install() {
     let build = without_committed_images().cargo("build", &[NO_NVRTC]);
     build.assert_failed().assert_says("pip install nvidia-cuda-nvrtc");
@@ -81,6 +91,7 @@ fn committed_images_need_no_nvrtc_whatever_the_line_ends() {
     project.cargo("build", &[NO_NVRTC]).assert_does_not_say(REBUILT);
     for file in ["kernels/filters.cu", "kernels/filter.cuh", "images/filters.inputs"] {
         project.replace(file, "\n", "\r\n");
+        project.write(file, format!("\u{feff}{}", fs::read_to_string(project.path(file)).unwrap()));
     }
     project.build_and_run(&[NO_NVRTC]).assert_says(RESULTS).assert_does_not_say("warning");
 }
@@ -131,7 +142,59 @@ fn committed_images_do_not_need_a_header_from_outside_the_package() {
     project.cargo("build", &[NO_NVRTC]).assert_succeeded();
 
     fs::write(&header, "// Another version.").unwrap();
-    project.cargo("build", &[NO_NVRTC]).assert_failed().assert_says("a header outside the package");
+    project
+        .cargo("build", &[NO_NVRTC])
+        .assert_failed()
+        .assert_says("outside the package: filter.cuh");
     fs::remove_file(header).unwrap();
-    project.build_and_run(&[NO_NVRTC]).assert_says(RESULTS);
+    project.build_and_run(&[NO_NVRTC]).assert_says(RESULTS).assert_says("could not be checked");
+}
+
+#[test]
+fn committed_images_are_used_through_a_symbolic_link_unless_they_are_to_be_ignored() {
+    let project = Project::example();
+    let elsewhere = tempfile::tempdir().unwrap();
+    let link = elsewhere.path().join("link");
+    std::os::unix::fs::symlink(project.path(""), &link).unwrap();
+    let build = format!("build --manifest-path={}/Cargo.toml", link.display());
+    project.cargo(&build, &[NO_NVRTC]).assert_succeeded();
+    let ignoring =
+        project.cargo(&build, &[NO_NVRTC, ("CUDA_CORE_IGNORE_IMAGES", "other,embedded")]);
+    ignoring.assert_failed().assert_says("pip install");
+}
+
+#[test]
+fn committed_images_have_no_path_of_this_machine_and_ignore_stray_files() {
+    let project = Project::example();
+    let computed = "#define QUOTE(name) #name\n#include QUOTE(filter.cuh)";
+    project.replace("kernels/filters.cu", "#include \"filter.cuh\"", computed);
+    project.replace("kernels/filters.cu", "if (i < n)", "assert(n > 0); if (i < n)");
+    project.write("kernels/.DS_Store", "");
+    project.cargo("build", &[UPDATE]).assert_succeeded();
+    let images = fs::read(project.path("images/filters.images")).unwrap();
+    let images = String::from_utf8_lossy(&images);
+    assert!(images.contains("kernels/filters.cu"));
+    assert!(!images.contains(project.path("").to_str().unwrap()));
+
+    fs::remove_file(project.path("kernels/.DS_Store")).unwrap();
+    project.cargo("build", &[NO_NVRTC]).assert_succeeded();
+}
+
+#[test]
+fn a_source_is_watched_under_any_name_and_so_is_a_folder_outside_the_package() {
+    let project = without_committed_images();
+    let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let header = fs::read_to_string(project.path("kernels/filter.cuh")).unwrap();
+    fs::write(second.path().join("filter.cuh"), &header).unwrap();
+    let [first_path, second_path] = [first.path(), second.path()];
+    let calls = format!(
+        r#".file_name("k.cu").include_folder({first_path:?}).include_folder({second_path:?}).global("#
+    );
+    project.replace("build.rs", ".global(", &calls);
+    project.build_and_run(&[]).assert_says(RESULTS);
+
+    project.replace("kernels/filters.cu", "+ offset", "- offset");
+    project.build_and_run(&[]).assert_says("f32: [1.5, 3.5, 4.5]");
+    fs::write(first_path.join("filter.cuh"), header.replace("gain * x", "x")).unwrap();
+    project.build_and_run(&[]).assert_says("f32: [0.5, 1.5, 2.5]");
 }

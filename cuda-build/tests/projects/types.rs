@@ -14,12 +14,13 @@ fn each_cpp_type_becomes_the_rust_type_that_the_guide_lists() {
             .fields("ops::Tile<short, 3>", ["cells", "tag"])
             .fields("Packed", ["small", "large"])
             .fields("Camera", ["zoom"]))
-        .program("empty", Program::new(""))
         .rust_name("(void(*)(int))twice", "twice")
         .rust_name("ops::Tile<short,3>", "Tile")
         .parameter_type("bindings", 0, "cuda_core::Texture")
         .parameter_type("bindings", 1, "*mut f32")
-        .parameter_type("bindings", 2, "crate::Camera")"#;
+        .parameter_type("bindings", 2, "crate::Camera")
+        .rust_name("Packed::large", "big")
+        .program("empty", Program::new(""))"#;
     let project =
         Project::new(include_str!("types/kernels.cu"), build, include_str!("types/main.rs"));
     // Another crate may have the library's own name.

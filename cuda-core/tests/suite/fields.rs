@@ -105,7 +105,8 @@ fn fields_that_only_one_side_names_are_refused() {
     #[repr(C)]
     struct Plain(f32, i32);
     impl Value for Plain {}
-    assert_mismatch::<Plain>("Pair", "list them with `impl_value!`");
+    assert_mismatch::<Plain>("Pair", "listed with `impl_value!`");
+    assert_mismatch::<[f32; 2]>("Pair", "listed with `impl_value!`");
 
     let advice = ["name them with `Program::fields`"];
     assert_fails(MODULE.kernel::<(Pair,)>("take<Unlisted>"), ErrorKind::TypeMismatch, &advice);

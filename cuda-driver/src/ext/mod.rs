@@ -61,7 +61,7 @@ pub mod interop {
 
 /// Loading code, and what the expansion of `impl_value!` uses.
 pub mod kernel {
-    pub use crate::kernel::fields::describe_field;
+    pub use crate::kernel::fields::{describe_field, without_raw_prefix};
     pub use crate::kernel::is_rejected_image;
     pub use crate::kernel::rust_type::RustField;
 }

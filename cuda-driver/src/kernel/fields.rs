@@ -16,11 +16,11 @@ use super::rust_type::RustField;
 /// struct Filter {
 ///     gain: f32,
 ///     taps: [f32; 3],
-///     kind: i32,
+///     r#type: i32,
 /// }
-/// cuda_driver::impl_value!(Filter { gain, taps, kind = "type" });
+/// cuda_driver::impl_value!(Filter { gain, taps = "weights", r#type });
 ///
-/// assert_eq!(Filter::FIELDS, ["gain", "taps", "type"]);
+/// assert_eq!(Filter::FIELDS, ["gain", "weights", "type"]);
 /// ```
 ///
 /// The struct gets the constant `FIELDS`, which you pass to `Program::fields`. A lookup then checks
@@ -31,13 +31,13 @@ use super::rust_type::RustField;
 /// Leave out fields that are only padding. Each listed field must be a [`Value`] or a raw pointer.
 #[macro_export]
 macro_rules! impl_value {
-    (@name $field:tt) => { ::core::stringify!($field) };
+    (@name $field:tt) => { $crate::ext::kernel::without_raw_prefix(::core::stringify!($field)) };
     (@name $field:tt $name:literal) => { $name };
     ($type:ty { $($field:tt $(= $name:literal)?),+ $(,)? }) => {
         impl $type {
             /// The C++ names of the fields, for `Program::fields`.
             #[allow(dead_code)]
-            pub const FIELDS: &'static [&'static str] =
+            pub const FIELDS: &'static [&'static ::core::primitive::str] =
                 &[$($crate::impl_value!(@name $field $($name)?)),+];
         }
 
@@ -60,6 +60,11 @@ pub fn describe_field<S, T: Param>(
     _: fn(S) -> T,
 ) -> RustField {
     RustField { cpp_name, offset, rust_type: <T as sealed::Param>::describe() }
+}
+
+/// Turns the raw identifier `r#type` into `type`, for [`impl_value!`].
+pub const fn without_raw_prefix(name: &str) -> &str {
+    if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name }
 }
 
 impl Module {

@@ -130,9 +130,8 @@ impl RustType {
             });
         };
         if fields.is_empty() {
-            let is_struct = rust_scalar_kind(rust_name).is_none();
-            return (is_struct && !layout.fields.is_empty()).then(|| {
-                format!("the fields of `{rust_name}` are unknown, so list them with `impl_value!`")
+            return (!layout.fields.is_empty()).then(|| {
+                format!("`{cpp_name}` needs a struct whose fields are listed with `impl_value!`")
             });
         }
         let is_listed = |name: &str| fields.iter().any(|field| field.cpp_name == name);

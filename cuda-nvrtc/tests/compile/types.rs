@@ -122,6 +122,7 @@ fn a_field_that_cannot_be_described_is_an_error_that_names_it() {
     let cases = [
         ("Brush", "color", "no member \"color\""),
         ("Pencil", "count", "\"Pencil\" is undefined"),
+        ("Brush", "count", "Brush has more fields than were named"),
         ("Odd", "hidden", "inaccessible"),
         ("Odd", "bits", "bit field"),
     ];
@@ -132,4 +133,11 @@ fn a_field_that_cannot_be_described_is_an_error_that_names_it() {
         assert_eq!(first.file(), Some(format!("<fields of {name}>").as_str()), "{error}");
         assert!(first.message().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn fields_can_be_left_out_on_purpose() {
+    let image = uncached(STRUCTS).fields("Brush", ["tile", ".."]).to_ptx(ARCH).unwrap();
+    let [layout] = cuda_sys::ext::layouts(&image) else { panic!("expected one layout") };
+    assert_eq!(Vec::from_iter(layout.fields.iter().map(|field| field.offset)), [32]);
 }

@@ -45,6 +45,7 @@ fn main() -> Result<()> {
     let tile = Tile { cells: [0, 0, 30], tag: 3, ..Tile::default() };
     let brush = Brush::new(1, [0.0, 0.0, 0.0, 2.0], tile, 1, pixels.address());
     let packed = Buffer::from_slice(&stream, &[Packed::new(1, 2), Packed::new(3, 70_000)])?;
+    assert_eq!({ Packed::new(1, 2).big }, 2);
     let launch = Launch::new(Grid::new([1], [1])).writes(&mut pixels);
     // SAFETY: the kernel reads two structs and writes five pixels, which the launch declares.
     unsafe { kernels.paint.launch(&stream, launch, (brush, &packed)) }?;
