@@ -258,6 +258,9 @@ case $task in
         # Tests with `faults` in their names crash a kernel on purpose. The one with `memory_flat`
         # measures the process's heap, which the sanitizer uses too.
         skip+=(--skip faults --skip memory_flat)
+        # This test frees addresses while a stream waits for a signal. It passes on a GPU, but does
+        # not finish under the sanitizer.
+        skip+=(--skip making_room_waits_for_other_work_but_not_for_a_signal)
         # Allocate each buffer from the driver, because a pool would hide overruns.
         export CUDA_CORE_MEMORY=direct
         test_everything
