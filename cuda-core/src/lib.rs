@@ -157,14 +157,14 @@ mod guide;
 
 pub use build::{Buildable, build};
 pub use cuda_driver::{
-    Advice, Arch, Arg, ArgList, Args, Array, ArrayShape, Batch, Binding, ClusterScheduling,
-    Completion, Device, DeviceSlice, Dynamic, Edge, Error, ErrorKind, Event, GlobalType, Grid,
-    HostMut, HostRef, Image, ImageSet, InPlace, Kernel, KernelAttributes, Launch, Lend, Limit,
-    Location, MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending, PinnedBuffer, Pod,
-    PointerInfo, Properties, Region, Registered, Rejected, Result, Sampling, Scope, Shortage,
-    ShortageKind, Signal, Signature, Stream, Surface, TensorLayout, TensorMap, Texel, Texture,
-    Transfer, Until, Value, View, ViewMut, copy_threads, driver_version, impl_value, scope,
-    set_copy_threads,
+    Advice, AnnouncedCapture, Arch, Arg, ArgList, Args, Array, ArrayShape, Batch, Binding,
+    ClusterScheduling, Completion, Device, DeviceSlice, Dynamic, Edge, Error, ErrorKind, Event,
+    GlobalType, Grid, HostMut, HostRef, Image, ImageSet, InPlace, Kernel, KernelAttributes, Launch,
+    Lend, Limit, Location, MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending,
+    PinnedBuffer, Pod, PointerInfo, Properties, Region, Registered, Rejected, Result, Sampling,
+    Scope, Shortage, ShortageKind, Signal, Signature, Stream, Surface, TensorLayout, TensorMap,
+    Texel, Texture, Transfer, Until, Value, View, ViewMut, copy_threads, driver_version,
+    impl_value, scope, set_copy_threads,
 };
 pub use cuda_graph::{
     Conditional, Executable, Graph, Node, NodeKind, Steps, StepsStatistics, Task,

@@ -109,6 +109,6 @@ pub use crate::ops::{
     Advice, Batch, Completion, Region, Signal, Transfer, Until, set_copy_threads,
 };
 pub use crate::ordering::Pending;
-pub use crate::stream::{Event, Stream};
+pub use crate::stream::{AnnouncedCapture, Event, Stream};
 pub use crate::tensor_map::{TensorLayout, TensorMap};
 pub use crate::texture::{Array, ArrayShape, Edge, Mipmap, Sampling, Surface, Texel, Texture};

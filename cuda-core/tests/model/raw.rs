@@ -43,6 +43,22 @@ impl RawStream {
         clock
     }
 
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.is_foreign
+    }
+
+    pub(crate) fn is_kept(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn is_of_another_thread(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn check_not_captured(&self, _operation: &str) -> Result<()> {
+        Ok(())
+    }
+
     pub(crate) fn is_idle(&self) -> Result<bool> {
         let queued = self.clock()[self.index];
         self.seen_done.fetch_max(if self.is_quick { queued } else { 0 }, Relaxed);

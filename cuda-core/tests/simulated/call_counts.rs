@@ -1,6 +1,7 @@
 //! Checks exactly which driver calls the library makes once it has warmed up.
 
-use cuda_core::Buffer;
+use cuda_core::sys::driver as sys;
+use cuda_core::{Buffer, Stream};
 use cuda_sim::Machine;
 
 use crate::fixture::*;
@@ -58,5 +59,28 @@ fn a_stream_waits_only_once_for_a_buffer_that_it_reads_repeatedly() {
         let calls = sim.take_calls();
         assert_eq!(count_calls(&calls, "cuStreamWaitEvent"), 1);
         assert!(!calls.iter().any(|call| call.contains("Synchronize")));
+    });
+}
+
+#[test]
+fn a_kept_stream_records_no_events_and_allocates_with_no_calls() {
+    Machine::new().run(|sim| {
+        let [theirs] = streams();
+        device().make_current().unwrap();
+        for raw in [theirs.as_raw(), sys::CU_STREAM_LEGACY, sys::CU_STREAM_PER_THREAD] {
+            // SAFETY: the streams outlive the result, and nothing is captured.
+            let stream = unsafe { Stream::borrow_kept(&device(), raw, ()) }.unwrap();
+            drop(device().announce_capture().unwrap());
+            add(&stream, &mut Buffer::uninit(&stream, 64).unwrap(), 1).unwrap();
+            sim.take_calls();
+            let mut x = Buffer::uninit(&stream, 64).unwrap();
+            assert_eq!(sim.take_calls(), NO_CALLS);
+            add(&stream, &mut x, 1).unwrap();
+            drop(x);
+            let mut calls = sim.take_calls();
+            calls.retain(|&call| call != "cuCtxGetCurrent");
+            assert_eq!(calls, ["cuLaunchKernel"]);
+            stream.synchronize().unwrap();
+        }
     });
 }

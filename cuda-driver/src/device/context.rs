@@ -39,6 +39,9 @@ struct Context {
     open_captures: AtomicUsize,
     /// Held for reading while the device is synchronised, which keeps a capture from starting.
     captures_lock: RwLock<{ rank::DEVICE_CAPTURES }>,
+    /// How many of the open captures are other libraries'. Whoever raises it then takes the lock of
+    /// each kept stream, which provides the memory ordering.
+    announced_captures: AtomicUsize,
 }
 
 // SAFETY: only `raw` is not `Sync`. Any thread may use a context, and this one is never destroyed.
@@ -59,6 +62,7 @@ impl Device {
             properties,
             open_captures: AtomicUsize::new(0),
             captures_lock: RwLock::new(),
+            announced_captures: AtomicUsize::new(0),
         })))
     }
 
@@ -146,6 +150,19 @@ impl Device {
         let _exclusive = self.0.captures_lock.write();
         let count = self.0.open_captures.load(Relaxed).saturating_add_signed(change);
         self.0.open_captures.store(count, Relaxed);
+    }
+
+    /// As [`count_captures`](Self::count_captures), for the captures of other libraries.
+    pub(crate) fn count_announced_captures(&self, change: isize) {
+        self.count_captures(change);
+        // The addition wraps, so a negative change subtracts.
+        self.0.announced_captures.fetch_add(change.cast_unsigned(), Relaxed);
+    }
+
+    /// Whether another library has announced a capture that has not ended.
+    #[inline]
+    pub(crate) fn has_announced_capture(&self) -> bool {
+        self.0.announced_captures.load(Relaxed) > 0
     }
 
     /// Runs `free`, which destroys a driver object, with the context current. If it fails twice,

@@ -18,4 +18,5 @@ pub use partition::Partition;
 pub use peers::{Peers, reaches, require_path};
 pub use properties::Properties;
 pub use queries::driver_version;
+pub(crate) use raw::Ownership;
 pub use raw::{RawEvent, RawStream};

@@ -1,24 +1,92 @@
 //! Thin wrappers around the driver's streams and events. They do no ordering and track no memory.
 
 use std::ptr;
+use std::thread::{self, ThreadId};
 
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
 use super::context::Device;
-use crate::base::{Handle, is_ready, lacks_context, not_capturable, process};
+use super::current::current_context;
+use crate::base::{Handle, ensure, is_ready, lacks_context, not_capturable, process};
 
 /// A driver stream, which this type does not own. The `Timeline` that holds it stops making calls
 /// with it before the stream is destroyed.
 pub struct RawStream {
     pub(crate) device: Device,
-    pub(crate) handle: Handle<sys::CUstream>,
-    /// Whether another library created the stream. Such a stream may be a default stream, whose
-    /// meaning depends on the current context.
-    pub is_foreign: bool,
+    handle: Handle<sys::CUstream>,
+    ownership: Ownership,
+    /// For a kept per-thread default stream, the thread whose stream it is.
+    thread: Option<ThreadId>,
+}
+
+/// Who else may capture a stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    /// Nobody may, because the stream is ours.
+    Own,
+    /// Its owner may, but announces each capture first.
+    Kept,
+    /// Its owner may, at any time.
+    Borrowed,
 }
 
 impl RawStream {
+    pub(crate) fn new(device: &Device, handle: sys::CUstream, ownership: Ownership) -> Self {
+        let has_thread = ownership == Ownership::Kept && handle == sys::CU_STREAM_PER_THREAD;
+        let thread = has_thread.then(|| thread::current().id());
+        Self { device: device.clone(), handle: Handle::new(handle), ownership, thread }
+    }
+
+    /// The handle to use on this thread. No handle names another thread's default stream, so the
+    /// legacy default stream stands in for that. Its work is ordered with the work of every
+    /// thread's default stream, in both directions.
+    #[inline]
+    pub(crate) fn handle(&self) -> sys::CUstream {
+        if self.is_of_another_thread() { sys::CU_STREAM_LEGACY } else { self.handle.get() }
+    }
+
+    /// Whether this is the default stream of a thread other than the calling one.
+    #[inline]
+    pub(crate) fn is_of_another_thread(&self) -> bool {
+        #[cold]
+        fn is_current(id: ThreadId) -> bool {
+            thread::current().id() == id
+        }
+        self.thread.is_some_and(|id| !is_current(id))
+    }
+
+    /// Whether this is a default stream, whose meaning depends on the current context.
+    #[inline]
+    pub fn is_default(&self) -> bool {
+        self.handle.get().addr() <= sys::CU_STREAM_PER_THREAD.addr()
+    }
+
+    /// Whether the stream's owner announces its captures.
+    pub(crate) fn is_kept(&self) -> bool {
+        self.ownership == Ownership::Kept
+    }
+
+    /// Whether another library may begin to capture the stream without telling us first.
+    #[inline]
+    pub(crate) fn is_foreign(&self) -> bool {
+        match self.ownership {
+            Ownership::Own => false,
+            Ownership::Kept => self.device.has_announced_capture(),
+            Ownership::Borrowed => true,
+        }
+    }
+
+    /// The handle, if a kernel can be launched on it without making a context current.
+    #[inline]
+    pub(crate) fn handle_for_launch(&self) -> Option<sys::CUstream> {
+        if !self.is_default() {
+            return Some(self.handle.get());
+        }
+        let is_current = current_context().is_ok_and(|current| current == self.device.as_raw());
+        is_current.then(|| self.handle())
+    }
+
     pub(crate) fn new_event(&self) -> Result<RawEvent> {
         RawEvent::new(&self.device, false)
     }
@@ -39,17 +107,21 @@ impl RawStream {
     pub fn wait(&self, event: &RawEvent) -> Result<()> {
         // SAFETY: both handles are live.
         self.device
-            .enter(|| unsafe { sys::cuStreamWaitEvent(self.handle.get(), event.handle.get(), 0) })
+            .enter(|| unsafe { sys::cuStreamWaitEvent(self.handle(), event.handle.get(), 0) })
     }
 
     pub(crate) fn is_idle(&self) -> Result<bool> {
+        // A query of the legacy default stream need not cover the stream that it stands in for.
+        ensure(!self.is_of_another_thread(), || {
+            "a thread's default stream can be queried only on that thread".into()
+        })?;
         // SAFETY: the stream is live.
-        is_ready(self.device.enter(|| unsafe { sys::cuStreamQuery(self.handle.get()) }))
+        is_ready(self.device.enter(|| unsafe { sys::cuStreamQuery(self.handle()) }))
     }
 
     /// Whether the stream belongs to the context of `device`, or to a partition of that context.
     pub(crate) fn belongs_to_device(&self) -> Result<bool> {
-        let stream = self.handle.get();
+        let stream = self.handle();
         let mut context = ptr::null_mut();
         let mut green = ptr::null_mut();
         // SAFETY: the stream is live, and the pointers are valid for writes.
@@ -69,8 +141,8 @@ impl RawStream {
     pub(crate) fn check_not_captured(&self, operation: &str) -> Result<()> {
         let mut status = sys::CUstreamCaptureStatus(0);
         // SAFETY: the stream is live, and the pointer is valid for a write.
-        let query = || unsafe { sys::cuStreamIsCapturing(self.handle.get(), &mut status) };
-        self.device.enter(query)?;
+        let query = || unsafe { sys::cuStreamIsCapturing(self.handle(), &mut status) };
+        self.device.with_context(query)?;
         if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
             return Err(not_capturable(operation));
         }
@@ -85,10 +157,10 @@ impl RawStream {
     /// the driver reports a missing context, `call` is repeated with the context current.
     #[inline]
     pub(crate) fn enter(&self, mut call: impl FnMut(sys::CUstream) -> Result<()>) -> Result<()> {
-        let stream = self.handle.get();
-        // The shortcut is not safe for a foreign stream, which may be a default stream, nor during
-        // a capture, which a failed call could invalidate.
-        if !self.is_foreign
+        let stream = self.handle();
+        // The shortcut is not safe for a default stream, nor during a capture, which a failed call
+        // could invalidate.
+        if !self.is_default()
             && !process::is_capturing()
             && self.device.no_other_context_is_current()?
         {

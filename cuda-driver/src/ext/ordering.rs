@@ -36,7 +36,7 @@ pub fn queue_after(
     queue: impl Fn(sys::CUstream) -> Result<()>,
 ) -> Result<()> {
     process::check()?;
-    let queue_on = |stream: &RawStream| stream.device.enter(|| queue(stream.handle.get()));
+    let queue_on = |stream: &RawStream| stream.device.enter(|| queue(stream.handle()));
     if let Some(queued) = pending.follow(queue_on) {
         return queued;
     }

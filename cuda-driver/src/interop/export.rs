@@ -108,10 +108,6 @@ impl Export {
         let used = memory.used(access);
         let memory = Shared::new(memory)?;
         used.check_reach(consumer.device())?;
-        let raw = &consumer.timeline().stream;
-        if raw.is_foreign {
-            raw.check_not_captured(EXPORTING)?;
-        }
         // On the thread that ends the export, the per-thread default stream would be a different
         // stream. We keep the legacy default stream instead, because that waits for all of them.
         let kept_stream = match consumer.as_raw() {
@@ -222,10 +218,6 @@ pub fn note_foreign_write(memory: &DeviceSlice<u8>, stream: &Stream) -> Result<(
 /// All the work on `consumer`, whether we or another library queued it. During a capture of ours,
 /// that is the work from before the capture. Fails while another library captures the stream.
 fn work_so_far(consumer: &Stream) -> Result<Pending> {
-    let raw = &consumer.timeline().stream;
-    if !consumer.is_captured() && raw.is_foreign {
-        raw.check_not_captured("noting queued work")?;
-    }
     let mut work = Pending::default();
     if !work.add(consumer.timeline())? {
         return Ok(consumer.foreign_users().work_before_capture.lock().clone());

@@ -53,11 +53,12 @@ impl Function {
     ///
     /// The fast path applies if the stream has already made each of `uses` in its current epoch,
     /// all of them are of its own device's memory, and no fence is wanted. The launch must also
-    /// have no options and no declared uses, and the stream must be one that this library created.
+    /// have no options and no declared uses. A foreign stream never qualifies, because each of its
+    /// operations ends an epoch.
     ///
     /// The driver's code evicts ours from the CPU's caches during each launch, so every instruction
-    /// here counts. This function therefore checks neither the limits nor the current context. The
-    /// driver uses the stream's context, and if it returns an error, `launch` tries again and
+    /// here counts. This function therefore does not check the limits, and checks the current
+    /// context only for a default stream. The driver uses the stream's context, and if it returns an error, `launch` tries again and
     /// reports the error.
     ///
     /// # Safety
@@ -75,11 +76,11 @@ impl Function {
         if launch.grid.is_empty()
             || !launch.uses.is_empty()
             || launch.options.is_some()
-            || raw.is_foreign
             || !process::allows_fast_path()
         {
             return false;
         }
+        let Some(handle) = raw.handle_for_launch() else { return false };
         // The stream lock is held until the kernel is queued, so that no other thread can end the
         // epoch between the check and the launch.
         let lock = stream.timeline().lock();
@@ -90,7 +91,7 @@ impl Function {
             && uses.iter().all(is_covered)
             // SAFETY: the stream is already ordered for everything that the kernel uses, and the
             // caller guarantees the rest.
-            && unsafe { self.queue(raw.handle.get(), launch, params) }.is_ok()
+            && unsafe { self.queue(handle, launch, params) }.is_ok()
     }
 
     /// Launches the kernel on the general path. Does nothing if the grid is empty.

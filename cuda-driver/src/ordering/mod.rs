@@ -15,7 +15,8 @@
 //! conflicts with that work. If the fence does not exist yet, it is recorded then. Work that stays
 //! on one stream therefore usually records no events. But a fence is recorded right after work on
 //! host memory, on memory that has lately passed between streams, and on a *foreign* stream, which
-//! is one that we did not create.
+//! is one that another library may begin to capture without telling us first. A *kept* stream is
+//! another library's too, but is foreign only while that library has announced a capture.
 //!
 //! # Invariants
 //!

@@ -83,10 +83,10 @@ impl Timeline {
     }
 
     /// Takes the lock on behalf of somebody other than the stream's user. Returns `None` if that
-    /// would block, or if the stream is suspended or foreign.
+    /// would block, or if the stream is suspended, foreign or another thread's default stream.
     pub(super) fn try_lock_from_outside(self: &Arc<Self>) -> Option<StreamLock<'_>> {
         let lock = self.locked(self.state.try_lock()?);
-        lock.is_usable_from_outside().then_some(lock)
+        (lock.is_usable_from_outside() && !self.stream.is_of_another_thread()).then_some(lock)
     }
 
     #[inline]
@@ -95,9 +95,9 @@ impl Timeline {
         state: MutexGuard<'a, State, { rank::STREAM }>,
     ) -> StreamLock<'a> {
         self.published_epoch.store(0, Relaxed);
-        // Another library's stream can be destroyed at any time, or mean something else on another
-        // thread, so its fences cannot be left until they are needed.
-        StreamLock { timeline: self, state, records_eagerly: self.stream.is_foreign }
+        // A foreign stream may be captured by the time that a fence is needed, so its fences cannot
+        // be left until then.
+        StreamLock { timeline: self, state, records_eagerly: self.stream.is_foreign() }
     }
 
     /// An epoch that includes all work queued so far, even by raw calls. Returns `None` during a
@@ -115,6 +115,7 @@ impl Timeline {
         if lock.is_suspended() {
             return Ok(None);
         }
+        lock.check_not_captured_by_owner()?;
         let epoch = lock.state.epoch;
         lock.state.has_unfenced_uses = true;
         if lock.records_eagerly || lock.is_fence_wanted() {
@@ -142,15 +143,13 @@ impl Timeline {
     }
 
     /// Whether all of the stream's work is known to have finished. This never blocks, and returns
-    /// false while another thread is queueing work. For a suspended or foreign stream, only the
+    /// false while another thread is queueing work. For a stream that cannot be queried, only the
     /// work up to its latest fence counts.
     pub(crate) fn is_idle(&self) -> bool {
         let Some(state) = self.state.try_lock() else { return false };
-        let is_idle = if state.is_suspended || self.stream.is_foreign {
-            self.fences.has_reached_all()
-        } else {
-            self.stream.is_idle()
-        };
+        let can_query =
+            !state.is_suspended && !self.stream.is_foreign() && !self.stream.is_of_another_thread();
+        let is_idle = if can_query { self.stream.is_idle() } else { self.fences.has_reached_all() };
         matches!(is_idle, Ok(true))
     }
 
@@ -218,8 +217,22 @@ impl StreamLock<'_> {
     }
 
     /// Whether somebody other than the stream's user may call the driver with the stream.
-    pub(super) fn is_usable_from_outside(&self) -> bool {
-        !self.is_suspended() && !self.timeline.stream.is_foreign
+    pub(crate) fn is_usable_from_outside(&self) -> bool {
+        let stream = &self.timeline.stream;
+        // An announced capture cannot have begun while a kept stream's uses still lack a fence.
+        let is_before_capture = stream.is_kept() && self.state.has_unfenced_uses;
+        !self.is_suspended() && (!stream.is_foreign() || is_before_capture)
+    }
+
+    /// Fails if another library is capturing the stream. Its graph could not keep our memory alive.
+    #[inline]
+    pub(super) fn check_not_captured_by_owner(&self) -> Result<()> {
+        let stream = &self.timeline.stream;
+        if stream.is_foreign() {
+            stream.check_not_captured("using a borrowed stream")
+        } else {
+            Ok(())
+        }
     }
 
     /// Ends the current epoch with a fence. This blocks while the stream's queue is full.

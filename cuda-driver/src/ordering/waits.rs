@@ -66,12 +66,13 @@ impl<'t> StreamLock<'t> {
         if self.is_suspended() {
             return Ok(None);
         }
+        self.check_not_captured_by_owner()?;
         if self.is_fence_wanted() {
             self.record_fence()?;
         }
         let outcome = self.wait_and_note_each(uses);
         // Some uses may have been noted, and nobody can record a foreign stream's fence later.
-        if !matches!(outcome, Ok(None)) && self.timeline.stream.is_foreign {
+        if !matches!(outcome, Ok(None)) && self.timeline.stream.is_foreign() {
             self.fence_earlier_uses()?;
         }
         outcome

@@ -7,8 +7,8 @@ use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
 use super::handle::Stream;
-use crate::base::{Handle, ensure, process};
-use crate::device::{Device, Partition, RawStream};
+use crate::base::{ensure, process};
+use crate::device::{Device, Ownership, Partition, RawStream};
 use crate::reclaim::with_room;
 
 const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0;
@@ -53,7 +53,8 @@ impl Device {
     ///
     /// That stream synchronises with every blocking stream. The streams that this library creates
     /// are non-blocking, so it does not synchronise with them. It counts as
-    /// [borrowed](Stream::borrow_raw), and cannot be captured.
+    /// [borrowed](Stream::borrow_raw), and cannot be captured. [`Stream::borrow_kept`] gives a
+    /// faster handle to the same stream.
     ///
     /// # Errors
     ///
@@ -62,7 +63,8 @@ impl Device {
     #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
     pub fn legacy_stream(&self) -> Result<Stream> {
         process::check()?;
-        Ok(Stream::new(foreign_stream(self, sys::CU_STREAM_LEGACY), None, Some(Box::new(()))))
+        let raw = RawStream::new(self, sys::CU_STREAM_LEGACY, Ownership::Borrowed);
+        Ok(Stream::new(raw, None, Some(Box::new(()))))
     }
 }
 
@@ -99,14 +101,16 @@ impl Stream {
     /// `raw` must be a stream that was created in the device's context, so not a default stream.
     /// Nobody else may destroy or capture it.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUstream) -> Self {
-        Self::new(foreign_stream(device, raw), None, None)
+        Self::new(RawStream::new(device, raw, Ownership::Own), None, None)
     }
 
     /// Wraps another library's stream, or a default stream, without taking ownership of it. `owner`
     /// is kept until the result and all its clones have been dropped.
     ///
     /// An event is recorded after each operation on such a stream, so that later uses of the
-    /// memory can be ordered even if the stream has been destroyed by then.
+    /// memory can be ordered even if the owner is capturing the stream by then.
+    /// [`borrow_kept`](Self::borrow_kept) saves that cost. While the owner is capturing the stream,
+    /// queueing work through the result fails with [`Capture`](crate::ErrorKind::Capture).
     ///
     /// # Errors
     ///
@@ -115,8 +119,8 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// `raw` must stay a valid stream for as long as `owner` lives, and nobody else may be
-    /// capturing it when work is queued through the result. A per-thread default stream must be
+    /// `raw` must stay a valid stream for as long as `owner` lives, and no other thread may
+    /// begin to capture it while work is being queued through the result. A per-thread default stream must be
     /// used from one thread only.
     #[doc(alias = "cuStreamGetCtx", alias = "ExternalStream")]
     pub unsafe fn borrow_raw(
@@ -124,12 +128,43 @@ impl Stream {
         raw: sys::CUstream,
         owner: impl Any + Send + Sync,
     ) -> Result<Self> {
-        let stream = foreign_stream(device, raw);
-        ensure(stream.belongs_to_device()?, || {
-            format!("the stream {raw:?} is not of the context of {device:?}")
+        Self::wrap(RawStream::new(device, raw, Ownership::Borrowed), Box::new(owner))
+    }
+
+    /// As [`borrow_raw`](Self::borrow_raw), for a stream whose owner says when it captures. The
+    /// result is as fast as a stream of this library's own, because it records an event only when
+    /// another stream or the host has to wait. Keep the result and use it again, because each call
+    /// makes a new `Stream`.
+    ///
+    /// `CU_STREAM_PER_THREAD` means the default stream of the calling thread. On any other thread,
+    /// the legacy default stream stands in for it. That keeps the order of its work, but also makes
+    /// all blocking streams wait for each other.
+    ///
+    /// # Errors
+    ///
+    /// Those of `borrow_raw`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must stay a valid stream for as long as `owner` lives. While the result lives, another
+    /// library may capture the stream only under [`Device::announce_capture`]. For a default
+    /// stream, that applies to every capture of a blocking stream, whoever begins it. No other
+    /// thread may begin to capture the stream while work is being queued through the result.
+    pub unsafe fn borrow_kept(
+        device: &Device,
+        raw: sys::CUstream,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Self> {
+        Self::wrap(RawStream::new(device, raw, Ownership::Kept), Box::new(owner))
+    }
+
+    /// Checks another library's stream, and wraps it.
+    fn wrap(raw: RawStream, owner: Box<dyn Any + Send + Sync>) -> Result<Self> {
+        ensure(raw.belongs_to_device()?, || {
+            format!("the stream {:?} is not of the context of {:?}", raw.handle(), raw.device)
         })?;
-        stream.check_not_captured("borrowing a stream")?;
-        Ok(Self::new(stream, None, Some(Box::new(owner))))
+        raw.check_not_captured("borrowing a stream")?;
+        Ok(Self::new(raw, None, Some(owner)))
     }
 }
 
@@ -146,11 +181,5 @@ fn create_stream(
     })?;
     let mut handle = ptr::null_mut();
     device.enter(|| create(&mut handle))?;
-    let raw = RawStream { device: device.clone(), handle: Handle::new(handle), is_foreign: false };
-    Ok(Stream::new(raw, partition.cloned(), None))
-}
-
-/// Wraps the handle of a stream that this library did not create.
-fn foreign_stream(device: &Device, handle: sys::CUstream) -> RawStream {
-    RawStream { device: device.clone(), handle: Handle::new(handle), is_foreign: true }
+    Ok(Stream::new(RawStream::new(device, handle, Ownership::Own), partition.cloned(), None))
 }

@@ -72,7 +72,7 @@ impl Stream {
     /// something that waits for another stream, call [`hand_off`](Self::hand_off).
     #[inline]
     pub fn as_raw(&self) -> sys::CUstream {
-        self.timeline().stream.handle.get()
+        self.timeline().stream.handle()
     }
 
     /// Gives up ownership of the driver's handle, which the caller then has to destroy.
@@ -181,21 +181,21 @@ impl Drop for Inner {
         let owner = self.owner.take();
         let uploads = mem::take(self.small_uploads.get_mut());
         process::clean_up(move || {
-            live_streams::give_back(slot);
             let stream = &timeline.stream;
             let mut lock = timeline.lock();
             // If a use is left with no fence, we leak the stream so that the fence can be recorded
-            // later. A foreign stream has recorded a fence after each operation already.
-            if !stream.is_foreign && retry_once(|| lock.fence_earlier_uses()).is_err() {
-                mem::forget(uploads);
+            // later. It stays in the list of live streams, where an announced capture looks for it.
+            if lock.is_usable_from_outside() && retry_once(|| lock.fence_earlier_uses()).is_err() {
+                mem::forget((uploads, owner));
                 return;
             }
             lock.set_suspended(true);
             drop(lock);
+            live_streams::give_back(slot);
             uploads.free_on_completion();
             if owner.is_none() {
                 // SAFETY: we own the stream, and a suspended timeline makes no call with it.
-                stream.device.free(|| unsafe { sys::cuStreamDestroy_v2(stream.handle.get()) });
+                stream.device.free(|| unsafe { sys::cuStreamDestroy_v2(stream.handle()) });
             }
         });
     }

@@ -7,6 +7,7 @@
 //!
 //! [`crate::ordering`] defines the terms timeline, epoch and fence.
 
+mod announced_capture;
 mod create;
 mod enqueue;
 mod event;
@@ -20,6 +21,7 @@ mod recording;
 mod upload_buffer;
 mod waiting;
 
+pub use announced_capture::AnnouncedCapture;
 pub use event::Event;
 pub use event_ops::event_node;
 pub use handle::Stream;

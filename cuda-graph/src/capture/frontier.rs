@@ -39,9 +39,9 @@ impl Frontier {
                 &mut frontier.count,
             )
         };
-        // A foreign stream may be a default stream, whose meaning depends on the current context.
-        // For our own streams, the context is made current only if the driver asks for that.
-        if raw_stream(stream).is_foreign {
+        // The meaning of a default stream depends on the current context. For any other stream, the
+        // context is made current only if the driver asks for that.
+        if raw_stream(stream).is_default() {
             ext::device::enter(stream.device(), query)?;
         } else {
             match query() {

@@ -5,6 +5,7 @@ mod calls;
 mod exports;
 mod handles;
 mod imports;
+mod kept_streams;
 mod tensors;
 
 use std::ptr;

@@ -91,7 +91,7 @@ impl<'a> Batch<'a> {
     ///
     /// - if the driver is older than CUDA 12.8;
     /// - during a capture;
-    /// - on a stream that was made from a raw handle;
+    /// - on a default stream;
     /// - if any copy involves pageable memory;
     /// - if any copy is from device memory to device memory, and either end is on another device
     ///   than the stream's.
@@ -116,7 +116,7 @@ impl<'a> Batch<'a> {
             |copy: &LinearCopy| peer_devices(stream, copy.uses[0], copy.uses[1]).is_some();
         let can_be_one_call = !self.0.iter().any(is_peer_copy)
             && !uses.iter().any(|used| used.is_pageable())
-            && !stream.timeline().stream.is_foreign;
+            && !stream.timeline().stream.is_default();
         let queue = || {
             if can_be_one_call && !stream.is_captured() {
                 // SAFETY: the ranges lie in their slices and do not overlap. `enqueue_copies`

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
+use crate::device::RawStream;
 use crate::memory::DeviceSlice;
 use crate::stream::Stream;
 
@@ -64,12 +65,12 @@ impl HostCopy {
     ///
     /// Both ends must stay valid until the stream has made the copy, and the stream's context must
     /// be current.
-    pub(super) unsafe fn queue(self, stream: &Stream) -> Result<()> {
+    pub(super) unsafe fn queue(self, stream: &RawStream) -> Result<()> {
         let Self { direction, slice, is_on_stream_device, bytes, .. } = self;
         if bytes == 0 {
             return Ok(());
         }
-        let raw = stream.as_raw();
+        let raw = stream.handle();
         let host = ptr::with_exposed_provenance_mut(self.host);
         // The calls that name a direction save the driver from looking up the addresses.
         // SAFETY: the caller promises that both ends stay valid.

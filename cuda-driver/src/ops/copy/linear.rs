@@ -142,7 +142,7 @@ pub(super) fn copy_slices<T: Pod>(
         _ => None,
     };
     if let Some(copy) = host_copy {
-        let helpers = helper_count(stream, &copy)?;
+        let helpers = helper_count(&copy)?;
         if helpers > 0 {
             wait_for_host_ends(&uses)?;
             // SAFETY: both slices are borrowed until this returns, and the host has waited for the

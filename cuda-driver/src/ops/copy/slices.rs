@@ -158,7 +158,7 @@ unsafe fn copy_with_host(stream: &Stream, used: Use, copy: HostCopy) -> Result<(
     if used.is_host_memory() && !stream.is_captured() {
         used.conflicts().wait()?;
     }
-    let helpers = helper_count(stream, &copy)?;
+    let helpers = helper_count(&copy)?;
     // SAFETY: the caller promises that both ends are valid, and that `used` covers the tracked one.
     unsafe { copy_and_wait(stream, &[used], copy, helpers) }?;
     reclaim::after_wait();

@@ -10,11 +10,7 @@ use crate::stream::{MAX_SMALL_UPLOAD, Op, Stream};
 /// Whether an upload of `bytes` into `to` can go through the stream's small-upload buffer.
 #[inline]
 pub(super) fn is_small_upload(stream: &Stream, to: Use, bytes: usize) -> bool {
-    // A stream that another library created is left out: we record an event after each operation on
-    // such a stream, and that library may destroy the stream.
-    (1..=MAX_SMALL_UPLOAD).contains(&bytes)
-        && to.is_on(stream.device())
-        && !stream.timeline().stream.is_foreign
+    (1..=MAX_SMALL_UPLOAD).contains(&bytes) && to.is_on(stream.device())
 }
 
 /// Queues an upload of a copy of `values` to `address`.

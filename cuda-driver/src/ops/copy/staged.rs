@@ -18,6 +18,7 @@ use super::host_copy::{Direction, HostCopy};
 use super::memcpy;
 use super::staging_buffers::{CHUNK_BYTES, StagingBuffer};
 use crate::base::{Pieces, thread_pool};
+use crate::device::{Ownership, RawStream};
 use crate::memory::{PointerInfo, Use, wait_or_abort};
 use crate::stream::{MayWait, Op, Stream};
 
@@ -33,16 +34,12 @@ const MIN_UNCACHED_DOWNLOAD: usize = 32 << 20;
 
 /// How many threads should help with `copy`. A result of 0 means that it should not be staged.
 #[inline]
-pub(super) fn helper_count(stream: &Stream, copy: &HostCopy) -> Result<usize> {
+pub(super) fn helper_count(copy: &HostCopy) -> Result<usize> {
     let min_bytes = match copy.direction {
         Direction::Upload => MIN_STAGED_UPLOAD,
         Direction::Download => MIN_STAGED_DOWNLOAD,
     };
-    // On a helper's thread, the per-thread default stream would be a different stream.
-    if copy.bytes < min_bytes
-        || !copy.is_on_stream_device
-        || stream.as_raw() == sys::CU_STREAM_PER_THREAD
-    {
+    if copy.bytes < min_bytes || !copy.is_on_stream_device {
         return Ok(0);
     }
     let helpers = thread_pool::copy_threads()?.min(copy.bytes / CHUNK_BYTES);
@@ -81,7 +78,7 @@ pub(super) unsafe fn copy_and_wait(
             rest = unsafe { copy_in_pieces(stream, copy, helpers) }?;
         }
         // SAFETY: both ends stay valid until this returns, and we wait for the copy before that.
-        unsafe { rest.queue(stream) }?;
+        unsafe { rest.queue(&stream.timeline().stream) }?;
         wait_or_abort(wait)
     };
     stream.enqueue_with_lock(op, |stream_lock| {
@@ -97,8 +94,8 @@ pub(super) unsafe fn copy_and_wait(
 ///
 /// # Safety
 ///
-/// The host memory must be valid until this returns, and the slice until the stream is done with
-/// it.
+/// Both ends must be valid until this returns, and the stream must have been ordered for them and
+/// be idle.
 unsafe fn copy_in_pieces(stream: &Stream, copy: HostCopy, helpers: usize) -> Result<HostCopy> {
     let piece_bytes = (copy.bytes / (helpers + 1) / PIECES_PER_THREAD)
         .next_power_of_two()
@@ -106,6 +103,9 @@ unsafe fn copy_in_pieces(stream: &Stream, copy: HostCopy, helpers: usize) -> Res
     let copy_out =
         if copy.bytes < MIN_UNCACHED_DOWNLOAD { memcpy::cached } else { memcpy::uncached };
     let pieces = Pieces::new(copy.host, copy.bytes, piece_bytes);
+    // For a per-thread default stream, this makes each helper use its own. That is in order too,
+    // because the stream's earlier work has finished, and each helper waits for its pieces.
+    let stream = &RawStream::new(stream.device(), stream.as_raw(), Ownership::Borrowed);
     let outcome = Mutex::<_, { rank::STAGED_OUTCOME }>::new(Ok(()));
     thread_pool::share(helpers, &|| {
         let parts = pieces.take().map(|piece| copy.part(piece));
@@ -117,7 +117,7 @@ unsafe fn copy_in_pieces(stream: &Stream, copy: HostCopy, helpers: usize) -> Res
                 Direction::Download => download(stream, buffer, parts, copy_out),
             }
         };
-        if let Err(error) = stream.device().enter(|| StagingBuffer::with(stream, work)) {
+        if let Err(error) = stream.device.enter(|| StagingBuffer::with(stream, work)) {
             *outcome.lock() = Err(error);
             // Take all the remaining pieces, so that the other threads stop too.
             pieces.take().for_each(drop);
@@ -134,7 +134,7 @@ unsafe fn copy_in_pieces(stream: &Stream, copy: HostCopy, helpers: usize) -> Res
 /// The conditions of [`copy_in_pieces`] must hold for each part, and no part may be larger than a
 /// chunk.
 unsafe fn upload(
-    stream: &Stream,
+    stream: &RawStream,
     buffer: &StagingBuffer,
     parts: impl Iterator<Item = HostCopy>,
 ) -> Result<()> {
@@ -146,7 +146,7 @@ unsafe fn upload(
             memcpy::cached(part.host, chunk.address, part.bytes);
             HostCopy { host: chunk.address, ..part }.queue(stream)?;
         }
-        stream.timeline().stream.record(&chunk.last_copy)?;
+        stream.record(&chunk.last_copy)?;
     }
     buffer.chunks.iter().try_for_each(|chunk| chunk.last_copy.synchronize())
 }
@@ -158,7 +158,7 @@ unsafe fn upload(
 ///
 /// The conditions of [`upload`] must hold.
 unsafe fn download(
-    stream: &Stream,
+    stream: &RawStream,
     buffer: &StagingBuffer,
     parts: impl Iterator<Item = HostCopy>,
     copy_out: unsafe fn(usize, usize, usize),
@@ -171,7 +171,7 @@ unsafe fn download(
             // SAFETY: only this thread has the chunk, the part fits, and the chunk's previous part
             // has been copied out.
             unsafe { HostCopy { host: chunk.address, ..part }.queue(stream) }?;
-            stream.timeline().stream.record(&chunk.last_copy)?;
+            stream.record(&chunk.last_copy)?;
         }
         if let Some((part, chunk)) = mem::replace(&mut in_flight, next) {
             chunk.last_copy.synchronize()?;

@@ -7,9 +7,8 @@ use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{ErrorKind, Result};
 
 use crate::base::{copy_threads, retry_once, thread_pool};
-use crate::device::{Device, RawEvent};
+use crate::device::{Device, RawEvent, RawStream};
 use crate::memory::{PinnedPage, raise_extra_pinned_room, set_extra_pinned_room};
-use crate::stream::Stream;
 
 /// The most bytes that a thread copies in one piece.
 pub(super) const CHUNK_BYTES: usize = 2 << 20;
@@ -41,8 +40,8 @@ impl StagingBuffer {
     /// Runs `work` with a buffer, or does nothing if the device is at its limit of buffers or no
     /// memory can be pinned. `work` may queue copies with the buffer on `stream`. It must wait for
     /// them before it returns, unless it fails. The stream's context must be current.
-    pub(super) fn with(stream: &Stream, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let device = stream.device();
+    pub(super) fn with(stream: &RawStream, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let device = &stream.device;
         if !reserve_buffer(device)? {
             return Ok(());
         }
@@ -53,7 +52,7 @@ impl StagingBuffer {
         };
         let outcome = work(&buffer);
         // SAFETY: the stream is live.
-        let wait = || unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
+        let wait = || unsafe { sys::cuStreamSynchronize(stream.handle()) };
         if outcome.is_err() && retry_once(wait).is_err() {
             // The bus may still be using the memory.
             mem::forget(buffer.memory);
