@@ -162,8 +162,8 @@ pub use cuda_driver::{
     GlobalType, Grid, HostMut, HostRef, Image, ImageSet, InPlace, Kernel, KernelAttributes, Launch,
     Lend, Limit, Location, MemoryKind, Mipmap, Module, OwnedSlice, Param, Partition, Pending,
     PinnedBuffer, Pod, PointerInfo, Properties, Region, Registered, Rejected, Result, Sampling,
-    Scope, Shortage, ShortageKind, Signal, Signature, Stream, Surface, TensorLayout, TensorMap,
-    Texel, Texture, Transfer, Until, Value, View, ViewMut, copy_threads, driver_version,
+    Scope, SharedSlice, Shortage, ShortageKind, Signal, Signature, Stream, Surface, TensorLayout,
+    TensorMap, Texel, Texture, Transfer, Until, Value, View, ViewMut, copy_threads, driver_version,
     impl_value, scope, set_copy_threads,
 };
 pub use cuda_graph::{

@@ -103,7 +103,7 @@ pub use crate::kernel::{
 };
 pub use crate::memory::{
     DeviceSlice, HostMut, HostRef, MemoryKind, OwnedSlice, PinnedBuffer, PointerInfo, Registered,
-    Scope, View, ViewMut, scope,
+    Scope, SharedSlice, View, ViewMut, scope,
 };
 pub use crate::ops::{
     Advice, Batch, Completion, Region, Signal, Transfer, Until, set_copy_threads,

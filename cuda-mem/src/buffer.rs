@@ -2,10 +2,11 @@
 
 use std::any::type_name;
 
-use cuda_driver::ext::memory::{Growable, array_layout, owner, slice_of};
+use cuda_driver::ext::base::rejected;
+use cuda_driver::ext::memory::{Growable, array_layout, owner, retain, slice_of};
 use cuda_driver::ext::stream::{Involvement, Recorder, recorder};
 use cuda_driver::ext::uses::{Access, use_of};
-use cuda_driver::{Error, ErrorKind, OwnedSlice, Pod, Result, Stream};
+use cuda_driver::{Error, ErrorKind, OwnedSlice, Pod, Rejected, Result, SharedSlice, Stream};
 
 use crate::block_owner::{self, Source, SourceOf};
 use crate::default::{self, default_resource};
@@ -240,6 +241,37 @@ impl<T: Pod> Buffer<T> {
         let rest = Self { memory, capacity: self.capacity - at, source_of: self.source_of };
         self.capacity = at;
         Ok(rest)
+    }
+
+    /// Turns the buffer into one of elements of type `U`, with the same bytes. Nothing is copied.
+    ///
+    /// # Errors
+    ///
+    /// Fails if [`cast`](cuda_driver::DeviceSlice::cast) does, and with [`ErrorKind::Capture`] if
+    /// the buffer has grown in captured work that has not been launched. The error gives the buffer
+    /// back.
+    pub fn into_cast<U: Pod>(mut self) -> Result<Buffer<U>, Rejected<Self>> {
+        match self.memory.final_handle("cast").and_then(|memory| Ok(retain(&*memory.cast()?))) {
+            Ok(memory) => Ok(Buffer {
+                memory: Growable::new(memory),
+                capacity: self.capacity * size_of::<T>() / size_of::<U>(),
+                source_of: self.source_of,
+            }),
+            Err(error) => Err(rejected(error, self)),
+        }
+    }
+
+    /// Turns the buffer into a view that can be cloned, and can no longer grow.
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`ErrorKind::Capture`] if the buffer has grown in captured work that has not been
+    /// launched. The error gives the buffer back.
+    pub fn into_shared(mut self) -> Result<SharedSlice<T>, Rejected<Self>> {
+        match self.memory.final_handle("shared") {
+            Ok(memory) => Ok(retain(memory).into_shared()),
+            Err(error) => Err(rejected(error, self)),
+        }
     }
 
     /// The path of [`uninit`](Self::uninit) during a capture, or with a replaced default resource.

@@ -35,3 +35,13 @@ extern "C" __global__ void sleep_then_set(char* byte, unsigned ns) {
 extern "C" __global__ void blend(float a, const float* x, const float* y, float* z) {
     z[threadIdx.x] = a * x[threadIdx.x] + y[threadIdx.x];
 }
+
+// Changes every element of `count` pages, `passes` times over. The blocks take the pages in turn.
+extern "C" __global__ void update_pages(unsigned* const* pages, unsigned count, unsigned page_len,
+                                        unsigned passes) {
+    for (unsigned pass = 0; pass < passes; pass++) {
+        for (unsigned page = blockIdx.x; page < count; page += gridDim.x) {
+            for (unsigned i = threadIdx.x; i < page_len; i += blockDim.x) pages[page][i] += pass + 1;
+        }
+    }
+}

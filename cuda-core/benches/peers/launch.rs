@@ -80,10 +80,17 @@ pub(crate) fn launch(
 ) -> Result<Vec<Row>> {
     let saxpy = Saxpy::new(setup)?;
     let mut y = Buffer::zeros(&saxpy.stream, LEN)?;
+    let shared = Buffer::<f32>::zeros(&saxpy.stream, LEN)?.into_shared()?;
+    let views = (shared.slice(..N as usize)?, shared);
     let mut contest = Contest::new(name, &setup.device, OPERATIONS_PER_TURN);
     contest.add("raw launch", saxpy.raw_launcher()?);
     contest.add("raw launch again (the noise)", saxpy.raw_launcher()?);
     contest.add(OURS, || saxpy.launch(&mut y));
+    contest.add("cuda-core, overlapping shared views", || {
+        let grid = Grid::cover(black_box(N as usize), N);
+        // SAFETY: both views have `N` elements, and each thread uses the same one of both.
+        Ok(unsafe { saxpy.kernel.launch(&saxpy.stream, grid, (2.0, &views.0, &views.1, N)) }?)
+    });
     for peer in CudarcModes::new(setup, "saxpy")?.all() {
         let x = peer.stream.alloc_zeros(LEN)?;
         let mut y = peer.stream.alloc_zeros(LEN)?;

@@ -6,6 +6,7 @@
 
 mod allocators;
 mod awaiting;
+mod borrowed;
 mod compiling;
 mod contest;
 mod copies;
@@ -13,6 +14,7 @@ mod graphs;
 mod growth;
 mod launch;
 mod overlap;
+mod paged;
 mod peer;
 mod setup;
 
@@ -28,11 +30,13 @@ use crate::setup::{Result, Setup};
 type Benchmark = fn(&'static str, &Setup, &mut Criterion) -> Result<Vec<contest::Row>>;
 
 /// Every benchmark except the allocators' workloads, which have a table of their own.
-const BENCHMARKS: [(&str, Benchmark); 18] = [
+const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("launch", launch::launch),
     ("allocate-launch-drop", launch::allocate_launch_drop),
     ("allocate-drop", launch::allocate_drop),
     ("double-buffering", overlap::double_buffering),
+    ("paged-cache", paged::prefill_and_decode),
+    ("borrowed", borrowed::operations),
     ("await-wake", awaiting::wake_up_latency),
     ("await-cpu", awaiting::cpu_time),
     ("pool-copy", allocators::copy_speed),

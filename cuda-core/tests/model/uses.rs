@@ -1,7 +1,7 @@
 //! Uses of tracked memory.
 
-use crate::ordering::Access::{self, Read, Write};
-use crate::ordering::{CachedUse, Tracker};
+use crate::ordering::Access::{self, Disjoint, Read, Write};
+use crate::ordering::{CachedUse, HostGuard, Tracker};
 use crate::raw::{RawStream, SEEN};
 use crate::sync::Mutex;
 use crate::world::{self, History};
@@ -10,6 +10,17 @@ use crate::{ErrorKind, Pending, Result, Stream};
 struct Memory {
     tracker: Tracker,
     history: History,
+}
+
+impl Memory {
+    /// Takes a guard, and checks that the host has seen all conflicting work finish.
+    fn use_on_host(&self, access: Access) -> Result<()> {
+        let guard = HostGuard { start: 0, end: 1, access };
+        self.tracker.hold_for_host(guard)?.wait()?;
+        self.history.assert_ordered(SEEN.with(|seen| *seen.borrow()), access);
+        self.tracker.release_host(guard);
+        Ok(())
+    }
 }
 
 /// Three streams, of which the last is foreign, and two allocations.
@@ -94,6 +105,25 @@ fn a_writer_meets_two_readers_of_which_one_is_foreign() {
 }
 
 #[test]
+fn disjoint_work_meets_a_reader_and_more_disjoint_work() {
+    explore(
+        |w| w.submit(0, &[(0, Disjoint)]),
+        &[
+            |w| w.submit(0, &[(0, Disjoint)]),
+            |w| w.submit(1, &[(0, Read)]).and(w.submit(2, &[(0, Disjoint)])),
+        ],
+    );
+}
+
+#[test]
+fn disjoint_work_meets_replays_that_read_its_memory() {
+    explore(
+        |w| w.replay(0, 0),
+        &[|w| w.replay(0, 0), |w| (0..2).try_for_each(|_| w.submit(1, &[(1, Disjoint)]))],
+    );
+}
+
+#[test]
 fn two_threads_share_a_stream() {
     explore(
         |w| w.submit(1, &[(0, Write), (1, Read)]),
@@ -110,12 +140,7 @@ fn the_host_sees_all_work_before_its_guard_and_none_gets_in_after() {
                 Err(error) if error.kind() == ErrorKind::HeldByHost => Ok(()),
                 other => other,
             },
-            |w| {
-                w.memory[0].tracker.hold_for_host(Read)?;
-                w.memory[0].history.assert_ordered(SEEN.with(|seen| *seen.borrow()), Read);
-                w.memory[0].tracker.release_host();
-                Ok(())
-            },
+            |w| w.memory[0].use_on_host(Read),
         ],
     );
 }
@@ -154,12 +179,7 @@ fn no_replay_gets_in_after_a_guard() {
                 let error = (0..2).find_map(|_| w.replay(0, 0).err());
                 error.filter(|error| error.kind() != ErrorKind::HeldByHost).map_or(Ok(()), Err)
             },
-            |w| {
-                w.memory[1].tracker.hold_for_host(Write)?;
-                w.memory[1].history.assert_ordered(SEEN.with(|seen| *seen.borrow()), Write);
-                w.memory[1].tracker.release_host();
-                Ok(())
-            },
+            |w| w.memory[1].use_on_host(Write),
         ],
     );
 }

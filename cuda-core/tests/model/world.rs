@@ -23,7 +23,7 @@ impl History {
     pub(crate) fn assert_ordered(&self, clock: Clock, access: Access) {
         for (timeline, place, earlier) in self.0.lock().iter() {
             let RawStream { index, seen_done, .. } = &timeline.stream;
-            let conflicts = access == Write || *earlier == Write;
+            let conflicts = access == Write || access != *earlier;
             let is_after = clock[*index].max(seen_done.load(Relaxed)) >= *place;
             assert!(!conflicts || is_after, "a race with stream {index}");
         }

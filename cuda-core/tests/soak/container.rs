@@ -3,8 +3,8 @@
 use std::ops::{Deref, DerefMut};
 
 use cuda_core::{
-    Buffer, DeviceSlice, Error, ErrorKind, OwnedSlice, PinnedBuffer, Registered, Result, Stream,
-    VirtualMemory, VirtualVec,
+    Buffer, DeviceSlice, Error, ErrorKind, OwnedSlice, PinnedBuffer, Registered, Result,
+    SharedSlice, Stream, VirtualMemory, VirtualVec,
 };
 
 use crate::failure::{Outcome, allow_error};
@@ -18,6 +18,7 @@ pub(crate) enum Container {
     Pinned(PinnedBuffer<u8>),
     Registered(Registered<u8>),
     Virtual(VirtualVec<u8>),
+    Shared(SharedSlice<u8>),
 }
 
 impl Deref for Container {
@@ -30,6 +31,7 @@ impl Deref for Container {
             Self::Pinned(memory) => memory,
             Self::Registered(memory) => memory,
             Self::Virtual(memory) => memory,
+            Self::Shared(memory) => memory,
         }
     }
 }
@@ -42,6 +44,7 @@ impl DerefMut for Container {
             Self::Pinned(memory) => memory,
             Self::Registered(memory) => memory,
             Self::Virtual(memory) => memory,
+            Self::Shared(memory) => memory,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, RwLock, Weak};
 
+use cuda_core::sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
 use cuda_core::{Buffer, Device, MemoryResource, Result, Stream};
 
 use crate::container::NewContainer;
@@ -14,7 +15,6 @@ use crate::pressure::Pressure;
 use crate::random::{KIB, MIB};
 use crate::resources::{self, Resource};
 
-const SHARED_STREAMS: usize = 4;
 const SHARED_BUFFER_SIZES: [usize; 3] = [300, 70 * KIB, 2 * MIB + 1];
 
 pub(crate) struct World<'a> {
@@ -33,8 +33,7 @@ pub(crate) struct World<'a> {
 
 impl<'a> World<'a> {
     pub(crate) fn new(device: &'a Device, kernels: &'a Kernels) -> Result<Self> {
-        let streams = (0..SHARED_STREAMS).map(|_| device.new_stream());
-        let streams = streams.collect::<Result<Vec<_>>>()?;
+        let streams = shared_streams(device)?;
         let mut buffers = Vec::new();
         for len in SHARED_BUFFER_SIZES {
             let mut memory = Memory::default();
@@ -84,4 +83,20 @@ impl<'a> World<'a> {
             ensure(live == 0, || format!("leak: {live} host callbacks were never dropped"))
         })
     }
+}
+
+/// Returns two streams of the library's own, and one of each kind that it can borrow.
+fn shared_streams(device: &Device) -> Result<Vec<Stream>> {
+    let [first, second] = [device.new_stream()?, device.new_stream()?];
+    // SAFETY: each owner keeps its stream alive. Neither these nor any blocking stream is captured.
+    Ok(unsafe {
+        vec![
+            device.new_stream()?,
+            device.new_stream()?,
+            Stream::borrow_raw(device, first.as_raw(), first.clone())?,
+            Stream::borrow_kept(device, second.as_raw(), second.clone())?,
+            Stream::borrow_kept(device, CU_STREAM_LEGACY, ())?,
+            Stream::borrow_kept(device, CU_STREAM_PER_THREAD, ())?,
+        ]
+    })
 }

@@ -289,3 +289,42 @@ fn when_a_kernel_faults_every_future_gives_the_error() {
         assert_fails(block_on(a.finished()), ErrorKind::ContextDead, &[]);
     });
 }
+
+#[test]
+fn trying_a_guard_gives_none_until_the_conflicting_work_has_finished() {
+    let [stream] = streams();
+    let mut host = PinnedBuffer::from_slice(&device(), &[1u32]).unwrap();
+    let mut copy = Buffer::uninit(&stream, 1).unwrap();
+    let gate = Gate::close(&stream);
+    copy.copy_from(&stream, &host).unwrap();
+    assert_eq!(*host.try_read().unwrap().expect("only a read is queued"), [1]);
+    assert!(host.try_write().unwrap().is_none());
+    copy.fill(&stream, 2).unwrap();
+    host.copy_from(&stream, &copy).unwrap();
+    assert!(host.try_read().unwrap().is_none());
+    gate.open();
+    stream.synchronize().unwrap();
+    assert_eq!(*host.try_write().unwrap().expect("the stream is idle"), [2]);
+    assert_fails(copy.try_read(), ErrorKind::InvalidArgument, &["cannot reach"]);
+}
+
+#[test]
+fn an_awaited_guard_keeps_streams_off_until_its_future_is_dropped() {
+    fn sendable<F: Future + Send>(future: F) -> F {
+        future
+    }
+    let [stream] = streams();
+    let mut host = PinnedBuffer::from_slice(&device(), &[1u32]).unwrap().into_shared();
+    let seven = Buffer::from_slice(&stream, &[7]).unwrap();
+    let gate = Gate::close(&stream);
+    host.copy_from(&stream, &seven).unwrap();
+    let mut future = Box::pin(sendable(host.read_async()));
+    assert!(Executor::new().poll(&mut future).is_pending());
+    assert_fails(host.writable().copy_from(&stream, &seven), ErrorKind::HeldByHost, &[]);
+    drop(future);
+    gate.open();
+
+    fill_after(&stream, &mut host, 3, SLOW);
+    block_on(sendable(host.write_async())).unwrap()[0] += 1;
+    assert_eq!(*block_on(host.read_async()).unwrap(), [4]);
+}

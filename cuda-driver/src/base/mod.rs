@@ -21,7 +21,7 @@ pub use launch::{KernelCall, LaunchOptions};
 pub(crate) use os::HUGE_PAGE;
 pub use raw::{Handle, lacks_context, retry_once};
 pub(crate) use raw::{is_ready, is_recognised};
-pub use rejected::Rejected;
+pub use rejected::{Rejected, rejected};
 pub(crate) use sync::{AtomicU64, Mutex, MutexGuard};
 pub(crate) use thread_pool::Pieces;
 pub use thread_pool::copy_threads;

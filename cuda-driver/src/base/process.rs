@@ -13,22 +13,22 @@
 //! cannot return an error, so they pass their work to [`clean_up`].
 //!
 //! A launch can take its fast path only if none of the three applies, the thread has no capture
-//! open, and no export has just ended (see [`HAS_ENDED_EXPORTS`]). All five facts are packed into
-//! two words, one for the process and one for the thread, so that [`allows_fast_path`] needs only
-//! two loads.
+//! open, no export has just ended (see [`HAS_ENDED_EXPORTS`]), and launches do not block. All these
+//! facts are packed into two words, one for the process and one for the thread, so that
+//! [`allows_fast_path`] needs only two loads.
 
 use std::cell::Cell;
-use std::mem;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Once, OnceLock};
+use std::{env, mem};
 
 use cuda_sys::driver as sys;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::os;
 
-/// A combination of [`FORKED`], [`EXITING`] and [`HAS_ENDED_EXPORTS`].
+/// A combination of [`FORKED`], [`EXITING`], [`HAS_ENDED_EXPORTS`] and [`LAUNCHES_BLOCK`].
 static PROCESS_STATE: AtomicU8 = AtomicU8::new(0);
 
 const FORKED: u8 = 1;
@@ -36,6 +36,8 @@ const EXITING: u8 = 2;
 /// Another library has released memory that it borrowed from us, and its last work on that memory
 /// has not been added to the memory's tracker yet.
 const HAS_ENDED_EXPORTS: u8 = 4;
+/// `CUDA_LAUNCH_BLOCKING` is 1, so each launch waits for its kernel.
+const LAUNCHES_BLOCK: u8 = 8;
 
 thread_local! {
     /// [`IN_CALLBACK`] in the lowest bit, and the number of open captures in the bits above it.
@@ -55,19 +57,22 @@ pub(crate) type Action = Box<dyn FnOnce() + Send>;
 /// driver shuts down.
 pub(crate) static BEFORE_EXIT: OnceLock<fn()> = OnceLock::new();
 
-/// Initialises the driver, and installs the handlers for `fork` and `exit`. A failure is not
-/// cached, so the next call tries again.
+/// Initialises the driver, installs the handlers for `fork` and `exit`, and reads whether launches
+/// block. A failure is not cached, so the next call tries again.
 pub(crate) fn init() -> Result<()> {
-    static INSTALL_HANDLERS: Once = Once::new();
+    static SET_UP: Once = Once::new();
 
     check()?;
     // SAFETY: zero is the only valid flag.
     unsafe { sys::cuInit(0) }.map_err(explain_init_error)?;
-    INSTALL_HANDLERS.call_once(|| {
+    SET_UP.call_once(|| {
         // SAFETY: the handler only changes an atomic.
         unsafe { os::on_fork_in_child(handle_fork) };
         // The driver has registered its exit handlers by now, so ours runs before them.
         os::on_exit(handle_exit);
+        if env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1") {
+            PROCESS_STATE.fetch_or(LAUNCHES_BLOCK, Relaxed);
+        }
     });
     Ok(())
 }
@@ -109,10 +114,16 @@ pub fn is_allowed() -> bool {
 }
 
 /// Whether a launch may take its fast path: the driver may be called, this thread has no capture
-/// open, and no ended export is waiting to be noted.
+/// open, no ended export is waiting to be noted, and launches do not block.
 #[inline]
 pub(crate) fn allows_fast_path() -> bool {
     PROCESS_STATE.load(Acquire) == 0 && THREAD_STATE.get() == 0
+}
+
+/// See [`LAUNCHES_BLOCK`].
+#[inline]
+pub(crate) fn do_launches_block() -> bool {
+    PROCESS_STATE.load(Relaxed) & LAUNCHES_BLOCK != 0
 }
 
 /// See [`HAS_ENDED_EXPORTS`].

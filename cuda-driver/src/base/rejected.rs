@@ -14,10 +14,6 @@ struct Inner<V> {
 }
 
 impl<V> Rejected<V> {
-    pub(crate) fn new(error: Error, value: V) -> Self {
-        Self(Box::new(Inner { error, value }))
-    }
-
     /// Returns the reason why the call failed.
     pub fn error(&self) -> &Error {
         &self.0.error
@@ -27,6 +23,11 @@ impl<V> Rejected<V> {
     pub fn into_inner(self) -> V {
         self.0.value
     }
+}
+
+/// Creates the error of a call that gives `value` back.
+pub fn rejected<V>(error: Error, value: V) -> Rejected<V> {
+    Rejected(Box::new(Inner { error, value }))
 }
 
 impl<V> From<Rejected<V>> for Error {

@@ -11,7 +11,9 @@ pub mod stream;
 /// Errors, the state of the process, and helpers for raw calls.
 pub mod base {
     pub use crate::base::process::{check, clean_up, is_allowed, is_running, set_open_captures};
-    pub use crate::base::{Handle, capture_error, ensure, invalid, lacks_context, retry_once};
+    pub use crate::base::{
+        Handle, capture_error, ensure, invalid, lacks_context, rejected, retry_once,
+    };
 }
 
 /// Freeing things once the work that uses them has finished.
@@ -59,9 +61,9 @@ pub mod interop {
     pub use crate::interop::{Export, Shared, note_foreign_write};
 }
 
-/// Loading code, and what the expansion of `impl_value!` uses.
+/// Loading code, blocking launches, and what the expansion of `impl_value!` uses.
 pub mod kernel {
     pub use crate::kernel::fields::{describe_field, without_raw_prefix};
-    pub use crate::kernel::is_rejected_image;
     pub use crate::kernel::rust_type::RustField;
+    pub use crate::kernel::{block_if_asked, is_rejected_image};
 }

@@ -16,7 +16,7 @@ use cuda_sys::ext::Passing;
 
 use super::rust_type::{RustField, RustType};
 use super::signature::Parameters;
-use crate::memory::{DeviceSlice, Use};
+use crate::memory::{DeviceSlice, SharedSlice, Use};
 use crate::ordering::Access;
 
 /// A type that a kernel can take by value. Implement it for a `#[repr(C)]` struct to pass that
@@ -61,8 +61,8 @@ pub trait Param: sealed::Param {}
 /// An argument that can be passed for a kernel parameter of type `P`.
 ///
 /// - For a [`Value`], pass the value itself.
-/// - For `*const T`, pass `&buffer`. For `*mut T`, pass `&mut buffer`. An [`InPlace`] can be passed
-///   for both.
+/// - For `*const T`, pass `&buffer`. For `*mut T`, pass `&mut buffer`. An [`InPlace`], and a
+///   reference to a [`SharedSlice`], can be passed for both.
 /// - For a [`Binding`](crate::Binding), pass a reference to it.
 ///
 /// A buffer can be wrapped in an `Option`, and `None` is passed as a null pointer. A raw pointer is
@@ -196,6 +196,7 @@ memory_args! {
     [] &mut DeviceSlice<T> => *mut T, Write, |arg| arg;
     [B: Deref<Target = DeviceSlice<T>>] &B => *const T, Read, |arg| B::deref(arg);
     [B: DerefMut<Target = DeviceSlice<T>>] &mut B => *mut T, Write, |arg| B::deref_mut(arg);
+    [] &SharedSlice<T> => *mut T, Write, |arg| arg;
     [] InPlace<'_, T> => *const T, Write, |arg| arg.0;
     [] InPlace<'_, T> => *mut T, Write, |arg| arg.0;
 }

@@ -6,12 +6,14 @@
 //! and goes through `Stream::enqueue`. `crate::ordering` defines epochs and fences.
 
 use std::ffi::c_void;
+use std::panic::Location;
 use std::ptr;
 use std::sync::atomic::AtomicU32;
 
 use cuda_sys::driver as sys;
 use cuda_sys::{Error, Result};
 
+use super::blocking::block_if_asked;
 use super::config::Launch;
 use super::module::Module;
 use super::signature::Parameters;
@@ -108,6 +110,7 @@ impl Function {
         launch: &Launch,
         params: &[*const c_void],
         uses: &[Use],
+        caller: &Location,
     ) -> Result<()> {
         if launch.grid.is_empty() {
             return Ok(());
@@ -117,7 +120,9 @@ impl Function {
         // SAFETY: `uses` includes the declared uses, and the caller guarantees the rest.
         let enqueue = || unsafe { self.check_and_enqueue(stream, launch, params, uses) };
         // The driver allocates local memory when a kernel needs more than any before it.
-        with_room(stream.device(), enqueue).map_err(|error| self.explain(error, launch))
+        let queue = || with_room(stream.device(), enqueue);
+        let kernel = format_args!("the kernel `{}`", self.parameters.kernel);
+        block_if_asked(stream, &kernel, caller, queue).map_err(|error| self.explain(error, launch))
     }
 
     /// Checks that the device can reach `uses` and that the launch is within the limits, and then

@@ -13,6 +13,7 @@
 pub(crate) mod args;
 mod attributes;
 pub(crate) mod binding;
+mod blocking;
 mod config;
 mod context_limits;
 pub(crate) mod fields;
@@ -31,6 +32,7 @@ pub use args::{Arg, Args, InPlace, Param, Signature, Value};
 pub use attributes::{ClusterScheduling, KernelAttributes};
 pub use binding::Binding;
 pub(crate) use binding::impl_binding;
+pub use blocking::block_if_asked;
 pub use config::{Grid, Launch};
 pub use context_limits::Limit;
 pub use list::{ArgList, Dynamic};

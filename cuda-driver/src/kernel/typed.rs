@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::Arc;
 
 use cuda_sys::Result;
@@ -42,7 +43,9 @@ impl<S: Signature> Kernel<S> {
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the launch needs clusters, a cooperative
     ///   launch or an L2 window, and the device does not support that.
     ///
-    /// A fault in the kernel is reported by a later call.
+    /// A fault in the kernel is reported by a later call. With `CUDA_LAUNCH_BLOCKING=1` in the
+    /// environment, this call waits for the kernel, and its error names the kernel and the caller's
+    /// line.
     ///
     /// # Safety
     ///
@@ -51,13 +54,14 @@ impl<S: Signature> Kernel<S> {
     /// the kernel must have no undefined behaviour, and it must:
     ///
     /// - read only its arguments, its module's globals and what `launch` declares, within bounds;
-    /// - write only `&mut` and [in-place](crate::InPlace) arguments, what `launch` declares as
-    ///   written, and [bindings](crate::Binding) that allow writes, within bounds;
+    /// - write only the arguments for `*mut T`, [in-place](crate::InPlace) arguments, what `launch`
+    ///   declares as written, and [bindings](crate::Binding) that allow writes, within bounds;
     /// - follow the rules of [`Launch::programmatic`], if that option is set.
     ///
     /// During a capture, these conditions must hold for every replay, whatever the buffers contain
     /// by then.
     #[inline]
+    #[track_caller]
     #[doc(alias = "cuLaunchKernel", alias = "cuLaunchKernelEx")]
     #[doc(alias = "cudaLaunchKernel", alias = "cudaLaunchKernelEx")]
     #[doc(alias = "cudaLaunchKernelExC")]
@@ -69,6 +73,7 @@ impl<S: Signature> Kernel<S> {
     ) -> Result<()> {
         let function = &*self.function;
         let launch = launch.into();
+        let caller = Location::caller();
         args.check(&function.parameters)?;
         args.marshal(function.module_use(), |params, uses| {
             // SAFETY: the lookup or `check` has matched the arguments to the parameters' sizes, and
@@ -78,7 +83,7 @@ impl<S: Signature> Kernel<S> {
                 if function.try_launch_fast(stream, &launch, params, uses) {
                     return Ok(());
                 }
-                function.launch(stream, &launch, params, uses)
+                function.launch(stream, &launch, params, uses, caller)
             }
         })
     }

@@ -7,7 +7,8 @@
 //!   frees the memory. It has no address and no element type.
 //! - A [`Span`] adds an address, a length and an element type to a borrowed allocation. Users see
 //!   it as a [`DeviceSlice`].
-//! - An [`OwnedSlice`] holds a span together with its allocation. A [`View`] borrows one.
+//! - An [`OwnedSlice`] holds a span together with its allocation, and a [`SharedSlice`] is one that
+//!   can be cloned. A [`View`] borrows a span.
 //! - A [`Use`] is an allocation and an access. An operation lists its uses, and its stream is
 //!   ordered by them.
 
@@ -27,6 +28,7 @@ mod pinned_cache;
 mod pointer;
 mod registered;
 mod scope;
+mod shared;
 mod slice;
 mod split;
 #[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
@@ -44,6 +46,7 @@ pub use driver_memory::{allocate_aligned, allocate_device, allocate_managed, fre
 pub(crate) use ended_exports::{
     EndedExport, add_ended_export, note_all_ended_exports, remove_ended_export,
 };
+pub(crate) use guard::Hold;
 pub use guard::{HostMut, HostRef, mark_exported};
 pub(crate) use kept::{keep, keep_for_node};
 pub use kind::MemoryKind;
@@ -59,6 +62,7 @@ pub use pointer::PointerInfo;
 pub use registered::Registered;
 pub(crate) use scope::wait_or_abort;
 pub use scope::{Scope, scope};
+pub use shared::SharedSlice;
 pub(crate) use slice::Span;
 pub use slice::{DeviceSlice, use_of};
 pub(crate) use uses::Bound;

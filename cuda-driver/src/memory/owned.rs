@@ -3,7 +3,6 @@
 use std::alloc::Layout;
 use std::any::{Any, type_name};
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
@@ -79,7 +78,7 @@ impl<T: Pod> OwnedSlice<T> {
     pub(crate) unsafe fn new(allocation: Allocation, address: u64, len: usize) -> Self {
         // SAFETY: the span is stored beside the allocation, and only ever lent out.
         let memory = unsafe { allocation.borrow().detach() };
-        Self { span: Span { memory, address, len, element: PhantomData }, allocation }
+        Self { span: Span::new(memory, address, len), allocation }
     }
 }
 
@@ -105,8 +104,7 @@ pub unsafe fn adopt<T: Pod>(
     unsafe { OwnedSlice::new(allocation, address, len) }
 }
 
-/// Returns another handle to the elements of `memory`. Write through it only while the host can
-/// take no guard on the memory, as `Shared` ensures.
+/// Returns another handle to the elements of `memory`, which must not be lent to a scope.
 pub fn retain<T: Pod>(memory: &DeviceSlice<T>) -> OwnedSlice<T> {
     // SAFETY: a slice's elements are in its allocation.
     unsafe { OwnedSlice::new(memory.span.memory.retain(), memory.address(), memory.len()) }

@@ -8,6 +8,7 @@ use cuda_sys::Result;
 use super::kind::MemoryKind;
 use super::owned::{OwnedSlice, adopt, array_layout};
 use super::page_locked::PageLocked;
+use super::shared::SharedSlice;
 use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim;
@@ -52,6 +53,11 @@ impl<T: Pod> PinnedBuffer<T> {
         unsafe {
             Self::new(device, len, |first, _| first.copy_from_nonoverlapping(values.as_ptr(), len))
         }
+    }
+
+    /// Turns the buffer into a view that can be cloned.
+    pub fn into_shared(self) -> SharedSlice<T> {
+        self.0.into_shared()
     }
 
     /// Allocates `len` elements, and calls `initialise` with a pointer to the first and with

@@ -10,7 +10,7 @@ use super::allocation::Owner;
 use super::kind::MemoryKind;
 use super::owned::{OwnedSlice, adopt, downcast_owner, owner, work_of_sole_handle};
 use super::page_locked::{can_register, register, unregister};
-use crate::base::{Rejected, invalid, process};
+use crate::base::{Rejected, invalid, process, rejected};
 use crate::device::Device;
 use crate::ordering::Pending;
 use crate::reclaim::{self, FreedBytes};
@@ -82,7 +82,7 @@ impl<T: Pod + Send> Registered<T> {
             unsafe { register(device, address, bytes) }
         });
         if let Err(error) = registered {
-            return Err(Rejected::new(error, values));
+            return Err(rejected(error, values));
         }
         let values = Mutex::new(ManuallyDrop::new(values));
         let registration = Registration { device: device.clone(), values };
@@ -97,7 +97,7 @@ impl<T: Pod + Send> Registered<T> {
     /// [`ErrorKind::InvalidArgument`] if a graph or another handle still uses the vector, and
     /// [`ErrorKind::ContextDead`] if a kernel faulted. The error gives `self` back.
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
-        self.take_vec().map_err(|error| Rejected::new(error, self))
+        self.take_vec().map_err(|error| rejected(error, self))
     }
 
     fn take_vec(&mut self) -> Result<Vec<T>> {

@@ -117,12 +117,12 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// Starts a loan of the `len` elements at `first`.
-    fn span<T>(&self, first: *const T, len: usize) -> Span<T> {
+    fn span<T: Pod>(&self, first: *const T, len: usize) -> Span<T> {
         let loan = Allocation::new(None, Pending::default(), MemoryKind::Pageable);
         // SAFETY: the scope keeps the loan until `body` has returned, and no view outlives that.
         let memory = unsafe { loan.borrow().detach() };
         self.loans.lock().push(loan);
-        Span { memory, address: first.expose_provenance() as u64, len, element: PhantomData }
+        Span::new(memory, first.expose_provenance() as u64, len)
     }
 }
 

@@ -22,10 +22,17 @@ pub(crate) struct Span<T> {
     pub(crate) memory: AllocationRef<'static>,
     pub(crate) address: u64,
     pub(crate) len: usize,
-    pub(crate) element: PhantomData<T>,
+    /// Whether every use of these elements by a stream is [`Access::Disjoint`].
+    pub(crate) is_disjoint: bool,
+    element: PhantomData<T>,
 }
 
 impl<T: Pod> Span<T> {
+    #[inline]
+    pub(crate) fn new(memory: AllocationRef<'static>, address: u64, len: usize) -> Self {
+        Self { memory, address, len, is_disjoint: false, element: PhantomData }
+    }
+
     #[inline]
     pub(crate) fn as_slice(&self) -> &DeviceSlice<T> {
         // SAFETY: a `DeviceSlice` is `repr(C)`, and is a `Span` followed by an empty tail.
@@ -63,7 +70,7 @@ impl<T: Pod> Span<T> {
     }
 
     pub(crate) fn cast<U: Pod>(self) -> Result<Span<U>> {
-        let Self { memory, address, .. } = self;
+        let Self { memory, address, is_disjoint, .. } = self;
         let bytes = self.as_slice().byte_len();
         let name = type_name::<U>();
         let size = size_of::<U>();
@@ -79,7 +86,7 @@ impl<T: Pod> Span<T> {
             );
             return Err(Error::new(ErrorKind::TypeMismatch, message));
         }
-        Ok(Span { memory, address, len: bytes / size, element: PhantomData })
+        Ok(Span { memory, address, len: bytes / size, is_disjoint, element: PhantomData })
     }
 }
 
@@ -88,7 +95,7 @@ impl<T: Pod> Span<T> {
 ///
 /// Work that takes a `&DeviceSlice` reads it, and work that takes a `&mut DeviceSlice` writes it.
 /// Streams are ordered by whole allocations, so writes to two parts of one allocation do not run at
-/// the same time.
+/// the same time, unless you [promise](crate::SharedSlice::assume_disjoint) that they may.
 #[repr(C)]
 pub struct DeviceSlice<T> {
     pub(crate) span: Span<T>,
@@ -148,8 +155,16 @@ impl<T: Pod> DeviceSlice<T> {
         &self.span.address
     }
 
+    /// Returns the use by a stream's operation that reads or writes the elements.
     #[inline]
     pub(crate) fn used(&self, access: Access) -> Use<'_> {
+        self.used_exactly(if self.span.is_disjoint { Access::Disjoint } else { access })
+    }
+
+    /// As [`used`](Self::used), but ignores any promise of disjoint work. The host's uses need
+    /// this, because no promise covers them.
+    #[inline]
+    pub(crate) fn used_exactly(&self, access: Access) -> Use<'_> {
         Use { memory: self.span.memory, access }
     }
 }

@@ -109,7 +109,8 @@ impl<'a, T: Pod> View<'a, T> {
 }
 
 impl<'a, T: Pod> ViewMut<'a, T> {
-    /// The caller must tie `'a` to a unique borrow of the handle that keeps `span` alive.
+    /// The caller must tie `'a` to a borrow of the handle that keeps `span` alive. That borrow must
+    /// be unique, unless the handle is a shared slice.
     pub(super) fn new(span: Span<T>) -> Self {
         Self(span, PhantomData)
     }

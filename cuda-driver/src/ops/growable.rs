@@ -107,13 +107,20 @@ impl<T: Pod> Growable<T> {
 
     /// Splits as [`OwnedSlice::split_off`] does. Also fails while any growth is tentative.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        self.final_handle("split")?.split_off(at).map(Self::new)
+    }
+
+    /// The handle to the allocation, unless any growth is tentative. `action` goes into the error,
+    /// as in `"split"`.
+    pub fn final_handle(&mut self, action: &str) -> Result<&mut OwnedSlice<T>> {
         self.apply_statuses();
         if self.tentative.is_some() {
-            let message = "a buffer that has grown in a step or a capture cannot be split until \
-                           that work has been launched";
-            return Err(capture_error(message));
+            return Err(capture_error(format!(
+                "a buffer that has grown in a step or a capture cannot be {action} until that work \
+                 has been launched"
+            )));
         }
-        self.elements.split_off(at).map(Self::new)
+        Ok(&mut self.elements)
     }
 
     /// Replaces the memory with `moved`, which holds a copy of the elements. Graphs and bindings

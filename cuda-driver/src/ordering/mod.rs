@@ -34,6 +34,7 @@ mod cached_use;
 #[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod clock;
 mod fences;
+mod host_guards;
 mod last_use;
 mod pending;
 mod timeline;
@@ -44,6 +45,7 @@ pub use access::Access;
 pub use cached_use::CachedUse;
 pub use clock::Clock;
 pub(crate) use fences::Fence;
+pub(crate) use host_guards::HostGuard;
 pub use pending::{Pending, has_finished, latest_stream, probe};
 pub(crate) use timeline::{StreamLock, Timeline};
 pub(crate) use tracker::Tracker;

@@ -6,13 +6,17 @@
 //! uses, the writers and the readers. A stream calls [`Tracker::note_use`] before it queues work,
 //! and is told either that the use has been recorded or what it has to wait for first.
 //!
+//! [Disjoint](Access::Disjoint) uses are like reads in that they need not follow each other, so they
+//! are kept as readers too. But the two kinds conflict, so the readers are all of one kind at a
+//! time. When the kind changes, the earlier readers become writers.
+//!
 //! The tracker also holds four other things:
 //!
 //! - A copy of the latest use in one atomic word. A stream that uses the same memory again in the
 //!   same epoch sees that with one load, and takes no lock.
 //! - The entries of graphs that use the memory. See [`CachedUse`](super::CachedUse).
-//! - Counts of host guards and of exports, which let another process or library use the memory. A
-//!   guard keeps streams and exports off the memory, and an export prevents guards.
+//! - The host's guards, and the number of exports, which let another process or library use the
+//!   memory. A guard keeps streams and exports off the memory, and an export prevents guards.
 //! - Whether the memory *records events eagerly*. A fence is normally recorded only when another
 //!   stream needs it. By then it also follows whatever unrelated work was queued in between, which
 //!   would halve the throughput of a double-buffered pipeline. So once memory has passed from one
@@ -27,6 +31,7 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::access::Access;
 use super::cached_entry::CachedEntry;
+use super::host_guards::{HostGuard, HostGuards};
 use super::last_use::LastUse;
 use super::pending::Pending;
 use super::timeline::Timeline;
@@ -51,8 +56,10 @@ struct State {
     /// The work that every use waits for: the last write, or all the work that the memory's
     /// previous owner left behind.
     writers: Pending,
-    /// The reads since the last write. Only a write waits for them.
+    /// The uses since the last write that need not follow each other.
     readers: Pending,
+    /// The access of all of `readers`, which is never `Write`.
+    readers_access: Access,
     /// The entries of graphs, whose replays are in neither `writers` nor `readers`. Entries that
     /// conflict with a use have to be flushed into those sets before the sets are read.
     #[allow(clippy::box_collection, reason = "it keeps every allocation small")]
@@ -63,14 +70,13 @@ struct State {
     eager_period: u16,
     /// How many other processes, libraries or handles may use the memory at any time.
     exports: u32,
-    /// How many guards the host holds on the memory.
-    host_guards: usize,
+    host_guards: HostGuards,
 }
 
-/// Packs a use into one word, with the access in the lowest bit.
+/// Packs a use into one word, with the access in the lowest two bits.
 #[inline]
 fn pack_use(epoch: u64, access: Access) -> u64 {
-    epoch << 1 | access as u64
+    epoch << 2 | access as u64
 }
 
 impl State {
@@ -79,8 +85,8 @@ impl State {
     fn flush(&mut self, should_flush: impl Fn(&CachedEntry) -> bool) {
         let Some(cached) = &mut self.cached else { return };
         for entry in cached.extract_if(.., |entry| should_flush(entry)) {
-            let is_write = entry.access == Access::Write;
-            let work = if is_write { &mut self.writers } else { &mut self.readers };
+            let is_reader = entry.access == self.readers_access;
+            let work = if is_reader { &mut self.readers } else { &mut self.writers };
             work.grow(|work| entry.flush(work));
         }
     }
@@ -88,10 +94,19 @@ impl State {
     fn conflicts(&mut self, access: Access) -> Pending {
         self.flush(|entry| entry.access.conflicts_with(access));
         let mut conflicts = self.writers.clone();
-        if access == Access::Write {
+        if access.conflicts_with(self.readers_access) {
             conflicts.merge(self.readers.clone());
         }
         conflicts
+    }
+
+    /// Prepares `readers` for a use with `access`, which must not be `Write`.
+    #[inline]
+    fn start_reading(&mut self, access: Access) {
+        if mem::replace(&mut self.readers_access, access) != access {
+            let earlier = mem::take(&mut self.readers);
+            self.writers.grow(|writers| writers.merge(earlier));
+        }
     }
 
     /// Counts one use, and returns whether it should get a fence right after it. `changes_stream`
@@ -132,12 +147,12 @@ impl Tracker {
         Self { latest: AtomicU64::new(latest), state: Mutex::new(state) }
     }
 
-    /// Whether the latest use was in `epoch`, with at least this `access`. If so, there is no need
-    /// to record the use again.
+    /// Whether the latest use was in `epoch`, and was this `access`, or a write if this is a read.
+    /// If so, there is no need to record the use again.
     #[inline]
     pub(super) fn was_last_used_in(&self, epoch: u64, access: Access) -> bool {
-        let latest = self.latest.load(Relaxed);
-        latest >> 1 == epoch && latest & 1 >= access as u64
+        let ignored = if access == Access::Read { Access::Write as u64 } else { 0 };
+        self.latest.load(Relaxed) & !ignored == pack_use(epoch, access)
     }
 
     /// Makes the next use take the slow path, which makes all the checks.
@@ -155,13 +170,14 @@ impl Tracker {
         has_waited_for: impl Fn(&LastUse) -> bool,
     ) -> Result<NoteOutcome> {
         let state = &mut *self.state.lock();
-        if state.host_guards > 0 {
+        if !state.host_guards.is_empty() {
             let message = "the device cannot use memory while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }
 
         state.flush(|entry| entry.access.conflicts_with(access));
-        let readers = if access == Access::Write { &state.readers.0[..] } else { &[] };
+        let follows_readers = access.conflicts_with(state.readers_access);
+        let readers = if follows_readers { &state.readers.0[..] } else { &[] };
         let mut changes_stream = false;
         for earlier in state.writers.0.iter().chain(readers) {
             if earlier.timeline.id != timeline.id {
@@ -181,12 +197,15 @@ impl Tracker {
                 Some(own) => own.epoch = epoch,
                 None => state.writers.0.push(this_use()),
             }
-        } else if let Some(own) = state.readers.find(timeline) {
-            own.epoch = epoch;
-            // Only this stream's first read after the write counts as a change of streams.
-            changes_stream = false;
         } else {
-            state.readers.grow(|readers| readers.0.push(this_use()));
+            state.start_reading(access);
+            if let Some(own) = state.readers.find(timeline) {
+                own.epoch = epoch;
+                // Only this stream's first read after the write counts as a change of streams.
+                changes_stream = false;
+            } else {
+                state.readers.grow(|readers| readers.0.push(this_use()));
+            }
         }
         self.latest.store(pack_use(epoch, access), Relaxed);
         Ok(NoteOutcome::Noted { records_eagerly: state.count_eager_use(changes_stream) })
@@ -199,7 +218,7 @@ impl Tracker {
         // `note_use` normally flushes these entries, but it is skipped if the use had been noted
         // earlier in the same epoch.
         state.flush(|other| other.conflicts_with_entry(&entry));
-        if state.host_guards > 0 {
+        if !state.host_guards.is_empty() {
             return false;
         }
         state.cached.get_or_insert_default().push(entry);
@@ -212,26 +231,24 @@ impl Tracker {
     }
 
     /// Keeps streams off the memory until [`release_host`](Self::release_host) is called, and
-    /// blocks until the work that conflicts with `access` has finished. Fails if the memory is
-    /// exported.
-    pub(crate) fn hold_for_host(&self, access: Access) -> Result<()> {
+    /// returns the work that the host has to wait for. Fails if the memory is exported, or if
+    /// `guard` conflicts with another.
+    pub(crate) fn hold_for_host(&self, guard: HostGuard) -> Result<Pending> {
         let mut state = self.state.lock();
         if state.exports > 0 {
             let message =
                 "the host cannot take a guard on memory that other processes or libraries can use";
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        state.host_guards += 1;
+        state.host_guards.add(guard)?;
         self.forget_latest();
         state.flush(|_| true);
-        let conflicts = state.conflicts(access);
-        drop(state);
-        conflicts.wait().inspect_err(|_| self.release_host())
+        Ok(state.conflicts(guard.access))
     }
 
-    /// Ends one [`hold_for_host`](Self::hold_for_host).
-    pub(crate) fn release_host(&self) {
-        self.state.lock().host_guards -= 1;
+    /// Ends the [`hold_for_host`](Self::hold_for_host) of `guard`.
+    pub(crate) fn release_host(&self, guard: HostGuard) {
+        self.state.lock().host_guards.remove(guard);
     }
 
     /// Returns the work so far that a use with `access` would have to wait for.
@@ -251,7 +268,8 @@ impl Tracker {
         let state = &mut *self.state.lock();
         self.forget_latest();
         state.flush(|_| true);
-        let known = if access == Access::Write { &mut state.writers } else { &mut state.readers };
+        let is_reader = access == state.readers_access;
+        let known = if is_reader { &mut state.readers } else { &mut state.writers };
         known.grow(|known| known.merge(work));
     }
 
@@ -259,7 +277,7 @@ impl Tracker {
     /// called. Fails if the host holds a guard now.
     pub(crate) fn export(&self) -> Result<()> {
         let mut state = self.state.lock();
-        if state.host_guards > 0 {
+        if !state.host_guards.is_empty() {
             let message = "memory cannot be shared while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }

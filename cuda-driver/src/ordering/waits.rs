@@ -17,8 +17,8 @@ use super::tracker::{NoteOutcome, Tracker};
 const MAX_REMEMBERED_WAITS: usize = 256;
 
 impl<'t> StreamLock<'t> {
-    /// Whether this stream already made this use of the memory, or a stronger one, in the current
-    /// epoch. If that holds for all the uses of some work and no fence is wanted, the work can be
+    /// Whether this stream already made this use of the memory, or one that covers it, in the
+    /// current epoch. If that holds for all the uses of some work and no fence is wanted, the work can be
     /// queued at once: the stream is not suspended, and no tracker needs a fence after it.
     #[inline]
     pub(crate) fn has_noted(&self, tracker: &Tracker, access: Access) -> bool {
@@ -87,6 +87,15 @@ impl<'t> StreamLock<'t> {
         while let Some(&(tracker, access)) = remaining.peek() {
             if self.has_noted(tracker, access) {
                 remaining.next();
+                continue;
+            }
+            // Other streams' disjoint work has to follow this stream's reads and writes. With a
+            // fence between those and this use, it need not wait for this use too.
+            let ends_plain_uses =
+                access == Access::Disjoint && self.has_noted(tracker, Access::Read);
+            if ends_plain_uses && mem::take(&mut has_earlier_uses) {
+                self.record_fence()?;
+                remaining = uses.clone().peekable();
                 continue;
             }
             let has_waited = |earlier: &LastUse| self.has_waited_for(earlier);

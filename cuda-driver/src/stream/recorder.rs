@@ -22,6 +22,9 @@ pub trait Recorder: Sync {
     /// The id of the stream's capture. It is never 0, and is never given out again.
     fn capture_id(&self, stream: &Stream) -> Result<u64>;
 
+    /// Whether the stream's capture is a step, whose graph the user never sees.
+    fn is_step(&self, stream: &Stream) -> Result<bool>;
+
     /// Adds `op` to the capture. `call` has the driver capture it, and is called at most once.
     fn record(&self, stream: &Stream, op: &Op, call: &mut dyn FnMut() -> Result<()>) -> Result<()>;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuda_driver::Stream;
 use cuda_driver::ext::base::capture_error;
 use cuda_driver::ext::stream::InitialValues;
-use cuda_driver::ext::uses::{Access, AllocationRef, Origin, Use, Validity, WorkStatus};
+use cuda_driver::ext::uses::{AllocationRef, Origin, Use, Validity, WorkStatus};
 use cuda_sys::Result;
 
 use super::open::with_record;
@@ -32,7 +32,7 @@ impl Record {
             return;
         };
         let writes = origin.writes.load(Relaxed);
-        if used.access == Access::Write {
+        if used.access.is_write() {
             origin.writes.store(writes.saturating_add(1), Relaxed);
             // A read from outside the capture may have been allowed so far, but is not from now on.
             used.memory.require_full_check();

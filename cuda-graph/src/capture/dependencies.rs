@@ -34,7 +34,7 @@ impl Record {
         memory.accesses.find_conflicts(access, 0, &mut conflicts);
         // Until a block has been written, no operation on it is known to follow the earlier users
         // of its bytes.
-        if memory.accesses.strongest() == Access::Read {
+        if !memory.accesses.has_writer() {
             conflicts.extend(&memory.inherited);
         }
         // The operation that is being added may have used this memory already.

@@ -3,8 +3,8 @@
 
 use cuda_driver::Stream;
 use cuda_driver::ext::base::Handle;
-use cuda_sys::Result;
 use cuda_sys::driver as sys;
+use cuda_sys::{Error, Result};
 use scopeguard::ScopeGuard;
 
 use super::frontier::Frontier;
@@ -59,12 +59,12 @@ pub(crate) unsafe fn add_node(
 /// # Safety
 ///
 /// `body` must belong to the conditional node that was last added on `stream`, with no work since.
-pub(crate) unsafe fn capture_body(
+pub(crate) unsafe fn capture_body<E: From<Error>>(
     stream: &Stream,
     body: sys::CUgraph,
     is_loop: bool,
-    work: impl FnOnce(&Stream) -> Result<()>,
-) -> Result<()> {
+    work: impl FnOnce(&Stream) -> Result<(), E>,
+) -> Result<(), E> {
     let head = stream.device().new_stream()?;
     // SAFETY: the caller promises that the body is that of the stream's latest operation.
     with_record(stream, |record, member| unsafe {
@@ -76,7 +76,7 @@ pub(crate) unsafe fn capture_body(
     work(&head)?;
     with_record(&head, |record, _| record.check_none_escapes())?;
     ScopeGuard::into_inner(close_as_incomplete);
-    with_record(&head, |record, _| record.close_body(true))
+    Ok(with_record(&head, |record, _| record.close_body(true))?)
 }
 
 /// Makes the capture of `stream` fail when it ends, because part of a conditional is missing.

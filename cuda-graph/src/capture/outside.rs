@@ -28,7 +28,7 @@ pub(super) fn involvement(stream: &Stream, memory: AllocationRef) -> Result<Invo
 }
 
 impl Record {
-    /// The capture's strongest access to `memory` so far.
+    /// The capture's combined access to `memory` so far.
     fn access_to(&self, memory: AllocationRef) -> Option<Access> {
         let identity = memory.identity();
         let arena = memory.whole().identity();
@@ -41,9 +41,15 @@ impl Record {
         };
         let tracked = self.seen.memories.iter().filter_map(|memory| {
             let allocation = memory.allocation.as_ref()?;
-            Some(Use { memory: allocation.borrow(), access: memory.accesses.strongest() })
+            Some(Use { memory: allocation.borrow(), access: memory.accesses.combined() })
         });
-        self.seen.linear_uses.iter().chain(tracked).filter(overlaps).map(|own| own.access).max()
+        self.seen
+            .linear_uses
+            .iter()
+            .chain(tracked)
+            .filter(overlaps)
+            .map(|own| own.access)
+            .reduce(Access::combined)
     }
 
     /// Fails if `used` clashes with this capture. The use is by the stream whose id is `stream`, or

@@ -14,6 +14,7 @@ use super::foreign_calls::record_foreign_call;
 use super::forks::{add_fork_point, wait_for_fork_point};
 use super::open::with_record;
 use super::outside::{check_use_outside, involvement};
+use super::record::Purpose;
 use super::uploads::keep_values;
 
 /// Passes each operation on to the record of its stream's capture.
@@ -22,6 +23,10 @@ pub(super) struct GraphRecorder;
 impl Recorder for GraphRecorder {
     fn capture_id(&self, stream: &Stream) -> Result<u64> {
         with_record(stream, |record, _| Ok(record.id))
+    }
+
+    fn is_step(&self, stream: &Stream) -> Result<bool> {
+        with_record(stream, |record, _| Ok(record.purpose != Purpose::Graph))
     }
 
     fn record(&self, stream: &Stream, op: &Op, call: &mut dyn FnMut() -> Result<()>) -> Result<()> {

@@ -158,7 +158,7 @@ impl Captured {
         let mut uses = self.linear_uses;
         uses.entries.extend(arena);
         uses.entries.extend(self.memories.into_iter().filter_map(|memory| {
-            Some(OwnedUse { access: memory.accesses.strongest(), memory: memory.allocation? })
+            Some(OwnedUse { access: memory.accesses.combined(), memory: memory.allocation? })
         }));
         uses
     }

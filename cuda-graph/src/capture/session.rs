@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use cuda_driver::{Stream, ext};
 use cuda_mem::Arena;
 use cuda_mem::ext::ArenaCapture;
-use cuda_sys::Result;
+use cuda_sys::{Error, Result};
 
 use super::open::{add_record, remove_record};
 use super::record::{Purpose, Record};
@@ -21,12 +21,12 @@ use crate::raw::RawGraph;
 ///
 /// Fails with the error of `work`, if the arena belongs to another device, if the arena or the
 /// stream is part of another capture, and if this capture is left incomplete.
-pub(crate) fn run<R>(
+pub(crate) fn run<R, E: From<Error>>(
     stream: &Stream,
     arena: &Arena,
     purpose: Purpose,
-    work: impl FnOnce(&Stream) -> Result<R>,
-) -> Result<(ArenaCapture, RawGraph, Captured, R)> {
+    work: impl FnOnce(&Stream) -> Result<R, E>,
+) -> Result<(ArenaCapture, RawGraph, Captured, R), E> {
     ext::base::check()?;
     ext::stream::set_recorder(&GraphRecorder);
     let arena = ArenaCapture::begin(arena, stream, purpose == Purpose::Graph)?;

@@ -1,5 +1,7 @@
 //! Launching an executable, and uploading it ahead of its first launch.
 
+use std::panic::Location;
+
 use cuda_driver::ext::reclaim::with_room;
 use cuda_driver::ext::stream::{MayWait, Op};
 use cuda_driver::{Stream, ext};
@@ -23,16 +25,19 @@ impl Executable {
     ///   values.
     #[doc(alias = "cuGraphLaunch", alias = "replay")]
     #[doc(alias = "cudaGraphLaunch")]
+    #[track_caller]
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         ext::base::check()?;
         self.raw.check_stream(stream)?;
-        with_room(&self.device, || {
+        let replay = || {
             let mut cached_uses = self.cached_uses.lock();
             let uses = cached_uses.get_or_insert_with(|| self.gather_uses());
             // SAFETY: the executable is locked. `replay` orders the stream for all that the
             // executable keeps alive, and makes the context current.
             uses.replay(stream, || unsafe { self.raw.launch(stream) })
-        })
+        };
+        let queue = || with_room(&self.device, replay);
+        ext::kernel::block_if_asked(stream, &"the graph", Location::caller(), queue)
     }
 
     /// Queues the upload of the executable to the device, which its first replay would otherwise

@@ -2,8 +2,8 @@
 
 use cuda_driver::{Stream, ext};
 use cuda_mem::Arena;
-use cuda_sys::Result;
 use cuda_sys::driver as sys;
+use cuda_sys::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::editing::Graph;
@@ -52,7 +52,19 @@ impl Graph {
         stream: &Stream,
         work: impl FnOnce(&Stream) -> Result<R>,
     ) -> Result<(Self, R)> {
-        Self::capture_in(stream, &Arena::new(stream.device()), work)
+        Self::try_capture(stream, work)
+    }
+
+    /// Like [`capture`](Self::capture), for `work` that returns your own type of error.
+    ///
+    /// # Errors
+    ///
+    /// The error of `work`, or else those of `capture`, converted to `E`.
+    pub fn try_capture<R, E: From<Error>>(
+        stream: &Stream,
+        work: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Self, R), E> {
+        Self::try_capture_in(stream, &Arena::new(stream.device()), work)
     }
 
     /// Like [`capture`](Self::capture), but allocates from `arena`, which other graphs may share.
@@ -66,6 +78,19 @@ impl Graph {
         arena: &Arena,
         work: impl FnOnce(&Stream) -> Result<R>,
     ) -> Result<(Self, R)> {
+        Self::try_capture_in(stream, arena, work)
+    }
+
+    /// Like [`capture_in`](Self::capture_in), for `work` that returns your own type of error.
+    ///
+    /// # Errors
+    ///
+    /// The error of `work`, or else those of `capture_in`, converted to `E`.
+    pub fn try_capture_in<R, E: From<Error>>(
+        stream: &Stream,
+        arena: &Arena,
+        work: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Self, R), E> {
         let (arena, raw, captured, value) = capture::run(stream, arena, Purpose::Graph, work)?;
         let mut table = Table::new(stream.device(), raw);
         ext::device::enter(stream.device(), || table.read_capture(captured))?;

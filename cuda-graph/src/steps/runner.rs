@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::panic::Location;
 
 use cuda_driver::{Device, Stream, ext};
 use cuda_mem::Arena;
-use cuda_sys::Result;
+use cuda_sys::{Error, Result};
 
 use super::cache::ExecutableCache;
 use super::linear::LinearStep;
@@ -111,18 +112,35 @@ impl Steps {
     /// - A buffer that the step has allocated has the values from `zeros`, `from_slice`, or a fill
     ///   whose value repeats every 1, 2 or 4 bytes. If the step was going to give it other values,
     ///   using the buffer is an error.
+    #[track_caller]
     pub fn run<R>(
         &mut self,
         stream: &Stream,
         step: impl FnOnce(&Stream) -> Result<R>,
     ) -> Result<R> {
+        self.try_run(stream, step)
+    }
+
+    /// Like [`run`](Self::run), for a `step` that returns your own type of error.
+    ///
+    /// # Errors
+    ///
+    /// The error of `step`, or else those of `run`, converted to `E`.
+    #[track_caller]
+    pub fn try_run<R, E: From<Error>>(
+        &mut self,
+        stream: &Stream,
+        step: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<R, E> {
         if stream.is_captured() {
             return step(stream);
         }
         let purpose = if self.expects_linear { Purpose::LinearStep } else { Purpose::Step };
         let (arena, graph, captured, value) = capture::run(stream, &self.arena, purpose, step)?;
         // SAFETY: both come from the same capture, and no other thread has the graph.
-        let has_instantiated = unsafe { self.queue(stream, &graph, captured) }?;
+        let queue = || unsafe { self.queue(stream, &graph, captured) };
+        let has_instantiated =
+            ext::kernel::block_if_asked(stream, &"the step", Location::caller(), queue)?;
         arena.keep_growth();
         if has_instantiated {
             self.instantiations += 1;

@@ -1,5 +1,6 @@
 //! The rule by which a graph's nodes are ordered: a reader follows the last writer, and a writer
-//! follows the last writer and every reader since. Captures and explicit graphs both use it.
+//! follows the last writer and every reader since. Disjoint uses count as readers among themselves,
+//! and as writers for all others. Captures and explicit graphs both use the rule.
 
 use std::collections::BTreeSet;
 
@@ -11,21 +12,30 @@ use super::set::Uses;
 /// The nodes that read and write one allocation. A later node has a higher number.
 #[derive(Clone, Default)]
 pub(crate) struct Accesses {
-    readers: BTreeSet<usize>,
-    writers: BTreeSet<usize>,
+    /// Indexed by the nodes' access.
+    nodes: [BTreeSet<usize>; ACCESSES.len()],
 }
+
+const ACCESSES: [Access; 3] = [Access::Read, Access::Write, Access::Disjoint];
 
 impl Accesses {
     pub(crate) fn add(&mut self, node: usize, access: Access) {
-        match access {
-            Access::Read => self.readers.insert(node),
-            Access::Write => self.writers.insert(node),
-        };
+        self.nodes[access as usize].insert(node);
     }
 
-    /// The strongest access so far, or `Read` if there has been none.
-    pub(crate) fn strongest(&self) -> Access {
-        if self.writers.is_empty() { Access::Read } else { Access::Write }
+    fn with(&self, access: Access) -> &BTreeSet<usize> {
+        &self.nodes[access as usize]
+    }
+
+    /// Whether some node is a plain writer, which follows all nodes before it.
+    pub(crate) fn has_writer(&self) -> bool {
+        !self.with(Access::Write).is_empty()
+    }
+
+    /// The access of all nodes together, or `Read` if there is none.
+    pub(crate) fn combined(&self) -> Access {
+        let made = ACCESSES.into_iter().filter(|&access| !self.with(access).is_empty());
+        made.reduce(Access::combined).unwrap_or(Access::Read)
     }
 
     /// Appends to `conflicts` the nodes that a new node with `access` has to follow.
@@ -38,11 +48,10 @@ impl Accesses {
         ordered_from: usize,
         conflicts: &mut Vec<usize>,
     ) {
-        let last_writer = self.writers.last().filter(|&&last| last >= ordered_from);
+        let last_writer = self.with(Access::Write).last().filter(|&&last| last >= ordered_from);
         let first = last_writer.copied().unwrap_or(0);
-        conflicts.extend(self.writers.range(first..));
-        if access == Access::Write {
-            conflicts.extend(self.readers.range(first..));
+        for other in ACCESSES.into_iter().filter(|other| other.conflicts_with(access)) {
+            conflicts.extend(self.with(other).range(first..));
         }
     }
 }
@@ -74,9 +83,10 @@ impl AccessIndex {
     pub(crate) fn remove(&mut self, node: usize, uses: &Uses) {
         for memory in uses.iter().map(key) {
             let Some(accesses) = self.by_memory.get_mut(&memory) else { continue };
-            accesses.readers.remove(&node);
-            accesses.writers.remove(&node);
-            if accesses.readers.is_empty() && accesses.writers.is_empty() {
+            for nodes in &mut accesses.nodes {
+                nodes.remove(&node);
+            }
+            if accesses.nodes.iter().all(BTreeSet::is_empty) {
                 self.by_memory.remove(&memory);
             }
         }

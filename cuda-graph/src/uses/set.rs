@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use cuda_driver::ext::base::capture_error;
-use cuda_driver::ext::uses::{Access, OwnedUse, Use, revision};
+use cuda_driver::ext::uses::{OwnedUse, Use, revision};
 use cuda_driver::{Device, ext};
 use cuda_sys::Result;
 
@@ -66,13 +66,18 @@ impl Uses {
         }
     }
 
-    /// Merges `sets`. The result has each allocation once, with its strongest access.
+    /// Merges `sets`. The result has each allocation once, with its accesses combined.
     pub(crate) fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
         let sets: Vec<_> = sets.into_iter().collect();
         let mut uses: Vec<_> = sets.iter().flat_map(|set| set.iter()).collect();
-        // A write sorts before a read of the same allocation, so it is the one that is kept.
-        uses.sort_unstable_by_key(|used| (used.memory.identity(), used.access == Access::Read));
-        uses.dedup_by_key(|used| used.memory.identity());
+        uses.sort_unstable_by_key(|used| used.memory.identity());
+        uses.dedup_by(|next, kept| {
+            let is_same = next.memory.identity() == kept.memory.identity();
+            if is_same {
+                kept.access = kept.access.combined(next.access);
+            }
+            is_same
+        });
         let mut union = Self::of(&uses);
         for set in sets {
             union.include_graphs_of(set);

@@ -114,6 +114,8 @@ ranks! {
     TEXTURE_OBJECTS,
     /// How many parameters each kernel has.
     PARAMETER_COUNTS,
+    /// The launches that steps have made while launches block.
+    MARKED_LAUNCHES,
     /// The free places for signals.
     SIGNAL_SLOTS,
     /// The futures that are asleep.

@@ -54,14 +54,24 @@ pub(super) fn guard(program: &mut Program) -> Outcome {
     if program.rng.one_in(2) {
         program.note(format_args!("writes {span:?}"));
         let bytes = program.rng.data().generate(span.len);
-        program.memory.view_mut(span)?.write()?.copy_from_slice(&bytes);
+        let mut view = program.memory.view_mut(span)?;
+        let is_written = program.rng.one_in(2)
+            && view.try_write()?.map(|mut guard| guard.copy_from_slice(&bytes)).is_some();
+        if !is_written {
+            if program.rng.one_in(2) { view.write() } else { block_on(view.write_async()) }?
+                .copy_from_slice(&bytes);
+        }
         program.memory.model.set(span, &bytes);
         return Ok(());
     }
     program.note(format_args!("reads {span:?}"));
     let stream = program.stream();
     let view = program.memory.view(span)?;
-    let guard = view.read()?;
+    let guard = match if program.rng.one_in(2) { view.try_read()? } else { None } {
+        Some(guard) => guard,
+        None if program.rng.one_in(2) => view.read()?,
+        None => block_on(view.read_async())?,
+    };
     compare(span, &guard, program.memory.model.get(span))?;
     let mut target = Buffer::uninit(&stream, 1)?;
     let copied = target.copy_from(&stream, &*view.slice(..1)?);

@@ -12,6 +12,7 @@ mod steps;
 mod streams;
 mod threads;
 mod unwritten;
+mod views;
 
 pub(crate) use graphs::KeptGraph;
 pub(crate) use host::{Download, finish_download};
@@ -40,6 +41,8 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(6, "reserve", containers::reserve),
     operation(6, "truncate", containers::truncate),
     operation(6, "split off", containers::split_off),
+    operation(6, "share a container", views::share),
+    operation(20, "write disjoint parts", views::write_disjoint_parts),
     operation(1, "unregister and register", containers::register_again),
     operation(2, "trim a resource", containers::trim),
     operation(2, "trim the budget", budget::trim),
@@ -60,6 +63,7 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(12, "wait for a stream", streams::wait),
     operation(6, "drop a future", streams::drop_future),
     operation(4, "replace a stream", streams::replace),
+    operation(4, "announce a capture", streams::announce_capture),
     operation(15, "write a shared buffer", threads::write_shared),
     operation(15, "read a shared buffer", threads::read_shared),
     operation(2, "write halves on two threads", threads::write_halves),

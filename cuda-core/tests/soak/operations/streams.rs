@@ -147,8 +147,15 @@ pub(super) fn replace(program: &mut Program) -> Outcome {
     let device = program.world.device;
     let index = program.rng.in_range(..program.streams.len());
     let priority = program.rng.pick(&[0, *device.stream_priorities()?.start()]);
-    program.note(format_args!("stream {index}, by one with the priority {priority}"));
-    let old = mem::replace(&mut program.streams[index], device.new_stream_with_priority(priority)?);
+    let is_kept = program.rng.one_in(3);
+    program
+        .note(format_args!("stream {index}, by one with the priority {priority}, kept: {is_kept}"));
+    let mut new = device.new_stream_with_priority(priority)?;
+    if is_kept {
+        // SAFETY: the owner keeps the stream alive, and never captures it.
+        new = unsafe { Stream::borrow_kept(device, new.as_raw(), new.clone()) }?;
+    }
+    let old = mem::replace(&mut program.streams[index], new);
     let end = device.new_event()?;
     end.record(&old)?;
     program.dropped_streams.push(end);
@@ -157,4 +164,11 @@ pub(super) fn replace(program: &mut Program) -> Outcome {
         mem::forget(old);
     }
     Ok(())
+}
+
+/// Queues work while another library's capture is announced, which changes how kept streams record
+/// their events.
+pub(super) fn announce_capture(program: &mut Program) -> Outcome {
+    let _announcement = program.world.device.announce_capture()?;
+    (0..program.rng.in_range(..4)).try_for_each(|_| queue_work(program))
 }

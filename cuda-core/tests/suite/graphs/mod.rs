@@ -9,6 +9,7 @@ mod executables;
 mod explicit;
 mod forks;
 mod options;
+mod own_errors;
 mod steps;
 mod unwritten;
 mod unwritten_across_graphs;

@@ -170,7 +170,7 @@ impl ValidityState {
     /// Fails if a use from outside the capture that allocated the buffer would see wrong values, or
     /// would be lost. A write that is allowed gives the buffer its values.
     fn check_values(&mut self, origin: &Origin, access: Access) -> Result<()> {
-        let is_write = access == Access::Write;
+        let is_write = access.is_write();
         if is_write && self.shares_bytes_with_temporaries {
             return Err(capture_error(SHARED_INPUT));
         }

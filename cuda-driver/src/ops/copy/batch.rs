@@ -109,7 +109,7 @@ impl<'a> Batch<'a> {
             check_path(stream, copy.uses)?;
         }
         let mut uses: Vec<_> = self.0.iter().flat_map(|copy| copy.uses).collect();
-        uses.sort_by_key(|used| (used.memory.identity(), used.access));
+        uses.sort_by_key(|used| (used.memory.identity(), used.access as u8));
         uses.dedup_by_key(|used| (used.memory.identity(), used.access));
 
         let is_peer_copy =

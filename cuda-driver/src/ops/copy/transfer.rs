@@ -7,7 +7,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use bytemuck::Pod;
 use cuda_sys::Result;
 
-use crate::base::{Rejected, not_capturable, process};
+use crate::base::{Rejected, not_capturable, process, rejected};
 use crate::memory::{Allocation, DeviceSlice};
 use crate::ops::future::Completion;
 use crate::ordering::{Access, Pending, probe};
@@ -80,9 +80,9 @@ impl<T: Pod, B: Deref<Target = DeviceSlice<T>>> Transfer<B> {
             copy(&mut host)
         });
         if let Err(error) = queued {
-            return Err(Rejected::new(error, host));
+            return Err(rejected(error, host));
         }
-        let used = host.used(Access::Write);
+        let used = host.used_exactly(Access::Write);
         let work = used.conflicts();
         let _last_handle = NonBlockingHandle(Some(used.memory.retain()));
         Ok(Self { host, work, _last_handle })
@@ -125,7 +125,7 @@ impl<B> Transfer<B> {
     fn into_buffer(self, outcome: Result<()>) -> Result<B, Rejected<B>> {
         match outcome {
             Ok(()) => Ok(self.host),
-            Err(error) => Err(Rejected::new(error, self.host)),
+            Err(error) => Err(rejected(error, self.host)),
         }
     }
 }

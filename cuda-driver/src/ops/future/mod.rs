@@ -10,6 +10,7 @@
 //!   queries the driver for all waiters and wakes them.
 
 mod completion;
+mod guards;
 mod waiters;
 
 pub use completion::Completion;

@@ -30,12 +30,25 @@ impl Conditional {
     pub fn capture(
         &self,
         stream: &Stream,
-        mut body: impl FnMut(&Stream, u32) -> Result<()>,
+        body: impl FnMut(&Stream, u32) -> Result<()>,
     ) -> Result<()> {
+        self.try_capture(stream, body)
+    }
+
+    /// Like [`capture`](Self::capture), for a `body` that returns your own type of error.
+    ///
+    /// # Errors
+    ///
+    /// The error of `body`, or else those of `capture`, converted to `E`.
+    pub fn try_capture<E: From<Error>>(
+        &self,
+        stream: &Stream,
+        mut body: impl FnMut(&Stream, u32) -> Result<(), E>,
+    ) -> Result<(), E> {
         let graph = capture::graph_of(stream)?;
         if let Some(partition) = stream.partition() {
             let message = format!("a conditional cannot be confined to {partition:?}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
+            return Err(Error::new(ErrorKind::Unsupported, message).into());
         }
         let kernel = self.kernel_for(stream.device())?;
         // SAFETY: this thread is capturing the graph, so it is live and no other thread uses it.
@@ -45,14 +58,17 @@ impl Conditional {
             kernel.launch(stream, Grid::new([1], [1]), (handle, &self.value))
         };
 
-        let mut capture_all = || {
+        let mut capture_all = || -> Result<(), E> {
             launch_condition(stream)?;
             // SAFETY: the handle belongs to the graph that `stream` is captured into.
             let graphs = unsafe { self.capture_node(stream, handle) }?;
             for (graph, number) in graphs.iter().zip(0..) {
-                let work = |stream: &Stream| {
+                let work = |stream: &Stream| -> Result<(), E> {
                     body(stream, number)?;
-                    if self.is_loop() { launch_condition(stream) } else { Ok(()) }
+                    if self.is_loop() {
+                        launch_condition(stream)?;
+                    }
+                    Ok(())
                 };
                 // SAFETY: this is a body of the conditional that was last added on `stream`.
                 unsafe { capture::capture_body(stream, graph.get(), self.is_loop(), work) }?;

@@ -3,7 +3,7 @@
 use cuda_driver::Grid;
 use cuda_driver::ext::base::retry_once;
 use cuda_driver::ext::nodes::LaunchOptions;
-use cuda_sys::Result;
+use cuda_sys::{Error, Result};
 
 use super::definition::Conditional;
 use super::kernel::new_handle;
@@ -30,8 +30,23 @@ impl Graph {
         &mut self,
         conditional: &Conditional,
         after: &[Node],
-        mut body: impl FnMut(&mut Self, u32) -> Result<()>,
+        body: impl FnMut(&mut Self, u32) -> Result<()>,
     ) -> Result<Node> {
+        self.try_add_conditional(conditional, after, body)
+    }
+
+    /// Like [`add_conditional`](Self::add_conditional), for a `body` that returns your own type of
+    /// error.
+    ///
+    /// # Errors
+    ///
+    /// The error of `body`, or else those of `add_conditional`, converted to `E`.
+    pub fn try_add_conditional<E: From<Error>>(
+        &mut self,
+        conditional: &Conditional,
+        after: &[Node],
+        mut body: impl FnMut(&mut Self, u32) -> Result<(), E>,
+    ) -> Result<Node, E> {
         let kernel = conditional.kernel_for(self.device())?;
         let mut table = self.lock()?;
         // The graph could not run if it had a handle without a node, so `after` is checked first.
