@@ -1,10 +1,11 @@
 //! Runs other programs from the root of the workspace.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -64,6 +65,27 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 pub(crate) fn read(command: &mut Command) -> Result<String> {
     let output = run_allowing(command.stdout(Stdio::piped()), None)?;
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Runs `command` and `meanwhile` at the same time, and fails if either does. The command's output
+/// is printed when both have ended, so that the two do not mix.
+pub(crate) fn run_beside(
+    mut command: Command,
+    meanwhile: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (mut output, writer) = io::pipe()?;
+    command.stdout(writer.try_clone()?).stderr(writer);
+    thread::scope(|scope| {
+        // Dropping the command closes the pipe, which ends the other thread.
+        let running = scope.spawn(move || run(&mut command));
+        let reading = scope.spawn(move || {
+            let mut bytes = Vec::new();
+            output.read_to_end(&mut bytes).map(|_| bytes)
+        });
+        let outcome = meanwhile();
+        io::stdout().write_all(&reading.join().expect("reading does not panic")?)?;
+        running.join().expect("running does not panic").and(outcome)
+    })
 }
 
 /// Runs `cargo build` with `arguments`, and returns cargo's JSON message for each target.

@@ -2,6 +2,7 @@
 //! runs the examples there too, with those tests that work on a real driver.
 
 use std::ffi::OsStr;
+use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -21,8 +22,12 @@ pub(crate) fn run() -> Result<()> {
     let machine = setup::for_tests()?;
     // An image that was cached before a change to `cuda-nvrtc` could hide a bug in that change.
     command::remove_folder(&root().join("target/compile-cache"))?;
-    on_the_simulator(&machine)?;
-    command::run(&mut command::cargo("test --package xtask --features upkeep"))?;
+    command::run(&mut on_linked_simulator(&machine, "test --workspace --no-run"))?;
+    // Each test program runs its tests one at a time, so two programs run side by side.
+    command::run_beside(on_linked_simulator(&machine, "test --workspace --no-fail-fast"), || {
+        with_other_settings(&machine)?;
+        command::run(&mut command::cargo("test --package xtask --features upkeep"))
+    })?;
 
     if !machine.has_gpu {
         println!("All that the simulator can run has passed. There is no GPU for the rest.");
@@ -34,15 +39,18 @@ pub(crate) fn run() -> Result<()> {
     examples(&machine, &driver)
 }
 
-fn on_the_simulator(machine: &Machine) -> Result<()> {
-    // With no driver named, the tests use the simulator that is linked into them. By default it
-    // runs each piece of work as late as possible.
-    let linked = |arguments: &str| {
-        let mut cargo = machine.cargo(arguments);
-        cargo.env_remove(DRIVER_VARIABLE);
-        cargo
-    };
-    command::run(&mut linked("test --workspace --no-fail-fast"))?;
+/// A cargo command whose tests use the simulator that is linked into them, because no driver is
+/// named. By default that runs each piece of work as late as possible.
+fn on_linked_simulator(machine: &Machine, arguments: &str) -> Command {
+    let mut cargo = machine.cargo(arguments);
+    cargo.env_remove(DRIVER_VARIABLE);
+    cargo
+}
+
+/// Runs tests again with the other NVRTCs and with other settings of the simulator, and then runs
+/// the examples on the simulator.
+fn with_other_settings(machine: &Machine) -> Result<()> {
+    let linked = |arguments: &str| on_linked_simulator(machine, arguments);
     for nvrtc in machine.other_nvrtcs() {
         for tests in ["--test compile", "--test suite -- building:: signatures::"] {
             let mut cargo = linked(&format!("test --workspace {tests}"));
