@@ -74,9 +74,9 @@ impl Committed {
         cargo::watch(&self.images_file);
         cargo::watch(&self.record_file);
         let images = read(&self.images_file)?;
-        let record = read(&self.record_file)?;
+        let record = portable_text(&read(&self.record_file)?);
         let record = String::from_utf8_lossy(&record);
-        let mut recorded = record.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let mut recorded = record.lines().map(str::trim);
         let stale = |reason: String| {
             let message = format!("{} is out of date: {reason}", self.images_file.display());
             Err(Error::new(ErrorKind::InvalidImage, message))

@@ -46,5 +46,8 @@ mod pool {}
 #[doc = include_str!("../../docs/sharing.md")]
 mod sharing {}
 
+#[doc = include_str!("../../docs/tensors.md")]
+mod tensors {}
+
 #[doc = include_str!("../../docs/testing.md")]
 mod testing {}

@@ -46,6 +46,7 @@
 //! | to | start with | see also |
 //! |---|---|---|
 //! | allocate, fill and copy | [`Buffer`], [`DeviceSlice`] | [`View`], [`ViewMut`], [`OwnedSlice`], [`Pod`], [`MemoryKind`] |
+//! | hold tensors, or share a paged cache between streams | [`SharedSlice`] | |
 //! | copy while the host goes on | [`PinnedBuffer`], [`Transfer`], [`scope`] | [`Registered`], [`Scope`], [`HostRef`], [`HostMut`] |
 //! | copy in 2D or 3D, in batches, or on more threads | [`Region`], [`Batch`], [`set_copy_threads`] | [`copy_threads`] |
 //! | use managed memory | [`ManagedMemory`] | [`Advice`], [`Location`] |
@@ -79,6 +80,7 @@
 //! |---|---|---|
 //! | exchange tensors with PyTorch, CuPy or JAX | [`dlpack`] | |
 //! | call a C library such as cuBLAS | [`Stream::with_raw`] | [`Lend`], [`PointerInfo`] |
+//! | work on another library's stream | [`Stream::borrow_raw`], [`Stream::borrow_kept`] | [`AnnouncedCapture`] |
 //! | share memory or an event with another process | [`Descriptor`] | |
 //! | call CUDA's C functions yourself | [`sys`] | |
 //!

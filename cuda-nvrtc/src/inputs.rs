@@ -9,6 +9,7 @@ use cuda_sys::ext::wire::Writer;
 use crate::flags;
 use crate::includes::{self, PathState};
 use crate::program::Program;
+use crate::text::decode;
 
 /// A view of a program's inputs.
 #[derive(Clone, Copy)]
@@ -106,10 +107,10 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Returns `text` without what differs between editors and systems: a byte order mark, and carriage
-/// returns.
+/// Returns `text` without what differs between editors and systems: its encoding, its byte order
+/// mark, and the kind of its line ends.
 pub fn portable_text(text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<u8> {
-    let text = text.as_ref();
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    text.iter().copied().filter(|&byte| byte != b'\r').collect()
+    let mut text = decode(text.as_ref());
+    text.retain(|&byte| byte != b'\r');
+    text
 }

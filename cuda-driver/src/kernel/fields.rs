@@ -5,7 +5,7 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::args::{Param, Value, sealed};
 use super::module::Module;
-use super::rust_type::RustField;
+use super::rust_type::{RustField, unknown_fields};
 
 /// Implements [`Value`] for a `#[repr(C)]` struct, and lists its fields so that their offsets and
 /// types are checked against the C++ struct's.
@@ -79,9 +79,7 @@ impl Module {
     /// - [`ErrorKind::TypeMismatch`] if `T` does not match. The message names the field.
     pub fn check_fields<T: Value>(&self, name: &str) -> Result<()> {
         let Some(layout) = Layout::find(&self.layouts, name) else {
-            let message =
-                format!("the fields of `{name}` are unknown, so name them with `Program::fields`");
-            return Err(Error::new(ErrorKind::NotFound, message));
+            return Err(Error::new(ErrorKind::NotFound, unknown_fields(name)));
         };
         let rust = <T as sealed::Param>::describe();
         match rust.mismatch_in_memory(&layout.cpp_type, &self.layouts) {

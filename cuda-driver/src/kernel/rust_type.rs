@@ -123,11 +123,7 @@ impl RustType {
         let (rust_name, _) = self.array_element();
         let cpp_name = &cpp.element;
         let Some(layout) = Layout::find(layouts, cpp_name) else {
-            return (!fields.is_empty()).then(|| {
-                format!(
-                    "the fields of `{cpp_name}` are unknown, so name them with `Program::fields`"
-                )
-            });
+            return (!fields.is_empty()).then(|| unknown_fields(cpp_name));
         };
         if fields.is_empty() {
             return (!layout.fields.is_empty()).then(|| {
@@ -253,4 +249,9 @@ fn rust_fp8_format(name: &str) -> Option<&'static str> {
         (type_name::<float8::F8E5M2>(), "e5m2"),
     ];
     formats.iter().find_map(|&(known, format)| (known == name).then_some(format))
+}
+
+/// The message for a C++ struct whose fields the image does not know.
+pub(super) fn unknown_fields(name: &str) -> String {
+    format!("the fields of `{name}` are unknown, so name them with `Program::fields`")
 }

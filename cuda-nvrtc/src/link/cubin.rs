@@ -6,7 +6,6 @@ use super::properties::{Kind, Linkage, Position, Symbol, Type};
 
 // The meanings of the bits in a symbol's flags.
 const MANAGED: u8 = 0x04;
-const KERNEL: u8 = 0x10;
 const MEMORY_SPACE_MASK: u8 = 0xe0;
 const GLOBAL_MEMORY: u8 = 0x20;
 const SHARED_MEMORY: u8 = 0x40;
@@ -28,7 +27,7 @@ fn convert(raw: ext::Symbol<'_>) -> Symbol<'_> {
         (true, false) => Linkage::Strong,
     };
     let kind = match raw.flags & MEMORY_SPACE_MASK {
-        _ if raw.is_function && raw.flags & KERNEL != 0 => Some(Kind::Kernel),
+        _ if raw.is_kernel() => Some(Kind::Kernel),
         _ if raw.is_function => Some(Kind::Function),
         _ if raw.flags & MANAGED != 0 => Some(Kind::Managed),
         GLOBAL_MEMORY => Some(Kind::Global),

@@ -37,6 +37,13 @@ pub struct Symbol<'a> {
 /// The bit of a symbol's `st_other` that marks a function as a kernel.
 const KERNEL: u8 = 0x10;
 
+impl Symbol<'_> {
+    /// Whether the symbol is a kernel.
+    pub fn is_kernel(&self) -> bool {
+        self.is_function && self.flags & KERNEL != 0
+    }
+}
+
 impl<'a> Elf<'a> {
     /// Returns whether the file is a cubin rather than a host object.
     pub(super) fn is_cubin(self) -> bool {
