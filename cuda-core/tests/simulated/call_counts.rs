@@ -84,3 +84,20 @@ fn a_kept_stream_records_no_events_and_allocates_with_no_calls() {
         }
     });
 }
+
+#[test]
+fn one_event_separates_a_plain_write_from_the_disjoint_work_after_it() {
+    Machine::new().run(|sim| {
+        let [stream] = streams();
+        let cache = Buffer::zeros(&stream, 64).unwrap().into_shared().unwrap();
+        // SAFETY: all work is on one stream.
+        let mut pages = unsafe { cache.assume_disjoint() };
+        sim.take_calls();
+        for _ in 0..2 {
+            add(&stream, &mut pages, 1).unwrap();
+        }
+        let mut calls = sim.take_calls();
+        calls.retain(|call| ["cuEventRecord", "cuLaunchKernel"].contains(call));
+        assert_eq!(calls, ["cuEventRecord", "cuLaunchKernel", "cuLaunchKernel"]);
+    });
+}

@@ -4,7 +4,7 @@ use std::thread;
 
 use cuda_core::{
     Batch, Buffer, ErrorKind, Graph, Grid, PinnedBuffer, Result, SharedSlice, Steps, Stream, Task,
-    Transfer,
+    Transfer, VirtualVec,
 };
 
 use crate::errors::assert_fails;
@@ -172,6 +172,25 @@ fn steps_and_graphs_on_disjoint_views_overtake_each_other() {
     free.synchronize().unwrap();
     gate.open();
     assert_eq!(all.to_vec(&free).unwrap(), pages_of(1, 2));
+}
+
+#[test]
+fn a_vector_that_grows_lends_disjoint_views() -> Result<()> {
+    let [held, free] = streams();
+    let mut cache = VirtualVec::<u32>::new(&device(), 2 * LEN)?;
+    cache.grow(&free, 2 * LEN, 0)?;
+    let gate = Gate::close(&held);
+    for (stream, start, value) in [(&held, 0, 1), (&free, LEN, 2)] {
+        // SAFETY: the two streams write different halves.
+        unsafe { cache.assume_disjoint_mut() }
+            .slice_mut(start..start + LEN)?
+            .fill(stream, value)?;
+    }
+    free.synchronize()?;
+    gate.open();
+    cache.grow(&free, 1, 3)?;
+    assert_eq!(cache.to_vec(&free)?, [pages_of(1, 2), vec![3]].concat());
+    Ok(())
 }
 
 #[test]

@@ -98,9 +98,7 @@ impl<T: Pod> SharedSlice<T> {
     #[must_use]
     #[doc(alias = "KV cache", alias = "paged")]
     pub unsafe fn assume_disjoint(&self) -> Self {
-        let mut view = self.clone();
-        view.0.span.is_disjoint = true;
-        view
+        self.with_span(self.0.span.disjoint())
     }
 
     /// `span` must have been made from this view's own.

@@ -23,7 +23,7 @@ pub(crate) struct Span<T> {
     pub(crate) address: u64,
     pub(crate) len: usize,
     /// Whether every use of these elements by a stream is [`Access::Disjoint`].
-    pub(crate) is_disjoint: bool,
+    is_disjoint: bool,
     element: PhantomData<T>,
 }
 
@@ -63,6 +63,10 @@ impl<T: Pod> Span<T> {
         }
         let address = self.address + start as u64 * size_of::<T>() as u64;
         Ok(Self { address, len: (end - start) as usize, ..self })
+    }
+
+    pub(crate) fn disjoint(self) -> Self {
+        Self { is_disjoint: true, ..self }
     }
 
     pub(crate) fn split_at(self, mid: usize) -> Result<(Self, Self)> {

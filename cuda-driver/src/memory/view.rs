@@ -72,6 +72,17 @@ impl<T: Pod> DeviceSlice<T> {
     pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
         self.span.cast().map(ViewMut::new)
     }
+
+    /// Borrows the elements as a disjoint view, whose uses on different streams do not wait for
+    /// each other. This is for memory that cannot be shared, such as a cache that still grows. See
+    /// [`SharedSlice::assume_disjoint`](crate::SharedSlice::assume_disjoint).
+    ///
+    /// # Safety
+    ///
+    /// The same as for `SharedSlice::assume_disjoint`.
+    pub unsafe fn assume_disjoint_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::new(self.span.disjoint())
+    }
 }
 
 impl<'a, T: Pod> View<'a, T> {
