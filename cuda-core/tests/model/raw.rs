@@ -47,7 +47,11 @@ impl RawStream {
         self.is_foreign
     }
 
-    pub(crate) fn is_kept(&self) -> bool {
+    pub(crate) fn expects_announcements(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn has_stand_in(&self) -> bool {
         false
     }
 

@@ -1,6 +1,6 @@
 //! Uses of tracked memory.
 
-use crate::ordering::Access::{self, Disjoint, Read, Write};
+use crate::ordering::Access::{self, DisjointWrite, Read, Write};
 use crate::ordering::{CachedUse, HostGuard, Tracker};
 use crate::raw::{RawStream, SEEN};
 use crate::sync::Mutex;
@@ -107,10 +107,10 @@ fn a_writer_meets_two_readers_of_which_one_is_foreign() {
 #[test]
 fn disjoint_work_meets_a_reader_and_more_disjoint_work() {
     explore(
-        |w| w.submit(0, &[(0, Disjoint)]),
+        |w| w.submit(0, &[(0, DisjointWrite)]),
         &[
-            |w| w.submit(0, &[(0, Disjoint)]),
-            |w| w.submit(1, &[(0, Read)]).and(w.submit(2, &[(0, Disjoint)])),
+            |w| w.submit(0, &[(0, DisjointWrite)]),
+            |w| w.submit(1, &[(0, Read)]).and(w.submit(2, &[(0, DisjointWrite)])),
         ],
     );
 }
@@ -119,7 +119,7 @@ fn disjoint_work_meets_a_reader_and_more_disjoint_work() {
 fn disjoint_work_meets_replays_that_read_its_memory() {
     explore(
         |w| w.replay(0, 0),
-        &[|w| w.replay(0, 0), |w| (0..2).try_for_each(|_| w.submit(1, &[(1, Disjoint)]))],
+        &[|w| w.replay(0, 0), |w| (0..2).try_for_each(|_| w.submit(1, &[(1, DisjointWrite)]))],
     );
 }
 

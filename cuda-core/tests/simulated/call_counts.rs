@@ -92,6 +92,8 @@ fn one_event_separates_a_plain_write_from_the_disjoint_work_after_it() {
         let cache = Buffer::zeros(&stream, 64).unwrap().into_shared().unwrap();
         // SAFETY: all work is on one stream.
         let mut pages = unsafe { cache.assume_disjoint() };
+        // Other streams cannot wait for the user's event, so it does not serve.
+        device().new_event().unwrap().record(&stream).unwrap();
         sim.take_calls();
         for _ in 0..2 {
             add(&stream, &mut pages, 1).unwrap();

@@ -63,7 +63,7 @@ fn a_step_that_faults_names_the_kernel_within_it() {
             assert_eq!(result.to_vec(stream).unwrap(), [expected; 64]);
         }
         let (line, outcome) = (line!(), steps.run(stream, |stream| step(stream, true)));
-        let words = ["fault in the kernel `fault`", &place(LINE_OF_LAUNCH), &place(line)];
+        let words = ["the kernel `fault`", &place(LINE_OF_LAUNCH), &place(line)];
         assert_fails(outcome, ErrorKind::ContextDead, &words);
     });
 }
@@ -74,5 +74,19 @@ fn a_graph_that_faults_names_the_line_of_its_replay() {
         let (graph, ()) = captured(stream, |stream| launch(stream, fault)).unwrap();
         let (line, outcome) = (line!(), graph.launch(stream));
         assert_fails(outcome, ErrorKind::ContextDead, &["fault in the graph", &place(line)]);
+    });
+}
+
+#[test]
+fn a_step_can_still_run_another_on_a_second_stream() {
+    with_blocking_launches(|stream, _| {
+        let [other] = streams();
+        let [mut x, mut y] = [(); 2].map(|()| Buffer::zeros(stream, 1).unwrap());
+        let step = |stream: &Stream| {
+            add(stream, &mut x, 1)?;
+            Steps::new(&device()).run(&other, |other| add(other, &mut y, 2))
+        };
+        Steps::new(&device()).run(stream, step).unwrap();
+        assert_eq!([x, y].map(|values| values.get(stream, 0).unwrap()), [1, 2]);
     });
 }

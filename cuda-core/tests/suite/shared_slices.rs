@@ -1,6 +1,7 @@
 //! Owned views that can be cloned and may overlap, and disjoint views of one allocation.
 
 use std::thread;
+use std::time::Duration;
 
 use cuda_core::{
     Batch, Buffer, ErrorKind, Graph, Grid, PinnedBuffer, Result, SharedSlice, Steps, Stream, Task,
@@ -11,6 +12,8 @@ use crate::errors::assert_fails;
 use crate::fixture::*;
 
 const LEN: usize = 64;
+/// Long enough for another thread to reach the place where it blocks.
+const PAUSE: Duration = Duration::from_millis(50);
 
 fn shared(stream: &Stream, values: &[u32]) -> SharedSlice<u32> {
     Buffer::from_slice(stream, values).unwrap().into_shared().unwrap()
@@ -34,9 +37,7 @@ fn views_keep_their_memory_until_the_last_one_is_dropped() {
     let pool = pool();
     let all = Buffer::from_slice_in(&stream, &counting(8), pool.clone()).unwrap();
     let all = all.into_shared().unwrap();
-    assert!(all.is_unique());
     let bytes = all.slice(2..).unwrap().slice(..1).unwrap().cast::<u8>().unwrap();
-    assert!(!all.is_unique());
     assert_fails(all.slice(..9), ErrorKind::InvalidArgument, &["8 elements"]);
     assert_fails(bytes.slice(1..).unwrap().cast::<u16>(), ErrorKind::TypeMismatch, &[]);
     drop(all);
@@ -175,6 +176,44 @@ fn steps_and_graphs_on_disjoint_views_overtake_each_other() {
 }
 
 #[test]
+fn a_read_through_a_disjoint_view_does_not_count_as_giving_it_values() {
+    let [stream] = streams();
+    let write = |stream: &Stream| {
+        let mut output = Buffer::uninit(stream, LEN)?;
+        try_fill_after(stream, &mut output, 5, 0)?;
+        Ok(output.into_shared()?)
+    };
+    let (_never_launched, output) = Graph::capture(&stream, write).unwrap();
+    // SAFETY: all work is on one stream.
+    for view in [unsafe { output.assume_disjoint() }, output] {
+        assert_fails(view.to_vec(&stream), ErrorKind::Capture, &["no values"]);
+    }
+}
+
+#[test]
+fn missing_values_cannot_be_read_while_another_thread_is_about_to_replace_them() {
+    let [held, free] = streams();
+    let upload = |stream: &Stream| Ok(Buffer::from_slice(stream, &[5u32; LEN])?.into_shared()?);
+    let (_, output) = Graph::capture(&held, upload).unwrap();
+    let other = shared(&held, &[0]);
+    let gate = Gate::close(&held);
+    thread::scope(|scope| {
+        // The download holds the stream's lock, so the fill stops between its check and its call.
+        scope.spawn(|| other.to_vec(&held).unwrap());
+        thread::sleep(PAUSE);
+        scope.spawn(|| output.writable().fill(&held, 7).unwrap());
+        thread::sleep(PAUSE);
+        let reader = scope.spawn(|| output.get(&free, 0));
+        thread::sleep(PAUSE);
+        gate.open();
+        match reader.join().unwrap() {
+            Ok(value) => assert_eq!(value, 7),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Capture),
+        }
+    });
+}
+
+#[test]
 fn a_vector_that_grows_lends_disjoint_views() -> Result<()> {
     let [held, free] = streams();
     let mut cache = VirtualVec::<u32>::new(&device(), 2 * LEN)?;
@@ -188,7 +227,7 @@ fn a_vector_that_grows_lends_disjoint_views() -> Result<()> {
     }
     free.synchronize()?;
     gate.open();
-    cache.grow(&free, 1, 3)?;
+    cache.grow(&free, 2 * LEN + 1, 3)?;
     assert_eq!(cache.to_vec(&free)?, [pages_of(1, 2), vec![3]].concat());
     Ok(())
 }

@@ -40,7 +40,7 @@ struct Context {
     /// Held for reading while the device is synchronised, which keeps a capture from starting.
     captures_lock: RwLock<{ rank::DEVICE_CAPTURES }>,
     /// How many of the open captures are other libraries'. Whoever raises it then takes the lock of
-    /// each kept stream, which provides the memory ordering.
+    /// each stream, which provides the memory ordering.
     announced_captures: AtomicUsize,
 }
 

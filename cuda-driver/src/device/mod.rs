@@ -18,5 +18,5 @@ pub use partition::Partition;
 pub use peers::{Peers, reaches, require_path};
 pub use properties::Properties;
 pub use queries::driver_version;
-pub(crate) use raw::Ownership;
+pub(crate) use raw::Captures;
 pub use raw::{RawEvent, RawStream};

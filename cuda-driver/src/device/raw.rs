@@ -15,27 +15,25 @@ use crate::base::{Handle, ensure, is_ready, lacks_context, not_capturable, proce
 pub struct RawStream {
     pub(crate) device: Device,
     handle: Handle<sys::CUstream>,
-    ownership: Ownership,
+    captures: Captures,
     /// For a kept per-thread default stream, the thread whose stream it is.
     thread: Option<ThreadId>,
 }
 
-/// Who else may capture a stream.
+/// Whether other libraries tell us before they capture a stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ownership {
-    /// Nobody may, because the stream is ours.
-    Own,
-    /// Its owner may, but announces each capture first.
-    Kept,
-    /// Its owner may, at any time.
-    Borrowed,
+pub(crate) enum Captures {
+    /// They do. This holds for our own streams, and for kept ones.
+    Announced,
+    /// The stream is borrowed, and its owner may capture it at any time.
+    Unannounced,
 }
 
 impl RawStream {
-    pub(crate) fn new(device: &Device, handle: sys::CUstream, ownership: Ownership) -> Self {
-        let has_thread = ownership == Ownership::Kept && handle == sys::CU_STREAM_PER_THREAD;
+    pub(crate) fn new(device: &Device, handle: sys::CUstream, captures: Captures) -> Self {
+        let has_thread = captures == Captures::Announced && handle == sys::CU_STREAM_PER_THREAD;
         let thread = has_thread.then(|| thread::current().id());
-        Self { device: device.clone(), handle: Handle::new(handle), ownership, thread }
+        Self { device: device.clone(), handle: Handle::new(handle), captures, thread }
     }
 
     /// The handle to use on this thread. No handle names another thread's default stream, so the
@@ -62,29 +60,30 @@ impl RawStream {
         self.handle.get().addr() <= sys::CU_STREAM_PER_THREAD.addr()
     }
 
-    /// Whether the stream's owner announces its captures.
-    pub(crate) fn is_kept(&self) -> bool {
-        self.ownership == Ownership::Kept
+    /// Whether the legacy default stream ever stands in for this one.
+    pub(crate) fn has_stand_in(&self) -> bool {
+        self.thread.is_some()
+    }
+
+    /// Whether other libraries announce their captures of the stream.
+    pub(crate) fn expects_announcements(&self) -> bool {
+        self.captures == Captures::Announced
     }
 
     /// Whether another library may begin to capture the stream without telling us first.
     #[inline]
     pub(crate) fn is_foreign(&self) -> bool {
-        match self.ownership {
-            Ownership::Own => false,
-            Ownership::Kept => self.device.has_announced_capture(),
-            Ownership::Borrowed => true,
-        }
+        self.captures == Captures::Unannounced || self.device.has_announced_capture()
     }
 
-    /// The handle, if a kernel can be launched on it without making a context current.
+    /// The handle, if it needs no stand-in, and no context has to be made current for a launch.
     #[inline]
     pub(crate) fn handle_for_launch(&self) -> Option<sys::CUstream> {
         if !self.is_default() {
             return Some(self.handle.get());
         }
         let is_current = current_context().is_ok_and(|current| current == self.device.as_raw());
-        is_current.then(|| self.handle())
+        (is_current && !self.is_of_another_thread()).then(|| self.handle.get())
     }
 
     pub(crate) fn new_event(&self) -> Result<RawEvent> {

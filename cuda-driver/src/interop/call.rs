@@ -16,6 +16,7 @@ use super::export::NoHostGuards;
 use super::lend::Lend;
 use crate::base::process;
 use crate::memory::Use;
+use crate::ordering::ClaimWait;
 use crate::stream::{MayWait, Op, Stream};
 
 impl Stream {
@@ -47,6 +48,9 @@ impl Stream {
     /// `call` returns or panics. For a group of calls on several streams, nest one `with_raw` in
     /// another. If the stream is not being captured, no capture can begin on it during `call`, and
     /// the host cannot take a [guard](crate::DeviceSlice::read) on `memory`.
+    ///
+    /// If `memory` has [shared slices](crate::SharedSlice), other threads' conflicting work on it
+    /// blocks until `call` has returned, and fails if that takes over ten seconds.
     ///
     /// # Errors
     ///
@@ -81,6 +85,7 @@ impl Stream {
         let noted = if let Some(recorder) = self.recorder() {
             recorder.record_foreign_call(self, uses, &mut run)
         } else {
+            let _claims = claim(uses)?;
             no_host_guards =
                 uses.iter().map(|&used| NoHostGuards::new(used)).collect::<Result<_>>()?;
             self.enqueue(Op::capturable(uses).may_wait(MayWait::ForStreams), || Ok(()))?;
@@ -100,4 +105,21 @@ impl Stream {
         let value = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         noted.map(|()| value)
     }
+}
+
+/// Claims those of `uses` whose memory has shared slices, until the result is dropped. Blocks while
+/// another thread has a claim that conflicts.
+fn claim<'a>(uses: &'a [Use<'a>]) -> Result<impl Sized + 'a> {
+    let end = |claimed: &[Use]| {
+        claimed.iter().for_each(|used| used.memory.tracker().end_claim(used.access));
+    };
+    let mut wait = ClaimWait::default();
+    // A thread that waited with some claims held could deadlock with one that wants those.
+    while let Some(refused) =
+        uses.iter().position(|used| !used.memory.tracker().try_claim(used.access))
+    {
+        end(&uses[..refused]);
+        wait.pause()?;
+    }
+    Ok(scopeguard::guard(uses, end))
 }

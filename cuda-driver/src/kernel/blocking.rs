@@ -2,14 +2,14 @@
 //! line that launched it. `CUDA_LAUNCH_BLOCKING=1` turns it on.
 //!
 //! A step runs only after all of its launches have been captured, so nothing can wait between them.
-//! Instead, each of its kernels is captured between two fills of the *marker*, which is a word of
-//! pinned memory. The first writes the number of the launch, and the second writes 0. After a fault,
-//! the marker tells which kernel was running.
+//! Instead, each of its kernels is captured between two fills of a *marker*, which is a word of
+//! pinned memory. The first writes 1, and the second writes 0. After a fault, the markers tell which
+//! kernels were running.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::panic::Location;
 use std::ptr;
-use std::sync::OnceLock;
 
 use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
@@ -18,11 +18,13 @@ use crate::base::process;
 use crate::memory::{PinnedBuffer, SharedSlice};
 use crate::stream::Stream;
 
-static MARKER: OnceLock<SharedSlice<u32>> = OnceLock::new();
+/// A launch's description, and its stream's index in the capture. The index keeps one fork from
+/// clearing the marker of the same launch on another.
+type MarkedLaunch = (String, Option<usize>);
 
-/// The description of each distinct launch that a step has made. A launch's number is one more than
-/// its index.
-static LAUNCHES: Mutex<Vec<String>, { rank::MARKED_LAUNCHES }> = Mutex::new(Vec::new());
+/// The marker of each distinct launch that a step has made.
+static MARKERS: Mutex<BTreeMap<MarkedLaunch, SharedSlice<u32>>, { rank::MARKED_LAUNCHES }> =
+    Mutex::new(BTreeMap::new());
 
 /// Calls `queue`, which queues a kernel or a graph on `stream`. If launches block, also waits for
 /// that work, and reports a fault as that of `work`, which was launched at `caller`.
@@ -59,9 +61,9 @@ fn queue_and_wait<R>(
     // The driver blocks in this mode too, so `queue` itself may report the fault.
     let outcome = queue().and_then(|value| wait().map(|()| value));
     outcome.map_err(|error| {
-        explain_fault(error, || match marked_launch() {
-            Some(kernel) => format!("fault in {kernel}, which is part of {launch}"),
-            None => format!("fault in {launch}"),
+        explain_fault(error, || match &running_launches()[..] {
+            [] => format!("fault in {launch}"),
+            kernels => format!("fault in {}, which is part of {launch}", kernels.join(", or ")),
         })
     })
 }
@@ -71,40 +73,37 @@ fn explain_fault(error: Error, explanation: impl FnOnce() -> String) -> Error {
     if error.kind() == ErrorKind::ContextDead { error.context(explanation()) } else { error }
 }
 
-/// Calls `queue` between the two fills of the marker. Those conflict with all other fills of it, so
-/// the step's kernels run one at a time, even on forked streams.
+/// Calls `queue` between the two fills of the launch's marker.
 #[cold]
 fn capture_marked<R>(
     stream: &Stream,
     launch: String,
     queue: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
-    let marker = match MARKER.get() {
+    let key = (launch, stream.capture_index());
+    let known = MARKERS.lock().get(&key).cloned();
+    let mut marker = match known {
         Some(marker) => marker,
         None => {
             let new = PinnedBuffer::zeros(stream.device(), 1)?.into_shared();
-            MARKER.get_or_init(|| new.clone())
+            // SAFETY: a race between two fills can only make a report name fewer kernels.
+            let new = unsafe { new.assume_disjoint() };
+            MARKERS.lock().entry(key).or_insert_with(|| new.clone()).clone()
         }
     };
-    marker.writable().fill(stream, number_of(launch))?;
+    marker.fill(stream, 1)?;
     let outcome = queue();
-    marker.writable().fill(stream, 0).and(outcome)
+    marker.fill(stream, 0).and(outcome)
 }
 
-fn number_of(launch: String) -> u32 {
-    let mut launches = LAUNCHES.lock();
-    let index = launches.iter().position(|known| *known == launch).unwrap_or_else(|| {
-        launches.push(launch);
-        launches.len() - 1
-    });
-    index as u32 + 1
-}
-
-/// The launch whose kernel had begun and not ended when the device faulted, if it was a step's.
-fn marked_launch() -> Option<String> {
-    let marker = ptr::with_exposed_provenance::<u32>(MARKER.get()?.address() as usize);
-    // SAFETY: the marker is initialised host memory that is never freed. A guard cannot be used,
-    // because it would fail on a dead device.
-    let number = unsafe { marker.read_volatile() };
-    LAUNCHES.lock().get((number as usize).checked_sub(1)?).cloned()
+/// The launches of steps whose kernels had begun and not ended when the device faulted.
+fn running_launches() -> Vec<String> {
+    let is_set = |marker: &SharedSlice<u32>| {
+        let marker = ptr::with_exposed_provenance::<u32>(marker.address() as usize);
+        // SAFETY: a marker is initialised host memory that is never freed. A guard cannot be used,
+        // because it would fail on a dead device.
+        unsafe { marker.read_volatile() != 0 }
+    };
+    let markers = MARKERS.lock();
+    markers.iter().filter(|(_, marker)| is_set(marker)).map(|(key, _)| key.0.clone()).collect()
 }

@@ -52,6 +52,18 @@ impl Use<'_> {
         }
     }
 
+    /// Notes that this use has passed [`check_validity`](Self::check_validity) and has been queued.
+    /// Only then may other threads rely on the values that it writes.
+    #[inline]
+    pub fn note_queued(self, replay: Option<Replay>) {
+        if let Some(validity) = self.memory.validity()
+            && self.access.is_write()
+            && validity.needs_check()
+        {
+            validity.note_write(replay);
+        }
+    }
+
     /// The queued work that this use would have to wait for.
     pub(crate) fn conflicts(self) -> Pending {
         note_ended_exports([self].into_iter());

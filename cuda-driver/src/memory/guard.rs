@@ -12,7 +12,7 @@ use super::checks::check_uses;
 use super::slice::DeviceSlice;
 use super::uses::Use;
 use crate::base::{invalid, process};
-use crate::ordering::{Access, HostGuard, Pending, Tracker, probe};
+use crate::ordering::{Access, HostGuard, Pending, probe};
 use crate::reclaim;
 
 impl<T: Pod> DeviceSlice<T> {
@@ -91,7 +91,7 @@ pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
 /// Keeps streams off an allocation, and conflicting guards off some of its elements, until it is
 /// dropped. It is a guard whose earlier work may not have finished yet.
 pub(crate) struct Hold<'a, T> {
-    tracker: &'a Tracker,
+    memory_use: Use<'a>,
     guard: HostGuard,
     len: usize,
     element: PhantomData<fn() -> T>,
@@ -101,11 +101,11 @@ impl<'a, T: Pod> Hold<'a, T> {
     /// Takes a hold, and returns it with the work that has to finish before the host uses the
     /// elements. Does not block.
     pub(crate) fn new(memory: &'a DeviceSlice<T>, access: Access) -> Result<(Self, Pending)> {
-        let tracker = check_host_use(memory, access)?.memory.tracker();
+        let memory_use = check_host_use(memory, access)?;
         let start = memory.address();
         let guard = HostGuard { start, end: start + memory.byte_len() as u64, access };
-        let work = tracker.hold_for_host(guard)?;
-        Ok((Self { tracker, guard, len: memory.len(), element: PhantomData }, work))
+        let work = memory_use.memory.tracker().hold_for_host(guard)?;
+        Ok((Self { memory_use, guard, len: memory.len(), element: PhantomData }, work))
     }
 
     /// Takes a hold, and blocks until its work has finished.
@@ -137,6 +137,7 @@ impl<'a, T: Pod> Hold<'a, T> {
     ///
     /// The hold must be for writing, and its work must have finished.
     pub(crate) unsafe fn into_mut(self) -> HostMut<'a, T> {
+        self.memory_use.note_queued(None);
         HostMut { hold: self, element: PhantomData }
     }
 }
@@ -151,7 +152,7 @@ impl<T> Hold<'_, T> {
 
 impl<T> Drop for Hold<'_, T> {
     fn drop(&mut self) {
-        self.tracker.release_host(self.guard);
+        self.memory_use.memory.tracker().release_host(self.guard);
     }
 }
 

@@ -39,6 +39,7 @@ pub struct SharedSlice<T>(OwnedSlice<T>);
 impl<T: Pod> OwnedSlice<T> {
     /// Turns the slice into a view that can be cloned.
     pub fn into_shared(self) -> SharedSlice<T> {
+        self.allocation.borrow().tracker().mark_shared();
         SharedSlice(self)
     }
 }
@@ -75,12 +76,6 @@ impl<T: Pod> SharedSlice<T> {
     #[inline]
     pub fn writable(&self) -> ViewMut<'_, T> {
         ViewMut::new(self.0.span)
-    }
-
-    /// Whether no other view and no graph refers to the allocation, so that writing in place
-    /// changes no other tensor.
-    pub fn is_unique(&self) -> bool {
-        self.0.allocation.is_unique()
     }
 
     /// Returns a view of the same elements whose uses on different streams do not wait for each

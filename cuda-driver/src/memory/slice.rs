@@ -22,7 +22,7 @@ pub(crate) struct Span<T> {
     pub(crate) memory: AllocationRef<'static>,
     pub(crate) address: u64,
     pub(crate) len: usize,
-    /// Whether every use of these elements by a stream is [`Access::Disjoint`].
+    /// Whether every use of these elements by a stream is [disjoint](Access).
     is_disjoint: bool,
     element: PhantomData<T>,
 }
@@ -162,7 +162,7 @@ impl<T: Pod> DeviceSlice<T> {
     /// Returns the use by a stream's operation that reads or writes the elements.
     #[inline]
     pub(crate) fn used(&self, access: Access) -> Use<'_> {
-        self.used_exactly(if self.span.is_disjoint { Access::Disjoint } else { access })
+        self.used_exactly(Access::new(access.is_write(), self.span.is_disjoint))
     }
 
     /// As [`used`](Self::used), but ignores any promise of disjoint work. The host's uses need

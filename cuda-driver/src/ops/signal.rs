@@ -110,7 +110,10 @@ impl Signal {
         ensure(memory.len() == 1 && memory.kind() == MemoryKind::Device, || {
             format!("a signal must be one element of device memory, not {memory:?}")
         })?;
-        Ok(Self { raw: memory.address(), bound: Bound::new(memory.used(Access::Read), None) })
+        Ok(Self {
+            raw: memory.address(),
+            bound: Bound::new(memory.used_exactly(Access::Read), None),
+        })
     }
 
     /// Returns the number for the host to read and write. Returns `None` if the signal is in device

@@ -15,8 +15,8 @@
 //! conflicts with that work. If the fence does not exist yet, it is recorded then. Work that stays
 //! on one stream therefore usually records no events. But a fence is recorded right after work on
 //! host memory, on memory that has lately passed between streams, and on a *foreign* stream, which
-//! is one that another library may begin to capture without telling us first. A *kept* stream is
-//! another library's too, but is foreign only while that library has announced a capture.
+//! is one that another library may begin to capture without telling us first. That holds for a
+//! borrowed stream at all times, and for every stream while a capture has been announced.
 //!
 //! # Invariants
 //!
@@ -31,6 +31,7 @@
 mod access;
 mod cached_entry;
 mod cached_use;
+mod claims;
 #[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod clock;
 mod fences;
@@ -43,6 +44,7 @@ mod waits;
 
 pub use access::Access;
 pub use cached_use::CachedUse;
+pub(crate) use claims::ClaimWait;
 pub use clock::Clock;
 pub(crate) use fences::Fence;
 pub(crate) use host_guards::HostGuard;

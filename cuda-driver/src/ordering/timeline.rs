@@ -52,7 +52,7 @@ pub(super) struct State {
 pub(crate) struct StreamLock<'a> {
     pub(super) timeline: &'a Arc<Timeline>,
     pub(super) state: MutexGuard<'a, State, { rank::STREAM }>,
-    /// Whether [`finish`](Self::finish) is to record a fence right after the work.
+    /// Whether [`finish`](Self::finish) is to record a fence for the sake of the work's memory.
     pub(super) records_eagerly: bool,
 }
 
@@ -95,9 +95,14 @@ impl Timeline {
         state: MutexGuard<'a, State, { rank::STREAM }>,
     ) -> StreamLock<'a> {
         self.published_epoch.store(0, Relaxed);
-        // A foreign stream may be captured by the time that a fence is needed, so its fences cannot
-        // be left until then.
-        StreamLock { timeline: self, state, records_eagerly: self.stream.is_foreign() }
+        StreamLock { timeline: self, state, records_eagerly: false }
+    }
+
+    /// Whether work that is queued now needs its fence at once. A foreign stream may be captured by
+    /// the time that somebody wants the fence, and a query does not see the work on a stand-in.
+    #[inline]
+    pub(super) fn needs_eager_fences(&self) -> bool {
+        self.stream.is_foreign() || self.stream.is_of_another_thread()
     }
 
     /// An epoch that includes all work queued so far, even by raw calls. Returns `None` during a
@@ -105,8 +110,8 @@ impl Timeline {
     #[inline]
     pub(super) fn current_epoch(self: &Arc<Self>) -> Result<Option<u64>> {
         match self.published_epoch.load(Relaxed) {
-            0 => self.publish_epoch(),
-            epoch => Ok(Some(epoch)),
+            epoch if epoch != 0 && !self.stream.is_of_another_thread() => Ok(Some(epoch)),
+            _ => self.publish_epoch(),
         }
     }
 
@@ -118,7 +123,7 @@ impl Timeline {
         lock.check_not_captured_by_owner()?;
         let epoch = lock.state.epoch;
         lock.state.has_unfenced_uses = true;
-        if lock.records_eagerly || lock.is_fence_wanted() {
+        if self.needs_eager_fences() || lock.is_fence_wanted() {
             lock.record_fence()?;
         } else {
             self.published_epoch.store(epoch, Relaxed);
@@ -133,7 +138,7 @@ impl Timeline {
             return Ok(has_finished);
         }
         if let Some(mut lock) = self.try_lock_from_outside()
-            && self.stream.is_idle()?
+            && self.query()?
         {
             lock.set_idle();
             return Ok(true);
@@ -149,8 +154,27 @@ impl Timeline {
         let Some(state) = self.state.try_lock() else { return false };
         let can_query =
             !state.is_suspended && !self.stream.is_foreign() && !self.stream.is_of_another_thread();
-        let is_idle = if can_query { self.stream.is_idle() } else { self.fences.has_reached_all() };
+        let is_idle = if can_query { self.query() } else { self.fences.has_reached_all() };
         matches!(is_idle, Ok(true))
+    }
+
+    /// Asks the driver whether all of the stream's work has finished. The caller holds the lock.
+    pub(crate) fn query(&self) -> Result<bool> {
+        Ok(self.stream.is_idle()?
+            && (!self.stream.has_stand_in() || self.fences.has_reached_all()?))
+    }
+
+    /// Records the fence that a poll has asked for, if this is another thread's default stream.
+    /// Polls cannot query such a stream, and its thread may never use it again.
+    pub(crate) fn record_wanted_fence_on_stand_in(self: &Arc<Self>) -> Result<()> {
+        if self.stream.is_of_another_thread()
+            && self.is_fence_wanted.load(Relaxed)
+            && let Some(mut lock) = self.state.try_lock().map(|state| self.locked(state))
+            && lock.is_usable_from_outside()
+        {
+            lock.fence_earlier_uses()?;
+        }
+        Ok(())
     }
 
     /// Ends the current epoch and returns it, if it has uses and
@@ -219,17 +243,17 @@ impl StreamLock<'_> {
     /// Whether somebody other than the stream's user may call the driver with the stream.
     pub(crate) fn is_usable_from_outside(&self) -> bool {
         let stream = &self.timeline.stream;
-        // An announced capture cannot have begun while a kept stream's uses still lack a fence.
-        let is_before_capture = stream.is_kept() && self.state.has_unfenced_uses;
+        // An announced capture cannot have begun while the stream's uses still lack a fence.
+        let is_before_capture = stream.expects_announcements() && self.state.has_unfenced_uses;
         !self.is_suspended() && (!stream.is_foreign() || is_before_capture)
     }
 
     /// Fails if another library is capturing the stream. Its graph could not keep our memory alive.
     #[inline]
-    pub(super) fn check_not_captured_by_owner(&self) -> Result<()> {
+    pub(crate) fn check_not_captured_by_owner(&self) -> Result<()> {
         let stream = &self.timeline.stream;
         if stream.is_foreign() {
-            stream.check_not_captured("using a borrowed stream")
+            stream.check_not_captured("using a stream that is shared with another library")
         } else {
             Ok(())
         }
@@ -267,7 +291,8 @@ impl StreamLock<'_> {
     /// caller asks for one with `record_after`, or if the stream or the memory needs one.
     #[inline]
     pub(crate) fn finish(mut self, record_after: bool) -> Result<()> {
-        if record_after || self.records_eagerly { self.fence_earlier_uses() } else { Ok(()) }
+        let is_needed = record_after || self.records_eagerly || self.timeline.needs_eager_fences();
+        if is_needed { self.fence_earlier_uses() } else { Ok(()) }
     }
 
     fn start_epoch(&mut self) {

@@ -6,17 +6,18 @@
 //! uses, the writers and the readers. A stream calls [`Tracker::note_use`] before it queues work,
 //! and is told either that the use has been recorded or what it has to wait for first.
 //!
-//! [Disjoint](Access::Disjoint) uses are like reads in that they need not follow each other, so they
+//! [Disjoint](Access) uses are like reads in that they need not follow each other, so they
 //! are kept as readers too. But the two kinds conflict, so the readers are all of one kind at a
 //! time. When the kind changes, the earlier readers become writers.
 //!
-//! The tracker also holds four other things:
+//! The tracker also holds five other things:
 //!
 //! - A copy of the latest use in one atomic word. A stream that uses the same memory again in the
 //!   same epoch sees that with one load, and takes no lock.
 //! - The entries of graphs that use the memory. See [`CachedUse`](super::CachedUse).
 //! - The host's guards, and the number of exports, which let another process or library use the
 //!   memory. A guard keeps streams and exports off the memory, and an export prevents guards.
+//! - For memory with shared slices, the [claims](super::claims) of foreign calls.
 //! - Whether the memory *records events eagerly*. A fence is normally recorded only when another
 //!   stream needs it. By then it also follows whatever unrelated work was queued in between, which
 //!   would halve the throughput of a double-buffered pipeline. So once memory has passed from one
@@ -31,6 +32,7 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::access::Access;
 use super::cached_entry::CachedEntry;
+use super::claims::Claims;
 use super::host_guards::{HostGuard, HostGuards};
 use super::last_use::LastUse;
 use super::pending::Pending;
@@ -58,8 +60,8 @@ struct State {
     writers: Pending,
     /// The uses since the last write that need not follow each other.
     readers: Pending,
-    /// The access of all of `readers`, which is never `Write`.
-    readers_access: Access,
+    /// Whether `readers` are disjoint uses. Otherwise they are plain reads.
+    are_readers_disjoint: bool,
     /// The entries of graphs, whose replays are in neither `writers` nor `readers`. Entries that
     /// conflict with a use have to be flushed into those sets before the sets are read.
     #[allow(clippy::box_collection, reason = "it keeps every allocation small")]
@@ -71,6 +73,8 @@ struct State {
     /// How many other processes, libraries or handles may use the memory at any time.
     exports: u32,
     host_guards: HostGuards,
+    /// This is `None` unless the memory has had a shared slice.
+    claims: Option<Box<Claims>>,
 }
 
 /// Packs a use into one word, with the access in the lowest two bits.
@@ -84,8 +88,9 @@ impl State {
     #[inline]
     fn flush(&mut self, should_flush: impl Fn(&CachedEntry) -> bool) {
         let Some(cached) = &mut self.cached else { return };
+        let readers_access = Access::new(false, self.are_readers_disjoint);
         for entry in cached.extract_if(.., |entry| should_flush(entry)) {
-            let is_reader = entry.access == self.readers_access;
+            let is_reader = !entry.access.conflicts_with(readers_access);
             let work = if is_reader { &mut self.readers } else { &mut self.writers };
             work.grow(|work| entry.flush(work));
         }
@@ -94,16 +99,22 @@ impl State {
     fn conflicts(&mut self, access: Access) -> Pending {
         self.flush(|entry| entry.access.conflicts_with(access));
         let mut conflicts = self.writers.clone();
-        if access.conflicts_with(self.readers_access) {
+        if self.conflicts_with_readers(access) {
             conflicts.merge(self.readers.clone());
         }
         conflicts
     }
 
+    #[inline]
+    fn conflicts_with_readers(&self, access: Access) -> bool {
+        access.conflicts_with(Access::new(false, self.are_readers_disjoint))
+    }
+
     /// Prepares `readers` for a use with `access`, which must not be `Write`.
     #[inline]
     fn start_reading(&mut self, access: Access) {
-        if mem::replace(&mut self.readers_access, access) != access {
+        if self.conflicts_with_readers(access) {
+            self.are_readers_disjoint = access.is_disjoint();
             let earlier = mem::take(&mut self.readers);
             self.writers.grow(|writers| writers.merge(earlier));
         }
@@ -132,6 +143,8 @@ pub(super) enum NoteOutcome {
     Noted { records_eagerly: bool },
     /// The use has not been recorded, because the stream has to wait for this work first.
     MustWaitFor(LastUse),
+    /// The use has not been recorded, because another thread's foreign call has to end first.
+    Claimed,
 }
 
 impl Tracker {
@@ -147,12 +160,19 @@ impl Tracker {
         Self { latest: AtomicU64::new(latest), state: Mutex::new(state) }
     }
 
-    /// Whether the latest use was in `epoch`, and was this `access`, or a write if this is a read.
+    /// Whether the latest use was in `epoch`, and was this `access` or the write that goes with it.
     /// If so, there is no need to record the use again.
     #[inline]
     pub(super) fn was_last_used_in(&self, epoch: u64, access: Access) -> bool {
-        let ignored = if access == Access::Read { Access::Write as u64 } else { 0 };
+        // The lowest bit of an access says whether it is a write.
+        let ignored = u64::from(!access.is_write());
         self.latest.load(Relaxed) & !ignored == pack_use(epoch, access)
+    }
+
+    /// Whether `timeline` has made a disjoint use since the last plain one.
+    pub(super) fn has_disjoint_use_by(&self, timeline: &Timeline) -> bool {
+        let mut state = self.state.lock();
+        state.are_readers_disjoint && state.readers.find(timeline).is_some()
     }
 
     /// Makes the next use take the slow path, which makes all the checks.
@@ -174,9 +194,12 @@ impl Tracker {
             let message = "the device cannot use memory while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }
+        if state.claims.as_ref().is_some_and(|claims| claims.hold_back(access)) {
+            return Ok(NoteOutcome::Claimed);
+        }
 
         state.flush(|entry| entry.access.conflicts_with(access));
-        let follows_readers = access.conflicts_with(state.readers_access);
+        let follows_readers = state.conflicts_with_readers(access);
         let readers = if follows_readers { &state.readers.0[..] } else { &[] };
         let mut changes_stream = false;
         for earlier in state.writers.0.iter().chain(readers) {
@@ -251,6 +274,32 @@ impl Tracker {
         self.state.lock().host_guards.remove(guard);
     }
 
+    /// Notes that several threads may use the memory at once, because it has a shared slice.
+    pub(crate) fn mark_shared(&self) {
+        self.state.lock().claims.get_or_insert_default();
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.state.lock().claims.is_some()
+    }
+
+    /// Claims shared memory for a foreign call by this thread, until [`end_claim`](Self::end_claim)
+    /// is called. Returns false instead if another thread has a claim that conflicts.
+    pub(crate) fn try_claim(&self, access: Access) -> bool {
+        let Some(claims) = &mut self.state.lock().claims else { return true };
+        let is_free = !claims.hold_back(access);
+        if is_free {
+            claims.add(access);
+        }
+        is_free
+    }
+
+    pub(crate) fn end_claim(&self, access: Access) {
+        if let Some(claims) = &mut self.state.lock().claims {
+            claims.remove(access);
+        }
+    }
+
     /// Returns the work so far that a use with `access` would have to wait for.
     pub(crate) fn conflicts(&self, access: Access) -> Pending {
         self.state.lock().conflicts(access)
@@ -268,7 +317,7 @@ impl Tracker {
         let state = &mut *self.state.lock();
         self.forget_latest();
         state.flush(|_| true);
-        let is_reader = access == state.readers_access;
+        let is_reader = !state.conflicts_with_readers(access);
         let known = if is_reader { &mut state.readers } else { &mut state.writers };
         known.grow(|known| known.merge(work));
     }

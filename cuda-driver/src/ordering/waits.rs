@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cuda_sys::Result;
 
 use super::access::Access;
+use super::claims::ClaimWait;
 use super::fences::FenceSearch;
 use super::last_use::LastUse;
 use super::pending::Pending;
@@ -15,6 +16,14 @@ use super::tracker::{NoteOutcome, Tracker};
 
 /// How many other streams a stream remembers having waited for. Forgetting one costs an extra wait.
 const MAX_REMEMBERED_WAITS: usize = 256;
+
+/// Why a stream cannot be ordered until its lock has been released.
+enum Obstacle {
+    /// This work on another stream has no fence yet.
+    Unfenced(LastUse),
+    /// Another thread's foreign call has claimed the memory.
+    Claimed,
+}
 
 impl<'t> StreamLock<'t> {
     /// Whether this stream already made this use of the memory, or one that covers it, in the
@@ -28,41 +37,51 @@ impl<'t> StreamLock<'t> {
     /// Makes the stream wait for all work that conflicts with `uses`, and notes the uses in their
     /// trackers. Does neither if the stream is suspended, which the caller has to check afterwards.
     ///
-    /// The lock is released and taken again if another stream has to record a fence first.
+    /// The lock is released and taken again if another stream has to record a fence first, or
+    /// another thread has to end a foreign call.
     pub(crate) fn order_for<'a>(
         mut self,
         uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
     ) -> Result<StreamLock<'t>> {
         let timeline = self.timeline;
-        let Some(unfenced) = self.try_order_for(uses.clone())? else { return Ok(self) };
-        // Recording the fence needs the other stream's lock, and can block.
+        let Some(mut obstacle) = self.try_order_for(uses.clone())? else { return Ok(self) };
         drop(self);
-        unfenced.timeline.fence_after(unfenced.epoch)?;
 
         // Other threads may keep using the memory on their streams, so that a new fence is missing
-        // at each attempt. We hold the locks of such streams during the next attempt.
+        // at each attempt. From the third attempt on, we hold the locks of such streams.
         let mut rivals: Vec<Arc<Timeline>> = Vec::new();
+        let mut is_first_obstacle = true;
+        let mut claim_wait = ClaimWait::default();
         loop {
+            match obstacle {
+                Obstacle::Claimed => claim_wait.pause()?,
+                Obstacle::Unfenced(LastUse { timeline: rival, epoch }) => {
+                    // Recording the fence needs the other stream's lock, and can block.
+                    rival.fence_after(epoch)?;
+                    if !mem::take(&mut is_first_obstacle)
+                        && let Err(at) = rivals.binary_search_by_key(&rival.id, |known| known.id)
+                    {
+                        rivals.insert(at, rival);
+                    }
+                }
+            }
             let position = rivals.partition_point(|rival| rival.id < timeline.id);
             let (lower, higher) = rivals.split_at(position);
-            let lower_locks = lock_and_fence(lower)?;
+            let _lower_locks = lock_and_fence(lower)?;
             let mut lock = timeline.lock();
-            let higher_locks = lock_and_fence(higher)?;
-            let Some(unfenced) = lock.try_order_for(uses.clone())? else { return Ok(lock) };
-            drop((lower_locks, lock, higher_locks));
-            unfenced.timeline.fence_after(unfenced.epoch)?;
-            if let Err(at) = rivals.binary_search_by_key(&unfenced.timeline.id, |rival| rival.id) {
-                rivals.insert(at, unfenced.timeline);
+            let _higher_locks = lock_and_fence(higher)?;
+            match lock.try_order_for(uses.clone())? {
+                Some(next) => obstacle = next,
+                None => return Ok(lock),
             }
         }
     }
 
-    /// One attempt of [`order_for`](Self::order_for). Returns the last use that stopped it for lack
-    /// of a fence, or `None` if it succeeded.
+    /// One attempt of [`order_for`](Self::order_for). Returns `None` if it succeeded.
     fn try_order_for<'a>(
         &mut self,
         uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
-    ) -> Result<Option<LastUse>> {
+    ) -> Result<Option<Obstacle>> {
         if self.is_suspended() {
             return Ok(None);
         }
@@ -72,7 +91,7 @@ impl<'t> StreamLock<'t> {
         }
         let outcome = self.wait_and_note_each(uses);
         // Some uses may have been noted, and nobody can record a foreign stream's fence later.
-        if !matches!(outcome, Ok(None)) && self.timeline.stream.is_foreign() {
+        if !matches!(outcome, Ok(None)) && self.timeline.needs_eager_fences() {
             self.fence_earlier_uses()?;
         }
         outcome
@@ -81,7 +100,7 @@ impl<'t> StreamLock<'t> {
     fn wait_and_note_each<'a>(
         &mut self,
         uses: impl Iterator<Item = (&'a Tracker, Access)> + Clone,
-    ) -> Result<Option<LastUse>> {
+    ) -> Result<Option<Obstacle>> {
         let mut has_earlier_uses = self.state.has_unfenced_uses;
         let mut remaining = uses.clone().peekable();
         while let Some(&(tracker, access)) = remaining.peek() {
@@ -89,11 +108,13 @@ impl<'t> StreamLock<'t> {
                 remaining.next();
                 continue;
             }
-            // Other streams' disjoint work has to follow this stream's reads and writes. With a
-            // fence between those and this use, it need not wait for this use too.
-            let ends_plain_uses =
-                access == Access::Disjoint && self.has_noted(tracker, Access::Read);
-            if ends_plain_uses && mem::take(&mut has_earlier_uses) {
+            // Other streams' disjoint work has to follow this stream's plain uses. With a fence
+            // between those and the first disjoint use, it need not wait for that use too.
+            if has_earlier_uses
+                && access.is_disjoint()
+                && !tracker.has_disjoint_use_by(self.timeline)
+            {
+                has_earlier_uses = false;
                 self.record_fence()?;
                 remaining = uses.clone().peekable();
                 continue;
@@ -102,6 +123,7 @@ impl<'t> StreamLock<'t> {
             let conflict =
                 match tracker.note_use(self.timeline, self.state.epoch, access, has_waited)? {
                     NoteOutcome::MustWaitFor(conflict) => conflict,
+                    NoteOutcome::Claimed => return Ok(Some(Obstacle::Claimed)),
                     NoteOutcome::Noted { records_eagerly } => {
                         self.state.has_unfenced_uses = true;
                         self.records_eagerly |= records_eagerly;
@@ -111,7 +133,7 @@ impl<'t> StreamLock<'t> {
                 };
             let fence = match conflict.timeline.fences.find(conflict.epoch) {
                 FenceSearch::Finished => continue,
-                FenceSearch::Missing => return Ok(Some(conflict)),
+                FenceSearch::Missing => return Ok(Some(Obstacle::Unfenced(conflict))),
                 FenceSearch::Recorded(fence) => fence,
             };
             // The fence for this stream's earlier work must come before the wait, or a third stream
@@ -153,9 +175,16 @@ impl Timeline {
     /// instead.
     pub(crate) fn wait_for_work(self: &Arc<Self>, pending: &Pending) -> Result<bool> {
         let tracker = Tracker::new(pending.clone());
-        // The tracker ends here, so the use that it notes needs no fence after it.
         let lock = self.lock().order_for([(&tracker, Access::Write)].into_iter())?;
-        Ok(!lock.is_suspended())
+        if lock.is_suspended() {
+            return Ok(false);
+        }
+        // The tracker ends here, so the use that it notes needs no fence. But a foreign stream must
+        // never be left with a use that lacks one.
+        if self.stream.is_foreign() {
+            lock.finish(true)?;
+        }
+        Ok(true)
     }
 
     /// Makes the stream wait for `pending`, calls `queue`, and replaces `pending` with the stream's

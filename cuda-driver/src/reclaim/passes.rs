@@ -319,5 +319,12 @@ fn request_background_pass() {
 fn background_pass() -> bool {
     let has_thresholds = nonblocking_pass(usize::MAX);
     free_while_idle();
+    // A fence on a stand-in holds up all blocking streams, and one of those may be about to set the
+    // signal that another waits for.
+    if !UNFINISHED.is_empty() && !is_signal_awaited() {
+        for timeline in live_streams::timelines() {
+            let _ = timeline.record_wanted_fence_on_stand_in();
+        }
+    }
     has_thresholds || [&DEFERRED, &UNFINISHED, &BLOCKING].iter().any(|queue| !queue.is_empty())
 }

@@ -17,8 +17,8 @@ impl Device {
     /// Prepares for a capture by another library. Call this before the capture begins, and drop the
     /// result after it has ended.
     ///
-    /// Until then, the device's [kept](crate::Stream::borrow_kept) streams act like
-    /// [borrowed](crate::Stream::borrow_raw) ones, so the capture may spread to any of them.
+    /// Until then, all of the device's streams, whether [kept](crate::Stream::borrow_kept) or this
+    /// library's own, act like [borrowed](crate::Stream::borrow_raw) ones, so the capture may spread to any of them.
     /// [`synchronize`](Self::synchronize) fails meanwhile, because it would invalidate the capture.
     ///
     /// This blocks while another thread is synchronising the device.
@@ -32,7 +32,7 @@ impl Device {
         let announcement = AnnouncedCapture(self.clone());
         // No fence can be recorded on a captured stream, so all earlier work gets its fence now.
         for timeline in live_streams::timelines() {
-            if timeline.stream.is_kept() && timeline.stream.device == *self {
+            if timeline.stream.expects_announcements() && timeline.stream.device == *self {
                 timeline.lock().fence_earlier_uses()?;
             }
         }

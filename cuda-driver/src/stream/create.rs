@@ -8,7 +8,7 @@ use cuda_sys::driver as sys;
 
 use super::handle::Stream;
 use crate::base::{ensure, process};
-use crate::device::{Device, Ownership, Partition, RawStream};
+use crate::device::{Captures, Device, Partition, RawStream};
 use crate::reclaim::with_room;
 
 const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0;
@@ -63,7 +63,7 @@ impl Device {
     #[doc(alias = "CU_STREAM_LEGACY", alias = "default_stream")]
     pub fn legacy_stream(&self) -> Result<Stream> {
         process::check()?;
-        let raw = RawStream::new(self, sys::CU_STREAM_LEGACY, Ownership::Borrowed);
+        let raw = RawStream::new(self, sys::CU_STREAM_LEGACY, Captures::Unannounced);
         Ok(Stream::new(raw, None, Some(Box::new(()))))
     }
 }
@@ -99,9 +99,9 @@ impl Stream {
     /// # Safety
     ///
     /// `raw` must be a stream that was created in the device's context, so not a default stream.
-    /// Nobody else may destroy or capture it.
+    /// Nobody else may destroy it, or capture it without [`Device::announce_capture`].
     pub unsafe fn from_raw(device: &Device, raw: sys::CUstream) -> Self {
-        Self::new(RawStream::new(device, raw, Ownership::Own), None, None)
+        Self::new(RawStream::new(device, raw, Captures::Announced), None, None)
     }
 
     /// Wraps another library's stream, or a default stream, without taking ownership of it. `owner`
@@ -128,13 +128,17 @@ impl Stream {
         raw: sys::CUstream,
         owner: impl Any + Send + Sync,
     ) -> Result<Self> {
-        Self::wrap(RawStream::new(device, raw, Ownership::Borrowed), Box::new(owner))
+        Self::wrap(RawStream::new(device, raw, Captures::Unannounced), Box::new(owner))
     }
 
     /// As [`borrow_raw`](Self::borrow_raw), for a stream whose owner says when it captures. The
     /// result is as fast as a stream of this library's own, because it records an event only when
     /// another stream or the host has to wait. Keep the result and use it again, because each call
     /// makes a new `Stream`.
+    ///
+    /// Such a late event also follows what the owner has queued in between. So call
+    /// [`hand_off`](Self::hand_off) before the owner queues something that waits for a flag or for
+    /// another process, as a collective does.
     ///
     /// `CU_STREAM_PER_THREAD` means the default stream of the calling thread. On any other thread,
     /// the legacy default stream stands in for it. That keeps the order of its work, but also makes
@@ -148,14 +152,15 @@ impl Stream {
     ///
     /// `raw` must stay a valid stream for as long as `owner` lives. While the result lives, another
     /// library may capture the stream only under [`Device::announce_capture`]. For a default
-    /// stream, that applies to every capture of a blocking stream, whoever begins it. No other
-    /// thread may begin to capture the stream while work is being queued through the result.
+    /// stream, that applies to every capture of a blocking stream, whoever begins it. If another
+    /// `Stream` has the same handle, it applies to this library's captures of either one too. No
+    /// other thread may begin to capture the stream while work is being queued through the result.
     pub unsafe fn borrow_kept(
         device: &Device,
         raw: sys::CUstream,
         owner: impl Any + Send + Sync,
     ) -> Result<Self> {
-        Self::wrap(RawStream::new(device, raw, Ownership::Kept), Box::new(owner))
+        Self::wrap(RawStream::new(device, raw, Captures::Announced), Box::new(owner))
     }
 
     /// Checks another library's stream, and wraps it.
@@ -181,5 +186,5 @@ fn create_stream(
     })?;
     let mut handle = ptr::null_mut();
     device.enter(|| create(&mut handle))?;
-    Ok(Stream::new(RawStream::new(device, handle, Ownership::Own), partition.cloned(), None))
+    Ok(Stream::new(RawStream::new(device, handle, Captures::Announced), partition.cloned(), None))
 }

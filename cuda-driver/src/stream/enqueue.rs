@@ -98,6 +98,9 @@ impl Stream {
             reclaim::note_signal_wait(work?);
         }
         let value = outcome?;
+        if !op.are_uses_checked {
+            op.uses.iter().for_each(|used| used.note_queued(None));
+        }
         finished.map(|()| value)
     }
 }

@@ -69,7 +69,8 @@ impl Stream {
     ///
     /// Work that is queued through the handle runs in stream order, but the library does not know
     /// which memory it uses. Use [`with_raw`](Self::with_raw) to declare that. Before you queue
-    /// something that waits for another stream, call [`hand_off`](Self::hand_off).
+    /// something that waits for another stream, call [`hand_off`](Self::hand_off). Before
+    /// you capture through the handle, call [`Device::announce_capture`].
     #[inline]
     pub fn as_raw(&self) -> sys::CUstream {
         self.timeline().stream.handle()

@@ -136,6 +136,7 @@ pub fn join_capture(
     if stream_lock.is_suspended() {
         return Err(not_capturable("starting or joining a capture"));
     }
+    stream_lock.check_not_captured_by_owner()?;
     let users = stream.foreign_users();
     if users.calls.load(Relaxed) > 0 {
         return Err(capture_error("a stream cannot start or join a capture during its `with_raw`"));

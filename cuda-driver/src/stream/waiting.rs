@@ -66,7 +66,7 @@ impl Stream {
     #[doc(alias = "cudaStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
         self.enqueue_with_lock(Op::new("querying a stream", &[]), |lock| {
-            let is_idle = self.timeline().stream.is_idle()?;
+            let is_idle = self.timeline().query()?;
             if is_idle {
                 lock.set_idle();
             }

@@ -110,7 +110,7 @@ impl SegmentedExecutable {
             let parts = step.use_ranges(range, uses);
             with_room(device, || uses.replay_segment(stream, parts.clone(), &mut launch))?;
         }
-        uses.note_queued();
+        uses.note_step_queued();
         self.current_launches = step.into_launches();
         Ok(has_instantiated)
     }

@@ -13,10 +13,8 @@ use super::set::Uses;
 #[derive(Clone, Default)]
 pub(crate) struct Accesses {
     /// Indexed by the nodes' access.
-    nodes: [BTreeSet<usize>; ACCESSES.len()],
+    nodes: [BTreeSet<usize>; Access::ALL.len()],
 }
-
-const ACCESSES: [Access; 3] = [Access::Read, Access::Write, Access::Disjoint];
 
 impl Accesses {
     pub(crate) fn add(&mut self, node: usize, access: Access) {
@@ -34,7 +32,7 @@ impl Accesses {
 
     /// The access of all nodes together, or `Read` if there is none.
     pub(crate) fn combined(&self) -> Access {
-        let made = ACCESSES.into_iter().filter(|&access| !self.with(access).is_empty());
+        let made = Access::ALL.into_iter().filter(|&access| !self.with(access).is_empty());
         made.reduce(Access::combined).unwrap_or(Access::Read)
     }
 
@@ -50,7 +48,7 @@ impl Accesses {
     ) {
         let last_writer = self.with(Access::Write).last().filter(|&&last| last >= ordered_from);
         let first = last_writer.copied().unwrap_or(0);
-        for other in ACCESSES.into_iter().filter(|other| other.conflicts_with(access)) {
+        for other in Access::ALL.into_iter().filter(|other| other.conflicts_with(access)) {
             conflicts.extend(self.with(other).range(first..));
         }
     }

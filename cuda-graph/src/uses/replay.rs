@@ -25,7 +25,7 @@ impl Uses {
     ) -> Result<()> {
         self.check_for_step(stream)?;
         self.replay_segment(stream, [0..self.entries.len(), 0..0], launch)?;
-        self.note_queued();
+        self.note_step_queued();
         Ok(())
     }
 
@@ -39,7 +39,7 @@ impl Uses {
     /// that the segment makes: first its own, and then those that all segments share.
     ///
     /// Call [`check_for_step`](Self::check_for_step) before the first segment, and
-    /// [`note_queued`](Self::note_queued) after the last.
+    /// [`note_step_queued`](Self::note_step_queued) after the last.
     pub(crate) fn replay_segment(
         &self,
         stream: &Stream,
@@ -57,9 +57,15 @@ impl Uses {
         ext::stream::enqueue(stream, op, || ext::device::enter(stream.device(), launch))
     }
 
+    /// Notes that all of a step has been queued.
+    pub(crate) fn note_step_queued(&self) {
+        self.note_writes(true);
+        self.note_queued();
+    }
+
     /// Notes that all of the work has been queued. The buffers that it allocated now have their
     /// values, and later captures' buffers that share its bytes have lost theirs.
-    pub(crate) fn note_queued(&self) {
+    fn note_queued(&self) {
         for outputs in &self.outputs {
             outputs.note_queued();
         }
@@ -79,10 +85,34 @@ impl Uses {
 
     /// Fails if some buffer has moved, or lacks the values that the work expects.
     fn check_validity(&self, is_step: bool) -> Result<()> {
-        let includes = &|capture| self.outputs.iter().any(|outputs| outputs.capture() == capture);
-        let replay = Replay { includes, revision: self.revision, is_step };
-        self.iter().try_for_each(|used| used.check_validity(Some(replay)))?;
+        // An earlier write by the same work has passed the check, and gives the buffer its values.
+        let is_written_before = |index: usize, used: Use| {
+            let is_same = |earlier: &Use| earlier.memory.identity() == used.memory.identity();
+            self.iter().take(index).filter(is_same).any(|earlier| earlier.access.is_write())
+        };
+        self.with_replay(is_step, |replay| {
+            self.iter().enumerate().try_for_each(|(index, used)| {
+                match used.check_validity(Some(replay)) {
+                    Err(_) if is_written_before(index, used) => Ok(()),
+                    outcome => outcome,
+                }
+            })
+        })?;
         self.outputs.iter().try_for_each(|outputs| outputs.check_for_replay())
+    }
+
+    /// Notes that the work has passed [`check_validity`](Self::check_validity) and has been queued,
+    /// so that other captures' buffers which it writes have values.
+    fn note_writes(&self, is_step: bool) {
+        self.with_replay(is_step, |replay| {
+            self.iter().for_each(|used| used.note_queued(Some(replay)))
+        });
+    }
+
+    /// Calls `visit` with the description of the work that a buffer's validity needs.
+    fn with_replay<R>(&self, is_step: bool, visit: impl FnOnce(Replay) -> R) -> R {
+        let includes = &|capture| self.outputs.iter().any(|outputs| outputs.capture() == capture);
+        visit(Replay { includes, revision: self.revision, is_step })
     }
 }
 
@@ -121,15 +151,19 @@ impl ReplayedUses {
     ) -> Result<()> {
         self.uses.prepare(stream)?;
         let now = revision();
-        if self.checked_at != now {
+        let needs_check = self.checked_at != now;
+        if needs_check {
             self.uses.check_validity(false)?;
-            self.checked_at = now;
         }
         let uses_host_memory = self.may_wait != MayWait::Never;
         let op = Op::new(REPLAYING, &[]).may_wait(self.may_wait).record_after(uses_host_memory);
         let cached = self.cached.as_mut().expect("the cached use is taken only on drop");
         let launch = || ext::device::enter(stream.device(), launch);
         ext::stream::enqueue_cached(stream, op, cached, &self.uses.entries, launch)?;
+        if needs_check {
+            self.uses.note_writes(false);
+            self.checked_at = now;
+        }
         self.uses.note_queued();
         Ok(())
     }

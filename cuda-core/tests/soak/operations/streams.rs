@@ -1,15 +1,15 @@
 //! Operations that queue work outside a graph, and that order it or wait for it with events,
 //! signals and futures.
 
-use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::Poll;
 use std::time::Duration;
+use std::{mem, ptr};
 
-use cuda_core::{Buffer, ErrorKind, Signal, Stream, Until};
+use cuda_core::{Buffer, Device, ErrorKind, Signal, Stream, Until};
 
 use crate::executor::{block_on, poll_once};
 use crate::failure::{Outcome, allow_error, ensure};
@@ -142,6 +142,16 @@ pub(super) fn drop_future(program: &mut Program) -> Outcome {
     }
 }
 
+/// Plays another library's handle to a stream, which destroys the stream when it is dropped.
+struct StreamOwner(Device, usize);
+
+impl Drop for StreamOwner {
+    fn drop(&mut self) {
+        // SAFETY: the stream was created on this device, and nobody else destroys or captures it.
+        drop(unsafe { Stream::from_raw(&self.0, ptr::with_exposed_provenance_mut(self.1)) });
+    }
+}
+
 /// Drops a stream whose work may not have finished.
 pub(super) fn replace(program: &mut Program) -> Outcome {
     let device = program.world.device;
@@ -152,8 +162,10 @@ pub(super) fn replace(program: &mut Program) -> Outcome {
         .note(format_args!("stream {index}, by one with the priority {priority}, kept: {is_kept}"));
     let mut new = device.new_stream_with_priority(priority)?;
     if is_kept {
+        let raw = new.into_raw().expect("the stream is new");
+        let owner = StreamOwner(device.clone(), raw.expose_provenance());
         // SAFETY: the owner keeps the stream alive, and never captures it.
-        new = unsafe { Stream::borrow_kept(device, new.as_raw(), new.clone()) }?;
+        new = unsafe { Stream::borrow_kept(device, raw, owner) }?;
     }
     let old = mem::replace(&mut program.streams[index], new);
     let end = device.new_event()?;

@@ -236,3 +236,30 @@ fn a_step_is_ordered_when_its_foreign_calls_add_uneven_numbers_of_nodes() {
     assert_all(&b, &late, 2);
     assert_all(&b, &early, 3);
 }
+
+#[test]
+fn another_threads_use_of_a_shared_slice_follows_a_call_that_is_under_way() {
+    let [first, second] = streams();
+    let sevens = filled(&first, 7);
+    let shared = filled(&first, 0).into_shared().unwrap();
+    let own_launch = || add(&second, &mut shared.writable(), 1).unwrap();
+    let foreign_call = || {
+        let call = |raw, address: *mut u32| {
+            // SAFETY: the slice has `LEN` elements.
+            unsafe { sys::cuMemsetD32Async(address as u64, 9, LEN, raw) }.unwrap();
+        };
+        second.with_raw(&mut shared.writable(), call).unwrap();
+    };
+    for (other, expected) in [(&own_launch as &(dyn Fn() + Sync), 8), (&foreign_call, 9)] {
+        std::thread::scope(|scope| {
+            let call = |raw, (from, to)| {
+                scope.spawn(other);
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                // SAFETY: both have `LEN` elements, and `with_raw` keeps them alive.
+                unsafe { raw_copy(raw, from, to) }
+            };
+            first.with_raw((&sevens, &mut shared.writable()), call).unwrap();
+        });
+        assert_all(&first, &shared, expected);
+    }
+}

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::{Duration, Instant};
 
-use cuda_core::{ErrorKind, Pending, Steps};
+use cuda_core::{DriverPool, ErrorKind, OwnedSlice, Pending, Steps};
 use cuda_sim::isolate;
 
 use super::*;
@@ -104,6 +105,21 @@ fn work_from_before_an_announced_capture_can_be_waited_for_during_it() {
 }
 
 #[test]
+fn another_library_may_capture_one_of_our_own_streams_after_announcing_it() {
+    isolate(&[], || {
+        let [captured, other] = streams();
+        let mut x = filled(&captured, 0);
+        fill_after(&captured, &mut x, 1, SLOW);
+        let _announcement = device().announce_capture().unwrap();
+        let nodes = under_foreign_capture(&captured, || {
+            assert_all(&other, &x, 1);
+            assert_fails(add(&captured, &mut x, 1), ErrorKind::Capture, &["being captured"]);
+        });
+        assert_eq!(nodes, 0);
+    });
+}
+
+#[test]
 fn a_borrowed_stream_refuses_work_while_its_owner_captures_it() {
     isolate(&[], || {
         let [theirs, ours] = streams();
@@ -113,6 +129,9 @@ fn a_borrowed_stream_refuses_work_while_its_owner_captures_it() {
         under_foreign_capture(&theirs, || {
             assert_fails(add(&borrowed, &mut x, 1), ErrorKind::Capture, &["being captured"]);
             assert_fails(x.fill(&borrowed, 2), ErrorKind::Capture, &["being captured"]);
+            let mut steps = Steps::new(&device());
+            assert_fails(steps.run(&borrowed, |_| Ok(())), ErrorKind::Capture, &[]);
+            assert_fails(steps.run(&ours, |step| borrowed.follow(step)), ErrorKind::Capture, &[]);
         });
         assert_all(&ours, &x, 1);
     });
@@ -152,4 +171,53 @@ fn steps_run_on_a_kept_stream() {
         steps.run(&theirs, |stream| add(stream, &mut x, amount)).unwrap();
     }
     assert_all(&ours, &x, 6);
+}
+
+#[test]
+fn a_query_of_a_per_thread_stream_covers_what_other_threads_have_queued() {
+    let [ours] = streams();
+    let theirs = kept(sys::CU_STREAM_PER_THREAD);
+    let mut x = filled(&theirs, 0);
+    add(&theirs, &mut x, 0).unwrap();
+    let queue = || {
+        let gate = Gate::close(&theirs);
+        add(&theirs, &mut x, 1).unwrap();
+        gate
+    };
+    let gate = thread::scope(|scope| scope.spawn(queue).join()).unwrap();
+    assert!(!theirs.is_idle().unwrap());
+    gate.open();
+    assert_all(&ours, &x, 1);
+}
+
+#[test]
+fn memory_is_cleaned_up_even_if_its_kept_stream_is_never_used_again() {
+    for_each_kind(|theirs| {
+        let owner = Arc::new(filled(theirs, 0));
+        // SAFETY: the owner holds the elements, and is not used until the handle is gone.
+        let borrowed =
+            unsafe { OwnedSlice::borrow_raw(theirs, owner.address(), LEN, owner.clone()) };
+        let gate = Gate::close(theirs);
+        borrowed.unwrap().fill(theirs, 1u32).unwrap();
+        gate.open();
+        let start = Instant::now();
+        while Arc::strong_count(&owner) > 1 {
+            assert!(start.elapsed() < Duration::from_secs(20), "the owner is never dropped");
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
+}
+
+#[test]
+fn nothing_is_freed_into_an_announced_capture() {
+    isolate(&[], || {
+        let [theirs, ours] = streams();
+        let stream = kept(theirs.as_raw());
+        let x = Buffer::<u32>::zeros_in(&stream, LEN, DriverPool::new(&device()).unwrap()).unwrap();
+        let mut pending = Pending::default();
+        ours.add_work_to(&mut pending).unwrap();
+        let _announcement = device().announce_capture().unwrap();
+        stream.wait_for(&pending).unwrap();
+        assert_eq!(under_foreign_capture(&theirs, || drop(x)), 0);
+    });
 }

@@ -53,7 +53,9 @@ unsafe fn raw_copy(stream: sys::CUstream, mut from: *const u32, mut to: *mut u32
 }
 
 /// Calls `work` while another library captures `stream`, and asserts that the capture survives.
-fn under_foreign_capture(stream: &Stream, work: impl FnOnce()) {
+/// Returns the number of nodes that were captured.
+fn under_foreign_capture(stream: &Stream, work: impl FnOnce()) -> usize {
+    let mut count = 0;
     let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
     let mut graph = ptr::null_mut();
     device().make_current().unwrap();
@@ -63,6 +65,8 @@ fn under_foreign_capture(stream: &Stream, work: impl FnOnce()) {
         sys::cuStreamBeginCapture_v2(stream.as_raw(), mode).unwrap();
         work();
         sys::cuStreamEndCapture(stream.as_raw(), &mut graph).unwrap();
+        sys::cuGraphGetNodes(graph, ptr::null_mut(), &mut count).unwrap();
         sys::cuGraphDestroy(graph).unwrap();
     }
+    count
 }

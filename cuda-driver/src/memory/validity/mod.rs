@@ -118,6 +118,15 @@ impl Validity {
     /// the graph that makes the use, if a graph does.
     #[cold]
     pub(super) fn check(&self, access: Access, replay: Option<Replay>) -> Result<()> {
-        self.change(|state| state.check(self.origin.as_ref(), access, replay))
+        self.state.lock().check(self.origin.as_ref(), access, replay)
+    }
+
+    /// Notes that a write which has passed its [`check`](Self::check) has been queued. Unless it is
+    /// by the buffer's own graph, that gives the buffer its values.
+    #[cold]
+    pub(super) fn note_write(&self, replay: Option<Replay>) {
+        if self.origin.as_ref().is_some_and(|origin| !state::includes(replay, origin.capture)) {
+            self.change(|state| state.missing = None);
+        }
     }
 }

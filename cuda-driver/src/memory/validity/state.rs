@@ -125,7 +125,7 @@ impl ValidityState {
 
     /// Fails if a use with `access` would see wrong values, or would be lost.
     pub(super) fn check(
-        &mut self,
+        &self,
         origin: Option<&Origin>,
         access: Access,
         replay: Option<Replay>,
@@ -168,8 +168,8 @@ impl ValidityState {
     }
 
     /// Fails if a use from outside the capture that allocated the buffer would see wrong values, or
-    /// would be lost. A write that is allowed gives the buffer its values.
-    fn check_values(&mut self, origin: &Origin, access: Access) -> Result<()> {
+    /// would be lost.
+    fn check_values(&self, origin: &Origin, access: Access) -> Result<()> {
         let is_write = access.is_write();
         if is_write && self.shares_bytes_with_temporaries {
             return Err(capture_error(SHARED_INPUT));
@@ -187,18 +187,12 @@ impl ValidityState {
             // Scratch space from `uninit` can be written by any kernel.
             _ => is_write && !origin.is_initialised.load(Relaxed),
         };
-        if !is_allowed {
-            return Err(missing.error());
-        }
-        if is_write {
-            self.missing = None;
-        }
-        Ok(())
+        if is_allowed { Ok(()) } else { Err(missing.error()) }
     }
 }
 
 /// Whether the use is made by a graph that contains the work of `capture`.
-fn includes(replay: Option<Replay>, capture: u64) -> bool {
+pub(super) fn includes(replay: Option<Replay>, capture: u64) -> bool {
     replay.is_some_and(|replay| (replay.includes)(capture))
 }
 

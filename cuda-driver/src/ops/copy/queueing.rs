@@ -1,5 +1,6 @@
 //! What all copies share: their checks, and how they are queued.
 
+use cuda_sys::driver as sys;
 use cuda_sys::{Error, ErrorKind, Result};
 
 use crate::base::{invalid, process};
@@ -19,7 +20,20 @@ pub(super) fn enqueue_copies(
     }
     // The driver may block in a copy with pageable memory, while we hold the stream's lock.
     let may_wait = if is_pageable { MayWait::ForStreams } else { MayWait::Never };
+    let queue = || {
+        if is_pageable && has_shared_host_end(uses) {
+            // SAFETY: the stream is live. It is not captured, as a capture rejects pageable memory.
+            unsafe { sys::cuStreamSynchronize(stream.as_raw()) }?;
+        }
+        queue()
+    };
     stream.enqueue(Op::capturable(uses).may_wait(may_wait), || stream.device().enter(queue))
+}
+
+/// Whether another thread may have queued work on a host end since [`wait_for_host_ends`]. The copy
+/// then has to wait for its stream, once that has been ordered.
+pub(super) fn has_shared_host_end(uses: &[Use]) -> bool {
+    uses.iter().any(|used| used.is_host_memory() && used.memory.tracker().is_shared())
 }
 
 /// Blocks until the work that conflicts with the host's ends of a copy has finished. If one end is

@@ -24,9 +24,8 @@ impl<T: Pod> DeviceSlice<T> {
     /// Uploads `values` into this slice. The caller can reuse `values` as soon as this returns.
     ///
     /// An upload of up to 64 KiB to memory of the stream's device does not block, because the
-    /// values are copied aside and the upload is queued. Any other upload, and any upload on a
-    /// stream that was made from a raw handle, blocks until the stream has made the copy. [Other
-    /// threads](crate::copy_threads) may help with a large one.
+    /// values are copied aside and the upload is queued. Any other upload blocks until the stream
+    /// has made the copy. [Other threads](crate::copy_threads) may help with a large one.
     ///
     /// During a capture, the graph keeps a copy of the values, and each replay uploads that copy.
     ///

@@ -16,9 +16,10 @@ use cuda_sys::ext::{Mutex, rank};
 
 use super::host_copy::{Direction, HostCopy};
 use super::memcpy;
+use super::queueing::has_shared_host_end;
 use super::staging_buffers::{CHUNK_BYTES, StagingBuffer};
 use crate::base::{Pieces, thread_pool};
-use crate::device::{Ownership, RawStream};
+use crate::device::{Captures, RawStream};
 use crate::memory::{PointerInfo, Use, wait_or_abort};
 use crate::stream::{MayWait, Op, Stream};
 
@@ -69,10 +70,12 @@ pub(super) unsafe fn copy_and_wait(
         let synchronize = || unsafe { sys::cuStreamSynchronize(stream.as_raw()) };
         let wait = || synchronize().map_err(|error| stream.device().diagnose(error));
         let mut rest = copy;
-        if helpers > 0 {
-            // Wait first, so that the helpers and their pinned memory are not tied up behind the
-            // stream's earlier work.
+        // With helpers, waiting first keeps them and their pinned memory from being tied up behind
+        // the stream's earlier work.
+        if helpers > 0 || has_shared_host_end(uses) {
             wait()?;
+        }
+        if helpers > 0 {
             // SAFETY: the caller promises that both ends are valid, and the stream has been ordered
             // for `uses`.
             rest = unsafe { copy_in_pieces(stream, copy, helpers) }?;
@@ -105,7 +108,7 @@ unsafe fn copy_in_pieces(stream: &Stream, copy: HostCopy, helpers: usize) -> Res
     let pieces = Pieces::new(copy.host, copy.bytes, piece_bytes);
     // For a per-thread default stream, this makes each helper use its own. That is in order too,
     // because the stream's earlier work has finished, and each helper waits for its pieces.
-    let stream = &RawStream::new(stream.device(), stream.as_raw(), Ownership::Borrowed);
+    let stream = &RawStream::new(stream.device(), stream.as_raw(), Captures::Unannounced);
     let outcome = Mutex::<_, { rank::STAGED_OUTCOME }>::new(Ok(()));
     thread_pool::share(helpers, &|| {
         let parts = pieces.take().map(|piece| copy.part(piece));
