@@ -68,6 +68,9 @@ mod block_owner;
 // `Buffer`.
 mod buffer;
 
+// Giving a buffer away as an address, and taking it back.
+mod raw_buffers;
+
 // The memory that captures allocate from.
 mod arena;
 

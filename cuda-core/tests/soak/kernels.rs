@@ -256,6 +256,24 @@ impl Kernels {
         unsafe { kernel.launch(stream, params.config(None), (to, job)) }
     }
 
+    /// Launches `transform` as if another library had loaded it, and drops that wrapper at once.
+    pub(crate) fn launch_from_raw(
+        &self,
+        stream: &Stream,
+        params: &LaunchParams,
+        to: &mut DeviceSlice<u8>,
+    ) -> Result<()> {
+        let (raw, owner) = (self.transform.as_raw(), self.transform.clone());
+        let n = common_len(to, None);
+        let args = (to, n, u32::from(params.amount), params.microseconds);
+        // SAFETY: the owner keeps the kernel loaded. The kernel uses no global, and touches `n`
+        // bytes of the slice.
+        unsafe {
+            let kernel = Transform::from_raw(stream.device(), raw, owner)?;
+            kernel.launch(stream, params.config(None), args)
+        }
+    }
+
     /// Makes the same launch as [`launch`](Self::launch) into a task of a graph.
     pub(crate) fn task(
         &self,

@@ -12,6 +12,16 @@ pub fn enter<R>(device: &Device, call: impl FnOnce() -> Result<R>) -> Result<R> 
     device.enter(call)
 }
 
+/// As [`enter`], for a `call` that may wait for the whole device. Fails if a capture is open, with
+/// a message that starts with `operation`.
+pub fn enter_uncaptured(
+    device: &Device,
+    operation: &str,
+    call: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    device.enter_uncaptured(operation, call)
+}
+
 /// Runs `free`, which destroys something, with the device's context current. If it fails twice, the
 /// thing leaks.
 pub fn free(device: &Device, free: impl Fn() -> Result<()>) {

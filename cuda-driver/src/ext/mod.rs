@@ -56,9 +56,10 @@ pub mod nodes {
     pub use crate::stream::event_node;
 }
 
-/// Lending memory to other libraries for as long as they like.
+/// Lending memory to other libraries for as long as they like, and keeping their objects alive.
 pub mod interop {
     pub use crate::interop::{Export, Shared, note_foreign_write};
+    pub use crate::memory::{foreign_effect, keep_handle, keep_owner};
 }
 
 /// Loading code, blocking launches, and what the expansion of `impl_value!` uses.

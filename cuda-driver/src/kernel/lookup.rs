@@ -89,7 +89,7 @@ impl Module {
 
 impl<S: Signature> Kernel<S> {
     /// Wraps `raw`, which is a kernel of `module`, after checking `S` against its parameters.
-    fn new(
+    pub(super) fn new(
         module: Module,
         raw: Handle<sys::CUfunction>,
         name: &str,

@@ -3,6 +3,7 @@
 //! - `module` loads device code, and `lookup` finds a kernel in it. The lookup checks the Rust
 //!   signature with `signature` and `rust_type`, and `fields` lists a struct's fields for that
 //!   check. `parameter_counts` remembers how many parameters each kernel has.
+//! - `foreign` wraps a kernel that another library has loaded.
 //! - `args`, `list` and `binding` turn arguments into what the driver takes, and `config` describes
 //!   the grid and the options.
 //! - `typed` has the public [`Kernel`]. Its launches go through `function`, which tries a fast path
@@ -17,6 +18,7 @@ mod blocking;
 mod config;
 mod context_limits;
 pub(crate) mod fields;
+mod foreign;
 mod function;
 mod limits;
 mod list;

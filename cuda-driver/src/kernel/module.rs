@@ -31,12 +31,12 @@ const LOG_BYTES: usize = 16 << 10;
 #[derive(Clone)]
 #[doc(alias = "cuModuleUnload")]
 pub struct Module {
-    device: Device,
-    raw: Handle<sys::CUmodule>,
+    pub(super) device: Device,
+    pub(super) raw: Handle<sys::CUmodule>,
     /// Tracks the code and all globals as one piece of memory, which every launch reads.
-    allocation: Allocation,
+    pub(super) allocation: Allocation,
     /// The kernels and globals that were named at compile time, with their symbols and C++ types.
-    names: Arc<[Name]>,
+    pub(super) names: Arc<[Name]>,
     /// The structs whose fields were named at compile time.
     pub(super) layouts: Arc<[Layout]>,
     /// The number of parameters of each kernel, by its symbol, if the image gives it.

@@ -18,6 +18,7 @@ mod anonymous;
 mod checks;
 mod driver_memory;
 mod ended_exports;
+mod foreign;
 mod guard;
 mod kept;
 mod kind;
@@ -46,6 +47,7 @@ pub use driver_memory::{allocate_aligned, allocate_device, allocate_managed, fre
 pub(crate) use ended_exports::{
     EndedExport, add_ended_export, note_all_ended_exports, remove_ended_export,
 };
+pub use foreign::{foreign_effect, keep_handle, keep_owner};
 pub(crate) use guard::Hold;
 pub use guard::{HostMut, HostRef, mark_exported};
 pub(crate) use kept::{keep, keep_for_node};

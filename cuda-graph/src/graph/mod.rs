@@ -1,6 +1,7 @@
 //! Graphs that can be built from tasks or captured, and then inspected and edited.
 
 mod add_remove;
+mod adopted;
 mod captured;
 mod conditional;
 mod dot;

@@ -110,6 +110,8 @@ ranks! {
     SCOPE_LOANS,
     /// A vector that is pinned in place.
     REGISTERED_VEC,
+    /// The buffers that have been given away as addresses.
+    RAW_BUFFERS,
     /// The textures and surfaces of an array.
     TEXTURE_OBJECTS,
     /// How many parameters each kernel has.

@@ -8,6 +8,7 @@ mod budget;
 mod containers;
 mod graphs;
 mod host;
+mod raw_objects;
 mod steps;
 mod streams;
 mod threads;
@@ -57,6 +58,9 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(10, "finish a download transfer", host::finish_download),
     operation(6, "upload transfer", host::upload),
     operation(1, "launch in a new module", streams::launch_in_new_module),
+    operation(3, "launch a raw kernel", raw_objects::launch_raw_kernel),
+    operation(3, "give a buffer away", raw_objects::give_buffer_away),
+    operation(3, "adopt a graph", raw_objects::adopt_graph),
     operation(12, "event", streams::event),
     operation(5, "signal", streams::signal),
     operation(8, "hand off or follow", streams::hand_off),

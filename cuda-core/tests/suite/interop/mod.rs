@@ -6,6 +6,7 @@ mod exports;
 mod handles;
 mod imports;
 mod kept_streams;
+mod raw_objects;
 mod tensors;
 
 use std::ptr;
