@@ -16,6 +16,9 @@ mod compiling {}
 #[doc = include_str!("../../docs/copies.md")]
 mod copies {}
 
+#[doc = include_str!("../../docs/cudarc.md")]
+mod cudarc {}
+
 #[doc = include_str!("../../docs/devices.md")]
 mod devices {}
 

@@ -79,7 +79,8 @@
 //! | to | start with | see also |
 //! |---|---|---|
 //! | exchange tensors with PyTorch, CuPy or JAX | [`dlpack`] | |
-//! | call a C library such as cuBLAS | [`Stream::with_raw`] | [`Lend`], [`PointerInfo`] |
+//! | use cuBLAS, cuRAND, NCCL or cudarc's slices | the module `cudarc`, with its [features](#features) | |
+//! | call any other C library | [`Stream::with_raw`] | [`Lend`], [`PointerInfo`] |
 //! | work on another library's stream | [`Stream::borrow_raw`], [`Stream::borrow_kept`] | [`AnnouncedCapture`] |
 //! | share memory or an event with another process | [`Descriptor`] | |
 //! | call CUDA's C functions yourself | [`sys`] | |
@@ -106,6 +107,9 @@
 //! | `fp8` | `F8E4M3` and `F8E5M2`, as elements and kernel parameters |
 //! | `logs` | `AllocationLog`, which reads allocation logs |
 //! | `nvtx` | the module `nvtx`, with ranges and names for profilers |
+//! | `cudarc` | the module `cudarc`, which takes cudarc's streams and slices |
+//! | `cublas`, `curand`, `nccl` | those libraries, in the module `cudarc` |
+//! | `nccl-unversioned` | NCCL, if you choose its version with a feature of cudarc |
 //! | `cli` | the program `cuda-doctor` |
 //!
 //! # Errors
@@ -148,6 +152,10 @@ pub mod embedded;
 
 // Exchanging tensors with other libraries.
 pub mod dlpack;
+
+// cudarc's libraries, streams and slices.
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
 
 // Ranges and names for profilers.
 #[cfg(feature = "nvtx")]

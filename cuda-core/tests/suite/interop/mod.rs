@@ -2,6 +2,7 @@
 //! library, and "foreign" describes its calls and objects.
 
 mod calls;
+mod cudarc;
 mod exports;
 mod handles;
 mod imports;
