@@ -1,5 +1,6 @@
 //! Lending a stream and memory to cudarc, as the types that its functions take.
 
+use std::convert::identity;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -36,7 +37,7 @@ use super::context::context_of;
 ///   its clones have been dropped. Outside `call`, it must not be used during a capture.
 pub unsafe fn with_slices<M: LendSlices, R>(
     stream: &Stream,
-    memory: M,
+    mut memory: M,
     call: impl for<'a> FnOnce(&'a Arc<CudaStream>, M::Slices<'a>) -> R,
 ) -> Result<R> {
     let context = context_of(stream.device())?;
@@ -116,34 +117,35 @@ pub trait LendSlices: Lend {
     type Slices<'a>;
 
     #[doc(hidden)]
-    fn slices<'a>(&self, stream: &'a Arc<CudaStream>) -> Self::Slices<'a>;
+    fn slices<'a>(&mut self, stream: &'a Arc<CudaStream>) -> Self::Slices<'a>;
 }
 
 /// Implements [`LendSlices`] for references to slices. Each row gives further generic parameters,
-/// the type, what it becomes, and how to make that from a [`Lent`].
+/// the type, what it becomes, how to make that from a [`Lent`], and how to reach the slice. Memory
+/// that is written is reached through `DerefMut`, because a wrapper may copy it on write.
 macro_rules! lend_slices {
-    ($([$($generics:tt)*] $type:ty => $slice:ident, $wrap:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty => $slice:ident, $wrap:expr, $reach:expr;)*) => {$(
         impl<T: Pod, $($generics)*> LendSlices for $type {
             type Slices<'a> = $slice<'a, T>;
 
-            fn slices<'a>(&self, stream: &'a Arc<CudaStream>) -> $slice<'a, T> {
-                $wrap(Lent::new(self, stream))
+            fn slices<'a>(&mut self, stream: &'a Arc<CudaStream>) -> $slice<'a, T> {
+                $wrap(Lent::new($reach(*self), stream))
             }
         }
     )*};
 }
 lend_slices! {
-    [] &DeviceSlice<T> => Lent, std::convert::identity;
-    [] &mut DeviceSlice<T> => LentMut, LentMut;
-    [B: Deref<Target = DeviceSlice<T>>] &B => Lent, std::convert::identity;
-    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => LentMut, LentMut;
+    [] &DeviceSlice<T> => Lent, identity, identity;
+    [] &mut DeviceSlice<T> => LentMut, LentMut, identity::<&DeviceSlice<T>>;
+    [B: Deref<Target = DeviceSlice<T>>] &B => Lent, identity, B::deref;
+    [B: DerefMut<Target = DeviceSlice<T>>] &mut B => LentMut, LentMut, B::deref_mut;
 }
 
 impl<L: LendSlices> LendSlices for Vec<L> {
     type Slices<'a> = Vec<L::Slices<'a>>;
 
-    fn slices<'a>(&self, stream: &'a Arc<CudaStream>) -> Self::Slices<'a> {
-        self.iter().map(|each| each.slices(stream)).collect()
+    fn slices<'a>(&mut self, stream: &'a Arc<CudaStream>) -> Self::Slices<'a> {
+        self.iter_mut().map(|each| each.slices(stream)).collect()
     }
 }
 
@@ -154,7 +156,7 @@ macro_rules! lend_tuples {
             type Slices<'a> = ($($each::Slices<'a>,)*);
 
             #[allow(non_snake_case, unused_variables, clippy::unused_unit)]
-            fn slices<'a>(&self, stream: &'a Arc<CudaStream>) -> Self::Slices<'a> {
+            fn slices<'a>(&mut self, stream: &'a Arc<CudaStream>) -> Self::Slices<'a> {
                 let ($($each,)*) = self;
                 ($($each.slices(stream),)*)
             }
