@@ -120,6 +120,7 @@ exports!(
     fn cuCtxSynchronize(world: _) {
         let context = world.current_context()?;
         world.check_context_not_captured(context)?;
+        world.observe_removed_queues(context);
         let markers = world.enqueue_context_markers(context);
         wait_for_markers(world, &markers, context)
     }

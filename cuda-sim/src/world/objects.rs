@@ -34,6 +34,8 @@ pub(crate) struct Context {
     /// The default streams that have been used. The key is 0 for the legacy stream, and a thread's
     /// number for that thread's stream.
     pub(super) default_streams: HashMap<u64, Handle>,
+    /// The finished work of the queues that have been removed.
+    pub(super) removed_work: Clock,
 }
 
 impl Context {
@@ -47,6 +49,7 @@ impl Context {
             peers: Vec::new(),
             limits: HashMap::new(),
             default_streams: HashMap::new(),
+            removed_work: Clock::default(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Adds work to queues, and records what the host has seen of their progress.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::{Arc, Condvar};
 
 use super::objects::{Queue, QueuedWork};
@@ -36,8 +37,24 @@ impl World {
     /// Removes a queue now if it is empty, or else once its work has run.
     pub(super) fn close_queue(&mut self, id: QueueId) {
         self.queue(id).is_closed = true;
-        if self.queue(id).work.is_empty() {
-            self.queues.remove(&id);
+        if !self.queue(id).work.is_empty() {
+            return;
+        }
+        let serial = self.serial;
+        if let Some(queue) = self.queues.remove(&id)
+            && let Ok(context) = self.contexts.get(queue.context)
+        {
+            context.removed_work.join(&queue.clock);
+            // This forgets the work that the host has seen finish already.
+            context.removed_work.join_host(serial);
+        }
+    }
+
+    /// Notes that the host has seen the work of the removed queues of `context` finish.
+    pub(crate) fn observe_removed_queues(&mut self, context: Handle) {
+        if let Ok(context) = self.contexts.get(context) {
+            let clock = mem::take(&mut context.removed_work);
+            self.record_seen_by_host(&clock);
         }
     }
 

@@ -67,6 +67,20 @@ fn a_host_wait_orders_only_what_is_queued_after_it() {
 }
 
 #[test]
+fn synchronising_a_context_covers_the_finished_work_of_a_destroyed_stream() {
+    on_each_schedule(|sim| {
+        let [a, b] = streams();
+        let x = allocate(16);
+        fill(a, x, 1);
+        ok!(cuStreamDestroy_v2(a));
+        assert_eq!(sim.take_reports(), []);
+        ok!(cuCtxSynchronize());
+        fill(b, x, 2);
+        assert_eq!((read(b, x), sim.take_reports()), ([2; 4], vec![]));
+    });
+}
+
+#[test]
 fn every_kind_of_synchronisation_prevents_a_race() {
     extern "C" fn signal(sender: *mut c_void) {
         // SAFETY: the test keeps the sender alive until the message has arrived.
