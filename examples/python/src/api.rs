@@ -1,4 +1,5 @@
-//! The classes and functions that Python sees. Their doc comments become Python's docstrings.
+//! The classes and functions for tensors and streams that Python sees. Their doc comments become
+//! Python's docstrings.
 
 use std::ptr;
 
@@ -6,8 +7,9 @@ use cuda_core::dlpack::{self, Abi};
 use cuda_core::{Buffer, Device};
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{PyCapsule, PyDict};
 
+use crate::array_interface::{self, Array};
 use crate::protocols::{
     self, LEGACY_STREAM, NO_STREAM, device_of, import, stream_of, to_python_error,
 };
@@ -45,11 +47,14 @@ pub(crate) struct Tensor {
     device: Device,
     /// The stream that the tensor was made on, or `None` for the legacy default stream.
     stream: Option<Py<PyAny>>,
+    /// Set once `__cuda_array_interface__` has been read. That protocol has no deleter, so this
+    /// export lasts as long as the tensor, and the memory's next owner waits for `stream`.
+    lent: Option<dlpack::Managed>,
 }
 
 impl Tensor {
     fn wrap(tensor: dlpack::Tensor, device: Device, stream: Option<Object>) -> Self {
-        Self { tensor, device, stream: stream.map(|stream| stream.clone().unbind()) }
+        Self { tensor, device, stream: stream.map(|stream| stream.clone().unbind()), lent: None }
     }
 
     fn own_stream(&self, py: Python<'_>) -> PyResult<cuda_core::Stream> {
@@ -82,6 +87,14 @@ impl Tensor {
         // Scaling by 1 makes a contiguous copy.
         py.detach(|| scaled(&stream, &self.tensor, 1.0)?.elements()?.to_vec(&stream))
             .map_err(to_python_error)
+    }
+
+    #[getter(__cuda_array_interface__)]
+    fn cuda_array_interface<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let stream = self.own_stream(py)?;
+        let interface = array_interface::describe(py, &self.tensor, &stream)?;
+        self.lent = Some(self.tensor.export(&stream, Abi::Versioned).map_err(to_python_error)?);
+        Ok(interface)
     }
 
     fn __dlpack_device__(&self) -> (u32, i32) {
@@ -129,13 +142,54 @@ impl Tensor {
     }
 }
 
+/// A tensor argument, by the protocol through which it is taken.
+enum Argument<'a, 'py> {
+    Dlpack(Object<'a, 'py>),
+    Array(Array),
+}
+
+impl<'a, 'py> Argument<'a, 'py> {
+    /// Prefers DLPack, in which the producer itself orders its streams.
+    fn of(x: Object<'a, 'py>) -> PyResult<Self> {
+        if !x.hasattr("__dlpack__")? && x.hasattr(array_interface::ATTRIBUTE)? {
+            return Array::of(x).map(Self::Array);
+        }
+        Ok(Self::Dlpack(x))
+    }
+
+    fn device(&self) -> PyResult<Device> {
+        match self {
+            Self::Dlpack(x) => device_of(x),
+            Self::Array(array) => array.device(),
+        }
+    }
+
+    fn import(self, stream: &cuda_core::Stream) -> PyResult<dlpack::Tensor> {
+        match self {
+            Self::Dlpack(x) => import(x, stream),
+            Self::Array(array) => array.import(stream),
+        }
+    }
+
+    fn into_tensor(self, stream: Option<Object>) -> PyResult<Tensor> {
+        let device = self.device()?;
+        let tensor = self.import(&stream_of(stream, &device)?)?;
+        Ok(Tensor::wrap(tensor, device, stream))
+    }
+}
+
 /// Returns a tensor that shares the memory of `x` and keeps it alive.
 #[pyfunction]
 #[pyo3(signature = (x, *, stream = None))]
 pub(crate) fn from_dlpack(x: Object, stream: Option<Object>) -> PyResult<Tensor> {
-    let device = device_of(x)?;
-    let tensor = import(x, &stream_of(stream, &device)?)?;
-    Ok(Tensor::wrap(tensor, device, stream))
+    Argument::Dlpack(x).into_tensor(stream)
+}
+
+/// As `from_dlpack`, for an object with `__cuda_array_interface__`.
+#[pyfunction]
+#[pyo3(signature = (x, *, stream = None))]
+pub(crate) fn from_cuda_array_interface(x: Object, stream: Option<Object>) -> PyResult<Tensor> {
+    Argument::Array(Array::of(x)?).into_tensor(stream)
 }
 
 /// Queues `factor * x` on `stream`. Returns `out` with the result, or a new tensor if there is no
@@ -148,14 +202,15 @@ pub(crate) fn scale_tensor(
     out: Option<Object>,
     stream: Option<Object>,
 ) -> PyResult<Py<PyAny>> {
-    let device = device_of(x)?;
+    let input = Argument::of(x)?;
+    let device = input.device()?;
     let rust_stream = stream_of(stream, &device)?;
-    let input = import(x, &rust_stream)?;
+    let input = input.import(&rust_stream)?;
     let Some(out) = out else {
         let tensor = scaled(&rust_stream, &input, factor).map_err(to_python_error)?;
         return Ok(Py::new(x.py(), Tensor::wrap(tensor, device, stream))?.into_any());
     };
-    let mut output = import(out, &rust_stream)?;
+    let mut output = Argument::of(out)?.import(&rust_stream)?;
     scale(&rust_stream, &input, factor, &mut output).map_err(to_python_error)?;
     Ok(out.clone().unbind())
 }

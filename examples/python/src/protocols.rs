@@ -6,10 +6,12 @@ use std::ptr::{self, NonNull};
 use cuda_core::dlpack::{Abi, Managed, Tensor};
 use cuda_core::sys::driver::CU_STREAM_PER_THREAD;
 use cuda_core::{Device, ErrorKind, Stream};
-use pyo3::exceptions::{PyBufferError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
-use pyo3::ffi;
+use pyo3::exceptions::{
+    PyBufferError, PyMemoryError, PyOSError, PyRuntimeError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
+use pyo3::{ffi, intern};
 
 const ABIS: [Abi; 2] = [Abi::Versioned, Abi::Legacy];
 
@@ -28,19 +30,26 @@ pub(crate) fn to_python_error(error: cuda_core::Error) -> PyErr {
         ErrorKind::InvalidArgument => PyValueError::new_err(error.to_string()),
         ErrorKind::TypeMismatch => PyTypeError::new_err(error.to_string()),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(error.to_string()),
+        ErrorKind::Io => PyOSError::new_err(error.to_string()),
         _ => PyRuntimeError::new_err(error.to_string()),
     }
+}
+
+/// The handle of the stream of an object with `__cuda_stream__`.
+pub(crate) fn handle_of(object: &Bound<'_, PyAny>) -> PyResult<usize> {
+    let method = intern!(object.py(), "__cuda_stream__");
+    let (version, handle): (u32, usize) = object.call_method0(method)?.extract()?;
+    if version != 0 {
+        return Err(PyValueError::new_err(format!("__cuda_stream__ has version {version}, not 0")));
+    }
+    Ok(handle)
 }
 
 /// Borrows the stream of an object with `__cuda_stream__`, and keeps that object alive. With no
 /// object, returns the legacy default stream.
 pub(crate) fn stream_of(object: Option<&Bound<'_, PyAny>>, device: &Device) -> PyResult<Stream> {
     let Some(object) = object else { return device.legacy_stream().map_err(to_python_error) };
-    let (version, handle): (u32, usize) = object.call_method0("__cuda_stream__")?.extract()?;
-    if version != 0 {
-        return Err(PyValueError::new_err(format!("__cuda_stream__ has version {version}, not 0")));
-    }
-    let raw = ptr::with_exposed_provenance_mut(handle);
+    let raw = ptr::with_exposed_provenance_mut(handle_of(object)?);
     // Python's objects move between threads, so a per-thread stream cannot be kept. Use the legacy
     // stream instead, which synchronizes with the default stream of every thread.
     if raw == CU_STREAM_PER_THREAD {

@@ -2,24 +2,13 @@
 
 import ctypes
 import gc
-import importlib.util
-import os
-import re
+import importlib
 import threading
 import unittest
-from pathlib import Path
+import weakref
 
 import rust_kernels as rust
-
-IS_SIMULATED = "cuda_sim" in os.environ.get("CUDA_CORE_DRIVER", "")
-# Tests stall a stream for this many clock cycles, so that work which fails to wait overtakes it.
-STALL_CYCLES = 200_000_000
-
-
-def needs(package):
-    """Skips a class of tests unless there is a GPU and `package` is installed."""
-    is_usable = not IS_SIMULATED and importlib.util.find_spec(package) is not None
-    return unittest.skipUnless(is_usable, f"needs a GPU and {package}")
+from support import STALL_CYCLES, RawStream, needs, select_device
 
 
 class Producer:
@@ -33,6 +22,14 @@ class Producer:
 
     def __dlpack__(self, stream):
         return self.make(stream)
+
+
+class Described:
+    """Has only the `__cuda_array_interface__` of `array`, with `changes` to its entries."""
+
+    def __init__(self, array, **changes):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
 
 
 class Alone(unittest.TestCase):
@@ -109,6 +106,66 @@ class Alone(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "-3 axes"):
             rust.from_dlpack(Producer(lambda _: capsule))
 
+    def test_a_tensor_gives_the_array_interface(self):
+        stream = rust.Stream()
+        for made_on, number in (None, 1), (stream, stream.__cuda_stream__()[1]):
+            x = rust.Tensor([1, 2, 3], stream=made_on)
+            expected = {"version": 3, "shape": (3,), "strides": None, "typestr": "<f4"}
+            expected |= {"data": (x.address, False), "stream": number}
+            self.assertEqual(x.__cuda_array_interface__, expected)
+        self.assertEqual(rust.Tensor([]).__cuda_array_interface__["data"], (0, False))
+
+    def test_any_view_comes_in_through_the_array_interface_and_goes_out_unchanged(self):
+        x = rust.Tensor(range(6), stream=rust.Stream())
+        for changes, values in [
+            ({"shape": (2, 3)}, [0, 1, 2, 3, 4, 5]),
+            ({"shape": (3, 2), "strides": (4, 12)}, [0, 3, 1, 4, 2, 5]),
+            ({"shape": (2,), "strides": (-8,), "data": (x.address + 20, True)}, [5, 3]),
+            ({"shape": ()}, [0]),
+            ({"shape": (0,), "data": (0, False)}, []),
+        ]:
+            with self.subTest(changes):
+                view = Described(x, **changes)
+                self.assertEqual(rust.scale(view, 1, stream=rust.Stream()).values(), values)
+                interface = rust.from_cuda_array_interface(view).__cuda_array_interface__
+                self.assertEqual(interface, view.__cuda_array_interface__ | {"stream": 1})
+
+    def test_an_import_waits_for_the_arrays_stream_and_keeps_the_array(self):
+        select_device(0)
+        producer = RawStream()
+        x = rust.Tensor([0, 0], stream=producer)
+        producer.fill(x.address, 8, 0x40000000)
+        array = Described(x)
+        is_alive = weakref.finalize(array, lambda: None)
+        stream = rust.Stream()
+        view = rust.from_cuda_array_interface(array, stream=stream)
+        del x, array
+        self.assertEqual((view.values(), is_alive.alive), ([2, 2], True))
+        del view
+        # PyO3 may release the array only during its next call.
+        for _ in range(2):
+            stream.synchronize()
+        self.assertFalse(is_alive.alive)
+
+    def test_a_bad_array_interface_raises(self):
+        x = rust.Tensor([1, 2])
+        for error, words, changes in [
+            (ValueError, "version 4", {"version": 4}),
+            (ValueError, "no `shape`", {"shape": None}),
+            (ValueError, "mask", {"mask": x}),
+            (ValueError, "stream 0", {"stream": 0}),
+            (ValueError, "multiples of 4", {"strides": (2,)}),
+            (ValueError, "needs 1", {"strides": (4, 4)}),
+            (ValueError, "negative", {"shape": (-1,)}),
+            (ValueError, "in no device", {"data": (4096, False)}),
+            (ValueError, "cannot be written", {"data": (x.address, True)}),
+            (TypeError, "little-endian", {"typestr": ">f4"}),
+            (TypeError, "little-endian", {"typestr": "|V8"}),
+            (TypeError, r"i32\[2\]", {"typestr": "<i4"}),
+        ]:
+            with self.subTest(words), self.assertRaisesRegex(error, words):
+                rust.scale(x, 1, out=Described(x, **changes))
+
 
 class WithALibrary:
     """The tests that PyTorch and CuPy share. A subclass adapts the helpers to its library."""
@@ -132,6 +189,12 @@ class WithALibrary:
                 self.assertEqual((y.shape, y.tolist()), (x.shape, (x * 2).tolist()))
                 if 0 not in x.shape:
                     self.assertEqual(rust.from_dlpack(x).address, self.address(x))
+
+    def test_any_view_goes_both_ways_through_the_array_interface(self):
+        for x in self.views():
+            with self.subTest(shape=x.shape):
+                y = self.as_array(Described(rust.scale(Described(x), 2)))
+                self.assertEqual((y.shape, y.tolist()), (x.shape, (x * 2).tolist()))
 
     def test_a_strided_output_keeps_its_gaps(self):
         x = self.arange(6)
@@ -235,6 +298,9 @@ class WithPyTorch(WithALibrary, unittest.TestCase):
     def arange(self, count):
         return self.lib.arange(count, dtype=self.lib.float32, device="cuda")
 
+    def as_array(self, x):
+        return self.lib.as_tensor(x, device="cuda")
+
     def address(self, x):
         return x.data_ptr()
 
@@ -286,6 +352,9 @@ class WithCuPy(WithALibrary, unittest.TestCase):
     def stall(self, cycles):
         self.spin((1,), (1,), (self.lib.int64(cycles),))
 
+    def as_array(self, x):
+        return self.lib.asarray(x)
+
     def address(self, x):
         return x.data.ptr
 
@@ -314,18 +383,6 @@ class WithCuPy(WithALibrary, unittest.TestCase):
         gc.collect()
         del x
         self.assertEqual(rust.Tensor([3]).values(), [3])
-
-
-@needs("torch")
-@needs("cupy")
-class Tutorial(unittest.TestCase):
-    def test_the_python_example_runs(self):
-        here = Path(__file__).parent
-        # A bundle has the page beside this file.
-        page = next(filter(Path.exists, [here / "tutorial.md", here / "../../../docs/tutorial.md"]))
-        (snippet,) = re.findall("```python(.*?)```", page.read_text(), re.DOTALL)
-        self.assertIn("\nassert ", snippet)
-        exec(snippet, {})  # noqa: S102
 
 
 if __name__ == "__main__":
