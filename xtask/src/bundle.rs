@@ -47,14 +47,9 @@ pub(crate) fn run(then_run: bool) -> Result<()> {
         };
         add(executable, &files.join(folder).join(name))?;
     }
-    add(built_file(&messages, "librust_kernels.so")?, &files.join("python/rust_kernels.so"))?;
-    add("examples/python/tests/test_extension.py", &files.join("python/test_extension.py"))?;
-    add("docs/tutorial.md", &files.join("python/tutorial.md"))?;
+    add_python(&built_file(&messages, "librust_kernels.so")?, &files.join("python"))?;
     add("examples/gpt2/compare.py", &files.join("gpt2/compare.py"))?;
-    for file in fs::read_dir(root().join("examples/gpt2/tests/tiny"))? {
-        let file = file?;
-        add(file.path(), &files.join("gpt2/tiny").join(file.file_name()))?;
-    }
+    add_files_of("examples/gpt2/tests/tiny", &files.join("gpt2/tiny"))?;
     peers::add_to(&files.join("peers"))?;
 
     let mut pack = Command::new("tar");
@@ -71,6 +66,28 @@ pub(crate) fn run(then_run: bool) -> Result<()> {
     if then_run {
         for task in ["test", "sanitize", "bench --json target/bench.json"] {
             command::run(&mut command::program(bundle.join("run"), task))?;
+        }
+    }
+    Ok(())
+}
+
+/// Puts the Python package into `folder`, with its tests and benchmarks beside it. It has the same
+/// files as the wheel, for which maturin would build the library a second time.
+fn add_python(extension: &Path, folder: &Path) -> Result<()> {
+    add(extension, &folder.join("rust_kernels/rust_kernels.abi3.so"))?;
+    add_files_of("examples/python/python/rust_kernels", &folder.join("rust_kernels"))?;
+    add_files_of("examples/python/tests", folder)?;
+    add_files_of("examples/python/benches", folder)?;
+    add("docs/tutorial.md", &folder.join("tutorial.md"))?;
+    add("docs/python.md", &folder.join("python.md"))
+}
+
+/// Copies the files of a folder into the bundle, without its subfolders.
+fn add_files_of(from: &str, to: &Path) -> Result<()> {
+    for file in fs::read_dir(root().join(from))? {
+        let file = file?;
+        if file.file_type()?.is_file() {
+            add(file.path(), &to.join(file.file_name()))?;
         }
     }
     Ok(())

@@ -138,19 +138,22 @@ full_gpt2() {
     python3 "$scratch/gpt2/compare.py" "$1" "$scratch/gpt2/gpt2"
 }
 
-# Runs the tests of the Python extension as one row of the summary.
-python_extension() {
-    local name=python/test_extension classes=() code total failed skipped
+# Runs the Python test program $1 as one row of the summary.
+python_tests() {
+    local program=$1 name classes=() code total failed skipped
+    name=python/$(basename "$program" .py)
     [[ $name == *"$filter"* ]] || return
     if ! command -v python3 >/dev/null; then
         add_row "$name" 0 0 0 1
         return
     fi
-    # The other classes of tests check which streams are busy, and the sanitizer changes that.
+    # The other tests check which streams are busy or where the pool puts blocks, and the sanitizer's
+    # run changes both.
     if [[ $task == sanitize ]]; then
+        [[ $name == python/test_extension ]] || return
         classes=(Alone)
     fi
-    "${wrapper[@]}" python3 "$scratch/python/test_extension.py" -v "${classes[@]}" 2>&1 | tee "$scratch/log"
+    "${wrapper[@]}" python3 "$program" -v "${classes[@]}" 2>&1 | tee "$scratch/log"
     code=$?
     total=$(sed -n 's/^Ran \([0-9]*\) test.*/\1/p' "$scratch/log")
     failed=$(sed -n 's/^\(FAIL\|ERROR\): [^ ]* \([^ ]*\).*/\2/p' "$scratch/log" | sort -u | count_lines .)
@@ -208,7 +211,9 @@ test_everything() {
     if [[ $task != sanitize ]]; then
         run_check gpt2/full-size full_gpt2 check
     fi
-    python_extension
+    for program in "$scratch"/python/test_*.py; do
+        python_tests "$program"
+    done
     printf '\n%-28s %6s %6s %7s\n%s' "run $task" passed failed skipped "$table"
     if ((ran == 0)); then
         echo "Nothing ran." >&2
@@ -242,6 +247,15 @@ rust_benchmarks() {
     CRITERION_HOME=$scratch "$scratch/bench/peers" --bench --noplot ${filter:+"$filter"}
 }
 
+# Races the pool against PyTorch's own allocator, inside PyTorch.
+python_benchmarks() {
+    if package_folder torch >/dev/null && package_folder cupy >/dev/null; then
+        python3 "$scratch/python/allocators.py"
+    else
+        echo "Skipped python: python3 lacks PyTorch or CuPy."
+    fi
+}
+
 case $task in
     test) test_everything ;;
     soak) "$scratch/test/soak" --exact random_programs_match_the_model --nocapture ;;
@@ -269,10 +283,13 @@ case $task in
         if [[ -n $json ]]; then
             export BENCH_JSON=$json
         fi
-        if [[ $filter != gpt2 ]]; then
+        if [[ $filter != gpt2 && $filter != python ]]; then
             rust_benchmarks || exit
         fi
-        # The filter is a regular expression. It selects GPT-2 if one of its alternatives is `gpt2`.
+        # The filter is a regular expression. It selects each of these if that is one of its alternatives.
+        if [[ -z $filter || "|$filter|" == *'|python|'* ]]; then
+            python_benchmarks || exit
+        fi
         if [[ -z $filter || "|$filter|" == *'|gpt2|'* ]]; then
             full_gpt2 bench || (($? == SKIPPED))
         fi

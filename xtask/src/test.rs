@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use crate::command::{self, root};
 use crate::setup::{self, Machine};
 use crate::simulator::{self, DRIVER_VARIABLE};
+use crate::wheels;
 
 /// Cargo's arguments for the tests that also run on a real driver.
 const ON_ANY_DRIVER: &str = "test --workspace --test suite --test agreement --test replay \
@@ -98,13 +99,25 @@ fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
     python_extension(machine, driver)
 }
 
+/// Builds the extension's wheel, installs it in a folder of its own, and runs its tests there.
 fn python_extension(machine: &Machine, driver: &OsStr) -> Result<()> {
-    // `--tests` selects the same features as the tests had, so little is built again.
-    let built = command::build("--workspace --lib --tests")?;
     let folder = root().join("target/python");
-    fs::create_dir_all(&folder)?;
-    fs::copy(command::built_file(&built, "librust_kernels.so")?, folder.join("rust_kernels.so"))?;
-    let tests = command::program("python3", "-B examples/python/tests/test_extension.py");
-    let mut tests = machine.with_nvrtc(tests);
-    command::run(tests.env("PYTHONPATH", folder).env(DRIVER_VARIABLE, driver))
+    command::remove_folder(&folder)?;
+    let maturin = wheels::fetch("maturin")?.join("bin/maturin");
+    let build = "build --locked --manifest-path examples/python/Cargo.toml --strip --out";
+    command::run(command::program(maturin, build).arg(folder.join("wheel")))?;
+    let install = "-m pip install rust-kernels --quiet --disable-pip-version-check --no-index \
+        --find-links target/python/wheel --target target/python/site";
+    command::run(&mut command::program("python3", install))?;
+
+    // Each program needs a process of its own, because it chooses the process's allocator.
+    for file in fs::read_dir(root().join("examples/python/tests"))? {
+        let file = file?;
+        if file.file_name().to_string_lossy().starts_with("test_") {
+            let mut tests = machine.with_nvrtc(command::program("python3", "-B"));
+            tests.arg(file.path()).env("PYTHONPATH", folder.join("site"));
+            command::run(tests.env(DRIVER_VARIABLE, driver).env("CUDA_SIM_DEVICES", "2"))?;
+        }
+    }
+    Ok(())
 }
