@@ -1,7 +1,7 @@
 """Races our pool against both modes of PyTorch's allocator. Needs a GPU, PyTorch and CuPy.
 
 An allocator cannot be changed in a running process, so each one has processes of its own. Only one
-of them works at a time.
+of them is timed at a time.
 """
 
 import argparse
@@ -20,6 +20,8 @@ ALLOCATORS = [DEFAULT, EXPANDABLE, POOL]
 
 WARM_UP_ROUNDS = 2
 TIMED_ROUNDS = 10
+# This many processes can train the large model on a device of 80 GB.
+MAX_LARGE_MODELS = 2 * len(ALLOCATORS)
 # The limits for the job on eight streams, as multiples of its peak of live bytes.
 LIMITS = [1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.5, 1.75, 2.0]
 TURNS = 10
@@ -57,6 +59,21 @@ def run_on_all(workers: list[Worker], job: str, *arguments: object) -> list[Any]
     return [future.result() for future in futures]
 
 
+def in_turn(workers: list[Worker]) -> list[Worker]:
+    """Each worker once for each timed round, in an order that changes between rounds."""
+    order = random.Random(0)
+    return [worker for _ in range(TIMED_ROUNDS) for worker in order.sample(workers, len(workers))]
+
+
+def print_times(times: dict[Worker, list[float]], unit: str) -> None:
+    """Prints the mean of each process, and the median of those for each allocator."""
+    for allocator in ALLOCATORS:
+        own = [rounds for worker, rounds in times.items() if worker.allocator == allocator]
+        means = sorted(map(statistics.mean, own))
+        each = ", ".join(f"{mean:.3f}" for mean in means)
+        print(f"  {allocator:20} {statistics.median(means):7.3f} {unit} ({each})")
+
+
 def race_training(workers: list[Worker], model: str) -> None:
     run_on_all(workers, "prepare_training", model)
     losses: dict[Worker, list[float]] = {worker: [] for worker in workers}
@@ -64,25 +81,27 @@ def race_training(workers: list[Worker], model: str) -> None:
     for _ in range(WARM_UP_ROUNDS):
         for worker, (_, new_losses) in zip(workers, run_on_all(workers, "train"), strict=True):
             losses[worker] += new_losses
-    order = random.Random(0)
-    for _ in range(TIMED_ROUNDS):
-        for worker in order.sample(workers, len(workers)):
-            seconds, new_losses = worker.run("train")
-            times[worker].append(seconds * 1e3)
-            losses[worker] += new_losses
+    for worker in in_turn(workers):
+        seconds, new_losses = worker.run("train")
+        times[worker].append(seconds * 1e3)
+        losses[worker] += new_losses
     run_on_all(workers, "finish_training")
 
     expected = losses[workers[0]]
     print(f"\nTraining the {model} model: {len(expected)} steps,", end=" ")
     print(f"in which the loss falls from {expected[0]:.4f} to {expected[-1]:.4f}")
-    for allocator in ALLOCATORS:
-        own = [worker for worker in workers if worker.allocator == allocator]
-        means = sorted(statistics.mean(times[worker]) for worker in own)
-        verdict = "same" if all(losses[worker] == expected for worker in own) else "DIFFERENT"
-        each = ", ".join(f"{mean:.3f}" for mean in means)
-        print(
-            f"  {allocator:20} {statistics.median(means):7.3f} ms a step ({each}), {verdict} losses"
-        )
+    different = {worker.allocator for worker in workers if losses[worker] != expected}
+    print(f"  the losses DIFFER for {different}" if different else "  all losses are the same")
+    print_times(times, "ms a step")
+
+
+def race_allocating(workers: list[Worker]) -> None:
+    run_on_all(workers, "allocate_and_free")
+    times: dict[Worker, list[float]] = {worker: [] for worker in workers}
+    for worker in in_turn(workers):
+        times[worker].append(worker.run("allocate_and_free") * 1e6)
+    print("\nCreating and dropping a tensor of 1 MiB")
+    print_times(times, "µs")
 
 
 def race_under_limits(workers: list[Worker], most_rows: int) -> None:
@@ -120,8 +139,9 @@ def main() -> None:
     if options.only in (None, "training"):
         workers = [Worker(allocator) for allocator in ALLOCATORS * options.processes]
         print(run_on_all(workers, "device_name")[0])
-        for model in "small", "large":
-            race_training(workers, model)
+        race_allocating(workers)
+        race_training(workers, "small")
+        race_training(workers[:MAX_LARGE_MODELS], "large")
         for worker in workers:
             worker.executor.shutdown()
     # These are new processes, in which nothing that training has left counts against a limit.

@@ -31,7 +31,8 @@ class Model:
 MODELS = {
     # The host takes longer to queue this model's kernels than the GPU takes to run them.
     "small": Model(layers=2, width=128, batch=8, longest_sequence=64, steps_per_round=20),
-    "large": Model(layers=6, width=768, batch=16, longest_sequence=512, steps_per_round=4),
+    # This one has as many kernels, but the GPU takes longer than the host.
+    "large": Model(layers=2, width=2048, batch=16, longest_sequence=1024, steps_per_round=4),
 }
 
 _train_one_round: Callable[[], list[torch.Tensor]]
@@ -39,6 +40,16 @@ _train_one_round: Callable[[], list[torch.Tensor]]
 
 def device_name() -> str:
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+
+
+def allocate_and_free() -> float:
+    """Returns the seconds that it takes to create and drop an uninitialised tensor."""
+    count = 20_000
+    x = torch.empty(1 << 18, device="cuda")
+    start = time.perf_counter()
+    for _ in range(count):
+        torch.empty_like(x)
+    return (time.perf_counter() - start) / count
 
 
 def prepare_training(name: str) -> None:
@@ -49,9 +60,10 @@ def prepare_training(name: str) -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.manual_seed(0)
     nn = torch.nn
+    heads = shape.width // 64
     with torch.device("cuda"):
         blocks = [
-            nn.TransformerEncoderLayer(shape.width, 4, 4 * shape.width, batch_first=True)
+            nn.TransformerEncoderLayer(shape.width, heads, 4 * shape.width, batch_first=True)
             for _ in range(shape.layers)
         ]
         embedding = nn.Embedding(VOCABULARY, shape.width)
@@ -120,7 +132,7 @@ def _query(most_rows: int, streams: list[torch.cuda.Stream]) -> int:
 
 
 def query(most_rows: int, limit: int | None) -> tuple[int, float] | None:
-    """Runs the job from an empty cache. Returns its checksum and seconds, or `None` if it runs out."""
+    """Runs the job from an empty cache. Returns its checksum and seconds, unless it runs out."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     # This is PyTorch's own way to set a limit, and our pool follows it too.

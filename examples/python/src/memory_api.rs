@@ -22,7 +22,6 @@ fn open(ordinal: Option<usize>) -> PyResult<Device> {
 
 /// The bytes of a device's memory that Rust and the libraries on its pool have together.
 #[pyclass(frozen, get_all)]
-#[derive(Debug)]
 pub(crate) struct Usage {
     /// What is in use, or kept for a graph.
     live_bytes: usize,
@@ -37,7 +36,12 @@ pub(crate) struct Usage {
 #[pymethods]
 impl Usage {
     fn __repr__(&self) -> String {
-        format!("{self:?}")
+        let Self { live_bytes, held_bytes, peak_held_bytes, limit } = self;
+        let limit = limit.map_or("None".into(), |limit| limit.to_string());
+        format!(
+            "Usage(live_bytes={live_bytes}, held_bytes={held_bytes}, \
+             peak_held_bytes={peak_held_bytes}, limit={limit})"
+        )
     }
 }
 

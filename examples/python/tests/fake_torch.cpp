@@ -59,8 +59,8 @@ void set_current_stream(void* handle, bool is_external) {
     current_id = is_external ? reinterpret_cast<int64_t>(handle) : 33;
 }
 
-const char* call_allocate(void* (*hook)(size_t, int, void*), size_t size, int device, void** block) {
-    return caught([&] { *block = hook(size, device, current_handle); });
+const char* call_allocate(void* (*hook)(size_t, int, void*), size_t size, int device, void** out) {
+    return caught([&] { *out = hook(size, device, current_handle); });
 }
 
 const char* call_begin_capture(void (*hook)(int, PoolId, Filter), int device, uint64_t pool) {

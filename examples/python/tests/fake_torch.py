@@ -75,9 +75,9 @@ class TorchStream(RawStream):
         self.begin_capture()
 
     def end_graph(self, pool):
-        executable = self.end_capture()
+        graph = self.end_capture()
         hooks.rust_kernels_end_capture(self.device, PoolId(pool, 0))
-        return executable
+        return graph
 
 
 def free(address):

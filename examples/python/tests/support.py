@@ -28,7 +28,7 @@ def needs(package):
 
 
 def run_python(source):
-    """Runs a program in a new process, which must succeed and print no errors. Returns its output."""
+    """Runs a program in a new process, and returns its output. It must not fail in any way."""
     program = f"import sys; sys.path[:] = {sys.path!r}\n{textwrap.dedent(source)}"
     command = [sys.executable, "-B", "-c", program]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
@@ -95,12 +95,11 @@ class RawStream:
         call("cuStreamBeginCapture_v2", self.handle, 0)
 
     def end_capture(self):
-        """Returns an executable graph."""
         graph = ctypes.c_uint64()
         call("cuStreamEndCapture", self.handle, ctypes.byref(graph))
-        executable = create("cuGraphInstantiateWithFlags", graph, 0)
-        call("cuGraphDestroy", graph)
-        return executable
+        return graph.value
 
-    def launch(self, executable):
+    def launch(self, graph):
+        executable = create("cuGraphInstantiateWithFlags", graph, 0)
         call("cuGraphLaunch", executable, self.handle)
+        call("cuGraphExecDestroy", executable)

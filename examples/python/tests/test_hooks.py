@@ -391,7 +391,8 @@ class OtherLibraries(AllocatorTest):
         rust.trim()
         self.assertGreaterEqual(rust.usage().peak_held_bytes, 8 * MIB)
         rust.reset_peak()
-        self.assertEqual(rust.usage().peak_held_bytes, 0)
+        expected = "Usage(live_bytes=0, held_bytes=0, peak_held_bytes=0, limit=None)"
+        self.assertEqual(repr(rust.usage()), expected)
 
 
 if __name__ == "__main__":

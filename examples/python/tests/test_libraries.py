@@ -188,6 +188,28 @@ class PyTorch(PoolTest):
             with self.subTest(call.__name__), self.assertRaisesRegex(RuntimeError, "not yet"):
                 call()
 
+    @needs("triton")
+    def test_compiling_works_except_with_pytorchs_own_graphs(self):
+        program = """
+            import rust_kernels, torch
+            rust_kernels.use_pool_in_torch()
+            x = torch.ones(1000, device="cuda")
+            compiled = torch.compile(lambda x: (x * 2).sum())
+            print(compiled(x).item())
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                y = compiled(x)
+            graph.replay()
+            print(y.item())
+            with_graphs = torch.compile(lambda x: x * 3, mode="reduce-overhead")
+            try:
+                for _ in range(3):
+                    with_graphs(x)
+            except RuntimeError as error:
+                print(error)
+        """
+        self.assertRegex(run_python(program), "^2000.0\n2000.0\n.*not yet support")
+
     def test_installing_too_late_raises(self):
         program = """
             import rust_kernels, torch

@@ -62,7 +62,7 @@ class Pool:
 class Graph:
     pool: Pool
     log: Log
-    executable: int = 0
+    handle: int = 0
     inputs: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
 
@@ -160,7 +160,7 @@ class Program:
         for _ in range(self.random.randint(5, 30)):
             self.capture_step(graph, self.random.choice([origin, fork]), eager)
         origin.follow(fork)
-        graph.executable = origin.end_graph(pool.id)
+        graph.handle = origin.end_graph(pool.id)
         self.graphs.append(graph)
 
     def capture_step(self, graph, stream, eager):
@@ -179,7 +179,7 @@ class Program:
                 free(graph.inputs.pop().address)
         elif step == "beside":
             self.new_block(eager, self.blocks)
-            self.free()
+            self.random.choice([self.free, self.free, fake_torch.empty_cache])()
 
     def replay(self):
         if not self.graphs:
@@ -189,7 +189,7 @@ class Program:
         stream.follow(graph.pool.last_stream)
         graph.pool.last_stream = stream
         self.delay(stream)
-        stream.launch(graph.executable)
+        stream.launch(graph.handle)
         if graph.log.expected:
             self.log.append(stream, graph.log.address, graph.log.expected)
         for block in graph.outputs:
@@ -199,7 +199,7 @@ class Program:
         if not self.graphs:
             return
         graph = self.take(self.graphs)
-        call("cuGraphExecDestroy", graph.executable)
+        call("cuGraphDestroy", graph.handle)
         fake_torch.release_pool(graph.pool.id)
         for block in graph.inputs:
             graph.pool.last_stream.record(block.address)

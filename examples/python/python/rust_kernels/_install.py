@@ -20,7 +20,7 @@ def use_pool_in_cupy() -> None:
 
 
 def use_pool_in_cuda_core(*, device: int | None = None) -> None:
-    """Makes the pool the `memory_resource` of one of cuda.core's devices, by default the current."""
+    """Makes the pool the `memory_resource` of cuda.core's current device, or of `device`."""
     from . import _cuda_core
 
     _cuda_core.install(device)

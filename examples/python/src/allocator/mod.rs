@@ -26,11 +26,24 @@ mod graph_pool;
 // The open captures and their pools.
 mod graphs;
 
-// The operations, and the table of live blocks.
-mod operations;
+// The table of live allocations, and the lock.
+mod state;
 
+// Freeing the deferred blocks.
+mod reclaim;
+
+// Allocating.
+mod allocate;
+
+// Freeing, and `record_stream`.
+mod free;
+
+// Beginning and ending captures, and releasing their pools.
+mod capture;
+
+pub(crate) use allocate::allocate;
+pub(crate) use capture::{begin_capture, end_capture, release_pool};
+pub(crate) use free::{free, free_on, record_stream};
 pub(crate) use graphs::PoolId;
-pub(crate) use operations::{
-    allocate, begin_capture, end_capture, free, free_on, record_stream, release_pool, trim,
-};
+pub(crate) use reclaim::trim;
 pub(crate) use streams::{Handle, Promise};

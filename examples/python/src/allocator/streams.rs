@@ -3,7 +3,7 @@
 use std::ptr;
 
 use cuda_core::sys::driver as sys;
-use cuda_core::{Device, Result, Stream};
+use cuda_core::{Device, Error, ErrorKind, Result, Stream};
 use rustc_hash::FxHashMap;
 
 /// A `CUstream` as a number. The functions of this module require it to be a live stream.
@@ -123,6 +123,14 @@ pub(super) fn capture_of(device: &Device, handle: Handle) -> Result<Option<u64>>
         )
     })?;
     Ok((status != not_captured).then_some(id))
+}
+
+/// Fails if a stream is being captured.
+pub(super) fn check_not_captured(device: &Device, handle: Handle) -> Result<()> {
+    match capture_of(device, handle)? {
+        None => Ok(()),
+        Some(_) => Err(Error::new(ErrorKind::Capture, "the stream is being captured")),
+    }
 }
 
 /// The ordinal of the device of a stream that is not a default one. `any_device` can be any device.

@@ -55,7 +55,7 @@ unsafe extern "C" fn rust_kernels_record_stream(address: u64, stream: Handle) {
 ///
 /// # Safety
 ///
-/// PyTorch must be about to capture its current stream, which must live until the capture has ended.
+/// PyTorch must be about to capture its current stream, which must outlive the capture.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn rust_kernels_begin_capture(
     device: i32,

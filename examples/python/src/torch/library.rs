@@ -14,7 +14,7 @@ use libloading::Library;
 
 use crate::allocator::Handle;
 
-/// The room for a `c10::Error`, which has fewer than 200 bytes in PyTorch 2.11.
+/// The room for a `c10::Error`, which has 128 bytes in PyTorch 2.11.
 const EXCEPTION_BYTES: usize = 4096;
 
 /// A `std::string` of libstdc++, which must not move once it has been constructed.
