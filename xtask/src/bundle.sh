@@ -93,10 +93,10 @@ run_check() {
     esac
 }
 
-# Runs a command so that it also finds the cuBLAS and NCCL that Python's wheels have installed.
+# Runs a command so that it also finds the cuBLAS, cuRAND and NCCL that Python's wheels have installed.
 with_wheels() {
     local folder path=${LD_LIBRARY_PATH:-}
-    for folder in "$(package_folder nvidia)"/{cu13,cublas,nccl}/lib; do
+    for folder in "$(package_folder nvidia)"/{cu13,cublas,curand,nccl}/lib; do
         if [[ -d $folder ]]; then
             path+=${path:+:}$folder
         fi
@@ -177,7 +177,7 @@ rust_tests() {
         skip+=(--skip with_nvrtc_13)
     fi
     # The tests run one at a time, because they stall streams and fill the device's memory.
-    "${wrapper[@]}" "$program" --include-ignored --test-threads=1 "${skip[@]}" "$filter" 2>&1 |
+    with_wheels "${wrapper[@]}" "$program" --include-ignored --test-threads=1 "${skip[@]}" "$filter" 2>&1 |
         tee "$scratch/log"
     code=$?
     # With no line of results, the program has crashed, and all of its tests count as failed.
