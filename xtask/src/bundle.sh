@@ -108,6 +108,16 @@ with_wheels() {
     LD_LIBRARY_PATH=$path${path:+:}$scratch "$@"
 }
 
+# Usage: skip_without MODULE LIBRARY...
+# Skips the suite's tests of that module of `cudarc`, unless one of the libraries can be loaded.
+skip_without() {
+    local library
+    for library in "${@:2}"; do
+        with_wheels python3 -c "import ctypes; ctypes.CDLL('$library')" 2>/dev/null && return
+    done
+    skip+=(--skip "interop::cudarc::$1::")
+}
+
 # Starts a command once for each GPU, as torchrun would, with NCCL on the loopback interface.
 for_each_gpu() {
     local ranks rank pid pids=() code=0
@@ -191,6 +201,9 @@ rust_tests() {
 # Runs the tests and examples, prints the summary, and exits.
 test_everything() {
     local program name
+    skip_without blas libcublas.so.13 libcublas.so.12
+    skip_without rng libcurand.so.10
+    skip_without nccl libnccl.so
     for program in "$scratch"/test/*; do
         rust_tests "$program"
     done

@@ -16,6 +16,14 @@ use crate::wheels;
 const ON_ANY_DRIVER: &str = "test --workspace --test suite --test agreement --test replay \
     --test soak -- --include-ignored --skip on_the_simulator::";
 
+/// The modules of tests that need NVIDIA's other libraries, each after an example that needs those
+/// too. cuRAND is installed together with cuBLAS.
+const NEED_LIBRARIES: [(&str, &str); 3] = [
+    ("cublas", "interop::cudarc::blas"),
+    ("cublas", "interop::cudarc::rng"),
+    ("nccl", "interop::cudarc::nccl"),
+];
+
 /// The exit code of an example that finds that the machine lacks something it needs.
 const SKIPPED: i32 = 77;
 
@@ -36,8 +44,15 @@ pub(crate) fn run() -> Result<()> {
     }
     let chosen_driver = env::var_os(DRIVER_VARIABLE).filter(|file| !file.is_empty());
     let driver = chosen_driver.unwrap_or("libcuda.so.1".into());
-    command::run(machine.cargo(ON_ANY_DRIVER).env(DRIVER_VARIABLE, &driver))?;
-    examples(&machine, &driver)
+    let skipped = examples(&machine, &driver)?;
+    let mut tests = machine.cargo(ON_ANY_DRIVER);
+    for (example, module) in NEED_LIBRARIES {
+        if skipped.iter().any(|name| name == example) {
+            println!("Skipped the tests in {module}, as the example `{example}` could not run.");
+            tests.args(["--skip", module]);
+        }
+    }
+    command::run(tests.env(DRIVER_VARIABLE, &driver))
 }
 
 /// A cargo command whose tests use the simulator that is linked into them, because no driver is
@@ -77,11 +92,12 @@ fn with_other_settings(machine: &Machine) -> Result<()> {
     // driver has a heap of its own.
     let mut soak = loaded("test --workspace --test soak -- --skip on_the_simulator::");
     command::run(soak.env("SOAK_SEED", "2"))?;
-    examples(machine, library.as_ref())
+    examples(machine, library.as_ref()).map(drop)
 }
 
 /// Runs each example of `cuda-core` on `driver`, and then the tests of the Python extension.
-fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
+/// Returns the names of the examples that were skipped.
+fn examples(machine: &Machine, driver: &OsStr) -> Result<Vec<String>> {
     let mut skipped = Vec::new();
     for example in fs::read_dir(root().join("cuda-core/examples"))? {
         let path = example?.path();
@@ -96,7 +112,7 @@ fn examples(machine: &Machine, driver: &OsStr) -> Result<()> {
     if !skipped.is_empty() {
         println!("Skipped the examples that need more of the machine: {}.", skipped.join(", "));
     }
-    python_extension(machine, driver)
+    python_extension(machine, driver).map(|()| skipped)
 }
 
 /// Builds the extension's wheel, installs it in a folder of its own, and runs its tests there.
