@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 use std::{fmt, ptr};
 
@@ -180,6 +181,11 @@ pub struct HostMut<'a, T> {
     /// Makes the guard `Send` and `Sync` exactly if a `&mut [T]` is.
     element: PhantomData<&'a mut [T]>,
 }
+
+// After a panic, only the elements can be seen through a guard, and any bytes are valid for those.
+impl<T> UnwindSafe for Hold<'_, T> {}
+impl<T> RefUnwindSafe for Hold<'_, T> {}
+impl<T: RefUnwindSafe> UnwindSafe for HostMut<'_, T> {}
 
 impl<T> Deref for HostRef<'_, T> {
     type Target = [T];

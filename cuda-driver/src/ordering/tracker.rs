@@ -6,9 +6,9 @@
 //! uses, the writers and the readers. A stream calls [`Tracker::note_use`] before it queues work,
 //! and is told either that the use has been recorded or what it has to wait for first.
 //!
-//! [Disjoint](Access) uses are like reads in that they need not follow each other, so they
-//! are kept as readers too. But the two kinds conflict, so the readers are all of one kind at a
-//! time. When the kind changes, the earlier readers become writers.
+//! [Disjoint](Access) uses are like reads in that they need not follow each other, so they are kept
+//! as readers too. But the two kinds conflict, so the readers are all of one kind at a time. When
+//! the kind changes, the earlier readers become writers.
 //!
 //! The tracker also holds five other things:
 //!
