@@ -376,6 +376,17 @@ class OtherLibraries(AllocatorTest):
             stream.launch(graph)
             self.assertEqual(stream.read(self.result), [value])
 
+    def test_a_loop_of_captures_reuses_the_memory_of_the_graphs_that_are_gone(self):
+        rust.set_limit(8 * MIB)
+        stream = RawStream()
+        for value in range(5):
+            with rust.GraphMemory() as memory:
+                stream.begin_capture()
+                self.allocate_filled(stream, 4 * MIB, value)
+                graph = stream.end_capture()
+            stream.launch(graph)
+            del memory
+
     def test_a_program_can_exit_with_live_memory_and_an_open_block(self):
         program = """
             import rust_kernels, support

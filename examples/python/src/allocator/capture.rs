@@ -6,7 +6,7 @@ use cuda_core::Result;
 
 use super::devices;
 use super::graphs::{PoolId, PoolKey};
-use super::reclaim::serve;
+use super::reclaim::{free_deferred, serve};
 use super::state::{check_process, lock, state};
 use super::streams::{Handle, check_not_captured};
 
@@ -28,6 +28,8 @@ pub(crate) unsafe fn begin_capture(
     let is_nested = origin.is_some_and(|origin| check_not_captured(device, origin).is_err());
     let pool = state().graphs.retain(ordinal, id);
     if !is_nested {
+        // If the capture runs short of memory, it is too late to wait for the devices.
+        free_deferred();
         reuse_set_aside(pool);
     }
     let announcement = device.announce_capture().inspect_err(|_| release_pool(ordinal, id))?;

@@ -1,4 +1,4 @@
-//! Freeing the deferred blocks, on request or when a device runs short of memory.
+//! Freeing the deferred blocks, on request, before a capture, or when a device runs short of memory.
 
 use cuda_core::{MemoryBudget, Result};
 
@@ -28,7 +28,7 @@ pub(crate) fn trim(ordinal: Option<usize>) -> Result<()> {
 }
 
 /// Waits for the devices if any blocks are deferred, and frees those. Returns whether it did.
-fn free_deferred() -> bool {
+pub(super) fn free_deferred() -> bool {
     let ticket = {
         let State { graphs, deferred, .. } = &mut *state();
         graphs.drain_into(deferred);
