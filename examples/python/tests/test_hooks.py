@@ -252,6 +252,22 @@ class Graphs(AllocatorTest):
             self.assertEqual(self.stream.read(self.result), [9])
             release_pool(self.pool)
 
+    def test_an_input_from_another_graph_stays_with_the_graph_too(self):
+        other_pool = new_pool()
+        self.stream.begin_graph(other_pool)
+        address = self.stream.allocate_filled(4 * MIB, 9)
+        self.stream.launch(self.stream.end_graph(other_pool))
+        release_pool(other_pool)
+        self.stream.begin_graph(self.pool)
+        self.stream.copy(self.result, address, 4)
+        free(address)
+        graph = self.stream.end_graph(self.pool)
+        empty_cache()
+        self.assertEqual(rust.usage().live_bytes, 4 * MIB)
+        self.stream.launch(graph)
+        self.assertEqual(self.stream.read(self.result), [9])
+        release_pool(self.pool)
+
     def test_another_thread_allocates_in_the_capture_and_beside_it(self):
         eager = TorchStream()
         addresses = []
@@ -385,6 +401,23 @@ class OtherLibraries(AllocatorTest):
                 self.allocate_filled(stream, 4 * MIB, value)
                 graph = stream.end_capture()
             stream.launch(graph)
+            del memory
+
+    def test_an_input_from_inside_the_with_block_stays_with_the_graph(self):
+        stream = RawStream()
+        for owns_stream in True, False:
+            with rust.GraphMemory() as memory:
+                source = self.allocate_filled(stream, 4 * MIB, 9, owns_stream)
+                stream.begin_capture()
+                stream.copy(self.result, source.address, 4)
+                if not owns_stream:
+                    source.free_on(stream)
+                del source
+                graph = stream.end_capture()
+            rust.trim()
+            self.assertEqual(rust.usage().live_bytes, 4 * MIB)
+            stream.launch(graph)
+            self.assertEqual(stream.read(self.result), [9])
             del memory
 
     def test_a_program_can_exit_with_live_memory_and_an_open_block(self):

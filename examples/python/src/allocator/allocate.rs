@@ -78,10 +78,10 @@ fn allocate_in_capture(
     capture: u64,
     layout: Layout,
 ) -> Result<(u64, Source)> {
-    let (pool, reused) = {
+    let (pool, allocated, reused) = {
         let graphs = &mut state().graphs;
         let pool = graphs.pool_for(&served.device, capture)?;
-        (pool, graphs.pool(pool).reuse(handle, layout.size() as u64))
+        (pool, graphs.now(), graphs.pool(pool).reuse(handle, layout.size() as u64))
     };
     let part = match reused {
         Some(part) => part,
@@ -94,7 +94,7 @@ fn allocate_in_capture(
             state().graphs.pool(pool).grow(handle, block, is_first)
         }
     };
-    Ok((part.range.start, Source::Graph { pool, part }))
+    Ok((part.range.start, Source::Graph { pool, part, allocated }))
 }
 
 /// Allocates a block, and passes the work of its previous owner to `wait`.

@@ -3,6 +3,7 @@
 use cuda_core::{Device, Pending, Result};
 
 use super::devices::{self, Served};
+use super::graphs::Input;
 use super::reclaim::serve;
 use super::state::{Allocation, Home, Source, check_process, state};
 use super::streams::{self, Handle, StreamId, Streams, check_not_captured};
@@ -57,9 +58,14 @@ unsafe fn free_after(address: u64, last_stream: Option<Handle>) {
         return;
     };
     users.extend(last_stream);
-    let (block, home, allocated) = match source {
+    let (mut block, home, allocated) = match source {
         Source::Resource { block, home, allocated } => (block, home, allocated),
-        Source::Graph { pool, part } => {
+        Source::Graph { pool, part, allocated } => {
+            let mut readers = state.graphs.readers(device, allocated, users.iter().copied());
+            readers.retain(|&reader| reader != pool);
+            if !readers.is_empty() {
+                return state.graphs.keep_as_input(&readers, Input::Part(pool, part));
+            }
             let pool = state.graphs.pool(pool);
             if users.iter().all(|&user| user == handle) {
                 pool.free(part);
@@ -69,7 +75,11 @@ unsafe fn free_after(address: u64, last_stream: Option<Handle>) {
             return;
         }
     };
-    let Some(mut block) = state.graphs.keep_as_input(device, block, allocated) else { return };
+    let live_home = (last_stream.is_none() && matches!(home, Home::Live(_))).then_some(handle);
+    let readers = state.graphs.readers(device, allocated, users.iter().copied().chain(live_home));
+    if !readers.is_empty() {
+        return state.graphs.keep_as_input(&readers, Input::Block(block));
+    }
 
     let pending = &mut block.block.pending;
     let streams = &mut state.streams;

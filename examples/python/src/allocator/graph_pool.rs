@@ -5,7 +5,6 @@
 //! stream that had them before, because only that stream's nodes are sure to follow the last use.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -47,8 +46,6 @@ pub(super) struct GraphPool {
     /// Freed parts that other streams have used. Nothing orders that work before the later work of
     /// their own stream, so they stay out of the heaps until the devices have been synchronised.
     pub(super) set_aside: Vec<Part>,
-    /// Ordinary blocks that were freed during a capture, and so may be inputs of its graph.
-    pub(super) inputs: Vec<Arc<OwnedBlock>>,
 }
 
 impl GraphPool {
@@ -82,9 +79,6 @@ impl GraphPool {
     pub(super) fn drain_into(&mut self, deferred: &mut Deferred) -> bool {
         for part in std::mem::take(&mut self.set_aside) {
             self.free(part);
-        }
-        for input in self.inputs.drain(..).filter_map(Arc::into_inner) {
-            deferred.push(input, None);
         }
         self.heaps.retain(|_, Heap { blocks, free }| {
             for block in blocks.extract_if(.., |block| free.take(block.range())) {

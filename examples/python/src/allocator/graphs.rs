@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use cuda_core::{AnnouncedCapture, Device, Error, ErrorKind, Result};
 
 use super::deferred::{Deferred, OwnedBlock};
-use super::graph_pool::GraphPool;
+use super::graph_pool::{GraphPool, Part};
 use super::streams::{Handle, capture_of};
 
 /// A library's name for a pool. It has the layout of PyTorch's `MempoolId_t`.
@@ -23,8 +23,16 @@ pub(super) struct PoolKey(u64);
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Moment(u64);
 
+/// Memory that was freed during a capture, and that the capture's graph may read.
+pub(super) enum Input {
+    Block(OwnedBlock),
+    /// A part of another pool, which counts it as live meanwhile.
+    Part(PoolKey, Part),
+}
+
 struct Entry {
     pool: GraphPool,
+    inputs: Vec<Arc<Input>>,
     /// The device's ordinal and the library's id, or `None` once the pool has begun to drain.
     name: Option<(usize, PoolId)>,
     /// How many graphs use the pool.
@@ -64,7 +72,12 @@ impl Graphs {
     pub(super) fn retain(&mut self, ordinal: usize, id: PoolId) -> PoolKey {
         let key = self.find(ordinal, id).unwrap_or_else(|| {
             let key = PoolKey(self.advance().0);
-            let entry = Entry { pool: GraphPool::default(), name: Some((ordinal, id)), graphs: 0 };
+            let entry = Entry {
+                pool: GraphPool::default(),
+                inputs: Vec::new(),
+                name: Some((ordinal, id)),
+                graphs: 0,
+            };
             self.pools.insert(key, entry);
             key
         });
@@ -142,35 +155,47 @@ impl Graphs {
         })
     }
 
-    /// Gives a freed block to the pools of the open captures that began after it was allocated.
-    /// Returns the block if there are none.
-    pub(super) fn keep_as_input(
-        &mut self,
+    /// The pools of the open captures that may have read an allocation. Those are the captures that
+    /// began after it was made, and those that one of its live `streams` is part of.
+    pub(super) fn readers(
+        &self,
         device: &Device,
-        block: OwnedBlock,
         allocated: Moment,
-    ) -> Option<OwnedBlock> {
-        let may_use = |capture: &&Capture| capture.device == *device && capture.began > allocated;
-        let pools = Vec::from_iter(self.captures.iter().filter(may_use).map(|each| each.pool));
-        if pools.is_empty() {
-            return Some(block);
+        streams: impl Iterator<Item = Handle>,
+    ) -> Vec<PoolKey> {
+        if self.captures.is_empty() {
+            return Vec::new();
         }
-        let block = Arc::new(block);
-        for key in pools {
-            self.pool(key).inputs.push(block.clone());
+        let is_later = |capture: &&Capture| capture.device == *device && capture.began > allocated;
+        let later = self.captures.iter().filter(is_later).map(|capture| capture.pool);
+        let capture_ids = streams.filter_map(|stream| capture_of(device, stream).ok().flatten());
+        later.chain(capture_ids.filter_map(|id| self.pool_for(device, id).ok())).collect()
+    }
+
+    /// Keeps freed memory until the graphs of all of `pools` are gone. There must be at least one.
+    pub(super) fn keep_as_input(&mut self, pools: &[PoolKey], input: Input) {
+        let input = Arc::new(input);
+        for &key in pools {
+            self.entry(key).inputs.push(input.clone());
         }
-        None
     }
 
     /// Moves to `deferred` all the memory that no graph and no live allocation needs any more.
     pub(super) fn drain_into(&mut self, deferred: &mut Deferred) {
-        self.pools.retain(|key, entry| {
-            if entry.graphs > 0 || self.captures.iter().any(|capture| capture.pool == *key) {
-                return true;
+        let mut inputs = Vec::new();
+        for (key, entry) in &mut self.pools {
+            if entry.graphs == 0 && !self.captures.iter().any(|capture| capture.pool == *key) {
+                entry.name = None;
+                inputs.append(&mut entry.inputs);
             }
-            entry.name = None;
-            entry.pool.drain_into(deferred)
-        });
+        }
+        for input in inputs.into_iter().filter_map(Arc::into_inner) {
+            match input {
+                Input::Block(block) => deferred.push(block, None),
+                Input::Part(pool, part) => self.pool(pool).set_aside.push(part),
+            }
+        }
+        self.pools.retain(|_, entry| entry.name.is_some() || entry.pool.drain_into(deferred));
     }
 
     fn find(&self, ordinal: usize, id: PoolId) -> Option<PoolKey> {

@@ -35,7 +35,7 @@ pub(super) struct Allocation {
 
 pub(super) enum Source {
     Resource { block: OwnedBlock, home: Home, allocated: Moment },
-    Graph { pool: PoolKey, part: Part },
+    Graph { pool: PoolKey, part: Part, allocated: Moment },
 }
 
 /// What a free can do about the stream that the block was allocated on.
