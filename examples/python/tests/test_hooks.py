@@ -77,6 +77,12 @@ class Streams(AllocatorTest):
         free(other.allocate_filled(4 * MIB, 2))
         self.assertEqual(other.read(self.result), [1])
 
+    def test_an_allocation_frees_what_another_library_has_deferred_on_that_stream(self):
+        for stream in TorchStream(0), TorchStream():
+            native._Allocation(4 * MIB, 0, stream, False)
+            free(stream.allocate(4))
+            self.assertEqual(rust.usage().live_bytes, 0)
+
     def test_running_out_throws_and_loses_nothing(self):
         stream = TorchStream()
         rust.set_limit(8 * MIB)

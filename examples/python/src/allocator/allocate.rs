@@ -46,7 +46,9 @@ fn allocate_on_stream(
     let mut state = state();
     let allocated = state.graphs.now();
     let (stream, id) = if promise == Promise::Kept {
-        (state.streams.kept(device, handle)?, None)
+        // Another library may wrap this stream. The id costs a driver call, and is seldom needed.
+        let id = state.deferred.awaits_a_stream().then(|| StreamId::of(device, handle));
+        (state.streams.kept(device, handle)?, id.transpose()?)
     } else {
         let id = StreamId::of(device, handle)?;
         (state.streams.borrowed(device, handle, id)?, Some(id))

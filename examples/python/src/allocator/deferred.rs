@@ -63,6 +63,11 @@ impl Deferred {
         self.blocks.insert((stream, self.last_ticket), block);
     }
 
+    /// Whether any block lacks only the work of one stream.
+    pub(super) fn awaits_a_stream(&self) -> bool {
+        self.blocks.last_key_value().is_some_and(|((stream, _), _)| stream.is_some())
+    }
+
     /// Removes the blocks that lack only the work of `stream`.
     pub(super) fn take_for(&mut self, stream: StreamId) -> Vec<OwnedBlock> {
         let keys = (Some(stream), 0)..=(Some(stream), u64::MAX);
