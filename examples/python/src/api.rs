@@ -67,10 +67,11 @@ impl Tensor {
     /// Allocates a Rust buffer with these values.
     #[new]
     #[pyo3(signature = (values, *, stream = None))]
-    fn new(values: Vec<f32>, stream: Option<Object>) -> PyResult<Self> {
+    fn new(py: Python<'_>, values: Vec<f32>, stream: Option<Object>) -> PyResult<Self> {
         let device = Device::current().map_err(to_python_error)?;
         let rust_stream = stream_of(stream, &device)?;
-        let mut buffer = Buffer::from_slice(&rust_stream, &values).map_err(to_python_error)?;
+        let buffer = py.detach(|| Buffer::from_slice(&rust_stream, &values));
+        let mut buffer = buffer.map_err(to_python_error)?;
         let tensor = dlpack::Tensor::new(&mut buffer, &[values.len()]).map_err(to_python_error)?;
         Ok(Self::wrap(tensor, device, stream))
     }
@@ -206,11 +207,14 @@ pub(crate) fn scale_tensor(
     let device = input.device()?;
     let rust_stream = stream_of(stream, &device)?;
     let input = input.import(&rust_stream)?;
+    // Allocating, loading the kernel and launching it can each wait for the device, whose work may
+    // include a callback that needs the GIL.
+    let py = x.py();
     let Some(out) = out else {
-        let tensor = scaled(&rust_stream, &input, factor).map_err(to_python_error)?;
-        return Ok(Py::new(x.py(), Tensor::wrap(tensor, device, stream))?.into_any());
+        let tensor = py.detach(|| scaled(&rust_stream, &input, factor)).map_err(to_python_error)?;
+        return Ok(Py::new(py, Tensor::wrap(tensor, device, stream))?.into_any());
     };
     let mut output = Argument::of(out)?.import(&rust_stream)?;
-    scale(&rust_stream, &input, factor, &mut output).map_err(to_python_error)?;
+    py.detach(|| scale(&rust_stream, &input, factor, &mut output)).map_err(to_python_error)?;
     Ok(out.clone().unbind())
 }

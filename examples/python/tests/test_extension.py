@@ -8,7 +8,7 @@ import unittest
 import weakref
 
 import rust_kernels as rust
-from support import STALL_CYCLES, RawStream, needs, select_device
+from support import STALL_CYCLES, RawStream, needs, run_python, select_device
 
 
 class Producer:
@@ -146,6 +146,28 @@ class Alone(unittest.TestCase):
         for _ in range(2):
             stream.synchronize()
         self.assertFalse(is_alive.alive)
+
+    def test_a_call_that_waits_lets_a_python_callback_run(self):
+        program = """
+            import ctypes, faulthandler, time, rust_kernels as rust, support
+            faulthandler.dump_traceback_later(60, exit=True)
+            support.select_device(0)
+            stream = support.RawStream()
+            callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: time.sleep(0.1))
+            rust.scale(rust.Tensor([1]), 1).values()
+            support.call("cuLaunchHostFunc", stream.handle, callback, 0)
+            x = rust.Tensor([1] * (support.MIB // 2), stream=stream)
+
+            # The result fits only in a deferred block, so `scale` waits for the device.
+            rust.trim()
+            rust.set_limit(4 * support.MIB)
+            rust.rust_kernels._Allocation(2 * support.MIB, 0, stream, False)
+            support.call("cuLaunchHostFunc", stream.handle, callback, 0)
+            y = rust.scale(x, 2, stream=stream)
+            rust.set_limit(None)
+            print(y.values()[0])
+        """
+        self.assertEqual(run_python(program), "2.0")
 
     def test_a_bad_array_interface_raises(self):
         x = rust.Tensor([1, 2])
