@@ -98,6 +98,10 @@ fn valid_mode(mode: CUstreamCaptureMode) -> Status<CUstreamCaptureMode> {
 
 fn capture_status(world: &mut World, stream: Handle) -> Status<CaptureStatus> {
     let stream = world.resolve_stream(stream)?;
+    // This is how a program asks whether it may use the legacy stream, so it is not reported.
+    if world.would_wait_for_a_capture(stream) {
+        return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT.into());
+    }
     Ok(match world.capture_point(stream) {
         Ok(None) => CaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
         Ok(Some(_)) => CaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE,

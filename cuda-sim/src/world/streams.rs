@@ -103,6 +103,12 @@ impl World {
         })
     }
 
+    /// Whether work on `stream` would implicitly wait for a stream that is being captured.
+    pub(crate) fn would_wait_for_a_capture(&self, stream: Handle) -> bool {
+        let is_captured = |other| self.streams[other].capture.is_some();
+        self.implicit_dependencies(stream).into_iter().any(is_captured)
+    }
+
     /// Returns the queue of a stream that is not being captured, after making it wait for the
     /// stream's implicit dependencies.
     pub(crate) fn prepare_queue(&mut self, stream: Handle) -> Status<QueueId> {

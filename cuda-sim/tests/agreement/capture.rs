@@ -171,7 +171,9 @@ fn forks_must_be_joined_and_stay_in_their_capture() {
         in_capture! { e, RELAXED;
             cuStreamWaitEvent(e, event, 0) => STREAM_CAPTURE_MERGE, STREAM_CAPTURE_INVALIDATED;
         }
+        let mut status = CUstreamCaptureStatus(0);
         in_capture! { blocking, RELAXED;
+            cuStreamIsCapturing(CU_STREAM_LEGACY, &mut status) => STREAM_CAPTURE_IMPLICIT, SUCCESS;
             cuMemsetD8Async(x, 0, 1, CU_STREAM_LEGACY)
                 => STREAM_CAPTURE_IMPLICIT, STREAM_CAPTURE_INVALIDATED;
         }

@@ -48,28 +48,22 @@ impl Array {
     /// Reads the interface of `object`.
     pub(crate) fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         let interface = object.getattr(ATTRIBUTE)?;
-        let optional = |key| {
-            let value = interface.call_method1("get", (key,))?;
-            PyResult::Ok(Some(value).filter(|value| !value.is_none()))
-        };
-        let required = |key| optional(key)?.ok_or_else(|| invalid(&format!("has no `{key}`")));
-
-        let version: u32 = required("version")?.extract()?;
+        let version: u32 = required(&interface, "version")?;
         if version > VERSION {
             return Err(invalid(&format!("has version {version}, which is later than {VERSION}")));
         }
-        if optional("mask")?.is_some() {
+        if optional::<Py<PyAny>>(&interface, "mask")?.is_some() {
             return Err(invalid("has a mask, which is not supported"));
         }
-        let stream = optional("stream")?.map(|stream| stream.extract()).transpose()?;
+        let stream = optional(&interface, "stream")?;
         if stream == Some(0) {
             return Err(invalid("names stream 0, which the protocol forbids"));
         }
-        let (address, is_read_only) = required("data")?.extract()?;
-        let data_type = parse_type(&required("typestr")?.extract::<String>()?)?;
-        let shape: Vec<i64> = required("shape")?.extract()?;
-        let strides = optional("strides")?
-            .map(|strides| in_elements(strides.extract()?, shape.len(), data_type))
+        let (address, is_read_only) = required(&interface, "data")?;
+        let data_type = parse_type(&required::<String>(&interface, "typestr")?)?;
+        let shape: Vec<i64> = required(&interface, "shape")?;
+        let strides = optional(&interface, "strides")?
+            .map(|strides| in_elements(strides, shape.len(), data_type))
             .transpose()?;
         let owner = object.clone().unbind();
         Ok(Self { owner, address, is_read_only, data_type, shape, strides, stream })
@@ -186,6 +180,22 @@ fn in_elements(strides: Vec<i64>, axes: usize, data_type: DataType) -> PyResult<
         return Err(invalid(&problem));
     }
     Ok(strides.into_iter().map(|stride| stride / size).collect())
+}
+
+/// Returns the entry `key` of `interface`, unless it is missing or `None`.
+fn optional<'py, T: FromPyObjectOwned<'py>>(
+    interface: &Bound<'py, PyAny>,
+    key: &str,
+) -> PyResult<Option<T>> {
+    let value = interface.call_method1("get", (key,))?;
+    value.extract().map_err(|_| invalid(&format!("has an invalid `{key}`: {value:?}")))
+}
+
+fn required<'py, T: FromPyObjectOwned<'py>>(
+    interface: &Bound<'py, PyAny>,
+    key: &str,
+) -> PyResult<T> {
+    optional(interface, key)?.ok_or_else(|| invalid(&format!("has no `{key}`")))
 }
 
 fn invalid(problem: &str) -> PyErr {

@@ -174,6 +174,7 @@ class Alone(unittest.TestCase):
         for error, words, changes in [
             (ValueError, "version 4", {"version": 4}),
             (ValueError, "no `shape`", {"shape": None}),
+            (ValueError, "invalid `shape`: 2", {"shape": 2}),
             (ValueError, "mask", {"mask": x}),
             (ValueError, "stream 0", {"stream": 0}),
             (ValueError, "multiples of 4", {"strides": (2,)}),

@@ -7,6 +7,7 @@ is used.
 import os
 import tempfile
 import threading
+import time
 import unittest
 import warnings
 from pathlib import Path
@@ -334,6 +335,23 @@ class Graphs(AllocatorTest):
         self.stream.end_capture()
         free(earlier)
         empty_cache()
+        self.assertEqual(rust.usage().live_bytes, 0)
+
+    def test_a_capture_that_fails_on_a_thread_ends_with_that_thread(self):
+        def fail_to_capture():
+            select_device(0)
+            self.stream.begin_graph(self.pool)
+            self.stream.end_capture()
+
+        earlier = self.stream.allocate(MIB)
+        thread = threading.Thread(target=fail_to_capture)
+        thread.start()
+        thread.join()
+        free(earlier)
+        # `join` can return just before the thread has ended.
+        deadline = time.monotonic() + 10
+        while rust.usage().live_bytes > 0 and time.monotonic() < deadline:
+            empty_cache()
         self.assertEqual(rust.usage().live_bytes, 0)
 
 

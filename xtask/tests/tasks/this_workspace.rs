@@ -14,7 +14,7 @@ fn our_dependencies(package: &str) -> BTreeSet<String> {
         outcome(tree.current_dir(real_workspace()).args(options.split(' ')).arg(package));
     assert!(succeeded, "{tree}");
     let names = tree.lines().filter_map(|line| line.split(' ').next());
-    names.filter(|name| name.starts_with("cuda") && *name != package).map(String::from).collect()
+    names.filter(|name| name.starts_with("cuda-") && *name != package).map(String::from).collect()
 }
 
 #[test]

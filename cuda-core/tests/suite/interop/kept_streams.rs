@@ -221,3 +221,26 @@ fn nothing_is_freed_into_an_announced_capture() {
         assert_eq!(under_foreign_capture(&theirs, || drop(x)), 0);
     });
 }
+
+#[test]
+fn using_the_legacy_stream_does_not_break_the_capture_of_a_blocking_stream() {
+    isolate(&[], || {
+        let [ours] = streams();
+        let mut x = filled(&ours, 1);
+        let mut raw = ptr::null_mut();
+        device().make_current().unwrap();
+        // SAFETY: the pointer is valid for a write, and nobody else owns the new stream.
+        let blocking = unsafe {
+            sys::cuStreamCreate(&mut raw, 0).unwrap();
+            Stream::from_raw(&device(), raw)
+        };
+        let handles = [device().legacy_stream().unwrap(), kept(sys::CU_STREAM_LEGACY)];
+        let _announcement = device().announce_capture().unwrap();
+        under_foreign_capture(&blocking, || {
+            for legacy in &handles {
+                assert_fails(x.fill(legacy, 2), ErrorKind::Capture, &[]);
+            }
+        });
+        assert_all(&ours, &x, 1);
+    });
+}

@@ -1,7 +1,7 @@
 //! The open captures of other libraries, and the pools of their graphs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 use cuda_core::{AnnouncedCapture, Device, Error, ErrorKind, Result};
@@ -9,6 +9,11 @@ use cuda_core::{AnnouncedCapture, Device, Error, ErrorKind, Result};
 use super::deferred::{Deferred, OwnedBlock};
 use super::graph_pool::{GraphPool, Part};
 use super::streams::{Handle, capture_of};
+
+thread_local! {
+    /// Dropped when the thread ends, which its captures can then see.
+    static THREAD_LIFE: Arc<()> = Arc::new(());
+}
 
 /// A library's name for a pool. It has the layout of PyTorch's `MempoolId_t`.
 #[repr(C)]
@@ -45,6 +50,7 @@ struct Capture {
     /// The stream on which the capture begins, if that is known. It lives until the capture ends.
     origin: Option<Handle>,
     thread: ThreadId,
+    thread_life: Weak<()>,
     began: Moment,
     _announcement: AnnouncedCapture,
 }
@@ -105,6 +111,7 @@ impl Graphs {
             pool,
             origin,
             thread: thread::current().id(),
+            thread_life: THREAD_LIFE.with(Arc::downgrade),
             began: self.advance(),
             _announcement: announcement,
         };
@@ -123,8 +130,9 @@ impl Graphs {
         }
     }
 
-    /// Ends this thread's failed captures, for which PyTorch neither reports the end nor releases
-    /// the pool. Another thread could not tell those from captures that are about to begin.
+    /// Ends the failed captures of this thread and of threads that have ended. PyTorch neither
+    /// reports the end of those nor releases their pools. For any other thread, they could not be
+    /// told from captures that are about to begin.
     pub(super) fn end_failed_captures(&mut self) {
         if self.captures.is_empty() {
             return;
@@ -132,7 +140,8 @@ impl Graphs {
         let thread = thread::current().id();
         let has_failed = |capture: &mut Capture| {
             let is_over = |origin| matches!(capture_of(&capture.device, origin), Ok(None));
-            capture.thread == thread && capture.origin.is_some_and(is_over)
+            let can_tell = capture.thread == thread || capture.thread_life.strong_count() == 0;
+            can_tell && capture.origin.is_some_and(is_over)
         };
         for capture in Vec::from_iter(self.captures.extract_if(.., has_failed)) {
             self.release_key(capture.pool);

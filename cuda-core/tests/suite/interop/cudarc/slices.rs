@@ -149,3 +149,32 @@ fn a_graph_of_cudarcs_is_adopted_on_a_gpu() {
     graph.instantiate().unwrap().launch(&b).unwrap();
     assert_all(&a, &x, 0);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn written_memory_is_lent_through_deref_mut_on_a_gpu() {
+    /// Gives other memory for writing than for reading, as a wrapper that copies on write does.
+    struct Replacing([Buffer<u32>; 2]);
+    impl std::ops::Deref for Replacing {
+        type Target = cuda_core::DeviceSlice<u32>;
+        fn deref(&self) -> &Self::Target {
+            &self.0[0]
+        }
+    }
+    impl std::ops::DerefMut for Replacing {
+        fn deref_mut(&mut self) -> &mut Self::Target {
+            &mut self.0[1]
+        }
+    }
+
+    let [stream] = streams();
+    let mut target = Replacing([filled(&stream, 1), filled(&stream, 2)]);
+    let memory = (&filled(&stream, 3), &mut target);
+    // SAFETY: the copy is queued on the stream, and uses nothing but the two slices.
+    let copied = unsafe {
+        with_slices(&stream, memory, |stream, (x, mut y)| stream.memcpy_dtod(&x, &mut y))
+    };
+    copied.unwrap().unwrap();
+    assert_all(&stream, &target.0[0], 1);
+    assert_all(&stream, &target.0[1], 3);
+}
