@@ -86,7 +86,7 @@ pub(crate) fn launch(
     contest.add("raw launch", saxpy.raw_launcher()?);
     contest.add("raw launch again (the noise)", saxpy.raw_launcher()?);
     contest.add(OURS, || saxpy.launch(&mut y));
-    contest.add("cuda-core, overlapping shared views", || {
+    contest.add("cuda-core, shared views", || {
         let grid = Grid::cover(black_box(N as usize), N);
         // SAFETY: both views have `N` elements, and each thread uses the same one of both.
         Ok(unsafe { saxpy.kernel.launch(&saxpy.stream, grid, (2.0, &views.0, &views.1, N)) }?)
