@@ -142,8 +142,8 @@ impl Blas {
         let bytes = self.workspace.len();
         let memory = (a, b, c, &mut self.workspace, &mut self.handle.token());
         let blas = self.handle.get_mut();
-        // SAFETY: cuBLAS queues its work on the stream that it is bound to here, and each call binds
-        // it anew. The work uses only `memory`, in which the token stands for the handle.
+        // SAFETY: cuBLAS queues its work on the stream that it is bound to here, and each call
+        // binds it anew. The work uses only `memory`, in which the token stands for the handle.
         let queued = unsafe {
             with_slices(stream, memory, |stream, (a, b, mut c, mut workspace, _)| {
                 // Setting the stream also resets the workspace, so it has to come first.

@@ -69,7 +69,8 @@ impl Matrices {
         Ok(memory.address()..memory.address() + needed as u64 * size_of::<T>() as u64)
     }
 
-    /// As [`place_in`](Self::place_in), for the result. It must overlap neither itself nor `inputs`.
+    /// As [`place_in`](Self::place_in), for the result. It must overlap neither itself nor
+    /// `inputs`.
     pub(super) fn check_output<T: Pod>(
         self,
         memory: &DeviceSlice<T>,

@@ -3,8 +3,8 @@
 //!
 //! A step runs only after all of its launches have been captured, so nothing can wait between them.
 //! Instead, each of its kernels is captured between two fills of a *marker*, which is a word of
-//! pinned memory. The first writes 1, and the second writes 0. After a fault, the markers tell which
-//! kernels were running.
+//! pinned memory. The first writes 1, and the second writes 0. After a fault, the markers tell
+//! which kernels were running.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

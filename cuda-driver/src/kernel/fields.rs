@@ -24,11 +24,12 @@ use super::rust_type::{RustField, unknown_fields};
 /// ```
 ///
 /// The struct gets the constant `FIELDS`, which you pass to `Program::fields`. A lookup then checks
-/// each [kernel](Module::kernel) that takes the struct by value, and [`Module::check_fields`] checks
-/// a struct that is in memory.
+/// each [kernel](Module::kernel) that takes the struct by value, and [`Module::check_fields`]
+/// checks a struct that is in memory.
 ///
-/// Write `field = "name"` if the field has another name in C++, and `0 = "name"` for a tuple struct.
-/// Leave out fields that are only padding. Each listed field must be a [`Value`] or a raw pointer.
+/// Write `field = "name"` if the field has another name in C++, and `0 = "name"` for a tuple
+/// struct. Leave out fields that are only padding. Each listed field must be a [`Value`] or a raw
+/// pointer.
 #[macro_export]
 macro_rules! impl_value {
     (@name $field:tt) => { $crate::ext::kernel::without_raw_prefix(::core::stringify!($field)) };

@@ -60,8 +60,8 @@ impl Function {
     ///
     /// The driver's code evicts ours from the CPU's caches during each launch, so every instruction
     /// here counts. This function therefore does not check the limits, and checks the current
-    /// context only for a default stream. The driver uses the stream's context, and if it returns an error, `launch` tries again and
-    /// reports the error.
+    /// context only for a default stream. The driver uses the stream's context, and if it returns
+    /// an error, `launch` tries again and reports the error.
     ///
     /// # Safety
     ///

@@ -27,8 +27,8 @@ enum Obstacle {
 
 impl<'t> StreamLock<'t> {
     /// Whether this stream already made this use of the memory, or one that covers it, in the
-    /// current epoch. If that holds for all the uses of some work and no fence is wanted, the work can be
-    /// queued at once: the stream is not suspended, and no tracker needs a fence after it.
+    /// current epoch. If that holds for all the uses of some work and no fence is wanted, the work
+    /// can be queued at once: the stream is not suspended, and no tracker needs a fence after it.
     #[inline]
     pub(crate) fn has_noted(&self, tracker: &Tracker, access: Access) -> bool {
         tracker.was_last_used_in(self.state.epoch, access)

@@ -18,8 +18,9 @@ impl Device {
     /// result after it has ended.
     ///
     /// Until then, all of the device's streams, whether [kept](crate::Stream::borrow_kept) or this
-    /// library's own, act like [borrowed](crate::Stream::borrow_raw) ones, so the capture may spread to any of them.
-    /// [`synchronize`](Self::synchronize) fails meanwhile, because it would invalidate the capture.
+    /// library's own, act like [borrowed](crate::Stream::borrow_raw) ones, so the capture may
+    /// spread to any of them. [`synchronize`](Self::synchronize) fails meanwhile, because it would
+    /// invalidate the capture.
     ///
     /// This blocks while another thread is synchronising the device.
     ///

@@ -121,8 +121,8 @@ impl Stream {
     ///
     /// `raw` must be a valid stream in every call that is given the result, and while a tensor is
     /// exported to it. An `owner` that keeps the stream alive ensures both. No other thread may
-    /// begin to capture the stream while work is being queued through the result. A per-thread default stream must be
-    /// used from one thread only.
+    /// begin to capture the stream while work is being queued through the result. A per-thread
+    /// default stream must be used from one thread only.
     #[doc(alias = "cuStreamGetCtx", alias = "ExternalStream")]
     pub unsafe fn borrow_raw(
         device: &Device,

@@ -27,7 +27,8 @@ impl RawComm {
     ///
     /// # Safety
     ///
-    /// No graph may use the communicator later. Unless `end` aborts it, its work must have finished.
+    /// No graph may use the communicator later. Unless `end` aborts it, its work must have
+    /// finished.
     pub(super) unsafe fn end(self, end: End) -> Result<()> {
         let this = ManuallyDrop::new(self);
         // SAFETY: the communicator is ours, and it is not dropped after this.

@@ -23,7 +23,8 @@ pub(super) fn queue_work(program: &mut Program) -> Outcome {
     program.run_eagerly(&stream, work)
 }
 
-/// Launches a kernel of a module that is loaded just for that, and is dropped while the kernel runs.
+/// Launches a kernel of a module that is loaded just for that, and is dropped while the kernel
+/// runs.
 pub(super) fn launch_in_new_module(program: &mut Program) -> Outcome {
     let stream = program.stream();
     let kernels = program.world.kernels;

@@ -64,7 +64,8 @@ pub(super) fn write_disjoint_parts(program: &mut Program) -> Outcome {
     Ok(())
 }
 
-/// Writes `view`, which is `part` of its container, with an upload or a kernel, and maybe in a step.
+/// Writes `view`, which is `part` of its container, with an upload or a kernel, and maybe in a
+/// step.
 fn write_part(
     program: &mut Program,
     stream: &Stream,

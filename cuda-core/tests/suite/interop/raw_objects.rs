@@ -73,7 +73,8 @@ fn a_capture_neither_gives_a_buffer_away_nor_loses_it() {
 
 type SlowFill = Kernel<(*mut u32, u32, u32, u32)>;
 
-/// Returns a kernel of a new module as a foreign one, and a count that shows whether its owner lives.
+/// Returns a kernel of a new module as a foreign one, and a count that shows whether its owner
+/// lives.
 fn foreign_fill() -> (SlowFill, Arc<()>) {
     let loaded: SlowFill = module().kernel("slow_fill").unwrap();
     let count = Arc::new(());

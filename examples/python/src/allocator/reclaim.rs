@@ -1,4 +1,5 @@
-//! Freeing the deferred blocks, on request, before a capture, or when a device runs short of memory.
+//! Freeing the deferred blocks, on request, before a capture, or when a device runs short of
+//! memory.
 
 use cuda_core::{MemoryBudget, Result};
 
