@@ -17,11 +17,11 @@ const MIB: u64 = 1 << 20;
 /// The bundle is copied to another machine for every run, so its size is limited.
 const MAX_BYTES: u64 = 56 * MIB;
 
-/// The arguments for `cargo build`. They select the tests that use a GPU, and also `compile`,
+/// The arguments for cargo. They select the tests that use a GPU, and also `compile`,
 /// which needs only NVRTC.
-const BUILD: &str = "--release --workspace --exclude xtask --lib --test suite --test agreement \
-    --test soak --test compile --test replay --examples --bin cuda-doctor --bin gpt2 \
-    --bin embedded --bench peers";
+const BUILD: &str = "build --release --workspace --exclude xtask --lib --test suite \
+    --test agreement --test soak --test compile --test replay --examples --bin cuda-doctor \
+    --bin gpt2 --bin embedded --bench peers";
 
 /// Each program has its own copy of the library. This is a fast preset of xz, with a dictionary
 /// that is large enough to find one program's code in the programs before it.
@@ -29,7 +29,7 @@ const COMPRESSOR: &str = "xz --threads=0 --lzma2=preset=1,dict=32MiB";
 
 /// Writes `target/bundle`. With `then_run`, also runs its tests, sanitizer checks and benchmarks.
 pub(crate) fn run(then_run: bool) -> Result<()> {
-    let messages = build(BUILD)?;
+    let messages = build(command::cargo(BUILD))?;
     let bundle = root().join("target/bundle");
     command::remove_folder(&bundle)?;
     let files = bundle.join("files");

@@ -88,10 +88,9 @@ pub(crate) fn run_beside(
     })
 }
 
-/// Runs `cargo build` with `arguments`, and returns cargo's JSON message for each target.
-pub(crate) fn build(arguments: &str) -> Result<Vec<Value>> {
-    let mut command = cargo("build --message-format=json-render-diagnostics");
-    let messages = read(command.args(arguments.split_whitespace()))?;
+/// Runs `command`, which is a `cargo build`, and returns cargo's JSON message for each target.
+pub(crate) fn build(mut command: Command) -> Result<Vec<Value>> {
+    let messages = read(command.arg("--message-format=json-render-diagnostics"))?;
     Ok(messages.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 

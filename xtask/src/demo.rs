@@ -8,7 +8,7 @@ pub(crate) fn run() -> Result<()> {
     let machine = setup::for_programs()?;
     let mut demo = machine.cargo("run --example demo");
     if !machine.has_gpu {
-        demo.env(simulator::DRIVER_VARIABLE, simulator::build()?);
+        demo.env(simulator::DRIVER_VARIABLE, simulator::build(&machine)?);
         println!("There is no GPU, so the demo runs on the simulator, which checks it for races.");
     }
     command::run(&mut demo)

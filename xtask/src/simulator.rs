@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::command;
+use crate::setup::Machine;
 
 /// The environment variable that says which driver library a program loads.
 pub(crate) const DRIVER_VARIABLE: &str = "CUDA_CORE_DRIVER";
 
 /// Builds `libcuda_sim.so`, and returns its path.
-pub(crate) fn build() -> Result<PathBuf> {
-    // Built alone, the simulator would get other features than in the tests and examples. Cargo
-    // keeps only one copy of a shared library, and would build it again at each change between
-    // them.
-    command::built_file(&command::build("--example demo")?, "libcuda_sim.so")
+pub(crate) fn build(machine: &Machine) -> Result<PathBuf> {
+    // This has the features and the environment of the tests and examples. With any others, cargo
+    // would build the simulator and cudarc again, and then once more for the next test.
+    let messages = command::build(machine.cargo("build --example demo"))?;
+    command::built_file(&messages, "libcuda_sim.so")
 }

@@ -79,7 +79,7 @@ fn with_other_settings(machine: &Machine) -> Result<()> {
     command::run(linked("test --workspace --test suite").env("CUDA_SIM_STRICT", "1"))?;
 
     // These runs load the simulator like any other driver. Seed 1 selects its most eager schedule.
-    let library = simulator::build()?;
+    let library = simulator::build(machine)?;
     let loaded = |arguments: &str| {
         let mut cargo = machine.cargo(arguments);
         cargo.env(DRIVER_VARIABLE, &library).env("CUDA_SIM_SEED", "1");

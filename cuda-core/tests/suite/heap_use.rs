@@ -6,6 +6,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use cuda_core::{Buffer, Graph, MemoryResource, Pool, Steps, Stream, Task};
 
@@ -22,18 +23,23 @@ thread_local! {
     static TOTAL_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
+/// As `LIVE_BYTES`, for all threads. The library's own threads free some of what others allocate.
+static LIVE_BYTES_OF_ALL_THREADS: AtomicIsize = AtomicIsize::new(0);
+
 // SAFETY: every call is forwarded to the system allocator.
 unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         TOTAL_BYTES.set(TOTAL_BYTES.get() + layout.size());
         LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        LIVE_BYTES_OF_ALL_THREADS.fetch_add(layout.size() as isize, Relaxed);
         // SAFETY: the caller meets the requirements of `GlobalAlloc::alloc`.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
+        LIVE_BYTES_OF_ALL_THREADS.fetch_sub(layout.size() as isize, Relaxed);
         // SAFETY: the caller meets the requirements of `GlobalAlloc::dealloc`.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -172,7 +178,7 @@ fn ten_thousand_rounds_of_capture_replay_and_drop_leave_memory_flat() {
                 }
             }
             MemoryUse {
-                rust_heap: LIVE_BYTES.get(),
+                rust_heap: LIVE_BYTES_OF_ALL_THREADS.load(Relaxed),
                 process_heap: process_heap_bytes(),
                 free_on_device: device().free_memory().unwrap(),
             }

@@ -34,7 +34,7 @@ pub(super) fn run() -> Result<()> {
         .context("the packages do not build")?;
 
     let machine = setup::for_programs()?;
-    let simulator = if machine.has_gpu { None } else { Some(simulator::build()?) };
+    let simulator = if machine.has_gpu { None } else { Some(simulator::build(&machine)?) };
     let url = snapshot(&scratch.join("repository"))?;
     for (origin, dependencies) in [
         ("the packages", registry_dependency(program.dependency) + &patches),
