@@ -4,7 +4,8 @@
 //! Work is queued on a [`Stream`] and runs later. The library tracks which streams use each
 //! allocation. A stream therefore waits automatically for conflicting work on other streams, and
 //! memory is never freed while queued work still uses it. Only launching a kernel, discarding
-//! managed memory and wrapping raw handles or pointers are `unsafe`.
+//! managed memory, promising that work is disjoint, and wrapping raw handles or pointers are
+//! `unsafe`.
 //!
 //! ```
 //! # cuda_sim::init();
