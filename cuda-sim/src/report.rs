@@ -31,7 +31,8 @@ pub enum ReportKind {
     /// that never arrive.
     UndefinedInKernel,
     /// An executable graph is changed in a way that a real driver accepts and then gets wrong: a
-    /// fill is disabled, or is changed to a fill of 2-byte elements.
+    /// fill is disabled, or is changed to a fill of 2-byte elements, or a device-updatable node is
+    /// launched without an upload.
     DriverDefect,
     /// The host has waited for ten seconds with no work able to run, while the test holds a stream
     /// back.

@@ -1,173 +1,15 @@
-//! Measures graphs on a step of 100 small kernels, each of which has three buffers of its own.
-
-use std::ptr;
-use std::time::{Duration, Instant};
+//! Measures graphs and steps on the work of `step_workload`.
 
 use criterion::Criterion;
 use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, Graph, Grid, Kernel, Steps, Stream};
-use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaGraph, CudaSlice, LaunchConfig, PushKernelArg};
+use cuda_core::{Buffer, Graph, Steps, Stream};
 
 use crate::contest::{Contest, OURS, Row};
-use crate::peer::{Cudarc, CudarcModes, RawLaunch};
+use crate::peer::{CudarcModes, RawLaunch};
 use crate::setup::{Result, Setup};
+use crate::step_workload::{CudarcWorkload, STEPS_PER_TURN, Timing, Workload, raw_synchronize};
 
-const KERNELS_PER_STEP: usize = 100;
-const STEPS_PER_TURN: u32 = 10;
-/// The number of threads in each launch, and of elements in each buffer.
-const N: u32 = 32;
-
-/// The arguments of a step's launches, for any library's type of buffer.
-struct Arguments<B> {
-    buffers: Vec<[B; 3]>,
-    step_number: usize,
-}
-
-impl<B> Arguments<B> {
-    fn new(upload: impl Fn(&[f32; N as usize]) -> Result<B>) -> Result<Self> {
-        let values = [1.5; N as usize];
-        let mut buffers = Vec::new();
-        for _ in 0..KERNELS_PER_STEP {
-            buffers.push([upload(&values)?, upload(&values)?, upload(&values)?]);
-        }
-        Ok(Self { buffers, step_number: 0 })
-    }
-
-    /// Calls `launch` with the scalar and the buffers of each kernel in the next step. The buffers
-    /// rotate, so that every argument of every kernel differs from the step before.
-    fn next_step<E>(
-        &mut self,
-        mut launch: impl FnMut(f32, &mut [B; 3]) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
-        self.step_number += 1;
-        let number = self.step_number;
-        for index in 0..KERNELS_PER_STEP {
-            launch((number % 2) as f32, &mut self.buffers[(index + number) % KERNELS_PER_STEP])?;
-        }
-        Ok(())
-    }
-}
-
-/// The step with this library's buffers, launched through the library or with raw driver calls.
-struct Workload {
-    kernel: Kernel<(f32, *const f32, *const f32, *mut f32)>,
-    arguments: Arguments<Buffer<f32>>,
-}
-
-impl Workload {
-    fn new(setup: &Setup, stream: &Stream) -> Result<Self> {
-        let arguments = Arguments::new(|values| Ok(Buffer::from_slice(stream, values)?))?;
-        Ok(Self { kernel: setup.module.kernel("blend")?, arguments })
-    }
-
-    fn step(&mut self, stream: &Stream) -> cuda_core::Result<()> {
-        self.arguments.next_step(|a, [x, y, z]| {
-            // SAFETY: each buffer has an element for each thread.
-            unsafe { self.kernel.launch(stream, Grid::new([1], [N]), (a, &*x, &*y, z)) }
-        })
-    }
-
-    fn raw_step(&mut self, stream: &Stream, raw: RawLaunch) -> Result<()> {
-        let function = self.kernel.as_raw();
-        let stream = stream.as_raw();
-        self.arguments.next_step(|a, [x, y, z]| {
-            let args = (a, x.address(), y.address(), z.address());
-            // SAFETY: each buffer has an element for each thread, and each turn ends by
-            // synchronizing the device, so no launch is pending when the buffers are dropped.
-            unsafe { raw.launch(function, stream, 1, N, args) }
-        })
-    }
-
-    /// With raw driver calls, captures a step, updates `executable` from it and launches that.
-    fn raw_capture_and_update(
-        &mut self,
-        stream: &Stream,
-        raw: RawLaunch,
-        executable: sys::CUgraphExec,
-    ) -> Result<()> {
-        let raw_stream = stream.as_raw();
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        let mut graph = ptr::null_mut();
-        // SAFETY: the handles are live, the pointers are valid for writes, and `self` keeps the
-        // buffers and the kernel alive.
-        unsafe {
-            sys::cuStreamBeginCapture_v2(raw_stream, mode)?;
-            self.raw_step(stream, raw)?;
-            sys::cuStreamEndCapture(raw_stream, &mut graph)?;
-            sys::cuGraphExecUpdate_v2(executable, graph, &mut Default::default())?;
-            sys::cuGraphLaunch(executable, raw_stream)?;
-            Ok(sys::cuGraphDestroy(graph)?)
-        }
-    }
-}
-
-/// The same step with cudarc's buffers and launches.
-struct CudarcWorkload {
-    peer: Cudarc,
-    arguments: Arguments<CudaSlice<f32>>,
-}
-
-impl CudarcWorkload {
-    fn new(peer: Cudarc) -> Result<Self> {
-        let arguments = Arguments::new(|values| Ok(peer.stream.clone_htod(values)?))?;
-        Ok(Self { peer, arguments })
-    }
-
-    fn step(&mut self) -> Result<()> {
-        let config =
-            LaunchConfig { grid_dim: (1, 1, 1), block_dim: (N, 1, 1), shared_mem_bytes: 0 };
-        self.arguments.next_step(|a, [x, y, z]| {
-            let mut launch = self.peer.stream.launch_builder(&self.peer.kernel);
-            // SAFETY: each buffer has an element for each thread.
-            unsafe { launch.arg(&a).arg(&*x).arg(&*y).arg(z).launch(config) }?;
-            Ok(())
-        })
-    }
-
-    fn capture(&mut self) -> Result<CudaGraph> {
-        self.peer.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-        self.step()?;
-        // cudarc requires a flag. This one has no effect on a graph without allocation nodes.
-        let flag = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-        Ok(self.peer.stream.end_capture(flag)?.ok_or("cudarc captured no graph")?)
-    }
-}
-
-fn raw_synchronize(stream: &Stream) -> Result<()> {
-    // SAFETY: the stream is live.
-    Ok(unsafe { sys::cuStreamSynchronize(stream.as_raw()) }?)
-}
-
-/// When the clock stops for a graph's replay.
-#[derive(Clone, Copy)]
-enum Timing {
-    UntilLaunched,
-    UntilFinished,
-}
-
-impl Timing {
-    /// Takes one turn, in which each `launch` is followed by a `wait`. Returns the nanoseconds per
-    /// replay.
-    fn take_turn(
-        self,
-        launch: impl Fn() -> Result<()>,
-        wait: impl Fn() -> Result<()>,
-    ) -> Result<f64> {
-        let mut total = Duration::ZERO;
-        for _ in 0..STEPS_PER_TURN {
-            let start = Instant::now();
-            launch()?;
-            let launch_time = start.elapsed();
-            wait()?;
-            total += match self {
-                Self::UntilLaunched => launch_time,
-                Self::UntilFinished => start.elapsed(),
-            };
-        }
-        Ok(total.as_secs_f64() * 1e9 / f64::from(STEPS_PER_TURN))
-    }
-}
+const RAW_EAGER: &str = "raw, eager";
 
 /// Times the replay of a step that was captured once.
 pub(crate) fn replay(
@@ -213,56 +55,174 @@ pub(crate) fn steps(
     setup: &Setup,
     criterion: &mut Criterion,
 ) -> Result<Vec<Row>> {
-    let stream = &setup.device.new_stream()?;
-    let raw = RawLaunch::new()?;
-    let mut contest = Contest::new(name, &setup.device, STEPS_PER_TURN);
+    let race = &Race { setup, stream: &setup.device.new_stream()?, raw: RawLaunch::new()? };
+    let mut rows = race.with_peers(name)?.run(criterion);
+    rows.extend(race.with_a_replay(name)?.run(criterion));
+    rows.extend(race.with_other_steps(name)?.run(criterion));
+    rows.extend(race.programmatic(name)?.run(criterion));
+    rows.extend(race.ten_chains(name)?.run(criterion));
+    rows.extend(race.host_time(name)?.run(criterion));
+    Ok(rows)
+}
 
-    let mut workload = Workload::new(setup, stream)?;
-    let mut steps = Steps::new(&setup.device);
-    contest.add(OURS, move || {
-        steps.run(stream, |stream| workload.step(stream))?;
-        Ok(stream.synchronize()?)
-    });
+/// Sets up the contests of steps.
+struct Race<'a> {
+    setup: &'a Setup,
+    stream: &'a Stream,
+    raw: RawLaunch,
+}
 
-    // A raw driver call in the step forces the library to capture the whole step.
-    let mut workload = Workload::new(setup, stream)?;
-    let mut steps = Steps::new(&setup.device);
-    let scratch = Buffer::<u32>::zeros(stream, 1)?;
-    contest.add("cuda-core, with a foreign call", move || {
-        steps.run(stream, |capturing| {
-            workload.step(capturing)?;
-            // SAFETY: nothing else uses the element, and the device is idle before it is dropped.
-            unsafe { sys::cuMemsetD32Async(scratch.address(), 1, 1, stream.as_raw()) }
-        })?;
-        Ok(stream.synchronize()?)
-    });
-
-    let mut workload = Workload::new(setup, stream)?;
-    let executable = Graph::capture(stream, |stream| workload.step(stream))?.0.instantiate()?;
-    let raw_executable = executable.as_raw();
-    contest.add("raw capture and update", move || {
-        workload.raw_capture_and_update(stream, raw, raw_executable)?;
-        raw_synchronize(stream)
-    });
-
-    let mut workload = Workload::new(setup, stream)?;
-    contest.add("raw, eager", move || {
-        workload.raw_step(stream, raw)?;
-        raw_synchronize(stream)
-    });
-
-    let mut workload = Workload::new(setup, stream)?;
-    contest.add("cuda-core, eager", move || {
-        workload.step(stream)?;
-        Ok(stream.synchronize()?)
-    });
-
-    for peer in CudarcModes::new(setup, "blend")?.all() {
-        let mut workload = CudarcWorkload::new(peer)?;
-        contest.add(workload.peer.name, move || {
-            workload.step()?;
-            Ok(workload.peer.stream.synchronize()?)
-        });
+impl<'a> Race<'a> {
+    fn contest(&self, name: impl Into<String>) -> Contest<'a> {
+        Contest::new(name, &self.setup.device, STEPS_PER_TURN)
     }
-    Ok(contest.run(criterion))
+
+    fn workload(&self) -> Result<Workload> {
+        Workload::new(self.setup, self.stream)
+    }
+
+    fn steps(&self) -> Steps {
+        Steps::new(&self.setup.device)
+    }
+
+    /// An operation that runs `step` through `steps`, and waits for it.
+    fn through(
+        &self,
+        mut steps: Steps,
+        mut step: impl FnMut(&Stream) -> Result<()> + 'a,
+    ) -> impl FnMut() -> Result<()> + 'a {
+        let stream = self.stream;
+        move || {
+            steps.try_run(stream, &mut step)?;
+            Ok(stream.synchronize()?)
+        }
+    }
+
+    fn plain_step(&self, steps: Steps, mut workload: Workload) -> impl FnMut() -> Result<()> + 'a {
+        self.through(steps, move |stream| Ok(workload.step(stream)?))
+    }
+
+    fn raw_eager(&self, mut workload: Workload) -> impl FnMut() -> Result<()> + 'a {
+        let &Self { stream, raw, .. } = self;
+        move || {
+            workload.raw_step(stream, raw)?;
+            raw_synchronize(stream)
+        }
+    }
+
+    fn with_peers(&self, name: &str) -> Result<Contest<'a>> {
+        let &Self { setup, stream, raw } = self;
+        let mut contest = self.contest(name);
+        contest.add(OURS, self.plain_step(self.steps(), self.workload()?));
+
+        let mut workload = self.workload()?;
+        let executable = Graph::capture(stream, |stream| workload.step(stream))?.0.instantiate()?;
+        contest.add("raw capture and update", move || {
+            workload.raw_capture_and_update(stream, raw, executable.as_raw())?;
+            raw_synchronize(stream)
+        });
+        contest.add(RAW_EAGER, self.raw_eager(self.workload()?));
+
+        let mut workload = self.workload()?;
+        contest.add("cuda-core, eager", move || {
+            workload.step(stream)?;
+            Ok(stream.synchronize()?)
+        });
+        for peer in CudarcModes::new(setup, "blend")?.all() {
+            let mut workload = CudarcWorkload::new(peer)?;
+            contest.add(workload.peer.name, move || {
+                workload.step()?;
+                Ok(workload.peer.stream.synchronize()?)
+            });
+        }
+        Ok(contest)
+    }
+
+    /// The baseline replays the same kernels with no change at all.
+    fn with_a_replay(&self, name: &str) -> Result<Contest<'a>> {
+        let stream = self.stream;
+        let mut contest = self.contest(format!("{name}, over a replay"));
+        let mut workload = self.workload()?;
+        let executable = Graph::capture(stream, |stream| workload.step(stream))?.0.instantiate()?;
+        contest.add("raw replay", move || {
+            // SAFETY: both handles are live, and the launch is waited for.
+            unsafe { sys::cuGraphLaunch(executable.as_raw(), stream.as_raw()) }?;
+            raw_synchronize(stream)
+        });
+        contest.add(OURS, self.plain_step(self.steps(), self.workload()?));
+        Ok(contest)
+    }
+
+    /// Each other contestant adds one thing to the plain step.
+    fn with_other_steps(&self, name: &str) -> Result<Contest<'a>> {
+        let &Self { setup, stream, raw } = self;
+        let mut contest = self.contest(format!("{name}, kinds"));
+        contest.add(OURS, self.plain_step(self.steps(), self.workload()?));
+
+        let mut workload = self.workload()?;
+        let step = move |stream: &Stream| workload.step_with_foreign_call(stream, raw);
+        contest.add("with a foreign kernel", self.through(self.steps(), step));
+
+        let mut workload = self.workload()?;
+        let scratch = Buffer::<u32>::zeros(stream, 1)?;
+        let step = move |stream: &Stream| {
+            workload.step(stream)?;
+            // SAFETY: nothing else uses the element, and the device is idle before it is dropped.
+            Ok(unsafe { sys::cuMemsetD32Async(scratch.address(), 1, 1, stream.as_raw()) }?)
+        };
+        contest.add("with a foreign fill", self.through(self.steps(), step));
+
+        // The fork comes first and takes one kernel. So every launch has to be checked against the
+        // other branch, and running side by side gains next to nothing.
+        let mut workload = self.workload()?;
+        let side = setup.device.new_stream()?;
+        let step = move |stream: &Stream| {
+            side.follow(stream)?;
+            Ok(workload.step_with(|index| if index == 0 { &side } else { stream }, |it| it)?)
+        };
+        contest.add("with a fork", self.through(self.steps(), step));
+
+        let mut workload = self.workload()?;
+        let priority = *setup.device.stream_priorities()?.start();
+        let step =
+            move |stream: &Stream| Ok(workload.step_with(|_| stream, |it| it.priority(priority))?);
+        contest.add("with a priority on every launch", self.through(self.steps(), step));
+        Ok(contest)
+    }
+
+    fn programmatic(&self, name: &str) -> Result<Contest<'a>> {
+        let mut contest = self.contest(format!("{name}, programmatic"));
+        let mut workload = self.workload()?.starting_early(self.setup)?;
+        let step =
+            move |stream: &Stream| Ok(workload.step_with(|_| stream, |it| it.programmatic())?);
+        contest.add(OURS, self.through(self.steps(), step));
+        contest.add(RAW_EAGER, self.raw_eager(self.workload()?));
+        Ok(contest)
+    }
+
+    fn ten_chains(&self, name: &str) -> Result<Contest<'a>> {
+        let mut contest = self.contest(format!("{name}, ten chains"));
+        let chains = || self.workload().map(|workload| workload.in_chains(10));
+        contest.add(OURS, self.plain_step(self.steps().parallel(), chains()?));
+        contest.add("cuda-core, in stream order", self.plain_step(self.steps(), chains()?));
+        contest.add(RAW_EAGER, self.raw_eager(chains()?));
+        Ok(contest)
+    }
+
+    fn host_time(&self, name: &str) -> Result<Contest<'a>> {
+        let &Self { stream, raw, .. } = self;
+        let mut contest = self.contest(format!("{name}, host time"));
+        let wait = move || raw_synchronize(stream);
+        let mut workload = self.workload()?;
+        contest.add_self_timed(RAW_EAGER, move || {
+            Timing::UntilLaunched.take_turn(|| workload.raw_step(stream, raw), wait)
+        });
+        let mut workload = self.workload()?;
+        let mut steps = self.steps();
+        contest.add_self_timed(OURS, move || {
+            let launch = || Ok(steps.run(stream, |stream| workload.step(stream))?);
+            Timing::UntilLaunched.take_turn(launch, || Ok(stream.synchronize()?))
+        });
+        Ok(contest)
+    }
 }

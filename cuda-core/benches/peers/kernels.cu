@@ -36,6 +36,15 @@ extern "C" __global__ void blend(float a, const float* x, const float* y, float*
     z[threadIdx.x] = a * x[threadIdx.x] + y[threadIdx.x];
 }
 
+// As `blend`, for a programmatic launch: it lets the next kernel start, and waits for the one before.
+extern "C" __global__ void blend_early(float a, const float* x, const float* y, float* z) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    z[threadIdx.x] = a * x[threadIdx.x] + y[threadIdx.x];
+}
+
 // Changes every element of `count` pages, `passes` times over. The blocks take the pages in turn.
 extern "C" __global__ void update_pages(unsigned* const* pages, unsigned count, unsigned page_len,
                                         unsigned passes) {

@@ -17,6 +17,7 @@ mod overlap;
 mod paged;
 mod peer;
 mod setup;
+mod step_workload;
 
 use std::time::Duration;
 use std::{env, fs};

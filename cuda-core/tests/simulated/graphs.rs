@@ -116,7 +116,7 @@ fn only_the_first_run_of_a_step_pins_maps_instantiates_or_waits() {
 }
 
 #[test]
-fn a_linear_step_updates_only_the_launches_that_have_changed() {
+fn a_step_updates_only_the_launches_that_have_changed() {
     Machine::new().run(|sim| {
         let [stream] = streams();
         let mut steps = Steps::new(&device());

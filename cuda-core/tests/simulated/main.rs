@@ -32,4 +32,5 @@ mod memory;
 mod multi_device;
 mod out_of_memory;
 mod pool;
+mod steps;
 mod strict_driver;

@@ -62,6 +62,18 @@ impl LaunchParams {
         self.mode == Mode::Cooperative
     }
 
+    /// Changes the arguments, and now and then the grid or the block. The options stay as they are.
+    pub(crate) fn vary(&mut self, rng: &mut Rng) {
+        self.amount = rng.byte();
+        if rng.one_in(4) {
+            self.blocks =
+                if self.has_options() { rng.pick(&[8, 16]) } else { rng.pick(&[1, 2, 3]) };
+        }
+        if rng.one_in(30) {
+            self.threads = rng.pick(&[32, 50]);
+        }
+    }
+
     /// Does on the CPU what the kernel does.
     pub(crate) fn apply(&self, to: &mut [u8], from: Option<&[u8]>) {
         let blocks_per_cluster = match self.mode {

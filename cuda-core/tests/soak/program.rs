@@ -59,6 +59,8 @@ pub(crate) fn run(
 ) -> Outcome {
     let device = world.device;
     let mut seeds = Rng::new(seed);
+    let is_parallel = Rng::new(seeds.seed()).one_in(2);
+    journal.note(format!("steps run {}", if is_parallel { "in parallel" } else { "in order" }));
     let mut program = Program {
         world,
         journal,
@@ -71,7 +73,7 @@ pub(crate) fn run(
         downloads: Vec::new(),
         graphs: Vec::new(),
         shared_arena: Arena::new(device),
-        steps: Steps::new(device),
+        steps: if is_parallel { Steps::new(device).parallel() } else { Steps::new(device) },
         step_templates: Vec::new(),
     };
     program.start()?;

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::mem;
 
+use cuda_sys::Arch;
 use cuda_sys::driver::{self as sys, CUlaunchAttributeID as Id};
 
 /// A kernel launch that has been checked against the limits of the kernel and the device.
@@ -24,6 +25,8 @@ pub struct KernelCall<'a> {
     pub arguments: &'a [*const c_void],
     /// For each parameter, the size of its value.
     pub argument_sizes: &'a [usize],
+    /// For each parameter, where the driver puts its value among the kernel's arguments.
+    pub argument_offsets: &'a [usize],
 }
 
 /// The settings of a [`Launch`](crate::Launch) that the driver takes as launch attributes.
@@ -48,6 +51,11 @@ pub(crate) struct Window {
 }
 
 impl LaunchOptions {
+    /// Whether the launch is programmatic, and a device of `arch` supports that.
+    pub fn starts_early_on(&self, arch: Arch) -> bool {
+        self.is_programmatic && arch >= Arch::new(9, 0)
+    }
+
     /// Returns one launch attribute for each option that is set.
     pub fn attributes(&self) -> impl Iterator<Item = sys::CUlaunchAttribute> + use<> {
         let cluster = self.blocks_per_cluster.map(|[x, y, z]| {

@@ -120,9 +120,9 @@ pub(crate) fn allows_fast_path() -> bool {
     PROCESS_STATE.load(Acquire) == 0 && THREAD_STATE.get() == 0
 }
 
-/// See [`LAUNCHES_BLOCK`].
+/// Whether each launch waits for its kernel, as `CUDA_LAUNCH_BLOCKING=1` asks.
 #[inline]
-pub(crate) fn do_launches_block() -> bool {
+pub fn do_launches_block() -> bool {
     PROCESS_STATE.load(Relaxed) & LAUNCHES_BLOCK != 0
 }
 

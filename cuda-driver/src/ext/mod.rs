@@ -10,7 +10,9 @@ pub mod stream;
 
 /// Errors, the state of the process, and helpers for raw calls.
 pub mod base {
-    pub use crate::base::process::{check, clean_up, is_allowed, is_running, set_open_captures};
+    pub use crate::base::process::{
+        check, clean_up, do_launches_block, is_allowed, is_running, set_open_captures,
+    };
     pub use crate::base::{
         Handle, capture_error, ensure, invalid, lacks_context, rejected, retry_once,
     };
@@ -20,8 +22,8 @@ pub mod base {
 pub mod reclaim {
     pub use crate::reclaim::{
         FreedBytes, are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after,
-        is_signal_awaited, reclaim_all, run_deferred, set_room_maker, trim_in_each_pass,
-        wait_and_free, with_room,
+        drop_when_idle, if_idle, is_signal_awaited, reclaim_all, run_deferred, set_room_maker,
+        trim_in_each_pass, wait_and_free, with_room,
     };
 }
 
@@ -30,9 +32,10 @@ pub mod memory {
     pub use bytemuck::Zeroable;
 
     pub use crate::memory::{
-        Anonymous, Owner, PINNED_CACHE_BYTES, PageLocked, PinnedPage, adopt, allocate_aligned,
-        allocate_device, allocate_managed, array_layout, downcast_owner, free_device,
-        mark_exported, owner, retain, slice_of, work_of_sole_handle, work_so_far,
+        Anonymous, Owner, PINNED_CACHE_BYTES, PageLocked, PinnedPage, add_work, adopt,
+        allocate_aligned, allocate_device, allocate_managed, array_layout, downcast_owner,
+        free_device, mark_exported, new_tracker, owner, retain, slice_of, work_of_sole_handle,
+        work_so_far,
     };
     pub use crate::ops::{Growable, prefetch};
 }
@@ -49,7 +52,7 @@ pub mod uses {
 /// Launches, copies, fills, callbacks and events, in the form that a graph's node needs.
 pub mod nodes {
     pub use crate::base::{KernelCall, LaunchOptions};
-    pub use crate::kernel::{describe_launch, parameter_sizes};
+    pub use crate::kernel::{declare_uses, describe_launch, parameter_ranges};
     pub use crate::ops::{
         check_copy, check_path_for_graph, describe_copy, host_node, repeating_word,
     };
@@ -59,7 +62,7 @@ pub mod nodes {
 /// Lending memory to other libraries for as long as they like, and keeping their objects alive.
 pub mod interop {
     pub use crate::interop::{Export, Shared, note_foreign_write};
-    pub use crate::memory::{foreign_effect, keep_handle, keep_owner};
+    pub use crate::memory::{foreign_effect, keep, keep_handle, keep_owner};
 }
 
 /// Loading code, blocking launches, and what the expansion of `impl_value!` uses.

@@ -7,6 +7,7 @@ use cuda_sys::driver as sys;
 
 use super::binding::Binding;
 use crate::base::{LaunchOptions, Window};
+use crate::device::Device;
 use crate::memory::{DeviceSlice, Use};
 use crate::ordering::Access;
 
@@ -134,6 +135,9 @@ impl<'a> Launch<'a> {
     ///
     /// The kernel must call `cudaGridDependencySynchronize()`. Before that call, it must not write
     /// any memory, and must not read memory that earlier work writes.
+    ///
+    /// Starting early needs compute capability 9.0. On an older device this is an ordinary launch,
+    /// so put that call inside `#if __CUDA_ARCH__ >= 900`.
     #[must_use]
     #[doc(alias = "PDL", alias = "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION")]
     pub fn programmatic(mut self) -> Self {
@@ -190,10 +194,13 @@ impl<'a> Launch<'a> {
     /// list of attributes, so it is valid only during the call.
     pub(super) fn with_config<R>(
         &self,
+        device: &Device,
         stream: sys::CUstream,
         visit: impl FnOnce(&sys::CUlaunchConfig) -> R,
     ) -> R {
-        let mut attributes = Vec::from_iter(self.options.unwrap_or_default().attributes());
+        let mut options = self.options.unwrap_or_default();
+        options.is_programmatic = options.starts_early_on(device.arch());
+        let mut attributes = Vec::from_iter(options.attributes());
         let mut config = sys::CUlaunchConfig::default();
         [config.gridDimX, config.gridDimY, config.gridDimZ] = self.grid.blocks;
         [config.blockDimX, config.blockDimY, config.blockDimZ] = self.grid.threads;
@@ -203,6 +210,11 @@ impl<'a> Launch<'a> {
         config.numAttrs = attributes.len() as u32;
         visit(&config)
     }
+}
+
+/// Declares that the kernel of `launch` makes `uses`, although they are not its arguments.
+pub fn declare_uses<'a>(launch: &mut Launch<'a>, uses: &[Use<'a>]) {
+    launch.uses.extend(uses);
 }
 
 impl From<Grid> for Launch<'_> {

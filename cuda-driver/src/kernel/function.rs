@@ -171,6 +171,7 @@ impl Function {
             options: launch.options.as_ref(),
             arguments: params,
             argument_sizes: &self.parameters.sizes,
+            argument_offsets: &self.parameters.offsets,
         }
     }
 
@@ -213,7 +214,7 @@ impl Function {
         let function = self.raw.get();
         let params = params.as_ptr().cast_mut().cast();
         // SAFETY: `self.module` keeps the function loaded, and the caller guarantees the rest.
-        launch.with_config(stream, |config| unsafe {
+        launch.with_config(self.module.device(), stream, |config| unsafe {
             sys::cuLaunchKernelEx(config, function, params, ptr::null_mut())
         })
     }

@@ -1,6 +1,7 @@
 //! Looking a kernel up in its module, and checking its signature.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -96,10 +97,11 @@ impl<S: Signature> Kernel<S> {
         types: Option<&[CppType]>,
     ) -> Result<Self> {
         // SAFETY: `module` keeps the function loaded, and `enter` makes its context current.
-        let sizes = module.device().enter(|| unsafe { parameter_sizes(raw.get()) })?;
+        let ranges = module.device().enter(|| unsafe { parameter_ranges(raw.get()) })?;
         let parameters = Parameters {
             kernel: name.into(),
-            sizes,
+            sizes: ranges.iter().map(Range::len).collect(),
+            offsets: ranges.iter().map(|range| range.start).collect(),
             types: types.map(Vec::from),
             layouts: module.layouts.clone(),
         };
@@ -112,8 +114,8 @@ impl<S: Signature> Kernel<S> {
     }
 }
 
-/// Returns the size of each of a kernel's parameters. If their number is not known from the
-/// kernel's image, this asks the driver about one parameter after another until a call fails.
+/// Returns the bytes that each of a kernel's parameters occupies. If their number is not known from
+/// the kernel's image, this asks the driver about one parameter after another until a call fails.
 ///
 /// # Errors
 ///
@@ -122,9 +124,9 @@ impl<S: Signature> Kernel<S> {
 /// # Safety
 ///
 /// `function` must be live, and its context must be current.
-pub unsafe fn parameter_sizes(function: sys::CUfunction) -> Result<Vec<usize>> {
+pub unsafe fn parameter_ranges(function: sys::CUfunction) -> Result<Vec<Range<usize>>> {
     let count = parameter_counts::get(function).unwrap_or(usize::MAX);
-    let mut sizes = Vec::new();
+    let mut ranges = Vec::new();
     for index in 0..count {
         let mut offset = 0;
         let mut size = 0;
@@ -134,7 +136,7 @@ pub unsafe fn parameter_sizes(function: sys::CUfunction) -> Result<Vec<usize>> {
         if !is_recognised(result)? {
             break;
         }
-        sizes.push(size);
+        ranges.push(offset..offset + size);
     }
-    Ok(sizes)
+    Ok(ranges)
 }

@@ -191,7 +191,7 @@ impl Function {
         // SAFETY: the function and the stream are live, `count` is valid for a write, and `config`
         // is valid during the call.
         let call = |config: &_| unsafe { query(&mut count, self.raw.get(), config) };
-        self.module.device().enter(|| launch.with_config(stream, call))?;
+        self.module.device().enter(|| launch.with_config(self.module.device(), stream, call))?;
         Ok(count.cast_unsigned())
     }
 }

@@ -11,9 +11,11 @@ use super::rust_type::RustType;
 pub struct Parameters {
     /// The name that the kernel was looked up by.
     pub(super) kernel: String,
-    /// The sizes that the driver reports. Offsets are not checked, because the driver places each
-    /// argument itself.
+    /// The sizes that the driver reports.
     pub(super) sizes: Vec<usize>,
+    /// The offsets that the driver reports. They are not checked, because the driver places each
+    /// argument itself.
+    pub(super) offsets: Vec<usize>,
     /// The C++ types, if they are known and are to be checked.
     pub(super) types: Option<Vec<CppType>>,
     /// The structs of the kernel's module whose fields are known.

@@ -56,9 +56,10 @@ pub trait Owner: Any + Send + Sync {
 /// buffers, and each such buffer is a *block* of it.
 ///
 /// The capture that allocated the block orders its uses separately from other blocks'. Everywhere
-/// else, the arena's memory stands for the block.
+/// else, `whole` stands for the block.
 pub struct Placed {
-    /// The arena's memory.
+    /// For the block of a kept graph, the arena's memory, since any replay may write all of that. A
+    /// step runs only once, so each of its blocks has an allocation of its own here.
     pub whole: Allocation,
     /// Identifies the block to the capture that allocated it.
     pub id: BlockId,
@@ -210,14 +211,14 @@ impl<'a> AllocationRef<'a> {
         self.owner().placed()
     }
 
-    /// Returns the arena's memory if this is a block of an arena, and otherwise this allocation.
+    /// Returns [`Placed::whole`] if this is a block of an arena, and otherwise this allocation.
     #[inline]
     pub fn whole(self) -> Self {
         self.placed().map_or(self, |placed| placed.whole.borrow())
     }
 
     /// Returns the tracker that orders uses of the memory. For an arena's block, that is the
-    /// arena's.
+    /// tracker of [`Placed::whole`].
     #[inline]
     pub(crate) fn tracker(self) -> &'a Tracker {
         self.whole().own_tracker()

@@ -17,7 +17,7 @@ struct Kept {
 
 /// Returns an allocation that keeps `value` alive. Only kernels on `home` can use it, or those on
 /// any device if `home` is `None`. Dropping the allocation does not block.
-pub(crate) fn keep(home: Option<&Device>, value: impl Send + Sync + 'static) -> Allocation {
+pub fn keep(home: Option<&Device>, value: impl Send + Sync + 'static) -> Allocation {
     // Pinned memory is the kind that every device can reach.
     let kind = if home.is_some() { MemoryKind::Device } else { MemoryKind::Pinned };
     let owner = Kept { value: Some(Box::new(value)), kind, effect: None };

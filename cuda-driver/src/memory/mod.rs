@@ -50,11 +50,12 @@ pub(crate) use ended_exports::{
 pub use foreign::{foreign_effect, keep_handle, keep_owner};
 pub(crate) use guard::Hold;
 pub use guard::{HostMut, HostRef, mark_exported};
-pub(crate) use kept::{keep, keep_for_node};
+pub use kept::keep;
+pub(crate) use kept::keep_for_node;
 pub use kind::MemoryKind;
 pub use owned::{
-    OwnedSlice, adopt, array_layout, downcast_owner, owner, retain, slice_of, work_of_sole_handle,
-    work_so_far,
+    OwnedSlice, add_work, adopt, array_layout, downcast_owner, new_tracker, owner, retain,
+    slice_of, work_of_sole_handle, work_so_far,
 };
 pub use page_locked::PageLocked;
 pub use pinned::PinnedBuffer;

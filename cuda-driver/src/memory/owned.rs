@@ -144,6 +144,16 @@ pub fn work_so_far(memory: AllocationRef) -> Pending {
     memory.tracker().conflicts(Access::Write)
 }
 
+/// Returns an allocation of `device` that has no memory, and only tracks work.
+pub fn new_tracker(device: &Device) -> Allocation {
+    Allocation::new(Some(device.clone()), Pending::default(), MemoryKind::Device)
+}
+
+/// Notes that `work`, which has been queued, uses `memory`. Later writes then have to follow it.
+pub fn add_work(memory: AllocationRef, work: Pending) {
+    memory.tracker().add(work, Access::Read);
+}
+
 /// Returns the layout of `len` elements.
 ///
 /// # Errors

@@ -26,8 +26,8 @@ pub(crate) use passes::{
     without_blocking,
 };
 pub use passes::{
-    are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after, is_signal_awaited,
-    reclaim_all, run_deferred, trim_in_each_pass, wait_and_free,
+    are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after, drop_when_idle, if_idle,
+    is_signal_awaited, reclaim_all, run_deferred, trim_in_each_pass, wait_and_free,
 };
 pub use queue::FreedBytes;
 pub(crate) use room::with_room_for;

@@ -67,6 +67,8 @@ const MAX_BACKLOG_ITEMS: usize = 1024;
 thread_local! {
     /// Whether drops on this thread have to queue their clean-up, where they would otherwise wait.
     static MUST_NOT_BLOCK: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread holds `IDLE_DEVICE` for writing.
+    static KEEPS_DEVICE_IDLE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `work`. Our destructors do not wait for the device during it, and queue their clean-up
@@ -128,6 +130,12 @@ pub(crate) fn wait_and_free_blocking(
     } else {
         wait_and_free(work, freed, free);
     }
+}
+
+/// Drops `thing` in a later pass, because the driver waits for the whole device when it frees it.
+/// `freed` is the memory that the drop gives back. Never blocks.
+pub fn drop_when_idle(freed: FreedBytes, thing: impl Send + 'static) {
+    BLOCKING.push(Item::new(Pending::default(), freed, move || drop(thing)));
 }
 
 /// As [`wait_and_free_blocking`], and runs `free` with the context of `device` current.
@@ -270,13 +278,29 @@ fn run_finished(max_polls: usize) {
 /// Makes the blocking frees one at a time, for as long as all streams are idle.
 fn free_while_idle() {
     for _ in 0..BLOCKING.len() {
-        // A writer that waited for the lock would hold up the threads that are queueing work.
-        let Some(_no_host_waits) = IDLE_DEVICE.try_write() else { return };
-        if !are_all_streams_idle() {
+        if if_idle(|| BLOCKING.run_each(1, has_finished)).is_none() {
             return;
         }
-        BLOCKING.run_each(1, has_finished);
     }
+}
+
+/// Runs `call` if all streams are idle, and otherwise returns `None`. The call may then wait for
+/// the whole device, because no work that waits for the host is queued until it returns. No room is
+/// made for the memory that it needs. Call this with no lock held.
+pub fn if_idle<R>(call: impl FnOnce() -> R) -> Option<R> {
+    // A writer that waited for the lock would hold up the threads that are queueing work.
+    let _no_host_waits = IDLE_DEVICE.try_write()?;
+    if !are_all_streams_idle() {
+        return None;
+    }
+    KEEPS_DEVICE_IDLE.set(true);
+    let _reset = scopeguard::guard((), |()| KEEPS_DEVICE_IDLE.set(false));
+    Some(call())
+}
+
+/// Whether this thread is inside [`if_idle`].
+pub(super) fn keeps_device_idle() -> bool {
+    KEEPS_DEVICE_IDLE.get()
 }
 
 /// Whether all streams are known to be idle, so that a blocking free would not have to wait for

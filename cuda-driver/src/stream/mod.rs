@@ -27,7 +27,7 @@ pub use event_ops::event_node;
 pub use handle::Stream;
 pub use op::{MayWait, Op};
 pub use recorder::{
-    InitialValues, Involvement, Recorder, join_capture, leave_capture, set_recorder,
+    BatchedCopy, InitialValues, Involvement, Recorder, join_capture, leave_capture, set_recorder,
 };
 pub(crate) use recording::{Point, PointOrder};
 pub(crate) use upload_buffer::MAX_SMALL_UPLOAD;

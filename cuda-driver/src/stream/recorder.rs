@@ -37,6 +37,20 @@ pub trait Recorder: Sync {
         call: &mut dyn FnMut(),
     ) -> Result<()>;
 
+    /// Adds `copies`, which are independent and make `uses`, as one node whatever their number.
+    /// Returns false, and adds nothing, if the capture needs a node for each copy.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges of each copy must lie in the memory of `uses`, and no copy may write bytes that
+    /// another reads or writes.
+    unsafe fn record_batch(
+        &self,
+        stream: &Stream,
+        copies: &[BatchedCopy],
+        uses: &[Use],
+    ) -> Result<bool>;
+
     /// Remembers the stream's work so far as a point that other streams can wait for, under `key`.
     /// Returns the capture's id.
     fn add_fork_point(&self, stream: &Stream, key: usize) -> Result<u64>;
@@ -80,6 +94,17 @@ pub trait Recorder: Sync {
     /// Fails if a use outside any capture clashes with a capture that this thread has open. The use
     /// is by the stream with the id `stream`, or else by the host.
     fn check_use_outside(&self, stream: Option<u64>, used: Use) -> Result<()>;
+}
+
+/// One copy of a [`Batch`](crate::Batch).
+#[derive(Clone, Copy)]
+pub struct BatchedCopy {
+    /// The address of the target.
+    pub to: u64,
+    /// The address of the source.
+    pub from: u64,
+    /// The length of both.
+    pub bytes: usize,
 }
 
 /// How to give a buffer the values of a fill or an upload that was captured and did not run.

@@ -93,8 +93,10 @@ pub(super) fn note_allocation(
             ..Origin::default()
         }));
         memory.set_validity(validity.clone());
+        let tracker = memory.placed().filter(|_| outputs.is_of_step());
         outputs.allocated.push(AllocatedBuffer {
             validity: validity.clone(),
+            tracker: tracker.map(|placed| placed.whole.clone()),
             reuses_bytes,
             is_replaced_first: false,
             initial_write: None,

@@ -1,7 +1,8 @@
 //! Ordering a capture's streams by the memory that they use, with edges in place of events.
 //!
 //! An operation has to follow the earlier operations that it conflicts with. Each member's vector
-//! clock tells which of those it follows already, and an edge is added for each of the others.
+//! clock tells which of those it follows already, and an edge is added for each of the others. A
+//! parallel step only notes the conflicts, because its edges are chosen once it is complete.
 
 use std::ptr;
 
@@ -13,6 +14,8 @@ use cuda_sys::driver as sys;
 
 use super::frontier::Frontier;
 use super::record::Record;
+use super::result::{Memory, Operation};
+use crate::raw;
 use crate::uses::sort_latest_first;
 
 impl Record {
@@ -20,11 +23,21 @@ impl Record {
     /// `memory`, which is an index into `seen.memories`.
     #[inline]
     pub(super) fn order_for(&mut self, member: usize, memory: usize, access: Access) -> Result<()> {
-        if self.members.len() == 1 {
-            return Ok(());
+        let Memory { accesses, inherited, .. } = &self.seen.memories[memory];
+        if self.members.len() > 1 {
+            if accesses.is_empty() && inherited.is_empty() {
+                return Ok(());
+            }
+            let conflicts = self.conflicts(memory, access);
+            return conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier));
         }
-        let conflicts = self.conflicts(memory, access);
-        conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier))
+        if let Some(conflicts) = &mut self.seen.conflicts {
+            accesses.find_conflicts_in_stream(access, conflicts);
+            if !accesses.has_writer() {
+                conflicts.extend(inherited);
+            }
+        }
+        Ok(())
     }
 
     /// The earlier operations that `access` to `memory` has to follow, the latest first.
@@ -62,14 +75,24 @@ impl Record {
         self.members[member].clock.get(owner).is_some_and(|&count| count > operation)
     }
 
+    /// The node through which later work follows `operation`. A deferred launch gets one now.
+    fn node_to_follow(&mut self, operation: usize) -> Result<Option<Handle<sys::CUgraphNode>>> {
+        let Operation { node, launch, .. } = &mut self.seen.operations[operation];
+        if let (None, Some(launch), Some(deferred)) = (*node, *launch, &mut self.seen.deferred) {
+            let first = self.members[0].stream.as_ref().expect("the outermost scope is open");
+            *node = Some(deferred.add_stand_in(first, launch)?);
+        }
+        Ok(*node)
+    }
+
     /// Makes the next work of `member` follow `operation`, unless it does so already.
     fn order_after(&mut self, member: usize, operation: usize) -> Result<()> {
         let operation = self.representative(operation);
         let owner = self.seen.operations[operation].member;
-        let Some(node) = self.seen.operations[operation].node else { return Ok(()) };
         if self.follows(member, operation) {
             return Ok(());
         }
+        let Some(node) = self.node_to_follow(operation)? else { return Ok(()) };
         let depth = self.members[owner].depth;
 
         // If a body is open inside the operation's scope, `member` is in that body. No edge can
@@ -88,7 +111,7 @@ impl Record {
             let to = self.seen.operations[conditional].node.map_or(ptr::null_mut(), Handle::get);
             // SAFETY: both nodes belong to `graph`, which may be added to while it is captured.
             ext::device::enter(self.stream(member).device(), || unsafe {
-                sys::cuGraphAddDependencies_v2(graph, &node.get(), &to, ptr::null(), 1)
+                raw::add_edge(graph, node.get(), to)
             })?;
         }
         // The conditional's own stream now follows the operation, and so does all that is inside

@@ -20,6 +20,7 @@ pub(super) fn record_foreign_call(
 ) -> Result<()> {
     let (node_before, operations_before) = with_record(stream, |record, member| {
         record.order_ahead(member, uses)?;
+        record.end_run(member);
         let node = Frontier::of(stream)?.only_node().map(Handle::get);
         Ok((node, record.seen.operations.len()))
     })?;
@@ -38,7 +39,6 @@ pub(super) fn record_foreign_call(
             unsafe { frontier.add_empty(stream) }.map(drop)
         };
         let added = record.add_operation(member, uses, FOREIGN_CALL, None, add_last_node);
-        record.lose_count_of_nodes();
         added.inspect_err(|_| record.abandon())
     })
 }

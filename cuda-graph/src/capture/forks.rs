@@ -19,7 +19,8 @@ pub(super) fn add_fork_point(stream: &Stream, key: usize) -> Result<u64> {
             scope: record.open_scope().head,
             clock: record.members[member].clock.clone(),
         };
-        record.is_linear = false;
+        record.stop_being_linear();
+        record.end_run(member);
         record.fork_points.insert(key, point);
         Ok(record.id)
     })

@@ -1,6 +1,6 @@
 //! The end of a stream's captured work, as the driver reports it.
 
-use std::ptr;
+use std::{ptr, slice};
 
 use cuda_driver::ext::base::{Handle, capture_error, lacks_context};
 use cuda_driver::ext::stream::raw_stream;
@@ -97,9 +97,15 @@ impl Frontier {
         unsafe { self.add(stream, &mut params) }
     }
 
-    /// The frontier's node, if it has exactly one.
-    pub(super) fn only_node(&self) -> Option<Handle<sys::CUgraphNode>> {
+    #[inline]
+    pub(super) fn nodes(&self) -> &[sys::CUgraphNode] {
         // SAFETY: the array has `count` nodes.
-        (self.count == 1).then(|| Handle::new(unsafe { *self.nodes }))
+        if self.count == 0 { &[] } else { unsafe { slice::from_raw_parts(self.nodes, self.count) } }
+    }
+
+    /// The frontier's node, if it has exactly one.
+    #[inline]
+    pub(super) fn only_node(&self) -> Option<Handle<sys::CUgraphNode>> {
+        if let [only] = *self.nodes() { Some(Handle::new(only)) } else { None }
     }
 }

@@ -17,8 +17,9 @@
 //! While a capture has one stream and nobody will edit its graph, each operation simply follows the
 //! one before. The capture is then *linear*: the record keeps a list of uses, and not each
 //! operation's node. After a fork point, a child graph or a conditional, it tracks each operation
-//! and its node. A *linear step* has to meet further conditions, which `steps` describes.
+//! and its node. A parallel step does so from the start.
 
+mod batches;
 mod blocks;
 mod buffers;
 mod deferred;
@@ -37,7 +38,7 @@ mod scopes;
 mod session;
 mod uploads;
 
-pub(crate) use deferred::DeferredLaunches;
+pub(crate) use deferred::{DeferredLaunches, Place};
 pub(crate) use nodes::{abandon, add_node, capture_body, graph_of, last_node};
 pub(crate) use record::Purpose;
 pub(crate) use result::{Captured, CapturedOperation, Note};

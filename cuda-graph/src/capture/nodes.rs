@@ -39,7 +39,7 @@ pub(crate) unsafe fn add_node(
         if record.is_in_body() {
             uses.check_outputs_for_body()?;
         }
-        record.is_linear = false;
+        record.stop_being_linear();
         record.seen.linear_uses.include_graphs_of(uses);
         let uses: Vec<_> = uses.iter().collect();
         let kind = params.type_.0 as usize;
@@ -48,7 +48,7 @@ pub(crate) unsafe fn add_node(
         record.add_operation(member, &uses, kind, None, add)?;
         let operation =
             record.seen.operations.last_mut().expect("the operation has just been added");
-        operation.note = Some(note(params));
+        operation.note = Some(Box::new(note(params)));
         Ok(())
     })
 }

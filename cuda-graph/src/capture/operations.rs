@@ -1,8 +1,10 @@
 //! Adding an operation to a capture's record.
 
 use std::hash::Hasher;
+use std::mem;
 
-use cuda_driver::ext::base::capture_error;
+use cuda_driver::ext::base::{Handle, capture_error};
+use cuda_driver::ext::nodes::KernelCall;
 use cuda_driver::ext::stream::Op;
 use cuda_driver::ext::uses::{Access, Allocation, AllocationRef, Use};
 use cuda_sys::Result;
@@ -26,22 +28,58 @@ impl Record {
         call: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Some(kernel) = op.kernel else {
-            return self.add_operation(member, op.uses, NOT_A_LAUNCH, None, call);
+            return self.add_copy_or_other(member, op.uses, call);
         };
-        let kind = kernel.function.addr();
-        if let Some(&options) = kernel.options {
-            // Inverting the bits gives the same kernel another hash when it has options.
-            return self.add_operation(member, op.uses, !kind, Some(Note::Options(options)), call);
+        // Inverting the bits gives the same kernel another hash when it has options.
+        let address = kernel.function.addr();
+        let kind = if kernel.options.is_some() { !address } else { address };
+        // A kernel node that we add ourselves would run on all SMs, and not on a partition's.
+        let is_deferred = self.seen.deferred.is_some()
+            && !self.is_in_body()
+            && self.stream(member).partition().is_none();
+        if !is_deferred {
+            let note = kernel.options.copied().map(Note::Options);
+            return self.add_operation(member, op.uses, kind, note, call);
         }
-        // After a fork, later work may have to follow this very launch, which then needs a node.
-        if !self.is_linear || self.seen.deferred.is_none() {
-            return self.add_operation(member, op.uses, kind, None, call);
+        if self.is_linear {
+            self.add_linear(op.uses, kind)?;
+            return self.defer(member, kernel).map(drop);
         }
-        self.add_linear(op.uses, kind)?;
+        self.count_operation(op.uses, kind ^ member)?;
+        let first_access = self.seen.accesses.len();
+        let launch = self.order_and_note(member, op.uses).and_then(|()| self.defer(member, kernel));
+        self.push_operation(member, first_access).launch = launch.as_ref().ok().copied();
+        // Other streams' later work would have been ordered through this launch.
+        if launch.is_err() && self.members.len() > 1 {
+            self.abandon();
+        }
+        launch.map(drop)
+    }
+
+    /// Keeps a launch from the driver, and returns its index among those that are deferred.
+    #[inline]
+    fn defer(&mut self, member: usize, kernel: &KernelCall) -> Result<usize> {
         let stream = self.members[member].stream.as_ref().expect("the member's scope is open");
         let deferred = self.seen.deferred.as_mut().expect("launches are deferred");
         // SAFETY: a launch passes a value of the right size for each parameter.
-        unsafe { deferred.push(stream, kernel) }.inspect_err(|_| self.lose_count_of_nodes())
+        unsafe { deferred.push(member, stream, kernel) }
+    }
+
+    /// Adds an operation of a stream that is not a launch.
+    fn add_copy_or_other(
+        &mut self,
+        member: usize,
+        uses: &[Use],
+        call: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if !self.is_parallel() {
+            return self.add_operation(member, uses, NOT_A_LAUNCH, None, call);
+        }
+        let node_before = Frontier::of(self.stream(member))?.only_node().map(Handle::get);
+        self.add_operation(member, uses, NOT_A_LAUNCH, None, call)?;
+        let operation = self.seen.operations.last_mut().expect("a parallel step tracks each one");
+        operation.has_own_node = operation.node.is_some_and(|node| Some(node.get()) != node_before);
+        Ok(())
     }
 
     /// Orders `member` for `uses`, and calls `call`, which adds the operation's nodes. `kind` goes
@@ -57,36 +95,53 @@ impl Record {
     ) -> Result<()> {
         if self.is_linear {
             self.add_linear(uses, kind)?;
-            call().inspect_err(|_| self.lose_count_of_nodes())?;
+            call()?;
             self.seen.linear_notes.extend(note);
             return Ok(());
         }
         self.count_operation(uses, kind ^ member)?;
-        let operation = self.seen.operations.len();
         let first_access = self.seen.accesses.len();
-        let ordered = self.for_each_memory(uses, |record, memory, access| {
-            record.order_for(member, memory, access)?;
-            record.seen.memories[memory].accesses.add(operation, access);
-            record.seen.accesses.push((memory, access));
-            Ok(())
-        });
-
         // An operation that fails is recorded too, because some of its nodes may have been added.
-        let captured = ordered.and_then(|()| call());
+        let captured = self.order_and_note(member, uses).and_then(|()| call());
         let frontier = Frontier::of(self.stream(member));
         let node = frontier.as_ref().ok().and_then(Frontier::only_node);
-        self.seen.operations.push(Operation {
-            member,
-            node,
-            accesses: first_access..self.seen.accesses.len(),
-            note: note.filter(|_| captured.is_ok()),
-        });
-        self.members[member].clock[member] = operation + 1;
+        let operation = self.push_operation(member, first_access);
+        operation.node = node;
+        operation.note = note.filter(|_| captured.is_ok()).map(Box::new);
         // Other streams' later work would have been ordered through this operation's node.
         if (captured.is_err() || node.is_none()) && self.members.len() > 1 {
             self.abandon();
         }
         captured.and(frontier.map(drop))
+    }
+
+    /// Orders `member` for `uses`, and notes them as those of the next operation.
+    #[inline]
+    fn order_and_note(&mut self, member: usize, uses: &[Use]) -> Result<()> {
+        let operation = self.seen.operations.len();
+        self.for_each_memory(uses, |record, memory, access| {
+            record.order_for(member, memory, access)?;
+            record.seen.memories[memory].accesses.add(operation, access);
+            record.seen.accesses.push((memory, access));
+            Ok(())
+        })
+    }
+
+    /// Appends an operation whose accesses are those from `first_access` on. It has no node yet.
+    #[inline]
+    fn push_operation(&mut self, member: usize, first_access: usize) -> &mut Operation {
+        let seen = &mut self.seen;
+        seen.operations.push(Operation {
+            member,
+            node: None,
+            has_own_node: false,
+            launch: None,
+            accesses: first_access..seen.accesses.len(),
+            conflicts_end: seen.conflicts.as_ref().map_or(0, Vec::len),
+            note: None,
+        });
+        self.members[member].clock[member] = seen.operations.len();
+        seen.operations.last_mut().expect("one has just been added")
     }
 
     /// Orders `member` for `uses` ahead of an operation that is added once its work has been
@@ -101,25 +156,19 @@ impl Record {
         })
     }
 
-    /// Notes that the capture's operations no longer have one node each, so that it cannot run as a
-    /// linear step.
-    pub(super) fn lose_count_of_nodes(&mut self) {
-        if let Some(deferred) = &mut self.seen.deferred {
-            deferred.use_ends.clear();
-        }
-    }
-
     /// Keeps `uses` for an operation that needs no order but that of its stream.
     #[inline]
     fn add_linear(&mut self, uses: &[Use], kind: usize) -> Result<()> {
         self.count_operation(uses, kind)?;
-        for used in uses {
-            if !self.has_allocated(used.memory) {
+        for (position, used) in uses.iter().enumerate() {
+            if self.has_allocated(used.memory) {
+                continue;
+            }
+            // A launch's first use is that of its module, which is mostly the same as before.
+            let key = Some((used.memory.identity(), used.access));
+            if position > 0 || mem::replace(&mut self.last_first_use, key) != key {
                 self.seen.linear_uses.entries.push(used.retain());
             }
-        }
-        if let Some(deferred) = &mut self.seen.deferred {
-            deferred.use_ends.push(self.seen.linear_uses.entries.len());
         }
         Ok(())
     }
@@ -129,7 +178,6 @@ impl Record {
     fn count_operation(&mut self, uses: &[Use], kind: usize) -> Result<()> {
         uses.iter().try_for_each(|&used| self.check(used))?;
         uses.iter().for_each(|&used| self.note_output_use(used));
-        self.seen.operation_count += 1;
         self.seen.topology.write_usize(kind);
         Ok(())
     }

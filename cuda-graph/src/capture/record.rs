@@ -1,17 +1,19 @@
 //! The state of an open capture: its streams, its open conditionals, and what it has seen so far.
 
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cuda_driver::ext::base::capture_error;
 use cuda_driver::ext::stream::RawEvent;
-use cuda_driver::ext::uses::AllocationRef;
+use cuda_driver::ext::uses::{Access, AllocationRef, OwnedUse};
 use cuda_driver::{Device, OwnedSlice, Stream};
 use cuda_mem::Arena;
 use cuda_mem::ext::ArenaCapture;
 use cuda_sys::Result;
 use rustc_hash::FxHashMap;
 
-use super::result::Captured;
+use super::deferred::DeferredLaunches;
+use super::result::{Captured, EXPECTED_OPERATIONS, EXPECTED_USES};
 use crate::uses::Outputs;
 
 /// What a capture's graph is for.
@@ -19,11 +21,11 @@ use crate::uses::Outputs;
 pub(crate) enum Purpose {
     /// A graph that is kept and may be edited, so every operation is tracked with its node.
     Graph,
-    /// A step, which runs once.
+    /// A step, which runs once. Its launches are [deferred](super::DeferredLaunches).
     Step,
-    /// A step that is expected to be linear, so its launches are
-    /// [deferred](super::DeferredLaunches).
-    LinearStep,
+    /// A step whose operations may run side by side, so every operation is tracked with the earlier
+    /// ones that it conflicts with.
+    ParallelStep,
 }
 
 /// All that we know about one open capture.
@@ -46,6 +48,9 @@ pub(super) struct Record {
     /// Whether each operation still simply follows the one before, so that its node need not be
     /// known.
     pub(super) is_linear: bool,
+    /// The memory and the access of the latest use that a linear capture has kept as the first of
+    /// its operation.
+    pub(super) last_first_use: Option<(usize, Access)>,
     /// Keyed by the user's event that was recorded at each point.
     pub(super) fork_points: FxHashMap<usize, ForkPoint>,
     pub(super) arena: Arena,
@@ -104,25 +109,56 @@ pub(super) struct ForkPoint {
 }
 
 impl Record {
-    /// A record for a capture of `stream` that has no members yet.
-    pub(super) fn new(stream: &Stream, arena: &ArenaCapture, purpose: Purpose) -> Self {
+    /// A record for a capture that has no members yet.
+    pub(super) fn new(arena: &ArenaCapture, purpose: Purpose) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        // A kernel node that we add ourselves would run on all SMs, and not on the partition's.
-        let defers_launches = purpose == Purpose::LinearStep && stream.partition().is_none();
-        Self {
+        let mut record = Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             purpose,
             members: Vec::new(),
             former_members: Vec::new(),
             scopes: Vec::new(),
-            seen: Captured::new(arena.memory(), defers_launches),
+            seen: Captured::new(arena.memory()),
             memory_indices: FxHashMap::default(),
-            is_linear: purpose != Purpose::Graph,
+            is_linear: true,
+            last_first_use: None,
             fork_points: FxHashMap::default(),
             arena: arena.arena().clone(),
             upload_page: None,
             status: Status::Valid,
             outputs: None,
+        };
+        if purpose != Purpose::Graph {
+            record.seen.deferred = Some(DeferredLaunches::with_capacity(EXPECTED_OPERATIONS));
+        }
+        if purpose == Purpose::ParallelStep {
+            record.seen.conflicts = Some(Vec::with_capacity(EXPECTED_USES));
+        }
+        if purpose != Purpose::Step {
+            record.stop_being_linear();
+        }
+        record
+    }
+
+    /// Makes the capture track each later operation, with its node and its conflicts.
+    pub(super) fn stop_being_linear(&mut self) {
+        if mem::take(&mut self.is_linear) {
+            self.seen.operations.reserve(EXPECTED_OPERATIONS);
+            self.seen.accesses.reserve(EXPECTED_USES);
+            self.seen.memories.reserve(EXPECTED_USES);
+            self.memory_indices.reserve(EXPECTED_USES);
+        }
+    }
+
+    /// Whether the capture is a step whose operations may run side by side.
+    pub(super) fn is_parallel(&self) -> bool {
+        self.seen.conflicts.is_some()
+    }
+
+    /// Keeps the next launch of `member` out of its current run of deferred launches.
+    pub(super) fn end_run(&mut self, member: usize) {
+        if let Some(deferred) = &mut self.seen.deferred {
+            deferred.end_run(member);
         }
     }
 
@@ -130,6 +166,11 @@ impl Record {
     pub(super) fn into_captured(self) -> Captured {
         let mut seen = self.seen;
         seen.outputs = self.outputs.map(Outputs::close);
+        // The step gives its results their values, so later uses of those have to follow it.
+        let results = seen.outputs.iter().flat_map(|outputs| &outputs.allocated);
+        let trackers = results.filter_map(|result| result.tracker.clone());
+        let write = |memory| OwnedUse { memory, access: Access::Write };
+        seen.linear_uses.entries.extend(trackers.map(write));
         seen.linear_uses.outputs.extend(seen.outputs.clone());
         seen.linear_uses.seal();
         seen

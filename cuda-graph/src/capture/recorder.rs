@@ -3,11 +3,12 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
-use cuda_driver::ext::stream::{InitialValues, Involvement, Op, Recorder};
+use cuda_driver::ext::stream::{BatchedCopy, InitialValues, Involvement, Op, Recorder};
 use cuda_driver::ext::uses::{AllocationRef, Use, WorkStatus};
 use cuda_driver::{OwnedSlice, Stream};
 use cuda_sys::Result;
 
+use super::batches::launch_batch;
 use super::blocks::allocate;
 use super::buffers::{note_allocation, note_growth, note_replacement};
 use super::foreign_calls::record_foreign_call;
@@ -40,6 +41,16 @@ impl Recorder for GraphRecorder {
         call: &mut dyn FnMut(),
     ) -> Result<()> {
         record_foreign_call(stream, uses, call)
+    }
+
+    unsafe fn record_batch(
+        &self,
+        stream: &Stream,
+        copies: &[BatchedCopy],
+        uses: &[Use],
+    ) -> Result<bool> {
+        // SAFETY: the caller makes the same promise.
+        Ok(self.is_step(stream)? && unsafe { launch_batch(stream, copies, uses) }?)
     }
 
     fn add_fork_point(&self, stream: &Stream, key: usize) -> Result<u64> {

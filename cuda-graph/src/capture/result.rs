@@ -1,6 +1,7 @@
 //! What a capture has learned about its work, which graphs and steps are built from.
 
 use std::hash::Hasher;
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,14 +11,14 @@ use cuda_driver::ext::uses::{Access, Allocation, OwnedUse};
 use cuda_sys::driver as sys;
 use rustc_hash::FxHasher;
 
-use super::deferred::DeferredLaunches;
+use super::deferred::{DeferredLaunches, Place};
 use crate::raw::Bodies;
 use crate::uses::{Accesses, Outputs, Uses};
 
 /// Room for this many operations is reserved at once, because growing the lists would otherwise
 /// take a good part of a capture's time.
-const EXPECTED_OPERATIONS: usize = 128;
-const EXPECTED_USES_PER_OPERATION: usize = 4;
+pub(super) const EXPECTED_OPERATIONS: usize = 128;
+pub(super) const EXPECTED_USES: usize = 3 * EXPECTED_OPERATIONS;
 
 /// The operations of one capture, and all that they use.
 pub(crate) struct Captured {
@@ -37,9 +38,13 @@ pub(crate) struct Captured {
     pub(super) has_blocks: bool,
     /// Set when the capture ends, if it has allocated or grown a buffer.
     pub(super) outputs: Option<Arc<Outputs>>,
+    /// For a step, its launches.
     pub(super) deferred: Option<DeferredLaunches>,
-    /// How many operations there are in all.
-    pub(super) operation_count: usize,
+    /// For a parallel step, the operations that each of `operations` conflicts with, one list after
+    /// another. A list may have duplicates, and may include its own operation.
+    pub(super) conflicts: Option<Vec<usize>>,
+    /// Whether some member is the stream of a partition.
+    pub(super) uses_partition: bool,
     /// Hashes the kind and the stream of each operation.
     pub(super) topology: FxHasher,
 }
@@ -55,11 +60,17 @@ pub(crate) enum Note {
 pub(super) struct Operation {
     /// The index of the stream that it was queued on.
     pub(super) member: usize,
-    /// Its last node.
+    /// Its last node. A deferred launch has none until another stream has to follow it.
     pub(super) node: Option<Handle<sys::CUgraphNode>>,
+    /// In a parallel step, whether `node` is known to do this operation's work and nothing else.
+    pub(super) has_own_node: bool,
+    /// Its index among the deferred launches, if it is one.
+    pub(super) launch: Option<usize>,
     /// Its part of `Captured::accesses`.
     pub(super) accesses: Range<usize>,
-    pub(super) note: Option<Note>,
+    /// Where its part of `Captured::conflicts` ends.
+    pub(super) conflicts_end: usize,
+    pub(super) note: Option<Box<Note>>,
 }
 
 /// An allocation that operations use, or a block that the capture has allocated from its arena.
@@ -81,9 +92,9 @@ pub(crate) struct CapturedOperation {
 }
 
 impl Captured {
-    pub(super) fn new(arena_memory: Option<Allocation>, defers_launches: bool) -> Self {
+    pub(super) fn new(arena_memory: Option<Allocation>) -> Self {
         Self {
-            linear_uses: Uses::with_capacity(EXPECTED_USES_PER_OPERATION * EXPECTED_OPERATIONS),
+            linear_uses: Uses::with_capacity(EXPECTED_USES),
             linear_notes: Vec::new(),
             operations: Vec::new(),
             accesses: Vec::new(),
@@ -91,8 +102,9 @@ impl Captured {
             arena_memory,
             has_blocks: false,
             outputs: None,
-            deferred: defers_launches.then(|| DeferredLaunches::with_capacity(EXPECTED_OPERATIONS)),
-            operation_count: 0,
+            deferred: None,
+            conflicts: None,
+            uses_partition: false,
             topology: FxHasher::default(),
         }
     }
@@ -103,9 +115,29 @@ impl Captured {
         self.topology.finish()
     }
 
-    /// How many of our operations were captured.
-    pub(crate) fn operation_count(&self) -> usize {
-        self.operation_count
+    pub(crate) fn uses_partition(&self) -> bool {
+        self.uses_partition
+    }
+
+    /// For a parallel step, each operation in turn: its place if that does the operation's work and
+    /// nothing else, and the indices of the operations that it conflicts with.
+    pub(crate) fn conflicts(&self) -> Option<impl Iterator<Item = (Option<Place>, &[usize])>> {
+        let conflicts = self.conflicts.as_ref()?;
+        let mut start = 0;
+        Some(self.operations.iter().map(move |operation| {
+            let node = operation.node.filter(|_| operation.has_own_node).map(Place::Node);
+            let end = operation.conflicts_end;
+            let own = &conflicts[mem::replace(&mut start, end)..end];
+            (operation.launch.map(Place::Launch).or(node), own)
+        }))
+    }
+
+    /// The node and the bodies of each conditional.
+    pub(crate) fn conditionals(&self) -> impl Iterator<Item = (sys::CUgraphNode, &Bodies)> {
+        self.operations.iter().filter_map(|operation| match operation.note.as_deref()? {
+            Note::Conditional(bodies) => Some((operation.node?.get(), bodies)),
+            Note::Options(_) => None,
+        })
     }
 
     /// The operations that were tracked one by one, which for a kept graph is all of them.
@@ -122,19 +154,19 @@ impl Captured {
         let take = |(operation, uses): (&mut Operation, Uses)| CapturedOperation {
             node: operation.node.map(Handle::get),
             uses,
-            note: operation.note.take(),
+            note: operation.note.take().map(|note| *note),
         };
         self.operations.iter_mut().zip(all_uses).map(take).collect()
     }
 
-    /// The launches that were kept from the driver, if the capture was to defer them.
-    pub(crate) fn take_deferred(&mut self) -> Option<DeferredLaunches> {
-        self.deferred.take()
+    /// The launches that a step has kept from the driver.
+    pub(crate) fn take_deferred(&mut self) -> DeferredLaunches {
+        self.deferred.take().expect("a step defers its launches")
     }
 
     /// The notes of all operations.
     pub(crate) fn notes(&self) -> impl Iterator<Item = &Note> {
-        let later = self.operations.iter().filter_map(|operation| operation.note.as_ref());
+        let later = self.operations.iter().filter_map(|operation| operation.note.as_deref());
         self.linear_notes.iter().chain(later)
     }
 

@@ -37,6 +37,11 @@ impl Record {
         let index = self.members.len();
         ext::stream::join_capture(stream, index, begin)?;
         self.members.push(Member { stream: Some(stream.clone()), depth, clock, folded_into: None });
+        self.seen.uses_partition |= stream.partition().is_some();
+        // A step that has a second stream says for itself what runs side by side.
+        if index > 0 {
+            self.seen.conflicts = None;
+        }
         // This gives the clock an entry for the member itself.
         self.members[index].advance_clock(index, 0);
         Ok(index)

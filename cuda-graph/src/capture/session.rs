@@ -45,7 +45,7 @@ struct OpenCapture {
 
 impl OpenCapture {
     fn begin(stream: &Stream, arena: &ArenaCapture, purpose: Purpose) -> Result<Self> {
-        let mut record = Record::new(stream, arena, purpose);
+        let mut record = Record::new(arena, purpose);
         ext::device::count_captures(stream.device(), 1);
         record
             .open_graph(stream)

@@ -56,8 +56,8 @@ impl Executable {
             let _locked = self.cached_uses.lock();
             // An upload waits for earlier replays, which may be on other streams.
             let op = Op::new("uploading a graph", &[]).may_wait(MayWait::ForStreams);
-            // SAFETY: both handles are live, and the executable is locked.
-            let upload = || unsafe { sys::cuGraphUpload(self.raw.get(), stream.as_raw()) };
+            // SAFETY: the executable is locked, and `enter` makes the context current.
+            let upload = || unsafe { self.raw.upload(stream) };
             ext::stream::enqueue(stream, op, || ext::device::enter(&self.device, upload))
         })
     }

@@ -4,11 +4,11 @@ use cuda_driver::ext;
 use cuda_driver::ext::base::retry_once;
 use cuda_driver::ext::nodes::LaunchOptions;
 use cuda_sys::Result;
-use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID as Id};
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
 
 use super::node::Node;
 use super::table::{Entry, Table};
-use crate::raw;
+use crate::raw::{self, Attributes};
 use crate::uses::Uses;
 
 impl Table {
@@ -41,7 +41,10 @@ impl Table {
             // SAFETY: the predecessors are in `graph`, and the caller promises valid parameters.
             let node = unsafe { raw::add_node(graph, &handles, &edge_data, params) }?;
             // SAFETY: the node is a live kernel node, and the table is locked.
-            if is_kernel && let Err(error) = unsafe { configure_kernel(node, options, cluster) } {
+            if is_kernel
+                && let Err(error) =
+                    unsafe { raw::configure_kernel(node, Attributes { options, cluster }) }
+            {
                 // SAFETY: nothing refers to the node yet.
                 let destroyed = retry_once(|| unsafe { sys::cuGraphDestroyNode(node) });
                 self.is_invalidated |= destroyed.is_err();
@@ -63,7 +66,7 @@ impl Table {
     /// kernels can be programmatic.
     fn edge_data_from(&self, from: usize, options: LaunchOptions) -> sys::CUgraphEdgeData {
         let is_from_kernel = self.entry(from).type_ == Type::CU_GRAPH_NODE_TYPE_KERNEL;
-        raw::edge_data(options.is_programmatic && is_from_kernel)
+        raw::edge_data(options.starts_early_on(self.device.arch()) && is_from_kernel)
     }
 
     /// Removes a node and all that is inside it. Their uses are moved to `released`, for the caller
@@ -157,28 +160,4 @@ impl Table {
         }
         Ok(())
     }
-}
-
-/// Gives a new kernel node its launch options and its cluster size.
-///
-/// # Safety
-///
-/// The [rules for raw graphs](crate::raw) apply. `node` must be a live kernel node.
-unsafe fn configure_kernel(
-    node: sys::CUgraphNode,
-    options: LaunchOptions,
-    cluster: Option<[u32; 3]>,
-) -> Result<()> {
-    for attribute in options.attributes() {
-        // In a graph, a programmatic launch is a property of the edges, and not of the node.
-        if attribute.id != Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION {
-            // SAFETY: the caller promises a live kernel node, and the value matches its id.
-            unsafe { sys::cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value) }?;
-        }
-    }
-    if cluster.is_some() {
-        // SAFETY: the caller promises a live kernel node.
-        unsafe { raw::set_cluster(node, cluster) }?;
-    }
-    Ok(())
 }

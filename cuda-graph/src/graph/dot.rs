@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::editing::Graph;
 use super::kind::{NodeKind, read_kind};
 use super::table::{Body, Table};
-use crate::raw;
+use crate::raw::{self, Bodies, RawGraph};
 
 impl Graph {
     /// Describes the graph in the DOT language, for Graphviz to draw. Labels have demangled kernel
@@ -25,8 +25,27 @@ impl Graph {
         let table = self.lock()?;
         let mut writer = DotWriter::default();
         ext::device::enter(self.device(), || writer.body(&table, None))?;
-        Ok(format!("digraph {{\n  compound=true\n  node [shape=box]\n{}}}\n", writer.text))
+        Ok(writer.finish())
     }
+}
+
+/// A conditional node, and its bodies.
+type KnownConditional<'a> = (sys::CUgraphNode, &'a Bodies);
+
+/// Draws a graph that has no table. `conditionals` are those in it and in its bodies.
+///
+/// # Safety
+///
+/// The [rules for raw graphs](crate::raw) apply, and the context must be current. The graph's
+/// kernels must be loaded.
+pub(crate) unsafe fn draw_raw_graph(
+    graph: &RawGraph,
+    conditionals: &[KnownConditional],
+) -> Result<String> {
+    let mut writer = DotWriter::default();
+    // SAFETY: the caller makes the same promise.
+    unsafe { writer.raw_graph(graph.get(), conditionals) }?;
+    Ok(writer.finish())
 }
 
 #[derive(Default)]
@@ -39,6 +58,10 @@ struct DotWriter {
 }
 
 impl DotWriter {
+    fn finish(self) -> String {
+        format!("digraph {{\n  compound=true\n  node [shape=box]\n{}}}\n", self.text)
+    }
+
     fn line(&mut self, line: &str) {
         self.text += &format!("{}{line}\n", "  ".repeat(self.depth + 1));
     }
@@ -74,7 +97,11 @@ impl DotWriter {
             kind.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         self.line(&format!("{name} [label=\"{label}\"]"));
         match kind {
-            NodeKind::Child {} => self.frame(name, "", |writer| writer.child(node)),
+            // SAFETY: the node owns its graph. Whoever draws it has locked the graph around it,
+            // which keeps its children's modules loaded.
+            NodeKind::Child {} => self.frame(name, "", |writer| unsafe {
+                writer.raw_graph(raw::child_graph(node)?, &[])
+            }),
             _ => Ok(()),
         }
     }
@@ -99,24 +126,35 @@ impl DotWriter {
         Ok(())
     }
 
-    /// Draws the graph inside a child node. The table has no entries for it, so this asks the
+    /// Draws a graph that has no entries in a table, such as that of a child node, by asking the
     /// driver.
-    fn child(&mut self, child: sys::CUgraphNode) -> Result<()> {
-        // SAFETY: `child` is a child node of a locked graph.
-        let graph = unsafe { raw::child_graph(child) }?;
-        // SAFETY: the child node owns `graph`, which is therefore live.
-        let nodes = unsafe { raw::nodes(graph) }?;
-        // SAFETY: `graph` is live, as above.
-        let edges = unsafe { raw::edges(graph) }?;
+    ///
+    /// # Safety
+    ///
+    /// As for [`draw_raw_graph`]. `graph` must be live.
+    unsafe fn raw_graph(
+        &mut self,
+        graph: sys::CUgraph,
+        conditionals: &[KnownConditional],
+    ) -> Result<()> {
+        // SAFETY: the caller promises that the graph is live.
+        let (nodes, edges) = unsafe { (raw::nodes(graph)?, raw::edges(graph)?) };
         let mut names = FxHashMap::default();
         for &node in &nodes {
             names.insert(node, format!("inner{}", self.count));
             self.count += 1;
         }
         for node in nodes {
-            // SAFETY: the node is live, and the locked graph keeps its children's modules loaded.
+            // SAFETY: the node is live, and the caller promises that its kernel is loaded.
             let kind = unsafe { read_kind(node, LaunchOptions::default()) }?;
             self.node(&names[&node], &kind, node)?;
+            let own = conditionals.iter().filter(|&&(conditional, _)| conditional == node);
+            for (number, body) in own.flat_map(|(_, bodies)| &bodies.graphs).enumerate() {
+                // SAFETY: the node owns its bodies.
+                let draw =
+                    |writer: &mut Self| unsafe { writer.raw_graph(body.get(), conditionals) };
+                self.frame(&names[&node], &format!("body {number}"), draw)?;
+            }
         }
         for edge in edges {
             self.edge(&names[&edge.from], &names[&edge.to], &edge.data);

@@ -181,9 +181,9 @@ unsafe fn kernel_kind(
     if !params.kernelParams.is_null() {
         // SAFETY: the function is loaded, and the node points to a value for each parameter.
         unsafe {
-            for (index, size) in ext::nodes::parameter_sizes(function)?.into_iter().enumerate() {
+            for (index, range) in ext::nodes::parameter_ranges(function)?.into_iter().enumerate() {
                 let value = params.kernelParams.add(index).read();
-                arguments.push(initialised_copy(value.cast(), size));
+                arguments.push(initialised_copy(value.cast(), range.len()));
             }
         }
     }

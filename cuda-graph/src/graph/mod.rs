@@ -13,6 +13,7 @@ mod table;
 mod task;
 
 pub use conditional::Conditional;
+pub(crate) use dot::draw_raw_graph;
 pub use editing::Graph;
 pub use kind::NodeKind;
 pub use node::Node;

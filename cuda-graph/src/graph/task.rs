@@ -216,7 +216,7 @@ impl Task {
     /// kernel.
     pub(crate) fn cluster(&self) -> Option<[u32; 3]> {
         match &self.work {
-            Work::Kernel { call, .. } => call.cluster(0),
+            Work::Kernel { call, .. } => call.attributes(0).cluster,
             _ => None,
         }
     }

@@ -117,6 +117,30 @@ pub(crate) unsafe fn add_node(
     })
 }
 
+/// Adds a plain edge, so that `to` runs after `from`.
+///
+/// # Safety
+///
+/// Both nodes must belong to `graph`, which must be live.
+pub(crate) unsafe fn add_edge(
+    graph: sys::CUgraph,
+    from: sys::CUgraphNode,
+    to: sys::CUgraphNode,
+) -> Result<()> {
+    // SAFETY: the caller promises that the graph and its nodes are live.
+    unsafe { sys::cuGraphAddDependencies_v2(graph, &from, &to, ptr::null(), 1) }
+}
+
+/// Adds an empty node that follows nothing.
+///
+/// # Safety
+///
+/// `graph` must be live.
+pub(crate) unsafe fn add_empty_node(graph: sys::CUgraph) -> Result<sys::CUgraphNode> {
+    // SAFETY: the caller promises that the graph is live, and an empty node has no parameters.
+    unsafe { add_node(graph, &[], &[], &mut node_params(Type::CU_GRAPH_NODE_TYPE_EMPTY, |_| {})) }
+}
+
 /// # Safety
 ///
 /// `graph` must be live.

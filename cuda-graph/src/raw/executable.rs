@@ -103,6 +103,16 @@ impl RawExecutable {
         unsafe { sys::cuGraphExecNodeSetParams(self.get(), node, params) }
     }
 
+    /// Queues the copying of the executable to the device on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// The context must be current, and no other thread may be using the executable.
+    pub(crate) unsafe fn upload(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are live, and an upload runs none of the nodes.
+        unsafe { sys::cuGraphUpload(self.get(), stream.as_raw()) }
+    }
+
     /// Queues a replay on `stream`.
     ///
     /// # Safety

@@ -3,38 +3,61 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::slice;
 
 use cuda_driver::ext::base::Handle;
-use cuda_driver::ext::nodes::KernelCall;
+use cuda_driver::ext::nodes::{KernelCall, LaunchOptions};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
+use smallvec::SmallVec;
 
 use super::calls::node_params;
 
 /// How many arguments to reserve room for with each launch, and how many bytes for their values.
-const EXPECTED_ARGUMENTS: usize = 4;
-const EXPECTED_ARGUMENT_BYTES: usize = 32;
+const EXPECTED_ARGUMENTS: usize = 8;
+const EXPECTED_ARGUMENT_BYTES: usize = 64;
 
 /// A list of launches. The arguments of all of them share one allocation.
 #[derive(Default)]
 pub(crate) struct KernelCalls {
     calls: Vec<StoredCall>,
-    /// The values of all arguments, one after another. Their padding is not initialised.
+    /// The arguments of each call, laid out as its kernel takes them. The padding inside a value is
+    /// not initialised.
     arguments: Vec<MaybeUninit<u8>>,
-    /// Where each argument starts in `arguments`.
-    starts: Vec<usize>,
+    /// Where each argument starts among those of its call.
+    offsets: Vec<usize>,
+    /// The index and the attributes of each call that has any.
+    attributes: Vec<(usize, Attributes)>,
 }
 
-struct StoredCall {
+/// One launch, apart from its arguments and its attributes.
+pub(crate) struct StoredCall {
     function: Handle<sys::CUfunction>,
-    blocks: [u32; 3],
+    pub(crate) blocks: [u32; 3],
     threads: [u32; 3],
     shared_bytes: u32,
-    cluster: Option<[u32; 3]>,
     /// The call's part of `KernelCalls::arguments`.
     bytes: Range<usize>,
-    /// The call's part of `KernelCalls::starts`.
-    starts: Range<usize>,
+    /// The call's part of `KernelCalls::offsets`.
+    offsets: Range<usize>,
+}
+
+/// The part of a launch that cannot be changed in an executable.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Attributes {
+    pub(crate) options: LaunchOptions,
+    /// The blocks in a cluster, whether the launch or its kernel sets them.
+    pub(crate) cluster: Option<[u32; 3]>,
+}
+
+impl StoredCall {
+    /// Whether both calls run the same kernel with the same blocks, so that only their arguments
+    /// and their numbers of blocks can differ. Both kernels must be loaded, or a handle could have
+    /// been reused.
+    #[inline]
+    pub(crate) fn has_same_kernel(&self, other: &Self) -> bool {
+        self.function.get() == other.function.get()
+            && self.threads == other.threads
+            && self.shared_bytes == other.shared_bytes
+    }
 }
 
 impl KernelCalls {
@@ -43,7 +66,8 @@ impl KernelCalls {
         Self {
             calls: Vec::with_capacity(count),
             arguments: Vec::with_capacity(EXPECTED_ARGUMENT_BYTES * count),
-            starts: Vec::with_capacity(EXPECTED_ARGUMENTS * count),
+            offsets: Vec::with_capacity(EXPECTED_ARGUMENTS * count),
+            attributes: Vec::new(),
         }
     }
 
@@ -56,48 +80,68 @@ impl KernelCalls {
     /// # Safety
     ///
     /// Each argument of `call` must point to as many bytes as its size says.
+    #[inline]
     pub(crate) unsafe fn push(&mut self, call: &KernelCall) {
+        let places = || call.argument_offsets.iter().zip(call.argument_sizes);
+        let byte_len = places().next_back().map_or(0, |(offset, size)| offset + size);
         let first_byte = self.arguments.len();
-        let first_start = self.starts.len();
-        for (&argument, &size) in call.arguments.iter().zip(call.argument_sizes) {
-            self.starts.push(self.arguments.len());
-            // SAFETY: the caller promises that the argument has this many bytes.
-            let value = unsafe { slice::from_raw_parts(argument.cast(), size) };
+        self.arguments.resize(first_byte + byte_len, MaybeUninit::new(0));
+        let bytes = &mut self.arguments[first_byte..];
+        for (&value, (&offset, &size)) in call.arguments.iter().zip(places()) {
+            let target = bytes[offset..][..size].as_mut_ptr();
+            // SAFETY: the target has `size` bytes, and the caller promises that the value has too.
             // A length that the compiler knows saves a call to `memcpy` for the common sizes.
-            match size {
-                4 => self.arguments.extend_from_slice(&value[..4]),
-                8 => self.arguments.extend_from_slice(&value[..8]),
-                _ => self.arguments.extend_from_slice(value),
+            unsafe {
+                match size {
+                    4 => target.copy_from_nonoverlapping(value.cast(), 4),
+                    8 => target.copy_from_nonoverlapping(value.cast(), 8),
+                    _ => target.copy_from_nonoverlapping(value.cast(), size),
+                }
             }
+        }
+        let first_offset = self.offsets.len();
+        self.offsets.extend_from_slice(call.argument_offsets);
+        if call.options.is_some() || call.cluster.is_some() {
+            let options = call.options.copied().unwrap_or_default();
+            self.attributes.push((self.calls.len(), Attributes { options, cluster: call.cluster }));
         }
         self.calls.push(StoredCall {
             function: Handle::new(call.function),
             blocks: call.blocks,
             threads: call.threads,
             shared_bytes: call.shared_bytes,
-            cluster: call.cluster,
             bytes: first_byte..self.arguments.len(),
-            starts: first_start..self.starts.len(),
+            offsets: first_offset..self.offsets.len(),
         });
     }
 
-    /// The blocks in a cluster of call `index`, whether its launch or its kernel sets them.
-    pub(crate) fn cluster(&self, index: usize) -> Option<[u32; 3]> {
-        self.calls[index].cluster
+    #[inline]
+    pub(crate) fn call(&self, index: usize) -> &StoredCall {
+        &self.calls[index]
     }
 
-    /// Whether call `index` is known to be the same in both lists. The kernel of `other` must still
-    /// be loaded, or its handle could have been reused.
-    pub(crate) fn has_same_call(&self, other: &Self, index: usize) -> bool {
-        let ours = &self.calls[index];
-        let Some(theirs) = other.calls.get(index) else { return false };
-        let our_bytes = &self.arguments[ours.bytes.clone()];
-        let their_bytes = &other.arguments[theirs.bytes.clone()];
-        ours.function.get() == theirs.function.get()
-            && ours.blocks == theirs.blocks
-            && ours.threads == theirs.threads
-            && ours.shared_bytes == theirs.shared_bytes
-            && have_same_bytes(our_bytes, their_bytes)
+    /// The arguments of call `index`, laid out as its kernel takes them.
+    #[inline]
+    pub(crate) fn arguments(&self, index: usize) -> &[MaybeUninit<u8>] {
+        &self.arguments[self.calls[index].bytes.clone()]
+    }
+
+    pub(crate) fn attributes(&self, index: usize) -> Attributes {
+        let found = self.attributes.binary_search_by_key(&index, |&(call, _)| call);
+        found.map(|position| self.attributes[position].1).unwrap_or_default()
+    }
+
+    pub(crate) fn has_attributes(&self) -> bool {
+        !self.attributes.is_empty()
+    }
+
+    pub(crate) fn has_priorities(&self) -> bool {
+        self.attributes.iter().any(|(_, attributes)| attributes.options.priority.is_some())
+    }
+
+    /// Whether both lists have equally many calls, and each call has the same attributes in both.
+    pub(crate) fn has_same_attributes(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.attributes == other.attributes
     }
 
     /// Calls `visit` with the node parameters of call `index`, which are valid until `visit`
@@ -109,8 +153,10 @@ impl KernelCalls {
         visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
     ) -> R {
         let call = &self.calls[index];
-        let argument = |&start| self.arguments.as_ptr().wrapping_add(start).cast::<c_void>();
-        let mut arguments: Vec<_> = self.starts[call.starts.clone()].iter().map(argument).collect();
+        let values = self.arguments(index).as_ptr();
+        let argument = |&offset| values.wrapping_add(offset).cast::<c_void>();
+        let mut arguments: SmallVec<[_; 2 * EXPECTED_ARGUMENTS]> =
+            self.offsets[call.offsets.clone()].iter().map(argument).collect();
         let mut kernel = sys::CUDA_KERNEL_NODE_PARAMS_v3::default();
         [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ] = call.blocks;
         [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ] = call.threads;
@@ -122,7 +168,8 @@ impl KernelCalls {
 }
 
 /// Compares bytes that may include padding, which Rust itself must not read.
-fn have_same_bytes(a: &[MaybeUninit<u8>], b: &[MaybeUninit<u8>]) -> bool {
+#[inline]
+pub(crate) fn have_same_bytes(a: &[MaybeUninit<u8>], b: &[MaybeUninit<u8>]) -> bool {
     // SAFETY: both slices have `a.len()` bytes, and C reads padding as some value.
     a.len() == b.len()
         && unsafe { libc::memcmp(a.as_ptr().cast(), b.as_ptr().cast(), a.len()) } == 0

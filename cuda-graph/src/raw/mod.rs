@@ -7,6 +7,7 @@
 
 mod bodies;
 mod calls;
+mod changeable;
 mod executable;
 mod fill;
 mod kernel_calls;
@@ -15,11 +16,12 @@ mod settings;
 
 pub(crate) use bodies::Bodies;
 pub(crate) use calls::{
-    Edge, RawGraph, add_node, child_graph, clone_graph, copy_params, edge_data, edges, host_params,
-    new_graph, node_params, nodes, output_of, type_of,
+    RawGraph, add_edge, add_empty_node, add_node, child_graph, clone_graph, copy_params, edge_data,
+    edges, host_params, new_graph, node_params, nodes, output_of, type_of,
 };
+pub(crate) use changeable::changeable_params;
 pub(crate) use executable::{RawExecutable, UpdateError};
 pub(crate) use fill::Fill;
-pub(crate) use kernel_calls::KernelCalls;
+pub(crate) use kernel_calls::{Attributes, KernelCalls, have_same_bytes};
 pub(crate) use names::{conditional_keyword, node_type_name};
-pub(crate) use settings::{Detail, Settings, is_cooperative, set_cluster};
+pub(crate) use settings::{Detail, Settings, configure_kernel, is_cooperative, set_cluster};

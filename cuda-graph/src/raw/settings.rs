@@ -13,6 +13,7 @@ use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID
 
 use super::calls::{child_graph, edges, nodes, type_of};
 use super::fill::Fill;
+use super::kernel_calls::Attributes;
 
 /// The settings of one node. Those that do not apply to its type, or were not read, are zero.
 #[derive(Clone, PartialEq)]
@@ -121,6 +122,30 @@ impl Settings {
             || self.fixed_fill.is_some()
             || self.children.iter().any(Self::is_unsafe_to_change)
     }
+}
+
+/// Gives a new kernel node its launch options and its cluster size.
+///
+/// # Safety
+///
+/// The [rules for raw graphs](crate::raw) apply. `node` must be a live kernel node.
+pub(crate) unsafe fn configure_kernel(
+    node: sys::CUgraphNode,
+    attributes: Attributes,
+) -> Result<()> {
+    let Attributes { options, cluster } = attributes;
+    for attribute in options.attributes() {
+        // In a graph, a programmatic launch is a property of the edges, and not of the node.
+        if attribute.id != Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION {
+            // SAFETY: the caller promises a live kernel node, and the value matches its id.
+            unsafe { sys::cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value) }?;
+        }
+    }
+    if cluster.is_some() {
+        // SAFETY: the caller promises a live kernel node.
+        unsafe { set_cluster(node, cluster) }?;
+    }
+    Ok(())
 }
 
 /// Sets or clears the cluster size of a kernel node. A kernel that was compiled with a cluster size

@@ -7,8 +7,8 @@ use std::num::NonZeroUsize;
 
 use cuda_sys::Result;
 
-use super::linear::LinearStep;
-use super::segments::SegmentedExecutable;
+use super::plan::Plan;
+use super::planned::PlannedExecutable;
 use super::whole::{WholeExecutable, WholeStep};
 use crate::uses::Uses;
 
@@ -29,7 +29,7 @@ struct CacheEntry {
 }
 
 enum StepExecutable {
-    Segmented(SegmentedExecutable),
+    Planned(Box<PlannedExecutable>),
     Whole(WholeExecutable),
 }
 
@@ -42,31 +42,21 @@ impl ExecutableCache {
         self.entries.len()
     }
 
-    /// Whether an earlier step with `topology_hash` has turned out not to be linear.
-    pub(super) fn is_known_nonlinear(&self, topology_hash: u64) -> bool {
-        self.entries.iter().any(|entry| match &entry.executable {
-            StepExecutable::Whole(whole) => {
-                entry.topology_hash == topology_hash && whole.is_known_nonlinear
-            }
-            StepExecutable::Segmented(_) => false,
-        })
-    }
-
-    /// Finds or creates the segments that fit `step`. Also returns whether they are new.
-    pub(super) fn segments_for(
+    /// Finds the executable that fits `plan`, or else makes a new one.
+    pub(super) fn planned_for(
         &mut self,
         topology_hash: u64,
-        step: &LinearStep,
-    ) -> Result<(&mut SegmentedExecutable, bool)> {
+        plan: &Plan,
+    ) -> Result<&mut PlannedExecutable> {
         let fits = |executable: &mut StepExecutable| match executable {
-            StepExecutable::Segmented(segments) => Ok(segments.fits(step)),
+            StepExecutable::Planned(planned) => Ok(planned.fits(plan)),
             StepExecutable::Whole(_) => Ok(false),
         };
-        let create = || Ok(StepExecutable::Segmented(SegmentedExecutable::new(step)));
-        let is_new = self.move_to_front_or_insert(topology_hash, fits, create)?;
+        let create = || Ok(StepExecutable::Planned(Box::default()));
+        self.move_to_front_or_insert(topology_hash, fits, create)?;
         match &mut self.entries[0].executable {
-            StepExecutable::Segmented(segments) => Ok((segments, is_new)),
-            StepExecutable::Whole(_) => unreachable!("only segments fit a linear step"),
+            StepExecutable::Planned(planned) => Ok(planned),
+            StepExecutable::Whole(_) => unreachable!("only a planned executable fits a plan"),
         }
     }
 
@@ -79,14 +69,19 @@ impl ExecutableCache {
     ) -> Result<(&mut WholeExecutable, bool)> {
         let try_update = |executable: &mut StepExecutable| match executable {
             StepExecutable::Whole(whole) => whole.try_update(step),
-            StepExecutable::Segmented(_) => Ok(false),
+            StepExecutable::Planned(_) => Ok(false),
         };
         let create = || WholeExecutable::new(step).map(StepExecutable::Whole);
         let is_new = self.move_to_front_or_insert(topology_hash, try_update, create)?;
         match &mut self.entries[0].executable {
             StepExecutable::Whole(whole) => Ok((whole, is_new)),
-            StepExecutable::Segmented(_) => unreachable!("segments are never updated as a whole"),
+            StepExecutable::Planned(_) => unreachable!("a plan is never updated as a whole"),
         }
+    }
+
+    /// Removes the executable that was last returned.
+    pub(super) fn remove_latest(&mut self) {
+        self.entries.remove(0);
     }
 
     /// Keeps the modules among a step's `uses` loaded for the executable that was last returned,

@@ -1,17 +1,23 @@
 //! Steps: work that is captured anew each time, and is run by updating a cached executable.
 //!
-//! A step runs in one of two ways. A *linear step* is a single sequence of copies, fills, callbacks
-//! and launches without options (`linear`). It runs as a few *segments*, whose nodes are changed
-//! one by one (`segments`). Any other step has one executable, which the driver updates as a whole
-//! (`whole`). The first linear step after a step that was not linear also runs as a whole, because
-//! its capture has not deferred its launches.
+//! A step runs in one of two ways:
+//!
+//! - Most steps have only kernels, copies, fills and callbacks. Such a step is read into a `plan`,
+//!   from which we build a graph of our own, with the edges that `order` or `parallel` gives it.
+//!   Later steps change its nodes one by one (`planned`), and where many launches change, a kernel
+//!   does that on the device (`device_updates`).
+//! - Any other step's captured graph is completed with its launches, and the driver updates the
+//!   executable from that as a `whole`.
 //!
 //! `cache` holds the executables of both kinds, and `runner` captures each step and picks its way.
 
 mod cache;
-mod linear;
+mod device_updates;
+mod order;
+mod parallel;
+mod plan;
+mod planned;
 mod runner;
-mod segments;
 mod whole;
 
 pub use runner::{Steps, StepsStatistics};

@@ -4,15 +4,17 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::panic::Location;
 
+use cuda_driver::ext::uses::{Access, OwnedUse};
 use cuda_driver::{Device, Stream, ext};
 use cuda_mem::Arena;
-use cuda_sys::{Error, Result};
+use cuda_sys::{Error, ErrorKind, Result};
 
 use super::cache::ExecutableCache;
-use super::linear::LinearStep;
+use super::plan::Plan;
 use super::whole::{StepNotes, WholeStep};
 use crate::capture::{self, Captured, Purpose};
-use crate::raw::RawGraph;
+use crate::graph::draw_raw_graph;
+use crate::raw::{self, RawGraph};
 
 /// For how many paths executables are kept, unless the user says otherwise.
 const DEFAULT_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not 0");
@@ -46,9 +48,7 @@ const DEFAULT_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not 0");
 pub struct Steps {
     arena: Arena,
     cache: ExecutableCache,
-    /// Whether to capture the next step as a linear step, with deferred launches. This is false
-    /// after a step that is known not to be linear, because the next step is likely to be the same.
-    expects_linear: bool,
+    is_parallel: bool,
     updates: u64,
     instantiations: u64,
 }
@@ -81,10 +81,41 @@ impl Steps {
         Self {
             arena: Arena::new(device),
             cache: ExecutableCache::new(limit),
-            expects_linear: true,
+            is_parallel: false,
             updates: 0,
             instantiations: 0,
         }
+    }
+
+    /// Lets the launches, copies and fills of each step run side by side, unless one of them writes
+    /// an allocation that the other uses. Without this, they run one after another as on a stream.
+    ///
+    /// A kernel has to declare all the memory that it uses, as [`launch`](cuda_driver::Kernel::launch)
+    /// requires. One that reaches a buffer through an undeclared pointer may happen to work on one
+    /// stream, but races here.
+    ///
+    /// Callbacks and other libraries' calls keep their place among all the other work. A step that
+    /// forks, or that the driver has to update as a whole, runs in the order of its streams.
+    ///
+    /// ```
+    /// # cuda_sim::init();
+    /// use cuda_driver::Device;
+    /// use cuda_graph::Steps;
+    /// use cuda_mem::Buffer;
+    ///
+    /// let device = Device::open(0)?;
+    /// let stream = device.new_stream()?;
+    /// let mut steps = Steps::new(&device).parallel();
+    /// let [a, b] = steps.run(&stream, |stream| {
+    ///     Ok([Buffer::from_slice(stream, &[1])?, Buffer::from_slice(stream, &[2])?])
+    /// })?;
+    /// assert_eq!([a.get(&stream, 0)?, b.get(&stream, 0)?], [1, 2]);
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
+    #[must_use]
+    pub fn parallel(mut self) -> Self {
+        self.is_parallel = true;
+        self
     }
 
     /// Calls `step` once under [capture](crate::Graph::capture), and queues its work on `stream`.
@@ -135,10 +166,10 @@ impl Steps {
         if stream.is_captured() {
             return step(stream);
         }
-        let purpose = if self.expects_linear { Purpose::LinearStep } else { Purpose::Step };
-        let (arena, graph, captured, value) = capture::run(stream, &self.arena, purpose, step)?;
+        let (arena, graph, captured, value) =
+            capture::run(stream, &self.arena, self.purpose(), step)?;
         // SAFETY: both come from the same capture, and no other thread has the graph.
-        let queue = || unsafe { self.queue(stream, &graph, captured) };
+        let queue = || unsafe { self.queue(stream, graph, captured) };
         let has_instantiated =
             ext::kernel::block_if_asked(stream, &"the step", Location::caller(), queue)?;
         arena.keep_growth();
@@ -148,6 +179,39 @@ impl Steps {
             self.updates += 1;
         }
         Ok(value)
+    }
+
+    /// Describes the graph that [`run`](Self::run) would make for `step`, in the DOT language, as
+    /// [`Graph::to_dot`](crate::Graph::to_dot) does. This calls `step` once under capture, and runs
+    /// none of its work, as if the step had failed.
+    ///
+    /// # Errors
+    ///
+    /// The errors of [`Graph::capture`](crate::Graph::capture).
+    pub fn to_dot<R>(
+        &mut self,
+        stream: &Stream,
+        step: impl FnOnce(&Stream) -> Result<R>,
+    ) -> Result<String> {
+        let device = stream.device();
+        let (_arena, graph, mut captured, _value) =
+            capture::run(stream, &self.arena, self.purpose(), step)?;
+        let launches = captured.take_deferred();
+        // SAFETY: all of these come from one capture, which `captured` keeps alive. No other thread
+        // has either graph, and the context is current.
+        ext::device::enter(device, || unsafe {
+            match Plan::read(device, &graph, &captured, launches)? {
+                Ok(plan) => {
+                    let built = raw::new_graph(device)?;
+                    plan.build(device, &built)?;
+                    draw_raw_graph(&built, &[])
+                }
+                Err(launches) => {
+                    launches.insert_into(device, &graph, false)?;
+                    draw_raw_graph(&graph, &Vec::from_iter(captured.conditionals()))
+                }
+            }
+        })
     }
 
     /// Returns the current statistics. Makes no driver call.
@@ -160,7 +224,13 @@ impl Steps {
         }
     }
 
-    /// Queues a captured step on `stream`. Returns whether anything had to be instantiated.
+    fn purpose(&self) -> Purpose {
+        // Naming the kernel that has faulted relies on stream order.
+        let is_parallel = self.is_parallel && !ext::base::do_launches_block();
+        if is_parallel { Purpose::ParallelStep } else { Purpose::Step }
+    }
+
+    /// Queues a captured step on `stream`. Returns whether it has needed an instantiation.
     ///
     /// # Safety
     ///
@@ -168,47 +238,68 @@ impl Steps {
     unsafe fn queue(
         &mut self,
         stream: &Stream,
-        graph: &RawGraph,
+        graph: RawGraph,
         mut captured: Captured,
     ) -> Result<bool> {
         let device = stream.device();
         let topology_hash = captured.topology_hash();
-        let operation_count = captured.operation_count();
         let notes = StepNotes::of(&captured);
-        let deferred = captured.take_deferred();
-        let uses = captured.into_uses();
+        let launches = captured.take_deferred();
+        // SAFETY: all of these come from one capture. Its graph and its uses outlive the plan.
+        let read = || unsafe { Plan::read(device, &graph, &captured, launches) };
+        let plan = ext::device::enter(device, read)?;
+        let mut uses = captured.into_uses();
 
-        // Only a step whose launches were deferred can run as a linear step. For any other step,
-        // all we know is whether an earlier step with the same hash proved not to be linear.
-        let mut linear_step = None;
-        let is_known_nonlinear = match deferred {
-            Some(deferred) => {
-                // SAFETY: all of these come from one capture, and `uses` keeps its kernels loaded.
-                linear_step = ext::device::enter(device, || unsafe {
-                    LinearStep::from_capture(device, graph, deferred, operation_count, &uses)
-                })?;
-                linear_step.is_none()
+        let launches = match plan {
+            // A copy between devices has a context for each end, which we cannot read back from its
+            // node. So work that is read from nodes must use only memory that this device reaches.
+            Ok(plan) if !plan.nodes.is_empty() && uses.check(device, false).is_err() => {
+                plan.launches
             }
-            None => self.cache.is_known_nonlinear(topology_hash),
+            Ok(plan) => {
+                let executable = self.cache.planned_for(topology_hash, &plan)?;
+                // SAFETY: the executable fits the plan, and the cache has kept its modules loaded.
+                match unsafe { executable.prepare(device, &plan) } {
+                    Ok(has_instantiated) => {
+                        let mut graph = Some(graph);
+                        if plan.may_need_its_graph() {
+                            uses.entries.push(keep_until_finished(device, graph.take()));
+                        }
+                        // SAFETY: the executable has just been prepared for this plan.
+                        let launched = unsafe { executable.launch(plan, &uses, stream) };
+                        self.cache.keep_modules(uses, launched.is_ok());
+                        return launched.map(|()| has_instantiated);
+                    }
+                    Err(error) => {
+                        self.cache.remove_latest();
+                        // The driver may refuse to copy a node, as it does for another context's.
+                        if plan.nodes.is_empty() || !is_refusal(&error) {
+                            return Err(error);
+                        }
+                        plan.launches
+                    }
+                }
+            }
+            Err(launches) => launches,
         };
-        self.expects_linear = !is_known_nonlinear;
-
-        let launched = if let Some(step) = linear_step {
-            let (segments, is_new) = self.cache.segments_for(topology_hash, &step)?;
-            // SAFETY: the segments fit the step, and the cache has kept their old modules loaded.
-            let launched = unsafe { segments.launch(step, &uses, stream) };
-            launched.map(|has_instantiated| is_new || has_instantiated)
-        } else {
-            // SAFETY: the notes come from the graph's capture, and `uses` outlives `step`.
-            let step = unsafe { WholeStep::read(device, graph, notes) }?;
-            let (executable, is_new) = self.cache.whole_for(topology_hash, &step)?;
-            executable.is_known_nonlinear = is_known_nonlinear;
-            // SAFETY: the executable has just been instantiated or updated from this step.
-            unsafe { executable.launch(&uses, stream) }.map(|()| is_new)
-        };
+        // SAFETY: the notes and the launches are the graph's, and `uses` outlives `step`.
+        let step = unsafe { WholeStep::complete(device, &graph, notes, &launches) }?;
+        let (executable, is_new) = self.cache.whole_for(topology_hash, &step)?;
+        // SAFETY: the executable has just been instantiated or updated from this step.
+        let launched = unsafe { executable.launch(&uses, stream) };
         self.cache.keep_modules(uses, launched.is_ok());
-        launched
+        launched.map(|()| is_new)
     }
+}
+
+/// A use that keeps a step's captured graph until the step has finished. Another library may have
+/// tied the life of what its nodes need to that graph.
+fn keep_until_finished(device: &Device, graph: Option<RawGraph>) -> OwnedUse {
+    OwnedUse { memory: ext::interop::keep(Some(device), graph), access: Access::Read }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::Unsupported)
 }
 
 impl fmt::Debug for Steps {

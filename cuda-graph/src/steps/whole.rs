@@ -7,13 +7,13 @@ use cuda_driver::{Device, Stream, ext};
 use cuda_sys::driver as sys;
 use cuda_sys::{ErrorKind, Result};
 
-use crate::capture::{Captured, Note};
+use crate::capture::{Captured, DeferredLaunches, Note};
 use crate::raw::{Detail, RawExecutable, RawGraph, Settings, UpdateError};
 use crate::uses::Uses;
 
 /// What a capture has noted about a step's graph, and the driver cannot tell us.
 pub(super) struct StepNotes {
-    /// Whether some launch or child graph has come with launch options.
+    /// Whether some captured launch or child graph has come with launch options.
     has_options: bool,
     has_priorities: bool,
     /// The bodies of all conditionals.
@@ -49,25 +49,32 @@ pub(super) struct WholeStep<'a> {
 }
 
 impl<'a> WholeStep<'a> {
-    /// Reads the settings of the nodes of `graph` from the driver.
+    /// Completes `graph` with its `launches`, and reads the settings of its nodes from the driver.
     ///
     /// # Safety
     ///
-    /// `notes` must come from the capture of `graph`. Until the result is dropped, all that the
-    /// graph uses must stay alive, and no other thread may use the graph.
-    pub(super) unsafe fn read(
+    /// `notes` and `launches` must come from the capture of `graph`. Until the result is dropped,
+    /// all that the graph uses must stay alive, and no other thread may use the graph.
+    pub(super) unsafe fn complete(
         device: &'a Device,
         graph: &'a RawGraph,
         notes: StepNotes,
+        launches: &DeferredLaunches,
     ) -> Result<Self> {
-        let detail = if notes.has_options { Detail::All } else { Detail::ClustersOnly };
+        let has_priorities = notes.has_priorities || launches.calls.has_priorities();
+        // SAFETY: the caller promises that the launches are the graph's, and are alive.
+        ext::device::enter(device, || unsafe {
+            launches.insert_into(device, graph, has_priorities)
+        })?;
+        let has_options = notes.has_options || launches.calls.has_attributes();
+        let detail = if has_options { Detail::All } else { Detail::ClustersOnly };
         let mut settings = Vec::new();
         for part in iter::once(graph.get()).chain(notes.bodies) {
             // SAFETY: the graph is live and owns its bodies, and no other thread uses it.
             let read = || unsafe { Settings::of_graph(part, detail) };
             settings.extend(ext::device::enter(device, read)?);
         }
-        Ok(Self { device, graph, settings, has_priorities: notes.has_priorities })
+        Ok(Self { device, graph, settings, has_priorities })
     }
 }
 
@@ -76,9 +83,6 @@ pub(super) struct WholeExecutable {
     raw: RawExecutable,
     /// The settings of the step that it was instantiated from.
     settings: Vec<Settings>,
-    /// Whether steps with this executable's topology hash are known not to be linear. A step that
-    /// was captured without deferring its launches runs as a whole even if it is linear.
-    pub(super) is_known_nonlinear: bool,
 }
 
 impl WholeExecutable {
@@ -87,7 +91,7 @@ impl WholeExecutable {
         let raw = with_room(step.device, || unsafe {
             RawExecutable::new(step.device, step.graph.get(), step.has_priorities)
         })?;
-        Ok(Self { raw, settings: step.settings.clone(), is_known_nonlinear: false })
+        Ok(Self { raw, settings: step.settings.clone() })
     }
 
     /// Makes the executable do what `step` does. Returns false, and changes nothing, if the two

@@ -2,27 +2,49 @@
 //! follows the last writer and every reader since. Disjoint uses count as readers among themselves,
 //! and as writers for all others. Captures and explicit graphs both use the rule.
 
-use std::collections::BTreeSet;
-
 use cuda_driver::ext::uses::{Access, Use};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::set::Uses;
+
+/// Some nodes in ascending order. A step makes several such lists for each buffer, and most are so
+/// short that they need no allocation.
+type Nodes = SmallVec<[usize; 2]>;
 
 /// The nodes that read and write one allocation. A later node has a higher number.
 #[derive(Clone, Default)]
 pub(crate) struct Accesses {
     /// Indexed by the nodes' access.
-    nodes: [BTreeSet<usize>; Access::ALL.len()],
+    nodes: [Nodes; Access::ALL.len()],
 }
 
 impl Accesses {
+    #[inline]
     pub(crate) fn add(&mut self, node: usize, access: Access) {
-        self.nodes[access as usize].insert(node);
+        let nodes = &mut self.nodes[access as usize];
+        if nodes.last().is_none_or(|&last| last < node) {
+            nodes.push(node);
+        } else if let Err(position) = nodes.binary_search(&node) {
+            nodes.insert(position, node);
+        }
     }
 
-    fn with(&self, access: Access) -> &BTreeSet<usize> {
+    #[inline]
+    fn with(&self, access: Access) -> &[usize] {
         &self.nodes[access as usize]
+    }
+
+    /// The nodes from `first` on that make `access`.
+    #[inline]
+    fn since(&self, access: Access, first: usize) -> &[usize] {
+        let nodes = self.with(access);
+        &nodes[nodes.partition_point(|&node| node < first)..]
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nodes.iter().all(Nodes::is_empty)
     }
 
     /// Whether some node is a plain writer, which follows all nodes before it.
@@ -49,7 +71,21 @@ impl Accesses {
         let last_writer = self.with(Access::Write).last().filter(|&&last| last >= ordered_from);
         let first = last_writer.copied().unwrap_or(0);
         for other in Access::ALL.into_iter().filter(|other| other.conflicts_with(access)) {
-            conflicts.extend(self.with(other).range(first..));
+            conflicts.extend(self.since(other, first));
+        }
+    }
+
+    /// As [`find_conflicts`](Self::find_conflicts), for nodes of one stream that all follow what
+    /// they conflict with. Disjoint uses count as plain ones, because a stream orders those too.
+    #[inline]
+    pub(crate) fn find_conflicts_in_stream(&self, access: Access, conflicts: &mut Vec<usize>) {
+        let writers = [Access::Write, Access::DisjointWrite];
+        let last_writer = writers.into_iter().filter_map(|it| self.with(it).last()).max();
+        conflicts.extend(last_writer);
+        if access.is_write() {
+            let first = last_writer.copied().unwrap_or(0);
+            conflicts.extend(self.since(Access::Read, first));
+            conflicts.extend(self.since(Access::DisjointRead, first));
         }
     }
 }
@@ -65,7 +101,7 @@ pub(crate) fn sort_latest_first(nodes: &mut Vec<usize>) {
 /// takes time only for that node's own uses.
 #[derive(Clone, Default)]
 pub(crate) struct AccessIndex {
-    /// Keyed by the identity of the allocation. All blocks of an arena count as the arena's memory.
+    /// Keyed by the identity of the allocation. A block of an arena counts as its whole.
     by_memory: FxHashMap<usize, Accesses>,
     /// See [`Accesses::find_conflicts`].
     ordered_from: usize,
@@ -82,9 +118,11 @@ impl AccessIndex {
         for memory in uses.iter().map(key) {
             let Some(accesses) = self.by_memory.get_mut(&memory) else { continue };
             for nodes in &mut accesses.nodes {
-                nodes.remove(&node);
+                if let Ok(position) = nodes.binary_search(&node) {
+                    nodes.remove(position);
+                }
             }
-            if accesses.nodes.iter().all(BTreeSet::is_empty) {
+            if accesses.is_empty() {
                 self.by_memory.remove(&memory);
             }
         }

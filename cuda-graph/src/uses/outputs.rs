@@ -30,6 +30,8 @@ pub(crate) struct Outputs {
 /// A buffer that was allocated during a capture.
 pub(crate) struct AllocatedBuffer {
     pub(crate) validity: Arc<Validity>,
+    /// For a block of a step's arena, the allocation that tracks its uses after the step.
+    pub(crate) tracker: Option<Allocation>,
     /// Whether earlier buffers of the same capture had some of this buffer's bytes.
     pub(crate) reuses_bytes: bool,
     /// Whether the capture's first use of the buffer replaces all of its values.
@@ -40,7 +42,7 @@ pub(crate) struct AllocatedBuffer {
 /// A step's fill or upload of a whole buffer, which can be queued by itself if the step fails.
 pub(crate) struct InitialWrite {
     pub(crate) values: InitialValues,
-    /// The allocation that tracks the buffer's uses. For a block, this is the arena's memory.
+    /// The allocation that tracks the buffer's uses. For a block, this is its whole.
     pub(crate) allocation: Allocation,
     /// The address of the buffer, which lies inside `allocation`.
     pub(crate) address: u64,

@@ -1,13 +1,12 @@
 //! Queueing a graph on a stream as one operation that makes all of the graph's uses.
 //!
 //! [`ReplayedUses`] does this for an executable. The methods of [`Uses`] do it for a step, which
-//! runs once and may be queued in several segments (see `steps`).
+//! runs once.
 
 use std::mem;
-use std::ops::Range;
 
 use cuda_driver::ext::stream::{CachedUse, MayWait, Op};
-use cuda_driver::ext::uses::{ExternalEffect, OwnedUse, Replay, Use, prepare_uses, revision};
+use cuda_driver::ext::uses::{ExternalEffect, Replay, Use, prepare_uses, revision};
 use cuda_driver::{Stream, ext};
 use cuda_sys::Result;
 
@@ -17,50 +16,24 @@ use super::set::Uses;
 const REPLAYING: &str = "replaying a graph (use `Graph::embed`)";
 
 impl Uses {
-    /// Calls `launch`, which queues all of a step on `stream`.
+    /// Calls `launch`, which queues a step on `stream`.
     pub(crate) fn replay(
         &self,
         stream: &Stream,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        self.check_for_step(stream)?;
-        self.replay_segment(stream, [0..self.entries.len(), 0..0], launch)?;
-        self.note_step_queued();
-        Ok(())
-    }
-
-    /// Fails if a step on `stream` cannot make all of these uses now.
-    pub(crate) fn check_for_step(&self, stream: &Stream) -> Result<()> {
         self.prepare(stream)?;
-        self.check_validity(true)
-    }
-
-    /// Calls `launch`, which queues one segment of a step. `parts` are the indices of the uses
-    /// that the segment makes: first its own, and then those that all segments share.
-    ///
-    /// Call [`check_for_step`](Self::check_for_step) before the first segment, and
-    /// [`note_step_queued`](Self::note_step_queued) after the last.
-    pub(crate) fn replay_segment(
-        &self,
-        stream: &Stream,
-        parts: [Range<usize>; 2],
-        launch: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let [own, shared] = parts;
-        // The step's first segment also claims the host memory of the later segments. If the host
-        // holds a guard on any of that, the step then fails before any of its work is queued.
-        let later = if own.start == 0 { &self.entries[own.end..] } else { &[] };
-        let guarded = later.iter().map(OwnedUse::borrow).filter(|used| used.is_host_memory());
-        let used = self.entries[own].iter().chain(&self.entries[shared]).map(OwnedUse::borrow);
-        let uses: Vec<_> = used.chain(guarded).collect();
-        let op = Op::new(REPLAYING, &uses).checked().may_wait(may_wait(uses.iter().copied()));
-        ext::stream::enqueue(stream, op, || ext::device::enter(stream.device(), launch))
-    }
-
-    /// Notes that all of a step has been queued.
-    pub(crate) fn note_step_queued(&self) {
+        self.check_validity(true)?;
+        let uses: Vec<_> = self.iter().collect();
+        // With an event right after the step, another stream that takes one of its results does not
+        // have to wait for later steps too.
+        let has_results = self.outputs.iter().any(|outputs| !outputs.allocated.is_empty());
+        let op = Op::new(REPLAYING, &uses).checked().record_after(has_results);
+        let op = op.may_wait(may_wait(self.iter()));
+        ext::stream::enqueue(stream, op, || ext::device::enter(stream.device(), launch))?;
         self.note_writes(true);
         self.note_queued();
+        Ok(())
     }
 
     /// Notes that all of the work has been queued. The buffers that it allocated now have their

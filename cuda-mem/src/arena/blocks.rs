@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use cuda_driver::ext::base::invalid;
-use cuda_driver::ext::memory::{Owner, adopt};
+use cuda_driver::ext::memory::{Owner, adopt, new_tracker};
 use cuda_driver::ext::uses::{AllocationRef, BlockId, Placed};
-use cuda_driver::{Error, OwnedSlice, Pending, Result};
+use cuda_driver::{Error, ErrorKind, OwnedSlice, Pending, Result};
 
+use super::dropped::DroppedBlock;
 use super::memory::Memory;
 use super::overwrites::Overwrites;
 use super::shared::{Arena, Shared, State};
@@ -25,6 +26,8 @@ struct Block {
     arena: Arc<Shared>,
     range: Range<usize>,
     placed: Placed,
+    /// Whether a step has allocated the block, so that `placed.whole` tracks this block alone.
+    is_of_step: bool,
     _live: LiveBytes,
 }
 
@@ -32,10 +35,17 @@ struct Block {
 /// sees it. Operations are named by their indices in the capture.
 #[allow(clippy::missing_errors_doc, reason = "each fails only if the stream is not being captured")]
 pub trait BlockOrder {
-    /// Returns the operations that the next owner of a dropped block has to follow. Returns `None`
-    /// while the block cannot be reused, because a loop whose body is still being captured uses it
-    /// in every round.
-    fn last_users(&self, block: BlockId) -> Result<Option<Vec<usize>>>;
+    /// The id of the capture.
+    fn capture_id(&self) -> u64;
+
+    /// Whether operations that follow each other in the capture may still run side by side, unless
+    /// they share memory.
+    fn is_parallel(&self) -> bool;
+
+    /// Returns the operations that the next owner of the capture's dropped block with this index
+    /// has to follow. Returns `None` while the block cannot be reused, because a loop whose body is
+    /// still being captured uses it in every round.
+    fn last_users(&self, block: usize) -> Result<Option<Vec<usize>>>;
 
     /// Whether the stream's next operation already follows all of `operations`.
     fn follows(&self, operations: &[usize]) -> Result<bool>;
@@ -76,13 +86,46 @@ pub fn allocate_block(arena: &Arena, layout: Layout, order: &dyn BlockOrder) -> 
 }
 
 fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Result<NewBlock> {
-    let State { memory, ranges, end_of_capture, footprint, graphs } = &mut *shared.state.lock();
-    // Free the dropped blocks, except those that cannot be reused yet.
-    shared.dropped.lock().retain(|(range, id)| {
-        let Ok(Some(users)) = order.last_users(*id) else { return true };
-        ranges.give_back(range.clone(), users);
-        false
-    });
+    let state = &mut *shared.state.lock();
+    take_back_dropped_blocks(shared, state, order);
+    let placed = place(shared, state, layout, order);
+    let State { memory: Some(memory), ranges, held_back, .. } = state else { return placed };
+    match placed {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory && !held_back.is_empty() => {
+            held_back.free_all(memory.allocation(), ranges);
+            place(shared, state, layout, order)
+        }
+        placed => placed,
+    }
+}
+
+/// Frees the blocks that have been dropped during the capture, unless they cannot be reused yet or
+/// are better held back.
+fn take_back_dropped_blocks(shared: &Shared, state: &mut State, order: &dyn BlockOrder) {
+    let State { memory: Some(memory), ranges, held_back, stream, .. } = state else { return };
+    for block in shared.take_dropped() {
+        if block.id.capture != order.capture_id() {
+            held_back.add_result(block, *stream, memory.allocation(), ranges);
+            continue;
+        }
+        match order.last_users(block.id.index) {
+            Ok(Some(users)) if order.is_parallel() => {
+                held_back.add_temporary(block.range, users, ranges);
+            }
+            Ok(Some(users)) => ranges.give_back(block.range, users),
+            _ => shared.dropped.lock().push(block),
+        }
+    }
+}
+
+/// Makes a block from free bytes, or else from new ones.
+fn place(
+    shared: &Arc<Shared>,
+    state: &mut State,
+    layout: Layout,
+    order: &dyn BlockOrder,
+) -> Result<NewBlock> {
+    let State { memory, ranges, end_of_capture, footprint, graphs, .. } = state;
     let memory = match memory {
         Some(memory) => memory,
         None => {
@@ -106,8 +149,7 @@ fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Res
     if !address.is_multiple_of(align as u64) {
         return Err(invalid(format!("an arena cannot align a block to {align} bytes")));
     }
-    let whole = memory.allocation();
-    let id = order.add_block(whole, ranges.take(&range))?;
+    let id = order.add_block(memory.allocation(), ranges.take(&range))?;
 
     let mut reuses_bytes = false;
     if let Some(footprint) = footprint {
@@ -120,11 +162,14 @@ fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Res
         .filter_map(|(overwrites, _)| overwrites.upgrade())
         .collect();
 
-    let placed = Placed { whole: whole.retain(), id };
+    let is_of_step = footprint.is_none();
+    let whole = if is_of_step { new_tracker(&shared.device) } else { memory.allocation().retain() };
+    let placed = Placed { whole, id };
     let _live = LiveBytes::new(shared.account, Holder::Arenas, size);
-    let block = Block { arena: shared.clone(), range, placed, _live };
+    let block = Block { arena: shared.clone(), range, placed, is_of_step, _live };
     // SAFETY: the block keeps the arena's memory mapped, and no other block gets the range until
-    // this block is released. Work on the block is tracked as work on the arena's memory.
+    // this block is released. Work on the block is tracked as work on the arena's memory, or
+    // becomes such work before the range is freed.
     let memory =
         unsafe { adopt(&shared.device, address, layout.size(), Pending::default(), block) };
     Ok(NewBlock { memory, reuses_bytes, overwritten_by })
@@ -132,7 +177,9 @@ fn allocate(shared: &Arc<Shared>, layout: Layout, order: &dyn BlockOrder) -> Res
 
 impl Owner for Block {
     fn release(&mut self, _: Pending) {
-        self.arena.dropped.lock().push((self.range.clone(), self.placed.id));
+        let tracker = self.is_of_step.then(|| self.placed.whole.clone());
+        let block = DroppedBlock { range: self.range.clone(), id: self.placed.id, tracker };
+        self.arena.dropped.lock().push(block);
     }
 
     #[inline]

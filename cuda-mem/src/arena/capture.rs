@@ -41,7 +41,8 @@ impl ArenaCapture {
         }
         let mut state = arena.0.state.lock();
         arena.0.release_surplus(&mut state);
-        arena.0.free_dropped_blocks(&mut state.ranges);
+        state.stream = ext::ordering::stream_id(stream);
+        arena.0.free_idle_blocks(&mut state);
         state.ranges.forget_users();
         state.end_of_capture = Some(0);
         state.footprint = is_replayed.then(Footprint::default);

@@ -2,11 +2,12 @@
 //!
 //! An arena is one range of `memory`, and each buffer is a *block* of it. `ranges` decides where a
 //! block goes. The capture, which is in `cuda-graph`, says through [`BlockOrder`] which of its
-//! operations have used which bytes.
+//! operations have used which bytes, and `dropped` delays the reuse that would make work wait.
 
 mod blocks;
 mod capture;
 mod charges;
+mod dropped;
 mod memory;
 mod overwrites;
 mod ranges;

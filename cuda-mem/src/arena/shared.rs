@@ -1,16 +1,15 @@
 //! The public [`Arena`], its state, and how it gives idle memory back.
 
-use std::fmt;
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
-use cuda_driver::ext::uses::BlockId;
-use cuda_driver::{Device, Pending};
+use cuda_driver::{Device, Pending, ext};
 use cuda_sys::ext::{Mutex, MutexGuard, rank};
 use rangemap::RangeSet;
 
+use super::dropped::{DroppedBlock, HeldBack};
 use super::memory::Memory;
 use super::overwrites::Overwrites;
 use super::ranges::Ranges;
@@ -48,7 +47,7 @@ pub(super) struct Shared {
     pub(super) state: Mutex<State, { rank::ARENA }>,
     /// The blocks whose buffers have been dropped. This has its own lock because any thread can add
     /// to it, even while the arena is growing.
-    pub(super) dropped: Mutex<Vec<(Range<usize>, BlockId)>, { rank::DROPPED_BLOCKS }>,
+    pub(super) dropped: Mutex<Vec<DroppedBlock>, { rank::DROPPED_BLOCKS }>,
 }
 
 /// All the offsets that the blocks of one graph have occupied.
@@ -59,6 +58,9 @@ pub(super) struct State {
     /// The memory is created for the first block.
     pub(super) memory: Option<Memory>,
     pub(super) ranges: Ranges,
+    pub(super) held_back: HeldBack,
+    /// The id of the stream that the latest capture began on.
+    pub(super) stream: u64,
     /// While the arena is reserved: the end of the capture's highest block. The captured work may
     /// use even the blocks that have been dropped.
     pub(super) end_of_capture: Option<usize>,
@@ -98,7 +100,7 @@ impl Shared {
     pub(super) fn needed<'a>(&self, state: &'a mut State) -> Option<(&'a mut Memory, usize)> {
         // During a capture, only the capture knows what a dropped block's next owner has to follow.
         if state.end_of_capture.is_none() {
-            self.free_dropped_blocks(&mut state.ranges);
+            self.free_dropped_blocks(state);
         }
         let graphs = state.graphs.iter().filter(|(overwrites, _)| overwrites.strong_count() > 0);
         let ends = graphs.filter_map(|(_, footprint)| footprint.last().map(|range| range.end));
@@ -107,12 +109,29 @@ impl Shared {
         Some((state.memory.as_mut()?, needed))
     }
 
-    /// Frees the blocks whose buffers have been dropped. No capture may have used any of them since
-    /// it began.
-    pub(super) fn free_dropped_blocks(&self, ranges: &mut Ranges) {
-        for (range, _) in self.dropped.lock().drain(..) {
-            ranges.give_back(range, Vec::new());
+    /// Frees all blocks whose buffers have been dropped. No capture may be open.
+    fn free_dropped_blocks(&self, state: &mut State) {
+        let State { memory: Some(memory), ranges, held_back, .. } = state else { return };
+        held_back.free_all(memory.allocation(), ranges);
+        for block in self.take_dropped() {
+            block.free(memory.allocation(), ranges);
         }
+    }
+
+    /// Frees the blocks whose buffers have been dropped, for a capture that is about to begin.
+    /// Those that other streams are still using may be held back.
+    pub(super) fn free_idle_blocks(&self, state: &mut State) {
+        let State { memory: Some(memory), ranges, held_back, stream, .. } = state else { return };
+        held_back.free_temporaries(0, ranges);
+        held_back.free_idle_results(*stream, memory.allocation(), ranges);
+        for block in self.take_dropped() {
+            held_back.add_result(block, *stream, memory.allocation(), ranges);
+        }
+    }
+
+    /// Empties the list of dropped blocks. Its lock must not be held while their work is examined.
+    pub(super) fn take_dropped(&self) -> Vec<DroppedBlock> {
+        mem::take(&mut self.dropped.lock())
     }
 
     /// Locks the state for somebody other than the arena's user. Returns `None` if this thread has
@@ -136,6 +155,16 @@ impl Shared {
             memory.release_surplus();
             state.ranges.truncate(memory.len());
             self.held_bytes.store(memory.held_bytes(), Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // The memory is freed after its own work, which has to include that on the steps' blocks.
+        if ext::base::is_running() {
+            let mut state = mem::take(self.state.get_mut());
+            self.free_dropped_blocks(&mut state);
         }
     }
 }

@@ -11,6 +11,7 @@ use cuda_sys::driver::{
 use super::arguments::{check_flags, input, output};
 use super::entry::exports;
 use super::nodes;
+use super::waits::drain_context;
 use crate::report::{Failure, INVALID_VALUE, Report, ReportKind, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Executable, Job, PlanNode, QueueId, UpdateError, World};
@@ -27,14 +28,23 @@ exports!(
         output(executable)?.set_handle(instantiate(world, graph.addr())?)
     }
 
+    /// If the executable has device-updatable nodes, this waits for all work of its context.
     fn cuGraphExecDestroy(world: _, executable: CUgraphExec) {
-        world.executables.remove(executable.addr()).map(drop)
+        let Executable { context, plan, .. } = world.executables.remove(executable.addr())?;
+        if !plan.device_nodes().is_empty() {
+            drain_context(world, context);
+        }
+        Ok(())
     }
 
     fn cuGraphLaunch(world: _, executable: CUgraphExec, stream: CUstream) {
         let executable = executable.addr();
         let queue = prepare_launch(world, executable, stream.addr())?;
         let plan = world.executables[executable].plan.clone();
+        if !world.executables[executable].is_uploaded && !plan.device_nodes().is_empty() {
+            let message = "is given a graph whose device-updatable nodes have not been uploaded";
+            return Err(Failure::new(INVALID_VALUE, ReportKind::DriverDefect, message));
+        }
         let conditions = Arc::new(Mutex::new(world.executables[executable].conditions.clone()));
         world.enqueue_plan(&plan, &conditions, queue);
         world.executables[executable].last_launch = Some(world.enqueue_marker(queue));
@@ -42,7 +52,9 @@ exports!(
     }
 
     fn cuGraphUpload(world: _, executable: CUgraphExec, stream: CUstream) {
-        prepare_launch(world, executable.addr(), stream.addr()).map(drop)
+        prepare_launch(world, executable.addr(), stream.addr())?;
+        world.executables[executable.addr()].is_uploaded = true;
+        Ok(())
     }
 
     fn cuGraphExecUpdate_v2(
@@ -109,14 +121,20 @@ fn instantiate(world: &mut World, graph: Handle) -> Status<Handle> {
     let context = world.current_context()?;
     let plan = Arc::new(world.plan(graph)?);
     let conditions = world.graphs[graph].conditions.clone();
-    // A graph with conditionals can have only one executable at a time.
-    if !conditions.is_empty()
+    // A graph with conditionals or device-updatable nodes can have only one executable at a time.
+    if (!conditions.is_empty() || !plan.device_nodes().is_empty())
         && world.executables.iter().any(|(_, other)| other.graph == Some(graph))
     {
         return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into());
     }
-    let executable =
-        Executable { context, graph: Some(graph), plan, conditions, last_launch: None };
+    let executable = Executable {
+        context,
+        graph: Some(graph),
+        plan,
+        conditions,
+        last_launch: None,
+        is_uploaded: false,
+    };
     Ok(world.executables.add(executable))
 }
 
@@ -163,6 +181,7 @@ fn check_new_fills<R>(
 fn update(world: &mut World, executable: Handle, graph: Handle) -> Status<Option<UpdateError>> {
     let new = world.plan(graph)?;
     let executable = world.executables.get(executable)?;
+    ensure(new.device_nodes().is_empty() && executable.plan.device_nodes().is_empty())?;
     match executable.plan.updated(&new) {
         Ok(plan) => {
             executable.plan = Arc::new(plan);
@@ -184,11 +203,15 @@ fn plan_node(world: &mut World, executable: Handle, node: Handle) -> Status<&mut
 /// Gives the executable's copy of `node` the parameters of `job`, and destroys the job's inner
 /// graphs.
 fn set_job(world: &mut World, executable: Handle, node: Handle, job: &Job<Handle>) -> Status {
-    let job = job.map(|&child| {
+    let mut job = job.map(|&child| {
         let plan = world.plan(child);
         world.remove_graph(child)?;
         plan.map(Arc::new)
     })?;
+    if let Some(launch) = job.launch_mut().filter(|_| world.nodes[node].is_device_updatable) {
+        launch.make_device_updatable();
+        world.executables.get(executable)?.is_uploaded = false;
+    }
     let target = plan_node(world, executable, node)?;
     target.job = target.updated_job(&job, node).map_err(|_| INVALID_VALUE)?;
     Ok(())

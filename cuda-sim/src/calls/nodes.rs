@@ -37,20 +37,41 @@ exports!(
         value: *const CUkernelNodeAttrValue,
     ) {
         ensure(world.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
-        ensure(!value.is_null())?;
-        check_attribute(id)
+        let value = input(value)?;
+        if id != CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE {
+            return check_attribute(id);
+        }
+        // A node cannot stop being device-updatable.
+        ensure(value.deviceUpdatableKernelNode.deviceUpdatable == 1)?;
+        world.nodes[node.addr()].is_device_updatable = true;
+        Ok(())
     }
 
-    /// The attributes that are modelled have no effect and are not stored, so they read as if they
-    /// had not been set.
+    /// Only the attributes that are hints could be copied, and those are not stored.
+    fn cuGraphKernelNodeCopyAttributes(world: _, to: CUgraphNode, from: CUgraphNode) {
+        [to, from].into_iter().try_for_each(|node| {
+            let node = world.nodes.get(node.addr())?;
+            ensure(node.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL && !node.is_device_updatable)
+        })
+    }
+
+    /// The attributes that are hints have no effect and are not stored, so they read as if they had
+    /// not been set.
     fn cuGraphKernelNodeGetAttribute(
         world: _,
         node: CUgraphNode,
-        _id: CUkernelNodeAttrID,
+        id: CUkernelNodeAttrID,
         value: *mut CUkernelNodeAttrValue,
     ) {
         ensure(world.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
-        output(value)?.set(mem::zeroed())
+        let mut found: CUkernelNodeAttrValue = mem::zeroed();
+        if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE
+            && world.nodes[node.addr()].is_device_updatable
+        {
+            found.deviceUpdatableKernelNode.deviceUpdatable = 1;
+            found.deviceUpdatableKernelNode.devNode = node.cast();
+        }
+        output(value)?.set(found)
     }
 
     fn cuGraphKernelNodeGetParams_v2(

@@ -71,7 +71,8 @@ modelled! { $
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2;
     nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
         cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams
-        cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphKernelNodeGetAttribute;
+        cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphKernelNodeGetAttribute
+        cuGraphKernelNodeCopyAttributes;
     partitions: cuDeviceGetDevResource cuDevSmResourceSplitByCount cuDevResourceGenerateDesc
         cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate;
     pointers: cuPointerGetAttribute cuPointerGetAttributes;

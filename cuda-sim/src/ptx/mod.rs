@@ -27,7 +27,7 @@ mod types;
 pub(crate) use access::{Access, GlobalMemory, POISON};
 pub(crate) use error::{Cause, Fault, ParseError};
 pub(crate) use program::{Kernel, Program, StateSpace, Variable};
-pub(crate) use run::{Conditions, Grid, Launch, Progress};
+pub(crate) use run::{Conditions, DeviceNodes, Grid, Launch, Progress};
 
 #[cfg(test)]
 mod tests;

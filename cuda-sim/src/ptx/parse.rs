@@ -172,6 +172,8 @@ impl<'a> Parser<'a> {
                 "vprintf" if parameters.len() == 2 => Body::Print,
                 "__assertfail" if parameters.len() == 5 => Body::FailAssertion,
                 "cudaGraphSetConditional" if parameters.len() == 2 => Body::SetCondition,
+                "cudaGraphKernelNodeSetParam" if parameters.len() == 4 => Body::SetNodeParameter,
+                "cudaGraphKernelNodeSetGridDim" if parameters.len() == 2 => Body::SetNodeGrid,
                 _ => Body::Missing,
             },
             variables: Vec::new(),

@@ -138,6 +138,10 @@ pub(super) enum Body {
     FailAssertion,
     /// The built-in `cudaGraphSetConditional`.
     SetCondition,
+    /// The built-in `cudaGraphKernelNodeSetParam`.
+    SetNodeParameter,
+    /// The built-in `cudaGraphKernelNodeSetGridDim`.
+    SetNodeGrid,
 }
 
 /// The number of a register within its function. A warp stores one [`Lanes`] for each register.

@@ -127,7 +127,9 @@ impl World {
 
         let outcome = match &work.action {
             Action::Kernel { launch, .. } => {
-                let grid = work.grid.get_or_insert_with(|| Box::new(Grid::new(launch.clone())));
+                let grid = work
+                    .grid
+                    .get_or_insert_with(|| Box::new(Grid::new(launch.with_device_updates())));
                 grid.run(&mut memory, &mut self.now)
                     .map_err(|fault| kernel_failure(fault, memory.take_failure()))
             }

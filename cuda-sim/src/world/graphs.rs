@@ -60,6 +60,7 @@ impl World {
             job,
             dependencies,
             original: None,
+            is_device_updatable: false,
             lent_parameters: Vec::new(),
         });
         self.graphs[graph].nodes.push(node);

@@ -53,7 +53,13 @@ impl World {
             );
             ensure(!(is_in_body && needs_host))?;
             let inner_is_in_body = is_in_body || matches!(job, Job::Conditional { .. });
-            let job = job.map(|&inner| self.sort_graph(inner, inner_is_in_body).map(Arc::new))?;
+            let mut job =
+                job.map(|&inner| self.sort_graph(inner, inner_is_in_body).map(Arc::new))?;
+            if let Some(launch) =
+                job.launch_mut().filter(|_| self.nodes[handle].is_device_updatable)
+            {
+                launch.make_device_updatable();
+            }
 
             let edges = self.nodes[handle].dependencies.iter();
             let dependencies = edges.map(|edge| (positions[&edge.from], edge.data.type_)).collect();

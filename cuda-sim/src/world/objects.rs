@@ -227,6 +227,8 @@ pub(crate) struct Node {
     pub(crate) dependencies: Vec<Edge>,
     /// The node that this one is a clone of.
     pub(crate) original: Option<Handle>,
+    /// Whether kernels can change the node. They know it by its ordinary handle.
+    pub(crate) is_device_updatable: bool,
     /// Keeps alive the array of pointers that `cuGraphKernelNodeGetParams` gave the program.
     pub(crate) lent_parameters: Vec<usize>,
 }
@@ -255,4 +257,6 @@ pub(crate) struct Executable {
     pub(crate) conditions: Vec<u32>,
     /// The end of the latest launch, which the next launch waits for.
     pub(crate) last_launch: Option<Marker>,
+    /// Whether the executable has been uploaded since the host last set a device-updatable node.
+    pub(crate) is_uploaded: bool,
 }

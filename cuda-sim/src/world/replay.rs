@@ -52,6 +52,7 @@ impl World {
         let name = self.queue(queue).sequence.name.clone();
         let context = self.queue(queue).context;
         let mut branches = vec![Branch { queue, last_node: None }];
+        let device_nodes = plan.device_nodes();
         let mut node_ends = Vec::<Marker>::new();
         for (index, node) in plan.nodes.iter().enumerate() {
             let dependencies = || node.dependencies.iter().map(|&(earlier, _)| earlier);
@@ -72,7 +73,12 @@ impl World {
                 self.enqueue_wait(branch.queue, node_ends[earlier].clone());
             }
             if node.is_enabled {
-                self.enqueue_job(&node.job, conditions, branch.queue);
+                let mut job = node.job.clone();
+                if let Some(launch) = job.launch_mut() {
+                    launch.conditions = Some(conditions.clone());
+                    launch.device_nodes = Some(device_nodes.clone());
+                }
+                self.enqueue_job(job, conditions, branch.queue);
             }
             node_ends.push(self.enqueue_marker(branch.queue));
             branch.last_node = Some(index);
@@ -84,12 +90,9 @@ impl World {
         }
     }
 
-    fn enqueue_job(&mut self, job: &Job<Arc<Plan>>, conditions: &Conditions, queue: QueueId) {
-        match job.clone() {
-            Job::Work { description, mut action, .. } => {
-                if let Action::Kernel { launch, .. } = &mut action {
-                    launch.conditions = Some(conditions.clone());
-                }
+    fn enqueue_job(&mut self, job: Job<Arc<Plan>>, conditions: &Conditions, queue: QueueId) {
+        match job {
+            Job::Work { description, action, .. } => {
                 self.enqueue(queue, Work { description, action });
             }
             Job::Record(event) => {

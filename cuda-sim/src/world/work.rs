@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use cuda_sys::driver::{CUgraphConditionalNodeType, CUgraphNodeType as Type, CUresult, CUstream};
 
 use crate::clock::Clock;
-use crate::ptx::{Conditions, Launch};
+use crate::ptx::{Conditions, DeviceNodes, Launch};
 use crate::report::Status;
 use crate::table::Handle;
 
@@ -202,6 +202,13 @@ impl<G> Job<G> {
         }
     }
 
+    pub(crate) fn launch_mut(&mut self) -> Option<&mut Launch> {
+        match self {
+            Self::Work { action: Action::Kernel { launch, .. }, .. } => Some(launch),
+            _ => None,
+        }
+    }
+
     /// The graphs inside the node: a child graph, or a conditional's bodies.
     pub(crate) fn inner(&self) -> &[G] {
         match self {
@@ -234,6 +241,19 @@ impl<G> Job<G> {
 #[derive(Clone)]
 pub(crate) struct Plan {
     pub(super) nodes: Vec<PlanNode>,
+}
+
+impl Plan {
+    /// The plan's device-updatable nodes, apart from those of its inner graphs.
+    pub(crate) fn device_nodes(&self) -> DeviceNodes {
+        let device_node = |node: &PlanNode| match &node.job {
+            Job::Work { action: Action::Kernel { launch, .. }, .. } => {
+                Some((node.handle as u64, launch.device_node.clone()?))
+            }
+            _ => None,
+        };
+        Arc::new(self.nodes.iter().filter_map(device_node).collect())
+    }
 }
 
 #[derive(Clone)]

@@ -32,8 +32,8 @@ ranks! {
     VIRTUAL_VEC,
     /// An allocation log, while its writer is called.
     ALLOCATION_LOG,
-    /// The kernels that read conditionals' values, one for each device.
-    CONDITIONAL_KERNELS,
+    /// The library's own kernels for graphs, as loaded on each device.
+    BUILTIN_KERNELS,
     /// An editable graph and its table of nodes.
     GRAPH,
     /// An executable graph, while it is launched or uploaded.

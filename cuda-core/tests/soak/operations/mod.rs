@@ -80,6 +80,7 @@ pub(crate) const OPERATIONS: &[Operation] = &[
     operation(15, "read a graph's result", graphs::read_result),
     operation(4, "drop an executable", graphs::discard),
     operation(45, "step", steps::step),
+    operation(1, "loop of long steps", steps::long_loop),
     operation(12, "failed step or capture", steps::fail),
     operation(3, "buffer that escapes a capture", unwritten::escape),
     operation(2, "growth in a kept graph", unwritten::grow_in_graph),

@@ -10,7 +10,7 @@ use crate::failure::{Failure, Outcome, compare};
 use crate::memory::REACHABLE;
 use crate::program::Program;
 use crate::random::MIB;
-use crate::work::{INTENDED, IntendedPanic, Queue, Setting, Work};
+use crate::work::{INTENDED, IntendedPanic, Kind, Queue, Setting, Work};
 
 /// Chooses a step's work, which may grow a container. Also returns the limits of that container.
 fn choose_step(program: &mut Program, grows: bool) -> (Vec<Work>, Limits) {
@@ -77,6 +77,44 @@ pub(super) fn step(program: &mut Program) -> Outcome {
     // steps.
     program.notice_moves();
     install(program, NewContainer::from_buffer(result, expected))
+}
+
+/// Runs one long step many times, with new arguments for most of its launches. That is often enough
+/// for the library to start changing them on the device.
+pub(super) fn long_loop(program: &mut Program) -> Outcome {
+    use Kind::*;
+    let mut template = vec![Launch; program.rng.in_range(40..=48)];
+    for _ in 0..program.rng.in_range(..=8) {
+        let others =
+            [LaunchWithOptions, ThroughTemporary, Fill, Copy, Upload, Batch, Callback, Fork];
+        let position = program.rng.in_range(..template.len());
+        template.insert(position, program.rng.pick(&others));
+    }
+    let mut works = program.chooser(Setting::Captured).of_kinds(&template);
+    for _ in 0..program.rng.in_range(10..=14) {
+        for work in &mut works {
+            match work {
+                Work::Launch { params, .. } | Work::ThroughTemporary { params, .. } => {
+                    if !program.rng.one_in(8) {
+                        params.vary(&mut program.rng);
+                    }
+                }
+                Work::Batch { .. } => *work = program.chooser(Setting::Captured).of_kind(Batch),
+                _ => {}
+            }
+        }
+        let [stream, side_stream] = program.own_streams();
+        program.note_works(&works);
+        let mut queue =
+            Queue { world: program.world, memory: &mut program.memory, side_stream: &side_stream };
+        program.steps.run(&stream, |stream| queue.submit_all(stream, &works))?;
+        Work::apply_all(&works, &mut program.memory.model);
+        // The library loads its own kernels only while the device is idle.
+        if program.may_synchronize && program.rng.one_in(3) {
+            stream.synchronize()?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes a step or a capture fail. None of its work may run and any growth must be undone, so the

@@ -87,8 +87,8 @@ fn foreign_calls_uploads_and_callbacks_run_once_per_step_even_if_the_host_runs_a
         assert!(
             counts.iter().all(|count| (count.load(SeqCst), Arc::strong_count(count)) == (1, 1))
         );
-        // There is one for each topology, and one for the step that discovered the foreign calls.
-        assert_eq!(steps.statistics().instantiations, 3);
+        // There is one for each topology.
+        assert_eq!(steps.statistics().instantiations, 2);
     });
 }
 

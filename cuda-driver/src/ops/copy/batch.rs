@@ -8,13 +8,13 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use cuda_sys::driver as sys;
-use cuda_sys::{ErrorKind, Result};
+use cuda_sys::{Error, ErrorKind, Result};
 
 use super::linear::LinearCopy;
 use super::queueing::{check_lengths, check_path, enqueue_copies, peer_devices};
 use crate::base::invalid;
-use crate::memory::DeviceSlice;
-use crate::stream::Stream;
+use crate::memory::{DeviceSlice, Use};
+use crate::stream::{BatchedCopy, Stream};
 
 /// A set of copies that are queued together and may run in any order. This saves time when there
 /// are many small copies between the host and a device.
@@ -90,7 +90,7 @@ impl<'a> Batch<'a> {
     /// The whole batch normally takes one driver call. It takes one call for each copy:
     ///
     /// - if the driver is older than CUDA 12.8;
-    /// - during a capture;
+    /// - during the capture of a graph, while a step runs the whole batch as one kernel;
     /// - on a default stream;
     /// - if any copy involves pageable memory;
     /// - if any copy is from device memory to device memory, and either end is on another device
@@ -101,9 +101,6 @@ impl<'a> Batch<'a> {
     /// Those of [`DeviceSlice::copy_from`]. [`ErrorKind::InvalidArgument`] if one copy writes bytes
     /// that another reads or writes, and in that case nothing is queued.
     pub fn queue(mut self, stream: &Stream) -> Result<()> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
         self.check_no_overlap()?;
         for copy in &self.0 {
             check_path(stream, copy.uses)?;
@@ -111,6 +108,10 @@ impl<'a> Batch<'a> {
         let mut uses: Vec<_> = self.0.iter().flat_map(|copy| copy.uses).collect();
         uses.sort_by_key(|used| (used.memory.identity(), used.access as u8));
         uses.dedup_by_key(|used| (used.memory.identity(), used.access));
+        let explain = |error: Error| error.context(format!("queueing {} copies", self.0.len()));
+        if self.record_as_one_node(stream, &uses).map_err(explain)? || self.0.is_empty() {
+            return Ok(());
+        }
 
         let is_peer_copy =
             |copy: &LinearCopy| peer_devices(stream, copy.uses[0], copy.uses[1]).is_some();
@@ -129,8 +130,17 @@ impl<'a> Batch<'a> {
             // SAFETY: as above.
             self.0.iter().try_for_each(|copy| unsafe { copy.queue(stream) })
         };
-        enqueue_copies(stream, &uses, queue)
-            .map_err(|error| error.context(format!("queueing {} copies", self.0.len())))
+        enqueue_copies(stream, &uses, queue).map_err(explain)
+    }
+
+    /// Offers the copies to the stream's capture, if it has one. Returns whether that took them.
+    /// The copies must have passed [`check_no_overlap`](Self::check_no_overlap).
+    fn record_as_one_node(&self, stream: &Stream, uses: &[Use]) -> Result<bool> {
+        let Some(recorder) = stream.recorder() else { return Ok(false) };
+        let describe = |&LinearCopy { to, from, bytes, .. }| BatchedCopy { to, from, bytes };
+        let copies: Vec<_> = self.0.iter().map(describe).collect();
+        // SAFETY: the ranges lie in their slices, and do not overlap.
+        unsafe { recorder.record_batch(stream, &copies, uses) }
     }
 
     /// Sorts the copies by target, and fails if any target overlaps another target or a source.

@@ -1,10 +1,10 @@
 //! The condition kernel, and the handle through which it passes a value to a conditional node.
 
-use cuda_driver::{Device, Image, Kernel, Module, ext};
+use cuda_driver::{Device, Kernel, ext};
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
-use cuda_sys::ext::{Mutex, rank};
 
+use crate::builtin::Builtin;
 use crate::raw;
 
 /// A kernel that reads the `u32` at `address`, and makes it the value of `handle`.
@@ -31,19 +31,11 @@ const PTX: &str = ".version 8.0
 /// The kernel's arguments are the handle and the address of the value. Launch it with one thread.
 pub(super) type ConditionKernel = Kernel<(u64, *const u32)>;
 
-/// The condition kernel of `device`. The first call loads it, and like the device's context it then
-/// stays until the process ends.
+/// The condition kernel of `device`. The first call loads it.
 pub(super) fn condition_kernel(device: &Device) -> Result<ConditionKernel> {
-    static LOADED: Mutex<Vec<(Device, ConditionKernel)>, { rank::CONDITIONAL_KERNELS }> =
-        Mutex::new(Vec::new());
-    if let Some((_, kernel)) = LOADED.lock().iter().find(|(owner, _)| owner == device) {
-        return Ok(kernel.clone());
-    }
-    // Loading may have to make room, so the list is not locked. Threads that race each load a copy.
-    let kernel: ConditionKernel =
-        Module::load(device, &Image::from_ptx(PTX)?)?.kernel("test_condition")?;
-    LOADED.lock().push((device.clone(), kernel.clone()));
-    Ok(kernel)
+    static KERNEL: Builtin<ConditionKernel> =
+        Builtin::new(|| PTX.into(), |module| module.kernel("test_condition"));
+    KERNEL.get(device)
 }
 
 /// Creates a handle in `graph`. In each replay, its value is 0 until the condition kernel sets it.

@@ -1,11 +1,12 @@
-//! The functions that the driver supplies to kernels: `printf`, `assert` and
-//! `cudaGraphSetConditional`.
+//! The functions that the driver supplies to kernels: `printf`, `assert`, and those that set a
+//! graph's conditionals and change its nodes.
 
 use std::ffi::{CString, c_int};
 use std::io::{Write, stdout};
 use std::num::NonZero;
+use std::sync::Mutex;
 
-use super::context::Launch;
+use super::context::{DeviceNode, Launch};
 use super::spaces::{Spaces, load};
 use super::warp::LaneFault;
 use crate::os::{self, FormatArgument};
@@ -13,6 +14,9 @@ use crate::ptx::access::Access;
 use crate::ptx::error::Cause;
 use crate::ptx::program::Body;
 use crate::sync::lock;
+
+/// The runtime's `cudaErrorInvalidValue`.
+const INVALID_VALUE: u64 = 1;
 
 /// The thread that calls a built-in function, with the memory that it can read.
 struct Caller<'a> {
@@ -42,6 +46,27 @@ pub(super) fn call(
             *value = arguments[1] as u32;
             Ok(0)
         }
+        Body::SetNodeParameter => {
+            let &[node, offset, value, size] = arguments else { return Ok(INVALID_VALUE) };
+            let mut node = lock(device_node(launch, node, lane)?);
+            let rest = node.parameters.get_mut(offset as usize..);
+            let Some(target) = rest.and_then(|rest| rest.get_mut(..size as usize)) else {
+                return Ok(INVALID_VALUE);
+            };
+            for (byte, distance) in target.iter_mut().zip(0..) {
+                *byte = caller.read(value.wrapping_add(distance), 1)? as u8;
+            }
+            Ok(0)
+        }
+        Body::SetNodeGrid => {
+            let &[node, x_and_y, z] = arguments else { return Ok(INVALID_VALUE) };
+            let blocks = [x_and_y as u32, (x_and_y >> 32) as u32, z as u32];
+            if blocks.contains(&0) {
+                return Ok(INVALID_VALUE);
+            }
+            lock(device_node(launch, node, lane)?).blocks = blocks;
+            Ok(0)
+        }
         Body::Print => {
             let (text, argument_count) = caller.format(arguments[0], arguments[1])?;
             let _ = stdout().write_all(&text).and_then(|()| stdout().flush());
@@ -57,6 +82,13 @@ pub(super) fn call(
         }
         Body::Missing | Body::Code(_) => unreachable!("the function is not built in"),
     }
+}
+
+/// The device-updatable node with `handle` in the graph that `launch` is part of.
+fn device_node(launch: &Launch, handle: u64, lane: usize) -> Result<&Mutex<DeviceNode>, LaneFault> {
+    let node = launch.device_nodes.as_ref().and_then(|nodes| nodes.get(&handle));
+    let cause = Cause::Undefined("changes a node that its own graph does not have on the device");
+    node.map(|node| &**node).ok_or((lane, cause))
 }
 
 impl Caller<'_> {

@@ -1,12 +1,23 @@
 //! The state that the threads of a launch, and of a block, have in common.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::ptx::access::GlobalMemory;
 use crate::ptx::program::Program;
+use crate::sync::lock;
 
 /// The values of the conditional handles in one launch of a graph. Handle `n` is at index `n - 1`.
 pub(crate) type Conditions = Arc<Mutex<Vec<u32>>>;
+
+/// The device's own copy of a kernel node's grid and parameters, which other kernels can change.
+pub(crate) struct DeviceNode {
+    pub(crate) blocks: [u32; 3],
+    pub(crate) parameters: Vec<u8>,
+}
+
+/// The device-updatable nodes of one launch of a graph, by their handles.
+pub(crate) type DeviceNodes = Arc<HashMap<u64, Arc<Mutex<DeviceNode>>>>;
 
 /// Everything that is needed to run a kernel.
 #[derive(Clone)]
@@ -23,10 +34,32 @@ pub(crate) struct Launch {
     pub(crate) parameters: Vec<u8>,
     /// The conditional handles, if the kernel is part of a graph.
     pub(crate) conditions: Option<Conditions>,
+    /// If the kernel is a device-updatable node, what it has in place of `blocks` and `parameters`.
+    pub(crate) device_node: Option<Arc<Mutex<DeviceNode>>>,
+    /// The nodes that the kernel can change, if it is part of a graph.
+    pub(crate) device_nodes: Option<DeviceNodes>,
     /// How many SMs the device has.
     pub(crate) sm_count: u32,
     /// The SMs that the kernel runs on, or `None` for all of them.
     pub(crate) partition: Option<Arc<[u32]>>,
+}
+
+impl Launch {
+    /// Makes the launch a device-updatable node, which starts with the launch's own values.
+    pub(crate) fn make_device_updatable(&mut self) {
+        let node = DeviceNode { blocks: self.blocks, parameters: self.parameters.clone() };
+        self.device_node = Some(Arc::new(Mutex::new(node)));
+    }
+
+    /// The launch as it runs if it starts now, with the changes that other kernels have made.
+    pub(crate) fn with_device_updates(&self) -> Self {
+        let mut launch = self.clone();
+        if let Some(node) = self.device_node.as_deref().map(lock) {
+            launch.blocks = node.blocks;
+            launch.parameters.clone_from(&node.parameters);
+        }
+        launch
+    }
 }
 
 /// How far a piece of work got in its time slice.

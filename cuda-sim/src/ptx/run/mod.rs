@@ -19,5 +19,5 @@ mod step;
 mod synchronization;
 mod warp;
 
-pub(crate) use self::context::{Conditions, Launch, Progress};
+pub(crate) use self::context::{Conditions, DeviceNodes, Launch, Progress};
 pub(crate) use self::grid::Grid;

@@ -1,0 +1,288 @@
+//! Changing the arguments and grids of an executable's launches from the device.
+//!
+//! It takes the host most of a microsecond to change one node. But a kernel can change all
+//! nodes that are *device-updatable* at once. So the graph starts with an *updater*, whose argument
+//! is a table of the new values, and the host changes only that node. A large graph starts with
+//! several updaters, because a kernel's arguments are limited to 32 KiB.
+//!
+//! A launch that has been in the table stays in it until the host sets its node. So no step depends
+//! on the driver keeping what earlier steps' updaters have done.
+
+use std::ffi::c_void;
+use std::mem::{self, MaybeUninit};
+use std::sync::Arc;
+
+use cuda_driver::ext::base::Handle;
+use cuda_driver::{Dynamic, Kernel, Module};
+use cuda_sys::Result;
+use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID as Id};
+
+use super::plan::BuiltNodes;
+use crate::builtin::Builtin;
+use crate::raw::{self, Attributes, KernelCalls, RawExecutable, RawGraph};
+
+/// The numbers of rows for which there is an updater. The driver copies all of a table in each
+/// launch, so a graph gets the smallest that is enough.
+const TABLE_SIZES: [usize; 5] = [32, 64, 128, 256, 512];
+const MAX_TABLE_ROWS: usize = TABLE_SIZES[TABLE_SIZES.len() - 1];
+/// How many bytes of a launch's arguments one row holds.
+const ROW_VALUE_BYTES: usize = 32;
+/// A launch with more bytes of arguments is cheaper to change from the host. This also leaves out
+/// tensor maps, which the device reads through a cache of its own.
+const MAX_ARGUMENT_BYTES: usize = 127;
+
+/// The updater for each of `TABLE_SIZES`.
+pub(super) type Updaters = Arc<[Kernel<Dynamic>]>;
+
+pub(super) static UPDATERS: Builtin<Updaters> = Builtin::new(ptx, look_up);
+
+fn ptx() -> String {
+    let mut ptx = String::from(
+        ".version 8.1
+.target sm_70
+.address_size 64
+.extern .func (.param .b32 result) cudaGraphKernelNodeSetParam(
+    .param .b64 node, .param .b64 offset, .param .b64 value, .param .b64 size);
+.extern .func (.param .b32 result) cudaGraphKernelNodeSetGridDim(
+    .param .b64 node, .param .align 4 .b8 grid[12]);
+",
+    );
+    for rows in TABLE_SIZES {
+        ptx += &include_str!("device_updates.ptx")
+            .replace("ROWS", &rows.to_string())
+            .replace("TABLE_BYTES", &(rows * size_of::<Row>()).to_string());
+    }
+    ptx
+}
+
+fn look_up(module: &Module) -> Result<Updaters> {
+    TABLE_SIZES.iter().map(|rows| module.kernel(&format!("update_{rows}"))).collect()
+}
+
+/// One change to one node, as the updater reads it. A row of zeros changes nothing.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Row {
+    node: u64,
+    /// The grid's new number of blocks along x, or 0 to leave the grid as it is.
+    blocks_x: u32,
+    blocks_y_and_z: [u16; 2],
+    /// Where `value` goes among the node's arguments, and how many of its bytes are used.
+    offset: u32,
+    size: u32,
+    value: [MaybeUninit<u8>; ROW_VALUE_BYTES],
+}
+
+impl Row {
+    const EMPTY: Self = Self {
+        node: 0,
+        blocks_x: 0,
+        blocks_y_and_z: [0; 2],
+        offset: 0,
+        size: 0,
+        value: [MaybeUninit::new(0); ROW_VALUE_BYTES],
+    };
+}
+
+/// Whether launch `index` has few enough arguments to be changed from the device.
+#[inline]
+pub(super) fn is_small(calls: &KernelCalls, index: usize) -> bool {
+    calls.arguments(index).len() <= MAX_ARGUMENT_BYTES
+}
+
+#[inline]
+fn row_count(calls: &KernelCalls, index: usize) -> usize {
+    calls.arguments(index).len().div_ceil(ROW_VALUE_BYTES).max(1)
+}
+
+/// The updaters of one executable, and the table for its next launch.
+pub(super) struct DeviceUpdates {
+    updaters: Vec<Updater>,
+    /// For each launch, its node if that is device-updatable.
+    targets: Vec<Option<Target>>,
+    /// The tables of all updaters, one after another.
+    rows: Vec<Row>,
+    /// How many of `rows` have been filled for the next launch.
+    used_rows: usize,
+    /// Whether the executable is new, or the host has set a device-updatable node since the latest
+    /// upload. The driver requires an upload before the next launch then.
+    pub(super) needs_upload: bool,
+}
+
+struct Updater {
+    node: Handle<sys::CUgraphNode>,
+    function: Handle<sys::CUfunction>,
+    /// Whether the node is set to a table that changes something.
+    is_active: bool,
+}
+
+struct Target {
+    /// The handle by which the device knows the node.
+    handle: u64,
+    /// Whether the device has been given arguments, and a grid, since the host last set the node.
+    has_new_arguments: bool,
+    has_new_grid: bool,
+}
+
+impl DeviceUpdates {
+    /// Makes the small launches of `graph` device-updatable, and adds updaters before all its nodes.
+    ///
+    /// # Safety
+    ///
+    /// The [rules for raw graphs](crate::raw) apply, and the context must be current. `nodes` must
+    /// be those of `graph`, which has been built with `calls`.
+    pub(super) unsafe fn add_to(
+        graph: &RawGraph,
+        nodes: &BuiltNodes,
+        calls: &KernelCalls,
+        kernels: &Updaters,
+    ) -> Result<Self> {
+        let mut targets = Vec::with_capacity(calls.len());
+        let mut needed_rows = 0;
+        for index in 0..calls.len() {
+            let mut target = None;
+            if is_small(calls, index) {
+                needed_rows += row_count(calls, index);
+                // SAFETY: the caller promises that this is the launch's live node.
+                let handle = unsafe { make_device_updatable(nodes.by_vertex[index].get()) }?;
+                target = Some(Target { handle, has_new_arguments: false, has_new_grid: false });
+            }
+            targets.push(target);
+        }
+
+        let mut rows = Vec::new();
+        let mut updaters = Vec::new();
+        let mut last = None;
+        while rows.len() < needed_rows {
+            let wanted = MAX_TABLE_ROWS.min(needed_rows - rows.len());
+            let size = TABLE_SIZES.partition_point(|&rows| rows < wanted);
+            let first_row = rows.len();
+            rows.resize(first_row + TABLE_SIZES[size], Row::EMPTY);
+            let function = Handle::new(kernels[size].as_raw());
+            // SAFETY: the table has the size that this updater takes, and `last` is in the graph.
+            let node = with_params(function, &rows[first_row..], 1, |params| unsafe {
+                raw::add_node(graph.get(), last.as_slice(), &[], params)
+            })?;
+            updaters.push(Updater { node: Handle::new(node), function, is_active: false });
+            last = Some(node);
+        }
+        if let Some(last) = last {
+            for &root in &nodes.roots {
+                // SAFETY: both nodes belong to the graph.
+                unsafe { raw::add_edge(graph.get(), last, root) }?;
+            }
+        }
+        Ok(Self { updaters, targets, rows, used_rows: 0, needs_upload: true })
+    }
+
+    /// Whether launch `index` has to be in the table even if it is as in the previous step.
+    #[inline]
+    pub(super) fn is_in_table(&self, index: usize) -> bool {
+        self.targets[index].as_ref().is_some_and(|target| target.has_new_arguments)
+    }
+
+    /// Puts launch `index` in the table, and returns true. Returns false instead if the host has to
+    /// set it. Its node must have the same kernel already. `is_new_grid` says whether its grid
+    /// differs from the previous step's.
+    #[inline]
+    pub(super) fn try_add(&mut self, calls: &KernelCalls, index: usize, is_new_grid: bool) -> bool {
+        let Some(target) = &mut self.targets[index] else { return false };
+        let end = self.used_rows + row_count(calls, index);
+        // The driver derives other settings of such launches from their grids.
+        let has_fixed_grid = |it: Attributes| it.cluster.is_some() || it.options.is_cooperative;
+        if !is_small(calls, index)
+            || end > self.rows.len()
+            || (is_new_grid && has_fixed_grid(calls.attributes(index)))
+        {
+            return false;
+        }
+        let rows = &mut self.rows[mem::replace(&mut self.used_rows, end)..end];
+        rows.fill(Row { node: target.handle, ..Row::EMPTY });
+        let pieces = calls.arguments(index).chunks(ROW_VALUE_BYTES);
+        for (number, (row, piece)) in rows.iter_mut().zip(pieces).enumerate() {
+            row.offset = (number * ROW_VALUE_BYTES) as u32;
+            row.size = piece.len() as u32;
+            row.value[..piece.len()].copy_from_slice(piece);
+        }
+        target.has_new_arguments = true;
+        target.has_new_grid |= is_new_grid;
+        if target.has_new_grid {
+            // A launch has been checked to have at most 65,535 blocks along y and z.
+            let [x, y, z] = calls.call(index).blocks;
+            rows[0].blocks_x = x;
+            rows[0].blocks_y_and_z = [y as u16, z as u16];
+        }
+        true
+    }
+
+    /// Notes that the host has set the node of launch `index`.
+    pub(super) fn note_set_by_host(&mut self, index: usize) {
+        if let Some(target) = &mut self.targets[index] {
+            target.has_new_arguments = false;
+            target.has_new_grid = false;
+            self.needs_upload = true;
+        }
+    }
+
+    /// Gives the updaters of `executable` the table, and starts a new one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RawExecutable::set_node`]. The executable must be that of the updaters' graph.
+    pub(super) unsafe fn finish(&mut self, executable: &RawExecutable) -> Result<()> {
+        let mut rows_left = mem::take(&mut self.used_rows);
+        for (updater, table) in self.updaters.iter_mut().zip(self.rows.chunks_mut(MAX_TABLE_ROWS)) {
+            let count = rows_left.min(table.len());
+            rows_left -= count;
+            if count == 0 {
+                if !updater.is_active {
+                    continue;
+                }
+                table[0] = Row::EMPTY;
+            }
+            // SAFETY: the table has the size that this updater takes, and the caller promises that
+            // the node is the executable's.
+            with_params(updater.function, table, count.max(1), |params| unsafe {
+                executable.set_node(updater.node.get(), params)
+            })?;
+            updater.is_active = count > 0;
+        }
+        Ok(())
+    }
+}
+
+/// Calls `visit` with the node parameters of an updater that applies the first `count` rows of
+/// `table`. They are valid until `visit` returns.
+fn with_params<R>(
+    function: Handle<sys::CUfunction>,
+    table: &[Row],
+    count: usize,
+    visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
+) -> R {
+    let mut arguments = [table.as_ptr().cast::<c_void>()];
+    let mut kernel = sys::CUDA_KERNEL_NODE_PARAMS_v3::default();
+    [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ] = [count as u32, 1, 1];
+    [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ] = [1; 3];
+    kernel.func = function.get();
+    kernel.kernelParams = arguments.as_mut_ptr().cast();
+    visit(&mut raw::node_params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |params| params.kernel = kernel))
+}
+
+/// Makes `node` device-updatable, and returns the handle by which the device knows it.
+///
+/// # Safety
+///
+/// The [rules for raw graphs](crate::raw) apply. `node` must be a live kernel node.
+unsafe fn make_device_updatable(node: sys::CUgraphNode) -> Result<u64> {
+    let id = Id::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE;
+    // SAFETY: the caller promises a live kernel node. The value is plain data whose unused bytes
+    // are zeros, and only the member for this attribute is used.
+    unsafe {
+        let mut value: sys::CUlaunchAttributeValue = mem::zeroed();
+        value.deviceUpdatableKernelNode.deviceUpdatable = 1;
+        // The driver writes the handle to the value, although the header declares it constant.
+        sys::cuGraphKernelNodeSetAttribute(node, id, &raw mut value)?;
+        sys::cuGraphKernelNodeGetAttribute(node, id, &mut value)?;
+        Ok(value.deviceUpdatableKernelNode.devNode.addr() as u64)
+    }
+}

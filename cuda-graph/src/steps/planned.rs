@@ -1,0 +1,233 @@
+//! Running a plan through an executable whose nodes are changed one by one.
+//!
+//! At first the host changes each launch that differs from the previous step's. Once that has cost
+//! about as much as an instantiation, the executable is replaced by one with
+//! [device updates](super::device_updates). So a path that is rare, or whose launches hardly change,
+//! never pays for those.
+
+use std::mem;
+
+use cuda_driver::ext::base::Handle;
+use cuda_driver::ext::reclaim::{FreedBytes, drop_when_idle, with_room};
+use cuda_driver::{Device, Stream, ext};
+use cuda_sys::driver as sys;
+use cuda_sys::{ErrorKind, Result};
+
+use super::device_updates::{DeviceUpdates, UPDATERS, Updaters, is_small};
+use super::plan::{Plan, Shape};
+use crate::raw::{self, KernelCalls, RawExecutable, RawGraph, have_same_bytes};
+use crate::uses::Uses;
+
+/// The host can change this many launches in the time that an updater adds to a step.
+const CHANGES_PER_UPDATER: usize = 16;
+/// The host can change this many launches in the time that it takes to instantiate one.
+const CHANGES_PER_INSTANTIATED_LAUNCH: usize = 4;
+
+/// The executable for the plans of one path.
+#[derive(Default)]
+pub(super) struct PlannedExecutable {
+    /// The shape and the launches of the latest step, or `None` before the first.
+    latest: Option<(Shape, KernelCalls)>,
+    /// Whether that step was queued, so that the instance's nodes are known to have its launches.
+    has_launched: bool,
+    /// `None` before the first step, and after a change to it has failed.
+    instance: Option<Instance>,
+    /// How many changes of the host's an updater would have saved so far.
+    avoidable_changes: usize,
+    /// Whether the driver has refused device updates for this path.
+    lacks_device_updates: bool,
+}
+
+struct Instance {
+    objects: DriverObjects,
+    /// The node of each of the plan's vertices.
+    nodes: Vec<Handle<sys::CUgraphNode>>,
+    device_updates: Option<DeviceUpdates>,
+}
+
+/// A graph and its executable. The graph is kept because the driver identifies the executable's
+/// nodes by this graph's node handles.
+struct DriverObjects {
+    device: Device,
+    graph: Option<RawGraph>,
+    executable: Option<RawExecutable>,
+    /// Whether the graph may have device-updatable nodes. Destroying such a graph and its
+    /// executable waits for the whole device.
+    is_device_updatable: bool,
+}
+
+impl Drop for DriverObjects {
+    fn drop(&mut self) {
+        let objects = (self.executable.take(), self.graph.take());
+        if self.is_device_updatable {
+            let freed = FreedBytes::new(Some(&self.device), 0);
+            ext::base::clean_up(move || drop_when_idle(freed, objects));
+        }
+    }
+}
+
+impl PlannedExecutable {
+    /// Whether the executable has the right nodes and edges for `plan`.
+    pub(super) fn fits(&self, plan: &Plan) -> bool {
+        self.latest.as_ref().is_some_and(|(shape, launches)| {
+            *shape == plan.shape && launches.has_same_attributes(&plan.launches.calls)
+        })
+    }
+
+    /// Makes the executable do what `plan` does. Returns whether the plan has needed an
+    /// instantiation.
+    ///
+    /// # Safety
+    ///
+    /// The executable must be new or [fit](Self::fits) `plan`, and the kernels of its previous step
+    /// must still be loaded.
+    pub(super) unsafe fn prepare(&mut self, device: &Device, plan: &Plan) -> Result<bool> {
+        let has_launched = mem::take(&mut self.has_launched);
+        let instance = self.instance.take();
+        let is_new = instance.is_none();
+        if instance.as_ref().is_none_or(|instance| instance.device_updates.is_none())
+            && self.try_device_updates(device, plan)
+        {
+            return Ok(is_new);
+        }
+        if let Some(mut instance) = instance {
+            let previous = self.latest.as_ref().filter(|_| has_launched).map(|(_, calls)| calls);
+            // SAFETY: the caller promises that the instance fits, and that the kernels are loaded.
+            match ext::device::enter(device, || unsafe { instance.update(plan, previous) }) {
+                Ok(small_changes) => {
+                    self.avoidable_changes += small_changes.saturating_sub(CHANGES_PER_UPDATER);
+                    self.instance = Some(instance);
+                    return Ok(false);
+                }
+                // The driver rejects some changes, such as a copy to another kind of memory. A path
+                // that needs a new executable again and again gains nothing from device updates.
+                Err(error) if error.kind() == ErrorKind::InvalidArgument => {
+                    self.avoidable_changes = 0;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.instance = Some(with_room(device, || Instance::new(device, plan, None))?);
+        Ok(true)
+    }
+
+    /// Makes an instance with device updates, if those are worth their cost by now and can be had.
+    /// Returns whether it has.
+    fn try_device_updates(&mut self, device: &Device, plan: &Plan) -> bool {
+        let cost = CHANGES_PER_INSTANTIATED_LAUNCH * plan.launches.calls.len();
+        if self.avoidable_changes <= cost || self.lacks_device_updates {
+            return false;
+        }
+        let Some(updaters) = UPDATERS.get_without_waiting(device) else { return false };
+        match Instance::new(device, plan, Some(&updaters)) {
+            Ok(instance) => self.instance = Some(instance),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => self.avoidable_changes = 0,
+            Err(_) => self.lacks_device_updates = true,
+        }
+        self.instance.is_some()
+    }
+
+    /// Queues `plan` on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// The executable must just have been [prepared](Self::prepare) for `plan`, and `uses` must be
+    /// those of the plan's capture.
+    pub(super) unsafe fn launch(&mut self, plan: Plan, uses: &Uses, stream: &Stream) -> Result<()> {
+        let instance = self.instance.as_mut().expect("the executable has been prepared");
+        // SAFETY: `uses` keeps alive all that the executable uses. `replay` orders the stream for
+        // those uses, and makes the context current.
+        let mut launch = || unsafe { instance.launch(stream) };
+        let launched = with_room(stream.device(), || uses.replay(stream, &mut launch));
+        self.has_launched = launched.is_ok();
+        self.latest = Some((plan.shape, plan.launches.calls));
+        launched
+    }
+}
+
+impl Instance {
+    /// Builds and instantiates a graph for `plan`. It has device updates if `updaters` are given.
+    fn new(device: &Device, plan: &Plan, updaters: Option<&Updaters>) -> Result<Self> {
+        let mut objects = DriverObjects {
+            device: device.clone(),
+            graph: None,
+            executable: None,
+            is_device_updatable: updaters.is_some(),
+        };
+        // SAFETY: the graph is ours alone, the context is current, and all that a plan uses is
+        // alive.
+        let (nodes, device_updates) = ext::device::enter(device, || unsafe {
+            let graph = &*objects.graph.insert(raw::new_graph(device)?);
+            let nodes = plan.build(device, graph)?;
+            let add =
+                |updaters| DeviceUpdates::add_to(graph, &nodes, &plan.launches.calls, updaters);
+            let device_updates = updaters.map(add).transpose()?;
+            let executable = RawExecutable::new(device, graph.get(), plan.has_priorities())?;
+            objects.executable = Some(executable);
+            Ok((nodes.by_vertex, device_updates))
+        })?;
+        Ok(Self { objects, nodes, device_updates })
+    }
+
+    /// Sets the nodes to the work of `plan`. Returns how many launches the host has changed that an
+    /// updater could have. After an error, the instance may have been changed in part.
+    ///
+    /// # Safety
+    ///
+    /// The context must be current, and the instance must have the right nodes for `plan`.
+    /// `previous` must be `None`, or be the launches that it has last run, with their kernels still
+    /// loaded.
+    unsafe fn update(&mut self, plan: &Plan, previous: Option<&KernelCalls>) -> Result<usize> {
+        let executable = self.objects.executable.as_ref().expect("an instance has an executable");
+        let calls = &plan.launches.calls;
+        let mut small_changes = 0;
+        for index in 0..calls.len() {
+            let call = calls.call(index);
+            if let Some(previous) = previous.filter(|it| it.call(index).has_same_kernel(call)) {
+                let is_new_grid = previous.call(index).blocks != call.blocks;
+                let needs_change = is_new_grid
+                    || self.device_updates.as_ref().is_some_and(|it| it.is_in_table(index))
+                    || !have_same_bytes(previous.arguments(index), calls.arguments(index));
+                let add = |updates: &mut DeviceUpdates| updates.try_add(calls, index, is_new_grid);
+                if !needs_change || self.device_updates.as_mut().is_some_and(add) {
+                    continue;
+                }
+                small_changes += usize::from(is_small(calls, index));
+            }
+            // SAFETY: the node is the executable's, and all that a plan uses is alive.
+            let set =
+                |params: &mut _| unsafe { executable.set_node(self.nodes[index].get(), params) };
+            calls.with_params(index, set)?;
+            if let Some(updates) = &mut self.device_updates {
+                updates.note_set_by_host(index);
+            }
+        }
+        // These are set even if they look the same, because their memory or their module may have
+        // been freed, and another may have got its address.
+        for node in &plan.nodes {
+            let mut params = node.params;
+            // SAFETY: as above.
+            unsafe { executable.set_node(self.nodes[node.vertex].get(), &mut params) }?;
+        }
+        if let Some(updates) = &mut self.device_updates {
+            // SAFETY: the updaters are this executable's.
+            unsafe { updates.finish(executable) }?;
+        }
+        Ok(small_changes)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`RawExecutable::launch`].
+    unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
+        let executable = self.objects.executable.as_ref().expect("an instance has an executable");
+        // SAFETY: the caller makes the promises that both calls need.
+        unsafe {
+            if let Some(updates) = self.device_updates.as_mut().filter(|it| it.needs_upload) {
+                executable.upload(stream)?;
+                updates.needs_upload = false;
+            }
+            executable.launch(stream)
+        }
+    }
+}
