@@ -4,6 +4,8 @@
 //! being set: [`Device::enter`] makes the context current for one call, and restores the thread's
 //! state afterwards. If the call fails, it also finds out whether the context has died.
 
+use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fmt, ptr};
 
@@ -35,6 +37,8 @@ struct Context {
     index: usize,
     is_primary: bool,
     properties: Properties,
+    /// The range of stream priorities, once the driver has been asked for it.
+    priorities: OnceLock<RangeInclusive<i32>>,
     /// How many captures are open. It changes only while `captures_lock` is held for writing.
     open_captures: AtomicUsize,
     /// Held for reading while the device is synchronised, which keeps a capture from starting.
@@ -60,6 +64,7 @@ impl Device {
             index,
             is_primary,
             properties,
+            priorities: OnceLock::new(),
             open_captures: AtomicUsize::new(0),
             captures_lock: RwLock::new(),
             announced_captures: AtomicUsize::new(0),
@@ -84,6 +89,11 @@ impl Device {
     #[inline]
     pub fn ordinal(&self) -> usize {
         self.0.properties.ordinal
+    }
+
+    /// Where [`stream_priorities`](Self::stream_priorities) keeps the driver's answer.
+    pub(super) fn known_priorities(&self) -> &OnceLock<RangeInclusive<i32>> {
+        &self.0.priorities
     }
 
     /// Returns the device's compute capability.

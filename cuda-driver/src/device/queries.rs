@@ -52,11 +52,15 @@ impl Device {
     #[doc(alias = "cuCtxGetStreamPriorityRange")]
     #[doc(alias = "cudaDeviceGetStreamPriorityRange")]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
+        process::check()?;
+        if let Some(range) = self.known_priorities().get() {
+            return Ok(range.clone());
+        }
         let mut least = 0;
         let mut greatest = 0;
         // SAFETY: the pointers are valid for writes.
         self.enter(|| unsafe { sys::cuCtxGetStreamPriorityRange(&mut least, &mut greatest) })?;
-        Ok(greatest..=least)
+        Ok(self.known_priorities().get_or_init(|| greatest..=least).clone())
     }
 
     /// Returns the value of `attribute`, or `None` if the driver is too old to know it.

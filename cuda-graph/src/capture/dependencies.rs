@@ -16,7 +16,7 @@ use super::frontier::Frontier;
 use super::record::Record;
 use super::result::{Memory, Operation};
 use crate::raw;
-use crate::uses::sort_latest_first;
+use crate::uses::{find_conflicts, find_conflicts_in_stream, sort_latest_first};
 
 impl Record {
     /// Makes the next operation of `member` follow all that conflicts with its `access` to
@@ -24,30 +24,40 @@ impl Record {
     #[inline]
     pub(super) fn order_for(&mut self, member: usize, memory: usize, access: Access) -> Result<()> {
         let Memory { accesses, inherited, .. } = &self.seen.memories[memory];
-        if self.members.len() > 1 {
-            if accesses.is_empty() && inherited.is_empty() {
-                return Ok(());
-            }
-            let conflicts = self.conflicts(memory, access);
-            return conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier));
-        }
         if let Some(conflicts) = &mut self.seen.conflicts {
-            accesses.find_conflicts_in_stream(access, conflicts);
-            if !accesses.has_writer() {
+            let users = |access| self.seen.accesses.users(*accesses, access);
+            find_conflicts_in_stream(users, access, conflicts);
+            if !inherited.is_empty() && !accesses.has(Access::Write) {
                 conflicts.extend(inherited);
             }
+            return Ok(());
         }
-        Ok(())
+        if self.members.len() == 1 || (inherited.is_empty() && !accesses.conflict_with(access)) {
+            return Ok(());
+        }
+        self.order_after_conflicts(member, memory, access)
+    }
+
+    #[inline(never)]
+    fn order_after_conflicts(
+        &mut self,
+        member: usize,
+        memory: usize,
+        access: Access,
+    ) -> Result<()> {
+        let conflicts = self.conflicts(memory, access);
+        conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier))
     }
 
     /// The earlier operations that `access` to `memory` has to follow, the latest first.
     pub(super) fn conflicts(&self, memory: usize, access: Access) -> Vec<usize> {
         let memory = &self.seen.memories[memory];
         let mut conflicts = Vec::new();
-        memory.accesses.find_conflicts(access, 0, &mut conflicts);
+        let users = |access| self.seen.accesses.users(memory.accesses, access);
+        find_conflicts(users, access, 0, &mut conflicts);
         // Until a block has been written, no operation on it is known to follow the earlier users
         // of its bytes.
-        if !memory.accesses.has_writer() {
+        if !memory.accesses.has(Access::Write) {
             conflicts.extend(&memory.inherited);
         }
         // The operation that is being added may have used this memory already.

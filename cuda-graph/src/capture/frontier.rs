@@ -22,7 +22,7 @@ pub(super) struct Frontier {
 
 impl Frontier {
     /// Asks the driver for the frontier of `stream`. Fails if its capture has been invalidated.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(stream: &Stream) -> Result<Self> {
         let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut frontier =

@@ -19,6 +19,7 @@
 //! operation's node. After a fork point, a child graph or a conditional, it tracks each operation
 //! and its node. A parallel step does so from the start.
 
+mod accesses;
 mod batches;
 mod blocks;
 mod buffers;

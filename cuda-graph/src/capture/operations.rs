@@ -11,7 +11,7 @@ use cuda_sys::Result;
 
 use super::frontier::Frontier;
 use super::record::Record;
-use super::result::{Memory, Note, Operation};
+use super::result::{Memory, Note, Operation, push_in_place};
 use crate::uses::check_use;
 
 /// What the topology hash takes for a copy, a fill or any other operation that is not a launch.
@@ -121,8 +121,8 @@ impl Record {
         let operation = self.seen.operations.len();
         self.for_each_memory(uses, |record, memory, access| {
             record.order_for(member, memory, access)?;
-            record.seen.memories[memory].accesses.add(operation, access);
-            record.seen.accesses.push((memory, access));
+            let latest = &mut record.seen.memories[memory].accesses;
+            record.seen.accesses.add(operation, memory, access, latest);
             Ok(())
         })
     }
@@ -131,7 +131,7 @@ impl Record {
     #[inline]
     fn push_operation(&mut self, member: usize, first_access: usize) -> &mut Operation {
         let seen = &mut self.seen;
-        seen.operations.push(Operation {
+        push_in_place(&mut seen.operations, || Operation {
             member,
             node: None,
             has_own_node: false,
@@ -167,17 +167,19 @@ impl Record {
             // A launch's first use is that of its module, which is mostly the same as before.
             let key = Some((used.memory.identity(), used.access));
             if position > 0 || mem::replace(&mut self.last_first_use, key) != key {
-                self.seen.linear_uses.entries.push(used.retain());
+                push_in_place(&mut self.seen.linear_uses.entries, || used.retain());
             }
         }
         Ok(())
     }
 
     /// Counts an operation, unless the graph cannot have its uses.
-    #[inline]
+    #[inline(always)]
     fn count_operation(&mut self, uses: &[Use], kind: usize) -> Result<()> {
         uses.iter().try_for_each(|&used| self.check(used))?;
-        uses.iter().for_each(|&used| self.note_output_use(used));
+        if self.outputs.is_some() {
+            uses.iter().for_each(|&used| self.note_output_use(used));
+        }
         self.seen.topology.write_usize(kind);
         Ok(())
     }
@@ -195,7 +197,7 @@ impl Record {
     }
 
     /// Calls `visit` with the index in `seen.memories` and the access of each of `uses`.
-    #[inline]
+    #[inline(always)]
     fn for_each_memory(
         &mut self,
         uses: &[Use],
@@ -223,7 +225,8 @@ impl Record {
     fn memory_index(&mut self, allocation: AllocationRef) -> usize {
         let memories = &mut self.seen.memories;
         *self.memory_indices.entry(allocation.identity()).or_insert_with(|| {
-            memories.push(Memory { allocation: Some(allocation.retain()), ..Memory::default() });
+            let new = || Memory { allocation: Some(allocation.retain()), ..Memory::default() };
+            push_in_place(memories, new);
             memories.len() - 1
         })
     }

@@ -1,9 +1,9 @@
 //! What a capture has learned about its work, which graphs and steps are built from.
 
 use std::hash::Hasher;
-use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use cuda_driver::ext::base::Handle;
 use cuda_driver::ext::nodes::LaunchOptions;
@@ -11,14 +11,22 @@ use cuda_driver::ext::uses::{Access, Allocation, OwnedUse};
 use cuda_sys::driver as sys;
 use rustc_hash::FxHasher;
 
+use super::accesses::{AccessLog, LatestAccesses};
 use super::deferred::{DeferredLaunches, Place};
 use crate::raw::Bodies;
-use crate::uses::{Accesses, Outputs, Uses};
+use crate::uses::{Outputs, Uses};
 
 /// Room for this many operations is reserved at once, because growing the lists would otherwise
 /// take a good part of a capture's time.
 pub(super) const EXPECTED_OPERATIONS: usize = 128;
 pub(super) const EXPECTED_USES: usize = 3 * EXPECTED_OPERATIONS;
+
+/// Like `list.push(make())`, but makes room first, so that the value is built where it belongs. A
+/// step adds hundreds of values, and copying each one from the stack stalls the CPU.
+#[inline(always)]
+pub(super) fn push_in_place<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
+    list.extend(iter::once_with(make));
+}
 
 /// The operations of one capture, and all that they use.
 pub(crate) struct Captured {
@@ -29,8 +37,8 @@ pub(crate) struct Captured {
     pub(super) linear_notes: Vec<Note>,
     /// The operations from after the capture stopped being linear.
     pub(super) operations: Vec<Operation>,
-    /// The uses of `operations`, each as an index into `memories` and an access.
-    pub(super) accesses: Vec<(usize, Access)>,
+    /// The uses of `operations`, which name their memory by its index in `memories`.
+    pub(super) accesses: AccessLog,
     pub(super) memories: Vec<Memory>,
     /// The arena's memory, once it has some.
     pub(super) arena_memory: Option<Allocation>,
@@ -78,7 +86,7 @@ pub(super) struct Operation {
 pub(super) struct Memory {
     /// `None` for a block, which the graph keeps alive by keeping the arena's memory.
     pub(super) allocation: Option<Allocation>,
-    pub(super) accesses: Accesses,
+    pub(super) accesses: LatestAccesses,
     /// For a block, the operations on the earlier blocks that had its bytes.
     pub(super) inherited: Vec<usize>,
 }
@@ -97,7 +105,7 @@ impl Captured {
             linear_uses: Uses::with_capacity(EXPECTED_USES),
             linear_notes: Vec::new(),
             operations: Vec::new(),
-            accesses: Vec::new(),
+            accesses: AccessLog::default(),
             memories: Vec::new(),
             arena_memory,
             has_blocks: false,
@@ -142,13 +150,13 @@ impl Captured {
 
     /// The operations that were tracked one by one, which for a kept graph is all of them.
     pub(crate) fn take_operations(&mut self) -> Vec<CapturedOperation> {
-        let owned_use =
-            |&(memory, access): &(usize, Access)| match &self.memories[memory].allocation {
-                Some(allocation) => Some(OwnedUse { memory: allocation.clone(), access }),
-                None => self.arena_use(),
-            };
+        let owned_use = |(memory, access): (usize, Access)| match &self.memories[memory].allocation
+        {
+            Some(allocation) => Some(OwnedUse { memory: allocation.clone(), access }),
+            None => self.arena_use(),
+        };
         let uses_of = |operation: &Operation| {
-            self.accesses[operation.accesses.clone()].iter().filter_map(owned_use).collect()
+            self.accesses.entries(operation.accesses.clone()).filter_map(owned_use).collect()
         };
         let all_uses: Vec<Uses> = self.operations.iter().map(uses_of).collect();
         let take = |(operation, uses): (&mut Operation, Uses)| CapturedOperation {
@@ -185,13 +193,18 @@ impl Captured {
 
     /// All that the capture uses, with duplicates. The uses of its linear part come first, in
     /// order.
-    pub(crate) fn into_uses(self) -> Uses {
+    pub(crate) fn into_uses(mut self) -> Uses {
         let arena = self.arena_use();
         let mut uses = self.linear_uses;
         uses.entries.extend(arena);
-        uses.entries.extend(self.memories.into_iter().filter_map(|memory| {
-            Some(OwnedUse { access: memory.accesses.combined(), memory: memory.allocation? })
-        }));
+        for Memory { allocation, accesses, .. } in &mut self.memories {
+            if allocation.is_some() {
+                push_in_place(&mut uses.entries, || {
+                    let memory = allocation.take().expect("it has just been checked");
+                    OwnedUse { memory, access: accesses.combined() }
+                });
+            }
+        }
         uses
     }
 

@@ -7,7 +7,6 @@ use std::ops::Range;
 use cuda_driver::ext::base::Handle;
 use cuda_driver::ext::nodes::{KernelCall, LaunchOptions};
 use cuda_sys::driver::{self as sys, CUgraphNodeType as Type};
-use smallvec::SmallVec;
 
 use super::calls::node_params;
 
@@ -31,7 +30,7 @@ pub(crate) struct KernelCalls {
 /// One launch, apart from its arguments and its attributes.
 pub(crate) struct StoredCall {
     function: Handle<sys::CUfunction>,
-    pub(crate) blocks: [u32; 3],
+    blocks: [u32; 3],
     threads: [u32; 3],
     shared_bytes: u32,
     /// The call's part of `KernelCalls::arguments`.
@@ -49,12 +48,12 @@ pub(crate) struct Attributes {
 }
 
 impl StoredCall {
-    /// Whether both calls run the same kernel with the same blocks, so that only their arguments
-    /// and their numbers of blocks can differ. Both kernels must be loaded, or a handle could have
-    /// been reused.
+    /// Whether the two calls can differ only in their arguments. Both kernels must be loaded, or a
+    /// handle could have been reused.
     #[inline]
-    pub(crate) fn has_same_kernel(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_kernel_and_grid(&self, other: &Self) -> bool {
         self.function.get() == other.function.get()
+            && self.blocks == other.blocks
             && self.threads == other.threads
             && self.shared_bytes == other.shared_bytes
     }
@@ -155,7 +154,7 @@ impl KernelCalls {
         let call = &self.calls[index];
         let values = self.arguments(index).as_ptr();
         let argument = |&offset| values.wrapping_add(offset).cast::<c_void>();
-        let mut arguments: SmallVec<[_; 2 * EXPECTED_ARGUMENTS]> =
+        let mut arguments: Vec<_> =
             self.offsets[call.offsets.clone()].iter().map(argument).collect();
         let mut kernel = sys::CUDA_KERNEL_NODE_PARAMS_v3::default();
         [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ] = call.blocks;

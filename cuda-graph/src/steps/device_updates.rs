@@ -1,4 +1,4 @@
-//! Changing the arguments and grids of an executable's launches from the device.
+//! Changing the arguments of an executable's launches from the device.
 //!
 //! It takes the host most of a microsecond to change one node. But a kernel can change all
 //! nodes that are *device-updatable* at once. So the graph starts with an *updater*, whose argument
@@ -7,6 +7,9 @@
 //!
 //! A launch that has been in the table stays in it until the host sets its node. So no step depends
 //! on the driver keeping what earlier steps' updaters have done.
+//!
+//! Only the host changes grids. After `cudaGraphKernelNodeSetGridDim`, driver 580 now and then runs
+//! a kernel with another number of blocks than its `gridDim` says.
 
 use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
@@ -19,7 +22,7 @@ use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID
 
 use super::plan::BuiltNodes;
 use crate::builtin::Builtin;
-use crate::raw::{self, Attributes, KernelCalls, RawExecutable, RawGraph};
+use crate::raw::{self, KernelCalls, RawExecutable, RawGraph};
 
 /// The numbers of rows for which there is an updater. The driver copies all of a table in each
 /// launch, so a graph gets the smallest that is enough.
@@ -43,8 +46,6 @@ fn ptx() -> String {
 .address_size 64
 .extern .func (.param .b32 result) cudaGraphKernelNodeSetParam(
     .param .b64 node, .param .b64 offset, .param .b64 value, .param .b64 size);
-.extern .func (.param .b32 result) cudaGraphKernelNodeSetGridDim(
-    .param .b64 node, .param .align 4 .b8 grid[12]);
 ",
     );
     for rows in TABLE_SIZES {
@@ -64,9 +65,6 @@ fn look_up(module: &Module) -> Result<Updaters> {
 #[repr(C)]
 struct Row {
     node: u64,
-    /// The grid's new number of blocks along x, or 0 to leave the grid as it is.
-    blocks_x: u32,
-    blocks_y_and_z: [u16; 2],
     /// Where `value` goes among the node's arguments, and how many of its bytes are used.
     offset: u32,
     size: u32,
@@ -74,14 +72,8 @@ struct Row {
 }
 
 impl Row {
-    const EMPTY: Self = Self {
-        node: 0,
-        blocks_x: 0,
-        blocks_y_and_z: [0; 2],
-        offset: 0,
-        size: 0,
-        value: [MaybeUninit::new(0); ROW_VALUE_BYTES],
-    };
+    const EMPTY: Self =
+        Self { node: 0, offset: 0, size: 0, value: [MaybeUninit::new(0); ROW_VALUE_BYTES] };
 }
 
 /// Whether launch `index` has few enough arguments to be changed from the device.
@@ -92,7 +84,7 @@ pub(super) fn is_small(calls: &KernelCalls, index: usize) -> bool {
 
 #[inline]
 fn row_count(calls: &KernelCalls, index: usize) -> usize {
-    calls.arguments(index).len().div_ceil(ROW_VALUE_BYTES).max(1)
+    calls.arguments(index).len().div_ceil(ROW_VALUE_BYTES)
 }
 
 /// The updaters of one executable, and the table for its next launch.
@@ -119,13 +111,13 @@ struct Updater {
 struct Target {
     /// The handle by which the device knows the node.
     handle: u64,
-    /// Whether the device has been given arguments, and a grid, since the host last set the node.
+    /// Whether the device has been given arguments since the host last set the node.
     has_new_arguments: bool,
-    has_new_grid: bool,
 }
 
 impl DeviceUpdates {
-    /// Makes the small launches of `graph` device-updatable, and adds updaters before all its nodes.
+    /// Makes the small launches of `graph` device-updatable, unless `is_left_to_host` is true for
+    /// their index. Then adds updaters before all its nodes.
     ///
     /// # Safety
     ///
@@ -136,16 +128,17 @@ impl DeviceUpdates {
         nodes: &BuiltNodes,
         calls: &KernelCalls,
         kernels: &Updaters,
+        is_left_to_host: impl Fn(usize) -> bool,
     ) -> Result<Self> {
         let mut targets = Vec::with_capacity(calls.len());
         let mut needed_rows = 0;
         for index in 0..calls.len() {
             let mut target = None;
-            if is_small(calls, index) {
+            if is_small(calls, index) && !is_left_to_host(index) {
                 needed_rows += row_count(calls, index);
                 // SAFETY: the caller promises that this is the launch's live node.
                 let handle = unsafe { make_device_updatable(nodes.by_vertex[index].get()) }?;
-                target = Some(Target { handle, has_new_arguments: false, has_new_grid: false });
+                target = Some(Target { handle, has_new_arguments: false });
             }
             targets.push(target);
         }
@@ -181,37 +174,25 @@ impl DeviceUpdates {
         self.targets[index].as_ref().is_some_and(|target| target.has_new_arguments)
     }
 
-    /// Puts launch `index` in the table, and returns true. Returns false instead if the host has to
-    /// set it. Its node must have the same kernel already. `is_new_grid` says whether its grid
-    /// differs from the previous step's.
+    /// Puts the arguments of launch `index` in the table, and returns true. Returns false instead if
+    /// the host has to set them.
     #[inline]
-    pub(super) fn try_add(&mut self, calls: &KernelCalls, index: usize, is_new_grid: bool) -> bool {
+    pub(super) fn try_add(&mut self, calls: &KernelCalls, index: usize) -> bool {
         let Some(target) = &mut self.targets[index] else { return false };
+        // The launch may have a kernel with more arguments than the table was made for.
         let end = self.used_rows + row_count(calls, index);
-        // The driver derives other settings of such launches from their grids.
-        let has_fixed_grid = |it: Attributes| it.cluster.is_some() || it.options.is_cooperative;
-        if !is_small(calls, index)
-            || end > self.rows.len()
-            || (is_new_grid && has_fixed_grid(calls.attributes(index)))
-        {
+        if !is_small(calls, index) || end > self.rows.len() {
             return false;
         }
         let rows = &mut self.rows[mem::replace(&mut self.used_rows, end)..end];
-        rows.fill(Row { node: target.handle, ..Row::EMPTY });
         let pieces = calls.arguments(index).chunks(ROW_VALUE_BYTES);
         for (number, (row, piece)) in rows.iter_mut().zip(pieces).enumerate() {
+            row.node = target.handle;
             row.offset = (number * ROW_VALUE_BYTES) as u32;
             row.size = piece.len() as u32;
             row.value[..piece.len()].copy_from_slice(piece);
         }
         target.has_new_arguments = true;
-        target.has_new_grid |= is_new_grid;
-        if target.has_new_grid {
-            // A launch has been checked to have at most 65,535 blocks along y and z.
-            let [x, y, z] = calls.call(index).blocks;
-            rows[0].blocks_x = x;
-            rows[0].blocks_y_and_z = [y as u16, z as u16];
-        }
         true
     }
 
@@ -219,7 +200,6 @@ impl DeviceUpdates {
     pub(super) fn note_set_by_host(&mut self, index: usize) {
         if let Some(target) = &mut self.targets[index] {
             target.has_new_arguments = false;
-            target.has_new_grid = false;
             self.needs_upload = true;
         }
     }

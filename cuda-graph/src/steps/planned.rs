@@ -32,8 +32,6 @@ pub(super) struct PlannedExecutable {
     has_launched: bool,
     /// `None` before the first step, and after a change to it has failed.
     instance: Option<Instance>,
-    /// How many changes of the host's an updater would have saved so far.
-    avoidable_changes: usize,
     /// Whether the driver has refused device updates for this path.
     lacks_device_updates: bool,
 }
@@ -43,6 +41,25 @@ struct Instance {
     /// The node of each of the plan's vertices.
     nodes: Vec<Handle<sys::CUgraphNode>>,
     device_updates: Option<DeviceUpdates>,
+    history: History,
+}
+
+/// What the host has had to change in an instance so far.
+#[derive(Default)]
+struct History {
+    steps: usize,
+    /// How many changes an updater would have saved.
+    avoidable_changes: usize,
+    /// For each launch, how often more than its arguments has changed.
+    other_changes: Vec<usize>,
+}
+
+impl History {
+    /// Whether launch `index` is better not made device-updatable, because the host has to change it
+    /// often. It takes the host three times as long to change such a node.
+    fn is_left_to_host(&self, index: usize) -> bool {
+        3 * self.other_changes[index] > self.steps
+    }
 }
 
 /// A graph and its executable. The graph is kept because the driver identifies the executable's
@@ -83,27 +100,20 @@ impl PlannedExecutable {
     /// must still be loaded.
     pub(super) unsafe fn prepare(&mut self, device: &Device, plan: &Plan) -> Result<bool> {
         let has_launched = mem::take(&mut self.has_launched);
-        let instance = self.instance.take();
-        let is_new = instance.is_none();
-        if instance.as_ref().is_none_or(|instance| instance.device_updates.is_none())
-            && self.try_device_updates(device, plan)
-        {
-            return Ok(is_new);
-        }
-        if let Some(mut instance) = instance {
+        if let Some(mut instance) = self.instance.take() {
+            self.instance = self.with_device_updates(device, plan, &mut instance);
+            if self.instance.is_some() {
+                return Ok(false);
+            }
             let previous = self.latest.as_ref().filter(|_| has_launched).map(|(_, calls)| calls);
             // SAFETY: the caller promises that the instance fits, and that the kernels are loaded.
             match ext::device::enter(device, || unsafe { instance.update(plan, previous) }) {
-                Ok(small_changes) => {
-                    self.avoidable_changes += small_changes.saturating_sub(CHANGES_PER_UPDATER);
+                Ok(()) => {
                     self.instance = Some(instance);
                     return Ok(false);
                 }
-                // The driver rejects some changes, such as a copy to another kind of memory. A path
-                // that needs a new executable again and again gains nothing from device updates.
-                Err(error) if error.kind() == ErrorKind::InvalidArgument => {
-                    self.avoidable_changes = 0;
-                }
+                // The driver rejects some changes, such as a copy to another kind of memory.
+                Err(error) if error.kind() == ErrorKind::InvalidArgument => {}
                 Err(error) => return Err(error),
             }
         }
@@ -111,20 +121,24 @@ impl PlannedExecutable {
         Ok(true)
     }
 
-    /// Makes an instance with device updates, if those are worth their cost by now and can be had.
-    /// Returns whether it has.
-    fn try_device_updates(&mut self, device: &Device, plan: &Plan) -> bool {
+    /// An instance for `plan` with device updates, if those are worth replacing `old` by now, and
+    /// can be had.
+    fn with_device_updates(
+        &mut self,
+        device: &Device,
+        plan: &Plan,
+        old: &mut Instance,
+    ) -> Option<Instance> {
         let cost = CHANGES_PER_INSTANTIATED_LAUNCH * plan.launches.calls.len();
-        if self.avoidable_changes <= cost || self.lacks_device_updates {
-            return false;
+        let is_worthwhile = old.device_updates.is_none() && old.history.avoidable_changes > cost;
+        if !is_worthwhile || self.lacks_device_updates {
+            return None;
         }
-        let Some(updaters) = UPDATERS.get_without_waiting(device) else { return false };
-        match Instance::new(device, plan, Some(&updaters)) {
-            Ok(instance) => self.instance = Some(instance),
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => self.avoidable_changes = 0,
-            Err(_) => self.lacks_device_updates = true,
-        }
-        self.instance.is_some()
+        let updaters = UPDATERS.get_without_waiting(device)?;
+        old.history.avoidable_changes = 0;
+        let new = Instance::new(device, plan, Some((&updaters, &old.history)));
+        new.inspect_err(|error| self.lacks_device_updates = error.kind() != ErrorKind::OutOfMemory)
+            .ok()
     }
 
     /// Queues `plan` on `stream`.
@@ -146,74 +160,84 @@ impl PlannedExecutable {
 }
 
 impl Instance {
-    /// Builds and instantiates a graph for `plan`. It has device updates if `updaters` are given.
-    fn new(device: &Device, plan: &Plan, updaters: Option<&Updaters>) -> Result<Self> {
+    /// Builds and instantiates a graph for `plan`. It has device updates if it is given updaters, and
+    /// the history of the instance that it replaces.
+    fn new(device: &Device, plan: &Plan, upgrade: Option<(&Updaters, &History)>) -> Result<Self> {
+        let calls = &plan.launches.calls;
         let mut objects = DriverObjects {
             device: device.clone(),
             graph: None,
             executable: None,
-            is_device_updatable: updaters.is_some(),
+            is_device_updatable: upgrade.is_some(),
         };
         // SAFETY: the graph is ours alone, the context is current, and all that a plan uses is
         // alive.
         let (nodes, device_updates) = ext::device::enter(device, || unsafe {
             let graph = &*objects.graph.insert(raw::new_graph(device)?);
             let nodes = plan.build(device, graph)?;
-            let add =
-                |updaters| DeviceUpdates::add_to(graph, &nodes, &plan.launches.calls, updaters);
-            let device_updates = updaters.map(add).transpose()?;
+            let mut device_updates = None;
+            if let Some((updaters, history)) = upgrade {
+                let is_left_to_host = |index| history.is_left_to_host(index);
+                device_updates =
+                    Some(DeviceUpdates::add_to(graph, &nodes, calls, updaters, is_left_to_host)?);
+            }
             let executable = RawExecutable::new(device, graph.get(), plan.has_priorities())?;
             objects.executable = Some(executable);
             Ok((nodes.by_vertex, device_updates))
         })?;
-        Ok(Self { objects, nodes, device_updates })
+        let history = History { other_changes: vec![0; calls.len()], ..History::default() };
+        Ok(Self { objects, nodes, device_updates, history })
     }
 
-    /// Sets the nodes to the work of `plan`. Returns how many launches the host has changed that an
-    /// updater could have. After an error, the instance may have been changed in part.
+    /// Sets the nodes to the work of `plan`. After an error, they may have been changed in part.
     ///
     /// # Safety
     ///
     /// The context must be current, and the instance must have the right nodes for `plan`.
     /// `previous` must be `None`, or be the launches that it has last run, with their kernels still
     /// loaded.
-    unsafe fn update(&mut self, plan: &Plan, previous: Option<&KernelCalls>) -> Result<usize> {
-        let executable = self.objects.executable.as_ref().expect("an instance has an executable");
+    unsafe fn update(&mut self, plan: &Plan, previous: Option<&KernelCalls>) -> Result<()> {
+        let Self { objects, nodes, device_updates, history } = self;
+        let executable = objects.executable.as_ref().expect("an instance has an executable");
         let calls = &plan.launches.calls;
-        let mut small_changes = 0;
+        let mut small_changes = 0usize;
         for index in 0..calls.len() {
-            let call = calls.call(index);
-            if let Some(previous) = previous.filter(|it| it.call(index).has_same_kernel(call)) {
-                let is_new_grid = previous.call(index).blocks != call.blocks;
-                let needs_change = is_new_grid
-                    || self.device_updates.as_ref().is_some_and(|it| it.is_in_table(index))
-                    || !have_same_bytes(previous.arguments(index), calls.arguments(index));
-                let add = |updates: &mut DeviceUpdates| updates.try_add(calls, index, is_new_grid);
-                if !needs_change || self.device_updates.as_mut().is_some_and(add) {
-                    continue;
+            match previous {
+                Some(it) if it.call(index).has_same_kernel_and_grid(calls.call(index)) => {
+                    let needs_change =
+                        device_updates.as_ref().is_some_and(|it| it.is_in_table(index))
+                            || !have_same_bytes(it.arguments(index), calls.arguments(index));
+                    if !needs_change
+                        || device_updates.as_mut().is_some_and(|it| it.try_add(calls, index))
+                    {
+                        continue;
+                    }
+                    small_changes += usize::from(is_small(calls, index));
                 }
-                small_changes += usize::from(is_small(calls, index));
+                _ => history.other_changes[index] += 1,
             }
             // SAFETY: the node is the executable's, and all that a plan uses is alive.
-            let set =
-                |params: &mut _| unsafe { executable.set_node(self.nodes[index].get(), params) };
+            let set = |params: &mut _| unsafe { executable.set_node(nodes[index].get(), params) };
             calls.with_params(index, set)?;
-            if let Some(updates) = &mut self.device_updates {
+            if let Some(updates) = device_updates {
                 updates.note_set_by_host(index);
             }
         }
+        history.steps += 1;
+        history.avoidable_changes += small_changes.saturating_sub(CHANGES_PER_UPDATER);
+
         // These are set even if they look the same, because their memory or their module may have
         // been freed, and another may have got its address.
         for node in &plan.nodes {
             let mut params = node.params;
             // SAFETY: as above.
-            unsafe { executable.set_node(self.nodes[node.vertex].get(), &mut params) }?;
+            unsafe { executable.set_node(nodes[node.vertex].get(), &mut params) }?;
         }
-        if let Some(updates) = &mut self.device_updates {
+        match device_updates {
             // SAFETY: the updaters are this executable's.
-            unsafe { updates.finish(executable) }?;
+            Some(updates) => unsafe { updates.finish(executable) },
+            None => Ok(()),
         }
-        Ok(small_changes)
     }
 
     /// # Safety

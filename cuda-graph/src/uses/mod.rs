@@ -6,7 +6,9 @@ mod outputs;
 mod replay;
 mod set;
 
-pub(crate) use conflicts::{AccessIndex, Accesses, sort_latest_first};
+pub(crate) use conflicts::{
+    AccessIndex, find_conflicts, find_conflicts_in_stream, sort_latest_first,
+};
 pub(crate) use outputs::{AllocatedBuffer, InitialWrite, Outputs};
 pub(crate) use replay::ReplayedUses;
 pub(crate) use set::{Uses, check_use};

@@ -29,7 +29,7 @@ impl Uses {
         // have to wait for later steps too.
         let has_results = self.outputs.iter().any(|outputs| !outputs.allocated.is_empty());
         let op = Op::new(REPLAYING, &uses).checked().record_after(has_results);
-        let op = op.may_wait(may_wait(self.iter()));
+        let op = op.may_wait(may_wait(uses.iter().copied()));
         ext::stream::enqueue(stream, op, || ext::device::enter(stream.device(), launch))?;
         self.note_writes(true);
         self.note_queued();
@@ -64,11 +64,11 @@ impl Uses {
             self.iter().take(index).filter(is_same).any(|earlier| earlier.access.is_write())
         };
         self.with_replay(is_step, |replay| {
-            self.iter().enumerate().try_for_each(|(index, used)| {
-                match used.check_validity(Some(replay)) {
-                    Err(_) if is_written_before(index, used) => Ok(()),
-                    outcome => outcome,
-                }
+            let mut may_fail =
+                self.iter().enumerate().filter(|(_, it)| it.memory.validity().is_some());
+            may_fail.try_for_each(|(index, used)| match used.check_validity(Some(replay)) {
+                Err(_) if is_written_before(index, used) => Ok(()),
+                outcome => outcome,
             })
         })?;
         self.outputs.iter().try_for_each(|outputs| outputs.check_for_replay())

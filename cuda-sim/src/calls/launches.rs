@@ -112,7 +112,7 @@ impl LaunchRequest {
             dynamic_shared_bytes: self.shared_bytes as usize,
             parameters,
             conditions: None,
-            device_node: None,
+            device_parameters: None,
             device_nodes: None,
             partition: None,
             sm_count: limit(world, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1)

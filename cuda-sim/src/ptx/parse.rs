@@ -173,7 +173,6 @@ impl<'a> Parser<'a> {
                 "__assertfail" if parameters.len() == 5 => Body::FailAssertion,
                 "cudaGraphSetConditional" if parameters.len() == 2 => Body::SetCondition,
                 "cudaGraphKernelNodeSetParam" if parameters.len() == 4 => Body::SetNodeParameter,
-                "cudaGraphKernelNodeSetGridDim" if parameters.len() == 2 => Body::SetNodeGrid,
                 _ => Body::Missing,
             },
             variables: Vec::new(),

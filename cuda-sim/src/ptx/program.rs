@@ -140,8 +140,6 @@ pub(super) enum Body {
     SetCondition,
     /// The built-in `cudaGraphKernelNodeSetParam`.
     SetNodeParameter,
-    /// The built-in `cudaGraphKernelNodeSetGridDim`.
-    SetNodeGrid,
 }
 
 /// The number of a register within its function. A warp stores one [`Lanes`] for each register.

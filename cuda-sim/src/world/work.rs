@@ -248,7 +248,7 @@ impl Plan {
     pub(crate) fn device_nodes(&self) -> DeviceNodes {
         let device_node = |node: &PlanNode| match &node.job {
             Job::Work { action: Action::Kernel { launch, .. }, .. } => {
-                Some((node.handle as u64, launch.device_node.clone()?))
+                Some((node.handle as u64, launch.device_parameters.clone()?))
             }
             _ => None,
         };

@@ -83,7 +83,7 @@ pub(super) fn step(program: &mut Program) -> Outcome {
 /// for the library to start changing them on the device.
 pub(super) fn long_loop(program: &mut Program) -> Outcome {
     use Kind::*;
-    let mut template = vec![Launch; program.rng.in_range(40..=48)];
+    let mut template = vec![Launch; program.rng.in_range(56..=64)];
     for _ in 0..program.rng.in_range(..=8) {
         let others =
             [LaunchWithOptions, ThroughTemporary, Fill, Copy, Upload, Batch, Callback, Fork];
@@ -91,7 +91,7 @@ pub(super) fn long_loop(program: &mut Program) -> Outcome {
         template.insert(position, program.rng.pick(&others));
     }
     let mut works = program.chooser(Setting::Captured).of_kinds(&template);
-    for _ in 0..program.rng.in_range(10..=14) {
+    for _ in 0..program.rng.in_range(14..=18) {
         for work in &mut works {
             match work {
                 Work::Launch { params, .. } | Work::ThroughTemporary { params, .. } => {
@@ -109,6 +109,12 @@ pub(super) fn long_loop(program: &mut Program) -> Outcome {
             Queue { world: program.world, memory: &mut program.memory, side_stream: &side_stream };
         program.steps.run(&stream, |stream| queue.submit_all(stream, &works))?;
         Work::apply_all(&works, &mut program.memory.model);
+        // Later rounds could overwrite a wrong value.
+        if program.rng.one_in(4) {
+            for slot in &program.memory.slots {
+                program.memory.check(&stream, program.memory.model.whole(slot.id))?;
+            }
+        }
         // The library loads its own kernels only while the device is idle.
         if program.may_synchronize && program.rng.one_in(3) {
             stream.synchronize()?;

@@ -105,9 +105,11 @@ fn arguments_of_any_size_and_every_part_of_the_grid_can_change() {
                         *expected += 2 * number;
                         continue;
                     }
-                    // The blocks of a few launches change too, which only the host can do.
+                    // Only the host can change a grid. Some change in every step, and all of them
+                    // now and then.
                     let threads = if i % 25 == 3 { 1 + round / 3 % 2 } else { 1 };
-                    let blocks = [1 + number % 3, 1 + round / 2 % 2, 1 + number / 5 % 2];
+                    let phase = if i % 10 == 1 { number } else { round / 8 };
+                    let blocks = [1 + phase % 3, 1 + phase / 2 % 2, 1 + phase / 4 % 2];
                     let values = std::array::from_fn(|at| number * at as u32);
                     let arguments = (round as i8, Wide { values }, sum, 1000 + i as i16);
                     // SAFETY: each thread adds to the one element atomically.

@@ -1,12 +1,11 @@
 //! The functions that the driver supplies to kernels: `printf`, `assert`, and those that set a
-//! graph's conditionals and change its nodes.
+//! graph's conditionals and its nodes' parameters.
 
 use std::ffi::{CString, c_int};
 use std::io::{Write, stdout};
 use std::num::NonZero;
-use std::sync::Mutex;
 
-use super::context::{DeviceNode, Launch};
+use super::context::Launch;
 use super::spaces::{Spaces, load};
 use super::warp::LaneFault;
 use crate::os::{self, FormatArgument};
@@ -48,23 +47,18 @@ pub(super) fn call(
         }
         Body::SetNodeParameter => {
             let &[node, offset, value, size] = arguments else { return Ok(INVALID_VALUE) };
-            let mut node = lock(device_node(launch, node, lane)?);
-            let rest = node.parameters.get_mut(offset as usize..);
+            let Some(node) = launch.device_nodes.as_ref().and_then(|nodes| nodes.get(&node)) else {
+                let what = "changes a node that is not a device-updatable one of its own graph";
+                return Err((lane, Cause::Undefined(what)));
+            };
+            let mut parameters = lock(node);
+            let rest = parameters.get_mut(offset as usize..);
             let Some(target) = rest.and_then(|rest| rest.get_mut(..size as usize)) else {
                 return Ok(INVALID_VALUE);
             };
             for (byte, distance) in target.iter_mut().zip(0..) {
                 *byte = caller.read(value.wrapping_add(distance), 1)? as u8;
             }
-            Ok(0)
-        }
-        Body::SetNodeGrid => {
-            let &[node, x_and_y, z] = arguments else { return Ok(INVALID_VALUE) };
-            let blocks = [x_and_y as u32, (x_and_y >> 32) as u32, z as u32];
-            if blocks.contains(&0) {
-                return Ok(INVALID_VALUE);
-            }
-            lock(device_node(launch, node, lane)?).blocks = blocks;
             Ok(0)
         }
         Body::Print => {
@@ -82,13 +76,6 @@ pub(super) fn call(
         }
         Body::Missing | Body::Code(_) => unreachable!("the function is not built in"),
     }
-}
-
-/// The device-updatable node with `handle` in the graph that `launch` is part of.
-fn device_node(launch: &Launch, handle: u64, lane: usize) -> Result<&Mutex<DeviceNode>, LaneFault> {
-    let node = launch.device_nodes.as_ref().and_then(|nodes| nodes.get(&handle));
-    let cause = Cause::Undefined("changes a node that its own graph does not have on the device");
-    node.map(|node| &**node).ok_or((lane, cause))
 }
 
 impl Caller<'_> {

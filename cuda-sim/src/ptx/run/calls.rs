@@ -43,9 +43,8 @@ impl Warp {
         let Body::Code(entry) = function.body else {
             for lane in each_lane(path.lanes) {
                 let frame = &self.local[lane][caller.first_byte..];
-                // An argument of more than 8 bytes takes several entries.
-                let pieces = call.arguments.iter().flat_map(|range| frame[range.clone()].chunks(8));
-                let arguments = Vec::from_iter(pieces.map(load));
+                let arguments =
+                    Vec::from_iter(call.arguments.iter().map(|range| load(&frame[range.clone()])));
                 let launch = context.launch;
                 let spaces = Spaces::new(&mut self.local, path, block, context);
                 let result = builtin::call(function.body, &arguments, launch, spaces, lane)?;

@@ -10,14 +10,11 @@ use crate::sync::lock;
 /// The values of the conditional handles in one launch of a graph. Handle `n` is at index `n - 1`.
 pub(crate) type Conditions = Arc<Mutex<Vec<u32>>>;
 
-/// The device's own copy of a kernel node's grid and parameters, which other kernels can change.
-pub(crate) struct DeviceNode {
-    pub(crate) blocks: [u32; 3],
-    pub(crate) parameters: Vec<u8>,
-}
+/// The device's own copy of a kernel node's parameters, which other kernels can change.
+type DeviceParameters = Arc<Mutex<Vec<u8>>>;
 
 /// The device-updatable nodes of one launch of a graph, by their handles.
-pub(crate) type DeviceNodes = Arc<HashMap<u64, Arc<Mutex<DeviceNode>>>>;
+pub(crate) type DeviceNodes = Arc<HashMap<u64, DeviceParameters>>;
 
 /// Everything that is needed to run a kernel.
 #[derive(Clone)]
@@ -34,8 +31,8 @@ pub(crate) struct Launch {
     pub(crate) parameters: Vec<u8>,
     /// The conditional handles, if the kernel is part of a graph.
     pub(crate) conditions: Option<Conditions>,
-    /// If the kernel is a device-updatable node, what it has in place of `blocks` and `parameters`.
-    pub(crate) device_node: Option<Arc<Mutex<DeviceNode>>>,
+    /// If the kernel is a device-updatable node, what it has in place of `parameters`.
+    pub(crate) device_parameters: Option<DeviceParameters>,
     /// The nodes that the kernel can change, if it is part of a graph.
     pub(crate) device_nodes: Option<DeviceNodes>,
     /// How many SMs the device has.
@@ -47,16 +44,14 @@ pub(crate) struct Launch {
 impl Launch {
     /// Makes the launch a device-updatable node, which starts with the launch's own values.
     pub(crate) fn make_device_updatable(&mut self) {
-        let node = DeviceNode { blocks: self.blocks, parameters: self.parameters.clone() };
-        self.device_node = Some(Arc::new(Mutex::new(node)));
+        self.device_parameters = Some(Arc::new(Mutex::new(self.parameters.clone())));
     }
 
     /// The launch as it runs if it starts now, with the changes that other kernels have made.
     pub(crate) fn with_device_updates(&self) -> Self {
         let mut launch = self.clone();
-        if let Some(node) = self.device_node.as_deref().map(lock) {
-            launch.blocks = node.blocks;
-            launch.parameters.clone_from(&node.parameters);
+        if let Some(parameters) = &self.device_parameters {
+            launch.parameters.clone_from(&lock(parameters));
         }
         launch
     }
