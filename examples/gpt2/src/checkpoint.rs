@@ -4,15 +4,18 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cuda_core::{Buffer, Stream};
+use cuda_core::{Buffer, Stream, bf16};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::batch::MAX_PAGES;
+use crate::linear::Parameters;
+
 /// The sizes of an attention head that the kernels support.
 const HEAD_SIZES: [usize; 6] = [4, 8, 16, 32, 64, 128];
 
-// The kernels index with 32 bits, and keep a row of weights in a warp's registers.
+// The kernels index with 32 bits, and keep an output's weights in registers.
 const MAX_VOCABULARY: usize = (1 << 24) - 1;
 const MAX_ROW_LENGTH: usize = (1 << 15) - 1;
 
@@ -27,7 +30,7 @@ pub(crate) struct Config {
     pub(crate) n_inner: Option<usize>,
     pub(crate) layer_norm_epsilon: f32,
     pub(crate) eos_token_id: Option<u32>,
-    pub(crate) tie_word_embeddings: Option<bool>,
+    tie_word_embeddings: Option<bool>,
     #[serde(flatten)]
     other_fields: Map<String, Value>,
 }
@@ -67,6 +70,10 @@ impl Config {
                 && n_embd <= MAX_ROW_LENGTH,
             "config.json's vocab_size, n_embd or n_inner is out of range"
         );
+        ensure!(
+            (0.0..=1.0).contains(&config.layer_norm_epsilon),
+            "config.json's layer_norm_epsilon must be from 0 to 1"
+        );
         Ok(config)
     }
 
@@ -74,33 +81,75 @@ impl Config {
     pub(crate) fn inner_width(&self) -> usize {
         self.n_inner.unwrap_or(self.n_embd.saturating_mul(4))
     }
+
+    /// The number of positions in a page of the KV cache.
+    pub(crate) fn page_size(&self) -> usize {
+        self.n_positions.div_ceil(MAX_PAGES)
+    }
 }
 
 /// The tensors of `model.safetensors`, borrowed from the bytes of that file.
-pub(crate) struct Weights<'a>(SafeTensors<'a>);
+pub(crate) struct Weights<'a> {
+    stream: &'a Stream,
+    tensors: SafeTensors<'a>,
+}
 
 impl<'a> Weights<'a> {
-    pub(crate) fn new(file: &'a [u8]) -> Result<Self> {
-        SafeTensors::deserialize(file).map(Self).context("model.safetensors is damaged")
+    pub(crate) fn new(stream: &'a Stream, file: &'a [u8]) -> Result<Self> {
+        let tensors = SafeTensors::deserialize(file).context("model.safetensors is damaged")?;
+        Ok(Self { stream, tensors })
     }
 
-    /// Copies the tensor `name` to the device. Fails unless it has `f32` elements and this `shape`,
-    /// because the kernels rely on both.
-    pub(crate) fn upload(
-        &self,
-        stream: &Stream,
-        name: &str,
-        shape: &[usize],
-    ) -> Result<Buffer<f32>> {
+    /// Copies the tensor `name` to the device. Fails unless it has this `shape`, because the
+    /// kernels rely on that.
+    pub(crate) fn upload(&self, name: &str, shape: &[usize]) -> Result<Buffer<f32>> {
         // Some checkpoints put a prefix on the names.
-        let tensor = self.0.tensor(name).or_else(|_| self.0.tensor(&format!("transformer.{name}")));
-        let tensor = tensor.ok().with_context(|| format!("model.safetensors has no {name}"))?;
+        let find = |prefix| self.tensors.tensor(&format!("{prefix}{name}")).ok();
+        let tensor = find("").or_else(|| find("transformer."));
+        let tensor = tensor.with_context(|| format!("model.safetensors has no {name}"))?;
         let dtype = tensor.dtype();
         let found = tensor.shape();
         ensure!(
-            dtype == Dtype::F32 && found == shape,
-            "model.safetensors has {name} as {dtype} {found:?}, but F32 {shape:?} is expected"
+            matches!(dtype, Dtype::F32 | Dtype::BF16) && found == shape,
+            "model.safetensors has {name} as {dtype} {found:?}, not as F32 or BF16 {shape:?}"
         );
-        Ok(Buffer::from_bytes(stream, tensor.data())?)
+        if dtype == Dtype::F32 {
+            return Ok(Buffer::from_bytes(self.stream, tensor.data())?);
+        }
+        let values = tensor.data().as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes));
+        Ok(Buffer::from_slice(self.stream, &Vec::from_iter(values.map(bf16::to_f32)))?)
+    }
+
+    fn norm(&self, name: &str, width: usize) -> Result<[Buffer<f32>; 2]> {
+        let upload = |part| self.upload(&format!("{name}.{part}"), &[width]);
+        Ok([upload("weight")?, upload("bias")?])
+    }
+
+    /// Uploads the multiplication `name` of a layer. `norm` names the layer norm before it.
+    pub(crate) fn of_layer(
+        &self,
+        layer: usize,
+        name: &str,
+        norm: Option<&str>,
+        [inputs, outputs]: [usize; 2],
+    ) -> Result<Parameters> {
+        Ok(Parameters {
+            matrix: self.upload(&format!("h.{layer}.{name}.weight"), &[inputs, outputs])?,
+            is_transposed: true,
+            bias: self.upload(&format!("h.{layer}.{name}.bias"), &[outputs])?,
+            norm: norm.map(|norm| self.norm(&format!("h.{layer}.{norm}"), inputs)).transpose()?,
+        })
+    }
+
+    /// Uploads the multiplication that gives the logits.
+    pub(crate) fn of_head(&self, config: &Config) -> Result<Parameters> {
+        let is_tied = config.tie_word_embeddings.unwrap_or(true);
+        let name = if is_tied { "wte.weight" } else { "lm_head.weight" };
+        Ok(Parameters {
+            matrix: self.upload(name, &[config.vocab_size, config.n_embd])?,
+            is_transposed: false,
+            bias: Buffer::zeros(self.stream, config.vocab_size)?,
+            norm: Some(self.norm("ln_f", config.n_embd)?),
+        })
     }
 }

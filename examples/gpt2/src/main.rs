@@ -1,129 +1,139 @@
-//! Continues a prompt with the likeliest tokens of a Hugging Face GPT-2.
+//! Continues prompts with the likeliest tokens of a Hugging Face GPT-2.
 
 // Reading the model's files.
 mod checkpoint;
 
 // The forward pass.
+mod batch;
+mod linear;
 mod model;
 
+// Serving several prompts at once.
+mod cache;
+mod output;
+mod sequence;
+mod serve;
+
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Parser;
-use cuda_core::{Buffer, Device, PinnedMemory, Pool, Steps, Stream};
+use clap::{Parser, ValueEnum, value_parser};
+use cuda_core::{Device, bf16};
 use tokenizers::Tokenizer;
 
+use crate::batch::MAX_ROWS;
 use crate::checkpoint::Config;
+use crate::linear::Element;
 use crate::model::Model;
+use crate::output::Output;
+use crate::sequence::Sequence;
+use crate::serve::{Server, Settings};
 
-/// Continues a prompt with the likeliest tokens of a Hugging Face GPT-2.
+#[derive(Clone, Copy, ValueEnum)]
+enum Dtype {
+    F32,
+    Bf16,
+}
+
+/// Continues prompts with the likeliest tokens of a Hugging Face GPT-2.
 #[derive(Parser)]
 struct Options {
     /// A folder with config.json, model.safetensors and tokenizer.json
     folder: PathBuf,
-    /// The text to continue
-    prompt: String,
-    /// The most tokens to add
-    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
-    tokens: u32,
-    /// Launch each kernel separately, instead of one graph for each token
+    /// The texts to continue. They are printed in this order, with a line of --- between them
+    #[arg(required = true)]
+    prompts: Vec<String>,
+    /// The most tokens to add: one number for all prompts, or one for each, as in 8,32,16
+    #[arg(long, default_value = "32", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    tokens: Vec<u32>,
+    /// The type in which to keep the matrices and the KV cache
+    #[arg(long, value_enum, default_value = "f32")]
+    dtype: Dtype,
+    /// The most prompts to serve at once
+    #[arg(long, default_value_t = MAX_ROWS as u8)]
+    #[arg(value_parser = value_parser!(u8).range(1..=MAX_ROWS as i64))]
+    batch: u8,
+    /// The most tokens that the KV cache may hold. By default, it has room for a full batch
+    #[arg(long, value_name = "TOKENS")]
+    cache: Option<usize>,
+    /// Launch each kernel separately, instead of one graph for each step
     #[arg(long)]
     eager: bool,
-    /// Write each position's logits to FILE, as rows of f32
+    /// Write each position's logits to FILE, as rows of f32, one prompt after another
     #[arg(long, value_name = "FILE")]
     logits: Option<PathBuf>,
 }
 
-/// Calls `emit` with each new token, and returns how many there were.
-fn generate(
-    stream: &Stream,
-    model: &mut Model,
-    prompt: &[u32],
-    options: &Options,
-    mut emit: impl FnMut(u32) -> Result<()>,
-) -> Result<usize> {
-    let create = |path| File::create(path).context("cannot write the logits");
-    let mut logits_file = options.logits.as_ref().map(create).transpose()?;
-    let device = stream.device();
-    let mut steps = (!options.eager).then(|| Steps::new(device));
-    // Tokens are in pinned memory, so the host reads one while the device works on the next.
-    let pinned = Pool::builder(device).upstream(PinnedMemory::new(device)).build()?;
-    let mut token = Buffer::from_slice_in(stream, &prompt[..1], pinned.clone())?;
-
-    let end = prompt.len() + options.tokens as usize;
-    for position in 0..end {
-        // Queue the step that predicts the next token, before waiting for the current one.
-        let mut next = Buffer::uninit_in(stream, 1, pinned.clone())?;
-        if position + 1 < end {
-            let mut step = |stream: &Stream| model.step(stream, position, &token, &mut next);
-            let logits = match &mut steps {
-                Some(steps) => steps.run(stream, step)?,
-                None => step(stream)?,
-            };
-            if let Some(file) = &mut logits_file {
-                file.write_all(&logits.cast()?.to_vec(stream)?)?;
-            }
-        }
-        if position >= prompt.len() {
-            let id = token.read()?[0];
-            if Some(id) == model.config.eos_token_id {
-                return Ok(position - prompt.len());
-            }
-            emit(id)?;
-        }
-        // Within the prompt, the prompt's own token replaces the prediction.
-        if let Some(&from_prompt) = prompt.get(position + 1) {
-            next.fill(stream, from_prompt)?;
-        }
-        token = next;
-    }
-    Ok(end - prompt.len())
+fn sequences(options: &Options, tokenizer: &Tokenizer, config: &Config) -> Result<Vec<Sequence>> {
+    let Options { prompts, tokens, .. } = options;
+    ensure!(
+        tokens.len() == 1 || tokens.len() == prompts.len(),
+        "--tokens has {} numbers, but needs one in all or one for each prompt",
+        tokens.len()
+    );
+    let sequence = |(index, (prompt, &count)): (usize, (&String, &u32))| {
+        let encoding = tokenizer.encode(prompt.as_str(), false);
+        let encoding = encoding.map_err(|error| anyhow!("tokenizer.json: {error}"))?;
+        Sequence::new(index, encoding.get_ids(), count as usize, config)
+            .with_context(|| format!("prompt {}", index + 1))
+    };
+    prompts.iter().zip(tokens.iter().cycle()).enumerate().map(sequence).collect()
 }
 
-fn run(options: &Options) -> Result<()> {
-    let tokenizer_error = |error| anyhow!("tokenizer.json: {error}");
-    let tokenizer = checkpoint::read(&options.folder, "tokenizer.json")?;
-    let tokenizer = Tokenizer::from_bytes(&tokenizer).map_err(tokenizer_error)?;
-    let encoding = tokenizer.encode(&*options.prompt, false).map_err(tokenizer_error)?;
-    let prompt = encoding.get_ids();
-    ensure!(!prompt.is_empty(), "the prompt has no tokens");
-
-    let stream = Device::open(0)?.new_stream()?;
-    let mut model = Model::load(&stream, &options.folder)?;
-    let Config { vocab_size, n_positions, .. } = model.config;
+/// Returns the number of pages that a batch of the longest sequences needs, within `--cache`.
+fn cache_pages(options: &Options, sequences: &[Sequence], config: &Config) -> Result<u16> {
+    let mut needs = Vec::from_iter(sequences.iter().map(|each| each.pages_needed(config)));
+    needs.sort_by(|a, b| b.cmp(a));
+    let allowed = options.cache.unwrap_or(usize::MAX) / config.page_size();
     ensure!(
-        prompt.iter().all(|&id| (id as usize) < vocab_size),
-        "the tokenizer gives tokens that are not in the model's vocabulary"
+        allowed >= needs[0],
+        "--cache must be at least {} for the longest text",
+        needs[0] * config.page_size()
     );
-    ensure!(
-        prompt.len() + options.tokens as usize <= n_positions,
-        "the model has {n_positions} positions, too few for {} tokens of prompt and {} more",
-        prompt.len(),
-        options.tokens
-    );
-    // Keep the uploads out of the time that is measured.
-    stream.synchronize()?;
+    Ok(allowed.min(needs.iter().take(options.batch.into()).sum()).try_into()?)
+}
 
-    let mut out = io::stdout();
-    let mut decoder = tokenizer.decode_stream(false);
-    write!(out, "{}", options.prompt)?;
+fn run<T: Element>(options: &Options) -> Result<()> {
+    let tokenizer = Tokenizer::from_bytes(checkpoint::read(&options.folder, "tokenizer.json")?);
+    let tokenizer = tokenizer.map_err(|error| anyhow!("tokenizer.json: {error}"))?;
+    let config = Config::read(&options.folder)?;
+    let sequences = sequences(options, &tokenizer, &config)?;
+    let logits_file = options.logits.as_ref().map(File::create).transpose();
+    let logits_file = logits_file.context("cannot write the logits")?;
+    let settings = Settings {
+        batch: options.batch.into(),
+        pages: cache_pages(options, &sequences, &config)?,
+        is_eager: options.eager,
+        keeps_logits: logits_file.is_some(),
+    };
+
+    let device = Device::open(0)?;
+    let model = Model::<T>::load(&device.new_stream()?, &options.folder, config)?;
+    let mut server = Server::new(&device, &model, settings)?;
+    let mut output = Output::new(&tokenizer, &options.prompts, logits_file);
     let start = Instant::now();
-    let count = generate(&stream, &mut model, prompt, options, |id| {
-        write!(out, "{}", decoder.step(id).map_err(tokenizer_error)?.unwrap_or_default())?;
-        Ok(out.flush()?)
-    })?;
+    server.run(sequences, &mut output)?;
     let seconds = start.elapsed().as_secs_f64();
-    writeln!(out)?;
-    eprintln!("{count} tokens in {seconds:.4} s: {:.1} tokens/s", count as f64 / seconds);
+    eprintln!(
+        "{} tokens in {seconds:.4} s: {:.1} tokens/s, in batches of up to {}",
+        output.token_count,
+        output.token_count as f64 / seconds,
+        server.largest_batch.max(1)
+    );
     Ok(())
 }
 
 fn main() -> ExitCode {
-    match run(&Options::parse()) {
+    let options = Options::parse();
+    let result = match options.dtype {
+        Dtype::F32 => run::<f32>(&options),
+        Dtype::Bf16 => run::<bf16>(&options),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
