@@ -1,8 +1,9 @@
-"""Compares the program `gpt2` with Hugging Face's transformers, which must be installed."""
+"""Compares the program `gpt2` with PyTorch and transformers, which must be installed."""
 
 import argparse
 import itertools
 import json
+import multiprocessing
 import os
 import re
 import statistics
@@ -11,10 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy
+import peer
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -28,7 +34,9 @@ TINY = {
     "n_inner": 136,
     "n_layer": 2,
 }
-MAX_RELATIVE_ERROR = 1e-3
+MAX_F32_ERROR = 1e-3
+# How many times the error of transformers' own bf16 is allowed in bf16.
+MAX_BF16_RATIO = 1.25
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -61,7 +69,10 @@ class Reference:
     """The model in a folder, run by transformers."""
 
     def __init__(self, folder: Path) -> None:
-        self.model = transformers.GPT2LMHeadModel.from_pretrained(folder).to(DEVICE).eval()
+        load = transformers.GPT2LMHeadModel.from_pretrained
+        self.models = {
+            name: load(folder, dtype=dtype).to(DEVICE).eval() for name, dtype in peer.DTYPES.items()
+        }
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.prompt: list[int] = self.tokenizer.encode(PROMPT).ids
 
@@ -69,42 +80,105 @@ class Reference:
         """Returns the prompt's tokens, followed by `count` greedily chosen ones."""
         ids = torch.tensor([self.prompt], device=DEVICE)
         options = {"attention_mask": torch.ones_like(ids), "do_sample": False, "pad_token_id": 0}
-        return list(self.model.generate(ids, max_new_tokens=count, **options)[0].tolist())
+        return list(self.models["f32"].generate(ids, max_new_tokens=count, **options)[0].tolist())
 
-    def logits(self, ids: list[int]) -> Any:
-        return self.model(torch.tensor([ids], device=DEVICE)).logits[0].cpu().numpy()
+    def logits(self, ids: list[int], dtype: str = "f32") -> Any:
+        logits = self.models[dtype](torch.tensor([ids], device=DEVICE)).logits
+        return logits[0].float().cpu().numpy()
 
-
-def run(program: Path, folder: Path, tokens: int, *flags: str) -> tuple[str, float]:
-    """Runs the Rust program, and returns its text and its tokens per second."""
-    command = [str(program), str(folder), PROMPT, "--tokens", str(tokens), *flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    rate = re.search(r"([\d.]+) tokens/s", done.stderr)
-    if done.returncode != 0 or rate is None:
-        sys.exit(f"{command} failed with status {done.returncode}:\n{done.stderr}")
-    return done.stdout.removesuffix("\n"), float(rate[1])
+    def allowed_error(self, ids: list[int], dtype: str) -> float:
+        if dtype == "f32":
+            return MAX_F32_ERROR
+        return MAX_BF16_RATIO * worst_error(self.logits(ids, dtype), self.logits(ids))
 
 
-def check(program: Path, folder: Path, tokens: int, scratch: Path) -> None:
-    """Exits with an error unless the program's logits and first tokens match the reference."""
-    reference = Reference(folder)
-    dump = scratch / "logits"
-    prompt_length = len(reference.prompt)
+def worst_error(logits: Any, expected: Any) -> float:
+    """Returns the largest relative error of any position's logits."""
+    errors = numpy.linalg.norm(logits - expected, axis=-1) / numpy.linalg.norm(expected, axis=-1)
+    return float(errors.max())
+
+
+@dataclass
+class Program:
+    """The Rust program, with a model and a type."""
+
+    path: Path
+    folder: Path
+    dtype: str
+
+    def run(self, requests: dict[str, int], *flags: str) -> tuple[str, float]:
+        """Adds each prompt's number of tokens. Returns the output and the tokens per second."""
+        tokens = ",".join(map(str, requests.values()))
+        command = [str(self.path), str(self.folder), *requests, "--tokens", tokens]
+        command += ["--dtype", self.dtype, *flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        rate = re.search(r"([\d.]+) tokens/s", done.stderr)
+        if done.returncode != 0 or rate is None:
+            sys.exit(f"{command} failed with status {done.returncode}:\n{done.stderr}")
+        return done.stdout, float(rate[1])
+
+    def rate(self, requests: dict[str, int], *flags: str) -> float:
+        return self.run(requests, *flags)[1]
+
+    def text_and_logits(self, requests: dict[str, int], *flags: str) -> tuple[str, bytes]:
+        with tempfile.NamedTemporaryFile() as file:
+            text, _ = self.run(requests, "--logits", file.name, *flags)
+            return text, file.read()
+
+
+def check_logits(program: Program, reference: Reference, tokens: int) -> None:
+    """Exits with an error unless the logits and the text match the reference."""
+    text, dump = program.text_and_logits({PROMPT: tokens})
+    ours = numpy.frombuffer(dump, numpy.float32)
+    ours = ours.reshape(-1, reference.models["f32"].config.vocab_size)
+    # Feed the reference our tokens. Otherwise one near tie could make the two texts diverge.
+    ids = reference.prompt + ours[len(reference.prompt) - 1 :].argmax(axis=1).tolist()
+    error = worst_error(ours, reference.logits(ids[:-1]))
+    allowed = reference.allowed_error(ids[:-1], program.dtype)
+    print(f"{program.dtype}: {len(ours)} positions of {text[:60]!r}")
+    print(f"  worst relative error {error:.1e}, where {allowed:.1e} is allowed")
+    if not error < allowed:
+        sys.exit("The logits differ.")
     greedy = reference.generate(min(tokens, 4))
-    for flags in [], ["--eager"]:
-        text, _ = run(program, folder, tokens, "--logits", str(dump), *flags)
-        ours = numpy.fromfile(dump, numpy.float32).reshape(-1, reference.model.config.vocab_size)
-        # Feed the reference our tokens. Otherwise one near tie could make the two texts diverge.
-        ids = reference.prompt + ours[prompt_length - 1 :].argmax(axis=1).tolist()
-        theirs = reference.logits(ids[:-1])
-        errors = numpy.linalg.norm(ours - theirs, axis=1) / numpy.linalg.norm(theirs, axis=1)
-        first = ids[prompt_length : len(greedy)]
-        print(f"{flags}: {len(ours)} positions, worst relative error {errors.max():.1e}")
-        print(f"  ours {first}, transformers {greedy[prompt_length:]}: {text[:70]!r}")
-        if not errors.max() < MAX_RELATIVE_ERROR or first != greedy[prompt_length:]:
-            sys.exit("The logits or the greedy tokens differ.")
-        if not text.startswith(reference.tokenizer.decode(greedy)):
-            sys.exit("The text does not match the tokens.")
+    if program.dtype == "f32" and ids[: len(greedy)] != greedy:
+        sys.exit(f"The first tokens are {ids[: len(greedy)]}, but transformers gives {greedy}.")
+    if not text.startswith(reference.tokenizer.decode(ids[: len(greedy)])):
+        sys.exit("The text does not match the tokens.")
+    if program.text_and_logits({PROMPT: tokens}, "--eager") != (text, dump):
+        sys.exit("--eager changes the results.")
+
+
+def check_serving(program: Program, tokens: int) -> None:
+    """Exits with an error unless each of many prompts gets exactly the results that it gets alone.
+
+    There are more prompts than a batch holds, and they end at different times. The second set of
+    options also makes them wait for pages.
+    """
+    words = PROMPT.split() * 4
+    requests = {
+        " ".join(words[index : index + 1 + index % 7]): 1
+        + min(tokens, 100) * (7 * index % 10) // 10
+        for index in range(10)
+    }
+    with ThreadPoolExecutor(min(len(requests), os.cpu_count() or 1)) as threads:
+        singles = [{prompt: count} for prompt, count in requests.items()]
+        alone = list(threads.map(program.text_and_logits, singles))
+    text = "---\n".join(text for text, _ in alone)
+    if program.text_and_logits(requests) != (text, b"".join(logits for _, logits in alone)):
+        sys.exit("Prompts that are served together get other logits than they get alone.")
+    # Without --logits, the host does not wait for each step, and so the streams overlap.
+    for flags in [], ["--cache", "384", "--eager"]:
+        if program.run(requests, *flags)[0] != text:
+            sys.exit(f"With {flags}, prompts get other texts together than they get alone.")
+    print(f"  {len(requests)} prompts that join and leave get the same results as alone")
+
+
+def check(path: Path, folder: Path, tokens: int) -> None:
+    reference = Reference(folder)
+    for dtype in peer.DTYPES:
+        program = Program(path, folder, dtype)
+        check_logits(program, reference, tokens)
+        check_serving(program, tokens)
 
 
 def time_reading_weights(model: Any) -> tuple[int, float]:
@@ -128,8 +202,29 @@ def time_reading_weights(model: Any) -> tuple[int, float]:
     return 4 * count, statistics.median(seconds)
 
 
-def bench(program: Path, folder: Path, tokens: int) -> None:
-    """Prints the tokens per second of each mode and of transformers.
+def start_peers(jobs: list[peer.Job]) -> list[ProcessPoolExecutor]:
+    """Compiles each job's peer in a process of its own, all at the same time."""
+    context = multiprocessing.get_context("spawn")
+    processes = [ProcessPoolExecutor(1, context) for _ in jobs]
+    with context.Manager() as manager:
+        gpu_lock = manager.Lock()
+        starts = [each.submit(peer.start, job, gpu_lock) for each, job in zip(processes, jobs)]
+        for start in starts:
+            start.result()
+    return processes
+
+
+def peer_rate(process: ProcessPoolExecutor, reference: Reference, dtype: str) -> float:
+    """Runs a peer, and exits with an error unless its last logits match the reference."""
+    run = process.submit(peer.generate).result()
+    error = worst_error(run.logits, reference.logits(run.ids[:-1])[-1])
+    if not error < reference.allowed_error(run.ids[:-1], dtype):
+        sys.exit(f"The peer's logits in {dtype} have a relative error of {error:.1e}.")
+    return run.rate
+
+
+def bench(path: Path, folder: Path, tokens: int) -> None:
+    """Prints the tokens per second of the program, of the peer and of transformers.
 
     If BENCH_JSON names a file, the figures are added to it.
     """
@@ -140,29 +235,45 @@ def bench(program: Path, folder: Path, tokens: int) -> None:
         count = len(reference.generate(tokens)) - len(reference.prompt)
         return count / (time.perf_counter() - start)
 
-    contestants = {
-        "replay": lambda: run(program, folder, tokens)[1],
-        "eager": lambda: run(program, folder, tokens, "--eager")[1],
-        "transformers": transformers_rate,
-    }
-    # The first round only warms up.
-    rounds = [{name: measure() for name, measure in contestants.items()} for _ in range(6)][1:]
-    rates = {name: sorted(each[name] for each in rounds) for name in contestants}
-    baseline = statistics.median(rates["transformers"])
-    size, reading = time_reading_weights(reference.model)
-    print(f"gpt2 on {torch.cuda.get_device_name()}, transformers {transformers.__version__}")
-    print(f"{tokens} tokens. Reading {size / 1e6:.0f} MB of weights takes {reading * 1e6:.0f} us.")
-    for name, all_rates in rates.items():
-        rate = statistics.median(all_rates)
+    # The peer needs prompts of one length, so those of a batch differ only in a last token.
+    batches = [PROMPT], [PROMPT + mark for mark in "!?,.:;)]"]
+    cases = list(itertools.product(batches, peer.DTYPES))
+    jobs = [
+        peer.Job(folder, dtype, [reference.tokenizer.encode(each).ids for each in prompts], tokens)
+        for prompts, dtype in cases
+    ]
+    contestants: dict[tuple[str, str], Callable[[], float]] = {}
+    for (prompts, dtype), process in zip(cases, start_peers(jobs)):
+        work = f"{dtype}, batch {len(prompts)}"
+        program = Program(path, folder, dtype)
+        requests = dict.fromkeys(prompts, tokens)
+        contestants[work, "replay"] = partial(program.rate, requests)
+        contestants[work, "peer"] = partial(peer_rate, process, reference, dtype)
+        if work == "f32, batch 1":
+            contestants[work, "eager"] = partial(program.rate, requests, "--eager")
+            contestants[work, "transformers"] = transformers_rate
+    # The first call of transformers is slow.
+    reference.generate(2)
+    rounds = [{key: measure() for key, measure in contestants.items()} for _ in range(5)]
+    rates = {key: sorted(each[key] for each in rounds) for key in contestants}
+
+    size, reading = time_reading_weights(reference.models["f32"])
+    print(
+        f"gpt2 on {torch.cuda.get_device_name()}, adding {tokens} tokens to {len(reference.prompt)}"
+    )
+    print(f"PyTorch {torch.__version__}, transformers {transformers.__version__}")
+    print(f"Reading {size / 1e6:.0f} MB of f32 weights takes {reading * 1e6:.0f} us.")
+    medians: dict[str, dict[str, float]] = {}
+    for (work, name), all_rates in rates.items():
+        rate = medians.setdefault(work, {})[name] = statistics.median(all_rates)
         print(
-            f"{name:>12} {rate:6.0f} tokens/s ({all_rates[0]:.0f} to {all_rates[-1]:.0f}), "
-            f"{rate / baseline:4.1f} times transformers, "
-            f"{1 / rate / reading:4.1f} times the reading"
+            f"{work:>13} {name:>12} {rate:6.0f} tokens/s "
+            f"({all_rates[0]:.0f} to {all_rates[-1]:.0f}), "
+            f"{rate / statistics.median(rates[work, 'peer']):4.2f} times the peer"
         )
-        if file := os.environ.get("BENCH_JSON"):
-            figures = json.loads(Path(file).read_text()) if Path(file).exists() else {}
-            figures.setdefault("gpt2", {})[name] = rate
-            Path(file).write_text(json.dumps(figures))
+    if file := os.environ.get("BENCH_JSON"):
+        figures = json.loads(Path(file).read_text()) if Path(file).exists() else {}
+        Path(file).write_text(json.dumps(figures | {"gpt2": medians}))
 
 
 def save_tiny(folder: Path) -> None:
@@ -172,6 +283,7 @@ def save_tiny(folder: Path) -> None:
     reference = Reference(folder)
     ids = reference.generate(12)
     reference.logits(ids[:-1]).tofile(folder / "logits.f32")
+    reference.logits(ids[:-1], "bf16").tofile(folder / "logits-bf16.f32")
     (folder / "text.txt").write_text(reference.tokenizer.decode(ids) + "\n")
 
 
@@ -192,7 +304,7 @@ def main() -> None:
             options.folder = scratch
             save_random(scratch, 0.03, {})
         if options.task == "check":
-            check(options.program, options.folder, options.tokens, scratch)
+            check(options.program, options.folder, options.tokens)
         elif options.task == "bench":
             bench(options.program, options.folder, options.tokens)
         else:

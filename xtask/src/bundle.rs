@@ -49,6 +49,7 @@ pub(crate) fn run(then_run: bool) -> Result<()> {
     }
     add_python(&built_file(&messages, "librust_kernels.so")?, &files.join("python"))?;
     add("examples/gpt2/compare.py", &files.join("gpt2/compare.py"))?;
+    add("examples/gpt2/peer.py", &files.join("gpt2/peer.py"))?;
     add_files_of("examples/gpt2/tests/tiny", &files.join("gpt2/tiny"))?;
     peers::add_to(&files.join("peers"))?;
 

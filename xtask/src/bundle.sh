@@ -221,6 +221,7 @@ test_everything() {
     run_check bin/embedded env CUDA_CORE_NVRTC=/nowhere "${example_wrapper[@]}" "$scratch/bin/embedded"
     run_check gpt2/tiny tiny_gpt2
     run_check gpt2/tiny-eager tiny_gpt2 --eager
+    run_check gpt2/tiny-batch tiny_gpt2 'lazy dogs' sleep 'all day' --batch 3
     if [[ $task != sanitize ]]; then
         run_check gpt2/full-size full_gpt2 check
     fi
