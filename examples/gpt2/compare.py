@@ -107,7 +107,10 @@ class Program:
     dtype: str
 
     def run(self, requests: dict[str, int], *flags: str) -> tuple[str, float]:
-        """Adds each prompt's number of tokens. Returns the output and the tokens per second."""
+        """Adds each prompt's number of tokens.
+
+        Returns the output, and the tokens per second from the first new token on.
+        """
         tokens = ",".join(map(str, requests.values()))
         command = [str(self.path), str(self.folder), *requests, "--tokens", tokens]
         command += ["--dtype", self.dtype, *flags]

@@ -34,7 +34,7 @@ use super::access::Access;
 use super::cached_entry::CachedEntry;
 use super::claims::Claims;
 use super::host_guards::{HostGuard, HostGuards};
-use super::last_use::LastUse;
+use super::last_use::{LastUse, LastUses};
 use super::pending::Pending;
 use super::timeline::Timeline;
 use crate::base::{AtomicU64, Mutex};
@@ -120,6 +120,35 @@ impl State {
         }
     }
 
+    /// The last use that `timeline` only has to bring up to date in order to make `access` again.
+    /// There is one if nothing but that stream has used the memory lately, which holds for most of
+    /// the hundreds of uses that a step notes at once.
+    #[inline]
+    fn last_use_to_renew(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        access: Access,
+    ) -> Option<&mut LastUse> {
+        let is_plain = self.cached.is_none()
+            && self.claims.is_none()
+            && self.eager_uses_left == 0
+            && !self.are_readers_disjoint
+            && self.host_guards.is_empty();
+        let is_own = |last_use: &LastUse| Arc::ptr_eq(&last_use.timeline, timeline);
+        if !is_plain || !self.writers.0.iter().all(is_own) {
+            return None;
+        }
+        let last_uses = match access {
+            Access::Write if self.readers.0.is_empty() => &mut self.writers.0,
+            Access::Read => &mut self.readers.0,
+            _ => return None,
+        };
+        match last_uses {
+            LastUses::One(only) if is_own(only) => Some(only),
+            _ => None,
+        }
+    }
+
     /// Counts one use, and returns whether it should get a fence right after it. `changes_stream`
     /// says whether the use takes the memory over from another stream.
     #[inline]
@@ -182,6 +211,7 @@ impl Tracker {
 
     /// Records a use by `timeline` in `epoch`. If the use conflicts with work that the stream has
     /// not waited for yet, returns that work instead. Fails if the host holds a guard.
+    #[inline]
     pub(super) fn note_use(
         &self,
         timeline: &Arc<Timeline>,
@@ -190,6 +220,24 @@ impl Tracker {
         has_waited_for: impl Fn(&LastUse) -> bool,
     ) -> Result<NoteOutcome> {
         let state = &mut *self.state.lock();
+        if let Some(own) = state.last_use_to_renew(timeline, access) {
+            own.epoch = epoch;
+            self.latest.store(pack_use(epoch, access), Relaxed);
+            return Ok(NoteOutcome::Noted { records_eagerly: false });
+        }
+        self.note_any_use(state, timeline, epoch, access, has_waited_for)
+    }
+
+    /// The general case of [`note_use`](Self::note_use).
+    #[inline(never)]
+    fn note_any_use(
+        &self,
+        state: &mut State,
+        timeline: &Arc<Timeline>,
+        epoch: u64,
+        access: Access,
+        has_waited_for: impl Fn(&LastUse) -> bool,
+    ) -> Result<NoteOutcome> {
         if !state.host_guards.is_empty() {
             let message = "the device cannot use memory while the host holds a guard on it";
             return Err(Error::new(ErrorKind::HeldByHost, message));

@@ -21,18 +21,16 @@ use crate::uses::{find_conflicts, find_conflicts_in_stream, sort_latest_first};
 impl Record {
     /// Makes the next operation of `member` follow all that conflicts with its `access` to
     /// `memory`, which is an index into `seen.memories`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn order_for(&mut self, member: usize, memory: usize, access: Access) -> Result<()> {
         let Memory { accesses, inherited, .. } = &self.seen.memories[memory];
-        if let Some(conflicts) = &mut self.seen.conflicts {
-            let users = |access| self.seen.accesses.users(*accesses, access);
-            find_conflicts_in_stream(users, access, conflicts);
-            if !inherited.is_empty() && !accesses.has(Access::Write) {
-                conflicts.extend(inherited);
-            }
-            return Ok(());
-        }
-        if self.members.len() == 1 || (inherited.is_empty() && !accesses.conflict_with(access)) {
+        // Most uses are the first of their memory, or only one more read of it.
+        let is_free = if access == Access::Read {
+            !accesses.conflict_with(Access::Read)
+        } else {
+            !accesses.conflict_with(Access::Write)
+        };
+        if is_free && inherited.is_empty() {
             return Ok(());
         }
         self.order_after_conflicts(member, memory, access)
@@ -45,8 +43,19 @@ impl Record {
         memory: usize,
         access: Access,
     ) -> Result<()> {
-        let conflicts = self.conflicts(memory, access);
-        conflicts.into_iter().try_for_each(|earlier| self.order_after(member, earlier))
+        if let Some(conflicts) = &mut self.seen.conflicts {
+            let Memory { accesses, inherited, .. } = &self.seen.memories[memory];
+            let users = |access| self.seen.accesses.users(*accesses, access);
+            find_conflicts_in_stream(users, access, conflicts);
+            if !accesses.has(Access::Write) {
+                conflicts.extend(inherited);
+            }
+        } else if self.members.len() > 1 {
+            for earlier in self.conflicts(memory, access) {
+                self.order_after(member, earlier)?;
+            }
+        }
+        Ok(())
     }
 
     /// The earlier operations that `access` to `memory` has to follow, the latest first.

@@ -119,12 +119,16 @@ impl Record {
     #[inline]
     fn order_and_note(&mut self, member: usize, uses: &[Use]) -> Result<()> {
         let operation = self.seen.operations.len();
-        self.for_each_memory(uses, |record, memory, access| {
-            record.order_for(member, memory, access)?;
-            let latest = &mut record.seen.memories[memory].accesses;
-            record.seen.accesses.add(operation, memory, access, latest);
-            Ok(())
-        })
+        self.for_each_memory(
+            uses,
+            #[inline(always)]
+            |record, memory, access| {
+                record.order_for(member, memory, access)?;
+                let latest = &mut record.seen.memories[memory].accesses;
+                record.seen.accesses.add(operation, memory, access, latest);
+                Ok(())
+            },
+        )
     }
 
     /// Appends an operation whose accesses are those from `first_access` on. It has no node yet.
@@ -224,10 +228,11 @@ impl Record {
     #[inline]
     fn memory_index(&mut self, allocation: AllocationRef) -> usize {
         let memories = &mut self.seen.memories;
-        *self.memory_indices.entry(allocation.identity()).or_insert_with(|| {
+        let index = *self.memory_indices.entry(allocation.identity()).or_insert(memories.len());
+        if index == memories.len() {
             let new = || Memory { allocation: Some(allocation.retain()), ..Memory::default() };
             push_in_place(memories, new);
-            memories.len() - 1
-        })
+        }
+        index
     }
 }

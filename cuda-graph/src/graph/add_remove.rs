@@ -40,11 +40,9 @@ impl Table {
         let node = ext::device::enter(&self.device, || {
             // SAFETY: the predecessors are in `graph`, and the caller promises valid parameters.
             let node = unsafe { raw::add_node(graph, &handles, &edge_data, params) }?;
+            let attributes = Attributes { options, cluster };
             // SAFETY: the node is a live kernel node, and the table is locked.
-            if is_kernel
-                && let Err(error) =
-                    unsafe { raw::configure_kernel(node, Attributes { options, cluster }) }
-            {
+            if is_kernel && let Err(error) = unsafe { raw::configure_kernel(node, attributes) } {
                 // SAFETY: nothing refers to the node yet.
                 let destroyed = retry_once(|| unsafe { sys::cuGraphDestroyNode(node) });
                 self.is_invalidated |= destroyed.is_err();

@@ -117,11 +117,13 @@ fn run<T: Element>(options: &Options) -> Result<()> {
     let mut output = Output::new(&tokenizer, &options.prompts, logits_file);
     let start = Instant::now();
     server.run(sequences, &mut output)?;
-    let seconds = start.elapsed().as_secs_f64();
+    let first_token_time = output.first_token_time.unwrap_or(start);
+    let later_tokens = output.token_count.saturating_sub(1);
     eprintln!(
-        "{} tokens in {seconds:.4} s: {:.1} tokens/s, in batches of up to {}",
+        "{} tokens: the first after {:.1?}, and then {:.1} tokens/s, in batches of up to {}",
         output.token_count,
-        output.token_count as f64 / seconds,
+        first_token_time - start,
+        later_tokens as f64 / first_token_time.elapsed().as_secs_f64(),
         server.largest_batch.max(1)
     );
     Ok(())

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use tokenizers::{
@@ -34,6 +35,7 @@ pub(crate) struct Output<'a> {
     logits_file: Option<File>,
     /// How many tokens have been added to all the texts together.
     pub(crate) token_count: usize,
+    pub(crate) first_token_time: Option<Instant>,
 }
 
 impl<'a> Output<'a> {
@@ -43,7 +45,13 @@ impl<'a> Output<'a> {
             unprinted: if index == 0 { prompt.clone() } else { format!("---\n{prompt}") },
             logits: None,
         });
-        Self { texts: texts.collect(), printed: 0, logits_file: logits, token_count: 0 }
+        Self {
+            texts: texts.collect(),
+            printed: 0,
+            logits_file: logits,
+            token_count: 0,
+            first_token_time: None,
+        }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -55,6 +63,7 @@ impl<'a> Output<'a> {
         let piece = text.decoder.step(token).map_err(|error| anyhow!("tokenizer.json: {error}"))?;
         text.unprinted.extend(piece);
         self.token_count += 1;
+        self.first_token_time.get_or_insert_with(Instant::now);
         self.print()
     }
 
