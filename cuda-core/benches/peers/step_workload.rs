@@ -85,8 +85,8 @@ impl Workload {
         self.step_with(|_| stream, |launch| launch)
     }
 
-    /// Launches each kernel on the stream that `stream_of` gives for its index, and with the options
-    /// that `set_options` adds.
+    /// Launches each kernel on the stream that `stream_of` gives for its index, and with the
+    /// options that `set_options` adds.
     pub(crate) fn step_with<'s>(
         &mut self,
         stream_of: impl Fn(usize) -> &'s Stream,

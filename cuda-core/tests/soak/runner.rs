@@ -290,8 +290,8 @@ impl Runner<'_> {
 }
 
 /// Makes the library create the things that it keeps forever after their first use: the modules for
-/// conditionals and for steps, and the threads and staging buffers for large copies. A short warm-up
-/// may not use them, and they would then look like leaks.
+/// conditionals and for steps, and the threads and staging buffers for large copies. A short
+/// warm-up may not use them, and they would then look like leaks.
 fn trigger_lazy_set_up(device: &Device, kernels: &Kernels) -> Outcome {
     let stream = device.new_stream()?;
     let condition = Buffer::zeros(&stream, 1)?;

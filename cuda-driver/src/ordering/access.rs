@@ -3,7 +3,7 @@
 /// How work uses an allocation. A use is *disjoint* if the user has promised that it needs no order
 /// with other disjoint uses, and is *plain* otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// A whole word leaves a use with no padding. Copying that right after writing the use stalls the CPU.
+// A whole word leaves a `Use` with no padding. Copying a new value that has padding stalls the CPU.
 #[repr(usize)]
 pub enum Access {
     /// The work leaves the values as they are.

@@ -174,8 +174,8 @@ impl DeviceUpdates {
         self.targets[index].as_ref().is_some_and(|target| target.has_new_arguments)
     }
 
-    /// Puts the arguments of launch `index` in the table, and returns true. Returns false instead if
-    /// the host has to set them.
+    /// Puts the arguments of launch `index` in the table, and returns true. Returns false instead
+    /// if the host has to set them.
     #[inline]
     pub(super) fn try_add(&mut self, calls: &KernelCalls, index: usize) -> bool {
         let Some(target) = &mut self.targets[index] else { return false };

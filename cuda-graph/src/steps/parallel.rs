@@ -1,9 +1,9 @@
 //! Replacing a step's stream order with the order that its memory needs.
 //!
 //! A vertex is *declared* if all that it reads and writes is known, as for our launches, copies and
-//! fills. Any other vertex, such as a callback or another library's kernel, is a *barrier*: it keeps
-//! its place among all the rest. Between two barriers, the declared vertices are spread over a few
-//! *lanes*, and the vertices of one lane run one after another.
+//! fills. Any other vertex, such as a callback or another library's kernel, is a *barrier*: it
+//! keeps its place among all the rest. Between two barriers, the declared vertices are spread over
+//! a few *lanes*, and the vertices of one lane run one after another.
 
 use super::order::{EdgeKind, Scheduled};
 

@@ -1,8 +1,8 @@
 //! Reading a step whose nodes can all be changed one by one, and building a graph for it.
 //!
 //! The step's launches have been deferred, so they come from our own list. The rest is read from
-//! the captured graph. Together they are the step's *vertices*, which are numbered with the launches
-//! first.
+//! the captured graph. Together they are the step's *vertices*, which are numbered with the
+//! launches first.
 
 use cuda_driver::Device;
 use cuda_driver::ext::base::Handle;

@@ -2,8 +2,8 @@
 //!
 //! At first the host changes each launch that differs from the previous step's. Once that has cost
 //! about as much as an instantiation, the executable is replaced by one with
-//! [device updates](super::device_updates). So a path that is rare, or whose launches hardly change,
-//! never pays for those.
+//! [device updates](super::device_updates). So a path that is rare, or whose launches hardly
+//! change, never pays for those.
 
 use std::mem;
 
@@ -55,8 +55,8 @@ struct History {
 }
 
 impl History {
-    /// Whether launch `index` is better not made device-updatable, because the host has to change it
-    /// often. It takes the host three times as long to change such a node.
+    /// Whether launch `index` is better not made device-updatable, because the host has to change
+    /// it often. It takes the host three times as long to change such a node.
     fn is_left_to_host(&self, index: usize) -> bool {
         3 * self.other_changes[index] > self.steps
     }
@@ -160,8 +160,8 @@ impl PlannedExecutable {
 }
 
 impl Instance {
-    /// Builds and instantiates a graph for `plan`. It has device updates if it is given updaters, and
-    /// the history of the instance that it replaces.
+    /// Builds and instantiates a graph for `plan`. It has device updates if it is given updaters,
+    /// and the history of the instance that it replaces.
     fn new(device: &Device, plan: &Plan, upgrade: Option<(&Updaters, &History)>) -> Result<Self> {
         let calls = &plan.launches.calls;
         let mut objects = DriverObjects {
@@ -201,7 +201,7 @@ impl Instance {
         let executable = objects.executable.as_ref().expect("an instance has an executable");
         let calls = &plan.launches.calls;
         let mut small_changes = 0usize;
-        for index in 0..calls.len() {
+        for (index, node) in nodes[..calls.len()].iter().enumerate() {
             match previous {
                 Some(it) if it.call(index).has_same_kernel_and_grid(calls.call(index)) => {
                     let needs_change =
@@ -217,7 +217,7 @@ impl Instance {
                 _ => history.other_changes[index] += 1,
             }
             // SAFETY: the node is the executable's, and all that a plan uses is alive.
-            let set = |params: &mut _| unsafe { executable.set_node(nodes[index].get(), params) };
+            let set = |params: &mut _| unsafe { executable.set_node(node.get(), params) };
             calls.with_params(index, set)?;
             if let Some(updates) = device_updates {
                 updates.note_set_by_host(index);

@@ -51,6 +51,7 @@ pub struct Steps {
     is_parallel: bool,
     updates: u64,
     instantiations: u64,
+    whole_steps: u64,
 }
 
 /// What a [`Steps`] holds, and what it has done.
@@ -64,6 +65,9 @@ pub struct StepsStatistics {
     /// How many steps have needed a new executable, which is slower than launching their work
     /// directly.
     pub instantiations: u64,
+    /// How many steps have had work that cannot be changed node by node, such as a conditional, so
+    /// that the driver has had to handle them as a whole. That is slower.
+    pub whole_steps: u64,
     /// The bytes of device memory that are held for the buffers that steps allocate.
     pub arena_bytes: usize,
 }
@@ -84,15 +88,16 @@ impl Steps {
             is_parallel: false,
             updates: 0,
             instantiations: 0,
+            whole_steps: 0,
         }
     }
 
     /// Lets the launches, copies and fills of each step run side by side, unless one of them writes
     /// an allocation that the other uses. Without this, they run one after another as on a stream.
     ///
-    /// A kernel has to declare all the memory that it uses, as [`launch`](cuda_driver::Kernel::launch)
-    /// requires. One that reaches a buffer through an undeclared pointer may happen to work on one
-    /// stream, but races here.
+    /// A kernel has to declare all the memory that it uses, as
+    /// [`launch`](cuda_driver::Kernel::launch) requires. One that reaches a buffer through an
+    /// undeclared pointer may happen to work on one stream, but races here.
     ///
     /// Callbacks and other libraries' calls keep their place among all the other work. A step that
     /// forks, or that the driver has to update as a whole, runs in the order of its streams.
@@ -220,6 +225,7 @@ impl Steps {
             kept: self.cache.len(),
             updates: self.updates,
             instantiations: self.instantiations,
+            whole_steps: self.whole_steps,
             arena_bytes: self.arena.held_bytes(),
         }
     }
@@ -288,6 +294,7 @@ impl Steps {
         // SAFETY: the executable has just been instantiated or updated from this step.
         let launched = unsafe { executable.launch(&uses, stream) };
         self.cache.keep_modules(uses, launched.is_ok());
+        self.whole_steps += u64::from(launched.is_ok());
         launched.map(|()| is_new)
     }
 }

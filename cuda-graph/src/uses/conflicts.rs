@@ -55,8 +55,8 @@ pub(crate) fn sort_latest_first(nodes: &mut Vec<usize>) {
 /// only for that node's own uses.
 #[derive(Clone, Default)]
 pub(crate) struct AccessIndex {
-    /// The nodes that make each access, keyed by the identity of the allocation. A block of an arena
-    /// counts as its whole.
+    /// The nodes that make each access, keyed by the identity of the allocation. A block of an
+    /// arena counts as its whole.
     by_memory: FxHashMap<usize, [BTreeSet<usize>; Access::ALL.len()]>,
     /// See [`find_conflicts`].
     ordered_from: usize,

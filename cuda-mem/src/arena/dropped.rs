@@ -1,4 +1,5 @@
-//! The blocks whose buffers have been dropped, and whose bytes are kept from new blocks for a while.
+//! The blocks whose buffers have been dropped, and whose bytes are kept from new blocks for a
+//! while.
 //!
 //! Reusing bytes makes their next user wait for the previous one. So a limited number of bytes is
 //! held back in two cases:

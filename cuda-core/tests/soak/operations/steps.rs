@@ -94,10 +94,9 @@ pub(super) fn long_loop(program: &mut Program) -> Outcome {
     for _ in 0..program.rng.in_range(14..=18) {
         for work in &mut works {
             match work {
+                _ if program.rng.one_in(8) => {}
                 Work::Launch { params, .. } | Work::ThroughTemporary { params, .. } => {
-                    if !program.rng.one_in(8) {
-                        params.vary(&mut program.rng);
-                    }
+                    params.vary(&mut program.rng);
                 }
                 Work::Batch { .. } => *work = program.chooser(Setting::Captured).of_kind(Batch),
                 _ => {}

@@ -318,6 +318,7 @@ fn nodes_in_a_body_can_be_changed_and_steps_can_have_conditionals() {
         steps.run(&a, step).unwrap();
     }
     assert_eq!((uniform_value(&a, &x), steps.statistics().instantiations), (1013, 1));
+    assert_eq!(steps.statistics().whole_steps, 3);
 }
 
 #[test]

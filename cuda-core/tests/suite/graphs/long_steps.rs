@@ -241,7 +241,7 @@ fn our_launches_and_foreign_ones_keep_their_cluster_sizes_on_a_gpu() {
             assert_eq!([ours.get(&a, 0).unwrap(), foreign.get(&a, 0).unwrap()], [expected; 2]);
         }
         assert_eq!(sums.to_vec(&a).unwrap(), sums_after(LAUNCHES, 0..4 * WARM_UP));
-        assert_eq!(steps.statistics().instantiations, 2);
+        assert_eq!((steps.statistics().instantiations, steps.statistics().whole_steps), (2, 0));
     });
 }
 

@@ -189,7 +189,7 @@ fn steps_with_both_handles_update_one_executable_on_a_gpu() {
         let shifted = expected.iter().enumerate().map(|(at, sum)| (sum + shifts[at % M]).max(0.0));
         assert_eq!(fused.to_vec(&b).unwrap(), Vec::from_iter(shifted));
     }
-    assert_eq!(steps.statistics().instantiations, 1);
+    assert_eq!((steps.statistics().instantiations, steps.statistics().whole_steps), (1, 0));
 }
 
 #[test]
