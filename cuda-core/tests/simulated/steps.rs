@@ -1,11 +1,13 @@
 //! Checks which driver calls a long step makes, on ordinary machines and on unusual ones.
 
+use std::num::NonZeroUsize;
+
 use cuda_core::sys::driver as sys;
-use cuda_core::{Buffer, DeviceSlice, Launch, Result, Steps, Stream};
+use cuda_core::{Batch, Buffer, DeviceSlice, Launch, Result, Steps, Stream};
 use cuda_sim::{CUdevice_attribute, CUresult, Machine, Sim};
 
 use crate::fixture::*;
-use crate::helpers::count_calls;
+use crate::helpers::{count_calls, use_up_injected_failure};
 
 const LAUNCHES: u32 = 60;
 const ROUNDS: u32 = 14;
@@ -28,9 +30,10 @@ fn run_rounds(
         steps.run(&stream, step).unwrap();
     }
     let calls = sim.take_calls();
-    assert_eq!(count_calls(&calls, "cuGraphExecUpdate"), 0);
+    assert_eq!(steps.statistics().whole_steps, 0);
     assert_eq!((x.get(&stream, 0).unwrap(), steps.statistics().instantiations), (SUM, 1));
-    ["cuGraphExecNodeSetParams", "cuLaunchKernel"].map(|name| count_calls(&calls, name))
+    let launches = count_calls(&calls, "cuLaunchKernel") + count_calls(&calls, "cuLaunchKernelEx");
+    [count_calls(&calls, "cuGraphExecNodeSetParams"), launches]
 }
 
 fn add_with(stream: &Stream, launch: Launch, x: &mut DeviceSlice<u32>, amount: u32) -> Result<()> {
@@ -119,4 +122,98 @@ fn a_programmatic_launch_has_plain_edges_on_a_device_that_cannot_start_it_early(
             assert_eq!(x.get(&stream, 0).unwrap(), 2);
         });
     }
+}
+
+/// Runs a step in which `count` launches each add `amount` to `x`.
+fn add_repeatedly(
+    steps: &mut Steps,
+    stream: &Stream,
+    x: &mut Buffer<u32>,
+    count: u32,
+    amount: u32,
+) -> Result<()> {
+    steps.run(stream, |s| (0..count).try_for_each(|_| add(s, x, amount)))
+}
+
+#[test]
+fn while_a_stream_is_busy_no_module_is_loaded_and_evicted_executables_do_not_pile_up() {
+    Machine::new().run(|sim| {
+        let [stream, busy] = streams();
+        let mut x = Buffer::zeros(&stream, 1).unwrap();
+        let mut steps = Steps::with_limit(&device(), NonZeroUsize::MIN);
+        let mut run_path = |count| {
+            for round in 0..ROUNDS {
+                add_repeatedly(&mut steps, &stream, &mut x, count, round).unwrap();
+                stream.synchronize().unwrap();
+            }
+            sim.take_calls()
+        };
+        let while_busy = |work: &mut dyn FnMut()| {
+            let hold = sim.hold(busy.as_raw());
+            busy.host_callback(|| ()).unwrap();
+            sim.take_calls();
+            work();
+            drop(hold);
+            busy.synchronize().unwrap();
+        };
+        while_busy(&mut || assert_eq!(count_calls(&run_path(LAUNCHES), "cuModuleLoadDataEx"), 0));
+        assert_eq!(count_calls(&run_path(LAUNCHES), "cuModuleLoadDataEx"), 1);
+        while_busy(&mut || {
+            let calls = Vec::from_iter((61..90).flat_map(&mut run_path));
+            let created = count_calls(&calls, "cuGraphInstantiateWithFlags");
+            assert_eq!(created - count_calls(&calls, "cuGraphExecDestroy"), 16);
+        });
+    });
+}
+
+#[test]
+fn no_failure_of_a_driver_call_leaves_stale_arguments() {
+    Machine::new().run(|sim| {
+        let [stream] = streams();
+        for nth in (1..330).step_by(7) {
+            let mut steps = Steps::new(&device());
+            let mut x = Buffer::zeros(&stream, 1).unwrap();
+            let mut expected = 0;
+            // Each of these rounds is at or near the change to device updates.
+            let failing_round = 6 + nth as u32 % 4;
+            for round in 0..11 {
+                stream.synchronize().unwrap();
+                if round == failing_round {
+                    sim.fail_any(nth, CUresult::CUDA_ERROR_INVALID_VALUE);
+                }
+                let amount = round.min(9);
+                if add_repeatedly(&mut steps, &stream, &mut x, LAUNCHES, amount).is_ok() {
+                    expected += LAUNCHES * amount;
+                }
+                if round == failing_round {
+                    use_up_injected_failure(nth, 0);
+                }
+            }
+            assert_eq!(x.get(&stream, 0).unwrap(), expected, "call {nth}");
+        }
+    });
+}
+
+#[test]
+fn a_batch_whose_size_changes_needs_few_executables_even_if_the_device_is_never_idle() {
+    Machine::new().run(|sim| {
+        let [stream] = streams();
+        let from = Buffer::from_slice(&stream, &counting(12)).unwrap();
+        let mut to = Buffer::zeros(&stream, 12).unwrap();
+        let mut steps = Steps::new(&device());
+        let hold = sim.hold(stream.as_raw());
+        to.fill(&stream, 0).unwrap();
+        for count in (1..=12).cycle().take(60) {
+            let step = |s: &Stream| {
+                let mut batch = Batch::new();
+                batch.copy_parts(&mut to, &from, (0..count).map(|at| (at, at..at + 1)))?;
+                batch.queue(s)
+            };
+            steps.run(&stream, step).unwrap();
+        }
+        drop(hold);
+        assert_eq!(to.to_vec(&stream).unwrap(), counting(12));
+        // There is one for each of 1, 2, 4, 8 and 16 nodes.
+        assert_eq!(steps.statistics().instantiations, 5);
+    });
 }

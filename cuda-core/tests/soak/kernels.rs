@@ -1,5 +1,8 @@
 //! The kernels of `kernels.cu`: choosing a launch, making it, and computing its result on the CPU.
 
+use std::ptr;
+
+use cuda_core::sys::driver as sys;
 use cuda_core::{
     Buffer, Conditional, Device, DeviceSlice, ErrorKind, Grid, ImageSet, Kernel, Launch,
     MemoryKind, Module, Program, Result, Stream, Task, impl_value,
@@ -209,6 +212,11 @@ impl Kernels {
         }
     }
 
+    /// Chooses a launch that the driver accepts without any preparation of the kernel.
+    pub(crate) fn foreign_params(&self, rng: &mut Rng) -> LaunchParams {
+        LaunchParams { shared_bytes: rng.pick(&[0, 1024]), ..self.plain_params(rng) }
+    }
+
     /// Chooses a launch that may have any of the options that the device supports.
     pub(crate) fn params_with_options(&self, rng: &mut Rng, has_source: bool) -> LaunchParams {
         let mode = match rng.pick(&self.modes) {
@@ -284,6 +292,40 @@ impl Kernels {
             let kernel = Transform::from_raw(stream.device(), raw, owner)?;
             kernel.launch(stream, params.config(None), args)
         }
+    }
+
+    /// Launches `transform` with a raw driver call. `params` must have no options.
+    pub(crate) fn launch_as_another_library(
+        &self,
+        stream: &Stream,
+        params: &LaunchParams,
+        to: &mut DeviceSlice<u8>,
+    ) -> Result<()> {
+        let &LaunchParams { blocks, threads, shared_bytes, .. } = params;
+        let mut numbers = [common_len(to, None), params.amount.into(), params.microseconds];
+        let [n, amount, delay] = numbers.each_mut().map(|number| ptr::from_mut(number).cast());
+        let function = self.transform.as_raw();
+        stream.with_raw(to, |stream, mut to| {
+            let mut arguments = [(&raw mut to).cast(), n, amount, delay];
+            let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+            // SAFETY: the arguments match the kernel, which outlives all programs and touches `n`
+            // bytes of the lent slice.
+            unsafe {
+                sys::cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    arguments,
+                    extra,
+                )
+            }
+        })?
     }
 
     /// Makes the same launch as [`launch`](Self::launch) into a task of a graph.

@@ -21,9 +21,9 @@ pub mod base {
 /// Freeing things once the work that uses them has finished.
 pub mod reclaim {
     pub use crate::reclaim::{
-        FreedBytes, are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after,
-        drop_when_idle, if_idle, is_signal_awaited, reclaim_all, run_deferred, set_room_maker,
-        trim_in_each_pass, wait_and_free, with_room,
+        FreedBytes, are_all_streams_idle, before_allocating, bytes_to_reclaim,
+        count_waiting_for_idle, drop_after, drop_when_idle, if_idle, is_signal_awaited,
+        reclaim_all, run_deferred, set_room_maker, trim_in_each_pass, wait_and_free, with_room,
     };
 }
 

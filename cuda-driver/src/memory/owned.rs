@@ -149,9 +149,9 @@ pub fn new_tracker(device: &Device) -> Allocation {
     Allocation::new(Some(device.clone()), Pending::default(), MemoryKind::Device)
 }
 
-/// Notes that `work`, which has been queued, uses `memory`. Later writes then have to follow it.
+/// Makes all later uses of `memory` follow `work`, which has been queued.
 pub fn add_work(memory: AllocationRef, work: Pending) {
-    memory.tracker().add(work, Access::Read);
+    memory.tracker().add(work, Access::Write);
 }
 
 /// Returns the layout of `len` elements.

@@ -1,13 +1,14 @@
 //! Clean-up that cannot be done at the moment when it is asked for. `docs/ordering.md` describes
 //! what users see.
 //!
-//! Such clean-up waits in one of three queues:
+//! Such clean-up waits in one of four queues:
 //!
 //! | queue | holds | until |
 //! |---|---|---|
 //! | `DEFERRED` | what was dropped in a host callback, which may not call the driver | any pass |
 //! | `UNFINISHED` | what queued work still uses | that work has finished |
 //! | `BLOCKING` | frees in which the driver waits for the whole device | the device is idle |
+//! | `ONLY_WHEN_IDLE` | such frees that no caller expects | the background thread finds it idle |
 //!
 //! A *pass* goes through the queues and runs what is ready. There is a pass after most of the
 //! host's waits for the device, and before memory is allocated from the driver. A [background
@@ -26,8 +27,9 @@ pub(crate) use passes::{
     without_blocking,
 };
 pub use passes::{
-    are_all_streams_idle, before_allocating, bytes_to_reclaim, drop_after, drop_when_idle, if_idle,
-    is_signal_awaited, reclaim_all, run_deferred, trim_in_each_pass, wait_and_free,
+    are_all_streams_idle, before_allocating, bytes_to_reclaim, count_waiting_for_idle, drop_after,
+    drop_when_idle, if_idle, is_signal_awaited, reclaim_all, run_deferred, trim_in_each_pass,
+    wait_and_free,
 };
 pub use queue::FreedBytes;
 pub(crate) use room::with_room_for;

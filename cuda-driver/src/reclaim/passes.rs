@@ -1,7 +1,8 @@
-//! The three queues of clean-up, the functions that add to them, and the passes that empty them.
+//! The queues of clean-up, the functions that add to them, and the passes that empty them.
 //!
 //! Every pass runs all of `DEFERRED`, and polls some or all of `UNFINISHED`. Neither waits for the
-//! device. The passes differ mostly in how they treat `BLOCKING`.
+//! device. Only the background pass runs `ONLY_WHEN_IDLE`. Otherwise the passes differ mostly in
+//! how they treat `BLOCKING`.
 //!
 //! A *blocking free* is a driver call such as `cuMemFree`, which waits until the device is idle and
 //! holds up every other thread's launches meanwhile. That is a deadlock if a stream is waiting for
@@ -39,6 +40,7 @@ use crate::ordering::{Pending, probe};
 static DEFERRED: Queue = Queue::new(request_background_pass);
 static UNFINISHED: Queue = Queue::new(request_background_pass);
 static BLOCKING: Queue = Queue::new(request_background_pass);
+static ONLY_WHEN_IDLE: Queue = Queue::new(request_background_pass);
 
 /// Makes the pools release the memory that is above their release thresholds. Returns whether any
 /// pool has a threshold.
@@ -132,10 +134,16 @@ pub(crate) fn wait_and_free_blocking(
     }
 }
 
-/// Drops `thing` in a later pass, because the driver waits for the whole device when it frees it.
-/// `freed` is the memory that the drop gives back. Never blocks.
-pub fn drop_when_idle(freed: FreedBytes, thing: impl Send + 'static) {
-    BLOCKING.push(Item::new(Pending::default(), freed, move || drop(thing)));
+/// Has the background thread drop `thing` once all streams are idle, because that is a blocking
+/// free which no caller expects. Never blocks. The device may never be idle, so the caller has to
+/// limit [how many are waiting](count_waiting_for_idle).
+pub fn drop_when_idle(thing: impl Send + 'static) {
+    ONLY_WHEN_IDLE.push(Item::new(Pending::default(), FreedBytes::default(), move || drop(thing)));
+}
+
+/// How many of the things that were given to [`drop_when_idle`] have yet to be dropped.
+pub fn count_waiting_for_idle() -> usize {
+    ONLY_WHEN_IDLE.len()
 }
 
 /// As [`wait_and_free_blocking`], and runs `free` with the context of `device` current.
@@ -198,7 +206,7 @@ pub(crate) fn after_synchronize() {
 #[inline]
 pub(crate) fn after_wait() {
     after_poll();
-    free_while_idle();
+    free_while_idle(&BLOCKING);
 }
 
 /// The pass after a future has become ready. It makes no blocking free even if our streams are
@@ -216,7 +224,7 @@ pub fn before_allocating() {
     }
     run_deferred();
     run_finished(POLLS_PER_NEW_ITEM);
-    free_while_idle();
+    free_while_idle(&BLOCKING);
     if is_backlog_large() {
         BLOCKING.run_each(usize::MAX, has_finished);
     }
@@ -275,10 +283,10 @@ fn run_finished(max_polls: usize) {
     }
 }
 
-/// Makes the blocking frees one at a time, for as long as all streams are idle.
-fn free_while_idle() {
-    for _ in 0..BLOCKING.len() {
-        if if_idle(|| BLOCKING.run_each(1, has_finished)).is_none() {
+/// Makes the blocking frees of `queue` one at a time, for as long as all streams are idle.
+fn free_while_idle(queue: &Queue) {
+    for _ in 0..queue.len() {
+        if if_idle(|| queue.run_each(1, has_finished)).is_none() {
             return;
         }
     }
@@ -342,7 +350,8 @@ fn request_background_pass() {
 /// The background thread's pass. Returns whether another pass will be needed.
 fn background_pass() -> bool {
     let has_thresholds = nonblocking_pass(usize::MAX);
-    free_while_idle();
+    free_while_idle(&BLOCKING);
+    free_while_idle(&ONLY_WHEN_IDLE);
     // A fence on a stand-in holds up all blocking streams, and one of those may be about to set the
     // signal that another waits for.
     if !UNFINISHED.is_empty() && !is_signal_awaited() {
@@ -350,5 +359,6 @@ fn background_pass() -> bool {
             let _ = timeline.record_wanted_fence_on_stand_in();
         }
     }
-    has_thresholds || [&DEFERRED, &UNFINISHED, &BLOCKING].iter().any(|queue| !queue.is_empty())
+    let queues = [&DEFERRED, &UNFINISHED, &BLOCKING, &ONLY_WHEN_IDLE];
+    has_thresholds || queues.iter().any(|queue| !queue.is_empty())
 }

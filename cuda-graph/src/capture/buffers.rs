@@ -84,6 +84,9 @@ pub(super) fn note_allocation(
     reuses_bytes: bool,
 ) -> Result<Arc<Validity>> {
     with_record(stream, |record, _| {
+        if record.purpose != Purpose::Graph && record.outputs().step_arena.is_none() {
+            record.outputs().step_arena = record.seen.arena_memory.clone();
+        }
         let outputs = record.outputs();
         let validity = Arc::new(Validity::allocated_in(Origin {
             capture: outputs.capture(),

@@ -30,15 +30,15 @@ pub(crate) struct DeferredLaunches {
     pub(crate) predecessors: Vec<(usize, Place)>,
     /// The empty nodes that each stand for the end of one launch. The launch follows all that the
     /// node follows in the graph.
-    pub(crate) stand_ins: Vec<(Handle<sys::CUgraphNode>, usize)>,
+    pub(crate) placeholders: Vec<(Handle<sys::CUgraphNode>, usize)>,
     /// For each member of the capture, the run that its next launch may continue.
     open_runs: Vec<Option<Run>>,
 }
 
 #[derive(Clone, Copy)]
 struct Run {
-    /// The index in `stand_ins` of the run's empty node, which stands for its last launch.
-    stand_in: usize,
+    /// The index in `placeholders` of the run's empty node, which stands for its last launch.
+    placeholder: usize,
     stream_priority: i32,
 }
 
@@ -48,7 +48,7 @@ impl DeferredLaunches {
             calls: KernelCalls::with_capacity(count),
             stream_priorities: Vec::with_capacity(count),
             predecessors: Vec::with_capacity(count),
-            stand_ins: Vec::new(),
+            placeholders: Vec::new(),
             open_runs: Vec::new(),
         }
     }
@@ -68,10 +68,10 @@ impl DeferredLaunches {
     ) -> Result<usize> {
         let index = self.calls.len();
         let last_node = Frontier::of(stream)?.only_node().map(Handle::get);
-        let is_last = |run: &Run| Some(self.stand_ins[run.stand_in].0.get()) == last_node;
+        let is_last = |run: &Run| Some(self.placeholders[run.placeholder].0.get()) == last_node;
         let run = match self.open_runs.get(member).copied().flatten().filter(is_last) {
             Some(run) => {
-                let last_launch = &mut self.stand_ins[run.stand_in].1;
+                let last_launch = &mut self.placeholders[run.placeholder].1;
                 self.predecessors.push((index, Place::Launch(*last_launch)));
                 *last_launch = index;
                 run
@@ -87,11 +87,11 @@ impl DeferredLaunches {
     /// Starts a run whose first launch is the next one to be deferred.
     fn start_run(&mut self, member: usize, stream: &Stream) -> Result<Run> {
         let index = self.calls.len();
-        let run = Run { stand_in: self.stand_ins.len(), stream_priority: stream.priority()? };
+        let run = Run { placeholder: self.placeholders.len(), stream_priority: stream.priority()? };
         let frontier = Frontier::of(stream)?;
         let earlier = frontier.nodes().to_vec();
         // SAFETY: no call has been made with the stream since the frontier was read.
-        self.stand_ins.push((unsafe { frontier.add_empty(stream) }?, index));
+        self.placeholders.push((unsafe { frontier.add_empty(stream) }?, index));
         let link = |node| (index, Place::Node(Handle::new(node)));
         self.predecessors.extend(earlier.into_iter().map(link));
         if self.open_runs.len() <= member {
@@ -110,7 +110,7 @@ impl DeferredLaunches {
 
     /// Adds an empty node through which captured work can follow launch `index`. `stream` must be
     /// in the capture's outermost scope.
-    pub(super) fn add_stand_in(
+    pub(super) fn add_placeholder(
         &mut self,
         stream: &Stream,
         index: usize,
@@ -118,7 +118,7 @@ impl DeferredLaunches {
         let graph = Frontier::of(stream)?.graph;
         // SAFETY: the graph is live, and may be added to while it is captured.
         let node = ext::device::enter(stream.device(), || unsafe { raw::add_empty_node(graph) })?;
-        self.stand_ins.push((Handle::new(node), index));
+        self.placeholders.push((Handle::new(node), index));
         Ok(Handle::new(node))
     }
 
@@ -185,9 +185,9 @@ impl DeferredLaunches {
             nodes
                 .push(unsafe { self.add_to(device, graph, index, &predecessors, has_priorities) }?);
         }
-        for &(stand_in, launch) in &self.stand_ins {
+        for &(placeholder, launch) in &self.placeholders {
             // SAFETY: both nodes belong to the graph.
-            unsafe { raw::add_edge(graph.get(), nodes[launch], stand_in.get()) }?;
+            unsafe { raw::add_edge(graph.get(), nodes[launch], placeholder.get()) }?;
         }
         Ok(())
     }

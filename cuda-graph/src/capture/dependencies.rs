@@ -99,7 +99,7 @@ impl Record {
         let Operation { node, launch, .. } = &mut self.seen.operations[operation];
         if let (None, Some(launch), Some(deferred)) = (*node, *launch, &mut self.seen.deferred) {
             let first = self.members[0].stream.as_ref().expect("the outermost scope is open");
-            *node = Some(deferred.add_stand_in(first, launch)?);
+            *node = Some(deferred.add_placeholder(first, launch)?);
         }
         Ok(*node)
     }

@@ -124,7 +124,9 @@ impl Record {
             #[inline(always)]
             |record, memory, access| {
                 record.order_for(member, memory, access)?;
-                let latest = &mut record.seen.memories[memory].accesses;
+                let Memory { accesses: latest, is_read_first, .. } =
+                    &mut record.seen.memories[memory];
+                *is_read_first |= access == Access::Read && !latest.has(Access::Write);
                 record.seen.accesses.add(operation, memory, access, latest);
                 Ok(())
             },
@@ -210,11 +212,10 @@ impl Record {
         for used in uses {
             let memory = match used.memory.placed() {
                 Some(placed) if placed.id.capture == self.id => placed.id.index,
-                // An earlier capture's block also conflicts with a child graph that writes its
-                // arena.
+                // A kept graph's block also conflicts with a child graph that writes its arena.
                 Some(placed) => {
-                    let arena = self.memory_index(placed.whole.borrow());
-                    visit(self, arena, Access::Read)?;
+                    let whole = self.memory_index(placed.whole.borrow());
+                    visit(self, whole, Access::Read)?;
                     self.memory_index(used.memory)
                 }
                 None => self.memory_index(used.memory),

@@ -87,6 +87,8 @@ pub(super) struct Memory {
     /// `None` for a block, which the graph keeps alive by keeping the arena's memory.
     pub(super) allocation: Option<Allocation>,
     pub(super) accesses: LatestAccesses,
+    /// Whether some operation reads it before any has written it.
+    pub(super) is_read_first: bool,
     /// For a block, the operations on the earlier blocks that had its bytes.
     pub(super) inherited: Vec<usize>,
 }
@@ -197,7 +199,14 @@ impl Captured {
         let arena = self.arena_use();
         let mut uses = self.linear_uses;
         uses.entries.extend(arena);
-        for Memory { allocation, accesses, .. } in &mut self.memories {
+        for Memory { allocation, accesses, is_read_first, .. } in &mut self.memories {
+            // Memory that lacks values may be written but not read, so such a read is checked too.
+            if let Some(memory) = allocation.as_ref().filter(|it| it.borrow().validity().is_some())
+                && *is_read_first
+                && accesses.combined() == Access::Write
+            {
+                uses.entries.push(OwnedUse { memory: memory.clone(), access: Access::Read });
+            }
             if allocation.is_some() {
                 push_in_place(&mut uses.entries, || {
                     let memory = allocation.take().expect("it has just been checked");

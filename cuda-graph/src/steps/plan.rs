@@ -82,17 +82,17 @@ impl Plan {
         let plain = |from, to| Dependency { from, to, kind: EdgeKind::default() };
         let mut edges = Vec::with_capacity(launches.predecessors.len() + 2 * handles.len());
         edges.extend(launches.predecessors.iter().map(|&(to, from)| plain(vertex_of(from), to)));
-        let mut is_stand_in = vec![false; handles.len()];
-        for &(node, launch) in &launches.stand_ins {
+        let mut is_placeholder = vec![false; handles.len()];
+        for &(node, launch) in &launches.placeholders {
             let vertex = vertices[&node.get()];
-            is_stand_in[vertex - launch_count] = true;
+            is_placeholder[vertex - launch_count] = true;
             edges.push(plain(launch, vertex));
         }
 
         let mut nodes = Vec::new();
         let mut settings = vec![None; handles.len()];
         for (position, &handle) in handles.iter().enumerate() {
-            if is_stand_in[position] {
+            if is_placeholder[position] {
                 continue;
             }
             // SAFETY: the node belongs to the graph, so it is live.
@@ -109,12 +109,12 @@ impl Plan {
             }
             settings[position] = Some(own_settings);
         }
-        if is_stand_in.contains(&false) {
+        if is_placeholder.contains(&false) {
             // SAFETY: the graph is live and ours alone, as above.
             for edge in unsafe { raw::edges(graph.get()) }? {
                 let to = vertices[&edge.to];
-                // An edge to a stand-in is implied by those of its launch.
-                if !is_stand_in[to - launch_count] {
+                // An edge to a placeholder is implied by those of its launch.
+                if !is_placeholder[to - launch_count] {
                     let kind = EdgeKind::of(edge.data);
                     edges.push(Dependency { from: vertices[&edge.from], to, kind });
                 }

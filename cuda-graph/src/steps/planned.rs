@@ -8,7 +8,7 @@
 use std::mem;
 
 use cuda_driver::ext::base::Handle;
-use cuda_driver::ext::reclaim::{FreedBytes, drop_when_idle, with_room};
+use cuda_driver::ext::reclaim::{count_waiting_for_idle, drop_when_idle, with_room};
 use cuda_driver::{Device, Stream, ext};
 use cuda_sys::driver as sys;
 use cuda_sys::{ErrorKind, Result};
@@ -18,10 +18,14 @@ use super::plan::{Plan, Shape};
 use crate::raw::{self, KernelCalls, RawExecutable, RawGraph, have_same_bytes};
 use crate::uses::Uses;
 
-/// The host can change this many launches in the time that an updater adds to a step.
+/// An updater slows a step down as much as this many changes by the host do. So it pays only for
+/// the changes beyond these.
 const CHANGES_PER_UPDATER: usize = 16;
-/// The host can change this many launches in the time that it takes to instantiate one.
+/// Instantiating costs as much, for each launch, as this many changes by the host.
 const CHANGES_PER_INSTANTIATED_LAUNCH: usize = 4;
+/// An executable with device updates can be freed only on an idle device. While this many are
+/// waiting for that, no more are made.
+const MAX_EVICTED: usize = 16;
 
 /// The executable for the plans of one path.
 #[derive(Default)]
@@ -65,7 +69,6 @@ impl History {
 /// A graph and its executable. The graph is kept because the driver identifies the executable's
 /// nodes by this graph's node handles.
 struct DriverObjects {
-    device: Device,
     graph: Option<RawGraph>,
     executable: Option<RawExecutable>,
     /// Whether the graph may have device-updatable nodes. Destroying such a graph and its
@@ -77,8 +80,7 @@ impl Drop for DriverObjects {
     fn drop(&mut self) {
         let objects = (self.executable.take(), self.graph.take());
         if self.is_device_updatable {
-            let freed = FreedBytes::new(Some(&self.device), 0);
-            ext::base::clean_up(move || drop_when_idle(freed, objects));
+            ext::base::clean_up(move || drop_when_idle(objects));
         }
     }
 }
@@ -92,7 +94,7 @@ impl PlannedExecutable {
     }
 
     /// Makes the executable do what `plan` does. Returns whether the plan has needed an
-    /// instantiation.
+    /// instantiation, which the one that adds device updates is not.
     ///
     /// # Safety
     ///
@@ -131,7 +133,7 @@ impl PlannedExecutable {
     ) -> Option<Instance> {
         let cost = CHANGES_PER_INSTANTIATED_LAUNCH * plan.launches.calls.len();
         let is_worthwhile = old.device_updates.is_none() && old.history.avoidable_changes > cost;
-        if !is_worthwhile || self.lacks_device_updates {
+        if !is_worthwhile || self.lacks_device_updates || count_waiting_for_idle() >= MAX_EVICTED {
             return None;
         }
         let updaters = UPDATERS.get_without_waiting(device)?;
@@ -164,12 +166,8 @@ impl Instance {
     /// and the history of the instance that it replaces.
     fn new(device: &Device, plan: &Plan, upgrade: Option<(&Updaters, &History)>) -> Result<Self> {
         let calls = &plan.launches.calls;
-        let mut objects = DriverObjects {
-            device: device.clone(),
-            graph: None,
-            executable: None,
-            is_device_updatable: upgrade.is_some(),
-        };
+        let mut objects =
+            DriverObjects { graph: None, executable: None, is_device_updatable: upgrade.is_some() };
         // SAFETY: the graph is ours alone, the context is current, and all that a plan uses is
         // alive.
         let (nodes, device_updates) = ext::device::enter(device, || unsafe {

@@ -63,7 +63,7 @@ pub struct StepsStatistics {
     /// How many steps have updated a cached executable, which is fast.
     pub updates: u64,
     /// How many steps have needed a new executable, which is slower than launching their work
-    /// directly.
+    /// directly. A path that gets a faster executable after some steps is not counted again.
     pub instantiations: u64,
     /// How many steps have had work that cannot be changed node by node, such as a conditional, so
     /// that the driver has had to handle them as a whole. That is slower.
@@ -99,8 +99,9 @@ impl Steps {
     /// [`launch`](cuda_driver::Kernel::launch) requires. One that reaches a buffer through an
     /// undeclared pointer may happen to work on one stream, but races here.
     ///
-    /// Callbacks and other libraries' calls keep their place among all the other work. A step that
-    /// forks, or that the driver has to update as a whole, runs in the order of its streams.
+    /// Callbacks and other libraries' calls keep their place among all the other work. A step runs
+    /// in the order of its streams if it forks, if it counts as a
+    /// [whole step](StepsStatistics::whole_steps), or if `CUDA_LAUNCH_BLOCKING=1` is set.
     ///
     /// ```
     /// # cuda_sim::init();
@@ -134,7 +135,9 @@ impl Steps {
     /// If `stream` is being captured already, this only calls `step`.
     ///
     /// Does not block, unless starting the capture blocks, or the call releases the last handle to
-    /// a resource and dropping that resource blocks.
+    /// a resource and dropping that resource blocks. The library also loads two kernels of its own
+    /// when a step first has a use for them, and all of its streams are idle. Like any first use of
+    /// a kernel, that waits for the work on streams that only other libraries know.
     ///
     /// # Errors
     ///
@@ -187,8 +190,8 @@ impl Steps {
     }
 
     /// Describes the graph that [`run`](Self::run) would make for `step`, in the DOT language, as
-    /// [`Graph::to_dot`](crate::Graph::to_dot) does. This calls `step` once under capture, and runs
-    /// none of its work, as if the step had failed.
+    /// [`Graph::to_dot`](crate::Graph::to_dot) does. This calls `step` once under capture, and
+    /// then discards it. Its buffers are left as after a step that has failed.
     ///
     /// # Errors
     ///

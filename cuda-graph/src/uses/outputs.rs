@@ -25,6 +25,8 @@ pub(crate) struct Outputs {
     /// The stream, if the capture is a step. If the step fails, its buffers get their initial
     /// values on this stream.
     pub(crate) step_stream: Option<Stream>,
+    /// The memory of a step's arena, once the step has allocated from it.
+    pub(crate) step_arena: Option<Allocation>,
 }
 
 /// A buffer that was allocated during a capture.
@@ -42,9 +44,9 @@ pub(crate) struct AllocatedBuffer {
 /// A step's fill or upload of a whole buffer, which can be queued by itself if the step fails.
 pub(crate) struct InitialWrite {
     pub(crate) values: InitialValues,
-    /// The allocation that tracks the buffer's uses. For a block, this is its whole.
+    /// The allocation that tracks the buffer's uses. For a block, it has no memory of its own.
     pub(crate) allocation: Allocation,
-    /// The address of the buffer, which lies inside `allocation`.
+    /// The address of the buffer.
     pub(crate) address: u64,
     /// How many times the capture had written the buffer, this write included. If more writes
     /// follow, `values` are not what the step was going to leave in the buffer.
@@ -73,8 +75,9 @@ impl AllocatedBuffer {
         if write.write_count != self.origin().writes.load(Relaxed) {
             return Ok(());
         }
-        // SAFETY: these are the bytes of a buffer that lies in the allocation. No other buffer gets
-        // them until the next capture, whose work follows this write.
+        // SAFETY: these are the bytes of the buffer that the allocation tracks, so this write
+        // follows their earlier users. No other buffer gets them until the next capture, whose work
+        // follows this write.
         let mut bytes = unsafe {
             ext::memory::slice_of::<u8>(write.allocation, write.address, self.origin().bytes)
         };
@@ -100,6 +103,7 @@ impl Outputs {
             grown: Vec::new(),
             overwrites: Arc::default(),
             step_stream,
+            step_arena: None,
         }
     }
 
@@ -196,6 +200,12 @@ impl Drop for Outputs {
         }
         let never_ran = self.decide_status(false);
         for buffer in &mut self.allocated {
+            // A step that runs follows the earlier users of its buffers' bytes. This one never
+            // will.
+            let tracker = buffer.tracker.as_ref().filter(|_| never_ran && buffer.is_alive());
+            if let Some((tracker, arena)) = tracker.zip(self.step_arena.as_ref()) {
+                ext::memory::add_work(tracker.borrow(), ext::memory::work_so_far(arena.borrow()));
+            }
             if !buffer.is_alive() || !buffer.validity.needs_check() {
                 continue;
             }

@@ -168,8 +168,9 @@ fn place(
     let _live = LiveBytes::new(shared.account, Holder::Arenas, size);
     let block = Block { arena: shared.clone(), range, placed, is_of_step, _live };
     // SAFETY: the block keeps the arena's memory mapped, and no other block gets the range until
-    // this block is released. Work on the block is tracked as work on the arena's memory, or
-    // becomes such work before the range is freed.
+    // this block is released. Work on a graph's block is tracked as work on the arena's memory.
+    // A step's block follows that memory's work once the step has been queued or discarded, and
+    // its own work is added to that memory's before the range is freed.
     let memory =
         unsafe { adopt(&shared.device, address, layout.size(), Pending::default(), block) };
     Ok(NewBlock { memory, reuses_bytes, overwritten_by })

@@ -10,7 +10,7 @@ use cuda_driver::{Error, ErrorKind, Pending, Result, Stream, ext};
 
 use super::memory::Memory;
 use super::overwrites::Overwrites;
-use super::shared::{Arena, Footprint};
+use super::shared::{Arena, Footprint, Shared};
 
 /// Reserves an arena for one capture. Keep it until the captured work has been queued, discarded or
 /// [added as a graph](Self::add_graph), because an arena that is not reserved may shrink.
@@ -87,7 +87,8 @@ impl ArenaCapture {
         let mut state = self.arena.0.state.lock();
         state.end_of_capture = None;
         let len_before = self.len_before.filter(|_| ext::base::is_allowed())?;
-        let (memory, needed) = self.arena.0.needed(&mut state)?;
+        self.arena.0.free_idle_blocks(&mut state);
+        let (memory, needed) = Shared::needed(&mut state)?;
         let start = needed.max(len_before);
         // SAFETY: the capture has failed, so its work has been queued or discarded by now.
         (start < memory.len()).then(|| unsafe { memory.mark_surplus(start) })

@@ -101,8 +101,8 @@ impl HeldBack {
     }
 
     /// Frees the results that only the stream with the id `stream` may still be using, and then the
-    /// oldest ones while there are too many. Each step calls this before it adds results, so even a
-    /// result that is over the limit by itself is kept from one step.
+    /// oldest ones while there are too many. A step calls this before it adds the latest results,
+    /// so the limits never make it wait for those.
     pub(super) fn free_idle_results(
         &mut self,
         stream: u64,

@@ -96,12 +96,18 @@ impl Arena {
 
 impl Shared {
     /// Returns the arena's memory, and the offset from which on no graph, no buffer and no capture
-    /// needs it.
-    pub(super) fn needed<'a>(&self, state: &'a mut State) -> Option<(&'a mut Memory, usize)> {
+    /// needs it. This first frees all dropped blocks, even those that would be held back.
+    fn needed_at_least<'a>(&self, state: &'a mut State) -> Option<(&'a mut Memory, usize)> {
         // During a capture, only the capture knows what a dropped block's next owner has to follow.
         if state.end_of_capture.is_none() {
             self.free_dropped_blocks(state);
         }
+        Self::needed(state)
+    }
+
+    /// Returns the arena's memory, and the offset from which on no graph, no block and no capture
+    /// needs it.
+    pub(super) fn needed(state: &mut State) -> Option<(&mut Memory, usize)> {
         let graphs = state.graphs.iter().filter(|(overwrites, _)| overwrites.strong_count() > 0);
         let ends = graphs.filter_map(|(_, footprint)| footprint.last().map(|range| range.end));
         let needed =
@@ -118,7 +124,7 @@ impl Shared {
         }
     }
 
-    /// Frees the blocks whose buffers have been dropped, for a capture that is about to begin.
+    /// Frees the blocks whose buffers have been dropped, before or after a capture.
     /// Those that other streams are still using may be held back.
     pub(super) fn free_idle_blocks(&self, state: &mut State) {
         let State { memory: Some(memory), ranges, held_back, stream, .. } = state else { return };
@@ -176,7 +182,7 @@ impl Cache for Shared {
 
     fn releasable(&self) -> Option<(u64, Pending)> {
         let mut state = self.lock_from_outside()?;
-        let (memory, needed) = self.needed(&mut state)?;
+        let (memory, needed) = self.needed_at_least(&mut state)?;
         let (bytes, work) = memory.above(needed);
         (bytes > 0).then_some((bytes as u64, work))
     }
@@ -185,7 +191,7 @@ impl Cache for Shared {
         let Some(mut state) = self.lock_from_outside() else { return };
         // An earlier surplus may be ready, although the work that has been queued since is not.
         self.release_surplus(&mut state);
-        if let Some((memory, needed)) = self.needed(&mut state) {
+        if let Some((memory, needed)) = self.needed_at_least(&mut state) {
             let start = needed.max(keep as usize);
             if start < memory.len() {
                 // SAFETY: nothing needs the bytes from `needed` on.

@@ -62,6 +62,8 @@ fn run(program: Program) -> Result<bool, Fault> {
         // The pointer `p` is 0, and `n`, which is at offset 8, is 2.
         parameters: (0..len).map(|index| if index == 8 { 2 } else { 0 }).collect(),
         conditions: None,
+        device_parameters: None,
+        device_nodes: None,
         sm_count: 1,
         partition: None,
     });

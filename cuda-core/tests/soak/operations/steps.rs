@@ -85,8 +85,17 @@ pub(super) fn long_loop(program: &mut Program) -> Outcome {
     use Kind::*;
     let mut template = vec![Launch; program.rng.in_range(56..=64)];
     for _ in 0..program.rng.in_range(..=8) {
-        let others =
-            [LaunchWithOptions, ThroughTemporary, Fill, Copy, Upload, Batch, Callback, Fork];
+        let others = [
+            LaunchWithOptions,
+            ForeignLaunch,
+            ThroughTemporary,
+            Fill,
+            Copy,
+            Upload,
+            Batch,
+            Callback,
+            Fork,
+        ];
         let position = program.rng.in_range(..template.len());
         template.insert(position, program.rng.pick(&others));
     }
@@ -95,7 +104,9 @@ pub(super) fn long_loop(program: &mut Program) -> Outcome {
         for work in &mut works {
             match work {
                 _ if program.rng.one_in(8) => {}
-                Work::Launch { params, .. } | Work::ThroughTemporary { params, .. } => {
+                Work::Launch { params, .. }
+                | Work::ForeignLaunch { params, .. }
+                | Work::ThroughTemporary { params, .. } => {
                     params.vary(&mut program.rng);
                 }
                 Work::Batch { .. } => *work = program.chooser(Setting::Captured).of_kind(Batch),

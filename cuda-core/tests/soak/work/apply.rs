@@ -31,6 +31,7 @@ impl Work {
                 let source = from.map(|from| model.get(from).to_vec());
                 params.apply(model.get_mut(*to), source.as_deref());
             }
+            Self::ForeignLaunch { to, params } => params.apply(model.get_mut(*to), None),
             Self::ThroughTemporary { to, from, initial, params } => {
                 let mut temporary = initial.map_or(vec![0; to.len], |data| data.generate(to.len));
                 params.apply(&mut temporary, Some(model.get(*from)));

@@ -17,6 +17,7 @@ pub(crate) enum Kind {
     Batch,
     Launch,
     LaunchWithOptions,
+    ForeignLaunch,
     ThroughTemporary,
     Callback,
     Fork,
@@ -61,6 +62,7 @@ impl Setting {
                 (2, Batch),
                 (10, Launch),
                 (4, LaunchWithOptions),
+                (3, ForeignLaunch),
                 (5, ThroughTemporary),
                 (1, Callback),
                 (4, Fork),
@@ -153,6 +155,10 @@ impl Chooser<'_> {
             }
             Kind::Launch => self.launch(false),
             Kind::LaunchWithOptions => self.launch(true),
+            Kind::ForeignLaunch => {
+                let to = memory.choose_span(self.rng, REACHABLE, self.kernels.max_bytes);
+                Work::ForeignLaunch { to, params: self.kernels.foreign_params(self.rng) }
+            }
             Kind::ThroughTemporary => {
                 let [to, from] = memory.choose_pair(self.rng, REACHABLE, self.kernels.max_bytes);
                 let initial = self.rng.one_in(2).then(|| self.rng.data());

@@ -51,6 +51,11 @@ pub(crate) enum Work {
         from: Option<Span>,
         params: LaunchParams,
     },
+    /// Launches a kernel through the driver, inside `with_raw`.
+    ForeignLaunch {
+        to: Span,
+        params: LaunchParams,
+    },
     /// Allocates a buffer, combines `from` into it, copies it to `to`, and drops it.
     ThroughTemporary {
         to: Span,
@@ -147,6 +152,7 @@ impl Work {
             Self::Fill { to, .. }
             | Self::Upload { to, .. }
             | Self::Launch { to, .. }
+            | Self::ForeignLaunch { to, .. }
             | Self::Grow { added: to, .. } => vec![to.id],
             Self::Callback
             | Self::Fork(_)
@@ -166,6 +172,7 @@ impl Work {
             Self::Batch { .. } => "batch of copies",
             Self::Launch { params, .. } if params.has_options() => "launch with options",
             Self::Launch { .. } => "launch",
+            Self::ForeignLaunch { .. } => "launch by another library",
             Self::ThroughTemporary { .. } => "launch on a temporary",
             Self::Grow { .. } => "growth",
             Self::Callback => "host callback",

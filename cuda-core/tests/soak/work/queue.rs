@@ -63,6 +63,9 @@ impl Queue<'_> {
                 let [mut target, source] = memory.views(*to, *from)?;
                 kernels.launch(stream, params, &mut target, Some(&source))
             }
+            Work::ForeignLaunch { to, params } => {
+                kernels.launch_as_another_library(stream, params, &mut memory.view_mut(*to)?)
+            }
             Work::ThroughTemporary { to, from, initial, params } => {
                 let mut temporary = match initial {
                     Some(data) => Buffer::from_slice(stream, &data.generate(to.len))?,

@@ -51,6 +51,7 @@ pub(crate) fn task(world: &World, memory: &mut Memory, work: &Work) -> Result<Ta
         Work::Upload { .. }
         | Work::Pitched { .. }
         | Work::Batch { .. }
+        | Work::ForeignLaunch { .. }
         | Work::ThroughTemporary { .. }
         | Work::Grow { .. }
         | Work::Fork(_)

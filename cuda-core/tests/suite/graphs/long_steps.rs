@@ -16,11 +16,6 @@ const LAUNCHES: usize = 60;
 /// After this many steps in which all of those change, the device changes them.
 const WARM_UP: u32 = 12;
 
-/// Runs a step in which launch number `i` adds `round + i` to element `i` of `sums`.
-fn add_to_each(stream: &Stream, sums: &mut DeviceSlice<u32>, round: u32) -> Result<()> {
-    (0..sums.len()).try_for_each(|i| add(stream, &mut sums.slice_mut(i..=i)?, round + i as u32))
-}
-
 /// What [`add_to_each`] leaves in `len` zeros after all of `rounds`.
 fn sums_after(len: usize, rounds: impl Iterator<Item = u32> + Clone) -> Vec<u32> {
     Vec::from_iter((0..len as u32).map(|i| rounds.clone().map(|round| round + i).sum()))
@@ -180,7 +175,7 @@ fn a_step_that_could_not_be_queued_leaves_no_arguments_behind() {
 #[test]
 fn no_step_waits_for_another_stream_not_even_to_load_a_kernel_or_to_free_an_executable() {
     cuda_sim::isolate(&[], || {
-        let [a, held] = streams();
+        let [a, held, idle] = streams();
         let mut sums = Buffer::zeros(&a, LAUNCHES).unwrap();
         let mut other = Buffer::zeros(&a, 1).unwrap();
         let mut steps = Steps::with_limit(&device(), NonZeroUsize::MIN);
@@ -201,6 +196,8 @@ fn no_step_waits_for_another_stream_not_even_to_load_a_kernel_or_to_free_an_exec
             steps.run(&a, |s| add_to_each(s, &mut sums, round)).unwrap();
         }
         drop(steps);
+        // Under compute-sanitizer a kernel can wait for any stream, so this waits for no kernel.
+        idle.synchronize().unwrap();
         gate.open();
         assert_eq!(sums.to_vec(&a).unwrap(), sums_after(LAUNCHES, (0..3).flat_map(|_| 0..WARM_UP)));
     });
@@ -210,6 +207,7 @@ const IN_CLUSTERS: &str = r#"
     __global__ void in_clusters(unsigned* sum, unsigned amount) {
         unsigned blocks;
         asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+        asm volatile("griddepcontrol.wait;" ::: "memory");
         atomicAdd(sum, amount * blocks);
     }
 "#;
@@ -231,8 +229,17 @@ fn our_launches_and_foreign_ones_keep_their_cluster_sizes_on_a_gpu() {
                 let launch = Launch::new(Grid::new([blocks], [1])).blocks_per_cluster([2]);
                 // SAFETY: each thread adds to the one element atomically.
                 unsafe { kernel.launch(s, launch, (&mut ours, round * cluster / 2)) }?;
+                // One foreign kernel follows a launch of ours, and the other follows the first.
                 s.with_raw(&mut foreign, |stream, sum| {
-                    launch_in_clusters(kernel.as_raw(), stream, [blocks, cluster], (sum, round))
+                    let launch = |amount| {
+                        launch_in_clusters(
+                            kernel.as_raw(),
+                            stream,
+                            [blocks, cluster],
+                            (sum, amount),
+                        )
+                    };
+                    launch(round / 2).and_then(|()| launch(round - round / 2))
                 })??;
                 add_to_each(s, &mut sums, round)
             };
@@ -245,23 +252,26 @@ fn our_launches_and_foreign_ones_keep_their_cluster_sizes_on_a_gpu() {
     });
 }
 
-/// Launches `in_clusters` as another library would, with one thread in each block.
+/// Launches `in_clusters` programmatically as another library would, with one thread in each block.
 fn launch_in_clusters(
     function: sys::CUfunction,
     stream: sys::CUstream,
     [blocks, cluster]: [u32; 2],
     (mut sum, mut amount): (*mut u32, u32),
 ) -> Result<()> {
-    // SAFETY: the attribute is plain data, the arguments match the kernel, and `sum` is lent.
+    // SAFETY: the attributes are plain data, the arguments match the kernel, and `sum` is lent.
     unsafe {
         let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
         let mut attribute = sys::CUlaunchAttribute { id, ..mem::zeroed() };
         let size = &mut attribute.value.clusterDim;
         [size.x, size.y, size.z] = [cluster, 1, 1];
+        let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        let mut attributes = [attribute, sys::CUlaunchAttribute { id, ..mem::zeroed() }];
+        attributes[1].value.programmaticStreamSerializationAllowed = 1;
         let mut config = sys::CUlaunchConfig::default();
         [config.gridDimX, config.gridDimY, config.gridDimZ] = [blocks, 1, 1];
         [config.blockDimX, config.blockDimY, config.blockDimZ] = [1; 3];
-        (config.hStream, config.attrs, config.numAttrs) = (stream, &mut attribute, 1);
+        (config.hStream, config.attrs, config.numAttrs) = (stream, attributes.as_mut_ptr(), 2);
         let mut arguments = [(&raw mut sum).cast(), (&raw mut amount).cast()];
         sys::cuLaunchKernelEx(&config, function, arguments.as_mut_ptr(), std::ptr::null_mut())
     }

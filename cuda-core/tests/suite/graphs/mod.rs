@@ -5,6 +5,7 @@ mod capture;
 mod changing_fills;
 mod changing_options;
 mod conditionals;
+mod discarded_steps;
 mod executables;
 mod explicit;
 mod forks;
@@ -43,6 +44,11 @@ fn add_task(values: &mut DeviceSlice<u32>, amount: u32) -> Task {
     let n = values.len();
     // SAFETY: the kernel accesses `n` elements, which is the length of `values`.
     unsafe { Task::kernel(&KERNELS.add, Grid::cover(n, 64), (values, amount, n as u32)) }.unwrap()
+}
+
+/// Queues one launch for each element. Launch `i` adds `round + i` to element `i` of `sums`.
+fn add_to_each(stream: &Stream, sums: &mut DeviceSlice<u32>, round: u32) -> Result<()> {
+    (0..sums.len()).try_for_each(|i| add(stream, &mut sums.slice_mut(i..=i)?, round + i as u32))
 }
 
 /// Instantiates `graph` and launches it once.

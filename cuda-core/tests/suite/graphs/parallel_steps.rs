@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuda_core::{Conditional, Launch, PinnedBuffer, Steps};
+use cuda_core::{Batch, Conditional, Launch, PinnedBuffer, Steps};
 
 use super::*;
 
@@ -215,4 +215,67 @@ fn a_drawing_shows_kernels_programmatic_edges_and_bodies_and_runs_nothing() {
         assert_eq!(dot.contains("body 0") && dot.contains("fill"), has_conditional, "{dot}");
     }
     assert_eq!((uniform_value(&a, &x), steps.statistics().kept), (0, 0));
+}
+
+#[test]
+fn empty_and_unusual_steps_can_be_drawn_and_repeated_in_both_modes() {
+    cuda_sim::isolate(&[], || {
+        let [a, b] = streams();
+        let nothing = compiled::<()>("__global__ void nothing() {}", "nothing");
+        let condition = Buffer::from_slice(&a, &[1]).unwrap();
+        let child = Graph::capture(&a, |_| Ok(())).unwrap().0;
+        let pinned = PinnedBuffer::from_slice(&device(), &[1u32; 64]).unwrap();
+        for mut steps in [Steps::new(&device()), Steps::new(&device()).parallel()] {
+            let [mut x, mut y] = zeros(&a);
+            let mut sums = Buffer::zeros(&a, 60).unwrap();
+            for kind in 0..10 {
+                let mut step = |s: &Stream, round| match kind {
+                    0 => Ok(()),
+                    1 => Buffer::<u32>::uninit(s, 4).map(drop),
+                    2 => b.follow(s).and_then(|()| s.follow(&b)),
+                    3 => s.with_raw(&mut x, |_, _| s.with_raw(&mut y, |_, _| ()))?,
+                    4 => Batch::new().queue(s),
+                    5 => child.embed(s),
+                    6 => {
+                        // SAFETY: the kernel touches no memory.
+                        unsafe { nothing.launch(s, Launch::new(one_thread()), ()) }?;
+                        add_to_each(s, &mut sums, round)
+                    }
+                    7 => {
+                        b.follow(s)?;
+                        add(&b, &mut x, 1)?;
+                        add(&b, &mut y, 1)?;
+                        Conditional::when(&condition)?.capture(s, |s, _| {
+                            add(s, &mut x, 1)?;
+                            let mut batch = Batch::new();
+                            batch.copy_parts(&mut y, &x, [(0, 0..64)])?;
+                            batch.queue(s)
+                        })?;
+                        add(&b, &mut y, 1)
+                    }
+                    8 => {
+                        let mut wide = Buffer::<[u32; 3]>::uninit(s, 100)?;
+                        wide.fill(s, [1, 2, round])?;
+                        let mut temporary = Buffer::uninit(s, 64)?;
+                        temporary.copy_from(s, &pinned)?;
+                        temporary.resize(s, 500, round)
+                    }
+                    _ => {
+                        add(s, &mut x, 0)?;
+                        x.slice_mut(..0)?.fill(s, 1)?;
+                        let _ = x.copy_from(s, &*y.slice(..3)?);
+                        b.follow(s)?;
+                        x.slice_mut(..0)?.copy_from(&b, &*y.slice(..0)?)?;
+                        add(s, &mut x, 0)
+                    }
+                };
+                steps.to_dot(&a, |s| step(s, 0)).unwrap();
+                for round in 0..14 {
+                    a.synchronize().unwrap();
+                    steps.run(&a, |s| step(s, round)).unwrap_or_else(|it| panic!("{kind}: {it}"));
+                }
+            }
+            assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [28, 29]);
+        }
+    });
 }

@@ -90,7 +90,7 @@ impl<'a> Batch<'a> {
     /// The whole batch normally takes one driver call. It takes one call for each copy:
     ///
     /// - if the driver is older than CUDA 12.8;
-    /// - during the capture of a graph, while a step runs the whole batch as one kernel;
+    /// - during a capture, except that a step normally makes the whole batch one kernel;
     /// - on a default stream;
     /// - if any copy involves pageable memory;
     /// - if any copy is from device memory to device memory, and either end is on another device
@@ -108,9 +108,18 @@ impl<'a> Batch<'a> {
         let mut uses: Vec<_> = self.0.iter().flat_map(|copy| copy.uses).collect();
         uses.sort_by_key(|used| (used.memory.identity(), used.access as u8));
         uses.dedup_by_key(|used| (used.memory.identity(), used.access));
-        let explain = |error: Error| error.context(format!("queueing {} copies", self.0.len()));
+        let count = self.0.len();
+        let explain = |error: Error| error.context(format!("queueing {count} copies"));
         if self.record_as_one_node(stream, &uses).map_err(explain)? || self.0.is_empty() {
             return Ok(());
+        }
+        if let Some(recorder) = stream.recorder()
+            && recorder.is_step(stream)?
+        {
+            // Each number of nodes needs an executable of its own, so there should be few such
+            // numbers. Copying one byte again changes nothing, because no source is written.
+            let repeat = LinearCopy { bytes: 1, ..self.0[count - 1] };
+            self.0.resize(count.next_power_of_two(), repeat);
         }
 
         let is_peer_copy =
