@@ -1,17 +1,27 @@
 //! Continues prompts with the likeliest tokens of a Hugging Face GPT-2.
 
+// The tokens of one step, as the kernels take them.
+mod batch;
+
+// The matrices, and the kernel that multiplies by them.
+mod linear;
+
 // Reading the model's files.
 mod checkpoint;
 
+// The paged KV cache.
+mod cache;
+
 // The forward pass.
-mod batch;
-mod linear;
 mod model;
 
-// Serving several prompts at once.
-mod cache;
-mod output;
+// One prompt, and the tokens that have been added to it.
 mod sequence;
+
+// Printing the texts.
+mod output;
+
+// Serving several prompts at once.
 mod serve;
 
 use std::fs::File;

@@ -13,10 +13,11 @@ use crate::upkeep::{files, rustdoc};
 const DECLARING_CRATES: [&str; 2] = ["cuda_sys", "cuda_sim"];
 
 /// The wrapping crates call these functions internally, and have no public item that does the same.
-const UNWRAPPED: [&str; 8] = [
+const UNWRAPPED: [&str; 9] = [
     "cuDevicePrimaryCtxGetState",
     "cuGraphChildGraphNodeGetGraph",
     "cuGraphHostNodeGetParams",
+    "cuGraphKernelNodeCopyAttributes",
     "cuKernelGetFunction",
     "cuOccupancyMaxPotentialClusterSize",
     "cuStreamUpdateCaptureDependencies",
