@@ -112,7 +112,8 @@ class Program:
         Returns the output, and the tokens per second from the first new token on.
         """
         tokens = ",".join(map(str, requests.values()))
-        command = [str(self.path), str(self.folder), *requests, "--tokens", tokens]
+        # `Path` turns ./gpt2 into gpt2, which would be looked for on the PATH.
+        command = [str(self.path.absolute()), str(self.folder), *requests, "--tokens", tokens]
         command += ["--dtype", self.dtype, *flags]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         rate = re.search(r"([\d.]+) tokens/s", done.stderr)

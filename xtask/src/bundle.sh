@@ -289,6 +289,9 @@ case $task in
         # This test frees addresses while a stream waits for a signal. It passes on a GPU, but does
         # not finish under the sanitizer.
         skip+=(--skip making_room_waits_for_other_work_but_not_for_a_signal)
+        # This test runs kernels while another stream is held back. Under the sanitizer, a kernel
+        # can wait for any stream.
+        skip+=(--skip no_step_waits_for_another_stream)
         # Allocate each buffer from the driver, because a pool would hide overruns.
         export CUDA_CORE_MEMORY=direct
         test_everything

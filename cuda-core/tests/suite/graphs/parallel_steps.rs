@@ -271,8 +271,8 @@ fn empty_and_unusual_steps_can_be_drawn_and_repeated_in_both_modes() {
                 };
                 steps.to_dot(&a, |s| step(s, 0)).unwrap();
                 for round in 0..14 {
-                    a.synchronize().unwrap();
-                    steps.run(&a, |s| step(s, round)).unwrap_or_else(|it| panic!("{kind}: {it}"));
+                    let ran = steps.run(&a, |s| step(s, round)).and_then(|()| a.synchronize());
+                    ran.unwrap_or_else(|error| panic!("kind {kind}, round {round}: {error}"));
                 }
             }
             assert_eq!([uniform_value(&a, &x), uniform_value(&a, &y)], [28, 29]);
