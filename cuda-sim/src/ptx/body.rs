@@ -168,8 +168,30 @@ impl<'a> BodyParser<'a, '_> {
         line: u32,
     ) -> Result<(), ParseError> {
         let modifiers = Vec::from_iter(std::iter::from_fn(|| self.parser.tokens.dotted()));
-        let mut statement = Statement::new(name, modifiers, line)?;
-        statement.operands = self.list(';', Self::operand)?;
+        let operation = match self.operation(name, modifiers, line) {
+            Err(ParseError::Unsupported { what, .. }) => Operation::NotModelled(what),
+            outcome => outcome?,
+        };
+        self.parser.program.code.push(Instruction { guard, operation, line });
+        Ok(())
+    }
+
+    /// Reads the operands of the next instruction, and decodes it. If it is not modelled, this
+    /// fails after the instruction's semicolon.
+    fn operation(
+        &mut self,
+        name: &'a str,
+        modifiers: Vec<&'a str>,
+        line: u32,
+    ) -> Result<Operation, ParseError> {
+        let statement = Statement::new(name, modifiers, line).and_then(|mut statement| {
+            statement.operands = self.list(';', Self::operand)?;
+            Ok(statement)
+        });
+        if matches!(statement, Err(ParseError::Unsupported { .. })) {
+            self.parser.tokens.skip_through(';')?;
+        }
+        let mut statement = statement?;
         let operation = decode::decode(&mut statement)?;
 
         match (&operation, statement.operands.last()) {
@@ -185,8 +207,7 @@ impl<'a> BodyParser<'a, '_> {
             }
             _ => {}
         }
-        self.parser.program.code.push(Instruction { guard, operation, line });
-        Ok(())
+        Ok(operation)
     }
 
     /// Reads items that are separated by commas, up to and including `end`.
@@ -206,23 +227,31 @@ impl<'a> BodyParser<'a, '_> {
     }
 
     fn operand(&mut self) -> Result<Operand<'a>, ParseError> {
-        if self.parser.tokens.eat('{') {
-            return self.list('}', Self::scalar).map(Operand::Vector);
-        }
         if self.parser.tokens.eat('(') {
             return self.list(')', Self::scalar).map(Operand::List);
         }
         if self.parser.tokens.eat('[') {
             let base = self.scalar()?;
+            if self.parser.tokens.eat(',') {
+                let rest = self.list(']', Self::vector_or_scalar)?;
+                return Ok(Operand::Indexed([base].into_iter().chain(rest).collect()));
+            }
             let offset = self.parser.tokens.offset()?;
             self.parser.tokens.expect(']')?;
             return Ok(Operand::Address(Box::new(base), offset));
         }
-        let first = self.scalar()?;
+        let first = self.vector_or_scalar()?;
         if self.parser.tokens.eat('|') {
             return Ok(Operand::Vector(vec![first, self.scalar()?]));
         }
         Ok(first)
+    }
+
+    fn vector_or_scalar(&mut self) -> Result<Operand<'a>, ParseError> {
+        if self.parser.tokens.eat('{') {
+            return self.list('}', Self::scalar).map(Operand::Vector);
+        }
+        self.scalar()
     }
 
     /// Reads a literal, a name or a negated predicate.

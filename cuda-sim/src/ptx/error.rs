@@ -58,6 +58,8 @@ pub(crate) enum Cause {
     },
     /// The kernel does something that is undefined on a GPU, such as `"overflows its stack"`.
     Undefined(&'static str),
+    /// The kernel reaches an instruction or a register that the interpreter lacks.
+    NotModelled(String),
     Trap,
     Assertion(String),
 }
@@ -75,6 +77,7 @@ impl fmt::Display for Cause {
                 write!(f, "accesses {size} bytes at {address:#x}, which is misaligned")
             }
             Self::Undefined(what) => f.write_str(what),
+            Self::NotModelled(what) => write!(f, "uses {what}, which the simulator does not model"),
             Self::Trap => f.write_str("traps"),
             Self::Assertion(message) => write!(f, "fails an assertion: {message}"),
         }

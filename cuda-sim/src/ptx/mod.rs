@@ -9,11 +9,12 @@
 //!    [`Program`].
 //! 4. `run` executes the program's kernels.
 //!
-//! `program`, `types`, `float`, `access` and `error` define the data and the arithmetic that those
-//! stages share.
+//! `program`, `compound`, `types`, `float`, `access` and `error` define the data and the arithmetic
+//! that those stages share.
 
 mod access;
 mod body;
+mod compound;
 mod declarations;
 mod decode;
 mod error;

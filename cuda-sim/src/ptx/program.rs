@@ -4,13 +4,9 @@ use std::ffi::CString;
 use std::ops::Range;
 
 use super::access::Access;
+use super::compound::CompoundFn;
+pub(super) use super::compound::{Lanes, WARP_SIZE};
 use super::types::Type;
-
-/// The number of threads, or lanes, in a warp.
-pub(super) const WARP_SIZE: usize = 32;
-
-/// A value for each thread of a warp.
-pub(super) type Lanes = [u64; WARP_SIZE];
 
 /// Iterates over the numbers of the lanes whose bits are set in the mask `lanes`.
 #[inline]
@@ -246,6 +242,17 @@ pub(super) struct Barrier {
     pub(super) tally: fn(u32, u32) -> u32,
 }
 
+/// An instruction that takes many registers and may access memory. All sources are read before any
+/// result is written.
+pub(super) struct Compound {
+    pub(super) address: Option<Address>,
+    pub(super) sources: Vec<Source>,
+    pub(super) results: Vec<Register>,
+    /// Whether all lanes of the warp execute the instruction together, as `.sync.aligned` says.
+    pub(super) is_warp_wide: bool,
+    pub(super) execute: CompoundFn,
+}
+
 /// A call of a device function.
 pub(super) struct Call {
     pub(super) function: Source,
@@ -281,6 +288,7 @@ pub(super) enum Operation {
         update: AtomicFn,
         old: Register,
     },
+    Compound(Compound),
     Collective(Collective),
     Barrier(Barrier),
     /// Jumps to `targets[index]`. A plain branch has one target.
@@ -294,4 +302,6 @@ pub(super) enum Operation {
     Trap,
     Sleep(Source),
     Nothing,
+    /// Stops the launch, because the interpreter lacks what this text names.
+    NotModelled(String),
 }

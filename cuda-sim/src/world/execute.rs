@@ -232,6 +232,7 @@ fn kernel_failure(Fault { cause, place }: Fault, access_failure: Option<Failure>
         (Cause::Misaligned { .. }, _) => {
             (CUresult::CUDA_ERROR_MISALIGNED_ADDRESS, ReportKind::OutOfBounds)
         }
+        (Cause::NotModelled(_), _) => (CUresult::CUDA_ERROR_NOT_SUPPORTED, ReportKind::NotModelled),
         (Cause::Undefined(_), _) => {
             (CUresult::CUDA_ERROR_LAUNCH_FAILED, ReportKind::UndefinedInKernel)
         }

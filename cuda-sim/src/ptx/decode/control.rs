@@ -5,6 +5,9 @@ use crate::ptx::program::{Call, Operation};
 use crate::ptx::types::Type;
 
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    if statement.name == "setmaxnreg" {
+        return Err(statement.unsupported());
+    }
     statement.take("uni");
     statement.take_any(match statement.name {
         "brx" => &["idx"],

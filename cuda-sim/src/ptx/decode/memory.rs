@@ -21,6 +21,9 @@ const IGNORED_MODIFIERS: &[&str] = &[
 ];
 
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    if matches!(statement.name, "createpolicy" | "applypriority" | "discard") {
+        return Err(statement.unsupported());
+    }
     let is_atomic = statement.take_any(ATOMIC_MODIFIERS).is_some();
     // `.L2::cache_hint` adds an operand, so it is left in place to make the instruction
     // unsupported.

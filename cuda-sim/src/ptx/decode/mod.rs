@@ -7,7 +7,9 @@
 //! The closures that compute results call their operands `a`, `b` and `c`, as NVIDIA's PTX manual
 //! does.
 
+mod async_copy;
 mod bits;
+mod cluster;
 mod compare;
 mod control;
 mod convert;
@@ -15,6 +17,7 @@ mod float;
 mod integer;
 mod memory;
 mod statement;
+mod texture;
 mod warp;
 
 use self::statement::Decoded;
@@ -41,15 +44,16 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         }
         "setp" | "set" | "selp" | "slct" => compare::decode(statement),
         "mov" | "cvt" | "cvta" | "isspacep" => convert::decode(statement),
-        "ld" | "ldu" | "st" | "atom" | "red" | "prefetch" | "prefetchu" | "membar" | "fence" => {
-            memory::decode(statement)
-        }
-        "shfl" | "vote" | "match" | "redux" | "activemask" | "bar" | "barrier" => {
+        "ld" | "ldu" | "st" | "atom" | "red" | "prefetch" | "prefetchu" | "membar" | "fence"
+        | "createpolicy" | "applypriority" | "discard" => memory::decode(statement),
+        "cp" | "mbarrier" => async_copy::decode(statement),
+        "mapa" | "getctarank" => cluster::decode(statement),
+        "tex" | "suld" | "sust" => texture::decode(statement),
+        "shfl" | "vote" | "match" | "redux" | "activemask" | "bar" | "barrier" | "elect" => {
             warp::decode(statement)
         }
-        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" | "griddepcontrol" => {
-            control::decode(statement)
-        }
+        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" | "griddepcontrol"
+        | "setmaxnreg" => control::decode(statement),
         _ => Err(statement.malformed("is not an instruction")),
     }?;
     if !statement.modifiers.is_empty() {

@@ -22,10 +22,10 @@ pub(super) const STATE_SPACES: &[&str] =
 
 /// The PTX instructions that the interpreter lacks. The list lets an error tell them from
 /// misspellings.
-const UNMODELLED: &str = "alloca applypriority brkpt clusterlaunchcontrol cp createpolicy \
-    discard elect getctarank istypep ldmatrix mapa mbarrier mma movmatrix \
-    multimem pmevent setmaxnreg stackrestore stacksave stmatrix suld suq sured sust tcgen05 \
-    tensormap tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax \
+const UNMODELLED: &str = "alloca brkpt clusterlaunchcontrol \
+    istypep ldmatrix mma movmatrix \
+    multimem pmevent stackrestore stacksave stmatrix suq sured tcgen05 \
+    tensormap tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax \
     vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
 
 /// An operand whose names have been looked up.
@@ -38,6 +38,8 @@ pub(in crate::ptx) enum Operand<'a> {
     Unknown(&'a str),
     /// `[base + offset]`.
     Address(Box<Self>, u64),
+    /// `[texture, {x, y}]`.
+    Indexed(Vec<Self>),
     /// `{a, b}` or `a|b`.
     Vector(Vec<Self>),
     /// `(a, b)`.

@@ -11,6 +11,7 @@ use crate::ptx::types::Type;
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
     let name = statement.name;
     match name {
+        "elect" => Err(statement.unsupported()),
         "activemask" => {
             let ty = statement.take_type()?;
             let (result, _) = statement.split(0, ty)?;

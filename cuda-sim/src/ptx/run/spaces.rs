@@ -4,6 +4,7 @@
 use super::context::{BlockState, Context};
 use super::warp::{LaneFault, Path};
 use crate::ptx::access::{Access, GlobalMemory};
+use crate::ptx::compound::LaneMemory;
 use crate::ptx::error::Cause;
 use crate::ptx::program::{WARP_SIZE, window};
 
@@ -80,6 +81,18 @@ impl<'a> Spaces<'a> {
             }
             _ => self.global.bytes(address, size, access).ok_or((lane, Cause::InvalidGlobalAccess)),
         }
+    }
+}
+
+impl LaneMemory for Spaces<'_> {
+    fn read(&mut self, lane: usize, address: u64, bytes: &mut [u8]) -> Result<(), LaneFault> {
+        bytes.copy_from_slice(self.bytes(lane, address, bytes.len(), Access::Read)?);
+        Ok(())
+    }
+
+    fn write(&mut self, lane: usize, address: u64, bytes: &[u8]) -> Result<(), LaneFault> {
+        self.bytes(lane, address, bytes.len(), Access::Write)?.copy_from_slice(bytes);
+        Ok(())
     }
 }
 

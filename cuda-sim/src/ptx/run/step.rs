@@ -4,8 +4,9 @@ use super::context::{BlockState, Context};
 use super::spaces::{Spaces, load, store};
 use super::warp::{LaneFault, Path, State, Warp, select};
 use crate::ptx::access::Access;
+use crate::ptx::compound::Execution;
 use crate::ptx::error::Cause;
-use crate::ptx::program::{Address, Lanes, Operation, each_lane, window};
+use crate::ptx::program::{Address, Compound, Lanes, Operation, each_lane, window};
 
 /// The longest time that `nanosleep` sleeps, in nanoseconds.
 const MAX_SLEEP: u32 = 1_000_000;
@@ -86,6 +87,12 @@ impl Warp {
                     self.registers[path.frame.first_register + old][lane] = value;
                 }
             }
+            Operation::Compound(compound) => {
+                self.compound(compound, lanes, path, block, context)?
+            }
+            Operation::NotModelled(what) => {
+                return Err((lanes.trailing_zeros() as usize, Cause::NotModelled(what.clone())));
+            }
             Operation::Nothing => {}
             operation => {
                 // The lanes whose guard is false skip the instruction, on a path of their own.
@@ -98,6 +105,32 @@ impl Warp {
             }
         }
         path.pc += 1;
+        Ok(())
+    }
+
+    fn compound(
+        &mut self,
+        compound: &Compound,
+        lanes: u32,
+        path: &Path,
+        block: &mut BlockState,
+        context: &mut Context,
+    ) -> Result<(), LaneFault> {
+        if compound.is_warp_wide && lanes != u32::MAX {
+            let cause = Cause::Undefined("runs a warp-wide instruction without its whole warp");
+            return Err((lanes.trailing_zeros() as usize, cause));
+        }
+        let resolve = |address| self.addresses(address, path, block, context);
+        let addresses = &compound.address.as_ref().map(resolve).unwrap_or_default();
+        let read = |&source| self.read(source, path, block, context);
+        let sources = &Vec::from_iter(compound.sources.iter().map(read));
+        let results = &mut vec![Lanes::default(); compound.results.len()];
+        let memory = &mut Spaces::new(&mut self.local, path, block, context);
+        (compound.execute)(Execution { lanes, addresses, sources, results, memory })?;
+        for (&register, values) in compound.results.iter().zip(results) {
+            let register = self.register_mut(path, register);
+            each_lane(lanes).for_each(|lane| register[lane] = values[lane]);
+        }
         Ok(())
     }
 

@@ -3,11 +3,9 @@
 
 use super::context::{BlockState, Context, Launch, coordinates};
 use crate::ptx::access::POISON;
-use crate::ptx::error::{Cause, Fault};
+pub(super) use crate::ptx::compound::LaneFault;
+use crate::ptx::error::Fault;
 use crate::ptx::program::{Body, Lanes, Register, Source, Special, WARP_SIZE, each_lane, window};
-
-/// The lane that faulted, and the cause.
-pub(super) type LaneFault = (usize, Cause);
 
 /// What a path is waiting for.
 #[derive(Clone, Copy, PartialEq)]

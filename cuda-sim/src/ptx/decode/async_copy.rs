@@ -1,0 +1,7 @@
+//! Decodes asynchronous copies.
+
+use super::statement::{Decoded, Statement};
+
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    Err(statement.unsupported())
+}

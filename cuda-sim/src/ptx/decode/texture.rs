@@ -1,0 +1,7 @@
+//! Decodes fetches from textures.
+
+use super::statement::{Decoded, Statement};
+
+pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    Err(statement.unsupported())
+}
