@@ -1,4 +1,4 @@
-//! The calls for executable graphs.
+//! The calls that launch, update and destroy executable graphs.
 
 use std::ptr;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,7 @@ use cuda_sys::driver::{
     CUgraphNode, CUgraphNodeParams, CUgraphNodeType as Type, CUresult, CUstream,
 };
 
-use super::arguments::{check_flags, input, output};
+use super::arguments::{input, output};
 use super::entry::exports;
 use super::nodes;
 use super::waits::drain_context;
@@ -17,17 +17,6 @@ use crate::table::Handle;
 use crate::world::{Executable, Job, PlanNode, QueueId, UpdateError, World};
 
 exports!(
-    /// The only modelled flag is the one for node priorities, which have no effect.
-    fn cuGraphInstantiateWithFlags(
-        world: _,
-        executable: *mut CUgraphExec,
-        graph: CUgraph,
-        flags: u64,
-    ) {
-        check_flags(flags, 0b1111, 0b1000)?;
-        output(executable)?.set_handle(instantiate(world, graph.addr())?)
-    }
-
     /// If the executable has device-updatable nodes, this waits for all work of its context.
     fn cuGraphExecDestroy(world: _, executable: CUgraphExec) {
         let Executable { context, plan, .. } = world.executables.remove(executable.addr())?;
@@ -52,9 +41,7 @@ exports!(
     }
 
     fn cuGraphUpload(world: _, executable: CUgraphExec, stream: CUstream) {
-        prepare_launch(world, executable.addr(), stream.addr())?;
-        world.executables[executable.addr()].is_uploaded = true;
-        Ok(())
+        upload(world, executable.addr(), stream.addr())
     }
 
     fn cuGraphExecUpdate_v2(
@@ -117,25 +104,11 @@ exports!(
     }
 );
 
-fn instantiate(world: &mut World, graph: Handle) -> Status<Handle> {
-    let context = world.current_context()?;
-    let plan = Arc::new(world.plan(graph)?);
-    let conditions = world.graphs[graph].conditions.clone();
-    // A graph with conditionals or device-updatable nodes can have only one executable at a time.
-    if (!conditions.is_empty() || !plan.device_nodes().is_empty())
-        && world.executables.iter().any(|(_, other)| other.graph == Some(graph))
-    {
-        return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into());
-    }
-    let executable = Executable {
-        context,
-        graph: Some(graph),
-        plan,
-        conditions,
-        last_launch: None,
-        is_uploaded: false,
-    };
-    Ok(world.executables.add(executable))
+/// Uploads `executable` on `stream`.
+pub(super) fn upload(world: &mut World, executable: Handle, stream: Handle) -> Status {
+    prepare_launch(world, executable, stream)?;
+    world.executables[executable].is_uploaded = true;
+    Ok(())
 }
 
 /// Checks that `executable` can be launched on `stream`. Returns the stream's queue, after making

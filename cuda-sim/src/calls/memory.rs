@@ -114,7 +114,8 @@ fn allocate(world: &mut World, len: usize) -> Status<u64> {
     let device = world.contexts[context].device;
     let rounded = len.checked_next_multiple_of(GRANULARITY).ok_or(OUT_OF_MEMORY)?;
     let charge = world.charge(Location::Device(device), rounded)?;
-    let backing = Backing::for_device(len, Contents::Poisoned, Some(charge))?;
+    let backing =
+        Backing::for_device(Location::Device(device), len, Contents::Poisoned, Some(charge))?;
     world.space.add(backing, MemoryKind::Device, Some(context), DeviceSet::only(device))
 }
 

@@ -20,6 +20,7 @@ mod events;
 mod executables;
 mod functions;
 mod graphs;
+mod instantiation;
 mod launches;
 mod locations;
 mod managed;

@@ -13,7 +13,7 @@ use super::devices::{compute_capability, limit};
 use super::entry::exports;
 use super::memory::begin_synchronous_call;
 use super::waits::drain_context;
-use crate::memory::{Backing, Contents, DeviceSet, MemoryKind};
+use crate::memory::{Backing, Contents, DeviceSet, Location, MemoryKind};
 use crate::ptx::{ParseError, Program, StateSpace, Variable};
 use crate::report::{Failure, ReportKind, Status, ensure};
 use crate::table::Handle;
@@ -228,7 +228,12 @@ fn allocate(world: &mut World, context: Handle, variable: &Variable) -> Status<u
         _ if variable.is_managed => world.space.add_for_host(len, MemoryKind::Global, context),
         _ => {
             let charge = world.devices[device].budget.charge(len)?;
-            let backing = Backing::for_device(len, Contents::Preserved, Some(charge))?;
+            let backing = Backing::for_device(
+                Location::Device(device),
+                len,
+                Contents::Preserved,
+                Some(charge),
+            )?;
             world.space.add(backing, MemoryKind::Global, Some(context), DeviceSet::only(device))
         }
     }

@@ -204,9 +204,10 @@ fn allocate(world: &mut World, len: usize, pool: Option<Handle>, stream: Handle)
 
 /// Makes the memory for a new allocation from `pool`, which has already counted the bytes.
 fn new_backing(pool: &Mutex<Pool>, len: usize) -> Status<Arc<Backing>> {
-    match &lock(pool).file {
+    let pool = lock(pool);
+    match &pool.file {
         Some(file) => Backing::in_file(file, file.append(len)?, len, None, true),
-        None => Backing::for_device(len, Contents::Poisoned, None),
+        None => Backing::for_device(pool.location, len, Contents::Poisoned, None),
     }
 }
 

@@ -55,13 +55,14 @@ modelled! { $
     events: cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventRecordWithFlags
         cuStreamWaitEvent cuEventQuery cuEventSynchronize cuEventElapsedTime
         cuEventElapsedTime_v2;
-    executables: cuGraphInstantiateWithFlags cuGraphExecDestroy cuGraphLaunch cuGraphUpload
+    executables: cuGraphExecDestroy cuGraphLaunch cuGraphUpload
         cuGraphExecUpdate_v2 cuGraphExecNodeSetParams cuGraphNodeSetEnabled;
     functions: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute
         cuOccupancyMaxActiveBlocksPerMultiprocessor;
     graphs: cuGraphCreate cuGraphDestroy cuGraphClone cuGraphNodeFindInClone
         cuGraphConditionalHandleCreate cuGraphAddNode_v2 cuGraphDestroyNode
         cuGraphAddDependencies_v2 cuGraphRemoveDependencies_v2 cuGraphGetNodes cuGraphGetEdges_v2;
+    instantiation: cuGraphInstantiateWithFlags cuGraphInstantiateWithParams cuGraphExecGetFlags;
     launches: cuLaunchKernel cuLaunchKernelEx;
     managed: cuMemAdvise_v2 cuMemPrefetchAsync_v2 cuMemDiscardBatchAsync cuMemRangeGetAttribute;
     memory: cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemAllocManaged cuMemAllocHost_v2

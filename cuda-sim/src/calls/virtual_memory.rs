@@ -136,12 +136,13 @@ fn requested_location(world: &World, properties: &CUmemAllocationProp) -> Status
 }
 
 fn create(world: &mut World, len: usize, properties: &CUmemAllocationProp) -> Status<Handle> {
-    let charge = Some(world.charge(requested_location(world, properties)?, len)?);
+    let location = requested_location(world, properties)?;
+    let charge = Some(world.charge(location, len)?);
     let is_shareable = is_shareable(properties.requestedHandleTypes)?;
     let (_, file) = prepare_location(world, properties.location, is_shareable, FileKind::Physical)?;
     let backing = match file {
         Some(file) => Backing::in_file(&file, file.append(len)?, len, charge, false)?,
-        None => Backing::for_device(len, Contents::Poisoned, charge)?,
+        None => Backing::for_device(location, len, Contents::Poisoned, charge)?,
     };
     let allows_rdma = properties.allocFlags.gpuDirectRDMACapable != 0;
     Ok(world.physical.add(Physical { backing, is_shareable, allows_rdma }))

@@ -27,7 +27,7 @@ pub(crate) enum Contents {
 enum Origin {
     /// Anonymous memory that is mapped away from its device address, so that the program cannot
     /// access it from the host.
-    Device,
+    Device(Location),
     /// Anonymous memory that is mapped at its device address, where the program can access it.
     Host,
     /// Memory that the program owns and has registered.
@@ -68,12 +68,13 @@ impl Backing {
 
     /// Allocates device memory.
     pub(crate) fn for_device(
+        location: Location,
         len: usize,
         contents: Contents,
         charge: Option<Charge>,
     ) -> Status<Arc<Self>> {
         let host_address = os::map_zeros(len).map_err(|_| OUT_OF_MEMORY)?;
-        Ok(Self::new(host_address, len, Origin::Device, contents, charge))
+        Ok(Self::new(host_address, len, Origin::Device(location), contents, charge))
     }
 
     /// Allocates memory that the program can access from the host at `address`.
@@ -124,12 +125,16 @@ impl Backing {
         self.charge.as_ref().is_some_and(|charge| charge.is_to(budget))
     }
 
-    /// Whether this simulates memory on the host, rather than on a device.
     pub(crate) fn is_on_host(&self) -> bool {
+        self.location() == Location::Host
+    }
+
+    /// Where the memory that this simulates is.
+    pub(crate) fn location(&self) -> Location {
         match &self.origin {
-            Origin::Device => false,
-            Origin::Host | Origin::Registered => true,
-            Origin::File { file, .. } => file.location() == Location::Host,
+            &Origin::Device(location) => location,
+            Origin::Host | Origin::Registered => Location::Host,
+            Origin::File { file, .. } => file.location(),
         }
     }
 
@@ -169,7 +174,7 @@ impl Drop for Backing {
                 os::discard_file_pages(self.host_address, self.len);
             }
             match self.origin {
-                Origin::Device | Origin::File { .. } => os::unmap(self.host_address, self.len),
+                Origin::Device(_) | Origin::File { .. } => os::unmap(self.host_address, self.len),
                 // The range is part of the arena, so it stays reserved.
                 Origin::Host => os::make_inaccessible(self.host_address, self.len),
                 Origin::Registered => {}

@@ -56,6 +56,8 @@ pub(crate) struct Mapping {
     pub(crate) allocated_by: Option<Arc<Operation>>,
     /// The uses that no other use is ordered after. A free must be ordered after all of them.
     pub(super) last_uses: Vec<Arc<Operation>>,
+    /// Whether the description says which device the memory is on.
+    pub(super) names_device: bool,
 }
 
 impl Mapping {
@@ -79,6 +81,7 @@ impl Mapping {
             writers: devices,
             allocated_by: None,
             last_uses: Vec::new(),
+            names_device: false,
         }
     }
 
@@ -127,6 +130,10 @@ impl fmt::Display for Mapping {
             MemoryKind::Pooled(_) | MemoryKind::FreeQueued => "pooled memory",
             MemoryKind::Virtual => "mapped memory",
         };
-        write!(f, "the {} bytes of {kind} at {:#x}", self.backing.len, self.range.start)
+        write!(f, "the {} bytes of {kind} at {:#x}", self.backing.len, self.range.start)?;
+        match self.backing.location() {
+            Location::Device(device) if self.names_device => write!(f, " on device {device}"),
+            _ => Ok(()),
+        }
     }
 }

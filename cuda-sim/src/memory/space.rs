@@ -40,6 +40,8 @@ pub(super) struct Freed {
     /// The call or the event that removed the mapping.
     freed_by: &'static str,
     serial: u64,
+    /// The greatest `serial` of this free and all earlier ones.
+    max_serial: u64,
 }
 
 impl fmt::Display for Freed {
@@ -65,10 +67,12 @@ pub(crate) struct AddressSpace {
     mappings: BTreeMap<u64, Mapping>,
     /// The latest frees, newest first.
     freed: VecDeque<Freed>,
+    /// Whether reports say which device a mapping's memory is on.
+    names_devices: bool,
 }
 
 impl AddressSpace {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(names_devices: bool) -> Self {
         let arena = ARENA_SIZE_POWERS.rev().find_map(|power| {
             let start = os::reserve(1 << power).ok()? as u64;
             Some(start..start + (1 << power))
@@ -80,6 +84,7 @@ impl AddressSpace {
             regions: BTreeMap::new(),
             mappings: BTreeMap::new(),
             freed: VecDeque::new(),
+            names_devices,
         }
     }
 
@@ -130,7 +135,9 @@ impl AddressSpace {
         context: Option<Handle>,
         devices: DeviceSet,
     ) {
-        self.mappings.insert(address, Mapping::new(address, backing, kind, context, devices));
+        let mut mapping = Mapping::new(address, backing, kind, context, devices);
+        mapping.names_device = self.names_devices;
+        self.mappings.insert(address, mapping);
     }
 
     /// Maps `backing` at a new address for `devices` to read and write, and returns that address.
@@ -188,12 +195,14 @@ impl AddressSpace {
         if !matches!(mapping.kind, MemoryKind::Virtual) {
             self.regions.remove(&address);
         }
+        let max_serial = self.freed.front().map_or(0, |freed| freed.max_serial).max(serial);
         self.freed.truncate(MAX_REMEMBERED_FREES - 1);
         self.freed.push_front(Freed {
             range: mapping.range.clone(),
             description: mapping.to_string(),
             freed_by,
             serial,
+            max_serial,
         });
         Some(mapping)
     }
@@ -277,7 +286,8 @@ impl AddressSpace {
 
     /// Returns the mapping at `address` that was removed after `serial`, if there is one.
     pub(super) fn freed_since(&self, address: u64, serial: u64) -> Option<&Freed> {
-        self.freed.iter().find(|freed| freed.serial > serial && freed.range.contains(&address))
+        let mut recent = self.freed.iter().take_while(|freed| freed.max_serial > serial);
+        recent.find(|freed| freed.serial > serial && freed.range.contains(&address))
     }
 
     /// Describes each allocation and reservation that the program has not freed, for reports of

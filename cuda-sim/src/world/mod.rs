@@ -26,6 +26,8 @@ mod schedule;
 mod state;
 mod streams;
 mod teardown;
+#[cfg(test)]
+mod tests;
 mod update;
 mod work;
 
@@ -37,5 +39,5 @@ pub(crate) use self::queues::WAKE_BACKGROUND;
 pub(crate) use self::state::{InjectedFailure, World};
 pub(crate) use self::update::UpdateError;
 pub(crate) use self::work::{
-    Action, HostCall, HostFunction, Job, Marker, PlanNode, QueueId, Source, Target, Work,
+    Action, HostCall, HostFunction, Job, Marker, Plan, PlanNode, QueueId, Source, Target, Work,
 };

@@ -34,8 +34,8 @@ pub(crate) struct Context {
     /// The default streams that have been used. The key is 0 for the legacy stream, and a thread's
     /// number for that thread's stream.
     pub(super) default_streams: HashMap<u64, Handle>,
-    /// The finished work of the queues that have been removed.
-    pub(super) removed_work: Clock,
+    /// Together, these clocks have the finished work of the queues that have been removed.
+    pub(super) removed_work: Vec<Clock>,
 }
 
 impl Context {
@@ -49,7 +49,7 @@ impl Context {
             peers: Vec::new(),
             limits: HashMap::new(),
             default_streams: HashMap::new(),
-            removed_work: Clock::default(),
+            removed_work: Vec::new(),
         }
     }
 }
@@ -102,7 +102,7 @@ pub(super) struct Queue {
     pub(super) context: Handle,
     pub(super) sequence: Arc<Sequence>,
     pub(super) work: VecDeque<QueuedWork>,
-    /// How many operations have ever been queued.
+    /// How many operations have ever been queued, apart from those that set a marker.
     pub(super) total_queued: u64,
     /// The clock of the work that is running, or that ran last.
     pub(super) clock: Clock,
@@ -253,6 +253,8 @@ pub(crate) struct Executable {
     /// The graph that this was instantiated from, until that graph is destroyed.
     pub(crate) graph: Option<Handle>,
     pub(crate) plan: Arc<Plan>,
+    /// The flags of the instantiation, without the one that asks for an upload.
+    pub(crate) flags: u64,
     /// The initial value of each conditional handle.
     pub(crate) conditions: Vec<u32>,
     /// The end of the latest launch, which the next launch waits for.

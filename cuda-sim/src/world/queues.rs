@@ -40,20 +40,22 @@ impl World {
         if !self.queue(id).work.is_empty() {
             return;
         }
-        let serial = self.serial;
-        if let Some(queue) = self.queues.remove(&id)
-            && let Ok(context) = self.contexts.get(queue.context)
-        {
-            context.removed_work.join(&queue.clock);
-            // This forgets the work that the host has seen finish already.
-            context.removed_work.join_host(serial);
+        let mut queue = self.queues.remove(&id).expect("the queue has just been used");
+        queue.clock.end_sequence(&queue.sequence, queue.total_queued);
+        let Ok(context) = self.contexts.get(queue.context) else { return };
+        let clocks = &mut context.removed_work;
+        clocks.push(queue.clock);
+        // Merging costs time for each entry, so it waits until the later clocks outnumber the
+        // entries of the first. It also forgets the work that the host has seen finish already.
+        if clocks.len() > clocks[0].len() {
+            *clocks = vec![Clock::union(mem::take(clocks), self.serial)];
         }
     }
 
     /// Notes that the host has seen the work of the removed queues of `context` finish.
     pub(crate) fn observe_removed_queues(&mut self, context: Handle) {
         if let Ok(context) = self.contexts.get(context) {
-            let clock = mem::take(&mut context.removed_work);
+            let clock = Clock::union(mem::take(&mut context.removed_work), self.serial);
             self.record_seen_by_host(&clock);
         }
     }
@@ -70,7 +72,7 @@ impl World {
         let thread = self.thread().name.clone();
 
         let queue = self.queue(queue);
-        queue.total_queued += 1;
+        queue.total_queued += u64::from(!matches!(action, Action::Record(_)));
         let operation = Arc::new(Operation {
             sequence: queue.sequence.clone(),
             number: queue.total_queued,

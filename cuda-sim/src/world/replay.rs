@@ -106,7 +106,9 @@ impl World {
             Job::Child(plan) => self.enqueue_plan(&plan, conditions, queue),
             Job::Conditional { handle, kind, bodies } => {
                 let conditions = conditions.clone();
-                let conditional = Conditional { conditions, handle, kind, bodies, running: None };
+                let queue_name = self.queue(queue).sequence.name.clone();
+                let conditional =
+                    Conditional { conditions, handle, kind, bodies, queue_name, running: None };
                 self.enqueue(queue, Work::new("a conditional", Action::Conditional(conditional)));
             }
             Job::Empty => {}
@@ -147,7 +149,10 @@ impl World {
 
         let queue = match previous {
             Some(previous) => previous.queue,
-            None => self.add_queue(context, "the body of a conditional".into()),
+            None => {
+                let name = format!("the body of a conditional on {}", conditional.queue_name);
+                self.add_queue(context, name)
+            }
         };
         // The body is not ordered after anything that the host has seen since it launched the
         // graph.

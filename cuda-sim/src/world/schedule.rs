@@ -18,6 +18,9 @@ const CALLS_PER_STEP: [u32; 4] = [64, 1, 16, 4];
 /// Work beyond this length in one queue is run whatever the seed is, which bounds the queue's
 /// memory.
 const MAX_QUEUE_LEN: usize = 1024;
+/// The same for the work of all closed queues together. Every call looks at every queue, so the
+/// queues of destroyed streams and of launched graphs must not pile up.
+const MAX_CLOSED_QUEUES_LEN: usize = 256;
 
 /// A program that makes only these calls is waiting, so the background thread runs work as if the
 /// program made no calls.
@@ -42,7 +45,11 @@ impl World {
             self.step();
         }
         let longest = self.queues.values().map(|queue| queue.work.len()).max().unwrap_or(0);
-        for _ in MAX_QUEUE_LEN..longest {
+        let closed = self.queues.values().filter(|queue| queue.is_closed);
+        let closed_len = closed.map(|queue| queue.work.len()).sum::<usize>();
+        let excess = (longest.saturating_sub(MAX_QUEUE_LEN))
+            .max(closed_len.saturating_sub(MAX_CLOSED_QUEUES_LEN));
+        for _ in 0..excess {
             if !self.advance() || self.only_awaits_values() {
                 break;
             }

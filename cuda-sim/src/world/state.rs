@@ -124,7 +124,7 @@ impl World {
             executables: Table::new("executable graph", 7, recycles),
             pools: Table::new("memory pool", 8, recycles),
             physical: Table::new("physical allocation", 9, recycles),
-            space: AddressSpace::new(),
+            space: AddressSpace::new(config.devices > 1),
             captures: BTreeMap::new(),
             queues: BTreeMap::new(),
             holds: Vec::new(),

@@ -26,11 +26,14 @@ impl World {
             queue: 0,
             capture: None,
         });
-        let name = match kind {
+        let mut name = match kind {
             StreamKind::Created => format!("stream {handle:#x}"),
             StreamKind::Legacy => "the legacy default stream".into(),
             StreamKind::PerThread => "a thread's default stream".into(),
         };
+        if self.devices.len() > 1 {
+            name += &format!(" of device {}", self.contexts[context].device);
+        }
         self.streams[handle].queue = self.add_queue(context, name);
         handle
     }

@@ -149,6 +149,8 @@ pub(crate) struct Conditional {
     pub(super) handle: u64,
     pub(super) kind: CUgraphConditionalNodeType,
     pub(super) bodies: Vec<Arc<Plan>>,
+    /// What reports call the queue that the conditional is in.
+    pub(super) queue_name: String,
     pub(super) running: Option<RunningBody>,
 }
 
@@ -240,7 +242,7 @@ impl<G> Job<G> {
 /// An executable graph's copy of a graph. Each node comes after the nodes that it depends on.
 #[derive(Clone)]
 pub(crate) struct Plan {
-    pub(super) nodes: Vec<PlanNode>,
+    pub(crate) nodes: Vec<PlanNode>,
 }
 
 impl Plan {
@@ -259,7 +261,7 @@ impl Plan {
 #[derive(Clone)]
 pub(crate) struct PlanNode {
     /// The graph node that this was instantiated from, by which the program refers to it.
-    pub(super) handle: Handle,
+    pub(crate) handle: Handle,
     pub(crate) job: Job<Arc<Plan>>,
     /// The index in the plan of each node that this one depends on, and the type of that edge.
     pub(super) dependencies: Vec<(usize, u8)>,

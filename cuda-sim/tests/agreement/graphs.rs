@@ -155,3 +155,54 @@ fn a_rejected_launch_invalidates_its_capture() {
         );
     });
 }
+
+#[test]
+fn an_executable_keeps_its_instantiation_flags() {
+    const AUTO_FREE: u64 = 1;
+    const UPLOAD: u64 = 2;
+    const DEVICE_LAUNCH: u64 = 4;
+    const NODE_PRIORITY: u64 = 8;
+    on_either_driver(&[], || {
+        let [a] = streams();
+        let x = allocate(16);
+        let graph = output_of!(cuGraphCreate(0));
+        assert_codes!(
+            cuGraphInstantiateWithFlags(&mut null_mut(), graph, DEVICE_LAUNCH) => INVALID_VALUE,
+        );
+        add_node(graph, &[], &mut fill_params(x, 7));
+        for flags in [0, AUTO_FREE, DEVICE_LAUNCH, NODE_PRIORITY, AUTO_FREE | NODE_PRIORITY] {
+            let mut params = CUDA_GRAPH_INSTANTIATE_PARAMS {
+                flags: flags | UPLOAD,
+                hUploadStream: a,
+                ..Default::default()
+            };
+            let with_params = output_of!(cuGraphInstantiateWithParams(graph, &mut params));
+            assert_eq!(params.result_out, CUgraphInstantiateResult::CUDA_GRAPH_INSTANTIATE_SUCCESS);
+            for executable in [with_params, output_of!(cuGraphInstantiateWithFlags(graph, flags))] {
+                let mut kept = u64::MAX;
+                fill(a, x, 0);
+                ok!(cuGraphExecGetFlags(executable, &mut kept), cuGraphLaunch(executable, a));
+                assert_eq!((kept, read(a, x)), (flags, [7; 4]));
+                ok!(cuGraphExecDestroy(executable));
+            }
+        }
+        assert_codes!(
+            cuGraphInstantiateWithFlags(&mut null_mut(), graph, UPLOAD) => INVALID_VALUE,
+            cuGraphInstantiateWithFlags(&mut null_mut(), graph, 1 << 20) => INVALID_VALUE,
+            cuGraphInstantiateWithFlags(&mut null_mut(), graph, AUTO_FREE | DEVICE_LAUNCH)
+                => INVALID_VALUE,
+        );
+
+        let mut record = params(CUgraphNodeType::CU_GRAPH_NODE_TYPE_EVENT_RECORD);
+        record.__bindgen_anon_1.eventRecord = CUDA_EVENT_RECORD_NODE_PARAMS { event: event() };
+        let record = add_node(graph, &[], &mut record);
+        let mut params =
+            CUDA_GRAPH_INSTANTIATE_PARAMS { flags: DEVICE_LAUNCH, ..Default::default() };
+        let code = code!(cuGraphInstantiateWithParams(&mut null_mut(), graph, &mut params));
+        let reason = CUgraphInstantiateResult::CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED;
+        assert_eq!(
+            (code, params.result_out, params.hErrNode_out),
+            ("INVALID_VALUE", reason, record)
+        );
+    });
+}

@@ -261,3 +261,16 @@ fn a_change_to_a_fill_that_a_real_driver_gets_wrong_is_reported() {
         assert_reports(sim, ReportKind::DriverDefect, &["a fill is disabled"]);
     });
 }
+
+#[test]
+fn reports_name_the_device_only_where_there_are_several() {
+    for (devices, words) in [(1, ""), (3, " on device 2")] {
+        cuda_sim::Machine::new().devices(devices).run(|sim| {
+            make_current(devices as i32 - 1);
+            let x = allocate(16);
+            assert_codes!(cuMemsetD8_v2(x, 0, 17) => INVALID_VALUE);
+            let report = sim.take_reports()[0].to_string();
+            assert!(report.ends_with(&format!("device memory at {x:#x}{words}")), "{report}");
+        });
+    }
+}

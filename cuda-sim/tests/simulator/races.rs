@@ -159,7 +159,7 @@ fn two_devices_can_race_on_pinned_memory() {
             make_current(device);
             fill(streams::<1>()[0], pinned.addr() as u64, 1);
         }
-        assert_reports(sim, Race, &[]);
+        assert_reports(sim, Race, &["of device 0", "of device 1"]);
     });
 }
 
