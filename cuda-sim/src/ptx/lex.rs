@@ -105,6 +105,11 @@ impl<'a> Tokens<'a> {
         self.all[self.position].0
     }
 
+    /// Returns the token after the next one.
+    pub(super) fn peek_second(&self) -> Token<'a> {
+        self.all.get(self.position + 1).map_or(Token::End, |&(token, _)| token)
+    }
+
     pub(super) fn line(&self) -> u32 {
         self.all[self.position].1
     }

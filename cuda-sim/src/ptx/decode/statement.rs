@@ -36,6 +36,10 @@ pub(in crate::ptx) enum Operand<'a> {
     InFrame(Range<usize>),
     /// A name that is not declared. It is either a label or a mistake.
     Unknown(&'a str),
+    /// Some bytes of a register, such as `%r1.b0`, with the selector that names them.
+    Selected(Source, &'a str),
+    /// `-a`, where `a` is not a literal.
+    Negated(Box<Self>),
     /// `[base + offset]`.
     Address(Box<Self>, u64),
     /// `[texture, {x, y}]`.
@@ -125,6 +129,7 @@ impl<'a> Statement<'a> {
             Operand::Unknown(name) => {
                 self.malformed(&format!("uses `{name}`, which is not declared"))
             }
+            Operand::Selected(..) | Operand::Negated(_) => self.unsupported(),
             _ => self.malformed(&format!("needs {wanted}")),
         }
     }
