@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use cuda_driver::ext::base::capture_error;
-use cuda_driver::ext::uses::{OwnedUse, Use, revision};
+use cuda_driver::ext::uses::{Access, OwnedUse, Use, revision};
 use cuda_driver::{Device, ext};
 use cuda_sys::Result;
 
@@ -66,17 +66,22 @@ impl Uses {
         }
     }
 
-    /// Merges `sets`. The result has each allocation once, with its accesses combined.
+    /// Merges `sets`, which are in the order in which their work runs. The result has each
+    /// allocation once, with its accesses combined. But memory that lacks values may be written and
+    /// not read, so if such memory is read first, that read stays too.
     pub(crate) fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
         let sets: Vec<_> = sets.into_iter().collect();
         let mut uses: Vec<_> = sets.iter().flat_map(|set| set.iter()).collect();
-        uses.sort_unstable_by_key(|used| used.memory.identity());
+        uses.sort_by_key(|used| used.memory.identity());
         uses.dedup_by(|next, kept| {
-            let is_same = next.memory.identity() == kept.memory.identity();
-            if is_same {
+            let keeps_read = kept.access == Access::Read
+                && next.access.is_write()
+                && kept.memory.validity().is_some_and(|validity| validity.needs_check());
+            let is_merged = next.memory.identity() == kept.memory.identity() && !keeps_read;
+            if is_merged {
                 kept.access = kept.access.combined(next.access);
             }
-            is_same
+            is_merged
         });
         let mut union = Self::of(&uses);
         for set in sets {

@@ -1,8 +1,9 @@
 //! Steps that fail or are only drawn, and the buffers that outlive them.
 
-use cuda_core::{Error, MemoryBudget, PinnedBuffer, Steps};
+use cuda_core::{Error, ErrorKind, MemoryBudget, PinnedBuffer, Steps};
 
 use super::*;
+use crate::errors::assert_fails;
 
 fn failure() -> Result<()> {
     Err(Error::out_of_memory(1))
@@ -71,10 +72,10 @@ fn a_failed_steps_buffer_follows_the_readers_of_a_dropped_result() {
 }
 
 #[test]
-fn a_parallel_step_cannot_read_values_that_were_never_computed() {
+fn no_step_or_graph_can_read_values_that_were_never_computed() {
     let [a] = streams();
     let [mut copy] = zeros(&a);
-    let refused = [Steps::new(&device()), Steps::new(&device()).parallel()].map(|mut steps| {
+    for mut steps in [Steps::new(&device()), Steps::new(&device()).parallel()] {
         let mut kept = None;
         let step = |s: &Stream| {
             try_fill_after(s, kept.insert(Buffer::uninit(s, 64)?), 3, 0)?;
@@ -82,10 +83,23 @@ fn a_parallel_step_cannot_read_values_that_were_never_computed() {
         };
         steps.run(&a, step).unwrap_err();
         let mut kept = kept.unwrap();
-        let step = |s: &Stream| copy.copy_from(s, &kept).and_then(|()| add(s, &mut kept, 1));
-        steps.run(&a, step).is_err()
-    });
-    assert_eq!(refused, [true; 2]);
+        let mut read_then_write =
+            |s: &Stream| copy.copy_from(s, &kept).and_then(|()| add(s, &mut kept, 1));
+        assert_fails(steps.run(&a, &mut read_then_write), ErrorKind::Capture, &["never ran"]);
+
+        let graph = Graph::capture(&a, read_then_write).unwrap().0;
+        let parent = Graph::capture(&a, |s| graph.embed(s)).unwrap().0;
+        let mut executables = [&graph, &parent].map(|graph| graph.instantiate().unwrap());
+        for executable in &mut executables {
+            assert_fails(executable.launch(&a), ErrorKind::Capture, &["never ran"]);
+        }
+        kept.fill(&a, 5).unwrap();
+        for executable in &mut executables {
+            executable.launch(&a).unwrap();
+            executable.launch(&a).unwrap();
+        }
+        assert_eq!([uniform_value(&a, &copy), uniform_value(&a, &kept)], [8, 9]);
+    }
 }
 
 #[test]
