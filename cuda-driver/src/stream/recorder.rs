@@ -37,8 +37,8 @@ pub trait Recorder: Sync {
         call: &mut dyn FnMut(),
     ) -> Result<()>;
 
-    /// Adds `copies`, which are independent and make `uses`, as one node whatever their number.
-    /// Returns false, and adds nothing, if the capture needs a node for each copy.
+    /// Adds `copies`, which are independent and make `uses`, to a step as one node whatever their
+    /// number. Returns false, and adds nothing, if the step needs a node for each copy.
     ///
     /// # Safety
     ///

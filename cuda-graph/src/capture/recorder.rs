@@ -50,7 +50,7 @@ impl Recorder for GraphRecorder {
         uses: &[Use],
     ) -> Result<bool> {
         // SAFETY: the caller makes the same promise.
-        Ok(self.is_step(stream)? && unsafe { launch_batch(stream, copies, uses) }?)
+        unsafe { launch_batch(stream, copies, uses) }
     }
 
     fn add_fork_point(&self, stream: &Stream, key: usize) -> Result<u64> {

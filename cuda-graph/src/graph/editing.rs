@@ -131,7 +131,7 @@ impl Graph {
         table.accesses.forget_order(table.next_index);
         // The old uses leave with the task, which is dropped after the table has been unlocked.
         mem::swap(&mut table.entry_mut(index).uses, &mut task.uses);
-        if let Work::Kernel { .. } = task.work {
+        if let Work::Kernel(_) = task.work {
             // SAFETY: the node has the task's type, so it is a kernel, and the table is locked.
             let set_cluster = || unsafe { raw::set_cluster(handle, task.cluster()) };
             retry_once(|| ext::device::enter(&self.device, set_cluster))

@@ -28,11 +28,8 @@ pub struct Task {
 
 /// The parameters of a task. The task's uses keep alive all that the handles here refer to.
 pub(crate) enum Work {
-    /// `call` holds exactly one launch.
-    Kernel {
-        call: KernelCalls,
-        options: LaunchOptions,
-    },
+    /// The list holds exactly one launch.
+    Kernel(KernelCalls),
     /// Each end is an address and the kind of memory there.
     Copy {
         to: (u64, MemoryKind),
@@ -83,8 +80,7 @@ impl Task {
             let mut calls = KernelCalls::default();
             // SAFETY: a checked launch has a value of the right size for each parameter.
             unsafe { calls.push(call) };
-            let options = call.options.copied().unwrap_or_default();
-            Self { work: Work::Kernel { call: calls, options }, uses: Uses::of(uses) }
+            Self { work: Work::Kernel(calls), uses: Uses::of(uses) }
         })?;
         Ok(task.unwrap_or_else(Self::empty))
     }
@@ -202,7 +198,7 @@ impl Task {
     /// a priority if any of its kernels has one.
     pub(crate) fn options(&self) -> LaunchOptions {
         match self.work {
-            Work::Kernel { options, .. } => options,
+            Work::Kernel(ref call) => call.attributes(0).options,
             Work::Child { has_priorities, .. } => {
                 let mut options = LaunchOptions::default();
                 options.priority = has_priorities.then_some(0);
@@ -216,7 +212,7 @@ impl Task {
     /// kernel.
     pub(crate) fn cluster(&self) -> Option<[u32; 3]> {
         match &self.work {
-            Work::Kernel { call, .. } => call.attributes(0).cluster,
+            Work::Kernel(call) => call.attributes(0).cluster,
             _ => None,
         }
     }
@@ -229,7 +225,7 @@ impl Task {
     ) -> R {
         let type_ = self.type_();
         let mut params = match self.work {
-            Work::Kernel { ref call, .. } => return call.with_params(0, visit),
+            Work::Kernel(ref call) => return call.with_params(0, visit),
             Work::Copy { to, from, bytes } => {
                 raw::copy_params(device, ext::nodes::describe_copy(to, from, bytes))
             }
@@ -252,7 +248,7 @@ impl Task {
     /// The type of node that does the task.
     pub(crate) fn type_(&self) -> Type {
         match self.work {
-            Work::Kernel { .. } => Type::CU_GRAPH_NODE_TYPE_KERNEL,
+            Work::Kernel(_) => Type::CU_GRAPH_NODE_TYPE_KERNEL,
             Work::Copy { .. } => Type::CU_GRAPH_NODE_TYPE_MEMCPY,
             Work::Fill(_) => Type::CU_GRAPH_NODE_TYPE_MEMSET,
             Work::Host { .. } => Type::CU_GRAPH_NODE_TYPE_HOST,

@@ -156,14 +156,27 @@ impl KernelCalls {
         let argument = |&offset| values.wrapping_add(offset).cast::<c_void>();
         let mut arguments: Vec<_> =
             self.offsets[call.offsets.clone()].iter().map(argument).collect();
-        let mut kernel = sys::CUDA_KERNEL_NODE_PARAMS_v3::default();
-        [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ] = call.blocks;
-        [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ] = call.threads;
-        kernel.func = call.function.get();
-        kernel.sharedMemBytes = call.shared_bytes;
-        kernel.kernelParams = arguments.as_mut_ptr().cast();
-        visit(&mut node_params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |params| params.kernel = kernel))
+        let StoredCall { function, blocks, threads, shared_bytes, .. } = *call;
+        visit(&mut kernel_node_params(function, blocks, threads, shared_bytes, &mut arguments))
     }
+}
+
+/// The parameters of a kernel node. They point to `arguments`.
+#[inline]
+pub(crate) fn kernel_node_params(
+    function: Handle<sys::CUfunction>,
+    blocks: [u32; 3],
+    threads: [u32; 3],
+    shared_bytes: u32,
+    arguments: &mut [*const c_void],
+) -> sys::CUgraphNodeParams {
+    let mut kernel = sys::CUDA_KERNEL_NODE_PARAMS_v3::default();
+    [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ] = blocks;
+    [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ] = threads;
+    kernel.func = function.get();
+    kernel.sharedMemBytes = shared_bytes;
+    kernel.kernelParams = arguments.as_mut_ptr().cast();
+    node_params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |params| params.kernel = kernel)
 }
 
 /// Compares bytes that may include padding, which Rust itself must not read.

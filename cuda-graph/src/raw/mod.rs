@@ -22,6 +22,6 @@ pub(crate) use calls::{
 pub(crate) use changeable::changeable_params;
 pub(crate) use executable::{RawExecutable, UpdateError};
 pub(crate) use fill::Fill;
-pub(crate) use kernel_calls::{Attributes, KernelCalls, have_same_bytes};
+pub(crate) use kernel_calls::{Attributes, KernelCalls, have_same_bytes, kernel_node_params};
 pub(crate) use names::{conditional_keyword, node_type_name};
 pub(crate) use settings::{Detail, Settings, configure_kernel, is_cooperative, set_cluster};

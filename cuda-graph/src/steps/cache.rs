@@ -5,6 +5,7 @@
 
 use std::num::NonZeroUsize;
 
+use cuda_driver::Device;
 use cuda_sys::Result;
 
 use super::plan::Plan;
@@ -42,20 +43,33 @@ impl ExecutableCache {
         self.entries.len()
     }
 
-    /// Finds the executable that fits `plan`, or else makes a new one.
-    pub(super) fn planned_for(
+    /// Changes a cached executable to do what `plan` does, or else makes a new one. Also returns
+    /// whether that has needed an instantiation. After an error, the executables of other paths are
+    /// still cached.
+    pub(super) fn prepare_planned(
         &mut self,
+        device: &Device,
         topology_hash: u64,
         plan: &Plan,
-    ) -> Result<&mut PlannedExecutable> {
-        let fits = |executable: &mut StepExecutable| match executable {
-            StepExecutable::Planned(planned) => Ok(planned.fits(plan)),
-            StepExecutable::Whole(_) => Ok(false),
+    ) -> Result<(&mut PlannedExecutable, bool)> {
+        let mut has_instantiated = true;
+        let try_update = |executable: &mut StepExecutable| match executable {
+            StepExecutable::Planned(planned) if planned.fits(plan) => {
+                // SAFETY: the executable fits the plan, and its entry has kept its modules loaded.
+                has_instantiated = unsafe { planned.prepare(device, plan) }?;
+                Ok(true)
+            }
+            _ => Ok(false),
         };
-        let create = || Ok(StepExecutable::Planned(Box::default()));
-        self.move_to_front_or_insert(topology_hash, fits, create)?;
+        let create = || {
+            let mut planned = Box::<PlannedExecutable>::default();
+            // SAFETY: the executable is new.
+            unsafe { planned.prepare(device, plan) }?;
+            Ok(StepExecutable::Planned(planned))
+        };
+        self.move_to_front_or_insert(topology_hash, try_update, create)?;
         match &mut self.entries[0].executable {
-            StepExecutable::Planned(planned) => Ok(planned),
+            StepExecutable::Planned(planned) => Ok((planned, has_instantiated)),
             StepExecutable::Whole(_) => unreachable!("only a planned executable fits a plan"),
         }
     }
@@ -77,11 +91,6 @@ impl ExecutableCache {
             StepExecutable::Whole(whole) => Ok((whole, is_new)),
             StepExecutable::Planned(_) => unreachable!("a plan is never updated as a whole"),
         }
-    }
-
-    /// Removes the executable that was last returned.
-    pub(super) fn remove_latest(&mut self) {
-        self.entries.remove(0);
     }
 
     /// Keeps the modules among a step's `uses` loaded for the executable that was last returned,

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use cuda_driver::ext::base::Handle;
 use cuda_driver::{Dynamic, Kernel, Module};
 use cuda_sys::Result;
-use cuda_sys::driver::{self as sys, CUgraphNodeType as Type, CUlaunchAttributeID as Id};
+use cuda_sys::driver::{self as sys, CUlaunchAttributeID as Id};
 
 use super::plan::BuiltNodes;
 use crate::builtin::Builtin;
@@ -240,12 +240,7 @@ fn with_params<R>(
     visit: impl FnOnce(&mut sys::CUgraphNodeParams) -> R,
 ) -> R {
     let mut arguments = [table.as_ptr().cast::<c_void>()];
-    let mut kernel = sys::CUDA_KERNEL_NODE_PARAMS_v3::default();
-    [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ] = [count as u32, 1, 1];
-    [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ] = [1; 3];
-    kernel.func = function.get();
-    kernel.kernelParams = arguments.as_mut_ptr().cast();
-    visit(&mut raw::node_params(Type::CU_GRAPH_NODE_TYPE_KERNEL, |params| params.kernel = kernel))
+    visit(&mut raw::kernel_node_params(function, [count as u32, 1, 1], [1; 3], 0, &mut arguments))
 }
 
 /// Makes `node` device-updatable, and returns the handle by which the device knows it.
@@ -260,7 +255,7 @@ unsafe fn make_device_updatable(node: sys::CUgraphNode) -> Result<u64> {
     unsafe {
         let mut value: sys::CUlaunchAttributeValue = mem::zeroed();
         value.deviceUpdatableKernelNode.deviceUpdatable = 1;
-        // The driver writes the handle to the value, although the header declares it constant.
+        // The header declares the value constant, but the driver may write the handle to it.
         sys::cuGraphKernelNodeSetAttribute(node, id, &raw mut value)?;
         sys::cuGraphKernelNodeGetAttribute(node, id, &mut value)?;
         Ok(value.deviceUpdatableKernelNode.devNode.addr() as u64)

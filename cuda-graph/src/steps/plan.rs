@@ -89,26 +89,9 @@ impl Plan {
             edges.push(plain(launch, vertex));
         }
 
-        let mut nodes = Vec::new();
-        let mut settings = vec![None; handles.len()];
-        for (position, &handle) in handles.iter().enumerate() {
-            if is_placeholder[position] {
-                continue;
-            }
-            // SAFETY: the node belongs to the graph, so it is live.
-            let own_settings = unsafe { Settings::of_node(handle, Detail::All) }?.0;
-            if own_settings.type_ == Type::CU_GRAPH_NODE_TYPE_EMPTY {
-                continue;
-            }
-            // SAFETY: the node is live, and has this type.
-            match unsafe { raw::changeable_params(device, handle, own_settings.type_) }? {
-                Some(params) => {
-                    nodes.push(CapturedNode { vertex: launch_count + position, handle, params });
-                }
-                None => return Ok(Err(launches)),
-            }
-            settings[position] = Some(own_settings);
-        }
+        // SAFETY: the nodes belong to the graph, and the caller promises the rest.
+        let read = unsafe { read_nodes(device, &handles, &is_placeholder, launch_count) }?;
+        let Some((nodes, settings)) = read else { return Ok(Err(launches)) };
         if is_placeholder.contains(&false) {
             // SAFETY: the graph is live and ours alone, as above.
             for edge in unsafe { raw::edges(graph.get()) }? {
@@ -188,6 +171,40 @@ impl Plan {
         }
         Ok(BuiltNodes { by_vertex, roots })
     }
+}
+
+/// The nodes among `handles` that do something, and the [settings](Shape::settings) of them all.
+/// The first handle is `first_vertex`. Returns `None` if some node cannot be changed by itself.
+///
+/// # Safety
+///
+/// The [rules for raw graphs](crate::raw) apply, and the context must be current. The nodes must be
+/// live.
+#[expect(clippy::type_complexity, reason = "both lists go straight into the plan")]
+unsafe fn read_nodes(
+    device: &Device,
+    handles: &[sys::CUgraphNode],
+    is_placeholder: &[bool],
+    first_vertex: usize,
+) -> Result<Option<(Vec<CapturedNode>, Vec<Option<Settings>>)>> {
+    let mut nodes = Vec::new();
+    let mut settings = vec![None; handles.len()];
+    for (position, &handle) in handles.iter().enumerate() {
+        if is_placeholder[position] {
+            continue;
+        }
+        // SAFETY: the caller promises that the node is live.
+        let own_settings = unsafe { Settings::of_node(handle, Detail::All) }?.0;
+        if own_settings.type_ == Type::CU_GRAPH_NODE_TYPE_EMPTY {
+            continue;
+        }
+        // SAFETY: the node is live, and has this type.
+        let params = unsafe { raw::changeable_params(device, handle, own_settings.type_) }?;
+        let Some(params) = params else { return Ok(None) };
+        nodes.push(CapturedNode { vertex: first_vertex + position, handle, params });
+        settings[position] = Some(own_settings);
+    }
+    Ok(Some((nodes, settings)))
 }
 
 impl CapturedNode {

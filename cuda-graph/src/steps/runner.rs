@@ -11,10 +11,12 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::cache::ExecutableCache;
 use super::plan::Plan;
+use super::planned::PlannedExecutable;
 use super::whole::{StepNotes, WholeStep};
 use crate::capture::{self, Captured, Purpose};
 use crate::graph::draw_raw_graph;
 use crate::raw::{self, RawGraph};
+use crate::uses::Uses;
 
 /// For how many paths executables are kept, unless the user says otherwise.
 const DEFAULT_LIMIT: NonZeroUsize = NonZeroUsize::new(8).expect("8 is not 0");
@@ -260,35 +262,18 @@ impl Steps {
         let mut uses = captured.into_uses();
 
         let launches = match plan {
-            // A copy between devices has a context for each end, which we cannot read back from its
-            // node. So work that is read from nodes must use only memory that this device reaches.
-            Ok(plan) if !plan.nodes.is_empty() && uses.check(device, false).is_err() => {
-                plan.launches
-            }
-            Ok(plan) => {
-                let executable = self.cache.planned_for(topology_hash, &plan)?;
-                // SAFETY: the executable fits the plan, and the cache has kept its modules loaded.
-                match unsafe { executable.prepare(device, &plan) } {
-                    Ok(has_instantiated) => {
-                        let mut graph = Some(graph);
-                        if plan.may_need_its_graph() {
-                            uses.entries.push(keep_until_finished(device, graph.take()));
-                        }
-                        // SAFETY: the executable has just been prepared for this plan.
-                        let launched = unsafe { executable.launch(plan, &uses, stream) };
-                        self.cache.keep_modules(uses, launched.is_ok());
-                        return launched.map(|()| has_instantiated);
+            Ok(plan) => match self.prepare(device, topology_hash, &plan, &uses)? {
+                Some((executable, has_instantiated)) => {
+                    if plan.may_need_its_graph() {
+                        uses.entries.push(keep_until_finished(device, graph));
                     }
-                    Err(error) => {
-                        self.cache.remove_latest();
-                        // The driver may refuse to copy a node, as it does for another context's.
-                        if plan.nodes.is_empty() || !is_refusal(&error) {
-                            return Err(error);
-                        }
-                        plan.launches
-                    }
+                    // SAFETY: the executable has just been prepared for this plan.
+                    let launched = unsafe { executable.launch(plan, &uses, stream) };
+                    self.cache.keep_modules(uses, launched.is_ok());
+                    return launched.map(|()| has_instantiated);
                 }
-            }
+                None => plan.launches,
+            },
             Err(launches) => launches,
         };
         // SAFETY: the notes and the launches are the graph's, and `uses` outlives `step`.
@@ -300,11 +285,32 @@ impl Steps {
         self.whole_steps += u64::from(launched.is_ok());
         launched.map(|()| is_new)
     }
+
+    /// Returns an executable that does what `plan` does, and whether it has needed an
+    /// instantiation. Returns `None` if the step has to be handled as a whole.
+    fn prepare(
+        &mut self,
+        device: &Device,
+        topology_hash: u64,
+        plan: &Plan,
+        uses: &Uses,
+    ) -> Result<Option<(&mut PlannedExecutable, bool)>> {
+        // A copy between devices has a context for each end, which we cannot read back from its
+        // node. So work that is read from nodes must use only memory that this device reaches.
+        if !plan.nodes.is_empty() && uses.check(device, false).is_err() {
+            return Ok(None);
+        }
+        match self.cache.prepare_planned(device, topology_hash, plan) {
+            // The driver may refuse to copy a node, as it does for another context's.
+            Err(error) if !plan.nodes.is_empty() && is_refusal(&error) => Ok(None),
+            prepared => prepared.map(Some),
+        }
+    }
 }
 
 /// A use that keeps a step's captured graph until the step has finished. Another library may have
 /// tied the life of what its nodes need to that graph.
-fn keep_until_finished(device: &Device, graph: Option<RawGraph>) -> OwnedUse {
+fn keep_until_finished(device: &Device, graph: RawGraph) -> OwnedUse {
     OwnedUse { memory: ext::interop::keep(Some(device), graph), access: Access::Read }
 }
 

@@ -13,7 +13,7 @@ use cuda_sys::{Error, ErrorKind, Result};
 use super::linear::LinearCopy;
 use super::queueing::{check_lengths, check_path, enqueue_copies, peer_devices};
 use crate::base::invalid;
-use crate::memory::{DeviceSlice, Use};
+use crate::memory::DeviceSlice;
 use crate::stream::{BatchedCopy, Stream};
 
 /// A set of copies that are queued together and may run in any order. This saves time when there
@@ -110,16 +110,19 @@ impl<'a> Batch<'a> {
         uses.dedup_by_key(|used| (used.memory.identity(), used.access));
         let count = self.0.len();
         let explain = |error: Error| error.context(format!("queueing {count} copies"));
-        if self.record_as_one_node(stream, &uses).map_err(explain)? || self.0.is_empty() {
-            return Ok(());
-        }
         if let Some(recorder) = stream.recorder()
             && recorder.is_step(stream)?
         {
-            // Each number of nodes needs an executable of its own, so there should be few such
-            // numbers. Copying one byte again changes nothing, because no source is written.
-            let repeat = LinearCopy { bytes: 1, ..self.0[count - 1] };
-            self.0.resize(count.next_power_of_two(), repeat);
+            let describe = |&LinearCopy { to, from, bytes, .. }| BatchedCopy { to, from, bytes };
+            let copies: Vec<_> = self.0.iter().map(describe).collect();
+            // SAFETY: the ranges lie in their slices, and do not overlap.
+            if unsafe { recorder.record_batch(stream, &copies, &uses) }.map_err(explain)? {
+                return Ok(());
+            }
+            self.pad_to_power_of_two();
+        }
+        if self.0.is_empty() {
+            return Ok(());
         }
 
         let is_peer_copy =
@@ -142,14 +145,12 @@ impl<'a> Batch<'a> {
         enqueue_copies(stream, &uses, queue).map_err(explain)
     }
 
-    /// Offers the copies to the stream's capture, if it has one. Returns whether that took them.
-    /// The copies must have passed [`check_no_overlap`](Self::check_no_overlap).
-    fn record_as_one_node(&self, stream: &Stream, uses: &[Use]) -> Result<bool> {
-        let Some(recorder) = stream.recorder() else { return Ok(false) };
-        let describe = |&LinearCopy { to, from, bytes, .. }| BatchedCopy { to, from, bytes };
-        let copies: Vec<_> = self.0.iter().map(describe).collect();
-        // SAFETY: the ranges lie in their slices, and do not overlap.
-        unsafe { recorder.record_batch(stream, &copies, uses) }
+    /// In a step, each number of nodes needs an executable of its own, so there should be few such
+    /// numbers. Copying one byte again changes nothing, because no source is written.
+    fn pad_to_power_of_two(&mut self) {
+        if let Some(&last) = self.0.last() {
+            self.0.resize(self.0.len().next_power_of_two(), LinearCopy { bytes: 1, ..last });
+        }
     }
 
     /// Sorts the copies by target, and fails if any target overlaps another target or a source.
