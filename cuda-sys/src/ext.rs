@@ -15,6 +15,11 @@ pub use crate::load::nvrtc::{alternative_to, compiler_for, selected_compiler, wi
 pub use crate::location::location_id;
 pub use crate::lock::{Held, Mutex, MutexGuard, ReadGuard, RwLock, WriteGuard, rank};
 
+/// Describing a launch's memory to a driver that checks accesses.
+pub mod bounds {
+    pub use crate::bounds::{DescribeLaunch, SYMBOL, Span, look_up};
+}
+
 /// The scalar and vector types of CUDA C++.
 pub mod scalars {
     pub use crate::image::scalars::{ScalarKind, cpp_scalar_kind, split_fp8, split_vector};

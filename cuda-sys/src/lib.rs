@@ -60,6 +60,9 @@ mod generated {
     pub(crate) mod nvrtc;
 }
 
+// The optional driver function that is told which memory a launch may access.
+mod bounds;
+
 // Access to `CUmemLocation` that works with every version of the headers.
 mod location;
 

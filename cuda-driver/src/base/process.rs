@@ -24,11 +24,12 @@ use std::sync::{Once, OnceLock};
 use std::{env, mem};
 
 use cuda_sys::driver as sys;
+use cuda_sys::ext::bounds::{self, DescribeLaunch};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::os;
 
-/// A combination of [`FORKED`], [`EXITING`], [`HAS_ENDED_EXPORTS`] and [`LAUNCHES_BLOCK`].
+/// A combination of the flags below.
 static PROCESS_STATE: AtomicU8 = AtomicU8::new(0);
 
 const FORKED: u8 = 1;
@@ -38,6 +39,11 @@ const EXITING: u8 = 2;
 const HAS_ENDED_EXPORTS: u8 = 4;
 /// `CUDA_LAUNCH_BLOCKING` is 1, so each launch waits for its kernel.
 const LAUNCHES_BLOCK: u8 = 8;
+/// [`DESCRIBE_LAUNCH`] is set. The flag saves each launch a load from another cache line.
+const WANTS_BOUNDS: u8 = 16;
+
+/// The function through which a driver that checks memory accesses learns a launch's bounds.
+pub(crate) static DESCRIBE_LAUNCH: OnceLock<DescribeLaunch> = OnceLock::new();
 
 thread_local! {
     /// [`IN_CALLBACK`] in the lowest bit, and the number of open captures in the bits above it.
@@ -72,6 +78,10 @@ pub(crate) fn init() -> Result<()> {
         os::on_exit(handle_exit);
         if env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1") {
             PROCESS_STATE.fetch_or(LAUNCHES_BLOCK, Relaxed);
+        }
+        if let Some(describe) = bounds::look_up() {
+            DESCRIBE_LAUNCH.get_or_init(|| describe);
+            PROCESS_STATE.fetch_or(WANTS_BOUNDS, Relaxed);
         }
     });
     Ok(())
@@ -117,13 +127,19 @@ pub fn is_allowed() -> bool {
 /// open, no ended export is waiting to be noted, and launches do not block.
 #[inline]
 pub(crate) fn allows_fast_path() -> bool {
-    PROCESS_STATE.load(Acquire) == 0 && THREAD_STATE.get() == 0
+    PROCESS_STATE.load(Acquire) & !WANTS_BOUNDS == 0 && THREAD_STATE.get() == 0
 }
 
 /// Whether each launch waits for its kernel, as `CUDA_LAUNCH_BLOCKING=1` asks.
 #[inline]
 pub fn do_launches_block() -> bool {
     PROCESS_STATE.load(Relaxed) & LAUNCHES_BLOCK != 0
+}
+
+/// Whether the driver wants to be told which memory each launch may access.
+#[inline]
+pub(crate) fn wants_bounds() -> bool {
+    PROCESS_STATE.load(Relaxed) & WANTS_BOUNDS != 0
 }
 
 /// See [`HAS_ENDED_EXPORTS`].

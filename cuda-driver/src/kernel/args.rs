@@ -7,6 +7,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ops::{Deref, DerefMut};
 use std::{fmt, ptr};
 
@@ -119,6 +120,11 @@ pub(crate) mod sealed {
         /// This takes `&mut self` so that it can call `DerefMut` for memory that the kernel writes.
         /// A copy-on-write wrapper returns different memory from `DerefMut` than from `Deref`.
         fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]);
+
+        /// Returns the addresses that the kernel may access, if the argument is a slice.
+        fn bounds(&mut self) -> Option<Range<u64>> {
+            None
+        }
     }
 
     pub trait Signature {
@@ -141,6 +147,9 @@ pub(crate) mod sealed {
             module: Use,
             launch: impl FnOnce(&[*const c_void], &[Use]) -> R,
         ) -> R;
+
+        /// Returns the [bounds](Arg::bounds) of each argument.
+        fn bounds(&mut self) -> Vec<Option<Range<u64>>>;
     }
 }
 
@@ -188,6 +197,12 @@ macro_rules! memory_args {
                 let used = memory.used(Access::$access);
                 (ptr::from_ref(memory.address_ref()).cast(), [Some(used), None])
             }
+
+            fn bounds(&mut self) -> Option<Range<u64>> {
+                let $arg = self;
+                let memory: &DeviceSlice<T> = $slice;
+                Some(memory.addresses())
+            }
         }
     )*};
 }
@@ -212,6 +227,10 @@ macro_rules! optional_args {
             fn marshal(&mut self) -> (*const c_void, [Option<Use<'_>>; 2]) {
                 let null = (ptr::from_ref::<u64>(&0).cast(), [None; 2]);
                 self.as_mut().map_or(null, sealed::Arg::<$param>::marshal)
+            }
+
+            fn bounds(&mut self) -> Option<Range<u64>> {
+                self.as_mut().and_then(sealed::Arg::<$param>::bounds)
             }
         }
     )*};
@@ -261,6 +280,12 @@ macro_rules! tuples {
                 )*
                 // SAFETY: the first `count` elements were written above.
                 launch(&[$($arg),*], unsafe { uses[..count].assume_init_ref() })
+            }
+
+            #[allow(non_snake_case)]
+            fn bounds(&mut self) -> Vec<Option<Range<u64>>> {
+                let ($($arg,)*) = self;
+                vec![$(sealed::Arg::<$param>::bounds($arg)),*]
             }
         }
     };

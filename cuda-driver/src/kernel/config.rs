@@ -1,5 +1,6 @@
 //! The dimensions of a launch, and its options.
 
+use std::ops::Range;
 use std::{array, fmt};
 
 use bytemuck::Pod;
@@ -86,17 +87,23 @@ fn pad<const N: usize>(axes: [u32; N]) -> [u32; 3] {
 pub struct Launch<'a> {
     pub(super) grid: Grid,
     pub(super) shared_bytes: u32,
-    /// The uses that were declared in addition to those of the arguments.
-    pub(super) uses: Vec<Use<'a>>,
+    /// What the kernel uses in addition to its arguments.
+    pub(super) declared: Vec<Declared<'a>>,
     /// This is `None` unless an option is set that the driver takes as a launch attribute.
     pub(super) options: Option<LaunchOptions>,
+}
+
+pub(super) struct Declared<'a> {
+    used: Use<'a>,
+    /// The addresses, if they are those of a slice.
+    pub(super) bounds: Option<Range<u64>>,
 }
 
 impl<'a> Launch<'a> {
     /// Creates a launch of `grid` with no options.
     #[inline]
     pub fn new(grid: Grid) -> Self {
-        Self { grid, shared_bytes: 0, uses: Vec::new(), options: None }
+        Self { grid, shared_bytes: 0, declared: Vec::new(), options: None }
     }
 
     /// Gives each block `bytes` of `extern __shared__` memory, up to the device's
@@ -169,25 +176,35 @@ impl<'a> Launch<'a> {
     /// Declares that the kernel reads `memory` although it is not an argument, for example through
     /// a pointer in a struct or a table.
     #[must_use]
-    pub fn reads<T: Pod>(mut self, memory: &'a DeviceSlice<T>) -> Self {
-        self.uses.push(memory.used(Access::Read));
-        self
+    pub fn reads<T: Pod>(self, memory: &'a DeviceSlice<T>) -> Self {
+        self.declare(memory, Access::Read)
     }
 
     /// Declares that the kernel writes `memory` although it is not an argument. The memory may be a
     /// global, or be reached through a pointer in a struct or a table.
     #[must_use]
-    pub fn writes<T: Pod>(mut self, memory: &'a mut DeviceSlice<T>) -> Self {
-        self.uses.push(memory.used(Access::Write));
-        self
+    pub fn writes<T: Pod>(self, memory: &'a mut DeviceSlice<T>) -> Self {
+        self.declare(memory, Access::Write)
     }
 
     /// Declares that the kernel uses `binding` although it is not an argument, for example through
     /// its raw handle in a struct or a table.
     #[must_use]
     pub fn uses(mut self, binding: &'a impl Binding) -> Self {
-        self.uses.extend(binding.bound().uses().into_iter().flatten());
+        let uses = binding.bound().uses().into_iter().flatten();
+        self.declared.extend(uses.map(|used| Declared { used, bounds: None }));
         self
+    }
+
+    fn declare<T: Pod>(mut self, memory: &'a DeviceSlice<T>, access: Access) -> Self {
+        self.declared
+            .push(Declared { used: memory.used(access), bounds: Some(memory.addresses()) });
+        self
+    }
+
+    /// The uses of the launch's arguments, followed by those that it declares.
+    pub(super) fn all_uses(&self, of_arguments: &[Use<'a>]) -> Vec<Use<'a>> {
+        of_arguments.iter().copied().chain(self.declared.iter().map(|it| it.used)).collect()
     }
 
     /// Calls `visit` with the driver's description of the launch. The description points to a local
@@ -214,7 +231,7 @@ impl<'a> Launch<'a> {
 
 /// Declares that the kernel of `launch` makes `uses`, although they are not its arguments.
 pub fn declare_uses<'a>(launch: &mut Launch<'a>, uses: &[Use<'a>]) {
-    launch.uses.extend(uses);
+    launch.declared.extend(uses.iter().map(|&used| Declared { used, bounds: None }));
 }
 
 impl From<Grid> for Launch<'_> {

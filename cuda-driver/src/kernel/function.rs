@@ -76,7 +76,7 @@ impl Function {
     ) -> bool {
         let raw = &stream.timeline().stream;
         if launch.grid.is_empty()
-            || !launch.uses.is_empty()
+            || !launch.declared.is_empty()
             || launch.options.is_some()
             || !process::allows_fast_path()
         {
@@ -115,7 +115,7 @@ impl Function {
         if launch.grid.is_empty() {
             return Ok(());
         }
-        let all = (!launch.uses.is_empty()).then(|| [uses, &launch.uses].concat());
+        let all = (!launch.declared.is_empty()).then(|| launch.all_uses(uses));
         let uses = all.as_deref().unwrap_or(uses);
         // SAFETY: `uses` includes the declared uses, and the caller guarantees the rest.
         let enqueue = || unsafe { self.check_and_enqueue(stream, launch, params, uses) };

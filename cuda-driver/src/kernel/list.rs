@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::{fmt, iter, slice};
 
 use cuda_sys::Result;
@@ -34,6 +35,8 @@ pub struct ArgList {
     /// initialised.
     values: Vec<MaybeUninit<u8>>,
     uses: Vec<OwnedUse>,
+    /// For each argument that is a slice, its addresses.
+    bounds: Vec<Option<Range<u64>>>,
 }
 
 impl ArgList {
@@ -45,6 +48,7 @@ impl ArgList {
     /// Adds an argument for a parameter of type `P`, which is usually inferred.
     pub fn push<P: Param>(&mut self, mut arg: impl Arg<P>) -> &mut Self {
         let rust_type = P::describe();
+        self.bounds.push(sealed::Arg::<P>::bounds(&mut arg));
         let (value, uses) = sealed::Arg::<P>::marshal(&mut arg);
         // SAFETY: `marshal` returns a pointer to a value of the size that `P::describe` gives, and
         // that value lives as long as `arg`.
@@ -59,6 +63,7 @@ impl ArgList {
     pub fn push_bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.values.extend(bytes.iter().copied().map(MaybeUninit::new));
         self.types.push(RustType::opaque("bytes", bytes.len()));
+        self.bounds.push(None);
         self
     }
 }
@@ -78,6 +83,10 @@ impl sealed::Args<Dynamic> for &ArgList {
         }));
         let uses = Vec::from_iter(iter::once(module).chain(self.uses.iter().map(OwnedUse::borrow)));
         launch(&params, &uses)
+    }
+
+    fn bounds(&mut self) -> Vec<Option<Range<u64>>> {
+        self.bounds.clone()
     }
 }
 

@@ -7,7 +7,8 @@
 //! - `args`, `list` and `binding` turn arguments into what the driver takes, and `config` describes
 //!   the grid and the options.
 //! - `typed` has the public [`Kernel`]. Its launches go through `function`, which tries a fast path
-//!   first, and otherwise checks the launch with `limits`.
+//!   first, and otherwise checks the launch with `limits`. `bounds` describes it to a driver that
+//!   checks memory accesses.
 //! - `attributes` and `occupancy` query and configure a kernel, and `context_limits` sizes
 //!   what the context reserves for all kernels.
 
@@ -15,6 +16,7 @@ pub(crate) mod args;
 mod attributes;
 pub(crate) mod binding;
 mod blocking;
+mod bounds;
 mod config;
 mod context_limits;
 pub(crate) mod fields;

@@ -10,9 +10,10 @@ use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
 use super::args::{Args, Signature};
+use super::bounds::describe_bounds;
 use super::config::Launch;
 use super::function::Function;
-use crate::base::KernelCall;
+use crate::base::{KernelCall, process};
 use crate::memory::Use;
 use crate::stream::Stream;
 
@@ -75,6 +76,9 @@ impl<S: Signature> Kernel<S> {
         let launch = launch.into();
         let caller = Location::caller();
         args.check(&function.parameters)?;
+        if process::wants_bounds() {
+            describe_bounds(function, &launch, &mut args, stream.is_captured());
+        }
         args.marshal(function.module_use(), |params, uses| {
             // SAFETY: the lookup or `check` has matched the arguments to the parameters' sizes, and
             // `marshal` lists the uses of the module and the arguments. The caller guarantees the
@@ -129,8 +133,11 @@ pub fn describe_launch<S, R>(
         return Ok(None);
     }
     function.check_limits(launch, None).map_err(|error| function.explain(error, launch))?;
+    if process::wants_bounds() {
+        describe_bounds(function, launch, &mut args, true);
+    }
     Ok(Some(args.marshal(function.module_use(), |params, uses| {
-        visit(&function.describe(launch, params), &[uses, &launch.uses].concat())
+        visit(&function.describe(launch, params), &launch.all_uses(uses))
     })))
 }
 

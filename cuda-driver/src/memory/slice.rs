@@ -2,7 +2,7 @@
 
 use std::any::type_name;
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::{fmt, ptr};
 
 use bytemuck::Pod;
@@ -157,6 +157,11 @@ impl<T: Pod> DeviceSlice<T> {
     #[inline]
     pub(crate) fn address_ref(&self) -> &u64 {
         &self.span.address
+    }
+
+    /// Returns the device addresses of all the elements' bytes.
+    pub(crate) fn addresses(&self) -> Range<u64> {
+        self.address()..self.address() + self.byte_len() as u64
     }
 
     /// Returns the use by a stream's operation that reads or writes the elements.
