@@ -1,4 +1,4 @@
-//! IEEE arithmetic in four formats and four rounding modes.
+//! IEEE arithmetic in four formats and four rounding modes, and conversions of 8-bit floats.
 //!
 //! Values are passed as their bits, in the low end of a `u64`. Where the host has the format and
 //! the rounding mode, it does the arithmetic natively. The other cases use software floats.
@@ -9,6 +9,9 @@ pub(super) use rustc_apfloat::Round;
 use rustc_apfloat::{Float, FloatConvert, ieee};
 
 pub(super) const NEAREST: Round = Round::NearestTiesToEven;
+
+/// The bits of an f32 that tf32 keeps.
+pub(super) const TF32_MASK: u64 = 0xFFFF_E000;
 
 /// A floating-point format: f16, bf16, f32 or f64.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,13 +114,18 @@ impl Format {
     }
 
     /// The bits of the smallest positive normal value.
-    fn min_normal(self) -> u64 {
+    pub(super) fn min_normal(self) -> u64 {
         match self {
             Self::Half => 1 << 10,
             Self::BFloat => 1 << 7,
             Self::Single => 1 << 23,
             Self::Double => 1 << 52,
         }
+    }
+
+    /// The bits of positive infinity.
+    pub(super) fn infinity(self) -> u64 {
+        self.sign() - self.min_normal()
     }
 
     pub(super) fn is_subnormal(self, bits: u64) -> bool {
@@ -197,5 +205,50 @@ impl Format {
         let x = self.widen(a);
         let y = self.widen(b);
         if y.is_nan() || (!x.is_nan() && x.total_cmp(&y) == wanted) { a } else { b }
+    }
+}
+
+/// An 8-bit floating-point format. E4M3 has no infinities.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fp8 {
+    E4M3,
+    E5M2,
+}
+
+impl Fp8 {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        match name {
+            "e4m3" => Some(Self::E4M3),
+            "e5m2" => Some(Self::E5M2),
+            _ => None,
+        }
+    }
+
+    /// Converts the value in the lowest byte of `bits` to `f64`, which is always exact.
+    pub(super) fn widen(self, bits: u64) -> f64 {
+        match self {
+            Self::E4M3 if bits & 0x7F == 0x7F => f64::NAN,
+            // These are the exponent and the fraction of an f16 that is 256 times smaller.
+            Self::E4M3 => 256.0 * Format::Half.widen((bits & 0x80) << 8 | (bits & 0x7F) << 7),
+            Self::E5M2 => Format::Half.widen(bits << 8),
+        }
+    }
+
+    /// Rounds `value` to the nearest finite value of this format. A NaN stays a NaN.
+    pub(super) fn narrow(self, value: f64) -> u64 {
+        fn nearest_finite<F: Float>(value: ieee::Double) -> u64
+        where
+            ieee::Double: FloatConvert<F>,
+        {
+            let rounded: F = value.convert(&mut false).value;
+            let finite = if rounded.is_finite() { rounded } else { F::largest() };
+            finite.abs().to_bits() as u64 | u64::from(value.is_negative()) << 7
+        }
+        let soft = ieee::Double::from_bits(value.to_bits().into());
+        match self {
+            _ if value.is_nan() => 0x7F,
+            Self::E4M3 => nearest_finite::<ieee::Float8E4M3FN>(soft),
+            Self::E5M2 => nearest_finite::<ieee::Float8E5M2>(soft),
+        }
     }
 }

@@ -43,6 +43,25 @@ pub(super) struct Tokens<'a> {
     position: usize,
 }
 
+const MAX_EXPRESSION_DEPTH: u32 = 100;
+
+/// A binary operator's spelling, its precedence, and how it computes its result.
+type Operator = (&'static str, u8, fn(u64, u64) -> Option<u64>);
+
+/// The binary operators of constant expressions. Integers here do not know whether they are signed,
+/// so an operator gives no result where that would matter.
+const OPERATORS: [Operator; 9] = [
+    ("*", 5, |a, b| Some(a.wrapping_mul(b))),
+    ("/", 5, |a, b| a.checked_div(b).filter(|_| (a | b) >> 63 == 0)),
+    ("+", 4, |a, b| Some(a.wrapping_add(b))),
+    ("-", 4, |a, b| Some(a.wrapping_sub(b))),
+    ("<<", 3, |a, b| (b < 64).then(|| a << b)),
+    (">>", 3, |a, b| (b < 64 && a >> 63 == 0).then(|| a >> b)),
+    ("&", 2, |a, b| Some(a & b)),
+    ("^", 1, |a, b| Some(a ^ b)),
+    ("|", 0, |a, b| Some(a | b)),
+];
+
 /// The length of the run of identifier characters at the start of `text`.
 fn word_len(text: &str) -> usize {
     text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$').unwrap_or(text.len())
@@ -105,11 +124,6 @@ impl<'a> Tokens<'a> {
         self.all[self.position].0
     }
 
-    /// Returns the token after the next one.
-    pub(super) fn peek_second(&self) -> Token<'a> {
-        self.all.get(self.position + 1).map_or(Token::End, |&(token, _)| token)
-    }
-
     pub(super) fn line(&self) -> u32 {
         self.all[self.position].1
     }
@@ -149,17 +163,60 @@ impl<'a> Tokens<'a> {
     }
 
     pub(super) fn literal(&mut self) -> Result<Literal, ParseError> {
-        let is_negative = self.eat('-');
+        self.expression(0, 0)
+    }
+
+    /// Reads a constant expression, up to an operator whose precedence is less than `min`. `depth`
+    /// is the number of expressions around it.
+    fn expression(&mut self, min: u8, depth: u32) -> Result<Literal, ParseError> {
+        let mut value = self.term(depth)?;
+        while let Some(&(spelling, precedence, apply)) =
+            OPERATORS.iter().find(|(spelling, ..)| self.is_next(spelling))
+            && precedence >= min
+        {
+            self.position += spelling.len();
+            let right = self.expression(precedence + 1, depth + 1)?;
+            let (Literal::Integer(left), Literal::Integer(right)) = (value, right) else {
+                return Err(self.unsupported("arithmetic on floating-point constants"));
+            };
+            let result = apply(left, right);
+            value = Literal::Integer(
+                result.ok_or_else(|| self.unsupported("this constant expression"))?,
+            );
+        }
+        Ok(value)
+    }
+
+    /// Whether the next tokens are the punctuation marks in `marks`.
+    fn is_next(&self, marks: &str) -> bool {
+        let mut tokens = self.all[self.position..].iter().map(|&(token, _)| token);
+        marks.chars().all(|mark| tokens.next() == Some(Token::Punctuation(mark)))
+    }
+
+    /// Reads a number or an expression in parentheses, with any unary operators before it.
+    fn term(&mut self, depth: u32) -> Result<Literal, ParseError> {
+        if depth > MAX_EXPRESSION_DEPTH {
+            return Err(self.malformed("the expression is nested too deeply"));
+        }
+        if self.eat('(') {
+            let value = self.expression(0, depth + 1)?;
+            return self.expect(')').map(|()| value);
+        }
+        if let Some(mark) = ['-', '+', '~'].into_iter().find(|&mark| self.eat(mark)) {
+            return Ok(match (mark, self.term(depth + 1)?) {
+                ('+', value) => value,
+                ('-', Literal::Integer(value)) => Literal::Integer(value.wrapping_neg()),
+                ('-', Literal::Single(value)) => Literal::Single(-value),
+                ('-', Literal::Double(value)) => Literal::Double(-value),
+                (_, Literal::Integer(value)) => Literal::Integer(!value),
+                _ => return Err(self.malformed("`~` needs an integer")),
+            });
+        }
         let literal =
             if let Token::Number(text) = self.peek() { parse_literal(text) } else { None };
         let literal = literal.ok_or_else(|| self.expected("a number"))?;
         self.next();
-        Ok(match literal {
-            Literal::Integer(value) if is_negative => Literal::Integer(value.wrapping_neg()),
-            Literal::Single(value) if is_negative => Literal::Single(-value),
-            Literal::Double(value) if is_negative => Literal::Double(-value),
-            _ => literal,
-        })
+        Ok(literal)
     }
 
     pub(super) fn integer(&mut self) -> Result<u64, ParseError> {

@@ -1,4 +1,4 @@
-//! Checks that damaged PTX never makes the parser or the interpreter panic.
+//! Checks how the parser and the interpreter treat damaged PTX, and PTX that they do not model.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,7 +7,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::access::{Access, GlobalMemory};
-use super::error::{Fault, ParseError};
+use super::error::{Cause, Fault, ParseError};
 use super::program::Program;
 use super::run::{Grid, Launch, Progress};
 
@@ -99,16 +99,78 @@ fn an_error_gives_the_line_and_the_cause() {
         ("ld.v2.u32 %r0, [%r1];", "needs 2 values"),
         ("mov.u32 %r0, 0x;", "expected a number"),
         (".local .b8 big[600000];", "`big` lies beyond"),
-        ("prmt.b32.f4e %r0, %r0, %r0, %r0;", "does not model the instruction `prmt.b32.f4e`"),
-        ("tex.1d.v4.f32.s32 {a}, [b, {c}];", "does not model the instruction `tex.1d.v4.f32.s32`"),
-        ("cvt.rn.e4m3x2.f32 %r0, %r0, %r1;", "does not model the instruction `cvt.rn.e4m3x2.f32`"),
-        ("mov.u32 %r0, %clusterid.x;", "does not model the register `%clusterid`"),
+        ("mov.u32 %r0, 1 +;", "expected a number"),
+        (&format!("mov.u32 %r0, {}1;", "-".repeat(100_000)), "nested too deeply"),
+        ("addd.u32 %r0, %r1, %r1;", "`addd.u32` is not an instruction"),
+        ("ldmatrix.sync.aligned.m8n8.x4.b16 {%r0, %r1}, [%r1];", "needs 4 values"),
+        ("wmma.load.c.sync.aligned.row.m8n8k32.s32 {%r0, %r1};", "takes 2 or 3 operands"),
+        (
+            "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%r0, %r1}, {%r0}, {%r0}, {%r0};",
+            "needs 2 values",
+        ),
     ] {
-        let text = format!(
-            ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() {{ .reg .b32 %r<2>;\n{statement} }}"
-        );
-        let found = Program::parse(&text, NEWEST).err().expect(statement).to_string();
+        let found = parse_kernel(statement).err().expect(statement).to_string();
         assert!(found.starts_with("line 5: ") && found.contains(log), "{found}");
+    }
+}
+
+/// Parses a kernel whose line 5 is `statements`.
+fn parse_kernel(statements: &str) -> Result<Program, ParseError> {
+    let text = format!(
+        ".version 8.0\n.target sm_90\n.address_size 64
+        .entry k() {{ .reg .b32 %r<2>; .reg .pred %p; .shared .align 16 .b8 tile[4096];
+        {statements} }}"
+    );
+    Program::parse(&text, NEWEST)
+}
+
+#[test]
+fn what_is_not_modelled_stops_only_a_launch_that_reaches_it() {
+    for statement in [
+        "vmad.s32.s32.u32.sat %r0, %r1.h0, -%r1, %r0",
+        "vadd.s32.s32.s32.sat %r0, %r1, %r1",
+        "wgmma.wait_group.sync.aligned 0",
+        "tcgen05.ld.sync.aligned.32x32b.x2.b32 {%r0, %r1}, [%r0]",
+        "cvt.rn.satfinite.e2m1x2.f32 %r0, %r0, %r1",
+        "mma.sync.aligned.m16n8k0.row.col.f32.f16.f16.f32 {}, {}, {}, {}",
+        // These have more operands than the forms that are modelled.
+        "cvt.rs.f16x2.f32 %r0, %r0, %r1, %r1",
+        "min.f32 %r0, %r0, %r1, %r1",
+        "ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8 {%r0, %r1}, [%r0]",
+        "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {%r0, %r1}, \
+         {%r0, %r1}, {%r0, %r1}, %r0, 0",
+    ] {
+        let guarded = |value| parse_kernel(&format!("mov.pred %p, {value}; @%p {statement};"));
+        assert!(run(guarded(0).expect(statement)).unwrap());
+
+        let fault = run(guarded(1).unwrap()).expect_err(statement);
+        let name = statement.split(' ').next().unwrap();
+        assert!(
+            matches!(&fault.cause, Cause::NotModelled(what) if what.contains(name)),
+            "{fault:?}"
+        );
+        assert!(fault.place.contains("line 5"), "{fault:?}");
+    }
+}
+
+#[test]
+fn misuse_of_a_matrix_instruction_is_a_fault() {
+    const LOAD: &str = "wmma.load.c.sync.aligned.row.m8n8k32.shared.s32 {%r0, %r1}";
+    for (statements, cause) in [
+        ("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [tile+8]", "misaligned"),
+        ("stmatrix.sync.aligned.m8n8.x1.shared.b16 [tile+4096], {%r0}", "of shared memory"),
+        ("ldmatrix.sync.aligned.m8n8.x1.b16 {%r0}, [0]", "outside shared memory"),
+        (&format!("{LOAD}, [tile], 9"), "misaligned"),
+        (&format!("{LOAD}, [tile], 256"), "of shared memory"),
+        (
+            &format!("mov.u32 %r0, tile; add.u32 %r0, %r0, %laneid; {LOAD}, [%r0]"),
+            "another address",
+        ),
+        // The block's second warp has only eight threads.
+        ("movmatrix.sync.aligned.m8n8.trans.b16 %r0, %r1", "whole warp"),
+    ] {
+        let fault = run(parse_kernel(&format!("{statements};")).unwrap()).expect_err(statements);
+        assert!(fault.cause.to_string().contains(cause), "{statements}: {}", fault.cause);
     }
 }
 

@@ -24,6 +24,7 @@ pub(super) struct Type {
 
 impl Type {
     pub(super) const U32: Self = Self { kind: Kind::Unsigned, bits: 32 };
+    pub(super) const S32: Self = Self { kind: Kind::Signed, bits: 32 };
 
     /// Returns the type with this name, which is given without its dot.
     pub(super) fn named(name: &str) -> Option<Self> {

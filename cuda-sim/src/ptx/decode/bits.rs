@@ -1,6 +1,7 @@
 //! Decodes logic, shift and bit-field instructions.
 
 use super::statement::{Decoded, Statement};
+use crate::ptx::program::{Operation, Source, lanewise};
 use crate::ptx::types::{Kind, Type};
 
 /// Returns a mask of the lowest `count` bits.
@@ -17,15 +18,7 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         "xor" => statement.compute(2, ty, |[a, b, ..]| a ^ b),
         "not" => statement.compute(1, ty, |[a, ..]| !a),
         "cnot" => statement.compute(1, ty, move |[a, ..]| (ty.trim(a) == 0).into()),
-        "lop3" => statement.compute(4, ty, |[a, b, c, table]| {
-            // Each set bit of the truth table stands for one combination of the three inputs.
-            let matching = |value: u64, bit| if bit == 0 { !value } else { value };
-            let mut result = 0;
-            for row in (0..8).filter(|row| table >> row & 1 == 1) {
-                result |= matching(a, row & 4) & matching(b, row & 2) & matching(c, row & 1);
-            }
-            result
-        }),
+        "lop3" => lop3(statement, ty),
         "shl" => statement.compute(2, ty, |[a, b, ..]| a.checked_shl(b as u32).unwrap_or(0)),
         "shr" => {
             statement.compute(2, ty, move |[a, b, ..]| (ty.extend(a) >> (b as u32).min(64)) as u64)
@@ -91,25 +84,72 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
             };
             found.unwrap_or(u64::MAX)
         }),
-        "prmt" => statement.compute(3, ty, |[a, b, c, _]| {
-            let both = b << 32 | Type::U32.trim(a);
-            let mut result = 0;
-            for index in 0..4 {
-                // The low three bits of a selector pick a byte. The fourth asks for that byte's
-                // sign in its place.
-                let selector = c >> (4 * index);
-                let byte =
-                    Type { kind: Kind::Signed, bits: 8 }.extend(both >> (8 * (selector & 7)));
-                let byte = if selector & 8 == 0 { byte } else { byte >> 8 };
-                result |= (byte as u64 & 0xFF) << (8 * index);
-            }
-            result
-        }),
+        "prmt" => {
+            let mode = statement.take_as(permutation_mode);
+            statement.compute(3, ty, move |[a, b, c, _]| {
+                let selectors = mode.map_or(c, |selectors| selectors[c as usize % 4]);
+                let both = b << 32 | Type::U32.trim(a);
+                let mut result = 0;
+                for index in 0..4 {
+                    // The low three bits of a selector pick a byte. The fourth asks for that byte's
+                    // sign in its place.
+                    let selector = selectors >> (4 * index);
+                    let byte =
+                        Type { kind: Kind::Signed, bits: 8 }.extend(both >> (8 * (selector & 7)));
+                    let byte = if selector & 8 == 0 { byte } else { byte >> 8 };
+                    result |= (byte as u64 & 0xFF) << (8 * index);
+                }
+                result
+            })
+        }
         _ => Err(statement.unsupported()),
     }
 }
 
+/// Decodes `lop3`. With `.and` or `.or`, it also combines a predicate with whether the result is
+/// not zero.
+fn lop3(statement: &mut Statement, ty: Type) -> Decoded {
+    let apply = |[a, b, c, table]: [u64; 4]| {
+        // Each set bit of the truth table stands for one combination of the three inputs.
+        let matching = |value: u64, bit| if bit == 0 { !value } else { value };
+        let mut result = 0;
+        for row in (0..8).filter(|row| table >> row & 1 == 1) {
+            result |= matching(a, row & 4) & matching(b, row & 2) & matching(c, row & 1);
+        }
+        result
+    };
+    let Some(combination) = statement.take_any(&["and", "or"]) else {
+        return statement.compute(4, ty, apply);
+    };
+    let is_and = combination == "and";
+    let (result, mut sources) = statement.split(5, ty)?;
+    let Source::Constant(table) = sources.remove(3) else {
+        return Err(statement.malformed("needs a constant truth table"));
+    };
+    let value = lanewise(move |[a, b, c, _]| apply([a, b, c, table]));
+    let predicate = lanewise(move |[a, b, c, other]| {
+        let is_set = u64::from(ty.trim(apply([a, b, c, table])) != 0);
+        if is_and { is_set & other } else { is_set | other }
+    });
+    let results = statement.pair(result)?.into_iter().zip([value, predicate]).collect();
+    Ok(Operation::Compute { sources, results })
+}
+
+/// Returns the selectors that a mode of `prmt` uses, for each value of the third operand's lowest
+/// two bits.
+fn permutation_mode(modifier: &str) -> Option<[u64; 4]> {
+    Some(match modifier {
+        "f4e" => [0x3210, 0x4321, 0x5432, 0x6543],
+        "b4e" => [0x5670, 0x6701, 0x7012, 0x0123],
+        "rc8" => [0x0000, 0x1111, 0x2222, 0x3333],
+        "ecl" => [0x3210, 0x3211, 0x3222, 0x3333],
+        "ecr" => [0x0000, 0x1110, 0x2210, 0x3210],
+        "rc16" => [0x1010, 0x3232, 0x1010, 0x3232],
+        _ => return None,
+    })
+}
+
 /// Reads `operand` as a number of bits from 0 to 32. A larger number either wraps or is clamped.
-fn bit_count(operand: u64, wraps: bool) -> u32 {
+pub(super) fn bit_count(operand: u64, wraps: bool) -> u32 {
     if wraps { operand as u32 % 32 } else { (operand as u32).min(32) }
 }

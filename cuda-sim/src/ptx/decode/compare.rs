@@ -62,6 +62,15 @@ impl Comparison {
     }
 }
 
+/// Takes a modifier such as `.lt`, and returns the comparison of integers that it names.
+pub(super) fn take_integer_test(
+    statement: &mut Statement,
+) -> Option<impl Fn(i128, i128) -> bool + use<>> {
+    let compared = Type { bits: 64, ..Type::S32 };
+    let test = Comparison { compared, outcomes: statement.take_as(outcomes)?, flushes: false };
+    Some(move |a, b| test.holds(a as u64, b as u64))
+}
+
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
     let ty = statement.take_type()?;
     if statement.name == "selp" {

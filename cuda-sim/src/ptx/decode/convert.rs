@@ -106,7 +106,12 @@ fn cvt(statement: &mut Statement) -> Decoded {
             // Conversions from f64, and from bf16 to f32, keep the sign and the payload of a NaN.
             let keeps_nan =
                 source == Format::Double || (source, format) == (Format::BFloat, Format::Single);
-            let convert = move |a| match format.narrow(read(source, a), round) {
+            let stays_finite = statement.take("satfinite");
+            let narrow = move |value| match format.narrow(value, round) {
+                bits if stays_finite && bits & !format.sign() == format.infinity() => bits - 1,
+                bits => bits,
+            };
+            let convert = move |a| match narrow(read(source, a)) {
                 bits if keeps_nan && modifiers.keeps_nan() && format.widen(bits).is_nan() => {
                     if source == Format::BFloat {
                         from.trim(a) << 16

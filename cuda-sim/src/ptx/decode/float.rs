@@ -125,9 +125,19 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         "min" | "max" => {
             let wanted = if statement.name == "min" { Ordering::Less } else { Ordering::Greater };
             let keeps_nan = statement.take("NaN");
+            // `.xorsign.abs` compares magnitudes, and gives the result the sign of the product.
+            let multiplies_signs = statement.take("xorsign");
+            if multiplies_signs != statement.take("abs") || statement.operands.len() == 4 {
+                return Err(statement.unsupported());
+            }
+            let sign = if multiplies_signs { sign } else { 0 };
             instruction.compute(statement, 2, move |[a, b, _]| {
                 let has_nan = format.widen(a).is_nan() || format.widen(b).is_nan();
-                if keeps_nan && has_nan { format.nan() } else { format.pick(wanted, a, b) }
+                if keeps_nan && has_nan {
+                    format.nan()
+                } else {
+                    format.pick(wanted, a & !sign, b & !sign) | (a ^ b) & sign
+                }
             })
         }
         "testp" => {

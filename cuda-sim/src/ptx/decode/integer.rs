@@ -26,6 +26,11 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         }
         "mad" | "mad24" => {
             let product = Product::new(statement, ty)?;
+            if statement.take("sat") {
+                return statement.compute(3, ty, move |[a, b, c, _]| {
+                    ty.saturate(ty.extend(product.compute(a, b)) + ty.extend(c))
+                });
+            }
             statement.compute(3, ty, move |[a, b, c, _]| product.compute(a, b).wrapping_add(c))
         }
         // PTX does not specify the result of dividing by zero. Here all of its bits are set.

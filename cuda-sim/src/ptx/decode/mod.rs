@@ -15,49 +15,66 @@ mod control;
 mod convert;
 mod float;
 mod integer;
+mod matrix;
 mod memory;
+mod packed;
+mod small_floats;
 mod statement;
 mod texture;
+mod video;
 mod warp;
 
 use self::statement::Decoded;
 pub(super) use self::statement::{FIRST_DECLARED_REGISTER, Operand, SINK, Statement};
+use super::error::ParseError;
 use super::types::Type;
 
-/// Decodes `statement` with the decoder for its family.
+/// Decodes `statement`. A modifier that no decoder knows makes it unsupported, whatever its
+/// operands are, because such a modifier may call for other operands.
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    let Some(decoder) = family(statement) else {
+        return Err(statement.malformed("is not an instruction"));
+    };
+    match decoder(statement) {
+        Ok(_) | Err(ParseError::Malformed { .. }) if !statement.modifiers.is_empty() => {
+            Err(statement.unsupported())
+        }
+        outcome => outcome,
+    }
+}
+
+/// Returns the decoder for the family of instructions that `statement` belongs to.
+fn family(statement: &Statement) -> Option<fn(&mut Statement) -> Decoded> {
+    let has = |test: fn(&str) -> bool| statement.modifiers.iter().any(|modifier| test(modifier));
     let first_type = statement.modifiers.iter().find_map(|name| Type::named(name));
     let is_float = first_type.is_some_and(|ty| ty.format().is_some());
-    let operation = match statement.name {
+    Some(match statement.name {
+        "add" | "min" | "max" if has(packed::is_pair) => packed::arithmetic,
+        "cvt" if has(|modifier| modifier == "pack") => packed::pack,
+        "cvt" if has(small_floats::is_type) => small_floats::decode,
         "add" | "sub" | "mul" | "mad" | "div" | "abs" | "neg" | "min" | "max" if is_float => {
-            float::decode(statement)
+            float::decode
         }
         "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" | "copysign"
-        | "testp" => float::decode(statement),
+        | "testp" => float::decode,
         "add" | "addc" | "sub" | "subc" | "mul" | "mad" | "madc" | "mul24" | "mad24" | "div"
-        | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "dp4a" | "dp2a" => {
-            integer::decode(statement)
-        }
+        | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "dp4a" | "dp2a" => integer::decode,
         "and" | "or" | "xor" | "not" | "cnot" | "lop3" | "shl" | "shr" | "shf" | "popc" | "clz"
-        | "bfind" | "brev" | "bfe" | "bfi" | "szext" | "bmsk" | "fns" | "prmt" => {
-            bits::decode(statement)
-        }
-        "setp" | "set" | "selp" | "slct" => compare::decode(statement),
-        "mov" | "cvt" | "cvta" | "isspacep" => convert::decode(statement),
+        | "bfind" | "brev" | "bfe" | "bfi" | "szext" | "bmsk" | "fns" | "prmt" => bits::decode,
+        "setp" | "set" | "selp" | "slct" => compare::decode,
+        "mov" | "cvt" | "cvta" | "isspacep" => convert::decode,
         "ld" | "ldu" | "st" | "atom" | "red" | "prefetch" | "prefetchu" | "membar" | "fence"
-        | "createpolicy" | "applypriority" | "discard" => memory::decode(statement),
-        "cp" | "mbarrier" => async_copy::decode(statement),
-        "mapa" | "getctarank" => cluster::decode(statement),
-        "tex" | "suld" | "sust" => texture::decode(statement),
+        | "createpolicy" | "applypriority" | "discard" => memory::decode,
+        "cp" | "mbarrier" => async_copy::decode,
+        "mapa" | "getctarank" => cluster::decode,
+        "tex" | "suld" | "sust" => texture::decode,
         "shfl" | "vote" | "match" | "redux" | "activemask" | "bar" | "barrier" | "elect" => {
-            warp::decode(statement)
+            warp::decode
         }
         "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" | "griddepcontrol"
-        | "setmaxnreg" => control::decode(statement),
-        _ => Err(statement.malformed("is not an instruction")),
-    }?;
-    if !statement.modifiers.is_empty() {
-        return Err(statement.unsupported());
-    }
-    Ok(operation)
+        | "setmaxnreg" => control::decode,
+        "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => matrix::decode,
+        name if video::is_instruction(name) => video::decode,
+        _ => return None,
+    })
 }

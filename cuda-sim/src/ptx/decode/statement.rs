@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::ptx::error::ParseError;
 use crate::ptx::lex::Literal;
-use crate::ptx::program::{LaneFn, Operation, Register, Source, lanewise};
+use crate::ptx::program::{Address, LaneFn, Operation, Register, Source, lanewise};
 use crate::ptx::types::Type;
 
 /// The register that receives results which are thrown away. Every function has it.
@@ -22,11 +22,8 @@ pub(super) const STATE_SPACES: &[&str] =
 
 /// The PTX instructions that the interpreter lacks. The list lets an error tell them from
 /// misspellings.
-const UNMODELLED: &str = "alloca brkpt clusterlaunchcontrol \
-    istypep ldmatrix mma movmatrix \
-    multimem pmevent stackrestore stacksave stmatrix suq sured tcgen05 \
-    tensormap tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax \
-    vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma";
+const UNMODELLED: &str = "alloca brkpt clusterlaunchcontrol istypep multimem pmevent stackrestore \
+    stacksave suq sured tcgen05 tensormap tld4 txq vmad wgmma";
 
 /// An operand whose names have been looked up.
 pub(in crate::ptx) enum Operand<'a> {
@@ -38,8 +35,6 @@ pub(in crate::ptx) enum Operand<'a> {
     Unknown(&'a str),
     /// Some bytes of a register, such as `%r1.b0`, with the selector that names them.
     Selected(Source, &'a str),
-    /// `-a`, where `a` is not a literal.
-    Negated(Box<Self>),
     /// `[base + offset]`.
     Address(Box<Self>, u64),
     /// `[texture, {x, y}]`.
@@ -129,7 +124,7 @@ impl<'a> Statement<'a> {
             Operand::Unknown(name) => {
                 self.malformed(&format!("uses `{name}`, which is not declared"))
             }
-            Operand::Selected(..) | Operand::Negated(_) => self.unsupported(),
+            Operand::Selected(..) => self.unsupported(),
             _ => self.malformed(&format!("needs {wanted}")),
         }
     }
@@ -158,6 +153,35 @@ impl<'a> Statement<'a> {
             Operand::Value(Source::Register(register)) => Ok(*register),
             _ => Err(self.wrong_operand(operand, "a register for its result")),
         }
+    }
+
+    pub(super) fn registers(&self, operands: &[Operand]) -> Result<Vec<Register>, ParseError> {
+        operands.iter().map(|operand| self.register(operand)).collect()
+    }
+
+    /// Returns the elements of a vector operand, of which there must be `len`.
+    pub(super) fn vector<'o>(
+        &self,
+        operand: &'o Operand<'o>,
+        len: usize,
+    ) -> Result<&'o [Operand<'o>], ParseError> {
+        match operand.elements() {
+            elements if elements.len() == len => Ok(elements),
+            _ => Err(self.malformed(&format!("needs {len} values"))),
+        }
+    }
+
+    /// Converts a memory operand. `space` is the instruction's state space, if it names one.
+    pub(super) fn address(
+        &self,
+        operand: &Operand,
+        space: Option<&str>,
+    ) -> Result<Address, ParseError> {
+        let Operand::Address(base, offset) = operand else {
+            return Err(self.wrong_operand(operand, "an address in brackets"));
+        };
+        let is_shared = space.is_some_and(|space| space.starts_with("shared"));
+        Ok(Address { base: self.source(base, Type::U32)?, offset: *offset, is_shared })
     }
 
     /// Returns the registers of a result of the form `a` or `a|b`. A missing `b` is [`SINK`].
