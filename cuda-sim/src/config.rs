@@ -4,6 +4,8 @@ use std::env;
 
 use cuda_sys::driver::CUdevice_attribute as Attribute;
 
+use crate::hardware::default_attribute;
+
 /// A set of devices is stored as the bits of a `u64`.
 pub(crate) const MAX_DEVICES: usize = 64;
 
@@ -97,7 +99,7 @@ impl Config {
         self.driver_version < since
     }
 
-    /// Returns the value of a device attribute, or `None` if the attribute is not modelled.
+    /// Returns the value of a device attribute, or `None` if there is no such attribute.
     pub(crate) fn attribute(&self, attribute: Attribute) -> Option<i32> {
         match self.attributes.iter().find(|(known, _)| *known == attribute) {
             Some(&(_, value)) => Some(value),
@@ -133,63 +135,4 @@ fn read_flag(name: &str) -> Result<bool, String> {
         _ => None,
     };
     Ok(read_variable(name, "0 or 1", parse)?.unwrap_or(false))
-}
-
-/// Returns the value of `attribute` on the default device, or `None` if the attribute is not
-/// modelled. The limits are those of an H100, except that there are only 8 SMs. A feature is
-/// present only if the simulator models it.
-fn default_attribute(attribute: Attribute) -> Option<i32> {
-    Some(match attribute {
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 9,
-        Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 8,
-        Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR => 32,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y => 1024,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z => 64,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH => i32::MAX,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z => 65_535,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR => 2048,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK => 48 << 10,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => 227 << 10,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => 228 << 10,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR
-        | Attribute::CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY => 64 << 10,
-        Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE => 50 << 20,
-        Attribute::CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE => 128 << 20,
-        Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING
-        | Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
-        | Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS
-        | Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
-        | Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
-        | Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES
-        | Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
-        | Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM => 1,
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
-        | Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
-        | Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED
-        | Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
-        | Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
-        | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
-        | Attribute::CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED
-        | Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH
-        | Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS
-        | Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => 0,
-        _ => return None,
-    })
 }

@@ -39,6 +39,9 @@ mod sync;
 // Reports about the program, and the failures that produce them.
 mod report;
 
+// The attributes of the default device.
+mod hardware;
+
 // The settings of a simulated machine.
 mod config;
 

@@ -163,6 +163,15 @@ impl Locked {
         }
     }
 
+    /// Calls a function of the program with the lock released, since it may call the driver.
+    pub(crate) fn unlocked<R>(&mut self, call: impl FnOnce() -> R) -> R {
+        self.wake_waiters();
+        self.0 = None;
+        let result = call();
+        *self = Self::new();
+        result
+    }
+
     fn wake_waiters(&mut self) {
         if self.waiters > 0 && mem::take(&mut self.has_changed) {
             CHANGED.notify_all();

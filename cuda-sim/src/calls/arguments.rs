@@ -1,6 +1,7 @@
 //! Reads the arguments of a call, and writes its results. A null pointer where a value is required
 //! gives `CUDA_ERROR_INVALID_VALUE`.
 
+use std::ffi::{CStr, c_char};
 use std::ptr::{self, NonNull};
 use std::slice;
 
@@ -95,4 +96,33 @@ pub(super) fn check_flags(flags: impl Into<u64>, valid: u64, modelled: u64) -> S
         0 => Ok(()),
         other => Err(Failure::not_modelled(format!("the flags {other:#x}"))),
     }
+}
+
+/// Borrows a string argument.
+///
+/// # Safety
+///
+/// `start` must be null or point to a C string.
+pub(super) unsafe fn c_string<'a>(start: *const c_char) -> Status<&'a CStr> {
+    ensure(!start.is_null())?;
+    // SAFETY: the pointer is not null, so it points to a C string.
+    Ok(unsafe { CStr::from_ptr(start) })
+}
+
+/// Writes as many of `handles` as fit into an array.
+///
+/// # Safety
+///
+/// `start` must be null, or valid for writes of `capacity` handles.
+pub(super) unsafe fn write_handles<T>(
+    handles: &[Handle],
+    start: *mut *mut T,
+    capacity: u32,
+) -> Status {
+    ensure(!start.is_null())?;
+    for (index, &handle) in handles.iter().take(capacity as usize).enumerate() {
+        // SAFETY: the index is less than the array's capacity.
+        unsafe { output(start.add(index)) }?.set_handle(handle)?;
+    }
+    Ok(())
 }

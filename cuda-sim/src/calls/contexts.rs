@@ -1,16 +1,15 @@
 //! The calls for contexts, and for each thread's stack of contexts.
-//!
-//! The flags of a context are ignored. They only say how the host waits and what is dumped after a
-//! crash, which a program cannot observe.
 
 use std::ptr;
 
-use cuda_sys::driver::{CUcontext, CUctxCreateParams, CUexecAffinityParam, CUlimit, CUresult};
+use cuda_sys::driver::{CUcontext, CUctxCreateParams, CUexecAffinityParam, CUresult};
 
 use super::arguments::{check_flags, output, write_optional};
 use super::entry::exports;
+use super::settings::check_context_flags;
 use super::streams::PRIORITIES;
 use super::waits::{drain_context, wait_for_markers};
+use crate::process::Locked;
 use crate::report::{Failure, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Context, World};
@@ -41,8 +40,22 @@ exports!(
 
     fn cuDevicePrimaryCtxGetState(world: _, device: i32, flags: *mut u32, is_active: *mut i32) {
         let primary = world.devices[world.device(device)?].primary;
-        output(flags)?.set(0)?;
+        output(flags)?.set(world.contexts[primary].flags)?;
         output(is_active)?.set((world.contexts[primary].retains > 0).into())
+    }
+
+    /// Destroys everything in the context, but keeps its reference count.
+    fn cuDevicePrimaryCtxReset_v2(world: _, device: i32) {
+        let primary = world.devices[world.device(device)?].primary;
+        drain_context(world, primary);
+        let retains = world.contexts[primary].retains;
+        world.reset_context(primary)?;
+        world.contexts[primary].retains = retains;
+        Ok(())
+    }
+
+    fn cuCtxCreate_v2(world: _, context: *mut CUcontext, flags: u32, device: i32) {
+        output(context)?.set_handle(create(world, device, flags, false)?)
     }
 
     fn cuCtxCreate_v3(
@@ -50,22 +63,22 @@ exports!(
         context: *mut CUcontext,
         _affinities: *mut CUexecAffinityParam,
         affinity_count: i32,
-        _flags: u32,
+        flags: u32,
         device: i32,
     ) {
-        output(context)?.set_handle(create(world, device, affinity_count != 0)?)
+        output(context)?.set_handle(create(world, device, flags, affinity_count != 0)?)
     }
 
     fn cuCtxCreate_v4(
         world: _,
         context: *mut CUcontext,
         params: *mut CUctxCreateParams,
-        _flags: u32,
+        flags: u32,
         device: i32,
     ) {
         let params = params.as_ref().copied().unwrap_or_default();
         let has_params = params.numExecAffinityParams != 0 || !params.cigParams.is_null();
-        output(context)?.set_handle(create(world, device, has_params)?)
+        output(context)?.set_handle(create(world, device, flags, has_params)?)
     }
 
     fn cuCtxDestroy_v2(world: _, context: CUcontext) {
@@ -117,31 +130,23 @@ exports!(
         device.set(world.contexts.get(context)?.device as i32)
     }
 
+    fn cuCtxGetDevice_v2(world: _, device: *mut i32, context: CUcontext) {
+        let context = given_or_current(world, context)?;
+        output(device)?.set(world.contexts[context].device as i32)
+    }
+
     fn cuCtxSynchronize(world: _) {
-        let context = world.current_context()?;
-        world.check_context_not_captured(context)?;
-        world.observe_removed_queues(context);
-        let markers = world.enqueue_context_markers(context);
-        wait_for_markers(world, &markers, context)
+        synchronize(world, ptr::null_mut())
+    }
+
+    fn cuCtxSynchronize_v2(world: _, context: CUcontext) {
+        synchronize(world, context)
     }
 
     fn cuCtxGetStreamPriorityRange(world: _, least: *mut i32, greatest: *mut i32) {
         world.current_context()?;
         write_optional(least, *PRIORITIES.end());
         write_optional(greatest, *PRIORITIES.start());
-        Ok(())
-    }
-
-    fn cuCtxGetLimit(world: _, value: *mut usize, which: CUlimit) {
-        let value = output(value)?;
-        let (current, _) = limit(world, which)?;
-        value.set(*current)
-    }
-
-    fn cuCtxSetLimit(world: _, which: CUlimit, value: usize) {
-        let (current, max) = limit(world, which)?;
-        ensure(value <= max)?;
-        *current = value;
         Ok(())
     }
 
@@ -162,27 +167,26 @@ exports!(
 );
 
 /// Creates a context, and makes it current.
-fn create(world: &mut World, device: i32, has_params: bool) -> Status<Handle> {
+fn create(world: &mut World, device: i32, flags: u32, has_params: bool) -> Status<Handle> {
     if has_params {
         return Err(Failure::not_modelled("execution affinity and CIG parameters"));
     }
+    check_context_flags(flags)?;
     let context = world.contexts.add(Context::new(world.device(device)?, false));
+    world.contexts[context].flags = flags;
     world.thread().contexts.push(context);
     Ok(context)
 }
 
-/// Returns a limit of the current context, and its maximum. The defaults and the maximums are those
-/// of an H100.
-fn limit(world: &mut World, which: CUlimit) -> Status<(&mut usize, usize)> {
-    let context = world.current_context()?;
-    let (default, max) = match which {
-        CUlimit::CU_LIMIT_STACK_SIZE => (1024, 511 << 10),
-        CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE => (8_650_752, usize::MAX),
-        CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE => (8 << 20, usize::MAX),
-        CUlimit::CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => (2048, usize::MAX),
-        CUlimit::CU_LIMIT_MAX_L2_FETCH_GRANULARITY => (64, 128),
-        CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE => (9_830_400, 32_768_000),
-        _ => return Err(CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT.into()),
-    };
-    Ok((world.contexts[context].limits.entry(which.0).or_insert(default), max))
+/// Returns `context`, or the current context if that is null.
+fn given_or_current(world: &mut World, context: CUcontext) -> Status<Handle> {
+    if context.is_null() { world.current_context() } else { world.usable_context(context.addr()) }
+}
+
+fn synchronize(world: &mut Locked, context: CUcontext) -> Status {
+    let context = given_or_current(world, context)?;
+    world.check_context_not_captured(context)?;
+    world.observe_removed_queues(context);
+    let markers = world.enqueue_context_markers(context);
+    wait_for_markers(world, &markers, context)
 }

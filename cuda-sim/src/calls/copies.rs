@@ -1,4 +1,4 @@
-//! The calls for plain copies and fills.
+//! The calls for plain copies.
 //!
 //! A call blocks the host only where NVIDIA's documentation promises that it does. The synchronous
 //! calls, which take no stream, use the legacy stream.
@@ -6,17 +6,17 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use cuda_sys::driver::{CUcontext, CUstream};
+use cuda_sys::driver::{CU_STREAM_LEGACY, CUcontext, CUstream};
 
 use super::arguments::array;
 use super::entry::exports;
 use super::waits::wait_for_stream;
-use crate::memory::{DeviceSet, Mapping, MemoryKind};
+use crate::memory::{Location, Mapping};
 use crate::process::Locked;
 use crate::ptx::Access;
 use crate::report::{Status, ensure};
 use crate::table::Handle;
-use crate::world::{Action, Source, Target, Work, World};
+use crate::world::{Action, Source, StreamKind, Target, Work, World};
 
 exports!(
     fn cuMemcpy(world: _, to: u64, from: u64, len: usize) {
@@ -51,6 +51,18 @@ exports!(
         copy(world, End::host(to), End::device(from), len, Some(stream.addr()))
     }
 
+    fn cuMemcpyPeer(
+        world: _,
+        to: u64,
+        to_context: CUcontext,
+        from: u64,
+        from_context: CUcontext,
+        len: usize,
+    ) {
+        check_peer_copy(world, [to_context, from_context], ptr::null_mut())?;
+        copy(world, End::device(to), End::device(from), len, None)
+    }
+
     fn cuMemcpyPeerAsync(
         world: _,
         to: u64,
@@ -63,34 +75,10 @@ exports!(
         check_peer_copy(world, [to_context, from_context], stream)?;
         copy(world, End::device(to), End::device(from), len, Some(stream.addr()))
     }
-
-    fn cuMemsetD8_v2(world: _, to: u64, value: u8, count: usize) {
-        fill(world, to, &[value], count, None)
-    }
-
-    fn cuMemsetD16_v2(world: _, to: u64, value: u16, count: usize) {
-        fill(world, to, &value.to_le_bytes(), count, None)
-    }
-
-    fn cuMemsetD32_v2(world: _, to: u64, value: u32, count: usize) {
-        fill(world, to, &value.to_le_bytes(), count, None)
-    }
-
-    fn cuMemsetD8Async(world: _, to: u64, value: u8, count: usize, stream: CUstream) {
-        fill(world, to, &[value], count, Some(stream.addr()))
-    }
-
-    fn cuMemsetD16Async(world: _, to: u64, value: u16, count: usize, stream: CUstream) {
-        fill(world, to, &value.to_le_bytes(), count, Some(stream.addr()))
-    }
-
-    fn cuMemsetD32Async(world: _, to: u64, value: u32, count: usize, stream: CUstream) {
-        fill(world, to, &value.to_le_bytes(), count, Some(stream.addr()))
-    }
 );
 
 /// The source or the destination of a copy.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct End {
     address: u64,
     /// Whether the call accepts memory that the driver does not know at this end.
@@ -120,7 +108,7 @@ impl End {
     }
 
     pub(super) fn offset(self, bytes: usize) -> Self {
-        Self { address: self.address + bytes as u64, ..self }
+        Self { address: self.address.saturating_add(bytes as u64), ..self }
     }
 
     /// Finds what kind of memory this is. Unless it is pageable, all `len` bytes must be mapped.
@@ -224,7 +212,14 @@ pub(super) unsafe fn copy(
         let bytes = unsafe { array(ptr::with_exposed_provenance(from.address as usize), len) }?;
         *source = Source::Staged(bytes.into());
     }
+    let peers = peer_streams(world, stream, [to, from])?;
+    for &peer in &peers {
+        order(world, peer, stream)?;
+    }
     world.submit(stream, work)?;
+    for &peer in &peers {
+        order(world, stream, peer)?;
+    }
 
     let must_wait = match classes {
         (Device, Device | Pageable) => false,
@@ -237,43 +232,40 @@ pub(super) unsafe fn copy(
     Ok(())
 }
 
-/// Queues or captures a fill. `stream` is `None` for a synchronous call, which waits only if the
-/// memory is on the host.
-fn fill(
-    world: &mut Locked,
-    to: u64,
-    pattern: &[u8],
-    count: usize,
-    stream: Option<Handle>,
-) -> Status {
-    let is_synchronous = stream.is_none();
-    let stream = world.resolve_stream(stream.unwrap_or(0))?;
-    if count == 0 {
-        return Ok(());
+/// A copy between two devices on the legacy stream is ordered with the work of both, as NVIDIA's
+/// programming guide promises. For such a copy, this returns the devices' other legacy streams.
+fn peer_streams(world: &mut World, stream: Handle, ends: [End; 2]) -> Status<Vec<Handle>> {
+    let mut owners = Vec::new();
+    if world.streams[stream].kind == StreamKind::Legacy {
+        for end in ends {
+            if let Some(mapping) = world.space.find(end.address)
+                && let Location::Device(device) = mapping.backing.location()
+            {
+                owners.push((device, mapping.context.unwrap_or(world.devices[device].primary)));
+            }
+        }
     }
-    let work = fill_work(world, to, pattern, count)?;
-    world.submit(stream, work)?;
-    if is_synchronous && world.space.check_range(to, 1, Access::Write)?.is_on_host() {
-        wait_for_stream(world, stream)?;
+    let mut streams = Vec::new();
+    if let [(to_device, to), (from_device, from)] = owners[..]
+        && to_device != from_device
+    {
+        for context in [to, from] {
+            if context != world.streams[stream].context && world.usable_context(context).is_ok() {
+                world.thread().contexts.push(context);
+                let legacy = world.resolve_stream(CU_STREAM_LEGACY.addr());
+                world.thread().contexts.pop();
+                streams.push(legacy?);
+            }
+        }
     }
-    Ok(())
+    Ok(streams)
 }
 
-/// Validates a fill of `count` copies of `pattern`, and makes its work.
-pub(super) fn fill_work(world: &mut World, to: u64, pattern: &[u8], count: usize) -> Status<Work> {
-    let len = count.saturating_mul(pattern.len());
-    ensure(to.is_multiple_of(pattern.len() as u64))?;
-    let mapping = world.space.check_range(to, len, Access::Write)?;
-    // A real driver rejects a fill of a host pool that no device may access. It also rejects one
-    // that runs past the end of a mapping whose latest grant was for the host.
-    let is_rejected = match mapping.kind {
-        MemoryKind::Pooled(_) => mapping.writers == DeviceSet::NONE,
-        MemoryKind::Virtual => {
-            mapping.was_last_granted_to_host && len as u64 > mapping.range.end - to
-        }
-        _ => false,
-    };
-    ensure(!is_rejected)?;
-    let action = Action::Fill { to, pattern: pattern.into(), len };
-    Ok(Work::new(format!("a fill of {len} bytes"), action))
+/// Makes the stream `later` wait for the work that is now in the stream `earlier`.
+fn order(world: &mut World, earlier: Handle, later: Handle) -> Status {
+    let earlier = world.prepare_queue(earlier)?;
+    let marker = world.enqueue_marker(earlier);
+    let later = world.prepare_queue(later)?;
+    world.enqueue_wait(later, marker);
+    Ok(())
 }

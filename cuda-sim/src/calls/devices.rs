@@ -1,13 +1,13 @@
 //! The calls that initialise the driver, and that ask about the driver and its devices.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 use std::sync::Mutex;
 
 use cuda_sys::driver::{CUdevice_attribute, CUresult, CUuuid};
 
-use super::arguments::{Output, output, write_text};
+use super::arguments::{Output, input, output, write_text};
 use super::entry::exports;
 use crate::report::{self, Failure, INVALID_VALUE, Status, ensure};
 use crate::sync::lock;
@@ -15,6 +15,9 @@ use crate::world::World;
 
 /// The name of every device. Programs can tell from it that they are not running on a GPU.
 const DEVICE_NAME: &str = "cuda-sim simulated device";
+
+/// The id of the table that NVRTC asks for when it compiles.
+const NVRTC_TABLE: u128 = 0xda91_51d3_3ae6_cc41_a5c0_4f26_d533_e328;
 
 exports!(
     fn cuInit(world: _, flags: u32) {
@@ -60,6 +63,15 @@ exports!(
         output(uuid)?.set(uuid_of(world.device(device)?))
     }
 
+    fn cuDeviceGetUuid(world: _, uuid: *mut CUuuid, device: i32) {
+        output(uuid)?.set(uuid_of(world.device(device)?))
+    }
+
+    fn cuDeviceGetPCIBusId(world: _, id: *mut c_char, capacity: i32, device: i32) {
+        let bus = pci_bus(world.device(device)?);
+        write_text(&format!("0000:{bus:02X}:00.0"), id.cast(), capacity.max(0) as usize)
+    }
+
     fn cuDeviceTotalMem_v2(world: _, bytes: *mut usize, device: i32) {
         let bytes = output(bytes)?;
         world.device(device)?;
@@ -68,12 +80,13 @@ exports!(
 
     fn cuDeviceGetAttribute(world: _, value: *mut i32, which: CUdevice_attribute, device: i32) {
         let value = output(value)?;
-        world.device(device)?;
+        let device = world.device(device)?;
         ensure(!world.config.predates(which))?;
-        match world.config.attribute(which) {
-            Some(attribute) => value.set(attribute),
-            None => Err(Failure::not_modelled(format!("{which:?}"))),
-        }
+        value.set(match which {
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => pci_bus(device),
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTI_GPU_BOARD_GROUP_ID => device as i32,
+            _ => world.config.attribute(which).ok_or(INVALID_VALUE)?,
+        })
     }
 
     fn cuDeviceCanAccessPeer(world: _, can_access: *mut i32, device: i32, peer: i32) {
@@ -81,11 +94,34 @@ exports!(
         let are_different = world.device(device)? != world.device(peer)?;
         can_access.set((are_different && world.config.has_peer_access).into())
     }
+
+    /// NVIDIA's libraries get the driver's private functions from these tables, none of which is
+    /// modelled. NVRTC does without its table, so asking for that one is not reported.
+    fn cuGetExportTable(world: _, table: *mut *const c_void, id: *const CUuuid) {
+        output(table)?.set(ptr::null())?;
+        match u128::from_be_bytes(input(id)?.bytes.map(|byte| byte as u8)) {
+            NVRTC_TABLE => Err(CUresult::CUDA_ERROR_NOT_SUPPORTED.into()),
+            _ => Err(Failure::not_modelled("the private functions that NVIDIA's libraries need")),
+        }
+    }
+
+    /// As on a GPU with no profiler attached, this does nothing.
+    fn cuProfilerStart(world: _) {
+        world.current_context().map(drop)
+    }
+
+    fn cuProfilerStop(world: _) {
+        world.current_context().map(drop)
+    }
 );
 
-/// Returns the value of a device attribute that has a default, and so is known on every machine.
+fn pci_bus(ordinal: usize) -> i32 {
+    ordinal as i32 + 1
+}
+
+/// Returns the value of a device attribute that is a size or a count.
 pub(super) fn limit(world: &World, attribute: CUdevice_attribute) -> usize {
-    world.config.attribute(attribute).expect("the attribute has a default").max(0) as usize
+    world.config.attribute(attribute).expect("the attribute exists").max(0) as usize
 }
 
 /// Returns the devices' compute capability, as `10 * major + minor`.

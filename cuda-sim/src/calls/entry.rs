@@ -1,12 +1,12 @@
 //! Defines the driver's C functions, and the steps that every call goes through before and after
 //! its body.
 
-use cuda_sys::driver::CUresult;
+use cuda_sys::driver::{CU_STREAM_PER_THREAD, CUresult};
 
 use super::versions;
 use crate::process::{self, Locked};
 use crate::report::{Failure, ReportKind, Status};
-use crate::world::World;
+use crate::world::{NULL_STREAM, World};
 
 /// Defines and exports C functions of the driver API. Each signature is checked against the
 /// bindings.
@@ -26,14 +26,36 @@ macro_rules! exports {
         pub(super) unsafe extern "C" fn $name(
             $($parameter: $type),*
         ) -> cuda_sys::driver::CUresult {
-            const _: cuda_sys::driver::$name = $name;
+            const _: super::versions::signatures::$name = $name;
             #[allow(unused_unsafe, unused_variables)]
             // SAFETY: the caller meets the requirements that `cuda.h` states for this function.
             super::entry::enter(stringify!($name), |$world| unsafe { $body })
         }
+
+        #[allow(non_snake_case)]
+        pub(super) mod $name {
+            #[allow(unused_imports)]
+            use super::*;
+
+            /// The same function, except that a null stream is the thread's default stream.
+            pub(in super::super) unsafe extern "C" fn per_thread(
+                $($parameter: $type),*
+            ) -> cuda_sys::driver::CUresult {
+                // SAFETY: both functions have the same requirements.
+                super::super::entry::with_per_thread_stream(|| unsafe { $name($($parameter),*) })
+            }
+        }
     )*};
 }
 pub(super) use exports;
+
+/// Makes a `call` in which a null stream is the thread's default stream.
+pub(super) fn with_per_thread_stream(call: impl FnOnce() -> CUresult) -> CUresult {
+    let outer = NULL_STREAM.replace(CU_STREAM_PER_THREAD.addr());
+    let code = call();
+    NULL_STREAM.set(outer);
+    code
+}
 
 /// Runs the `body` of the call `name` with the world locked, and reports its failure, if any.
 pub(super) fn enter(name: &'static str, body: impl FnOnce(&mut Locked) -> Status) -> CUresult {
@@ -73,7 +95,7 @@ fn begin_call(world: &mut World, name: &'static str) -> Status {
         return Err(Failure::new(code, ReportKind::CallInCallback, message));
     }
     let works_before_init =
-        matches!(name, "cuInit" | "cuDriverGetVersion") || name.starts_with("cuGetError");
+        matches!(name, "cuInit" | "cuDriverGetVersion") || name.starts_with("cuGet");
     if !world.is_initialised && !works_before_init {
         return Err(CUresult::CUDA_ERROR_NOT_INITIALIZED.into());
     }

@@ -71,7 +71,7 @@ pub(super) fn max_threads(world: &mut World, function: Handle) -> Status<usize> 
     Ok(of_kernel.min(limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)))
 }
 
-fn attribute(world: &mut World, handle: Handle, which: Attribute) -> Status<i32> {
+pub(super) fn attribute(world: &mut World, handle: Handle, which: Attribute) -> Status<i32> {
     let static_shared_bytes = kernel(world, handle)?.static_shared_bytes;
     let max_threads = max_threads(world, handle)?;
     let function = &world.functions[handle];
@@ -97,7 +97,12 @@ fn attribute(world: &mut World, handle: Handle, which: Attribute) -> Status<i32>
     })
 }
 
-fn set_attribute(world: &mut World, handle: Handle, which: Attribute, value: i32) -> Status {
+pub(super) fn set_attribute(
+    world: &mut World,
+    handle: Handle,
+    which: Attribute,
+    value: i32,
+) -> Status {
     let static_shared_bytes = kernel(world, handle)?.static_shared_bytes;
     let max_shared_bytes =
         limit(world, DeviceAttribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
@@ -122,7 +127,7 @@ fn set_attribute(world: &mut World, handle: Handle, which: Attribute, value: i32
 
 /// Returns how many blocks fit on one SM, by the limits on blocks, threads and shared memory.
 /// Registers are not counted.
-fn blocks_per_sm(
+pub(super) fn blocks_per_sm(
     world: &mut World,
     handle: Handle,
     threads: i32,

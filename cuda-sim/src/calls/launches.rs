@@ -12,6 +12,7 @@ use super::arguments::{array, input};
 use super::devices::limit;
 use super::entry::exports;
 use super::functions::{kernel, max_threads};
+use super::libraries::resolve_function;
 use crate::os;
 use crate::ptx::{Kernel, Launch};
 use crate::report::{Failure, INVALID_HANDLE, ReportKind, Status, ensure};
@@ -183,6 +184,8 @@ unsafe fn launch(
     is_programmatic: bool,
 ) -> Status {
     let stream = world.resolve_stream(stream)?;
+    let function = resolve_function(world, request.function, Some(world.streams[stream].context))?;
+    let request = &LaunchRequest { function, ..*request };
     let point = world.capture_point(stream)?;
     // SAFETY: the caller guarantees that `request` meets the requirements.
     let work = unsafe { request.to_work(world) };

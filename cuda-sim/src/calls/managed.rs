@@ -6,8 +6,8 @@
 use std::ffi::c_void;
 
 use cuda_sys::driver::{
-    CUmem_advise as Advice, CUmem_range_attribute as Attribute, CUmemLocation, CUmemLocationType,
-    CUstream,
+    CUmem_advise as Advice, CUmem_range_attribute as Attribute, CUmemAttach_flags as Attach,
+    CUmemLocation, CUmemLocationType, CUstream,
 };
 
 use super::arguments::{array, output};
@@ -16,13 +16,27 @@ use super::locations::parse_location;
 use crate::memory::{Location, ManagedHints, MemoryKind};
 use crate::ptx::{Access, POISON};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
-use crate::world::{Action, Work, World};
+use crate::world::{Action, StreamKind, Work, World};
 
 /// The numbers that stand for the host and for no location, in place of a device's ordinal.
 const CU_DEVICE_CPU: i32 = -1;
 const CU_DEVICE_INVALID: i32 = -2;
 
 exports!(
+    /// The device can always access managed memory, so an attachment has no effect.
+    fn cuStreamAttachMemAsync(world: _, stream: CUstream, address: u64, len: usize, flags: u32) {
+        let stream = world.resolve_stream(stream.addr())?;
+        world.check_not_captured(stream)?;
+        ensure(match Attach(flags) {
+            Attach::CU_MEM_ATTACH_GLOBAL | Attach::CU_MEM_ATTACH_HOST => true,
+            Attach::CU_MEM_ATTACH_SINGLE => world.streams[stream].kind != StreamKind::Legacy,
+            _ => false,
+        })?;
+        let mapping = world.space.find(address).ok_or(INVALID_VALUE)?;
+        let is_whole = address == mapping.range.start && (len == 0 || len == mapping.backing.len);
+        ensure(is_whole && matches!(mapping.kind, MemoryKind::Managed(_)))
+    }
+
     fn cuMemAdvise_v2(world: _, address: u64, len: usize, advice: Advice, location: CUmemLocation) {
         let is_numa_node = location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA;
         // An invalid location is an error only for the advice that uses it.

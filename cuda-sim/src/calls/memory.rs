@@ -37,6 +37,28 @@ exports!(
         output(address)?.set(allocate(world, len)?)
     }
 
+    fn cuMemAllocPitch_v2(
+        world: _,
+        address: *mut u64,
+        pitch: *mut usize,
+        width: usize,
+        height: usize,
+        element_bytes: u32,
+    ) {
+        ensure(matches!(element_bytes, 4 | 8 | 16))?;
+        let padded = width.checked_next_multiple_of(GRANULARITY).ok_or(OUT_OF_MEMORY)?;
+        output(pitch)?.set(padded)?;
+        output(address)?.set(allocate(world, padded.saturating_mul(height))?)
+    }
+
+    fn cuMemGetAddressRange_v2(world: _, start: *mut u64, len: *mut usize, address: u64) {
+        world.current_context()?;
+        let mapping = world.space.find(address).ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
+        write_optional(start, mapping.range.start);
+        write_optional(len, mapping.backing.len);
+        Ok(())
+    }
+
     fn cuMemFree_v2(world: _, address: u64) {
         let is_pooled = |mapping: &mut Mapping| matches!(mapping.kind, MemoryKind::Pooled(_));
         if !world.space.find(address).is_some_and(is_pooled) {
@@ -122,7 +144,7 @@ fn allocate(world: &mut World, len: usize) -> Status<u64> {
 /// Allocates memory that the host can access. A length of 0 gives a null address.
 fn allocate_for_host(world: &mut World, len: usize, kind: MemoryKind) -> Status<u64> {
     let context = begin_synchronous_call(world)?;
-    if len == 0 { Ok(0) } else { world.space.add_for_host(len, kind, context) }
+    if len == 0 { Ok(0) } else { world.space.add_for_host(len, kind, Some(context)) }
 }
 
 fn allocate_pinned(world: &mut World, len: usize) -> Status<*mut c_void> {

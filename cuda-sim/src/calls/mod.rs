@@ -5,11 +5,13 @@
 //! - `entry` has that macro, and the steps that every call goes through.
 //! - `arguments` reads a call's arguments and writes its results.
 //! - `locations` interprets the descriptions of where memory is and who may access it.
+//! - `images` and `fatbin` read the code of a module or a library.
 //! - `waits` blocks the host until work has finished.
 //! - `versions` knows the name and the first CUDA version of every symbol.
 //! - `symbols` lists the modelled functions, and defines a stub for each of the others.
 
 mod arguments;
+mod block_sizes;
 mod captures;
 mod compound_copies;
 mod contexts;
@@ -18,10 +20,14 @@ mod devices;
 mod entry;
 mod events;
 mod executables;
+mod fatbin;
+mod fills;
 mod functions;
 mod graphs;
+mod images;
 mod instantiation;
 mod launches;
+mod libraries;
 mod locations;
 mod managed;
 mod memory;
@@ -30,6 +36,7 @@ mod nodes;
 mod partitions;
 mod pointers;
 mod pools;
+mod settings;
 mod shared_events;
 mod sharing;
 mod streams;

@@ -12,9 +12,10 @@ use cuda_sys::driver::{
 
 use super::arguments::{input, output};
 use super::compound_copies::single_row;
-use super::copies::fill_work;
 use super::entry::exports;
+use super::fills::fill_work;
 use super::launches::{LaunchRequest, check_attribute};
+use super::libraries::resolve_function;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Action, HostFunction, Job, Module, Node, Source, Target, Work, World};
@@ -125,8 +126,10 @@ pub(super) unsafe fn read_job(
         match params.type_ {
             Type::CU_GRAPH_NODE_TYPE_KERNEL => {
                 let kernel = &members.kernel;
+                let handle = if kernel.func.is_null() { kernel.kern.cast() } else { kernel.func };
+                let context = Some(kernel.ctx.addr()).filter(|&context| context != 0);
                 let request = LaunchRequest {
-                    function: kernel.func.addr(),
+                    function: resolve_function(world, handle.addr(), context)?,
                     blocks: [kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ],
                     threads: [kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ],
                     shared_bytes: kernel.sharedMemBytes,

@@ -25,7 +25,14 @@ exports!(
 
     /// A device's current pool is always its default pool.
     fn cuDeviceGetMemPool(world: _, pool: *mut CUmemoryPool, device: i32) {
-        output(pool)?.set_handle(world.devices[world.device(device)?].pool)
+        output(pool)?.set_handle(world.devices[world.device(device)?].current_pool)
+    }
+
+    fn cuDeviceSetMemPool(world: _, device: i32, pool: CUmemoryPool) {
+        let device = world.device(device)?;
+        ensure(lock(world.pools.get(pool.addr())?).location == Location::Device(device))?;
+        world.devices[device].current_pool = pool.addr();
+        Ok(())
     }
 
     fn cuMemPoolCreate(world: _, pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) {
@@ -40,6 +47,9 @@ exports!(
         pool.handles -= 1;
         if pool.handles == 0 {
             world.pools.remove(handle)?;
+            for device in world.devices.iter_mut().filter(|device| device.current_pool == handle) {
+                device.current_pool = device.pool;
+            }
         }
         Ok(())
     }
@@ -190,7 +200,7 @@ fn uncaptured_stream(world: &mut World, handle: Handle) -> Status<(Handle, Queue
 fn allocate(world: &mut World, len: usize, pool: Option<Handle>, stream: Handle) -> Status<u64> {
     let (stream, queue) = uncaptured_stream(world, stream)?;
     let device = world.contexts[world.streams[stream].context].device;
-    let pool = world.pools.get(pool.unwrap_or(world.devices[device].pool))?.clone();
+    let pool = world.pools.get(pool.unwrap_or(world.devices[device].current_pool))?.clone();
     if len == 0 {
         return Ok(0);
     }

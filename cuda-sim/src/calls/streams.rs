@@ -61,6 +61,11 @@ exports!(
         Ok(())
     }
 
+    fn cuStreamGetDevice(world: _, stream: CUstream, device: *mut i32) {
+        let context = get(world, stream)?.context;
+        output(device)?.set(world.contexts[context].device as i32)
+    }
+
     fn cuStreamQuery(world: _, stream: CUstream) {
         world.on_query();
         let stream = stream_for_host(world, stream.addr())?;

@@ -159,7 +159,7 @@ impl AddressSpace {
         &mut self,
         len: usize,
         kind: MemoryKind,
-        context: Handle,
+        context: Option<Handle>,
     ) -> Status<u64> {
         let address = self.add_region(len, 1, false)?;
         // SAFETY: the region has just been taken. Only `remove` gives it back, and its caller drops
@@ -170,7 +170,7 @@ impl AddressSpace {
         if !matches!(kind, MemoryKind::Global) {
             backing.initialise(&vec![POISON; len.min(MAX_POISONED_HOST_BYTES)]);
         }
-        self.map(address, backing, kind, Some(context), DeviceSet::ALL);
+        self.map(address, backing, kind, context, DeviceSet::ALL);
         Ok(address)
     }
 

@@ -14,6 +14,11 @@ use crate::report::{Failure, ReportKind, Status};
 use crate::sync::lock;
 use crate::table::Handle;
 
+thread_local! {
+    /// The handle that a null stream stands for in this thread's current call.
+    pub(crate) static NULL_STREAM: Cell<Handle> = const { Cell::new(0) };
+}
+
 impl World {
     /// Returns the state of the calling thread. It is stored in the world and not in a
     /// thread-local, because programs call the driver from the destructors of thread-locals.

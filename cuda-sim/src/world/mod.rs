@@ -31,9 +31,10 @@ mod tests;
 mod update;
 mod work;
 
+pub(crate) use self::lookup::NULL_STREAM;
 pub(crate) use self::objects::{
-    Context, Edge, Event, Executable, Function, Module, Node, Partition, Physical, Recording,
-    SharedEvent, Stream, StreamKind,
+    Context, Edge, Event, Executable, Function, Library, LibraryKernel, Module, Node, Partition,
+    Physical, Recording, SharedEvent, Stream, StreamKind,
 };
 pub(crate) use self::queues::WAKE_BACKGROUND;
 pub(crate) use self::state::{InjectedFailure, World};

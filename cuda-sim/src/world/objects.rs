@@ -1,9 +1,9 @@
 //! The driver's objects: devices, contexts, streams, events, modules and graphs.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUgraphEdgeData, CUresult, CUstreamCaptureMode};
+use cuda_sys::driver::{CUfunc_cache, CUgraphEdgeData, CUresult, CUstreamCaptureMode};
 
 use super::work::{Action, Job, Marker, Plan, QueueId};
 use crate::clock::{Clock, Operation, Sequence};
@@ -17,6 +17,8 @@ pub(crate) struct Device {
     pub(crate) primary: Handle,
     /// The device's default memory pool.
     pub(crate) pool: Handle,
+    /// The pool that `cuMemAllocAsync` uses.
+    pub(crate) current_pool: Handle,
 }
 
 pub(crate) struct Context {
@@ -31,6 +33,10 @@ pub(crate) struct Context {
     pub(crate) peers: Vec<Handle>,
     /// The limits that have been read or set, by their `CUlimit`. They have no effect.
     pub(crate) limits: HashMap<u32, usize>,
+    /// The `CUctx_flags`, which have no effect.
+    pub(crate) flags: u32,
+    /// The preferred division of the cache, which has no effect.
+    pub(crate) cache_config: CUfunc_cache,
     /// The default streams that have been used. The key is 0 for the legacy stream, and a thread's
     /// number for that thread's stream.
     pub(super) default_streams: HashMap<u64, Handle>,
@@ -48,6 +54,8 @@ impl Context {
             fault: None,
             peers: Vec::new(),
             limits: HashMap::new(),
+            flags: 0,
+            cache_config: CUfunc_cache::CU_FUNC_CACHE_PREFER_NONE,
             default_streams: HashMap::new(),
             removed_work: Vec::new(),
         }
@@ -189,8 +197,31 @@ pub(crate) struct Physical {
     pub(crate) allows_rdma: bool,
 }
 
+/// Code that is loaded into each context when that context first needs it.
+pub(crate) struct Library {
+    pub(crate) program: Arc<Program>,
+    /// The handle of each of the program's kernels.
+    pub(crate) kernels: Vec<Handle>,
+    /// The library's module in each context that has one.
+    pub(crate) modules: BTreeMap<Handle, Handle>,
+    /// The address of each managed variable by its index, once there has been a module.
+    pub(crate) managed: HashMap<usize, u64>,
+}
+
+/// A kernel of a library, which stands for a function in each context.
+#[derive(Clone)]
+pub(crate) struct LibraryKernel {
+    pub(crate) library: Handle,
+    /// The index of the kernel in the library's program.
+    pub(crate) index: usize,
+    /// The attributes that have been set, by the device and the `CUfunction_attribute`.
+    pub(crate) attributes: BTreeMap<(usize, u32), i32>,
+}
+
 pub(crate) struct Module {
     pub(crate) context: Handle,
+    /// The library that owns the module, if any.
+    pub(crate) library: Option<Handle>,
     pub(crate) program: Arc<Program>,
     /// The address of each of the program's variables, or 0 for a shared variable.
     pub(crate) addresses: Arc<[u64]>,

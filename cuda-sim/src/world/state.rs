@@ -8,8 +8,8 @@ use std::time::Instant;
 use cuda_sys::driver::CUresult;
 
 use super::objects::{
-    Capture, Context, Device, Event, Executable, Function, Graph, Module, Node, Partition,
-    Physical, Queue, Stream, StreamKind, Thread,
+    Capture, Context, Device, Event, Executable, Function, Graph, Library, LibraryKernel, Module,
+    Node, Partition, Physical, Queue, Stream, StreamKind, Thread,
 };
 use super::work::{HostCall, Marker, QueueId};
 use crate::clock::Clock;
@@ -57,6 +57,8 @@ pub(crate) struct World {
     pub(crate) events: Table<Event>,
     pub(crate) modules: Table<Module>,
     pub(crate) functions: Table<Function>,
+    pub(crate) libraries: Table<Library>,
+    pub(crate) kernels: Table<LibraryKernel>,
     pub(crate) graphs: Table<Graph>,
     pub(crate) nodes: Table<Node>,
     pub(crate) executables: Table<Executable>,
@@ -119,6 +121,8 @@ impl World {
             events: Table::new("event", 3, recycles),
             modules: Table::new("module", 4, recycles),
             functions: Table::new("function", 5, recycles),
+            libraries: Table::new("library", 13, recycles),
+            kernels: Table::new("kernel", 14, recycles),
             graphs: Table::new("graph", 6, recycles),
             nodes: Table::new("graph node", 10, recycles),
             executables: Table::new("executable graph", 7, recycles),
@@ -154,7 +158,7 @@ impl World {
         let pool = Pool::new(Location::Device(ordinal), &budget, usize::MAX);
         let pool = self.pools.add(pool.into_shared());
         let primary = self.contexts.add(Context::new(ordinal, true));
-        self.devices.push(Device { budget, primary, pool });
+        self.devices.push(Device { budget, primary, pool, current_pool: pool });
     }
 
     pub(crate) fn next_serial(&mut self) -> u64 {
@@ -199,7 +203,8 @@ impl World {
         let live = (self.contexts.names(|_, context| !context.is_primary))
             .chain(self.streams.names(|_, stream| stream.kind == StreamKind::Created))
             .chain(self.events.names(|_, _| true))
-            .chain(self.modules.names(|_, _| true))
+            .chain(self.modules.names(|_, module| module.library.is_none()))
+            .chain(self.libraries.names(|_, _| true))
             .chain(self.graphs.names(|_, graph| graph.parent.is_none()))
             .chain(self.executables.names(|_, _| true))
             .chain(self.pools.names(|handle, _| !is_default_pool(handle)))

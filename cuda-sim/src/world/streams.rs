@@ -2,6 +2,7 @@
 
 use cuda_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult};
 
+use super::lookup::NULL_STREAM;
 use super::objects::{Stream, StreamKind};
 use super::state::World;
 use super::work::{Marker, QueueId, Reached, Work};
@@ -53,6 +54,7 @@ impl World {
     /// Returns the stream that a `handle` from the program refers to. For the special handles, that
     /// is a default stream of the current context. Fails unless the stream's context is usable.
     pub(crate) fn resolve_stream(&mut self, handle: Handle) -> Status<Handle> {
+        let handle = if handle == 0 { NULL_STREAM.get() } else { handle };
         if handle == 0 || handle == CU_STREAM_LEGACY.addr() {
             return self.default_stream(StreamKind::Legacy);
         }

@@ -1,6 +1,6 @@
-//! Destroys modules and contexts, together with everything that they own.
+//! Destroys modules, libraries and contexts, together with everything that they own.
 
-use super::objects::Module;
+use super::objects::{Library, Module};
 use super::state::World;
 use crate::report::Status;
 use crate::table::Handle;
@@ -31,12 +31,27 @@ impl World {
     }
 
     pub(crate) fn remove_module(&mut self, module: Handle) -> Status {
-        let Module { addresses, functions, .. } = self.modules.remove(module)?;
+        let Module { context, library, addresses, functions, .. } = self.modules.remove(module)?;
+        let mut addresses = addresses.to_vec();
+        if let Some(library) = library {
+            let library = &mut self.libraries[library];
+            library.modules.remove(&context);
+            addresses.retain(|address| !library.managed.values().any(|shared| shared == address));
+        }
         self.remove_globals(&addresses);
         for function in functions {
             self.functions.remove(function)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn remove_library(&mut self, library: Handle) -> Status {
+        for module in self.libraries.get(library)?.modules.clone().into_values() {
+            self.remove_module(module)?;
+        }
+        let Library { kernels, managed, .. } = self.libraries.remove(library)?;
+        self.remove_globals(&Vec::from_iter(managed.into_values()));
+        kernels.into_iter().try_for_each(|kernel| self.kernels.remove(kernel).map(drop))
     }
 
     /// Frees a module's variables at these `addresses`.

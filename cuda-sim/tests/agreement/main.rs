@@ -14,6 +14,7 @@ mod graphs;
 mod host_and_shared;
 mod kernels;
 mod limits;
+mod loading;
 mod memory;
 
 use cuda_sim::{Machine, ReportKind};

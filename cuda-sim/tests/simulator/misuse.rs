@@ -230,11 +230,17 @@ fn each_object_is_a_leak_until_it_is_released() {
 #[test]
 fn what_is_not_modelled_fails_and_says_so() {
     on_each_schedule(|sim| {
-        assert_eq!(code!(cuTexObjectDestroy(0)), "NOT_SUPPORTED");
-        assert_reports(sim, NotModelled, &["cuTexObjectDestroy is not modelled"]);
-        let ptx = c".version 8.0\n.target sm_75\n.address_size 64\n.entry k() {\nvadd4.u32.u32.u32 a, b, c, d; }";
-        assert_eq!(code!(cuModuleLoadData(&mut null_mut(), ptx.as_ptr().cast())), "NOT_SUPPORTED");
-        assert_reports(sim, NotModelled, &["line 5", "`vadd4.u32.u32.u32`"]);
+        assert_eq!(code!(cuLinkDestroy(null_mut())), "NOT_SUPPORTED");
+        assert_reports(sim, NotModelled, &["cuLinkDestroy is not modelled"]);
+
+        let [a] = streams();
+        let kernel = Kernel::new(r#"if (t == 1) asm volatile("pmevent 1;");"#);
+        kernel.launch(a, 1, 0);
+        ok!(cuStreamSynchronize(a));
+        assert_eq!(sim.take_reports(), []);
+        kernel.launch(a, 2, 0);
+        assert_eq!(code!(cuStreamSynchronize(a)), "NOT_SUPPORTED");
+        assert_reports(sim, NotModelled, &["the kernel `k`", "`pmevent`"]);
     });
 }
 

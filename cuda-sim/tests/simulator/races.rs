@@ -187,3 +187,26 @@ fn a_use_of_pooled_memory_must_be_ordered_after_its_allocation() {
         assert_reports(sim, Race, &["no order after its allocation"]);
     });
 }
+
+#[test]
+fn a_copy_between_devices_is_ordered_with_both_only_on_the_legacy_stream() {
+    on_each_schedule(|sim| {
+        let [a] = streams();
+        let x = allocate(16);
+        for stream in [CU_STREAM_LEGACY, a] {
+            make_current(1);
+            let y = allocate(16);
+            fill(CU_STREAM_LEGACY, y, 1);
+            assert_eq!(sim.take_reports(), []);
+            make_current(0);
+            ok!(cuMemcpyAsync(x, y, 16, stream));
+            if stream == a {
+                assert_reports(sim, Race, &["a copy", "a fill"]);
+            } else {
+                make_current(1);
+                fill(CU_STREAM_LEGACY, y, 2);
+                assert_eq!((read(CU_STREAM_LEGACY, x), sim.take_reports()), ([1; 4], vec![]));
+            }
+        }
+    });
+}
