@@ -48,23 +48,51 @@ const MAX_EXPRESSION_DEPTH: u32 = 100;
 /// A binary operator's spelling, its precedence, and how it computes its result.
 type Operator = (&'static str, u8, fn(u64, u64) -> Option<u64>);
 
-/// The binary operators of constant expressions. Integers here do not know whether they are signed,
-/// so an operator gives no result where that would matter.
-const OPERATORS: [Operator; 9] = [
-    ("*", 5, |a, b| Some(a.wrapping_mul(b))),
-    ("/", 5, |a, b| a.checked_div(b).filter(|_| (a | b) >> 63 == 0)),
-    ("+", 4, |a, b| Some(a.wrapping_add(b))),
-    ("-", 4, |a, b| Some(a.wrapping_sub(b))),
-    ("<<", 3, |a, b| (b < 64).then(|| a << b)),
-    (">>", 3, |a, b| (b < 64 && a >> 63 == 0).then(|| a >> b)),
-    ("&", 2, |a, b| Some(a & b)),
-    ("^", 1, |a, b| Some(a ^ b)),
-    ("|", 0, |a, b| Some(a | b)),
+/// The binary operators of constant expressions, each before any that its spelling starts with.
+/// Integers here do not know whether they are signed, so an operator gives no result where that
+/// would matter. The conditional operator never gives one.
+const OPERATORS: [Operator; 19] = [
+    ("*", 10, |a, b| Some(a.wrapping_mul(b))),
+    ("/", 10, |a, b| a.checked_div(b).filter(|_| (a | b) >> 63 == 0)),
+    ("%", 10, u64::checked_rem),
+    ("+", 9, |a, b| Some(a.wrapping_add(b))),
+    ("-", 9, |a, b| Some(a.wrapping_sub(b))),
+    ("<<", SHIFT, |a, b| (b < 64).then(|| a << b)),
+    (">>", SHIFT, |a, b| (b < 64 && a >> 63 == 0).then(|| a >> b)),
+    ("<=", 7, |a, b| ((a ^ b) >> 63 == 0).then_some((a <= b).into())),
+    (">=", 7, |a, b| ((a ^ b) >> 63 == 0).then_some((a >= b).into())),
+    ("<", 7, |a, b| ((a ^ b) >> 63 == 0).then_some((a < b).into())),
+    (">", 7, |a, b| ((a ^ b) >> 63 == 0).then_some((a > b).into())),
+    ("==", 6, |a, b| Some((a == b).into())),
+    ("!=", 6, |a, b| Some((a != b).into())),
+    ("&&", 2, |a, b| Some((a != 0 && b != 0).into())),
+    ("||", 1, |a, b| Some((a != 0 || b != 0).into())),
+    ("&", 5, |a, b| Some(a & b)),
+    ("^", 4, |a, b| Some(a ^ b)),
+    ("|", 3, |a, b| Some(a | b)),
+    ("?", 0, |_, _| None),
 ];
+/// The precedence of the shift operators.
+const SHIFT: u8 = 8;
 
 /// The length of the run of identifier characters at the start of `text`.
 fn word_len(text: &str) -> usize {
     text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$').unwrap_or(text.len())
+}
+
+/// The length of the number at the start of `text`, or 0 if a modifier such as `.2d` starts there.
+fn number_len(text: &str) -> usize {
+    let mut len = word_len(text);
+    if text[len..].starts_with('.') {
+        len += 1 + word_len(&text[len + 1..]);
+    }
+    let is_decimal = |digits: &str| digits.parse::<f64>().is_ok();
+    if text[len..].starts_with(['+', '-'])
+        && text[..len].strip_suffix(['e', 'E']).is_some_and(is_decimal)
+    {
+        len += 1 + word_len(&text[len + 1..]);
+    }
+    if text.starts_with('.') && !is_decimal(&text[..len]) { 0 } else { len }
 }
 
 impl<'a> Tokens<'a> {
@@ -85,6 +113,10 @@ impl<'a> Tokens<'a> {
                 }
                 '/' if text.starts_with("/*") => (None, len_through(2, "*/")?),
                 '"' => (Some(Token::String), len_through(1, "\"")?),
+                '0'..='9' | '.' if number_len(text) > 0 => {
+                    let len = number_len(text);
+                    (Some(Token::Number(&text[..len])), len)
+                }
                 '.' => {
                     let mut len = 1 + word_len(&text[1..]);
                     while text[len..].starts_with("::") {
@@ -92,20 +124,14 @@ impl<'a> Tokens<'a> {
                     }
                     (Some(Token::Dotted(&text[1..len])), len)
                 }
-                '0'..='9' => {
-                    let mut len = word_len(text);
-                    if text[len..].starts_with('.') {
-                        len += 1 + word_len(&text[len + 1..]);
-                        if text[..len].ends_with(['e', 'E']) && text[len..].starts_with(['+', '-'])
-                        {
-                            len += 1 + word_len(&text[len + 1..]);
-                        }
-                    }
-                    (Some(Token::Number(&text[..len])), len)
-                }
                 'a'..='z' | 'A'..='Z' | '_' | '$' | '%' => {
                     let len = 1 + word_len(&text[1..]);
-                    (Some(Token::Name(&text[..len])), len)
+                    let token = match &text[..len] {
+                        "%" => Token::Punctuation('%'),
+                        "WARP_SZ" => Token::Number("32"),
+                        name => Token::Name(name),
+                    };
+                    (Some(token), len)
                 }
                 _ if first.is_ascii_punctuation() => (Some(Token::Punctuation(first)), 1),
                 _ => return Err(malformed(format!("unexpected character {first:?}"))),
@@ -199,17 +225,21 @@ impl<'a> Tokens<'a> {
             return Err(self.malformed("the expression is nested too deeply"));
         }
         if self.eat('(') {
+            if matches!(self.peek(), Token::Dotted("s64" | "u64")) {
+                return Err(self.unsupported("a cast in a constant expression"));
+            }
             let value = self.expression(0, depth + 1)?;
             return self.expect(')').map(|()| value);
         }
-        if let Some(mark) = ['-', '+', '~'].into_iter().find(|&mark| self.eat(mark)) {
+        if let Some(mark) = ['-', '+', '~', '!'].into_iter().find(|&mark| self.eat(mark)) {
             return Ok(match (mark, self.term(depth + 1)?) {
                 ('+', value) => value,
                 ('-', Literal::Integer(value)) => Literal::Integer(value.wrapping_neg()),
                 ('-', Literal::Single(value)) => Literal::Single(-value),
                 ('-', Literal::Double(value)) => Literal::Double(-value),
-                (_, Literal::Integer(value)) => Literal::Integer(!value),
-                _ => return Err(self.malformed("`~` needs an integer")),
+                ('~', Literal::Integer(value)) => Literal::Integer(!value),
+                (_, Literal::Integer(value)) => Literal::Integer((value == 0).into()),
+                _ => return Err(self.malformed(format!("`{mark}` needs an integer"))),
             });
         }
         let literal =
@@ -219,8 +249,9 @@ impl<'a> Tokens<'a> {
         Ok(literal)
     }
 
+    /// Reads an integer, up to any comparison, so that the `>` of `%r<10>` ends it.
     pub(super) fn integer(&mut self) -> Result<u64, ParseError> {
-        match self.literal()? {
+        match self.expression(SHIFT, 0)? {
             Literal::Integer(value) => Ok(value),
             _ => Err(self.malformed("expected an integer")),
         }
@@ -269,7 +300,7 @@ fn parse_literal(text: &str) -> Option<Literal> {
         }
         Some(("0x" | "0X", digits)) => Literal::Integer(integer(digits, 16)?),
         Some(("0b" | "0B", digits)) => Literal::Integer(integer(digits, 2)?),
-        _ if text.contains('.') => Literal::Double(text.parse().ok()?),
+        _ if text.contains(['.', 'e', 'E']) => Literal::Double(text.parse().ok()?),
         _ => Literal::Integer(integer(text, if text.starts_with('0') { 8 } else { 10 })?),
     })
 }

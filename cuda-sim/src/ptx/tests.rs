@@ -154,6 +154,30 @@ fn what_is_not_modelled_stops_only_a_launch_that_reaches_it() {
 }
 
 #[test]
+fn constants_are_evaluated_as_in_c() {
+    let holds = |ty, expression, value| {
+        let check = format!("setp.ne.{ty} %p, {expression}, {value}; @%p trap;");
+        run(parse_kernel(&check).expect(expression)).is_ok()
+    };
+    for (expression, value) in [
+        ("2 * (WARP_SZ - 1) % 5", "2"),
+        ("0xE-1", "13"),
+        ("17 / 2 / 2", "4"),
+        ("1 + 1 == 2 && 3 >= 4 || !0", "1"),
+        ("4 & 3 < 5", "0"),
+    ] {
+        assert!(holds("u32", expression, value) && !holds("u32", expression, "7"), "{expression}");
+    }
+    for expression in ["5e-1", ".5", "0.05E+1", "- -0f3F000000"] {
+        assert!(holds("f32", expression, "0.5") && !holds("f32", expression, "5."), "{expression}");
+    }
+    for expression in ["1 ? 2 : 3", "-8 / 2", "2 * (.s64) 1", "1.0 + 2.0"] {
+        let fault = run(parse_kernel(&format!("mov.b32 %r0, {expression};")).unwrap()).unwrap_err();
+        assert!(matches!(fault.cause, Cause::NotModelled(_)), "{expression}");
+    }
+}
+
+#[test]
 fn misuse_of_a_matrix_instruction_is_a_fault() {
     const LOAD: &str = "wmma.load.c.sync.aligned.row.m8n8k32.shared.s32 {%r0, %r1}";
     for (statements, cause) in [

@@ -37,6 +37,17 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
 /// Decodes a plain move, or one that packs a vector into a register or unpacks it.
 fn mov(statement: &mut Statement) -> Decoded {
     let ty = statement.take_type()?;
+    if let Some(vector) = statement.take_any(&["v2", "v4"]) {
+        let len = if vector == "v2" { 2 } else { 4 };
+        let [to, from] = statement.operands()?;
+        let registers = statement.registers(statement.vector(to, len)?)?;
+        let copies = (0..len).map(|index| lanewise(move |values| values[index]));
+        let sources = statement.sources(statement.vector(from, len)?, ty)?;
+        return Ok(Operation::Compute {
+            sources,
+            results: registers.into_iter().zip(copies).collect(),
+        });
+    }
     let part_type = |parts: &[Operand]| match parts.len() {
         count @ (1 | 2 | 4) if ty.bits >= 8 => Ok(Type { bits: ty.bits / count as u32, ..ty }),
         _ => Err(statement.malformed("must pack two or four values")),
