@@ -1,6 +1,10 @@
-//! Measures how fast the simulator runs a kernel, including its checks for races.
+//! Measures how fast the simulator runs a kernel, with and without its checks inside kernels. Races
+//! between streams are checked in both cases.
 
-use criterion::{Criterion, criterion_group, criterion_main};
+use std::env;
+use std::process::Command;
+
+use criterion::Criterion;
 use cuda_core::{Buffer, Device, Grid, Program};
 
 const SOURCE: &str = r#"
@@ -9,8 +13,9 @@ extern "C" __global__ void saxpy(float a, const float* x, float* y, unsigned n) 
     if (i < n) y[i] += a * x[i];
 }"#;
 const LEN: usize = 1 << 20;
+const CHECKS_VARIABLE: &str = "CUDA_SIM_KERNEL_CHECKS";
 
-fn saxpy(criterion: &mut Criterion) {
+fn saxpy(criterion: &mut Criterion, checks: &str) {
     cuda_sim::init();
     let device = Device::open(0).unwrap();
     let stream = device.new_stream().unwrap();
@@ -23,8 +28,18 @@ fn saxpy(criterion: &mut Criterion) {
         unsafe { kernel.launch(&stream, Grid::cover(LEN, 256), (2.0, &x, &mut y, LEN as u32)) }?;
         stream.synchronize()
     };
-    criterion.bench_function("saxpy of 2^20 elements", |bencher| bencher.iter(|| run().unwrap()));
+    let name = format!("saxpy of 2^20 elements, {CHECKS_VARIABLE}={checks}");
+    criterion.bench_function(&name, |bencher| bencher.iter(|| run().unwrap()));
 }
 
-criterion_group!(name = benches; config = Criterion::default().sample_size(20); targets = saxpy);
-criterion_main!(benches);
+fn main() {
+    if let Ok(checks) = env::var(CHECKS_VARIABLE) {
+        return saxpy(&mut Criterion::default().sample_size(20).configure_from_args(), &checks);
+    }
+    // A process has only one simulated machine, so each setting gets a process of its own.
+    for checks in ["0", "1"] {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(env::args_os().skip(1)).env(CHECKS_VARIABLE, checks);
+        assert!(command.status().unwrap().success());
+    }
+}

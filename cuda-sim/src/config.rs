@@ -21,6 +21,8 @@ pub(crate) struct Config {
     pub(crate) seed: Option<u64>,
     /// `None` leaves the choice to `CUDA_SIM_STRICT`.
     pub(crate) is_strict: Option<bool>,
+    /// `None` leaves the choice to `CUDA_SIM_KERNEL_CHECKS`.
+    pub(crate) has_kernel_checks: Option<bool>,
     pub(crate) hidden_symbols: Vec<&'static str>,
     pub(crate) has_peer_access: bool,
     pub(crate) recycles_handles: bool,
@@ -38,6 +40,7 @@ impl Default for Config {
             driver_version: encode_version(13, 0),
             seed: None,
             is_strict: None,
+            has_kernel_checks: None,
             hidden_symbols: Vec::new(),
             has_peer_access: true,
             recycles_handles: false,
@@ -59,7 +62,10 @@ impl Config {
             config.seed = read_variable("CUDA_SIM_SEED", "a number", |text| text.parse().ok())?;
         }
         if config.is_strict.is_none() {
-            config.is_strict = Some(read_flag("CUDA_SIM_STRICT")?);
+            config.is_strict = Some(read_flag("CUDA_SIM_STRICT")?.unwrap_or(false));
+        }
+        if config.has_kernel_checks.is_none() {
+            config.has_kernel_checks = read_flag("CUDA_SIM_KERNEL_CHECKS")?;
         }
         Ok(config)
     }
@@ -79,7 +85,7 @@ impl Config {
         if let Some(bytes) = read_variable("CUDA_SIM_MEMORY_MIB", "a number", mebibytes)? {
             config.memory = bytes;
         }
-        config.reports_leaks = read_flag("CUDA_SIM_LEAKS")?;
+        config.reports_leaks = read_flag("CUDA_SIM_LEAKS")?.unwrap_or(false);
         if let Some(version) =
             read_variable("CUDA_SIM_DRIVER_VERSION", "a version such as 12.4", version)?
         {
@@ -127,12 +133,12 @@ fn read_variable<T>(
     }
 }
 
-/// Reads an environment variable that is 0 or 1. It is false if it is not set.
-fn read_flag(name: &str) -> Result<bool, String> {
+/// Reads an environment variable that is 0 or 1.
+fn read_flag(name: &str) -> Result<Option<bool>, String> {
     let parse = |text: &str| match text {
         "0" => Some(false),
         "1" => Some(true),
         _ => None,
     };
-    Ok(read_variable(name, "0 or 1", parse)?.unwrap_or(false))
+    read_variable(name, "0 or 1", parse)
 }

@@ -102,6 +102,8 @@ fn has_feature(attribute: Attribute) -> bool {
         Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING
             | Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
             | Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS
+            | Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
+            | Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
             | Attribute::CU_DEVICE_ATTRIBUTE_GPU_OVERLAP
             | Attribute::CU_DEVICE_ATTRIBUTE_ECC_ENABLED
             | Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_L1_CACHE_SUPPORTED

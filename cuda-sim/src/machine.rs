@@ -100,6 +100,15 @@ impl Machine {
         self
     }
 
+    /// Sets whether the simulator looks for races between the threads of one kernel, and for reads
+    /// of shared memory that was never written. Kernels run faster without these checks.
+    ///
+    /// The default is the environment variable `CUDA_SIM_KERNEL_CHECKS`, or true if that is not set.
+    pub fn kernel_checks(mut self, is_on: bool) -> Self {
+        self.config.has_kernel_checks = Some(is_on);
+        self
+    }
+
     /// Runs `test` on this machine, and blocks until it has ended.
     ///
     /// The test runs in a process of its own, as with [`isolate`](crate::isolate()). That process
@@ -108,7 +117,7 @@ impl Machine {
     /// # Panics
     ///
     /// If `test` panics, or leaves a report that it has not [taken](Sim::take_reports). A
-    /// [`NotModelled`](crate::ReportKind::NotModelled) report does not count.
+    /// [`NotModelled`](crate::ReportKind::NotModelled) report counts only if it is about a kernel.
     #[track_caller]
     pub fn run(self, test: impl FnOnce(&Sim)) {
         isolate(&[], || {

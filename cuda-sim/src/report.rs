@@ -10,7 +10,8 @@ use cuda_sys::driver::CUresult;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReportKind {
-    /// Two operations touch the same bytes, one of them writes, and nothing orders them.
+    /// Two operations, or two threads of one kernel, touch the same bytes, one of them writes, and
+    /// nothing orders them.
     Race,
     /// An access is outside every allocation, or is to virtual memory where it has not been
     /// granted. A kernel's misaligned access also counts.
@@ -39,9 +40,12 @@ pub enum ReportKind {
     Deadlock,
     /// Something was never freed or destroyed.
     Leak,
-    /// The program uses a call or an instruction that the simulator does not model. The call
-    /// returns an error, so this is the only kind that does not fail a test by itself.
+    /// The program uses a call or an instruction that the simulator does not model. A call returns
+    /// an error, and its report does not fail a test. A kernel stops, the next wait for it returns an
+    /// error, and its report does fail the test.
     NotModelled,
+    /// What a kernel writes to global memory depends on shared memory that was never written.
+    UninitialisedRead,
 }
 
 /// A problem that the simulator found. Its text names the operations, streams and threads that are
@@ -50,11 +54,25 @@ pub enum ReportKind {
 pub struct Report {
     kind: ReportKind,
     message: String,
+    /// For a mistake in a kernel's code, the kernel's name and the kind of mistake. Each launch can
+    /// repeat the mistake, with other addresses in the message.
+    kernel_mistake: Option<String>,
 }
 
 impl Report {
     pub(crate) fn new(kind: ReportKind, message: String) -> Self {
-        Self { kind, message }
+        Self { kind, message, kernel_mistake: None }
+    }
+
+    /// Makes this the report of a `mistake` in a kernel's code, which always fails the test.
+    pub(crate) fn of_kernel(self, mistake: String) -> Self {
+        Self { kernel_mistake: Some(mistake), ..self }
+    }
+
+    /// Whether the report says nothing that the `earlier` one does not.
+    pub(crate) fn repeats(&self, earlier: &Self) -> bool {
+        self == earlier
+            || (self.kernel_mistake.is_some() && self.kernel_mistake == earlier.kernel_mistake)
     }
 
     /// Returns what kind of problem this is.
@@ -64,7 +82,7 @@ impl Report {
 
     /// Whether the report fails the test or the process.
     pub(crate) fn is_failure(&self) -> bool {
-        self.kind != ReportKind::NotModelled
+        self.kind != ReportKind::NotModelled || self.kernel_mistake.is_some()
     }
 }
 
@@ -122,7 +140,7 @@ impl Failure {
 
     /// Returns the report, if there is one, with `subject` at the start of its message.
     pub(crate) fn into_report(self, subject: impl fmt::Display) -> Option<Report> {
-        let Report { kind, message } = self.report?;
+        let Report { kind, message, .. } = self.report?;
         Some(Report::new(kind, format!("{subject} {message}")))
     }
 }

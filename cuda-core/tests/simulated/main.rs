@@ -14,6 +14,8 @@ mod families;
 #[path = "../support/fixture.rs"]
 #[allow(dead_code, reason = "the suite uses the rest")]
 mod fixture;
+#[path = "../support/hazards.rs"]
+mod hazards;
 #[path = "../support/logs.rs"]
 mod logs;
 #[path = "../support/traffic.rs"]
@@ -26,6 +28,7 @@ mod graphs;
 mod handle_leaks;
 mod helpers;
 mod interop;
+mod kernel_checks;
 mod kernel_lookups;
 mod machines;
 mod memory;

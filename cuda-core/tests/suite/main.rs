@@ -17,6 +17,9 @@
 mod errors;
 #[path = "../support/fixture.rs"]
 mod fixture;
+#[path = "../support/hazards.rs"]
+#[allow(dead_code, reason = "the tests of the simulator use the rest")]
+mod hazards;
 #[path = "../support/traffic.rs"]
 mod traffic;
 
@@ -38,6 +41,7 @@ mod heap_use;
 mod host_memory;
 mod instructions;
 mod interop;
+mod kernel_features;
 mod launch_blocking;
 mod launches;
 mod lifetimes;

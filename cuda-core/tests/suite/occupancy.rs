@@ -159,8 +159,7 @@ fn launch_of<'a>(count: u32) -> Launch<'a> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn clusters_share_memory_on_a_gpu() {
+fn clusters_share_memory() {
     let any_size = compiled(CLUSTER_SOURCE, "in_cluster");
     let pairs = compiled(CLUSTER_SOURCE, "in_pairs");
     assert_eq!(block_sums(&any_size, launch_of(8).blocks_per_cluster([2])).unwrap(), [3; 8]);
@@ -182,8 +181,7 @@ fn clusters_share_memory_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn the_largest_cooperative_grid_runs_with_all_other_options_on_a_gpu() {
+fn the_largest_cooperative_grid_runs_with_all_other_options() {
     let [a] = streams();
     let kernel = compiled(CLUSTER_SOURCE, "in_grid");
     let table = Buffer::<u32>::zeros(&a, 1024).unwrap();

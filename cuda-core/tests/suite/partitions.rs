@@ -123,8 +123,7 @@ fn an_impossible_partitioning_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn cooperative_grids_and_clusters_fit_their_partition_on_a_gpu() {
+fn cooperative_grids_and_clusters_fit_their_partition() {
     let partition = three_partitions()[0].clone();
     let Probe(kernel) = Probe::new();
     let stream = partition.new_stream().unwrap();

@@ -53,7 +53,7 @@ exports!(
             Some(recording) => recording.is_reached(),
             None => marker.is_none_or(|marker| world.observe_marker(&marker)),
         };
-        if is_reached { Ok(()) } else { Err(NOT_READY.into()) }
+        if is_reached { world.check_stopped_launches() } else { Err(NOT_READY.into()) }
     }
 
     fn cuEventSynchronize(world: _, event: CUevent) {

@@ -72,7 +72,8 @@ pub(super) fn max_threads(world: &mut World, function: Handle) -> Status<usize> 
 }
 
 pub(super) fn attribute(world: &mut World, handle: Handle, which: Attribute) -> Status<i32> {
-    let static_shared_bytes = kernel(world, handle)?.static_shared_bytes;
+    let &Kernel { static_shared_bytes, clusters, .. } = kernel(world, handle)?;
+    let [width, height, depth] = clusters.size.unwrap_or_default().map(u32::cast_signed);
     let max_threads = max_threads(world, handle)?;
     let function = &world.functions[handle];
     Ok(match which {
@@ -87,12 +88,17 @@ pub(super) fn attribute(world: &mut World, handle: Handle, which: Attribute) -> 
             world.modules[function.module].program.target as i32
         }
         Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => compute_capability(world) as i32,
-        // The PTX is never assembled, so it uses no hardware resources. A kernel that requires
-        // clusters does not load.
+        Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => width,
+        Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT => height,
+        Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => depth,
+        Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET => clusters.needs_size.into(),
+        Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+            function.allows_large_clusters.into()
+        }
+        // The PTX is never assembled, so it uses no hardware resources.
         Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS
         | Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-        | Attribute::CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES
-        | Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => 0,
+        | Attribute::CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES => 0,
         _ => return Err(Failure::not_modelled(format!("{which:?}"))),
     })
 }
@@ -119,6 +125,9 @@ pub(super) fn set_attribute(
         Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
             ensure((0..=2).contains(&value))?;
             function.policy = value;
+        }
+        Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+            function.allows_large_clusters = value != 0;
         }
         _ => return Err(Failure::not_modelled(format!("{which:?}"))),
     }

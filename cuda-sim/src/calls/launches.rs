@@ -3,18 +3,16 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cuda_sys::driver::{
-    CUdevice_attribute as Attribute, CUfunction, CUlaunchAttributeID as Id, CUlaunchConfig,
-    CUstream,
-};
+use cuda_sys::driver::{CUdevice_attribute as Attribute, CUfunction, CUlaunchConfig, CUstream};
 
 use super::arguments::{array, input};
+use super::clusters::{check_attributes, read_attributes};
 use super::devices::limit;
 use super::entry::exports;
 use super::functions::{kernel, max_threads};
 use super::libraries::resolve_function;
 use crate::os;
-use crate::ptx::{Kernel, Launch};
+use crate::ptx::{Kernel, Launch, LaunchAttributes};
 use crate::report::{Failure, INVALID_HANDLE, ReportKind, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Action, Work, World};
@@ -42,7 +40,32 @@ exports!(
             parameters,
             extra,
         };
-        launch(world, &request, stream.addr(), false)
+        launch(world, &request, stream.addr(), LaunchAttributes::default())
+    }
+
+    fn cuLaunchCooperativeKernel(
+        world: _,
+        function: CUfunction,
+        grid_x: u32,
+        grid_y: u32,
+        grid_z: u32,
+        block_x: u32,
+        block_y: u32,
+        block_z: u32,
+        shared_bytes: u32,
+        stream: CUstream,
+        parameters: *mut *mut c_void,
+    ) {
+        let request = LaunchRequest {
+            function: function.addr(),
+            blocks: [grid_x, grid_y, grid_z],
+            threads: [block_x, block_y, block_z],
+            shared_bytes,
+            parameters,
+            extra: std::ptr::null_mut(),
+        };
+        let attributes = LaunchAttributes { is_cooperative: true, ..LaunchAttributes::default() };
+        launch(world, &request, stream.addr(), attributes)
     }
 
     fn cuLaunchKernelEx(
@@ -53,15 +76,6 @@ exports!(
         extra: *mut *mut c_void,
     ) {
         let config = input(config)?;
-        let mut is_programmatic = false;
-        for attribute in array(config.attrs, config.numAttrs as usize)? {
-            match attribute.id {
-                Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
-                    is_programmatic = attribute.value.programmaticStreamSerializationAllowed != 0;
-                }
-                other => check_attribute(other)?,
-            }
-        }
         let request = LaunchRequest {
             function: function.addr(),
             blocks: [config.gridDimX, config.gridDimY, config.gridDimZ],
@@ -70,7 +84,7 @@ exports!(
             parameters,
             extra,
         };
-        launch(world, &request, config.hStream.addr(), is_programmatic)
+        launch(world, &request, config.hStream.addr(), read_attributes(config)?)
     }
 );
 
@@ -112,6 +126,7 @@ impl LaunchRequest {
             threads: self.threads,
             dynamic_shared_bytes: self.shared_bytes as usize,
             parameters,
+            attributes: LaunchAttributes::default(),
             conditions: None,
             device_parameters: None,
             device_nodes: None,
@@ -161,18 +176,7 @@ unsafe fn copy_parameters(kernel: &Kernel, pointers: *mut *mut c_void) -> Status
     Ok(bytes)
 }
 
-/// Accepts the launch attributes that are only hints, and which therefore have no effect here.
-pub(super) fn check_attribute(id: Id) -> Status {
-    match id {
-        Id::CU_LAUNCH_ATTRIBUTE_IGNORE
-        | Id::CU_LAUNCH_ATTRIBUTE_PRIORITY
-        | Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW => Ok(()),
-        other => Err(Failure::not_modelled(format!("{other:?}"))),
-    }
-}
-
-/// Queues or captures a launch. A programmatic launch gets programmatic edges in a capture, but
-/// starts no earlier than any other launch.
+/// Queues or captures a launch. A programmatic launch gets programmatic edges in a capture.
 ///
 /// # Safety
 ///
@@ -181,33 +185,39 @@ unsafe fn launch(
     world: &mut World,
     request: &LaunchRequest,
     stream: Handle,
-    is_programmatic: bool,
+    attributes: LaunchAttributes,
 ) -> Status {
     let stream = world.resolve_stream(stream)?;
     let function = resolve_function(world, request.function, Some(world.streams[stream].context))?;
     let request = &LaunchRequest { function, ..*request };
     let point = world.capture_point(stream)?;
     // SAFETY: the caller guarantees that `request` meets the requirements.
-    let work = unsafe { request.to_work(world) };
+    let work = unsafe { request.to_work(world) }.and_then(|mut work| {
+        if let Action::Kernel { launch, .. } = &mut work.action {
+            launch.attributes = attributes;
+            launch.partition.clone_from(&world.streams[stream].partition);
+            // A captured node reports a cluster size even if only its kernel gives one.
+            launch.attributes.cluster = launch.explicit_cluster();
+            check_attributes(world, request.function, launch)?;
+        }
+        Ok(work)
+    });
     // A launch that is rejected invalidates its capture.
     if work.is_err()
         && let Some(point) = &point
     {
         world.invalidate_capture(point.capture);
     }
-    let mut work = work?;
+    let work = work?;
 
     let module = world.functions[request.function].module;
     if world.modules[module].context != world.streams[stream].context {
         let message = format!("is given {} and a stream of different contexts", work.description);
         return Err(Failure::new(INVALID_HANDLE, ReportKind::WrongContext, message));
     }
-    if let Action::Kernel { launch, .. } = &mut work.action {
-        launch.partition.clone_from(&world.streams[stream].partition);
-    }
     if point.is_none() {
         return world.submit(stream, work);
     }
     let job = world.job(work);
-    world.capture(stream, job, is_programmatic)
+    world.capture(stream, job, attributes.is_programmatic)
 }

@@ -13,6 +13,7 @@
 mod arguments;
 mod block_sizes;
 mod captures;
+mod clusters;
 mod compound_copies;
 mod contexts;
 mod copies;

@@ -215,6 +215,7 @@ pub(super) fn add_module(
                 max_dynamic_shared_bytes,
                 carveout: -1,
                 policy: 0,
+                allows_large_clusters: false,
             }));
         }
         let addresses = addresses.into();

@@ -11,11 +11,13 @@ use cuda_sys::driver::{
 };
 
 use super::arguments::{input, output};
+use super::clusters::{check_attributes, set_attribute};
 use super::compound_copies::single_row;
 use super::entry::exports;
 use super::fills::fill_work;
-use super::launches::{LaunchRequest, check_attribute};
+use super::launches::LaunchRequest;
 use super::libraries::resolve_function;
+use crate::ptx::{Launch, LaunchAttributes};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Action, HostFunction, Job, Module, Node, Source, Target, Work, World};
@@ -37,10 +39,15 @@ exports!(
         id: CUkernelNodeAttrID,
         value: *const CUkernelNodeAttrValue,
     ) {
-        ensure(world.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
+        let mut attributes = launch_of(world, node.addr())?.attributes;
         let value = input(value)?;
         if id != CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE {
-            return check_attribute(id);
+            // The edges of a node say whether it is programmatic.
+            ensure(
+                id != CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            )?;
+            set_attribute(&mut attributes, id, value)?;
+            return change_attributes(world, node.addr(), attributes);
         }
         // A node cannot stop being device-updatable.
         ensure(value.deviceUpdatableKernelNode.deviceUpdatable == 1)?;
@@ -48,12 +55,12 @@ exports!(
         Ok(())
     }
 
-    /// Only the attributes that are hints could be copied, and those are not stored.
     fn cuGraphKernelNodeCopyAttributes(world: _, to: CUgraphNode, from: CUgraphNode) {
-        [to, from].into_iter().try_for_each(|node| {
-            let node = world.nodes.get(node.addr())?;
-            ensure(node.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL && !node.is_device_updatable)
-        })
+        for node in [to, from] {
+            ensure(!world.nodes.get(node.addr())?.is_device_updatable)?;
+        }
+        let attributes = launch_of(world, from.addr())?.attributes;
+        change_attributes(world, to.addr(), attributes)
     }
 
     /// The attributes that are hints have no effect and are not stored, so they read as if they had
@@ -64,9 +71,14 @@ exports!(
         id: CUkernelNodeAttrID,
         value: *mut CUkernelNodeAttrValue,
     ) {
-        ensure(world.nodes.get(node.addr())?.job.type_() == Type::CU_GRAPH_NODE_TYPE_KERNEL)?;
+        let attributes = launch_of(world, node.addr())?.attributes;
         let mut found: CUkernelNodeAttrValue = mem::zeroed();
-        if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE
+        if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION {
+            [found.clusterDim.x, found.clusterDim.y, found.clusterDim.z] =
+                attributes.cluster.unwrap_or_default();
+        } else if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE {
+            found.cooperative = attributes.is_cooperative.into();
+        } else if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE
             && world.nodes[node.addr()].is_device_updatable
         {
             found.deviceUpdatableKernelNode.deviceUpdatable = 1;
@@ -177,7 +189,7 @@ pub(super) unsafe fn read_job(
 }
 
 /// Like [`read_job`], for new parameters of an existing `node`. The node's type cannot change, and
-/// a conditional cannot be changed at all.
+/// a conditional cannot be changed at all. A kernel keeps its attributes.
 ///
 /// # Safety
 ///
@@ -190,9 +202,28 @@ pub(super) unsafe fn replacement_job(
     let node = world.nodes.get(node)?;
     let graph = node.graph;
     let type_ = node.job.type_();
+    let attributes = node.job.launch_mut().map(|launch| launch.attributes).unwrap_or_default();
     ensure(params.type_ == type_ && type_ != Type::CU_GRAPH_NODE_TYPE_CONDITIONAL)?;
     // SAFETY: the caller guarantees that `params` meets the requirements.
-    unsafe { read_job(world, graph, params) }
+    let mut job = unsafe { read_job(world, graph, params) }?;
+    if let Some(launch) = job.launch_mut() {
+        launch.attributes = attributes;
+    }
+    Ok(job)
+}
+
+/// Returns the launch of a kernel node.
+fn launch_of(world: &mut World, node: Handle) -> Status<&mut Launch> {
+    Ok(world.nodes.get(node)?.job.launch_mut().ok_or(INVALID_VALUE)?)
+}
+
+/// Gives a kernel node new `attributes`, if its launch is valid with them.
+fn change_attributes(world: &mut World, node: Handle, attributes: LaunchAttributes) -> Status {
+    let function = kernel_params(world, node)?.func.addr();
+    let launch = Launch { attributes, ..launch_of(world, node)?.clone() };
+    check_attributes(world, function, &launch)?;
+    launch_of(world, node)?.attributes = attributes;
+    Ok(())
 }
 
 fn valid_event(world: &mut World, event: Handle) -> Status<Handle> {

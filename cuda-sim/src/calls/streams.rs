@@ -70,7 +70,11 @@ exports!(
         world.on_query();
         let stream = stream_for_host(world, stream.addr())?;
         let queue = world.streams[stream].queue;
-        if world.observe_queue(queue) { Ok(()) } else { Err(CUresult::CUDA_ERROR_NOT_READY.into()) }
+        if world.observe_queue(queue) {
+            world.check_stopped_launches()
+        } else {
+            Err(CUresult::CUDA_ERROR_NOT_READY.into())
+        }
     }
 
     fn cuStreamSynchronize(world: _, stream: CUstream) {

@@ -62,6 +62,7 @@ modelled! { $
     captures: cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph
         cuStreamIsCapturing cuStreamGetCaptureInfo_v3 cuStreamUpdateCaptureDependencies_v2
         cuStreamEndCapture;
+    clusters: cuOccupancyMaxActiveClusters cuOccupancyMaxPotentialClusterSize;
     compound_copies: cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync cuMemcpyBatchAsync
         cuMemcpyBatchAsync_v2;
     contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxGetState
@@ -89,7 +90,7 @@ modelled! { $
         cuGraphConditionalHandleCreate cuGraphAddNode_v2 cuGraphDestroyNode
         cuGraphAddDependencies_v2 cuGraphRemoveDependencies_v2 cuGraphGetNodes cuGraphGetEdges_v2;
     instantiation: cuGraphInstantiateWithFlags cuGraphInstantiateWithParams cuGraphExecGetFlags;
-    launches: cuLaunchKernel cuLaunchKernelEx;
+    launches: cuLaunchKernel cuLaunchKernelEx cuLaunchCooperativeKernel;
     libraries: cuLibraryLoadData cuLibraryLoadFromFile cuLibraryUnload cuLibraryGetKernel
         cuLibraryGetKernelCount cuLibraryEnumerateKernels cuLibraryGetModule cuLibraryGetGlobal
         cuLibraryGetManaged cuKernelGetFunction cuKernelGetLibrary cuKernelGetName

@@ -23,7 +23,7 @@ pub(super) fn wait_for_markers(world: &mut Locked, markers: &[Marker], context: 
     }
     trim_pools(world);
     world.usable_context(context)?;
-    Ok(())
+    world.check_stopped_launches()
 }
 
 /// Waits for all work of `context`, as a real driver does before it frees something. `cuda.h` does

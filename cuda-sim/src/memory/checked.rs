@@ -18,6 +18,9 @@ use crate::ptx::{Access, GlobalMemory, POISON};
 use crate::report::{Failure, Report, ReportKind, Status};
 use crate::table::Handle;
 
+/// A prime, so that buffers whose sizes are powers of two do not always compete for an entry.
+const RECENT_VIEWS: usize = 61;
+
 const ILLEGAL_ADDRESS: CUresult = CUresult::CUDA_ERROR_ILLEGAL_ADDRESS;
 
 /// The operation that accesses memory.
@@ -90,8 +93,9 @@ struct PageView {
     /// The number of the page within the backing.
     page: u64,
     is_writable: bool,
-    /// The bytes that the operation has touched, indexed by [`Access`].
-    touched: [Option<ByteSet>; 4],
+    /// The bytes that the operation has touched, indexed by whether the access was
+    /// [early](GlobalMemory::set_early) and by its [`Access`].
+    touched: [[Option<ByteSet>; 4]; 2],
 }
 
 impl PageView {
@@ -104,9 +108,13 @@ impl PageView {
         unsafe { slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(start), len) }
     }
 
+    /// Like [`bytes`](Self::bytes), and notes that the bytes have been touched.
     #[inline]
-    fn touched(&mut self, access: Access) -> &mut ByteSet {
-        self.touched[access as usize].get_or_insert_with(ByteSet::new)
+    fn touch(&mut self, address: u64, len: usize, access: Access, is_early: bool) -> &mut [u8] {
+        let offset = (address % PAGE_SIZE) as usize;
+        let touched = &mut self.touched[usize::from(is_early)][access as usize];
+        touched.get_or_insert_with(ByteSet::new).add(offset..offset + len);
+        self.bytes(address, len)
     }
 }
 
@@ -117,8 +125,13 @@ pub(crate) struct CheckedMemory<'a> {
     views: Vec<PageView>,
     /// The index in `views` for each view's first address.
     views_by_start: BTreeMap<u64, usize>,
-    /// The index of the view that was used last, which the next access is likely to hit.
-    latest: usize,
+    /// The index of the view that was used last, among the pages whose numbers are equal modulo the
+    /// array's length. The next access to such a page is likely to hit it.
+    recent: [u32; RECENT_VIEWS],
+    /// What a programmatic launch is ordered after until its threads wait for earlier kernels.
+    early_clock: Option<Clock>,
+    /// Whether `early_clock` applies to the accesses that are being made.
+    is_early: bool,
     races: Vec<Report>,
     /// Why a kernel's access was rejected.
     failure: Option<Failure>,
@@ -131,7 +144,9 @@ impl<'a> CheckedMemory<'a> {
             accessor,
             views: Vec::new(),
             views_by_start: BTreeMap::new(),
-            latest: 0,
+            recent: [0; RECENT_VIEWS],
+            early_clock: None,
+            is_early: false,
             races: Vec::new(),
             failure: None,
         }
@@ -149,14 +164,19 @@ impl<'a> CheckedMemory<'a> {
         let mut done = 0;
         while done < len {
             let start = address + done as u64;
-            let view = self.view(start, 1, access)?;
+            let index = self.view(start, 1, access)?;
+            let view = &mut self.views[index];
             let size = (len - done).min((view.range.end - start) as usize);
-            let offset = (start % PAGE_SIZE) as usize;
-            view.touched(access).add(offset..offset + size);
-            visit(done, view.bytes(start, size));
+            visit(done, view.touch(start, size, access, false));
             done += size;
         }
         Ok(())
+    }
+
+    /// Sets the clock for a kernel's [early](GlobalMemory::set_early) accesses. With `None`, they
+    /// are ordered like all others.
+    pub(crate) fn set_early_clock(&mut self, clock: Option<Clock>) {
+        self.early_clock = clock;
     }
 
     /// Returns why [`GlobalMemory::bytes`] rejected an access.
@@ -172,7 +192,11 @@ impl<'a> CheckedMemory<'a> {
         for view in self.views {
             let mut histories = view.backing.histories();
             let history = histories.entry(view.page).or_default();
-            for (access, bytes) in Access::ALL.into_iter().zip(view.touched) {
+            let [late, early] = view.touched.map(|touched| Access::ALL.into_iter().zip(touched));
+            let early = early.map(|(access, bytes)| (access, bytes, self.early_clock.as_ref()));
+            for (access, bytes, early_clock) in
+                early.chain(late.map(|(access, bytes)| (access, bytes, None)))
+            {
                 let Some(bytes) = bytes else { continue };
                 let on_race = |old: &Use, byte: usize| {
                     if reported.iter().any(|other| Arc::ptr_eq(other, &old.operation)) {
@@ -185,30 +209,37 @@ impl<'a> CheckedMemory<'a> {
                          with no order between them",
                         old.operation, old.access
                     );
-                    self.races.push(Report::new(ReportKind::Race, message));
+                    self.races.push(if clock.is_after(&old.operation) {
+                        let hint = "the first is a programmatic launch that has not run `griddepcontrol.wait`";
+                        Report::new(ReportKind::Race, format!("{message}: {hint}"))
+                            .of_kernel(format!("an early access in {}", operation.description))
+                    } else {
+                        Report::new(ReportKind::Race, message)
+                    });
                 };
                 let new = Use { operation: operation.clone(), access, bytes };
-                history.add(new, clock, oldest_pending, on_race);
+                history.add(new, early_clock.unwrap_or(clock), oldest_pending, on_race);
             }
         }
         self.races
     }
 
-    /// Returns the view for an access that lies within one page.
+    /// Returns the index of the view for an access that lies within one page.
     #[inline]
-    fn view(&mut self, address: u64, size: usize, access: Access) -> Status<&mut PageView> {
+    fn view(&mut self, address: u64, size: usize, access: Access) -> Status<usize> {
         let fits = |view: &PageView| {
             view.range.contains(&address)
                 && size as u64 <= view.range.end - address
                 && (view.is_writable || !access.writes())
         };
-        if !self.views.get(self.latest).is_some_and(fits) {
-            self.latest = match self.views_by_start.range(..=address).next_back() {
+        let entry = (address / PAGE_SIZE) as usize % RECENT_VIEWS;
+        if !self.views.get(self.recent[entry] as usize).is_some_and(fits) {
+            self.recent[entry] = match self.views_by_start.range(..=address).next_back() {
                 Some((_, &index)) if fits(&self.views[index]) => index,
                 _ => self.add_view(address, size, access)?,
-            };
+            } as u32;
         }
-        Ok(&mut self.views[self.latest])
+        Ok(self.recent[entry] as usize)
     }
 
     /// Validates an access that no view covers yet, and adds a view for it. Returns the view's
@@ -269,12 +300,16 @@ impl<'a> CheckedMemory<'a> {
 
 impl GlobalMemory for CheckedMemory<'_> {
     fn bytes(&mut self, address: u64, size: usize, access: Access) -> Option<&mut [u8]> {
-        if let Err(failure) = self.view(address, size, access) {
-            self.failure = Some(failure);
-            return None;
+        match self.view(address, size, access) {
+            Ok(index) => Some(self.views[index].touch(address, size, access, self.is_early)),
+            Err(failure) => {
+                self.failure = Some(failure);
+                None
+            }
         }
-        let view = &mut self.views[self.latest];
-        view.touched(access).add_aligned((address % PAGE_SIZE) as usize, size);
-        Some(view.bytes(address, size))
+    }
+
+    fn set_early(&mut self, is_early: bool) {
+        self.is_early = is_early && self.early_clock.is_some();
     }
 }

@@ -24,17 +24,19 @@ impl ByteSet {
         Self { first_word: 0, words: vec![0; WORDS_PER_PAGE] }
     }
 
-    /// Adds `size` bytes at `offset`. `size` is less than 64, and `offset` is a multiple of it.
+    /// Adds a range of bytes that is not empty.
     #[inline]
-    pub(super) fn add_aligned(&mut self, offset: usize, size: usize) {
-        self.words[offset / 64] |= ((1 << size) - 1) << (offset % 64);
-    }
-
     pub(super) fn add(&mut self, bytes: Range<usize>) {
-        for word in bytes.start / 64..bytes.end.div_ceil(64) {
-            let bits_from =
-                |byte: usize| u64::MAX.unbounded_shl(byte.saturating_sub(word * 64) as u32);
-            self.words[word] |= bits_from(bytes.start) & !bits_from(bytes.end);
+        let from_start = u64::MAX << (bytes.start % 64);
+        let through_end = u64::MAX >> (63 - (bytes.end - 1) % 64);
+        match &mut self.words[bytes.start / 64..bytes.end.div_ceil(64)] {
+            [only] => *only |= from_start & through_end,
+            [first, middle @ .., last] => {
+                *first |= from_start;
+                middle.fill(u64::MAX);
+                *last |= through_end;
+            }
+            [] => {}
         }
     }
 
@@ -99,7 +101,9 @@ impl History {
         new.bytes.shrink();
         self.0.retain_mut(|old| {
             if let Some(byte) = old.bytes.first_of_both(&new.bytes) {
-                let is_ordered = clock.is_after(&old.operation);
+                // An early clock does not include its own operation.
+                let is_ordered =
+                    Arc::ptr_eq(&old.operation, &new.operation) || clock.is_after(&old.operation);
                 let either_writes = old.access.writes() || new.access.writes();
                 let both_are_atomic = old.access.is_atomic() && new.access.is_atomic();
                 if !is_ordered && either_writes && !both_are_atomic {

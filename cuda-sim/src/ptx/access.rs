@@ -7,9 +7,13 @@ pub(crate) const POISON: u8 = 0xCD;
 
 /// Global memory, as a kernel sees it.
 pub(crate) trait GlobalMemory {
-    /// Returns the `size` bytes at `address`, which is a multiple of `size`. Returning `None` makes
-    /// the kernel fault.
+    /// Returns the `size` bytes at `address`, which lie within one aligned range of 256 bytes.
+    /// Returning `None` makes the kernel fault.
     fn bytes(&mut self, address: u64, size: usize, access: Access) -> Option<&mut [u8]>;
+
+    /// Says whether the accesses from now on are *early*: made by threads of a programmatic launch
+    /// that have not waited for the kernels before it.
+    fn set_early(&mut self, _is_early: bool) {}
 }
 
 /// A kind of memory access. It displays as a verb for reports, such as "atomically writes".

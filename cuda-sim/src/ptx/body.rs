@@ -1,72 +1,59 @@
-//! Parses the body of a function: its scopes, registers, labels and operands.
+//! Parses the body of a function: its declarations, labels and instructions.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use super::declarations::{MAX_LOCAL_BYTES, Parser, Symbol, known_type};
-use super::decode::{self, FIRST_DECLARED_REGISTER, Operand, SINK, Statement};
+use super::declarations::{MAX_LOCAL_BYTES, Parser, Symbol};
+use super::decode::{self, Operand, Statement};
 use super::error::ParseError;
 use super::lex::Token;
-use super::program::{Body, Instruction, Operation, Register, Source, Special, WARP_SIZE, window};
-
-/// The names that are declared between one pair of braces.
-#[derive(Default)]
-struct Scope<'a> {
-    /// The index of the enclosing scope.
-    outer: Option<usize>,
-    symbols: HashMap<&'a str, Symbol>,
-    /// The declared registers. `%r<10>` is stored as `%r` with a count of 10.
-    declared: HashMap<&'a str, Option<u64>>,
-    /// The number of each register that has been used. Unused registers get no number.
-    registers: HashMap<&'a str, Register>,
-    /// The index of the instruction that each label stands before.
-    labels: HashMap<&'a str, usize>,
-    /// The labels in each `.branchtargets` list.
-    branch_tables: HashMap<&'a str, Vec<&'a str>>,
-}
-
-impl Scope<'_> {
-    /// Whether this scope declares the register `name`, either by itself or in a numbered range.
-    fn declares(&self, name: &str) -> bool {
-        let first_digit = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        let is_numbered =
-            |split| match (self.declared.get(&name[..split]), name[split..].parse::<u64>()) {
-                (Some(&Some(count)), Ok(number)) => number < count,
-                _ => false,
-            };
-        self.declared.get(name) == Some(&None) || (first_digit..name.len()).any(is_numbered)
-    }
-}
-
-/// A branch whose labels are looked up once the whole function has been read.
-struct PendingBranch<'a> {
-    instruction: usize,
-    scope: usize,
-    labels: Vec<&'a str>,
-}
-
-/// The state of parsing one function's body.
-struct BodyParser<'a, 'p> {
-    parser: &'p mut Parser<'a>,
-    function: usize,
-    /// Every scope so far. Closed scopes are kept, because branches are resolved at the end.
-    scopes: Vec<Scope<'a>>,
-    /// The index of the innermost open scope.
-    current: usize,
-    branches: Vec<PendingBranch<'a>>,
-}
+use super::memory_operation::AsyncCopy;
+use super::operands::{BodyParser, PendingBranch};
+use super::program::{Body, Instruction, Operation, Slot, Source};
+use super::scope::{RegisterKind, Scope};
+use super::signature::{Parameter, Signature};
+use super::specialized;
 
 impl<'a> Parser<'a> {
-    /// Reads the body of `function`, whose parameters and results are `symbols`.
+    /// Reads the body of `function`.
     pub(super) fn body(
         &mut self,
         function: usize,
-        symbols: HashMap<&'a str, Symbol>,
+        signature: Signature<'a>,
+        is_kernel: bool,
     ) -> Result<(), ParseError> {
+        let line = self.tokens.line();
         self.tokens.expect('{')?;
-        self.program.functions[function].body = Body::Code(self.program.code.len());
-        self.program.functions[function].registers = FIRST_DECLARED_REGISTER;
-        let scopes = vec![Scope { symbols, ..Scope::default() }];
-        let mut body = BodyParser { parser: self, function, scopes, current: 0, branches: vec![] };
+        let entry = self.program.code.len();
+        self.program.functions[function].body = Body::Code(entry);
+        self.program.source_lines.start_function(entry);
+        if let Some(what) = signature.unmodelled {
+            let operation = Operation::NotModelled(what);
+            self.program.code.push(Instruction { guard: None, operation, line });
+        }
+
+        let mut scope = Scope::default();
+        for Parameter { name, slot } in signature.results.into_iter().chain(signature.parameters) {
+            match slot {
+                Slot::InFrame(range) if is_kernel => {
+                    scope.symbols.insert(name, Symbol::KernelParameter(range.start));
+                }
+                Slot::InFrame(range) => _ = scope.symbols.insert(name, Symbol::InFrame(range)),
+                Slot::Value(Source::Register(register)) => {
+                    scope.declared.insert(name, (RegisterKind::Scalar, None));
+                    scope.registers.insert(name, register);
+                }
+                Slot::Value(_) => unreachable!("a parameter is in the frame or in a register"),
+            }
+        }
+        let mut body = BodyParser {
+            parser: self,
+            function,
+            scopes: vec![scope],
+            current: 0,
+            branches: Vec::new(),
+            predicates: HashSet::new(),
+            is_in_call: false,
+        };
         while body.statement()? {}
         body.resolve_branches()?;
         let line = self.tokens.line();
@@ -106,11 +93,21 @@ impl<'a> BodyParser<'a, '_> {
         let parser = &mut *self.parser;
         let scope = &mut self.scopes[self.current];
         match directive {
-            "loc" | "file" => parser.tokens.skip_line(line),
+            "file" => parser.program.source_lines.read_file(&mut parser.tokens, line)?,
+            "loc" => {
+                let pc = parser.program.code.len();
+                parser.program.source_lines.read_location(&mut parser.tokens, line, pc)?;
+            }
             "pragma" => parser.tokens.skip_through(';')?,
-            "global" | "const" | "shared" => scope.symbols.extend([parser.variable(directive)?]),
+            "global" | "const" | "shared" => {
+                scope
+                    .symbols
+                    .extend(parser.unless_unmodelled(|parser| parser.variable(directive))?);
+            }
             "local" | "param" => {
-                let declaration = parser.declaration()?;
+                let Some(declaration) = parser.unless_unmodelled(Parser::declaration)? else {
+                    return Ok(());
+                };
                 let mut used = parser.program.functions[self.function].frame_bytes;
                 let range = parser.place(&declaration, &mut used, MAX_LOCAL_BYTES)?;
                 parser.program.functions[self.function].frame_bytes = used;
@@ -118,21 +115,8 @@ impl<'a> BodyParser<'a, '_> {
                 parser.tokens.expect(';')?;
             }
             "reg" => {
-                let tokens = &mut parser.tokens;
-                let name = tokens.dotted().ok_or_else(|| tokens.expected("a type"))?;
-                known_type(tokens, name)?;
-                loop {
-                    let name = tokens.name()?;
-                    let mut count = None;
-                    if tokens.eat('<') {
-                        count = Some(tokens.integer()?);
-                        tokens.expect('>')?;
-                    }
-                    scope.declared.insert(name, count);
-                    if !tokens.eat(',') {
-                        break tokens.expect(';')?;
-                    }
-                }
+                _ = parser
+                    .unless_unmodelled(|parser| scope.declare_registers(&mut parser.tokens))?
             }
             _ => return Err(parser.tokens.malformed(format!("unexpected `.{directive}`"))),
         }
@@ -184,6 +168,8 @@ impl<'a> BodyParser<'a, '_> {
         modifiers: Vec<&'a str>,
         line: u32,
     ) -> Result<Operation, ParseError> {
+        let spelling = [&[name], &modifiers[..]].concat().join(".");
+        self.is_in_call = name == "call";
         let statement = Statement::new(name, modifiers, line).and_then(|mut statement| {
             statement.operands = self.list(';', Self::operand)?;
             Ok(statement)
@@ -192,9 +178,9 @@ impl<'a> BodyParser<'a, '_> {
             self.parser.tokens.skip_through(';')?;
         }
         let mut statement = statement?;
-        let operation = decode::decode(&mut statement)?;
+        let mut operation = decode::decode(&mut statement)?;
 
-        match (&operation, statement.operands.last()) {
+        match (&mut operation, statement.operands.last()) {
             (Operation::Branch { .. }, Some(&Operand::Unknown(label))) => {
                 let table =
                     self.scopes_from(self.current).find_map(|scope| scope.branch_tables.get(label));
@@ -205,117 +191,26 @@ impl<'a> BodyParser<'a, '_> {
             (Operation::Call(call), _) if matches!(call.function, Source::Register(_)) => {
                 self.parser.program.functions[self.function].calls_pointers = true;
             }
+            (Operation::AsyncCopy(AsyncCopy::Start(copy)), _) => {
+                if let Source::Register(register) | Source::Not(register) = copy.limit {
+                    copy.limit_is_predicate = self.predicates.contains(&register);
+                }
+            }
+            (Operation::Compute { results, .. }, _)
+                if !statement
+                    .operands
+                    .iter()
+                    .any(|operand| matches!(operand, Operand::Vector(_))) =>
+            {
+                if let ([(_, compute)], Some(faster)) =
+                    (&mut results[..], specialized::computation(&spelling))
+                {
+                    *compute = faster;
+                }
+            }
             _ => {}
         }
         Ok(operation)
-    }
-
-    /// Reads items that are separated by commas, up to and including `end`.
-    fn list(
-        &mut self,
-        end: char,
-        item: fn(&mut Self) -> Result<Operand<'a>, ParseError>,
-    ) -> Result<Vec<Operand<'a>>, ParseError> {
-        let mut items = Vec::new();
-        while !self.parser.tokens.eat(end) {
-            if !items.is_empty() {
-                self.parser.tokens.expect(',')?;
-            }
-            items.push(item(self)?);
-        }
-        Ok(items)
-    }
-
-    fn operand(&mut self) -> Result<Operand<'a>, ParseError> {
-        if self.parser.tokens.eat('(') {
-            return self.list(')', Self::scalar).map(Operand::List);
-        }
-        if self.parser.tokens.eat('[') {
-            let base = self.scalar()?;
-            if self.parser.tokens.eat(',') {
-                let rest = self.list(']', Self::vector_or_scalar)?;
-                return Ok(Operand::Indexed([base].into_iter().chain(rest).collect()));
-            }
-            let offset = self.parser.tokens.offset()?;
-            self.parser.tokens.expect(']')?;
-            return Ok(Operand::Address(Box::new(base), offset));
-        }
-        let first = self.vector_or_scalar()?;
-        if self.parser.tokens.eat('|') {
-            return Ok(Operand::Vector(vec![first, self.scalar()?]));
-        }
-        Ok(first)
-    }
-
-    fn vector_or_scalar(&mut self) -> Result<Operand<'a>, ParseError> {
-        if self.parser.tokens.eat('{') {
-            return self.list('}', Self::scalar).map(Operand::Vector);
-        }
-        self.scalar()
-    }
-
-    /// Reads a literal, a name or a negated predicate.
-    fn scalar(&mut self) -> Result<Operand<'a>, ParseError> {
-        let is_negated = self.parser.tokens.eat('!');
-        if !is_negated && !matches!(self.parser.tokens.peek(), Token::Name(_)) {
-            return self.parser.tokens.literal().map(Operand::Literal);
-        }
-        let name = self.parser.tokens.name()?;
-        match self.look_up(name)? {
-            Operand::Value(Source::Register(register)) if is_negated => {
-                Ok(Operand::Value(Source::Not(register)))
-            }
-            _ if is_negated => {
-                Err(self.parser.tokens.malformed(format!("`{name}` is not a predicate")))
-            }
-            operand => Ok(operand),
-        }
-    }
-
-    /// Finds what `name` refers to, starting in the innermost scope. Also notes that the current
-    /// function uses that register, variable or function.
-    fn look_up(&mut self, name: &'a str) -> Result<Operand<'a>, ParseError> {
-        let Parser { tokens, program, symbols } = &mut *self.parser;
-        let function = &mut program.functions[self.function];
-        let mut local_symbol = None;
-        let mut next = Some(self.current);
-        while let Some(index) = next {
-            let scope = &mut self.scopes[index];
-            if scope.declares(name) {
-                let register = *scope.registers.entry(name).or_insert(function.registers);
-                function.registers = function.registers.max(register + 1);
-                return Ok(Operand::Value(Source::Register(register)));
-            }
-            local_symbol = scope.symbols.get(name).cloned();
-            if local_symbol.is_some() {
-                break;
-            }
-            next = scope.outer;
-        }
-
-        Ok(Operand::Value(match local_symbol.or_else(|| symbols.get(name).cloned()) {
-            Some(Symbol::InFrame(range)) => return Ok(Operand::InFrame(range)),
-            Some(Symbol::KernelParameter(offset)) => {
-                Source::Constant(window::PARAMETERS + offset as u64)
-            }
-            Some(Symbol::Variable(index)) => {
-                function.variables.push(index);
-                Source::Variable(index, tokens.offset()?)
-            }
-            Some(Symbol::Function(index)) => {
-                function.callees.push(index);
-                Source::Constant(window::FUNCTIONS + index as u64)
-            }
-            None if name == "_" => Source::Register(SINK),
-            None if name == "WARP_SZ" => Source::Constant(WARP_SIZE as u64),
-            None => match special_register(name, tokens.dotted()) {
-                Some(special) => Source::Special(special),
-                None if is_unmodelled_special(name) => {
-                    return Err(tokens.unsupported(format!("the register `{name}`")));
-                }
-                None => return Ok(Operand::Unknown(name)),
-            },
-        }))
     }
 
     /// Iterates over the scope at `index` and the scopes around it, innermost first.
@@ -343,34 +238,4 @@ impl<'a> BodyParser<'a, '_> {
         }
         Ok(())
     }
-}
-
-/// Returns the special register called `name`. `axis` is the `.x`, `.y` or `.z` after the name.
-fn special_register(name: &str, axis: Option<&str>) -> Option<Special> {
-    let axis = ["x", "y", "z"].iter().position(|&known| Some(known) == axis);
-    Some(match name {
-        "%tid" => Special::ThreadIndex(axis?),
-        "%ntid" => Special::BlockSize(axis?),
-        "%ctaid" => Special::BlockIndex(axis?),
-        "%nctaid" => Special::GridSize(axis?),
-        "%laneid" => Special::OfLane(|lane| lane),
-        "%lanemask_eq" => Special::OfLane(|lane| 1 << lane),
-        "%lanemask_lt" => Special::OfLane(|lane| !(!0 << lane)),
-        "%lanemask_le" => Special::OfLane(|lane| !(!1 << lane)),
-        "%lanemask_gt" => Special::OfLane(|lane| !1 << lane),
-        "%lanemask_ge" => Special::OfLane(|lane| !0 << lane),
-        "%warpid" => Special::WarpIndex,
-        "%smid" => Special::SmIndex,
-        "%nsmid" => Special::SmCount,
-        "%globaltimer" | "%globaltimer_lo" | "%clock" | "%clock64" => Special::Time(0),
-        "%globaltimer_hi" | "%clock_hi" => Special::Time(32),
-        "%dynamic_smem_size" => Special::DynamicSharedBytes,
-        _ => return None,
-    })
-}
-
-/// Whether `name` looks like one of PTX's special registers that the interpreter lacks.
-fn is_unmodelled_special(name: &str) -> bool {
-    const PARTS: [&str; 7] = ["envreg", "cluster", "gridid", "nwarpid", "smem", "graph", "%pm"];
-    name.starts_with('%') && PARTS.iter().any(|part| name.contains(part))
 }

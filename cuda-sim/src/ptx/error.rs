@@ -1,4 +1,4 @@
-//! The errors of loading PTX, and the faults that stop a kernel.
+//! The errors of loading PTX, the faults that stop a kernel, and the hazards that do not.
 
 use std::fmt;
 
@@ -88,6 +88,23 @@ impl fmt::Display for Cause {
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub(crate) cause: Cause,
-    /// The block, the thread and the line of PTX.
+    /// The block, the thread and the line.
     pub(crate) place: String,
+}
+
+/// A kind of mistake that leaves a kernel running, with results that cannot be trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum HazardKind {
+    SharedRace,
+    GlobalRace,
+    /// A result depends on shared memory that was never written.
+    UnwrittenRead,
+}
+
+/// The first mistake of its kind in a launch.
+#[derive(Debug)]
+pub(crate) struct Hazard {
+    pub(crate) kind: HazardKind,
+    /// The rest of a sentence whose subject is the kernel.
+    pub(crate) message: String,
 }

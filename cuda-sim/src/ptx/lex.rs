@@ -10,8 +10,8 @@ pub(super) enum Token<'a> {
     /// A directive, type or modifier, without its dot.
     Dotted(&'a str),
     Number(&'a str),
-    /// A string in quotes. Nothing needs its contents.
-    String,
+    /// A string, without its quotes.
+    String(&'a str),
     Punctuation(char),
     End,
 }
@@ -21,7 +21,7 @@ impl fmt::Display for Token<'_> {
         match self {
             Self::Name(text) | Self::Number(text) => write!(f, "`{text}`"),
             Self::Dotted(text) => write!(f, "`.{text}`"),
-            Self::String => f.write_str("a string"),
+            Self::String(_) => f.write_str("a string"),
             Self::Punctuation(mark) => write!(f, "`{mark}`"),
             Self::End => f.write_str("the end"),
         }
@@ -112,7 +112,10 @@ impl<'a> Tokens<'a> {
                     (None, text.find(['\n', '\r']).unwrap_or(text.len()))
                 }
                 '/' if text.starts_with("/*") => (None, len_through(2, "*/")?),
-                '"' => (Some(Token::String), len_through(1, "\"")?),
+                '"' => {
+                    let len = len_through(1, "\"")?;
+                    (Some(Token::String(&text[1..len - 1])), len)
+                }
                 '0'..='9' | '.' if number_len(text) > 0 => {
                     let len = number_len(text);
                     (Some(Token::Number(&text[..len])), len)
@@ -148,6 +151,11 @@ impl<'a> Tokens<'a> {
 
     pub(super) fn peek(&self) -> Token<'a> {
         self.all[self.position].0
+    }
+
+    /// Iterates over the remaining tokens, without consuming them.
+    pub(super) fn ahead(&self) -> impl Iterator<Item = Token<'a>> {
+        self.all[self.position..].iter().map(|&(token, _)| token)
     }
 
     pub(super) fn line(&self) -> u32 {

@@ -1,32 +1,40 @@
 //! A PTX module in the decoded form that the interpreter runs.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::ops::Range;
 
-use super::access::Access;
-use super::compound::CompoundFn;
 pub(super) use super::compound::{Lanes, WARP_SIZE};
-use super::types::Type;
-
-/// Iterates over the numbers of the lanes whose bits are set in the mask `lanes`.
-#[inline]
-pub(super) fn each_lane(mut lanes: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize % WARP_SIZE);
-        lanes &= lanes.wrapping_sub(1);
-        lane
-    })
-}
+use super::lines::SourceLines;
+pub(super) use super::operation::{
+    Barrier, Call, Collective, CollectiveFn, CollectiveInputs, Compound, Instruction, LaneFn,
+    Operation, Slot, each_lane, lanewise,
+};
+pub(super) use super::source::{Address, Register, Source, Special};
 
 /// The parts of the generic address space that are not global memory. Each window has 4 GiB.
 ///
 /// An address in the `.shared` state space is an offset into the shared window. Addresses in the
 /// other state spaces are the same as their generic addresses.
 pub(super) mod window {
+    /// The workspace that the driver gives a cooperative grid. Kernels take it for global memory.
+    pub(in crate::ptx) const WORKSPACE: u64 = 0xF000 << 48;
     pub(in crate::ptx) const SHARED: u64 = 0xF100 << 48;
     pub(in crate::ptx) const LOCAL: u64 = 0xF200 << 48;
     pub(in crate::ptx) const PARAMETERS: u64 = 0xF300 << 48;
     pub(in crate::ptx) const FUNCTIONS: u64 = 0xF400 << 48;
+
+    /// From this bit on, an offset into the shared window has the rank of the memory's block within
+    /// its cluster.
+    pub(in crate::ptx) const RANK_SHIFT: u32 = 24;
+
+    /// Splits a shared address, generic or not, into a block's rank and an offset in that block's
+    /// memory.
+    #[inline]
+    pub(in crate::ptx) fn split_shared(address: u64) -> (usize, usize) {
+        let address = address as u32 as usize;
+        (address >> RANK_SHIFT, address & ((1 << RANK_SHIFT) - 1))
+    }
 
     /// Splits `address` into the start of its window and the offset into that window. If the first
     /// part equals none of the constants above, the address is global.
@@ -46,6 +54,9 @@ pub(crate) struct Program {
     pub(super) functions: Vec<Function>,
     /// The instructions of all functions, one function after another.
     pub(super) code: Vec<Instruction>,
+    pub(super) source_lines: SourceLines,
+    /// For each name whose declaration is not modelled, what the interpreter lacks.
+    pub(super) unmodelled_names: HashMap<String, String>,
 }
 
 /// Where a variable that is not part of a call frame is stored.
@@ -92,6 +103,7 @@ pub(crate) struct Kernel {
     pub(crate) parameters: Vec<Range<usize>>,
     /// The limit on threads per block that `__launch_bounds__` sets.
     pub(crate) max_threads: Option<u64>,
+    pub(crate) clusters: ClusterRules,
     pub(crate) static_shared_bytes: usize,
     /// The offset in a block's shared memory at which the dynamic part starts.
     pub(super) dynamic_offset: usize,
@@ -101,13 +113,31 @@ pub(crate) struct Kernel {
     pub(super) function: usize,
 }
 
+/// What a kernel requires of its clusters.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ClusterRules {
+    /// The size that `__cluster_dims__` sets.
+    pub(crate) size: Option<[u32; 3]>,
+    /// Whether the kernel or its launch must give a size.
+    pub(crate) needs_size: bool,
+    /// The limit on blocks per cluster that `__launch_bounds__` sets.
+    pub(crate) max_blocks: Option<u64>,
+}
+
+impl ClusterRules {
+    /// Whether a grid of `blocks` can have clusters of this `size`, apart from the limits on that.
+    pub(crate) fn accept(self, size: [u32; 3], blocks: [u32; 3]) -> bool {
+        self.size.is_none_or(|required| required == size)
+            && blocks.into_iter().zip(size).all(|(blocks, size)| blocks.is_multiple_of(size))
+    }
+}
+
 /// A device function, or the code of a kernel.
+#[derive(Clone)]
 pub(super) struct Function {
     pub(super) name: String,
-    /// Where each result lies in the function's frame.
-    pub(super) results: Vec<Range<usize>>,
-    /// Where each parameter lies in the function's frame.
-    pub(super) parameters: Vec<Range<usize>>,
+    pub(super) results: Vec<Slot>,
+    pub(super) parameters: Vec<Slot>,
     /// The size of the frame, which holds results, parameters and local variables.
     pub(super) frame_bytes: usize,
     /// The number of registers that the function uses.
@@ -124,7 +154,7 @@ pub(super) struct Function {
 /// What runs when a function is called.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Body {
-    /// The function is declared but not defined.
+    /// The function is declared but not defined, as `malloc` is.
     Missing,
     /// PTX code, which starts at this index in [`Program::code`].
     Code(usize),
@@ -136,172 +166,4 @@ pub(super) enum Body {
     SetCondition,
     /// The built-in `cudaGraphKernelNodeSetParam`.
     SetNodeParameter,
-}
-
-/// The number of a register within its function. A warp stores one [`Lanes`] for each register.
-pub(super) type Register = usize;
-
-/// Where the value of an operand comes from.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Source {
-    Register(Register),
-    /// The negation of a predicate register.
-    Not(Register),
-    Constant(u64),
-    Special(Special),
-    /// The address of the variable with this index, plus an offset.
-    Variable(usize, u64),
-    /// The address of the byte at this offset in the current frame.
-    Frame(u64),
-}
-
-/// A special register. A `usize` is an axis: 0 for x, 1 for y and 2 for z.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Special {
-    ThreadIndex(usize),
-    BlockSize(usize),
-    BlockIndex(usize),
-    GridSize(usize),
-    /// A function of the lane's number, such as `%laneid` or `%lanemask_lt`.
-    OfLane(fn(u32) -> u32),
-    WarpIndex,
-    ActiveLanes,
-    SmIndex,
-    SmCount,
-    /// The time in nanoseconds, shifted right by this many bits.
-    Time(u32),
-    DynamicSharedBytes,
-}
-
-pub(super) struct Instruction {
-    /// The predicate that selects which lanes execute the instruction.
-    pub(super) guard: Option<Source>,
-    pub(super) operation: Operation,
-    /// The line in the PTX text, for reports.
-    pub(super) line: u32,
-}
-
-/// Computes a register from up to four sources, for the lanes in a mask.
-pub(super) type LaneFn = Box<dyn Fn(&[Lanes; 4], u32, &mut Lanes) + Send + Sync>;
-
-/// Makes a [`LaneFn`] from the computation for a single lane.
-pub(super) fn lanewise(compute: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> LaneFn {
-    Box::new(move |[a, b, c, d], lanes, result| {
-        for lane in each_lane(lanes) {
-            result[lane] = compute([a[lane], b[lane], c[lane], d[lane]]);
-        }
-    })
-}
-
-/// What one lane's result of a [`Collective`] is computed from, once all members have arrived.
-pub(super) struct CollectiveInputs<'a> {
-    pub(super) lane: usize,
-    /// The mask of the lanes that take part.
-    pub(super) members: u32,
-    /// The value that each member contributed.
-    pub(super) values: &'a Lanes,
-    /// This lane's other operands.
-    pub(super) operands: [u64; 2],
-}
-
-/// Computes one lane's result of a [`Collective`].
-pub(super) type CollectiveFn = Box<dyn Fn(&CollectiveInputs) -> u64 + Send + Sync>;
-
-/// Computes the new value of an atomic operation from the old value and two operands.
-pub(super) type AtomicFn = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
-
-/// A memory operand, `[base + offset]`.
-pub(super) struct Address {
-    pub(super) base: Source,
-    pub(super) offset: u64,
-    pub(super) is_shared: bool,
-}
-
-/// An instruction at which lanes of a warp wait for each other, such as a shuffle or a vote.
-pub(super) struct Collective {
-    /// The mask of the lanes to wait for.
-    pub(super) members: Source,
-    /// The value that each lane contributes.
-    pub(super) value: Source,
-    pub(super) operands: [Source; 2],
-    pub(super) results: Vec<(Register, CollectiveFn)>,
-}
-
-/// An instruction at which threads of a block wait for each other.
-pub(super) struct Barrier {
-    /// Which of the block's barriers to use.
-    pub(super) number: Source,
-    /// How many threads the barrier waits for, or 0 for the whole block.
-    pub(super) threads: Source,
-    /// Whether the thread waits at the barrier. This is false for `bar.arrive`.
-    pub(super) waits: bool,
-    /// The predicate that `bar.red` reduces.
-    pub(super) vote: Source,
-    pub(super) result: Register,
-    /// Computes the result from how many threads voted true and how many arrived.
-    pub(super) tally: fn(u32, u32) -> u32,
-}
-
-/// An instruction that takes many registers and may access memory. All sources are read before any
-/// result is written.
-pub(super) struct Compound {
-    pub(super) address: Option<Address>,
-    pub(super) sources: Vec<Source>,
-    pub(super) results: Vec<Register>,
-    /// Whether all lanes of the warp execute the instruction together, as `.sync.aligned` says.
-    pub(super) is_warp_wide: bool,
-    pub(super) execute: CompoundFn,
-}
-
-/// A call of a device function.
-pub(super) struct Call {
-    pub(super) function: Source,
-    /// Where each result goes in the caller's frame.
-    pub(super) results: Vec<Range<usize>>,
-    /// Where each argument lies in the caller's frame.
-    pub(super) arguments: Vec<Range<usize>>,
-}
-
-/// What an instruction does.
-pub(super) enum Operation {
-    /// Computes registers from other values. All sources are read before any result is written.
-    Compute {
-        sources: Vec<Source>,
-        results: Vec<(Register, LaneFn)>,
-    },
-    Load {
-        address: Address,
-        element: Type,
-        access: Access,
-        results: Vec<Register>,
-    },
-    Store {
-        address: Address,
-        element: Type,
-        access: Access,
-        values: Vec<Source>,
-    },
-    Atomic {
-        address: Address,
-        element: Type,
-        operands: [Source; 2],
-        update: AtomicFn,
-        old: Register,
-    },
-    Compound(Compound),
-    Collective(Collective),
-    Barrier(Barrier),
-    /// Jumps to `targets[index]`. A plain branch has one target.
-    Branch {
-        index: Source,
-        targets: Vec<usize>,
-    },
-    Call(Call),
-    Return,
-    Exit,
-    Trap,
-    Sleep(Source),
-    Nothing,
-    /// Stops the launch, because the interpreter lacks what this text names.
-    NotModelled(String),
 }

@@ -52,7 +52,7 @@ fn run(program: Program) -> Result<bool, Fault> {
         }
     }
     let len = program.kernels[0].parameters.last().map_or(0, |last| last.end);
-    let mut grid = Grid::new(Launch {
+    let launch = Launch {
         program: Arc::new(program),
         kernel: 0,
         addresses: addresses.into(),
@@ -66,7 +66,9 @@ fn run(program: Program) -> Result<bool, Fault> {
         device_nodes: None,
         sm_count: 1,
         partition: None,
-    });
+        attributes: Default::default(),
+    };
+    let mut grid = Grid::new(launch, true);
     Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))
 }
 

@@ -10,8 +10,8 @@ use super::state::World;
 use super::work::{Action, HostCall, HostFunction, QueueId, Reached, Source, Target};
 use crate::clock::Clock;
 use crate::memory::{Accessor, CheckedMemory, KernelOwner};
-use crate::ptx::{Access, Cause, Fault, Grid, Progress};
-use crate::report::{self, Failure, ReportKind, Status};
+use crate::ptx::{Access, Progress};
+use crate::report::Status;
 use crate::table::Handle;
 
 /// How many bytes a copy or a fill moves in a simulated nanosecond.
@@ -30,17 +30,23 @@ impl World {
         let queue = self.queue(id);
         let context = queue.context;
         let mut clock = mem::take(&mut queue.clock);
+        let mut early_clock = queue.early_clock.take();
         let mut work = queue.work.pop_front().expect("the queue has work that is due");
         clock.join_host(work.serial);
+        self.prepare_kernel(&mut work, &clock, &mut early_clock);
         clock.include(&work.operation);
 
         let fault = self.fault_of(context);
         let mut progress = Progress::Done;
         match &mut work.action {
             Action::Record(marker) => {
-                let _ = marker.set(Reached { clock: clock.clone(), time: self.now });
+                let _ = marker.set(Reached {
+                    clock: clock.clone(),
+                    early_clock: early_clock.clone(),
+                    time: self.now,
+                });
             }
-            Action::Wait(marker) => {
+            Action::Wait(marker) | Action::WaitProgrammatically(marker) => {
                 // The marker is unset only if the wait is skipped after a fault.
                 if let Some(reached) = marker.get() {
                     clock.join(&reached.clock);
@@ -78,6 +84,7 @@ impl World {
 
         self.has_changed = true;
         let queue = self.queue(id);
+        queue.early_clock = early_clock;
         queue.clock = clock;
         queue.wake_time = 0;
         match progress {
@@ -85,8 +92,14 @@ impl World {
                 queue.wake_time = time;
                 queue.work.push_front(work);
             }
-            Progress::Done if queue.is_closed => self.close_queue(id),
-            Progress::Done => {}
+            Progress::Done => {
+                if let Some(kernel) = work.kernel {
+                    queue.early_clock = Some(kernel.into_early_clock());
+                }
+                if queue.is_closed {
+                    self.close_queue(id);
+                }
+            }
         }
     }
 
@@ -106,7 +119,7 @@ impl World {
     }
 
     /// Runs work that accesses memory, and reports its races. If the work fails, its context
-    /// faults.
+    /// faults, unless the work has only reached something that is not modelled.
     fn run_with_memory(
         &mut self,
         work: &mut QueuedWork,
@@ -126,12 +139,10 @@ impl World {
         let mut memory = CheckedMemory::new(&mut self.space, accessor);
 
         let outcome = match &work.action {
-            Action::Kernel { launch, .. } => {
-                let grid = work
-                    .grid
-                    .get_or_insert_with(|| Box::new(Grid::new(launch.with_device_updates())));
-                grid.run(&mut memory, &mut self.now)
-                    .map_err(|fault| kernel_failure(fault, memory.take_failure()))
+            Action::Kernel { .. } => {
+                let kernel = work.kernel.as_mut().expect("the kernel has been prepared");
+                memory.set_early_clock(kernel.early_clock.clone());
+                kernel.run(&mut memory, &mut self.now)
             }
             Action::Copy { to, from, len } => {
                 self.now += (len / BYTES_PER_NANOSECOND) as u64;
@@ -162,9 +173,14 @@ impl World {
         for race in memory.finish(oldest_pending) {
             self.report(race);
         }
+        self.report_hazards(work, !matches!(outcome, Ok(Progress::PausedUntil(_))));
         outcome.unwrap_or_else(|failure| {
-            self.contexts[context].fault = Some(failure.code);
-            self.report_failure(&work.operation, failure);
+            if failure.code == CUresult::CUDA_ERROR_NOT_SUPPORTED {
+                self.stop_launch(work, failure);
+            } else {
+                self.contexts[context].fault = Some(failure.code);
+                self.report_failure(&work.operation, failure);
+            }
             Progress::Done
         })
     }
@@ -213,30 +229,4 @@ fn copy(memory: &mut CheckedMemory, to: &Target, from: &Source, len: usize) -> S
         }
     }
     Ok(())
-}
-
-/// Converts a kernel's fault to an error code and a report. `access_failure` says why global memory
-/// rejected an access, if it did.
-///
-/// A trap or a failed assertion gets no report, because the kernel chose to fail.
-fn kernel_failure(Fault { cause, place }: Fault, access_failure: Option<Failure>) -> Failure {
-    let (code, kind) = match (&cause, access_failure) {
-        (Cause::InvalidGlobalAccess, Some(failure)) => {
-            return failure.with_suffix(&format!("; in {place}"));
-        }
-        (Cause::Trap, _) => return CUresult::CUDA_ERROR_LAUNCH_FAILED.into(),
-        (Cause::Assertion(_), _) => {
-            report::print(format!("{place} {cause}"));
-            return CUresult::CUDA_ERROR_ASSERT.into();
-        }
-        (Cause::Misaligned { .. }, _) => {
-            (CUresult::CUDA_ERROR_MISALIGNED_ADDRESS, ReportKind::OutOfBounds)
-        }
-        (Cause::NotModelled(_), _) => (CUresult::CUDA_ERROR_NOT_SUPPORTED, ReportKind::NotModelled),
-        (Cause::Undefined(_), _) => {
-            (CUresult::CUDA_ERROR_LAUNCH_FAILED, ReportKind::UndefinedInKernel)
-        }
-        _ => (CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, ReportKind::OutOfBounds),
-    };
-    Failure::new(code, kind, format!("{cause}; in {place}"))
 }

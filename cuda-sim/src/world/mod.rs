@@ -12,12 +12,14 @@
 //! 1. `streams` takes the work from a call. If the stream is being captured, `capture` makes it a
 //!    node of a graph. Otherwise the work goes into one of the `queues`.
 //! 2. A graph becomes a plan in `instantiate`, and `replay` queues that plan at each launch.
-//! 3. `schedule` decides which queue runs when, and `execute` runs the queue's first work.
+//! 3. `schedule` decides which queue runs when, and `execute` runs the queue's first work. It
+//!    leaves kernels to `kernels`.
 
 mod capture;
 mod execute;
 mod graphs;
 mod instantiate;
+mod kernels;
 mod lookup;
 mod objects;
 mod queues;

@@ -114,6 +114,9 @@ pub(super) struct Queue {
     pub(super) total_queued: u64,
     /// The clock of the work that is running, or that ran last.
     pub(super) clock: Clock,
+    /// What a programmatic launch would be ordered after when it starts, if that is less than
+    /// `clock`. See `super::kernels`.
+    pub(super) early_clock: Option<Clock>,
     /// The simulated time before which the first work cannot continue.
     pub(super) wake_time: u64,
     /// Whether the queue's stream or graph is done with it. The queue is then removed once it is
@@ -126,8 +129,16 @@ pub(super) struct QueuedWork {
     pub(super) operation: Arc<Operation>,
     /// The serial at which the host queued the work.
     pub(super) serial: u64,
-    /// The state of a kernel that has started.
-    pub(super) grid: Option<Box<Grid>>,
+    pub(super) kernel: Option<Box<RunningKernel>>,
+}
+
+/// The state of a kernel that has started.
+pub(super) struct RunningKernel {
+    pub(super) grid: Grid,
+    /// The clock of the kernel's queue just before the kernel.
+    pub(super) start_clock: Clock,
+    /// For a programmatic launch, what its threads are ordered after until they wait.
+    pub(super) early_clock: Option<Clock>,
 }
 
 /// A stream capture that has not ended.
@@ -240,6 +251,8 @@ pub(crate) struct Function {
     pub(crate) carveout: i32,
     /// The preferred cluster scheduling policy, which has no effect.
     pub(crate) policy: i32,
+    /// Whether clusters may have more than the portable number of blocks.
+    pub(crate) allows_large_clusters: bool,
 }
 
 /// A graph that the program can edit.

@@ -23,6 +23,7 @@ impl World {
             work: VecDeque::new(),
             total_queued: 0,
             clock: Clock::default(),
+            early_clock: None,
             wake_time: 0,
             is_closed: false,
         };
@@ -83,7 +84,7 @@ impl World {
             action,
             operation: operation.clone(),
             serial,
-            grid: None,
+            kernel: None,
         });
         operation
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use cuda_sys::driver::CUgraphConditionalNodeType as ConditionalType;
+use cuda_sys::driver::{CUgraphConditionalNodeType as ConditionalType, CUresult};
 
 use super::objects::Recording;
 use super::state::World;
@@ -23,7 +23,7 @@ struct Branch {
 
 impl World {
     /// Fails if `plan` uses a module or an event that has been destroyed, or an event that is
-    /// shared with other processes.
+    /// shared with other processes, or if a kernel has an invalid cluster size.
     pub(crate) fn check_plan(&mut self, plan: &Plan) -> Status {
         for node in &plan.nodes {
             match &node.job {
@@ -33,6 +33,12 @@ impl World {
                     let message =
                         format!("is given a graph with {description}, whose module was unloaded");
                     return Err(Failure::new(INVALID_VALUE, ReportKind::DeadHandle, message));
+                }
+                // A node's parameters and its cluster size are set by separate calls.
+                Job::Work { action: Action::Kernel { launch, .. }, .. }
+                    if !launch.has_valid_clusters() =>
+                {
+                    return Err(CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE.into());
                 }
                 &Job::Record(event) | &Job::Wait(event) => {
                     if self.events.get(event)?.shared.is_some() {
@@ -69,12 +75,25 @@ impl World {
             }
 
             let branch = &mut branches[chosen];
-            for earlier in dependencies().filter(|&earlier| Some(earlier) != branch.last_node) {
-                self.enqueue_wait(branch.queue, node_ends[earlier].clone());
+            let is_programmatic = node.dependencies.iter().any(|&(_, type_)| type_ != 0);
+            for &(earlier, type_) in &node.dependencies {
+                let end = node_ends[earlier].clone();
+                let is_on_branch = Some(earlier) == branch.last_node;
+                // A programmatic launch is not fully ordered after the kernel ahead of it on its
+                // branch, so even that edge needs a wait if it is an ordinary one.
+                if type_ == 0 && (is_programmatic || !is_on_branch) {
+                    self.enqueue_wait(branch.queue, end);
+                } else if !is_on_branch {
+                    self.enqueue(
+                        branch.queue,
+                        Work::new("a wait", Action::WaitProgrammatically(end)),
+                    );
+                }
             }
             if node.is_enabled {
                 let mut job = node.job.clone();
                 if let Some(launch) = job.launch_mut() {
+                    launch.attributes.is_programmatic = is_programmatic;
                     launch.conditions = Some(conditions.clone());
                     launch.device_nodes = Some(device_nodes.clone());
                 }
@@ -157,7 +176,10 @@ impl World {
         // The body is not ordered after anything that the host has seen since it launched the
         // graph.
         self.serial_override = Some(serial);
-        self.enqueue_wait(queue, Arc::new(Reached { clock: clock.clone(), time: 0 }.into()));
+        self.enqueue_wait(
+            queue,
+            Arc::new(Reached { clock: clock.clone(), ..Reached::default() }.into()),
+        );
         self.enqueue_plan(body, &conditional.conditions, queue);
         conditional.running = Some(RunningBody { queue, end: self.enqueue_marker(queue) });
         self.serial_override = None;

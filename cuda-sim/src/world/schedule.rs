@@ -108,7 +108,7 @@ impl World {
             }
             // The work of a context that has faulted is skipped without waiting.
             _ if self.fault_of(queue.context).is_some() => Some(0),
-            Action::Wait(marker) => marker.get().map(|_| 0),
+            Action::Wait(marker) | Action::WaitProgrammatically(marker) => marker.get().map(|_| 0),
             _ => Some(queue.wake_time),
         }
     }

@@ -12,7 +12,7 @@ use super::objects::{
     Node, Partition, Physical, Queue, Stream, StreamKind, Thread,
 };
 use super::work::{HostCall, Marker, QueueId};
-use crate::clock::Clock;
+use crate::clock::{Clock, Operation};
 use crate::config::Config;
 use crate::memory::{AddressSpace, Budget, Location, Mapping, Pool};
 use crate::report::{self, Failure, Report, ReportKind};
@@ -93,6 +93,8 @@ pub(crate) struct World {
     pub(crate) has_changed: bool,
 
     pub(crate) reports: Vec<Report>,
+    /// The launches that stopped at something which is not modelled, until the host waits for them.
+    pub(super) stopped_launches: Vec<Arc<Operation>>,
     pub(crate) injected_failures: Vec<InjectedFailure>,
     /// The symbols that have been called. They are logged only if a test can take them.
     pub(crate) call_log: Option<Vec<&'static str>>,
@@ -143,6 +145,7 @@ impl World {
             waiters: 0,
             has_changed: false,
             reports: Vec::new(),
+            stopped_launches: Vec::new(),
             injected_failures: Vec::new(),
             call_log: None,
             config,
@@ -169,7 +172,9 @@ impl World {
     /// Prints and keeps `report`, unless it is a duplicate or there are too many of its kind.
     pub(crate) fn report(&mut self, report: Report) {
         let same_kind = self.reports.iter().filter(|known| known.kind() == report.kind());
-        if same_kind.count() < MAX_REPORTS_PER_KIND && !self.reports.contains(&report) {
+        if same_kind.count() < MAX_REPORTS_PER_KIND
+            && !self.reports.iter().any(|known| report.repeats(known))
+        {
             report::print(&report);
             self.reports.push(report);
         }

@@ -24,6 +24,8 @@ pub(crate) type Marker = Arc<OnceLock<Reached>>;
 #[derive(Default)]
 pub(crate) struct Reached {
     pub(super) clock: Clock,
+    /// The queue's [early clock](super::objects::Queue::early_clock).
+    pub(super) early_clock: Option<Clock>,
     /// The simulated time, in nanoseconds.
     pub(crate) time: u64,
 }
@@ -78,6 +80,8 @@ pub(crate) enum Action {
     Record(Marker),
     /// Waits until the marker is set.
     Wait(Marker),
+    /// The same for a programmatic edge of a graph, which lets the next kernel start early.
+    WaitProgrammatically(Marker),
     Conditional(Conditional),
     Nothing,
 }

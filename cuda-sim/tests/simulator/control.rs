@@ -121,10 +121,11 @@ fn waiting_for_a_held_stream_is_reported_and_does_not_hang() {
 
 #[test]
 fn new_memory_is_poisoned() {
-    on_each_schedule(|_| {
+    on_each_schedule(|sim| {
         let x = allocate(1 << 30);
         let kernel = Kernel::new("__shared__ volatile unsigned s; *p = s;");
         kernel.launch(null_mut(), 1, x + (1 << 29));
         assert_eq!(read(null_mut(), x + (1 << 29)), [0xCDCD_CDCD; 4]);
+        assert_reports(sim, cuda_sim::ReportKind::UninitialisedRead, &["never written"]);
     });
 }

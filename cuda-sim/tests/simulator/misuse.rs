@@ -37,7 +37,7 @@ fn an_access_just_outside_its_memory_is_reported() {
         &["shared memory, which has 252"],
     );
     check("volatile int l[8]; l[t] = 1; *p = l[t / 2];", 4, &["local memory"]);
-    check("__constant__ static int c[63] = {1}; *p = c[t];", 4, &["252 bytes of a global"]);
+    check("__constant__ static int c[63] = {1}; p[t] = c[t];", 256, &["252 bytes of a global"]);
 }
 
 #[test]

@@ -158,7 +158,6 @@ fn launch_update_and_launch(stream: &Stream, old: &Graph, new: &Graph) -> Result
     executable.launch(stream)
 }
 
-/// Returns the variants whose options the simulator supports too.
 fn variants_without_clusters(kernel: &TestKernel) -> Vec<Variant<'_>> {
     let variant = |name, options| Variant { name, kernel, options, adds: 1 };
     vec![
@@ -207,8 +206,7 @@ fn an_update_of_options_keeps_node_handles_valid_and_disabled_nodes_disabled() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
+fn each_step_and_update_runs_with_its_own_cluster_size() {
     let [a] = streams();
     let [any, four] = ["any_size", "four"].map(|name| compiled(CLUSTER_SOURCE, name));
     let [table] = zeros(&a);
@@ -225,8 +223,7 @@ fn each_step_and_update_runs_with_its_own_cluster_size_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn a_node_that_is_set_to_another_kernel_never_keeps_the_old_cluster_size_on_a_gpu() {
+fn a_node_that_is_set_to_another_kernel_never_keeps_the_old_cluster_size() {
     let [a] = streams();
     let [any, four] = ["any_size", "four"].map(|name| compiled(CLUSTER_SOURCE, name));
     let [table] = zeros(&a);

@@ -213,8 +213,7 @@ const IN_CLUSTERS: &str = r#"
 "#;
 
 #[test]
-#[ignore = "needs a GPU"]
-fn our_launches_and_foreign_ones_keep_their_cluster_sizes_on_a_gpu() {
+fn our_launches_and_foreign_ones_keep_their_cluster_sizes() {
     cuda_sim::isolate(&[], || {
         let [a] = streams();
         let kernel: Kernel<(*mut u32, u32)> = compiled(IN_CLUSTERS, "in_clusters");

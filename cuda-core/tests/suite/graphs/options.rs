@@ -12,7 +12,7 @@ extern "C" __global__ void increment(unsigned* x) {
     x[blockIdx.x] += 1;
 }"#;
 
-const GPU_ONLY_SOURCE: &str = r#"
+const OPTIONS_SOURCE: &str = r#"
 extern "C" __global__ void add_cluster_size(unsigned* x) {
     unsigned blocks;
     asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
@@ -24,7 +24,7 @@ extern "C" __global__ void add_cluster_size(unsigned* x) {
 extern "C" __global__ void add_if_cooperative(unsigned* x) {
     unsigned high, low;
     asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
-    x[blockIdx.x] += (high | low) != 0;
+    if (threadIdx.x == 0) x[blockIdx.x] += (high | low) != 0;
 }"#;
 
 fn eight_blocks<'a>() -> Launch<'a> {
@@ -137,11 +137,10 @@ fn invalid_options_fail_without_invalidating_a_capture() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn cluster_and_cooperative_options_take_effect_in_graphs_on_a_gpu() {
-    let clustered = compiled(GPU_ONLY_SOURCE, "add_cluster_size");
+fn cluster_and_cooperative_options_take_effect_in_graphs() {
+    let clustered = compiled(OPTIONS_SOURCE, "add_cluster_size");
     assert_eq!(launch_in_every_way(&clustered, || eight_blocks().blocks_per_cluster([2])).0, 12);
-    let cooperating = compiled(GPU_ONLY_SOURCE, "add_if_cooperative");
+    let cooperating = compiled(OPTIONS_SOURCE, "add_if_cooperative");
     assert_eq!(launch_in_every_way(&cooperating, eight_blocks).0, 0);
     assert_eq!(launch_in_every_way(&cooperating, || eight_blocks().cooperative()).0, 6);
 

@@ -1,18 +1,30 @@
 //! Decodes branches, calls, sleeps and the instructions that end a thread.
 
 use super::statement::{Decoded, Operand, Statement, ZERO};
-use crate::ptx::program::{Call, Operation};
+use crate::ptx::lex::Literal;
+use crate::ptx::program::{Call, Operation, Slot, Source};
 use crate::ptx::types::Type;
 
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
+    if statement.name == "griddepcontrol" {
+        let waits = statement.require(&["wait", "launch_dependents"])? == "wait";
+        statement.operands::<0>()?;
+        return Ok(if waits {
+            Operation::WaitForEarlierKernels
+        } else {
+            Operation::StartLaterKernels
+        });
+    }
     if statement.name == "setmaxnreg" {
-        return Err(statement.unsupported());
+        // A thread here has as many registers as it needs.
+        statement.require(&["inc", "dec"])?;
+        statement.modifiers.retain(|modifier| !matches!(*modifier, "sync" | "aligned" | "u32"));
+        return statement.operands::<1>().map(|_| Operation::Nothing);
     }
     statement.take("uni");
     statement.take_any(match statement.name {
         "brx" => &["idx"],
         "nanosleep" => &["u32"],
-        "griddepcontrol" => &["wait", "launch_dependents"],
         _ => &[],
     });
     // The parser fills in a branch's targets once it knows all of the function's labels.
@@ -22,9 +34,6 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         ("brx", [index, Operand::Unknown(_)]) => branch(statement.source(index, Type::U32)?),
         ("ret", []) => Operation::Return,
         ("exit", []) => Operation::Exit,
-        // There is nothing to wait for, because no kernel starts before those ahead of it have
-        // finished.
-        ("griddepcontrol", []) => Operation::Nothing,
         ("trap", []) => Operation::Trap,
         ("nanosleep", [time]) => Operation::Sleep(statement.source(time, Type::U32)?),
         ("call", [Operand::List(results), rest @ ..]) => call(statement, results, rest)?,
@@ -41,17 +50,22 @@ fn call(statement: &Statement, results: &[Operand], rest: &[Operand]) -> Decoded
         [function] | [function, Operand::Unknown(_)] => (function, &[][..]),
         _ => return Err(statement.malformed("has the wrong operands")),
     };
-    let frame_ranges = |list: &[Operand]| {
-        let frame_ranges = list.iter().map(|operand| match operand {
-            Operand::InFrame(range) => Ok(range.clone()),
-            _ => Err(statement.wrong_operand(operand, "its arguments in `.param` variables")),
-        });
-        frame_ranges.collect::<Result<_, _>>()
+    let argument = |operand: &Operand| match operand {
+        Operand::InFrame(range) => Ok(Slot::InFrame(range.clone())),
+        // The type that a float literal would be encoded as is not known here.
+        Operand::Literal(Literal::Double(_)) => Err(statement.unsupported()),
+        _ => statement.source(operand, Type::U32).map(Slot::Value),
     };
-    let function = statement.source(function, Type::U32)?;
+    let result = |operand: &Operand| match operand {
+        Operand::InFrame(range) => Ok(Slot::InFrame(range.clone())),
+        _ => statement.register(operand).map(Source::Register).map(Slot::Value),
+    };
+    if results.iter().chain(arguments).any(|operand| matches!(operand, Operand::Vector(_))) {
+        return Err(statement.unsupported());
+    }
     Ok(Operation::Call(Call {
-        function,
-        results: frame_ranges(results)?,
-        arguments: frame_ranges(arguments)?,
+        function: statement.source(function, Type::U32)?,
+        results: results.iter().map(result).collect::<Result<_, _>>()?,
+        arguments: arguments.iter().map(argument).collect::<Result<_, _>>()?,
     }))
 }

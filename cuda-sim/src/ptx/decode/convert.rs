@@ -10,7 +10,8 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
     match statement.name {
         "mov" => mov(statement),
         "cvt" => cvt(statement),
-        "cvta" => {
+        // This is `cvta`.
+        _ => {
             let ty = statement.take_type()?;
             let is_from_generic = statement.take("to");
             // Only shared addresses differ from their generic form.
@@ -21,15 +22,6 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
             } else {
                 statement.compute(1, ty, |[a, ..]| window::SHARED | window::split(a).1)
             }
-        }
-        // This is `isspacep`.
-        _ => {
-            let is_in: fn(u64) -> bool = match statement.require(&["global", "local", "shared"])? {
-                "global" => |window| window < window::SHARED,
-                "local" => |window| window == window::LOCAL,
-                _ => |window| window == window::SHARED,
-            };
-            statement.compute(1, Type::U32, move |[a, ..]| is_in(window::split(a).0).into())
         }
     }
 }

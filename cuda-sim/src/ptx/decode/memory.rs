@@ -1,115 +1,187 @@
-//! Decodes loads, stores and atomics.
+//! Decodes loads, stores, atomics and fences.
 //!
-//! Only one warp runs at a time and nothing is cached, so scopes, memory fences and cache hints
-//! have no effect.
+//! Only one warp runs at a time and nothing is cached, so cache hints have no effect, and fences
+//! matter only to the detection of races.
 
 use std::cmp::Ordering;
 
 use super::float::{FloatModifiers, each_half};
-use super::statement::{Decoded, Operand, SINK, STATE_SPACES, Statement, ZERO};
+use super::statement::{Decoded, Operand, Statement, ZERO};
 use crate::ptx::access::Access;
 use crate::ptx::error::ParseError;
 use crate::ptx::float::{Arithmetic, Format, NEAREST};
-use crate::ptx::program::{Address, AtomicFn, Operation};
-use crate::ptx::types::Type;
+use crate::ptx::memory_operation::{Atomic, AtomicFn, AtomicKind, Load, Scope, Store};
+use crate::ptx::program::{Operation, lanewise};
+use crate::ptx::types::{Kind, Type};
 
 /// The modifiers that make a load or a store count as atomic when races are checked.
 const ATOMIC_MODIFIERS: &[&str] = &["volatile", "relaxed", "acquire", "release", "acq_rel", "sc"];
-/// The scopes and cache hints, which are ignored.
-const IGNORED_MODIFIERS: &[&str] = &[
-    "weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "cta", "gl", "gpu", "sys", "L1", "L2",
-];
+const CACHE_HINTS: &[&str] = &["nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1", "L2"];
+/// The state spaces besides global and shared memory.
+const OTHER_SPACES: &[&str] = &["const", "local", "param", "param::entry", "param::func"];
+/// A `.b128` value is two of these.
+const HALF_OF_B128: Type = Type { kind: Kind::Unsigned, bits: 64 };
+const MAX_ACCESS_BITS: usize = 256;
 
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
-    if matches!(statement.name, "createpolicy" | "applypriority" | "discard") {
-        return Err(statement.unsupported());
+    match statement.name {
+        "mov" => move_b128(statement),
+        "membar" | "fence" => fence(statement),
+        // A policy is opaque, and has no effect.
+        "createpolicy" => {
+            statement.modifiers.clear();
+            statement.operands.truncate(1);
+            statement.compute(0, HALF_OF_B128, |_| 0)
+        }
+        "prefetch" | "prefetchu" | "applypriority" | "discard" => {
+            statement.modifiers.clear();
+            Ok(Operation::Nothing)
+        }
+        _ => access(statement),
     }
-    let is_atomic = statement.take_any(ATOMIC_MODIFIERS).is_some();
-    // `.L2::cache_hint` adds an operand, so it is left in place to make the instruction
-    // unsupported.
-    statement.modifiers.retain(|modifier| {
-        let is_policy = modifier.starts_with("L1::") || modifier.starts_with("L2::");
-        !IGNORED_MODIFIERS.contains(modifier) && (!is_policy || *modifier == "L2::cache_hint")
-    });
-    let space = statement.take_any(STATE_SPACES);
-    if matches!(statement.name, "prefetch" | "prefetchu" | "membar" | "fence") {
-        return Ok(Operation::Nothing);
-    }
-
-    let element = statement.take_type()?;
-    let address = |statement: &Statement, operand: &Operand| match operand {
-        Operand::Address(base, offset) => Ok(Address {
-            base: statement.source(base, Type::U32)?,
-            offset: *offset,
-            is_shared: space.is_some_and(|space| space.starts_with("shared")),
-        }),
-        _ => Err(statement.wrong_operand(operand, "an address in brackets")),
-    };
-    if matches!(statement.name, "atom" | "red") {
-        let (count, update) =
-            atomic_update(statement, element, matches!(space, None | Some("global")))?;
-        // `red` is `atom` without the result.
-        let (old, operands) = match (statement.name, &statement.operands[..]) {
-            ("atom", [old, rest @ ..]) if rest.len() == 1 + count => {
-                (statement.register(old)?, rest)
-            }
-            ("red", all) if all.len() == 1 + count => (SINK, all),
-            _ => return Err(statement.malformed("has the wrong number of operands")),
-        };
-        let location = &operands[0];
-        let sources = statement.sources(&operands[1..], element)?;
-        let operands = [sources[0], sources.get(1).copied().unwrap_or(ZERO)];
-        return Ok(Operation::Atomic {
-            address: address(statement, location)?,
-            element,
-            operands,
-            update,
-            old,
-        });
-    }
-
-    let count = match statement.take_any(&["v2", "v4"]) {
-        Some("v2") => 2,
-        Some(_) => 4,
-        None => 1,
-    };
-    let [first, second] = statement.operands()?;
-    let (location, values) = if statement.name == "st" { (first, second) } else { (second, first) };
-    let address = address(statement, location)?;
-    let values = values.elements();
-    if values.len() != count {
-        return Err(statement.malformed(&format!("needs {count} values")));
-    }
-    if statement.name == "st" {
-        let access = if is_atomic { Access::AtomicWrite } else { Access::Write };
-        return Ok(Operation::Store {
-            address,
-            element,
-            access,
-            values: statement.sources(values, element)?,
-        });
-    }
-    let access = if is_atomic { Access::AtomicRead } else { Access::Read };
-    let results = values.iter().map(|value| statement.register(value)).collect::<Result<_, _>>()?;
-    Ok(Operation::Load { address, element, access, results })
 }
 
-/// Returns how many value operands an `atom` or `red` takes, and how it computes the new value.
+/// Removes the cache hints, and the last operand if it is a cache policy.
+pub(super) fn take_cache_hints(statement: &mut Statement) {
+    if statement.take("L2::cache_hint") {
+        statement.operands.pop();
+    }
+    statement.modifiers.retain(|modifier| {
+        !CACHE_HINTS.contains(modifier)
+            && !modifier.starts_with("L1::")
+            && !modifier.starts_with("L2::")
+    });
+}
+
+/// Removes and returns a modifier that names shared memory.
+pub(super) fn take_shared<'a>(statement: &mut Statement<'a>) -> Option<&'a str> {
+    statement.take_any(&["shared", "shared::cta", "shared::cluster"])
+}
+
+fn take_scope(statement: &mut Statement) -> Scope {
+    match statement.take_any(&["cta", "cluster", "gl", "gpu", "sys"]) {
+        Some("cta" | "cluster") => Scope::Cluster,
+        _ => Scope::Device,
+    }
+}
+
+fn fence(statement: &mut Statement) -> Decoded {
+    // Proxies are not modelled, and a read acquires without a fence.
+    let has_no_effect =
+        statement.modifiers.iter().any(|name| name.starts_with("proxy") || *name == "acquire");
+    let scope = take_scope(statement);
+    statement.modifiers.clear();
+    Ok(if has_no_effect { Operation::Nothing } else { Operation::Fence(scope) })
+}
+
+/// Decodes a move between 128-bit registers, each of which is a pair of 64-bit ones.
+fn move_b128(statement: &mut Statement) -> Decoded {
+    statement.take("b128");
+    let [to, from] = statement.operands()?;
+    let ([low, high], from @ [_, _]) = (to.elements(), from.elements()) else {
+        return Err(statement.unsupported());
+    };
+    let results = vec![
+        (statement.register(low)?, lanewise(|[a, ..]| a)),
+        (statement.register(high)?, lanewise(|[_, b, ..]| b)),
+    ];
+    Ok(Operation::Compute { sources: statement.sources(from, HALF_OF_B128)?, results })
+}
+
+/// Decodes `ld`, `ldu`, `st`, `atom` and `red`.
+fn access(statement: &mut Statement) -> Decoded {
+    let is_uncached = statement.take_any(&["cv", "mmio"]).is_some();
+    let semantics = statement.take_any(ATOMIC_MODIFIERS);
+    let is_atomic = is_uncached || semantics.is_some();
+    let scope = take_scope(statement);
+    let release = matches!(semantics, Some("release" | "acq_rel" | "sc")).then_some(scope);
+    take_cache_hints(statement);
+    statement.take("weak");
+    let shared = take_shared(statement);
+    let may_be_global = shared.is_none() && statement.take_any(OTHER_SPACES).is_none();
+    statement.take("global");
+
+    let vector = statement.take_as(|modifier| modifier.strip_prefix('v')?.parse::<usize>().ok());
+    let (element, count) = match vector {
+        None if statement.take("b128") => (HALF_OF_B128, 2),
+        None => (statement.take_type()?, 1),
+        Some(count @ (2 | 4 | 8)) => (statement.take_type()?, count),
+        Some(_) => return Err(statement.unsupported()),
+    };
+    if element.bits as usize * count > MAX_ACCESS_BITS {
+        return Err(statement.malformed("accesses more than 256 bits"));
+    }
+    let update = match statement.name {
+        "atom" | "red" => Some(atomic_update(statement, element, may_be_global)?),
+        _ => None,
+    };
+    // Forms such as `st.async` have other operands.
+    if !statement.modifiers.is_empty() {
+        return Err(statement.unsupported());
+    }
+
+    let statement = &*statement;
+    let check_count = |operand: &Operand| match operand.elements().len() == count {
+        true => Ok(()),
+        false => Err(statement.malformed(&format!("needs {count} values"))),
+    };
+    let sources =
+        |operand| check_count(operand).and(statement.sources(operand.elements(), element));
+    let registers = |operand| {
+        check_count(operand)?;
+        operand
+            .elements()
+            .iter()
+            .map(|value| statement.register(value))
+            .collect::<Result<Vec<_>, _>>()
+    };
+    if let Some((kind, update)) = update {
+        // `red` is `atom` without the result.
+        let (results, operands) = match (statement.name, &statement.operands[..]) {
+            ("atom", [old, rest @ ..]) => (registers(old)?, rest),
+            (_, all) => (Vec::new(), all),
+        };
+        let (location, b, c) = match (kind == AtomicKind::CompareAndSwap, operands) {
+            (true, [location, b, c]) => (location, sources(b)?, sources(c)?),
+            (false, [location, b]) => (location, sources(b)?, vec![ZERO; count]),
+            _ => return Err(statement.malformed("has the wrong number of operands")),
+        };
+        let address = statement.address(location, shared)?;
+        let operands = b.into_iter().zip(c).map(|(b, c)| [b, c]).collect();
+        return Ok(Operation::Atomic(Atomic {
+            address,
+            element,
+            kind,
+            release,
+            update,
+            operands,
+            results,
+        }));
+    }
+    let [first, second] = statement.operands()?;
+    Ok(if statement.name == "st" {
+        let address = statement.address(first, shared)?;
+        let access = if is_atomic { Access::AtomicWrite } else { Access::Write };
+        let values = sources(second)?;
+        Operation::Store(Store { address, element, access, release, may_be_global, values })
+    } else {
+        let address = statement.address(second, shared)?;
+        let access = if is_atomic { Access::AtomicRead } else { Access::Read };
+        Operation::Load(Load { address, element, access, results: registers(first)? })
+    })
+}
+
+/// Returns the kind of an `atom` or `red`, and how it computes the new value of each element.
 fn atomic_update(
     statement: &mut Statement,
     ty: Type,
     is_global: bool,
-) -> Result<(usize, AtomicFn), ParseError> {
-    if statement.modifiers.iter().any(|modifier| matches!(*modifier, "v2" | "v4" | "v8")) {
-        return Err(statement.unsupported());
-    }
+) -> Result<(AtomicKind, AtomicFn), ParseError> {
     statement.take("noftz");
     let name = statement
         .require(&["exch", "cas", "add", "inc", "dec", "min", "max", "and", "or", "xor"])?;
     let update: AtomicFn = match (name, ty.format()) {
-        ("cas", None) => {
-            return Ok((2, Box::new(move |old, b, c| if ty.trim(old ^ b) == 0 { c } else { old })));
-        }
+        ("cas", None) => Box::new(move |old, b, c| if ty.trim(old ^ b) == 0 { c } else { old }),
         ("add", Some(format)) => {
             // A GPU flushes subnormal f32 values when it adds in global memory. A generic address
             // is assumed to be global.
@@ -118,6 +190,15 @@ fn atomic_update(
                 each_half(ty, [old, b, 0], |values| {
                     let values = values.map(|value| modifiers.input(format, value));
                     modifiers.result(format, format.compute(Arithmetic::Add, NEAREST, values))
+                })
+            })
+        }
+        ("min" | "max", Some(format)) => {
+            let wanted = if name == "min" { Ordering::Less } else { Ordering::Greater };
+            let modifiers = FloatModifiers::flushing(false);
+            Box::new(move |old, b, _| {
+                each_half(ty, [old, b, 0], |[a, b, _]| {
+                    modifiers.result(format, format.pick(wanted, a, b))
                 })
             })
         }
@@ -132,7 +213,12 @@ fn atomic_update(
         }
         _ => return Err(statement.unsupported()),
     };
-    Ok((1, update))
+    let kind = match name {
+        "cas" => AtomicKind::CompareAndSwap,
+        "add" | "inc" | "dec" | "xor" => AtomicKind::Accumulate,
+        _ => AtomicKind::Other,
+    };
+    Ok((kind, update))
 }
 
 /// Returns the integer operation called `name`: `add`, `min`, `max`, `and`, `or` or `xor`.

@@ -62,11 +62,13 @@ fn family(statement: &Statement) -> Option<fn(&mut Statement) -> Decoded> {
         "and" | "or" | "xor" | "not" | "cnot" | "lop3" | "shl" | "shr" | "shf" | "popc" | "clz"
         | "bfind" | "brev" | "bfe" | "bfi" | "szext" | "bmsk" | "fns" | "prmt" => bits::decode,
         "setp" | "set" | "selp" | "slct" => compare::decode,
-        "mov" | "cvt" | "cvta" | "isspacep" => convert::decode,
+        "mov" if has(|modifier| modifier == "b128") => memory::decode,
+        "cvta" if has(|modifier| modifier == "shared::cluster") => cluster::decode,
+        "mov" | "cvt" | "cvta" => convert::decode,
         "ld" | "ldu" | "st" | "atom" | "red" | "prefetch" | "prefetchu" | "membar" | "fence"
         | "createpolicy" | "applypriority" | "discard" => memory::decode,
         "cp" | "mbarrier" => async_copy::decode,
-        "mapa" | "getctarank" => cluster::decode,
+        "mapa" | "getctarank" | "isspacep" => cluster::decode,
         "tex" | "suld" | "sust" => texture::decode,
         "shfl" | "vote" | "match" | "redux" | "activemask" | "bar" | "barrier" | "elect" => {
             warp::decode

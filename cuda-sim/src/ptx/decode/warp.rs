@@ -11,7 +11,7 @@ use crate::ptx::types::Type;
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
     let name = statement.name;
     match name {
-        "elect" => Err(statement.unsupported()),
+        "elect" => elect(statement),
         "activemask" => {
             let ty = statement.take_type()?;
             let (result, _) = statement.split(0, ty)?;
@@ -33,6 +33,22 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         "bar" | "barrier" => barrier(statement),
         _ => collective(statement),
     }
+}
+
+/// Decodes `elect`, which picks the first of its members.
+fn elect(statement: &mut Statement) -> Decoded {
+    statement.require(&["sync"])?;
+    let (result, sources) = statement.split(1, Type::U32)?;
+    let leader = |inputs: &CollectiveInputs| u64::from(inputs.members.trailing_zeros());
+    let is_leader = move |inputs: &CollectiveInputs| (leader(inputs) == inputs.lane as u64).into();
+    let result_fns: [CollectiveFn; 2] = [Box::new(leader), Box::new(is_leader)];
+    let results = statement.pair(result)?.into_iter().zip(result_fns).collect();
+    Ok(Operation::Collective(Collective {
+        members: sources[0],
+        value: ZERO,
+        operands: [ZERO; 2],
+        results,
+    }))
 }
 
 /// Returns the mask of the members whose value passes `test`.
@@ -124,7 +140,15 @@ fn shuffle_source(mode: &str) -> impl Fn(&CollectiveInputs) -> Option<usize> + C
 fn barrier(statement: &mut Statement) -> Decoded {
     statement.modifiers.retain(|modifier| !matches!(*modifier, "cta" | "aligned"));
     if statement.take("cluster") {
-        return Err(statement.unsupported());
+        // Even a relaxed arrival counts as ordering accesses, since a fence usually comes before it.
+        statement.take_any(&["release", "acquire", "relaxed"]);
+        let waits = statement.require(&["arrive", "wait"])? == "wait";
+        statement.operands::<0>()?;
+        return Ok(if waits {
+            Operation::WaitAtClusterBarrier
+        } else {
+            Operation::ArriveAtClusterBarrier
+        });
     }
     let mode = statement.require(&["sync", "arrive", "red"])?;
     let mut tally: fn(u32, u32) -> u32 = |true_votes, _| true_votes;

@@ -5,11 +5,11 @@ use std::ffi::{CString, c_int};
 use std::io::{Write, stdout};
 use std::num::NonZero;
 
-use super::context::Launch;
-use super::spaces::{Spaces, load};
+use super::launch::Launch;
+use super::spaces::Spaces;
 use super::warp::LaneFault;
 use crate::os::{self, FormatArgument};
-use crate::ptx::access::Access;
+use crate::ptx::compound::LaneMemory;
 use crate::ptx::error::Cause;
 use crate::ptx::program::Body;
 use crate::sync::lock;
@@ -18,8 +18,8 @@ use crate::sync::lock;
 const INVALID_VALUE: u64 = 1;
 
 /// The thread that calls a built-in function, with the memory that it can read.
-struct Caller<'a> {
-    spaces: Spaces<'a>,
+struct Caller<'a, 'b> {
+    spaces: Spaces<'a, 'b>,
     lane: usize,
 }
 
@@ -78,9 +78,11 @@ pub(super) fn call(
     }
 }
 
-impl Caller<'_> {
+impl Caller<'_, '_> {
     fn read(&mut self, address: u64, size: usize) -> Result<u64, LaneFault> {
-        self.spaces.bytes(self.lane, address, size, Access::Read).map(|bytes| load(bytes))
+        let mut bytes = [0; 8];
+        self.spaces.read(self.lane, address, &mut bytes[..size])?;
+        Ok(u64::from_le_bytes(bytes))
     }
 
     fn read_string(&mut self, mut address: u64) -> Result<CString, LaneFault> {

@@ -1,41 +1,42 @@
-//! Runs the blocks of a grid.
+//! Runs the clusters of a grid.
 //!
-//! Blocks start in order, and normally one at a time. When the running blocks do not finish within
-//! a time slice, the next block starts beside them, because they may be waiting for it.
+//! Clusters start in order, and normally one at a time. When the running clusters do not finish
+//! within a time slice, the next one starts beside them, because they may be waiting for it.
 
-use super::block::Block;
-use super::context::{Context, Launch, Progress};
+use std::mem;
+
+use super::cluster::Cluster;
+use super::context::GridState;
+use super::launch::{Launch, Progress, volume};
 use crate::ptx::access::GlobalMemory;
-use crate::ptx::error::Fault;
+use crate::ptx::error::{Fault, Hazard, HazardKind};
 
 /// About how many instructions a grid runs before it pauses.
 const TIME_SLICE: u64 = 50_000;
-/// How many blocks can run on one SM at the same time.
-const MAX_BLOCKS_PER_SM: usize = 2;
+/// How many clusters run at the same time for each SM, unless the launch is cooperative.
+const MAX_CLUSTERS_PER_SM: usize = 2;
 
 /// A kernel launch that is being executed.
 pub(crate) struct Grid {
     launch: Launch,
-    /// How many blocks have been started.
+    state: GridState,
+    /// How many clusters have been started.
     started: u64,
-    running: Vec<Block>,
-    /// A finished block, whose buffers the next block reuses.
-    spare: Option<Block>,
+    #[expect(clippy::vec_box, reason = "clusters are large, and move in and out of the list")]
+    running: Vec<Box<Cluster>>,
+    /// A finished cluster, whose buffers the next one reuses.
+    spare: Option<Box<Cluster>>,
 }
 
 impl Grid {
-    pub(crate) fn new(mut launch: Launch) -> Self {
-        // The address of a shared variable is its offset, which depends on the kernel.
-        let mut addresses = launch.addresses.to_vec();
-        for &(variable, offset) in &launch.program.kernels[launch.kernel].shared {
-            addresses[variable] = offset as u64;
-        }
-        launch.addresses = addresses.into();
-        Self { launch, started: 0, running: Vec::new(), spare: None }
+    /// Prepares to run `launch`. With `has_checks`, the grid looks for [hazards](Self::take_hazards).
+    pub(crate) fn new(launch: Launch, has_checks: bool) -> Self {
+        let state = GridState { has_checks, time: 1, ..GridState::default() };
+        Self { launch, state, started: 0, running: Vec::new(), spare: None }
     }
 
     /// Runs the kernel for a time slice, and advances `now` by the time that this took. The slice
-    /// can overrun, because every running block gets its turn before the time is checked.
+    /// can overrun, because every running cluster gets its turn before the time is checked.
     pub(crate) fn run(
         &mut self,
         memory: &mut dyn GlobalMemory,
@@ -43,15 +44,17 @@ impl Grid {
     ) -> Result<Progress, Fault> {
         let launch = &self.launch;
         let end = *now + TIME_SLICE;
-        let total: u64 = launch.blocks.iter().map(|&count| u64::from(count)).product();
-        let max_running = launch.sm_count as usize * MAX_BLOCKS_PER_SM;
-        let context = &mut Context { launch, memory, now };
-        while *context.now < end {
+        let total = volume(launch.clusters());
+        let max_running = launch.sm_count as usize * MAX_CLUSTERS_PER_SM;
+        if self.started == 0 {
+            self.state.number = *now;
+        }
+        while *now < end {
             let running_before = self.running.len();
             let mut wake = u64::MAX;
             let mut index = 0;
-            while let Some(block) = self.running.get_mut(index) {
-                match block.run(context)? {
+            while let Some(cluster) = self.running.get_mut(index) {
+                match cluster.run(launch, memory, now, &mut self.state)? {
                     Progress::Done => self.spare = Some(self.running.remove(index)),
                     Progress::PausedUntil(time) => {
                         wake = wake.min(time);
@@ -61,16 +64,41 @@ impl Grid {
             }
 
             let none_finished = self.running.len() == running_before;
-            let needs_another = none_finished && running_before < max_running;
-            if self.started < total && (self.running.is_empty() || needs_another) {
-                self.running.push(Block::start(self.spare.take(), launch, self.started));
+            let has_room = running_before < max_running || launch.attributes.is_cooperative;
+            if self.started < total && (self.running.is_empty() || (none_finished && has_room)) {
+                let mut cluster = self.spare.take().unwrap_or_else(|| Cluster::new(launch));
+                cluster.start(launch, self.started, self.state.has_checks);
+                self.running.push(cluster);
                 self.started += 1;
             } else if self.running.is_empty() {
                 return Ok(Progress::Done);
-            } else if wake > *context.now && none_finished {
+            } else if none_finished && wake >= end {
                 return Ok(Progress::PausedUntil(wake));
+            } else if none_finished {
+                *now = wake.max(*now);
             }
         }
-        Ok(Progress::PausedUntil(*context.now))
+        Ok(Progress::PausedUntil(*now))
+    }
+
+    /// Returns the hazards that have been found since the last call.
+    ///
+    /// A thread that wins a race often reads memory before it is written. So a read of unwritten
+    /// memory is held back until the launch `has_ended`, and counts only if there was no such race.
+    pub(crate) fn take_hazards(&mut self, has_ended: bool) -> Vec<Hazard> {
+        let (mut hazards, unwritten): (Vec<_>, Vec<_>) = mem::take(&mut self.state.hazards)
+            .into_iter()
+            .partition(|hazard| hazard.kind != HazardKind::UnwrittenRead);
+        if !has_ended {
+            self.state.hazards = unwritten;
+        } else if !self.state.hazard_kinds.contains(&HazardKind::SharedRace) {
+            hazards.extend(unwritten);
+        }
+        hazards
+    }
+
+    /// Whether the kernel waited for the earlier kernels before it let the later ones start.
+    pub(crate) fn waits_before_later_kernels(&self) -> bool {
+        self.state.waits_before_later_kernels
     }
 }

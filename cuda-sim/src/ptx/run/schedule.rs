@@ -4,7 +4,7 @@
 //! branches join. A path that uses up a whole time slice yields to the others, because it may be
 //! spinning on a lock that one of them holds.
 
-use super::context::{BlockState, Context};
+use super::context::Context;
 use super::warp::{Path, READY, State, Warp};
 use crate::ptx::error::Fault;
 
@@ -13,18 +13,13 @@ const TIME_SLICE: u64 = 2_000;
 
 impl Warp {
     /// Runs the warp until no path is ready, or for one time slice.
-    pub(super) fn run(
-        &mut self,
-        block: &mut BlockState,
-        context: &mut Context,
-    ) -> Result<(), Fault> {
+    pub(super) fn run(&mut self, context: &mut Context) -> Result<(), Fault> {
         let end = *context.now + TIME_SLICE;
         while let Some(mut path) = self.take_next(*context.now) {
             loop {
                 *context.now += 1;
                 let pc = path.pc;
-                self.step(&mut path, block, context)
-                    .map_err(|fault| self.fault(block, context, pc, fault))?;
+                self.step(&mut path, context).map_err(|fault| self.fault(context, pc, fault))?;
                 // The path keeps running unless it jumped, or caught up with another path.
                 let can_continue = self.paths.is_empty()
                     || (path.pc == pc + 1 && self.paths.iter().all(|other| other.pc != path.pc));
@@ -36,7 +31,7 @@ impl Warp {
             if path.lanes != 0 {
                 self.paths.push(path);
             }
-            self.complete_collectives(block, context);
+            self.complete_collectives(context);
             if *context.now >= end {
                 break;
             }
@@ -44,7 +39,8 @@ impl Warp {
         Ok(())
     }
 
-    /// Removes the path that runs next, merged with all other ready paths at the same position.
+    /// Removes the path that runs next, merged with all other paths at the same position that
+    /// are ready or are waiting to converge.
     fn take_next(&mut self, now: u64) -> Option<Path> {
         let is_ready = |path: &Path| matches!(path.state, State::ReadyAt(time) if time <= now);
         let ready = self.paths.iter().enumerate().filter(|(_, path)| is_ready(path));
@@ -57,7 +53,8 @@ impl Warp {
         path.state = READY;
         self.paths.retain_mut(|other| {
             other.has_yielded &= !is_new_round;
-            let joins = is_ready(other) && other.pc == path.pc && other.callers == path.callers;
+            let can_join = is_ready(other) || other.state == State::Converging;
+            let joins = can_join && other.pc == path.pc && other.callers == path.callers;
             if joins {
                 path.lanes |= other.lanes;
             }

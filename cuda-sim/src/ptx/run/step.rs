@@ -1,12 +1,9 @@
 //! Executes one instruction for the lanes of one path.
 
-use super::context::{BlockState, Context};
-use super::spaces::{Spaces, load, store};
+use super::context::Context;
 use super::warp::{LaneFault, Path, State, Warp, select};
-use crate::ptx::access::Access;
-use crate::ptx::compound::Execution;
 use crate::ptx::error::Cause;
-use crate::ptx::program::{Address, Compound, Lanes, Operation, each_lane, window};
+use crate::ptx::program::{LaneFn, Lanes, Operation, Register, Source};
 
 /// The longest time that `nanosleep` sleeps, in nanoseconds.
 const MAX_SLEEP: u32 = 1_000_000;
@@ -14,21 +11,15 @@ const MAX_SLEEP: u32 = 1_000_000;
 impl Warp {
     /// Executes the instruction that `path` is at, and moves the path on.
     #[inline]
-    pub(super) fn step(
-        &mut self,
-        path: &mut Path,
-        block: &mut BlockState,
-        context: &mut Context,
-    ) -> Result<(), LaneFault> {
+    pub(super) fn step(&mut self, path: &mut Path, context: &mut Context) -> Result<(), LaneFault> {
         let instruction = &context.launch.program.code[path.pc];
-        let lanes = match instruction.guard {
-            Some(guard) => {
-                select(path.lanes, &self.read(guard, path, block, context), |predicate| {
-                    predicate & 1 == 1
-                })
+        let mut lanes = path.lanes;
+        if let Some(guard) = instruction.guard {
+            lanes = self.true_lanes(guard, path, context);
+            if !self.marks.is_empty() {
+                self.check_guard(guard, path, context);
             }
-            None => path.lanes,
-        };
+        }
         if lanes == 0 {
             path.pc += 1;
             return Ok(());
@@ -36,60 +27,23 @@ impl Warp {
 
         match &instruction.operation {
             Operation::Compute { sources, results } => {
-                for (index, &source) in sources.iter().enumerate() {
-                    self.inputs[index] = self.read(source, path, block, context);
-                }
-                for (register, compute) in results {
-                    compute(
-                        &self.inputs,
-                        lanes,
-                        &mut self.registers[path.frame.first_register + register],
-                    );
-                }
+                self.compute(sources, results, lanes, path, context);
             }
-            Operation::Load { address, element, access, results } => {
-                let addresses = self.addresses(address, path, block, context);
-                let size = element.size();
-                let mut spaces = Spaces::new(&mut self.local, path, block, context);
-                for lane in each_lane(lanes) {
-                    let bytes =
-                        spaces.bytes(lane, addresses[lane], size * results.len(), *access)?;
-                    for (index, register) in results.iter().enumerate() {
-                        let value = element.extend(load(&bytes[index * size..][..size]));
-                        self.registers[path.frame.first_register + register][lane] = value as u64;
-                    }
-                }
+            Operation::Load(load) => self.load(load, lanes, path, context)?,
+            Operation::Store(store) => self.store(store, lanes, path, context)?,
+            Operation::Atomic(atomic) => self.atomic(atomic, lanes, path, context)?,
+            &Operation::Fence(scope) => context.fence(self.number, self.widen(lanes), scope),
+            Operation::AsyncCopy(copy) => self.async_copy(copy, lanes, path, context)?,
+            Operation::Mbarrier(mbarrier) => self.mbarrier(mbarrier, lanes, path, context)?,
+            Operation::Compound(compound) if !compound.is_warp_wide || lanes == u32::MAX => {
+                self.compound(compound, lanes, path, context)?;
             }
-            Operation::Store { address, element, access, values } => {
-                let addresses = self.addresses(address, path, block, context);
-                let size = element.size();
-                for (index, &value) in values.iter().enumerate() {
-                    self.inputs[index] = self.read(value, path, block, context);
-                }
-                let mut spaces = Spaces::new(&mut self.local, path, block, context);
-                for lane in each_lane(lanes) {
-                    let bytes =
-                        spaces.bytes(lane, addresses[lane], size * values.len(), *access)?;
-                    for index in 0..values.len() {
-                        store(&mut bytes[index * size..][..size], self.inputs[index][lane]);
-                    }
-                }
+            Operation::ArriveAtClusterBarrier => self.arrive_at_cluster_barrier(lanes, context),
+            Operation::WaitForEarlierKernels => {
+                self.is_early = false;
+                context.grid.waits_before_later_kernels |= !self.has_started_later_kernels;
             }
-            Operation::Atomic { address, element, operands, update, old } => {
-                let addresses = self.addresses(address, path, block, context);
-                let [b, c] = operands.map(|operand| self.read(operand, path, block, context));
-                let mut spaces = Spaces::new(&mut self.local, path, block, context);
-                for lane in each_lane(lanes) {
-                    let bytes =
-                        spaces.bytes(lane, addresses[lane], element.size(), Access::AtomicWrite)?;
-                    let value = load(bytes);
-                    store(bytes, update(value, b[lane], c[lane]));
-                    self.registers[path.frame.first_register + old][lane] = value;
-                }
-            }
-            Operation::Compound(compound) => {
-                self.compound(compound, lanes, path, block, context)?
-            }
+            Operation::StartLaterKernels => self.has_started_later_kernels = true,
             Operation::NotModelled(what) => {
                 return Err((lanes.trailing_zeros() as usize, Cause::NotModelled(what.clone())));
             }
@@ -101,37 +55,46 @@ impl Warp {
                     skipping.pc += 1;
                     self.paths.push(skipping);
                 }
-                return self.control(operation, path, block, context);
+                return self.control(operation, path, context);
             }
         }
         path.pc += 1;
         Ok(())
     }
 
-    fn compound(
+    #[inline]
+    fn compute(
         &mut self,
-        compound: &Compound,
+        sources: &[Source],
+        results: &[(Register, LaneFn)],
         lanes: u32,
         path: &Path,
-        block: &mut BlockState,
-        context: &mut Context,
-    ) -> Result<(), LaneFault> {
-        if compound.is_warp_wide && lanes != u32::MAX {
-            let cause = Cause::Undefined("runs a warp-wide instruction without its whole warp");
-            return Err((lanes.trailing_zeros() as usize, cause));
+        context: &Context,
+    ) {
+        if !self.marks.is_empty() {
+            self.mark_results(sources, results, lanes, path, context);
         }
-        let resolve = |address| self.addresses(address, path, block, context);
-        let addresses = &compound.address.as_ref().map(resolve).unwrap_or_default();
-        let read = |&source| self.read(source, path, block, context);
-        let sources = &Vec::from_iter(compound.sources.iter().map(read));
-        let results = &mut vec![Lanes::default(); compound.results.len()];
-        let memory = &mut Spaces::new(&mut self.local, path, block, context);
-        (compound.execute)(Execution { lanes, addresses, sources, results, memory })?;
-        for (&register, values) in compound.results.iter().zip(results) {
-            let register = self.register_mut(path, register);
-            each_lane(lanes).for_each(|lane| register[lane] = values[lane]);
+        // A register is read in place, unless the instruction also writes it.
+        let mut in_place = [None; 4];
+        for (index, &source) in sources.iter().enumerate() {
+            match source {
+                Source::Register(register) if results.iter().all(|result| result.0 != register) => {
+                    in_place[index] = Some(register);
+                }
+                Source::Constant(value) => self.inputs[index].fill(value),
+                _ => self.inputs[index] = self.read(source, path, context),
+            }
         }
-        Ok(())
+        for &(target, ref compute) in results {
+            let (before, rest) = self.registers[path.frame.first_register..].split_at_mut(target);
+            let (result, after) = rest.split_first_mut().expect("the frame has the register");
+            let input = |index: usize| match in_place[index] {
+                Some(register) if register < target => &before[register],
+                Some(register) => &after[register - target - 1],
+                None => &self.inputs[index],
+            };
+            compute([input(0), input(1), input(2), input(3)], lanes, result);
+        }
     }
 
     /// Executes an instruction that can jump, wait or end threads, for all of the path's lanes.
@@ -139,43 +102,54 @@ impl Warp {
         &mut self,
         operation: &Operation,
         path: &mut Path,
-        block: &mut BlockState,
         context: &mut Context,
     ) -> Result<(), LaneFault> {
-        let first = path.lanes.trailing_zeros() as usize;
+        let first = path.first_lane();
+        let undefined = |what| (first, Cause::Undefined(what));
         match operation {
             Operation::Branch { index, targets } => {
-                let index = self.split_by_value(
-                    &self.read(*index, path, block, context),
-                    path,
-                    u32::MAX.into(),
-                );
-                let out_of_range = (
-                    first,
-                    Cause::Undefined("branches with an index outside its table of targets"),
-                );
-                path.pc = *targets.get(index as usize).ok_or(out_of_range)?;
+                let index = match *index {
+                    Source::Constant(index) => index,
+                    _ => self.split_by_value(
+                        &self.read(*index, path, context),
+                        path,
+                        u32::MAX.into(),
+                    ),
+                };
+                let target = targets.get(index as usize);
+                path.pc = *target.ok_or_else(|| {
+                    undefined("branches with an index outside its table of targets")
+                })?;
             }
             Operation::Call(call) => {
-                let function = self.read(call.function, path, block, context);
+                let function = self.read(call.function, path, context);
                 let function = self.split_by_value(&function, path, u64::MAX);
-                self.call(call, function, path, block, context)?;
+                self.call(call, function, path, context)?;
             }
             Operation::Return if !path.callers.is_empty() => self.return_to_caller(path, context),
             Operation::Return | Operation::Exit => {
                 self.alive &= !path.lanes;
+                context.block_mut().alive -= path.lanes.count_ones();
                 path.lanes = 0;
+                if context.block().alive == 0 {
+                    context.check_visitors();
+                }
             }
             Operation::Trap => return Err((first, Cause::Trap)),
             Operation::Sleep(time) => {
-                let time = self.read(*time, path, block, context)[first] as u32;
+                let time = self.read(*time, path, context)[first] as u32;
                 path.state = State::ReadyAt(*context.now + u64::from(time.min(MAX_SLEEP)));
                 path.pc += 1;
             }
-            Operation::Collective(collective) => {
-                self.arrive_at_collective(collective, path, block, context)?
+            Operation::Compound(_) if self.alive == u32::MAX => path.state = State::Converging,
+            Operation::Compound(_) => {
+                return Err(undefined("runs a warp-wide instruction without its whole warp"));
             }
-            Operation::Barrier(barrier) => self.arrive_at_barrier(barrier, path, block, context)?,
+            Operation::Collective(collective) => {
+                self.arrive_at_collective(collective, path, context)?
+            }
+            Operation::Barrier(barrier) => self.arrive_at_barrier(barrier, path, context)?,
+            Operation::WaitAtClusterBarrier => self.wait_at_cluster_barrier(path, context),
             _ => unreachable!("`step` executes the others"),
         }
         Ok(())
@@ -184,29 +158,11 @@ impl Warp {
     /// Returns the first lane's value, masked with `mask`. Lanes with a different value move to a
     /// new path, which executes the same instruction later.
     fn split_by_value(&mut self, values: &Lanes, path: &mut Path, mask: u64) -> u64 {
-        let first = values[path.lanes.trailing_zeros() as usize] & mask;
+        let first = values[path.first_lane()] & mask;
         let others = select(path.lanes, values, |value| value & mask != first);
         if others != 0 {
             self.paths.push(path.split(others));
         }
         first
-    }
-
-    /// Computes each lane's generic address for a memory operand.
-    #[inline]
-    fn addresses(
-        &self,
-        address: &Address,
-        path: &Path,
-        block: &BlockState,
-        context: &Context,
-    ) -> Lanes {
-        let (window, mask) =
-            if address.is_shared { (window::SHARED, 0xFFFF_FFFF) } else { (0, u64::MAX) };
-        let mut addresses = self.read(address.base, path, block, context);
-        for base in &mut addresses {
-            *base = window | base.wrapping_add(address.offset) & mask;
-        }
-        addresses
     }
 }
