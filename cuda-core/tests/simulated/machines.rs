@@ -121,7 +121,8 @@ fn a_device_too_new_for_nvrtc_gets_ptx_and_one_too_old_gets_an_error() {
 
 #[test]
 fn errors_name_the_missing_hardware_or_driver_version() {
-    Machine::new().driver_version(12, 4).run(|_| {
+    let textures = Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH;
+    Machine::new().driver_version(12, 4).attribute(textures, 0).run(|_| {
         let device = device();
         let kind = ErrorKind::Unsupported;
         let memory = Buffer::<f32>::zeros(&device.new_stream().unwrap(), 64).unwrap();

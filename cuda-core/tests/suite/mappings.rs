@@ -306,8 +306,7 @@ fn fills_copies_and_launches_work_in_tasks_captures_and_steps() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn arrays_and_textures_work_with_every_kind_of_memory_on_a_gpu() {
+fn arrays_and_textures_work_with_every_kind_of_memory() {
     const FETCH: &str = r#"
         extern "C" __global__ void fetch(cudaTextureObject_t from, unsigned char* to, unsigned n) {
             unsigned i = blockIdx.x * blockDim.x + threadIdx.x;

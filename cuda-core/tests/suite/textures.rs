@@ -107,8 +107,7 @@ fn invalid_array_and_mipmap_shapes_are_errors() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn arrays_of_every_shape_hold_their_values_and_are_sampled_on_a_gpu() {
+fn arrays_of_every_shape_hold_their_values_and_are_sampled() {
     let [a] = streams();
     for (shape, fetch, point, expected) in [
         ([5].into(), "tex1D<float>(t, p.x)", [3.5, 0.0, 0.0, 0.0], 3.0),
@@ -140,8 +139,7 @@ fn arrays_of_every_shape_hold_their_values_and_are_sampled_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn regions_are_copied_into_and_out_of_an_array_on_a_gpu() {
+fn regions_are_copied_into_and_out_of_an_array() {
     let [a] = streams();
     let mut image = array([4, 3], &[0u16; 12]);
     let mut linear = Buffer::from_slice(&a, &[1u16, 2, 3, 4, 5, 6]).unwrap();
@@ -157,8 +155,7 @@ fn regions_are_copied_into_and_out_of_an_array_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn sampling_blends_wraps_and_normalizes_on_a_gpu() {
+fn sampling_blends_wraps_and_normalizes() {
     let ramp = array([4], &[0f32, 10.0, 20.0, 30.0]);
     let new = Sampling::new;
     let at = |sampling, xs| {
@@ -188,8 +185,7 @@ fn sampling_blends_wraps_and_normalizes_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn a_mipmaps_levels_are_filled_and_blended_on_a_gpu() {
+fn a_mipmaps_levels_are_filled_and_blended() {
     let [a] = streams();
     let mut mipmap = Mipmap::<f32>::uninit(&device(), [8, 2], 4).unwrap();
     for (number, [width, height]) in (0..).zip([[8, 2], [4, 1], [2, 1], [1, 1]]) {
@@ -215,8 +211,7 @@ fn a_mipmaps_levels_are_filled_and_blended_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn textures_read_linear_and_pitched_buffers_on_a_gpu() {
+fn textures_read_linear_and_pitched_buffers() {
     let [a] = streams();
     let memory = Buffer::from_slice(&a, &floats(21)).unwrap();
     let linear = Texture::of_slice(&memory, Sampling::new()).unwrap();
@@ -241,8 +236,7 @@ fn textures_read_linear_and_pitched_buffers_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn uses_of_an_array_are_ordered_and_a_graph_keeps_it_alive_on_a_gpu() {
+fn uses_of_an_array_are_ordered_and_a_graph_keeps_it_alive() {
     let [a, b, c] = streams();
     let grid = Grid::new([1, 1], [4, 2]);
     let add_x = compiled::<(Surface,)>(SURFACES, "add_x");
@@ -287,8 +281,7 @@ fn uses_of_an_array_are_ordered_and_a_graph_keeps_it_alive_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn an_array_is_freed_when_its_last_handle_is_dropped_and_not_later_on_a_gpu() {
+fn an_array_is_freed_when_its_last_handle_is_dropped_and_not_later() {
     let [a] = streams();
     let add_x = compiled::<(Surface,)>(SURFACES, "add_x");
     let mut image = array([4, 2], &[0u32; 8]);

@@ -269,3 +269,23 @@ fn order(world: &mut World, earlier: Handle, later: Handle) -> Status {
     world.enqueue_wait(later, marker);
     Ok(())
 }
+
+/// Queues all of the `copies`, or none of them if any is out of bounds.
+///
+/// # Safety
+///
+/// Each copy must meet the requirements of [`copy`].
+pub(super) unsafe fn copy_all(
+    world: &mut Locked,
+    copies: &[LinearCopy],
+    stream: Option<Handle>,
+) -> Status {
+    for row in copies.iter().filter(|row| row.len > 0) {
+        row.classify(world)?;
+    }
+    for row in copies {
+        // SAFETY: the caller guarantees that each copy meets the requirements.
+        unsafe { copy(world, row.to, row.from, row.len, stream) }?;
+    }
+    Ok(())
+}

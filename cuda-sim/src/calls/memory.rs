@@ -34,7 +34,7 @@ exports!(
     }
 
     fn cuMemAlloc_v2(world: _, address: *mut u64, len: usize) {
-        output(address)?.set(allocate(world, len)?)
+        output(address)?.set(allocate(world, len, MemoryKind::Device)?)
     }
 
     fn cuMemAllocPitch_v2(
@@ -48,7 +48,7 @@ exports!(
         ensure(matches!(element_bytes, 4 | 8 | 16))?;
         let padded = width.checked_next_multiple_of(GRANULARITY).ok_or(OUT_OF_MEMORY)?;
         output(pitch)?.set(padded)?;
-        output(address)?.set(allocate(world, padded.saturating_mul(height))?)
+        output(address)?.set(allocate(world, padded.saturating_mul(height), MemoryKind::Device)?)
     }
 
     fn cuMemGetAddressRange_v2(world: _, start: *mut u64, len: *mut usize, address: u64) {
@@ -130,7 +130,8 @@ pub(super) fn begin_synchronous_call(world: &mut World) -> Status<Handle> {
     Ok(context)
 }
 
-fn allocate(world: &mut World, len: usize) -> Status<u64> {
+/// Allocates memory on the device of the current context.
+pub(super) fn allocate(world: &mut World, len: usize, kind: MemoryKind) -> Status<u64> {
     let context = begin_synchronous_call(world)?;
     ensure(len > 0)?;
     let device = world.contexts[context].device;
@@ -138,7 +139,7 @@ fn allocate(world: &mut World, len: usize) -> Status<u64> {
     let charge = world.charge(Location::Device(device), rounded)?;
     let backing =
         Backing::for_device(Location::Device(device), len, Contents::Poisoned, Some(charge))?;
-    world.space.add(backing, MemoryKind::Device, Some(context), DeviceSet::only(device))
+    world.space.add(backing, kind, Some(context), DeviceSet::only(device))
 }
 
 /// Allocates memory that the host can access. A length of 0 gives a null address.
@@ -176,7 +177,7 @@ pub(super) fn allocation_at(world: &mut World, address: u64) -> Status<&mut Mapp
 
 /// Waits for the work of an allocation's context, and then frees the allocation. `call` names the
 /// call for reports, and `accepts` says which kinds of memory it can free.
-fn wait_and_free(
+pub(super) fn wait_and_free(
     world: &mut Locked,
     address: u64,
     call: &'static str,

@@ -11,10 +11,11 @@
 //! - `symbols` lists the modelled functions, and defines a stub for each of the others.
 
 mod arguments;
+mod arrays;
+mod batched_copies;
 mod block_sizes;
 mod captures;
 mod clusters;
-mod compound_copies;
 mod contexts;
 mod copies;
 mod devices;
@@ -35,6 +36,7 @@ mod memory;
 mod modules;
 mod nodes;
 mod partitions;
+mod pitched_copies;
 mod pointers;
 mod pools;
 mod settings;
@@ -42,6 +44,7 @@ mod shared_events;
 mod sharing;
 mod streams;
 mod symbols;
+mod textures;
 mod values;
 mod versions;
 mod virtual_memory;

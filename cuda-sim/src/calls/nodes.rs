@@ -12,12 +12,12 @@ use cuda_sys::driver::{
 
 use super::arguments::{input, output};
 use super::clusters::{check_attributes, set_attribute};
-use super::compound_copies::single_row;
 use super::entry::exports;
 use super::fills::fill_work;
 use super::launches::LaunchRequest;
 use super::libraries::resolve_function;
 use crate::ptx::{Launch, LaunchAttributes};
+use super::pitched_copies::single_row;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Action, HostFunction, Job, Module, Node, Source, Target, Work, World};
@@ -151,7 +151,7 @@ pub(super) unsafe fn read_job(
                 request.to_work(world)?
             }
             Type::CU_GRAPH_NODE_TYPE_MEMCPY => {
-                single_row(&members.memcpy.copyParams)?.to_work(world)?
+                single_row(world, &members.memcpy.copyParams)?.to_work(world)?
             }
             Type::CU_GRAPH_NODE_TYPE_MEMSET => {
                 let fill = &members.memset;

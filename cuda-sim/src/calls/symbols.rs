@@ -57,14 +57,15 @@ macro_rules! modelled {
 }
 
 modelled! { $
+    arrays: cuArrayCreate_v2 cuArray3DCreate_v2 cuArrayGetDescriptor_v2 cuArray3DGetDescriptor_v2
+        cuArrayDestroy cuMipmappedArrayCreate cuMipmappedArrayGetLevel cuMipmappedArrayDestroy;
+    batched_copies: cuMemcpyBatchAsync cuMemcpyBatchAsync_v2;
     block_sizes: cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
         cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags;
     captures: cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph
         cuStreamIsCapturing cuStreamGetCaptureInfo_v3 cuStreamUpdateCaptureDependencies_v2
         cuStreamEndCapture;
     clusters: cuOccupancyMaxActiveClusters cuOccupancyMaxPotentialClusterSize;
-    compound_copies: cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync cuMemcpyBatchAsync
-        cuMemcpyBatchAsync_v2;
     contexts: cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxGetState
         cuCtxCreate_v3 cuCtxCreate_v4 cuCtxDestroy_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
         cuCtxSetCurrent cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuCtxGetStreamPriorityRange
@@ -109,6 +110,9 @@ modelled! { $
         cuGraphKernelNodeCopyAttributes;
     partitions: cuDeviceGetDevResource cuDevSmResourceSplitByCount cuDevResourceGenerateDesc
         cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate;
+    pitched_copies: cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy2DAsync_v2 cuMemcpy3D_v2
+        cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync cuMemcpyHtoA_v2 cuMemcpyAtoH_v2 cuMemcpyDtoA_v2
+        cuMemcpyAtoD_v2;
     pointers: cuPointerGetAttribute cuPointerGetAttributes;
     pools: cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuMemPoolCreate cuMemPoolDestroy
         cuMemPoolTrimTo cuMemPoolGetAttribute cuMemPoolSetAttribute cuMemAllocAsync
@@ -123,6 +127,7 @@ modelled! { $
     streams: cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetPriority
         cuStreamGetFlags cuStreamGetId cuStreamGetCtx cuStreamGetCtx_v2 cuStreamQuery
         cuStreamSynchronize cuLaunchHostFunc cuStreamAddCallback cuStreamGetDevice;
+    textures: cuTexObjectCreate cuTexObjectDestroy cuSurfObjectCreate cuSurfObjectDestroy;
     values: cuStreamWaitValue64_v2 cuStreamWriteValue64_v2;
     virtual_memory: cuMemGetAllocationGranularity cuMemAddressReserve cuMemAddressFree
         cuMemCreate cuMemRelease cuMemMap cuMemUnmap cuMemSetAccess;

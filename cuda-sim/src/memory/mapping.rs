@@ -26,6 +26,12 @@ pub(crate) enum MemoryKind {
     FreeQueued,
     /// With `cuMemMap`.
     Virtual,
+    /// For an array or a mipmap.
+    Array,
+    /// For the descriptor of a texture object.
+    Texture,
+    /// For the descriptor of a surface object.
+    Surface,
 }
 
 /// The advice and the last prefetch that the program has given for managed memory.
@@ -129,6 +135,9 @@ impl fmt::Display for Mapping {
             MemoryKind::Managed(_) => "managed memory",
             MemoryKind::Pooled(_) | MemoryKind::FreeQueued => "pooled memory",
             MemoryKind::Virtual => "mapped memory",
+            MemoryKind::Array => "an array",
+            MemoryKind::Texture => "a texture object",
+            MemoryKind::Surface => "a surface object",
         };
         write!(f, "the {} bytes of {kind} at {:#x}", self.backing.len, self.range.start)?;
         match self.backing.location() {

@@ -56,6 +56,8 @@ pub(crate) enum Cause {
         address: u64,
         size: usize,
     },
+    /// An access to a surface is outside it. The first coordinate counts bytes.
+    OutsideSurface([i64; 3]),
     /// The kernel does something that is undefined on a GPU, such as `"overflows its stack"`.
     Undefined(&'static str),
     /// The kernel reaches an instruction or a register that the interpreter lacks.
@@ -75,6 +77,9 @@ impl fmt::Display for Cause {
             ),
             Self::Misaligned { address, size } => {
                 write!(f, "accesses {size} bytes at {address:#x}, which is misaligned")
+            }
+            Self::OutsideSurface([x, y, z]) => {
+                write!(f, "accesses byte {x} of row {y} of plane {z}, which is outside its surface")
             }
             Self::Undefined(what) => f.write_str(what),
             Self::NotModelled(what) => write!(f, "uses {what}, which the simulator does not model"),

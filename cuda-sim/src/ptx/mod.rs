@@ -33,12 +33,14 @@ mod scope;
 mod signature;
 mod source;
 mod specialized;
+mod texture;
 mod types;
 
 pub(crate) use access::{Access, GlobalMemory, POISON};
 pub(crate) use error::{Cause, Fault, Hazard, HazardKind, ParseError};
 pub(crate) use program::{Kernel, Program, StateSpace, Variable};
 pub(crate) use run::{Conditions, DeviceNodes, Grid, Launch, LaunchAttributes, Progress, volume};
+pub(crate) use texture::{Descriptor, Image, Sampler, channel_bytes};
 
 #[cfg(test)]
 mod tests;

@@ -35,8 +35,8 @@ mod work;
 
 pub(crate) use self::lookup::NULL_STREAM;
 pub(crate) use self::objects::{
-    Context, Edge, Event, Executable, Function, Library, LibraryKernel, Module, Node, Partition,
-    Physical, Recording, SharedEvent, Stream, StreamKind,
+    Array, Context, Edge, Event, Executable, Function, Library, LibraryKernel, Mipmap, Module,
+    Node, Partition, Physical, Recording, SharedEvent, Stream, StreamKind,
 };
 pub(crate) use self::queues::WAKE_BACKGROUND;
 pub(crate) use self::state::{InjectedFailure, World};

@@ -8,7 +8,7 @@ use cuda_sys::driver::{CUfunc_cache, CUgraphEdgeData, CUresult, CUstreamCaptureM
 use super::work::{Action, Job, Marker, Plan, QueueId};
 use crate::clock::{Clock, Operation, Sequence};
 use crate::memory::{Backing, Budget, SharedFile};
-use crate::ptx::{Grid, Program};
+use crate::ptx::{Grid, Image, Program};
 use crate::table::Handle;
 
 pub(crate) struct Device {
@@ -206,6 +206,23 @@ pub(crate) struct Physical {
     pub(crate) backing: Arc<Backing>,
     pub(crate) is_shareable: bool,
     pub(crate) allows_rdma: bool,
+}
+
+/// A CUDA array. Its memory is a mapping that the program gets no pointer to.
+#[derive(Clone, Copy)]
+pub(crate) struct Array {
+    pub(crate) context: Handle,
+    pub(crate) image: Image,
+    /// The `CUDA_ARRAY3D_*` flags.
+    pub(crate) flags: u32,
+    /// Whether a mipmap owns the array.
+    pub(crate) is_level: bool,
+}
+
+pub(crate) struct Mipmap {
+    pub(crate) whole: Array,
+    /// The handle of each level's array.
+    pub(crate) levels: Vec<Handle>,
 }
 
 /// Code that is loaded into each context when that context first needs it.

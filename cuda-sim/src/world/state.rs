@@ -8,8 +8,8 @@ use std::time::Instant;
 use cuda_sys::driver::CUresult;
 
 use super::objects::{
-    Capture, Context, Device, Event, Executable, Function, Graph, Library, LibraryKernel, Module,
-    Node, Partition, Physical, Queue, Stream, StreamKind, Thread,
+    Array, Capture, Context, Device, Event, Executable, Function, Graph, Library, LibraryKernel,
+    Mipmap, Module, Node, Partition, Physical, Queue, Stream, StreamKind, Thread,
 };
 use super::work::{HostCall, Marker, QueueId};
 use crate::clock::{Clock, Operation};
@@ -64,6 +64,8 @@ pub(crate) struct World {
     pub(crate) executables: Table<Executable>,
     pub(crate) pools: Table<Arc<Mutex<Pool>>>,
     pub(crate) physical: Table<Physical>,
+    pub(crate) arrays: Table<Array>,
+    pub(crate) mipmaps: Table<Mipmap>,
     pub(crate) space: AddressSpace,
     /// The captures that have not ended, by their ids.
     pub(crate) captures: BTreeMap<u64, Capture>,
@@ -130,6 +132,8 @@ impl World {
             executables: Table::new("executable graph", 7, recycles),
             pools: Table::new("memory pool", 8, recycles),
             physical: Table::new("physical allocation", 9, recycles),
+            arrays: Table::new("array", 15, recycles),
+            mipmaps: Table::new("mipmap", 16, recycles),
             space: AddressSpace::new(config.devices > 1),
             captures: BTreeMap::new(),
             queues: BTreeMap::new(),

@@ -18,6 +18,12 @@ impl World {
         for module in self.modules.handles(|module| module.context == context) {
             self.remove_module(module)?;
         }
+        for array in self.arrays.handles(|array| array.context == context) {
+            self.arrays.remove(array)?;
+        }
+        for mipmap in self.mipmaps.handles(|mipmap| mipmap.whole.context == context) {
+            self.mipmaps.remove(mipmap)?;
+        }
         let serial = self.next_serial();
         self.space.remove_all_of(context, serial);
 

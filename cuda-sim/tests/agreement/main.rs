@@ -7,15 +7,19 @@
 #[path = "../support/raw.rs"]
 mod raw;
 
+#[path = "../support/images.rs"]
+mod images;
+
+mod arrays;
 mod capture;
 mod contexts;
-
 mod graphs;
 mod host_and_shared;
 mod kernels;
 mod limits;
 mod loading;
 mod memory;
+mod settings;
 
 use cuda_sim::{Machine, ReportKind};
 

@@ -4,10 +4,14 @@
 #[path = "../support/raw.rs"]
 mod raw;
 
+#[path = "../support/images.rs"]
+mod images;
+
 mod control;
 mod misuse;
 mod process;
 mod races;
+mod textures;
 
 use cuda_sim::{Machine, Report, ReportKind, Sim};
 
