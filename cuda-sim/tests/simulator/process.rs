@@ -22,7 +22,7 @@ fn execute(program: &str) {
                 fill(stream, x, 1);
             }
         }
-        "unmodelled" => assert_eq!(code!(cuTexObjectDestroy(0)), "NOT_SUPPORTED"),
+        "unmodelled" => assert_eq!(code!(cuLinkDestroy(std::ptr::null_mut())), "NOT_SUPPORTED"),
         "schedule" => {
             // Each launch takes the next bit of a word, and sets it to the number of its stream. So
             // the word shows the order in which the launches ran.
@@ -75,7 +75,7 @@ fn a_race_in_work_that_nobody_waited_for_fails_the_process() {
 
 #[test]
 fn leaks_fail_the_process_on_request_and_an_unmodelled_call_does_not() {
-    assert_ends(run("unmodelled", &[]), 0, "cuTexObjectDestroy is not modelled");
+    assert_ends(run("unmodelled", &[]), 0, "cuLinkDestroy is not modelled");
     assert_ends(run("unmodelled", &[("CUDA_SIM_LEAKS", "1")]), 66, "16 bytes of device memory");
 }
 
