@@ -1,7 +1,7 @@
 //! What the simulator reports about a kernel: races between its threads, reads of unwritten shared
 //! memory, early accesses of a programmatic launch, and instructions that are not modelled.
 
-use cuda_core::{Buffer, ErrorKind, Graph, Grid, Kernel, Launch, Stream, Task};
+use cuda_core::{Buffer, ErrorKind, Graph, Grid, Image, Kernel, Launch, Module, Stream, Task};
 use cuda_sim::{Machine, Report, ReportKind, Sim};
 
 use crate::errors::assert_fails;
@@ -180,6 +180,32 @@ fn what_is_not_modelled_stops_only_a_launch_that_reaches_it() {
             unsafe { kernel.launch(&a, one_thread(), (&mut x, 0)) }.unwrap();
             assert_eq!(x.to_vec(&a).unwrap(), [which as u32]);
         }
+    });
+}
+
+#[test]
+fn unmodelled_declarations_and_directives_stop_only_the_kernels_that_use_them() {
+    let ptx = ".version 8.0\n.target sm_75\n.address_size 64
+        .global .texref picture;
+        .entry uses_reference() { .reg .b64 handle; mov.u64 handle, picture; }
+        .entry has_directive() .blocksareclusters { ret; }
+        .entry has_parameter(.param .surfref surface) { ret; }
+        .entry plain() { ret; }";
+    Machine::new().run(|sim| {
+        let [a] = streams();
+        let module = Module::load(&device(), &Image::from_ptx(ptx).unwrap()).unwrap();
+        let run = |name| {
+            // SAFETY: the kernels touch no memory.
+            unsafe { module.kernel::<()>(name).unwrap().launch(&a, one_thread(), ()) }.unwrap();
+            a.synchronize()
+        };
+        for (name, what) in
+            [("uses_reference", "`.texref`"), ("has_directive", "`.blocksareclusters`")]
+        {
+            assert_fails(run(name), ErrorKind::Unsupported, &[]);
+            take_only_report(sim, ReportKind::NotModelled, &[name, what]);
+        }
+        run("plain").unwrap();
     });
 }
 

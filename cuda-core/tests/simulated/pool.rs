@@ -106,8 +106,13 @@ fn assert_ok_or_injected(outcome: Result<()>) {
 /// Builds a pool and runs a fixed sequence of traffic on it, with driver call number `nth` failing.
 /// The traffic continues after an error.
 ///
-/// Returns the pool's statistics if the traffic ended before that call, and otherwise `None`.
-fn run_with_failure(sim: &Sim, builder: PoolBuilder, nth: usize) -> Option<PoolStatistics> {
+/// Adds the pool's statistics to `runs`, and returns whether the traffic got as far as that call.
+fn run_with_failure(
+    sim: &Sim,
+    builder: PoolBuilder,
+    nth: usize,
+    runs: &mut Vec<PoolStatistics>,
+) -> bool {
     let streams = streams::<3>();
     sim.take_calls();
     sim.fail_any(nth, INJECTED);
@@ -115,7 +120,7 @@ fn run_with_failure(sim: &Sim, builder: PoolBuilder, nth: usize) -> Option<PoolS
         Ok(pool) => pool,
         Err(error) => {
             assert_ok_or_injected(Err(error));
-            return None;
+            return true;
         }
     };
     let mut traffic = Traffic::new(&pool, &streams, 2, 3 * MIB);
@@ -126,10 +131,10 @@ fn run_with_failure(sim: &Sim, builder: PoolBuilder, nth: usize) -> Option<PoolS
     drop(traffic);
 
     let calls_made = sim.take_calls().len();
-    let statistics = pool.statistics();
+    runs.push(pool.statistics());
     use_up_injected_failure(nth, calls_made);
     assert_intact(&pool);
-    (calls_made < nth).then_some(statistics)
+    calls_made >= nth
 }
 
 #[test]
@@ -143,24 +148,26 @@ fn a_failure_at_any_call_leaves_the_pool_intact() {
         let [] = streams();
         let leaks_before = count_leaks();
 
-        // Fails each call in turn, and returns the statistics of the run in which none failed.
+        // Fails each call in turn, and returns the statistics of all runs.
         let fail_each_call = |configuration: usize| {
-            let mut nth = 1;
-            loop {
+            let mut runs = Vec::new();
+            for nth in 1.. {
                 let builder = configurations().into_iter().nth(configuration).unwrap();
-                let statistics = run_with_failure(sim, builder, nth);
+                let has_failed = run_with_failure(sim, builder, nth, &mut runs);
                 assert_eq!(sim.take_reports(), [], "pool {configuration}, call {nth}");
                 assert_eq!(count_leaks(), leaks_before, "pool {configuration}, call {nth}");
-                match statistics {
-                    Some(statistics) => return statistics,
-                    None => nth += 1,
+                if !has_failed {
+                    break;
                 }
             }
+            runs
         };
-        let statistics = Vec::from_iter((0..CONFIGURATIONS).map(fail_each_call));
-        // The traffic must have reached the pool's rarer paths.
-        let first = &statistics[0];
-        assert!(first.trades > 0 && first.waits > 0 && first.remapped_bytes > 0, "{statistics:?}");
+        let runs = Vec::from_iter((0..CONFIGURATIONS).map(fail_each_call));
+        // The traffic must have reached the pool's rarer paths. Whether one run does depends on the
+        // schedule.
+        let thorough =
+            runs[0].iter().filter(|run| run.trades > 0 && run.waits > 0 && run.remapped_bytes > 0);
+        assert!(thorough.count() >= runs[0].len() / 10, "{:?}", runs[0]);
     });
 }
 

@@ -37,7 +37,7 @@ fn run_rounds(
 }
 
 fn add_with(stream: &Stream, launch: Launch, x: &mut DeviceSlice<u32>, amount: u32) -> Result<()> {
-    // SAFETY: one thread changes the one element. The simulator starts no launch early.
+    // SAFETY: one thread changes the one element. It waits for earlier kernels first.
     unsafe { KERNELS.add.launch(stream, launch, (x, amount, 1)) }
 }
 

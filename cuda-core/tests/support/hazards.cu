@@ -76,6 +76,17 @@ KERNEL(same_value) {
     x[0] = max(flag[in[1] - 1], 7);
 }
 
+// Each warp loads the matrix that the other wrote. The sleep makes lanes reach the load at different
+// times.
+KERNEL(load_matrix) {
+    __shared__ __align__(16) unsigned s[64];
+    s[T] = in[T];  // @load_matrix
+    if (fixed) __syncthreads();
+    if (T % 2 == 1) __nanosleep(1000);
+    unsigned row = __cvta_generic_to_shared(s + (T < 32 ? 32 : 0) + 4 * (T % 8));
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x[T]) : "r"(row) : "memory");  // @load_matrix
+}
+
 // Shared memory that was never written.
 
 // The lanes without a partial sum read padding, which must not reach the total.
@@ -98,6 +109,18 @@ KERNEL(padded_copy) {
     copy[T] = *reinterpret_cast<unsigned*>(rows[31 - T]);  // @padded_copy
     __syncthreads();
     x[T] = copy[31 - T] & (fixed ? 0xffffff : 0xffffffff);
+}
+
+// Multiplies a matrix by ones. Only its first 5 rows are written, and only their results count.
+KERNEL(padded_product) {
+    __shared__ __align__(16) unsigned rows[8][4];
+    if (T < 20) rows[T / 4][T % 4] = 0x01010101;
+    __syncthreads();
+    unsigned a, sums[2], row = __cvta_generic_to_shared(rows[T % 8]);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(a) : "r"(row) : "memory");  // @padded_product
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%4, %4};"
+                 : "=r"(sums[0]), "=r"(sums[1]) : "r"(a), "r"(0x01010101), "r"(0));
+    if (T < (fixed ? 20 : 24)) x[T] = sums[0];
 }
 
 KERNEL(histogram) {

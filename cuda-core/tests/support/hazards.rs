@@ -47,6 +47,8 @@ pub(crate) fn cases() -> Vec<Case> {
         case("half_warps", [1, 32], 32, |i| i ^ 8, SHARED),
         case("named_barrier", [1, 96], 32, |i| 31 - i, SHARED),
         case("barrier_object", [1, 64], 64, |i| 63 - i, SHARED),
+        case("load_matrix", [1, 64], 64, |i| i ^ 32, SHARED),
+        case("padded_product", [1, 32], 20, |_| 16, UNWRITTEN),
         case("padded_sum", [1, 32], 32, |_| 10f32.to_bits(), UNWRITTEN),
         case("padded_copy", [1, 32], 32, |i| i * 0x01_0101, UNWRITTEN),
         case("histogram", [1, 64], 4, |_| 16, UNWRITTEN),

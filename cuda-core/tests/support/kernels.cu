@@ -28,6 +28,10 @@ __device__ unsigned counter;
 extern "C" {
 
 __global__ void add(unsigned* values, unsigned amount, unsigned n) {
+#if __CUDA_ARCH__ >= 900
+    // Some tests make this a programmatic launch.
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
     if (INDEX < n) values[INDEX] += amount;
 }
 

@@ -163,8 +163,8 @@ impl<'a, 'b> Spaces<'a, 'b> {
             data.copy_from_slice(bytes)
         }
         if access.is_atomic() {
-            self.check(run, Kind::AtomicRead);
             self.observe(run);
+            self.check(run, Kind::AtomicRead);
         } else {
             self.check(run, Kind::Read);
         }
