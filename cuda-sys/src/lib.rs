@@ -35,6 +35,10 @@ mod status;
 #[macro_use]
 mod function;
 
+// The names of the constants of C enums.
+#[macro_use]
+mod enum_names;
+
 // The count of threads that are compiling or linking, which keeps `exit` and `fork` safe.
 mod activity;
 

@@ -233,6 +233,13 @@ fn what_is_not_modelled_fails_and_says_so() {
         assert_eq!(code!(cuLinkDestroy(null_mut())), "NOT_SUPPORTED");
         assert_reports(sim, NotModelled, &["cuLinkDestroy is not modelled"]);
 
+        let which = CUpointer_attribute::CU_POINTER_ATTRIBUTE_P2P_TOKENS;
+        let mut value = [0u64; 2];
+        assert_codes!(
+            cuPointerGetAttribute(value.as_mut_ptr().cast(), which, allocate(16)) => NOT_SUPPORTED,
+        );
+        assert_reports(sim, NotModelled, &["CU_POINTER_ATTRIBUTE_P2P_TOKENS"]);
+
         let [a] = streams();
         let kernel = Kernel::new(r#"if (t == 1) asm volatile("pmevent 1;");"#);
         kernel.launch(a, 1, 0);

@@ -27,53 +27,35 @@ impl nvJitLinkResult {
     pub const NVJITLINK_ERROR_UNSUPPORTED_ARCH: nvJitLinkResult = nvJitLinkResult(17);
     pub const NVJITLINK_ERROR_LTO_NOT_ENABLED: nvJitLinkResult = nvJitLinkResult(18);
 }
+enum_names!(nvJitLinkResult {
+    NVJITLINK_SUCCESS = 0,
+    NVJITLINK_ERROR_UNRECOGNIZED_OPTION = 1,
+    NVJITLINK_ERROR_MISSING_ARCH = 2,
+    NVJITLINK_ERROR_INVALID_INPUT = 3,
+    NVJITLINK_ERROR_PTX_COMPILE = 4,
+    NVJITLINK_ERROR_NVVM_COMPILE = 5,
+    NVJITLINK_ERROR_INTERNAL = 6,
+    NVJITLINK_ERROR_THREADPOOL = 7,
+    NVJITLINK_ERROR_UNRECOGNIZED_INPUT = 8,
+    NVJITLINK_ERROR_FINALIZE = 9,
+    NVJITLINK_ERROR_NULL_INPUT = 10,
+    NVJITLINK_ERROR_INCOMPATIBLE_OPTIONS = 11,
+    NVJITLINK_ERROR_INCORRECT_INPUT_TYPE = 12,
+    NVJITLINK_ERROR_ARCH_MISMATCH = 13,
+    NVJITLINK_ERROR_OUTDATED_LIBRARY = 14,
+    NVJITLINK_ERROR_MISSING_FATBIN = 15,
+    NVJITLINK_ERROR_UNRECOGNIZED_ARCH = 16,
+    NVJITLINK_ERROR_UNSUPPORTED_ARCH = 17,
+    NVJITLINK_ERROR_LTO_NOT_ENABLED = 18,
+});
 impl nvJitLinkResult {
     /// The C name of this code, or `None` if the bindings do not know it.
     pub const fn name(self) -> Option<&'static str> {
-        match self {
-            Self::NVJITLINK_SUCCESS => Some("NVJITLINK_SUCCESS"),
-            Self::NVJITLINK_ERROR_UNRECOGNIZED_OPTION => {
-                Some("NVJITLINK_ERROR_UNRECOGNIZED_OPTION")
-            }
-            Self::NVJITLINK_ERROR_MISSING_ARCH => Some("NVJITLINK_ERROR_MISSING_ARCH"),
-            Self::NVJITLINK_ERROR_INVALID_INPUT => Some("NVJITLINK_ERROR_INVALID_INPUT"),
-            Self::NVJITLINK_ERROR_PTX_COMPILE => Some("NVJITLINK_ERROR_PTX_COMPILE"),
-            Self::NVJITLINK_ERROR_NVVM_COMPILE => Some("NVJITLINK_ERROR_NVVM_COMPILE"),
-            Self::NVJITLINK_ERROR_INTERNAL => Some("NVJITLINK_ERROR_INTERNAL"),
-            Self::NVJITLINK_ERROR_THREADPOOL => Some("NVJITLINK_ERROR_THREADPOOL"),
-            Self::NVJITLINK_ERROR_UNRECOGNIZED_INPUT => {
-                Some("NVJITLINK_ERROR_UNRECOGNIZED_INPUT")
-            }
-            Self::NVJITLINK_ERROR_FINALIZE => Some("NVJITLINK_ERROR_FINALIZE"),
-            Self::NVJITLINK_ERROR_NULL_INPUT => Some("NVJITLINK_ERROR_NULL_INPUT"),
-            Self::NVJITLINK_ERROR_INCOMPATIBLE_OPTIONS => {
-                Some("NVJITLINK_ERROR_INCOMPATIBLE_OPTIONS")
-            }
-            Self::NVJITLINK_ERROR_INCORRECT_INPUT_TYPE => {
-                Some("NVJITLINK_ERROR_INCORRECT_INPUT_TYPE")
-            }
-            Self::NVJITLINK_ERROR_ARCH_MISMATCH => Some("NVJITLINK_ERROR_ARCH_MISMATCH"),
-            Self::NVJITLINK_ERROR_OUTDATED_LIBRARY => {
-                Some("NVJITLINK_ERROR_OUTDATED_LIBRARY")
-            }
-            Self::NVJITLINK_ERROR_MISSING_FATBIN => {
-                Some("NVJITLINK_ERROR_MISSING_FATBIN")
-            }
-            Self::NVJITLINK_ERROR_UNRECOGNIZED_ARCH => {
-                Some("NVJITLINK_ERROR_UNRECOGNIZED_ARCH")
-            }
-            Self::NVJITLINK_ERROR_UNSUPPORTED_ARCH => {
-                Some("NVJITLINK_ERROR_UNSUPPORTED_ARCH")
-            }
-            Self::NVJITLINK_ERROR_LTO_NOT_ENABLED => {
-                Some("NVJITLINK_ERROR_LTO_NOT_ENABLED")
-            }
-            _ => None,
-        }
+        crate::enum_names::find(Self::NAMES, self.0 as i64)
     }
 }
 #[repr(transparent)]
-#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+#[derive(Copy, Clone, Hash, PartialEq, Eq)]
 pub struct nvJitLinkResult(pub ::core::ffi::c_uint);
 impl nvJitLinkInputType {
     pub const NVJITLINK_INPUT_NONE: nvJitLinkInputType = nvJitLinkInputType(0);
@@ -86,6 +68,17 @@ impl nvJitLinkInputType {
     pub const NVJITLINK_INPUT_INDEX: nvJitLinkInputType = nvJitLinkInputType(7);
     pub const NVJITLINK_INPUT_ANY: nvJitLinkInputType = nvJitLinkInputType(10);
 }
+enum_names!(nvJitLinkInputType {
+    NVJITLINK_INPUT_NONE = 0,
+    NVJITLINK_INPUT_CUBIN = 1,
+    NVJITLINK_INPUT_PTX = 2,
+    NVJITLINK_INPUT_LTOIR = 3,
+    NVJITLINK_INPUT_FATBIN = 4,
+    NVJITLINK_INPUT_OBJECT = 5,
+    NVJITLINK_INPUT_LIBRARY = 6,
+    NVJITLINK_INPUT_INDEX = 7,
+    NVJITLINK_INPUT_ANY = 10,
+});
 #[repr(transparent)]
-#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+#[derive(Copy, Clone, Hash, PartialEq, Eq)]
 pub struct nvJitLinkInputType(pub ::core::ffi::c_uint);

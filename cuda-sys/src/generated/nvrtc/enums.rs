@@ -26,50 +26,32 @@ impl nvrtcResult {
     pub const NVRTC_ERROR_CANCELLED: nvrtcResult = nvrtcResult(16);
     pub const NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED: nvrtcResult = nvrtcResult(17);
 }
+enum_names!(nvrtcResult {
+    NVRTC_SUCCESS = 0,
+    NVRTC_ERROR_OUT_OF_MEMORY = 1,
+    NVRTC_ERROR_PROGRAM_CREATION_FAILURE = 2,
+    NVRTC_ERROR_INVALID_INPUT = 3,
+    NVRTC_ERROR_INVALID_PROGRAM = 4,
+    NVRTC_ERROR_INVALID_OPTION = 5,
+    NVRTC_ERROR_COMPILATION = 6,
+    NVRTC_ERROR_BUILTIN_OPERATION_FAILURE = 7,
+    NVRTC_ERROR_NO_NAME_EXPRESSIONS_AFTER_COMPILATION = 8,
+    NVRTC_ERROR_NO_LOWERED_NAMES_BEFORE_COMPILATION = 9,
+    NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID = 10,
+    NVRTC_ERROR_INTERNAL_ERROR = 11,
+    NVRTC_ERROR_TIME_FILE_WRITE_FAILED = 12,
+    NVRTC_ERROR_NO_PCH_CREATE_ATTEMPTED = 13,
+    NVRTC_ERROR_PCH_CREATE_HEAP_EXHAUSTED = 14,
+    NVRTC_ERROR_PCH_CREATE = 15,
+    NVRTC_ERROR_CANCELLED = 16,
+    NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED = 17,
+});
 impl nvrtcResult {
     /// The C name of this code, or `None` if the bindings do not know it.
     pub const fn name(self) -> Option<&'static str> {
-        match self {
-            Self::NVRTC_SUCCESS => Some("NVRTC_SUCCESS"),
-            Self::NVRTC_ERROR_OUT_OF_MEMORY => Some("NVRTC_ERROR_OUT_OF_MEMORY"),
-            Self::NVRTC_ERROR_PROGRAM_CREATION_FAILURE => {
-                Some("NVRTC_ERROR_PROGRAM_CREATION_FAILURE")
-            }
-            Self::NVRTC_ERROR_INVALID_INPUT => Some("NVRTC_ERROR_INVALID_INPUT"),
-            Self::NVRTC_ERROR_INVALID_PROGRAM => Some("NVRTC_ERROR_INVALID_PROGRAM"),
-            Self::NVRTC_ERROR_INVALID_OPTION => Some("NVRTC_ERROR_INVALID_OPTION"),
-            Self::NVRTC_ERROR_COMPILATION => Some("NVRTC_ERROR_COMPILATION"),
-            Self::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => {
-                Some("NVRTC_ERROR_BUILTIN_OPERATION_FAILURE")
-            }
-            Self::NVRTC_ERROR_NO_NAME_EXPRESSIONS_AFTER_COMPILATION => {
-                Some("NVRTC_ERROR_NO_NAME_EXPRESSIONS_AFTER_COMPILATION")
-            }
-            Self::NVRTC_ERROR_NO_LOWERED_NAMES_BEFORE_COMPILATION => {
-                Some("NVRTC_ERROR_NO_LOWERED_NAMES_BEFORE_COMPILATION")
-            }
-            Self::NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID => {
-                Some("NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID")
-            }
-            Self::NVRTC_ERROR_INTERNAL_ERROR => Some("NVRTC_ERROR_INTERNAL_ERROR"),
-            Self::NVRTC_ERROR_TIME_FILE_WRITE_FAILED => {
-                Some("NVRTC_ERROR_TIME_FILE_WRITE_FAILED")
-            }
-            Self::NVRTC_ERROR_NO_PCH_CREATE_ATTEMPTED => {
-                Some("NVRTC_ERROR_NO_PCH_CREATE_ATTEMPTED")
-            }
-            Self::NVRTC_ERROR_PCH_CREATE_HEAP_EXHAUSTED => {
-                Some("NVRTC_ERROR_PCH_CREATE_HEAP_EXHAUSTED")
-            }
-            Self::NVRTC_ERROR_PCH_CREATE => Some("NVRTC_ERROR_PCH_CREATE"),
-            Self::NVRTC_ERROR_CANCELLED => Some("NVRTC_ERROR_CANCELLED"),
-            Self::NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED => {
-                Some("NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED")
-            }
-            _ => None,
-        }
+        crate::enum_names::find(Self::NAMES, self.0 as i64)
     }
 }
 #[repr(transparent)]
-#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+#[derive(Copy, Clone, Hash, PartialEq, Eq)]
 pub struct nvrtcResult(pub ::core::ffi::c_uint);

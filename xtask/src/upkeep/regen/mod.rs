@@ -1,5 +1,6 @@
 //! `cargo xtask regen`: generates the bindings of `cuda-sys` from the pinned headers.
 
+mod enums;
 mod functions;
 mod layouts;
 mod symbols;
@@ -46,7 +47,7 @@ pub(super) fn run(check: Check) -> Result<()> {
         let items = parse(source, &include)?;
         layouts += &layouts::list(library, &items);
         // Each topic becomes one file.
-        let mut topics = types_by_topic(&items);
+        let mut topics = types_by_topic(&items)?;
         topics.extend(functions::by_topic(library, &items, &symbols)?);
         let mut index = String::new();
         for (topic, text) in topics {
@@ -89,47 +90,29 @@ fn parse(source: &str, include: &Path) -> Result<Vec<Item>> {
 }
 
 /// Prints every item but the functions, sorted into the topics `constants`, `enums` and `types`.
-fn types_by_topic(items: &[Item]) -> BTreeMap<String, String> {
+fn types_by_topic(items: &[Item]) -> Result<BTreeMap<String, String>> {
     let mut topics = BTreeMap::<String, String>::new();
-    for item in items {
-        let mut items = vec![item.clone()];
-        let topic = match item {
+    for mut item in items.iter().cloned() {
+        let mut names = String::new();
+        let topic = match &mut item {
             Item::ForeignMod(_) => continue,
             Item::Const(_) => "constants",
             // bindgen turns a C enum into a newtype, an `impl` of constants, and a `use` for each
             // typedef.
             Item::Use(_) => "enums",
-            Item::Struct(newtype) if matches!(newtype.fields, syn::Fields::Unnamed(_)) => "enums",
+            Item::Struct(newtype) if matches!(newtype.fields, syn::Fields::Unnamed(_)) => {
+                enums::remove_debug(newtype)?;
+                "enums"
+            }
             Item::Impl(block) if matches!(block.items[..], [syn::ImplItem::Const(_), ..]) => {
-                items.extend(status_name_method(block));
+                names = enums::names(block)?;
                 "enums"
             }
             _ => "types",
         };
+        let items = vec![item];
         let text = prettyplease::unparse(&syn::File { shebang: None, attrs: vec![], items });
-        *topics.entry(topic.into()).or_default() += &text;
+        *topics.entry(topic.into()).or_default() += &(text + &names);
     }
-    topics
-}
-
-/// If `block` holds the constants of a library's status type, returns a `name` method for that
-/// type. The method lets an error name its code without a call into the library.
-fn status_name_method(block: &syn::ItemImpl) -> Option<Item> {
-    let constants = Vec::from_iter(block.items.iter().filter_map(|item| match item {
-        syn::ImplItem::Const(constant) => Some(&constant.ident),
-        _ => None,
-    }));
-    let names = Vec::from_iter(constants.iter().map(ToString::to_string));
-    if !["CUDA_SUCCESS", "NVRTC_SUCCESS", "NVJITLINK_SUCCESS"].contains(&names[0].as_str()) {
-        return None;
-    }
-    let status = &block.self_ty;
-    Some(syn::parse_quote! {
-        impl #status {
-            /// The C name of this code, or `None` if the bindings do not know it.
-            pub const fn name(self) -> Option<&'static str> {
-                match self { #(Self::#constants => Some(#names),)* _ => None }
-            }
-        }
-    })
+    Ok(topics)
 }
