@@ -11,10 +11,10 @@
 //! channels. A point in the host's history is called a *serial*: it is the value of a counter that
 //! rises whenever the host does something that can order work.
 //!
-//! A program can make any number of short-lived streams, so a clock must not keep an entry for each.
-//! It drops the entries that the host has seen finish. Also, when a sequence ends, it becomes the
-//! next element of a *chain*: a sequence whose elements are ended sequences, each of them ordered
-//! after the one before. One entry for the chain then stands for all of them.
+//! A program can make any number of short-lived streams, so a clock must not keep an entry for
+//! each. It drops the entries that the host has seen finish. Also, when a sequence ends, it becomes
+//! the next element of a *chain*: a sequence whose elements are ended sequences, each of them
+//! ordered after the one before. One entry for the chain then stands for all of them.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -203,8 +203,8 @@ impl Clock {
     }
 
     /// Notes that `sequence`, whose own clock this is, has ended after `count` operations. Unless
-    /// the host has seen them finish, the sequence extends a chain that it is ordered after, or else
-    /// starts a new one.
+    /// the host has seen them finish, the sequence extends a chain that it is ordered after, or
+    /// else starts a new one.
     pub(crate) fn end_sequence(&mut self, sequence: &Sequence, count: u64) {
         if sequence.seen_by(u64::MAX) >= count {
             return;

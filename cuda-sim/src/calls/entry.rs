@@ -14,6 +14,9 @@ use crate::world::{NULL_STREAM, World};
 /// The first parameter, `world: _`, is not part of the C function. It names the `&mut Locked` that
 /// the body can use. The body evaluates to a [`Status`], which becomes the function's `CUresult`.
 ///
+/// Each function also gets a module of the same name, with its version for per-thread default
+/// streams. Programs reach that version through `cuGetProcAddress`.
+///
 /// The body runs inside an `unsafe` block, and may rely on everything that `cuda.h` requires of the
 /// arguments.
 macro_rules! exports {
@@ -38,11 +41,11 @@ macro_rules! exports {
             use super::*;
 
             /// The same function, except that a null stream is the thread's default stream.
-            pub(in super::super) unsafe extern "C" fn per_thread(
+            pub(in crate::calls) unsafe extern "C" fn per_thread(
                 $($parameter: $type),*
             ) -> cuda_sys::driver::CUresult {
                 // SAFETY: both functions have the same requirements.
-                super::super::entry::with_per_thread_stream(|| unsafe { $name($($parameter),*) })
+                crate::calls::entry::with_per_thread_stream(|| unsafe { $name($($parameter),*) })
             }
         }
     )*};

@@ -1,5 +1,5 @@
-//! The calls for libraries and their kernels, which belong to no context. A library gets a module in
-//! a context when that context first needs it.
+//! The calls for libraries and their kernels, which belong to no context. A library gets a module
+//! in a context when that context first needs it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{c_char, c_void};
@@ -234,8 +234,8 @@ fn with_scratch_function<R>(
     outcome
 }
 
-/// Sets an attribute of `kernel`, and of each of its functions on `device` that has not been given a
-/// value of its own.
+/// Sets an attribute of `kernel`, and of each of its functions on `device` that has not been given
+/// a value of its own.
 fn set_kernel_attribute(
     world: &mut World,
     kernel: Handle,

@@ -1,4 +1,5 @@
-//! The calls for limits, flags and cache preferences. They are checked and kept, but have no effect.
+//! The calls for limits, flags and cache preferences. They are checked and kept, but have no
+//! effect.
 
 use cuda_sys::driver::{
     CUctx_flags as Flags, CUfunc_cache, CUfunction, CUkernel, CUlimit, CUresult,

@@ -1,9 +1,9 @@
 //! The state of the simulated machine, and the execution of its queued work.
 //!
-//! `work` and `objects` define the data, and `state` puts all of it into one [`World`]. `update`
-//! changes a *plan*, which is an executable graph's sorted copy of its graph. Each of the other
-//! files adds the methods of `World` for one topic. The driver's functions in `calls` use those
-//! methods.
+//! `work`, `code` and `objects` define the data, and `state` puts all of it into one [`World`].
+//! `update` changes a *plan*, which is an executable graph's sorted copy of its graph. Each of the
+//! other files adds the methods of `World` for one topic. The driver's functions in `calls` use
+//! those methods.
 //!
 //! A *serial* is a point in the host's history, as `crate::clock` explains.
 //!
@@ -16,6 +16,7 @@
 //!    leaves kernels to `kernels`.
 
 mod capture;
+mod code;
 mod execute;
 mod graphs;
 mod instantiate;
@@ -33,10 +34,11 @@ mod tests;
 mod update;
 mod work;
 
+pub(crate) use self::code::{Function, Library, LibraryKernel, Module};
 pub(crate) use self::lookup::NULL_STREAM;
 pub(crate) use self::objects::{
-    Array, Context, Edge, Event, Executable, Function, Library, LibraryKernel, Mipmap, Module,
-    Node, Partition, Physical, Recording, SharedEvent, Stream, StreamKind,
+    Array, Context, Edge, Event, Executable, Mipmap, Node, Partition, Physical, Recording,
+    SharedEvent, Stream, StreamKind,
 };
 pub(crate) use self::queues::WAKE_BACKGROUND;
 pub(crate) use self::state::{InjectedFailure, World};

@@ -1,6 +1,6 @@
-//! The driver's objects: devices, contexts, streams, events, modules and graphs.
+//! The driver's objects: devices, contexts, streams, events, arrays and graphs.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use cuda_sys::driver::{CUfunc_cache, CUgraphEdgeData, CUresult, CUstreamCaptureMode};
@@ -8,7 +8,7 @@ use cuda_sys::driver::{CUfunc_cache, CUgraphEdgeData, CUresult, CUstreamCaptureM
 use super::work::{Action, Job, Marker, Plan, QueueId};
 use crate::clock::{Clock, Operation, Sequence};
 use crate::memory::{Backing, Budget, SharedFile};
-use crate::ptx::{Grid, Image, Program};
+use crate::ptx::{Grid, Image};
 use crate::table::Handle;
 
 pub(crate) struct Device {
@@ -223,53 +223,6 @@ pub(crate) struct Mipmap {
     pub(crate) whole: Array,
     /// The handle of each level's array.
     pub(crate) levels: Vec<Handle>,
-}
-
-/// Code that is loaded into each context when that context first needs it.
-pub(crate) struct Library {
-    pub(crate) program: Arc<Program>,
-    /// The handle of each of the program's kernels.
-    pub(crate) kernels: Vec<Handle>,
-    /// The library's module in each context that has one.
-    pub(crate) modules: BTreeMap<Handle, Handle>,
-    /// The address of each managed variable by its index, once there has been a module.
-    pub(crate) managed: HashMap<usize, u64>,
-}
-
-/// A kernel of a library, which stands for a function in each context.
-#[derive(Clone)]
-pub(crate) struct LibraryKernel {
-    pub(crate) library: Handle,
-    /// The index of the kernel in the library's program.
-    pub(crate) index: usize,
-    /// The attributes that have been set, by the device and the `CUfunction_attribute`.
-    pub(crate) attributes: BTreeMap<(usize, u32), i32>,
-}
-
-pub(crate) struct Module {
-    pub(crate) context: Handle,
-    /// The library that owns the module, if any.
-    pub(crate) library: Option<Handle>,
-    pub(crate) program: Arc<Program>,
-    /// The address of each of the program's variables, or 0 for a shared variable.
-    pub(crate) addresses: Arc<[u64]>,
-    /// The handle of each of the program's kernels.
-    pub(crate) functions: Vec<Handle>,
-    /// Graphs hold weak references to this, which tell them whether the module is still loaded.
-    pub(crate) token: Arc<()>,
-}
-
-pub(crate) struct Function {
-    pub(crate) module: Handle,
-    /// The index of the kernel in the module's program.
-    pub(crate) kernel: usize,
-    pub(crate) max_dynamic_shared_bytes: usize,
-    /// The preferred shared memory carveout, which has no effect.
-    pub(crate) carveout: i32,
-    /// The preferred cluster scheduling policy, which has no effect.
-    pub(crate) policy: i32,
-    /// Whether clusters may have more than the portable number of blocks.
-    pub(crate) allows_large_clusters: bool,
 }
 
 /// A graph that the program can edit.

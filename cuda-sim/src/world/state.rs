@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use cuda_sys::driver::CUresult;
 
+use super::code::{Function, Library, LibraryKernel, Module};
 use super::objects::{
-    Array, Capture, Context, Device, Event, Executable, Function, Graph, Library, LibraryKernel,
-    Mipmap, Module, Node, Partition, Physical, Queue, Stream, StreamKind, Thread,
+    Array, Capture, Context, Device, Event, Executable, Graph, Mipmap, Node, Partition, Physical,
+    Queue, Stream, StreamKind, Thread,
 };
 use super::work::{HostCall, Marker, QueueId};
 use crate::clock::{Clock, Operation};

@@ -1,6 +1,6 @@
 //! Destroys modules, libraries and contexts, together with everything that they own.
 
-use super::objects::{Library, Module};
+use super::code::{Library, Module};
 use super::state::World;
 use crate::report::Status;
 use crate::table::Handle;

@@ -1,4 +1,5 @@
-//! Tests of modules in files and in fatbins, of libraries, and of looking up the driver's functions.
+//! Tests of modules in files and in fatbins, of libraries, and of looking up the driver's
+//! functions.
 
 use std::ffi::{CStr, CString, c_void};
 use std::mem::transmute;

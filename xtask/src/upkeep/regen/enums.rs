@@ -1,5 +1,5 @@
-//! Gives C enums the names of their constants. bindgen turns an enum into a newtype and an `impl` of
-//! constants.
+//! Gives C enums the names of their constants. bindgen turns an enum into a newtype and an `impl`
+//! of constants.
 
 use std::fmt::Write;
 
@@ -9,6 +9,13 @@ use syn::{Expr, ImplItem, ItemImpl, ItemStruct, Lit, Token, Type};
 
 /// The first constant of each library's status type.
 const SUCCESSES: [&str; 3] = ["CUDA_SUCCESS", "NVRTC_SUCCESS", "NVJITLINK_SUCCESS"];
+
+const NAME_METHOD: &str = "
+    /// The C name of this code, or `None` if the bindings do not know it.
+    pub const fn name(self) -> Option<&'static str> {
+        crate::enum_names::find(Self::NAMES, self.0 as i64)
+    }
+";
 
 /// Removes `Debug` from the traits that a `newtype` derives, since [`names`] implements it.
 pub(super) fn remove_debug(newtype: &mut ItemStruct) -> Result<()> {
@@ -38,15 +45,7 @@ pub(super) fn names(block: &ItemImpl) -> Result<String> {
     }
     text += "});\n";
     if is_status {
-        let method = syn::parse_quote! {
-            impl #type_name {
-                /// The C name of this code, or `None` if the bindings do not know it.
-                pub const fn name(self) -> Option<&'static str> {
-                    crate::enum_names::find(Self::NAMES, self.0 as i64)
-                }
-            }
-        };
-        text += &prettyplease::unparse(&method);
+        writeln!(text, "impl {type_name} {{{NAME_METHOD}}}")?;
     }
     Ok(text)
 }

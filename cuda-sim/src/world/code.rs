@@ -1,0 +1,54 @@
+//! The driver's objects for loaded code: libraries, modules and their kernels.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use crate::ptx::Program;
+use crate::table::Handle;
+
+/// Code that is loaded into each context when that context first needs it.
+pub(crate) struct Library {
+    pub(crate) program: Arc<Program>,
+    /// The handle of each of the program's kernels.
+    pub(crate) kernels: Vec<Handle>,
+    /// The library's module in each context that has one.
+    pub(crate) modules: BTreeMap<Handle, Handle>,
+    /// The address of each managed variable by its index, once there has been a module.
+    pub(crate) managed: HashMap<usize, u64>,
+}
+
+/// A kernel of a library, which stands for a function in each context.
+#[derive(Clone)]
+pub(crate) struct LibraryKernel {
+    pub(crate) library: Handle,
+    /// The index of the kernel in the library's program.
+    pub(crate) index: usize,
+    /// The attributes that have been set, by the device and the `CUfunction_attribute`.
+    pub(crate) attributes: BTreeMap<(usize, u32), i32>,
+}
+
+pub(crate) struct Module {
+    pub(crate) context: Handle,
+    /// The library that owns the module, if any.
+    pub(crate) library: Option<Handle>,
+    pub(crate) program: Arc<Program>,
+    /// The address of each of the program's variables, or 0 for a shared variable.
+    pub(crate) addresses: Arc<[u64]>,
+    /// The handle of each of the program's kernels.
+    pub(crate) functions: Vec<Handle>,
+    /// Graphs hold weak references to this, which tell them whether the module is still loaded.
+    pub(crate) token: Arc<()>,
+}
+
+pub(crate) struct Function {
+    pub(crate) module: Handle,
+    /// The index of the kernel in the module's program.
+    pub(crate) kernel: usize,
+    pub(crate) max_dynamic_shared_bytes: usize,
+    /// The preferred shared memory carveout, which has no effect.
+    pub(crate) carveout: i32,
+    /// The preferred cluster scheduling policy, which has no effect.
+    pub(crate) policy: i32,
+    /// Whether clusters may have more than the portable number of blocks.
+    pub(crate) allows_large_clusters: bool,
+}
