@@ -78,6 +78,40 @@ fn a_race_between_distant_blocks_of_a_large_grid_names_both_threads() {
     });
 }
 
+#[test]
+fn misuse_of_copies_and_barriers_stops_the_kernel() {
+    for (statement, words) in [
+        ("mbarrier.arrive.shared.b64 _, [s];", "not initialised"),
+        ("mbarrier.init.shared.b64 [s], 0;", "invalid count"),
+        ("mbarrier.init.shared.b64 [s], 1; mbarrier.arrive.shared.b64 _, [s], 2;", "more often"),
+        ("cp.async.ca.shared.global [s], [0], 4, 8;", "source size"),
+        ("cp.async.ca.shared.global [s + 4], [0], 8, 0;", "misaligned"),
+        ("cp.async.ca.shared.global [s + 128], [0], 8, 0;", "which has 128 bytes"),
+        ("mapa.shared::cluster.u32 r, s, 1; ld.shared::cluster.u32 r, [r];", "which has 128 bytes"),
+        ("@p barrier.cluster.arrive; @p barrier.cluster.wait; bar.sync 0;", "never arrive"),
+        ("@p ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r}, [s]; bar.sync 0;", "never arrive"),
+    ] {
+        Machine::new().run(|sim| {
+            let ptx = format!(
+                ".version 8.0\n.target sm_90\n.address_size 64
+                .entry k() {{
+                    .shared .align 16 .b8 s[128]; .reg .b32 r; .reg .pred p;
+                    mov.u32 r, %laneid; setp.lt.u32 p, r, 16;
+                    {statement}
+                }}"
+            );
+            let stream = device().new_stream().unwrap();
+            let module = Module::load(&device(), &Image::from_ptx(&ptx).unwrap()).unwrap();
+            // SAFETY: the simulator stops the kernel.
+            unsafe { module.kernel::<()>("k").unwrap().launch(&stream, Grid::new([1], [32]), ()) }
+                .unwrap();
+            stream.synchronize().unwrap_err();
+            let reports = sim.take_reports();
+            assert!(reports.len() == 1 && reports[0].to_string().contains(words), "{reports:?}");
+        });
+    }
+}
+
 const CHAIN_SOURCE: &str = r#"
 // Copies a value. Bit 0 of `how` delays the wait until after the read, and bit 1 lets the next
 // kernel start before the wait.

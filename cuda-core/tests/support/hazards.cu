@@ -45,6 +45,19 @@ KERNEL(half_warps) {
     x[T] = s[T ^ (fixed ? 8 : 16)];  // @half_warps
 }
 
+// Lane 0 hands a value to lane 2 by way of lane 1, and then lane 2 hands it to the next warp.
+KERNEL(relay) {
+    __shared__ unsigned s;
+    if (T == 0) s = in[9];  // @relay
+    if (T < 2 && fixed) __syncwarp(0b011);
+    if (T == 1 || T == 2) __syncwarp(0b110);
+    if (T == 2) __threadfence_block(), atomicExch(x + 100, 1);
+    if (T != 32) return;
+    while (atomicAdd(x + 100, 0) == 0) {}
+    __threadfence_block();
+    x[0] = *(volatile unsigned*)&s;  // @relay
+}
+
 // Warp 0 hands values to warp 1. Warp 2 takes no part in the barrier.
 KERNEL(named_barrier) {
     __shared__ unsigned s[32];
@@ -207,6 +220,12 @@ KERNEL(global_scratch) {
     x[64 + T] = in[T];  // @global_scratch
     if (fixed) __syncthreads();
     x[T] = x[127 - T];  // @global_scratch
+}
+
+KERNEL(read_counter) {
+    atomicAdd(x + 100, 1);  // @read_counter
+    if (fixed) __syncthreads();
+    x[T] = x[100];  // @read_counter
 }
 
 // The loop's first guess comes from a plain read, which is how `atomicAdd` is usually emulated.

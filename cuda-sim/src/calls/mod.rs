@@ -34,6 +34,7 @@ mod locations;
 mod managed;
 mod memory;
 mod modules;
+mod node_attributes;
 mod nodes;
 mod partitions;
 mod pitched_copies;

@@ -6,18 +6,15 @@ use std::{mem, ptr};
 use cuda_sys::driver::{
     CUDA_CONDITIONAL_NODE_PARAMS, CUDA_HOST_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D,
     CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType as ConditionalType, CUgraphNode,
-    CUgraphNodeParams, CUgraphNodeType as Type, CUkernelNodeAttrID, CUkernelNodeAttrValue,
-    CUmemorytype,
+    CUgraphNodeParams, CUgraphNodeType as Type, CUmemorytype,
 };
 
 use super::arguments::{input, output};
-use super::clusters::{check_attributes, set_attribute};
 use super::entry::exports;
 use super::fills::fill_work;
 use super::launches::LaunchRequest;
 use super::libraries::resolve_function;
 use super::pitched_copies::single_row;
-use crate::ptx::{Launch, LaunchAttributes};
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Action, HostFunction, Job, Module, Node, Source, Target, Work, World};
@@ -31,60 +28,6 @@ exports!(
         let job = replacement_job(world, node.addr(), input(params)?)?;
         let old = mem::replace(&mut world.nodes[node.addr()].job, job);
         world.remove_inner_graphs(&old)
-    }
-
-    fn cuGraphKernelNodeSetAttribute(
-        world: _,
-        node: CUgraphNode,
-        id: CUkernelNodeAttrID,
-        value: *const CUkernelNodeAttrValue,
-    ) {
-        let mut attributes = launch_of(world, node.addr())?.attributes;
-        let value = input(value)?;
-        if id != CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE {
-            // The edges of a node say whether it is programmatic.
-            ensure(
-                id != CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            )?;
-            set_attribute(&mut attributes, id, value)?;
-            return change_attributes(world, node.addr(), attributes);
-        }
-        // A node cannot stop being device-updatable.
-        ensure(value.deviceUpdatableKernelNode.deviceUpdatable == 1)?;
-        world.nodes[node.addr()].is_device_updatable = true;
-        Ok(())
-    }
-
-    fn cuGraphKernelNodeCopyAttributes(world: _, to: CUgraphNode, from: CUgraphNode) {
-        for node in [to, from] {
-            ensure(!world.nodes.get(node.addr())?.is_device_updatable)?;
-        }
-        let attributes = launch_of(world, from.addr())?.attributes;
-        change_attributes(world, to.addr(), attributes)
-    }
-
-    /// The attributes that are hints have no effect and are not stored, so they read as if they had
-    /// not been set.
-    fn cuGraphKernelNodeGetAttribute(
-        world: _,
-        node: CUgraphNode,
-        id: CUkernelNodeAttrID,
-        value: *mut CUkernelNodeAttrValue,
-    ) {
-        let attributes = launch_of(world, node.addr())?.attributes;
-        let mut found: CUkernelNodeAttrValue = mem::zeroed();
-        if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION {
-            [found.clusterDim.x, found.clusterDim.y, found.clusterDim.z] =
-                attributes.cluster.unwrap_or_default();
-        } else if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE {
-            found.cooperative = attributes.is_cooperative.into();
-        } else if id == CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE
-            && world.nodes[node.addr()].is_device_updatable
-        {
-            found.deviceUpdatableKernelNode.deviceUpdatable = 1;
-            found.deviceUpdatableKernelNode.devNode = node.cast();
-        }
-        output(value)?.set(found)
     }
 
     fn cuGraphKernelNodeGetParams_v2(
@@ -212,20 +155,6 @@ pub(super) unsafe fn replacement_job(
     Ok(job)
 }
 
-/// Returns the launch of a kernel node.
-fn launch_of(world: &mut World, node: Handle) -> Status<&mut Launch> {
-    Ok(world.nodes.get(node)?.job.launch_mut().ok_or(INVALID_VALUE)?)
-}
-
-/// Gives a kernel node new `attributes`, if its launch is valid with them.
-fn change_attributes(world: &mut World, node: Handle, attributes: LaunchAttributes) -> Status {
-    let function = kernel_params(world, node)?.func.addr();
-    let launch = Launch { attributes, ..launch_of(world, node)?.clone() };
-    check_attributes(world, function, &launch)?;
-    launch_of(world, node)?.attributes = attributes;
-    Ok(())
-}
-
 fn valid_event(world: &mut World, event: Handle) -> Status<Handle> {
     world.events.get(event)?;
     Ok(event)
@@ -253,7 +182,7 @@ fn conditional_job(
 }
 
 /// Returns the parameters of a kernel node. Their pointers point into the node.
-fn kernel_params(world: &mut World, node: Handle) -> Status<CUDA_KERNEL_NODE_PARAMS> {
+pub(super) fn kernel_params(world: &mut World, node: Handle) -> Status<CUDA_KERNEL_NODE_PARAMS> {
     let Node { job, lent_parameters, .. } = world.nodes.get(node)?;
     let Job::Work { action: Action::Kernel { launch, module_token }, .. } = job else {
         return Err(INVALID_VALUE.into());

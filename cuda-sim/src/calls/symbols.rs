@@ -104,10 +104,11 @@ modelled! { $
     modules: cuModuleLoadData cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction
         cuModuleGetFunctionCount cuModuleEnumerateFunctions cuModuleGetGlobal_v2 cuModuleLoad
         cuModuleLoadFatBinary cuModuleGetLoadingMode cuFuncGetModule cuFuncIsLoaded cuFuncLoad;
-    nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeSetAttribute
-        cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams
-        cuGraphHostNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphKernelNodeGetAttribute
+    node_attributes: cuGraphKernelNodeSetAttribute cuGraphKernelNodeGetAttribute
         cuGraphKernelNodeCopyAttributes;
+    nodes: cuGraphNodeGetType cuGraphNodeSetParams cuGraphKernelNodeGetParams_v2
+        cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams cuGraphHostNodeGetParams
+        cuGraphChildGraphNodeGetGraph;
     partitions: cuDeviceGetDevResource cuDevSmResourceSplitByCount cuDevResourceGenerateDesc
         cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate;
     pitched_copies: cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy2DAsync_v2 cuMemcpy3D_v2

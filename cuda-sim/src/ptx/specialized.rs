@@ -88,7 +88,22 @@ const FORMS: &[Form] = forms! {
     "mul.f32" | "mul.rn.f32" => |a, b: f32| a * b,
     "div.rn.f32" => |a, b: f32| a / b,
     "fma.rn.f32" => |a, b, c: f32| a.mul_add(b, c),
+    // Every `expf` has one of these.
+    "fma.rm.f32" => |a, b, c: f32| mul_add_down(a, b, c),
 };
+
+/// Computes `a * b + c`, rounded towards negative infinity.
+#[inline]
+fn mul_add_down(a: f32, b: f32, c: f32) -> f32 {
+    // The product is exact, and `sum + error` is the exact result.
+    let [product, addend] = [f64::from(a) * f64::from(b), c.into()];
+    // With this rounding, opposite values add up to -0.
+    let sum = if product + addend == 0.0 { -(-product - addend) } else { product + addend };
+    let error = (product - (sum - (sum - product))) + (addend - (sum - product));
+    let nearest = sum as f32;
+    let is_above = f64::from(nearest) > sum || (f64::from(nearest) == sum && error < 0.0);
+    if is_above { nearest.next_down() } else { nearest }
+}
 
 /// A type that a register can hold.
 trait Value {
@@ -187,7 +202,21 @@ mod tests {
 
     #[test]
     fn every_form_agrees_with_its_decoder() {
-        let edges = [0, 1, 31, 32, 63, 64, 0x7F80_0000, 0x7FFF_FFFF, 0x8000_0000, 1 << 63, !0];
+        let edges = [
+            0,
+            1,
+            31,
+            32,
+            63,
+            64,
+            0x3F80_0000,
+            0xBF80_0000,
+            0x7F80_0000,
+            0x7FFF_FFFF,
+            0x8000_0000,
+            1 << 63,
+            !0,
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         let mut value = || match random.u8(..3) {
             0 => random.u64(..),

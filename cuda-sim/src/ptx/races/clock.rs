@@ -82,15 +82,16 @@ impl Clock {
         if time == 0 { Self(None) } else { Self::rooted(Node::new(bits, time, Vec::new()), thread) }
     }
 
-    /// The accesses up to `time` of some `lanes` of the warp that includes `thread`.
-    pub(super) fn of_lanes(thread: ThreadId, lanes: u32, time: Time) -> Self {
-        if lanes == u32::MAX {
-            return Self::of_group(thread, WARP_BITS, time);
+    /// The accesses of each lane of the warp that includes `thread`, up to that lane's time.
+    pub(super) fn of_lanes(thread: ThreadId, times: &[Time; 1 << WARP_BITS]) -> Self {
+        let floor = times.iter().copied().min().unwrap_or(0);
+        let mut children = Vec::<(u8, Arc<Node>)>::new();
+        for (&time, lane) in times.iter().zip(0..).filter(|&(&time, _)| time > floor) {
+            let same =
+                children.last().map(|(_, leaf)| leaf).filter(|leaf| leaf.floor == time).cloned();
+            children.push((lane, same.unwrap_or_else(|| Node::new(0, time, Vec::new()))));
         }
-        let leaf = Node::new(0, time, Vec::new());
-        let lanes = (0..1 << WARP_BITS).filter(|lane| lanes >> lane & 1 == 1);
-        let children = lanes.map(|lane| (lane, leaf.clone())).collect();
-        Self::rooted(Node::new(WARP_BITS, 0, children), thread)
+        Self::rooted(Node::new(WARP_BITS, floor, children), thread)
     }
 
     fn rooted(mut node: Arc<Node>, thread: ThreadId) -> Self {

@@ -31,11 +31,11 @@ impl Records {
         if self.words & new.words() == 0 { None } else { new.find_race(&self.list, order) }
     }
 
-    /// Removes the records within the bytes of `new` whose kinds pass `test`.
+    /// Removes the records that lie within the bytes of `new`.
     #[inline]
-    fn remove_within(&mut self, new: &Record, test: impl Fn(Kind) -> bool) {
+    fn remove_within(&mut self, new: &Record) {
         if self.words & new.words() != 0 {
-            self.list.retain(|old| !(new.contains(old) && test(old.kind)));
+            self.list.retain(|old| !new.contains(old));
             self.words = self.list.iter().fold(0, |words, old| words | old.words());
         }
     }
@@ -54,14 +54,15 @@ impl Records {
             }
         }
         if self.list.len() == self.list.capacity() && self.list.len() >= MIN_LEN_TO_THIN {
-            self.thin();
+            self.thin(true);
+            self.list.reserve(self.list.len());
         }
         self.list.push(new);
     }
 
-    /// Keeps only the records that are among the latest two for some byte.
+    /// Keeps only the records that are the latest for some byte, or the one before that.
     #[cold]
-    fn thin(&mut self) {
+    fn thin(&mut self, keeps_two: bool) {
         let mut once = [0; 2];
         let mut twice = [0; 2];
         let mut lost_rewrite = false;
@@ -69,7 +70,7 @@ impl Records {
         self.list.retain(|record| {
             let mut is_needed = false;
             for (half, bytes) in record.bytes().into_iter().enumerate() {
-                is_needed |= bytes & !twice[half] != 0;
+                is_needed |= bytes & !if keeps_two { twice[half] } else { once[half] } != 0;
                 twice[half] |= once[half] & bytes;
                 once[half] |= bytes;
             }
@@ -83,7 +84,6 @@ impl Records {
                 record.kind = Kind::Rewrite;
             }
         }
-        self.list.reserve(self.list.len());
     }
 
     fn clear(&mut self) {
@@ -96,6 +96,8 @@ impl Records {
 struct Line {
     reads: Records,
     writes: Records,
+    /// The atomic writes, and the atomic reads that have observed them.
+    atomics: Records,
 }
 
 impl Line {
@@ -106,29 +108,37 @@ impl Line {
         if race.is_none() && matches!(new.kind, Kind::Write | Kind::CopyStart | Kind::AtomicWrite) {
             race = self.reads.find_race(&new, order);
         }
-        // An atomic access observes the earlier ones. So a thread that sees a counter reach its end
-        // can reset it with a plain write.
-        let is_atomic = |kind: Kind| kind.access().is_atomic();
+        // An atomic access observes the earlier ones, so only the latest counts. That lets a thread
+        // which has seen a counter reach its end reset it with a plain write.
+        if race.is_none()
+            && !new.kind.access().is_atomic()
+            && self.atomics.find_race(&new, order).is_some()
+        {
+            self.atomics.thin(false);
+            race = self.atomics.find_race(&new, order);
+        }
         match new.kind {
             Kind::Read => self.reads.push(new),
             Kind::Write => {
-                self.reads.remove_within(&new, |_| true);
-                self.writes.remove_within(&new, |_| true);
+                self.lists().into_iter().for_each(|records| records.remove_within(&new));
                 self.writes.push(new);
             }
             Kind::Rewrite => self.writes.push(new),
             Kind::CopyStart => {}
-            Kind::AtomicRead => self.writes.remove_within(&new, is_atomic),
-            Kind::AtomicWrite | Kind::AtomicUpdate => {
-                self.writes.remove_within(&new, is_atomic);
-                self.writes.push(new);
-            }
+            Kind::AtomicRead if self.atomics.words & new.words() == 0 => {}
+            Kind::AtomicRead | Kind::AtomicWrite | Kind::AtomicUpdate => self.atomics.push(new),
         }
         race
     }
 
+    #[inline]
+    fn lists(&mut self) -> [&mut Records; 3] {
+        [&mut self.reads, &mut self.writes, &mut self.atomics]
+    }
+
     fn heap_bytes(&self) -> usize {
-        (self.reads.list.capacity() + self.writes.list.capacity()) * size_of::<Record>()
+        let lists = [&self.reads, &self.writes, &self.atomics];
+        lists.iter().map(|records| records.list.capacity() * size_of::<Record>()).sum()
     }
 }
 
@@ -162,8 +172,7 @@ impl SharedHistory {
         let (generation, line) = &mut self.lines[index];
         if *generation != self.generation {
             *generation = self.generation;
-            line.reads.clear();
-            line.writes.clear();
+            line.lists().into_iter().for_each(Records::clear);
         }
         line.add(new, order)
     }

@@ -1,7 +1,7 @@
 //! What the threads of a block know of other threads' accesses.
 //!
 //! Knowledge is kept for the largest group that shares it: the block, a warp or a lane. A barrier
-//! of the whole block or of a whole warp only stores a time, so it needs no clock.
+//! of the whole block or within a warp only stores times, so it needs no clock.
 
 use std::mem;
 
@@ -43,6 +43,9 @@ impl Knowledge {
 struct WarpOrder {
     /// All lanes know the warp's accesses up to this time.
     synced: Time,
+    /// For each lane, the time up to which it knows the accesses of each other lane. This is empty
+    /// until only some of the lanes synchronise.
+    lanes_synced: Vec<[Time; WARP_SIZE]>,
     common: Knowledge,
     /// What each lane knows in addition. This is empty until some lane knows more than the others.
     lanes: Vec<Knowledge>,
@@ -54,6 +57,31 @@ impl WarpOrder {
         for lane in self.lanes.drain(..) {
             self.common.join(&lane);
         }
+        self.lanes_synced.clear();
+    }
+
+    /// Returns the time up to which any of `lanes` knows each lane's accesses. They know their own up
+    /// to `latest`.
+    fn times_known_to(&self, lanes: u32, latest: Time) -> [Time; WARP_SIZE] {
+        let mut times = [self.synced; WARP_SIZE];
+        for lane in each_lane(lanes) {
+            times[lane] = latest;
+            for (time, &known) in
+                times.iter_mut().zip(self.lanes_synced.get(lane).into_iter().flatten())
+            {
+                *time = known.max(*time);
+            }
+        }
+        times
+    }
+
+    /// Returns what any of `lanes` knows in addition to the whole warp.
+    fn knowledge_of(&self, lanes: u32) -> Knowledge {
+        let mut knowledge = Knowledge::default();
+        for lane in each_lane(lanes).map_while(|lane| self.lanes.get(lane)) {
+            knowledge.join(lane);
+        }
+        knowledge
     }
 }
 
@@ -111,10 +139,14 @@ impl BlockOrder {
 
     /// Whether `thread`, of this block, knows the accesses of `other` at `time`.
     pub(super) fn knows(&self, thread: ThreadId, other: ThreadId, time: Time) -> bool {
-        let lane = self.warp_of(thread).lanes.get(thread as usize % WARP_SIZE);
+        let warp = self.warp_of(thread);
+        let [lane, other_lane] = [thread, other].map(|thread| thread as usize % WARP_SIZE);
+        let is_same_warp = (thread ^ other) >> WARP_BITS == 0;
         thread == other
             || self.warp_knows_group(thread, other, 0, time)
-            || lane.is_some_and(|lane| lane.all.covers(other, 0, time))
+            || (is_same_warp
+                && warp.lanes_synced.get(lane).is_some_and(|times| time <= times[other_lane]))
+            || warp.lanes.get(lane).is_some_and(|lane| lane.all.covers(other, 0, time))
     }
 
     /// Makes every thread know all that any thread of the block has done or knows. Returns the time
@@ -131,12 +163,20 @@ impl BlockOrder {
     /// Does the same as [`sync_block`](Self::sync_block) for some `lanes` of a warp.
     #[inline]
     pub(in crate::ptx) fn sync_lanes(&mut self, warp: usize, lanes: u32, now: &mut Time) {
+        let warp = &mut self.warps[warp];
         if lanes == u32::MAX {
-            self.warps[warp].merge_lanes();
-            self.warps[warp].synced = tick(now);
-        } else {
-            let knowledge = self.release(warp, lanes, now);
-            self.acquire(warp, lanes, &knowledge);
+            warp.merge_lanes();
+            warp.synced = tick(now);
+            return;
+        }
+        let times = warp.times_known_to(lanes, tick(now));
+        let knowledge = warp.knowledge_of(lanes);
+        warp.lanes_synced.resize(WARP_SIZE, [0; WARP_SIZE]);
+        for lane in each_lane(lanes) {
+            warp.lanes_synced[lane] = times;
+            if let Some(known) = warp.lanes.get_mut(lane) {
+                known.clone_from(&knowledge);
+            }
         }
     }
 
@@ -146,11 +186,8 @@ impl BlockOrder {
         let warp = &self.warps[warp];
         let mut knowledge = self.common.clone();
         knowledge.join(&warp.common);
-        for lane in each_lane(lanes).filter_map(|lane| warp.lanes.get(lane)) {
-            knowledge.join(lane);
-        }
-        let mut own = Clock::of_lanes(thread, lanes, tick(now));
-        own.join(&Clock::of_group(thread, WARP_BITS, warp.synced));
+        knowledge.join(&warp.knowledge_of(lanes));
+        let mut own = Clock::of_lanes(thread, &warp.times_known_to(lanes, tick(now)));
         own.join(&Clock::of_group(thread, BLOCK_BITS, self.synced));
         knowledge.all.join(&own);
         knowledge

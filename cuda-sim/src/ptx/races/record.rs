@@ -35,7 +35,7 @@ impl Kind {
     fn conflicts_with(self, earlier: Self) -> bool {
         match self {
             Self::Read => matches!(earlier, Self::Write | Self::AtomicWrite),
-            Self::Write | Self::CopyStart => true,
+            Self::Write | Self::CopyStart => earlier != Self::AtomicRead,
             Self::Rewrite => false,
             Self::AtomicRead => earlier == Self::Write,
             Self::AtomicWrite => matches!(earlier, Self::Read | Self::Write | Self::Rewrite),
