@@ -1,7 +1,7 @@
-//! IEEE arithmetic in four formats and four rounding modes, and conversions of 8-bit floats.
+//! IEEE arithmetic in four formats and four rounding modes.
 //!
-//! Values are passed as their bits, in the low end of a `u64`. Where the host has the format and
-//! the rounding mode, it does the arithmetic natively. The other cases use software floats.
+//! Values are passed as their bits, in the low end of a `u64`. To round to the nearest value, the
+//! host's own arithmetic is used. The other rounding modes use software floats.
 
 use std::cmp::Ordering;
 
@@ -9,9 +9,6 @@ pub(super) use rustc_apfloat::Round;
 use rustc_apfloat::{Float, FloatConvert, ieee};
 
 pub(super) const NEAREST: Round = Round::NearestTiesToEven;
-
-/// The bits of an f32 that tf32 keeps.
-pub(super) const TF32_MASK: u64 = 0xFFFF_E000;
 
 /// A floating-point format: f16, bf16, f32 or f64.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +95,12 @@ impl Format {
         match self {
             Self::Double => value.to_bits(),
             Self::Single if round == NEAREST => (value as f32).to_bits().into(),
+            Self::Half if round == NEAREST && !value.is_nan() => {
+                half::f16::from_f32(round_to_odd(value)).to_bits().into()
+            }
+            Self::BFloat if round == NEAREST && !value.is_nan() => {
+                half::bf16::from_f32(round_to_odd(value)).to_bits().into()
+            }
             _ => {
                 let value = ieee::Double::from_bits(value.to_bits().into());
                 soft!(self, F => value.convert_r(round, &mut false))
@@ -114,7 +117,7 @@ impl Format {
     }
 
     /// The bits of the smallest positive normal value.
-    pub(super) fn min_normal(self) -> u64 {
+    fn min_normal(self) -> u64 {
         match self {
             Self::Half => 1 << 10,
             Self::BFloat => 1 << 7,
@@ -145,8 +148,27 @@ impl Format {
                 native!(operation, bits.map(|bits| f32::from_bits(bits as u32))).into()
             }
             (Self::Double, NEAREST) => native!(operation, bits.map(f64::from_bits)),
+            (_, NEAREST) => self.compute_in_double(operation, bits),
             _ => self.compute_in_software(operation, round, bits),
         }
+    }
+
+    /// Computes with 16-bit floats as `f64`, which has so many more digits that rounding twice
+    /// changes nothing. The exception is a multiply-add, whose sum is rounded to odd.
+    fn compute_in_double(self, operation: Arithmetic, bits: [u64; 3]) -> u64 {
+        let [a, b, c] = bits.map(|bits| self.widen(bits));
+        if operation != Arithmetic::MultiplyAdd {
+            return self.narrow(f64::from_bits(native!(operation, [a, b, c])), NEAREST);
+        }
+        let product = a * b;
+        let sum = product + c;
+        let error = if product.abs() > c.abs() { product - sum + c } else { c - sum + product };
+        let odd = match error.partial_cmp(&0.0) {
+            Some(Ordering::Less) if sum.to_bits() & 1 == 0 => sum.next_down(),
+            Some(Ordering::Greater) if sum.to_bits() & 1 == 0 => sum.next_up(),
+            _ => sum,
+        };
+        self.narrow(odd, NEAREST)
     }
 
     /// Like [`compute`](Self::compute), for an instruction with `.ftz`.
@@ -208,47 +230,35 @@ impl Format {
     }
 }
 
-/// An 8-bit floating-point format. E4M3 has no infinities.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fp8 {
-    E4M3,
-    E5M2,
+/// Rounds `value` so that an inexact result has its lowest bit set. Rounding that result to a
+/// narrower format gives the same as rounding `value` itself.
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let is_too_large = f64::from(nearest).abs() > value.abs();
+    let is_inexact = f64::from(nearest) != value;
+    f32::from_bits((nearest.to_bits() - u32::from(is_too_large)) | u32::from(is_inexact))
 }
 
-impl Fp8 {
-    pub(super) fn named(name: &str) -> Option<Self> {
-        match name {
-            "e4m3" => Some(Self::E4M3),
-            "e5m2" => Some(Self::E5M2),
-            _ => None,
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Converts the value in the lowest byte of `bits` to `f64`, which is always exact.
-    pub(super) fn widen(self, bits: u64) -> f64 {
-        match self {
-            Self::E4M3 if bits & 0x7F == 0x7F => f64::NAN,
-            // These are the exponent and the fraction of an f16 that is 256 times smaller.
-            Self::E4M3 => 256.0 * Format::Half.widen((bits & 0x80) << 8 | (bits & 0x7F) << 7),
-            Self::E5M2 => Format::Half.widen(bits << 8),
-        }
-    }
-
-    /// Rounds `value` to the nearest finite value of this format. A NaN stays a NaN.
-    pub(super) fn narrow(self, value: f64) -> u64 {
-        fn nearest_finite<F: Float>(value: ieee::Double) -> u64
-        where
-            ieee::Double: FloatConvert<F>,
-        {
-            let rounded: F = value.convert(&mut false).value;
-            let finite = if rounded.is_finite() { rounded } else { F::largest() };
-            finite.abs().to_bits() as u64 | u64::from(value.is_negative()) << 7
-        }
-        let soft = ieee::Double::from_bits(value.to_bits().into());
-        match self {
-            _ if value.is_nan() => 0x7F,
-            Self::E4M3 => nearest_finite::<ieee::Float8E4M3FN>(soft),
-            Self::E5M2 => nearest_finite::<ieee::Float8E5M2>(soft),
+    #[test]
+    fn native_arithmetic_on_16_bit_floats_rounds_as_software_floats_do() {
+        use Arithmetic::*;
+        let mut random = fastrand::Rng::with_seed(1);
+        for format in [Format::Half, Format::BFloat] {
+            for operation in [Add, Subtract, Multiply, Divide, MultiplyAdd] {
+                for _ in 0..100_000 {
+                    let bits = [(); 3].map(|()| random.u16(..).into());
+                    let results = [
+                        format.compute(operation, NEAREST, bits),
+                        format.compute_in_software(operation, NEAREST, bits),
+                    ];
+                    let are_nans = results.iter().all(|&bits| format.widen(bits).is_nan());
+                    assert!(results[0] == results[1] || are_nans, "{format:?} {bits:x?}");
+                }
+            }
         }
     }
 }

@@ -1,11 +1,61 @@
 //! Decodes conversions to and from the floats that only tensor cores compute with: fp8 and tf32.
 
+use rustc_apfloat::{Float, FloatConvert, ieee};
+
 use super::float::FloatModifiers;
 use super::statement::{Decoded, Statement};
-use crate::ptx::float::{Format, Fp8, NEAREST, TF32_MASK};
+use crate::ptx::float::{Format, NEAREST};
 use crate::ptx::types::{Kind, Type};
 
+/// The bits of an f32 that tf32 keeps.
+pub(super) const TF32_MASK: u64 = 0xFFFF_E000;
+
 const F32: Type = Type { kind: Kind::Float(Format::Single), bits: 32 };
+
+/// An 8-bit floating-point format. E4M3 has no infinities.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fp8 {
+    E4M3,
+    E5M2,
+}
+
+impl Fp8 {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        match name {
+            "e4m3" => Some(Self::E4M3),
+            "e5m2" => Some(Self::E5M2),
+            _ => None,
+        }
+    }
+
+    /// Converts the value in the lowest byte of `bits` to `f64`, which is always exact.
+    pub(super) fn widen(self, bits: u64) -> f64 {
+        match self {
+            Self::E4M3 if bits & 0x7F == 0x7F => f64::NAN,
+            // These are the exponent and the fraction of an f16 that is 256 times smaller.
+            Self::E4M3 => 256.0 * Format::Half.widen((bits & 0x80) << 8 | (bits & 0x7F) << 7),
+            Self::E5M2 => Format::Half.widen(bits << 8),
+        }
+    }
+
+    /// Rounds `value` to the nearest finite value of this format. A NaN stays a NaN.
+    fn narrow(self, value: f64) -> u64 {
+        fn nearest_finite<F: Float>(value: ieee::Double) -> u64
+        where
+            ieee::Double: FloatConvert<F>,
+        {
+            let rounded: F = value.convert(&mut false).value;
+            let finite = if rounded.is_finite() { rounded } else { F::largest() };
+            finite.abs().to_bits() as u64 | u64::from(value.is_negative()) << 7
+        }
+        let soft = ieee::Double::from_bits(value.to_bits().into());
+        match self {
+            _ if value.is_nan() => 0x7F,
+            Self::E4M3 => nearest_finite::<ieee::Float8E4M3FN>(soft),
+            Self::E5M2 => nearest_finite::<ieee::Float8E5M2>(soft),
+        }
+    }
+}
 
 /// Returns the format of a pair such as `e4m3x2`.
 fn fp8_pair(modifier: &str) -> Option<Fp8> {

@@ -1,6 +1,7 @@
 //! The types of a matrix's elements.
 
-use crate::ptx::float::{Format, Fp8, TF32_MASK};
+use crate::ptx::decode::small_floats::{Fp8, TF32_MASK};
+use crate::ptx::float::Format;
 use crate::ptx::types::{Kind, Type};
 
 #[derive(Clone, Copy, PartialEq)]
