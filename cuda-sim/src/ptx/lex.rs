@@ -223,7 +223,7 @@ impl<'a> Tokens<'a> {
 
     /// Whether the next tokens are the punctuation marks in `marks`.
     fn is_next(&self, marks: &str) -> bool {
-        let mut tokens = self.all[self.position..].iter().map(|&(token, _)| token);
+        let mut tokens = self.ahead();
         marks.chars().all(|mark| tokens.next() == Some(Token::Punctuation(mark)))
     }
 

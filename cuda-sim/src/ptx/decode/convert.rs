@@ -1,10 +1,14 @@
 //! Decodes moves, conversions between types, and conversions between kinds of address.
 
 use super::float::{FloatModifiers, take_rounding};
-use super::statement::{Decoded, Operand, STATE_SPACES, Statement};
+use super::statement::{Decoded, Operand, Statement};
 use crate::ptx::float::{Format, NEAREST};
 use crate::ptx::program::{Operation, lanewise, window};
 use crate::ptx::types::Type;
+
+/// The state spaces of `cvta`, except that of a cluster's shared memory.
+const STATE_SPACES: &[&str] =
+    &["global", "const", "local", "param", "param::entry", "shared", "shared::cta"];
 
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
     match statement.name {

@@ -16,10 +16,6 @@ pub(in crate::ptx) const FIRST_DECLARED_REGISTER: Register = 2;
 
 pub(super) const ZERO: Source = Source::Constant(0);
 
-/// The modifiers that name a state space.
-pub(super) const STATE_SPACES: &[&str] =
-    &["global", "const", "local", "param", "shared", "shared::cta"];
-
 /// The PTX instructions that the interpreter lacks. The list lets an error tell them from
 /// misspellings.
 const UNMODELLED: &str = "alloca brkpt clusterlaunchcontrol istypep multimem pmevent stackrestore \
