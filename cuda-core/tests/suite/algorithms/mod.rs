@@ -7,6 +7,7 @@
 mod floats;
 mod integers;
 mod language;
+mod tensor_cores;
 
 use cuda_core::{Buffer, Grid, Launch, Pod, Program};
 
