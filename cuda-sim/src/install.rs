@@ -13,8 +13,8 @@ use crate::{calls, process};
 /// the same tests run on a GPU with `CUDA_CORE_DRIVER=libcuda.so.1`.
 ///
 /// Reports go to standard error, and make the process exit with status 66 when it ends. A report of
-/// the kind `NotModelled` does not change the status. The `CUDA_SIM_*` variables describe the
-/// machine.
+/// the kind `NotModelled` changes the status only if it is about a kernel. The `CUDA_SIM_*`
+/// variables describe the machine.
 ///
 /// # Panics
 ///

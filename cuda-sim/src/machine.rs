@@ -103,7 +103,8 @@ impl Machine {
     /// Sets whether the simulator looks for races between the threads of one kernel, and for reads
     /// of shared memory that was never written. Kernels run faster without these checks.
     ///
-    /// The default is the environment variable `CUDA_SIM_KERNEL_CHECKS`, or true if that is not set.
+    /// The default is the environment variable `CUDA_SIM_KERNEL_CHECKS`, or true if that is not
+    /// set.
     pub fn kernel_checks(mut self, is_on: bool) -> Self {
         self.config.has_kernel_checks = Some(is_on);
         self

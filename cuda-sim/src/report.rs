@@ -41,8 +41,8 @@ pub enum ReportKind {
     /// Something was never freed or destroyed.
     Leak,
     /// The program uses a call or an instruction that the simulator does not model. A call returns
-    /// an error, and its report does not fail a test. A kernel stops, the next wait for it returns an
-    /// error, and its report does fail the test.
+    /// an error, and its report does not fail a test. A kernel stops, the next wait for it returns
+    /// an error, and its report does fail the test.
     NotModelled,
     /// What a kernel writes to global memory depends on shared memory that was never written.
     UninitialisedRead,

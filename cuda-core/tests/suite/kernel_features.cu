@@ -39,16 +39,19 @@ KERNEL(barrier_phases) {
                  : "r"((unsigned)__cvta_generic_to_shared(&object)) : "memory");
 }
 
-#define SPECIAL(name) ([] { unsigned value; asm("mov.u32 %0, %%" name ";" : "=r"(value)); return value; }())
+#define SPECIAL(name) \
+    ([] { unsigned value; asm("mov.u32 %0, %%" name ";" : "=r"(value)); return value; }())
 
 KERNEL(cluster_registers) {
     __shared__ unsigned own;
     unsigned* other = (unsigned*)__cluster_map_shared_rank(&own, SPECIAL("cluster_nctarank") - 1);
     unsigned values[] = {
-        SPECIAL("clusterid.x"), SPECIAL("clusterid.y"), SPECIAL("nclusterid.x"), SPECIAL("nclusterid.y"),
+        SPECIAL("clusterid.x"), SPECIAL("clusterid.y"),
+        SPECIAL("nclusterid.x"), SPECIAL("nclusterid.y"),
         SPECIAL("cluster_ctaid.x"), SPECIAL("cluster_ctaid.y"), SPECIAL("cluster_nctaid.y"),
         SPECIAL("cluster_ctarank"), SPECIAL("cluster_nctarank"), __clusterDimIsSpecified(),
-        __cluster_query_shared_rank(other), other == &own, __isClusterShared(other), __isShared(other),
+        __cluster_query_shared_rank(other), other == &own,
+        __isClusterShared(other), __isShared(other),
     };
     for (int i = 0; i < 14; i++) x[14 * (blockIdx.x + gridDim.x * blockIdx.y) + i] = values[i];
 }
@@ -67,7 +70,8 @@ KERNEL(wide_accesses) {
                  "atom.global.cas.b128 old, [%0], b, a;"
                  "atom.global.exch.b128 old, [%0 + 32], b;"
                  "ld.global.v2.b32 pair, [%1 + 40];"
-                 "st.global.L2::cache_hint.b32 [%0 + 48], pair.y, policy; }" ::"l"(x), "l"(in) : "memory");
+                 "st.global.L2::cache_hint.b32 [%0 + 48], pair.y, policy; }"
+                 ::"l"(x), "l"(in) : "memory");
 }
 
 KERNEL(vector_atomics) {

@@ -1,5 +1,5 @@
-// Kernels that each have a planted bug, unless `fixed` is true. `hazards.rs` lists their launches and
-// their results. A comment `@name` marks a line that the report for that kernel must name.
+// Kernels that each have a planted bug, unless `fixed` is true. `hazards.rs` lists their launches
+// and their results. A comment `@name` marks a line that the report for that kernel must name.
 #include <cooperative_groups.h>
 #include <cuda/atomic>
 #include <cuda/barrier>
@@ -89,15 +89,22 @@ KERNEL(same_value) {
     x[0] = max(flag[in[1] - 1], 7);
 }
 
-// Each warp loads the matrix that the other wrote. The sleep makes lanes reach the load at different
-// times.
+__device__ unsigned matrix_fragment(const unsigned* row) {
+    unsigned fragment, address = __cvta_generic_to_shared(row);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
+                 : "=r"(fragment) : "r"(address) : "memory");
+    return fragment;
+}
+
+// Each warp loads the matrix that the other wrote. The sleep makes lanes reach the load at
+// different times.
 KERNEL(load_matrix) {
     __shared__ __align__(16) unsigned s[64];
     s[T] = in[T];  // @load_matrix
     if (fixed) __syncthreads();
     if (T % 2 == 1) __nanosleep(1000);
-    unsigned row = __cvta_generic_to_shared(s + (T < 32 ? 32 : 0) + 4 * (T % 8));
-    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(x[T]) : "r"(row) : "memory");  // @load_matrix
+    unsigned* row = s + (T < 32 ? 32 : 0) + 4 * (T % 8);
+    x[T] = matrix_fragment(row);  // @load_matrix
 }
 
 // Shared memory that was never written.
@@ -129,8 +136,8 @@ KERNEL(padded_product) {
     __shared__ __align__(16) unsigned rows[8][4];
     if (T < 20) rows[T / 4][T % 4] = 0x01010101;
     __syncthreads();
-    unsigned a, sums[2], row = __cvta_generic_to_shared(rows[T % 8]);
-    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(a) : "r"(row) : "memory");  // @padded_product
+    unsigned a = matrix_fragment(rows[T % 8]);  // @padded_product
+    unsigned sums[2];
     asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%4, %4};"
                  : "=r"(sums[0]), "=r"(sums[1]) : "r"(a), "r"(0x01010101), "r"(0));
     if (T < (fixed ? 20 : 24)) x[T] = sums[0];
@@ -204,7 +211,8 @@ KERNEL(bulk_copy) {
     __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
     if (T == 0) init(&barrier, 64);
     __syncthreads();
-    if (T == 0) cuda::memcpy_async(s, in, cuda::aligned_size_t<16>(sizeof s), barrier);  // @bulk_copy
+    cuda::aligned_size_t<16> size(sizeof s);
+    if (T == 0) cuda::memcpy_async(s, in, size, barrier);  // @bulk_copy
     if (fixed) barrier.arrive_and_wait();
     x[T] = s[63 - T];  // @bulk_copy
 }
@@ -299,14 +307,13 @@ KERNEL(read_neighbour) {
     cluster.sync();
 }
 
-// One block reads the memory of the other, which does not wait for that.
+// One block reads the memory of the other, which does not wait for that. Block 1 is the slower.
 __device__ void visit(unsigned* x, const unsigned* in, unsigned reader, bool fixed) {
     __shared__ unsigned s[32];
     auto cluster = cg::this_cluster();
     s[T] = in[T];
     cluster.sync();
-    if (B != reader) __nanosleep(reader == 0 ? 10000 : 0);
-    else __nanosleep(reader == 0 ? 0 : 10000);
+    if (B == 1) __nanosleep(10000);
     if (B == reader) x[T] = cluster.map_shared_rank(s, reader ^ 1)[T];  // @early_visit @late_visit
     if (fixed) cluster.sync();
 }

@@ -63,7 +63,8 @@ exports!(
 ///
 /// # Safety
 ///
-/// `config.attrs` must point to `config.numAttrs` attributes, each with the value that its id needs.
+/// `config.attrs` must point to `config.numAttrs` attributes, each with the value that its id
+/// needs.
 pub(super) unsafe fn read_attributes(config: &CUlaunchConfig) -> Status<LaunchAttributes> {
     let mut attributes = LaunchAttributes::default();
     // SAFETY: the caller guarantees that the array and its values are valid.
@@ -109,8 +110,8 @@ pub(super) unsafe fn set_attribute(
     Ok(())
 }
 
-/// Checks the clusters of `launch`, whose kernel is `function`, and that its blocks can all run at the
-/// same time if it is cooperative.
+/// Checks the clusters of `launch`, whose kernel is `function`, and that its blocks can all run at
+/// the same time if it is cooperative.
 pub(super) fn check_attributes(world: &mut World, function: Handle, launch: &Launch) -> Status {
     match launch.explicit_cluster() {
         Some(cluster) => check_cluster(world, function, cluster, launch.blocks)?,

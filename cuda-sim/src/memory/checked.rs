@@ -210,7 +210,8 @@ impl<'a> CheckedMemory<'a> {
                         old.operation, old.access
                     );
                     self.races.push(if clock.is_after(&old.operation) {
-                        let hint = "the first is a programmatic launch that has not run `griddepcontrol.wait`";
+                        let hint =
+                            "the first is programmatic, and has not run `griddepcontrol.wait`";
                         Report::new(ReportKind::Race, format!("{message}: {hint}"))
                             .of_kernel(format!("an early access in {}", operation.description))
                     } else {

@@ -71,8 +71,8 @@ pub(super) enum AsyncCopy {
     /// Waits for all of the thread's groups, except for this many of the latest.
     WaitForGroups(u64),
     WaitForAll,
-    /// Arrives at an mbarrier once the thread's copies are done. Unless `is_expected`, the barrier's
-    /// current phase first gets one more arrival to wait for.
+    /// Arrives at an mbarrier once the thread's copies are done. Unless `is_expected`, the
+    /// barrier's current phase first gets one more arrival to wait for.
     Arrive {
         barrier: Address,
         is_expected: bool,

@@ -6,8 +6,8 @@
 //! 1. `lex` splits the text into tokens.
 //! 2. `parse` reads the module, with the help of `declarations`, `signature`, `body`, `operands`,
 //!    `scope` and `lines`. Then `link` lays out each kernel's shared memory.
-//! 3. `decode` turns each instruction into an operation on the 32 lanes of a warp, and `specialized`
-//!    makes the most common ones faster. The result is a [`Program`].
+//! 3. `decode` turns each instruction into an operation on the 32 lanes of a warp, and
+//!    `specialized` makes the most common ones faster. The result is a [`Program`].
 //! 4. `run` executes the program's kernels, and has `races` check their accesses.
 //!
 //! The other modules define the data and the arithmetic that those stages share.

@@ -15,7 +15,8 @@ const MAX_WARPS_PER_SM: u64 = 64;
 pub(super) enum RegisterKind {
     Predicate,
     Scalar,
-    /// A vector with this many elements, or the two halves of a 128-bit value. Each takes a register.
+    /// A vector with this many elements, or the two halves of a 128-bit value. Each takes a
+    /// register.
     Vector(usize),
 }
 
@@ -65,8 +66,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Returns the kind of the register `name`, if this scope declares it by itself or in a numbered
-    /// range.
+    /// Returns the kind of the register `name`, if this scope declares it by itself or in a
+    /// numbered range.
     pub(super) fn declares(&self, name: &str) -> Option<RegisterKind> {
         if let Some(&(kind, None)) = self.declared.get(name) {
             return Some(kind);

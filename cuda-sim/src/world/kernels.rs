@@ -1,8 +1,9 @@
 //! Runs a queued kernel, and reports what went wrong in it.
 //!
-//! A programmatic launch may start once the kernel ahead of it has let it, and is ordered after that
-//! kernel only from its `griddepcontrol.wait` on. Here it always starts late, but its accesses before
-//! that wait are checked against an *early clock*, which has only the work that must have finished.
+//! A programmatic launch may start once the kernel ahead of it has let it, and is ordered after
+//! that kernel only from its `griddepcontrol.wait` on. Here it always starts late, but its accesses
+//! before that wait are checked against an *early clock*, which has only the work that must have
+//! finished.
 
 use cuda_sys::driver::CUresult;
 
@@ -15,8 +16,8 @@ use crate::ptx::{Cause, Fault, Grid, Hazard, HazardKind, Progress};
 use crate::report::{self, Failure, Report, ReportKind, Status};
 
 impl World {
-    /// Starts `work` if it is a new kernel, and updates its queue's `early_clock`. The queue's `clock`
-    /// does not include the work yet.
+    /// Starts `work` if it is a new kernel, and updates its queue's `early_clock`. The queue's
+    /// `clock` does not include the work yet.
     pub(super) fn prepare_kernel(
         &self,
         work: &mut QueuedWork,

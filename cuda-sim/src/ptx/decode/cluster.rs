@@ -1,7 +1,7 @@
 //! Decodes the instructions that test and convert addresses within a cluster.
 //!
-//! A shared address has the rank of its block in its upper bits, so it means the same to every block
-//! of the cluster.
+//! A shared address has the rank of its block in its upper bits, so it means the same to every
+//! block of the cluster.
 
 use super::statement::{Decoded, Statement};
 use crate::ptx::program::{Operation, Source, Special, lanewise, window};

@@ -140,7 +140,8 @@ fn shuffle_source(mode: &str) -> impl Fn(&CollectiveInputs) -> Option<usize> + C
 fn barrier(statement: &mut Statement) -> Decoded {
     statement.modifiers.retain(|modifier| !matches!(*modifier, "cta" | "aligned"));
     if statement.take("cluster") {
-        // Even a relaxed arrival counts as ordering accesses, since a fence usually comes before it.
+        // Even a relaxed arrival counts as ordering accesses, since a fence usually comes before
+        // it.
         statement.take_any(&["release", "acquire", "relaxed"]);
         let waits = statement.require(&["arrive", "wait"])? == "wait";
         statement.operands::<0>()?;

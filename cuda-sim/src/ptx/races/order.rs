@@ -60,8 +60,8 @@ impl WarpOrder {
         self.lanes_synced.clear();
     }
 
-    /// Returns the time up to which any of `lanes` knows each lane's accesses. They know their own up
-    /// to `latest`.
+    /// Returns the time up to which any of `lanes` knows each lane's accesses. They know their own
+    /// up to `latest`.
     fn times_known_to(&self, lanes: u32, latest: Time) -> [Time; WARP_SIZE] {
         let mut times = [self.synced; WARP_SIZE];
         for lane in each_lane(lanes) {
@@ -131,7 +131,8 @@ impl BlockOrder {
             || warp.common.all.covers(other, bits, time)
     }
 
-    /// Whether the whole warp of `thread` knows the accesses at `time` of the whole warp of `other`.
+    /// Whether the whole warp of `thread` knows the accesses at `time` of the whole warp of
+    /// `other`.
     #[inline]
     pub(super) fn warp_knows(&self, thread: ThreadId, other: ThreadId, time: Time) -> bool {
         self.warp_knows_group(thread, other, WARP_BITS, time)

@@ -181,8 +181,8 @@ impl Context<'_> {
         }
     }
 
-    /// Finishes the copies that are tied to the barrier object at offset `barrier`, and returns their
-    /// notifications.
+    /// Finishes the copies that are tied to the barrier object at offset `barrier`, and returns
+    /// their notifications.
     pub(super) fn finish_copies_for(&mut self, barrier: usize) -> Vec<Notification> {
         let all = mem::take(&mut self.block_mut().copies.notifications);
         let (due, others): (Vec<_>, _) = all.into_iter().partition(|it| it.barrier == barrier);

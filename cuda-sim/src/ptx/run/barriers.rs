@@ -72,8 +72,8 @@ impl Warp {
         self.at_cluster_barrier |= lanes;
     }
 
-    /// Moves `path` on if the phase in which its lanes arrived is complete. Otherwise the path waits,
-    /// and later executes the instruction again.
+    /// Moves `path` on if the phase in which its lanes arrived is complete. Otherwise the path
+    /// waits, and later executes the instruction again.
     pub(super) fn wait_at_cluster_barrier(&mut self, path: &mut Path, context: &mut Context) {
         if path.lanes & self.at_cluster_barrier != 0 {
             path.state = State::AtClusterBarrier;

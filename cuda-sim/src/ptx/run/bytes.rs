@@ -95,7 +95,9 @@ pub(super) fn pack(data: &mut WarpBytes, size: usize, element: Type, index: usiz
         if size == N {
             elements.iter_mut().zip(values).for_each(|(bytes, &value)| store(bytes, value));
         } else {
-            (0..WARP_SIZE).for_each(|lane| store(&mut elements[lane * (size / N) + index], values[lane]));
+            for (lane, &value) in values.iter().enumerate() {
+                store(&mut elements[lane * (size / N) + index], value);
+            }
         }
     }; 1 2 4 8);
 }

@@ -137,8 +137,8 @@ impl Spaces<'_, '_> {
         }
     }
 
-    /// Makes the lanes of an atomic read know what has been published at its bytes. The reader needs
-    /// no fence, because NVIDIA's own example of `__threadfence` has none there.
+    /// Makes the lanes of an atomic read know what has been published at its bytes. The reader
+    /// needs no fence, because NVIDIA's own example of `__threadfence` has none there.
     pub(super) fn observe(&mut self, run: Run) {
         if self.context.cluster.published.is_empty() && self.context.grid.published.is_empty() {
             return;
@@ -184,8 +184,8 @@ impl Context<'_> {
         }
     }
 
-    /// Reports an access by another block to the memory of the running block, which has just exited,
-    /// unless the access is ordered before that exit.
+    /// Reports an access by another block to the memory of the running block, which has just
+    /// exited, unless the access is ordered before that exit.
     pub(super) fn check_visitors(&mut self) {
         if self.block().visitors.is_empty() {
             return;

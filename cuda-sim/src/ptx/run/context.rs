@@ -121,7 +121,8 @@ pub(super) struct MbarrierState {
     pub(super) phases: Phases,
 }
 
-/// A block's asynchronous copies. Their bytes reach shared memory only when a thread waits for them.
+/// A block's asynchronous copies. Their bytes reach shared memory only when a thread waits for
+/// them.
 #[derive(Default)]
 pub(super) struct Copies {
     /// The copies of each warp. This is empty until the block starts a copy.

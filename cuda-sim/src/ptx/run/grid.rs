@@ -29,7 +29,8 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// Prepares to run `launch`. With `has_checks`, the grid looks for [hazards](Self::take_hazards).
+    /// Prepares to run `launch`. With `has_checks`, the grid looks for
+    /// [hazards](Self::take_hazards).
     pub(crate) fn new(launch: Launch, has_checks: bool) -> Self {
         let state = GridState { has_checks, time: 1, ..GridState::default() };
         Self { launch, state, started: 0, running: Vec::new(), spare: None }

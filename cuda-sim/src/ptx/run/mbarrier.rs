@@ -129,7 +129,8 @@ impl Spaces<'_, '_> {
                     self.locate(lane, address, Kind::Write)?;
                 }
             }
-            // Every thread runs the destructor of a `cuda::barrier`, even while others still use it.
+            // Every thread runs the destructor of a `cuda::barrier`, even while others still use
+            // it.
             MbarrierAction::Invalidate => _ = self.locate(lane, address, Kind::AtomicRead)?,
             MbarrierAction::Arrive { drops, expects_bytes } => {
                 let state = self.mbarrier(lane, address)?;
