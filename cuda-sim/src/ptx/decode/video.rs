@@ -2,13 +2,16 @@
 //!
 //! They compute on bytes, half-words or whole words, which a selector after an operand picks, as in
 //! `%r1.b0`. A name that ends in 2 or 4 computes that many results at once.
+//!
+//! On today's GPUs, the instructions with one result depart from the manual in several ways. Their
+//! results here are the GPU's. Their saturating forms are not modelled.
 
 use super::bits::bit_count;
 use super::compare::take_integer_test;
 use super::statement::{Decoded, Operand, Statement, ZERO};
 use crate::ptx::error::ParseError;
 use crate::ptx::program::{Operation, Register, Source, lanewise};
-use crate::ptx::types::{Kind, Type};
+use crate::ptx::types::Type;
 
 /// Splits an instruction's name into its operation and the number of its results.
 fn split_name(name: &str) -> (&str, u32) {
@@ -40,17 +43,16 @@ struct Video<'a> {
     result: Register,
 }
 
+fn take_type(statement: &mut Statement) -> Result<Type, ParseError> {
+    Ok(if statement.require(&["u32", "s32"])? == "s32" { Type::S32 } else { Type::U32 })
+}
+
 pub(super) fn decode(statement: &mut Statement) -> Decoded {
     let (name, count) = split_name(statement.name);
-    let mut take_type = || {
-        let kind = if statement.require(&["u32", "s32"])? == "s32" {
-            Kind::Signed
-        } else {
-            Kind::Unsigned
-        };
-        Ok(Type { kind, bits: 32 })
-    };
-    let types = [if name == "vset" { Type::U32 } else { take_type()? }, take_type()?, take_type()?];
+    let first_type = take_type(statement)?;
+    // `vset` names no type for its result, which has that of `a`.
+    let left_type = if name == "vset" { first_type } else { take_type(statement)? };
+    let types = [first_type, left_type, take_type(statement)?];
     let operation: Box<dyn Fn(i128, i128) -> i128 + Send + Sync> = match name {
         "vadd" => Box::new(|a, b| a + b),
         "vsub" => Box::new(|a, b| a - b),
@@ -73,8 +75,6 @@ pub(super) fn decode(statement: &mut Statement) -> Decoded {
         }
     };
     let secondary = statement.take_any(if count == 1 { &["add", "min", "max"] } else { &["add"] });
-    // A GPU's scalar instructions do not saturate as the manual says, so for them `.sat` is left
-    // in place to make the instruction unsupported.
     let saturates = count > 1 && statement.take("sat");
 
     let (first, c) = match &statement.operands[..] {
@@ -121,12 +121,18 @@ fn scalar(statement: &Statement, video: Video, secondary: Option<&str>) -> Decod
         Some(_) => i128::max,
         None => |value, _| value,
     };
+    // The secondary operation works on 64 bits. A sum or a difference first wraps around to 32.
+    let wide = Type { bits: 64, ..to };
+    let wraps = matches!(statement.name, "vadd" | "vsub");
+    // `.h1` stores the upper half of the value. Every other selector stores its lowest bits.
+    let value_shift = if to.bits == 16 { 0 } else { to_shift };
+    let mask = to.trim(u64::MAX) << to_shift;
     let Video { operation, sources, result, .. } = video;
     let compute = lanewise(move |[a, b, c, _]| {
         let value = operation(left.extend(a >> left_shift), right.extend(b >> right_shift));
-        // A GPU keeps only 32 bits of the first result, and extends their sign.
-        let value = combine(Type::S32.extend(value as u64), to.extend(c)) as u64;
-        c & !(to.trim(u64::MAX) << to_shift) | to.trim(value) << to_shift
+        let value = if wraps { Type::S32.extend(value as u64) } else { value };
+        let value = combine(wide.extend(value as u64), to.extend(c)) as u64;
+        c & !mask | value << value_shift & mask
     });
     Ok(Operation::Compute { sources, results: vec![(result, compute)] })
 }

@@ -1,18 +1,10 @@
-//! Runs single PTX instructions on edge cases and random values, and compares the results with
-//! those of an H200.
-//!
-//! Each line of `instructions.txt` holds a digest of the results and a PTX pattern. In a pattern,
-//! `(a|b)` expands to one form with `a` and one with `b`, and `/` stands for PTX's own `|`.
-//!
-//! On failure, the test prints the lines that differ, with the digests that it computed. Copy those
-//! into the file only if they come from a real GPU. To see which values differ, run the test on
-//! each driver with `INSTRUCTION_VALUES` set to a file name, and compare the two files.
+//! The instructions in which each thread computes on a few registers.
 
 use std::fmt::Write;
-use std::{env, fs};
 
 use cuda_core::{Buffer, Grid, Image, Module, bf16, f16};
 
+use super::recording;
 use crate::fixture::*;
 
 const THREADS: usize = 2048;
@@ -105,20 +97,10 @@ fn operand(kind: char, thread: usize, position: usize) -> u64 {
     }
 }
 
-/// Returns every form of `pattern`, with each `(a|b)` replaced by one of its choices.
-fn expand_pattern(pattern: &str) -> Vec<String> {
-    let Some((before, rest)) = pattern.split_once('(') else { return vec![pattern.into()] };
-    let (choices, after) = rest.split_once(')').unwrap();
-    choices
-        .split('|')
-        .flat_map(|choice| expand_pattern(&[before, choice, after].concat()))
-        .collect()
-}
-
 /// Returns the PTX of a kernel that runs each form and stores one 64-bit word for each form and
 /// thread. An atomic instruction can address that word as `[%at]`.
 fn kernel_ptx(forms: &[String]) -> String {
-    let mut ptx = ".version 8.0\n.target sm_90\n.address_size 64
+    let mut ptx = ".version 8.2\n.target sm_90\n.address_size 64
         .entry k(.param .b64 from, .param .b64 to) {
         .reg .b64 %from, %at, %word; .reg .b32 %i, %j; .reg .pred %p<2>, %q0;
         mov.u32 %i, %ctaid.x; mov.u32 %j, %tid.x; mad.lo.u32 %i, %i, 64, %j;
@@ -145,7 +127,6 @@ fn kernel_ptx(forms: &[String]) -> String {
             @%p0 add.u64 %l0, %l0, 1; @%q0 add.u64 %l0, %l0, 2;
             setp.nan.f64 %p0, %d0, %d0; selp.b64 %word, -1, %d0, %p0; xor.b64 %l0, %l0, %word;";
         let clear = "mov.b16 %h0, 0; mov.b32 %r0, 0; mov.b64 %l0, 0; mov.b64 %d0, 0; mov.pred %p0, 0; mov.pred %q0, 0;";
-        let form = form.replace('/', "|");
         writeln!(
             ptx,
             "{clear}\n{form};\n{fold}\nst.b64 [%at], %l0; add.u64 %at, %at, {};",
@@ -163,33 +144,14 @@ fn every_instruction_gives_the_results_recorded_on_a_real_gpu() {
         OPERAND_KINDS.map(|(kind, _)| [0, 1, 2].map(|at| operand(kind, thread, at)))
     });
     let operands = Buffer::from_slice(&stream, Vec::from_iter(operands).as_flattened()).unwrap();
-    let mut changed = String::new();
-    let mut dump = env::var_os("INSTRUCTION_VALUES").map(|file| (file, String::new()));
-    for line in include_str!("instructions.txt").lines() {
-        let (recorded, pattern) = line.split_once(' ').unwrap();
-        let forms = expand_pattern(pattern);
-        let module =
-            Module::load(&device(), &Image::from_ptx(&kernel_ptx(&forms)).unwrap()).expect(pattern);
+    recording::check(include_str!("scalars.txt"), |forms| {
+        let image = Image::from_ptx(&kernel_ptx(forms)).unwrap();
+        let module = Module::load(&device(), &image).expect(&forms[0]);
         let kernel = module.kernel::<(*const u64, *mut u64)>("k").unwrap();
         let mut results = Buffer::zeros(&stream, forms.len() * THREADS).unwrap();
         // SAFETY: each thread reads its 30 operands, and writes its word for each form.
         unsafe { kernel.launch(&stream, Grid::cover(THREADS, 64), (&operands, &mut results)) }
             .unwrap();
-
-        let results = results.to_vec(&stream).unwrap();
-        let digest =
-            format!("{:016x}", results.iter().fold(0, |digest, word| scramble(digest ^ word)));
-        if digest != recorded {
-            writeln!(changed, "{digest} {pattern}").unwrap();
-        }
-        if let Some((_, text)) = &mut dump {
-            for (form, row) in forms.iter().zip(results.chunks(THREADS)) {
-                writeln!(text, "{form}: {row:x?}").unwrap();
-            }
-        }
-    }
-    if let Some((file, text)) = dump {
-        fs::write(file, text).unwrap();
-    }
-    assert!(changed.is_empty(), "these differ from the recording:\n{changed}");
+        results.to_vec(&stream).expect(&forms[0]).chunks(THREADS).map(Vec::from).collect()
+    });
 }
