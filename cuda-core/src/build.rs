@@ -24,7 +24,7 @@ impl Buildable for Linker {}
 ///
 /// - NVRTC is too old to know the device. Options for the assembler are then an error.
 /// - The driver cannot load the cubin, which is true of the simulator. Options for the assembler
-///   have then been checked, but have no effect.
+///   have then been checked, but have no effect. The PTX has source lines, for reports to name.
 ///
 /// # Errors
 ///
@@ -57,6 +57,7 @@ fn compile_and_load(device: &Device, code: &impl Buildable) -> Result<Module> {
     // The driver cannot load the cubin, so let it compile PTX itself.
     let mut code = code.clone();
     code.remove_assembler_options();
+    code.add_line_info();
     let ptx = code.ptx(arch).map_err(|error| error.context(format!("{load_error}\nMaking PTX")))?;
     Module::load(device, &ptx)
 }

@@ -3,6 +3,7 @@
 
 use cuda_sys::{Arch, Image, Result};
 
+use crate::flags;
 pub use crate::inputs::{Files, Inputs, portable_text};
 use crate::link::Linker;
 use crate::program::Program;
@@ -16,6 +17,8 @@ pub trait Recipe: Clone {
     fn ptx(&self, arch: Arch) -> Result<Image>;
     /// Removes the options that only the assembler uses, which would be errors for PTX.
     fn remove_assembler_options(&mut self);
+    /// Asks for source lines in the result, unless an option does so already.
+    fn add_line_info(&mut self);
 }
 
 macro_rules! recipes {
@@ -31,6 +34,12 @@ macro_rules! recipes {
 
             fn remove_assembler_options(&mut self) {
                 self.flags.remove_assembler_flags();
+            }
+
+            fn add_line_info(&mut self) {
+                if !self.flags.has(flags::DEBUG) {
+                    self.flags.add("-lineinfo");
+                }
             }
         }
     )*};
