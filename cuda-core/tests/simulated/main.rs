@@ -34,6 +34,7 @@ mod machines;
 mod memory;
 mod multi_device;
 mod out_of_memory;
+mod overruns;
 mod pool;
 mod steps;
 mod strict_driver;

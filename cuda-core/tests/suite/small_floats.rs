@@ -80,8 +80,7 @@ fn the_host_converts_eight_bit_floats_as_cudas_header_does() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
-fn the_host_converts_eight_bit_floats_as_the_hardware_does_on_a_gpu() {
+fn the_host_converts_eight_bit_floats_as_the_hardware_does() {
     assert_conversions_agree(device().arch());
 }
 

@@ -1,10 +1,12 @@
 //! Reads the arguments of a call, and writes its results. A null pointer where a value is required
 //! gives `CUDA_ERROR_INVALID_VALUE`.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
 use std::slice;
 
+use crate::os;
+use crate::ptx::Kernel;
 use crate::report::{Failure, INVALID_VALUE, Status, ensure};
 use crate::table::Handle;
 
@@ -125,4 +127,25 @@ pub(super) unsafe fn write_handles<T>(
         unsafe { output(start.add(index)) }?.set_handle(handle)?;
     }
     Ok(())
+}
+
+/// Copies the values of a launch's parameters into one buffer.
+///
+/// # Safety
+///
+/// `pointers` must be null, or have an entry for each of the kernel's parameters. Each entry must
+/// be null or point to a value of that parameter's size.
+pub(super) unsafe fn copy_parameters(
+    kernel: &Kernel,
+    pointers: *mut *mut c_void,
+) -> Status<Vec<u8>> {
+    let mut bytes = vec![0; kernel.parameters.last().map_or(0, |last| last.end)];
+    // SAFETY: the array is null or has an entry for each parameter.
+    let pointers = unsafe { array(pointers, kernel.parameters.len()) }?;
+    for (range, &value) in kernel.parameters.iter().zip(pointers) {
+        ensure(!value.is_null())?;
+        // SAFETY: the entry is not null, so it points to a value of this size.
+        unsafe { os::copy_c_value(value, &mut bytes[range.clone()]) };
+    }
+    Ok(bytes)
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use cuda_sys::driver::{CUdevice_attribute as Attribute, CUfunction, CUlaunchConfig, CUstream};
 
-use super::arguments::{array, input};
+use super::arguments::{copy_parameters, input};
+use super::bounds::take_spans;
 use super::clusters::{check_attributes, read_attributes};
 use super::devices::limit;
 use super::entry::exports;
 use super::functions::{kernel, max_threads};
 use super::libraries::resolve_function;
-use crate::os;
-use crate::ptx::{Kernel, Launch, LaunchAttributes};
+use crate::ptx::{Launch, LaunchAttributes, Spans};
 use crate::report::{Failure, INVALID_HANDLE, ReportKind, Status, ensure};
 use crate::table::Handle;
 use crate::world::{Action, Work, World};
@@ -126,6 +126,7 @@ impl LaunchRequest {
             threads: self.threads,
             dynamic_shared_bytes: self.shared_bytes as usize,
             parameters,
+            spans: Spans::InGraph(function.graph_spans.clone()),
             attributes: LaunchAttributes::default(),
             conditions: None,
             device_parameters: None,
@@ -158,24 +159,6 @@ impl LaunchRequest {
     }
 }
 
-/// Copies the values of a launch's parameters into one buffer.
-///
-/// # Safety
-///
-/// `pointers` must be null, or have an entry for each of the kernel's parameters. Each entry must
-/// be null or point to a value of that parameter's size.
-unsafe fn copy_parameters(kernel: &Kernel, pointers: *mut *mut c_void) -> Status<Vec<u8>> {
-    let mut bytes = vec![0; kernel.parameters.last().map_or(0, |last| last.end)];
-    // SAFETY: the array is null or has an entry for each parameter.
-    let pointers = unsafe { array(pointers, kernel.parameters.len()) }?;
-    for (range, &value) in kernel.parameters.iter().zip(pointers) {
-        ensure(!value.is_null())?;
-        // SAFETY: the entry is not null, so it points to a value of this size.
-        unsafe { os::copy_c_value(value, &mut bytes[range.clone()]) };
-    }
-    Ok(bytes)
-}
-
 /// Queues or captures a launch. A programmatic launch gets programmatic edges in a capture.
 ///
 /// # Safety
@@ -194,6 +177,9 @@ unsafe fn launch(
     // SAFETY: the caller guarantees that `request` meets the requirements.
     let work = unsafe { request.to_work(world) }.and_then(|mut work| {
         if let Action::Kernel { launch, .. } = &mut work.action {
+            if point.is_none() {
+                launch.spans = Spans::OnStream(take_spans(function, &launch.parameters));
+            }
             launch.attributes = attributes;
             launch.partition.clone_from(&world.streams[stream].partition);
             // A captured node reports a cluster size even if only its kernel gives one.

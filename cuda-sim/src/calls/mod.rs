@@ -14,6 +14,7 @@ mod arguments;
 mod arrays;
 mod batched_copies;
 mod block_sizes;
+mod bounds;
 mod captures;
 mod clusters;
 mod contexts;

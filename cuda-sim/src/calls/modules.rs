@@ -214,6 +214,7 @@ pub(super) fn add_module(
                 kernel: index,
                 max_dynamic_shared_bytes,
                 carveout: -1,
+                graph_spans: Arc::default(),
                 policy: 0,
                 allows_large_clusters: false,
             }));

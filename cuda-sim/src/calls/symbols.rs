@@ -9,8 +9,10 @@ use std::sync::LazyLock;
 use cuda_sys::driver::{
     CUdriverProcAddress_flags as Flags, CUdriverProcAddressQueryResult as Outcome, CUresult,
 };
+use cuda_sys::ext::bounds;
 
 use super::arguments::{c_string, output, write_optional};
+use super::bounds::DESCRIBE_LAUNCH;
 use super::entry::{enter, exports};
 use super::versions::{is_too_new, versions_of};
 use crate::config::Config;
@@ -219,6 +221,9 @@ fn address_of(symbol: &str, has_per_thread_stream: bool) -> *mut c_void {
 
 /// Returns the address of the symbol `name`, or null if this machine's driver lacks it.
 pub(crate) fn look_up(name: &CStr) -> *mut c_void {
+    if name == bounds::SYMBOL {
+        return DESCRIBE_LAUNCH as *mut c_void;
+    }
     let name = name.to_string_lossy();
     // A forked child must not take the lock, and all of its calls fail anyway.
     let is_present = ADDRESSES.contains_key(&*name)

@@ -8,6 +8,7 @@ use super::error::ParseError;
 use super::lex::Token;
 use super::memory_operation::AsyncCopy;
 use super::operands::{BodyParser, PendingBranch};
+use super::operation::PointerFlow;
 use super::program::{Body, Instruction, Operation, Slot, Source};
 use super::scope::{RegisterKind, Scope};
 use super::signature::{Parameter, Signature};
@@ -28,7 +29,7 @@ impl<'a> Parser<'a> {
         self.program.source_lines.start_function(entry);
         if let Some(what) = signature.unmodelled {
             let operation = Operation::NotModelled(what);
-            self.program.code.push(Instruction { guard: None, operation, line });
+            self.program.code.push(Instruction::implied(operation, line));
         }
 
         let mut scope = Scope::default();
@@ -57,7 +58,8 @@ impl<'a> Parser<'a> {
         while body.statement()? {}
         body.resolve_branches()?;
         let line = self.tokens.line();
-        self.program.code.push(Instruction { guard: None, operation: Operation::Return, line });
+        self.program.code.push(Instruction::implied(Operation::Return, line));
+        self.program.functions[function].end = self.program.code.len();
         Ok(())
     }
 }
@@ -156,7 +158,8 @@ impl<'a> BodyParser<'a, '_> {
             Err(ParseError::Unsupported { what, .. }) => Operation::NotModelled(what),
             outcome => outcome?,
         };
-        self.parser.program.code.push(Instruction { guard, operation, line });
+        let flow = PointerFlow::of(name);
+        self.parser.program.code.push(Instruction { guard, operation, line, flow });
         Ok(())
     }
 

@@ -52,6 +52,14 @@ pub(crate) enum Cause {
         access: Access,
         limit: usize,
     },
+    /// An access is outside the `limit` bytes of an argument, or of declared memory.
+    Overrun {
+        argument: Option<usize>,
+        offset: i64,
+        size: usize,
+        access: Access,
+        limit: u64,
+    },
     Misaligned {
         address: u64,
         size: usize,
@@ -75,6 +83,14 @@ impl fmt::Display for Cause {
                 "{access} {size} bytes at offset {offset} of {space} memory, \
                  which has {limit} bytes"
             ),
+            Self::Overrun { argument, offset, size, access, limit } => {
+                write!(f, "{access} {size} bytes at offset {offset} of ")?;
+                match argument {
+                    Some(index) => write!(f, "argument {index}")?,
+                    None => f.write_str("memory that its launch declares")?,
+                }
+                write!(f, ", which has {limit} bytes")
+            }
             Self::Misaligned { address, size } => {
                 write!(f, "accesses {size} bytes at {address:#x}, which is misaligned")
             }

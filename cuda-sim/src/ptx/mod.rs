@@ -39,7 +39,9 @@ mod types;
 pub(crate) use access::{Access, GlobalMemory, POISON};
 pub(crate) use error::{Cause, Fault, Hazard, HazardKind, ParseError};
 pub(crate) use program::{Kernel, Program, StateSpace, Variable};
-pub(crate) use run::{Conditions, DeviceNodes, Grid, Launch, LaunchAttributes, Progress, volume};
+pub(crate) use run::{
+    Conditions, DeviceNodes, GraphSpans, Grid, Launch, LaunchAttributes, Progress, Spans, volume,
+};
 pub(crate) use texture::{Descriptor, Image, Sampler, channel_bytes};
 
 #[cfg(test)]

@@ -22,6 +22,36 @@ pub(super) struct Instruction {
     pub(super) operation: Operation,
     /// The line in the PTX text, for reports.
     pub(super) line: u32,
+    pub(super) flow: PointerFlow,
+}
+
+impl Instruction {
+    /// An instruction that the PTX implies, and does not spell out.
+    pub(super) fn implied(operation: Operation, line: u32) -> Self {
+        Self { guard: None, operation, line, flow: PointerFlow::Other }
+    }
+}
+
+/// How an instruction passes a pointer on from its sources to its result.
+#[derive(Clone, Copy)]
+pub(super) enum PointerFlow {
+    Copy,
+    Select,
+    Add,
+    MultiplyAdd,
+    Other,
+}
+
+impl PointerFlow {
+    pub(super) fn of(instruction: &str) -> Self {
+        match instruction {
+            "mov" | "cvta" => Self::Copy,
+            "selp" => Self::Select,
+            "add" => Self::Add,
+            "mad" => Self::MultiplyAdd,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// Computes a register from up to four sources, for the lanes in a mask.

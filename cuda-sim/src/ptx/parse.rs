@@ -131,6 +131,7 @@ impl<'a> Parser<'a> {
             },
             variables: Vec::new(),
             callees: Vec::new(),
+            end: 0,
             calls_pointers: false,
         };
         let is_declaration = self.tokens.eat(';');

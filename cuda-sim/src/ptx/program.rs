@@ -143,6 +143,8 @@ pub(super) struct Function {
     /// The number of registers that the function uses.
     pub(super) registers: usize,
     pub(super) body: Body,
+    /// If the body is code, the index after its last instruction.
+    pub(super) end: usize,
     /// The indices of the variables that the function mentions.
     pub(super) variables: Vec<usize>,
     /// The indices of the functions that it calls or takes the address of.

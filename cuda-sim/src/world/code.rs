@@ -1,9 +1,9 @@
 //! The driver's objects for loaded code: libraries, modules and their kernels.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use crate::ptx::Program;
+use crate::ptx::{GraphSpans, Program};
 use crate::table::Handle;
 
 /// Code that is loaded into each context when that context first needs it.
@@ -51,4 +51,5 @@ pub(crate) struct Function {
     pub(crate) policy: i32,
     /// Whether clusters may have more than the portable number of blocks.
     pub(crate) allows_large_clusters: bool,
+    pub(crate) graph_spans: Arc<Mutex<GraphSpans>>,
 }

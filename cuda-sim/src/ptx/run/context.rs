@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::bounds::Bounds;
 use super::launch::Launch;
 use super::marks::SharedMarks;
 use crate::ptx::access::GlobalMemory;
@@ -35,9 +36,10 @@ pub(super) struct GridState {
     /// Whether some warp waited for the earlier kernels before it let the later ones start.
     pub(super) waits_before_later_kernels: bool,
 
-    /// Whether races between threads and reads of unwritten shared memory are looked for. If not,
-    /// none of the state for that is kept.
+    /// Whether overruns of arguments, races between threads and reads of unwritten shared memory
+    /// are looked for. If not, none of the state for that is kept.
     pub(super) has_checks: bool,
+    pub(super) bounds: Bounds,
     pub(super) time: Time,
     pub(super) history: GlobalHistory,
     /// What atomic writes have passed on to the whole device, by the address of each 4-byte word.

@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use super::bounds::Bounds;
 use super::cluster::Cluster;
 use super::context::GridState;
 use super::launch::{Launch, Progress, volume};
@@ -32,7 +33,8 @@ impl Grid {
     /// Prepares to run `launch`. With `has_checks`, the grid looks for
     /// [hazards](Self::take_hazards).
     pub(crate) fn new(launch: Launch, has_checks: bool) -> Self {
-        let state = GridState { has_checks, time: 1, ..GridState::default() };
+        let bounds = if has_checks { launch.bounds() } else { Bounds::default() };
+        let state = GridState { has_checks, bounds, time: 1, ..GridState::default() };
         Self { launch, state, started: 0, running: Vec::new(), spare: None }
     }
 

@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use cuda_sys::ext::bounds::Span;
+
+use super::bounds::{Bounds, GraphSpans};
 use crate::ptx::program::{Kernel, Program};
 use crate::ptx::races::{BLOCK_BITS, ThreadId};
 use crate::sync::lock;
@@ -29,6 +32,7 @@ pub(crate) struct Launch {
     pub(crate) threads: [u32; 3],
     pub(crate) dynamic_shared_bytes: usize,
     pub(crate) parameters: Vec<u8>,
+    pub(crate) spans: Spans,
     pub(crate) attributes: LaunchAttributes,
     /// The conditional handles, if the kernel is part of a graph.
     pub(crate) conditions: Option<Conditions>,
@@ -40,6 +44,13 @@ pub(crate) struct Launch {
     pub(crate) sm_count: u32,
     /// The SMs that the kernel runs on, or `None` for all of them.
     pub(crate) partition: Option<Arc<[u32]>>,
+}
+
+/// The memory that a launch may access. With no spans, it may access all memory.
+#[derive(Clone)]
+pub(crate) enum Spans {
+    OnStream(Vec<Span>),
+    InGraph(Arc<Mutex<GraphSpans>>),
 }
 
 /// The attributes of a launch that change how it runs.
@@ -84,6 +95,15 @@ impl Launch {
     /// The size of each block's shared memory.
     pub(super) fn shared_bytes(&self) -> usize {
         self.kernel().dynamic_offset + self.dynamic_shared_bytes
+    }
+
+    /// What each instruction may access.
+    pub(super) fn bounds(&self) -> Bounds {
+        let spans = match &self.spans {
+            Spans::OnStream(spans) => spans.clone(),
+            Spans::InGraph(known) => lock(known).get(&self.parameters),
+        };
+        Bounds::new(&self.program, self.kernel(), &self.parameters, spans)
     }
 
     /// Names a thread and the line of instruction `pc`, for a report.

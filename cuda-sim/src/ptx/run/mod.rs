@@ -10,6 +10,7 @@
 //! | `launch`, `context` | The state that threads share |
 //! | `transfers`, `atomics`, `compound`, `async_copy` | The instructions that access memory |
 //! | `spaces`, `bytes` | Resolving addresses, and moving bytes |
+//! | `bounds`, `origins` | Keeping each address within the buffer that it derives from |
 //! | `collectives`, `barriers`, `mbarrier` | Waits between threads |
 //! | `calls`, `builtin` | Function calls |
 //! | `checks` | Passing accesses to the detection of races, and describing what it finds |
@@ -18,6 +19,7 @@
 mod async_copy;
 mod atomics;
 mod barriers;
+mod bounds;
 mod builtin;
 mod bytes;
 mod calls;
@@ -30,6 +32,7 @@ mod grid;
 mod launch;
 mod marks;
 mod mbarrier;
+mod origins;
 mod schedule;
 mod spaces;
 mod step;
@@ -37,7 +40,8 @@ mod transfers;
 mod unwritten;
 mod warp;
 
+pub(crate) use self::bounds::GraphSpans;
 pub(crate) use self::grid::Grid;
 pub(crate) use self::launch::{
-    Conditions, DeviceNodes, Launch, LaunchAttributes, Progress, volume,
+    Conditions, DeviceNodes, Launch, LaunchAttributes, Progress, Spans, volume,
 };

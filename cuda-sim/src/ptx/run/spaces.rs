@@ -242,7 +242,10 @@ impl<'a, 'b> Spaces<'a, 'b> {
             window::PARAMETERS => return undefined("writes to the kernel's parameters"),
             _ => {
                 let bytes = self.context.memory.bytes(run.address, run.len(), access);
-                return bytes.ok_or((run.lane, Cause::InvalidGlobalAccess));
+                let bytes = bytes.ok_or((run.lane, Cause::InvalidGlobalAccess))?;
+                let bounds = &self.context.grid.bounds;
+                let checked = bounds.check(self.pc, run.address, run.len(), access);
+                return checked.map(|()| bytes).map_err(|cause| (run.lane, cause));
             }
         };
         let limit = memory.len();
