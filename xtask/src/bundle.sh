@@ -292,6 +292,9 @@ case $task in
         # This test runs kernels while another stream is held back. Under the sanitizer, a kernel
         # can wait for any stream.
         skip+=(--skip no_step_waits_for_another_stream)
+        # This test updates a graph whose conditional has several nodes in its body. Under the
+        # sanitizer that gives an illegal address at times, also with CUDA's runtime API alone.
+        skip+=(--skip empty_and_unusual_steps)
         # Allocate each buffer from the driver, because a pool would hide overruns.
         export CUDA_CORE_MEMORY=direct
         test_everything
