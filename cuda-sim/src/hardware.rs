@@ -41,6 +41,7 @@ fn quantity(attribute: Attribute) -> Option<i32> {
         Attribute::CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT => 3,
         Attribute::CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => 2,
         Attribute::CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT => 4,
+        Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING => 100,
         Attribute::CU_DEVICE_ATTRIBUTE_NUMA_ID => -1,
         Attribute::CU_DEVICE_ATTRIBUTE_GPU_PCI_DEVICE_ID => 0x2330_10de,
         Attribute::CU_DEVICE_ATTRIBUTE_GPU_PCI_SUBSYSTEM_ID => 0x16c1_10de,

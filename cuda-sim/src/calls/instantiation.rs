@@ -88,7 +88,7 @@ fn instantiate(
         context,
         graph: Some(graph),
         plan: Arc::new(plan),
-        flags,
+        flags: flags & !NODE_PRIORITY,
         conditions,
         last_launch: None,
         is_uploaded: false,
@@ -107,6 +107,7 @@ fn instantiate(
 fn first_host_only_node(plan: &Plan) -> Option<Handle> {
     plan.nodes.iter().find_map(|node| match node.job.type_() {
         Type::CU_GRAPH_NODE_TYPE_HOST
+        | Type::CU_GRAPH_NODE_TYPE_EMPTY
         | Type::CU_GRAPH_NODE_TYPE_EVENT_RECORD
         | Type::CU_GRAPH_NODE_TYPE_WAIT_EVENT
         | Type::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP => Some(node.handle),

@@ -14,7 +14,7 @@ use super::arguments::{c_string, output, write_handles, write_optional};
 use super::entry::exports;
 use super::functions::{attribute, set_attribute};
 use super::images;
-use super::modules::{add_module, kernel_index, load, write_variable};
+use super::modules::{add_module, allocate_variables, globals, kernel_index, load, write_variable};
 use super::waits::drain_context;
 use crate::ptx::{Kernel, Program};
 use crate::report::{INVALID_VALUE, Status};
@@ -36,7 +36,7 @@ exports!(
     ) {
         let image = images::borrow(image)?;
         let program = images::parse_with_options(world, image, options, values, count)?;
-        output(library)?.set_handle(add_library(world, program))
+        output(library)?.set_handle(add_library(world, program)?)
     }
 
     fn cuLibraryLoadFromFile(
@@ -52,7 +52,7 @@ exports!(
     ) {
         let image = images::read_file(path)?;
         let program = images::parse_with_options(world, &image, options, values, count)?;
-        output(library)?.set_handle(add_library(world, program))
+        output(library)?.set_handle(add_library(world, program)?)
     }
 
     fn cuLibraryUnload(world: _, library: CUlibrary) {
@@ -93,7 +93,7 @@ exports!(
         name: *const c_char,
     ) {
         let module = current_module(world, library.addr())?;
-        write_variable(&world.modules[module], c_string(name)?, |_| true, address, size)
+        write_variable(globals(&world.modules[module]), c_string(name)?, address, size)
     }
 
     fn cuLibraryGetManaged(
@@ -103,9 +103,12 @@ exports!(
         library: CUlibrary,
         name: *const c_char,
     ) {
-        let module = current_module(world, library.addr())?;
-        let name = c_string(name)?;
-        write_variable(&world.modules[module], name, |variable| variable.is_managed, address, size)
+        let library = world.libraries.get(library.addr())?;
+        let variables = library
+            .managed
+            .iter()
+            .map(|(&index, &start)| (&library.program.variables[index], start));
+        write_variable(variables, c_string(name)?, address, size)
     }
 
     fn cuKernelGetFunction(world: _, function: *mut CUfunction, kernel: CUkernel) {
@@ -128,6 +131,7 @@ exports!(
         offset: *mut usize,
         size: *mut usize,
     ) {
+        world.current_context()?;
         let range = code_of(world, kernel)?.parameters.get(index).ok_or(INVALID_VALUE)?;
         write_optional(size, range.len());
         output(offset)?.set(range.start)
@@ -151,13 +155,16 @@ exports!(
     }
 );
 
-fn add_library(world: &mut World, program: Arc<Program>) -> Handle {
-    world.libraries.add_with(|library| {
+/// Adds a library, and allocates its managed variables.
+fn add_library(world: &mut World, program: Arc<Program>) -> Status<Handle> {
+    let addresses = allocate_variables(world, &program, None, &HashMap::new())?;
+    let managed = addresses.into_iter().enumerate().filter(|&(_, address)| address != 0).collect();
+    Ok(world.libraries.add_with(|library| {
         let kernel = |index| LibraryKernel { library, index, attributes: BTreeMap::new() };
         let kernels = (0..program.kernels.len()).map(|index| world.kernels.add(kernel(index)));
         let kernels = kernels.collect();
-        Library { program, kernels, modules: BTreeMap::new(), managed: HashMap::new() }
-    })
+        Library { program, kernels, modules: BTreeMap::new(), managed }
+    }))
 }
 
 fn code_of(world: &mut World, kernel: CUkernel) -> Status<&Kernel> {

@@ -1,5 +1,6 @@
 //! The calls that load and unload PTX modules, and that look up their kernels and variables.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
@@ -101,7 +102,7 @@ exports!(
         name: *const c_char,
     ) {
         let module = usable_module(world, module.addr())?;
-        write_variable(module, c_string(name)?, |_| true, address, size)
+        write_variable(globals(module), c_string(name)?, address, size)
     }
 
     fn cuFuncGetModule(world: _, module: *mut CUmodule, function: CUfunction) {
@@ -122,20 +123,19 @@ pub(super) fn kernel_index(program: &Program, name: &CStr) -> Status<usize> {
     Ok(program.kernels.iter().position(|kernel| *kernel.name == *name).ok_or(NOT_FOUND)?)
 }
 
-/// Writes the address and the size of the variable called `name`, if it `is_wanted`.
+/// Writes the address and the size of the one among `variables` that is called `name`.
 ///
 /// # Safety
 ///
 /// `address` and `size` must each be null or valid for a write.
-pub(super) unsafe fn write_variable(
-    module: &Module,
+pub(super) unsafe fn write_variable<'a>(
+    mut variables: impl Iterator<Item = (&'a Variable, u64)>,
     name: &CStr,
-    is_wanted: fn(&Variable) -> bool,
     address: *mut u64,
     size: *mut usize,
 ) -> Status {
-    let (variable, start) = globals(&module.program, &module.addresses)
-        .find(|(variable, _)| variable.name.as_bytes() == name.to_bytes() && is_wanted(variable))
+    let (variable, start) = variables
+        .find(|(variable, _)| variable.name.as_bytes() == name.to_bytes())
         .ok_or(NOT_FOUND)?;
     ensure(!address.is_null() || !size.is_null())?;
     // SAFETY: each pointer is null or valid for a write.
@@ -154,15 +154,12 @@ pub(super) fn usable_module(world: &mut World, module: Handle) -> Status<&Module
 }
 
 /// Iterates over the variables that are in global or constant memory, with their addresses.
-fn globals<'a>(
-    program: &'a Program,
-    addresses: &'a [u64],
-) -> impl Iterator<Item = (&'a Variable, u64)> {
-    program.variables.iter().zip(addresses.iter().copied()).filter(|&(_, address)| address != 0)
+pub(super) fn globals(module: &Module) -> impl Iterator<Item = (&Variable, u64)> {
+    let variables = module.program.variables.iter().zip(module.addresses.iter().copied());
+    variables.filter(|&(_, address)| address != 0)
 }
 
-/// Loads a module into `context`, and allocates and initialises its variables. The modules of a
-/// `library` share its managed variables.
+/// Loads a module into `context`. The modules of a `library` share its managed variables.
 pub(super) fn load(
     world: &mut World,
     context: Handle,
@@ -170,29 +167,37 @@ pub(super) fn load(
     library: Option<Handle>,
 ) -> Status<Handle> {
     let shared = library.map(|library| world.libraries[library].managed.clone());
-    let shared = shared.unwrap_or_default();
+    let addresses =
+        allocate_variables(world, &program, Some(context), &shared.unwrap_or_default())?;
+    Ok(add_module(world, context, program, addresses, library))
+}
+
+/// Allocates and initialises the variables that are not among the `existing` ones, and returns the
+/// addresses of all. With no `context`, only managed variables get memory.
+pub(super) fn allocate_variables(
+    world: &mut World,
+    program: &Program,
+    context: Option<Handle>,
+    existing: &HashMap<usize, u64>,
+) -> Status<Vec<u64>> {
     let mut addresses = Vec::new();
-    let mut allocated = Vec::new();
+    let mut new = Vec::new();
     for (index, variable) in program.variables.iter().enumerate() {
-        if let Some(&address) = shared.get(&index) {
+        if let Some(&address) = existing.get(&index) {
             addresses.push(address);
             continue;
         }
-        let owner = Some(context).filter(|_| library.is_none() || !variable.is_managed);
         let address =
-            allocate(world, owner, variable).inspect_err(|_| world.remove_globals(&allocated))?;
+            allocate(world, context, variable).inspect_err(|_| world.remove_globals(&new))?;
         addresses.push(address);
-        allocated.push(address);
+        new.push(address);
     }
     for (index, (variable, &address)) in program.variables.iter().zip(&addresses).enumerate() {
-        if address != 0 && !shared.contains_key(&index) {
+        if address != 0 && !existing.contains_key(&index) {
             world.space.initialise(address, &variable.initial_bytes(&addresses));
         }
-        if let Some(library) = library.filter(|_| variable.is_managed) {
-            world.libraries[library].managed.insert(index, address);
-        }
     }
-    Ok(add_module(world, context, program, addresses, library))
+    Ok(addresses)
 }
 
 /// Adds a module whose variables are at these `addresses`, and its functions.
@@ -224,19 +229,20 @@ pub(super) fn add_module(
     })
 }
 
-/// Allocates the memory of a variable, and returns its address. A shared variable needs none, and
-/// gets the address 0. Only a managed variable can do without an `owner` context.
+/// Allocates the memory of a variable, and returns its address. That is 0 for a shared variable, and
+/// for one that needs an `owner` context and has none.
 fn allocate(world: &mut World, owner: Option<Handle>, variable: &Variable) -> Status<u64> {
     let len = variable.size.max(1);
     match (variable.space, owner) {
         (StateSpace::Shared | StateSpace::DynamicShared | StateSpace::ReservedShared, _) => Ok(0),
-        (_, Some(context)) if !variable.is_managed => {
+        _ if variable.is_managed => world.space.add_for_host(len, MemoryKind::Global, owner),
+        (_, None) => Ok(0),
+        (_, Some(context)) => {
             let device = world.contexts[context].device;
             let charge = Some(world.devices[device].budget.charge(len)?);
             let location = Location::Device(device);
             let backing = Backing::for_device(location, len, Contents::Preserved, charge)?;
             world.space.add(backing, MemoryKind::Global, owner, DeviceSet::only(device))
         }
-        _ => world.space.add_for_host(len, MemoryKind::Global, owner),
     }
 }

@@ -196,7 +196,7 @@ fn fits(start: usize, len: usize, limit: usize) -> bool {
     start.checked_add(len).is_some_and(|end| end <= limit)
 }
 
-/// Returns the image of `array`. Fails unless the box at `origin` consists of whole texels of it.
+/// Returns the image of `array`. Fails unless the box at `origin` is inside it.
 fn array_with_box(
     world: &mut World,
     array: CUarray,
@@ -206,7 +206,6 @@ fn array_with_box(
     let image = world.arrays.get(array.addr())?.image;
     let limits = [image.pitch as usize, image.extent[1] as usize, image.extent[2] as usize];
     ensure((0..3).all(|axis| fits(origin[axis], extent[axis], limits[axis])))?;
-    ensure((origin[0] | extent[0]).is_multiple_of(image.texel_bytes() as usize))?;
     Ok(image)
 }
 

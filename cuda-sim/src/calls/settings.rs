@@ -27,7 +27,10 @@ exports!(
 
     fn cuCtxGetFlags(world: _, flags: *mut u32) {
         let context = world.current_context()?;
-        output(flags)?.set(world.contexts[context].flags)
+        let context = &world.contexts[context];
+        // A primary context can always map host memory.
+        let implied = if context.is_primary { Flags::CU_CTX_MAP_HOST.0 } else { 0 };
+        output(flags)?.set(context.flags | implied)
     }
 
     fn cuCtxSetFlags(world: _, flags: u32) {
@@ -37,6 +40,7 @@ exports!(
 
     fn cuDevicePrimaryCtxSetFlags_v2(world: _, device: i32, flags: u32) {
         let primary = world.devices[world.device(device)?].primary;
+        ensure(flags & Flags::CU_CTX_MAP_HOST.0 == 0)?;
         set_flags(world, primary, flags)
     }
 

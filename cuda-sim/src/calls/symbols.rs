@@ -191,14 +191,14 @@ fn find_version(
 ) -> Status<(*mut c_void, Outcome)> {
     let per_thread = u64::from(Flags::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.0);
     let version = i64::from(version);
-    ensure(version <= config.driver_version.into() && flags <= per_thread)?;
+    ensure(version <= config.driver_version.into() && flags <= 0b11)?;
     let name = name.to_string_lossy();
     let is_present = |&(symbol, _): &_| !name.contains('_') && has_symbol(config, symbol);
     let symbols = Vec::from_iter(versions_of(&name).filter(is_present));
     let old_enough = symbols.iter().filter(|&&(_, since)| i64::from(since) <= version);
     Ok(match old_enough.max_by_key(|(_, since)| since) {
         Some((symbol, _)) => {
-            (address_of(symbol, flags == per_thread), Outcome::CU_GET_PROC_ADDRESS_SUCCESS)
+            (address_of(symbol, flags & per_thread != 0), Outcome::CU_GET_PROC_ADDRESS_SUCCESS)
         }
         None if symbols.is_empty() => {
             (ptr::null_mut(), Outcome::CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND)

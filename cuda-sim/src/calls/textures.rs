@@ -2,9 +2,9 @@
 
 use bytemuck::Zeroable;
 use cuda_sys::driver::{
-    CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_SEAMLESS_CUBEMAP, CUDA_ARRAY3D_SURFACE_LDST,
-    CUDA_RESOURCE_DESC, CUDA_RESOURCE_VIEW_DESC, CUDA_TEXTURE_DESC, CUaddress_mode as Mode,
-    CUdevice_attribute as Attribute, CUresourcetype as Type,
+    CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_SEAMLESS_CUBEMAP, CUDA_RESOURCE_DESC,
+    CUDA_RESOURCE_VIEW_DESC, CUDA_TEXTURE_DESC, CUaddress_mode as Mode,
+    CUdevice_attribute as Attribute, CUfilter_mode, CUresourcetype as Type,
 };
 
 use super::arguments::{check_flags, input, output};
@@ -31,8 +31,9 @@ exports!(
         if !view.is_null() {
             return Err(Failure::not_modelled("a view of a texture's resource"));
         }
-        let image = image_of(world, input(resource)?)?;
-        let sampler = sampler_for(&image, input(sampling)?)?;
+        let resource = input(resource)?;
+        let image = image_of(world, resource)?;
+        let sampler = sampler_for(resource.resType, input(sampling)?)?;
         let descriptor = Descriptor { image, sampler, kind: Descriptor::TEXTURE };
         output(texture)?.set(store(world, &descriptor, MemoryKind::Texture)?)
     }
@@ -45,7 +46,6 @@ exports!(
         let resource = input(resource)?;
         ensure(resource.resType == Type::CU_RESOURCE_TYPE_ARRAY)?;
         let array = *world.arrays.get(resource.res.array.hArray.addr())?;
-        ensure(array.flags & CUDA_ARRAY3D_SURFACE_LDST != 0)?;
         let sampler = Sampler::zeroed();
         let descriptor = Descriptor { image: array.image, sampler, kind: Descriptor::SURFACE };
         output(surface)?.set(store(world, &descriptor, MemoryKind::Surface)?)
@@ -77,7 +77,7 @@ unsafe fn image_of(world: &mut World, resource: &CUDA_RESOURCE_DESC) -> Status<I
                 let width = linear.sizeInBytes / texel.texel_bytes() as usize;
                 let max = Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH;
                 ensure(width <= limit(world, max))?;
-                let image = dense_image(linear.format, linear.numChannels, [width, 1, 1], 0)?;
+                let image = Image { extent: [width as u32, 1, 1], ..texel };
                 place(world, image, linear.devPtr)
             }
             Type::CU_RESOURCE_TYPE_PITCH2D => {
@@ -103,7 +103,7 @@ fn with_pitch(world: &World, image: Image, pitch: usize) -> Status<Image> {
         ensure(len <= limit(world, max))?;
     }
     let alignment = limit(world, Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT);
-    ensure(pitch.is_multiple_of(alignment) && pitch as u64 >= image.pitch)?;
+    ensure(pitch.is_multiple_of(alignment))?;
     Ok(Image { pitch: pitch as u64, ..image })
 }
 
@@ -114,14 +114,21 @@ fn place(world: &mut World, image: Image, address: u64) -> Status<Image> {
     Ok(Image { address, ..image })
 }
 
-/// Validates `sampling`, and replaces the options that do not apply to `image`.
-fn sampler_for(image: &Image, sampling: &CUDA_TEXTURE_DESC) -> Status<Sampler> {
+/// Validates `sampling`, and replaces the options that do not apply to this type of `resource`.
+fn sampler_for(resource: Type, sampling: &CUDA_TEXTURE_DESC) -> Status<Sampler> {
     check_flags(sampling.flags, FLAGS, FLAGS & !u64::from(CU_TRSF_SEAMLESS_CUBEMAP))?;
-    if image.rank == 0 {
-        let address_modes = [Mode::CU_TR_ADDRESS_MODE_BORDER.0; 3];
-        let flags = sampling.flags & !CU_TRSF_NORMALIZED_COORDINATES;
-        return Ok(Sampler { address_modes, flags, ..Sampler::zeroed() });
+    let mut flags = sampling.flags;
+    match resource {
+        Type::CU_RESOURCE_TYPE_LINEAR => {
+            let address_modes = [Mode::CU_TR_ADDRESS_MODE_BORDER.0; 3];
+            flags &= !CU_TRSF_NORMALIZED_COORDINATES;
+            return Ok(Sampler { address_modes, flags, ..Sampler::zeroed() });
+        }
+        Type::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY => flags |= CU_TRSF_NORMALIZED_COORDINATES,
+        _ => {}
     }
+    ensure(sampling.filterMode.0 <= CUfilter_mode::CU_TR_FILTER_MODE_LINEAR.0)?;
+    ensure(sampling.addressMode.iter().all(|mode| mode.0 <= Mode::CU_TR_ADDRESS_MODE_BORDER.0))?;
     let is_normalized = sampling.flags & CU_TRSF_NORMALIZED_COORDINATES != 0;
     let address_modes = sampling.addressMode.map(|mode| match mode {
         Mode::CU_TR_ADDRESS_MODE_WRAP | Mode::CU_TR_ADDRESS_MODE_MIRROR if !is_normalized => {
@@ -132,7 +139,7 @@ fn sampler_for(image: &Image, sampling: &CUDA_TEXTURE_DESC) -> Status<Sampler> {
     Ok(Sampler {
         address_modes,
         filter: sampling.filterMode.0,
-        flags: sampling.flags,
+        flags,
         level_filter: sampling.mipmapFilterMode.0,
         level_bias: sampling.mipmapLevelBias,
         level_range: [sampling.minMipmapLevelClamp, sampling.maxMipmapLevelClamp],

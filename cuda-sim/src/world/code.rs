@@ -13,7 +13,7 @@ pub(crate) struct Library {
     pub(crate) kernels: Vec<Handle>,
     /// The library's module in each context that has one.
     pub(crate) modules: BTreeMap<Handle, Handle>,
-    /// The address of each managed variable by its index, once there has been a module.
+    /// The address of each managed variable by its index. All of the modules share them.
     pub(crate) managed: HashMap<usize, u64>,
 }
 

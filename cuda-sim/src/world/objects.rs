@@ -267,7 +267,8 @@ pub(crate) struct Executable {
     /// The graph that this was instantiated from, until that graph is destroyed.
     pub(crate) graph: Option<Handle>,
     pub(crate) plan: Arc<Plan>,
-    /// The flags of the instantiation, without the one that asks for an upload.
+    /// The flags that `cuGraphExecGetFlags` gives. A real driver leaves out those for an upload and
+    /// for node priorities.
     pub(crate) flags: u64,
     /// The initial value of each conditional handle.
     pub(crate) conditions: Vec<u32>,

@@ -27,7 +27,6 @@ fn invalid_shapes_and_resources_are_rejected() {
         let x = allocate(1024);
         let sampling = Default::default();
         assert_codes!(
-            cuSurfObjectCreate(&mut 0, &array_resource(array)) => INVALID_VALUE,
             cuTexObjectCreate(&mut 0, &linear_resource(x + 4, 16), &sampling, null())
                 => INVALID_VALUE,
             cuTexObjectDestroy(texture(&linear_resource(x + 512, 16))) => SUCCESS,

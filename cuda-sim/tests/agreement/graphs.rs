@@ -182,7 +182,7 @@ fn an_executable_keeps_its_instantiation_flags() {
                 let mut kept = u64::MAX;
                 fill(a, x, 0);
                 ok!(cuGraphExecGetFlags(executable, &mut kept), cuGraphLaunch(executable, a));
-                assert_eq!((kept, read(a, x)), (flags, [7; 4]));
+                assert_eq!((kept, read(a, x)), (flags & !NODE_PRIORITY, [7; 4]));
                 ok!(cuGraphExecDestroy(executable));
             }
         }

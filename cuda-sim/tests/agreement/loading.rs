@@ -168,17 +168,21 @@ fn a_kernel_is_described_with_no_context() {
         let library = load_library(&ptx(75, 0));
         let kernel = output_of!(cuLibraryGetKernel(library, c"k".as_ptr()));
         let mut all = [null_mut(); 2];
-        let [mut offset, mut size] = [9; 2];
-        ok!(
-            cuLibraryEnumerateKernels(all.as_mut_ptr(), 2, library),
-            cuKernelGetParamInfo(kernel, 0, &mut offset, &mut size)
-        );
+        ok!(cuLibraryEnumerateKernels(all.as_mut_ptr(), 2, library));
         assert!(all.contains(&kernel) && all[0] != all[1]);
-        assert_eq!((offset, size, output_of!(cuLibraryGetKernelCount(library))), (0, 8, 2));
+        assert_eq!(output_of!(cuLibraryGetKernelCount(library)), 2);
         assert_eq!(output_of!(cuKernelGetLibrary(kernel)), library);
         // SAFETY: the name is a C string that lives as long as the library.
         assert_eq!(unsafe { CStr::from_ptr(output_of!(cuKernelGetName(kernel))) }, c"k");
-        assert_codes!(cuKernelGetFunction(&mut null_mut(), kernel) => INVALID_CONTEXT);
+        let [mut offset, mut size] = [9; 2];
+        assert_codes!(
+            cuLibraryGetManaged(&mut 0, &mut 0, library, c"m".as_ptr()) => SUCCESS,
+            cuKernelGetFunction(&mut null_mut(), kernel) => INVALID_CONTEXT,
+            cuKernelGetParamInfo(kernel, 0, &mut offset, &mut size) => INVALID_CONTEXT,
+        );
+        make_current(0);
+        ok!(cuKernelGetParamInfo(kernel, 0, &mut offset, &mut size));
+        assert_eq!((offset, size), (0, 8));
     });
 }
 

@@ -46,6 +46,12 @@ fn texture(statement: &mut Statement, geometry: &str) -> Decoded {
     let mut sources = place_sources(statement, place, geometry, ty)?;
     sources.push(level);
 
+    // A GPU reads a 1D texture as a 2D one at y = 0, where the address mode for y applies.
+    let rank = match geometry {
+        "a1d" => 1,
+        "3d" => 3,
+        _ => 2,
+    };
     let is_cube = geometry.ends_with("cube");
     let execute = move |execution: &mut Execution, lane, texture: &Descriptor| {
         let source = |index: usize| execution.sources[index][lane] as u32;
@@ -57,7 +63,7 @@ fn texture(statement: &mut Statement, geometry: &str) -> Decoded {
         } else {
             (Position::Coordinates(bits.map(f32::from_bits)), f32::from_bits(source(REST)))
         };
-        let request = Request { position, layer: source(LAYER), level };
+        let request = Request { position, rank, layer: source(LAYER), level };
         let channels = fetch(execution.memory, lane, texture, &request)?;
         for (result, channel) in execution.results.iter_mut().zip(channels) {
             result[lane] = channel.into();

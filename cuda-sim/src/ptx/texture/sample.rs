@@ -1,14 +1,21 @@
-//! Finds the texels that a fetch reads, and blends them.
+//! Finds the texels that a fetch reads, and their weights. As on a GPU, a weight is a whole number
+//! of 256ths. How weights and coordinates are rounded is fitted to an H200's results.
 
 use cuda_sys::driver::{
     CU_TRSF_NORMALIZED_COORDINATES, CUaddress_mode as Mode, CUarray_format, CUfilter_mode,
 };
 
 use super::descriptor::{Descriptor, Image, Sampler};
-use super::texel::convert;
+use super::texel::{Encoding, flush};
 use crate::ptx::compound::{LaneFault, LaneMemory};
+use crate::ptx::error::Cause;
 
 const LINEAR: u32 = CUfilter_mode::CU_TR_FILTER_MODE_LINEAR.0;
+/// The weight of a texel that is read alone.
+const WHOLE: u32 = 256;
+/// A normalized coordinate keeps at least this many binary digits after the point.
+const FRACTION_DIGITS: u32 = 21;
+const CUBE_FACES: u32 = 6;
 
 /// Where a fetch reads, within one layer and level.
 #[derive(Clone, Copy)]
@@ -22,12 +29,15 @@ pub(in crate::ptx) enum Position {
 /// The operands of one thread's fetch.
 pub(in crate::ptx) struct Request {
     pub(in crate::ptx) position: Position,
+    /// How many of the position's axes count.
+    pub(in crate::ptx) rank: usize,
     pub(in crate::ptx) layer: u32,
     /// The level of a mipmap, which may lie between two.
     pub(in crate::ptx) level: f32,
 }
 
-/// Returns the bits of the four channels that `texture` has at `request`.
+/// Returns the bits of the four channels that `texture` has at `request`. Those that the texture
+/// lacks are zero.
 pub(in crate::ptx) fn fetch(
     memory: &mut dyn LaneMemory,
     lane: usize,
@@ -35,77 +45,121 @@ pub(in crate::ptx) fn fetch(
     request: &Request,
 ) -> Result<[u32; 4], LaneFault> {
     let Descriptor { image, sampler, .. } = texture;
-    let [lowest, highest] = sampler.level_range;
-    let level = (request.level + sampler.level_bias).min(highest).max(lowest);
-    let level = (level.min((image.levels - 1) as f32).max(0.0) * 256.0) as u32;
-    let levels = if sampler.level_filter == LINEAR {
-        [(level / 256, 256 - level % 256), (level / 256 + 1, level % 256)]
-    } else {
-        [((level + 128) / 256, 256), (0, 0)]
-    };
-    let mut sum = [0.0f64; 4];
-    for (number, level_weight) in levels.into_iter().filter(|&(_, weight)| weight > 0) {
-        let image = image.level(number);
-        let axes = axes(&image, sampler, request);
-        for corner in 0..8 {
-            let taps = [0, 1, 2].map(|axis| axes[axis][corner >> axis & 1]);
-            let weight: f64 = taps.iter().map(|tap| f64::from(tap.weight) / 256.0).product();
-            let weight = weight * f64::from(level_weight) / 256.0;
-            if weight == 0.0 {
-                continue;
+    let channels = image.channels as usize;
+    let encodings: [_; 4] = std::array::from_fn(|channel| {
+        let is_alpha = channel > 0 && channel == channels - 1;
+        Encoding::new(CUarray_format(image.format), sampler.flags, is_alpha)
+    });
+    let has_indices = matches!(request.position, Position::Indices(_));
+
+    // Each plane has up to four texels, with their weights.
+    let mut planes = Vec::new();
+    for level in levels(image, sampler, request.level) {
+        let image = image.level(level.index.unwrap_or(0));
+        let [columns, rows, depths] = axes(&image, sampler, request);
+        for (z, weight) in split(level.weight, depths, true) {
+            let mut plane = Vec::new();
+            for (x, weight) in split(weight, columns, true) {
+                for (y, weight) in split(weight, rows, x.is_second) {
+                    let texel = match (x.index, y.index, z.index) {
+                        (Some(x), Some(y), Some(z)) => read(memory, lane, &image, [x, y, z])?,
+                        _ if has_indices => return Ok([0; 4]),
+                        _ => std::array::from_fn(|i| encodings[i].encode(sampler.border[i])),
+                    };
+                    plane.push((texel, weight));
+                }
             }
-            let texel = read(memory, lane, &image, sampler, taps.map(|tap| tap.index))?;
-            if weight == 1.0 {
-                return Ok(texel);
-            }
-            for (sum, bits) in sum.iter_mut().zip(texel) {
-                *sum += weight * f64::from(f32::from_bits(bits));
-            }
+            planes.push(plane);
         }
     }
-    Ok(sum.map(|sum| (sum as f32).to_bits()))
+
+    let is_blended = !has_indices && (sampler.filter == LINEAR || planes.len() > 1);
+    let mut results = [0; 4];
+    for (channel, encoding) in encodings.into_iter().enumerate().take(channels) {
+        results[channel] = if is_blended {
+            let of_channel = |&(texel, weight): &([u32; 4], u32)| (texel[channel], weight);
+            let planes = planes.iter().map(|plane| plane.iter().map(of_channel).collect());
+            let cause = Cause::Undefined("filters a texture that is read as integers");
+            encoding.blend(&Vec::from_iter(planes)).ok_or((lane, cause))?
+        } else {
+            encoding.decode(planes[0][0].0[channel])
+        };
+    }
+    Ok(results)
 }
 
-/// A texel's index on one axis, or `None` for the border, with its weight in 256ths.
+/// One of the two neighbours that a fetch blends along an axis.
 #[derive(Clone, Copy)]
 struct Tap {
+    /// The neighbour's index, or `None` for the border.
     index: Option<u32>,
     weight: u32,
+    is_second: bool,
+}
+
+/// Makes the taps for two neighbours, of which the second has this `weight`.
+fn pair([first, second]: [Option<u32>; 2], weight: u32) -> [Tap; 2] {
+    [
+        Tap { index: first, weight: WHOLE - weight, is_second: false },
+        Tap { index: second, weight, is_second: true },
+    ]
 }
 
 fn only(index: Option<u32>) -> [Tap; 2] {
-    [Tap { index, weight: 256 }, Tap { index, weight: 0 }]
+    pair([index; 2], 0)
 }
 
+/// Divides `weight` between two taps, and returns those that get any of it.
+fn split(
+    weight: u32,
+    taps: [Tap; 2],
+    tie_goes_to_second: bool,
+) -> impl Iterator<Item = (Tap, u32)> {
+    let second = (weight * taps[1].weight + WHOLE / 2 - u32::from(!tie_goes_to_second)) / WHOLE;
+    taps.into_iter().zip([weight - second, second]).filter(|&(_, weight)| weight > 0)
+}
+
+/// Returns the one or two levels of a mipmap that a fetch at `level` reads.
+fn levels(image: &Image, sampler: &Sampler, level: f32) -> impl Iterator<Item = Tap> {
+    let fixed = |level: f32| i64::from((level * WHOLE as f32) as i32);
+    let [lowest, highest] = sampler.level_range.map(fixed);
+    let level = (fixed(level) + fixed(sampler.level_bias)).min(highest).max(lowest);
+    let level = level.clamp(0, (WHOLE * (image.levels - 1)).into()) as u32;
+    let taps = if sampler.level_filter == LINEAR {
+        pair([Some(level / WHOLE), Some(level / WHOLE + 1)], level % WHOLE)
+    } else {
+        only(Some((level + WHOLE / 2) / WHOLE))
+    };
+    taps.into_iter().filter(|tap| tap.weight > 0)
+}
+
+/// Returns the taps for x, y and z within one level.
 fn axes(image: &Image, sampler: &Sampler, request: &Request) -> [[Tap; 2]; 3] {
     let layers = image.extent[2];
-    let mut axes = [only(Some(0)), only(Some(0)), only(Some(request.layer.min(layers - 1)))];
-    let is_normalized = sampler.flags & CU_TRSF_NORMALIZED_COORDINATES != 0;
-    let rank = image.rank as usize;
+    let mut axes = [0, 0, request.layer.min(layers - 1)].map(|index| only(Some(index)));
+    let along = |axis: usize, coordinate, is_normalized| {
+        let len = image.extent[axis];
+        let x = in_texels(coordinate, len, is_normalized);
+        taps(x, len, Mode(sampler.address_modes[axis]), sampler.filter)
+    };
     match request.position {
         Position::Indices(indices) => {
-            for axis in 0..rank.max(1) {
+            for axis in 0..request.rank {
                 let index = u32::try_from(indices[axis]).ok();
                 axes[axis] = only(index.filter(|&index| index < image.extent[axis]));
             }
         }
         Position::Coordinates(coordinates) => {
-            for axis in 0..rank.max(1) {
-                let len = image.extent[axis];
-                let scale = if is_normalized { len.into() } else { 1.0 };
-                let x = f64::from(coordinates[axis]) * scale;
-                axes[axis] = taps(x, len, Mode(sampler.address_modes[axis]), sampler.filter);
+            let is_normalized = sampler.flags & CU_TRSF_NORMALIZED_COORDINATES != 0;
+            for axis in 0..request.rank {
+                axes[axis] = along(axis, coordinates[axis], is_normalized);
             }
         }
         Position::Direction(direction) => {
-            let (face, coordinates) = on_cube(direction);
-            let cube = request.layer.min((layers / 6).max(1) - 1);
-            axes[2] = only(Some((6 * cube + face).min(layers - 1)));
-            for axis in 0..2 {
-                let len = image.extent[axis];
-                let x = f64::from(coordinates[axis]) * f64::from(len);
-                axes[axis] = taps(x, len, Mode(sampler.address_modes[axis]), sampler.filter);
-            }
+            let (face, [x, y]) = on_cube(direction);
+            let cube = request.layer.min((layers / CUBE_FACES).saturating_sub(1));
+            let layer = (CUBE_FACES * cube + face).min(layers - 1);
+            axes = [along(0, x, true), along(1, y, true), only(Some(layer))];
         }
     }
     axes
@@ -123,6 +177,19 @@ fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
     (2 * axis + u32::from(major < 0.0), [across, down].map(|c| (c / major.abs() + 1.0) / 2.0))
 }
 
+/// Converts a coordinate on an axis of `len` texels to a distance from the axis's start.
+fn in_texels(coordinate: f32, len: u32, is_normalized: bool) -> f64 {
+    // Every float beyond this limit is an even number, so all of them wrap and mirror alike.
+    const LIMIT: f32 = (1 << 24) as f32;
+    let x = if coordinate.is_nan() { 0.0 } else { flush(coordinate) };
+    if !is_normalized {
+        return x.clamp(-LIMIT * LIMIT, LIMIT * LIMIT).into();
+    }
+    let scale = f64::from(FRACTION_DIGITS).exp2();
+    (f64::from(x.clamp(-LIMIT, LIMIT)) * scale).floor() / scale * f64::from(len)
+}
+
+/// Returns the taps for the distance `x` along an axis of `len` texels.
 fn taps(x: f64, len: u32, mode: Mode, filter: u32) -> [Tap; 2] {
     let len = i64::from(len);
     let index = |index: i64| {
@@ -140,29 +207,29 @@ fn taps(x: f64, len: u32, mode: Mode, filter: u32) -> [Tap; 2] {
     if filter != LINEAR {
         return only(index(x.floor() as i64));
     }
-    let fixed = ((x - 0.5) * 256.0 + 0.5).floor() as i64;
-    let weight = (fixed & 255) as u32;
-    [
-        Tap { index: index(fixed >> 8), weight: 256 - weight },
-        Tap { index: index((fixed >> 8) + 1), weight },
-    ]
+    // A texel's centre is half a texel from its start.
+    let mut fixed = ((x - 0.5) * f64::from(WHOLE) + 0.5).floor() as i64;
+    if mode == Mode::CU_TR_ADDRESS_MODE_CLAMP {
+        fixed = fixed.clamp(0, (len - 1) * i64::from(WHOLE));
+    }
+    let first = fixed.div_euclid(WHOLE.into());
+    pair([index(first), index(first + 1)], fixed.rem_euclid(WHOLE.into()) as u32)
 }
 
+/// Returns the stored bits of each channel of one texel.
 fn read(
     memory: &mut dyn LaneMemory,
     lane: usize,
     image: &Image,
-    sampler: &Sampler,
-    indices: [Option<u32>; 3],
+    [x, y, z]: [u32; 3],
 ) -> Result<[u32; 4], LaneFault> {
-    let [Some(x), Some(y), Some(z)] = indices else { return Ok(sampler.border.map(f32::to_bits)) };
-    let mut bytes = [0; 16];
-    let bytes = &mut bytes[..image.texel_bytes() as usize];
+    let bytes = &mut [0; 16][..image.texel_bytes() as usize];
     memory.read(lane, image.row(y.into(), z.into()) + u64::from(x) * image.texel_bytes(), bytes)?;
     let mut texel = [0; 4];
-    for (index, channel) in bytes.chunks(bytes.len() / image.channels as usize).enumerate() {
-        let bits = channel.iter().rfold(0, |bits, &byte| bits << 8 | u32::from(byte));
-        texel[index] = convert(bits, CUarray_format(image.format), sampler.flags, index == 3);
+    for (channel, bytes) in
+        texel.iter_mut().zip(bytes.chunks(bytes.len() / image.channels as usize))
+    {
+        *channel = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u32::from(byte));
     }
     Ok(texel)
 }
