@@ -1,4 +1,5 @@
-//! The calls that suggest a block size. Their one flag is about caching, and has no effect.
+//! The calls that count the blocks that fit on an SM, and that suggest a block size. Their one flag
+//! is about caching, and has no effect.
 
 use cuda_sys::driver::{CUdevice_attribute as Attribute, CUfunction, CUoccupancyB2DSize};
 
@@ -11,6 +12,17 @@ use crate::process::Locked;
 use crate::report::{Status, ensure};
 
 exports!(
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        world: _,
+        blocks: *mut i32,
+        function: CUfunction,
+        threads: i32,
+        shared_bytes: usize,
+    ) {
+        let function = resolve_function(world, function.addr(), None)?;
+        output(blocks)?.set(blocks_per_sm(world, function, threads, shared_bytes)? as i32)
+    }
+
     fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
         world: _,
         blocks: *mut i32,

@@ -1,4 +1,5 @@
-//! The calls that read and set a kernel's attributes, and that compute its occupancy.
+//! The calls that read and set a kernel's attributes, and the count of its blocks that fit on an
+//! SM.
 
 use std::ffi::c_char;
 
@@ -45,16 +46,6 @@ exports!(
 
     fn cuFuncSetAttribute(world: _, function: CUfunction, which: Attribute, value: i32) {
         set_attribute(world, function.addr(), which, value)
-    }
-
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
-        world: _,
-        blocks: *mut i32,
-        function: CUfunction,
-        threads: i32,
-        shared_bytes: usize,
-    ) {
-        output(blocks)?.set(blocks_per_sm(world, function.addr(), threads, shared_bytes)? as i32)
     }
 );
 

@@ -81,10 +81,15 @@ fn parse_and_log(world: &World, image: &[u8], log: &mut String) -> Status<Progra
         return Err(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU.into());
     };
     let ptx = CStr::from_bytes_until_nul(&ptx).map_or(&*ptx, CStr::to_bytes);
+    let ptx = String::from_utf8_lossy(ptx);
+    if !ptx.contains(".version") {
+        *log = "the image is not PTX, because it has no `.version` directive".into();
+        return Err(CUresult::CUDA_ERROR_INVALID_IMAGE.into());
+    }
     // CUDA 12 has PTX 8, and CUDA 13 has PTX 9. Any minor version is accepted.
     let cuda_major = world.config.driver_version / 1000;
     let newest = (cuda_major.saturating_sub(4), 9);
-    let program = Program::parse(&String::from_utf8_lossy(ptx), newest).map_err(|error| {
+    let program = Program::parse(&ptx, newest).map_err(|error| {
         *log = error.to_string();
         match error {
             ParseError::Malformed { .. } => CUresult::CUDA_ERROR_INVALID_PTX.into(),

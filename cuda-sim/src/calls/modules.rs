@@ -229,8 +229,8 @@ pub(super) fn add_module(
     })
 }
 
-/// Allocates the memory of a variable, and returns its address. That is 0 for a shared variable, and
-/// for one that needs an `owner` context and has none.
+/// Allocates the memory of a variable, and returns its address. That is 0 for a shared variable,
+/// and for one that needs an `owner` context and has none.
 fn allocate(world: &mut World, owner: Option<Handle>, variable: &Variable) -> Status<u64> {
     let len = variable.size.max(1);
     match (variable.space, owner) {

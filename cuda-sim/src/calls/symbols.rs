@@ -62,7 +62,8 @@ modelled! { $
     arrays: cuArrayCreate_v2 cuArray3DCreate_v2 cuArrayGetDescriptor_v2 cuArray3DGetDescriptor_v2
         cuArrayDestroy cuMipmappedArrayCreate cuMipmappedArrayGetLevel cuMipmappedArrayDestroy;
     batched_copies: cuMemcpyBatchAsync cuMemcpyBatchAsync_v2;
-    block_sizes: cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+    block_sizes: cuOccupancyMaxActiveBlocksPerMultiprocessor
+        cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
         cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags;
     captures: cuThreadExchangeStreamCaptureMode cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph
         cuStreamIsCapturing cuStreamGetCaptureInfo_v3 cuStreamUpdateCaptureDependencies_v2
@@ -87,8 +88,7 @@ modelled! { $
         cuEventElapsedTime_v2;
     executables: cuGraphExecDestroy cuGraphLaunch cuGraphUpload
         cuGraphExecUpdate_v2 cuGraphExecNodeSetParams cuGraphNodeSetEnabled;
-    functions: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute
-        cuOccupancyMaxActiveBlocksPerMultiprocessor;
+    functions: cuFuncGetName cuFuncGetParamInfo cuFuncGetAttribute cuFuncSetAttribute;
     graphs: cuGraphCreate cuGraphDestroy cuGraphClone cuGraphNodeFindInClone
         cuGraphConditionalHandleCreate cuGraphAddNode_v2 cuGraphDestroyNode
         cuGraphAddDependencies_v2 cuGraphRemoveDependencies_v2 cuGraphGetNodes cuGraphGetEdges_v2;

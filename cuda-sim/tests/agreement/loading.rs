@@ -94,6 +94,8 @@ fn modules_and_libraries_load_from_files() {
                 output_of!(cuLibraryLoadFromFile(path, keys, values, 0, null_mut(), values, 0));
             assert_eq!(result_of_module(output_of!(cuLibraryGetModule(library))), 76);
         }
+        std::fs::write(&file, "hello").unwrap();
+        assert_codes!(cuModuleLoad(&mut null_mut(), path) => INVALID_IMAGE);
         drop(file);
         assert_codes!(cuModuleLoad(&mut null_mut(), path) => FILE_NOT_FOUND);
     });
@@ -205,6 +207,8 @@ fn a_function_has_its_kernels_attributes_until_it_gets_its_own() {
             cuKernelSetAttribute(MAX_SHARED, 1 << 20, kernel, 0) => INVALID_VALUE,
         );
         assert_eq!(values(), [63_000, 62_000]);
+        let blocks = output_of!(cuOccupancyMaxActiveBlocksPerMultiprocessor(kernel.cast(), 128, 0));
+        assert_eq!(blocks, 16);
     });
 }
 

@@ -19,6 +19,7 @@ mod kernels;
 mod limits;
 mod loading;
 mod memory;
+mod sampling;
 mod settings;
 
 use cuda_sim::{Machine, ReportKind};

@@ -87,8 +87,8 @@ impl Encoding {
         }
     }
 
-    /// Returns the bits of the weighted sum of the texels in `planes`, or `None` for integers, which
-    /// cannot be blended. The weights add up to 256.
+    /// Returns the bits of the weighted sum of the texels in `planes`, or `None` for integers,
+    /// which cannot be blended. The weights add up to 256.
     pub(super) fn blend(self, planes: &[Vec<Weighted>]) -> Option<u32> {
         let value = |stored| f32::from_bits(self.decode(stored));
         let sum = |digits| planes.iter().map(|plane| sum_aligned(plane, value, digits)).sum();
