@@ -92,6 +92,16 @@ fn the_page_on_embedding_shows_its_example_crate() {
 }
 
 #[test]
+fn the_page_on_ci_shows_its_example_crate() {
+    let page = read("docs/ci.md");
+    for file in ["src/sum.cu", "tests/sum.rs", ".github/workflows/test.yml"] {
+        let text = read(&format!("examples/reduction/{file}"));
+        let shown = Vec::from_iter(text.lines().filter(|line| !line.starts_with("//!")));
+        assert!(page.contains(shown.join("\n").trim()), "the page does not show {file}");
+    }
+}
+
+#[test]
 fn every_other_page_with_rust_is_a_doctest() {
     let doctests = read("cuda-core/src/guide.rs");
     for page in pages() {

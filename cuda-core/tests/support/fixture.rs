@@ -166,7 +166,7 @@ pub(crate) fn counting(len: u32) -> Vec<u32> {
     (0..len).collect()
 }
 
-/// Hashes `seed` into pseudo-random bits. The digests in `suite/instructions.txt` depend on the
+/// Hashes `seed` into pseudo-random bits. The digests in `suite/instructions` depend on the
 /// exact results.
 pub(crate) fn scramble(seed: u64) -> u64 {
     let mut bits = seed;
