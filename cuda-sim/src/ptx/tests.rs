@@ -67,6 +67,7 @@ fn run(program: Program) -> Result<bool, Fault> {
         sm_count: 1,
         partition: None,
         attributes: Default::default(),
+        spans: Default::default(),
     };
     let mut grid = Grid::new(launch, true);
     Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))
