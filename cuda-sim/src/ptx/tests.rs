@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 use super::access::{Access, GlobalMemory};
 use super::error::{Cause, Fault, ParseError};
 use super::program::Program;
-use super::run::{Grid, Launch, Progress};
+use super::run::{Grid, Launch, Progress, Spans};
 
 const NEWEST: (u32, u32) = (9, 9);
 
@@ -67,7 +67,7 @@ fn run(program: Program) -> Result<bool, Fault> {
         sm_count: 1,
         partition: None,
         attributes: Default::default(),
-        spans: Default::default(),
+        spans: Spans::OnStream(Vec::new()),
     };
     let mut grid = Grid::new(launch, true);
     Ok(matches!(grid.run(&mut memory, &mut 0)?, Progress::Done))
