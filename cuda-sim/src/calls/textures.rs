@@ -129,15 +129,8 @@ fn sampler_for(resource: Type, sampling: &CUDA_TEXTURE_DESC) -> Status<Sampler> 
     }
     ensure(sampling.filterMode.0 <= CUfilter_mode::CU_TR_FILTER_MODE_LINEAR.0)?;
     ensure(sampling.addressMode.iter().all(|mode| mode.0 <= Mode::CU_TR_ADDRESS_MODE_BORDER.0))?;
-    let is_normalized = sampling.flags & CU_TRSF_NORMALIZED_COORDINATES != 0;
-    let address_modes = sampling.addressMode.map(|mode| match mode {
-        Mode::CU_TR_ADDRESS_MODE_WRAP | Mode::CU_TR_ADDRESS_MODE_MIRROR if !is_normalized => {
-            Mode::CU_TR_ADDRESS_MODE_CLAMP.0
-        }
-        _ => mode.0,
-    });
     Ok(Sampler {
-        address_modes,
+        address_modes: sampling.addressMode.map(|mode| mode.0),
         filter: sampling.filterMode.0,
         flags,
         level_filter: sampling.mipmapFilterMode.0,

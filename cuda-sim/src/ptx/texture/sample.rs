@@ -13,8 +13,6 @@ use crate::ptx::error::Cause;
 const LINEAR: u32 = CUfilter_mode::CU_TR_FILTER_MODE_LINEAR.0;
 /// The weight of a texel that is read alone.
 const WHOLE: u32 = 256;
-/// A normalized coordinate keeps at least this many binary digits after the point.
-const FRACTION_DIGITS: u32 = 21;
 const CUBE_FACES: u32 = 6;
 
 /// Where a fetch reads, within one layer and level.
@@ -79,8 +77,8 @@ pub(in crate::ptx) fn fetch(
         results[channel] = if is_blended {
             let of_channel = |&(texel, weight): &([u32; 4], u32)| (texel[channel], weight);
             let planes = planes.iter().map(|plane| plane.iter().map(of_channel).collect());
-            let cause = Cause::Undefined("filters a texture that is read as integers");
-            encoding.blend(&Vec::from_iter(planes)).ok_or((lane, cause))?
+            let cause = || Cause::NotModelled("linear filtering of integers".into());
+            encoding.blend(&Vec::from_iter(planes)).ok_or_else(|| (lane, cause()))?
         } else {
             encoding.decode(planes[0][0].0[channel])
         };
@@ -137,10 +135,15 @@ fn levels(image: &Image, sampler: &Sampler, level: f32) -> impl Iterator<Item = 
 fn axes(image: &Image, sampler: &Sampler, request: &Request) -> [[Tap; 2]; 3] {
     let layers = image.extent[2];
     let mut axes = [0, 0, request.layer.min(layers - 1)].map(|index| only(Some(index)));
-    let along = |axis: usize, coordinate, is_normalized| {
-        let len = image.extent[axis];
-        let x = in_texels(coordinate, len, is_normalized);
-        taps(x, len, Mode(sampler.address_modes[axis]), sampler.filter)
+    let along = |axis: usize, coordinate, is_normalized: bool| {
+        let mode = match Mode(sampler.address_modes[axis]) {
+            Mode::CU_TR_ADDRESS_MODE_WRAP | Mode::CU_TR_ADDRESS_MODE_MIRROR if !is_normalized => {
+                Mode::CU_TR_ADDRESS_MODE_CLAMP
+            }
+            mode => mode,
+        };
+        let x = in_texels(coordinate, image, axis, is_normalized);
+        taps(x, image.extent[axis], mode, sampler.filter)
     };
     match request.position {
         Position::Indices(indices) => {
@@ -177,16 +180,21 @@ fn on_cube([x, y, z]: [f32; 3]) -> (u32, [f32; 2]) {
     (2 * axis + u32::from(major < 0.0), [across, down].map(|c| (c / major.abs() + 1.0) / 2.0))
 }
 
-/// Converts a coordinate on an axis of `len` texels to a distance from the axis's start.
-fn in_texels(coordinate: f32, len: u32, is_normalized: bool) -> f64 {
+/// Converts a coordinate to a distance in texels from the start of its `axis`.
+fn in_texels(coordinate: f32, image: &Image, axis: usize, is_normalized: bool) -> f64 {
     // Every float beyond this limit is an even number, so all of them wrap and mirror alike.
     const LIMIT: f32 = (1 << 24) as f32;
     let x = if coordinate.is_nan() { 0.0 } else { flush(coordinate) };
     if !is_normalized {
         return x.clamp(-LIMIT * LIMIT, LIMIT * LIMIT).into();
     }
-    let scale = f64::from(FRACTION_DIGITS).exp2();
-    (f64::from(x.clamp(-LIMIT, LIMIT)) * scale).floor() / scale * f64::from(len)
+    // The coordinate is cut off to a fixed point, with more digits for a larger texture.
+    let scale = f64::from(match image.extent.into_iter().fold(0, u32::max) {
+        ..=8192 => 1 << 21,
+        8193..=65_536 => 1 << 22,
+        _ => 1 << 23,
+    });
+    (f64::from(x.clamp(-LIMIT, LIMIT)) * scale).floor() / scale * f64::from(image.extent[axis])
 }
 
 /// Returns the taps for the distance `x` along an axis of `len` texels.

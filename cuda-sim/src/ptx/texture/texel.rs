@@ -79,7 +79,11 @@ impl Encoding {
                 let least = if is_signed { -1.0 } else { 0.0 };
                 scaled(border.clamp(least, 1.0), largest(bits, is_signed))
             }
-            Self::Srgb => (0..255).find(|&code| from_srgb(code) >= border.into()).unwrap_or(255),
+            Self::Srgb => {
+                let is_nearer =
+                    |&code: &u32| from_srgb(code) + from_srgb(code + 1) >= 2.0 * f64::from(border);
+                (0..255).find(is_nearer).unwrap_or(255)
+            }
             // The digits that do not fit are cut off.
             Self::Half => {
                 f16::from_f32(f32::from_bits(border.to_bits() & !0x1fff)).to_bits().into()
@@ -88,7 +92,7 @@ impl Encoding {
     }
 
     /// Returns the bits of the weighted sum of the texels in `planes`, or `None` for integers,
-    /// which cannot be blended. The weights add up to 256.
+    /// whose blend is not modelled. The weights add up to 256.
     pub(super) fn blend(self, planes: &[Vec<Weighted>]) -> Option<u32> {
         let value = |stored| f32::from_bits(self.decode(stored));
         let sum = |digits| planes.iter().map(|plane| sum_aligned(plane, value, digits)).sum();
