@@ -113,6 +113,15 @@ fn a_normalized_coordinate_loses_its_last_digits() {
         // Both floats are a little more than the fraction.
         let found = [1.0 / 3.0, 2.0 / 3.0].map(|x| fetch_1d(FLOAT, &[1f32, 2.0, 3.0], sampling, x));
         assert_eq!(found, [1.0, 2.0]);
+
+        // A larger texture keeps more digits.
+        let sampling = CUDA_TEXTURE_DESC { flags: sampling.flags, ..linear(CLAMP) };
+        for (width, x, in_256ths) in
+            [(5_000, 0.30831093, 1293), (9_001, 0.32492012, 11291), (131_071, 0.032236714, 204)]
+        {
+            let ramp = Vec::from_iter((0..width).map(|index| (index % 64) as f32));
+            assert_eq!(fetch_1d(FLOAT, &ramp, sampling, x), in_256ths as f32 / 256.0, "{width}");
+        }
     });
 }
 
