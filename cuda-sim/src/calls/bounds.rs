@@ -13,9 +13,14 @@ use crate::process::Locked;
 use crate::sync::lock;
 use crate::table::Handle;
 
+struct Description {
+    function: Handle,
+    parameters: Vec<u8>,
+    spans: Vec<Span>,
+}
+
 thread_local! {
-    /// The function, the parameters and the memory of the launch that this thread has described.
-    static NEXT_LAUNCH: RefCell<Option<(Handle, Vec<u8>, Vec<Span>)>> = const { RefCell::new(None) };
+    static NEXT_LAUNCH: RefCell<Option<Description>> = const { RefCell::new(None) };
 }
 
 pub(super) const DESCRIBE_LAUNCH: DescribeLaunch = cudaCoreDescribeLaunch_v1;
@@ -39,16 +44,16 @@ unsafe extern "C" fn cudaCoreDescribeLaunch_v1(
     if is_for_graph {
         lock(&world.functions[function].graph_spans).add(&parameters, spans);
     } else {
+        let description = Description { function, parameters, spans: spans.into() };
         // A thread that is ending has lost its locals, and its launches go unchecked.
-        let _ =
-            NEXT_LAUNCH.try_with(|next| next.replace(Some((function, parameters, spans.into()))));
+        let _ = NEXT_LAUNCH.try_with(|next| next.replace(Some(description)));
     }
 }
 
 /// Returns the memory of the launch that this thread is making, or none if it has not described it.
 pub(super) fn take_spans(function: Handle, parameters: &[u8]) -> Vec<Span> {
     match NEXT_LAUNCH.try_with(RefCell::take) {
-        Ok(Some((own, values, spans))) if own == function && values == parameters => spans,
+        Ok(Some(next)) if next.function == function && next.parameters == parameters => next.spans,
         _ => Vec::new(),
     }
 }
