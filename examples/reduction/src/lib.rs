@@ -1,8 +1,6 @@
 //! Adds up integers on the GPU, with a reduction in shared memory.
 
-use cuda_core::{
-    Buffer, CompileOption, Device, DeviceSlice, Grid, Kernel, Program, Result, Stream,
-};
+use cuda_core::{Buffer, Device, DeviceSlice, Grid, Kernel, Program, Result, Stream};
 
 const THREADS: u32 = 256;
 const MAX_BLOCKS: usize = 128;
@@ -13,10 +11,9 @@ pub struct Sum(Kernel<(*const i32, usize, *mut i64)>);
 impl Sum {
     /// Compiles the kernel for `device`.
     pub fn new(device: &Device) -> Result<Self> {
-        // With line information, the simulator's reports point into `sum.cu`.
+        // The simulator's reports use this file name.
         let program = Program::new(include_str!("sum.cu"))
             .file_name("src/sum.cu")
-            .option(CompileOption::LineInfo)
             .define("THREADS", THREADS)
             .kernel("sum");
         Ok(Self(cuda_core::build(device, &program)?.kernel("sum")?))
