@@ -89,6 +89,32 @@ KERNEL(same_value) {
     x[0] = max(flag[in[1] - 1], 7);
 }
 
+// The first read is a guess, which needs no barrier. The second is of the result.
+KERNEL(shared_maximum) {
+    __shared__ unsigned highest;
+    if (T == 0) highest = 0;
+    __syncthreads();
+    if (in[T] > highest) atomicMax(&highest, in[T]);  // @shared_maximum
+    if (fixed) __syncthreads();
+    x[T] = highest;  // @shared_maximum
+}
+
+// A vector overlaps the elements of three threads, which is sound only if it has the same values.
+KERNEL(overlapping_vector) {
+    if (T < 3) x[T] = in[T] + 1;  // @overlapping_vector
+    if (T == 32) *(uint4*)x = {1, fixed ? 2u : 9u, 3, 4};  // @overlapping_vector
+}
+
+// A barrier for the grid that needs no cooperative launch, because all blocks are resident.
+KERNEL(resident_blocks) {
+    x[B] = in[B];  // @resident_blocks
+    if (fixed) __threadfence();
+    atomicAdd(x + 100, 1);
+    for (int tries = 0; tries < 1 << 20 && atomicAdd(x + 100, 0) < gridDim.x; tries++) {}
+    __threadfence();
+    x[200 + B] = x[gridDim.x - 1 - B];  // @resident_blocks
+}
+
 __device__ unsigned matrix_fragment(const unsigned* row) {
     unsigned fragment, address = __cvta_generic_to_shared(row);
     asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
@@ -129,6 +155,34 @@ KERNEL(padded_copy) {
     copy[T] = *reinterpret_cast<unsigned*>(rows[31 - T]);  // @padded_copy
     __syncthreads();
     x[T] = copy[31 - T] & (fixed ? 0xffffff : 0xffffffff);
+}
+
+struct __align__(16) Point { unsigned x, y, z; };
+
+// Copying a struct copies its padding too. Only computing with that is a mistake.
+KERNEL(padded_struct) {
+    __shared__ Point points[8];
+    points[T].x = points[T].y = points[T].z = in[T];
+    __syncthreads();
+    uint4 bytes = *(uint4*)&points[7 - T];  // @padded_struct
+    bytes.w += !fixed;
+    ((uint4*)x)[8 + T] = bytes;
+    x[T] = bytes.z;
+}
+
+__device__ __noinline__ void clamp_in_place(unsigned* value) {
+    if (*value > 0x80000000) *value = 0;
+}
+
+// The padding decides whether a store is made, but that store is to shared memory.
+KERNEL(padded_clamp) {
+    __shared__ unsigned s[32];
+    __shared__ volatile unsigned never_written[32];
+    if (T < 20) s[T] = in[T];
+    clamp_in_place(s + T);
+    if (T < 20) x[T] = s[T];
+    if (!fixed) x[T] = never_written[T];  // @padded_clamp
+    clamp_in_place(x + T);
 }
 
 // Multiplies a matrix by ones. Only its first 5 rows are written, and only their results count.

@@ -26,8 +26,8 @@ pub(super) struct Store {
     pub(super) access: Access,
     /// The fence that comes before the store, if the instruction has `.release`.
     pub(super) release: Option<Scope>,
-    /// Whether the instruction names global memory, or no state space at all.
-    pub(super) may_be_global: bool,
+    /// Whether the instruction names global memory, and does not leave that to its address.
+    pub(super) is_global: bool,
     pub(super) values: Vec<Source>,
 }
 

@@ -99,7 +99,7 @@ fn access(statement: &mut Statement) -> Decoded {
     statement.take("weak");
     let shared = take_shared(statement);
     let may_be_global = shared.is_none() && statement.take_any(OTHER_SPACES).is_none();
-    statement.take("global");
+    let is_global = statement.take("global");
 
     let vector = statement.take_as(|modifier| modifier.strip_prefix('v')?.parse::<usize>().ok());
     let (element, count) = match vector {
@@ -163,7 +163,7 @@ fn access(statement: &mut Statement) -> Decoded {
         let address = statement.address(first, shared)?;
         let access = if is_atomic { Access::AtomicWrite } else { Access::Write };
         let values = sources(second)?;
-        Operation::Store(Store { address, element, access, release, may_be_global, values })
+        Operation::Store(Store { address, element, access, release, is_global, values })
     } else {
         let address = statement.address(second, shared)?;
         let access = if is_atomic { Access::AtomicRead } else { Access::Read };

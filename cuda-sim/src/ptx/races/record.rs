@@ -25,7 +25,8 @@ pub(in crate::ptx) enum Kind {
     /// A volatile or atomic store, or an atomic addition or the like.
     AtomicWrite,
     /// A compare-and-swap, a maximum or the like. Kernels commonly make a plain read first, for a
-    /// guess that may be stale, so this does not race with reads.
+    /// guess that may be stale, so this does not race with earlier reads. The interpreter decides
+    /// whether a later read is such a guess.
     AtomicUpdate,
 }
 
@@ -34,7 +35,7 @@ impl Kind {
     #[inline]
     fn conflicts_with(self, earlier: Self) -> bool {
         match self {
-            Self::Read => matches!(earlier, Self::Write | Self::AtomicWrite),
+            Self::Read => matches!(earlier, Self::Write | Self::AtomicWrite | Self::AtomicUpdate),
             Self::Write | Self::CopyStart => earlier != Self::AtomicRead,
             Self::Rewrite => false,
             Self::AtomicRead => earlier == Self::Write,
@@ -83,7 +84,7 @@ pub(in crate::ptx) struct Race {
 impl Record {
     /// The mask of the line's 4-byte words that the access touches.
     #[inline]
-    pub(super) fn words(&self) -> u64 {
+    pub(in crate::ptx) fn words(&self) -> u64 {
         u64::MAX << (self.start / 4) & u64::MAX >> (63 - (self.end - 1) / 4)
     }
 

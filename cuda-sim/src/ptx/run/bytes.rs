@@ -70,6 +70,13 @@ pub(super) fn overwrite(to: &mut [u8], values: &[u8], size: usize) -> u32 {
     })
 }
 
+/// Returns a mask of the 4-byte words that are the same in `a` and `b`. There are at most 64.
+#[inline]
+pub(super) fn equal_words(a: &[u8], b: &[u8]) -> u64 {
+    let pairs = a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0);
+    pairs.rev().fold(0, |mask, (a, b)| mask << 1 | u64::from(a == b))
+}
+
 /// Extracts the element with this `index` from each lane's vector of `size` bytes.
 #[inline]
 pub(super) fn unpack(data: &WarpBytes, size: usize, element: Type, index: usize) -> Lanes {

@@ -1,10 +1,12 @@
 //! Passes a warp's accesses to the detection of [races](crate::ptx::races), and describes the races
 //! that it finds. Nothing here has an effect unless the grid has checks.
 
+use rustc_hash::FxHashSet;
+
 use super::context::Context;
 use super::spaces::{Run, Spaces};
 use crate::ptx::error::HazardKind;
-use crate::ptx::program::{StateSpace, WARP_SIZE, window};
+use crate::ptx::program::{Instruction, Operation, StateSpace, WARP_SIZE, window};
 use crate::ptx::races::{Kind, Knowledge, LINE_SIZE, Race, Record};
 
 impl Spaces<'_, '_> {
@@ -32,7 +34,9 @@ impl Spaces<'_, '_> {
             kind,
         };
         if window::split(run.address).0 != window::SHARED {
-            if let Some(race) = grid.history.add(run.address, record, order) {
+            if let Some(race) = grid.history.add(run.address, record, order)
+                && !self.is_harmless(&record, &race, false)
+            {
                 self.report_race(HazardKind::GlobalRace, run, kind, &race);
             }
             return;
@@ -52,8 +56,22 @@ impl Spaces<'_, '_> {
         if has_copies && !matches!(kind, Kind::CopyStart | Kind::Rewrite) {
             self.check_pending_copies(run, kind);
         }
-        if let Some(race) = race {
+        if let Some(race) = race.filter(|race| !self.is_harmless(&record, race, true)) {
             self.report_race(HazardKind::SharedRace, run, kind, &race);
+        }
+    }
+
+    /// Whether the race of the access in `record` is one that correct kernels have.
+    fn is_harmless(&self, record: &Record, race: &Race, is_shared: bool) -> bool {
+        match (record.kind, race.earlier.kind) {
+            (Kind::Read, Kind::AtomicUpdate) => {
+                !is_shared || may_be_guess(&self.context.launch.program.code, self.pc)
+            }
+            // A vector may repeat some elements that another thread has written.
+            (Kind::Write, Kind::Write | Kind::Rewrite) => {
+                record.words() & race.earlier.words() & !self.unchanged_words == 0
+            }
+            _ => false,
         }
     }
 
@@ -161,6 +179,32 @@ impl Spaces<'_, '_> {
             self.context.acquire(self.warp, 1 << lane, &knowledge);
         }
     }
+}
+
+/// Whether an atomic instruction may follow the read at `pc` before the next barrier, so that the
+/// read can be a guess for it.
+fn may_be_guess(code: &[Instruction], pc: usize) -> bool {
+    let mut visited = FxHashSet::default();
+    let mut to_visit = vec![pc];
+    while let Some(pc) = to_visit.pop() {
+        let Some(Instruction { operation, guard, .. }) = code.get(pc) else { continue };
+        if !visited.insert(pc) {
+            continue;
+        }
+        let goes_on = match operation {
+            Operation::Atomic(_) | Operation::Call(_) => return true,
+            Operation::Branch { targets, .. } => {
+                to_visit.extend(targets);
+                false
+            }
+            Operation::Barrier(_) | Operation::Return | Operation::Exit | Operation::Trap => false,
+            _ => true,
+        };
+        if goes_on || guard.is_some() {
+            to_visit.push(pc + 1);
+        }
+    }
+    false
 }
 
 /// Iterates over the lanes of `run`, each with the addresses of the 4-byte words that it touches.

@@ -14,8 +14,10 @@ use crate::ptx::error::{Fault, Hazard, HazardKind};
 
 /// About how many instructions a grid runs before it pauses.
 const TIME_SLICE: u64 = 50_000;
-/// How many clusters run at the same time for each SM, unless the launch is cooperative.
-const MAX_CLUSTERS_PER_SM: usize = 2;
+/// How many blocks and threads an SM of any GPU holds at most. Blocks that are resident together on
+/// a GPU may wait for each other, so at least as many can run at the same time here.
+const MAX_BLOCKS_PER_SM: u64 = 32;
+const MAX_THREADS_PER_SM: u64 = 2048;
 
 /// A kernel launch that is being executed.
 pub(crate) struct Grid {
@@ -48,7 +50,9 @@ impl Grid {
         let launch = &self.launch;
         let end = *now + TIME_SLICE;
         let total = volume(launch.clusters());
-        let max_running = launch.sm_count as usize * MAX_CLUSTERS_PER_SM;
+        let blocks_per_sm =
+            (MAX_THREADS_PER_SM / volume(launch.threads)).clamp(1, MAX_BLOCKS_PER_SM);
+        let max_running = launch.sm_count as usize * blocks_per_sm as usize;
         if self.started == 0 {
             self.state.number = *now;
         }

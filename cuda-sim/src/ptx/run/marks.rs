@@ -35,6 +35,14 @@ pub(super) struct Mark {
     pub(super) origin: Origin,
 }
 
+impl Mark {
+    /// Whether the marked bytes of `value` are still those that unwritten memory had.
+    pub(super) fn is_plain_copy(self, value: u64) -> bool {
+        let mut bytes = self.difference.to_le_bytes().into_iter().zip(value.to_le_bytes());
+        bytes.all(|byte| byte.0 == 0 || byte == (POISON ^ OTHER_POISON, POISON))
+    }
+}
+
 pub(super) type Marks = [Mark; WARP_SIZE];
 
 /// Returns the origin of the first of `marks` that has a difference.

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::bytes::{WarpBytes, overwrite, repeat};
+use super::bytes::{WarpBytes, equal_words, overwrite, repeat};
 use super::context::Context;
 use super::warp::{LaneFault, Path, Warp};
 use crate::ptx::access::Access;
@@ -28,6 +28,8 @@ pub(super) struct Spaces<'a, 'b> {
     local_bytes: usize,
     /// Whether any read has found [marked](super::marks) bytes.
     pub(super) has_read_marks: bool,
+    /// The mask of the 4-byte words in its line that the latest write is known not to have changed.
+    pub(super) unchanged_words: u64,
 }
 
 /// Consecutive lanes that access consecutive bytes, or all the same bytes, within one line.
@@ -123,7 +125,15 @@ impl<'a, 'b> Spaces<'a, 'b> {
         warp: usize,
         pc: usize,
     ) -> Self {
-        Self { context, warp, pc, local: &mut [], local_bytes: 0, has_read_marks: false }
+        Self {
+            context,
+            warp,
+            pc,
+            local: &mut [],
+            local_bytes: 0,
+            has_read_marks: false,
+            unchanged_words: 0,
+        }
     }
 
     /// Reads `size` bytes for each of `lanes`.
@@ -179,7 +189,10 @@ impl<'a, 'b> Spaces<'a, 'b> {
             bytes.copy_from_slice(data);
             return Ok(());
         }
+        let is_wide = has_checks && run.size > 4 && bytes.len() == data.len();
+        let unchanged_words = if is_wide { equal_words(bytes, data) } else { 0 };
         let changed = overwrite(bytes, data, run.size);
+        self.unchanged_words = unchanged_words << (run.address as usize % LINE_SIZE / 4);
         let mut done = 0;
         while has_checks && done < run.count {
             let rest = changed >> done;

@@ -98,8 +98,20 @@ impl Warp {
         }
         for (index, &value) in values.iter().enumerate() {
             let Some(&marks) = self.marks_of(value, path) else { continue };
+            // A vector that copies written and unwritten elements is how a struct with padding is
+            // stored, so that is no mistake.
+            let stored = self.read(value, path, context);
+            let is_padding = |&lane: &usize| {
+                let is_written = |&other: &Source| {
+                    self.marks_of(other, path).is_none_or(|marks| marks[lane].difference == 0)
+                };
+                addresses[lane] < window::SHARED
+                    && marks[lane].is_plain_copy(stored[lane])
+                    && values.iter().any(is_written)
+            };
+            let padding: u32 = each_lane(lanes).filter(is_padding).map(|lane| 1 << lane).sum();
             let mut spaces = self.spaces(path, context);
-            for lane in each_lane(lanes) {
+            for lane in each_lane(lanes & !padding) {
                 let address = addresses[lane] + (index * element.size()) as u64;
                 spaces.write_mark(lane, address, element.size(), marks[lane]);
             }

@@ -66,17 +66,19 @@ impl Warp {
             return;
         };
         let code = &context.launch.program.code;
-        let controlled = match &code[path.pc].operation {
+        let skipped = match &code[path.pc].operation {
             Operation::Branch { targets, .. } => code.get(path.pc + 1..targets[0]).unwrap_or(&[]),
-            _ => &code[path.pc..=path.pc],
+            _ => &[],
         };
         let is_straight = |next: &&Instruction| !matches!(next.operation, Operation::Branch { .. });
         let writes_global = |next: &Instruction| match &next.operation {
-            Operation::Store(store) => store.may_be_global,
+            Operation::Store(store) => store.is_global,
             Operation::Atomic(atomic) => !atomic.address.is_shared,
             _ => false,
         };
-        if controlled.iter().take_while(is_straight).any(writes_global) {
+        // An instruction with a guard of its own may do nothing either way.
+        let unguarded = skipped.iter().take_while(is_straight).filter(|next| next.guard.is_none());
+        if unguarded.chain([&code[path.pc]]).any(writes_global) {
             let thread = context.thread(self.number, lane);
             context.report_unwritten(marks[lane].origin, "whether to write", thread, path.pc);
         }
