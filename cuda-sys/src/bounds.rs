@@ -12,7 +12,7 @@ use crate::generated::driver::CUfunction;
 pub const SYMBOL: &CStr = c"cudaCoreDescribeLaunch_v1";
 
 /// Memory that a kernel may access.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 pub struct Span {
     /// The index of the parameter that points to the memory, or [`Span::DECLARED`].
@@ -28,14 +28,13 @@ impl Span {
     pub const DECLARED: usize = usize::MAX;
 }
 
-/// Says that `function` may access the `count` `spans` when it has these `arguments`, which are as
-/// for `cuLaunchKernel`. If `is_for_graph` is false, this is about the thread's next launch.
-/// Otherwise the launch is going to be part of a graph.
+/// Says that `function` may access `span` when it has these `arguments`, which are as for
+/// `cuLaunchKernel`. A launch is described by one call for each of its spans. If `is_for_graph` is
+/// false, this is about the thread's next launch. Otherwise the launch will be part of a graph.
 pub type DescribeLaunch = unsafe extern "C" fn(
     function: CUfunction,
     arguments: *const *const c_void,
-    spans: *const Span,
-    count: usize,
+    span: Span,
     is_for_graph: bool,
 );
 

@@ -148,8 +148,8 @@ pub(crate) mod sealed {
             launch: impl FnOnce(&[*const c_void], &[Use]) -> R,
         ) -> R;
 
-        /// Returns the [bounds](Arg::bounds) of each argument.
-        fn bounds(&mut self) -> Vec<Option<Range<u64>>>;
+        /// Returns the [bounds](Arg::bounds) of the argument with this index.
+        fn bounds(&mut self, index: usize) -> Option<Range<u64>>;
     }
 }
 
@@ -283,9 +283,10 @@ macro_rules! tuples {
             }
 
             #[allow(non_snake_case)]
-            fn bounds(&mut self) -> Vec<Option<Range<u64>>> {
+            fn bounds(&mut self, index: usize) -> Option<Range<u64>> {
                 let ($($arg,)*) = self;
-                vec![$(sealed::Arg::<$param>::bounds($arg)),*]
+                let all: &[Option<Range<u64>>] = &[$(sealed::Arg::<$param>::bounds($arg)),*];
+                all[index].clone()
             }
         }
     };

@@ -85,8 +85,8 @@ impl sealed::Args<Dynamic> for &ArgList {
         launch(&params, &uses)
     }
 
-    fn bounds(&mut self) -> Vec<Option<Range<u64>>> {
-        self.bounds.clone()
+    fn bounds(&mut self, index: usize) -> Option<Range<u64>> {
+        self.bounds[index].clone()
     }
 }
 

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use cuda_sys::driver::CUfunction;
 use cuda_sys::ext::bounds::{DescribeLaunch, Span};
 
-use super::arguments::{array, copy_parameters};
+use super::arguments::copy_parameters;
 use super::functions::kernel;
 use crate::process::Locked;
 use crate::sync::lock;
@@ -30,23 +30,27 @@ pub(super) const DESCRIBE_LAUNCH: DescribeLaunch = cudaCoreDescribeLaunch_v1;
 unsafe extern "C" fn cudaCoreDescribeLaunch_v1(
     function: CUfunction,
     arguments: *const *const c_void,
-    spans: *const Span,
-    count: usize,
+    span: Span,
     is_for_graph: bool,
 ) {
     let world = &mut *Locked::new();
     let function = function.addr();
     let Ok(kernel) = kernel(world, function) else { return };
-    // SAFETY: the caller passes the kernel's arguments, and `count` spans.
-    let (parameters, spans) =
-        unsafe { (copy_parameters(kernel, arguments.cast_mut().cast()), array(spans, count)) };
-    let (Ok(parameters), Ok(spans)) = (parameters, spans) else { return };
+    // SAFETY: the caller passes the kernel's arguments.
+    let parameters = unsafe { copy_parameters(kernel, arguments.cast_mut().cast()) };
+    let Ok(parameters) = parameters else { return };
     if is_for_graph {
-        lock(&world.functions[function].graph_spans).add(&parameters, spans);
+        let mut known = lock(&world.functions[function].graph_spans);
+        known.add(&parameters, span, |address| world.space.find(address).is_some());
     } else {
-        let description = Description { function, parameters, spans: spans.into() };
+        let mut spans = take_spans(function, &parameters);
+        // An earlier launch with the same arguments may have been described and never made.
+        if !spans.contains(&span) {
+            spans.push(span);
+        }
         // A thread that is ending has lost its locals, and its launches go unchecked.
-        let _ = NEXT_LAUNCH.try_with(|next| next.replace(Some(description)));
+        let _ = NEXT_LAUNCH
+            .try_with(|next| next.replace(Some(Description { function, parameters, spans })));
     }
 }
 

@@ -5,7 +5,7 @@
 //! from an argument has to lie in that argument's memory, or in memory that the launch declares.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
 use cuda_sys::ext::bounds::Span;
 
@@ -25,25 +25,44 @@ const MAX_REMEMBERED: usize = 1 << 14;
 /// then. Launches with the very same arguments cannot be told apart, and each may use the memory of
 /// all.
 #[derive(Default)]
-pub(crate) struct GraphSpans(HashMap<u64, Vec<Span>, RandomState>);
+pub(crate) struct GraphSpans {
+    launches: HashMap<u64, Vec<Span>>,
+    /// How many launches were left when those with freed memory were last removed.
+    len_after_pruning: usize,
+}
 
 impl GraphSpans {
-    pub(crate) fn add(&mut self, parameters: &[u8], spans: &[Span]) {
-        if self.0.len() == MAX_REMEMBERED {
-            self.0.clear();
+    pub(crate) fn add(
+        &mut self,
+        parameters: &[u8],
+        span: Span,
+        is_mapped: impl FnMut(u64) -> bool,
+    ) {
+        let key = self.launches.hasher().hash_one(parameters);
+        if self.launches.len() > 2 * self.len_after_pruning && !self.launches.contains_key(&key) {
+            self.prune(is_mapped);
         }
-        let known = self.0.entry(self.0.hasher().hash_one(parameters)).or_default();
-        for &span in spans {
-            let start = |span: &Span| (span.parameter, span.start);
-            match known.iter_mut().find(|known| start(known) == start(&span)) {
-                Some(known) => known.end = known.end.max(span.end),
-                None => known.push(span),
-            }
+        let spans = self.launches.entry(key).or_default();
+        let start = |span: &Span| (span.parameter, span.start);
+        match spans.iter_mut().find(|known| start(known) == start(&span)) {
+            Some(known) => known.end = known.end.max(span.end),
+            None => spans.push(span),
         }
     }
 
+    /// Forgets the launches whose memory has been freed, or all of them if too many remain.
+    fn prune(&mut self, mut is_mapped: impl FnMut(u64) -> bool) {
+        let mut is_live = |span: &Span| span.start == span.end || is_mapped(span.start);
+        self.launches.retain(|_, spans| spans.iter().all(&mut is_live));
+        if self.launches.len() > MAX_REMEMBERED {
+            self.launches.clear();
+        }
+        self.len_after_pruning = self.launches.len();
+    }
+
     pub(super) fn get(&self, parameters: &[u8]) -> Vec<Span> {
-        self.0.get(&self.0.hasher().hash_one(parameters)).cloned().unwrap_or_default()
+        let key = self.launches.hasher().hash_one(parameters);
+        self.launches.get(&key).cloned().unwrap_or_default()
     }
 }
 
