@@ -1,5 +1,5 @@
 //! A simulated CUDA driver. It runs a program's kernels on the CPU, and reports races between
-//! streams, invalid memory accesses and misuse of the driver.
+//! streams and between threads, invalid memory accesses and misuse of the driver.
 //!
 //! There are three ways to use it:
 //!
