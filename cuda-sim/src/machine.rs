@@ -100,8 +100,9 @@ impl Machine {
         self
     }
 
-    /// Sets whether the simulator looks for races between the threads of one kernel, and for reads
-    /// of shared memory that was never written. Kernels run faster without these checks.
+    /// Sets whether the simulator looks for overruns of a kernel's arguments, for races between its
+    /// threads, and for reads of shared memory that was never written. Kernels run faster without
+    /// these checks.
     ///
     /// The default is the environment variable `CUDA_SIM_KERNEL_CHECKS`, or true if that is not
     /// set.

@@ -13,6 +13,7 @@ use crate::process::Locked;
 use crate::sync::lock;
 use crate::table::Handle;
 
+/// The memory that has been described so far for one launch on a stream.
 struct Description {
     function: Handle,
     parameters: Vec<u8>,

@@ -31,15 +31,11 @@ exports!(
     }
 
     fn cuModuleLoadData(world: _, module: *mut CUmodule, image: *const c_void) {
-        let context = world.current_context()?;
-        let program = images::parse(world, images::borrow(image)?)?;
-        output(module)?.set_handle(load(world, context, program, None)?)
+        load_image(world, module, image)
     }
 
     fn cuModuleLoadFatBinary(world: _, module: *mut CUmodule, image: *const c_void) {
-        let context = world.current_context()?;
-        let program = images::parse(world, images::borrow(image)?)?;
-        output(module)?.set_handle(load(world, context, program, None)?)
+        load_image(world, module, image)
     }
 
     fn cuModuleLoadDataEx(
@@ -118,6 +114,20 @@ exports!(
         world.functions.get(function.addr()).map(drop)
     }
 );
+
+/// Loads `image` into the current context, and writes the module's handle.
+///
+/// # Safety
+///
+/// `image` must be as for [`images::borrow`], and `module` must be null or valid for a write.
+unsafe fn load_image(world: &mut World, module: *mut CUmodule, image: *const c_void) -> Status {
+    let context = world.current_context()?;
+    // SAFETY: the caller guarantees that both pointers are valid.
+    unsafe {
+        let program = images::parse(world, images::borrow(image)?)?;
+        output(module)?.set_handle(load(world, context, program, None)?)
+    }
+}
 
 pub(super) fn kernel_index(program: &Program, name: &CStr) -> Status<usize> {
     Ok(program.kernels.iter().position(|kernel| *kernel.name == *name).ok_or(NOT_FOUND)?)

@@ -51,5 +51,6 @@ pub(crate) struct Function {
     pub(crate) policy: i32,
     /// Whether clusters may have more than the portable number of blocks.
     pub(crate) allows_large_clusters: bool,
+    /// The memory that the kernel's launches in graphs may access.
     pub(crate) graph_spans: Arc<Mutex<GraphSpans>>,
 }

@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 
 use super::float::{FloatModifiers, each_half};
-use super::statement::{Decoded, Operand, Statement, ZERO};
+use super::statement::{Decoded, Statement, ZERO};
 use crate::ptx::access::Access;
 use crate::ptx::error::ParseError;
 use crate::ptx::float::{Arithmetic, Format, NEAREST};
@@ -121,20 +121,8 @@ fn access(statement: &mut Statement) -> Decoded {
     }
 
     let statement = &*statement;
-    let check_count = |operand: &Operand| match operand.elements().len() == count {
-        true => Ok(()),
-        false => Err(statement.malformed(&format!("needs {count} values"))),
-    };
-    let sources =
-        |operand| check_count(operand).and(statement.sources(operand.elements(), element));
-    let registers = |operand| {
-        check_count(operand)?;
-        operand
-            .elements()
-            .iter()
-            .map(|value| statement.register(value))
-            .collect::<Result<Vec<_>, _>>()
-    };
+    let sources = |operand| statement.sources(statement.vector(operand, count)?, element);
+    let registers = |operand| statement.registers(statement.vector(operand, count)?);
     if let Some((kind, update)) = update {
         // `red` is `atom` without the result.
         let (results, operands) = match (statement.name, &statement.operands[..]) {
@@ -175,7 +163,7 @@ fn access(statement: &mut Statement) -> Decoded {
 fn atomic_update(
     statement: &mut Statement,
     ty: Type,
-    is_global: bool,
+    may_be_global: bool,
 ) -> Result<(AtomicKind, AtomicFn), ParseError> {
     statement.take("noftz");
     let name = statement
@@ -185,7 +173,7 @@ fn atomic_update(
         ("add", Some(format)) => {
             // A GPU flushes subnormal f32 values when it adds in global memory. A generic address
             // is assumed to be global.
-            let modifiers = FloatModifiers::flushing(format == Format::Single && is_global);
+            let modifiers = FloatModifiers::flushing(format == Format::Single && may_be_global);
             Box::new(move |old, b, _| {
                 each_half(ty, [old, b, 0], |values| {
                     let values = values.map(|value| modifiers.input(format, value));

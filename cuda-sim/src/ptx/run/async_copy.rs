@@ -6,14 +6,13 @@
 use std::mem;
 
 use super::context::{Context, Notification, PendingCopy, WarpCopies};
-use super::launch::volume;
 use super::spaces::{Run, Spaces};
 use super::warp::{LaneFault, Path, Warp};
 use crate::ptx::access::Access;
 use crate::ptx::compound::LaneMemory;
 use crate::ptx::error::Cause;
 use crate::ptx::memory_operation::{AsyncCopy, CopyStart};
-use crate::ptx::program::{WARP_SIZE, each_lane, window};
+use crate::ptx::program::{each_lane, window};
 use crate::ptx::races::Kind;
 
 /// A bulk copy has a multiple of this many bytes, and is made in parts of this size.
@@ -31,8 +30,7 @@ impl Warp {
         let launch = context.launch;
         let copies = &mut context.block_mut().copies;
         if copies.warps.is_empty() {
-            let warps = (volume(launch.threads) as usize).div_ceil(WARP_SIZE);
-            copies.warps.resize_with(warps, WarpCopies::default);
+            copies.warps.resize_with(launch.warps_per_block(), WarpCopies::default);
             copies.pending_words.resize(launch.shared_bytes().div_ceil(4), 0);
         }
         let groups = copies.warps[warp].groups;

@@ -7,7 +7,7 @@ use super::launch::{Launch, Progress, coordinates, volume};
 use super::warp::{State, Warp};
 use crate::ptx::access::{GlobalMemory, POISON};
 use crate::ptx::error::{Cause, Fault};
-use crate::ptx::program::{WARP_SIZE, window};
+use crate::ptx::program::window;
 use crate::ptx::races::BlockOrder;
 
 /// About how many instructions a cluster runs before the other clusters get to run.
@@ -22,7 +22,7 @@ pub(super) struct Cluster {
 impl Cluster {
     /// Makes the buffers for a cluster of `launch`.
     pub(super) fn new(launch: &Launch) -> Box<Self> {
-        let warp_count = (volume(launch.threads) as usize).div_ceil(WARP_SIZE);
+        let warp_count = launch.warps_per_block();
         let mut cluster = Box::new(Self { warps: Vec::new(), state: ClusterState::default() });
         for rank in 0..volume(launch.cluster()) {
             let mut addresses = launch.addresses.to_vec();

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::ext::bounds::Span;
 
 use super::bounds::{Bounds, GraphSpans};
-use crate::ptx::program::{Kernel, Program};
+use crate::ptx::program::{Kernel, Program, WARP_SIZE};
 use crate::ptx::races::{BLOCK_BITS, ThreadId};
 use crate::sync::lock;
 
@@ -90,6 +90,10 @@ impl Launch {
     pub(super) fn clusters(&self) -> [u32; 3] {
         let cluster = self.cluster();
         [0, 1, 2].map(|axis| self.blocks[axis] / cluster[axis])
+    }
+
+    pub(super) fn warps_per_block(&self) -> usize {
+        (volume(self.threads) as usize).div_ceil(WARP_SIZE)
     }
 
     /// The size of each block's shared memory.
