@@ -3,7 +3,8 @@
 //! The fast path, [`Function::try_launch_fast`], serves a stream that keeps using the same memory.
 //! Such a launch has nothing to wait for and nothing new to track, so it goes straight to the
 //! driver. Every other launch takes the general path, [`Function::launch`], which checks the limits
-//! and goes through `Stream::enqueue`. `crate::ordering` defines epochs and fences.
+//! and goes through `Stream::enqueue`, or to the recorder during a capture. `crate::ordering`
+//! defines epochs and fences.
 
 use std::ffi::c_void;
 use std::panic::Location;
@@ -142,26 +143,28 @@ impl Function {
     ) -> Result<()> {
         uses.iter().try_for_each(|used| used.check_reach(stream.device()))?;
         self.check_limits(launch, Some(stream))?;
-        if !stream.is_captured() && uses.iter().any(|used| used.is_graph_launch()) {
-            return Err(capture_error(
-                "a kernel that is given a `DeviceExecutable` can run only in a graph or a step",
-            ));
-        }
-        let call = stream.is_captured().then(|| self.describe(launch, params));
-        let mut op = Op::capturable(uses);
-        op.kernel = call.as_ref();
-        // SAFETY: `enqueue` orders the stream for everything that the kernel uses, and the caller
-        // guarantees that the kernel is sound with these arguments.
+        // SAFETY: `enqueue` or the recorder orders the stream for everything that the kernel uses,
+        // and the caller guarantees that the kernel is sound with these arguments.
         let queue = |stream| unsafe {
             match &launch.options {
                 None => self.queue(stream, launch, params),
                 Some(_) => self.queue_with_options(stream, launch, params),
             }
         };
-        stream.enqueue(op, || stream.timeline().stream.enter(queue))
+        let mut call = || stream.timeline().stream.enter(queue);
+        if let Some(recorder) = stream.recorder() {
+            return recorder.record_launch(stream, &self.describe(launch, params), uses, &mut call);
+        }
+        if uses.iter().any(|used| used.is_graph_launch()) {
+            return Err(capture_error(
+                "a kernel that is given a `DeviceExecutable` can run only in a graph or a step",
+            ));
+        }
+        stream.enqueue(Op::capturable(uses), call)
     }
 
     /// Describes the launch in the form that a graph's node needs.
+    #[inline]
     pub(super) fn describe<'a>(
         &'a self,
         launch: &'a Launch,

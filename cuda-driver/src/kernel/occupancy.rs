@@ -165,7 +165,7 @@ impl Function {
     /// Returns the cluster size that `launch` asks for, or else the size that the kernel was
     /// compiled for.
     pub(super) fn cluster_of(&self, launch: &Launch) -> Option<[u32; 3]> {
-        let requested = launch.options.and_then(|options| options.blocks_per_cluster);
+        let requested = launch.options.as_ref().and_then(|options| options.blocks_per_cluster);
         requested.or(self.bounds.blocks_per_cluster)
     }
 

@@ -40,17 +40,8 @@ impl<'a> Use<'a> {
     /// Fails unless a kernel on `device` can reach the memory.
     #[inline]
     pub fn check_reach(self, device: &Device) -> Result<()> {
-        if self.memory.is_reachable_from(device) { Ok(()) } else { Err(self.out_of_reach(device)) }
-    }
-
-    #[cold]
-    fn out_of_reach(self, device: &Device) -> Error {
-        let what = match self.memory.home() {
-            Some(home) => format!("a resource that belongs to {home:?}"),
-            None if self.is_graph_launch() => "a graph of another device".into(),
-            None => format!("this {}", self.memory.kind()),
-        };
-        invalid(format!("{what} cannot be used by a kernel on {device:?}"))
+        let memory = self.memory;
+        if memory.is_reachable_from(device) { Ok(()) } else { Err(out_of_reach(memory, device)) }
     }
 
     /// Whether the memory is ordinary host memory.
@@ -75,6 +66,16 @@ impl<'a> Use<'a> {
     pub fn retain(self) -> OwnedUse {
         OwnedUse { memory: self.memory.retain(), access: self.access }
     }
+}
+
+#[cold]
+fn out_of_reach(memory: AllocationRef, device: &Device) -> Error {
+    let what = match (memory.home(), memory.owner().external_effect()) {
+        (Some(home), _) => format!("a resource that belongs to {home:?}"),
+        (None, Some(ExternalEffect::GraphLaunch)) => "a graph of another device".into(),
+        (None, _) => format!("this {}", memory.kind()),
+    };
+    invalid(format!("{what} cannot be used by a kernel on {device:?}"))
 }
 
 /// A [`Use`] that keeps its allocation alive. Dropping it may block, and may run a user's

@@ -20,8 +20,9 @@ impl Access {
     /// Every access, in the order of their numbers.
     pub const ALL: [Self; 4] = [Self::Read, Self::Write, Self::DisjointRead, Self::DisjointWrite];
 
+    /// The access with these two properties.
     #[inline]
-    pub(crate) fn new(is_write: bool, is_disjoint: bool) -> Self {
+    pub fn new(is_write: bool, is_disjoint: bool) -> Self {
         match (is_write, is_disjoint) {
             (false, false) => Self::Read,
             (true, false) => Self::Write,

@@ -22,7 +22,7 @@ impl Stream {
         match self.recorder() {
             Some(recorder) if op.capturable => {
                 let mut call = Some(call);
-                recorder.record(self, &op, &mut || call.take().expect("it is called once")())
+                recorder.record(self, op.uses, &mut || call.take().expect("it is called once")())
             }
             _ => self.enqueue_with_lock(op, |_| call()),
         }

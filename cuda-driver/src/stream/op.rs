@@ -1,6 +1,5 @@
 //! The description of an operation that is queued on a stream.
 
-use crate::base::KernelCall;
 use crate::memory::Use;
 
 /// What a stream has to know about an operation in order to queue it.
@@ -9,7 +8,7 @@ pub struct Op<'a> {
     /// Names the operation in the error for a captured stream, as in `"a prefetch"`.
     pub(super) name: &'static str,
     /// The memory that the operation reads and writes.
-    pub uses: &'a [Use<'a>],
+    pub(super) uses: &'a [Use<'a>],
     /// Whether the caller has checked `uses` itself, as a graph does by rules of its own.
     pub(super) are_uses_checked: bool,
     pub(super) may_wait: MayWait,
@@ -17,8 +16,6 @@ pub struct Op<'a> {
     pub(super) record_after: bool,
     /// Whether the operation goes into the graph during a capture. If not, it fails then.
     pub(super) capturable: bool,
-    /// The launch, if the operation is one and the stream is being captured.
-    pub kernel: Option<&'a KernelCall<'a>>,
 }
 
 /// What an operation may wait for, apart from the earlier work on its memory. Each case needs the
@@ -50,7 +47,6 @@ impl<'a> Op<'a> {
             may_wait: MayWait::Never,
             record_after: false,
             capturable: false,
-            kernel: None,
         }
     }
 

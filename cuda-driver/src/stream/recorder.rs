@@ -7,8 +7,7 @@ use std::sync::{Arc, OnceLock};
 use cuda_sys::Result;
 
 use super::handle::Stream;
-use super::op::Op;
-use crate::base::{capture_error, not_capturable, process};
+use crate::base::{KernelCall, capture_error, not_capturable, process};
 use crate::memory::{AllocationRef, CAPTURE_CHECK, OwnedSlice, Use, WorkStatus};
 
 /// Takes the operations of captured streams, and builds graphs from them.
@@ -25,8 +24,23 @@ pub trait Recorder: Sync {
     /// Whether the stream's capture is a step, whose graph the user never sees.
     fn is_step(&self, stream: &Stream) -> Result<bool>;
 
-    /// Adds `op` to the capture. `call` has the driver capture it, and is called at most once.
-    fn record(&self, stream: &Stream, op: &Op, call: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+    /// Adds a copy, a fill or any other operation on `uses` that is not a launch. `call` has the
+    /// driver capture it, and is called at most once.
+    fn record(
+        &self,
+        stream: &Stream,
+        uses: &[Use],
+        call: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()>;
+
+    /// As [`record`](Self::record), for the launch that `kernel` describes.
+    fn record_launch(
+        &self,
+        stream: &Stream,
+        kernel: &KernelCall,
+        uses: &[Use],
+        call: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()>;
 
     /// Adds all that another library queues in `call` as one operation on `uses`. `call` may use
     /// the recorder itself. It is not called if the graph cannot have those uses.

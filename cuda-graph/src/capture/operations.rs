@@ -5,7 +5,6 @@ use std::mem;
 
 use cuda_driver::ext::base::{Handle, capture_error};
 use cuda_driver::ext::nodes::KernelCall;
-use cuda_driver::ext::stream::Op;
 use cuda_driver::ext::uses::{Access, Allocation, AllocationRef, Use};
 use cuda_sys::Result;
 
@@ -18,35 +17,37 @@ use crate::uses::{LaunchedGraph, Uses, check_after_graph_launches, check_use};
 const NOT_A_LAUNCH: usize = 0;
 
 impl Record {
-    /// Adds a launch, a copy or any other operation that a stream has been given. `call` has the
-    /// driver capture it.
+    /// Adds a launch. `call` has the driver capture it.
     #[inline]
-    pub(super) fn add(
-        &mut self,
-        member: usize,
-        op: &Op,
-        call: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let Some(kernel) = op.kernel else {
-            return self.add_copy_or_other(member, op.uses, call);
-        };
-        if op.uses.iter().any(|used| used.is_graph_launch()) {
-            return self.add_launch_of_graphs(member, kernel, op.uses, call);
-        }
-        self.add_launch(member, kernel, op.uses, call)
-    }
-
-    /// Adds a launch of a kernel that is given graphs to launch.
-    #[cold]
-    fn add_launch_of_graphs(
+    pub(super) fn add_launch(
         &mut self,
         member: usize,
         kernel: &KernelCall,
         uses: &[Use],
         call: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let all = Uses::of_kernel(uses);
-        self.add_launch(member, kernel, &Vec::from_iter(all.iter()), call)?;
+        // A launch on device memory alone can break no rule, unless it follows launched graphs.
+        if self.seen.launches_graphs() || uses.iter().any(|used| used.is_host_memory()) {
+            return self.check_and_add_launch(member, kernel, uses, call);
+        }
+        self.add_checked_launch(member, kernel, uses, call)
+    }
+
+    /// Adds a launch whose uses have to be checked, and which may be given graphs to launch.
+    #[inline(never)]
+    fn check_and_add_launch(
+        &mut self,
+        member: usize,
+        kernel: &KernelCall,
+        uses: &[Use],
+        call: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let with_graphs =
+            uses.iter().any(|used| used.is_graph_launch()).then(|| Uses::of_kernel(uses));
+        let listed = with_graphs.as_ref().map(|all| Vec::from_iter(all.iter()));
+        let all = listed.as_deref().unwrap_or(uses);
+        self.check_all(all)?;
+        self.add_checked_launch(member, kernel, all, call)?;
         for launched in LaunchedGraph::uses_among(uses.iter().copied()) {
             self.seen.linear_uses.include_graphs_of(launched);
         }
@@ -60,8 +61,9 @@ impl Record {
         self.seen.launched_graphs.entries.extend(graphs.map(|used| used.retain()));
     }
 
+    /// Adds a launch whose uses are known to pass [`check_all`](Self::check_all).
     #[inline(always)]
-    fn add_launch(
+    fn add_checked_launch(
         &mut self,
         member: usize,
         kernel: &KernelCall,
@@ -80,10 +82,10 @@ impl Record {
             return self.add_operation(member, uses, kind, note, call);
         }
         if self.is_linear {
-            self.add_linear(uses, kind)?;
+            self.add_linear(uses, kind);
             return self.defer(member, kernel).map(drop);
         }
-        self.count_operation(uses, kind ^ member)?;
+        self.count_operation(uses, kind ^ member);
         let first_access = self.seen.accesses.len();
         let launch = self.order_and_note(member, uses).and_then(|()| self.defer(member, kernel));
         self.push_operation(member, first_access).launch = launch.as_ref().ok().copied();
@@ -104,7 +106,7 @@ impl Record {
     }
 
     /// Adds an operation of a stream that is not a launch.
-    fn add_copy_or_other(
+    pub(super) fn add_copy_or_other(
         &mut self,
         member: usize,
         uses: &[Use],
@@ -131,13 +133,14 @@ impl Record {
         note: Option<Note>,
         call: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        self.check_all(uses)?;
         if self.is_linear {
-            self.add_linear(uses, kind)?;
+            self.add_linear(uses, kind);
             call()?;
             self.seen.linear_notes.extend(note);
             return Ok(());
         }
-        self.count_operation(uses, kind ^ member)?;
+        self.count_operation(uses, kind ^ member);
         let first_access = self.seen.accesses.len();
         // An operation that fails is recorded too, because some of its nodes may have been added.
         let captured = self.order_and_note(member, uses).and_then(|()| call());
@@ -201,9 +204,9 @@ impl Record {
     }
 
     /// Keeps `uses` for an operation that needs no order but that of its stream.
-    #[inline]
-    fn add_linear(&mut self, uses: &[Use], kind: usize) -> Result<()> {
-        self.count_operation(uses, kind)?;
+    #[inline(always)]
+    fn add_linear(&mut self, uses: &[Use], kind: usize) {
+        self.count_operation(uses, kind);
         for (position, used) in uses.iter().enumerate() {
             if self.has_allocated(used.memory) {
                 continue;
@@ -214,22 +217,18 @@ impl Record {
                 push_in_place(&mut self.seen.linear_uses.entries, || used.retain());
             }
         }
-        Ok(())
     }
 
-    /// Counts an operation, unless the graph cannot have its uses.
+    /// Adds an operation to the topology hash, and notes what it does with the capture's outputs.
     #[inline(always)]
-    fn count_operation(&mut self, uses: &[Use], kind: usize) -> Result<()> {
-        self.check_all(uses)?;
+    fn count_operation(&mut self, uses: &[Use], kind: usize) {
         if self.outputs.is_some() {
             uses.iter().for_each(|&used| self.note_output_use(used));
         }
         self.seen.topology.write_usize(kind);
-        Ok(())
     }
 
     /// Fails unless the open scope can have an operation with these uses next.
-    #[inline(always)]
     fn check_all(&self, uses: &[Use]) -> Result<()> {
         if self.seen.launches_graphs() {
             check_after_graph_launches(self.seen.launched_graphs.iter(), uses.iter().copied())?;

@@ -3,7 +3,8 @@
 use std::alloc::Layout;
 use std::sync::Arc;
 
-use cuda_driver::ext::stream::{BatchedCopy, InitialValues, Involvement, Op, Recorder};
+use cuda_driver::ext::nodes::KernelCall;
+use cuda_driver::ext::stream::{BatchedCopy, InitialValues, Involvement, Recorder};
 use cuda_driver::ext::uses::{AllocationRef, Use, WorkStatus};
 use cuda_driver::{OwnedSlice, Stream};
 use cuda_sys::Result;
@@ -30,8 +31,23 @@ impl Recorder for GraphRecorder {
         with_record(stream, |record, _| Ok(record.purpose != Purpose::Graph))
     }
 
-    fn record(&self, stream: &Stream, op: &Op, call: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        with_record(stream, |record, member| record.add(member, op, call))
+    fn record(
+        &self,
+        stream: &Stream,
+        uses: &[Use],
+        call: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        with_record(stream, |record, member| record.add_copy_or_other(member, uses, call))
+    }
+
+    fn record_launch(
+        &self,
+        stream: &Stream,
+        kernel: &KernelCall,
+        uses: &[Use],
+        call: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        with_record(stream, |record, member| record.add_launch(member, kernel, uses, call))
     }
 
     fn record_foreign_call(
