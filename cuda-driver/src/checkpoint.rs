@@ -11,7 +11,9 @@ use std::{fmt, mem};
 use cuda_sys::driver::{self as sys, CUprocessState as RawState, CUresult};
 use cuda_sys::{Error, ErrorKind, Result};
 
-use crate::base::{Rejected, capture_error, invalid, process, rejected, retry_once};
+use crate::base::{
+    CheckpointVeto, Rejected, capture_error, invalid, process, rejected, retry_once,
+};
 use crate::reclaim;
 
 /// A process that uses CUDA, whose GPU state can be moved to its host memory and back. That frees
@@ -211,8 +213,16 @@ impl LockedProcess {
     /// Those of [every method](Process), and [`ErrorKind::Unsupported`] if the process has memory
     /// that the driver cannot save, such as managed memory. After an error, the process is
     /// unlocked.
+    ///
+    /// A process that checkpoints itself also fails with `Unsupported` if it has something that
+    /// would not survive: anything that it shares with another process or a graphics API,
+    /// write-combined memory, or a `DriverPool` or `VirtualMemory` on the host. **What another
+    /// process or another library holds is not checked.**
     #[doc(alias = "cuCheckpointProcessCheckpoint")]
     pub fn checkpoint(self) -> Result<CheckpointedProcess> {
+        if self.0.process == Process::current() {
+            CheckpointVeto::check_there_is_none()?;
+        }
         // SAFETY: the options are all reserved, and are zero.
         self.0.process.call("checkpointing", |id| unsafe {
             sys::cuCheckpointProcessCheckpoint(id, &mut Default::default())
@@ -246,8 +256,9 @@ impl CheckpointedProcess {
     ///
     /// # Errors
     ///
-    /// Those of [every method](Process), and the driver's error if a GPU has too little free
-    /// memory. The error gives this guard back, for another try.
+    /// Those of [every method](Process), and [`ErrorKind::OutOfMemory`] if a GPU has too little free
+    /// memory. The error gives this guard back. But driver 580 refuses any further try after it has
+    /// run out of memory, so make sure that the memory is free first.
     #[doc(alias = "cuCheckpointProcessRestore")]
     pub fn restore(self) -> Result<LockedProcess, Rejected<Self>> {
         self.restore_onto(&[])

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use cuda_driver::ext::base::CheckpointVeto;
 use cuda_driver::ext::device::{Peers, attribute, enter, full_access, raw_location};
 use cuda_driver::{Device, Error, ErrorKind, Location, Result, ext};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
@@ -17,7 +18,7 @@ pub(crate) const FAST_CHUNK: usize = 32 << 20;
 /// One kind of physical page, and the calls that reserve addresses, create such pages and map them
 /// for a device.
 ///
-/// This type owns nothing. Every size and address that it takes is a multiple of
+/// This type owns no memory. Every size and address that it takes is a multiple of
 /// [`size`](Self::size).
 #[derive(Clone, Debug)]
 pub(crate) struct Pages {
@@ -28,6 +29,8 @@ pub(crate) struct Pages {
     /// Whether network cards can reach the pages, as they can reach the driver's plain allocations.
     allows_rdma: bool,
     size: u64,
+    /// Set for imported pages and those on the host. Their owners keep this until they are freed.
+    _veto: Option<CheckpointVeto>,
 }
 
 impl Pages {
@@ -60,7 +63,9 @@ impl Pages {
             None => Location::Device(device.clone()),
         };
         let allows_rdma = node.is_none() && attribute(device, rdma)? == Some(1);
-        let pages = Self { device: device.clone(), location, sharing, allows_rdma, size: 0 };
+        let veto = node.map(|_| CheckpointVeto::for_host_memory());
+        let pages =
+            Self { device: device.clone(), location, sharing, allows_rdma, size: 0, _veto: veto };
         let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         let mut size = 0;
         // SAFETY: both pointers come from references that outlive the call.
@@ -68,6 +73,11 @@ impl Pages {
             sys::cuMemGetAllocationGranularity(&mut size, &pages.properties(), minimum)
         })?;
         Ok(Some(Self { size: size as u64, ..pages }))
+    }
+
+    /// Returns the same kind of page, for memory that is about to be imported.
+    pub(crate) fn for_import(&self) -> Self {
+        Self { _veto: Some(CheckpointVeto::for_sharing()), ..self.clone() }
     }
 
     /// The host's NUMA node that the pages are on, or `None` if they are on the device.

@@ -36,6 +36,14 @@ mod sync;
 mod base {
     pub(crate) use crate::sync::{AtomicU64, Mutex, MutexGuard};
 
+    pub(crate) struct CheckpointVeto;
+
+    impl CheckpointVeto {
+        pub(crate) fn for_sharing() -> Self {
+            Self
+        }
+    }
+
     pub(crate) mod process {
         pub(crate) fn check() -> crate::Result<()> {
             Ok(())

@@ -63,8 +63,9 @@ impl Resource {
     }
 }
 
-/// Creates a resource of each kind that the device supports, with or without managed memory.
-pub(crate) fn all(device: &Device, with_managed: bool) -> Result<Vec<Resource>> {
+/// Creates a resource of each kind that the device supports. With `for_checkpoints`, this leaves out
+/// those that would prevent a checkpoint.
+pub(crate) fn all(device: &Device, for_checkpoints: bool) -> Result<Vec<Resource>> {
     let pool = || Pool::builder(device);
     let managed = || ManagedMemory::new(device);
     let plain = || DeviceMemory::new(device);
@@ -91,9 +92,6 @@ pub(crate) fn all(device: &Device, with_managed: bool) -> Result<Vec<Resource>> 
         Resource::pool("pageable pool", 3, pool().upstream(PageableMemory::new()))?,
         Resource::counted("DeviceMemory", 2, plain()),
         Resource::counted("PinnedMemory", 1, pinned()),
-        // The host reads such memory very slowly.
-        Resource::counted("write-combined", 1, PinnedMemory::write_combined(device))
-            .up_to(80 * KIB),
         Resource::counted("PageableMemory", 2, PageableMemory::new()),
         Resource::new("Limited", 2, limited, Limited::live_bytes).tight(),
         Resource::new("Tracked", 2, Tracked::new(upstream.clone()), tracked_bytes),
@@ -102,18 +100,21 @@ pub(crate) fn all(device: &Device, with_managed: bool) -> Result<Vec<Resource>> 
         Resource::counted("Logged", 2, Logged::new(upstream, io::sink())?),
     ];
 
-    let host_pool = DriverPool::builder(device).on_host(None).build();
     let mut optional = vec![
         DriverPool::new(device).map(|own| Resource::counted("DriverPool", 5, own)),
         DriverPool::new(device)
             .and_then(|own| Resource::pool("pool over a DriverPool", 2, pool().upstream(own))),
-        host_pool.map(|own| Resource::counted("DriverPool on the host", 2, own)),
     ];
-    if with_managed {
+    if !for_checkpoints {
+        // The host reads such memory very slowly.
+        let write_combined = PinnedMemory::write_combined(device);
+        resources.push(Resource::counted("write-combined", 1, write_combined).up_to(80 * KIB));
+        let host_pool = DriverPool::builder(device).on_host(None).build();
         let managed_pool = DriverPool::builder(device).managed(None).build();
         let prefetching =
             managed().and_then(|managed| Prefetching::new(pool().upstream(managed).build()?));
         optional.extend([
+            host_pool.map(|own| Resource::counted("DriverPool on the host", 2, own)),
             managed_pool.map(|own| Resource::counted("managed DriverPool", 2, own).up_to(3 * MIB)),
             managed().map(|managed| Resource::counted("ManagedMemory", 1, managed).up_to(3 * MIB)),
             prefetching

@@ -18,8 +18,8 @@ use crate::resources::{self, Resource};
 
 const SHARED_BUFFER_SIZES: [usize; 3] = [300, 70 * KIB, 2 * MIB + 1];
 
-/// What the process does besides its own work. The driver cannot checkpoint a process that has shared
-/// or managed memory, so a run has either those or checkpoints.
+/// What the process does besides its own work. A process that has shared or managed memory cannot
+/// be checkpointed, so a run has either those or checkpoints.
 pub(crate) enum Mode {
     Sharing(Mutex<Peer>),
     /// The number of checkpoints so far. Its lock is held during each one.
@@ -52,7 +52,7 @@ impl<'a> World<'a> {
             memory.slots.push(slot);
             buffers.push(RwLock::new(memory));
         }
-        let resources = resources::all(device, matches!(mode, Mode::Sharing(_)))?;
+        let resources = resources::all(device, matches!(mode, Mode::Checkpoints(_)))?;
         let pressure = Pressure::install(device);
         Ok(Self {
             device,

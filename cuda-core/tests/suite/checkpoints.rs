@@ -10,7 +10,8 @@ use std::{env, io, process, thread};
 
 use cuda_core::ProcessState::{Checkpointed, Locked, Running};
 use cuda_core::{
-    Buffer, Device, DeviceMemory, ErrorKind, ManagedMemory, PinnedBuffer, Process, Steps,
+    Buffer, Device, DeviceMemory, DeviceSlice, DriverPool, ErrorKind, ManagedMemory, PinnedBuffer,
+    PinnedMemory, Process, Steps, VirtualMemory, VirtualVec,
 };
 
 use crate::errors::assert_fails;
@@ -146,6 +147,38 @@ fn no_failure_leaves_the_process_locked() {
     for id in [0, u32::MAX] {
         assert_fails(Process::new(id), ErrorKind::InvalidArgument, &["not the id"]);
     }
+}
+
+#[test]
+fn a_process_refuses_a_checkpoint_while_it_has_host_memory_that_would_not_survive() {
+    in_own_process(|process| {
+        let [a] = streams();
+        let checkpoint = || process.lock(TIMEOUT).unwrap().checkpoint();
+        let assert_refused = |memory: &DeviceSlice<u32>| {
+            // This frees what the case before has dropped.
+            device().synchronize().unwrap();
+            assert_fails(checkpoint(), ErrorKind::Unsupported, &["on the host"]);
+            assert_eq!(memory.to_vec(&a).unwrap(), counting(1000));
+        };
+
+        let source = VirtualMemory::on_host(&device(), None).unwrap();
+        let mut vector = VirtualVec::new_in(1000, &source).unwrap();
+        vector.extend_from_slice(&a, &counting(1000)).unwrap();
+        drop(source);
+        assert_refused(&vector);
+        drop(vector);
+
+        for node in [None, Some(0)] {
+            let pool = DriverPool::builder(&device()).on_host(node).build().unwrap();
+            assert_refused(&Buffer::from_slice_in(&a, &counting(1000), pool).unwrap());
+        }
+        let write_combined = PinnedMemory::write_combined(&device());
+        assert_refused(&Buffer::from_slice_in(&a, &counting(1000), write_combined).unwrap());
+
+        device().synchronize().unwrap();
+        checkpoint().unwrap().restore().unwrap().unlock().unwrap();
+        assert_eq!(Buffer::from_slice(&a, &[7]).unwrap().to_vec(&a).unwrap(), [7]);
+    });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! conventions of raw driver calls, the untyped form of a kernel launch, and the calls to the
 //! operating system that `std` lacks.
 
+mod checkpoint_veto;
 #[allow(clippy::missing_errors_doc, reason = "its items are public only for `ext`")]
 mod error;
 mod launch;
@@ -14,6 +15,7 @@ mod rejected;
 mod sync;
 pub(crate) mod thread_pool;
 
+pub use checkpoint_veto::CheckpointVeto;
 pub(crate) use error::not_capturable;
 pub use error::{capture_error, ensure, invalid};
 pub(crate) use launch::Window;

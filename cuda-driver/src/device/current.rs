@@ -57,7 +57,7 @@ pub(super) fn current_context() -> Result<sys::CUcontext> {
 /// Most driver calls block by themselves in that state. But in driver 580, those calls go ahead, read
 /// memory that the checkpoint has unmapped, and crash. Any program can be checkpointed from outside.
 #[inline]
-pub(super) fn wait_out_checkpoint() {
+pub(crate) fn wait_out_checkpoint() {
     // This is the cheapest call that blocks. If it fails, the caller's own call reports why.
     // SAFETY: the pointer is valid for a write.
     let _ = unsafe { sys::cuCtxGetFlags(&mut 0) };

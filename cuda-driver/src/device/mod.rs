@@ -21,6 +21,7 @@ pub use attributes::{
 };
 pub use context::{Device, MAX_CONTEXTS};
 pub use current::synchronize_stream;
+pub(crate) use current::wait_out_checkpoint;
 pub use location::{Location, full_access, raw_location};
 pub use partition::Partition;
 pub use pci::PciAddress;

@@ -8,7 +8,9 @@ use cuda_sys::driver as sys;
 
 use super::context::Device;
 use super::current::current_context;
-use crate::base::{Handle, ensure, is_ready, lacks_context, not_capturable, process};
+use crate::base::{
+    CheckpointVeto, Handle, ensure, is_ready, lacks_context, not_capturable, process,
+};
 
 /// A driver stream, which this type does not own. The `Timeline` that holds it stops making calls
 /// with it before the stream is destroyed.
@@ -178,6 +180,8 @@ const NO_TIMING: u32 = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
 pub struct RawEvent {
     pub(crate) device: Device,
     pub(crate) handle: Handle<sys::CUevent>,
+    /// Set for an event that processes can share.
+    pub(crate) veto: Option<CheckpointVeto>,
 }
 
 impl RawEvent {
@@ -188,14 +192,18 @@ impl RawEvent {
 
     /// Creates an event that other processes can open.
     pub(crate) fn shareable(device: &Device) -> Result<Self> {
-        Self::with_flags(device, NO_TIMING | sys::CUevent_flags::CU_EVENT_INTERPROCESS.0)
+        let veto = CheckpointVeto::for_sharing();
+        let flags = NO_TIMING | sys::CUevent_flags::CU_EVENT_INTERPROCESS.0;
+        let mut event = Self::with_flags(device, flags)?;
+        event.veto = Some(veto);
+        Ok(event)
     }
 
     fn with_flags(device: &Device, flags: u32) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is valid for a write.
         device.enter(|| unsafe { sys::cuEventCreate(&mut raw, flags) })?;
-        Ok(Self { device: device.clone(), handle: Handle::new(raw) })
+        Ok(Self { device: device.clone(), handle: Handle::new(raw), veto: None })
     }
 
     pub(crate) fn is_done(&self) -> Result<bool> {
@@ -213,9 +221,11 @@ impl Drop for RawEvent {
     fn drop(&mut self) {
         let device = self.device.clone();
         let handle = self.handle;
+        let veto = self.veto.take();
         process::clean_up(move || {
             // SAFETY: the event is ours, and the driver keeps it for work that is still queued.
             device.free(|| unsafe { sys::cuEventDestroy_v2(handle.get()) });
+            drop(veto);
         });
     }
 }

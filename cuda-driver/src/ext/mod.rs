@@ -15,7 +15,7 @@ pub mod base {
         check, clean_up, do_launches_block, is_allowed, is_running, set_open_captures,
     };
     pub use crate::base::{
-        Handle, capture_error, ensure, invalid, lacks_context, rejected, retry_once,
+        CheckpointVeto, Handle, capture_error, ensure, invalid, lacks_context, rejected, retry_once,
     };
 }
 

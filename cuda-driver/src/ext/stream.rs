@@ -8,8 +8,8 @@ use crate::stream::Stream;
 pub use crate::device::{RawEvent, RawStream};
 pub use crate::ordering::CachedUse;
 pub use crate::stream::{
-    BatchedCopy, InitialValues, Involvement, MayWait, Op, Recorder, join_capture, leave_capture,
-    set_recorder,
+    BatchedCopy, InitialValues, Involvement, MayWait, Op, Recorder, adopt_event, join_capture,
+    leave_capture, set_recorder,
 };
 
 /// Calls `call`, which makes the driver's calls for `op`, once `stream` is ordered for it.

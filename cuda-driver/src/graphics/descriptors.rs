@@ -12,7 +12,7 @@ use cuda_sys::{Error, ErrorKind, Result};
 
 use super::memory::ExternalMemory;
 use super::semaphore::{BinarySemaphore, Semaphore, TimelineSemaphore};
-use crate::base::{ensure, os};
+use crate::base::{CheckpointVeto, ensure, os};
 use crate::device::Device;
 
 impl ExternalMemory {
@@ -116,11 +116,12 @@ unsafe fn import_memory(
     description.handle.fd = file.as_raw_fd();
     // SAFETY: both pointers come from references, and the caller vouches for the description.
     let import = |raw: &mut _| unsafe { sys::cuImportExternalMemory(raw, &description) };
+    let veto = CheckpointVeto::for_sharing();
     // Although `cuda.h` says otherwise, the driver closes a file that it does not recognise.
     let raw = hand_over(device, file, import, is_unrecognised_file)
         .map_err(|error| error.context(format!("importing {bytes} bytes on {device:?}")))?;
     // SAFETY: the driver has just imported that many bytes in the device's context.
-    Ok(unsafe { ExternalMemory::new(device, raw, bytes) })
+    Ok(unsafe { ExternalMemory::new(device, raw, bytes, veto) })
 }
 
 /// # Safety
@@ -136,10 +137,11 @@ unsafe fn import_semaphore(
     description.handle.fd = file.as_raw_fd();
     // SAFETY: both pointers come from references, and the caller vouches for the description.
     let import = |raw: &mut _| unsafe { sys::cuImportExternalSemaphore(raw, &description) };
+    let veto = CheckpointVeto::for_sharing();
     let raw = hand_over(device, file, import, |_| false)
         .map_err(|error| error.context(format!("importing a semaphore on {device:?}")))?;
     // SAFETY: the driver has just imported the semaphore in the device's context.
-    Ok(unsafe { Semaphore::new(device, raw) })
+    Ok(unsafe { Semaphore::new(device, raw, veto) })
 }
 
 /// Calls `import`, and returns the handle that it makes from `file`. The driver closes the

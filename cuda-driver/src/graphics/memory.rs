@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
-use crate::base::{Handle, ensure, process};
+use crate::base::{CheckpointVeto, Handle, ensure, process};
 use crate::device::Device;
 use crate::memory::{Allocation, OwnedSlice, Owner, free_device};
 use crate::ordering::Pending;
@@ -40,6 +40,7 @@ struct Import {
     device: Device,
     raw: Handle<sys::CUexternalMemory>,
     bytes: usize,
+    veto: CheckpointVeto,
 }
 
 impl Drop for Import {
@@ -47,6 +48,7 @@ impl Drop for Import {
         let (device, raw) = (self.device.clone(), self.raw);
         // SAFETY: this is the handle's only owner, and all of its mappings have been freed.
         let destroy = move || unsafe { sys::cuDestroyExternalMemory(raw.get()) };
+        let destroy = self.veto.until(destroy);
         // Unlike freeing a mapping, this does not wait for the device.
         process::clean_up(move || device.free(destroy));
     }
@@ -75,8 +77,13 @@ impl ExternalMemory {
     /// # Safety
     ///
     /// `raw` must be a new import of `bytes` bytes in the context of `device`.
-    pub(super) unsafe fn new(device: &Device, raw: sys::CUexternalMemory, bytes: usize) -> Self {
-        Self(Arc::new(Import { device: device.clone(), raw: Handle::new(raw), bytes }))
+    pub(super) unsafe fn new(
+        device: &Device,
+        raw: sys::CUexternalMemory,
+        bytes: usize,
+        veto: CheckpointVeto,
+    ) -> Self {
+        Self(Arc::new(Import { device: device.clone(), raw: Handle::new(raw), bytes, veto }))
     }
 
     /// Maps the memory, and returns the `len` elements that start `offset` bytes into it. This may
@@ -99,7 +106,7 @@ impl ExternalMemory {
         })?;
 
         reclaim::before_allocating();
-        let Import { device, raw, bytes } = &*self.0;
+        let Import { device, raw, bytes, .. } = &*self.0;
         let whole =
             sys::CUDA_EXTERNAL_MEMORY_BUFFER_DESC { size: *bytes as u64, ..Default::default() };
         let mut address = 0;

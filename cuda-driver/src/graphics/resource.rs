@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use cuda_sys::driver as sys;
 use cuda_sys::{ErrorKind, Result};
 
-use crate::base::{Handle, process};
+use crate::base::{CheckpointVeto, Handle, process};
 use crate::device::{Device, synchronize_stream};
 use crate::memory::{Allocation, Owner};
 use crate::ordering::Pending;
@@ -65,6 +65,7 @@ pub(super) struct Resource {
     pub(super) objects: ArrayObjects,
     /// Only the thread that has registered the object uses this.
     is_mapped: AtomicBool,
+    _veto: CheckpointVeto,
 }
 
 thread_local! {
@@ -83,6 +84,7 @@ impl Resource {
         check_gl_context()?;
         reclaim::before_allocating();
         unregister_unused();
+        let _veto = CheckpointVeto::for_sharing();
         let mut raw = ptr::null_mut();
         reclaim::with_room(device, || device.enter(|| register(&mut raw)))?;
 
@@ -91,6 +93,7 @@ impl Resource {
             raw: Handle::new(raw),
             objects: ArrayObjects::default(),
             is_mapped: AtomicBool::new(false),
+            _veto,
         });
         let unused = UNUSED.with(|(sender, _)| sender.clone());
         let owner = ResourceOwner { resource: resource.clone(), unused };

@@ -8,7 +8,7 @@ use std::fmt;
 use cuda_sys::Result;
 use cuda_sys::driver as sys;
 
-use crate::base::{Handle, ensure};
+use crate::base::{CheckpointVeto, Handle, ensure};
 use crate::device::Device;
 use crate::interop::Lend;
 use crate::memory::{Allocation, Owner, Use};
@@ -101,6 +101,7 @@ pub(super) struct Semaphore {
 struct SemaphoreOwner {
     raw: Handle<sys::CUexternalSemaphore>,
     device: Device,
+    veto: CheckpointVeto,
 }
 
 impl Owner for SemaphoreOwner {
@@ -108,6 +109,7 @@ impl Owner for SemaphoreOwner {
         let raw = self.raw;
         // SAFETY: this is the handle's only owner, and `free_after` waits for its last use.
         let destroy = move || unsafe { sys::cuDestroyExternalSemaphore(raw.get()) };
+        let destroy = self.veto.until(destroy);
         // The driver waits for the whole device, where a wait may be pending that only this thread
         // can end.
         reclaim::without_blocking(|| {
@@ -120,9 +122,13 @@ impl Semaphore {
     /// # Safety
     ///
     /// `raw` must be a new import in the context of `device`.
-    pub(super) unsafe fn new(device: &Device, raw: sys::CUexternalSemaphore) -> Self {
+    pub(super) unsafe fn new(
+        device: &Device,
+        raw: sys::CUexternalSemaphore,
+        veto: CheckpointVeto,
+    ) -> Self {
         let raw = Handle::new(raw);
-        let owner = SemaphoreOwner { raw, device: device.clone() };
+        let owner = SemaphoreOwner { raw, device: device.clone(), veto };
         let allocation = Allocation::new(Some(device.clone()), Pending::default(), owner);
         Self { raw, device: device.clone(), allocation }
     }

@@ -74,8 +74,8 @@ impl<T: Pod> DeviceSlice<T> {
     }
 }
 
-/// Blocks until all work on `memory` has finished, and marks it as exported for good. From then on,
-/// the host cannot take a guard on it.
+/// Blocks until all work on `memory` has finished, and marks it as shared with another process for
+/// good. From then on, the host cannot take a guard on it.
 ///
 /// # Errors
 ///
@@ -86,7 +86,7 @@ pub fn mark_exported<T: Pod>(memory: &DeviceSlice<T>) -> Result<()> {
     let used = memory.used_exactly(Access::Write);
     check_uses(None, &[memory.used_exactly(Access::Read)])?;
     used.conflicts().wait()?;
-    used.memory.tracker().export()
+    used.memory.tracker().export_to_process()
 }
 
 /// Keeps streams off an allocation, and conflicting guards off some of its elements, until it is

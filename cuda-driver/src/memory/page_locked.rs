@@ -13,7 +13,7 @@ use super::allocation::Owner;
 use super::anonymous::Anonymous;
 use super::driver_memory::allocate_aligned;
 use super::kind::MemoryKind;
-use crate::base::{HUGE_PAGE, Pieces, os, retry_once, thread_pool};
+use crate::base::{CheckpointVeto, HUGE_PAGE, Pieces, os, retry_once, thread_pool};
 use crate::device::Device;
 use crate::ordering::{Access, Pending};
 use crate::reclaim::{self, FreedBytes};
@@ -30,6 +30,8 @@ pub struct PageLocked {
     address: u64,
     bytes: usize,
     source: Source,
+    /// Set for write-combined memory.
+    veto: Option<CheckpointVeto>,
 }
 
 /// Where the memory came from, which decides how it is freed.
@@ -71,6 +73,7 @@ impl PageLocked {
             address,
             bytes: layout.size(),
             source: Source::Registered(pages),
+            veto: None,
         })
     }
 
@@ -102,6 +105,8 @@ impl PageLocked {
     }
 
     fn from_driver(device: &Device, layout: Layout, flags: u32) -> Result<Self> {
+        let is_write_combined = flags & sys::CU_MEMHOSTALLOC_WRITECOMBINED != 0;
+        let veto = is_write_combined.then(CheckpointVeto::for_host_memory);
         let flags = flags | sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the pointer is valid for a write, and a pointer has the size of a `u64`.
         let allocate = |base: &mut u64, size| unsafe {
@@ -114,6 +119,7 @@ impl PageLocked {
             address,
             bytes: layout.size(),
             source: Source::Driver(base),
+            veto,
         })
     }
 
@@ -137,6 +143,8 @@ impl Owner for PageLocked {
         let device = self.device.clone();
         let address = self.address;
         let freed = FreedBytes::new(None, self.bytes);
+        // The host will not touch the memory again.
+        self.veto = None;
         match mem::replace(&mut self.source, Source::Released) {
             Source::Released => {}
             Source::Driver(base) => {

@@ -37,7 +37,7 @@ use super::host_guards::{HostGuard, HostGuards};
 use super::last_use::{LastUse, LastUses};
 use super::pending::Pending;
 use super::timeline::Timeline;
-use crate::base::{AtomicU64, Mutex};
+use crate::base::{AtomicU64, CheckpointVeto, Mutex};
 
 /// How many uses record events eagerly after memory first passes between streams.
 const MIN_EAGER_USES: u16 = 16;
@@ -72,6 +72,8 @@ struct State {
     eager_period: u16,
     /// How many other processes, libraries or handles may use the memory at any time.
     exports: u32,
+    /// Set once the memory is shared with another process.
+    veto: Option<CheckpointVeto>,
     host_guards: HostGuards,
     /// This is `None` unless the memory has had a shared slice.
     claims: Option<Box<Claims>>,
@@ -379,6 +381,13 @@ impl Tracker {
             return Err(Error::new(ErrorKind::HeldByHost, message));
         }
         state.exports = state.exports.saturating_add(1);
+        Ok(())
+    }
+
+    /// As [`export`](Self::export), for another process. Such an export never ends.
+    pub(crate) fn export_to_process(&self) -> Result<()> {
+        self.export()?;
+        self.state.lock().veto.get_or_insert_with(CheckpointVeto::for_sharing);
         Ok(())
     }
 

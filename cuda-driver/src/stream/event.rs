@@ -22,7 +22,7 @@ use cuda_sys::ext::{Mutex, rank};
 use cuda_sys::{Error, ErrorKind, Result};
 
 use super::recording::{Point, Recording, StreamPosition};
-use crate::base::{Handle, invalid, process};
+use crate::base::{CheckpointVeto, Handle, invalid, process};
 use crate::device::{Device, RawEvent};
 use crate::reclaim;
 
@@ -81,6 +81,20 @@ impl Device {
     }
 }
 
+/// As [`Event::from_raw`]. Pass `veto` if the event is another process's.
+///
+/// # Safety
+///
+/// As for `Event::from_raw`.
+pub unsafe fn adopt_event(
+    device: &Device,
+    raw: sys::CUevent,
+    veto: Option<CheckpointVeto>,
+) -> Event {
+    let raw = RawEvent { device: device.clone(), handle: Handle::new(raw), veto };
+    Event::new(raw, true, true)
+}
+
 impl Event {
     /// Wraps `raw`. If the event `is_shared`, others may record it without our knowledge.
     fn new(raw: RawEvent, has_timing: bool, is_shared: bool) -> Self {
@@ -105,7 +119,8 @@ impl Event {
     ///
     /// `raw` must be an event of the device's context that nobody else destroys.
     pub unsafe fn from_raw(device: &Device, raw: sys::CUevent) -> Self {
-        Self::new(RawEvent { device: device.clone(), handle: Handle::new(raw) }, true, true)
+        // SAFETY: the caller makes the same promise.
+        unsafe { adopt_event(device, raw, None) }
     }
 
     /// Returns the device that the event belongs to.

@@ -22,7 +22,7 @@ mod upload_buffer;
 mod waiting;
 
 pub use announced_capture::AnnouncedCapture;
-pub use event::Event;
+pub use event::{Event, adopt_event};
 pub use event_ops::event_node;
 pub use handle::Stream;
 pub use op::{MayWait, Op};

@@ -9,7 +9,7 @@ use super::handle::Stream;
 use super::op::Op;
 use super::recording::Point;
 use crate::base::{not_capturable, process};
-use crate::device::{Device, RawEvent};
+use crate::device::{Device, RawEvent, wait_out_checkpoint};
 use crate::ordering::{Fence, Pending, Timeline};
 use crate::reclaim::{self, live_streams};
 
@@ -27,6 +27,8 @@ impl Device {
     pub fn synchronize(&self) -> Result<()> {
         self.enter_uncaptured("a device cannot be synchronised", || {
             let epochs = self.end_epochs();
+            // That may have waited for locks, and a checkpoint may have begun meanwhile.
+            wait_out_checkpoint();
             // SAFETY: the call has no arguments.
             unsafe { sys::cuCtxSynchronize() }?;
             for (timeline, epoch) in epochs {

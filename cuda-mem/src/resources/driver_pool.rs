@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, mem, ptr};
 
-use cuda_driver::ext::base::{Handle, clean_up, retry_once};
+use cuda_driver::ext::base::{CheckpointVeto, Handle, clean_up, retry_once};
 use cuda_driver::ext::device::{enter, full_access, require_path};
 use cuda_driver::ext::memory::allocate_aligned;
 use cuda_driver::ext::ordering::{accumulate, queue_after, queue_eagerly};
@@ -50,6 +50,8 @@ struct Inner {
     frees: Mutex<Pending, { rank::DRIVER_POOL_FREES }>,
     /// Keeps a borrowed pool alive. If this is `None`, the pool is ours to destroy.
     foreign_owner: Option<Box<dyn Any + Send + Sync>>,
+    /// Set for a pool on the host.
+    veto: Option<CheckpointVeto>,
 }
 
 /// The statistics of a [`DriverPool`]. They include what other libraries allocate from the pool.
@@ -116,6 +118,7 @@ impl DriverPool {
             free_stream,
             frees: Mutex::default(),
             foreign_owner: Some(Box::new(owner)),
+            veto: None,
         })))
     }
 
@@ -130,10 +133,11 @@ impl DriverPool {
         kind: MemoryKind,
         sharing: Sharing,
         free_stream: Stream,
+        veto: Option<CheckpointVeto>,
     ) -> Self {
         let raw = Handle::new(raw);
         let frees = Mutex::default();
-        Self(Arc::new(Inner { raw, kind, sharing, free_stream, frees, foreign_owner: None }))
+        Self(Arc::new(Inner { raw, kind, sharing, free_stream, frees, foreign_owner: None, veto }))
     }
 
     /// The driver's handle for the pool.
@@ -333,11 +337,13 @@ impl Drop for Inner {
         let device = self.free_stream.device().clone();
         let raw = self.raw;
         let frees = mem::take(self.frees.get_mut());
+        let veto = self.veto.take();
         let destroy = scopeguard::guard(self.foreign_owner.take(), move |foreign_owner| {
             if foreign_owner.is_none() {
                 // SAFETY: the pool is ours, and its frees have finished.
                 ext::device::free(&device, || unsafe { sys::cuMemPoolDestroy(raw.get()) });
             }
+            drop(veto);
         });
         // A foreign owner waits for the frees too, because its drop may destroy the pool.
         clean_up(move || drop_after(frees, FreedBytes::default(), destroy));

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::base::{CheckpointVeto, invalid};
 use cuda_driver::ext::device::{attribute, enter, raw_location};
 use cuda_driver::{Device, Error, ErrorKind, Location, MemoryKind, Result};
 use cuda_sys::driver::{self as sys, CUdevice_attribute as Attribute};
@@ -120,12 +120,13 @@ impl DriverPoolBuilder {
             None => self.properties()?,
         };
         let free_stream = self.device.new_stream()?;
+        let veto = (self.kind() == MemoryKind::Pinned).then(CheckpointVeto::for_host_memory);
         let mut raw = ptr::null_mut();
         // SAFETY: both pointers come from references that outlive the call.
         enter(&self.device, || unsafe { sys::cuMemPoolCreate(&mut raw, &properties) })
             .map_err(|error| error.context(format!("creating a pool from {self:?}")))?;
         // SAFETY: the pool has just been created with these properties, and has no other owner.
-        let pool = unsafe { DriverPool::own(raw, self.kind(), self.sharing, free_stream) };
+        let pool = unsafe { DriverPool::own(raw, self.kind(), self.sharing, free_stream, veto) };
         pool.set_release_threshold(self.release_threshold)?;
         // No device can reach a new pool on the host, not even the one that created it.
         if self.kind() == MemoryKind::Pinned {

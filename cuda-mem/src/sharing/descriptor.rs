@@ -4,9 +4,10 @@ use std::any::type_name;
 use std::os::fd::OwnedFd;
 use std::{fmt, ptr};
 
-use cuda_driver::ext::base::{check, invalid};
+use cuda_driver::ext::base::{CheckpointVeto, check, invalid};
 use cuda_driver::ext::device::enter;
 use cuda_driver::ext::memory::{adopt, mark_exported};
+use cuda_driver::ext::stream::adopt_event;
 use cuda_driver::ext::uses::{Access, use_of};
 use cuda_driver::{
     Device, DeviceSlice, Error, ErrorKind, Event, MemoryKind, OwnedSlice, Pending, Pod, Result,
@@ -209,13 +210,14 @@ impl Descriptor {
             return Err(invalid("a process cannot open its own event; use the event itself"));
         }
         let handle = sys::CUipcEventHandle { reserved: bytemuck::cast(handle) };
+        let veto = CheckpointVeto::for_sharing();
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid for a write, and the caller promises that the event is live.
         enter(device, || unsafe { sys::cuIpcOpenEventHandle(&mut raw, handle) })
             .map_err(|error| plain::explain_open_error(error).context("opening a shared event"))?;
         // SAFETY: the driver has just created the event in the device's context, and it is ours to
         // destroy.
-        Ok(unsafe { Event::from_raw(device, raw) })
+        Ok(unsafe { adopt_event(device, raw, Some(veto)) })
     }
 
     /// Returns the descriptor's bytes. They are useful only together with its

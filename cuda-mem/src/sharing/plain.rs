@@ -3,7 +3,7 @@
 //! A handle names a whole allocation. The driver counts how often a process has opened one, and
 //! gives the same address each time.
 
-use cuda_driver::ext::base::invalid;
+use cuda_driver::ext::base::{CheckpointVeto, invalid};
 use cuda_driver::ext::device::enter;
 use cuda_driver::ext::reclaim::{FreedBytes, free_after};
 use cuda_driver::{Device, Error, ErrorKind, Pending, Result};
@@ -30,11 +30,12 @@ pub(super) fn export(device: &Device, address: u64, bytes: u64) -> Result<Option
 pub(super) unsafe fn import(device: &Device, handle: RawHandle) -> Result<Import> {
     let handle = sys::CUipcMemHandle { reserved: bytemuck::cast(handle) };
     let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS.0;
+    let veto = CheckpointVeto::for_sharing();
     let mut address = 0;
     // SAFETY: `address` is valid for a write, and the caller promises that the memory is live.
     enter(device, || unsafe { sys::cuIpcOpenMemHandle_v2(&mut address, handle, flags) })
         .map_err(explain_open_error)?;
-    let opened = Opened { device: device.clone(), address };
+    let opened = Opened { device: device.clone(), address, veto };
 
     let mut ordinal = 0i32;
     let which = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
@@ -98,6 +99,7 @@ fn range_of(device: &Device, address: u64) -> Result<(u64, u64)> {
 struct Opened {
     device: Device,
     address: u64,
+    veto: CheckpointVeto,
 }
 
 impl Drop for Opened {
@@ -106,6 +108,7 @@ impl Drop for Opened {
         // Closing waits for the whole device, as `cuMemFree` does.
         // SAFETY: this undoes one opening, which no work uses any more.
         let close = move || unsafe { sys::cuIpcCloseMemHandle(address) };
+        let close = self.veto.until(close);
         free_after(&self.device, Pending::default(), FreedBytes::default(), close);
     }
 }

@@ -1,9 +1,9 @@
 //! Exporting and importing allocations of the driver's pools.
 
 use std::collections::BTreeMap;
-use std::ptr;
+use std::{mem, ptr};
 
-use cuda_driver::ext::base::{Handle, invalid};
+use cuda_driver::ext::base::{CheckpointVeto, Handle, invalid};
 use cuda_driver::ext::device::{enter, full_access};
 use cuda_driver::{Device, Location, MemoryKind, Result, ext};
 use cuda_sys::driver as sys;
@@ -39,6 +39,7 @@ struct Imported {
     size: u64,
     /// How many [`ImportUser`]s refer to this import.
     users: usize,
+    veto: CheckpointVeto,
 }
 
 /// Exports the `bytes` at `address`, which lie in `allocation`, and that allocation's pool.
@@ -113,6 +114,7 @@ fn open_own_allocation(device: &Device, serial: u64) -> Result<Import> {
 
 impl Imported {
     fn import_pool(device: &Device, residence: Residence, handle: HandleRef) -> Result<Self> {
+        let veto = CheckpointVeto::for_sharing();
         let mut pool = ptr::null_mut();
         // SAFETY: `pool` is valid for a write, and the driver checks the handle.
         handle.import(device, |raw, type_| unsafe {
@@ -125,6 +127,7 @@ impl Imported {
             address: 0,
             size: 0,
             users: 0,
+            veto,
         })
     }
 
@@ -164,7 +167,9 @@ impl Drop for Imported {
         // An imported host pool is leaked. If it were destroyed, driver 580 would hand out its
         // addresses again with a device's mappings still in them, and the pool or reservation that
         // got those addresses would fail.
-        if !self.is_on_host {
+        if self.is_on_host {
+            mem::forget(self.veto.clone());
+        } else {
             // SAFETY: this import owns the pool's handle, and has freed its only allocation.
             ext::device::free(&self.device, || unsafe { sys::cuMemPoolDestroy(self.pool.get()) });
         }

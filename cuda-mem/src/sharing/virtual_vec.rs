@@ -63,12 +63,12 @@ pub(super) unsafe fn import(
     let source = VirtualMemory::at(device, node, sharing)?;
     let mut pieces = Vec::new();
     for (shared, &size) in handles.iter().zip(sizes) {
+        let pages = source.pages().for_import();
         let mut handle = 0;
         // SAFETY: `handle` is valid for a write, and the driver checks the shared handle.
         shared.import(device, |raw, type_| unsafe {
             sys::cuMemImportFromShareableHandle(&mut handle, raw, type_)
         })?;
-        let pages = source.pages().clone();
         pieces.push(PhysicalMemory { pages, handle, size: size as usize, held: None });
     }
     let size = sizes.iter().copied().fold(0, u64::saturating_add);

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use cuda_core::{Buffer, Descriptor, DeviceMemory, DeviceSlice, ErrorKind, Process, Stream};
+use cuda_core::{
+    Buffer, Descriptor, DeviceMemory, DeviceSlice, ErrorKind, Process, ProcessState, Stream,
+};
 
 use crate::executor::block_on;
-use crate::failure::{Outcome, allow_error, compare};
+use crate::failure::{Outcome, allow_error, compare, ensure};
 use crate::memory::REACHABLE;
 use crate::model::Span;
 use crate::peer::PEER_BYTES;
@@ -72,7 +74,7 @@ fn copy_back_inverted(
 }
 
 /// Checkpoints and restores the process, whatever its other threads are doing. That may not change
-/// a value.
+/// a value. The library refuses while some thread has a vector on the host, or a semaphore.
 pub(super) fn checkpoint(program: &mut Program) -> Outcome {
     let Mode::Checkpoints(count) = program.world.mode else { unreachable!("the mode fits") };
     let mut count = count.lock().unwrap();
@@ -81,12 +83,17 @@ pub(super) fn checkpoint(program: &mut Program) -> Outcome {
         program.note("the lock has timed out");
         return Ok(());
     };
-    let checkpointed = locked.checkpoint()?;
+    let Some(checkpointed) = allow_error(ErrorKind::Unsupported, locked.checkpoint())? else {
+        program.note("which is refused");
+        return Ok(());
+    };
     if program.rng.one_in(2) {
         checkpointed.restore().map_err(cuda_core::Error::from)?.unlock()?;
     } else {
         program.note("whose guard is dropped");
         drop(checkpointed);
+        let state = Process::current().state()?;
+        ensure(state == ProcessState::Running, || format!("the process is left {state}"))?;
     }
     *count += 1;
     Ok(())

@@ -1,6 +1,6 @@
 //! Sharing allocations of `cuMemAlloc`, and converting descriptors to and from IPC handles.
 
-use cuda_core::{DeviceMemory, DeviceSlice, ManagedMemory, PinnedMemory};
+use cuda_core::{DeviceSlice, ManagedMemory, PinnedMemory};
 
 use super::*;
 

@@ -12,8 +12,8 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use cuda_core::{
-    Buffer, Descriptor, DriverPool, ErrorKind, MemoryKind, OwnedSlice, Pool, Result, VirtualMemory,
-    VirtualVec,
+    Buffer, Descriptor, DeviceMemory, DriverPool, ErrorKind, MemoryKind, OwnedSlice, Pool, Process,
+    Result, VirtualMemory, VirtualVec,
 };
 
 use crate::errors::assert_fails;
@@ -203,6 +203,60 @@ fn an_event_orders_two_processes_both_ways() {
         signal(socket);
         await_signal(socket);
         assert_eq!(seen.to_vec(&a).unwrap(), [1; 64]);
+    });
+}
+
+#[test]
+fn a_process_refuses_a_checkpoint_while_it_shares_something() {
+    let parent = |socket: &_| {
+        let [a] = streams();
+        let [pool, _] = pools();
+        let [vector, _] = vectors();
+        let pooled = Buffer::from_slice_in(&a, &counting(64), pool).unwrap();
+        let plain = Buffer::from_slice_in(&a, &counting(64), DeviceMemory::new(&device())).unwrap();
+        let event = device().new_shareable_event().unwrap();
+        // SAFETY: all of these outlive the child's use of them, and nothing writes to them.
+        let memory = unsafe {
+            [
+                Descriptor::of_buffer(&pooled),
+                Descriptor::of_buffer(&plain),
+                Descriptor::of_vec(&vector),
+            ]
+        };
+        for descriptor in memory.into_iter().chain([Descriptor::of_event(&event)]) {
+            descriptor.unwrap().send(socket).unwrap();
+        }
+        await_signal(socket);
+    };
+    in_two_processes(parent, |socket| {
+        let [a] = streams();
+        let checkpoint = || Process::current().lock(Duration::from_secs(5)).unwrap().checkpoint();
+        let assert_refused = || assert_fails(checkpoint(), ErrorKind::Unsupported, &["shares"]);
+        for _ in 0..3 {
+            let opened = open::<u32>(&Descriptor::receive(socket).unwrap()).unwrap();
+            assert_refused();
+            assert_eq!(opened.get(&a, 63).unwrap(), 63);
+            drop(opened);
+            device().synchronize().unwrap();
+        }
+        // SAFETY: the parent keeps the event until this process is done.
+        let event = unsafe { Descriptor::receive(socket).unwrap().open_event(&device()) }.unwrap();
+        assert_refused();
+        drop(event);
+
+        let event = device().new_shareable_event().unwrap();
+        assert_refused();
+        drop(event);
+        let exported = Buffer::<u32>::zeros_in(&a, 64, DeviceMemory::new(&device())).unwrap();
+        // SAFETY: nobody opens the descriptor.
+        unsafe { Descriptor::of_buffer(&exported) }.unwrap();
+        assert_refused();
+        drop(exported);
+        device().synchronize().unwrap();
+
+        let own = Buffer::from_slice(&a, &[7]).unwrap();
+        checkpoint().unwrap().restore().unwrap().unlock().unwrap();
+        assert_eq!(own.to_vec(&a).unwrap(), [7]);
     });
 }
 
