@@ -9,7 +9,7 @@
 //! | `SOAK_SECONDS` | runs for this long, with a new seed each time |
 //! | `SOAK_SEED` | the seed of the run. It fixes the programs, but not their interleaving |
 //! | `SOAK_PROGRAM` | runs only the program with this seed, which a failure prints |
-//! | `SOAK_CHECKPOINTS` | if 1, programs checkpoint the process, and use little that would prevent that |
+//! | `SOAK_CHECKPOINTS` | if 1, programs checkpoint the process, and use no shared or managed memory |
 //!
 //! The [`runner`] runs many [`program`]s, and each program is a random sequence of [`operations`].
 //! Many operations queue some [`work`] on the program's [`memory`], and apply the same work to the

@@ -2,9 +2,9 @@
 //!
 //! With driver 580, a process that has imported memory, or has memory on a NUMA node of the host,
 //! can be checkpointed but never restored. Write-combined memory and that of a pool on the host are
-//! unmapped during a checkpoint, so a thread that touches them crashes. And NVIDIA does not support
-//! checkpoints of anything that is shared. A process that has any of these refuses to checkpoint
-//! itself.
+//! unmapped during a checkpoint, so a thread that touches them crashes. A process that has any of
+//! these refuses to checkpoint itself. As a precaution, so does one that has exported memory, or
+//! shares an event or a semaphore.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 

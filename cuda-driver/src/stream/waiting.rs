@@ -27,7 +27,7 @@ impl Device {
     pub fn synchronize(&self) -> Result<()> {
         self.enter_uncaptured("a device cannot be synchronised", || {
             let epochs = self.end_epochs();
-            // That may have waited for locks, and a checkpoint may have begun meanwhile.
+            // `end_epochs` may have waited for locks, and a checkpoint may have begun meanwhile.
             wait_out_checkpoint();
             // SAFETY: the call has no arguments.
             unsafe { sys::cuCtxSynchronize() }?;

@@ -166,7 +166,7 @@ impl Drop for Imported {
         }
         // An imported host pool is leaked. If it were destroyed, driver 580 would hand out its
         // addresses again with a device's mappings still in them, and the pool or reservation that
-        // got those addresses would fail.
+        // got those addresses would fail. Its veto on checkpoints has to last as long as it does.
         if self.is_on_host {
             mem::forget(self.veto.clone());
         } else {
